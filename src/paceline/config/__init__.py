@@ -1,0 +1,1 @@
+"""The settings schema, and loading settings with the place that each came from."""

@@ -1,0 +1,26 @@
+"""Where the data is and how its cells are understood."""
+
+from pydantic import Field
+
+from paceline.config.reading import ReadOptions
+from paceline.config.section import Section, Share
+
+
+class Data(Section):
+    """The data files. Relative paths start at the config file."""
+
+    train: str
+    """A file, glob, folder or URL."""
+    valid: Share | str | None = None
+    """A path, or the share of `train` to hold out. With 0 nothing is validated, and the last model is kept."""
+    test: str | None = None
+    """A path. It is scored once, with the delivered model."""
+    infer_inputs: bool | None = None
+    """Use every other useful column as an input too. By default, only when no input is named."""
+    read: ReadOptions = Field(default_factory=ReadOptions)
+    missing: list[str] = Field(default_factory=list)
+    """More cell values that mean "missing", in any column."""
+    merge_labels: bool = True
+    """Merge labels that differ only in outer spaces, Unicode form, a trailing `.0` or the case of a word."""
+    max_bad_rows: Share = 0.001
+    """The share of unreadable rows that training may skip."""

@@ -1,0 +1,53 @@
+"""Errors that the user can mend, and the words that go into them."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class PacelineError(Exception):
+    """A fault in the input, the settings or the environment. The message gives place, cause and remedy."""
+
+
+def closest(name: str, choices: Iterable[str]) -> str | None:
+    """The choice that `name` is most likely a misspelling of."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.6)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists the choices when none is near."""
+    choices = list(choices)
+    if match := closest(name, choices):
+        return f'Did you mean "{match}"?'
+    return f"Choose from {quoted(choices, limit=20)}."
+
+
+def quoted(values: Iterable[object], limit: int = 5) -> str:
+    """Values as a short list for a message."""
+    texts = [f'"{shorten(str(value))}"' for value in values]
+    more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more
+
+
+def shorten(text: str, width: int = 60) -> str:
+    """Text on one line, with control characters made visible."""
+    cut = text if len(text) <= width else text[: width - 1] + "…"
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in cut)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise PacelineError(
+            f"{purpose} needs {module}, which is not installed. "
+            f'In Paceline\'s source folder, run: pip install ".[{extra}]"'
+        ) from error

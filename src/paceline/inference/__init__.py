@@ -1,0 +1,1 @@
+"""Saved models, and scoring and predicting with them."""

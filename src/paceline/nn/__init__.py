@@ -1,0 +1,1 @@
+"""Network parts. They take plain arguments, and know no config and no files."""

@@ -1,0 +1,1 @@
+"""Models with their losses, in the form that the engine trains."""
