@@ -1,0 +1,99 @@
+"""Named NumPy arrays in memory, on disk or at a URL."""
+
+import contextlib
+import io
+import re
+from collections.abc import Iterator
+from os import PathLike, fspath
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from paceline import storage
+from paceline.errors import PacelineError, suggest
+
+_PART = re.compile(r"[^\x00-\x1f/\\:*?\"<>|\[\]]{1,200}")
+
+
+class ArrayStore:
+    """Arrays as `.npy` files under a folder or URL; with no location, as copies in memory."""
+
+    def __init__(self, location: str | PathLike[str] | None = None) -> None:
+        self._location = None if location is None else storage.resolve(fspath(location))
+        self._memory: dict[str, np.ndarray] = {}
+
+    def save(self, name: str, array: Any) -> None:
+        """Store an array whole, in place of any other of that name. A name may have parts, as in "a/b"."""
+        file = self._file(name)
+        array = np.asarray(array)
+        if array.dtype.hasobject:
+            raise PacelineError(f'Array "{name}" holds Python objects, which need pickle. Give it a plain dtype.')
+        if file is None:
+            self._memory[name] = array.copy()
+        else:
+            with storage.writing(file) as stream:
+                npy.write_array(stream, array, allow_pickle=False)
+
+    def load(self, name: str) -> np.ndarray:
+        """The array. Changing it never changes the store: from disk it is a read-only memory map."""
+        file = self._file(name)
+        if not (name in self._memory if file is None else storage.exists(file)):
+            hint = suggest(name, names) if (names := self.list()) else "It is empty."
+            raise PacelineError(f'The array store holds no "{name}". {hint}')
+        if file is None:
+            return self._memory[name].copy()
+        try:
+            if storage.is_remote(file):
+                return np.load(io.BytesIO(storage.read(file)), allow_pickle=False)
+            return np.load(storage.local_path(file), mmap_mode="r", allow_pickle=False)
+        except (ValueError, EOFError, OSError) as error:
+            raise PacelineError(f"{storage.redact(file)}: this array is damaged ({error}). Save it again.") from None
+
+    def list(self) -> list[str]:
+        if self._location is None:
+            return sorted(self._memory)
+        return sorted(f.removesuffix(".npy") for f in storage.list_files(self._location) if f.endswith(".npy"))
+
+    def _file(self, name: str) -> str | None:
+        parts = name.split("/") if isinstance(name, str) else [""]
+        if not all(_PART.fullmatch(part) and not part.startswith(".") for part in parts):
+            raise PacelineError(
+                f"{name!r} cannot name an array. Use letters, digits and the like, with / between parts, "
+                "and start no part with a dot."
+            )
+        return None if self._location is None else storage.join(self._location, f"{name}.npy")
+
+
+class GrowingArray:
+    """Rows appended to a `.npy` file, so that the array never has to fit in memory."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._first: np.ndarray | None = None
+        self.rows = 0
+
+    def append(self, rows: np.ndarray) -> None:
+        if self._first is None:
+            self._first = rows[:0].copy()
+            self.write_header()
+        assert rows.dtype == self._first.dtype and rows.shape[1:] == self._first.shape[1:]
+        self._file.write(np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)
+        self.rows += len(rows)
+
+    def write_header(self) -> None:
+        first = np.empty(0) if self._first is None else self._first
+        header = npy.header_data_from_array_1_0(first) | {"shape": (self.rows, *first.shape[1:])}
+        self._file.seek(0)
+        npy.write_array_header_1_0(self._file, header)  # NumPy leaves room for the first axis to grow
+
+
+@contextlib.contextmanager
+def growing(store: ArrayStore, name: str) -> Iterator[GrowingArray]:
+    """An array that enters a store on disk when the block ends without an error."""
+    file = store._file(name)
+    assert file is not None
+    with storage.writing(file) as stream:
+        array = GrowingArray(stream)
+        yield array
+        array.write_header()

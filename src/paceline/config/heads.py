@@ -1,0 +1,104 @@
+"""Settings of the columns that a model predicts."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from paceline.config.encoders import Custom
+from paceline.config.section import Count, NonNegative, Section, Share
+
+
+def _one_of_or_own(*names: str) -> Any:
+    def check(loss: str) -> str:
+        if loss not in names and ":" not in loss:
+            raise ValueError(f"should be {', '.join(names)} or a class of your own as module:Class")
+        return loss
+
+    return AfterValidator(check)
+
+
+class HeadSettings(Section):
+    """What all heads have in common."""
+
+    weight: NonNegative = 1.0
+    """Multiplies this head's mean loss in the total."""
+
+
+class LayerHead(HeadSettings):
+    """A head that is one layer on the trunk."""
+
+    layer: Literal["linear", "none"] | Custom = "linear"
+    """What turns the trunk's vector into scores. With `none`, that vector must already be the scores."""
+
+
+class CategoryHead(LayerHead):
+    """One class for each row."""
+
+    type: Literal["category"] = "category"
+    loss: Annotated[str, _one_of_or_own("cross_entropy", "l1", "l2")] = "cross_entropy"
+    """`cross_entropy`, `module:Class`, or `l1` or `l2` between the scores and a one-hot label."""
+    smoothing: Share = 0.0
+    """The share of each label that is spread over all classes in training."""
+    class_weights: Literal["balanced"] | dict[str, NonNegative] | None = None
+    """Multiplies the training loss of each label's rows. `balanced` gives every class the same total."""
+    first_label: int | None = None
+    """For labels that are whole numbers: the lowest. A label outside the range is then an error."""
+    classes: Annotated[int, Field(ge=2)] | None = None
+    """The number of classes from `first_label` on. By default, up to the highest label in training."""
+    metrics: list[Literal["accuracy", "macro_f1", "roc_auc"]] | None = None
+    """The scores to report beside the loss. By default, all that apply."""
+
+
+class MultilabelHead(LayerHead):
+    """Any number of classes for each row."""
+
+    type: Literal["multilabel"] = "multilabel"
+    separator: str | None = None
+    """What stands between the labels in a cell, or `json`. By default it is detected."""
+    loss: Annotated[str, _one_of_or_own("cross_entropy", "l1", "l2")] = "cross_entropy"
+    """Binary `cross_entropy`, `l1`, `l2` or `module:Class`."""
+    smoothing: Share = 0.0
+    """How far each yes or no is moved towards one half in training."""
+    class_weights: Literal["balanced"] | dict[str, NonNegative] | None = None
+    """Multiplies the training loss of each label where it is present."""
+    metrics: list[Literal["micro_f1", "macro_f1"]] | None = None
+    """The scores to report beside the loss. By default, all."""
+
+
+class NumberHead(LayerHead):
+    """A number for each row."""
+
+    type: Literal["number"] = "number"
+    loss: Annotated[str, _one_of_or_own("l1", "l2")] = "l2"
+    """`l2`, `l1` or `module:Class`, in units of the training labels' standard deviation."""
+    metrics: list[Literal["rmse", "mae", "r2"]] | None = None
+    """The scores to report beside the loss. By default, all."""
+
+
+class TextHead(HeadSettings):
+    """A title or short summary, written by an LSTM that attends to one text input and can copy from it."""
+
+    type: Literal["text"] = "text"
+    source: str | None = None
+    """The input to attend to. By default, the first whose encoder reads words in order."""
+    source_words: Count = 120
+    """The words at the start of the source that can be attended to and copied."""
+    embedding: Count = 128
+    """The width of a word's vector."""
+    hidden: Count = 128
+    """The width of the LSTM."""
+    vocabulary: Count = 20_000
+    """The most words that it can write without copying."""
+    min_count: Count = 2
+    """Words that are rarer than this in the training labels can only be copied."""
+    max_words: Count = 30
+    """The longest text. Longer labels are cut in training, with a notice."""
+    dropout: Share = 0.2
+    """Dropout on the word vectors and before the output."""
+    beams: Count = 1
+    """The width of the beam search; 1 is greedy."""
+    metrics: list[Literal["perplexity", "rouge_1", "rouge_l", "exact_match"]] | None = None
+    """The scores to report beside the loss. By default, all."""
+
+
+Head = Annotated[CategoryHead | MultilabelHead | NumberHead | TextHead, Field(discriminator="type")]

@@ -1,0 +1,56 @@
+"""Settings of a language model."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from paceline.config.section import Count, NonNegative, Positive, Section, Share
+
+
+class Recurrent(Section):
+    """The network: an embedding, a recurrent stack and an output layer."""
+
+    type: Literal["lstm", "gru"] = "lstm"
+    hidden: Count = 256
+    """The width of each layer."""
+    embedding: Count | None = None
+    """The width of a token's vector. By default, `hidden`."""
+    layers: Count = 1
+    """Recurrent layers."""
+    tied: bool = True
+    """Use the embedding as the output layer. Without `normalize`, the last layer then has its width."""
+    normalize: bool = True
+    """Layer-normalise the embedding and the stack's output, and map that output to the embedding's width."""
+    init: Positive | None = None
+    """Start every weight uniform within plus or minus this. By default the output starts at the tokens'
+    frequencies, and each matrix is scaled to its size."""
+    dropout: Share = 0.0
+    """Dropout on the embedding and on each layer's output."""
+    input_dropout: Share | None = None
+    """In place of `dropout` on the embedding."""
+    hidden_dropout: Share | None = None
+    """In place of `dropout` between layers."""
+    locked_dropout: bool = False
+    """Keep one dropout mask for a whole window."""
+    embedding_dropout: Share = 0.0
+    """The share of the vocabulary whose input vectors are zeroed in each step."""
+    weight_drop: Share = 0.0
+    """Dropout on the hidden-to-hidden weights."""
+    activation_penalty: NonNegative = 0.0
+    """The weight of the last layer's mean square in the loss."""
+    slowness_penalty: NonNegative = 0.0
+    """The weight of the mean square of its change from token to token."""
+
+
+class Language(Section):
+    """A language model, in place of `inputs` and `heads`."""
+
+    tokenizer: Literal["word", "char", "bpe"] = "word"
+    """`word` splits on white space and ends each line with `<eos>`. `char` and `bpe` keep every character."""
+    vocabulary: Annotated[int, Field(ge=3)] | None = None
+    """The most tokens to keep; rarer words become `<unk>`. For `bpe`, 8,000 by default."""
+    window: Count = 32
+    """Tokens of each stream in a step. The state is carried on, but gradients stop at the window's edge."""
+    sampled_words: Count | None = None
+    """Train the softmax on a step's targets and about this many other words. Scoring uses all words."""
+    model: Recurrent = Field(default_factory=Recurrent)

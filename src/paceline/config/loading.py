@@ -1,0 +1,166 @@
+"""From a config file, a dict, flags and overrides to one set of stated settings."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+from paceline import storage
+from paceline.config import yaml_text
+from paceline.config.schema import Config
+from paceline.config.stated import IN_MEMORY, Key, Stated, Values, flattened, merged
+from paceline.config.validation import check_stated, validate
+from paceline.errors import PacelineError, suggest
+
+SPLITS = ("train", "valid", "test")
+_OVERRIDE = re.compile(r'((?:"[^"]*"|[^."=]+)(?:\.(?:"[^"]*"|[^."=]+))*)=(.*)', re.DOTALL)
+_CONFIG_START = re.compile(r'^data\s*:\s*([#{]|$)|\A\s*\{[^\[]*"data"\s*:\s*\{[^\[]*"train"\s*:', re.MULTILINE)
+
+
+def load(
+    source: Any, flags: Sequence[tuple[Key, Any, str]] = (), overrides: Sequence[str] | Mapping[str, Any] = ()
+) -> Stated:
+    """`source` is a config file, a dict of settings or data. `flags` are (key, value, flag as typed)."""
+    stated = _from_source(source)
+    check_stated(Config, stated)
+    for key, value, place in flags:
+        stated.set(key, value, place)
+    names_inputs = bool(stated.get("inputs"))
+    apply_overrides(stated, overrides)
+    if stated.get("inputs") and not names_inputs and stated.get("data", "infer_inputs") is None:
+        # An override amends the inferred inputs, where a file or a flag lists them all.
+        stated.set(("data", "infer_inputs"), True, "settings")
+    check_stated(Config, stated)
+    _resolve_paths(stated.values, start="")
+    return stated
+
+
+def apply_overrides(stated: Stated, overrides: Sequence[str] | Mapping[str, Any]) -> None:
+    if isinstance(overrides, Mapping):
+        for name, value in overrides.items():
+            key = _split_key(name)
+            stated.set(key, _without_objects(value, key, stated), f"override {name}")
+        return
+    for override in overrides:
+        if not (match := _OVERRIDE.fullmatch(override)):
+            raise PacelineError(
+                f'"{override}" is not a setting. Write settings as key=value, such as train.epochs=5, and '
+                "give several data files as one pattern in quotes."
+            )
+        key, text = _split_key(match[1]), match[2]
+        try:
+            value, notes = yaml_text.parse(text, override, at=key, numbered=False)
+        except PacelineError:
+            if text.startswith(("[", "{")):
+                raise
+            value, notes = text, Stated()  # such as a lone quote or comma
+        if not text.startswith(("[", "{", "null", "~")) and value in (None, "", [None]) and text:
+            value = text  # such as | or #, which YAML reads as syntax
+        stated.set(key, value, storage.redact(override))
+        stated.spellings |= notes.spellings
+
+
+def with_recipe(stated: Stated) -> Values:
+    """The stated values over those of the recipe that they name."""
+    if (name := stated.get("recipe")) is None:
+        return stated.values
+    folder = resources.files("paceline.config") / "recipes"
+    if name not in (names := recipe_names()):
+        raise PacelineError(f'{stated.place(("recipe",))}: there is no recipe "{name}". {suggest(name, names)}')
+    recipe, _ = yaml_text.parse((folder / f"{name}.yaml").read_text("utf-8"), name)
+    return layered(recipe, stated.values)
+
+
+def recipe_names() -> list[str]:
+    files = (resources.files("paceline.config") / "recipes").iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def layered(defaults: Values, values: Values) -> Values:
+    """`values` over `defaults`. A stated length replaces the default one, in either unit."""
+    result = merged(defaults, values)
+    train = values.get("train") or {}
+    if train.get("epochs") or train.get("steps"):
+        result["train"] |= {"epochs": train.get("epochs"), "steps": train.get("steps")}
+    return result
+
+
+def resolve(defaults: Values, stated: Stated) -> Config:
+    """The whole config: what was stated, over the recipe, over `defaults`."""
+    return validate(Config, layered(defaults, with_recipe(stated)), stated)
+
+
+def _from_source(source: Any) -> Stated:
+    stated = Stated()
+    if isinstance(source, Mapping):
+        stated.values = _without_objects(source, (), stated)
+        return stated
+    if isinstance(source, str | os.PathLike) and _is_config(os.fspath(source)):
+        return _from_file(os.fspath(source))
+    stated.set(("data", "train"), _without_objects(source, ("data", "train"), stated), "the data")
+    return stated
+
+
+def _is_config(location: str) -> bool:
+    name = storage.name_of(location).lower()
+    if name.endswith((".yaml", ".yml")):
+        return True
+    if ("." in name and not name.endswith((".json", ".txt", ".cfg", ".conf"))) or location == "-":
+        return False
+    if not storage.exists(location) or storage.is_folder(location) or storage.size(location) > 100_000:
+        return False
+    if not storage.is_remote(location) and not storage.local_path(location).is_file():
+        return False  # a pipe, which reading would use up
+    try:
+        text = yaml_text.decode(storage.read(location), location)
+        return bool(_CONFIG_START.search(text)) and "train" in yaml_text.parse(text, location)[0]["data"]
+    except (PacelineError, TypeError, KeyError):
+        return False
+
+
+def _from_file(location: str) -> Stated:
+    name = storage.redact(location)
+    values, stated = yaml_text.parse(yaml_text.decode(storage.read(location), name), name)
+    if not isinstance(values, dict) or not values:
+        raise PacelineError(
+            f'{name}: this holds no settings. A config has sections such as "data:" and "heads:"; '
+            "`paceline init` writes one."
+        )
+    stated.values, stated.places[()] = values, name
+    check_stated(Config, stated)
+    _resolve_paths(stated.values, start=storage.parent(storage.resolve(location)))
+    return stated
+
+
+def _without_objects(value: Any, key: Key, stated: Stated) -> Any:
+    """Plain values. Tables given in place of paths are set aside in `stated.frames`."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if key in [("data", split) for split in SPLITS] and not isinstance(value, str | int | float | None):
+        stated.frames[key[1]] = value
+        return IN_MEMORY
+    if isinstance(value, Mapping):
+        return {str(name): _without_objects(item, (*key, name), stated) for name, item in value.items()}
+    return value
+
+
+def is_path_key(key: Key) -> bool:
+    return (
+        key in [("data", split) for split in SPLITS]
+        or key == ("start_from", "run")
+        or (key[0] == "inputs" and len(key) > 3 and key[-1] == "vectors" and "arguments" not in key)
+    )
+
+
+def _resolve_paths(values: Values, start: str) -> None:
+    for key, value in flattened(values).items():
+        if is_path_key(key) and isinstance(value, str) and value not in (IN_MEMORY, "-"):
+            section = values
+            for part in key[:-1]:
+                section = section[part]
+            section[key[-1]] = storage.resolve(value, start)
+
+
+def _split_key(text: str) -> Key:
+    return tuple(part.strip('"') for part in re.findall(r'"[^"]*"|[^.]+', text))

@@ -1,0 +1,30 @@
+"""The whole config."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from paceline.config.data import Data
+from paceline.config.heads import Head
+from paceline.config.inputs import Input, Trunk
+from paceline.config.language import Language
+from paceline.config.periods import Duration
+from paceline.config.training import EngineSettings
+
+
+class Config(EngineSettings):
+    """Every setting of a run. What you leave out comes from the recipe, and then from the data's shape."""
+
+    data: Data
+    inputs: dict[str, Input] = Field(default_factory=dict)
+    """The columns to read, by name."""
+    heads: dict[str, Head] = Field(default_factory=dict)
+    """The columns to predict, by name."""
+    trunk: Trunk = Field(default_factory=Trunk)
+    language: Language | None = None
+    recipe: str | None = None
+    """A set of settings that ships with Paceline, to start from."""
+    preset: Literal["fast", "balanced", "best"] = "balanced"
+    """How the defaults trade time for quality."""
+    budget: Duration | None = None
+    """The time that training should take, such as `5m`. It chooses the steps once, and the run records them."""

@@ -1,0 +1,38 @@
+"""Questions about the schema's types, for checking keys and for documenting them."""
+
+import types
+import typing
+from typing import Annotated, Any, Literal, Union
+
+from paceline.config.section import Section
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The plain types that an annotation allows."""
+    origin = typing.get_origin(annotation)
+    if origin is Annotated:
+        return alternatives(typing.get_args(annotation)[0])
+    if origin in (Union, types.UnionType):
+        return [plain for part in typing.get_args(annotation) for plain in alternatives(part)]
+    return [annotation]
+
+
+def sections(allowed: list[Any]) -> list[type[Section]]:
+    return [kind for kind in allowed if isinstance(kind, type) and issubclass(kind, Section)]
+
+
+def items(allowed: list[Any], container: type) -> list[Any]:
+    """The types allowed for the values of a `dict` or `list`."""
+    containers = [kind for kind in allowed if typing.get_origin(kind) is container]
+    return [plain for kind in containers for plain in alternatives(typing.get_args(kind)[-1])]
+
+
+def literals(allowed: list[Any]) -> list[Any]:
+    return [value for kind in allowed if typing.get_origin(kind) is Literal for value in typing.get_args(kind)]
+
+
+def type_names(section: type[Section]) -> list[str]:
+    """The values of `type` that select a section."""
+    if "type" not in section.model_fields:
+        return []
+    return literals(alternatives(section.model_fields["type"].annotation)) or ["module:Class"]

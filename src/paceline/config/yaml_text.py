@@ -1,0 +1,128 @@
+"""YAML to plain values with their line numbers, and back."""
+
+import codecs
+import io
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+
+from paceline.config.stated import Key, Stated, dotted
+from paceline.errors import PacelineError
+
+MAX_BYTES = 4_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 200_000  # counted with aliases expanded
+_BOMS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def decode(content: bytes, name: str) -> str:
+    if len(content) > MAX_BYTES:
+        raise PacelineError(f"{name}: a config may hold {MAX_BYTES:,} bytes at most. Is this a data file?")
+    encoding = next((encoding for bom, encoding in _BOMS if content.startswith(bom)), "utf-8-sig")
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise PacelineError(f"{name}:{line}: this is not UTF-8 text. Save the config as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse(text: str, name: str, at: Key = (), numbered: bool = True) -> tuple[Any, Stated]:
+    """The value of a YAML text, and the places and spellings of its parts as if it stood at key `at`."""
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids
+    converter = _Converter(name, numbered)
+    try:
+        node = YAML(typ="safe", pure=True).compose(text)
+        return (None if node is None else converter.convert(node, at)), converter.notes
+    except MarkedYAMLError as error:
+        place = converter.place(error.problem_mark or error.context_mark)
+        hint = "Indent with spaces." if "'\\t'" in str(error.problem) else "Check the indents and quotes."
+        raise PacelineError(f"{place}: this is not valid YAML: {error.problem}. {hint}") from None
+    except (YAMLError, ValueError, AssertionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise PacelineError(f"{name}: this is not valid YAML: {cause}. Is this a config?") from None
+    except RecursionError:
+        raise PacelineError(f"{name}: settings may be nested {MAX_DEPTH} deep at most.") from None
+
+
+def dump(values: Any) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 4096
+    yaml.representer.ignore_aliases = lambda _: True
+    text = io.StringIO()
+    yaml.dump(values, text)
+    return text.getvalue()
+
+
+class _Converter:
+    """Walks the nodes itself: keys stay text (`07` is not 7), and aliases cannot blow up."""
+
+    def __init__(self, name: str, numbered: bool) -> None:
+        self.name, self.numbered = name, numbered
+        self.notes = Stated()
+        self.values_seen = 0
+
+    def place(self, mark: Any) -> str:
+        return f"{self.name}:{mark.line + 1}" if self.numbered and mark else self.name
+
+    def convert(self, node: Node, key: Key, depth: int = 0) -> Any:
+        self.values_seen += 1
+        if depth > MAX_DEPTH or self.values_seen > MAX_VALUES:
+            raise PacelineError(
+                f"{self.place(node.start_mark)}: a config may hold {MAX_VALUES:,} values, nested "
+                f"{MAX_DEPTH} deep, with its aliases expanded. Write the settings out."
+            )
+        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
+            raise PacelineError(f"{self.place(node.start_mark)}: YAML tags are not read. Remove {node.tag}.")
+        if isinstance(node, ScalarNode):
+            self.notes.spellings[key] = node.value
+            return _scalar(node)
+        if isinstance(node, MappingNode):
+            return self._mapping(node, key, depth)
+        return [self.convert(item, (*key, str(i)), depth + 1) for i, item in enumerate(node.value)]
+
+    def _mapping(self, node: MappingNode, key: Key, depth: int) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for name_node, value_node in node.value:
+            place = self.place(name_node.start_mark)
+            if not isinstance(name_node, ScalarNode):
+                raise PacelineError(f"{place}: a key must be plain text. Put it in quotes.")
+            name = name_node.value
+            if str(name_node.tag).endswith(":merge"):
+                for base in [value_node] if isinstance(value_node, MappingNode) else value_node.value:
+                    if not isinstance(base, MappingNode):
+                        raise PacelineError(f'{place}: "<<" takes a section. Point it at one.')
+                    inherited = self.convert(base, key, depth + 1) | inherited
+            elif name in own:
+                raise PacelineError(f'{place}: key "{dotted((*key, name))}" is given twice. Keep one.')
+            else:
+                self.notes.places[(*key, name)] = place
+                own[name] = self.convert(value_node, (*key, name), depth + 1)
+        return inherited | own
+
+
+def _scalar(node: ScalarNode) -> Any:
+    kind, text = str(node.tag).rpartition(":")[2], node.value
+    if kind == "null":
+        return None
+    if kind == "bool":
+        return text.lower() in ("true", "yes", "on", "y")
+    try:
+        if kind == "int":
+            return int(text, 0) if text.lstrip("+-")[:2] in ("0x", "0o", "0b") else int(text)
+        if kind == "float":
+            return float(text)
+    except ValueError:
+        pass  # such as .nan, which no setting accepts
+    return text

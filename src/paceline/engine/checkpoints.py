@@ -1,0 +1,137 @@
+"""Checkpoints as folders of immutable files, committed by a manifest. Nothing here looks inside them."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from paceline import notices, storage
+from paceline.errors import PacelineError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+_FOLDER = re.compile(r"step-(\d+)")
+
+Files = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    location: str
+    step: int
+    files: Files
+
+
+class _Damaged(Exception):
+    pass
+
+
+class Checkpoints:
+    def __init__(self, run_folder: str, keep: int) -> None:
+        self.folder, self.keep = storage.join(run_folder, "checkpoints"), keep
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="paceline-checkpoint")
+        self._writing: Future[None] | None = None
+        self._damaged: set[str] = set()
+
+    def latest(self) -> Checkpoint | None:
+        """The newest checkpoint whose files are all whole."""
+        for step, location in self._newest_first():
+            try:
+                return Checkpoint(location, step, _read_verified(location))
+            except storage.NotFound:
+                continue  # it has no manifest, so it was never committed
+            except _Damaged as fault:
+                self._damaged.add(location)
+                notices.warn(
+                    f"{storage.redact(location)} is damaged: {fault}. Going back to the checkpoint before "
+                    "it, or to the start if there is none."
+                )
+        return None
+
+    def save(self, step: int, files: Files, before: Callable[[], None], after: Callable[[], None]) -> None:
+        """Write in the background, between `before` and `after`. An error surfaces in `wait` or `poll`."""
+        self.wait()
+
+        def commit() -> None:
+            before()
+            self._write(step, files)
+            self._prune(step)
+            after()
+
+        self._writing = self._writer.submit(commit)
+
+    def poll(self) -> None:
+        if self._writing is not None and self._writing.done():
+            self.wait()
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.result()
+
+    def _write(self, step: int, files: Files) -> None:
+        location = storage.join(self.folder, f"step-{step:06d}")
+        _delete(location)
+        self._damaged.discard(location)
+        for name, content in files.items():
+            storage.write(storage.join(location, name), content)
+        entries = {name: {"bytes": len(data), "sha256": _sha256(data)} for name, data in files.items()}
+        manifest = {"format": FORMAT, "step": step, "files": entries}
+        # The manifest goes last: object stores cannot rename, so its presence is the commit.
+        storage.write(storage.join(location, MANIFEST), _sealed(manifest))
+
+    def _prune(self, newest: int) -> None:
+        kept = 0
+        for step, location in self._newest_first():
+            usable = step <= newest and location not in self._damaged
+            if usable and kept < self.keep and storage.exists(storage.join(location, MANIFEST)):
+                kept += 1
+            else:
+                _delete(location)
+
+    def _newest_first(self) -> list[tuple[int, str]]:
+        matches = filter(None, map(_FOLDER.fullmatch, storage.list_names(self.folder)))
+        return sorted(((int(m[1]), storage.join(self.folder, m[0])) for m in matches), reverse=True)
+
+
+def _delete(location: str) -> None:
+    storage.remove(storage.join(location, MANIFEST))  # first, so that a half-deleted folder is no checkpoint
+    storage.remove(location)
+
+
+def _read_verified(location: str) -> Files:
+    content = storage.read(storage.join(location, MANIFEST))
+    try:
+        manifest = json.loads(content)
+        manifest.pop("sha256")
+        whole = _sealed(manifest) == content
+    except (ValueError, KeyError, AttributeError, TypeError):
+        manifest, whole = {}, False
+    version = manifest.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise PacelineError(
+            f"{storage.redact(location)}: this checkpoint has format {version}, and this Paceline reads up "
+            f"to format {FORMAT}. Upgrade Paceline to resume it."
+        )
+    if not whole:
+        raise _Damaged(f"{MANIFEST} does not match its own hash")
+    files = {}
+    for name, entry in manifest["files"].items():
+        try:
+            files[name] = storage.read(storage.join(location, name))
+        except storage.NotFound:
+            raise _Damaged(f"{name} is missing") from None
+        if len(files[name]) != entry["bytes"] or _sha256(files[name]) != entry["sha256"]:
+            raise _Damaged(f"{name} does not match its hash")
+    return files
+
+
+def _sealed(manifest: dict[str, object]) -> bytes:
+    seal = _sha256(json.dumps(manifest, sort_keys=True).encode())
+    return json.dumps({**manifest, "sha256": seal}, indent=1).encode()
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,46 @@
+"""Saying why training keeps producing numbers that are not finite."""
+
+import contextlib
+import math
+
+from paceline.engine import nests
+from paceline.engine.evaluation import evaluating
+from paceline.engine.stepper import Stepper, as_sums
+from paceline.errors import PacelineError, quoted
+from paceline.tasks.protocol import Batch, Batches
+
+MAX_SKIPPED_IN_A_ROW = 10
+
+
+def explain(stepper: Stepper, batches: Batches, batch: Batch, step: int, skipped: int) -> PacelineError:
+    """`batch` is that of `step`, which counts from 1. Its rows are tried one at a time."""
+    names: dict[str, None] = {}
+    faulty: list[int] = []
+    rows = 0
+    # A model that cannot run one row alone still gets the rest of the message.
+    with evaluating(stepper.model), contextlib.suppress(PacelineError, RuntimeError):
+        rows = nests.count_rows(batch)
+        for row in range(rows):
+            single = nests.to_device(nests.slice_rows(batch, row, row + 1), stepper.placement.device)
+            sums = as_sums(stepper.model.step(single, None)[0])
+            if broken := [name for name, (total, _) in sums.items() if not math.isfinite(total)]:
+                names |= dict.fromkeys(broken)
+                faulty.append(row)
+
+    epoch, index = divmod(step - 1, len(batches))
+    shown = faulty or list(range(rows))
+    if name_rows := getattr(batches, "name_rows", None):
+        where = name_rows(epoch, index, shown)
+    else:
+        where = f"rows {', '.join(map(str, shown[:10]))} of batch {index} in epoch {epoch} (all from 0)"
+    heads = [name.removesuffix("/loss") for name in names if name.endswith("/loss")]
+    what = f"the loss of head {quoted(heads)}" if heads else "the loss" if faulty else "the gradient"
+    remedy = (
+        "Check those rows for extreme or undefined values."
+        if 0 < len(faulty) < rows
+        else "Lower train.optimizer.lr or set train.clip, in a new run folder; or check the data's scale."
+    )
+    return PacelineError(
+        f"Step {step:,}: {what} is not finite for {where}. The last {skipped} steps were skipped for this "
+        f"reason, and none of them changed the weights. {remedy}"
+    )

@@ -1,0 +1,70 @@
+"""The one evaluation loop."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from paceline.engine import nests
+from paceline.engine.devices import Placement
+from paceline.engine.ranks import Ranks
+from paceline.engine.state import Sums, add_sums
+from paceline.engine.stepper import as_sums, checked_outcome
+from paceline.tasks.protocol import Batch, Batches, Carry
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients. Each module gets its own mode back, since some may be frozen."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def sweep(
+    model: nn.Module,
+    batches: Batches,
+    forward: Callable[[Batch, Carry], tuple[T, Carry]],
+    placement: Placement,
+    ranks: Ranks,
+) -> Iterator[tuple[int, T]]:
+    """The index and the result of each of this rank's batches.
+
+    Ranks take whole batches in turn, so nothing is padded or counted twice. Once a carry appears the
+    batches depend on each other, and the first rank takes them all. Every rank runs batch 0 to find out.
+    """
+    carry, stateful = None, False
+    with evaluating(model):
+        for index in range(len(batches)):
+            owner = 0 if stateful else index % ranks.count
+            if index == 0 or owner == ranks.index:
+                batch = nests.to_device(nests.as_tensors(batches.batch(0, index)), placement.device)
+                result, carry = forward(batch, carry)
+                stateful = stateful or (index == 0 and carry is not None)
+                if owner == ranks.index:
+                    yield index, result
+
+
+def mean_totals(model: Any, batches: Batches, placement: Placement, ranks: Ranks) -> dict[str, float | None]:
+    """Each of a task's named sums over all the batches, divided once by its count."""
+
+    def forward(batch: Batch, carry: Carry) -> tuple[Sums, Carry]:
+        totals, carry = checked_outcome(model.step(batch, carry))
+        return as_sums(totals), carry
+
+    own: Sums = {}
+    for _, sums in sweep(model, batches, forward, placement, ranks):
+        add_sums(own, sums)
+    whole: Sums = {}
+    for sums in ranks.gather(own):
+        add_sums(whole, sums)
+    return {name: total / count if count else None for name, (total, count) in whole.items()}

@@ -1,0 +1,72 @@
+"""The gradient of a whole batch: adding it up over the ranks, and measuring it."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from paceline.engine.ranks import Ranks
+
+_NONE, _SPARSE, _DENSE = 0, 1, 2
+
+
+def add_over_ranks(parameters: list[Tensor], extras: Tensor, ranks: Ranks) -> Tensor:
+    """Sum the gradients, and `extras` with them.
+
+    One buffer in a fixed order makes the sum repeat exactly, which DDP's buckets do not.
+    """
+    kinds = ranks.highest([_NONE if p.grad is None else _SPARSE if p.grad.is_sparse else _DENSE for p in parameters])
+    dense = [parameter for parameter, kind in zip(parameters, kinds, strict=True) if kind == _DENSE]
+    parts = [(torch.zeros_like(p) if p.grad is None else p.grad.to_dense()).reshape(-1) for p in dense]
+    buffer = torch.cat([*parts, extras])
+    ranks.add_up(buffer)
+    *sums, extras = buffer.split([*(part.numel() for part in parts), len(extras)])
+    for parameter, total in zip(dense, sums, strict=True):
+        parameter.grad = torch.empty_like(parameter).copy_(total.view(parameter.shape))
+
+    sparse = [parameter for parameter, kind in zip(parameters, kinds, strict=True) if kind == _SPARSE]
+    if sparse:
+        own = [None if p.grad is None else p.grad.coalesce().cpu() for p in sparse]
+        packed = [None if g is None else (g.indices().numpy(), g.values().numpy()) for g in own]
+        for parameter, pieces in zip(sparse, zip(*ranks.gather(packed), strict=True), strict=True):
+            rows = torch.cat([torch.from_numpy(piece[0]) for piece in pieces if piece], dim=1)
+            values = torch.cat([torch.from_numpy(piece[1]) for piece in pieces if piece])
+            total = torch.sparse_coo_tensor(rows, values, parameter.shape, check_invariants=False)
+            parameter.grad = total.to(parameter.device)
+    return extras
+
+
+def gradient_values(parameters: list[Tensor]) -> tuple[list[Tensor], bool]:
+    """The numbers in each gradient, and whether any is sparse. Repeated rows are merged first."""
+    values, any_sparse = [], False
+    for parameter in parameters:
+        if (gradient := parameter.grad) is not None:
+            if gradient.is_sparse:
+                parameter.grad = gradient = _coalesced(gradient)
+                gradient, any_sparse = gradient.values(), True
+            values.append(gradient)
+    return values, any_sparse
+
+
+def _coalesced(gradient: Tensor) -> Tensor:
+    # Autograd forgets that a gradient was coalesced, and coalescing again would copy it row by row.
+    rows = gradient._indices()[0]
+    if gradient.sparse_dim() == 1 and bool((rows[1:] > rows[:-1]).all()):
+        return gradient._coalesced_(True)
+    return gradient.coalesce()
+
+
+def norm_on_host(values: list[Tensor]) -> float:
+    if values and values[0].device.type != "cpu":
+        return float(norm_on_device(values))
+    squares = 0.0
+    for value in values:
+        if value.numel() > 4096 and value.is_contiguous():  # BLAS is twice as fast as torch's own norm
+            squares += float(torch.dot(value.view(-1), value.view(-1)))
+        else:
+            squares += float(torch.linalg.vector_norm(value)) ** 2
+    return math.sqrt(squares)
+
+
+def norm_on_device(values: list[Tensor]) -> Tensor:
+    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values))).float()

@@ -1,0 +1,51 @@
+"""Periodic work of a user's own, and what watches a run from outside."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from paceline.config.periods import in_steps
+from paceline.engine.records import Record
+from paceline.engine.state import Progress
+from paceline.errors import PacelineError
+
+
+@dataclass(frozen=True)
+class View:
+    """What a job is shown."""
+
+    step: int
+    """Steps completed."""
+    metrics: dict[str, Any]
+    """The last step's means, and the last validation's under `valid/`."""
+    batch: Any
+    """The last step's whole batch."""
+    model: Any
+
+
+@dataclass(frozen=True)
+class Job:
+    """A function that is called with a view every so many steps, or epochs ("2 epochs"), and at the end."""
+
+    function: Callable[[View], object]
+    every: int | str
+
+    def __post_init__(self) -> None:
+        try:
+            counted = in_steps(self.every, 1) is not None
+        except ValueError:
+            counted = False
+        if not counted:
+            raise PacelineError(f'A job\'s "every" is {self.every!r}. Give steps, such as 500, or "1 epoch".')
+
+
+class Watcher:
+    """Told of a run's progress, to display it. This one displays nothing."""
+
+    def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None: ...
+
+    def stepped(self, progress: Progress) -> None: ...
+
+    def recorded(self, record: Record) -> None: ...
+
+    def stopped(self) -> None: ...

@@ -1,0 +1,278 @@
+"""The training loop: one step counter, and periodic jobs on it."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from paceline import notices, seeds
+from paceline.config.periods import in_seconds, in_steps
+from paceline.config.training import EngineSettings, Plateau
+from paceline.engine import divergence, schedules, snapshot, weights
+from paceline.engine.averaging import Average
+from paceline.engine.checkpoints import Checkpoint, Checkpoints, Files
+from paceline.engine.devices import Placement, usable_cores
+from paceline.engine.feeding import feed
+from paceline.engine.jobs import Job, View, Watcher
+from paceline.engine.ranks import Ranks
+from paceline.engine.records import RecordFiles, as_line, make_record
+from paceline.engine.signals import Interrupted, stop_requests
+from paceline.engine.state import Progress, Window, means
+from paceline.engine.stepper import Stepper
+from paceline.errors import PacelineError, suggest
+from paceline.tasks.protocol import Batch, Batches
+
+AVERAGING_PATIENCE = 5
+MAX_UNREAD_STEPS = 50
+_LOW_IS_GOOD = ("loss", "perplexity", "rmse", "mae", "mse", "error", "bits_per_byte")
+
+Scorer = Callable[[], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What there is to train."""
+
+    model: nn.Module
+    batches: Batches
+    validate: Scorer | None = None
+    other_scorers: dict[str, Scorer] = field(default_factory=dict)
+    """More records for each validation, by the name of their split."""
+    jobs: Sequence[Job] = ()
+    unit: str = "items"
+
+
+@dataclass(frozen=True)
+class Outlets:
+    """Where a run's state goes. Only the first rank uses them."""
+
+    checkpoints: Checkpoints
+    records: RecordFiles
+    assets: Files
+    """Files that every checkpoint carries, such as vocabularies."""
+    confirm_owner: Callable[[], None]
+    deliver: Callable[[bytes], None]
+    """Writes the best weights as a usable model."""
+    watcher: Watcher
+
+
+class Loop:
+    def __init__(
+        self, work: Work, settings: EngineSettings, placement: Placement, ranks: Ranks, outlets: Outlets
+    ) -> None:
+        self.work, self.settings, self.ranks, self.outlets = work, settings, ranks, outlets
+        self.steps_per_epoch = len(work.batches)
+        self.stepper = Stepper(work.model, settings.train, placement, ranks)
+        ranks.copy_first(list(weights.named_tensors(work.model).values()))
+        self.planned_steps = schedules.total_steps(settings.train, self.steps_per_epoch)
+        self.state = snapshot.TrainingState(Progress([self.planned_steps]), self.stepper, Average(work.model))
+        self._batch: Batch = None
+        self._rate_factor = 1.0
+        self._delivered: bytes | None = None
+
+    @property
+    def progress(self) -> Progress:
+        return self.state.progress
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        snapshot.restore(self.state, checkpoint)
+        if self.planned_steps > self.progress.total_steps:
+            self.progress.extend(self.planned_steps)
+
+    def run(self) -> None:
+        """Train to the end, or raise `Interrupted`. Either way, a checkpoint holds the last step."""
+        if self.ranks.is_first:
+            self.outlets.records.rewrite(bytes(self.state.log))
+        if self.progress.finished:
+            return
+        self.outlets.watcher.started(self.progress, self.steps_per_epoch, self.work.unit)
+        try:
+            self._train()
+        finally:
+            self.outlets.watcher.stopped()
+            self.outlets.checkpoints.wait()
+
+    def delivered_weights(self) -> bytes:
+        """The best weights, or the last if nothing was validated."""
+        return self.state.best_weights or self._scored_weights()
+
+    def record(self, split: str, metrics: dict[str, Any], timing: dict[str, float]) -> None:
+        record = make_record(self.progress.steps_completed, split, metrics, timing | {"time": time.time()})
+        self.state.log += as_line(record)
+        if self.ranks.is_first:
+            self.outlets.records.add(record)
+        self.outlets.watcher.recorded(record)
+
+    def _train(self) -> None:
+        settings, progress, stepper = self.settings, self.progress, self.stepper
+        jobs = self._jobs()
+        save_steps = in_steps(settings.checkpoint.every, self.steps_per_epoch)
+        save_seconds = in_seconds(settings.checkpoint.every)
+        on_cpu = stepper.placement.device.type == "cpu"
+        read_every = 1 if on_cpu and self.ranks.count == 1 else MAX_UNREAD_STEPS
+        busy_cores = stepper.placement.describe()["threads"] * self.ranks.count if on_cpu else 1
+        spare_cores = max(0, usable_cores() - busy_cores)
+        batches = feed(
+            self.work.batches, progress.steps_completed, progress.total_steps, settings.machine.prefetch, spare_cores
+        )
+        self.work.model.train()
+
+        with stop_requests() as stop, contextlib.closing(batches):  # type: ignore[type-var]
+            last_saved = clock = time.perf_counter()
+            for self._batch in batches:
+                fed = time.perf_counter()
+                self._step()
+                step = progress.steps_completed
+                signal_number, clock_says_save = self.ranks.highest(
+                    [stop.signal_number, int(save_seconds is not None and fed - last_saved >= save_seconds)]
+                )
+                save = signal_number or clock_says_save or (save_steps and step % save_steps == 0)
+                any_due = progress.finished or any(step % every == 0 for every, _ in jobs)
+                if any_due or save or step % read_every == 0:
+                    self._read_results()
+                self._count_time(waited=fed - clock, worked=time.perf_counter() - fed)
+
+                if any_due:
+                    self._run_jobs(jobs)
+                if save or progress.finished:
+                    self._save()
+                    last_saved = time.perf_counter()
+                self.outlets.checkpoints.poll()
+                self.outlets.watcher.stepped(progress)
+                if signal_number:
+                    raise Interrupted(signal_number, step)
+                if progress.finished:
+                    break
+                clock = time.perf_counter()
+            self.outlets.checkpoints.wait()
+            if signal_number := self.ranks.highest([stop.signal_number])[0]:
+                raise Interrupted(signal_number, progress.steps_completed)
+
+    def _step(self) -> None:
+        progress, train = self.progress, self.settings.train
+        step = progress.steps_completed
+        if step % self.steps_per_epoch == 0:
+            self.stepper.forget_carry()
+        self._rate_factor = schedules.rate_factor(train.schedule, progress, self.steps_per_epoch)
+        self.stepper.step(self._batch, step, self._rate_factor)
+        progress.steps_completed += 1
+        if isinstance(train.average_from, float) and step >= int(train.average_from * progress.total_steps):
+            progress.averaging_since = progress.averaging_since or step + 1
+        if progress.averaging_since is not None:
+            progress.averaged_steps += 1
+            self.state.average.add(progress.averaged_steps)
+
+    def _read_results(self) -> None:
+        progress = self.progress
+        for sums, applied in self.stepper.read_results():
+            progress.count_step(sums, applied)
+        if progress.skipped_in_a_row >= min(divergence.MAX_SKIPPED_IN_A_ROW, progress.total_steps):
+            raise divergence.explain(
+                self.stepper, self.work.batches, self._batch, progress.steps_completed, progress.skipped_in_a_row
+            )
+
+    def _count_time(self, waited: float, worked: float) -> None:
+        self.progress.spend("input", waited)
+        self.progress.spend("steps", worked)
+        self.progress.window.seconds += waited + worked
+        self.progress.window.input_seconds += waited
+
+    def _jobs(self) -> list[tuple[int, Callable[[], object]]]:
+        def own(job: Job) -> Callable[[], object]:
+            return lambda: self._run_own(job)
+
+        periodic = [(self.settings.log.every, self._log), (self.settings.evaluate.every, self._evaluate)]
+        periodic += [(job.every, own(job)) for job in self.work.jobs]
+        return [(in_steps(every, self.steps_per_epoch) or 1, job) for every, job in periodic]
+
+    def _run_jobs(self, jobs: list[tuple[int, Callable[[], object]]]) -> None:
+        step = self.progress.steps_completed
+        self.stepper.placement.seed(seeds.derive(self.settings.train.seed, "jobs", step))
+        ending, passed_over = self.progress.finished, []
+        for every, job in jobs:
+            if ending or step % every == 0:
+                job()
+            else:
+                passed_over.append(job)
+        if self.progress.finished:  # validation may just have stopped the run, and each job runs at the end
+            for job in passed_over:
+                job()
+
+    def _run_own(self, job: Job) -> None:
+        if self.ranks.is_first:
+            progress, model = self.progress, self.work.model
+            metrics = progress.latest | {f"valid/{name}": value for name, value in progress.valid.items()}
+            job.function(View(progress.steps_completed, metrics, self._batch, model))
+            model.train()
+
+    def _log(self) -> None:
+        progress = self.progress
+        window, progress.window = progress.window, Window()
+        metrics = means(window.sums) | {
+            "last_loss": progress.latest.get("loss"),
+            "smoothed_loss": progress.smoothed_loss,
+            "lr": self._rate_factor * self.settings.train.optimizer.lr,
+            "epoch": progress.steps_completed / self.steps_per_epoch,
+            "skipped_steps": progress.skipped_steps,
+        }
+        timing = {
+            "step_seconds": window.seconds / window.steps,
+            "items_per_second": window.items / window.seconds,
+            "input_share": window.input_seconds / window.seconds,
+        }
+        self.record("train", metrics, timing)
+
+    def _evaluate(self) -> None:
+        validate = {"valid": self.work.validate} if self.work.validate else {}
+        self.ranks.copy_first(list(self.work.model.buffers()))  # each rank has its own running statistics
+        with self.state.average.applied():
+            for split, score in (validate | self.work.other_scorers).items():
+                started = time.perf_counter()
+                metrics = score()
+                seconds = time.perf_counter() - started
+                self.progress.spend("validation", seconds)
+                self.record(split, metrics, {"seconds": seconds})
+                if split == "valid":
+                    self._judge(metrics)
+
+    def _judge(self, metrics: dict[str, Any]) -> None:
+        """Keep the best weights, and act on a lack of progress."""
+        progress, train, metric = self.progress, self.settings.train, self.settings.evaluate.metric
+        if metric not in metrics:
+            raise PacelineError(f'evaluate.metric: validation has no "{metric}". {suggest(metric, metrics)}')
+        goal = self.settings.evaluate.goal or ("min" if metric.endswith(_LOW_IS_GOOD) else "max")
+        if progress.count_validation(metrics, metric, goal):
+            self.state.best_weights = weights.to_bytes(weights.named_tensors(self.work.model))
+            return
+        waited = progress.validations_since_best
+        if isinstance(train.schedule, Plateau) and waited % train.schedule.patience == 0:
+            progress.plateau_factor *= train.schedule.factor
+        if train.average_from == "plateau" and waited >= AVERAGING_PATIENCE:
+            progress.averaging_since = progress.averaging_since or progress.steps_completed + 1
+        if train.patience and waited >= train.patience and not progress.finished:
+            progress.stopped_early = True
+            notices.inform(f"Stopping early: {waited} validations in a row brought no better {metric}.")
+
+    def _scored_weights(self) -> bytes:
+        with self.state.average.applied():
+            return weights.to_bytes(weights.named_tensors(self.work.model))
+
+    def _save(self) -> None:
+        """The one place where state is saved."""
+        started, outlets = time.perf_counter(), self.outlets
+        files = snapshot.capture(self.state)
+        if self.ranks.is_first:
+            best, finished = self.state.best_weights, self.progress.finished
+
+            def publish() -> None:
+                outlets.records.upload(files[snapshot.LOG])
+                if best is not None and best is not self._delivered and not finished:
+                    outlets.deliver(best)
+                    self._delivered = best
+
+            step = self.progress.steps_completed
+            outlets.checkpoints.save(step, files | outlets.assets, outlets.confirm_owner, publish)
+        self.progress.spend("checkpoints", time.perf_counter() - started)

@@ -1,0 +1,122 @@
+"""The processes of a run. With one process, every method here is trivial."""
+
+import contextlib
+import datetime
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from paceline.errors import PacelineError
+
+T = TypeVar("T")
+
+# A dead process closes its sockets and is noticed at once. This covers a silent machine, and must
+# outlast whatever the first rank does alone.
+TIMEOUT = datetime.timedelta(seconds=float(os.environ.get("PACELINE_RANK_TIMEOUT", 1800)))
+
+
+class RankLost(RuntimeError):
+    """Another process of the run died or fell silent."""
+
+
+class Ranks:
+    def __init__(self, index: int = 0, count: int = 1) -> None:
+        self.index, self.count = index, count
+        self._gpu_group: Any = None
+
+    @property
+    def is_first(self) -> bool:
+        return self.index == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order."""
+        if self.count == 1:
+            return [value]
+        values: list[Any] = [None] * self.count
+        with self._watched():
+            dist.all_gather_object(values, value)
+        return values
+
+    def from_first(self, work: Callable[[], T]) -> T:
+        """Do some work on the first rank alone. Its result, or its error, reaches all."""
+        if self.count == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.is_first:
+            try:
+                outcome = [work()]
+            except PacelineError as error:
+                outcome = [error]
+        with self._watched():
+            dist.broadcast_object_list(outcome, src=0)
+        if isinstance(outcome[0], PacelineError):
+            raise outcome[0]
+        return outcome[0]
+
+    def highest(self, values: list[int]) -> list[int]:
+        """Each position's maximum over the ranks, so that they all act on a signal that one received."""
+        if self.count == 1:
+            return values
+        tensor = torch.tensor(values)
+        with self._watched():
+            dist.all_reduce(tensor, op=dist.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def add_up(self, tensor: Tensor) -> None:
+        with self._watched():
+            dist.all_reduce(tensor, group=self._group_for(tensor))
+
+    def copy_first(self, tensors: list[Tensor]) -> None:
+        """Overwrite tensors with the first rank's."""
+        for tensor in tensors if self.count > 1 else []:
+            shared = tensor.detach().contiguous()
+            with self._watched():
+                dist.broadcast(shared, src=0, group=self._group_for(shared))
+            tensor.detach().copy_(shared)
+
+    def _group_for(self, tensor: Tensor) -> Any:
+        if tensor.is_cuda and self._gpu_group is None:
+            self._gpu_group = dist.new_group(backend="nccl", timeout=TIMEOUT)
+        return self._gpu_group if tensor.is_cuda else None
+
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise RankLost(
+                f"Process {self.index} of {self.count} lost contact with another, which has died or "
+                "fallen silent. Repeat the command to resume from the last checkpoint."
+            ) from error
+
+
+@contextlib.contextmanager
+def joined() -> Iterator[Ranks]:
+    """Join the processes that torchrun or `--processes` started, if there are any."""
+    if dist.is_available() and dist.is_initialized():
+        yield Ranks(dist.get_rank(), dist.get_world_size())
+        return
+    count = int(os.environ.get("WORLD_SIZE", 1))
+    if count == 1:
+        yield Ranks()
+        return
+    store, index, count = next(dist.rendezvous("env://", timeout=TIMEOUT))
+    # torchrun's store outlives a restart, and still holds the dead workers' addresses.
+    store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    # Gloo carries the small decisions even on GPUs, so that reading them never waits for a kernel.
+    dist.init_process_group("gloo", store=store, rank=index, world_size=count, timeout=TIMEOUT)
+    try:
+        yield Ranks(index, count)
+    finally:
+        dist.destroy_process_group()
+
+
+def split_evenly(rows: int, parts: int) -> list[tuple[int, int]]:
+    """Consecutive (start, stop) ranges that differ by one row at most. The later ones may be empty."""
+    size, extra = divmod(rows, parts)
+    edges = [i * size + min(i, extra) for i in range(parts + 1)]
+    return [(edges[i], edges[i + 1]) for i in range(parts)]

@@ -1,0 +1,86 @@
+"""The record of a run: `metrics.jsonl`, and the same numbers as TensorBoard events."""
+
+import json
+import math
+import struct
+import time
+from typing import Any
+
+from paceline import storage
+
+Record = dict[str, Any]
+
+
+def make_record(step: int, split: str, metrics: dict[str, Any], timing: dict[str, float]) -> Record:
+    return {"step": step, "split": split, "metrics": without_nan(metrics), "timing": timing}
+
+
+def without_nan(value: Any) -> Any:
+    """JSON has no NaN, so an undefined score is null."""
+    if isinstance(value, dict):
+        return {name: without_nan(item) for name, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_line(record: Record) -> bytes:
+    return json.dumps(record, allow_nan=False).encode() + b"\n"
+
+
+class RecordFiles:
+    """Mirrors the log that checkpoints hold. Local files grow line by line; remote ones are rewritten."""
+
+    def __init__(self, run_folder: str, tensorboard: bool) -> None:
+        self._remote = storage.is_remote(run_folder)
+        self._lines = storage.join(run_folder, "metrics.jsonl")
+        self._events_folder = storage.join(run_folder, "tensorboard")
+        # A new name each time, since TensorBoard assumes that a file it has seen only grows.
+        name = f"events.out.tfevents.{time.time_ns() // 1000}.paceline"
+        self._events = storage.join(self._events_folder, name) if tensorboard else None
+
+    def rewrite(self, log: bytes) -> None:
+        storage.write(self._lines, log)
+        if self._events:
+            events = b"".join(_event(json.loads(line)) for line in log.splitlines())
+            storage.write(self._events, _event(None) + events)
+            for name in storage.list_names(self._events_folder):
+                if ".paceline" in name and name != storage.name_of(self._events):
+                    storage.remove(storage.join(self._events_folder, name))
+
+    def add(self, record: Record) -> None:
+        if not self._remote:
+            storage.append(self._lines, as_line(record))
+            if self._events:
+                storage.append(self._events, _event(record))
+
+    def upload(self, log: bytes) -> None:
+        if self._remote:
+            self.rewrite(log)
+
+
+def _event(record: Record | None) -> bytes:
+    """One framed event; without a record, the file's header. tensorboardX's writers would bypass storage."""
+    import google_crc32c
+    from tensorboardX.proto import event_pb2
+
+    event = event_pb2.Event(wall_time=time.time())
+    if record is None:
+        event.file_version = "brain.Event:2"
+    else:
+        event.step, event.wall_time = record["step"], record["timing"].get("time", event.wall_time)
+        values = {f"{record['split']}/{name}": value for name, value in record["metrics"].items()}
+        values |= {f"timing/{record['split']}_{k}": v for k, v in record["timing"].items() if k != "time"}
+        for tag, value in values.items():
+            if isinstance(value, str):
+                entry = event.summary.value.add(tag=tag)
+                entry.metadata.plugin_data.plugin_name = "text"
+                entry.tensor.dtype = "DT_STRING"
+                entry.tensor.string_val.append(value.encode())
+            elif value is not None:
+                event.summary.value.add(tag=tag, simple_value=min(max(value, -3e38), 3e38))
+
+    def checked(content: bytes) -> bytes:
+        crc = google_crc32c.value(content)
+        return content + struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+
+    payload = event.SerializeToString()
+    return checked(struct.pack("<Q", len(payload))) + checked(payload)

@@ -1,0 +1,112 @@
+"""A run's whole state, to and from the files of a checkpoint."""
+
+import dataclasses
+import json
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from paceline import notices
+from paceline.engine import nests, weights
+from paceline.engine.averaging import Average
+from paceline.engine.checkpoints import Checkpoint, Files
+from paceline.engine.ranks import split_evenly
+from paceline.engine.state import Progress, Window
+from paceline.engine.stepper import Stepper
+
+WEIGHTS = "weights.safetensors"
+BEST = "best.safetensors"
+TRAINING = "training.safetensors"
+STATE = "state.json"
+LOG = "metrics.jsonl"
+
+
+@dataclasses.dataclass
+class TrainingState:
+    progress: Progress
+    stepper: Stepper
+    average: Average
+    best_weights: bytes | None = None
+    log: bytearray = dataclasses.field(default_factory=bytearray)
+
+
+def capture(state: TrainingState) -> Files:
+    """The files, on the first rank. Every rank must call it, to hand over its carry."""
+    stepper, ranks = state.stepper, state.stepper.ranks
+    own = nests.map_leaves(Tensor.cpu, stepper.carries)
+    carries = [carry for slices in ranks.gather(own) for carry in slices]
+    if not ranks.is_first:
+        return {}
+    carry_tensors: list[Tensor] = []
+    record = {
+        "progress": dataclasses.asdict(state.progress),
+        "carries": nests.flatten(carries, carry_tensors),
+        "machine": _machine(stepper),
+    }
+    tensors = {f"carry/{i}": tensor for i, tensor in enumerate(carry_tensors)}
+    tensors |= {f"optimizer/{name}": tensor for name, tensor in stepper.optimizer.state.items()}
+    tensors |= {f"average/{name}": tensor for name, tensor in state.average.tensors.items()}
+    files = {TRAINING: weights.to_bytes(tensors), LOG: bytes(state.log)}
+    # Best weights that are the present ones are stored once.
+    record["best_is_present"] = state.progress.best_step == state.progress.steps_completed and (
+        not state.average.tensors
+    )
+    if state.best_weights is not None:
+        files[WEIGHTS if record["best_is_present"] else BEST] = state.best_weights
+    if WEIGHTS not in files:
+        files[WEIGHTS] = weights.to_bytes(weights.named_tensors(stepper.model))
+    return files | {STATE: json.dumps(record, indent=1).encode()}
+
+
+def restore(state: TrainingState, checkpoint: Checkpoint) -> None:
+    stepper, files = state.stepper, checkpoint.files
+    record = json.loads(files[STATE])
+    state.progress = Progress(**record["progress"] | {"window": Window(**record["progress"]["window"])})
+    state.best_weights = files[WEIGHTS] if record["best_is_present"] else files.get(BEST)
+    state.log = bytearray(files[LOG])
+    weights.load_into(stepper.model, weights.from_bytes(files[WEIGHTS], checkpoint.location), checkpoint.location)
+
+    tensors = weights.from_bytes(files[TRAINING], checkpoint.location)
+
+    def part(prefix: str) -> dict[str, Tensor]:
+        return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+    stepper.optimizer.load(part("optimizer/"))
+    state.average.load(part("average/"))
+    by_index = part("carry/")
+    carry_tensors = [by_index[str(i)].to(stepper.placement.device, copy=True) for i in range(len(by_index))]
+    slices, ranks = stepper.train.accumulate, stepper.ranks
+    carries = _resliced(nests.unflatten(record["carries"], carry_tensors), slices * ranks.count, stepper)
+    stepper.carries = carries[ranks.index * slices : (ranks.index + 1) * slices]
+
+    before, now = record["machine"], _machine(stepper)
+    if changes := [f"{name} {before[name]} then, {now[name]} now" for name in now if before[name] != now[name]]:
+        notices.warn(
+            f"The machine has changed ({'; '.join(changes)}). Training goes on correctly, but it will not be "
+            "bit-identical to an unbroken run."
+        )
+
+
+def _machine(stepper: Stepper) -> dict[str, Any]:
+    return stepper.placement.describe() | {"processes": stepper.ranks.count}
+
+
+def _resliced(carries: list[Any], count: int, stepper: Stepper) -> list[Any]:
+    """The carries for another number of slices, which is possible when they have the rows first."""
+    if len(carries) == count:
+        return carries
+    present = [carry for carry in carries if carry is not None]
+    rows = stepper.train.batch_size
+    columns = list(zip(*map(nests.leaves, present), strict=True))
+    if not all(parts[0].ndim and sum(map(len, parts)) == rows for parts in columns):
+        notices.warn(
+            "The carry does not have the batch's rows on its first axis, so it cannot be shared out among "
+            "another number of processes. It starts afresh."
+        )
+        return [None] * count
+    if not present:
+        return [None] * count
+    joined = iter([torch.cat(parts) for parts in columns])
+    whole = nests.map_leaves(lambda _: next(joined), present[0])
+    return [nests.slice_rows(whole, a, b) if b > a else None for a, b in split_evenly(rows, count)]

@@ -1,0 +1,108 @@
+"""Where a run stands. With the tensors of the model, the optimizer and the carry, this is all its state."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+SMOOTHING = 0.9
+
+Sums = dict[str, list[float]]
+"""[sum, count] by name."""
+
+
+@dataclass
+class Window:
+    """What has been added up since the last record of the training loss."""
+
+    sums: Sums = field(default_factory=dict)
+    steps: int = 0
+    items: float = 0.0
+    seconds: float = 0.0
+    input_seconds: float = 0.0
+
+
+@dataclass
+class Progress:
+    segment_ends: list[int]
+    """The last step of the first schedule, and of each extension."""
+    steps_completed: int = 0
+    stopped_early: bool = False
+
+    latest: dict[str, float] = field(default_factory=dict)
+    """The means of the last step that counted."""
+    smoothed_loss: float | None = None
+    window: Window = field(default_factory=Window)
+    skipped_steps: int = 0
+    skipped_in_a_row: int = 0
+
+    valid: dict[str, Any] = field(default_factory=dict)
+    """The last validation's metrics."""
+    best: dict[str, Any] = field(default_factory=dict)
+    best_step: int | None = None
+    validations_since_best: int = 0
+    plateau_factor: float = 1.0
+    averaging_since: int | None = None
+    averaged_steps: int = 0
+
+    items: float = 0.0
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Time by activity. It is the only part that differs between equal runs, with the window's."""
+
+    @property
+    def total_steps(self) -> int:
+        return self.segment_ends[-1]
+
+    @property
+    def finished(self) -> bool:
+        return self.stopped_early or self.steps_completed >= self.total_steps
+
+    @property
+    def items_per_second(self) -> float:
+        seconds = self.seconds.get("steps", 0.0) + self.seconds.get("input", 0.0)
+        return self.items / seconds if seconds else 0.0
+
+    def spend(self, activity: str, seconds: float) -> None:
+        self.seconds[activity] = self.seconds.get(activity, 0.0) + seconds
+
+    def count_step(self, sums: Sums, applied: bool) -> None:
+        items = sums["loss"][1]
+        self.items += items
+        self.window.items += items
+        self.window.steps += 1
+        if not applied:
+            self.skipped_steps += 1
+            self.skipped_in_a_row += 1
+            return
+        self.skipped_in_a_row = 0
+        add_sums(self.window.sums, sums)
+        self.latest = means(sums)
+        if (loss := self.latest.get("loss")) is not None:
+            previous = loss if self.smoothed_loss is None else self.smoothed_loss
+            self.smoothed_loss = SMOOTHING * previous + (1 - SMOOTHING) * loss
+
+    def count_validation(self, metrics: dict[str, Any], metric: str, goal: str) -> bool:
+        """Whether these are the best metrics so far. An undefined score never is."""
+        self.valid = metrics
+        score, best = metrics[metric], self.best.get(metric)
+        defined = score is not None and math.isfinite(score)
+        if defined and (best is None or (score < best if goal == "min" else score > best)):
+            self.best, self.best_step, self.validations_since_best = metrics, self.steps_completed, 0
+            return True
+        self.validations_since_best += 1
+        return False
+
+    def extend(self, total_steps: int) -> None:
+        self.segment_ends = [end for end in self.segment_ends if end < self.steps_completed]
+        self.segment_ends += [self.steps_completed, total_steps]
+        self.stopped_early, self.validations_since_best = False, 0
+
+
+def add_sums(into: Sums, sums: Sums) -> None:
+    for name, (total, count) in sums.items():
+        entry = into.setdefault(name, [0.0, 0.0])
+        entry[0] += total
+        entry[1] += count
+
+
+def means(sums: Sums) -> dict[str, float]:
+    return {name: total / count for name, (total, count) in sums.items() if count}

@@ -1,0 +1,159 @@
+"""One update of the weights."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from paceline import seeds
+from paceline.config.training import Train
+from paceline.engine import gradients, nests
+from paceline.engine.devices import Placement
+from paceline.engine.optimizers import Optimizer
+from paceline.engine.ranks import Ranks, split_evenly
+from paceline.engine.state import Sums, add_sums
+from paceline.errors import PacelineError
+from paceline.tasks.protocol import Batch, Carry, Totals
+
+
+class Stepper:
+    """Holds the model, the optimizer and the carry of each slice of the batch."""
+
+    def __init__(self, model: nn.Module, train: Train, placement: Placement, ranks: Ranks) -> None:
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise PacelineError("The model has no parameter to train. Unfreeze at least one.")
+        self.model: Any = model.to(placement.device)
+        self.train, self.placement, self.ranks = train, placement, ranks
+        self.optimizer = Optimizer(train.optimizer, model)
+        self.carries: list[Carry] = [None] * train.accumulate
+        self.checks_on_device = placement.device.type == "cuda"
+        # A forward pass changes running statistics, so a skipped step has to put them back.
+        kept = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
+        self._buffers = [b for b in model.buffers() if b.is_floating_point() and id(b) in kept]
+        self._buffers_before = [buffer.clone() for buffer in self._buffers]
+        self._unread: list[tuple[list[Totals], bool | Tensor]] = []
+
+    def forget_carry(self) -> None:
+        self.carries = [None] * self.train.accumulate
+
+    def step(self, batch: Batch, step: int, rate_factor: float) -> None:
+        if self._buffers:
+            torch._foreach_copy_(self._buffers_before, self._buffers)
+        totals = self.backward(batch, step)
+        self._unread.append((totals, self.update(totals, rate_factor)))
+
+    def backward(self, batch: Batch, step: int) -> list[Totals]:
+        """Add up the gradient of this rank's slices' summed losses."""
+        results = []
+        for i, (start, rows) in enumerate(self._slices(batch)):
+            self.placement.seed(seeds.derive(self.train.seed, "step", step, start))
+            with self.placement.autocast():
+                outcome = self.model.step(nests.to_device(rows, self.placement.device), self.carries[i])
+            totals, carry = checked_outcome(outcome)
+            loss = totals["loss"][0]
+            if not isinstance(loss, Tensor) or not loss.requires_grad:
+                raise PacelineError(
+                    'The sum that step() returned under "loss" does not depend on the weights. Return the '
+                    "tensor itself, without .item() or .detach()."
+                )
+            loss.backward()
+            self.carries[i] = None if carry is None else nests.map_leaves(Tensor.detach, carry)
+            results.append({name: (_detached(total), count) for name, (total, count) in totals.items()})
+        return results
+
+    def update(self, totals: list[Totals], rate_factor: float) -> bool | Tensor:
+        """Apply the gradient unless it or the loss is not finite. Says whether it was applied."""
+        parameters = self.optimizer.parameters
+        loss, count = totals[0]["loss"] if totals else (0.0, 0)
+        for more in totals[1:]:
+            loss, count = loss + more["loss"][0], count + more["loss"][1]
+        if self.ranks.count > 1:
+            extras = torch.stack([self._on_device(loss), self._on_device(count)])
+            loss, count = gradients.add_over_ranks(parameters, extras, self.ranks)
+        values, any_sparse = gradients.gradient_values(parameters)
+        applied: bool | Tensor
+        if self.checks_on_device and not any_sparse:  # a sparse gradient has made the host wait already
+            applied = self._update_on_device(values, self._on_device(loss), self._on_device(count), rate_factor)
+        else:
+            applied = self._update_on_host(values, float(loss), float(count), rate_factor)
+        for parameter in parameters:
+            parameter.grad = None
+        return applied
+
+    def read_results(self) -> list[tuple[Sums, bool]]:
+        """The global sums of each step since the last call, and whether it was applied. A GPU must wait here."""
+        own = [[as_sums(part) for part in totals] for totals, _ in self._unread]
+        by_rank = self.ranks.gather(own)
+        results = []
+        for i, (_, applied) in enumerate(self._unread):
+            sums: Sums = {}
+            for steps in by_rank:
+                for part in steps[i]:
+                    add_sums(sums, part)
+            results.append((sums, bool(applied)))
+        self._unread.clear()
+        return results
+
+    def _update_on_host(self, values: list[Tensor], loss: float, count: float, rate_factor: float) -> bool:
+        scale = 1 / count if count > 0 else 1.0
+        norm = gradients.norm_on_host(values) * scale
+        if not (math.isfinite(norm) and math.isfinite(loss)):
+            if self._buffers:
+                torch._foreach_copy_(self._buffers, self._buffers_before)
+            self.forget_carry()
+            return False
+        if self.train.clip and norm > self.train.clip:
+            scale *= self.train.clip / norm
+        self.optimizer.update(rate_factor, scale)
+        return True
+
+    def _update_on_device(self, values: list[Tensor], loss: Tensor, count: Tensor, rate_factor: float) -> Tensor:
+        scale = 1 / torch.where(count > 0, count, 1.0)
+        norm = gradients.norm_on_device(values) * scale
+        finite = (norm + loss).isfinite()
+        if self.train.clip:
+            scale = scale * (self.train.clip / norm).clamp(max=1.0)
+        self.optimizer.update(rate_factor, scale, skip=(~finite).float())
+        for buffer, before in zip(self._buffers, self._buffers_before, strict=True):
+            buffer.copy_(torch.where(finite, buffer, before))
+        self.carries = nests.map_leaves(lambda state: torch.where(finite, state, 0), self.carries)
+        return finite
+
+    def _on_device(self, value: Tensor | float) -> Tensor:
+        if isinstance(value, Tensor):
+            return value.to(self.placement.device, torch.float32)
+        return torch.full((), float(value), device=self.placement.device)
+
+    def _slices(self, batch: Batch) -> list[tuple[int, Batch]]:
+        """This rank's slices of the global batch, each with its first row."""
+        slices = self.train.accumulate
+        if slices * self.ranks.count == 1:
+            return [(0, batch)]
+        ranges = split_evenly(nests.count_rows(batch), slices * self.ranks.count)
+        own = ranges[self.ranks.index * slices : (self.ranks.index + 1) * slices]
+        return [(start, nests.slice_rows(batch, start, stop)) for start, stop in own if stop > start]
+
+
+def checked_outcome(outcome: Any) -> tuple[Totals, Carry]:
+    """What a task's `step` returned, if it has the right form."""
+    if isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[0], Mapping):
+        pairs = outcome[0].values()
+        if "loss" in outcome[0] and all(
+            isinstance(pair, tuple | list) and len(pair) == 2 and getattr(pair[0], "ndim", 0) == 0
+            for pair in pairs
+        ):
+            return outcome
+    raise PacelineError(
+        'step() must return ({"loss": (sum, count), ...}, carry), where each sum is a single number. '
+        "Sum the loss instead of averaging it, and return None as the carry if there is none."
+    )
+
+
+def as_sums(totals: Totals) -> Sums:
+    return {name: [float(total), float(count)] for name, (total, count) in totals.items()}
+
+
+def _detached(value: Tensor | float) -> Tensor | float:
+    return value.detach() if isinstance(value, Tensor) else value

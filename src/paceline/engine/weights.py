@@ -1,0 +1,66 @@
+"""A model's tensors as safetensors bytes."""
+
+import hashlib
+from collections.abc import Mapping
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from paceline.errors import PacelineError, quoted
+
+
+def named_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """The parameters and persistent buffers. A tied tensor appears once, under its first name."""
+    by_identity: dict[int, tuple[str, Tensor]] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if not isinstance(tensor, Tensor):
+            raise PacelineError(f'The model\'s state "{name}" is not a tensor. Keep it in a buffer instead.')
+        by_identity.setdefault(id(tensor), (name, tensor.detach()))
+    return dict(by_identity.values())
+
+
+def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    seen: set[int] = set()
+    separate = {}
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().cpu().contiguous()
+        memory = tensor.untyped_storage()
+        # safetensors refuses views of shared memory, which cuDNN makes of an LSTM's weights.
+        shared = memory.data_ptr() in seen or memory.nbytes() != tensor.nbytes
+        separate[name] = tensor.clone() if shared else tensor
+        seen.add(memory.data_ptr())
+    return safetensors.torch.save(separate)
+
+
+def from_bytes(content: bytes, place: str) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(content)
+    except SafetensorError as error:
+        raise PacelineError(f"{place}: the weights are damaged ({error}). Copy the file again.") from None
+
+
+def load_into(model: nn.Module, tensors: Mapping[str, Tensor], place: str) -> None:
+    own = named_tensors(model)
+    if own.keys() != tensors.keys():
+        raise PacelineError(
+            f"{place}: these weights are for another model: only one of the two has "
+            f"{quoted(sorted(own.keys() ^ tensors.keys()))}. Use the model that they were saved from."
+        )
+    for name, tensor in own.items():
+        if tensor.shape != tensors[name].shape:
+            raise PacelineError(
+                f'{place}: tensor "{name}" has shape {list(tensors[name].shape)} there and '
+                f"{list(tensor.shape)} in the model. Use the model that it was saved from."
+            )
+    for name, tensor in own.items():
+        tensor.copy_(tensors[name])
+
+
+def digest(model: nn.Module) -> str:
+    hasher = hashlib.sha256()
+    for name, tensor in sorted(named_tensors(model).items()):
+        hasher.update(f"{name}:{tensor.dtype}:{list(tensor.shape)}".encode())
+        hasher.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return hasher.hexdigest()

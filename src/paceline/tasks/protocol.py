@@ -1,0 +1,37 @@
+"""What the engine needs to know about a model and about its data."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from torch import Tensor
+
+Batch = Any
+"""Tensors in a dict, tuple or list, each with the rows on its first axis."""
+Carry = Any
+"""Recurrent state: tensors in any nest of dicts, tuples and lists. None at the start of an epoch."""
+Totals = Mapping[str, tuple[Tensor | float, Tensor | float]]
+"""A (sum, count) for each name. `loss` is minimised, and all are averaged and logged."""
+
+
+class Task(Protocol):
+    """An `nn.Module` with one more method.
+
+    Any module inside it may set two attributes for the optimizer, which hold for all that it contains:
+    `rate_scale` multiplies the learning rate, and `is_hidden = False` keeps Muon away.
+    """
+
+    def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
+        """Named sums with their counts, and the recurrent state for the next batch."""
+
+
+class Batches(Protocol):
+    """Data that can be asked for any batch, so that a resumed run replays nothing.
+
+    It may also have `name_rows(epoch, index, rows)`, which gives a message's words for some of a batch's rows.
+    """
+
+    def __len__(self) -> int:
+        """Batches in an epoch."""
+
+    def batch(self, epoch: int, index: int) -> Batch:
+        """Always the same for the same arguments, and safe to call from any thread. NumPy arrays will do."""
