@@ -13,6 +13,9 @@ from numpy.lib import format as npy
 from paceline import storage
 from paceline.errors import PacelineError, suggest
 
+UNSLICED = "_unsliced"
+"""The key of the arrays in a batch that belong to no row, and that each slice of it gets whole."""
+
 _PART = re.compile(r"[^\x00-\x1f/\\:*?\"<>|\[\]]{1,200}")
 
 

@@ -21,6 +21,8 @@ class Recurrent(Section):
     """Use the embedding as the output layer. Without `normalize`, the last layer then has its width."""
     normalize: bool = True
     """Layer-normalise the embedding and the stack's output, and map that output to the embedding's width."""
+    sparse: bool = False
+    """Update only the embedding's rows that a step uses. With plain SGD this changes nothing but the speed."""
     init: Positive | None = None
     """Start every weight uniform within plus or minus this. By default the output starts at the tokens'
     frequencies, and each matrix is scaled to its size."""
@@ -49,8 +51,12 @@ class Language(Section):
     """`word` splits on white space and ends each line with `<eos>`. `char` and `bpe` keep every character."""
     vocabulary: Annotated[int, Field(ge=3)] | None = None
     """The most tokens to keep; rarer words become `<unk>`. For `bpe`, 8,000 by default."""
+    min_count: Count = 1
+    """Words or characters that are rarer than this in training become `<unk>`."""
     window: Count = 32
     """Tokens of each stream in a step. The state is carried on, but gradients stop at the window's edge."""
     sampled_words: Count | None = None
     """Train the softmax on a step's targets and about this many other words. Scoring uses all words."""
+    ngrams: Annotated[int, Field(ge=2, le=8)] | None = None
+    """Mix the network with a Kneser-Ney model of this order, in shares fitted on the validation text."""
     model: Recurrent = Field(default_factory=Recurrent)

@@ -116,6 +116,8 @@ class Train(Section):
     """Decides the initial weights, the split, the order of rows and all dropout."""
     optimizer: OptimizerSettings = Field(default_factory=AdamW)
     schedule: ScheduleSettings = Field(default_factory=Constant)
+    restarts: list[Count] = Field(default_factory=list)
+    """Steps at which a warm-up and decay start afresh. `--extend` adds one."""
     clip: Positive | None = None
     """The largest norm of the whole gradient."""
     patience: Count | None = None

@@ -68,7 +68,8 @@ class Loop:
         self.stepper = Stepper(work.model, settings.train, placement, ranks)
         ranks.copy_first(list(weights.named_tensors(work.model).values()))
         self.planned_steps = schedules.total_steps(settings.train, self.steps_per_epoch)
-        self.state = snapshot.TrainingState(Progress([self.planned_steps]), self.stepper, Average(work.model))
+        ends = [*sorted(step for step in settings.train.restarts if step < self.planned_steps), self.planned_steps]
+        self.state = snapshot.TrainingState(Progress(ends), self.stepper, Average(work.model))
         self._batch: Batch = None
         self._rate_factor = 1.0
         self._delivered: bytes | None = None

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from paceline.arrays import UNSLICED
 from paceline.errors import PacelineError
 
 
@@ -51,7 +52,7 @@ def to_device(nest: Any, device: torch.device) -> Any:
 
 
 def count_rows(batch: Any) -> int:
-    counts = {len(leaf) for leaf in leaves(batch) if leaf.ndim}
+    counts = {len(leaf) for leaf in leaves(_by_rows(batch)) if leaf.ndim}
     if len(counts) != 1:
         raise PacelineError(
             "A batch can be sliced for accumulation or for several processes only if all its tensors have "
@@ -61,7 +62,12 @@ def count_rows(batch: Any) -> int:
 
 
 def slice_rows(batch: Any, start: int, stop: int) -> Any:
-    return map_leaves(lambda leaf: leaf[start:stop] if leaf.ndim else leaf, batch)
+    rows = map_leaves(lambda leaf: leaf[start:stop] if leaf.ndim else leaf, _by_rows(batch))
+    return batch | rows if isinstance(batch, dict) else rows
+
+
+def _by_rows(batch: Any) -> Any:
+    return {name: item for name, item in batch.items() if name != UNSLICED} if isinstance(batch, dict) else batch
 
 
 def flatten(nest: Any, tensors: list[Tensor]) -> Any:

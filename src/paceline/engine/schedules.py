@@ -24,7 +24,8 @@ def rate_factor(schedule: ScheduleSettings, progress: Progress, steps_per_epoch:
         return min(1.0, (step + 1) / max(1, schedule.warmup))
 
     start = max((end for end in progress.segment_ends if end <= step), default=0)
-    position, length = step - start, progress.total_steps - start
+    stop = min(end for end in progress.segment_ends if end > step)
+    position, length = step - start, stop - start
     warmup = min(schedule.warmup, length - 1)
     if position < warmup:
         return (position + 1) / warmup

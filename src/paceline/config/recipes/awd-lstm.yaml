@@ -2,9 +2,7 @@
 # length from step to step, and ends with a second, fine-tuning run; this recipe does neither.
 language:
   tokenizer: word
-  vocabulary: null
   window: 70
-  sampled_words: null
   model:
     type: lstm
     hidden: 1150

@@ -3,10 +3,8 @@
 # window, and the clip of 10 is divided by it.
 language:
   tokenizer: word
-  vocabulary: null
   window: 35
-  sampled_words: null
-  model: {type: lstm, hidden: 1500, embedding: 1500, layers: 2, tied: false, normalize: false, init: 0.04, dropout: 0.65}
+  model: {type: lstm, hidden: 1500, embedding: 1500, layers: 2, tied: false, normalize: false, sparse: true, init: 0.04, dropout: 0.65}
 train:
   epochs: 55
   batch_size: 20

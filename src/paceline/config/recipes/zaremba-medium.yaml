@@ -3,10 +3,8 @@
 # window, and the clip of 5 is divided by it.
 language:
   tokenizer: word
-  vocabulary: null
   window: 35
-  sampled_words: null
-  model: {type: lstm, hidden: 650, embedding: 650, layers: 2, tied: false, normalize: false, init: 0.05, dropout: 0.5}
+  model: {type: lstm, hidden: 650, embedding: 650, layers: 2, tied: false, normalize: false, sparse: true, init: 0.05, dropout: 0.5}
 train:
   epochs: 39
   batch_size: 20

@@ -3,10 +3,8 @@
 # window, and the clip of 5 is divided by it.
 language:
   tokenizer: word
-  vocabulary: null
   window: 20
-  sampled_words: null
-  model: {type: lstm, hidden: 200, embedding: 200, layers: 2, tied: false, normalize: false, init: 0.1, dropout: 0}
+  model: {type: lstm, hidden: 200, embedding: 200, layers: 2, tied: false, normalize: false, sparse: true, init: 0.1, dropout: 0}
 train:
   epochs: 13
   batch_size: 20

@@ -1,0 +1,134 @@
+"""Batches from arrays that a program already has."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from paceline import seeds
+from paceline.errors import PacelineError, quoted
+
+MASK = "mask"
+
+
+class ArrayBatches:
+    """Each batch is one dict of the data, the labels and fresh zero states, by name."""
+
+    def __init__(
+        self,
+        arrays: dict[str, np.ndarray],
+        states: dict[str, tuple[int, ...]],
+        batch_size: int,
+        shuffle: bool,
+        last: str,
+        seed: int,
+    ) -> None:
+        self._arrays, self._states, self._size, self._last = arrays, states, batch_size, last
+        self._rows = rows = len(next(iter(arrays.values())))
+        self._epochs_begun = 0
+        self._order = functools.lru_cache(2)(
+            lambda epoch: seeds.generator(seed, "order", epoch).permutation(rows) if shuffle else np.arange(rows)
+        )
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each array in a full batch."""
+        row_shapes = {name: array.shape[1:] for name, array in self._arrays.items()} | self._states
+        mask = {MASK: (self._size,)} if self._last == "pad" else {}
+        return {name: (self._size, *shape) for name, shape in row_shapes.items()} | mask
+
+    def __len__(self) -> int:
+        return self._rows // self._size if self._last == "drop" else -(-self._rows // self._size)
+
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        """Each pass is the next epoch."""
+        epoch, self._epochs_begun = self._epochs_begun, self._epochs_begun + 1
+        return (self.batch(epoch, index) for index in range(len(self)))
+
+    def batch(self, epoch: int, index: int) -> dict[str, np.ndarray]:
+        if not 0 <= index < len(self):
+            raise IndexError(f"There is no batch {index} among {len(self)}.")
+        rows = self._order(epoch)[index * self._size : (index + 1) * self._size]
+        batch = {name: array[rows] for name, array in self._arrays.items()}
+        size = len(rows)
+        if self._last == "pad":
+            padding, size = self._size - size, self._size
+            for name, array in batch.items() if padding else ():
+                batch[name] = np.concatenate([array, np.zeros((padding, *array.shape[1:]), array.dtype)])
+            batch[MASK] = np.arange(size) < len(rows)
+        return batch | {name: np.zeros((size, *shape), np.float32) for name, shape in self._states.items()}
+
+    def name_rows(self, epoch: int, index: int, rows: list[int]) -> str:
+        own = self._order(epoch)[index * self._size : (index + 1) * self._size]
+        return f"rows {sorted(int(own[row]) for row in rows if row < len(own))[:10]} of the arrays (from 0)"
+
+
+def array_batches(
+    data: Mapping[str, Any],
+    labels: Mapping[str, Any] | None = None,
+    *,
+    batch_size: int,
+    shuffle: bool = False,
+    last: Literal["keep", "drop", "pad"] = "keep",
+    initial_states: Mapping[str, Sequence[int]] | None = None,
+    seed: int = 0,
+) -> ArrayBatches:
+    """Batches of named arrays that have the rows on their first axis.
+
+    `initial_states` gives one row's shape for each state. With `last="pad"`, a short batch is filled with
+    zeros, and each batch has a boolean `mask` of its real rows.
+    """
+    labels, initial_states = labels or {}, initial_states or {}
+    if not isinstance(data, Mapping) or not isinstance(labels, Mapping) or not data:
+        raise PacelineError('array_batches takes its data and labels as dicts of arrays, such as {"x": x}.')
+    if last not in ("keep", "drop", "pad"):
+        raise PacelineError(f'array_batches: last is {last!r}. Choose "keep", "drop" or "pad".')
+    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        raise PacelineError(f"array_batches: batch_size is {batch_size!r}. Give a whole number of 1 or more.")
+    names = [*data, *labels, *initial_states, *([MASK] if last == "pad" else [])]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise PacelineError(f"array_batches: two arrays of a batch would be named {quoted(repeated)}. Rename one.")
+    arrays = {name: _as_rows(name, array) for name, array in {**data, **labels}.items()}
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = ", ".join(f'"{name}" has {len(array):,}' for name, array in arrays.items())
+        raise PacelineError(f"array_batches: the arrays differ in length: {lengths} rows. Make them equal.")
+    states = {name: tuple(np.atleast_1d(shape).tolist()) for name, shape in initial_states.items()}
+    batches = ArrayBatches(arrays, states, int(batch_size), shuffle, last, seed)
+    if not len(batches):
+        rows = len(next(iter(arrays.values())))
+        raise PacelineError(
+            f"array_batches: {rows} rows make no batch of {batch_size}. Give more rows, or keep the last batch."
+        )
+    return batches
+
+
+def _as_rows(name: str, values: Any) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise PacelineError(f'array_batches: the rows of "{name}" differ in shape. Pad them first.') from None
+    if not array.ndim:
+        raise PacelineError(f'array_batches: "{name}" is a single value. Give one for each row.')
+    return array
+
+
+class Repeated:
+    def __init__(self, batch: Any, count: int) -> None:
+        self._batch, self._count = batch, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._batch for _ in range(self._count))
+
+    def batch(self, epoch: int, index: int) -> Any:
+        return self._batch
+
+
+def repeat_first(batches: Any) -> Repeated:
+    """As many batches as `batches` has, each of them its first, to time a model without its input."""
+    if not hasattr(batches, "__len__") or not len(batches):
+        raise PacelineError("repeat_first needs batches that have a length of 1 or more. Put them in a list.")
+    return Repeated(batches.batch(0, 0) if hasattr(batches, "batch") else next(iter(batches)), len(batches))

@@ -1,0 +1,86 @@
+"""Encoded data on disk, found again by the content and the settings that made it."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from paceline import storage
+from paceline.arrays import ArrayStore, GrowingArray, growing
+from paceline.data.ragged import Ragged
+from paceline.errors import PacelineError
+
+VERSION = 1
+"""Raise it when the same key would give other arrays."""
+_INDEX = "index.json"
+
+Arrays = dict[str, np.ndarray | Ragged]
+
+
+def key_of(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps([VERSION, *parts], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragged]]]) -> Arrays:
+    """The arrays that `make` yields piece by piece, joined and memory-mapped. It runs only if they are absent."""
+    folder = storage.cache_folder() / "encoded" / key
+    if (arrays := _load(str(folder))) is not None:
+        return arrays
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = folder.with_suffix(".lock").open("a")
+    except OSError as error:
+        raise PacelineError(
+            f"{folder.parent}: cannot write the cache: {error.strerror}. Set PACELINE_CACHE to another folder."
+        ) from None
+    with lock:
+        with contextlib.suppress(OSError):  # without locks, processes only repeat each other's work
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if (arrays := _load(str(folder))) is None:
+            shutil.rmtree(folder, ignore_errors=True)
+            _save(str(folder), make())
+            arrays = _load(str(folder))
+    assert arrays is not None
+    return arrays
+
+
+def _save(folder: str, pieces: Iterable[Mapping[str, np.ndarray | Ragged]]) -> None:
+    store = ArrayStore(folder)
+    files: dict[str, list[GrowingArray]] = {}
+    with contextlib.ExitStack() as stack:
+
+        def new_file() -> GrowingArray:
+            return stack.enter_context(growing(store, str(sum(map(len, files.values())))))
+
+        for piece in pieces:
+            for name, array in piece.items():
+                if name not in files:
+                    files[name] = [new_file()]
+                    if isinstance(array, Ragged):
+                        files[name].append(new_file())
+                        files[name][1].append(np.zeros(1, np.int64))
+                if isinstance(array, Ragged):
+                    values, offsets = files[name]
+                    offsets.append(array.offsets[1:] + values.rows)
+                    values.append(array.values)
+                else:
+                    files[name][0].append(array)
+    storage.write(storage.join(folder, _INDEX), json.dumps({n: len(f) for n, f in files.items()}).encode())
+
+
+def _load(folder: str) -> Arrays | None:
+    store, arrays, number = ArrayStore(folder), {}, 0
+    try:
+        for name, count in json.loads(storage.read(storage.join(folder, _INDEX))).items():
+            # A plain view indexes several times faster than a `memmap`.
+            parts = [np.asarray(store.load(str(number + i))) for i in range(count)]
+            arrays[name] = Ragged(*parts) if count == 2 else parts[0]
+            number += count
+    except (PacelineError, ValueError):
+        return None
+    return arrays

@@ -1,0 +1,89 @@
+"""An interpolated, modified Kneser-Ney model of token ids (Chen and Goodman, 1998).
+
+An n-gram is known by its position among the sorted keys of its order, and its key is
+(the position of its first n - 1 tokens) x (the vocabulary's size) + (its last token).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from paceline.data.ragged import spans
+
+MAX_TOKENS = 10_000_000
+"""Later tokens are not counted, since the tables grow with the text."""
+
+
+class KneserNey:
+    def __init__(self, tables: dict[str, np.ndarray]) -> None:
+        self.tables, self._unigrams = tables, tables["unigrams"]
+        self.order = 1 + sum(name.startswith("keys") for name in tables)
+
+    @staticmethod
+    def fit(tokens: np.ndarray, words: int, order: int) -> "KneserNey":
+        tokens = tokens[:MAX_TOKENS].astype(np.int64)
+        keys, counts, positions = {1: np.arange(words)}, {}, tokens
+        for n in range(2, order + 1):
+            shorter = positions
+            keys[n], positions = np.unique(shorter[:-1] * words + tokens[n - 1 :], return_inverse=True)
+            # Below the top order, an n-gram counts once for each token that comes before it.
+            suffixes = np.empty(len(keys[n]), np.int64)
+            suffixes[positions] = shorter[1:]
+            counts[n - 1] = np.bincount(suffixes, minlength=len(keys[n - 1]))
+        counts[order] = np.bincount(positions, minlength=len(keys[order]))
+
+        tables = {"unigrams": ((counts[1] + 0.5) / (counts[1] + 0.5).sum()).astype(np.float32)}
+        for n in range(2, order + 1):
+            contexts, discounts = keys[n] // words, _discounts(counts[n])
+            totals = np.bincount(contexts, counts[n], len(keys[n - 1]))
+            freed = np.bincount(contexts, discounts, len(keys[n - 1]))
+            tables[f"keys{n}"] = keys[n]
+            tables[f"masses{n}"] = ((counts[n] - discounts) / totals.clip(1)[contexts]).astype(np.float32)
+            tables[f"backoffs{n}"] = np.where(totals > 0, freed / totals.clip(1), 1).astype(np.float32)
+        return KneserNey(tables)
+
+    def probabilities(self, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The chance of each token after the first, and the length of its longest known context."""
+        chances = self._unigrams[tokens[1:]].astype(np.float64)
+        depths = np.zeros(len(chances), np.int64)
+        for n, contexts, found in self._walk(tokens):
+            known, seen = contexts[:-1] >= 0, found[1:] >= 0
+            chances[known] *= self.tables[f"backoffs{n}"][contexts[:-1][known]]
+            chances[seen] += self.tables[f"masses{n}"][found[1:][seen]]
+            depths += known
+        return chances, depths
+
+    def distributions(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
+        """The chances of all words after each of the `last` tokens, and the lengths of those contexts."""
+        words = len(self._unigrams)
+        chances = np.zeros((last, words), np.float32)
+        remaining, depths = np.ones(last, np.float32), np.zeros(last, np.int64)
+        for n, contexts, _ in reversed(list(self._walk(tokens))):
+            rows = np.flatnonzero(contexts[-last:] >= 0)
+            known, keys = contexts[-last:][rows], self.tables[f"keys{n}"]
+            starts = keys.searchsorted(known * words)
+            lengths = keys.searchsorted((known + 1) * words) - starts
+            entries, owners = spans(starts, lengths), np.repeat(rows, lengths)
+            chances[owners, keys[entries] % words] += remaining[owners] * self.tables[f"masses{n}"][entries]
+            remaining[rows] *= self.tables[f"backoffs{n}"][known]
+            depths[rows] += 1
+        return chances + remaining[:, None] * self._unigrams, depths
+
+    def _walk(self, tokens: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each order n, with the (n - 1)-gram and the n-gram that end at each token; -1 if unknown."""
+        contexts = tokens.astype(np.int64)
+        for n in range(2, self.order + 1):
+            keys, found = self.tables[f"keys{n}"], np.full(len(tokens), -1)
+            if len(keys):
+                wanted = contexts[:-1] * len(self._unigrams) + tokens[1:]
+                at = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+                found[1:] = np.where(keys[at] == wanted, at, -1)
+            yield n, contexts, found
+            contexts = found
+
+
+def _discounts(counts: np.ndarray) -> np.ndarray:
+    n = np.bincount(counts.clip(max=5), minlength=6).clip(1)
+    scale = n[1] / (n[1] + 2 * n[2])
+    by_count = [0.0] + [np.clip(k - (k + 1) * scale * n[k + 1] / n[k], 0.1, k - 0.02) for k in (1, 2, 3)]
+    return np.array(by_count)[counts.clip(max=3)]

@@ -1,0 +1,28 @@
+"""Dropout that draws four decisions from each random word, since torch's own is slow on a CPU."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_LEVELS = 1 << 16
+
+
+def keep_mask(shape: Sequence[int], share: float, like: Tensor) -> Tensor:
+    """Zeros for about `share` of the places, and elsewhere the value that makes the mean 1."""
+    if like.device.type != "cpu":
+        return like.new_empty(tuple(shape)).bernoulli_(1 - share).div_(1 - share)
+    count = math.prod(shape)
+    dropped = min(round(share * _LEVELS), _LEVELS - 1)
+    words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.int16)[:count].view(tuple(shape)).float()
+    mask = draws.ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
+    return mask.to(like.dtype)
+
+
+def dropout(x: Tensor, share: float, training: bool, locked: bool = False) -> Tensor:
+    """With `locked`, one mask serves the whole first axis, which is time."""
+    if not training or not share:
+        return x
+    return x * keep_mask((1, *x.shape[1:]) if locked else x.shape, share, x)
