@@ -1,10 +1,48 @@
 """Settings that overrule what Paceline detects about a file."""
 
+from typing import Annotated, Literal
+
+from pydantic import Field
+
 from paceline.config.section import Section
+
+Format = Literal[
+    "csv",
+    "json",
+    "parquet",
+    "arrow",
+    "xlsx",
+    "npz",
+    "tfrecord",
+    "fasttext",
+    "label-first",
+    "label-last",
+    "lines",
+]
 
 
 class ReadOptions(Section):
     """How files are read. Whatever is left empty is detected for each file."""
 
+    format: Format | None = None
+    """The kind of file. `csv` is any delimited text, `json` includes JSON Lines, and `lines` is a text a line."""
     encoding: str | None = None
     """The text encoding, such as `utf-8`, `cp1252` or `gbk`."""
+    delimiter: Annotated[str, Field(min_length=1)] | None = None
+    """What separates cells: any text, `tab`, `space` for runs of white space, or `none` for one column."""
+    quote: Annotated[str, Field(pattern=r"^([!-~]|none)$")] | None = None
+    """The character around cells that hold a delimiter, or `none` if quotes are ordinary text."""
+    escape: Literal["double", "backslash"] | None = None
+    """How a quote inside a quoted cell is written: twice, or after a backslash."""
+    header: bool | None = None
+    """Whether the first row names the columns. Without a header they are `column_1`, `column_2` and so on."""
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    """How many lines or sheet rows lie above the table, empty ones included."""
+    trim: bool | None = None
+    """Whether to take the spaces off both ends of every cell of delimited text."""
+    sheet: str | None = None
+    """The name of the workbook sheet that holds the table."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. The other of the two then separates thousands."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year in dates such as 01/02/03."""

@@ -1,0 +1,1 @@
+"""What the cells of a column mean: text, numbers, dates, labels or vectors."""

@@ -1,0 +1,98 @@
+"""Parquet and Arrow files, whose columns keep their types."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import pyarrow as pa
+
+from paceline.data.cells import arrow
+from paceline.data.read.files import EmptyFile, File, explained, require_modest_expansion
+from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS
+from paceline.data.read.table import Chunk, Part, Request, column_names, numbered
+
+
+def open_parquet(file: File, request: Request) -> Part:
+    from pyarrow.parquet import ParquetFile
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with file.open_seekable() as stream, explained(file.name, "Parquet"):
+            parquet = ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
+            for group in range(parquet.num_row_groups):
+                sizes = parquet.metadata.row_group(group)
+                rows = _rows_per_chunk(sizes.num_rows, sizes.total_byte_size)
+                yield from parquet.iter_batches(rows, row_groups=[group], use_threads=False)
+
+    with file.open_seekable() as stream, explained(file.name, "Parquet"):
+        parquet = ParquetFile(stream)
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        require_modest_expansion(file.name, sum(group.total_byte_size for group in groups), stream.seek(0, 2))
+        return typed_part(file.name, "Parquet", parquet.schema_arrow, batches)
+
+
+def open_arrow(file: File, request: Request) -> Part:
+    from pyarrow import ipc
+
+    indexed = file.head(6) == b"ARROW1"
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with file.open_seekable() as stream, explained(file.name, "Arrow"):
+            reader = ipc.open_file(stream) if indexed else ipc.open_stream(stream)
+            for batch in map(reader.get_batch, range(reader.num_record_batches)) if indexed else reader:
+                batch.validate(full=True)
+                yield batch
+
+    with file.open_seekable() as stream, explained(file.name, "Arrow"):
+        schema = (ipc.open_file(stream) if indexed else ipc.open_stream(stream)).schema
+        return typed_part(file.name, "Arrow", schema, batches)
+
+
+def typed_part(
+    name: str, description: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]
+) -> Part:
+    empty = _plain_columns(schema.names, [pa.nulls(0, kind) for kind in schema.types])
+    columns = column_names([column for column, _ in empty], name)
+    if not columns:
+        raise EmptyFile(f"{name}: it has no columns. Check that the table was saved in full.")
+
+    def read() -> Iterator[Chunk]:
+        done = 0
+        for batch in batches():
+            step = _rows_per_chunk(batch.num_rows, batch.nbytes)
+            for start in range(0, batch.num_rows, step):
+                piece = batch.slice(start, step)
+                with explained(name, description):
+                    arrays = [array for _, array in _plain_columns(schema.names, piece.columns)]
+                    rows = pa.Table.from_arrays(arrays, columns)
+                    rows.validate(full=True)
+                yield Chunk(rows, numbered(name, "row", done))
+                done += piece.num_rows
+
+    return Part(name, columns, description, read)
+
+
+def _rows_per_chunk(rows: int, size: int) -> int:
+    return max(1, min(CHUNK_ROWS, 2 * CHUNK_BYTES * rows // max(size, 1)))
+
+
+def _plain_columns(names: Iterable[str], arrays: Iterable[pa.Array]) -> list[tuple[str, pa.Array]]:
+    """Columns in the few types that the rest of Paceline knows. A struct gives a column for each field."""
+    columns = []
+    for name, array in zip(names, arrays, strict=True):
+        if name.startswith("__index_level_"):  # pandas' row numbers
+            continue
+        if isinstance(array, pa.ExtensionArray) and not arrow.is_tensor(array.type):
+            array = array.storage
+        if pa.types.is_dictionary(array.type):
+            array = _plain_columns([name], [array.dictionary])[0][1].take(array.indices)
+        if pa.types.is_struct(array.type):
+            fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+            if set(fields) == {"bytes", "path"}:  # a picture, as Hugging Face stores one
+                columns += _plain_columns([name], [fields["bytes"]])
+            else:
+                columns += _plain_columns((f"{name}.{field}" for field in fields), fields.values())
+        elif arrow.is_text(array.type) or pa.types.is_null(array.type):
+            columns.append((name, array.cast(pa.string())))
+        else:
+            columns.append((name, array.cast(pa.binary()) if arrow.is_bytes(array.type) else array))
+    return columns

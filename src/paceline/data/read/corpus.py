@@ -1,0 +1,87 @@
+"""Running text from one or more files."""
+
+import codecs
+import os
+from collections.abc import Iterator
+
+from paceline import notices, storage
+from paceline.config.reading import ReadOptions
+from paceline.data.read.decoding import UNDECODED, TextFile
+from paceline.data.read.files import PICTURE_SUFFIXES, EmptyFile, File, find_files, fingerprint
+from paceline.data.read.opening import format_of
+from paceline.errors import PacelineError, counted, quoted
+
+_BLOCK = 1 << 20
+
+
+class Corpus:
+    """Text that is read in blocks. Each call of `blocks` reads the files again."""
+
+    def __init__(self, name: str, texts: list[TextFile]) -> None:
+        self.name = name
+        self._texts = texts
+        self._fingerprint = ""
+        # Text compresses to about a third.
+        self.size = sum(text.file.size() * (3 if text.file.compression() else 1) for text in texts)
+        self.description = texts[0].describe("text") + (f"; {len(texts):,} files" if len(texts) > 1 else "")
+
+    def fingerprint(self) -> str:
+        self._fingerprint = self._fingerprint or fingerprint([text.file for text in self._texts])
+        return self._fingerprint
+
+    def blocks(self) -> Iterator[str]:
+        """About a megabyte at a time, cut at line ends, or at a space where a line is many times longer."""
+        pending = ""
+        for text in self._texts:
+            for piece in _pieces(text):
+                pending += piece
+                if len(pending) >= _BLOCK // 2:
+                    cut = pending.rfind("\n") + 1
+                    if not cut and len(pending) > 8 * _BLOCK:
+                        cut = pending.rfind(" ") + 1 or len(pending)
+                    if cut:
+                        yield pending[:cut]
+                        pending = pending[cut:]
+            if len(self._texts) > 1 and pending and not pending.endswith("\n"):
+                pending += "\n"
+        if pending:
+            yield pending
+
+
+def open_corpus(source: str, options: ReadOptions) -> Corpus:
+    source = os.fspath(source)
+    name = "standard input" if source == "-" else storage.redact(source)
+    files, _ = find_files(source)
+    if files[0].path and (pictures := [file.path for file in files if file.suffix in PICTURE_SUFFIXES]):
+        notices.inform(f"{name}: passed over {counted(len(pictures), 'picture')}: {quoted(pictures, 3)}.")
+        files = [file for file in files if file.suffix not in PICTURE_SUFFIXES]
+    texts = [_text_file(file, options) for file in files]
+    if not any(block.strip() for text in texts for block in text.blocks(_BLOCK)):
+        raise EmptyFile(f"{name}: it is empty. Check that the text was saved or copied in full.")
+    return Corpus(name, texts)
+
+
+def _text_file(file: File, options: ReadOptions) -> TextFile:
+    if (format := format_of(file)) != "text":
+        raise PacelineError(
+            f"{file.name}: this is a table ({format}), not running text. Save its text as a text file."
+        )
+    return TextFile(file, options.encoding)
+
+
+def _pieces(text: TextFile) -> Iterator[str]:
+    """Decoded text with "\\n" for every kind of line end."""
+    line, held = 1, ""
+    for piece in codecs.iterdecode(text.blocks(_BLOCK), "utf-8", "surrogateescape"):
+        piece = held + piece
+        held = "\r" if piece.endswith("\r") else ""  # its line feed may start the next piece
+        piece = piece.removesuffix("\r").replace("\r\n", "\n").replace("\r", "\n")
+        if (not piece.isascii() or "\0" in piece) and (found := UNDECODED.search(piece)):
+            line += piece.count("\n", 0, found.start())
+            raise PacelineError(
+                f"{text.name}:{line}: {text.undecodable()}. Mend the line, or set data.read.encoding."
+            )
+        line += piece.count("\n")
+        yield piece
+    if held:
+        yield "\n"

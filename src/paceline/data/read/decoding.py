@@ -1,0 +1,163 @@
+"""A text file as UTF-8, whatever it was saved in."""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from paceline import notices
+from paceline.data.read.encoding import decoder_for, marked_encoding, unmarked_encoding
+from paceline.data.read.files import File
+from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES, SAMPLE_BYTES
+from paceline.errors import PacelineError
+
+UNDECODED = re.compile("[\udc80-\udcff\0]")
+_BOM = "\ufeff".encode()
+_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\f\v\x01\x1a\x1b\x1e\x1f"))
+_KNOWN_BINARY = {
+    rb"%PDF-": "a PDF file. Extract its text first",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture. Name a folder of pictures, or a table that lists them",
+    rb"SQLite format 3": "an SQLite database. Export a table from it as CSV or Parquet",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code when read. Save the table as Parquet or CSV",
+    rb"\x89HDF": "an HDF5 file. Save its arrays as .npz",
+    rb"7z\xbc\xaf|Rar!|(?s:.{257})ustar": "an archive of a kind that is not read. Unpack it first",
+}
+
+
+class TextFile:
+    """A file's text. While it is plain ASCII the encoding stays open: the first other bytes decide it."""
+
+    def __init__(self, file: File, encoding: str | None, *, quiet: bool = False) -> None:
+        self.file = file
+        self.name = file.name
+        self.encoding = encoding
+        self._quiet = quiet
+        self._start = file.head(4096)
+        if encoding:
+            decoder_for(encoding)
+        # A mark cannot be wrong, and one setting has to serve a training file and a differently saved test file.
+        if (marked := marked_encoding(self._start)) and (not encoding or self._start[0] in b"\xef\xfe\xff"):
+            self.encoding = marked
+        if (
+            not (self.encoding or "")
+            .replace("_", "-")
+            .lower()
+            .startswith(("utf-16", "utf-32", "utf16", "utf32"))
+        ):
+            self._refuse_binary()
+
+    def blocks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+        """The text in UTF-8, cut anywhere. Bytes that make no sense in its encoding stay invalid."""
+        decoder = None
+        first = True
+        with self.file.open() as stream:
+            while block := stream.read(size):
+                if self.encoding is None and not block.isascii():
+                    block += stream.read(SAMPLE_BYTES)  # the first such byte may be the block's last
+                    self._decide(block)
+                if self.encoding not in (None, "utf-8"):
+                    decoder = decoder or decoder_for(self.encoding or "")
+                    block = self._transcoded(decoder, block)
+                yield block.removeprefix(_BOM) if first else block
+                first = False
+            if decoder and (rest := self._transcoded(decoder, b"")):
+                yield rest
+
+    def whole_lines(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+        """The text in UTF-8, cut at line ends."""
+        rest = b""
+        for block in self.blocks(size):
+            block = rest + block
+            cut = last_line_end(block)
+            rest = block[cut:]
+            if len(rest) > MAX_ROW_BYTES:
+                raise too_long(self.name)
+            if cut:
+                yield block[:cut]
+        if rest := rest.rstrip(b"\x1a"):  # DOS's mark for the end of a file
+            yield rest
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line that is not blank, with its number."""
+        number = 0
+        for block in self.whole_lines():
+            for raw in block.splitlines():
+                number += 1
+                if (line := decoded(raw)).strip():
+                    yield number, line
+
+    def sample_after(self, skip: int) -> str:
+        """Whole lines from the start but for the first `skip`, enough to tell how the file is laid out."""
+        sample = b""
+        for block in self.whole_lines(SAMPLE_BYTES):
+            if skip:
+                lines = block.splitlines(keepends=True)
+                block, skip = b"".join(lines[skip:]), max(skip - len(lines), 0)
+            sample += block
+            if len(sample) >= SAMPLE_BYTES // 2 and (
+                count_lines(sample) > 30 or len(sample) > 2 * CHUNK_BYTES
+            ):
+                break
+        return decoded(sample)
+
+    def undecodable(self) -> str:
+        """Why a row that matches `UNDECODED` cannot be read."""
+        return f"it holds bytes that are not {self.encoding or 'utf-8'} text, so the file is damaged or mixes encodings"
+
+    def describe(self, layout: str, *details: str) -> str:
+        return ", ".join(filter(None, [layout, self.file.compression(), self.encoding or "utf-8", *details]))
+
+    def _decide(self, sample: bytes) -> None:
+        self.encoding = unmarked_encoding(sample, self.name)
+        if self.encoding != "utf-8" and not self._quiet:
+            notices.warn(
+                f"{self.name}: not UTF-8, so it was read as {self.encoding}. If that is wrong, set data.read.encoding."
+            )
+
+    def _transcoded(self, decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
+        try:
+            return decoder.decode(block, final=not block).encode("utf-8", "surrogateescape")
+        except UnicodeError:
+            raise PacelineError(
+                f"{self.name}: it is truncated, or is not {self.encoding} text. Copy it again, or set data.read.encoding."
+            ) from None
+
+    def _refuse_binary(self) -> None:
+        start = self._start
+        controls = len(start) - len(start.translate(None, _CONTROLS))
+        for magic, kind in _KNOWN_BINARY.items():
+            if re.match(magic, start):
+                raise PacelineError(f"{self.name}: this is not text or a table, but {kind}.")
+        if controls > max(1, 0.02 * len(start)):
+            raise PacelineError(
+                f"{self.name}: this is a binary file of no known kind. "
+                "Paceline reads text, CSV, JSON, Parquet, Arrow, Excel, .npz and TFRecord files."
+            )
+
+
+def decoded(content: bytes) -> str:
+    return content.decode("utf-8", "surrogateescape")
+
+
+def last_line_end(block: bytes, stop: int | None = None) -> int:
+    """Where the last whole line ends, or 0. A final carriage return may yet get its line feed."""
+    stop = len(block) if stop is None else stop
+    feed = block.rfind(b"\n", 0, stop)
+    return max(feed, block.rfind(b"\r", feed + 1, max(stop - 1, 0))) + 1
+
+
+def count_lines(block: bytes) -> int:
+    codes = np.frombuffer(block, np.uint8)
+    feeds = codes == 10
+    if b"\r" not in block:
+        return int(np.count_nonzero(feeds))
+    returns = codes == 13
+    return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
+
+
+def too_long(place: str) -> PacelineError:
+    return PacelineError(
+        f"{place}: a row is longer than {MAX_ROW_BYTES >> 20} MB, which is the limit. "
+        "Look for a quote that never closes, or for missing line ends."
+    )

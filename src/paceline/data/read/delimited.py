@@ -1,0 +1,244 @@
+"""CSV, TSV and their kin, a block at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from paceline import notices
+from paceline.data.cells import arrow
+from paceline.data.read.decoding import UNDECODED, TextFile, count_lines, decoded, last_line_end, too_long
+from paceline.data.read.dialect import Reading
+from paceline.data.read.header import Layout, find_layout
+from paceline.data.read.limits import MAX_ROW_BYTES
+from paceline.data.read.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
+from paceline.data.read.table import Chunk, Part, Request, on_lines
+from paceline.errors import counted
+
+_SPOKEN = {",": "commas", "\t": "tabs", ";": "semicolons", WHITE_SPACE: "white space"}
+_NO_DELIMITER = "\x1e"  # pyarrow needs one; a block that holds it is parsed the slow way
+
+
+def open_delimited(text: TextFile, reading: Reading, skipped_lines: int, request: Request) -> Part:
+    """`reading` is of the text after its first `skipped_lines` lines."""
+    rows, dialect = reading.rows, reading.dialect
+    layout = find_layout([row.cells for row in rows], [row.line for row in rows], text.name, request)
+    body = rows[layout.first_row :]
+    padded = sum(any(cell != cell.strip(" ") for cell in row.cells) and not row.quoted for row in body)
+    trim = padded > 0.8 * len(body) > 0 if request.options.trim is None else request.options.trim
+    header = rows[layout.first_row - 1].cells if layout.header else None
+    if body:
+        skipped_lines += body[0].line
+    else:
+        skipped_lines += (
+            rows[-1].line + 1 + sum(count_lines(cell.encode(errors="replace")) for cell in rows[-1].cells)
+        )
+    reader = _Reader(text, dialect, layout, header, skipped_lines, trim, reading.quoted > 0)
+    mark = dialect.delimiter
+    details = [
+        *layout.details(),
+        {None: "quotes are text", "'": "single quotes"}.get(dialect.quote, ""),
+        "backslash escapes" if dialect.backslash else "",
+        "cells trimmed" if trim else "",
+    ]
+    kind = f"text delimited by {_SPOKEN.get(mark, repr(mark))}" if mark else "text in one column"
+    return Part(text.name, layout.columns, text.describe(kind, *details), reader.chunks)
+
+
+@dataclass
+class _Reader:
+    text: TextFile
+    dialect: Dialect
+    layout: Layout
+    header: list[str] | None
+    skipped_lines: int
+    trim: bool
+    quotes_seen: bool  # whether the sample showed that the file quotes its cells
+    told_of_spill: bool = False
+
+    def chunks(self) -> Iterator[Chunk]:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = min(cores, pa.cpu_count(), 8)
+        with ThreadPoolExecutor(threads) as pool:
+            waiting: deque[Future[Chunk]] = deque()
+            for job in self._jobs():
+                waiting.append(pool.submit(job))
+                if len(waiting) > threads:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+
+    def _jobs(self) -> Iterator[Callable[[], Chunk]]:
+        """Cut the text between records, so that each piece can be parsed by itself."""
+        line, rest = 1, b""
+        for block in self.text.blocks():
+            block = rest + block if rest else block
+            end = last_line_end(block)
+            if line <= self.skipped_lines:
+                above = block[:end].splitlines(keepends=True)[: self.skipped_lines - line + 1]
+                size = sum(map(len, above))
+                line, block, end = line + len(above), block[size:], end - size
+            cut = _regular_end(block, end, self.dialect)
+            if cut is None:
+                content = decoded(block[:end])
+                records = list(parse_records(content, self.dialect, width=self.layout.width, final=False))
+                cut = len(content[: records[-1].end].encode("utf-8", "surrogateescape")) if records else 0
+                yield partial(self._from_records, records, line)
+            elif cut:
+                yield partial(self._parsed, block, cut, line)
+            rest = block[cut:]
+            line += count_lines(block) - count_lines(rest)
+            if len(rest) > MAX_ROW_BYTES:
+                raise too_long(f"{self.text.name}:{line}")
+        if line > self.skipped_lines and (rest := rest.rstrip(b"\x1a")):
+            yield partial(self._parsed_slowly, rest, line)
+
+    def _parsed(self, block: bytes, size: int, line: int) -> Chunk:
+        """Parse regular text with pyarrow. Anything out of the ordinary goes to the slow parser."""
+        columns, dialect = self.layout.columns, self.dialect
+        names = [str(i) for i in range(self.layout.width)]
+        try:
+            rows = csv.read_csv(
+                pa.BufferReader(pa.py_buffer(block).slice(0, size)),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=size + 1),
+                csv.ParseOptions(
+                    delimiter=dialect.delimiter or _NO_DELIMITER, quote_char=dialect.quote or False
+                ),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return self._parsed_slowly(block[:size], line)
+        arrays = [arrow.contiguous(column) for column in rows.columns]
+        unnamed = any(arrow.to_numpy(pc.binary_length(array)).any() for array in arrays[len(columns) :])
+        if unnamed or b"\0" in block or self._has_odd_rows(arrays) or self._may_swallow_rows(block, arrays):
+            return self._parsed_slowly(block[:size], line)
+        slow = cache(lambda: self._parsed_slowly(block[:size], line))
+        return Chunk(self._table(arrays[: len(columns)]), lambda i: slow().place(i))
+
+    def _has_odd_rows(self, arrays: list[pa.Array]) -> bool:
+        """Whether any row is blank, or repeats the header."""
+        blank = arrays
+        for position in range(len(arrays)):
+            empty = arrow.to_numpy(pc.binary_length(blank[position])) == 0
+            empty |= arrow.to_numpy(pc.utf8_is_space(blank[position]))
+            if not empty.any():
+                break
+            if not empty.all():
+                blank = [array.filter(arrow.from_numpy(empty)) for array in blank]
+        else:
+            return True
+        if self.header is None or len(self.header) != len(arrays) or len(arrays) == 1:
+            return False
+        return pc.index(arrays[-1], arrow.string(self.header[-1])).as_py() >= 0
+
+    def _may_swallow_rows(self, block: bytes, arrays: list[pa.Array]) -> bool:
+        if self.quotes_seen or not self.dialect.quote or self.dialect.quote.encode() not in block:
+            return False
+        return any(pc.any(pc.match_substring(array, "\n")).as_py() for array in arrays)
+
+    def _parsed_slowly(self, block: bytes, line: int) -> Chunk:
+        return self._from_records(
+            list(parse_records(decoded(block), self.dialect, width=self.layout.width)), line
+        )
+
+    def _from_records(self, records: list[Record], line: int) -> Chunk:
+        count = len(self.layout.columns)
+        rows: list[list[str] | list[None]] = []
+        lines: list[int] = []
+        bad: dict[int, str] = {}
+        for record in records:
+            if record.blank or self._repeats_header(record.cells):
+                continue
+            if fault := self._fault(record):
+                bad[len(rows)] = fault
+            rows.append([None] * count if fault else self._fitted(record.cells, line + record.line))
+            lines.append(line + record.line)
+        arrays = [arrow.strings(column) for column in zip(*rows, strict=True)] or [arrow.strings([])] * count
+        return Chunk(self._table(arrays), on_lines(self.text.name, lines), bad)
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """Files that were joined end to end keep their headers."""
+        if self.header is None or len(cells) == 1 or cells[1:] != self.header[1:]:
+            return False
+        return cells[0].lstrip("\ufeff") == self.header[0] and not all(map(str.isdigit, cells))
+
+    def _fault(self, record: Record) -> str | None:
+        cells, count = record.cells, len(self.layout.columns)
+        whole = "".join(cells)
+        if (not whole.isascii() or "\0" in whole) and UNDECODED.search(whole):
+            return self.text.undecodable()
+        if record.unclosed and (self.quotes_seen or len(cells) != count):
+            return (
+                "a quote opens a cell and never closes, so the row is truncated or the quote is a stray one"
+            )
+        if record.quoted and not self.quotes_seen and self._holds_rows(cells):
+            return (
+                "a quoted cell runs over whole rows, which stray quotes would explain (data.read.quote=none)"
+            )
+        spills = self.layout.spill and len(cells) <= self.layout.width
+        if len(cells) < count or (not spills and any(cell.strip() for cell in islice(cells, count, None))):
+            hint = (
+                ", perhaps because a cell with a delimiter in it is not quoted" if len(cells) > count else ""
+            )
+            return f"this row has {counted(len(cells), 'cell')} where {count:,} are expected{hint}"
+        return None
+
+    def _holds_rows(self, cells: list[str]) -> bool:
+        lines = self.dialect.delimiter.join(cells).split("\n")
+        return (
+            len(cells) > 1
+            and len(lines) > 2
+            and all(len(self.dialect.split(line)) == len(cells) for line in lines)
+        )
+
+    def _fitted(self, cells: list[str], line: int) -> list[str]:
+        count = len(self.layout.columns)
+        if len(cells) == count:
+            return cells
+        if not (rest := [cell for cell in cells[count:] if cell.strip()]):
+            return cells[:count]
+        if not self.told_of_spill:
+            self.told_of_spill = True
+            notices.inform(
+                f'{self.text.name}:{line}: here and in any rows like it, the text of "{self.layout.columns[-1]}" '
+                "spills into columns that have no name. It was joined again."
+            )
+        return [*cells[: count - 1], self.dialect.delimiter.join([cells[count - 1], *rest])]
+
+    def _table(self, arrays: list[pa.Array]) -> pa.Table:
+        if self.trim:
+            arrays = [pc.utf8_trim(array, " \t\xa0") for array in arrays]
+        return pa.Table.from_arrays(arrays, self.layout.columns)
+
+
+def _regular_end(block: bytes, end: int, dialect: Dialect) -> int | None:
+    """Where the last whole record before `end` ends, or None unless all quotes follow RFC 4180."""
+    mark = dialect.delimiter
+    if mark != ONE_COLUMN and (
+        len(mark.encode()) > 1 or mark in (WHITE_SPACE, dialect.quote, "\n", "\r", "\0")
+    ):
+        return None
+    if not dialect.quote or dialect.quote.encode() not in block:
+        return end
+    if dialect.backslash:
+        return None
+    codes = np.frombuffer(block, np.uint8, end)
+    quotes = np.flatnonzero(codes == ord(dialect.quote))
+    # A doubled quote counts as one that closes and one that opens, so all of them alternate.
+    opening, closing = quotes[0::2], quotes[1::2]
+    edge = np.zeros(256, bool)
+    edge[list(f"\r\n{mark}{dialect.quote}".encode())] = True
+    # The text ends in a line end, so that is what position -1 finds before a quote at the very start.
+    if not (edge[codes[opening - 1]].all() and edge[codes[closing + 1]].all()):
+        return None
+    while (before := int(np.searchsorted(quotes, end))) % 2:
+        end = last_line_end(block, int(quotes[before - 1]) + 1)
+    return end

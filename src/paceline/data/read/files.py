@@ -1,0 +1,273 @@
+"""The files that a source names, and their bytes with any compression taken off."""
+
+import contextlib
+import hashlib
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import IO, Any
+
+import pyarrow as pa
+
+from paceline import storage
+from paceline.data.read.limits import FREE_EXPANSION_BYTES, MAX_EXPANSION
+from paceline.errors import PacelineError, closest
+
+PICTURE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".gif",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+)
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
+    "gzip": (rb"\x1f\x8b\x08", lambda file: import_module("gzip").open(file)),
+    "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", lambda file: import_module("bz2").open(file)),
+    "xz": (rb"\xfd7zXZ\x00", lambda file: import_module("lzma").open(file)),
+    "zstd": (rb"\x28\xb5\x2f\xfd", lambda file: pa.CompressedInputStream(file, "zstd")),
+}
+_PACKED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst)$")
+_STRAY = re.compile(
+    r"(^|/)(\.[^/]+|__MACOSX|__pycache__|_[A-Z]+|_(common_)?metadata|~\$[^/]*)(/|$)"
+    r"|(^|/)(?i:thumbs\.db|desktop\.ini|(readme|licen[cs]e|copying|citation)(\.\w+)?|dataset_(infos?|dict)\.json)$"
+    r"|\.(crc|md5|sha256|partial)$"
+)
+
+
+class EmptyFile(PacelineError):
+    """A file holds nothing, which is a fault unless it is one shard among others."""
+
+
+@dataclass(frozen=True)
+class File:
+    """A file, or a member of a zip file."""
+
+    location: str
+    name: str  # for messages
+    path: str = ""  # below the folder or zip file that it was found in
+    archive: zipfile.ZipFile | None = None
+    spool: Any = field(default=None, repr=False)  # a temporary copy, which lasts as long as this does
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(_PACKED_SUFFIX.sub("", storage.name_of(self.name).lower()))[1]
+
+    def size(self) -> int:
+        return self.archive.getinfo(self.location).file_size if self.archive else storage.size(self.location)
+
+    def compression(self) -> str | None:
+        with self._stored() as stored:
+            return _compression(stored.read(10))
+
+    def head(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The content, to be read from start to end."""
+        with self._stored() as stored:
+            kind = _compression(stored.read(10))
+            stored.seek(0)
+            if kind is None:
+                yield _Guarded(stored, self.name, "zip" if self.archive else None)  # type: ignore[misc]
+            else:
+                yield _Guarded(_COMPRESSIONS[kind][1](stored), self.name, kind, self.size())  # type: ignore[misc]
+
+    @contextlib.contextmanager
+    def open_seekable(self) -> Iterator[IO[bytes]]:
+        if not self.archive and not self.compression():
+            with self._stored() as stored:
+                yield stored
+            return
+        with self.open() as stream, tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy, 1 << 20)
+            copy.seek(0)
+            yield copy
+
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        with self._stored() as stored:
+            stream = _Guarded(stored, self.name, "zip" if self.archive else None)
+            while block := stream.read(1 << 22):
+                digest.update(block)
+        return digest.digest()
+
+    @contextlib.contextmanager
+    def _stored(self) -> Iterator[IO[bytes]]:
+        if self.archive is None:
+            with storage.open_binary(self.location) as file:
+                yield file
+            return
+        with explained(self.name, "zip"):
+            member = self.archive.open(self.location)
+            member.read(10)  # a member that is damaged from the start fails here, with a message
+            member.seek(0)
+        with member:
+            yield member
+
+
+def find_files(source: str) -> tuple[list[File], str]:
+    """The files of a path, pattern, folder, URL or "-", and the folder where paths inside them start."""
+    name = storage.redact(source)
+    if source == "-":
+        return _unzipped(_spooled(sys.stdin.buffer, "standard input")), os.getcwd()
+    folder = storage.parent(storage.resolve(source))
+    # A pipe can be read once, and a web server may not let us seek.
+    if source.startswith(("http://", "https://")) or _is_pipe(source):
+        with storage.open_binary(source) as stream:
+            return _unzipped(_spooled(_Guarded(stream, name, None), name)), folder
+    if storage.is_folder(source):
+        paths = [path for path in storage.list_files(source) if not _STRAY.search(path)]
+        if not paths:
+            raise PacelineError(f"{name}: this folder is empty. Name a folder that holds the data.")
+        files = [File(storage.join(source, path), storage.join(name, path), path) for path in paths]
+        return files, storage.resolve(source)
+    if storage.exists(source):
+        return _unzipped(File(source, name)), folder
+    if not re.search(r"[*?\[]", source):
+        raise storage.NotFound(f"{name}: there is no such file or folder. {_nearby(source)}")
+    found = [at for at in storage.glob(source) if not _STRAY.search(storage.name_of(at))]
+    files = [
+        file for at in found if not storage.is_folder(at) for file in _unzipped(File(at, storage.redact(at)))
+    ]
+    if not files:
+        raise storage.NotFound(f"{name}: no file matches this pattern. Check the path.")
+    return files, storage.parent(storage.resolve(found[0]))
+
+
+def fingerprint(files: Sequence[File], *, with_paths: bool = False) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(os.fsencode(file.path) + b"\0" + file.digest() if with_paths else file.digest())
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def explained(name: str, kind: str) -> Iterator[None]:
+    """Turn whatever a format's library raises on a broken file into a message."""
+    try:
+        yield
+    except (PacelineError, MemoryError):
+        raise
+    except Exception as error:
+        cause = (
+            storage.redact(str(error).strip().partition("\n")[0][:200].rstrip(".")) or type(error).__name__
+        )
+        if "password" in cause.lower():
+            raise PacelineError(f"{name}: it is protected by a password. Save a copy without one.") from None
+        raise PacelineError(
+            f"{name}: this {kind} file is truncated or damaged ({cause}). Copy or export it again."
+        ) from None
+
+
+def require_modest_expansion(name: str, expanded: int, packed: int) -> None:
+    if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
+        raise PacelineError(
+            f"{name}: it decompresses to more than {MAX_EXPANSION} times its size, which is the limit. "
+            "If that is right, decompress it yourself and name the result."
+        )
+
+
+def open_zip(stream: IO[bytes], name: str) -> zipfile.ZipFile:
+    packed = stream.seek(0, io.SEEK_END)
+    with explained(name, "zip"):
+        archive = zipfile.ZipFile(stream)
+    require_modest_expansion(name, sum(member.file_size for member in archive.infolist()), packed)
+    return archive
+
+
+def is_document_zip(names: Sequence[str]) -> str | None:
+    """The format of a zip file that is one document and not a folder of files."""
+    if {"xl/workbook.xml", "xl/workbook.bin"} & set(names) or {"mimetype", "content.xml"} <= set(names):
+        return "xlsx"
+    return "npz" if names and all(name.endswith(".npy") for name in names) else None
+
+
+class _Guarded:
+    """A stream whose failures are messages, and which cannot expand without limit."""
+
+    def __init__(self, stream: IO[bytes], name: str, kind: str | None, packed: int | None = None) -> None:
+        self._stream, self._name, self._kind, self._packed = stream, name, kind, packed
+        self._given = 0
+
+    def read(self, size: int) -> bytes:
+        if self._kind:
+            with explained(self._name, self._kind):
+                block = self._stream.read(size)
+        else:
+            try:
+                block = self._stream.read(size)
+            except Exception as error:  # each remote backend raises its own kinds
+                message = f"{self._name}: reading it failed ({error}). Check the disk or the connection, and repeat."
+                raise PacelineError(storage.redact(message)) from None
+        self._given += len(block)
+        if self._packed is not None:
+            require_modest_expansion(self._name, self._given, self._packed)
+        return block
+
+
+def _compression(start: bytes) -> str | None:
+    return next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, start)), None)
+
+
+def _is_pipe(source: str) -> bool:
+    path = storage.local_path(source)
+    return not storage.is_remote(source) and os.path.exists(path) and not (path.is_file() or path.is_dir())
+
+
+def _spooled(stream: Any, name: str) -> File:
+    spool = tempfile.NamedTemporaryFile(prefix="paceline-")  # noqa: SIM115 (the File keeps it)
+    shutil.copyfileobj(stream, spool, 1 << 20)
+    spool.flush()
+    return File(spool.name, name, spool=spool)
+
+
+def _unzipped(file: File) -> list[File]:
+    """The members of a zip file, or else the file itself."""
+    with contextlib.ExitStack() as stack:
+        stream = stack.enter_context(storage.open_binary(file.location))
+        if stream.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
+            return [file]
+        archive = open_zip(stream, file.name)
+        if is_document_zip(archive.namelist()):
+            return [file]
+        names = sorted(
+            name for name in archive.namelist() if not name.endswith("/") and not _STRAY.search(name)
+        )
+        if not names:
+            raise PacelineError(f"{file.name}: this zip file is empty. Pack the data again.")
+        weakref.finalize(archive, stack.pop_all().close)
+    shared = os.path.commonprefix(names).rpartition("/")[0]
+    return [
+        replace(file, location=n, name=f"{file.name}/{n}", path=n[len(shared) :].lstrip("/"), archive=archive)
+        for n in names
+    ]
+
+
+def _nearby(source: str) -> str:
+    with contextlib.suppress(PacelineError):
+        if match := closest(
+            storage.name_of(source), storage.list_names(storage.parent(source) or ".")[:2_000]
+        ):
+            return f'Did you mean "{match}"?'
+    return "Check the path."
+
+
+def is_stray(path: str) -> bool:
+    """Whether a file is one that systems and people leave beside data."""
+    return bool(_STRAY.search(path))

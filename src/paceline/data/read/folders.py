@@ -1,0 +1,135 @@
+"""Folders in which each file is one example: a picture or a text, in a folder named for its class."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from paceline import notices
+from paceline.data.cells import arrow
+from paceline.data.read.decoding import UNDECODED, TextFile, decoded, too_long
+from paceline.data.read.files import PICTURE_SUFFIXES, File
+from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
+from paceline.data.read.table import Chunk, Part, Request
+from paceline.errors import PacelineError, counted, quoted
+
+DATA_SUFFIXES = (
+    *(".csv", ".tsv", ".psv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".arrow", ".feather"),
+    *(
+        ".xlsx",
+        ".xlsm",
+        ".xls",
+        ".ods",
+        ".npz",
+        ".tfrecord",
+        ".tfrecords",
+        ".record",
+        ".records",
+        ".tfrec",
+        ".tfr",
+    ),
+)
+
+
+def open_examples(files: Sequence[File], name: str, request: Request) -> tuple[Part, list[File]] | None:
+    """The examples in a folder and the files that they are, or None if it holds tables instead."""
+    pictures = [file for file in files if file.suffix in PICTURE_SUFFIXES]
+    texts = [f for f in files if "/" in f.path and f.suffix not in (*PICTURE_SUFFIXES, *DATA_SUFFIXES)]
+    tables = [file for file in files if file.suffix in DATA_SUFFIXES]
+    if pictures and 2 * len(pictures) >= len(texts) and len(pictures) >= len(tables):
+        column, examples = "image", pictures
+        if (
+            len({_label(file) for file in pictures}) == 1
+            and any("/" not in table.path for table in tables)
+            and "image" not in request.expected
+        ):
+            return None  # a table, and beside it the pictures that it lists
+    elif (
+        len(texts) > len(tables)
+        and not request.options.format
+        and not all("=" in _label(file) for file in texts)
+    ):
+        column, examples = "text", texts
+    else:
+        return None
+    classed = [file for file in examples if "/" in file.path]
+    labelled = len(classed) > len(examples) / 2
+    examples = classed if labelled else examples
+    if len(examples) < len(files):
+        used = {file.path for file in examples}
+        others = [file.path for file in files if file.path not in used]
+        notices.inform(
+            f"{name}: passed over {counted(len(others), 'file')} of another kind or in no class: {quoted(others, 3)}."
+        )
+    columns = ["label", column] if labelled else [column]
+
+    def chunk(batch: Sequence[File], cells: pa.Array, bad: dict[int, str]) -> Chunk:
+        labels = arrow.strings([None if i in bad else _label(file) for i, file in enumerate(batch)])
+        return Chunk(
+            pa.Table.from_arrays([labels, cells][-len(columns) :], columns), lambda i: batch[i].name, bad
+        )
+
+    def read() -> Iterator[Chunk]:
+        if column == "image" and not examples[0].archive:
+            for start in range(0, len(examples), CHUNK_ROWS):
+                batch = examples[start : start + CHUNK_ROWS]
+                yield chunk(batch, arrow.strings([file.path for file in batch]), {})
+            return
+        for batch in _batches(examples):
+            if column == "image":  # a path into a zip file leads nowhere, so the cell is the picture itself
+                yield chunk(batch, arrow.binaries([file.head(MAX_ROW_BYTES) for file in batch]), {})
+            else:
+                yield chunk(batch, *texts_of(batch))
+
+    texts_of = _Texts(name, request.options.encoding)
+    kind = "pictures" if column == "image" else "text files"
+    return Part(
+        name, columns, f"a folder of {kind}" + (" for each class" if labelled else ""), read
+    ), examples
+
+
+class _Texts:
+    """Reads whole files as cells, with one notice for all that are not UTF-8."""
+
+    def __init__(self, name: str, encoding: str | None) -> None:
+        self._name, self._encoding = name, encoding
+        self._told = encoding is not None
+
+    def __call__(self, files: Sequence[File]) -> tuple[pa.Array, dict[int, str]]:
+        cells: list[str | None] = []
+        bad = {}
+        for file in files:
+            try:
+                cells.append(self._content(file))
+            except PacelineError as error:
+                bad[len(cells)] = str(error).removeprefix(f"{file.name}: ").rstrip(".")
+                cells.append(None)
+        return arrow.strings(cells), bad
+
+    def _content(self, file: File) -> str:
+        text = TextFile(file, self._encoding, quiet=True)
+        content = b""
+        for block in text.blocks():
+            if len(content := content + block) > MAX_ROW_BYTES:
+                raise too_long(file.name)
+        if UNDECODED.search(cell := decoded(content)):
+            raise PacelineError(text.undecodable())
+        if not self._told and not (text.encoding or "utf").startswith("utf"):
+            self._told = True
+            notices.warn(
+                f"{self._name}: some files are not UTF-8. The first, {file.path}, was read as {text.encoding}. "
+                "If that is wrong, set data.read.encoding."
+            )
+        return cell.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def _label(file: File) -> str:
+    return file.path.partition("/")[0] if "/" in file.path else ""
+
+
+def _batches(files: Sequence[File]) -> Iterator[Sequence[File]]:
+    start = size = 0
+    for stop, file in enumerate(files, 1):
+        size += file.size()
+        if size > CHUNK_BYTES or stop == len(files):
+            yield files[start:stop]
+            start, size = stop, 0

@@ -1,0 +1,117 @@
+"""Tables that are already in memory: pandas and Polars frames, Arrow tables and lists of dicts."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from paceline.data.cells import arrow
+from paceline.data.cells.text import as_text
+from paceline.data.read.columnar import typed_part
+from paceline.data.read.limits import MAX_NESTING
+from paceline.data.read.objects import Columns, Shape, too_deep
+from paceline.data.read.table import Part
+from paceline.errors import PacelineError
+
+
+def open_frame(source: Any) -> Part:
+    library = type(source).__module__.partition(".")[0]
+    if isinstance(source, pa.Table | pa.RecordBatch):
+        name, rows = "the Arrow table", source
+    elif hasattr(source, "iloc") and hasattr(source, "columns"):
+        name, rows = "the pandas frame", _from_pandas(source)
+    elif library == "polars" and hasattr(source, "columns" if hasattr(source, "to_arrow") else "collect"):
+        name, rows = "the Polars frame", source.lazy().collect().to_arrow()
+    elif isinstance(source, Sequence) and not isinstance(source, bytes):
+        name, rows = "the list of rows", _from_dicts(source)
+    elif hasattr(source, "__arrow_c_stream__"):
+        name, rows = "the table", pa.RecordBatchReader.from_stream(source).read_all()
+    else:
+        raise PacelineError(
+            f"A {type(source).__name__} cannot be read as a table. "
+            "Pass a path, a pandas or Polars frame, an Arrow table or a list of dicts."
+        )
+    batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
+    return typed_part(name, name.removeprefix("the ") + " in memory", rows.schema, lambda: batches)
+
+
+def frame_fingerprint(part: Part) -> str:
+    """A hash of the values, however they happen to be laid out in memory."""
+    lengths = [hashlib.sha256() for _ in part.columns]
+    contents = [hashlib.sha256() for _ in part.columns]
+    for chunk in part.read():
+        for name, length, content in zip(part.columns, lengths, contents, strict=True):
+            array = chunk.column(name)
+            cells = (array if arrow.is_bytes(array.type) else as_text(array).cast(pa.binary())).to_pylist()
+            length.update(np.array([len(cell or b"") for cell in cells], "<i8").tobytes())
+            content.update(b"".join(filter(None, cells)))
+    digests = [digest.hexdigest() for digest in lengths + contents]
+    return hashlib.sha256(json.dumps([part.columns, digests]).encode()).hexdigest()
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()  # a named index is data
+    names, arrays = [], []
+    for position, name in enumerate(frame.columns):
+        series = frame.iloc[:, position]
+        try:
+            piece = pa.Table.from_arrays([pa.array(series, from_pandas=True)], [str(name)])
+        except (pa.ArrowException, OverflowError, UnicodeError):  # mixed types, pictures or arrays
+            piece = _from_dicts(
+                [{str(name): None if gap else cell} for cell, gap in zip(series, series.isna(), strict=True)]
+            )
+        names += piece.column_names
+        arrays += piece.columns
+    return pa.Table.from_arrays(arrays, names)
+
+
+def _from_dicts(rows: Sequence[Any]) -> pa.Table:
+    name = "the list of rows"
+    shape = Shape()
+    plain = []
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping):
+            raise PacelineError(
+                f"{name}: row {number} is a {type(row).__name__}, not a dict. Give each row as {{column: value}}."
+            )
+        plain.append(_plain(row, 0))
+        shape.observe(plain[-1], name)
+    if not shape.fields:
+        raise PacelineError(f"{name} is empty. Give at least one row, as {{column: value}}.")
+    return Columns(shape, name).table(plain)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    """A value in JSON's types or as bytes, where it has such a form."""
+    if value is None or type(value) in (str, int, float, bool, bytes):
+        return value
+    if depth > MAX_NESTING:
+        raise too_deep("the list of rows")
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+        return [_plain(item, depth + 1) for item in items]
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, np.datetime64):
+        return None if np.isnat(value) else str(value)
+    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and scalars
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "getpixel"):  # a Pillow image
+        content = io.BytesIO()
+        value.save(
+            content,
+            "PNG" if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else "TIFF",
+            exif=value.getexif(),
+        )
+        return content.getvalue()
+    return bytes(value) if isinstance(value, bytearray | memoryview) else value

@@ -1,0 +1,241 @@
+"""Where a table starts among the first rows of a file or sheet, and what its columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from paceline import notices
+from paceline.data.cells.dates import parse_date
+from paceline.data.cells.numbers import parse_number
+from paceline.data.cells.text import MISSING_MARKS
+from paceline.data.read.table import Request, column_key, column_names, require_width
+from paceline.errors import counted, shorten
+
+Row = Sequence[str]
+_MAX_TITLE_ROWS = 100
+_USUAL_NAMES = {
+    "text",
+    "label",
+    "labels",
+    "id",
+    "class",
+    "target",
+    "category",
+    "sentence",
+    "name",
+    "date",
+    "image",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: list[str]
+    first_row: int  # the first row of data, among the rows that were given
+    header: bool
+    width: int  # cells in a row, with any unnamed ones after the last column
+    spill: bool = False  # those cells hold the rest of the last column's text
+
+    def details(self) -> list[str]:
+        titles = self.first_row - self.header
+        return [
+            "header" if self.header else "no header",
+            *([f"{counted(titles, 'title row')} passed over"] if titles else []),
+        ]
+
+
+def find_layout(rows: Sequence[Row], lines: Sequence[int], name: str, request: Request) -> Layout:
+    """`rows` are the first that are not blank, and `lines` their line numbers, which show the gaps."""
+    options = request.options
+    require_width(max(map(len, rows)), name)
+    wanted = {column_key(column) for column in request.expected}
+    start = 0 if options.skip_rows is not None else _skip_titles(rows, lines, wanted)
+    if start:
+        notices.inform(
+            f'{name}: passed over {counted(start, "title row")} from "{shorten(" ".join(rows[0]).strip(), 40)}" on. '
+            "If that is data, set data.read.skip_rows."
+        )
+    first, body = list(rows[start]), rows[start + 1 :]
+    header = _is_header(first, body, wanted) if options.header is None else options.header
+    if not header:
+        body = rows[start:]
+        width = Counter(map(len, body)).most_common(1)[0][0]
+        if options.header is None and not any(re.fullmatch(r"column_\d+", column) for column in wanted):
+            notices.inform(
+                f"{name}: the first row looks like data, so the columns are column_1, column_2 and so on. "
+                "If it is a header, set data.read.header=true."
+            )
+        used = max(_filled_width(row[:width]) for row in body)
+        return Layout(column_names([""] * max(used, 1), name), start, False, width)
+    if first[0].startswith("# "):  # as NumPy writes a header
+        first[0] = first[0][2:]
+    if _has_row_names(first, body):
+        first.insert(0, "")
+    named = _filled_width(first)
+    beyond = [row for row in body if len(row) <= len(first) and _filled_width(row) > named]
+    spill = 0 < named < len(first) and len(beyond) <= 0.2 * len(body) and _is_text(body, named - 1)
+    used = named if spill else max([named, 1, *map(_filled_width, beyond)])
+    return Layout(column_names(first[:used], name), start + 1, True, len(first), spill)
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number or a date."""
+    if not re.search(r"\d", cell) or len(cell) > 60:
+        return False
+    if re.fullmatch(r"\s*-?\d+(\.\d+)?\s*", cell):
+        return True
+    numbers = (parse_number(cell, mark) for mark in ".,")
+    dates = (parse_date(cell, order) for order in ("mdy", "dmy"))
+    return any(value is not None for value in numbers) or any(value is not None for value in dates)
+
+
+def is_name(cell: str) -> bool:
+    """Whether a cell could well name a column."""
+    cell = cell.strip()
+    if not 0 < len(cell) <= 40 or len(cell.split()) > 4 or is_value(cell):
+        return False
+    return not re.search(r"[!。，！]|\w \w.*\w\.$|\.(jpe?g|png)$", cell)
+
+
+def _filled_width(row: Row) -> int:
+    return next((i for i in range(len(row), 0, -1) if row[i - 1].strip()), 0)
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _is_text(body: Sequence[Row], column: int) -> bool:
+    cells = [row[column] for row in body if len(row) > column]
+    return sum(len(cell.split()) > 3 for cell in cells) > 0.5 * len(cells)
+
+
+def _has_row_names(first: Row, body: Sequence[Row]) -> bool:
+    """R writes a name before each row, and none above them."""
+    if (
+        len(body) < 2
+        or any(len(row) != len(first) + 1 for row in body)
+        or not any(row[-1].strip() for row in body)
+    ):
+        return False
+    names = [row[0] for row in body]
+    return len(set(names)) == len(names) and (
+        all(map(str.isdigit, names)) or (len(first) > 2 and all(map(is_name, names)))
+    )
+
+
+def _skip_titles(rows: Sequence[Row], lines: Sequence[int], wanted: set[str]) -> int:
+    top = range(min(len(rows), _MAX_TITLE_ROWS))
+    width = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0][0]
+    usual = sorted(map(_filled, rows))[len(rows) * 3 // 4]
+    known = [
+        len(wanted & {column_key(cell) for cell in rows[i]}) if len(rows[i]) >= width - 1 else 0 for i in top
+    ]
+    if known[0] == max(known) > 0 or width == 1:
+        return 0
+
+    def is_title(i: int) -> bool:
+        row = rows[i]
+        lone = _filled(row) == 1 and usual > 1 and bool(row[0].strip() or len(row) > 2)
+        return lone or len(row) != width or (_filled(row) <= usual / 3) or row[0].startswith(("#", "//"))
+
+    start = 0
+    while start < top[-1] and is_title(start):
+        full = _filled(rows[start]) >= max(2, usual - 1)
+        if (
+            full
+            and _header_votes(rows[start], rows[start + 1 :]) >= 0
+            and all(is_name(c) for c in rows[start] if c.strip())
+        ):
+            follows = (
+                _header_votes(rows[start + 1], rows[start + 2 :]) > 0 or lines[start + 1] > lines[start] + 1
+            )
+            if not follows:
+                break  # a header that starts with "#", or whose rows are ragged
+        start += 1
+    # A title can have as many cells as the table. Then only the gap below it, or the names we want, give it away.
+    for i in top[start + 1 : start + 10]:
+        gap = lines[i] > lines[i - 1] + 1 and i + 1 < len(rows) and lines[i + 1] == lines[i] + 1
+        if (gap or known[i] > max(known[:i])) and len(rows[i]) == width and all(map(is_name, rows[i])):
+            body = rows[i + 1 :]
+            if _header_votes(rows[i], body) > 1 and all(
+                _header_votes(row, body) >= -1 for row in rows[start:i]
+            ):
+                if not known[start] and (
+                    known[i] or _header_votes(rows[i], body) >= _header_votes(rows[start], body)
+                ):
+                    return i
+    if start and not _is_header(rows[start], rows[start + 1 :], wanted):
+        # With no header below them, rows that have gaps or a "#" are data, and so are ragged ones.
+        return next(
+            (
+                i
+                for i in range(start)
+                if len(rows[i]) > 1 and not (rows[i][0].startswith("#") and len(rows[i]) != width)
+            ),
+            start,
+        )
+    return start
+
+
+def _is_header(first: Row, body: Sequence[Row], wanted: set[str]) -> bool:
+    keys = {column_key(cell) for cell in first}
+    if wanted and wanted <= keys:
+        return True
+    votes = _header_votes(first, body)
+    if wanted and all(re.fullmatch(r"column_\d+", column) for column in wanted) and not wanted & keys:
+        return votes > 3  # the training file had no header
+    return votes + 3 * len(wanted & keys) >= 0
+
+
+def _header_votes(first: Row, body: Sequence[Row]) -> float:
+    """Above zero if a row is unlike those below it in the way that a header is."""
+    cells = [cell.strip() for cell in first[:200]]
+    counting = [[str(i) for i in range(start, start + len(cells))] for start in (0, 1)]
+    numbered = len(cells) > 2 and (
+        cells == counting[0] or cells[1:] == counting[0][:-1] or cells[:-1] == counting[0][:-1]
+    )
+    votes = []
+    for position, cell in enumerate(cells):
+        column = [text for row in body[:200] if position < len(row) and (text := row[position].strip())]
+        votes.append(_column_vote(cell, [text for text in column if text.lower() not in MISSING_MARKS]))
+    # Columns can be named by numbers, as years and pixels are. Then a word above any numbers decides.
+    if numbered or (
+        cells == counting[0] and len(cells) == 2 and not any(map(is_value, body[0][:1] if body else "0"))
+    ):
+        return 4
+    if max(votes) >= 3 and len(set(cells)) == len(cells):
+        return max(sum(votes), 3)
+    years = [cell for cell in cells if re.fullmatch(r"(19|20)\d\d", cell)]
+    if len(years) > 2 and years == sorted(set(years)):
+        return sum(votes) + 2 * len(years)
+    return sum(votes)
+
+
+def _column_vote(cell: str, column: list[str]) -> float:
+    if not cell or cell.lower() in MISSING_MARKS:
+        return 0
+    if is_value(cell):
+        return -2 if not column or sum(map(is_value, column[:20])) >= len(column[:20]) / 2 else -1
+    if column and all(map(is_value, column[:30])):
+        return 3 if len(column) > 1 or is_name(cell) else 1
+    if cell.lower() in _USUAL_NAMES and column.count(cell) < 2:
+        return 2
+    if cell in column:
+        return -2 if column.count(cell) > 1 or len(column) < 20 else -0.5
+    if len(column) >= 6 and len(set(column)) <= len(column) / 3:
+        return 1.5 if is_name(cell) or len(cell) > 2 * max(map(len, column)) else 0.5
+    if not is_name(cell):
+        return -2 if column and sum(map(is_name, column[:30])) < len(column[:30]) / 2 else -0.25
+    if (
+        len(column) > 2
+        and len({_shape(text) for text in [cell, *column[:30]]}) == 1
+        and re.search(r"\d", cell)
+    ):
+        return -2  # a code like the others, such as A-001
+    return 0.5 if column and not any(map(is_name, column[:30])) else 0
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)

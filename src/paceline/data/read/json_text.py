@@ -1,0 +1,227 @@
+"""JSON Lines, and JSON arrays of rows."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from paceline.data.read.decoding import UNDECODED, TextFile, too_long
+from paceline.data.read.files import EmptyFile
+from paceline.data.read.header import is_name
+from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
+from paceline.data.read.objects import Columns, Shape, too_deep
+from paceline.data.read.table import Chunk, Part, on_lines
+from paceline.errors import PacelineError
+
+_DECODER = json.JSONDecoder(strict=False)  # hand-written files hold tabs inside strings
+_GAP = re.compile(r"[\s,\x1e\ufeff]*")
+
+
+class _Item(NamedTuple):
+    line: int
+    size: int
+    value: Any
+    fault: str | None = None
+
+
+def is_json(sample: str, suffix: str) -> bool:
+    if suffix in (".json", ".jsonl", ".ndjson") and re.match(r"\s*(//|[\[{])", sample):
+        return True
+    if not re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[', sample):
+        return False
+    first = sample.lstrip().partition("\n")[0]
+    return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or _parses(first)
+
+
+def open_json(text: TextFile) -> Part:
+    """The whole file is scanned first, because a field may first appear in its last row."""
+    top = [line.strip() for line in re.split(r"[\r\n]+", text.sample_after(0).strip(), maxsplit=20)[:20]]
+    items: Callable[[TextFile], Iterator[_Item]]
+    if len(top) > 1 and (
+        _parses(top[0]) or (top[0] not in "[{" and top[0][0] != "[" and all(map(_parses, top[1:3])))
+    ):
+        items, layout = _line_items, "JSON Lines"
+    else:
+        items, layout = _streamed_items, "JSON"
+    shape = Shape()
+    fault = None
+    for item in _rows(items(text)):
+        shape.observe(item.value, text.name)
+        fault = fault or (item.fault and f"{text.name}:{item.line}: {item.fault}. Mend the file.")
+    if not shape.fields:
+        raise (
+            PacelineError(fault)
+            if fault
+            else EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
+        )
+    columns = Columns(shape, text.name)
+
+    def chunk(batch: list[_Item]) -> Chunk:
+        bad = {i: item.fault for i, item in enumerate(batch) if item.fault}
+        return Chunk(
+            columns.table([item.value for item in batch]),
+            on_lines(text.name, [item.line for item in batch]),
+            bad,
+        )
+
+    def read() -> Iterator[Chunk]:
+        batch: list[_Item] = []
+        size = 0
+        for item in _rows(items(text)):
+            batch.append(item)
+            size += item.size
+            if size > CHUNK_BYTES or len(batch) == CHUNK_ROWS:
+                yield chunk(batch)
+                batch, size = [], 0
+        yield chunk(batch)
+
+    return Part(text.name, columns.names, text.describe(layout), read, optional_columns=True)
+
+
+def _parses(line: str) -> bool:
+    try:
+        return isinstance(_DECODER.decode(line.strip("\x1e, \t\r")), dict | list)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _rows(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Items whose values are dicts. Rows that are lists get names from a first row of names, or by position."""
+    names: list[str] | None = None
+    objects = False
+    for item in items:
+        value = item.value
+        if item.fault or isinstance(value, dict):
+            objects = objects or not item.fault
+            yield item
+        elif isinstance(value, list) and not objects:
+            if names is None:
+                header = all(isinstance(cell, str) and is_name(cell) and " " not in cell for cell in value)
+                names = value if header else [f"column_{i}" for i in range(1, len(value) + 1)]
+                if header:
+                    continue
+            if len(value) == len(names):
+                yield item._replace(value=dict(zip(names, value, strict=True)))
+            else:
+                yield item._replace(
+                    value=None, fault=f"this row has {len(value)} values where {len(names)} are expected"
+                )
+        else:
+            yield item._replace(value=None, fault="this row is not a JSON object")
+
+
+def _line_items(text: TextFile) -> Iterator[_Item]:
+    for number, line in text.lines():
+        if not line.isascii() and UNDECODED.search(line):
+            yield _Item(number, 0, None, text.undecodable())
+            continue
+        try:
+            yield _Item(number, len(line), _DECODER.decode(line.strip("\x1e\ufeff, \t")))
+        except RecursionError:
+            raise too_deep(f"{text.name}:{number}") from None
+        except ValueError as error:
+            yield _Item(number, 0, None, f"this line is not valid JSON ({_cause(error)})")
+
+
+def _streamed_items(text: TextFile) -> Iterator[_Item]:
+    """The items of an array, or values one after another, without holding the whole file."""
+    cursor = _Cursor(text)
+    if cursor.peek() == "[":
+        while cursor.peek() == "[":
+            cursor.position += 1
+            while cursor.peek() != "]":
+                yield cursor.item()
+            cursor.position += 1
+    else:
+        first = cursor.item()
+        inner = None if cursor.peek() else _unwrapped(first.value)
+        yield from (
+            [first] if inner is None else (_Item(first.line, first.size // len(inner), row) for row in inner)
+        )
+    while cursor.peek():
+        yield cursor.item()
+
+
+def _unwrapped(value: Any) -> list[Any] | None:
+    """The rows inside a lone object: under one key, or in one of the layouts that pandas writes."""
+    if not isinstance(value, dict) or not value:
+        return None
+    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
+        if all(isinstance(row, list) and len(row) == len(value["columns"]) for row in value["data"]):
+            return [dict(zip(map(str, value["columns"]), row, strict=True)) for row in value["data"]] or None
+    tables = {
+        key: v
+        for key, v in value.items()
+        if isinstance(v, list) and v and all(isinstance(row, dict) for row in v)
+    }
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    inner = list(value.values())
+    if not tables and all(isinstance(v, list) and len(v) == len(inner[0]) for v in inner):
+        return [dict(zip(value, row, strict=True)) for row in zip(*inner, strict=True)] or None
+    if all(isinstance(v, dict) and v for v in inner):
+        if all(key.isdigit() for key in inner[0]) and not all(key.isdigit() for key in value):
+            index = dict.fromkeys(key for column in inner for key in column)
+            return [{name: column.get(key) for name, column in value.items()} for key in index]
+        return inner if len(inner) > 1 else _unwrapped(inner[0])
+    return None
+
+
+class _Cursor:
+    """A place in JSON text that is read as it is needed."""
+
+    def __init__(self, text: TextFile) -> None:
+        self._text = text
+        self._blocks = codecs.iterdecode(text.blocks(), "utf-8", "surrogateescape")
+        self._content = ""
+        self._line, self._counted = 1, 0
+        self.position = 0
+
+    def peek(self) -> str:
+        """The next character that is not a space or a comma; empty at the end."""
+        while True:
+            gap = _GAP.match(self._content, self.position)
+            self.position = gap.end() if gap else self.position
+            if self.position < len(self._content) or not self._extend():
+                return self._content[self.position : self.position + 1]
+
+    def item(self) -> _Item:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._content, self.position)
+                break
+            except RecursionError:
+                raise too_deep(self._text.name) from None
+            except ValueError as error:
+                at = getattr(error, "pos", self.position)
+                unfinished = at > len(self._content) - 20 or "Unterminated" in str(error)
+                if not (unfinished and self._extend()):
+                    cause = _cause(error) + (", so the file may be truncated" if unfinished else "")
+                    raise PacelineError(
+                        f"{self._text.name}:{self._line_at(at)}: this is not valid JSON ({cause}). Mend the file."
+                    ) from None
+        line, start, self.position = self._line_at(self.position), self.position, end
+        if UNDECODED.search(self._content, start, end):
+            return _Item(line, 0, None, self._text.undecodable())
+        return _Item(line, end - start, value)
+
+    def _line_at(self, position: int) -> int:
+        self._line += self._content.count("\n", self._counted, position)
+        self._counted = position
+        return self._line
+
+    def _extend(self) -> bool:
+        if len(self._content) - self.position > MAX_ROW_BYTES:
+            raise too_long(f"{self._text.name}:{self._line_at(self.position)}")
+        if (block := next(self._blocks, None)) is None:
+            return False
+        self._line_at(self.position)
+        self._content = self._content[self.position :] + block
+        self.position = self._counted = 0
+        return True
+
+
+def _cause(error: ValueError) -> str:
+    cause = getattr(error, "msg", str(error)[:60]).removesuffix(" at").removesuffix(" starting")
+    return cause[:1].lower() + cause[1:]

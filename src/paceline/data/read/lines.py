@@ -1,0 +1,128 @@
+"""Text with a row on each line: fastText's format, a label at either end, or no label at all."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from paceline.data.cells import arrow
+from paceline.data.read.decoding import UNDECODED, TextFile
+from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS
+from paceline.data.read.table import Chunk, Part, on_lines
+
+_FASTTEXT_LABEL = re.compile(r"(?:^|\s+)__label__(\S+)")
+_SEPARATORS = ("\t", ",", ";", "|", "@", " ")
+_OPENING_WORDS = re.compile(
+    r"(?i)the|an?|i|we|you|it|s?he|they|this|that|my|wh(at|o|en|ere|y|ich)|how|is|are|can|do|please"
+)
+
+
+@dataclass(frozen=True)
+class LabelPlace:
+    first: bool
+    separator: str
+
+    def split(self, line: str) -> tuple[str, str] | None:
+        """The label and the text."""
+        separator = None if self.separator == " " else self.separator
+        parts = line.strip().split(separator, 1) if self.first else line.strip().rsplit(separator, 1)[::-1]
+        return (parts[0].strip(), parts[1].strip()) if len(parts) == 2 else None
+
+
+def is_fasttext(lines: Sequence[str]) -> bool:
+    marked = sum(
+        bool(re.match(r"\s*__label__\S+(\s|$)", line) or re.search(r" __label__\S+\s*$", line))
+        for line in lines
+    )
+    return marked > 0.5 * len(lines) and "__label__" in lines[0]
+
+
+def find_label_place(
+    lines: Sequence[str], *, first: bool | None = None, separator: str | None = None
+) -> LabelPlace | None:
+    """Where each line has a word from a small set. With `first` stated, the likeliest place however unlike."""
+    sides = (True, False) if first is None else (first,)
+    places = [
+        LabelPlace(side, mark) for mark in ([separator] if separator else _SEPARATORS) for side in sides
+    ]
+    for place in places:
+        pairs = [pair for line in lines if (pair := place.split(line))]
+        if len(pairs) >= 0.99 * len(lines) and _are_labels(Counter(label for label, _ in pairs), place):
+            if (
+                first is not None
+                or sum(len(text) > 12 or not text.isascii() for _, text in pairs) > len(pairs) / 2
+            ):
+                return place
+    if first is None:
+        return None
+    return places[0] if separator or all("\t" in line for line in lines) else places[-1]
+
+
+def open_fasttext(text: TextFile, skip: int) -> Part:
+    def split(line: str) -> tuple[str | None, str]:
+        labels = dict.fromkeys(label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line))
+        return "|".join(labels) or None, _FASTTEXT_LABEL.sub("", line).strip().removeprefix(", ")
+
+    return _part(text, ["labels", "text"], "fastText lines", split, skip)
+
+
+def open_labelled(text: TextFile, place: LabelPlace, skip: int) -> Part:
+    layout = f"lines that {'start' if place.first else 'end'} with a label, set off by {place.separator!r}"
+    return _part(text, ["label", "text"], layout, place.split, skip)
+
+
+def open_plain(text: TextFile, column: str, skip: int) -> Part:
+    return _part(text, [column], "one text a line", lambda line: (line,), skip)
+
+
+def _are_labels(counts: Counter[str], place: LabelPlace) -> bool:
+    total = counts.total()
+    if total < 4 or not all(re.fullmatch(r"[-+<>=]*\w[\w:./+-]{0,40}", label) for label in counts):
+        return False
+    coded = all(re.fullmatch(r"[-+]?\d+|\w+[:_]\S+", label) for label in counts)
+    singles = sum(count == 1 for count in counts.values())
+    if coded or place.separator != " ":
+        return len(counts) <= total / 2
+    if any(_OPENING_WORDS.fullmatch(label) and len(label) > 1 for label in counts) or any(
+        label.endswith(".") for label in counts
+    ):
+        return False
+    return len(counts) <= min(total / 3, 200) and singles <= 0.02 * total
+
+
+def _part(
+    text: TextFile,
+    columns: list[str],
+    layout: str,
+    split: Callable[[str], Sequence[str | None] | None],
+    skip: int,
+) -> Part:
+    def chunk(numbers: list[int], lines: list[str]) -> Chunk:
+        rows = [None if UNDECODED.search(line) else split(line) for line in lines]
+        bad = {
+            i: text.undecodable()
+            if UNDECODED.search(lines[i])
+            else "this line does not have both a label and a text"
+            for i, row in enumerate(rows)
+            if row is None
+        }
+        arrays = [arrow.strings([row[i] if row else None for row in rows]) for i in range(len(columns))]
+        return Chunk(pa.Table.from_arrays(arrays, columns), on_lines(text.name, numbers), bad)
+
+    def read() -> Iterator[Chunk]:
+        numbers: list[int] = []
+        lines: list[str] = []
+        size = 0
+        for number, line in text.lines():
+            if number > skip:
+                numbers.append(number)
+                lines.append(line)
+                size += len(line)
+            if size > CHUNK_BYTES or len(lines) == CHUNK_ROWS:
+                yield chunk(numbers, lines)
+                numbers, lines, size = [], [], 0
+        yield chunk(numbers, lines)
+
+    return Part(text.name, columns, text.describe(layout), read)

@@ -1,0 +1,61 @@
+"""A folder that holds the training, validation and test data under their usual names."""
+
+import os
+import re
+
+from paceline import storage
+from paceline.data.read.files import PICTURE_SUFFIXES, is_stray
+from paceline.data.read.folders import DATA_SUFFIXES
+from paceline.errors import PacelineError, quoted
+
+_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "validation", "val", "dev", "eval"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def find_splits(source: str) -> dict[str, str] | None:
+    """The location of "train" and, where they exist, "valid" and "test"; None for any other source."""
+    if source == "-" or not storage.is_folder(source):
+        return None
+    names = [name for name in storage.list_names(source) if not is_stray(name)]
+    found: dict[str, list[str]] = {}
+    for name in names:
+        if (split := split_of(name)) and not name.lower().endswith(PICTURE_SUFFIXES):
+            found.setdefault(split, []).append(name)
+    if "train" not in found:
+        return None
+    if len(found) == 1 and storage.is_folder(storage.join(source, found["train"][0])):
+        if sum(storage.is_folder(storage.join(source, name)) for name in names) > 1:
+            return None  # a class of vehicles, among others
+    return {
+        split: _location(source, found[split], names)
+        for split in ("train", "valid", "test")
+        if split in found
+    }
+
+
+def split_of(name: str) -> str | None:
+    """The split that a file's name speaks of."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    splits = {_WORDS[word] for word in words if word in _WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def _location(folder: str, names: list[str], everything: list[str]) -> str:
+    """One file, or a pattern for its shards. A table wins over the folder of pictures that it lists."""
+    names = [
+        name for name in names if re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", name.lower()).endswith(DATA_SUFFIXES)
+    ] or names
+    if len(names) == 1:
+        return storage.join(folder, names[0])
+    start = os.path.commonprefix(names)
+    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])[::-1]
+    matched = [name for name in everything if name.startswith(start) and name.endswith(end)]
+    if len({re.sub(r"\d+", "0", name) for name in names}) > 1 or matched != names:
+        raise PacelineError(
+            f"{storage.redact(folder)}: {quoted(names)} could each be the {split_of(names[0])} data. "
+            "Name the files that you mean."
+        )
+    return storage.join(folder, f"{start}*{end}")

@@ -1,0 +1,207 @@
+"""A table that is read in chunks, whatever kind of files it comes from."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from paceline import notices
+from paceline.config.reading import ReadOptions
+from paceline.data.cells import arrow
+from paceline.data.read.limits import MAX_COLUMNS
+from paceline.errors import PacelineError, counted, quoted
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows. `place(i)` names the file and line of row i; `bad` says why a row is all nulls."""
+
+    rows: pa.Table
+    place: Callable[[int], str]
+    bad: dict[int, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.rows.num_rows
+
+    def column(self, name: str) -> pa.Array:
+        return arrow.contiguous(self.rows.column(name))
+
+    def only(self, keep: np.ndarray) -> "Chunk":
+        """The rows where `keep` is true, which still know their places."""
+        kept = np.flatnonzero(keep)
+        bad = {int(np.searchsorted(kept, i)): reason for i, reason in self.bad.items() if keep[i]}
+        return Chunk(self.rows.filter(arrow.from_numpy(keep)), lambda i: self.place(int(kept[i])), bad)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every reader is told."""
+
+    options: ReadOptions
+    expected: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a reader makes of one file. `read` yields every row, and marks those it could not read."""
+
+    name: str
+    columns: list[str]
+    description: str
+    read: Callable[[], Iterator[Chunk]]
+    optional_columns: bool = False  # records name their own fields, so one file may lack a field of another
+
+
+class Table:
+    """The rows of one or more files. Each call of `chunks` reads them again."""
+
+    def __init__(
+        self,
+        name: str,
+        parts: Sequence[Part],
+        *,
+        folder: str,
+        fingerprint: Callable[[], str],
+        max_bad_rows: float = 0.0,
+        keep_bad_rows: bool = False,
+    ) -> None:
+        self.name = name
+        self.folder = folder
+        self.columns = _common_columns(parts)
+        self.description = parts[0].description + (f"; {len(parts):,} files" if len(parts) > 1 else "")
+        self.skipped = 0
+        self._parts = parts
+        self._compute_fingerprint = fingerprint
+        self._fingerprint = ""
+        self._max_bad_rows = max_bad_rows
+        self._keep_bad_rows = keep_bad_rows
+        self._reported = False
+
+    def fingerprint(self) -> str:
+        """A hash of the content, not of the name or the date."""
+        self._fingerprint = self._fingerprint or self._compute_fingerprint()
+        return self._fingerprint
+
+    def chunks(self) -> Iterator[Chunk]:
+        rows = bad = 0
+        examples: list[tuple[str, str]] = []
+        for part in self._parts:
+            for chunk in part.read():
+                rows += len(chunk)
+                bad += len(chunk.bad)
+                examples += [(chunk.place(i), chunk.bad[i]) for i in sorted(chunk.bad)[: 4 - len(examples)]]
+                if chunk.bad and not self._keep_bad_rows:
+                    # Stop early when no count of good rows that is still to come could make up for these.
+                    if not self._max_bad_rows or bad > max(100_000, self._max_bad_rows * rows * 10):
+                        raise self._too_many(examples, bad, rows)
+                    chunk = chunk.only(~np.isin(np.arange(len(chunk)), list(chunk.bad)))
+                if len(chunk):
+                    yield chunk if part.columns == self.columns else self._aligned(chunk, part)
+        if not self._keep_bad_rows:
+            if bad > self._max_bad_rows * rows:
+                raise self._too_many(examples, bad, rows)
+            self.skipped = bad
+        if bad and not self._reported:
+            self._reported = True
+            fate = "Left empty" if self._keep_bad_rows else "Skipped"
+            notices.warn(f"{fate}: {counted(bad, 'unreadable row')} of {rows:,}. {_listed(examples, bad)}")
+
+    def _aligned(self, chunk: Chunk, part: Part) -> Chunk:
+        own = _matched(part.columns, self.columns)
+        arrays = [
+            chunk.rows.column(own[n]) if n in own else pa.nulls(len(chunk), pa.string()) for n in self.columns
+        ]
+        return Chunk(pa.Table.from_arrays(arrays, self.columns), chunk.place, chunk.bad)
+
+    def _too_many(self, examples: list[tuple[str, str]], bad: int, rows: int) -> PacelineError:
+        if not self._max_bad_rows:
+            allowed = "No row may be skipped here."
+        else:
+            allowed = f"{bad:,} of {counted(rows, 'row')} cannot be read, and {self._max_bad_rows * 100:g}% may be skipped."
+        return PacelineError(
+            f"{_listed(examples, bad)} {allowed} Mend the file, say how to read it under data.read, "
+            "or allow more with data.max_bad_rows."
+        )
+
+
+def match_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
+    """The table's own name for each of `names` that it has, whatever the case or the outer spaces."""
+    return _matched(table.columns, names)
+
+
+def column_key(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").split()).casefold()
+
+
+def column_names(cells: Sequence[str | None], source: str) -> list[str]:
+    """Usable names from a header: a blank one is named for its position, and a repeat gets a number."""
+    require_width(len(cells), source)
+    stated = [re.sub(r"\s*[\r\n]\s*", " ", cell or "").strip().lstrip("\ufeff") for cell in cells]
+    taken = set(stated)
+    names: dict[str, None] = {}
+    next_suffix: dict[str, int] = {}
+    for position, cell in enumerate(stated, 1):
+        name = base = cell or f"column_{position}"
+        while name in names or (name != cell and name in taken):
+            next_suffix[base] = next_suffix.get(base, 1) + 1
+            name = f"{base}_{next_suffix[base]}"
+        names[name] = None
+    if repeats := [name for name in next_suffix if name in taken]:
+        notices.warn(
+            f'{source}: more than one column is named {quoted(repeats)}. The later ones end in "_2" and so on.'
+        )
+    return list(names)
+
+
+def require_width(count: int, source: str) -> None:
+    if count > MAX_COLUMNS:
+        raise PacelineError(
+            f"{source}: it has more than {MAX_COLUMNS:,} columns, which is the limit. "
+            "Check data.read.delimiter, or store long vectors as lists in Parquet or as arrays in .npz."
+        )
+
+
+def numbered(name: str, unit: str, start: int) -> Callable[[int], str]:
+    """Places in a file that has no lines, for a chunk after `start` earlier rows."""
+    return lambda i: f"{name}, {unit} {start + i + 1}"
+
+
+def on_lines(name: str, lines: Sequence[int]) -> Callable[[int], str]:
+    return lambda i: f"{name}:{lines[i]}"
+
+
+def _matched(own: Iterable[str], wanted: Sequence[str]) -> dict[str, str]:
+    exact = dict.fromkeys(own)
+    claimed = set(wanted)
+    loose: dict[str, str] = {}
+    for name in exact:
+        if name not in claimed:
+            loose.setdefault(column_key(name), name)
+    found = {name: name if name in exact else loose.get(column_key(name)) for name in wanted}
+    return {name: match for name, match in found.items() if match is not None}
+
+
+def _common_columns(parts: Sequence[Part]) -> list[str]:
+    first = parts[0]
+    columns = list(first.columns)
+    for part in parts[1:]:
+        own = _matched(part.columns, columns)
+        extra = [name for name in part.columns if name not in set(own.values())]
+        if (extra or len(own) < len(columns)) and not (
+            own and part.optional_columns and first.optional_columns
+        ):
+            raise PacelineError(
+                f"{part.name}: its columns are {quoted(part.columns, 8)}, but those of {first.name} are "
+                f"{quoted(first.columns, 8)}. Name one file, or a pattern that matches only files of one table."
+            )
+        columns += extra
+    return columns
+
+
+def _listed(examples: list[tuple[str, str]], count: int) -> str:
+    (place, reason), *others = examples
+    more = f" and {count - len(examples):,} more" if count > len(examples) else ""
+    return f"{place}: {reason}." + (f" Also {'; '.join(p for p, _ in others)}{more}." if others else "")

@@ -1,0 +1,120 @@
+"""A sheet of an Excel or OpenDocument workbook, as text cells."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from paceline import notices
+from paceline.data.cells import arrow
+from paceline.data.cells.text import as_text, present_text
+from paceline.data.read.files import EmptyFile, File, explained, open_zip
+from paceline.data.read.header import find_layout
+from paceline.data.read.limits import CHUNK_ROWS
+from paceline.data.read.table import Chunk, Part, Request, column_key
+from paceline.errors import PacelineError, quoted, suggest
+
+
+def open_workbook(file: File, request: Request) -> Part:
+    """The sheet is held in memory; a workbook cannot have much over a million rows."""
+    import fastexcel
+
+    with file.open_seekable() as stream:
+        if stream.read(2) == b"PK":
+            open_zip(stream, file.name)
+        stream.seek(0)
+        content = stream.read()
+    with explained(file.name, "workbook"), _quietly():
+        book = fastexcel.read_excel(content)
+        sheet, arrays = _chosen_sheet(book, file.name, request)
+    filled = np.array([arrow.to_numpy(present_text(array).is_valid()) for array in arrays])
+    filled[:, : request.options.skip_rows or 0] = False
+    numbers = np.flatnonzero(filled.any(axis=0))
+    if not len(numbers):
+        raise PacelineError(f'{file.name}: nothing is left of sheet "{sheet}". Lower data.read.skip_rows.')
+    arrays = [
+        array.take(arrow.from_numpy(numbers))
+        for array, used in zip(arrays, filled, strict=True)
+        if used.any()
+    ]
+    top = [
+        [cell or "" for cell in row]
+        for row in zip(*(array[:400].to_pylist() for array in arrays), strict=True)
+    ]
+    layout = find_layout(top, numbers[:400].tolist(), file.name, request)
+    # Unlike a line of text, a sheet has no cells that fell out of a column: what has no name is a column too.
+    columns = layout.columns + [f"column_{i + 1}" for i in range(len(layout.columns), len(arrays))]
+    body = {name: array[layout.first_row :] for name, array in zip(columns, arrays, strict=True)}
+    named = {
+        name
+        for name, cell in zip(columns, top[layout.first_row - 1], strict=True)
+        if layout.header and cell.strip()
+    }
+    body = {name: array for name, array in body.items() if name in named or array.null_count < len(array)}
+    rows = pa.Table.from_arrays(list(body.values()), list(body))
+
+    def chunk(start: int) -> Chunk:
+        first = layout.first_row + start
+        return Chunk(rows.slice(start, CHUNK_ROWS), lambda i: f"{file.name}:{numbers[first + i] + 1}")
+
+    description = ", ".join([f'workbook, sheet "{sheet}"', *layout.details()])
+    return Part(file.name, list(body), description, lambda: map(chunk, range(0, rows.num_rows, CHUNK_ROWS)))
+
+
+def _chosen_sheet(book: Any, name: str, request: Request) -> tuple[str, list[pa.Array]]:
+    if stated := request.options.sheet:
+        if stated not in book.sheet_names:
+            raise PacelineError(f'{name}: there is no sheet "{stated}". {suggest(stated, book.sheet_names)}')
+    wanted = {column_key(column) for column in request.expected}
+    best: tuple[tuple[bool, int, int], str, list[pa.Array]] | None = None
+    others = []
+    for sheet in [stated] if stated else book.sheet_names:
+        loaded = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
+        arrays = [as_text(array) for array in loaded.to_arrow().columns]
+        if cells := sum(len(array) - array.null_count for array in arrays):
+            known = wanted & {column_key(cell or "") for array in arrays for cell in array[:50].to_pylist()}
+            rank = (loaded.visible == "visible", len(known), cells)
+            others.append(sheet)
+            if best is None or rank > best[0]:
+                best = (rank, sheet, arrays)
+    if best is None:
+        raise EmptyFile(
+            f"{name}: this {'sheet' if stated else 'workbook'} is empty. Check that it was saved in full."
+        )
+    _, sheet, arrays = best
+    others.remove(sheet)
+    if others:
+        notices.warn(
+            f'{name}: read the sheet "{sheet}", and not {quoted(others)}. To choose, set data.read.sheet.'
+        )
+    return sheet, _with_exact_numbers(book, sheet, arrays)
+
+
+def _with_exact_numbers(book: Any, sheet: str, arrays: list[pa.Array]) -> list[pa.Array]:
+    """The library rounds a number to nine decimals when it spells it, so numbers are fetched again."""
+    floats = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_arrow().columns
+    exact = []
+    for text, values in zip(arrays, floats, strict=True):
+        text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
+        spelled = as_text(values)
+        numbers = arrow.to_numpy(values)
+        rounded = arrow.to_numpy(pc.match_substring_regex(text, r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$"))
+        rounded = rounded & (numbers != np.floor(numbers)) & arrow.to_numpy(spelled.is_valid())
+        exact.append(pc.if_else(arrow.from_numpy(rounded), spelled, text))
+    return exact
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The library logs a warning for each empty column, and its Rust core can panic on a damaged file."""
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":
+            raise ValueError(str(error)) from None
+        raise
