@@ -119,9 +119,9 @@ def detect_number_format(
     return NumberFormat(evidence.decimal) if evidence.decimal else fallback
 
 
-def number_doubt(cell: str, format: NumberFormat) -> str | None:
-    """What to tell the user about a cell that fits both marks. 1.234 read as it stands needs no word."""
-    if format.decimal == "." and "," not in cell:
+def number_doubt(cell: str, format: NumberFormat, *, also_plain: bool = False) -> str | None:
+    """What to tell the user about a cell that fits both marks. By default, nothing if 1.234 is just that."""
+    if format.decimal == "." and "," not in cell and not also_plain:
         return None
     other = "," if format.decimal == "." else "."
     taken, left = (parse_number(cell, mark) or math.nan for mark in (format.decimal, other))

@@ -25,7 +25,10 @@ _COMMON = {
 }  # fmt: skip
 _OTHERS = ("gb18030", "cp932", "cp1251", "cp1250", "mac_roman", "cp850")
 _HIGH = re.compile(rb"[\x80-\xff]")
-_FOREIGN_WORD = re.compile(rb"(?<![A-Za-z\x80-\xff])[\x80-\xff]{2,}(?![A-Za-z\x80-\xff])|[\x80-\xff]{5,}")
+_FOREIGN_WORD = re.compile(
+    rb"(?<![A-Za-z\x80-\xff])[\x80-\xff]{3,}(?![A-Za-z\x80-\xff])|[\x80-\xff]{5,}"
+    rb"|(?<![^\r\n\t,;|\"])[\x80-\xff]{2}(?![^\r\n\t,;|\"])"  # a cell of one Chinese character
+)
 # What another single-byte encoding looks like as cp1252: a symbol or a capital in the middle of a word.
 _ODD = re.compile(
     r"(?<=[A-Za-z])[\x81\x8d\x8f\x90\x9d‚ƒ„†‡ˆ‰‹›˜¡¢£¤¥¦§¨©ª«¬¯±³µ¶¸¹»¼½¾¿×÷](?=[A-Za-z])"

@@ -1,0 +1,263 @@
+"""Tables written a chunk at a time, so that a spreadsheet never runs a user's text as a formula."""
+
+import contextlib
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import IO, Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from paceline import notices, storage
+from paceline.data.cells import arrow
+from paceline.data.cells.numbers import parse_number
+from paceline.data.cells.text import as_text, matches, spell
+from paceline.errors import PacelineError, counted, quoted
+
+_FORMULA_START = r"^\s*[-=+@＝＋－＠]"
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_576, 16_384, 32_767
+
+
+class Writer(Protocol):
+    def write(self, rows: pa.Table) -> None:
+        """Add rows. Every call has the same columns."""
+
+    def finish(self) -> None: ...
+
+
+@contextlib.contextmanager
+def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[Writer]:
+    """A writer for the format that the name ends in; CSV on standard output for None or "-".
+
+    A file appears only if the block ends without an error.
+    """
+    with contextlib.ExitStack() as stack:
+        if destination is None or destination == "-":
+            sys.stdout.flush()
+            writer: Writer = _Delimited(_StandardOutput(), "standard output", verbatim)
+        else:
+            name = storage.redact(destination)
+            stem, suffix = os.path.splitext(storage.name_of(destination).lower())
+            if compression := _COMPRESSIONS.get(suffix):
+                suffix = os.path.splitext(stem)[1]
+            if suffix not in _WRITERS or (compression and suffix in (".parquet", ".xlsx")):
+                raise PacelineError(
+                    f"{name}: the name does not say which format to write. End it in one of {quoted(_WRITERS, 10)}."
+                )
+            file = stack.enter_context(storage.writing(destination))
+            if compression:
+                file = stack.enter_context(import_module(compression).open(file, "wb"))
+            writer = _WRITERS[suffix](file, name, verbatim)
+        try:
+            yield writer
+        except BaseException:
+            if isinstance(writer, _Parquet | _Workbook):  # these hold resources until they are closed
+                with contextlib.suppress(Exception):
+                    writer.finish()
+            raise
+        writer.finish()
+
+
+class _StandardOutput:
+    """UTF-8 whatever the locale says."""
+
+    def write(self, content: bytes) -> None:
+        if hasattr(sys.stdout, "buffer"):
+            sys.stdout.buffer.write(content)
+            sys.stdout.buffer.flush()
+        else:
+            sys.stdout.write(content.decode())
+
+
+class _Delimited:
+    def __init__(
+        self, file: IO[bytes] | _StandardOutput, name: str, verbatim: bool, delimiter: str = ","
+    ) -> None:
+        self._file, self._name, self._verbatim, self._delimiter = file, name, verbatim, delimiter
+        self._started = False
+        self._escaped = 0
+
+    def write(self, rows: pa.Table) -> None:
+        lines = [] if self._started else [self._line(self._cells(arrow.strings(rows.column_names)))]
+        self._started = True
+        lines += map(self._line, zip(*map(self._cells, rows.columns), strict=True))
+        self._file.write("".join(lines).encode())
+
+    def finish(self) -> None:
+        if self._escaped:
+            notices.warn(
+                f"{self._name}: put an apostrophe before {counted(self._escaped, 'cell')} that a spreadsheet would "
+                "run as a formula. To write every cell as it is, pass --verbatim, or write JSON Lines or Parquet."
+            )
+
+    def _line(self, cells: Sequence[str]) -> str:
+        return (self._delimiter.join(cells) or '""') + "\n"
+
+    def _cells(self, array: pa.Array) -> list[str]:
+        text = as_text(array)
+        cells = [cell or "" for cell in text.to_pylist()]
+        if not self._verbatim and not arrow.is_number(array.type):
+            for row in np.flatnonzero(matches(text, _FORMULA_START)):
+                if _would_run(cells[row]):
+                    cells[row] = "'" + cells[row]
+                    self._escaped += 1
+        # Where a spreadsheet splits at semicolons, one inside an unquoted cell could start a formula.
+        for row in np.flatnonzero(matches(text, rf'["\r\n{self._delimiter}]|[;\t]\s*[-=+@]')):
+            cells[row] = '"' + cells[row].replace('"', '""') + '"'
+        return cells
+
+
+def _would_run(cell: str) -> bool:
+    """Signed numbers and bare signs start like formulas, but a spreadsheet takes them as they are."""
+    return bool(cell.strip().strip("-+")) and all(parse_number(cell, mark) is None for mark in ".,")
+
+
+class _Json:
+    def __init__(self, file: IO[bytes], name: str, verbatim: bool, as_array: bool = False) -> None:
+        self._file, self._as_array = file, as_array
+        self._started = False
+
+    def write(self, rows: pa.Table) -> None:
+        for values in zip(*map(_values, rows.columns), strict=True):
+            line = json.dumps(
+                dict(zip(rows.column_names, values, strict=True)), ensure_ascii=False, default=spell
+            )
+            before = (",\n" if self._started else "[\n") if self._as_array else ""
+            self._file.write(f"{before}{line}{'' if self._as_array else chr(10)}".encode())
+            self._started = True
+
+    def finish(self) -> None:
+        if self._as_array:
+            self._file.write(b"\n]\n" if self._started else b"[]\n")
+
+
+class _Parquet:
+    def __init__(self, file: IO[bytes], name: str, verbatim: bool) -> None:
+        self._file, self._name = file, name
+        self._writer: Any = None
+
+    def write(self, rows: pa.Table) -> None:
+        from pyarrow.parquet import ParquetWriter
+
+        if self._writer is None:
+            fields = [
+                field.with_type(pa.string()) if pa.types.is_null(field.type) else field
+                for field in rows.schema
+            ]
+            self._writer = ParquetWriter(self._file, pa.schema(fields))
+        try:
+            self._writer.write_table(rows.cast(self._writer.schema))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise PacelineError(
+                f"{self._name}: a column changes its type from one input file to the next ({error}). Write JSON Lines or CSV."
+            ) from None
+
+    def finish(self) -> None:
+        if self._writer is None:
+            self.write(pa.Table.from_arrays([], []))
+        self._writer.close()
+
+
+class _Workbook:
+    def __init__(self, file: IO[bytes], name: str, verbatim: bool) -> None:
+        import xlsxwriter
+
+        self._name = name
+        self._book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True})
+        self._sheet = self._book.add_worksheet()
+        self._row = 0
+        self._cut = 0
+
+    def write(self, rows: pa.Table) -> None:
+        if max(self._row, 1) + rows.num_rows > _SHEET_ROWS or rows.num_columns > _SHEET_COLUMNS:
+            raise PacelineError(
+                f"{self._name}: a sheet holds at most {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Write CSV or Parquet."
+            )
+        if not self._row:
+            self._add(rows.column_names)
+        for values in zip(*map(_sheet_values, rows.columns), strict=True):
+            self._add(values)
+
+    def finish(self) -> None:
+        from xlsxwriter.exceptions import FileCreateError
+
+        try:
+            self._book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None  # the OSError inside, which storage explains
+        if self._cut:
+            notices.warn(
+                f"{self._name}: cut {counted(self._cut, 'cell')} to the {_CELL_LENGTH:,} characters that a sheet allows."
+            )
+
+    def _add(self, values: Sequence[Any]) -> None:
+        for column, value in enumerate(values):
+            if isinstance(value, bool):
+                self._sheet.write_boolean(self._row, column, value)
+            elif isinstance(value, int | float) and abs(value) < (
+                1e15 if isinstance(value, int) else math.inf
+            ):
+                self._sheet.write_number(self._row, column, value)
+            elif text := spell(value):
+                self._cut += len(text) > _CELL_LENGTH
+                if text.startswith("<r>") and text.endswith(
+                    "</r>"
+                ):  # the library would take this for its own XML
+                    self._sheet.write_rich_string(
+                        self._row, column, text[:1], text[1:2], text[2:_CELL_LENGTH]
+                    )
+                else:
+                    self._sheet.write_string(self._row, column, text)
+        self._row += 1
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """Cells as JSON can hold them."""
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        # By way of text, so that a single float's 0.1 is not written as 0.10000000149.
+        return [_finite(float(cell)) if cell else None for cell in as_text(column).to_pylist()]
+    if pa.types.is_temporal(column.type):
+        return as_text(column).to_pylist()
+    return (
+        list(map(_finite, column.to_pylist()))
+        if pa.types.is_nested(column.type) or arrow.is_tensor(column.type)
+        else column.to_pylist()
+    )
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _sheet_values(column: pa.ChunkedArray) -> list[Any]:
+    """Numbers that came as text become numbers, unless that would change a code such as 007."""
+    values = _values(column)
+    if not arrow.is_text(column.type):
+        return values
+    return [
+        float(cell)
+        if cell and len(cell.lstrip("-")) <= (18 if "." in cell else 15) and _PLAIN_NUMBER.fullmatch(cell)
+        else cell
+        for cell in values
+    ]
+
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+_WRITERS: dict[str, Callable[[IO[bytes], str, bool], Writer]] = {
+    ".csv": _Delimited,
+    ".tsv": partial(_Delimited, delimiter="\t"),
+    ".jsonl": _Json,
+    ".ndjson": _Json,
+    ".json": partial(_Json, as_array=True),
+    ".parquet": _Parquet,
+    ".xlsx": _Workbook,
+}
