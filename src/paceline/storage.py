@@ -194,6 +194,11 @@ def append(location: str, content: bytes) -> None:
         file.write(content)
 
 
+def make_folder(location: str) -> None:
+    with _explained("write", location):
+        local_path(location).mkdir(parents=True, exist_ok=True)
+
+
 def remove(location: str) -> None:
     """Delete a file or a whole folder, if it is there."""
     with contextlib.suppress(NotFound):

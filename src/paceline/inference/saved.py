@@ -1,0 +1,105 @@
+"""A model folder: `model.json`, the weights, and whatever else is needed to predict."""
+
+import contextlib
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from paceline import storage
+from paceline.config.schema import Config
+from paceline.config.stated import Stated
+from paceline.config.validation import validate
+from paceline.errors import PacelineError
+
+FORMAT = 1
+DESCRIPTION = "model.json"
+WEIGHTS = "model.safetensors"
+GRAPH = "model.onnx"
+_MODEL_SECTIONS = ("inputs", "heads", "trunk", "language")
+_READING_KEYS = ("read", "missing", "merge_labels")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    kind: str
+    """"rows", "language", or "module" for a user's own."""
+    settings: dict[str, Any]
+    """The part of the config that the model needs."""
+    files: dict[str, bytes]
+    fitted: dict[str, Any] = field(default_factory=dict)
+    """What was fitted on the validation data after training, such as temperatures."""
+    location: str = ""
+
+    def config(self) -> Config:
+        data = self.settings.get("data", {}) | {"train": ""}
+        return validate(Config, self.settings | {"data": data}, Stated(places={(): self.location}))
+
+
+def model_settings(config: Config) -> dict[str, Any]:
+    plain = config.plain()
+    return {"data": {key: plain["data"][key] for key in _READING_KEYS}} | {s: plain[s] for s in _MODEL_SECTIONS}
+
+
+def write_model(folder: str, model: SavedModel) -> None:
+    """At every moment the folder holds a model that loads: the old one or the new."""
+    location = storage.join(folder, DESCRIPTION)
+    hashes = {name: [_sha256(content)] for name, content in sorted(model.files.items())}
+
+    def describe(allowed: dict[str, list[str]]) -> None:
+        description = {"format": FORMAT, "kind": model.kind, "settings": model.settings, "fitted": model.fitted}
+        storage.write(location, json.dumps(description | {"sha256": allowed}, indent=1).encode())
+
+    with contextlib.suppress(storage.NotFound, ValueError, KeyError, TypeError):
+        old = json.loads(storage.read(location))["sha256"]
+        if old != hashes:
+            describe({name: [*new, *old[name]][:3] for name, new in hashes.items()})
+    for name, content in model.files.items():
+        storage.write(storage.join(folder, name), content)
+    describe(hashes)
+
+
+def read_model(location: str) -> SavedModel:
+    """`location` is a run folder, its `model` folder, or an export."""
+    folder = _model_folder(location)
+    place = storage.redact(folder)
+    try:
+        description = json.loads(storage.read(storage.join(folder, DESCRIPTION)))
+        if description["format"] > FORMAT:
+            raise PacelineError(
+                f"{place}: this model has format {description['format']}, and this Paceline reads up to "
+                f"format {FORMAT}. Upgrade Paceline to use it."
+            )
+        hashes = dict(description["sha256"])
+        kind, settings, fitted = description["kind"], description["settings"], description["fitted"]
+    except (ValueError, KeyError, TypeError):
+        raise _damaged(place, DESCRIPTION) from None
+    files = {}
+    for name, allowed in hashes.items():
+        if name.startswith("/") or ".." in name.split("/"):
+            raise _damaged(place, DESCRIPTION)
+        files[name] = storage.read(storage.join(folder, name))
+        if _sha256(files[name]) not in allowed:
+            raise _damaged(place, name)
+    return SavedModel(kind, settings, files, fitted, place)
+
+
+def _model_folder(location: str) -> str:
+    for folder in (location, storage.join(location, "model")):
+        if storage.exists(storage.join(folder, DESCRIPTION)):
+            return folder
+    place = storage.redact(location)
+    if storage.exists(storage.join(location, "config.yaml")):
+        raise PacelineError(f"{place}: this run has no model yet. Repeat its train command to finish it.")
+    cause = f"it holds no {DESCRIPTION}" if storage.exists(location) else "there is no such folder"
+    raise PacelineError(f"{place}: {cause}. Give the folder of a run, a model or an export.")
+
+
+def _damaged(place: str, name: str) -> PacelineError:
+    return PacelineError(
+        f"{place}: {name} is damaged. Copy the folder again, or repeat the run's train command to rebuild it."
+    )
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

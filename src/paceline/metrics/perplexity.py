@@ -1,0 +1,38 @@
+"""The scores of a language model."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class Perplexity:
+    unknown_id: int | None
+    keeps_characters: bool
+    tokens: int = 0
+    unknown: int = 0
+    nats: float = 0.0
+    text_bytes: int = 0
+
+    def add(self, ids: np.ndarray, log_chances: np.ndarray, text_bytes: int) -> None:
+        self.tokens += len(ids)
+        self.unknown += int((ids == self.unknown_id).sum()) if self.unknown_id is not None else 0
+        self.nats -= float(log_chances.sum(dtype=np.float64))
+        self.text_bytes += text_bytes
+
+    def result(self) -> dict[str, Any]:
+        loss = self.nats / self.tokens if self.tokens else None
+        lossless = self.keeps_characters and not self.unknown and self.text_bytes
+        return {
+            "tokens": self.tokens,
+            "loss": loss,
+            "perplexity": perplexity_of(loss),
+            "unknown_rate": self.unknown / self.tokens if self.tokens else None,
+            "bits_per_byte": self.nats / math.log(2) / self.text_bytes if lossless else None,
+        }
+
+
+def perplexity_of(loss: float | None) -> float | None:
+    return math.exp(loss) if loss is not None and loss < 700 else None

@@ -1,0 +1,62 @@
+"""Sizing a run to the time that the user has."""
+
+import time
+
+from paceline import notices
+from paceline.config.periods import in_seconds
+from paceline.config.schema import Config
+from paceline.config.stated import merged
+from paceline.engine import nests, schedules
+from paceline.engine.devices import Placement
+from paceline.engine.ranks import Ranks
+from paceline.engine.stepper import Stepper
+from paceline.workflows import planning
+from paceline.workflows.setup import prepare
+from paceline.workflows.sources import Sources
+
+TRIAL_SECONDS = 1.0
+TRAINING_SHARE = 0.85
+"""The rest of the time is for validation, checkpoints and the report."""
+MAX_STRETCH = 2.0
+"""Beyond this many times its usual length, a recipe only overfits."""
+
+
+def sized(config: Config, sources: Sources, placement: Placement, started: float) -> Config:
+    """The config with the preset and the number of steps that suit `config.budget`."""
+    stated, allowed = sources.stated, in_seconds(config.budget or "")
+    assert allowed
+    if stated.get("train", "epochs") or stated.get("train", "steps"):
+        notices.inform("The stated length of training holds, so the budget has no effect.")
+        return config
+
+    def remaining() -> float:
+        return TRAINING_SHARE * (allowed - (time.perf_counter() - started))
+
+    usual_steps, step_seconds = _trial(config, sources, placement)
+    if not stated.get("preset") and not stated.get("recipe"):
+        room = remaining() / (usual_steps * step_seconds)
+        if room < 0.5 or room > 3:
+            config = planning.plan(sources, "fast" if room < 1 else "best", tell=False)
+            usual_steps, step_seconds = _trial(config, sources, placement)
+    steps = max(1, min(int(remaining() / step_seconds), int(MAX_STRETCH * usual_steps)))
+    notices.inform(
+        f"For a budget of {config.budget}: the {config.preset} preset and {steps:,} steps, about "
+        f"{steps * step_seconds:.0f} s of training (preset, train.steps)."
+    )
+    return Config.model_validate(merged(config.plain(), {"train": {"steps": steps, "epochs": None}}))
+
+
+def _trial(config: Config, sources: Sources, placement: Placement) -> tuple[int, float]:
+    """The steps that the config asks for, and the seconds that one takes on a model that is thrown away."""
+    with notices.silenced():
+        setup = prepare(config, sources)
+        stepper = Stepper(setup.build(fresh=True), config.train, placement, Ranks())
+    stepper.model.train()
+    seconds: list[float] = []
+    while len(seconds) < 4 or (sum(seconds[2:]) < TRIAL_SECONDS and len(seconds) < 200):
+        before, step = time.perf_counter(), len(seconds)
+        stepper.forget_carry()
+        stepper.step(nests.as_tensors(setup.batches.batch(*divmod(step, len(setup.batches)))), step, 0.1)
+        stepper.read_results()
+        seconds.append(time.perf_counter() - before)
+    return schedules.total_steps(config.train, len(setup.batches)), sum(seconds[2:]) / len(seconds[2:])

@@ -1,0 +1,1 @@
+"""Settings chosen from the measured shape of the data, never from its name."""

@@ -1,0 +1,82 @@
+"""Whether a command means the run that is already in a folder."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from paceline import storage
+from paceline.config.loading import is_path_key
+from paceline.config.stated import Key, Values, dotted, flattened, lookup
+from paceline.errors import PacelineError, shorten
+
+FREE_SECTIONS = ("machine", "log", "checkpoint")
+LENGTH_KEYS = [("train", "epochs"), ("train", "steps")]
+
+
+@dataclass(frozen=True)
+class Identity:
+    settings: Values
+    """Every setting, resolved."""
+    stated: list[Key]
+    """The keys that the user gave."""
+    contents: dict[str, Any]
+    """Hashes of the data, and of whatever else the settings only point to."""
+
+
+def stated_keys(values: Values) -> list[Key]:
+    return [key for key in flattened(values) if key[0] not in FREE_SECTIONS]
+
+
+def free_settings(values: Values) -> Values:
+    return {section: values.get(section, {}) for section in FREE_SECTIONS}
+
+
+def differences(old: Identity, new: Identity) -> dict[Key, str]:
+    """`new.settings` are the stated values laid over the old settings."""
+    found: dict[Key, str] = {}
+    before, now = flattened(old.settings), flattened(new.settings)
+    for key in before | now:
+        then, value = before.get(key), now.get(key)
+        names_file = is_path_key(key) and isinstance(then, str) and isinstance(value, str)
+        if key[0] not in FREE_SECTIONS and key != ("data", "infer_inputs") and not names_file and then != value:
+            section = next((key[:n] for n in range(1, len(key)) if _differs_whole(old, new, key[:n])), key)
+            found[section] = f"was {_shown(old.settings, section)}, is now {_shown(new.settings, section)}"
+    for key in old.stated:
+        restated = any(key == other[: len(key)] for other in new.stated)
+        if not restated and key != ("data", "infer_inputs") and lookup(old.settings, key) is not None:
+            if is_path_key(key) or key[-1] != "type":  # a type that is still inferred is the same type
+                found.setdefault(key, f"was stated as {_shown(old.settings, key)}, and is now left out")
+            elif not any(key[:2] == other[:2] for other in new.stated):
+                found.setdefault(key[:2], "was stated, and is now left out")
+    for name in old.contents | new.contents:
+        then, value = old.contents.get(name), new.contents.get(name)
+        if then != value:
+            found.setdefault(tuple(name.split(".")), f"has other content: was {_hash(then)}, is now {_hash(value)}")
+    return found
+
+
+def refusal(folder: str, found: dict[Key, str]) -> PacelineError:
+    lines = [f"  {dotted(key)} {change}" for key, change in list(found.items())[:12]]
+    remedy = (
+        "Add --extend to train it for longer, or choose another folder with --out."
+        if set(found) <= set(LENGTH_KEYS)
+        else "Repeat its own command to resume it, or choose another folder with --out."
+    )
+    heading = f"{storage.redact(folder)} holds a run with other settings or data, and was not touched:"
+    return PacelineError("\n".join([heading, *lines, remedy]))
+
+
+def _differs_whole(old: Identity, new: Identity, key: Key) -> bool:
+    then, now = lookup(old.settings, key), lookup(new.settings, key)
+    return not (isinstance(then, dict) and isinstance(now, dict)) or then.get("type") != now.get("type")
+
+
+def _shown(settings: Values, key: Key) -> str:
+    value = lookup(settings, key)
+    if isinstance(value, dict):
+        return str(value.get("type", "set"))
+    return "not set" if value is None else shorten(storage.redact(json.dumps(value, ensure_ascii=False)))
+
+
+def _hash(value: Any) -> str:
+    return "absent" if value is None else str(value)[:12]

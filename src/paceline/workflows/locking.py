@@ -1,0 +1,112 @@
+"""Keeping a second process out of a run folder, without letting a dead one block it."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from paceline import notices, storage
+from paceline.errors import PacelineError
+
+LEASE = "lease.json"
+RENEW_SECONDS = 4.0
+EXPIRY_SECONDS = 20.0
+
+
+@contextlib.contextmanager
+def owning(folder: str) -> Iterator[Callable[[], None]]:
+    """Own a run folder. The value raises an error if it has since been lost."""
+    with contextlib.ExitStack() as stack:
+        if not storage.is_remote(folder) and _lock_locally(folder, stack):
+            yield lambda: None
+        else:
+            yield stack.enter_context(Lease(folder)).confirm
+
+
+def _lock_locally(folder: str, stack: contextlib.ExitStack) -> bool:
+    """The kernel drops this lock when its process dies. False on a file system that has none."""
+    storage.make_folder(folder)
+    try:
+        descriptor = os.open(storage.local_path(folder), os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise _taken(folder, "Another process") from None
+    except OSError:
+        return False
+    return True
+
+
+class Lease:
+    """A file that its owner keeps changing. Others watch it change, so no two clocks need agree."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self._location = folder, storage.join(folder, LEASE)
+        self._own = {"owner": uuid.uuid4().hex, "host": socket.gethostname(), "space": _space(), "pid": os.getpid()}
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True, name="paceline-lease")
+
+    def __enter__(self) -> "Lease":
+        if (seen := self._read()) and not _known_dead(seen):
+            notices.inform(f"The run has a lease. Waiting up to {EXPIRY_SECONDS:.0f} s to see if its owner lives.")
+            deadline = time.monotonic() + EXPIRY_SECONDS
+            while time.monotonic() < deadline and (now := self._read()):
+                if now != seen:
+                    raise _taken(self._folder, f"Process {now.get('pid')} on {now.get('host')}")
+                time.sleep(RENEW_SECONDS / 8)
+        self._write()
+        self.confirm()
+        self._renewer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        self._renewer.join()
+        with contextlib.suppress(PacelineError):
+            self.confirm()
+            storage.remove(self._location)
+
+    def confirm(self) -> None:
+        if (seen := self._read()).get("owner") != self._own["owner"]:
+            raise _taken(self._folder, f"Process {seen['pid']} on {seen['host']}" if seen else "Another process")
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(RENEW_SECONDS):
+            with contextlib.suppress(PacelineError):  # the next checkpoint reports it, if it lasts
+                self.confirm()
+                self._write()
+
+    def _write(self) -> None:
+        storage.write(self._location, json.dumps(self._own | {"renewed": time.time()}).encode())
+
+    def _read(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(storage.read(self._location)))
+        except (storage.NotFound, ValueError, TypeError):
+            return {}
+
+
+def _space() -> str | None:
+    """Names the processes whose ids this one can see. Containers may share a host name but not these."""
+    try:
+        return storage.read("/proc/sys/kernel/random/boot_id").decode().strip() + os.readlink("/proc/self/ns/pid")
+    except (PacelineError, OSError):
+        return None
+
+
+def _known_dead(lease: dict[str, Any]) -> bool:
+    space = _space()
+    return space is not None and lease.get("space") == space and not os.path.exists(f"/proc/{lease.get('pid')}")
+
+
+def _taken(folder: str, who: str) -> PacelineError:
+    return PacelineError(
+        f"{storage.redact(folder)}: {who[0].lower() + who[1:]} is training this run. Wait for it, stop it, or "
+        "choose another folder with --out."
+    )

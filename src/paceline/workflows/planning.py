@@ -1,0 +1,21 @@
+"""From what the user stated and the data's shape to a whole config. Nothing here needs torch."""
+
+from paceline import notices
+from paceline.config.schema import Config
+from paceline.workflows.sources import Sources
+
+
+def plan(sources: Sources, preset: str | None = None, tell: bool = True) -> Config:
+    """Each choice is told with the key that overrides it."""
+    preset = preset or sources.stated.get("preset") or "balanced"
+    if sources.is_language:
+        from paceline.workflows.defaults.language import plan_language
+
+        config, choices = plan_language(sources, preset)
+    else:
+        from paceline.workflows.defaults.rows import plan_rows
+
+        config, choices = plan_rows(sources, preset)
+    for choice in choices if tell else ():
+        notices.inform(choice)
+    return config

@@ -1,0 +1,77 @@
+"""The `train` verb, up to the point where torch is needed."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from paceline import notices, storage
+from paceline.config import loading
+from paceline.config.schema import Config
+from paceline.config.stated import Stated
+from paceline.config.validation import validate
+from paceline.workflows import identity, processes
+from paceline.workflows.identity import Identity
+from paceline.workflows.locking import owning
+from paceline.workflows.run_folder import Run, RunFolder
+from paceline.workflows.sources import Sources
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    folder: RunFolder
+    sources: Sources
+    extend: bool
+    started: float
+    watcher: Any = None
+
+
+def train(
+    config: Any,
+    *,
+    out: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    extend: bool = False,
+) -> Run:
+    """Train from a config file or a dict of settings, or resume the run that is in `out`.
+
+    `overrides` maps dotted keys to values, as in `{"train.epochs": 5}`. With `extend`, a run may be given
+    more epochs or steps than it had.
+    """
+    return train_stated(loading.load(config, overrides=overrides or {}), os.fspath(out), extend)
+
+
+def train_stated(stated: Stated, out: str, extend: bool, watcher: Any = None, started: float | None = None) -> Run:
+    started = started or time.perf_counter()
+    request = Request(RunFolder(storage.resolve(out)), Sources(stated), extend, started, watcher)
+    stored, longer = stored_config(request)
+    if stored and not longer and (run := request.folder.result()):
+        notices.inform("This run has finished. Add --extend with more epochs or steps to train on.")
+        return run
+    with contextlib.ExitStack() as stack:
+        confirm_owner = stack.enter_context(owning(request.folder.location)) if processes.is_first() else None
+        stack.enter_context(processes.launched(stated, out, extend))
+        from paceline.workflows.training import carry_out
+
+        return carry_out(request, confirm_owner or (lambda: None))
+
+
+def stored_config(request: Request) -> tuple[Config | None, bool]:
+    """The config of the run in the folder, if the request means that run, and whether it is to be extended."""
+    old, stated = request.folder.identity(), request.sources.stated
+    if old is None:
+        return None, False
+    values = loading.layered(old.settings | identity.free_settings({}), stated.values)
+    if stated.get("inputs") and not stated.get("data", "infer_inputs"):
+        values["inputs"] = {name: entry for name, entry in values["inputs"].items() if name in stated.get("inputs")}
+    config = validate(Config, values, stated)
+    new = Identity(config.plain(), identity.stated_keys(stated.values), request.sources.fingerprints)
+    if not (found := identity.differences(old, new)):
+        return config, False
+    if not request.folder.has_checkpoints():
+        return None, False  # it never saved a step, so there is nothing to lose
+    if request.extend and set(found) <= set(identity.LENGTH_KEYS):
+        return config, True
+    raise identity.refusal(request.folder.location, found)

@@ -1,0 +1,18 @@
+"""Settings that hold for a whole process. The command makes them; importing Paceline never does."""
+
+import contextlib
+import ctypes
+import os
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 256 << 20
+
+
+def tune_process() -> None:
+    # glibc would hand each large tensor back to the kernel, and page-fault it in again in the next step.
+    with contextlib.suppress(OSError, AttributeError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES // 4)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+    # NumPy's idle BLAS threads would spin on the cores that torch is using.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

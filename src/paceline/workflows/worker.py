@@ -1,0 +1,29 @@
+"""A training process that `machine.processes` started. Its orders come as one line on standard input."""
+
+import json
+import os
+import sys
+
+from paceline import notices
+from paceline.config.stated import Stated
+from paceline.errors import PacelineError
+from paceline.workflows import processes
+from paceline.workflows.train import train_stated
+from paceline.workflows.tuning import tune_process
+
+
+def main() -> None:
+    order = json.loads(sys.stdin.buffer.readline())
+    processes.exit_with_parent()
+    notices.logger.disabled = True
+    tune_process()
+    try:
+        train_stated(Stated(order["settings"]), order["out"], order["extend"])
+    except PacelineError as error:
+        sys.exit(f"Process {os.environ['RANK']}: {error}")
+    except KeyboardInterrupt:
+        pass  # the first process reports it
+
+
+if __name__ == "__main__":
+    main()
