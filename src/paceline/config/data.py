@@ -22,5 +22,7 @@ class Data(Section):
     """More cell values that mean "missing", in any column."""
     merge_labels: bool = True
     """Merge labels that differ only in outer spaces, Unicode form, a trailing `.0` or the case of a word."""
+    shuffle: bool = True
+    """Take the training rows in a new order each epoch."""
     max_bad_rows: Share = 0.001
     """The share of unreadable rows that training may skip."""

@@ -7,6 +7,7 @@ from pydantic import Discriminator, Field, Tag
 from paceline.config.section import Count, Positive, Section, Share
 
 CLASS_PATH = r"^[\w.]+:[\w.]+$"
+Widths = Annotated[list[Count], Field(min_length=1)]
 
 
 class Ngrams(Section):
@@ -75,11 +76,49 @@ class Hierarchical(WordEncoder):
 
 
 class Hybrid(Section):
-    """N-grams and an LSTM side by side."""
+    """N-grams and an LSTM side by side. Each has its own heads and loss, and their scores are averaged."""
 
     type: Literal["hybrid"] = "hybrid"
     ngrams: Ngrams = Field(default_factory=Ngrams)
     lstm: Lstm = Field(default_factory=Lstm)
+
+
+class Cnn(Section):
+    """A small convolutional network. Each stage halves the image."""
+
+    type: Literal["cnn"] = "cnn"
+    channels: Widths = [32, 64]
+    """The channels of each stage."""
+    depth: Count = 1
+    """Convolutions in each stage after the first, which has one."""
+    pool_first: bool = True
+    """Pool before batch normalisation instead of after it, which is faster."""
+    dense: Annotated[int, Field(ge=0)] = 0
+    """The width of a last, fully connected layer; 0 for none."""
+
+
+class ResNet(Section):
+    """A residual network, averaged over the image at the end."""
+
+    type: Literal["resnet"] = "resnet"
+    channels: Widths = [32, 64, 128]
+    """The channels of each stage."""
+    depth: Count = 1
+    """Residual blocks in each stage."""
+
+
+class Pretrained(Section):
+    """A text or image model from the transformers library."""
+
+    type: Literal["pretrained"] = "pretrained"
+    name: str
+    """Its name on the Hugging Face hub, or its folder."""
+    tune: Literal["none", "all"] | Count = "none"
+    """The part that is trained: `none`, `all`, or this many last blocks. With `none` it reads each row once."""
+    rate: Positive = 0.03
+    """Multiplies its learning rate."""
+    max_tokens: Count = 256
+    """Later tokens of a text are cut, with a notice."""
 
 
 class Custom(Section):
@@ -103,6 +142,14 @@ TextEncoder = Annotated[
     | Annotated[Ngrams, Tag("ngrams")]
     | Annotated[Lstm, Tag("lstm")]
     | Annotated[Hierarchical, Tag("hierarchical")]
+    | Annotated[Pretrained, Tag("pretrained")]
+    | OwnEncoder,
+    Discriminator(kind_of),
+]
+ImageEncoder = Annotated[
+    Annotated[Cnn, Tag("cnn")]
+    | Annotated[ResNet, Tag("resnet")]
+    | Annotated[Pretrained, Tag("pretrained")]
     | OwnEncoder,
     Discriminator(kind_of),
 ]

@@ -80,7 +80,7 @@ class TextHead(HeadSettings):
 
     type: Literal["text"] = "text"
     source: str | None = None
-    """The input to attend to. By default, the first whose encoder reads words in order."""
+    """The input to attend to. By default, the first that is text."""
     source_words: Count = 120
     """The words at the start of the source that can be attended to and copied."""
     embedding: Count = 128
@@ -95,10 +95,25 @@ class TextHead(HeadSettings):
     """The longest text. Longer labels are cut in training, with a notice."""
     dropout: Share = 0.2
     """Dropout on the word vectors and before the output."""
+    vectors: str | None = None
+    """A GloVe or word2vec text file to start the word vectors from. It sets `embedding`."""
+    repeats: bool | None = None
+    """Whether a word may be written twice. By default, only if that is common in the training labels."""
     beams: Count = 1
     """The width of the beam search; 1 is greedy."""
     metrics: list[Literal["perplexity", "rouge_1", "rouge_l", "exact_match"]] | None = None
     """The scores to report beside the loss. By default, all."""
+
+
+class Calibrate(Section):
+    """What is fitted on the validation rows to turn scores into decisions."""
+
+    temperature: bool = True
+    """Scale each head's scores so that its confidence matches its accuracy."""
+    thresholds: bool = True
+    """Choose the chance above which each label of a multilabel head is predicted, in place of one half."""
+    joint: bool = True
+    """Where one head's label determines another's, decide them together if validation gains by it."""
 
 
 Head = Annotated[CategoryHead | MultilabelHead | NumberHead | TextHead, Field(discriminator="type")]

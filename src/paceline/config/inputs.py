@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from paceline.config.encoders import Custom, Hierarchical, Ngrams, TextEncoder
-from paceline.config.section import Count, Section
+from paceline.config.encoders import Cnn, Custom, Hierarchical, ImageEncoder, Ngrams, TextEncoder
+from paceline.config.section import Count, Section, Share
 
 
 class TextInput(Section):
@@ -24,6 +24,41 @@ class DocumentInput(Section):
     lowercase: bool = True
     """Ignore case."""
     encoder: TextEncoder = Field(default_factory=Hierarchical)
+
+
+class Augment(Section):
+    """Random changes to training images."""
+
+    crop: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """The most that the crop is shifted, as a share of each side."""
+    flip: bool = False
+    """Mirror half of the images."""
+    jitter: Share = 0.0
+    """The most that brightness, contrast and saturation change, as a share."""
+    erase: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of images in which a rectangle is blanked."""
+    mixup: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """The most of another image, and of its labels, that is blended in. The image must be the only input."""
+
+
+class ImageInput(Section):
+    """A picture: a path or URL, a file's bytes, or an array of pixels."""
+
+    type: Literal["image"] = "image"
+    size: Count | Annotated[list[Count], Field(min_length=2, max_length=2)] = 64
+    """The side, or the height and width, that the encoder sees."""
+    channels: Literal[1, 3] = 3
+    """1 for grey and 3 for colour."""
+    resize: Literal["stretch", "crop", "pad"] = "stretch"
+    """How a picture of another shape is brought to that size."""
+    raw_shape: Annotated[list[Count], Field(min_length=3, max_length=3)] | None = None
+    """The height, width and channels of cells that hold raw bytes or a flat list of pixels."""
+    augment: Augment = Field(default_factory=Augment)
+    encoder: ImageEncoder = Field(default_factory=Cnn)
+
+    @property
+    def height_and_width(self) -> tuple[int, int]:
+        return (self.size, self.size) if isinstance(self.size, int) else (self.size[0], self.size[1])
 
 
 class NumberInput(Section):
@@ -55,7 +90,7 @@ class VectorInput(Section):
 
 
 Input = Annotated[
-    TextInput | DocumentInput | NumberInput | DateInput | CategoryInput | VectorInput,
+    TextInput | DocumentInput | ImageInput | NumberInput | DateInput | CategoryInput | VectorInput,
     Field(discriminator="type"),
 ]
 

@@ -149,7 +149,7 @@ def is_path_key(key: Key) -> bool:
     return (
         key in [("data", split) for split in SPLITS]
         or key == ("start_from", "run")
-        or (key[0] == "inputs" and len(key) > 3 and key[-1] == "vectors" and "arguments" not in key)
+        or (key[0] in ("inputs", "heads") and len(key) > 2 and key[-1] == "vectors" and "arguments" not in key)
     )
 
 

@@ -5,11 +5,12 @@ from typing import Literal
 from pydantic import Field
 
 from paceline.config.data import Data
-from paceline.config.heads import Head
+from paceline.config.heads import Calibrate, Head
 from paceline.config.inputs import Input, Trunk
 from paceline.config.language import Language
 from paceline.config.periods import Duration
 from paceline.config.training import EngineSettings
+from paceline.config.transfer import Freeze, StartFrom
 
 
 class Config(EngineSettings):
@@ -22,6 +23,11 @@ class Config(EngineSettings):
     """The columns to predict, by name."""
     trunk: Trunk = Field(default_factory=Trunk)
     language: Language | None = None
+    pretrained: bool = False
+    """Give each text and image input a pretrained encoder by default."""
+    start_from: StartFrom | None = None
+    freeze: Freeze = Field(default_factory=Freeze)
+    calibrate: Calibrate = Field(default_factory=Calibrate)
     recipe: str | None = None
     """A set of settings that ships with Paceline, to start from."""
     preset: Literal["fast", "balanced", "best"] = "balanced"

@@ -1,0 +1,84 @@
+"""Picture files and arrays, to upright 8-bit pixels of one size."""
+
+import io
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps
+
+MAX_PIXELS = 150_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000", "ICO")
+_ORIENTATION = 0x0112
+_WHITE = 255
+
+
+class BadPicture(Exception):
+    """The message says what is wrong, to follow the picture's name."""
+
+
+def open_picture(content: bytes, size: tuple[int, int] | None = None) -> Image.Image:
+    """Upright, in mode L or RGB, with white behind what is transparent. JPEG decodes no more than `size` needs."""
+    Image.init()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            image: Image.Image = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if size:
+            image.draft(None, (2 * max(size),) * 2)
+        image.load()
+        if image.getexif().get(_ORIENTATION, 1) != 1:
+            image = ImageOps.exif_transpose(image)
+        return _eight_bit(image)
+    except Image.DecompressionBombError:
+        raise BadPicture(f"has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
+    except Image.UnidentifiedImageError:
+        raise BadPicture("is not a picture in a known format. Replace it.") from None
+    except Exception as error:  # each of Pillow's decoders raises its own kinds
+        raise BadPicture(f"is a damaged picture ({error}). Replace it.") from None
+
+
+def from_array(pixels: np.ndarray, low: float, high: float) -> Image.Image:
+    """`pixels` is [height, width], with or without channels first or last, and runs from `low` to `high`."""
+    pixels = channels_last(pixels)
+    if pixels.dtype != np.uint8 or (low, high) != (0, 255):
+        pixels = np.rint(np.nan_to_num((pixels.astype(np.float64) - low) * (255 / (high - low))).clip(0, 255))
+    pixels = pixels.astype(np.uint8)
+    return _eight_bit(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+
+
+def channels_last(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim == 1 and (side := round(len(pixels) ** 0.5)) ** 2 == len(pixels):
+        pixels = pixels.reshape(side, side)
+    if pixels.ndim == 2 and pixels.size:
+        return pixels[..., None]
+    if pixels.ndim == 3 and pixels.size and min(pixels.shape[0], pixels.shape[2]) <= 4:
+        return pixels if pixels.shape[2] <= 4 else pixels.transpose(1, 2, 0)
+    raise BadPicture(f"has shape {list(pixels.shape)}, which is no picture's. Give the input's raw_shape.")
+
+
+def fitted(image: Image.Image, size: tuple[int, int], channels: int, resize: str) -> np.ndarray:
+    """[height, width, channels]."""
+    image, box = image.convert("L" if channels == 1 else "RGB"), (size[1], size[0])
+    if image.size != box and resize == "crop":
+        image = ImageOps.fit(image, box)
+    elif image.size != box and resize == "pad":
+        scale = min(box[0] / image.width, box[1] / image.height)
+        inner = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+        image = Image.new(image.mode, box, "white")
+        image.paste(inner, ((box[0] - inner.width) // 2, (box[1] - inner.height) // 2))
+    elif image.size != box:
+        image = image.resize(box, reducing_gap=3.0)
+    return np.asarray(image).reshape(*size, channels)
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these
+        values = np.asarray(image, np.float64)
+        top = 65_535 if image.mode != "F" else 1 if values.max() <= 1 else _WHITE
+        return Image.fromarray(np.rint(np.nan_to_num(values * _WHITE / top).clip(0, _WHITE)).astype(np.uint8))
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)

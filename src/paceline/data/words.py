@@ -1,0 +1,47 @@
+"""Splitting text of any script into words and sentences."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a word.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+# `\w` leaves out combining marks, and would cut Indic, Arabic and Hebrew words at each vowel.
+_MARKS = "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0670\u0900-\u0963\u0966-\u0dff\u200c\u200d"
+LETTER = rf"(?:[^\W{UNSPACED}]|[{_MARKS}])"
+_ASCII_WORD = re.compile(r"\w+|\S")
+_WORD = re.compile(rf"{LETTER}+|\S")
+_SENTENCE_END = re.compile(
+    r"(?<=[.!?…؟۔।॥։።])\s+|(?<=[.!?…][\"'”’»)])\s+|(?<=[。！？])(?![。！？」』”）])|(?<=[。！？][」』”）])|\n+"
+)
+_SHORT_FORM = re.compile(r"(?:^|[\s.(])(?:[^\W\d_]|Mr|Mrs|Ms|Dr|Prof|St|Sr|Sra|Jr|Nr|No|vs|bzw|Mme)\.$")
+
+PADDING, UNKNOWN = 0, 1
+RESERVED = ["<pad>", "<unk>"]
+
+
+def split_words(text: str, lowercase: bool) -> list[str]:
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower() if lowercase else text)
+    text = unicodedata.normalize("NFKC", text)
+    text = text.lower() if lowercase else text
+    return [word for run in text.split() for word in (_ASCII_WORD if run.isascii() else _WORD).findall(run)]
+
+
+def split_sentences(text: str) -> list[str]:
+    sentences: list[str] = []
+    start = 0
+    for end in _SENTENCE_END.finditer(text):
+        if "\n" in end[0] or not _SHORT_FORM.search(text[max(start, end.start() - 7) : end.start()]):
+            sentences.append(text[start : end.start()])
+            start = end.end()
+    return [sentence.strip() for sentence in (*sentences, text[start:]) if sentence.strip()]
+
+
+def frequent_words(rows: Iterable[Iterable[str]], limit: int, min_count: int) -> list[str]:
+    """By falling count, and then alphabetically."""
+    counts: Counter[str] = Counter()
+    for words in rows:
+        counts.update(words)
+    return sorted((w for w, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w))[:limit]
