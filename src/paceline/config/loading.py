@@ -145,6 +145,12 @@ def _without_objects(value: Any, key: Key, stated: Stated) -> Any:
     return value
 
 
+def named_code(values: Values) -> dict[Key, str]:
+    """The settings that name a class to import."""
+    leaves = flattened(values).items()
+    return {key: value for key, value in leaves if key[-1] in ("type", "loss") and ":" in str(value)}
+
+
 def is_path_key(key: Key) -> bool:
     return (
         key in [("data", split) for split in SPLITS]

@@ -7,7 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from paceline.engine import nests
+from paceline.data.columns.layout import Layout
+from paceline.data.tokenizers import load_tokenizer
+from paceline.engine import nests, weights
+from paceline.engine.devices import place
+from paceline.inference.language import TOKENIZER
+from paceline.inference.saved import WEIGHTS, SavedModel
+from paceline.tasks.language import LanguageTask
+from paceline.tasks.supervised import SupervisedTask
 from paceline.engine.evaluation import evaluating
 from paceline.nn.language import LanguageNetwork
 from paceline.nn.softmax_loss import target_log_probabilities
@@ -15,17 +22,17 @@ from paceline.nn.softmax_loss import target_log_probabilities
 
 class TorchLanguage:
     def __init__(self, network: LanguageNetwork) -> None:
-        self._network = network
+        self.network = network
 
     def distribute(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        network = self._network
+        network = self.network
         with evaluating(network):
             features, _, state = network.read(self._tensor(tokens), state)
             log_chances = F.linear(features, network.output.weight, network.bias).log_softmax(-1)
         return _rows_first(log_chances), _rows_first(features), state
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        network = self._network
+        network = self.network
         with evaluating(network):
             features, _, state = network.read(self._tensor(tokens), state)
             wanted = self._tensor(targets).T.flatten()
@@ -33,17 +40,30 @@ class TorchLanguage:
         return _rows_first(picked.view(features.shape[:2])), _rows_first(features), state
 
     def _tensor(self, ids: np.ndarray) -> Tensor:
-        return torch.tensor(ids, device=self._network.bias.device)
+        return torch.tensor(ids, device=self.network.bias.device)
 
 
 class TorchRows:
     def __init__(self, task: nn.Module) -> None:
-        self._task, self._device = task, next(task.parameters()).device
+        self.task, self._device = task, next(task.parameters()).device
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        with evaluating(self._task):
-            outputs = self._task(nests.to_device(nests.as_tensors(batch), self._device))
+        with evaluating(self.task):
+            outputs = self.task(nests.to_device(nests.as_tensors(batch), self._device))
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
+
+
+def open_network(saved: SavedModel, layout: Layout | None) -> TorchLanguage | TorchRows:
+    config = saved.config()
+    with torch.random.fork_rng(devices=[]):  # loading a model should not disturb a program's random numbers
+        if layout:
+            task: Any = SupervisedTask(config, layout, fresh=False, training=False)
+        else:
+            assert config.language
+            task = LanguageTask(config.language, np.ones(len(load_tokenizer(saved.files[TOKENIZER]).tokens)))
+    weights.load_into(task, weights.from_bytes(saved.files[WEIGHTS], saved.location), saved.location)
+    task.to(place(config.machine).device).eval()
+    return TorchRows(task) if layout else TorchLanguage(task.network)
 
 
 def _rows_first(tensor: Tensor) -> np.ndarray:

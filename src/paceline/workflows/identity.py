@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline import storage
-from paceline.config.loading import is_path_key
+from paceline.config.loading import is_path_key, named_code
 from paceline.config.stated import Key, Values, dotted, flattened, lookup
 from paceline.errors import PacelineError, shorten
 
@@ -48,6 +48,9 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
                 found.setdefault(key, f"was stated as {_shown(old.settings, key)}, and is now left out")
             elif not any(key[:2] == other[:2] for other in new.stated):
                 found.setdefault(key[:2], "was stated, and is now left out")
+    for key, path in named_code(old.settings).items():  # a folder from elsewhere must not choose what is imported
+        if key not in new.stated:
+            found.setdefault(key, f'was "{path}", and is now left out')
     for name in old.contents | new.contents:
         then, value = old.contents.get(name), new.contents.get(name)
         if then != value:

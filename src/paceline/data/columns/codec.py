@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from paceline.config.data import Data
 from paceline.data.cache import Arrays
+from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
 from paceline.data.ragged import Ragged
 from paceline.errors import shorten
@@ -53,7 +54,7 @@ class Cells:
         coded = as_text(self.array).dictionary_encode(null_encoding="encode")
         missing = {"", *self.reading.data.missing}
         texts = [None if t is None or t.strip() in missing else t for t in coded.dictionary.to_pylist()]
-        return texts, np.from_dlpack(coded.indices) if len(self) else np.empty(0, np.int32)
+        return texts, arrow.to_numpy(coded.indices)
 
     def reject(self, row: int, cause: str) -> None:
         if row not in self.faults:

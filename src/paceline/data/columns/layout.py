@@ -11,6 +11,7 @@ import pyarrow as pa
 import safetensors.numpy
 
 from paceline.data.cache import Arrays
+from paceline.data.cells import arrow
 from paceline.data.columns import categories, images, labels, ngrams, numbers, pretrained, titles, words
 from paceline.data.columns.codec import Cells, Codec, Reading
 from paceline.data.read import Table, match_columns
@@ -39,8 +40,14 @@ class Piece:
     faults: dict[int, str]
 
     def cells(self, name: str) -> Cells:
-        array = self.rows.column(self.names[name]).combine_chunks()
+        array = arrow.contiguous(self.rows.column(self.names[name]))
         return Cells(name, array, self.reading, self.place, self.faults, self.cells)
+
+    def only(self, rows: np.ndarray) -> "Piece":
+        def place(row: int) -> str:
+            return self.place(int(rows[row]))
+
+        return Piece(self.rows.take(arrow.from_numpy(rows)), self.names, self.reading, place, {})
 
 
 def pieces(table: Table, names: Mapping[str, str], reading: Reading, size: int = PIECE_ROWS) -> Iterator[Piece]:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from paceline.data.cells import arrow
+from paceline.data.cells.vectors import numbers_in
 from paceline.data.columns.codec import Cells
 from paceline.errors import shorten
 
@@ -14,7 +16,7 @@ from paceline.errors import shorten
 def as_tensors(cells: Cells) -> Sequence[np.ndarray | None]:
     """Each cell as an array, or None if it is missing or was rejected."""
     if isinstance(cells.array, pa.FixedShapeTensorArray) and not cells.array.null_count:
-        flat = cells.array.storage.flatten().to_numpy(zero_copy_only=False)
+        flat = arrow.to_numpy(cells.array.storage.flatten(), fill=np.nan)
         return list(flat.reshape(len(cells), *cells.array.type.shape))
     return [as_tensor(cells, row, value) for row, value in enumerate(cells.array.to_pylist())]
 
@@ -24,8 +26,8 @@ def as_tensor(cells: Cells, row: int, value: Any) -> np.ndarray | None:
         return None
     try:
         if isinstance(value, str):
-            nested = value.count("[") > 1
-            value = json.loads(value) if nested else value.strip("[]() ").replace(",", " ").replace(";", " ").split()
+            flat = numbers_in(value) if value.count("[") < 2 else None
+            return np.array(json.loads(value), np.float64) if flat is None else flat
         return np.array(value, np.float64)
     except (ValueError, TypeError, RecursionError):
         cells.reject(row, f'holds "{shorten(str(value))}", which is not an array of numbers. Mend it.')

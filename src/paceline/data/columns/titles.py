@@ -36,6 +36,8 @@ class Titles(Codec):
     max_words: int
     capitalized: bool
     repeats: bool
+    typical_words: float
+    longest: int
 
     @staticmethod
     def fit(cells: Cells, head: TextHead) -> "Titles":
@@ -53,7 +55,12 @@ class Titles(Codec):
         common = sum(len(set(words)) < len(words) for words in lowered) > 0.05 * len(labels)
         spellings = [usual.get(word, word) for word in writable]
         repeats = common if head.repeats is None else head.repeats
-        return Titles(head.source, writable + readable, spellings, head.source_words, head.max_words, capitalized, repeats)
+        lengths = [len(words) for words in labels] or [1]
+        return Titles(
+            *(head.source, writable + readable, spellings, head.source_words, head.max_words, capitalized, repeats),
+            typical_words=float(np.mean(lengths)) + 1,
+            longest=max(lengths) + 2,
+        )
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:

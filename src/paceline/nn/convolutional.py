@@ -1,0 +1,70 @@
+"""Image networks. Their tensors are [rows, channels, height, width], with the channels last in memory."""
+
+import torch
+from torch import Tensor, nn
+
+
+def _convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+
+
+def _stem_stride(height: int, width: int) -> int:
+    return 2 if min(height, width) >= 56 else 1
+
+
+class Cnn(nn.Sequential):
+    def __init__(self, shape: tuple[int, int, int], channels: list[int], depth: int, pool_first: bool, dense: int) -> None:
+        height, width, inputs = shape
+        layers: list[nn.Module] = []
+        for stage, outputs in enumerate(channels):
+            stride = 1 if stage else _stem_stride(height, width)
+            height, width = -(-height // stride), -(-width // stride)
+            window = (min(2, height), min(2, width))
+            height, width = height // window[0], width // window[1]
+            # ReLU and a maximum commute, so pooling first leaves ReLU a quarter of the work.
+            pair = [nn.MaxPool2d(window), nn.BatchNorm2d(outputs)]
+            layers += [_convolution(inputs, outputs, stride), *(pair if pool_first else pair[::-1]), nn.ReLU(True)]
+            for _ in range(depth - 1 if stage else 0):
+                layers += [_convolution(outputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(True)]
+            inputs = outputs
+        self.width = dense or height * width * inputs
+        layers += [_Flatten(), *([nn.Linear(height * width * inputs, dense), nn.ReLU(True)] if dense else [])]
+        super().__init__(*layers)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class _Flatten(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)  # in the order of memory, so nothing is copied
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            *(_convolution(inputs, outputs, stride), nn.BatchNorm2d(outputs), nn.ReLU(True)),
+            *(_convolution(outputs, outputs), nn.BatchNorm2d(outputs)),
+        )
+        changes = stride > 1 or inputs != outputs
+        self.shortcut = nn.Sequential(
+            *([_convolution(inputs, outputs, stride, 1), nn.BatchNorm2d(outputs)] if changes else [])
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.branch(x) + self.shortcut(x)).relu_()
+
+
+class ResNet(nn.Module):
+    def __init__(self, shape: tuple[int, int, int], channels: list[int], depth: int) -> None:
+        super().__init__()
+        height, width, inputs = shape
+        self.width = channels[-1]
+        stem = _convolution(inputs, channels[0], _stem_stride(height, width))
+        self.stem = nn.Sequential(stem, nn.BatchNorm2d(channels[0]), nn.ReLU(True))
+        self.blocks = nn.Sequential()
+        for before, outputs in zip([channels[0], *channels], channels, strict=False):
+            self.blocks.extend([_Residual(before, outputs, 2), *(_Residual(outputs, outputs, 1) for _ in range(depth - 1))])
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.blocks(self.stem(x)).mean((2, 3))

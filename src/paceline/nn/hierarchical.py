@@ -1,0 +1,64 @@
+"""Words to sentences to a document."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from paceline.nn.sequences import AttentionPool, TwoWay, WordVectors, length_groups, max_pool
+
+
+class Level(nn.Module):
+    def __init__(self, inputs: int, hidden: int, attention: bool) -> None:
+        super().__init__()
+        self.lstm, self.attention = TwoWay(inputs, hidden), AttentionPool(2 * hidden) if attention else None
+
+    def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self.attention is None:
+            return max_pool(self.lstm(x, real, aligned=False), real), None
+        return self.attention(self.lstm(x, real), real)
+
+
+class HierarchicalEncoder(nn.Module):
+    def __init__(self, words: WordVectors, hidden: int, attention: bool) -> None:
+        super().__init__()
+        self.words, self.width = words, 2 * hidden
+        self.word_level = Level(words.embedding_dim, hidden, attention)
+        self.sentence_level = Level(2 * hidden, hidden, attention)
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        documents = inputs["sentences"]  # [rows, sentences, words]
+        padded = documents.device.type != "cpu" or torch.onnx.is_in_onnx_export()
+        vectors, word_weights = (self.read_padded if padded else self.read_grouped)(documents.flatten(0, 1))
+        real = (documents[:, :, 0] > 0).T
+        vectors = vectors.reshape(documents.shape[0], documents.shape[1], -1).transpose(0, 1) * real[..., None]
+        vector, sentence_weights = self.sentence_level(vectors, real)
+        if word_weights is None:
+            return {"vector": vector}
+        return {
+            "vector": vector,
+            "sentence_attention": sentence_weights.T,
+            "word_attention": word_weights.reshape(documents.shape),
+        }
+
+    def read_padded(self, sentences: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Each sentence's vector, and its words' weights."""
+        vectors, weights = self.word_level(self.words(sentences.T), sentences.T > 0)
+        return vectors, None if weights is None else weights.T
+
+    def read_grouped(self, sentences: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The same, without the empty sentences and in groups of about one length."""
+        lengths, order = (sentences > 0).sum(1).sort(descending=True, stable=True)
+        sizes = [size for size in lengths.tolist() if size]
+        groups = [sentences[order[start:stop], : sizes[start]].T for start, stop in length_groups(sizes)]
+        # One look-up serves all groups, since each would make a gradient as large as the whole table.
+        embedded = self.words(torch.cat([ids.flatten() for ids in groups])).split([ids.numel() for ids in groups])
+        read = [self.word_level(x.view(*ids.shape, -1), ids > 0) for x, ids in zip(embedded, groups, strict=True)]
+
+        def in_place(parts: list[Tensor]) -> Tensor:
+            joined = torch.cat(parts)
+            return joined.new_zeros(len(sentences), joined.shape[1]).index_copy(0, order[: len(sizes)], joined)
+
+        vectors = in_place([vectors for vectors, _ in read])
+        if self.word_level.attention is None:
+            return vectors, None
+        return vectors, in_place([F.pad(w.detach().T, (0, sentences.shape[1] - len(w))) for _, w in read])
