@@ -25,7 +25,7 @@ class ReadOptions(Section):
     """How files are read. Whatever is left empty is detected for each file."""
 
     format: Format | None = None
-    """The kind of file. `csv` is any delimited text, `json` includes JSON Lines, and `lines` is a text a line."""
+    """The kind of file. `csv` is any delimited text, `json` is also JSON Lines, `lines` is a text a line."""
     encoding: str | None = None
     """The text encoding, such as `utf-8`, `cp1252` or `gbk`."""
     delimiter: Annotated[str, Field(min_length=1)] | None = None

@@ -100,10 +100,8 @@ class Cells:
         )
 
     def are_dates(self) -> bool:
-        if (
-            not self.sample
-            or all(cell.isdigit() for cell in self.sample)
-            and not re.search(r"(?i)date|day|_dt$|^dt", self.name)
+        if not self.sample or (
+            all(cell.isdigit() for cell in self.sample) and not re.search(r"(?i)date|day|_dt$|^dt", self.name)
         ):
             return False
         fitting = sum(
@@ -221,10 +219,8 @@ def _spelled(cells: Cells) -> Verdict:
         return Verdict("multilabel")
     repeats = tally.present / tally.distinct
     if (
-        words >= 2.5
-        and (repeats < 3 or tally.distinct > 1000 or (words >= 5 and tally.distinct > 30))
-        or cells.mean_length > 100
-    ):
+        words >= 2.5 and (repeats < 3 or tally.distinct > 1000 or (words >= 5 and tally.distinct > 30))
+    ) or cells.mean_length > 100:
         return _text_verdict(cells)
     if words >= 4 and repeats < 10:
         return _text_verdict(cells)
@@ -262,7 +258,9 @@ def _vector_size(sample: list[str]) -> int:
 
 def _are_codes(cells: Cells) -> bool:
     """Whole numbers with leading zeros, as in postcodes, are names. Two digits are padding, as in months."""
-    return bool(matches(cells.array, r"^\s*0\d\d+\s*$").any() and not matches(cells.array, r"\d[.,]\d").any())
+    twins = any(f"0{digit}" in cells.tally.counts and str(digit) in cells.tally.counts for digit in range(10))
+    padded = twins or matches(cells.array, r"^\s*0\d\d+\s*$").any()
+    return bool(padded and not matches(cells.array, r"\d[.,]\d").any())
 
 
 def _count_rows(cells: Cells) -> bool:

@@ -50,7 +50,8 @@ def require_trainable(profile: TableProfile, targets: Sequence[str]) -> None:
                 f"a single class, {quoted(column.values)}" if column.type == "category" else "a single value"
             )
             raise PacelineError(
-                f"{place} has only {only}, so there is nothing to learn. Add rows with another, or name another column."
+                f"{place} has only {only}, so there is nothing to learn. "
+                "Add rows with another, or name another column."
             )
 
 
@@ -75,7 +76,10 @@ def find_problems(
             if name in scan.samples and (
                 how := leak_of(profile.columns[name], profile.columns[target], scan.samples)
             ):
-                message = f'"{name}" may leak the target "{target}": {how}. Leave it out unless it is known when predicting.'
+                message = (
+                    f'"{name}" may leak the target "{target}": {how}. '
+                    "Leave it out unless it is known when predicting."
+                )
                 findings.append(Finding("target-leak", name, message))
     findings += [
         Finding(f"not-a-{profile.columns[name].type}", name, message)
@@ -158,7 +162,8 @@ def _first_misfit(chunk: Chunk, column: ColumnProfile) -> str | None:
     if row is None:
         return None
     return (
-        f'{chunk.place(row)}: column "{column.name}" holds {quoted([cells[row]])}, which is not a {column.type}. '
+        f'{chunk.place(row)}: column "{column.name}" holds {quoted([cells[row]])}, '
+        f"which is not a {column.type}. "
         "Mend it, or list it under data.missing."
     )
 
@@ -189,12 +194,16 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
     for name in targets:
         column = profile.columns[name]
         if 0 < column.missing < profile.rows:
-            message = f'"{name}" has no label in {counted(column.missing, "row")} of {profile.rows:,}. They do not train this target.'
+            message = (
+                f'"{name}" has no label in {counted(column.missing, "row")} of {profile.rows:,}. '
+                "They do not train this target."
+            )
             yield Finding("missing-labels", name, message)
         tiny = [label for label, count in column.values.items() if count < TINY_CLASS]
         if tiny and column.type != "number":
             message = (
-                f'"{name}" has {counted(len(tiny), "class", "classes")} with fewer than {TINY_CLASS} rows, too few to '
+                f'"{name}" has {counted(len(tiny), "class", "classes")} with fewer than '
+                f"{TINY_CLASS} rows, too few to "
                 f"learn or to score: {quoted(tiny)}. Add rows, or merge them with others."
             )
             yield Finding("tiny-classes", name, message)
@@ -273,7 +282,8 @@ def _about_other(
     if shared:
         message = (
             f"{shared:,} of the {counted(rows, 'row')} in {other.name} ({shared / rows:.1%}) "
-            f"{'has its' if shared == 1 else 'have their'} inputs in the training data too, which flatters the {split} score."
+            f"{'has its' if shared == 1 else 'have their'} inputs in the training data too, "
+            f"which flatters the {split} score."
         )
         yield Finding("shared-rows", None, message)
     for name, counts in labels.items():
@@ -286,7 +296,8 @@ def _about_other(
                     unseen[label] += count
         if unseen:
             message = (
-                f'{other.name}: "{name}" has {counted(len(unseen), "class", "classes")} absent from the training data: '
+                f'{other.name}: "{name}" has {counted(len(unseen), "class", "classes")} absent from '
+                "the training data: "
                 f"{quoted(label for label, _ in unseen.most_common())}. "
                 f"{counted(unseen.total(), 'label')} will count as wrong."
             )

@@ -34,8 +34,8 @@ class ColumnProfile:
         default_factory=dict
     )  # each label in its commonest spelling, largest first
     mean_length: float = 0.0
-    number_format: NumberFormat = NumberFormat()
-    date_format: DateFormat = DateFormat()
+    number_format: NumberFormat = field(default_factory=NumberFormat)
+    date_format: DateFormat = field(default_factory=DateFormat)
     separator: str | None = None
     shape: tuple[int, ...] | None = None
     unusable: str | None = None  # why it is not an input by default, as a clause: "it is constant"

@@ -49,7 +49,8 @@ def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[
                 suffix = os.path.splitext(stem)[1]
             if suffix not in _WRITERS or (compression and suffix in (".parquet", ".xlsx")):
                 raise PacelineError(
-                    f"{name}: the name does not say which format to write. End it in one of {quoted(_WRITERS, 10)}."
+                    f"{name}: the name does not say which format to write. "
+                    f"End it in one of {quoted(_WRITERS, 10)}."
                 )
             file = stack.enter_context(storage.writing(destination))
             if compression:
@@ -93,8 +94,10 @@ class _Delimited:
     def finish(self) -> None:
         if self._escaped:
             notices.warn(
-                f"{self._name}: put an apostrophe before {counted(self._escaped, 'cell')} that a spreadsheet would "
-                "run as a formula. To write every cell as it is, pass --verbatim, or write JSON Lines or Parquet."
+                f"{self._name}: "
+                f"put an apostrophe before {counted(self._escaped, 'cell')} that a spreadsheet would "
+                "run as a formula. "
+                "To write every cell as it is, pass --verbatim, or write JSON Lines or Parquet."
             )
 
     def _line(self, cells: Sequence[str]) -> str:
@@ -156,7 +159,8 @@ class _Parquet:
             self._writer.write_table(rows.cast(self._writer.schema))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise PacelineError(
-                f"{self._name}: a column changes its type from one input file to the next ({error}). Write JSON Lines or CSV."
+                f"{self._name}: a column changes its type from one input file to the next ({error}). "
+                "Write JSON Lines or CSV."
             ) from None
 
     def finish(self) -> None:
@@ -178,7 +182,8 @@ class _Workbook:
     def write(self, rows: pa.Table) -> None:
         if max(self._row, 1) + rows.num_rows > _SHEET_ROWS or rows.num_columns > _SHEET_COLUMNS:
             raise PacelineError(
-                f"{self._name}: a sheet holds at most {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Write CSV or Parquet."
+                f"{self._name}: a sheet holds at most {_SHEET_ROWS:,} rows and "
+                f"{_SHEET_COLUMNS:,} columns. Write CSV or Parquet."
             )
         if not self._row:
             self._add(rows.column_names)
@@ -194,7 +199,8 @@ class _Workbook:
             raise error.args[0] from None  # the OSError inside, which storage explains
         if self._cut:
             notices.warn(
-                f"{self._name}: cut {counted(self._cut, 'cell')} to the {_CELL_LENGTH:,} characters that a sheet allows."
+                f"{self._name}: cut {counted(self._cut, 'cell')} to the {_CELL_LENGTH:,} characters "
+                "that a sheet allows."
             )
 
     def _add(self, values: Sequence[Any]) -> None:

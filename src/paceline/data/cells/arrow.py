@@ -31,7 +31,7 @@ def from_numpy(values: np.ndarray, present: np.ndarray | None = None) -> pa.Arra
 
 
 def numbers(values: Sequence[float | None], dtype: type) -> pa.Array:
-    filled = np.array([0 if value is None else value for value in values], dtype)
+    filled: np.ndarray = np.array([0 if value is None else value for value in values], dtype)
     return from_numpy(filled, _present(values))
 
 

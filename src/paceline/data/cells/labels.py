@@ -15,24 +15,25 @@ from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text, present_text, spell
 
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
-_WORD = re.compile(r"[^\W\d_]{2,}")
+_WORD = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")
+_NARROWED = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0xA0: 32, 0x3000: 32}
 _QUOTED_ITEM = re.compile(r"""'([^'\\]*)'|"([^"\\]*)\"""")
 _INVISIBLE = "\ufeff\u200b"
 
 
 def label_key(text: str, merge: bool = True) -> str:
-    """Spellings of one label share a key: "Spam ", "SPAM" and "spam", or "1" and "1.0", but not "A" and "a"."""
+    """A key that "Spam ", "SPAM" and "spam" share, as do "1" and "1.0", but not "A" and "a"."""
     if not merge:
         return text
-    # Compatibility forms stay apart, because x² is not x2.
-    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip().strip(_INVISIBLE).strip()
+    # Full-width letters are only a form, but NFKC would go too far: x² is not x2.
+    text = unicodedata.normalize("NFC", text).translate(_NARROWED).strip().strip(_INVISIBLE).strip()
     if whole := _WHOLE_FLOAT.fullmatch(text):
         return whole[1]
     return _WORD.sub(_folded, text)
 
 
 def merge_counts(counts: Mapping[str, int], merge: bool) -> tuple[dict[str, int], dict[str, list[str]]]:
-    """Counts under each label's commonest spelling, largest first, and the spellings of those with several."""
+    """Counts under each label's commonest spelling, largest first, and the groups that were merged."""
     groups: dict[str, list[str]] = {}
     for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
         groups.setdefault(label_key(spelling, merge), []).append(spelling)
@@ -83,7 +84,7 @@ def separator_of(counts: Mapping[str, int]) -> str | None:
 
 
 def _parts_recur(counts: Mapping[str, int], joined: list[str], separator: str) -> bool:
-    """Whether the parts of these cells are labels in their own right, as "Paris" in "Paris, France" is not."""
+    """Whether the parts are labels in their own right, as "Paris" in "Paris, France" is not."""
     lists = [_cleaned(cell.split(separator)) for cell in joined]
     parts = Counter(part for items in lists for part in items)
     if not parts or sum(map(len, parts)) > 40 * len(parts):
@@ -106,11 +107,10 @@ def _parts_recur(counts: Mapping[str, int], joined: list[str], separator: str) -
 
 
 def _folded(word: re.Match[str]) -> str:
-    """The case of a whole word is style. Mixed case, as in the genotype "aA" or the unit "mW", is meaning."""
+    """The case of a word is style. That of a grade "A", a genotype "Aa" or a unit "mW" is meaning."""
     text = word[0]
-    if len(text) == 2 and text[0].lower() == text[1].lower():
-        return text
-    return text.lower() if text.isupper() or text.istitle() else text
+    symbol = len(text) == 1 or (len(text) == 2 and (text[0].lower() == text[1].lower() or text[0].islower()))
+    return text if symbol else text.casefold()
 
 
 def _listed(cell: str) -> list[object] | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from paceline import notices, storage
 from paceline.config.reading import ReadOptions
-from paceline.data.read.decoding import UNDECODED, TextFile
+from paceline.data.read.decoding import UNDECODED, TextFile, is_damaged
 from paceline.data.read.files import PICTURE_SUFFIXES, EmptyFile, File, find_files, fingerprint
 from paceline.data.read.opening import format_of
 from paceline.errors import PacelineError, counted, quoted
@@ -76,7 +76,7 @@ def _pieces(text: TextFile) -> Iterator[str]:
         piece = held + piece
         held = "\r" if piece.endswith("\r") else ""  # its line feed may start the next piece
         piece = piece.removesuffix("\r").replace("\r\n", "\n").replace("\r", "\n")
-        if (not piece.isascii() or "\0" in piece) and (found := UNDECODED.search(piece)):
+        if is_damaged(piece) and (found := UNDECODED.search(piece)):
             line += piece.count("\n", 0, found.start())
             raise PacelineError(
                 f"{text.name}:{line}: {text.undecodable()}. Mend the line, or set data.read.encoding."

@@ -12,7 +12,9 @@ from paceline.data.read.files import File
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES, SAMPLE_BYTES
 from paceline.errors import PacelineError
 
-UNDECODED = re.compile("[\udc80-\udcff\0]")
+# Bytes that did not decode, the hole that a failed copy leaves, or UTF-16 appended to another encoding.
+UNDECODED = re.compile("[\udc80-\udcff]|\0{256}|(?:[^\0]\0){4}")
+_SURROGATE = re.compile("[\udc80-\udcff]")
 _BOM = "\ufeff".encode()
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\f\v\x01\x1a\x1b\x1e\x1f"))
 _KNOWN_BINARY = {
@@ -36,7 +38,7 @@ class TextFile:
         self._start = file.head(4096)
         if encoding:
             decoder_for(encoding)
-        # A mark cannot be wrong, and one setting has to serve a training file and a differently saved test file.
+        # A mark cannot be wrong, and one setting has to serve files that were saved differently.
         if (marked := marked_encoding(self._start)) and (not encoding or self._start[0] in b"\xef\xfe\xff"):
             self.encoding = marked
         if (
@@ -102,8 +104,11 @@ class TextFile:
         return decoded(sample)
 
     def undecodable(self) -> str:
-        """Why a row that matches `UNDECODED` cannot be read."""
-        return f"it holds bytes that are not {self.encoding or 'utf-8'} text, so the file is damaged or mixes encodings"
+        """Why a row that `is_damaged` cannot be read."""
+        return (
+            f"it holds bytes that are not {self.encoding or 'utf-8'} text, "
+            "so the file is damaged or mixes encodings"
+        )
 
     def describe(self, layout: str, *details: str) -> str:
         return ", ".join(filter(None, [layout, self.file.compression(), self.encoding or "utf-8", *details]))
@@ -112,7 +117,8 @@ class TextFile:
         self.encoding = unmarked_encoding(sample, self.name)
         if self.encoding != "utf-8" and not self._quiet:
             notices.warn(
-                f"{self.name}: not UTF-8, so it was read as {self.encoding}. If that is wrong, set data.read.encoding."
+                f"{self.name}: not UTF-8, so it was read as {self.encoding}. "
+                "If that is wrong, set data.read.encoding."
             )
 
     def _transcoded(self, decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
@@ -120,11 +126,13 @@ class TextFile:
             return decoder.decode(block, final=not block).encode("utf-8", "surrogateescape")
         except UnicodeError:
             raise PacelineError(
-                f"{self.name}: it is truncated, or is not {self.encoding} text. Copy it again, or set data.read.encoding."
+                f"{self.name}: it is truncated, or is not {self.encoding} text. "
+                "Copy it again, or set data.read.encoding."
             ) from None
 
     def _refuse_binary(self) -> None:
         start = self._start
+        start = re.sub(rb"(?<=\w)\0+(?=[\t\r\n,;|\"])", b"", start)  # the padding of fixed-width fields
         controls = len(start) - len(start.translate(None, _CONTROLS))
         for magic, kind in _KNOWN_BINARY.items():
             if re.match(magic, start):
@@ -134,6 +142,12 @@ class TextFile:
                 f"{self.name}: this is a binary file of no known kind. "
                 "Paceline reads text, CSV, JSON, Parquet, Arrow, Excel, .npz and TFRecord files."
             )
+
+
+def is_damaged(text: str) -> bool:
+    return (not text.isascii() or "\0" in text) and bool(
+        (UNDECODED if "\0" in text else _SURROGATE).search(text)
+    )
 
 
 def decoded(content: bytes) -> str:

@@ -15,12 +15,20 @@ from pyarrow import csv
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import UNDECODED, TextFile, count_lines, decoded, last_line_end, too_long
+from paceline.data.read.decoding import (
+    TextFile,
+    count_lines,
+    decoded,
+    is_damaged,
+    last_line_end,
+    too_long,
+)
 from paceline.data.read.dialect import Reading
 from paceline.data.read.header import Layout, find_layout
 from paceline.data.read.limits import MAX_ROW_BYTES
 from paceline.data.read.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
 from paceline.data.read.table import Chunk, Part, Request, on_lines
+from paceline.data.read.totals import without_totals
 from paceline.errors import counted
 
 _SPOKEN = {",": "commas", "\t": "tabs", ";": "semicolons", WHITE_SPACE: "white space"}
@@ -32,9 +40,9 @@ def open_delimited(text: TextFile, reading: Reading, skipped_lines: int, request
     rows, dialect = reading.rows, reading.dialect
     layout = find_layout([row.cells for row in rows], [row.line for row in rows], text.name, request)
     body = rows[layout.first_row :]
-    padded = sum(any(cell != cell.strip(" ") for cell in row.cells) and not row.quoted for row in body)
+    padded = sum(row.padded for row in body)
     trim = padded > 0.8 * len(body) > 0 if request.options.trim is None else request.options.trim
-    header = rows[layout.first_row - 1].cells if layout.header else None
+    header = None if layout.header_row is None else rows[layout.header_row].cells
     if body:
         skipped_lines += body[0].line
     else:
@@ -50,7 +58,7 @@ def open_delimited(text: TextFile, reading: Reading, skipped_lines: int, request
         "cells trimmed" if trim else "",
     ]
     kind = f"text delimited by {_SPOKEN.get(mark, repr(mark))}" if mark else "text in one column"
-    return Part(text.name, layout.columns, text.describe(kind, *details), reader.chunks)
+    return Part(text.name, layout.columns, text.describe(kind, *details), without_totals(reader.chunks))
 
 
 @dataclass
@@ -120,8 +128,8 @@ class _Reader:
         unnamed = any(arrow.to_numpy(pc.binary_length(array)).any() for array in arrays[len(columns) :])
         if unnamed or b"\0" in block or self._has_odd_rows(arrays) or self._may_swallow_rows(block, arrays):
             return self._parsed_slowly(block[:size], line)
-        slow = cache(lambda: self._parsed_slowly(block[:size], line))
-        return Chunk(self._table(arrays[: len(columns)]), lambda i: slow().place(i))
+        lines = cache(lambda: line + _record_lines(block[:size], rows.num_rows, dialect))
+        return Chunk(self._table(arrays[: len(columns)]), lambda i: f"{self.text.name}:{lines()[i]}")
 
     def _has_odd_rows(self, arrays: list[pa.Array]) -> bool:
         """Whether any row is blank, or repeats the header."""
@@ -172,8 +180,7 @@ class _Reader:
 
     def _fault(self, record: Record) -> str | None:
         cells, count = record.cells, len(self.layout.columns)
-        whole = "".join(cells)
-        if (not whole.isascii() or "\0" in whole) and UNDECODED.search(whole):
+        if is_damaged("".join(cells)):
             return self.text.undecodable()
         if record.unclosed and (self.quotes_seen or len(cells) != count):
             return (
@@ -208,7 +215,8 @@ class _Reader:
         if not self.told_of_spill:
             self.told_of_spill = True
             notices.inform(
-                f'{self.text.name}:{line}: here and in any rows like it, the text of "{self.layout.columns[-1]}" '
+                f"{self.text.name}:{line}: here and in any rows like it, "
+                f'the text of "{self.layout.columns[-1]}" '
                 "spills into columns that have no name. It was joined again."
             )
         return [*cells[: count - 1], self.dialect.delimiter.join([cells[count - 1], *rest])]
@@ -242,3 +250,13 @@ def _regular_end(block: bytes, end: int, dialect: Dialect) -> int | None:
     while (before := int(np.searchsorted(quotes, end))) % 2:
         end = last_line_end(block, int(quotes[before - 1]) + 1)
     return end
+
+
+def _record_lines(text: bytes, count: int, dialect: Dialect) -> np.ndarray:
+    """The line, from 0, on which each of the `count` records of regular text starts."""
+    if count_lines(text) == count:
+        return np.arange(count)
+    lines = text.splitlines()
+    quotes = np.array([line.count(dialect.quote.encode()) if dialect.quote else 0 for line in lines])
+    outside = (np.cumsum(quotes) - quotes) % 2 == 0
+    return np.flatnonzero(outside & np.array([bool(line) for line in lines]))

@@ -55,7 +55,7 @@ def detect_dialect(sample: str, request: Request) -> Reading:
         for mark in _RARE:
             if sample.count(mark) > 1 and _is_convincing(rare := _with_quotes(sample, mark, request)):
                 return rare
-    if best is None or _score(best, wanted) < 0.6 or (_is_prose(best) and not has_names(best)):
+    if best is None or _score(best, wanted) < 0.6 or _is_prose(best):
         return _with_quotes(sample, ONE_COLUMN, request)
     return best
 
@@ -164,6 +164,12 @@ def _is_prose(reading: Reading) -> bool:
     later = [cell for row in reading.rows for cell in row.cells[1:]]
     if not later or sum(cell.startswith(" ") for cell in later) < 0.8 * len(later):
         return False
+    first = reading.rows[0].cells
+    terse = all(is_name(cell) and len(cell.split()) <= 2 for cell in first)
+    if len(first) > 1 and terse:
+        return False  # a header with spaces after its commas
+    if terse and reading.regular < 1 and not any(map(is_value, later)):
+        return True  # sentences under the name of their one column
     cells = [cell for row in reading.rows for cell in row.cells]
     wordy = sum(len(cell.split()) > 1 for cell in cells) > 0.7 * len(cells)
     return wordy or (reading.regular < 0.8 and not any(map(is_value, later)))

@@ -13,16 +13,17 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _KANA = "".join(map(chr, range(0x3041, 0x30FD)))
+_HANZI = "的一是不了在人有我他中上大和地到以要就出可也你生能而子那得下自之年作好很太，。！"
 # For each encoding, the commonest characters of its language and their least share of real text.
 _COMMON = {
-    "gb18030": ("的一是不了在人有我他这个们中来上大为和国地到以说时要就出会可也你对生能而子那得于着下自之年过发后作里好很吃送太没，。！", 0.15),
-    "cp950": ("的一是不了在人有我他這個們中來上大為和國地到以說時要就出會可也你對生能而子那得於著下自之年過發後作裡好很吃送太沒，。！", 0.15),
+    "gb18030": (_HANZI + "这个们来为国说时会对过发后里没", 0.15),
+    "cp950": (_HANZI + "這個們來為國說時會對過發後裡沒", 0.15),
     "cp932": (_KANA, 0.3),
     "euc_jp": (_KANA, 0.3),
     "cp949": ("이다는의에을를하가고지한로기서은도사리어자나대있수아시인그것요니습정해게만", 0.2),
     "cp1251": ("оеаинтс", 0.42),
     "koi8_r": ("оеаинтс", 0.42),
-}  # fmt: skip
+}
 _OTHERS = ("gb18030", "cp932", "cp1251", "cp1250", "mac_roman", "cp850")
 _HIGH = re.compile(rb"[\x80-\xff]")
 _FOREIGN_WORD = re.compile(

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import io
+import itertools
 import os
 import re
 import shutil
@@ -213,7 +214,10 @@ class _Guarded:
             try:
                 block = self._stream.read(size)
             except Exception as error:  # each remote backend raises its own kinds
-                message = f"{self._name}: reading it failed ({error}). Check the disk or the connection, and repeat."
+                message = (
+                    f"{self._name}: reading it failed ({error}). "
+                    "Check the disk or the connection, and repeat."
+                )
                 raise PacelineError(storage.redact(message)) from None
         self._given += len(block)
         if self._packed is not None:
@@ -252,7 +256,7 @@ def _unzipped(file: File) -> list[File]:
         if not names:
             raise PacelineError(f"{file.name}: this zip file is empty. Pack the data again.")
         weakref.finalize(archive, stack.pop_all().close)
-    shared = os.path.commonprefix(names).rpartition("/")[0]
+    shared = shared_folder(names)
     return [
         replace(file, location=n, name=f"{file.name}/{n}", path=n[len(shared) :].lstrip("/"), archive=archive)
         for n in names
@@ -271,3 +275,9 @@ def _nearby(source: str) -> str:
 def is_stray(path: str) -> bool:
     """Whether a file is one that systems and people leave beside data."""
     return bool(_STRAY.search(path))
+
+
+def shared_folder(paths: Sequence[str]) -> str:
+    """The deepest folder that holds all these relative paths."""
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return "/".join(level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels))

@@ -1,13 +1,14 @@
 """Folders in which each file is one example: a picture or a text, in a folder named for its class."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import UNDECODED, TextFile, decoded, too_long
-from paceline.data.read.files import PICTURE_SUFFIXES, File
+from paceline.data.read.decoding import TextFile, decoded, is_damaged, too_long
+from paceline.data.read.files import PICTURE_SUFFIXES, File, shared_folder
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
 from paceline.data.read.table import Chunk, Part, Request
 from paceline.errors import PacelineError, counted, quoted
@@ -49,21 +50,28 @@ def open_examples(files: Sequence[File], name: str, request: Request) -> tuple[P
         and not all("=" in _label(file) for file in texts)
     ):
         column, examples = "text", texts
+    elif not tables and not pictures and not request.options.format and _are_loose_documents(files, request):
+        column, examples = "text", list(files)
     else:
         return None
-    classed = [file for file in examples if "/" in file.path]
+    wrapper = len(shared_folder([file.path for file in examples]))
+    if not any("/" in file.path[wrapper + 1 :] for file in examples):
+        wrapper = 0  # that folder is the only class
+    wrapper += bool(wrapper)
+    classed = [file for file in examples if "/" in file.path[wrapper:]]
     labelled = len(classed) > len(examples) / 2
     examples = classed if labelled else examples
     if len(examples) < len(files):
         used = {file.path for file in examples}
         others = [file.path for file in files if file.path not in used]
         notices.inform(
-            f"{name}: passed over {counted(len(others), 'file')} of another kind or in no class: {quoted(others, 3)}."
+            f"{name}: passed over {counted(len(others), 'file')} of another kind or in no class: "
+            f"{quoted(others, 3)}."
         )
     columns = ["label", column] if labelled else [column]
 
     def chunk(batch: Sequence[File], cells: pa.Array, bad: dict[int, str]) -> Chunk:
-        labels = arrow.strings([None if i in bad else _label(file) for i, file in enumerate(batch)])
+        labels = arrow.strings([None if i in bad else _label(file, wrapper) for i, file in enumerate(batch)])
         return Chunk(
             pa.Table.from_arrays([labels, cells][-len(columns) :], columns), lambda i: batch[i].name, bad
         )
@@ -71,8 +79,8 @@ def open_examples(files: Sequence[File], name: str, request: Request) -> tuple[P
     def read() -> Iterator[Chunk]:
         if column == "image" and not examples[0].archive:
             for start in range(0, len(examples), CHUNK_ROWS):
-                batch = examples[start : start + CHUNK_ROWS]
-                yield chunk(batch, arrow.strings([file.path for file in batch]), {})
+                some = examples[start : start + CHUNK_ROWS]
+                yield chunk(some, arrow.strings([file.path for file in some]), {})
             return
         for batch in _batches(examples):
             if column == "image":  # a path into a zip file leads nowhere, so the cell is the picture itself
@@ -111,19 +119,29 @@ class _Texts:
         for block in text.blocks():
             if len(content := content + block) > MAX_ROW_BYTES:
                 raise too_long(file.name)
-        if UNDECODED.search(cell := decoded(content)):
+        if is_damaged(cell := decoded(content)):
             raise PacelineError(text.undecodable())
         if not self._told and not (text.encoding or "utf").startswith("utf"):
             self._told = True
             notices.warn(
-                f"{self._name}: some files are not UTF-8. The first, {file.path}, was read as {text.encoding}. "
+                f"{self._name}: some files are not UTF-8. "
+                f"The first, {file.path}, was read as {text.encoding}. "
                 "If that is wrong, set data.read.encoding."
             )
         return cell.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
-def _label(file: File) -> str:
-    return file.path.partition("/")[0] if "/" in file.path else ""
+def _label(file: File, start: int = 0) -> str:
+    folder, slash, _ = file.path[start:].partition("/")
+    return folder if slash else ""
+
+
+def _are_loose_documents(files: Sequence[File], request: Request) -> bool:
+    """Whether these are texts to predict for, and not the shards of a table that has a "text" column."""
+    if "text" not in request.expected or len(files) < 2:
+        return False
+    first = files[0].head(1024).partition(b"\n")[0]
+    return not re.search(rb'\t|__label__|^\{|(?i:(^|[,;|])"?text"?\s*($|[,;|]))|^\d+ |[,; ]\d\s*$', first)
 
 
 def _batches(files: Sequence[File]) -> Iterator[Sequence[File]]:

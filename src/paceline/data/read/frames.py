@@ -78,7 +78,8 @@ def _from_dicts(rows: Sequence[Any]) -> pa.Table:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):
             raise PacelineError(
-                f"{name}: row {number} is a {type(row).__name__}, not a dict. Give each row as {{column: value}}."
+                f"{name}: row {number} is a {type(row).__name__}, not a dict. "
+                f"Give each row as {{column: value}}."
             )
         plain.append(_plain(row, 0))
         shape.observe(plain[-1], name)

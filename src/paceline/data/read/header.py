@@ -10,7 +10,7 @@ from paceline.data.cells.dates import parse_date
 from paceline.data.cells.numbers import parse_number
 from paceline.data.cells.text import MISSING_MARKS
 from paceline.data.read.table import Request, column_key, column_names, require_width
-from paceline.errors import counted, shorten
+from paceline.errors import counted, quoted, shorten
 
 Row = Sequence[str]
 _MAX_TITLE_ROWS = 100
@@ -33,16 +33,14 @@ _USUAL_NAMES = {
 class Layout:
     columns: list[str]
     first_row: int  # the first row of data, among the rows that were given
-    header: bool
+    header_row: int | None
+    titles: int
     width: int  # cells in a row, with any unnamed ones after the last column
     spill: bool = False  # those cells hold the rest of the last column's text
 
     def details(self) -> list[str]:
-        titles = self.first_row - self.header
-        return [
-            "header" if self.header else "no header",
-            *([f"{counted(titles, 'title row')} passed over"] if titles else []),
-        ]
+        titles = [f"{counted(self.titles, 'title row')} passed over"] if self.titles else []
+        return ["no header" if self.header_row is None else "header", *titles]
 
 
 def find_layout(rows: Sequence[Row], lines: Sequence[int], name: str, request: Request) -> Layout:
@@ -53,7 +51,8 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], name: str, request: R
     start = 0 if options.skip_rows is not None else _skip_titles(rows, lines, wanted)
     if start:
         notices.inform(
-            f'{name}: passed over {counted(start, "title row")} from "{shorten(" ".join(rows[0]).strip(), 40)}" on. '
+            f"{name}: passed over {counted(start, 'title row')} "
+            f'from "{shorten(" ".join(rows[0]).strip(), 40)}" on. '
             "If that is data, set data.read.skip_rows."
         )
     first, body = list(rows[start]), rows[start + 1 :]
@@ -67,16 +66,23 @@ def find_layout(rows: Sequence[Row], lines: Sequence[int], name: str, request: R
                 "If it is a header, set data.read.header=true."
             )
         used = max(_filled_width(row[:width]) for row in body)
-        return Layout(column_names([""] * max(used, 1), name), start, False, width)
+        return Layout(column_names([""] * max(used, 1), name), start, None, start, width)
     if first[0].startswith("# "):  # as NumPy writes a header
         first[0] = first[0][2:]
+    if units := options.skip_rows is None and _are_units(body):
+        notices.warn(
+            f"{name}: passed over the row of units below the "
+            f"header ({quoted(filter(str.strip, body[0]), 3)}). "
+            "If that is data, set data.read.skip_rows."
+        )
+        body = body[1:]
     if _has_row_names(first, body):
         first.insert(0, "")
     named = _filled_width(first)
     beyond = [row for row in body if len(row) <= len(first) and _filled_width(row) > named]
     spill = 0 < named < len(first) and len(beyond) <= 0.2 * len(body) and _is_text(body, named - 1)
     used = named if spill else max([named, 1, *map(_filled_width, beyond)])
-    return Layout(column_names(first[:used], name), start + 1, True, len(first), spill)
+    return Layout(column_names(first[:used], name), start + 1 + units, start, start, len(first), spill)
 
 
 def is_value(cell: str) -> bool:
@@ -109,6 +115,22 @@ def _filled(row: Row) -> int:
 def _is_text(body: Sequence[Row], column: int) -> bool:
     cells = [row[column] for row in body if len(row) > column]
     return sum(len(cell.split()) > 3 for cell in cells) > 0.5 * len(cells)
+
+
+def _are_units(body: Sequence[Row]) -> bool:
+    """Whether the first row has words such as "kg" above columns of numbers, and nothing that is data."""
+    if len(body) < 4 or any(map(is_value, body[0])):
+        return False
+    above_numbers = 0
+    for position, cell in enumerate(text.strip() for text in body[0]):
+        column = [text for row in body[1:30] if position < len(row) and (text := row[position].strip())]
+        if not cell or cell.lower() in MISSING_MARKS:
+            continue
+        numeric = bool(column) and all(map(is_value, column))
+        if len(cell) > 20 or not (numeric or cell[0] + cell[-1] in ("()", "[]")):
+            return False
+        above_numbers += numeric
+    return above_numbers > 0
 
 
 def _has_row_names(first: Row, body: Sequence[Row]) -> bool:
@@ -154,18 +176,16 @@ def _skip_titles(rows: Sequence[Row], lines: Sequence[int], wanted: set[str]) ->
             if not follows:
                 break  # a header that starts with "#", or whose rows are ragged
         start += 1
-    # A title can have as many cells as the table. Then only the gap below it, or the names we want, give it away.
+    # A title can be as wide as the table. Then only a gap below it, or the names we want, give it away.
     for i in top[start + 1 : start + 10]:
         gap = lines[i] > lines[i - 1] + 1 and i + 1 < len(rows) and lines[i + 1] == lines[i] + 1
         if (gap or known[i] > max(known[:i])) and len(rows[i]) == width and all(map(is_name, rows[i])):
             body = rows[i + 1 :]
-            if _header_votes(rows[i], body) > 1 and all(
-                _header_votes(row, body) >= -1 for row in rows[start:i]
-            ):
-                if not known[start] and (
-                    known[i] or _header_votes(rows[i], body) >= _header_votes(rows[start], body)
-                ):
-                    return i
+            votes = _header_votes(rows[i], body)
+            no_data_above = all(_header_votes(row, body) >= -1 for row in rows[start:i])
+            better = not known[start] and (known[i] or votes >= _header_votes(rows[start], body))
+            if votes > 1 and no_data_above and better:
+                return i
     if start and not _is_header(rows[start], rows[start + 1 :], wanted):
         # With no header below them, rows that have gaps or a "#" are data, and so are ragged ones.
         return next(

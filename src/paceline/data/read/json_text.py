@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from paceline.data.read.decoding import UNDECODED, TextFile, too_long
+from paceline.data.read.decoding import TextFile, is_damaged, too_long
 from paceline.data.read.files import EmptyFile
 from paceline.data.read.header import is_name
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
@@ -28,7 +28,7 @@ class _Item(NamedTuple):
 def is_json(sample: str, suffix: str) -> bool:
     if suffix in (".json", ".jsonl", ".ndjson") and re.match(r"\s*(//|[\[{])", sample):
         return True
-    if not re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[', sample):
+    if not re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[|\s*(\[\s*\]|\{\s*\})\s*$', sample):
         return False
     first = sample.lstrip().partition("\n")[0]
     return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or _parses(first)
@@ -87,7 +87,7 @@ def _parses(line: str) -> bool:
 
 
 def _rows(items: Iterator[_Item]) -> Iterator[_Item]:
-    """Items whose values are dicts. Rows that are lists get names from a first row of names, or by position."""
+    """Items whose values are dicts. Lists get their names from a first row of names, or by position."""
     names: list[str] | None = None
     objects = False
     for item in items:
@@ -113,7 +113,7 @@ def _rows(items: Iterator[_Item]) -> Iterator[_Item]:
 
 def _line_items(text: TextFile) -> Iterator[_Item]:
     for number, line in text.lines():
-        if not line.isascii() and UNDECODED.search(line):
+        if is_damaged(line):
             yield _Item(number, 0, None, text.undecodable())
             continue
         try:
@@ -147,9 +147,13 @@ def _unwrapped(value: Any) -> list[Any] | None:
     """The rows inside a lone object: under one key, or in one of the layouts that pandas writes."""
     if not isinstance(value, dict) or not value:
         return None
-    if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
-        if all(isinstance(row, list) and len(row) == len(value["columns"]) for row in value["data"]):
-            return [dict(zip(map(str, value["columns"]), row, strict=True)) for row in value["data"]] or None
+    names, data = value.get("columns"), value.get("data")
+    if (
+        isinstance(names, list)
+        and isinstance(data, list)
+        and all(isinstance(row, list) and len(row) == len(names) for row in data)
+    ):
+        return [dict(zip(map(str, names), row, strict=True)) for row in data] or None
     tables = {
         key: v
         for key, v in value.items()
@@ -199,10 +203,11 @@ class _Cursor:
                 if not (unfinished and self._extend()):
                     cause = _cause(error) + (", so the file may be truncated" if unfinished else "")
                     raise PacelineError(
-                        f"{self._text.name}:{self._line_at(at)}: this is not valid JSON ({cause}). Mend the file."
+                        f"{self._text.name}:{self._line_at(at)}: this is not valid JSON ({cause}). "
+                        "Mend the file."
                     ) from None
         line, start, self.position = self._line_at(self.position), self.position, end
-        if UNDECODED.search(self._content, start, end):
+        if is_damaged(self._content[start:end]):
             return _Item(line, 0, None, self._text.undecodable())
         return _Item(line, end - start, value)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import UNDECODED, TextFile
+from paceline.data.read.decoding import TextFile, is_damaged
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS
 from paceline.data.read.table import Chunk, Part, on_lines
 
@@ -42,19 +42,23 @@ def is_fasttext(lines: Sequence[str]) -> bool:
 def find_label_place(
     lines: Sequence[str], *, first: bool | None = None, separator: str | None = None
 ) -> LabelPlace | None:
-    """Where each line has a word from a small set. With `first` stated, the likeliest place however unlike."""
+    """Where each line has a word from a small set. With `first` stated, there is always an answer."""
     sides = (True, False) if first is None else (first,)
     places = [
         LabelPlace(side, mark) for mark in ([separator] if separator else _SEPARATORS) for side in sides
     ]
     for place in places:
         pairs = [pair for line in lines if (pair := place.split(line))]
-        if len(pairs) >= 0.99 * len(lines) and _are_labels(Counter(label for label, _ in pairs), place):
-            if (
-                first is not None
-                or sum(len(text) > 12 or not text.isascii() for _, text in pairs) > len(pairs) / 2
-            ):
-                return place
+        wordy = (
+            first is not None
+            or sum(len(text) > 12 or not text.isascii() for _, text in pairs) > len(pairs) / 2
+        )
+        if (
+            wordy
+            and len(pairs) >= 0.99 * len(lines)
+            and _are_labels(Counter(label for label, _ in pairs), place)
+        ):
+            return place
     if first is None:
         return None
     return places[0] if separator or all("\t" in line for line in lines) else places[-1]
@@ -100,10 +104,10 @@ def _part(
     skip: int,
 ) -> Part:
     def chunk(numbers: list[int], lines: list[str]) -> Chunk:
-        rows = [None if UNDECODED.search(line) else split(line) for line in lines]
+        rows = [None if is_damaged(line) else split(line) for line in lines]
         bad = {
             i: text.undecodable()
-            if UNDECODED.search(lines[i])
+            if is_damaged(lines[i])
             else "this line does not have both a label and a text"
             for i, row in enumerate(rows)
             if row is None

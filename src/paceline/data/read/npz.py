@@ -70,7 +70,8 @@ def open_npz(file: File, request: Request) -> Part:
             )
         if others := [name for name in members if name not in columns]:
             notices.warn(
-                f"{file.name}: left out {quoted(others)}, for not having {rows:,} rows as the other arrays do."
+                f"{file.name}: left out {quoted(others)}, "
+                f"for not having {rows:,} rows as the other arrays do."
             )
         for name in columns:
             if members[name].dtype.kind not in "biufUSM":

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from paceline.data.read.folders import DATA_SUFFIXES, open_examples
 from paceline.data.read.frames import frame_fingerprint, open_frame
 from paceline.data.read.npz import open_npz
 from paceline.data.read.splits import split_of
-from paceline.data.read.table import Part, Request, Table
+from paceline.data.read.table import Chunk, Part, Request, Table
 from paceline.data.read.text_formats import open_text
 from paceline.data.read.workbook import open_workbook
 from paceline.errors import PacelineError, counted, quoted
@@ -109,17 +109,27 @@ def _parts(files: list[File], request: Request) -> list[Part]:
         except EmptyFile as error:  # parallel jobs often leave an empty shard
             empty = empty or error
             continue
-        request = replace(request, expected=parts[0].columns)
+        first, last = parts[0].columns, parts[-1].columns
+        if last == [f"column_{i + 1}" for i in range(len(first))]:  # a file cut into pieces has one header
+            parts[-1] = _renamed(parts[-1], first)
+        request = replace(request, expected=first)
     if not parts and empty:
         raise empty
     return parts
+
+
+def _renamed(part: Part, columns: list[str]) -> Part:
+    def read() -> Iterator[Chunk]:
+        return (replace(chunk, rows=chunk.rows.rename_columns(columns)) for chunk in part.read())
+
+    return replace(part, columns=columns, read=read)
 
 
 def _data_files(files: list[File], name: str) -> list[File]:
     tables = [file for file in files if file.suffix in DATA_SUFFIXES]
     # JSON beside other tables describes them.
     tables = [file for file in tables if file.suffix != ".json"] or tables
-    if not tables or all(file.suffix == ".json" for file in tables) and len(tables) < len(files) / 2:
+    if not tables or (all(file.suffix == ".json" for file in tables) and len(tables) < len(files) / 2):
         tables = (
             [file for file in files if file.suffix not in (".json", *PICTURE_SUFFIXES)] or tables or files
         )
@@ -135,12 +145,17 @@ def _data_files(files: list[File], name: str) -> list[File]:
 
 def _refuse_mixed_splits(files: list[File], name: str) -> None:
     """Reading training and test rows as one table would spoil every score."""
-    tops = {
-        file.path.partition("/")[0]
-        for file in files
-        if "/" in file.path or file.suffix not in PICTURE_SUFFIXES
-    }
-    splits = {split: top for top in sorted(tops, reverse=True) if (split := split_of(top))}
-    if "train" in splits and len(splits) > 1:
+    found = {split_of(part): part for part in {part for file in files for part in _naming_parts(file)}}
+    splits = sorted(part for split, part in found.items() if split)
+    classes = {file.path.partition("/")[0] for file in files if "/" in file.path}
+    among_classes = set(splits) <= classes and len(classes) > 3 * len(splits) - 2
+    if "train" in found and len(splits) > 1 and not among_classes:
         remedy = "Unpack it and name the folder" if files[0].archive else "Name one of them"
-        raise PacelineError(f"{name}: it holds several splits, {quoted(sorted(splits.values()))}. {remedy}.")
+        raise PacelineError(f"{name}: it holds several splits, {quoted(splits)}. {remedy}.")
+
+
+def _naming_parts(file: File) -> list[str]:
+    """The parts of a path that could name a split. An example's own name does not."""
+    parts = file.path.split("/")
+    table = file.suffix in DATA_SUFFIXES or (len(parts) == 1 and file.suffix not in PICTURE_SUFFIXES)
+    return parts if table else parts[:-1][:1]

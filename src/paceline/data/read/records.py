@@ -37,6 +37,7 @@ class Record(NamedTuple):
     quoted: int = 0  # cells that are quoted as they should be
     stray: int = 0  # cells with a quote anywhere else
     unclosed: bool = False
+    padded: bool = False  # whether there are spaces beside a delimiter, outside any quotes
 
     @property
     def blank(self) -> bool:
@@ -53,7 +54,9 @@ def parse_records(text: str, dialect: Dialect, *, width: int = 0, final: bool = 
         found = _LINE.match(text, position)
         assert found
         if not dialect.quote or dialect.quote not in found[1]:
-            record = Record(line, found.end(), dialect.split(found[1]))
+            cells = dialect.split(found[1])
+            padded = not width and any(cell != cell.strip(" ") for cell in cells)
+            record = Record(line, found.end(), cells, padded=padded)
         else:
             record = _quoted_record(text, position, line, dialect)
             if record.unclosed and not final and record.end == len(text):
@@ -73,7 +76,9 @@ def _quoted_record(text: str, position: int, line: int, dialect: Dialect) -> Rec
     cell_pattern, _, open_pattern = _patterns(dialect)
     cells: list[str] = []
     quoted = stray = 0
+    padded = False
     while found := cell_pattern.match(text, position):
+        padded = padded or text.startswith(" ", position) or (found["plain"] or "").endswith(" ")
         position = found.end()
         if found["quoted"] is not None:
             cells.append(_unescaped(found["quoted"], dialect))
@@ -82,7 +87,7 @@ def _quoted_record(text: str, position: int, line: int, dialect: Dialect) -> Rec
             cells.append(found["plain"])
             stray += quote in found["plain"]
         if found["last"] is not None:
-            return Record(line, position, cells, quoted, stray)
+            return Record(line, position, cells, quoted, stray, padded=padded)
     return Record(line, len(text) if open_pattern.match(text, position) else position, cells, unclosed=True)
 
 
@@ -116,7 +121,7 @@ def _unescaped(cell: str, dialect: Dialect) -> str:
 
 @cache
 def _patterns(dialect: Dialect) -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
-    """Patterns for a regular cell, for a cell of a mended line, and for a quoted cell that the text ends in."""
+    """Patterns for a regular cell, a cell of a mended line, and a quoted cell that the text ends in."""
     q = re.escape(dialect.quote or "")
     if dialect.delimiter == WHITE_SPACE:
         lead, pad, plain, between = r"[ \t]*+", "", r"[^ \t\r\n]*+", r"[ \t]++"

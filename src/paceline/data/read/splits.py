@@ -1,6 +1,6 @@
 """A folder that holds the training, validation and test data under their usual names."""
 
-import os
+import fnmatch
 import re
 
 from paceline import storage
@@ -24,11 +24,15 @@ def find_splits(source: str) -> dict[str, str] | None:
     for name in names:
         if (split := split_of(name)) and not name.lower().endswith(PICTURE_SUFFIXES):
             found.setdefault(split, []).append(name)
+    others = [
+        name for name in names[:100] if not split_of(name) and storage.is_folder(storage.join(source, name))
+    ]
+    if not found and len(others) == 1 and not any(name.lower().endswith(DATA_SUFFIXES) for name in names):
+        return find_splits(storage.join(source, others[0]))  # archives and hubs wrap the splits in a folder
     if "train" not in found:
         return None
-    if len(found) == 1 and storage.is_folder(storage.join(source, found["train"][0])):
-        if sum(storage.is_folder(storage.join(source, name)) for name in names) > 1:
-            return None  # a class of vehicles, among others
+    if storage.is_folder(storage.join(source, found["train"][0])) and len(others) > 2 * (len(found) - 1):
+        return None  # a class of vehicles, among others
     return {
         split: _location(source, found[split], names)
         for split in ("train", "valid", "test")
@@ -50,12 +54,10 @@ def _location(folder: str, names: list[str], everything: list[str]) -> str:
     ] or names
     if len(names) == 1:
         return storage.join(folder, names[0])
-    start = os.path.commonprefix(names)
-    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])[::-1]
-    matched = [name for name in everything if name.startswith(start) and name.endswith(end)]
-    if len({re.sub(r"\d+", "0", name) for name in names}) > 1 or matched != names:
+    patterns = {re.sub(r"\d.*\d|\d", "*", re.sub(r"-[0-9a-f]{16}\b", "-0", name)) for name in names}
+    if len(patterns) > 1 or fnmatch.filter(everything, min(patterns)) != names:
         raise PacelineError(
             f"{storage.redact(folder)}: {quoted(names)} could each be the {split_of(names[0])} data. "
             "Name the files that you mean."
         )
-    return storage.join(folder, f"{start}*{end}")
+    return storage.join(folder, patterns.pop())

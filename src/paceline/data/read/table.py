@@ -94,7 +94,7 @@ class Table:
                 bad += len(chunk.bad)
                 examples += [(chunk.place(i), chunk.bad[i]) for i in sorted(chunk.bad)[: 4 - len(examples)]]
                 if chunk.bad and not self._keep_bad_rows:
-                    # Stop early when no count of good rows that is still to come could make up for these.
+                    # Stop early when the good rows still to come can hardly make up for these.
                     if not self._max_bad_rows or bad > max(100_000, self._max_bad_rows * rows * 10):
                         raise self._too_many(examples, bad, rows)
                     chunk = chunk.only(~np.isin(np.arange(len(chunk)), list(chunk.bad)))
@@ -120,7 +120,10 @@ class Table:
         if not self._max_bad_rows:
             allowed = "No row may be skipped here."
         else:
-            allowed = f"{bad:,} of {counted(rows, 'row')} cannot be read, and {self._max_bad_rows * 100:g}% may be skipped."
+            allowed = (
+                f"{bad:,} of {counted(rows, 'row')} cannot be read, "
+                f"and {self._max_bad_rows * 100:g}% may be skipped."
+            )
         return PacelineError(
             f"{_listed(examples, bad)} {allowed} Mend the file, say how to read it under data.read, "
             "or allow more with data.max_bad_rows."
@@ -140,6 +143,7 @@ def column_names(cells: Sequence[str | None], source: str) -> list[str]:
     """Usable names from a header: a blank one is named for its position, and a repeat gets a number."""
     require_width(len(cells), source)
     stated = [re.sub(r"\s*[\r\n]\s*", " ", cell or "").strip().lstrip("\ufeff") for cell in cells]
+    stated = [name.encode(errors="replace").decode() for name in stated]
     taken = set(stated)
     names: dict[str, None] = {}
     next_suffix: dict[str, int] = {}
@@ -151,7 +155,8 @@ def column_names(cells: Sequence[str | None], source: str) -> list[str]:
         names[name] = None
     if repeats := [name for name in next_suffix if name in taken]:
         notices.warn(
-            f'{source}: more than one column is named {quoted(repeats)}. The later ones end in "_2" and so on.'
+            f"{source}: more than one column is named {quoted(repeats)}. "
+            'The later ones end in "_2" and so on.'
         )
     return list(names)
 
@@ -195,7 +200,8 @@ def _common_columns(parts: Sequence[Part]) -> list[str]:
         ):
             raise PacelineError(
                 f"{part.name}: its columns are {quoted(part.columns, 8)}, but those of {first.name} are "
-                f"{quoted(first.columns, 8)}. Name one file, or a pattern that matches only files of one table."
+                f"{quoted(first.columns, 8)}. "
+                "Name one file, or a pattern that matches only files of one table."
             )
         columns += extra
     return columns

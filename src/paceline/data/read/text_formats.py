@@ -22,6 +22,10 @@ def open_text(file: File, request: Request) -> Part:
     top = [line for line in re.split(r"[\r\n]+", sample, maxsplit=2_000)[:2_000] if line.strip()]
     if not top:
         raise _empty(file, skip)
+    if re.fullmatch(r"```\w*\s*", top[0]):
+        raise PacelineError(
+            f"{file.name}: it starts with a Markdown code fence. Delete the ``` lines around the data."
+        )
     format = options.format
     wanted = [column_key(name) for name in request.expected]
     if format == "json" or (format is None and is_json(sample, file.suffix)):
@@ -38,7 +42,8 @@ def open_text(file: File, request: Request) -> Part:
         return lines.open_plain(text, "text", skip)
     if format is None and re.match(r"(?i)\s*<(!doctype html|html|\?xml)", sample):
         raise PacelineError(
-            f"{file.name}: this is a web page or XML, not a table. If it was downloaded, fetch the raw file instead."
+            f"{file.name}: this is a web page or XML, not a table. "
+            "If it was downloaded, fetch the raw file instead."
         )
     reading = detect_dialect(sample, request)
     if not reading.rows:
@@ -48,9 +53,9 @@ def open_text(file: File, request: Request) -> Part:
     named = column_key(top[0].strip('"')) in wanted or (is_name(top[0]) and len(top[0].split()) == 1)
     if free and not reading.quoted and not (named if one_column else has_names(reading)):
         # Unquoted text beside a label has no steady count of cells.
-        if one_column or (reading.regular < 0.98 and reading.dialect.delimiter not in ("\t", WHITE_SPACE)):
-            if place := lines.find_label_place(top):
-                return lines.open_labelled(text, place, skip)
+        unsteady = reading.regular < 0.98 and reading.dialect.delimiter not in ("\t", WHITE_SPACE)
+        if (one_column or unsteady) and (place := lines.find_label_place(top)):
+            return lines.open_labelled(text, place, skip)
         if one_column and "text" in wanted:
             return lines.open_plain(text, "text", skip)
     return open_delimited(text, reading, skip, request)

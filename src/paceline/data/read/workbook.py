@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import re
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,8 +16,9 @@ from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text, present_text
 from paceline.data.read.files import EmptyFile, File, explained, open_zip
 from paceline.data.read.header import find_layout
-from paceline.data.read.limits import CHUNK_ROWS
+from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_SHEET_CELLS
 from paceline.data.read.table import Chunk, Part, Request, column_key
+from paceline.data.read.totals import without_totals
 from paceline.errors import PacelineError, quoted, suggest
 
 
@@ -25,7 +28,8 @@ def open_workbook(file: File, request: Request) -> Part:
 
     with file.open_seekable() as stream:
         if stream.read(2) == b"PK":
-            open_zip(stream, file.name)
+            with explained(file.name, "workbook"):
+                _require_modest_sheets(open_zip(stream, file.name), file.name)
         stream.seek(0)
         content = stream.read()
     with explained(file.name, "workbook"), _quietly():
@@ -49,11 +53,8 @@ def open_workbook(file: File, request: Request) -> Part:
     # Unlike a line of text, a sheet has no cells that fell out of a column: what has no name is a column too.
     columns = layout.columns + [f"column_{i + 1}" for i in range(len(layout.columns), len(arrays))]
     body = {name: array[layout.first_row :] for name, array in zip(columns, arrays, strict=True)}
-    named = {
-        name
-        for name, cell in zip(columns, top[layout.first_row - 1], strict=True)
-        if layout.header and cell.strip()
-    }
+    header = [] if layout.header_row is None else top[layout.header_row]
+    named = {name for name, cell in zip(columns, header, strict=False) if cell.strip()}
     body = {name: array for name, array in body.items() if name in named or array.null_count < len(array)}
     rows = pa.Table.from_arrays(list(body.values()), list(body))
 
@@ -62,13 +63,46 @@ def open_workbook(file: File, request: Request) -> Part:
         return Chunk(rows.slice(start, CHUNK_ROWS), lambda i: f"{file.name}:{numbers[first + i] + 1}")
 
     description = ", ".join([f'workbook, sheet "{sheet}"', *layout.details()])
-    return Part(file.name, list(body), description, lambda: map(chunk, range(0, rows.num_rows, CHUNK_ROWS)))
+    return Part(
+        file.name,
+        list(body),
+        description,
+        without_totals(lambda: map(chunk, range(0, rows.num_rows, CHUNK_ROWS))),
+    )
+
+
+def _require_modest_sheets(archive: zipfile.ZipFile, name: str) -> None:
+    """The library sets memory aside for the whole rectangle around a sheet's cells, however few they are."""
+
+    def area(cells: list[tuple[bytes, bytes]]) -> int:
+        letters = max((column for column, _ in cells), key=lambda column: (len(column), column), default=b"")
+        width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+        return width * max((int(row) for _, row in cells), default=0)
+
+    for member in archive.namelist():
+        if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", member):
+            continue
+        with archive.open(member) as sheet:
+            block = sheet.read(CHUNK_BYTES)
+            stated = re.findall(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"', block[:4096])
+            if stated and area(stated) <= MAX_SHEET_CELLS:
+                continue
+            corners: list[tuple[bytes, bytes]] = []  # a stated size counts cells that are only formatted
+            while block:
+                if cells := re.findall(rb'<c r="([A-Z]+)(\d+)"[^>/]*>', block):
+                    corners += [cells[-1], max(cells, key=lambda cell: (len(cell[0]), cell[0]))]
+                block = sheet.read(CHUNK_BYTES)
+        if area(corners) > MAX_SHEET_CELLS:
+            raise PacelineError(
+                f"{name}: a sheet spans more than {MAX_SHEET_CELLS:,} cells, which is the limit. "
+                "Delete any stray cell far from the table, or save it as CSV."
+            )
 
 
 def _chosen_sheet(book: Any, name: str, request: Request) -> tuple[str, list[pa.Array]]:
-    if stated := request.options.sheet:
-        if stated not in book.sheet_names:
-            raise PacelineError(f'{name}: there is no sheet "{stated}". {suggest(stated, book.sheet_names)}')
+    stated = request.options.sheet
+    if stated and stated not in book.sheet_names:
+        raise PacelineError(f'{name}: there is no sheet "{stated}". {suggest(stated, book.sheet_names)}')
     wanted = {column_key(column) for column in request.expected}
     best: tuple[tuple[bool, int, int], str, list[pa.Array]] | None = None
     others = []
