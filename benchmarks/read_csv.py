@@ -76,7 +76,8 @@ def main() -> None:
     for reader, results in runs.items():
         print(f"{reader:9} {best[reader]:6.2f} s   peak {max(run['peak_mb'] for run in results):6.0f} MB")
     print(
-        f"ratio     {best['paceline'] / best['pyarrow']:6.2f}     ({arguments.megabytes} MB, best of {arguments.repeats})"
+        f"ratio     {best['paceline'] / best['pyarrow']:6.2f}     ({arguments.megabytes} MB, "
+        f"best of {arguments.repeats})"
     )
 
 

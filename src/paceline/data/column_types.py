@@ -91,27 +91,21 @@ class Cells:
         return self.tally.characters / max(self.tally.present, 1)
 
     def are_numbers(self) -> bool:
-        fitting = sum(
-            any(parse_number(cell, mark) is not None for mark in ".,")
-            for cell in self.sample[::5] or self.sample
-        )
-        return (fitting > len(self.sample) / 10 or 0 < len(self.sample) < 30) and self._nearly_all(
-            *self.numbers
-        )
+        some = self.sample[:: max(1, len(self.sample) // 20)]
+        likely = any(parse_number(cell, mark) is not None for cell in some for mark in ".,")
+        return likely and self._nearly_all(*self.numbers)
 
     def are_dates(self) -> bool:
-        if not self.sample or (
-            all(cell.isdigit() for cell in self.sample) and not re.search(r"(?i)date|day|_dt$|^dt", self.name)
-        ):
+        some = self.sample[:: max(1, len(self.sample) // 20)]
+        # 20240325 is a number unless its column's name says otherwise, and 1.2.10 is a version.
+        numbers = all(re.fullmatch(r"-?\d+(\.\d+)?", cell) for cell in some)
+        versions = any(re.fullmatch(r"\d\.\d\.\d", cell) for cell in self.sample)
+        if not some or versions or (numbers and not re.search(r"(?i)date|day|_dt$|^dt", self.name)):
             return False
         fitting = sum(
-            any(parse_date(cell, order) is not None for order in ("mdy", "dmy", "ymd"))
-            for cell in self.sample
+            any(parse_date(cell, order) is not None for order in ("mdy", "dmy", "ymd")) for cell in some
         )
-        versions = all(re.fullmatch(r"\d\d?\.\d\d?\.\d\d?", cell) for cell in self.sample) and any(
-            len(cell) < 6 for cell in self.sample
-        )
-        return fitting > len(self.sample) / 2 and not versions and self._nearly_all(*self.dates)
+        return fitting > len(some) / 2 and self._nearly_all(*self.dates)
 
     def _nearly_all(self, values: np.ndarray, bad: np.ndarray) -> bool:
         """A few cells that do not fit are mistakes. A common one, such as "3+" among 1 and 2, is a class."""

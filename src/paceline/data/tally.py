@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import MISSING_MARKS, as_text, blank_out, present_text
+from paceline.data.cells.text import MISSING_MARKS, among, as_text
 from paceline.data.hashing import hash_texts
 
 _SKETCH = 4096
@@ -28,7 +28,7 @@ class Tally:
         self.samples: list = []  # the first cells of a column of bytes or lists
         self.lengths: Counter[int] = Counter()  # of its lists
         self.capacity = capacity
-        self._missing = missing
+        self._missing = ("", *(value.strip() for value in missing))
         self._held = 0
         self._smallest_hashes = np.empty(0, np.uint64)
 
@@ -66,20 +66,20 @@ class Tally:
             self._add_text(array)
 
     def _add_text(self, array: pa.Array) -> None:
-        text = as_text(array)
-        text = blank_out(text, arrow.to_numpy(present_text(text, self._missing).is_null())).drop_null()
-        self.blank += len(array) - len(text)
-        self.characters += int(arrow.to_numpy(pc.utf8_length(text)).sum())
-        cells, counts = pc.value_counts(text).flatten()
-        marks = pc.is_in(
-            pc.ascii_lower(pc.utf8_trim_whitespace(cells)), value_set=arrow.strings(MISSING_MARKS)
-        )
-        self.marked += int(arrow.to_numpy(counts)[arrow.to_numpy(marks)].sum())
+        cells, tallies = pc.value_counts(as_text(array).drop_null()).flatten()
+        trimmed = pc.utf8_trim_whitespace(cells)
+        filled = ~among(trimmed, self._missing)
+        counts = arrow.to_numpy(tallies) * filled
+        self.blank += len(array) - int(counts.sum())
+        self.characters += int(arrow.to_numpy(pc.utf8_length(cells)) @ counts)
+        self.marked += int(counts[among(pc.ascii_lower(trimmed), MISSING_MARKS)].sum())
+        if not filled.all():
+            cells, counts = cells.filter(arrow.from_numpy(filled)), counts[filled]
         if self.full:
             self._sketch(cells)
             return
         before = len(self.counts)
-        self.counts.update(dict(zip(cells.to_pylist(), counts.to_pylist(), strict=True)))
+        self.counts.update(dict(zip(cells.to_pylist(), counts.tolist(), strict=True)))
         self._held += (len(self.counts) - before) * (1 + cells.nbytes // max(len(cells), 1) // 100)
         if self._held > self.capacity:
             self.full = True

@@ -9,7 +9,7 @@ from paceline.data.cells.dates import DateFormat, detect_date_format, parse_date
 from paceline.data.cells.labels import detect_separator, label_key, split_labels
 from paceline.data.cells.numbers import NumberFormat, detect_number_format, parse_numbers
 from paceline.data.cells.text import as_text
-from paceline.data.cells.vectors import parse_vectors
+from paceline.data.cells.vectors import numbers_in
 
 
 def test_any_column_is_text():
@@ -127,8 +127,6 @@ def test_lists_of_labels_are_told_from_labels_with_commas(cells, separator):
     assert split_labels(pa.array(cells), separator)[0] == (["a", "b"] if separator else [cells[0]])
 
 
-@pytest.mark.parametrize("cells", [["[1, 2]", None, "[1]"], [[1, 2], None, [1]]])
-def test_vectors_from_text_or_lists(cells):
-    values, bad = parse_vectors(pa.array(cells), (2,))
-    np.testing.assert_array_equal(values, [[1, 2], [np.nan] * 2, [np.nan] * 2])
-    assert bad.tolist() == [False, False, True]
+def test_vectors_written_as_text():
+    assert numbers_in("[1, 2e1]").tolist() == numbers_in("1 20").tolist() == [1, 20]
+    assert numbers_in("[1, two]") is None

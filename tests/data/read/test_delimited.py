@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paceline.config.reading import ReadOptions
-from paceline.data.read import decoding, open_table
+from paceline.data.read import decoding, delimited, open_table
 from paceline.errors import PacelineError
 
 CLEAN = [
@@ -23,10 +23,6 @@ def written(rows, **dialect):
     text = io.StringIO()
     csv.writer(text, **dialect).writerows(rows)
     return text.getvalue()
-
-
-def use_blocks_of(size, monkeypatch):
-    monkeypatch.setattr(decoding.TextFile.blocks, "__defaults__", (size,))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +173,7 @@ def test_random_table_in_random_dialect_reads_back_whole(
     dialect = {"delimiter": delimiter, "lineterminator": end, "quoting": quoting}
     path.write_bytes(written(rows, **dialect).encode(encoding))
     with pytest.MonkeyPatch.context() as patch:
-        use_blocks_of(block, patch)
+        patch.setattr(delimited, "CHUNK_BYTES", block)
         table = open_table(path, ReadOptions(trim=False))
         assert cells_of(table) == rows
         lines = [

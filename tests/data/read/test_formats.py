@@ -203,6 +203,8 @@ def test_npz_memory_is_flat(tmp_path):
         (b"[]", "empty"),
         (bytes(range(256)) * 4, "binary"),
         (b"%PDF-1.4\n", "PDF"),
+        (b"% notes\n@RELATION iris\n@data\n1,a\n", "ARFF"),
+        (b"```csv\na,b\n```", "code fence"),
         (b"<!DOCTYPE html>\n<html>", "web page"),
         (b'{"a": ' + b"[" * 100 + b"]" * 100 + b"}", "nested"),
         (b"[" * 100_000, "nested"),
@@ -259,3 +261,8 @@ def test_checking_imports_neither_pandas_nor_torch(save):
         "assert not {'pandas', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, *paths], check=True)
+
+
+def test_unquoted_sentences_beside_a_label_keep_their_commas(save, cells_of):
+    rows = [[f"Well{', then' * (i % 3)} that was a film", "pos" if i % 2 else "neg"] for i in range(12)]
+    assert cells_of(save("\n".join(map(",".join, rows)))) == [["column_1", "column_2"], *rows]

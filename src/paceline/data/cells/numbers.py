@@ -92,7 +92,7 @@ class DecimalEvidence:
 def decimal_evidence(array: pa.Array, missing: Sequence[str] = ()) -> DecimalEvidence:
     if arrow.is_number(array.type):
         return DecimalEvidence()
-    text = present_text(array, missing, marks=True)
+    text = present_text(array, missing)
     marked = pc.unique(text.filter(arrow.from_numpy(matches(text, r"^\D{0,6}[\d' ]*[.,]\d"))))
     votes = {".": 0, ",": 0}
     doubtful = None

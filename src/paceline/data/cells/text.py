@@ -3,7 +3,8 @@
 import base64
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,9 @@ def as_text(array: pa.Array) -> pa.StringArray:
 def present_text(array: pa.Array, missing: Sequence[str] = (), *, marks: bool = False) -> pa.StringArray:
     """Cells without outer spaces; null where blank, listed in `missing` or, with `marks`, a usual mark."""
     text = pc.utf8_trim_whitespace(_spelled(arrow.contiguous(array)))
-    absent = _among(text, ["", *(value.strip() for value in missing)])
+    absent = among(text, ("", *(value.strip() for value in missing)))
     if marks:
-        absent = absent | _among(pc.ascii_lower(text), MISSING_MARKS)
+        absent = absent | among(pc.ascii_lower(text), MISSING_MARKS)
     return blank_out(text, absent)
 
 
@@ -78,8 +79,13 @@ def spell(value: Any) -> str | None:
     return str(value)
 
 
-def _among(text: pa.Array, values: Iterable[str]) -> np.ndarray:
-    return arrow.to_numpy(pc.is_in(text, value_set=arrow.strings(list(values))))
+def among(text: pa.Array, values: tuple[str, ...]) -> np.ndarray:
+    return arrow.to_numpy(pc.is_in(text, value_set=_value_set(values)))
+
+
+@lru_cache(32)
+def _value_set(values: tuple[str, ...]) -> pa.Array:
+    return arrow.strings(values)
 
 
 def _spelled(array: pa.Array) -> pa.Array:

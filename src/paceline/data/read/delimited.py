@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ from paceline.data.read.decoding import (
 )
 from paceline.data.read.dialect import Reading
 from paceline.data.read.header import Layout, find_layout
-from paceline.data.read.limits import MAX_ROW_BYTES
+from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES
 from paceline.data.read.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
 from paceline.data.read.table import Chunk, Part, Request, on_lines
 from paceline.data.read.totals import without_totals
@@ -38,17 +38,13 @@ _NO_DELIMITER = "\x1e"  # pyarrow needs one; a block that holds it is parsed the
 def open_delimited(text: TextFile, reading: Reading, skipped_lines: int, request: Request) -> Part:
     """`reading` is of the text after its first `skipped_lines` lines."""
     rows, dialect = reading.rows, reading.dialect
-    layout = find_layout([row.cells for row in rows], [row.line for row in rows], text.name, request)
+    gaps = [False, *(row.line > _line_after(above) for above, row in pairwise(rows))]
+    layout = find_layout([row.cells for row in rows], gaps, text.name, request)
     body = rows[layout.first_row :]
     padded = sum(row.padded for row in body)
     trim = padded > 0.8 * len(body) > 0 if request.options.trim is None else request.options.trim
     header = None if layout.header_row is None else rows[layout.header_row].cells
-    if body:
-        skipped_lines += body[0].line
-    else:
-        skipped_lines += (
-            rows[-1].line + 1 + sum(count_lines(cell.encode(errors="replace")) for cell in rows[-1].cells)
-        )
+    skipped_lines += body[0].line if body else _line_after(rows[-1])
     reader = _Reader(text, dialect, layout, header, skipped_lines, trim, reading.quoted > 0)
     mark = dialect.delimiter
     details = [
@@ -59,6 +55,10 @@ def open_delimited(text: TextFile, reading: Reading, skipped_lines: int, request
     ]
     kind = f"text delimited by {_SPOKEN.get(mark, repr(mark))}" if mark else "text in one column"
     return Part(text.name, layout.columns, text.describe(kind, *details), without_totals(reader.chunks))
+
+
+def _line_after(record: Record) -> int:
+    return record.line + 1 + count_lines(" ".join(record.cells).encode(errors="replace"))
 
 
 @dataclass
@@ -87,7 +87,8 @@ class _Reader:
     def _jobs(self) -> Iterator[Callable[[], Chunk]]:
         """Cut the text between records, so that each piece can be parsed by itself."""
         line, rest = 1, b""
-        for block in self.text.blocks():
+        # Each column of a chunk has a fixed cost later on, so a wide table gets larger chunks.
+        for block in self.text.blocks(CHUNK_BYTES * min(1 + self.layout.width // 400, 8)):
             block = rest + block if rest else block
             end = last_line_end(block)
             if line <= self.skipped_lines:

@@ -141,10 +141,10 @@ def _score(reading: Reading, wanted: set[str]) -> float:
             reading.rows
         )
     untitled = len(reading.rows[0].cells) > 1
-    return reading.regular + 0.3 * has_names(reading) + 0.5 * known + 0.01 * untitled - 0.3 * stray
+    return reading.regular + 0.3 * _has_names(reading) + 0.5 * known + 0.01 * untitled - 0.3 * stray
 
 
-def has_names(reading: Reading) -> bool:
+def _has_names(reading: Reading) -> bool:
     """Whether a row near the top splits into what could be a header."""
     for position, row in enumerate(reading.rows[:12]):
         if len(row.cells) == reading.width or (position == 0 and len(row.cells) > 1):
@@ -202,4 +202,4 @@ def _is_convincing(reading: Reading) -> bool:
         and is_name(reading.rows[0].cells[0])
     ):
         return False  # one column of phrases under its name
-    return numeric >= reading.width / 2 or bool(reading.quoted) or (numeric > 0 and has_names(reading))
+    return numeric >= reading.width / 2 or bool(reading.quoted) or (numeric > 0 and _has_names(reading))

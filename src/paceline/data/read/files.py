@@ -163,7 +163,7 @@ def explained(name: str, kind: str) -> Iterator[None]:
     """Turn whatever a format's library raises on a broken file into a message."""
     try:
         yield
-    except (PacelineError, MemoryError):
+    except PacelineError:
         raise
     except Exception as error:
         cause = (

@@ -43,12 +43,12 @@ class Layout:
         return ["no header" if self.header_row is None else "header", *titles]
 
 
-def find_layout(rows: Sequence[Row], lines: Sequence[int], name: str, request: Request) -> Layout:
-    """`rows` are the first that are not blank, and `lines` their line numbers, which show the gaps."""
+def find_layout(rows: Sequence[Row], gaps: Sequence[bool], name: str, request: Request) -> Layout:
+    """`rows` are the first that are not blank, and `gaps` tell which have a blank one above."""
     options = request.options
     require_width(max(map(len, rows)), name)
     wanted = {column_key(column) for column in request.expected}
-    start = 0 if options.skip_rows is not None else _skip_titles(rows, lines, wanted)
+    start = 0 if options.skip_rows is not None else _skip_titles(rows, gaps, wanted)
     if start:
         notices.inform(
             f"{name}: passed over {counted(start, 'title row')} "
@@ -147,7 +147,7 @@ def _has_row_names(first: Row, body: Sequence[Row]) -> bool:
     )
 
 
-def _skip_titles(rows: Sequence[Row], lines: Sequence[int], wanted: set[str]) -> int:
+def _skip_titles(rows: Sequence[Row], gaps: Sequence[bool], wanted: set[str]) -> int:
     top = range(min(len(rows), _MAX_TITLE_ROWS))
     width = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0][0]
     usual = sorted(map(_filled, rows))[len(rows) * 3 // 4]
@@ -170,20 +170,21 @@ def _skip_titles(rows: Sequence[Row], lines: Sequence[int], wanted: set[str]) ->
             and _header_votes(rows[start], rows[start + 1 :]) >= 0
             and all(is_name(c) for c in rows[start] if c.strip())
         ):
-            follows = (
-                _header_votes(rows[start + 1], rows[start + 2 :]) > 0 or lines[start + 1] > lines[start] + 1
-            )
+            follows = _header_votes(rows[start + 1], rows[start + 2 :]) > 0 or gaps[start + 1]
             if not follows:
                 break  # a header that starts with "#", or whose rows are ragged
         start += 1
     # A title can be as wide as the table. Then only a gap below it, or the names we want, give it away.
     for i in top[start + 1 : start + 10]:
-        gap = lines[i] > lines[i - 1] + 1 and i + 1 < len(rows) and lines[i + 1] == lines[i] + 1
+        gap = gaps[i] and i + 1 < len(rows) and not gaps[i + 1]
         if (gap or known[i] > max(known[:i])) and len(rows[i]) == width and all(map(is_name, rows[i])):
             body = rows[i + 1 :]
             votes = _header_votes(rows[i], body)
             no_data_above = all(_header_votes(row, body) >= -1 for row in rows[start:i])
-            better = not known[start] and (known[i] or votes >= _header_votes(rows[start], body))
+            first_votes = _header_votes(rows[start], body)
+            better = not known[start] and (
+                known[i] or votes > first_votes or (votes == first_votes and votes >= 3 and i - start < 5)
+            )
             if votes > 1 and no_data_above and better:
                 return i
     if start and not _is_header(rows[start], rows[start + 1 :], wanted):
@@ -243,7 +244,7 @@ def _column_vote(cell: str, column: list[str]) -> float:
     if cell.lower() in _USUAL_NAMES and column.count(cell) < 2:
         return 2
     if cell in column:
-        return -2 if column.count(cell) > 1 or len(column) < 20 else -0.5
+        return -2 if column.count(cell) > 1 else -1 if len(column) < 20 else -0.5
     if len(column) >= 6 and len(set(column)) <= len(column) / 3:
         return 1.5 if is_name(cell) or len(cell) > 2 * max(map(len, column)) else 0.5
     if not is_name(cell):
@@ -254,7 +255,8 @@ def _column_vote(cell: str, column: list[str]) -> float:
         and re.search(r"\d", cell)
     ):
         return -2  # a code like the others, such as A-001
-    return 0.5 if column and not any(map(is_name, column[:30])) else 0
+    plain = [bool(re.fullmatch(r"\w+( \w+)?", text)) for text in [cell, *column[:30]]]
+    return 0.9 if plain[0] and sum(plain[1:]) < len(plain[1:]) / 2 else 0
 
 
 def _shape(cell: str) -> str:

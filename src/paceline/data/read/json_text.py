@@ -25,21 +25,12 @@ class _Item(NamedTuple):
     fault: str | None = None
 
 
-def is_json(sample: str, suffix: str) -> bool:
-    if suffix in (".json", ".jsonl", ".ndjson") and re.match(r"\s*(//|[\[{])", sample):
-        return True
-    if not re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[|\s*(\[\s*\]|\{\s*\})\s*$', sample):
-        return False
-    first = sample.lstrip().partition("\n")[0]
-    return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or _parses(first)
-
-
 def open_json(text: TextFile) -> Part:
     """The whole file is scanned first, because a field may first appear in its last row."""
     top = [line.strip() for line in re.split(r"[\r\n]+", text.sample_after(0).strip(), maxsplit=20)[:20]]
     items: Callable[[TextFile], Iterator[_Item]]
     if len(top) > 1 and (
-        _parses(top[0]) or (top[0] not in "[{" and top[0][0] != "[" and all(map(_parses, top[1:3])))
+        parses(top[0]) or (top[0] not in "[{" and top[0][0] != "[" and all(map(parses, top[1:3])))
     ):
         items, layout = _line_items, "JSON Lines"
     else:
@@ -79,7 +70,7 @@ def open_json(text: TextFile) -> Part:
     return Part(text.name, columns.names, text.describe(layout), read, optional_columns=True)
 
 
-def _parses(line: str) -> bool:
+def parses(line: str) -> bool:
     try:
         return isinstance(_DECODER.decode(line.strip("\x1e, \t\r")), dict | list)
     except (ValueError, RecursionError):

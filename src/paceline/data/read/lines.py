@@ -72,9 +72,19 @@ def open_fasttext(text: TextFile, skip: int) -> Part:
     return _part(text, ["labels", "text"], "fastText lines", split, skip)
 
 
-def open_labelled(text: TextFile, place: LabelPlace, skip: int) -> Part:
+def open_labelled(text: TextFile, place: LabelPlace, skip: int, *, named: bool) -> Part:
+    """The columns are "label" and "text" if `named`, or else go by position."""
     layout = f"lines that {'start' if place.first else 'end'} with a label, set off by {place.separator!r}"
-    return _part(text, ["label", "text"], layout, place.split, skip)
+    if named:
+        return _part(text, ["label", "text"], layout, place.split, skip)
+    step = 1 if place.first else -1
+    return _part(
+        text,
+        ["column_1", "column_2"],
+        layout,
+        lambda line: (pair := place.split(line)) and pair[::step],
+        skip,
+    )
 
 
 def open_plain(text: TextFile, column: str, skip: int) -> Part:

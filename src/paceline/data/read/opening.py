@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 from paceline import notices, storage
 from paceline.config.reading import ReadOptions
 from paceline.data.read import tfrecord
-from paceline.data.read.columnar import open_arrow, open_parquet
 from paceline.data.read.files import (
     PICTURE_SUFFIXES,
     EmptyFile,
@@ -20,20 +20,18 @@ from paceline.data.read.files import (
     open_zip,
 )
 from paceline.data.read.folders import DATA_SUFFIXES, open_examples
-from paceline.data.read.frames import frame_fingerprint, open_frame
-from paceline.data.read.npz import open_npz
 from paceline.data.read.splits import split_of
 from paceline.data.read.table import Chunk, Part, Request, Table
 from paceline.data.read.text_formats import open_text
-from paceline.data.read.workbook import open_workbook
 from paceline.errors import PacelineError, counted, quoted
 
-# Each binary format's first bytes, and its reader. Anything else is text.
-_BINARY: dict[str, tuple[bytes, Callable[[File, Request], Part]]] = {
-    "parquet": (rb"PAR1[\x00-\x1f]", open_parquet),
-    "arrow": (rb"ARROW1\x00|\xff\xff\xff\xff", open_arrow),
-    "xlsx": (rb"\xd0\xcf\x11\xe0", open_workbook),
-    "npz": (rb"\x93NUMPY", open_npz),
+# Each binary format's first bytes, and the module and function that read it. Anything else is text.
+# A reader is imported when it is needed, so that a mistake in a command is answered quickly.
+_BINARY = {
+    "parquet": (rb"PAR1[\x00-\x1f]", "columnar", "open_parquet"),
+    "arrow": (rb"ARROW1\x00|\xff\xff\xff\xff", "columnar", "open_arrow"),
+    "xlsx": (rb"\xd0\xcf\x11\xe0", "workbook", "open_workbook"),
+    "npz": (rb"\x93NUMPY", "npz", "open_npz"),
 }
 
 
@@ -52,6 +50,8 @@ def open_table(
     """
     policy: dict[str, Any] = {"max_bad_rows": max_bad_rows, "keep_bad_rows": keep_bad_rows}
     if not isinstance(source, str | os.PathLike):
+        from paceline.data.read.frames import frame_fingerprint, open_frame
+
         part = open_frame(source)
         return Table(
             part.name, [part], folder=os.getcwd(), fingerprint=lambda: frame_fingerprint(part), **policy
@@ -85,12 +85,19 @@ def format_of(file: File) -> str:
         raise PacelineError(
             f"{file.name}: this zip file lies inside a folder or another archive. Unpack it first."
         )
-    for format, (magic, _) in _BINARY.items():
+    for format, (magic, *_) in _BINARY.items():
         if re.match(magic, start):
             return format
     # A damaged first record hides the format, and the TFRecord reader says best what is wrong with it.
     damaged = b"\0" in start and any(suffix in file.name.lower() for suffix in tfrecord.SUFFIXES)
     return "tfrecord" if damaged else "text"
+
+
+def _reader(format: str) -> Callable[[File, Request], Part]:
+    if format not in _BINARY:
+        return open_text
+    _, module, function = _BINARY[format]
+    return getattr(import_module(f"paceline.data.read.{module}"), function)
 
 
 def _parts(files: list[File], request: Request) -> list[Part]:
@@ -105,7 +112,7 @@ def _parts(files: list[File], request: Request) -> list[Part]:
             if format == "tfrecord":
                 parts += tfrecord.open_tfrecords([file])
             else:
-                parts.append((_BINARY[format][1] if format in _BINARY else open_text)(file, request))
+                parts.append(_reader(format)(file, request))
         except EmptyFile as error:  # parallel jobs often leave an empty shard
             empty = empty or error
             continue

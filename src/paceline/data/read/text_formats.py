@@ -5,30 +5,34 @@ import re
 from paceline.data.read import lines
 from paceline.data.read.decoding import TextFile
 from paceline.data.read.delimited import open_delimited
-from paceline.data.read.dialect import detect_dialect, has_names, stated_delimiter
+from paceline.data.read.dialect import Reading, detect_dialect, stated_delimiter
 from paceline.data.read.files import EmptyFile, File
 from paceline.data.read.header import is_name
-from paceline.data.read.json_text import is_json, open_json
 from paceline.data.read.records import WHITE_SPACE
 from paceline.data.read.table import Part, Request, column_key
 from paceline.errors import PacelineError
 
+# Text that would pass for a table of the wrong shape.
+_REFUSED = {
+    r"(?i)\s*<(!doctype html|html|\?xml)": "a web page or XML. If it was downloaded, fetch the raw file instead",
+    r"\s*```": "wrapped in a Markdown code fence. Delete the ``` lines around the data",
+    r"\s*\|.*\|\s*\n *\|[-:| ]+\|\s": "a Markdown table. Save it as CSV",
+    r"(?i)(\s*%.*\n)*+\s*@relation\s": "an ARFF file. Set data.read.skip_rows to the line number of @data",
+    r"version https://git-lfs": "a Git LFS pointer and not the data. Fetch that with git lfs pull",
+}
+
 
 def open_text(file: File, request: Request) -> Part:
-    options = request.options
+    options, format = request.options, request.options.format
     text = TextFile(file, options.encoding)
     skip = options.skip_rows or 0
     sample = text.sample_after(skip)
     top = [line for line in re.split(r"[\r\n]+", sample, maxsplit=2_000)[:2_000] if line.strip()]
     if not top:
         raise _empty(file, skip)
-    if re.fullmatch(r"```\w*\s*", top[0]):
-        raise PacelineError(
-            f"{file.name}: it starts with a Markdown code fence. Delete the ``` lines around the data."
-        )
-    format = options.format
-    wanted = [column_key(name) for name in request.expected]
-    if format == "json" or (format is None and is_json(sample, file.suffix)):
+    if format == "json" or (format is None and _is_json(sample, file.suffix)):
+        from paceline.data.read.json_text import open_json
+
         return open_json(text)
     if format == "fasttext" or (format is None and lines.is_fasttext(top)):
         return lines.open_fasttext(text, skip)
@@ -37,28 +41,51 @@ def open_text(file: File, request: Request) -> Part:
             top, first=format == "label-first", separator=stated_delimiter(request)
         )
         assert place
-        return lines.open_labelled(text, place, skip)
+        return lines.open_labelled(text, place, skip, named=True)
     if format == "lines":
         return lines.open_plain(text, "text", skip)
-    if format is None and re.match(r"(?i)\s*<(!doctype html|html|\?xml)", sample):
-        raise PacelineError(
-            f"{file.name}: this is a web page or XML, not a table. "
-            "If it was downloaded, fetch the raw file instead."
-        )
+    for pattern, kind in _REFUSED.items():
+        if format is None and re.match(pattern, sample):
+            raise PacelineError(f"{file.name}: this is {kind}.")
     reading = detect_dialect(sample, request)
     if not reading.rows:
         raise _empty(file, skip)
     free = format is None and options.delimiter is None and not options.header
+    return (free and _as_lines(text, top, reading, request)) or open_delimited(text, reading, skip, request)
+
+
+def _is_json(sample: str, suffix: str) -> bool:
+    if suffix in (".json", ".jsonl", ".ndjson") and re.match(r"\s*(//|[\[{])", sample):
+        return True
+    if not re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[|\s*(\[\s*\]|\{\s*\})\s*$', sample):
+        return False
+    from paceline.data.read.json_text import parses
+
+    first = sample.lstrip().partition("\n")[0]
+    return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or parses(first)  # or is it one cell?
+
+
+def _as_lines(text: TextFile, top: list[str], reading: Reading, request: Request) -> Part | None:
+    """Unquoted sentences have no steady count of cells, so they are read by the line."""
+    wanted = [column_key(name) for name in request.expected]
+    skip = request.options.skip_rows or 0
     one_column = not reading.dialect.delimiter
-    named = column_key(top[0].strip('"')) in wanted or (is_name(top[0]) and len(top[0].split()) == 1)
-    if free and not reading.quoted and not (named if one_column else has_names(reading)):
-        # Unquoted text beside a label has no steady count of cells.
-        unsteady = reading.regular < 0.98 and reading.dialect.delimiter not in ("\t", WHITE_SPACE)
-        if (one_column or unsteady) and (place := lines.find_label_place(top)):
-            return lines.open_labelled(text, place, skip)
-        if one_column and "text" in wanted:
-            return lines.open_plain(text, "text", skip)
-    return open_delimited(text, reading, skip, request)
+    if one_column:
+        header = column_key(top[0].strip('"')) in wanted or (is_name(top[0]) and len(top[0].split()) == 1)
+    else:
+        header = all(is_name(cell) and len(cell.split()) <= 2 for cell in reading.rows[0].cells)
+    if header or reading.quoted > 0.02 * len(reading.rows):
+        return None
+    ragged = sum(len(row.cells) != reading.width for row in reading.rows) > 1
+    if (one_column or (ragged and reading.dialect.delimiter != WHITE_SPACE)) and (
+        place := lines.find_label_place(top)
+    ):
+        # The names must not depend on whether this file's texts happen to hold the delimiter.
+        named = "column_1" not in wanted and "column_2" not in wanted
+        named &= place.separator in " @" or "label" in wanted or "text" in wanted
+        if one_column or reading.width == 2 or reading.regular < 0.9:
+            return lines.open_labelled(text, place, skip, named=named)
+    return lines.open_plain(text, "text", skip) if one_column and "text" in wanted else None
 
 
 def _empty(file: File, skip: int) -> PacelineError:

@@ -49,7 +49,7 @@ def open_workbook(file: File, request: Request) -> Part:
         [cell or "" for cell in row]
         for row in zip(*(array[:400].to_pylist() for array in arrays), strict=True)
     ]
-    layout = find_layout(top, numbers[:400].tolist(), file.name, request)
+    layout = find_layout(top, [False, *(np.diff(numbers[:400]) > 1)], file.name, request)
     # Unlike a line of text, a sheet has no cells that fell out of a column: what has no name is a column too.
     columns = layout.columns + [f"column_{i + 1}" for i in range(len(layout.columns), len(arrays))]
     body = {name: array[layout.first_row :] for name, array in zip(columns, arrays, strict=True)}
