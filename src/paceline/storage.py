@@ -80,6 +80,12 @@ def exists(location: str) -> bool:
     return bool(_remotely("reach", location, lambda fs, path: fs.exists(path)))
 
 
+def is_same(one: str, other: str) -> bool:
+    if is_remote(one) or is_remote(other):
+        return one == other
+    return os.path.realpath(local_path(one)) == os.path.realpath(local_path(other))
+
+
 def is_folder(location: str) -> bool:
     if not is_remote(location):
         return os.path.isdir(local_path(location))

@@ -19,6 +19,8 @@ class Stated:
     """Scalars as written, for settings that want text where YAML sees a number."""
     frames: dict[str, Any] = field(default_factory=dict)
     """Tables that a program passed in place of paths, by split."""
+    out: str | None = None
+    """The run folder, for a kind of config that names one."""
 
     def get(self, *key: str) -> Any:
         return lookup(self.values, key)

@@ -48,7 +48,11 @@ class Tally:
                 entry, unseen = self.labels.setdefault(name, [0, 0, None]), np.flatnonzero(ids < NO_LABEL)
                 entry[0], entry[1] = entry[0] + int((ids >= 0).sum()), entry[1] + len(unseen)
                 if len(unseen) and entry[2] is None:
-                    row = labels.offsets.searchsorted(unseen[0], "right") - 1 if isinstance(labels, Ragged) else unseen[0]
+                    row = (
+                        labels.offsets.searchsorted(unseen[0], "right") - 1
+                        if isinstance(labels, Ragged)
+                        else unseen[0]
+                    )
                     entry[2] = f'"{piece.cells(name).array[int(row)].as_py()}" at {piece.place(int(row))}'
         usable = np.ones(len(piece.rows), bool)
         usable[list(piece.faults)] = False
@@ -57,7 +61,8 @@ class Tally:
     def require_usable(self, table: str, max_bad_rows: float) -> None:
         if self.bad_rows > max_bad_rows * self.rows:
             raise PacelineError(
-                "\n".join(self.faults) + f"\n{table} has {counted(self.bad_rows, 'unusable row')} of {self.rows:,}. "
+                "\n".join(self.faults)
+                + f"\n{table} has {counted(self.bad_rows, 'unusable row')} of {self.rows:,}. "
                 f"To skip such rows, raise data.max_bad_rows above its {max_bad_rows:g}."
             )
 
@@ -76,7 +81,9 @@ class Tally:
                     "Each counts as wrong."
                 )
         if self.bad_rows:
-            notices.warn("\n".join([f"{table}: {counted(self.bad_rows, 'unusable row')} {outcome}:", *self.faults]))
+            notices.warn(
+                "\n".join([f"{table}: {counted(self.bad_rows, 'unusable row')} {outcome}:", *self.faults])
+            )
         for remark, rows in self.notes.items():
             notices.warn(f"{table}: {remark} in {counted(rows, 'row')}.")
 
@@ -90,14 +97,16 @@ class Encoded:
 
 
 def encode_table(
-    table: Table, layout: Layout, data: Data, contents: Mapping[str | None, str], formats: dict[str, Any], max_bad_rows: float
+    table: Table, layout: Layout, data: Data, contents: Mapping[str | None, str], max_bad_rows: float
 ) -> Encoded:
     """`contents` holds the table's hash under None, and for each image column the hash of its files."""
     names = layout.match(table, labels=True)
     spelled = json.dumps(table.name)[1:-1]
     pictures = list(layout.of_kind(Images))
     # Pictures are slow to decode, so they have entries of their own that other changes leave alone.
-    groups = [[name] for name in pictures] + [[n for n in (*layout.inputs, *layout.heads) if n not in pictures]]
+    groups = [[name] for name in pictures] + [
+        [n for n in (*layout.inputs, *layout.heads) if n not in pictures]
+    ]
     arrays: Arrays = {}
     keys, usable = {}, np.ones(1, bool)
     for group in groups:
@@ -105,12 +114,16 @@ def encode_table(
 
         def encode(part: Layout = part) -> Iterator[Arrays]:
             tally = Tally()
-            for piece in pieces(table, names, Reading(data, table.folder, formats=dict(formats)), part.piece_rows):
+            for piece in pieces(table, names, Reading(data, table.folder), part.piece_rows):
                 encoded = part.encode(piece)
                 yield encoded | {"usable": tally.count(part, piece, encoded)}
             if not tally.rows:
                 raise PacelineError(f"{table.name}: there are no rows here. Give a file that has some.")
-            yield {"tally": np.frombuffer(json.dumps(vars(tally)).replace(spelled + ":", _ANY_TABLE + ":").encode(), np.uint8)}
+            yield {
+                "tally": np.frombuffer(
+                    json.dumps(vars(tally)).replace(spelled + ":", _ANY_TABLE + ":").encode(), np.uint8
+                )
+            }
 
         codecs = hashlib.sha256(b"".join(part.to_files().values())).hexdigest()
         key = key_of(contents[None], contents.get(group[0]), data.read.plain(), data.missing, codecs)

@@ -20,6 +20,8 @@ def feed(batches: Batches, start: int, stop: int, threads: int | None, spare_cor
     def make(step: int) -> Batch:
         return as_tensors(batches.batch(*divmod(step, per_epoch)))
 
+    if getattr(batches, "runs_in_order", False):
+        threads = 0
     if threads is None:
         waiting = []
         for step in range(start, min(stop, start + TRIAL_BATCHES)):

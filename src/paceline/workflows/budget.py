@@ -51,12 +51,13 @@ def _trial(config: Config, sources: Sources, placement: Placement) -> tuple[int,
     with notices.silenced():
         setup = prepare(config, sources)
         stepper = Stepper(setup.build(fresh=True), config.train, placement, Ranks())
+        batches = setup.batches(stepper.model, placement)
     stepper.model.train()
     seconds: list[float] = []
     while len(seconds) < 4 or (sum(seconds[2:]) < TRIAL_SECONDS and len(seconds) < 200):
         before, step = time.perf_counter(), len(seconds)
         stepper.forget_carry()
-        stepper.step(nests.as_tensors(setup.batches.batch(*divmod(step, len(setup.batches)))), step, 0.1)
+        stepper.step(nests.as_tensors(batches.batch(*divmod(step, len(batches)))), step, 0.1)
         stepper.read_results()
         seconds.append(time.perf_counter() - before)
-    return schedules.total_steps(config.train, len(setup.batches)), sum(seconds[2:]) / len(seconds[2:])
+    return schedules.total_steps(config.train, len(batches)), sum(seconds[2:]) / len(seconds[2:])

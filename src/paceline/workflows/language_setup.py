@@ -13,6 +13,7 @@ from paceline.data.corpus import Tokens, count_tokens, tokenize, tokenizer_for
 from paceline.data.kneser_ney import KneserNey
 from paceline.data.tokenizers import load_tokenizer
 from paceline.data.windows import LanguageBatches, TokenWindows
+from paceline.engine.devices import Placement
 from paceline.engine.ranks import Ranks
 from paceline.errors import PacelineError, counted
 from paceline.inference.language import NGRAMS, TOKENIZER, LanguageModel
@@ -22,6 +23,7 @@ from paceline.inference.torch_backends import TorchLanguage
 from paceline.metrics.perplexity import Perplexity
 from paceline.tasks.language import LanguageTask
 from paceline.tasks.protocol import Batches
+from paceline.workflows import warm_start
 from paceline.workflows.language_data import passages
 from paceline.workflows.setup import Files, Scores
 from paceline.workflows.sources import Sources
@@ -38,21 +40,31 @@ class LanguageSetup:
         self.config, self.language = config, config.language
         self.unit = {"word": "words", "char": "characters", "bpe": "tokens"}[self.language.tokenizer]
         texts = passages(sources, config.data.valid, self.language.tokenizer)
-        self.tokenizer = load_tokenizer(files[TOKENIZER]) if files else tokenizer_for(texts["train"], self.language)
+        self._start = None if files else sources.start
+        given = files or (self._start.files if self._start else None)
+        self.tokenizer = (
+            load_tokenizer(given[TOKENIZER]) if given else tokenizer_for(texts["train"], self.language)
+        )
         self.tokens = {split: tokenize(text, self.tokenizer) for split, text in texts.items()}
         for split, tokens in self.tokens.items():
             if not len(tokens.ids):
-                raise PacelineError(f"{texts[split].corpus.name}: there is no text for data.{split}. Give more.")
+                raise PacelineError(
+                    f"{texts[split].corpus.name}: there is no text for data.{split}. Give more."
+                )
         ids, words = self.tokens["train"].ids, len(self.tokenizer.tokens)
         try:
             windows = TokenWindows(ids, config.train.batch_size, self.language.window)
         except PacelineError as error:
-            raise PacelineError(f"{texts['train'].corpus.name}: {error} (train.batch_size, language.window)") from None
+            raise PacelineError(
+                f"{texts['train'].corpus.name}: {error} (train.batch_size, language.window)"
+            ) from None
         self.counts = count_tokens(ids, words)
-        self.batches: Batches = LanguageBatches(windows, self.counts, self.language.sampled_words, config.train.seed)
+        self._batches = LanguageBatches(windows, self.counts, self.language.sampled_words, config.train.seed)
         self.files = files or {TOKENIZER: self.tokenizer.to_json().encode()}
         if self.language.ngrams and not files:
-            self.files[NGRAMS] = safetensors.numpy.save(KneserNey.fit(ids, words, self.language.ngrams).tables)
+            self.files[NGRAMS] = safetensors.numpy.save(
+                KneserNey.fit(ids, words, self.language.ngrams).tables
+            )
         if config.evaluate.train_sample:
             self.tokens["train_sample"] = Tokens(ids[: config.evaluate.train_sample], 0)
         self.splits = [split for split in self.tokens if split != "train"]
@@ -61,14 +73,27 @@ class LanguageSetup:
         self._reader: tuple[Any, LanguageModel] | None = None
 
     def build(self, fresh: bool) -> LanguageTask:
-        return LanguageTask(self.language, self.counts)
+        model = LanguageTask(self.language, self.counts)
+        if fresh and self.config.start_from and self._start:
+            warm_start.load_weights(model, self.config.start_from, self._start, None)
+        warm_start.freeze(model, self.config.freeze.all_but)
+        return model
 
-    def score(self, model: Any, split: str, ranks: Ranks, fitted: dict[str, Any] | None, final: bool) -> Scores:
+    def batches(self, model: Any, placement: Placement) -> Batches:
+        return self._batches
+
+    def score(
+        self, model: Any, split: str, ranks: Ranks, fitted: dict[str, Any] | None, final: bool
+    ) -> Scores:
         return ranks.from_first(lambda: self._score(model, split, fitted, final))
 
     def samplers(self, model: Any) -> dict[str, Callable[[], dict[str, Any]]]:
         tokens = SAMPLE_TOKENS[self.tokenizer.kind]
-        return {"sample": lambda: {"text": self._model(model, {}).generate(tokens=tokens, seed=self.config.train.seed)}}
+        return {
+            "sample": lambda: {
+                "text": self._model(model, {}).generate(tokens=tokens, seed=self.config.train.seed)
+            }
+        }
 
     def analyse(self, model: Any, scores: dict[str, Scores]) -> dict[str, Any]:
         reader = self._model(model, scores["valid"].fitted if "valid" in scores else {})
@@ -80,9 +105,12 @@ class LanguageSetup:
             "split": split,
             "unigram_loss": -float(count_tokens(ids, len(unigrams)) @ unigrams) / len(ids),
             "block_losses": scores[split].details if split in scores else [],
-            "surprise": [[write(int(i)), -score] for i, score in zip(shown, reader._stream().score(shown), strict=True)],
+            "surprise": [
+                [write(int(i)), -score] for i, score in zip(shown, reader._stream().score(shown), strict=True)
+            ],
             "samples": [
-                reader.generate(tokens=SAMPLE_TOKENS[self.tokenizer.kind], temperature=0.8, seed=seed) for seed in (1, 2)
+                reader.generate(tokens=SAMPLE_TOKENS[self.tokenizer.kind], temperature=0.8, seed=seed)
+                for seed in (1, 2)
             ],
         }
 
@@ -93,7 +121,9 @@ class LanguageSetup:
             self._unfitted = self._reader[1]._mixture
         reader = self._reader[1]
         if mixture := self._unfitted:
-            reader._mixture = dataclasses.replace(mixture, shares=np.array(fitted.get("ngram_shares", mixture.shares)))
+            reader._mixture = dataclasses.replace(
+                mixture, shares=np.array(fitted.get("ngram_shares", mixture.shares))
+            )
         return reader
 
     def _score(self, model: LanguageTask, split: str, fitted: dict[str, Any] | None, final: bool) -> Scores:
@@ -107,7 +137,9 @@ class LanguageSetup:
                 mixture, fitted = Mixture(mixture.ngrams, shares), {"ngram_shares": shares.tolist()}
             for start in range(0, len(scores), BLOCK_TOKENS):
                 context = ids[max(0, start - mixture.ngrams.order) : start + BLOCK_TOKENS + 1]
-                scores[start : start + BLOCK_TOKENS] = mixture.mix(scores[start : start + BLOCK_TOKENS], context)
+                scores[start : start + BLOCK_TOKENS] = mixture.mix(
+                    scores[start : start + BLOCK_TOKENS], context
+                )
         totals = Perplexity(self.tokenizer.unknown, self.tokenizer.kind != "word")
         totals.add(tokens.ids, scores, tokens.text_bytes)
         # Neighbouring tokens are not independent, so the report's interval comes from long blocks.

@@ -18,4 +18,6 @@ def plan(sources: Sources, preset: str | None = None, tell: bool = True) -> Conf
         config, choices = plan_rows(sources, preset)
     for choice in choices if tell else ():
         notices.inform(choice)
+    for finding in sources.findings(config) if tell and sources.tables else ():
+        notices.warn(finding["message"])
     return config

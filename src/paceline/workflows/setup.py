@@ -10,6 +10,7 @@ from paceline.workflows.sources import Sources
 if TYPE_CHECKING:
     from torch import nn
 
+    from paceline.engine.devices import Placement
     from paceline.engine.ranks import Ranks
     from paceline.tasks.protocol import Batches
 
@@ -32,7 +33,6 @@ class Setup(Protocol):
     kind: str
     unit: str
     config: Config
-    batches: "Batches"
     files: Files
     """The model's files, but for its weights."""
     splits: list[str]
@@ -40,6 +40,8 @@ class Setup(Protocol):
 
     def build(self, fresh: bool) -> "nn.Module":
         """Unless `fresh`, its weights are about to be overwritten."""
+
+    def batches(self, model: "nn.Module", placement: "Placement") -> "Batches": ...
 
     def score(
         self, model: "nn.Module", split: str, ranks: "Ranks", fitted: dict[str, Any] | None, final: bool

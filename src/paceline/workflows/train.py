@@ -43,7 +43,9 @@ def train(
     return train_stated(loading.load(config, overrides=overrides or {}), os.fspath(out), extend)
 
 
-def train_stated(stated: Stated, out: str, extend: bool, watcher: Any = None, started: float | None = None) -> Run:
+def train_stated(
+    stated: Stated, out: str, extend: bool, watcher: Any = None, started: float | None = None
+) -> Run:
     started = started or time.perf_counter()
     request = Request(RunFolder(storage.resolve(out)), Sources(stated), extend, started, watcher)
     stored, longer = stored_config(request)
@@ -63,11 +65,17 @@ def stored_config(request: Request) -> tuple[Config | None, bool]:
     old, stated = request.folder.identity(), request.sources.stated
     if old is None:
         return None, False
+    if "data" not in old.settings:
+        raise identity.refusal(
+            request.folder.location, {("model",): "was your own, and is now built from a config"}
+        )
     values = loading.layered(old.settings | identity.free_settings({}), stated.values)
     if stated.get("inputs") and not stated.get("data", "infer_inputs"):
-        values["inputs"] = {name: entry for name, entry in values["inputs"].items() if name in stated.get("inputs")}
+        values["inputs"] = {
+            name: entry for name, entry in values["inputs"].items() if name in stated.get("inputs")
+        }
     config = validate(Config, values, stated)
-    new = Identity(config.plain(), identity.stated_keys(stated.values), request.sources.fingerprints)
+    new = Identity(config.plain(), identity.stated_keys(stated.values), request.sources.contents(config))
     if not (found := identity.differences(old, new)):
         return config, False
     if not request.folder.has_checkpoints():

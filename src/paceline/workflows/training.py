@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from paceline import seeds
+from paceline.engine import snapshot, weights
 from paceline.engine.checkpoints import Checkpoints
 from paceline.engine.devices import place
 from paceline.engine.loop import Work
@@ -36,26 +37,43 @@ def carry_out(request: Request, confirm_owner: Callable[[], None]) -> Run:
         setup = prepare(config, sources, stored_files(checkpoint))
         placement.seed(seeds.derive(config.train.seed, "weights"))
         model = setup.build(fresh=checkpoint is None)
+        if checkpoint:  # what is derived from frozen weights needs them now
+            weights.load_into(
+                model,
+                weights.from_bytes(checkpoint.files[snapshot.WEIGHTS], checkpoint.location),
+                checkpoint.location,
+            )
+        batches = setup.batches(model, placement)
         scorer = _Scorer(setup, model, ranks)
 
         others = setup.samplers(model)
         if "train_sample" in setup.splits:
             others["train_sample"] = lambda: scorer.score("train_sample").metrics
-        work = Work(model, setup.batches, scorer.validate if "valid" in setup.splits else None, others, unit=setup.unit)
+        work = Work(
+            model, batches, scorer.validate if "valid" in setup.splits else None, others, unit=setup.unit
+        )
         saved = SavedModel(setup.kind, model_settings(config), setup.files)
-        running = Running(folder, work, config, placement, ranks, checkpoints, saved, confirm_owner, request.watcher)
+        running = Running(
+            folder, work, config, placement, ranks, checkpoints, saved, confirm_owner, request.watcher
+        )
         settings = running.begin(checkpoint, config.plain(), longer)
         if ranks.is_first:
-            folder.begin(Identity(settings, identity.stated_keys(sources.stated.values), sources.fingerprints))
+            folder.begin(
+                Identity(settings, identity.stated_keys(sources.stated.values), sources.contents(config))
+            )
         running.train(request.started)
 
         scores = scorer.final(best_is_last=running.best_is_last)
         if "test" in scores:
             running.loop.record("test", scores["test"].metrics, {})
         results = {split: scores[split].result if split in scores else None for split in ("valid", "test")}
-        run = running.deliver(scores["valid"].fitted if "valid" in scores else {}, results["valid"], results["test"])
+        run = running.deliver(
+            scores["valid"].fitted if "valid" in scores else {}, results["valid"], results["test"]
+        )
         if ranks.is_first:
-            write_analysis(folder, run, running.loop.progress, setup.analyse(model, scores), placement.describe())
+            write_analysis(
+                folder, run, running.loop.progress, setup.analyse(model, scores), placement.describe()
+            )
         return running.finish(run)
 
 
@@ -69,7 +87,9 @@ class _Scorer:
         return self._valid.metrics
 
     def score(self, split: str, final: bool = False) -> Scores:
-        return self._setup.score(self._model, split, self._ranks, self._valid.fitted if self._valid else {}, final)
+        return self._setup.score(
+            self._model, split, self._ranks, self._valid.fitted if self._valid else {}, final
+        )
 
     def final(self, best_is_last: bool) -> dict[str, Scores]:
         """The scores of the delivered weights, which the model now holds."""

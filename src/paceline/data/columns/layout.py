@@ -49,8 +49,14 @@ class Piece:
 
         return Piece(self.rows.take(arrow.from_numpy(rows)), self.names, self.reading, place, {})
 
+    def spread(self, count: int) -> "Piece":
+        """At most `count` rows, evenly spaced."""
+        return self.only(np.unique(np.linspace(0, len(self.rows) - 1, count).astype(np.int64)))
 
-def pieces(table: Table, names: Mapping[str, str], reading: Reading, size: int = PIECE_ROWS) -> Iterator[Piece]:
+
+def pieces(
+    table: Table, names: Mapping[str, str], reading: Reading, size: int = PIECE_ROWS
+) -> Iterator[Piece]:
     for chunk in table.chunks():
         for start in range(0, len(chunk), size):
 
@@ -84,8 +90,14 @@ class Layout:
         names = match_columns(table, [*self.inputs, *(self.heads if labels else ())])
         if absent := [name for name in self.inputs if name not in names]:
             near = closest(absent[0], set(table.columns) - set(names.values()))
-            hint = f'Is it "{near}"? Rename it.' if near else f"It has {quoted(table.columns, limit=12)}. Add it."
-            raise PacelineError(f"{table.name}: the model reads column {quoted(absent)}, which is not here. {hint}")
+            hint = (
+                f'Is it "{near}"? Rename it.'
+                if near
+                else f"It has {quoted(table.columns, limit=12)}. Add it."
+            )
+            raise PacelineError(
+                f"{table.name}: the model reads column {quoted(absent)}, which is not here. {hint}"
+            )
         if labels and not any(name in names for name in self.heads):
             raise PacelineError(
                 f"{table.name}: there is no column {quoted(self.heads)}, so nothing can be scored. Add the labels, "
@@ -120,9 +132,13 @@ class Layout:
             groups.setdefault(prefix, {})[key.removeprefix(prefix)] = array
         owners = {f"{name}/": codecs[0] for name, codecs in self.inputs.items()}
         owners |= {f"{name}/": codec for name, codec in self.heads.items()}
-        plan = [(p, Codec() if "features" in own else owners.get(p, Codec()), own) for p, own in groups.items()]
+        plan = [
+            (p, Codec() if "features" in own else owners.get(p, Codec()), own) for p, own in groups.items()
+        ]
         return lambda rows: {
-            prefix + part: array for prefix, codec, own in plan for part, array in codec.collate(own, rows).items()
+            prefix + part: array
+            for prefix, codec, own in plan
+            for part, array in codec.collate(own, rows).items()
         }
 
     def to_files(self) -> dict[str, bytes]:
@@ -148,7 +164,11 @@ class Layout:
         classes = {codec.kind: codec for codec in _CODECS}
 
         def build(entry: dict[str, Any]) -> Codec:
-            return classes[entry["kind"]](**entry["fields"], **{n: tables[key] for n, key in entry["tables"].items()})
+            return classes[entry["kind"]](
+                **entry["fields"], **{n: tables[key] for n, key in entry["tables"].items()}
+            )
 
-        inputs = {name: [build(entry) for entry in entries] for name, entries in description["inputs"].items()}
+        inputs = {
+            name: [build(entry) for entry in entries] for name, entries in description["inputs"].items()
+        }
         return Layout(inputs, {name: build(entry) for name, entry in description["heads"].items()})

@@ -26,14 +26,21 @@ def plan_language(sources: Sources, preset: str) -> tuple[Config, list[str]]:
     choices = [f"{corpus.name}: {corpus.description}"]
     defaults: Values = {"preset": preset}
     if sources.data.valid is None:
-        share = 0.0 if len(words) < 20 and len(sample) < 200 else min(0.1, MAX_VALID_BYTES / max(1, corpus.size))
+        share = (
+            0.0 if len(words) < 20 and len(sample) < 200 else min(0.1, MAX_VALID_BYTES / max(1, corpus.size))
+        )
         defaults["data"] = {"valid": float(f"{share:.1g}")}
         choices.append(f"Validating on the last {defaults['data']['valid']:.3g} of the text (data.valid).")
     if stated.get("recipe"):  # a recipe is complete in itself
         return loading.resolve(defaults, stated), choices
 
     # Text without spaces has no words to split.
-    tokenizer = stated.get("language", "tokenizer") or ("char" if len(sample) > 15 * len(words) else "word")
+    before = sources.start.settings["language"] if sources.start else {}
+    tokenizer = (
+        before.get("tokenizer")
+        or stated.get("language", "tokenizer")
+        or ("char" if len(sample) > 15 * len(words) else "word")
+    )
     defaults["language"] = {"tokenizer": tokenizer}
     if tokenizer == "word":
         # The unknown word has to occur in training, or it would get no chance at all.
@@ -44,12 +51,17 @@ def plan_language(sources: Sources, preset: str) -> tuple[Config, list[str]]:
     text = passages(sources, first.data.valid, tokenizer)["train"]
     fitted = tokenizer_for(text, first.language)
     shaped = _by_shape(len(tokenize(text, fitted).ids), len(fitted.tokens), preset)
+    shaped["language"] |= before  # a warm start has the network of the run that it starts from
     config = loading.resolve(_validated_often(merged(defaults, shaped), stated.get("train") or {}), stated)
     assert config.language
     model = config.language.model
     choices.append(
         f"A {model.type} of {model.layers} x {model.hidden} (language.model) on {tokenizer} tokens (language.tokenizer)"
-        + (f", mixed with {config.language.ngrams}-grams (language.ngrams)." if config.language.ngrams else ".")
+        + (
+            f", mixed with {config.language.ngrams}-grams (language.ngrams)."
+            if config.language.ngrams
+            else "."
+        )
     )
     return config, choices
 

@@ -1,0 +1,93 @@
+"""The arguments that several commands share, and the config keys that they stand for."""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from paceline.config.stated import Stated
+
+
+Source = Annotated[
+    str, typer.Argument(help="A data file, glob, folder or URL, or a config.", show_default=False)
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.epochs=5.", show_default=False),
+]
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run, its model folder, or an export.", show_default=False)
+]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option("--target", metavar="COLUMN", help="A column to predict. Repeat it for more."),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="COLUMN", help="A column to read. By default, all useful ones."),
+]
+IsLanguage = Annotated[bool, typer.Option("--language", help="Train a language model on plain text.")]
+Valid = Annotated[
+    str | None,
+    typer.Option("--valid", metavar="FILE|SHARE", help="Validation data, or the share to hold out."),
+]
+Test = Annotated[str | None, typer.Option("--test", metavar="FILE", help="Data to score once, at the end.")]
+Recipe = Annotated[
+    str | None,
+    typer.Option("--recipe", metavar="NAME", help="Settings to start from, such as zaremba-small."),
+]
+Preset = Annotated[
+    str | None, typer.Option("--preset", metavar="NAME", help="fast, balanced (the default) or best.")
+]
+IsPretrained = Annotated[
+    bool, typer.Option("--pretrained", help="Read text and images with pretrained encoders.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Import the classes of your own that the model names.")
+]
+Verbatim = Annotated[
+    bool, typer.Option("--verbatim", help="In CSV, do not escape cells that a spreadsheet would run.")
+]
+Cache = Annotated[
+    int,
+    typer.Option(
+        "--cache",
+        metavar="TOKENS",
+        help="For a language model: the size of a neural cache, such as 2000.",
+        show_default=False,
+    ),
+]
+
+_KEYS = {
+    "valid": ("data", "valid"),
+    "test": ("data", "test"),
+    "recipe": ("recipe",),
+    "preset": ("preset",),
+    "budget": ("budget",),
+    "pretrained": ("pretrained",),
+    "processes": ("machine", "processes"),
+}
+
+
+def stated_settings(
+    source: str,
+    overrides: list[str] | None,
+    targets: list[str] | None,
+    inputs: list[str] | None,
+    language: bool = False,
+    **others: Any,
+) -> "Stated":
+    from paceline.config import loading
+
+    flags: list[tuple[tuple[str, ...], Any, str]] = [
+        (("heads", name), {}, f"--target {name}") for name in targets or ()
+    ]
+    flags += [(("inputs", name), {}, f"--input {name}") for name in inputs or ()]
+    flags += [(("language",), {}, "--language")] if language else []
+    for name, value in others.items():
+        if value is not None and value is not False:
+            is_share = name == "valid" and re.fullmatch(r"\d*\.?\d+", value)
+            flags.append((_KEYS[name], float(value) if is_share else value, f"--{name}"))
+    return loading.load(source, flags, overrides or ())

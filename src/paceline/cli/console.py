@@ -1,0 +1,74 @@
+"""What the command writes: notices and progress to stderr, results to stdout."""
+
+import json
+import logging
+import sys
+from typing import Any
+
+from paceline import notices
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def show_notices() -> None:
+    notices.logger.handlers = [_Notices()]
+    notices.logger.setLevel(logging.INFO)
+    notices.logger.propagate = False
+
+
+def tell(message: str) -> None:
+    print(harmless(message), file=sys.stderr, flush=True)
+
+
+def say(text: str) -> None:
+    print(harmless(text))
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def harmless(text: str) -> str:
+    """A cell's escape codes must not reach the terminal."""
+    return "".join(c if c in "\n\t" or c >= "\xa0" or " " <= c < "\x7f" else repr(c)[1:-1] for c in text)
+
+
+def number(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return (
+            f"{value:,.0f}"
+            if abs(value) >= 1000
+            else f"{value:.4f}"
+            if 0.001 <= abs(value) < 10
+            else f"{value:.5g}"
+        )
+    return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{seconds:.1f} s"
+        if seconds < 60
+        else f"{minutes} min {rest} s"
+        if minutes < 60
+        else f"{minutes // 60} h {minutes % 60} min"
+    )
+
+
+def table(rows: list[list[Any]], left: int = 1) -> str:
+    """The first `left` columns are aligned left, and the others right."""
+    cells = [[number(cell) for cell in row] for row in rows]
+    widths = [max(len(row[i]) for row in cells) for i in range(len(cells[0]))]
+    lines = (
+        "  ".join(
+            c.ljust(w) if i < left else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in cells
+    )
+    return "\n".join(line.rstrip() for line in lines)

@@ -1,0 +1,85 @@
+"""The `paceline` command: its verbs and its exit codes."""
+
+import atexit
+import contextlib
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from paceline import notices, storage
+from paceline.cli import training, using
+from paceline.cli.console import show_notices, tell
+from paceline.errors import PacelineError
+from paceline.workflows.processes import is_first
+from paceline.workflows.tuning import tune_process
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (
+    *(training.demo, training.check, training.init, training.train, training.speed),
+    *(using.evaluate, using.predict, using.generate),
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"paceline {version('paceline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train, evaluate and ship neural models from the files you already have."""
+
+
+def run(arguments: list[str]) -> int:
+    """The exit code: 0 done, 2 the user can mend it, 1 anything else, 128 + a signal's number."""
+    show_notices()
+    if not is_first():
+        notices.logger.disabled = True
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("paceline", arguments) as context:
+            command.invoke(context)
+    except PacelineError as error:
+        tell(storage.redact(f"Error: {error}"))
+        return 2
+    except KeyboardInterrupt as interrupt:
+        tell(str(interrupt) or "Stopped.")
+        return getattr(interrupt, "exit_code", 130)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except typer.Exit as stop:
+        return stop.exit_code
+    except Exception as error:
+        if hasattr(error, "show") and hasattr(error, "exit_code"):  # a fault in the arguments
+            error.show()
+            return error.exit_code
+        if type(error).__name__ != "RankLost":
+            raise
+        tell(f"Error: {error}")
+        return 1
+    return 0
+
+
+def main() -> None:
+    tune_process()
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = run(sys.argv[1:])
+    # Everything is saved by now, and taking torch apart would cost another half second.
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    atexit._run_exitfuncs()
+    os._exit(code)

@@ -1,0 +1,68 @@
+"""Results as text for a person."""
+
+from typing import Any
+
+from paceline.cli.console import duration, number, table
+from paceline.errors import counted, shorten
+
+
+def scores(by_split: dict[str, dict[str, Any]]) -> str:
+    """One column for each split."""
+    flat: dict[tuple[str, str], dict[str, Any]] = {}
+    for split, result in by_split.items():
+        for head, own in result.get("heads", {}).items():
+            for metric, value in own.items():
+                if value is not None and (metric, value) not in (("unseen", 0), ("rows", result["rows"])):
+                    flat.setdefault((head, metric), {})[split] = value
+        for metric, value in result.items():
+            if metric != "heads" and value is not None:
+                flat.setdefault(("", metric), {})[split] = value
+    keys = sorted(flat, key=lambda key: [head for head, _ in flat].index(key[0]))
+    rows = [
+        [head if i == 0 or keys[i - 1][0] != head else "", metric, *map(flat[head, metric].get, by_split)]
+        for i, (head, metric) in enumerate(keys)
+    ]
+    rows = [["", "", *by_split], *rows]
+    return table(rows, left=2) if any(head for head, _ in keys) else table([row[1:] for row in rows])
+
+
+def run(result: dict[str, Any], out: str) -> str:
+    by_split = {split: result[split] for split in ("valid", "test") if result[split]}
+    speed = f"{counted(result['steps'], 'step')} in {duration(result['seconds'])}, at {result['items_per_second']:,.0f} items/s"
+    lines = [
+        *([scores(by_split), ""] if by_split else []),
+        f"{speed}; {counted(result['parameters'], 'parameter')}.",
+        f"Report:   {out.rstrip('/')}/report.html",
+        f"Predict:  paceline predict {out} FILE",
+    ]
+    return "\n".join(lines)
+
+
+def check(report: dict[str, Any]) -> str:
+    parts = []
+    for own in [report, *(report[split] for split in ("valid", "test") if split in report)]:
+        skipped = f", {own['skipped']:,} skipped" if own["skipped"] else ""
+        parts.append(f"{own['source']}: {counted(own['rows'], 'row')}{skipped}; {own['description']}")
+    rows = [["column", "type", "missing", "distinct", "values"]]
+    for name, column in report["columns"].items():
+        values = ", ".join(
+            f"{shorten(label, 20)} {count:,}" for label, count in list(column["values"].items())[:6]
+        )
+        remark = f"left out: {column['unusable']}" if column["unusable"] else shorten(values, 60)
+        share = f"{column['missing'] / report['rows']:.1%}" if column["missing"] else "0"
+        rows.append([shorten(name, 30), column["type"], share, number(column["distinct"]), remark])
+    parts += ["", table(rows, left=5)]
+    if report["head"]:
+        names = list(report["head"][0])
+        parts += [
+            "",
+            table(
+                [
+                    [shorten(cell, 30) for cell in row]
+                    for row in (names, *(r.values() for r in report["head"]))
+                ],
+                left=len(names),
+            ),
+        ]
+    parts += ["", *([f"Warning: {finding['message']}" for finding in report["warnings"]] or ["No warnings."])]
+    return "\n".join(parts)

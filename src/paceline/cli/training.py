@@ -1,0 +1,151 @@
+"""The commands that start from data. Anything slow is imported inside them."""
+
+import dataclasses
+import time
+from typing import Annotated
+
+import typer
+
+from paceline.cli import summaries
+from paceline.cli.arguments import (
+    AsJson,
+    Inputs,
+    IsLanguage,
+    IsPretrained,
+    Overrides,
+    Preset,
+    Recipe,
+    Source,
+    Targets,
+    Test,
+    Valid,
+    stated_settings,
+)
+from paceline.cli.console import say, say_json, tell
+
+STARTED = time.perf_counter()
+
+
+def train(
+    source: Source,
+    overrides: Overrides = None,
+    target: Targets = None,
+    input_: Inputs = None,
+    language: IsLanguage = False,
+    valid: Valid = None,
+    test: Test = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The run's folder or URL. By default, under runs/.")
+    ] = None,
+    preset: Preset = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Size the run to a time, such as 5m.")
+    ] = None,
+    recipe: Recipe = None,
+    pretrained: IsPretrained = False,
+    processes: Annotated[
+        int | None, typer.Option(metavar="N", help="Training processes on this machine.")
+    ] = None,
+    extend: Annotated[
+        bool, typer.Option("--extend", help="Train a run on, to more epochs or steps.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model. The same command again resumes it."""
+    from paceline import storage
+    from paceline.cli.progress import Display
+    from paceline.workflows.processes import is_first
+    from paceline.workflows.train import train_stated
+
+    flags = {"valid": valid, "test": test, "preset": preset, "budget": budget, "recipe": recipe}
+    stated = stated_settings(
+        source, overrides, target, input_, language, **flags, pretrained=pretrained, processes=processes
+    )
+    if not (out := out or stated.out):
+        name = "".join(c for c in storage.name_of(source).partition(".")[0] if c.isalnum() or c in "-_")
+        out = f"runs/{name.strip('-') or 'run'}"
+        tell(f"The run goes to {out} (--out).")
+    result = dataclasses.asdict(train_stated(stated, out, extend, Display() if is_first() else None, STARTED))
+    if is_first():
+        say_json(result) if as_json else say(summaries.run(result, storage.redact(out)))
+
+
+def check(
+    source: Source,
+    overrides: Overrides = None,
+    target: Targets = None,
+    input_: Inputs = None,
+    language: IsLanguage = False,
+    valid: Valid = None,
+    test: Test = None,
+    head: Annotated[int, typer.Option(metavar="N", min=0, help="Show the first rows as they were read.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Show what was read from a file, and what is wrong with it."""
+    from paceline.workflows.inspecting import check_stated
+
+    report = check_stated(
+        stated_settings(source, overrides, target, input_, language, valid=valid, test=test), head
+    )
+    if as_json:
+        say_json(report)
+    else:
+        say(summaries.check(report) if "columns" in report else summaries.scores({"": report}))
+
+
+def init(
+    source: Source,
+    overrides: Overrides = None,
+    target: Targets = None,
+    input_: Inputs = None,
+    language: IsLanguage = False,
+    valid: Valid = None,
+    test: Test = None,
+    preset: Preset = None,
+    recipe: Recipe = None,
+    pretrained: IsPretrained = False,
+) -> None:
+    """Print the commented config that train would use."""
+    from paceline.workflows.inspecting import commented_config
+
+    flags = {"valid": valid, "test": test, "preset": preset, "recipe": recipe, "pretrained": pretrained}
+    print(commented_config(stated_settings(source, overrides, target, input_, language, **flags)), end="")
+
+
+def speed(
+    source: Source,
+    overrides: Overrides = None,
+    target: Targets = None,
+    input_: Inputs = None,
+    language: IsLanguage = False,
+    valid: Valid = None,
+    preset: Preset = None,
+    recipe: Recipe = None,
+    pretrained: IsPretrained = False,
+    steps: Annotated[int, typer.Option(metavar="N", min=1, help="Steps to time in each way.")] = 50,
+    trace: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write a profiler trace, for Perfetto.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show where a training step's time goes."""
+    from paceline.workflows.sources import Sources
+
+    flags = {"valid": valid, "preset": preset, "recipe": recipe, "pretrained": pretrained}
+    sources = Sources(stated_settings(source, overrides, target, input_, language, **flags))
+    from paceline.workflows.speed import measure
+
+    result = measure(sources, steps, trace)
+    say_json(result) if as_json else say(summaries.speed(result))
+
+
+def demo(
+    out: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where to keep the data and the runs.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Train a classifier and a language model on text that ships with Python."""
+    from paceline.cli.demo import run_demo
+
+    run_demo(out, overrides or [])
