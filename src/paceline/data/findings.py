@@ -186,11 +186,13 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
                 else "It is left out of the inputs."
             )
             more = (
-                f" So are {len(columns) - 10:,} more like it."
+                f" The same goes for {len(columns) - 10:,} more."
                 if column is columns[:10][-1] and len(columns) > 10
                 else ""
             )
-            yield Finding(code, column.name, f'Column "{column.name}": {reason}. {fate}{more}')
+            yield Finding(
+                code, column.name, f'Column "{column.name}" {reason.removeprefix("it ")}. {fate}{more}'
+            )
     for name in targets:
         column = profile.columns[name]
         if 0 < column.missing < profile.rows:

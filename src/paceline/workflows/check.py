@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from paceline.config.data import Data
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
-from paceline.data.findings import find_problems, require_trainable
-from paceline.data.profile import TableProfile, profile_table
 from paceline.data.read import Table, find_splits, match_columns, open_table
 from paceline.errors import PacelineError, suggest
+
+if TYPE_CHECKING:
+    from paceline.data.profile import TableProfile
 
 
 def check(
@@ -31,6 +32,10 @@ def check(
     for name in named:
         if name not in own:
             raise PacelineError(f'{table.name}: there is no column "{name}". {suggest(name, table.columns)}')
+    # Imported only now, so that a misspelt column is answered sooner.
+    from paceline.data.findings import find_problems, require_trainable
+    from paceline.data.profile import profile_table
+
     targets = [own[name] for name in targets]
     profile = profile_table(
         table, data, targets=targets, declared={own[name]: kind for name, kind in declared.items()}
@@ -59,7 +64,7 @@ def check(
     return report
 
 
-def _report(table: Table, profile: TableProfile, head: int) -> dict[str, Any]:
+def _report(table: Table, profile: "TableProfile", head: int) -> dict[str, Any]:
     columns = {
         name: {
             "type": column.type,

@@ -70,9 +70,10 @@ def find_layout(rows: Sequence[Row], gaps: Sequence[bool], name: str, request: R
     if first[0].startswith("# "):  # as NumPy writes a header
         first[0] = first[0][2:]
     if units := options.skip_rows is None and _are_units(body):
+        units_named = [cell for cell in body[0] if cell.strip()]
         notices.warn(
             f"{name}: passed over the row of units below the "
-            f"header ({quoted(filter(str.strip, body[0]), 3)}). "
+            f"header ({quoted(units_named, 3)}). "
             "If that is data, set data.read.skip_rows."
         )
         body = body[1:]

@@ -14,7 +14,7 @@ from paceline.errors import PacelineError
 
 # Text that would pass for a table of the wrong shape.
 _REFUSED = {
-    r"(?i)\s*<(!doctype html|html|\?xml)": "a web page or XML. If it was downloaded, fetch the raw file instead",
+    r"(?i)\s*<(!doctype html|html|\?xml)": "a web page or XML. If it was downloaded, fetch the raw file",
     r"\s*```": "wrapped in a Markdown code fence. Delete the ``` lines around the data",
     r"\s*\|.*\|\s*\n *\|[-:| ]+\|\s": "a Markdown table. Save it as CSV",
     r"(?i)(\s*%.*\n)*+\s*@relation\s": "an ARFF file. Set data.read.skip_rows to the line number of @data",
