@@ -58,3 +58,8 @@ def test_target_with_nothing_to_learn_is_refused(labels, cause):
     profile = profile_table(open_table([{"y": label} for label in labels], DATA.read), DATA, targets=["y"])
     with pytest.raises(PacelineError, match=cause):
         require_trainable(profile, ["y"])
+
+
+def test_labels_that_differ_only_in_punctuation_are_pointed_out():
+    found = findings([*ROWS, {"text": "a", "size": 1, "y": "cat."}])
+    assert '"cat", "cat."' in found["similar-labels", "y"]

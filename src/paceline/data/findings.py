@@ -1,5 +1,6 @@
 """What is wrong with the data, found before training."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -201,6 +202,12 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
                 "They do not train this target."
             )
             yield Finding("missing-labels", name, message)
+        if alike := _lookalikes(column):
+            message = (
+                f'"{name}" has classes that differ only in punctuation: {quoted(alike)}. '
+                "If they are one class, spell them alike."
+            )
+            yield Finding("similar-labels", name, message)
         tiny = [label for label, count in column.values.items() if count < TINY_CLASS]
         if tiny and column.type != "number":
             message = (
@@ -209,6 +216,15 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
                 f"learn or to score: {quoted(tiny)}. Add rows, or merge them with others."
             )
             yield Finding("tiny-classes", name, message)
+
+
+def _lookalikes(column: ColumnProfile) -> list[str]:
+    """Labels such as "billing" and "billing.". They are not merged, since the difference could be meant."""
+    groups: dict[str, list[str]] = {}
+    for label in column.values if column.type != "number" else ():
+        bare = re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", label_key(label).rstrip("."))
+        groups.setdefault(bare, []).append(label)
+    return [label for group in groups.values() if len(set(map(label_key, group))) > 1 for label in group]
 
 
 def _about_repeats(
