@@ -15,3 +15,9 @@ def shared_data():
     if not os.environ.get("PACELINE_DATA"):
         pytest.skip("set PACELINE_DATA to run the tests on public data")
     return Path(os.environ["PACELINE_DATA"]).resolve()
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """Tests run side by side, and so do the processes that they start."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")

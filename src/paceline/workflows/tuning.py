@@ -16,3 +16,6 @@ def tune_process() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
     # NumPy's idle BLAS threads would spin on the cores that torch is using.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # By default a waiting thread spins for milliseconds. When another program wants one of the cores, that
+    # makes training ten times slower instead of twice.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")

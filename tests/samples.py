@@ -1,0 +1,129 @@
+"""Small made-up data sets whose labels follow from their inputs, and quick configs for them."""
+
+import csv
+import json
+import random
+
+import numpy as np
+from PIL import Image
+
+TOPICS = {
+    "card": ("billing", "card declined payment visa charge"),
+    "refund": ("billing", "refund money back return credit"),
+    "login": ("account", "login password locked reset sign"),
+    "profile": ("account", "profile name photo address change"),
+}
+FILLER = "please help my the is not today again why it now still".split()
+COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
+
+
+def tickets(rows=120, seed=0):
+    """Text, a document, a number, a category, a date and a vector, with a label for every kind of head."""
+    chance, made = random.Random(seed), []
+    for i in range(rows):
+        topic = list(TOPICS)[i % len(TOPICS)]
+        team, words = TOPICS[topic]
+
+        def sentence(words=words):
+            parts = chance.sample(words.split(), 2) + chance.sample(FILLER, chance.randint(1, 6))
+            chance.shuffle(parts)
+            return " ".join(parts)
+
+        size, plan, body = round(chance.uniform(1, 9), 2), chance.choice(["free", "pro"]), sentence()
+        made.append(
+            {
+                "body": body,
+                "story": " ".join(sentence().capitalize() + "." for _ in range(chance.randint(1, 4))),
+                "size": size,
+                "plan": plan,
+                "opened": f"2024-{chance.randint(1, 12):02d}-{chance.randint(1, 28):02d}",
+                "point": json.dumps([round(chance.gauss(i % 4, 1), 2) for _ in range(3)]),
+                "topic": topic,
+                "team": team,
+                "tags": "|".join([team, *(["paying"] if plan == "pro" else [])]),
+                "hours": round(2 * size + 5 * (plan == "pro") + chance.gauss(0, 0.1), 2),
+                "title": " ".join(body.split()[:2]),
+            }
+        )
+    return made
+
+
+def write_csv(path, rows):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return str(path)
+
+
+def write_corpus(path, lines=200, seed=0):
+    chance = random.Random(seed)
+    parts = (["the cat", "a dog", "my bird"], ["sees", "likes", "chases"], ["the ball", "a mouse", "nothing"])
+    path.write_text("".join(" ".join(map(chance.choice, parts)) + "\n" for _ in range(lines)))
+    return str(path)
+
+
+def write_pictures(folder, each=12, seed=0):
+    """A folder per class, of noisy colours in mixed sizes."""
+    chance = np.random.default_rng(seed)
+    for label, colour in COLOURS.items():
+        (folder / label).mkdir(parents=True)
+        for i in range(each):
+            pixels = np.array(colour) + chance.normal(0, 20, (12 + i % 3, 12, 3))
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / label / f"{i}.png")
+    return str(folder)
+
+
+QUIET = {"log": {"every": 2, "tensorboard": False}, "machine": {"threads": 1, "device": "cpu"}}
+_WORDS = {"embedding": 8, "hidden": 8}
+
+
+def every_kind_config(train, **train_settings):
+    """Every type of head, and every type of input but images, with dropout."""
+    return QUIET | {
+        "data": {"train": train, "valid": 0.2},
+        "inputs": {
+            "body": {"type": "text", "encoder": {"type": "hybrid", "ngrams": {"width": 8}, "lstm": _WORDS}},
+            "story": {"type": "document", "encoder": {"type": "hierarchical", **_WORDS}},
+            "size": {"type": "number"},
+            "plan": {"type": "category"},
+            "opened": {"type": "date"},
+            "point": {"type": "vector"},
+        },
+        "heads": {
+            "topic": {"type": "category"},
+            "team": {"type": "category"},
+            "tags": {"type": "multilabel"},
+            "hours": {"type": "number"},
+            "title": {"type": "text", "source": "body", **_WORDS},
+        },
+        "trunk": {"hidden": [16], "members": 2, "dropout": 0.1},
+        "train": {"epochs": 2, "batch_size": 16} | train_settings,
+    }
+
+
+def text_config(train, **train_settings):
+    return QUIET | {
+        "data": {"train": train, "valid": 0.2},
+        "inputs": {"body": {"type": "text", "encoder": {"type": "lstm", **_WORDS}}},
+        "heads": ["topic", "team"],
+        "train": {"epochs": 2, "batch_size": 16} | train_settings,
+    }
+
+
+def picture_config(folder, **train_settings):
+    augment = {"crop": 0.1, "flip": True, "jitter": 0.2, "erase": 0.3, "mixup": 0.2}
+    return QUIET | {
+        "data": {"train": folder, "valid": 0.2},
+        "inputs": {"image": {"size": 12, "augment": augment, "encoder": {"type": "cnn", "channels": [4, 8]}}},
+        "heads": ["label"],
+        "train": {"epochs": 2, "batch_size": 8} | train_settings,
+    }
+
+
+def language_config(train, **train_settings):
+    return QUIET | {
+        "data": {"train": train, "valid": 0.1},
+        "language": {"window": 8, "sampled_words": 4, "model": {"hidden": 16, "dropout": 0.1}},
+        "train": {"epochs": 2, "batch_size": 6} | train_settings,
+    }
