@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from paceline import notices, storage
-from paceline.cli import training, using
+from paceline.cli import shipping, training, using
 from paceline.cli.console import show_notices, tell
 from paceline.errors import PacelineError
 from paceline.workflows.processes import is_first
@@ -21,6 +21,7 @@ app = typer.Typer(
 for command in (
     *(training.demo, training.check, training.init, training.train, training.speed),
     *(using.evaluate, using.predict, using.generate),
+    *(shipping.report, shipping.compare, shipping.export, shipping.serve),
 ):
     app.command()(command)
 
