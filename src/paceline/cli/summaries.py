@@ -66,3 +66,22 @@ def check(report: dict[str, Any]) -> str:
         ]
     parts += ["", *([f"Warning: {finding['message']}" for finding in report["warnings"]] or ["No warnings."])]
     return "\n".join(parts)
+
+
+def speed(result: dict[str, Any]) -> str:
+    unit, shares = f"{result['unit']}/s", result["shares"]
+    rows = [
+        [
+            "real input",
+            f"{result['items_per_second']:,.0f} {unit}, {1000 * result['step_seconds']:.1f} ms a step",
+        ],
+        ["one batch repeated", f"{result['repeated_batch_items_per_second']:,.0f} {unit}"],
+        ["input alone", f"{result['input_items_per_second']:,.0f} {unit}"],
+        ["a step's time", ", ".join(f"{phase} {share:.0%}" for phase, share in shares.items())],
+        [
+            "arithmetic",
+            f"{result['gflops']:,.1f} GFLOP/s, of {result['matmul_gflops']:,.0f} in a large matrix product",
+        ],
+        ["peak memory", f"{result['peak_memory_bytes'] / 2**20:,.0f} MB"],
+    ]
+    return f"{table(rows, left=2)}\n\n{result['verdict']}"

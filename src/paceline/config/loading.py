@@ -15,7 +15,10 @@ from paceline.errors import PacelineError, suggest
 
 SPLITS = ("train", "valid", "test")
 _OVERRIDE = re.compile(r'((?:"[^"]*"|[^."=]+)(?:\.(?:"[^"]*"|[^."=]+))*)=(.*)', re.DOTALL)
-_CONFIG_START = re.compile(r'^data\s*:\s*([#{]|$)|\A\s*\{[^\[]*"data"\s*:\s*\{[^\[]*"train"\s*:', re.MULTILINE)
+_PIPELINE = re.compile(r"^\s*(model\s*\{|(train_config|train_input_reader)\s*:?\s*\{)", re.MULTILINE)
+_CONFIG_START = re.compile(
+    r'^data\s*:\s*([#{]|$)|\A\s*\{[^\[]*"data"\s*:\s*\{[^\[]*"train"\s*:', re.MULTILINE
+)
 
 
 def load(
@@ -67,7 +70,9 @@ def with_recipe(stated: Stated) -> Values:
         return stated.values
     folder = resources.files("paceline.config") / "recipes"
     if name not in (names := recipe_names()):
-        raise PacelineError(f'{stated.place(("recipe",))}: there is no recipe "{name}". {suggest(name, names)}')
+        raise PacelineError(
+            f'{stated.place(("recipe",))}: there is no recipe "{name}". {suggest(name, names)}'
+        )
     recipe, _ = yaml_text.parse((folder / f"{name}.yaml").read_text("utf-8"), name)
     return layered(recipe, stated.values)
 
@@ -104,7 +109,7 @@ def _from_source(source: Any) -> Stated:
 
 def _is_config(location: str) -> bool:
     name = storage.name_of(location).lower()
-    if name.endswith((".yaml", ".yml")):
+    if name.endswith((".yaml", ".yml", ".config", ".pbtxt")):
         return True
     if ("." in name and not name.endswith((".json", ".txt", ".cfg", ".conf"))) or location == "-":
         return False
@@ -114,6 +119,8 @@ def _is_config(location: str) -> bool:
         return False  # a pipe, which reading would use up
     try:
         text = yaml_text.decode(storage.read(location), location)
+        if _PIPELINE.search(text):
+            return True
         return bool(_CONFIG_START.search(text)) and "train" in yaml_text.parse(text, location)[0]["data"]
     except (PacelineError, TypeError, KeyError):
         return False
@@ -121,7 +128,12 @@ def _is_config(location: str) -> bool:
 
 def _from_file(location: str) -> Stated:
     name = storage.redact(location)
-    values, stated = yaml_text.parse(yaml_text.decode(storage.read(location), name), name)
+    text = yaml_text.decode(storage.read(location), name)
+    if _PIPELINE.search(text):
+        from paceline.config.pipeline import translate
+
+        return translate(text, location)
+    values, stated = yaml_text.parse(text, name)
     if not isinstance(values, dict) or not values:
         raise PacelineError(
             f'{name}: this holds no settings. A config has sections such as "data:" and "heads:"; '
@@ -155,7 +167,9 @@ def is_path_key(key: Key) -> bool:
     return (
         key in [("data", split) for split in SPLITS]
         or key == ("start_from", "run")
-        or (key[0] in ("inputs", "heads") and len(key) > 2 and key[-1] == "vectors" and "arguments" not in key)
+        or (
+            key[0] in ("inputs", "heads") and len(key) > 2 and key[-1] == "vectors" and "arguments" not in key
+        )
     )
 
 

@@ -12,8 +12,11 @@ from paceline.nn.dropout import dropout
 
 
 class Trunk(nn.Module):
-    def __init__(self, inputs: int, hidden: list[int], members: int, dropout: float) -> None:
+    def __init__(
+        self, inputs: int, hidden: list[int], members: int, dropout: float, ends_linear: bool
+    ) -> None:
         super().__init__()
+        self.ends_linear = ends_linear
         self.width, self.dropout = [inputs, *hidden][-1], dropout
         self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise([inputs, *hidden]))
         # Random signs make the members differ from the start. Flat, so that they get no weight decay.
@@ -24,6 +27,8 @@ class Trunk(nn.Module):
         if self.scales is not None:
             x = x * self.scales.view(-1, 1, x.shape[-1])
         for layer in self.layers:
+            if self.ends_linear and layer is self.layers[-1]:
+                return layer(x)
             x = dropout(layer(x).relu_(), self.dropout, self.training)
         return x if self.layers else dropout(x, self.dropout, self.training)
 
@@ -35,7 +40,9 @@ class MemberLinear(nn.Module):
 
     def __init__(self, members: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(outputs, members, inputs).uniform_(-(inputs**-0.5), inputs**-0.5))
+        self.weight = nn.Parameter(
+            torch.empty(outputs, members, inputs).uniform_(-(inputs**-0.5), inputs**-0.5)
+        )
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -31,20 +31,29 @@ class SupervisedTask(nn.Module):
             features = sum(len(codec.scales) for codec in numbers.values())
             encoders["numbers"] = NumberEncoder(features, trunk.number_bins, trunk.column_width)
         if categories := layout.of_kind(Categories):
-            encoders["categories"] = CategoryEncoder([c.size for c in categories.values()], trunk.column_width)
+            encoders["categories"] = CategoryEncoder(
+                [c.size for c in categories.values()], trunk.column_width
+            )
         self._prefixes += [""] * (len(encoders) - len(own))
         self.encoders, self.encoder_of = nn.ModuleDict(encoders), built
 
-        self._members = math.lcm(trunk.members, *(getattr(encoder, "views", 1) for encoder in encoders.values()))
+        self._members = math.lcm(
+            trunk.members, *(getattr(encoder, "views", 1) for encoder in encoders.values())
+        )
         width = sum(encoder.width for encoder in encoders.values())  # type: ignore[misc]
-        self.trunk = Trunk(width, trunk.hidden, self._members, trunk.dropout)
+        gives_scores = any(getattr(head, "layer", None) == "none" for head in config.heads.values())
+        self.trunk = Trunk(width, trunk.hidden, self._members, trunk.dropout, ends_linear=gives_scores)
         self.head_of: dict[str, Any] = {
-            name: build_head(name, settings, layout.heads[name], self.trunk.width, self._members, fresh, training)
+            name: build_head(
+                name, settings, layout.heads[name], self.trunk.width, self._members, fresh, training
+            )
             for name, settings in config.heads.items()
         }
         self.heads = nn.ModuleDict(zip(_module_names(config.heads), self.head_of.values(), strict=True))
         self._weights = {name: settings.weight for name, settings in config.heads.items()}
-        self._mixed = next((n for n, e in built.items() if getattr(getattr(e, "augment", None), "mixup", 0)), None)
+        self._mixed = next(
+            (n for n, e in built.items() if getattr(getattr(e, "augment", None), "mixup", 0)), None
+        )
         self._keeps_statistics = config.freeze.statistics
 
     def train(self, mode: bool = True) -> "SupervisedTask":
@@ -72,7 +81,9 @@ class SupervisedTask(nn.Module):
             loss = torch.dot(head.losses(x, arrays), self._shares(batch, arrays["share"], partner=False))
             if self._mixed:
                 partners = {part: array.roll(1, 0) for part, array in arrays.items()}
-                loss = loss + torch.dot(head.losses(x, partners), self._shares(batch, partners["share"], partner=True))
+                loss = loss + torch.dot(
+                    head.losses(x, partners), self._shares(batch, partners["share"], partner=True)
+                )
             totals[f"{name}/loss"] = (loss, arrays["share"].sum())
             loss = loss if self._weights[name] == 1 else loss * self._weights[name]
             whole = loss if whole is None else whole + loss
@@ -90,7 +101,9 @@ class SupervisedTask(nn.Module):
             arrays = _own(batch, prefix)
             outputs = {"vector": arrays["features"]} if "features" in arrays else encoder(arrays)
             vector = outputs.pop("vector")
-            vectors.append(vector[None] if vector.ndim == 2 else vector.repeat(self._members // vector.shape[0], 1, 1))
+            vectors.append(
+                vector[None] if vector.ndim == 2 else vector.repeat(self._members // vector.shape[0], 1, 1)
+            )
             attention |= {prefix + part: value for part, value in outputs.items()}
         if len(vectors) > 1:
             views = max(vector.shape[0] for vector in vectors)

@@ -19,5 +19,9 @@ def plan(sources: Sources, preset: str | None = None, tell: bool = True) -> Conf
     for choice in choices if tell else ():
         notices.inform(choice)
     for finding in sources.findings(config) if tell and sources.tables else ():
-        notices.warn(finding["message"])
+        if finding["column"] is None or finding["column"] in (
+            *config.inputs,
+            *config.heads,
+        ):  # or it was left out
+            notices.warn(finding["message"])
     return config

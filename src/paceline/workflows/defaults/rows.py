@@ -44,6 +44,12 @@ def plan_rows(sources: Sources, preset: str) -> tuple[Config, list[str]]:
     defaults["inputs"] = {
         name: {"type": kind} | defaults.get("inputs", {}).get(name, {}) for name, kind in types.items()
     }
+    for name in heads:
+        if stated.get("heads", name, "layer") == "none":  # the trunk itself has to end in that head's scores
+            classes = stated.get("heads", name, "classes") or len(profile.columns[name].values)
+            defaults = merged(
+                defaults, {"trunk": {"hidden": [1 if heads[name]["type"] == "number" else classes]}}
+            )
     if sources.start:
         defaults = _like_source(defaults, sources.start.settings)
     for name, head in heads.items():

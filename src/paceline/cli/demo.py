@@ -1,0 +1,63 @@
+"""The demo: the commands that a new user would type, each shown and then run."""
+
+import contextlib
+import shlex
+import tempfile
+import time
+from pathlib import Path
+
+from paceline import storage
+from paceline.cli import training, using
+from paceline.cli.console import say, table
+from paceline.data.demo import write_docstrings, write_reference
+from paceline.errors import shorten
+
+SHOWN_ROWS = 8
+PROMPT = "the value of the"
+
+
+def run_demo(out: str | None, overrides: list[str]) -> None:
+    folder = out or tempfile.mkdtemp(prefix="paceline-demo-")
+    storage.make_folder(folder)
+    with contextlib.chdir(storage.local_path(folder)):
+        write_docstrings(Path("docstrings.csv"), Path("held-out.csv"))
+        write_reference(Path("reference.txt"))
+
+        say("1. From a docstring, tell its package, and whether it belongs to a function or a class.")
+        _show(
+            "train docstrings.csv --target package --target kind --test held-out.csv --out classifier",
+            overrides,
+        )
+        training.train(
+            "docstrings.csv", overrides, ["package", "kind"], test="held-out.csv", out="classifier"
+        )
+        _show("predict classifier held-out.csv")
+        _show_predictions()
+
+        say("\n2. Learn to write like the language reference.")
+        _show("train reference.txt --language --out writer", overrides)
+        training.train("reference.txt", overrides, language=True, out="writer")
+        _show(f"generate writer --prompt '{PROMPT}' --tokens 60 --temperature 0.7 --seed 1")
+        using.generate("writer", PROMPT, tokens=60, temperature=0.7, seed=1)
+    say(f"\nThe data, the models and their reports are in {folder}.")
+
+
+def _show(command: str, overrides: list[str] | None = None) -> None:
+    print(f"\n$ paceline {command} {shlex.join(overrides or [])}".rstrip(), flush=True)
+    training.STARTED = time.perf_counter()
+
+
+def _show_predictions() -> None:
+    from paceline.inference.loading import load
+
+    rows = load("classifier").predict("held-out.csv")
+    cells = [
+        [
+            shorten(row["docstring"], 50),
+            f"{row['package']} {row['kind']}",
+            f"{row['package_predicted']} {row['kind_predicted']}",
+            f"{row['package_confidence']:.0%}",
+        ]
+        for row in rows[:: max(1, len(rows) // SHOWN_ROWS)]
+    ]
+    say(table([["docstring", "truth", "predicted", "sure"], *cells], left=3))

@@ -1,0 +1,187 @@
+"""A TensorFlow multi-task classifier's `pipeline.config`, as Paceline's own settings."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from paceline import notices, storage
+from paceline.config.pipeline_schema import parse
+from paceline.config.stated import Stated, Values
+from paceline.errors import PacelineError, suggest
+
+IMAGE = "input"
+UNLIMITED_EPOCHS, PATIENCE = 1000, 5
+_OWN_ENCODERS = ("cnn", "resnet", "pretrained")
+_NEAREST = {
+    **dict.fromkeys(("inception_v3", "inception_v4", "resnet_v2_50", "nasnet_mobile"), "resnet"),
+    **dict.fromkeys(("mobile_nets", "mobilenet_v2"), "cnn"),
+}
+_READER_EXTRAS = (
+    *("num_examples", "num_threads", "prefetch_queue_capacity", "eval_batch_mode"),
+    *("fraction_of_examples_in_queue", "num_batches_past_min_queue_size"),
+)
+_WITHOUT_MEANING = {
+    "train_input_reader": _READER_EXTRAS,
+    "eval_input_reader": (*_READER_EXTRAS, "batch_size", "shuffle", "num_epochs"),
+    "train_config": ("scopes_or_names_for_update_ops",),
+    "eval_config": ("num_examples", "checkpoint_to_restore"),
+}
+_EXTRACTOR_SCOPE = re.compile(r"(inception|resnet_v|mobile_?net|nasnet)[^/]*/?", re.IGNORECASE)
+
+
+def translate(text: str, location: str) -> Stated:
+    name = storage.redact(location)
+    pipeline, folder = parse(text, name), storage.parent(storage.resolve(location))
+    for section in ("model", "train_input_reader"):
+        if not pipeline.HasField(section):
+            raise PacelineError(f"{name}: there is no {section}. Add one.")
+    config, reader = pipeline.train_config, pipeline.train_input_reader
+    if config.eval_while_training_is_training:
+        raise PacelineError(
+            f"{name}: eval_while_training_is_training would score with dropout on, and Paceline scores only in "
+            "evaluation mode. Remove the field."
+        )
+    heads = _heads(pipeline, name)
+    values: Values = {
+        "data": {
+            "train": _records(reader, folder, name),
+            "read": {"format": "tfrecord"},
+            "shuffle": reader.shuffle,
+        },
+        "inputs": {IMAGE: _image(pipeline, name)},
+        "heads": heads,
+        "train": {
+            "optimizer": {"type": "adamw", "lr": config.learning_rate, "weight_decay": 0.0},
+            "schedule": {"type": "constant", "warmup": 0},
+            **({"batch_size": reader.batch_size} if reader.HasField("batch_size") else {}),
+        },
+        "log": {"every": config.log_frequency},
+        "checkpoint": {"every": f"{60 * config.keep_checkpoint_every_n_minutes or 60:g}s"},
+        "evaluate": {"every": "1 epoch"},
+    }
+    if limited := bool(config.num_steps or reader.num_epochs):
+        values["train"] |= {"steps": config.num_steps or None, "epochs": reader.num_epochs or None}
+        values["data"]["valid"] = 0.0
+    else:
+        values["train"] |= {"epochs": UNLIMITED_EPOCHS, "patience": PATIENCE}
+        notices.inform(
+            f"{name} sets no step or epoch limit, so training runs until early stopping (train.patience)."
+        )
+    if pipeline.HasField("eval_input_reader"):
+        split = "valid" if config.eval_while_training or not limited else "test"
+        values["data"][split] = _records(pipeline.eval_input_reader, folder, name)
+    values |= _transfer(config, list(heads), folder, name)
+
+    idle = [
+        f"{section}.{field.name}"
+        for section, fields in _WITHOUT_MEANING.items()
+        for field, _ in getattr(pipeline, section).ListFields()
+        if field.name in fields
+    ]
+    if idle:
+        notices.inform(f"{name}: these fields have no meaning here and are passed over: {', '.join(idle)}.")
+    out = config.from_classification_checkpoint
+    return Stated(values, places={(): name}, out=storage.resolve(out, folder) if out else None)
+
+
+def _records(reader: Any, folder: str, name: str) -> str:
+    if not reader.HasField("tf_record_input_reader"):
+        raise PacelineError(f"{name}: a reader has no tf_record_input_reader. Add one with its input_path.")
+    location = _located(reader.tf_record_input_reader.input_path, folder)
+    return storage.join(location, "*") if storage.is_folder(location) else location
+
+
+def _located(path: str, folder: str) -> str:
+    """Beside the config, or else in the working folder, where TensorFlow looked."""
+    beside, here = storage.resolve(path, folder), storage.resolve(path)
+    return here if not storage.glob(beside) and storage.glob(here) else beside
+
+
+def _image(pipeline: Any, name: str) -> Values:
+    def shape_of(reader: Any) -> list[int]:
+        return [reader.image_height, reader.image_width, reader.image_channels]
+
+    shape, extractor = shape_of(pipeline.train_input_reader), pipeline.model.extractor
+    if pipeline.HasField("eval_input_reader") and (other := shape_of(pipeline.eval_input_reader)) != shape:
+        raise PacelineError(
+            f"{name}: the readers' images differ in shape, {shape} and {other}. Make them equal."
+        )
+    if extractor not in (*_OWN_ENCODERS, *_NEAREST):
+        raise PacelineError(
+            f'{name}: there is no extractor "{extractor}". {suggest(extractor, [*_OWN_ENCODERS, *_NEAREST])}'
+        )
+    image = {"type": "image", "raw_shape": shape, "encoder": {"type": _NEAREST.get(extractor, extractor)}}
+    if extractor in _NEAREST:
+        notices.inform(
+            f"Paceline has no {extractor}, and uses its nearest encoder, {_NEAREST[extractor]} (inputs.{IMAGE}.encoder)."
+        )
+    if extractor == "pretrained":
+        return image
+    return image | {
+        "size": shape[:2],
+        "channels": 1 if shape[2] < 3 else 3,
+        "augment": {"crop": 0.0, "flip": False},
+    }
+
+
+def _heads(pipeline: Any, name: str) -> Values:
+    heads: Values = {}
+    for label in pipeline.model.multi_task_label:
+        place = f'{name}: multi_task_label "{label.name}"'
+        if label.name in heads:
+            raise PacelineError(f"{place} is given twice. Keep one.")
+        if label.loss_config not in ("cross_entropy", "l1", "l2"):
+            raise PacelineError(
+                f'{place} has loss_config "{label.loss_config}". Choose cross_entropy, l1 or l2.'
+            )
+        head = {"loss": label.loss_config, "layer": "linear" if label.apply_logits else "none"}
+        if label.loss_config != "cross_entropy" and label.num <= 1:
+            heads[label.name] = {"type": "number", **head}
+        else:
+            classes = {"first_label": label.starts_from, "classes": label.num or None}
+            heads[label.name] = {
+                "type": "category",
+                **head,
+                **classes,
+                "metrics": None if label.has_accuracy else [],
+            }
+    if not heads:
+        raise PacelineError(
+            f"{name}: the model has no multi_task_label, so there is nothing to predict. Add one."
+        )
+    for reader in (pipeline.train_input_reader, pipeline.eval_input_reader):
+        for feature in reader.multi_task_label_name:
+            if feature.name in heads and (any(size != 1 for size in feature.shape) or feature.decodetype):
+                raise PacelineError(
+                    f'{name}: label "{feature.name}" has a shape or a decodetype, but each label must be one plain '
+                    "number in its record. Write the records that way."
+                )
+    return heads
+
+
+def _transfer(config: Any, heads: list[str], folder: str, name: str) -> Values:
+    def patterns(scopes: Sequence[str]) -> list[str]:
+        return list(
+            dict.fromkeys(_pattern(scope.strip(), heads) for text in scopes for scope in text.split(","))
+        )
+
+    values: Values = {"freeze": {"all_but": patterns(config.scopes_or_variables_to_train) or None}}
+    values["freeze"]["statistics"] = not config.is_training
+    if config.fine_tune_checkpoint:
+        run = _located(config.fine_tune_checkpoint, folder)
+        if not any(storage.exists(storage.join(run, path)) for path in ("model.json", "model/model.json")):
+            raise PacelineError(
+                f'{name}: fine_tune_checkpoint "{storage.redact(config.fine_tune_checkpoint)}" is not a Paceline run, '
+                'and TensorFlow checkpoints cannot be read. Remove the field, and set extractor: "pretrained" to '
+                "start from ImageNet weights."
+            )
+        load, skip = patterns(config.include_from_fine_tune), patterns(config.exclude_from_fine_tune)
+        values["start_from"] = {"run": run, "load": load or ["*"], "skip": skip}
+    return values
+
+
+def _pattern(scope: str, heads: list[str]) -> str:
+    if "logits" in scope.lower():
+        own = [head for head in heads if head in scope.split("/")]
+        return f"heads.{own[0]}" if own else "heads"
+    return "encoders" if _EXTRACTOR_SCOPE.fullmatch(scope) else scope

@@ -1,0 +1,183 @@
+"""Where a training step's time goes."""
+
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from paceline import seeds, storage
+from paceline.config.schema import Config
+from paceline.config.training import Muon
+from paceline.engine import nests
+from paceline.engine.devices import Placement, place
+from paceline.engine.ranks import Ranks
+from paceline.engine.stepper import Stepper
+from paceline.workflows import planning
+from paceline.workflows.setup import prepare
+from paceline.workflows.sources import Sources
+
+WARM_UP_STEPS = 3
+COUNTED_STEPS = 3
+RATE_FACTOR = 0.1
+PHASES = ("input", "forward", "backward", "update")
+
+
+def measure(sources: Sources, steps: int, trace: str | None) -> dict[str, Any]:
+    config = planning.plan(sources)
+    placement, setup = place(config.machine), prepare(config, sources)
+    placement.seed(seeds.derive(config.train.seed, "weights"))
+    model = setup.build(fresh=True)
+    batches = setup.batches(model, placement)
+    timer = _Timer(model, Stepper(model.train(), config.train, placement, Ranks()), placement)
+
+    def real(step: int) -> Any:
+        return nests.as_tensors(batches.batch(*divmod(step, len(batches))))
+
+    timer.run(real, WARM_UP_STEPS)
+    items, seconds = timer.run(real, steps)
+    # The batch of middling size, since the first could be unusually short or long.
+    typical = sorted(map(real, range(min(9, len(batches)))), key=_size)[min(9, len(batches)) // 2]
+    repeated_items, repeated = timer.run(lambda _: typical, steps)
+    started = time.perf_counter()
+    for step in range(steps):
+        real(step)
+    input_seconds, total, peak = time.perf_counter() - started, sum(seconds.values()), _peak_bytes(placement)
+    with _Operations() as counter:
+        counted_items, _ = timer.run(real, COUNTED_STEPS)
+    if trace:
+        _write_trace(trace, lambda: timer.run(real, min(steps, 10)), placement)
+    result = {
+        "unit": setup.unit,
+        "steps": steps,
+        "step_seconds": total / steps,
+        "items_per_second": items / total,
+        "repeated_batch_items_per_second": repeated_items / sum(repeated.values()),
+        "input_items_per_second": items / input_seconds,
+        "shares": {phase: seconds[phase] / total for phase in PHASES},
+        "peak_memory_bytes": peak,
+        "gflops": counter.operations / counted_items * items / total / 1e9,
+        "matmul_gflops": matmul_rate(placement) / 1e9,
+    }
+    return result | {"verdict": verdict(result, config)}
+
+
+def verdict(result: dict[str, Any], config: Config) -> str:
+    shares, use = result["shares"], result["gflops"] / result["matmul_gflops"]
+    if shares["input"] > 0.25:
+        return f"Input takes {shares['input']:.0%} of a step. With a core to spare, set machine.prefetch=2."
+    if shares["update"] > 0.35:
+        cheaper = (
+            "train.optimizer.type=adamw"
+            if isinstance(config.train.optimizer, Muon)
+            else "sparse: true for large embeddings"
+        )
+        return f"The update takes {shares['update']:.0%} of a step. Raise train.batch_size, or set {cheaper}."
+    if use < 0.25:
+        return f"The model uses {use:.0%} of the machine's arithmetic, since its operations are small. Raise train.batch_size."
+    unsampled = config.language and not config.language.sampled_words and config.language.tokenizer != "char"
+    smaller = (
+        "language.sampled_words=1024"
+        if unsampled
+        else "preset=fast"
+        if config.preset != "fast"
+        else "fewer train.epochs"
+    )
+    return (
+        f"The model uses {use:.0%} of the machine's arithmetic, so only less work is faster. Set {smaller}."
+    )
+
+
+def matmul_rate(placement: Placement) -> float:
+    """The best of several large products, in operations a second."""
+    size = 1024 if placement.device.type == "cpu" else 4096
+    matrix, seconds = torch.randn(size, size, device=placement.device), []
+    for _ in range(8):
+        started = _now(placement)
+        with placement.autocast():
+            matrix @ matrix
+        seconds.append(_now(placement) - started)
+    return 2 * size**3 / min(seconds)
+
+
+class _Timer:
+    def __init__(self, model: Any, stepper: Stepper, placement: Placement) -> None:
+        self._stepper, self._placement, self._forward = stepper, placement, 0.0
+        step = model.step
+
+        def timed_step(batch: Any, carry: Any) -> Any:
+            started = _now(placement)
+            outcome = step(batch, carry)
+            self._forward += _now(placement) - started
+            return outcome
+
+        model.step = timed_step
+
+    def run(self, make_batch: Callable[[int], Any], steps: int) -> tuple[float, dict[str, float]]:
+        """The items, and the seconds of each phase."""
+        items, seconds, self._forward = 0.0, dict.fromkeys(PHASES, 0.0), 0.0
+        for step in range(steps):
+            started = _now(self._placement)
+            batch = make_batch(step)
+            fed = _now(self._placement)
+            totals = self._stepper.backward(batch, step)
+            derived = _now(self._placement)
+            self._stepper.update(totals, RATE_FACTOR)
+            seconds["update"] += _now(self._placement) - derived
+            seconds["input"] += fed - started
+            seconds["backward"] += derived - fed
+            items += sum(float(part["loss"][1]) for part in totals)
+        return items, seconds | {"forward": self._forward, "backward": seconds["backward"] - self._forward}
+
+
+class _Operations(TorchDispatchMode):
+    """Counts the arithmetic of products, convolutions and recurrent layers. torch's own counter skips the last."""
+
+    operations = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        output, name = function(*arguments, **keywords or {}), function.overloadpacket.__name__.rstrip("_")
+        if name in ("mm", "bmm", "addmm", "baddbmm"):
+            self.operations += 2 * output.numel() * arguments[1 if "add" in name else 0].shape[-1]
+        elif name == "convolution":
+            self.operations += 2 * output.numel() * arguments[1][0].numel()
+        elif name == "convolution_backward":
+            self.operations += 2 * arguments[0].numel() * arguments[2][0].numel() * sum(arguments[-1][:2])
+        elif name.startswith(("mkldnn_rnn_layer", "_cudnn_rnn")) and "flatten" not in name:
+            weights = arguments[1][:2] if "cudnn" in name else arguments[1:3]
+            passes = 2 if name.endswith("backward") else 1
+            self.operations += 2 * passes * arguments[0][..., 0].numel() * sum(map(Tensor.numel, weights))
+        return output
+
+
+def _write_trace(location: str, work: Callable[[], object], placement: Placement) -> None:
+    kinds = torch.profiler.ProfilerActivity
+    with torch.profiler.profile(
+        activities=[kinds.CPU, *([kinds.CUDA] * (placement.device.type == "cuda"))]
+    ) as profile:
+        work()
+    with tempfile.TemporaryDirectory() as folder:
+        profile.export_chrome_trace(f"{folder}/trace.json")
+        storage.write(storage.resolve(location), Path(folder, "trace.json").read_bytes())
+
+
+def _size(batch: Any) -> int:
+    return sum(leaf.numel() for leaf in nests.leaves(batch))
+
+
+def _peak_bytes(placement: Placement) -> int:
+    if placement.device.type == "cuda":
+        return torch.cuda.max_memory_allocated(placement.device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _now(placement: Placement) -> float:
+    if placement.device.type != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter()
