@@ -37,7 +37,7 @@ class HierarchicalEncoder(nn.Module):
         return {
             "vector": vector,
             "sentence_attention": sentence_weights.T,
-            "word_attention": word_weights.reshape(documents.shape),
+            "word_attention": word_weights.reshape(documents.shape) * real.T[..., None],
         }
 
     def read_padded(self, sentences: Tensor) -> tuple[Tensor, Tensor | None]:
