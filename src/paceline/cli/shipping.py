@@ -1,17 +1,137 @@
 """The commands that judge and ship a trained model."""
 
+from typing import Annotated, Any
 
-def report() -> None:
-    raise NotImplementedError
+import typer
 
-
-def compare() -> None:
-    raise NotImplementedError
-
-
-def export() -> None:
-    raise NotImplementedError
+from paceline.cli import summaries
+from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode
+from paceline.cli.console import duration, number, say, say_json, table
+from paceline.errors import counted, shorten
 
 
-def serve() -> None:
-    raise NotImplementedError
+def report(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run, finished or not.", show_default=False)],
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="By default, report.html in the run's folder."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a run's report as one HTML page."""
+    from paceline.workflows.reporting import write_report
+
+    location = write_report(run, output)
+    say_json({"output": location}) if as_json else say(location)
+
+
+def compare(
+    runs: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN RUN...", help="Each is tested against the first.", show_default=False),
+    ],
+    on: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Score them all on this file, in place of their own held-out data."
+        ),
+    ] = None,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+) -> None:
+    """Set runs side by side, and test whether their gaps are real."""
+    from paceline.workflows.compare import compare_runs
+
+    result = compare_runs(runs, on, trust_code)
+    say_json(result) if as_json else say(_comparison(result))
+
+
+def export(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run or its model folder.", show_default=False)],
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="A new folder, or an earlier export.", show_default=False
+        ),
+    ],
+    overrides: Overrides = None,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a model as ONNX, with all that it needs to predict without torch."""
+    from paceline.workflows.export import export as export_run
+
+    result = export_run(run, output, overrides or (), trust_code)
+    if as_json:
+        say_json(result)
+        return
+    ports = [
+        [side[:-1], name, f"[{', '.join(map(str, shape))}]"]
+        for side in ("inputs", "outputs")
+        for name, shape in result[side].items()
+    ]
+    say(
+        f"{table(ports, left=3)}\n\n"
+        f"ONNX Runtime agrees with torch at {len(result['checked_shapes'])} other shapes, "
+        f"to within {result['largest_difference']:.1e}.\n"
+        f"Export:   {result['output']} ({result['bytes'] / 1e6:,.2f} MB)\n"
+        f"Predict:  paceline predict {result['output']} FILE"
+    )
+
+
+def serve(
+    run: RunArgument,
+    overrides: Overrides = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
+    max_rows: Annotated[int, typer.Option(metavar="N", min=1, help="The most rows in a request.")] = 1000,
+    max_bytes: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The largest body of a request.")
+    ] = 10_000_000,
+    trust_code: TrustCode = False,
+) -> None:
+    """Answer requests for predictions over HTTP."""
+    from paceline.workflows.serve import serve as serve_model
+
+    serve_model(run, overrides or (), host, port, max_rows, max_bytes, trust_code)
+
+
+def _comparison(result: dict[str, Any]) -> str:
+    runs = result["runs"]
+    names = [run["run"] for run in runs]
+    parts = []
+    if any(run["scores"] for run in runs):
+        parts.append(summaries.scores({run["run"]: run["scores"] or {} for run in runs}))
+    facts = [
+        ["scored on", *(run["scored_on"] for run in runs)],
+        *([key, *(run[key] for run in runs)] for key in ("parameters", "steps")),
+        ["time", *(run["seconds"] and duration(run["seconds"]) for run in runs)],
+    ]
+    parts.append(table([["", *names], *facts]))
+    settings = [[key, *map(_setting, values)] for key, values in result["settings"].items()]
+    parts.append(table([["Settings that differ", *names], *settings]) if settings else "No settings differ.")
+    parts.append("\n".join([*map(_verdict, result["tests"]), *result["notes"]]))
+    return "\n\n".join(parts)
+
+
+def _setting(value: Any) -> str:
+    text = "-" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return shorten(text if len(text) <= 40 else "…" + text[-39:])  # paths differ at their ends
+
+
+def _verdict(test: dict[str, Any]) -> str:
+    run, against, (low, high) = test["run"], test["against"], test["interval"]
+    outcome = (
+        f"{run} is {'better' if test['better'] == run else 'worse'} than {against}"
+        if test["real"]
+        else f"No real gap between {run} and {against}"
+    )
+    chance = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.2g}"
+    subject = f" on {test['head']}" if test["head"] else ""
+    pairs = counted(test["pairs"], "paired row" if test["head"] else "paired block")
+    return (
+        f"{outcome}{subject}: {test['measure']} {'+' * (test['gap'] >= 0)}{number(test['gap'])} "
+        f"(95% interval {number(low)} to {number(high)}; {chance}; {pairs})."
+    )

@@ -1,0 +1,120 @@
+"""The geometry of a plot, which the page draws as SVG. Importing a plotting library would take longer."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from paceline.report.figures import is_finite
+
+WIDTH, HEIGHT = 340, 220
+LEFT, RIGHT, TOP, BOTTOM = 50, 326, 10, 180
+MAX_LINE_POINTS = 300
+
+Point = tuple[float, float]
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Series:
+    points: Iterable[Sequence[Any]]
+    mark: str = "line"
+    """`line`, `dots`, `bars`, or a `guide`, which the axes do not stretch to fit."""
+    name: str = ""
+    colour: int = 0
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_title: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    paths: list[tuple[str, str]]
+    """Each one's classes and its SVG path."""
+    legend: list[tuple[str, str]] = field(default_factory=list)
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class _Axis:
+    low: float
+    high: float
+    start: int
+    end: int
+
+    def place(self, value: float) -> float:
+        share = min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
+        return round(self.start + share * (self.end - self.start), 1)
+
+    def ticks(self, as_share: bool) -> list[tuple[float, str]]:
+        rough = (self.high - self.low) / 5.5
+        unit = 10.0 ** math.floor(math.log10(rough))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+        values = (
+            n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1)
+        )
+        return [(self.place(value), f"{100 * value:.6g}%" if as_share else _short(value)) for value in values]
+
+
+def chart(
+    title: str,
+    x_title: str,
+    series: Sequence[Series],
+    *,
+    x_range: Range | None = None,
+    y_range: Range | None = None,
+    shares: str = "",
+    note: str = "",
+) -> Chart | None:
+    """None if no point is finite. `shares` names the axes that are percentages, such as "xy"."""
+    kept = [
+        (s, points)
+        for s in series
+        if (points := [(x, y) for x, y in s.points if is_finite(x) and is_finite(y)])
+    ]
+    data = [point for own, points in kept if own.mark != "guide" for point in points]
+    if not data:
+        return None
+    x = _Axis(*(x_range or span([p[0] for p in data], 0.02)), LEFT, RIGHT)
+    y = _Axis(*(y_range or span([p[1] for p in data])), BOTTOM, TOP)
+    paths, legend = [], []
+    for own, points in kept:
+        placed = [(x.place(a), y.place(b)) for a, b in (_thinned(points) if own.mark == "line" else points)]
+        paths += [(f"{mark} c{own.colour}", path) for mark, path in _paths(own.mark, placed)]
+        legend += [(f"{own.mark} c{own.colour}", own.name)] if own.name else []
+    return Chart(title, x_title, x.ticks("x" in shares), y.ticks("y" in shares), paths, legend, note)
+
+
+def span(values: Iterable[Any], margin: float = 0.06) -> Range:
+    finite = [value for value in values if is_finite(value)] or [0.0]
+    low, high = min(finite), max(finite)
+    if high - low <= 1e-6 * max(abs(low), abs(high), 1e-100):
+        reach = abs(low) / 10 if abs(low) > 1e-100 else 1.0
+        return low - reach, high + reach
+    return low - margin * (high - low), high + margin * (high - low)
+
+
+def _paths(mark: str, points: list[Point]) -> list[tuple[str, str]]:
+    if mark == "bars":
+        half = round(0.45 * (RIGHT - LEFT) / max(len(points) + 1, 10), 1)
+        return [(mark, "".join(f"M{x - half:.1f},{BOTTOM}V{y}h{2 * half}V{BOTTOM}z" for x, y in points))]
+    dots = "".join(f"M{x},{y}h0" for x, y in points)
+    if mark == "dots":
+        return [(mark, dots)]
+    line = [(mark, "M" + "L".join(f"{x},{y}" for x, y in points))]
+    return [*line, ("knots", dots)] if mark == "line" and len(points) <= 20 else line
+
+
+def _thinned(points: list[Point]) -> list[Point]:
+    """Means of neighbours, so that a long run makes no long page."""
+    size = math.ceil(len(points) / MAX_LINE_POINTS)
+    groups = (points[start : start + size] for start in range(0, len(points), size))
+    return [(sum(x for x, _ in g) / len(g), sum(y for _, y in g) / len(g)) for g in groups]
+
+
+def _short(value: float) -> str:
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
+        if size <= abs(value) < 1e12:
+            return f"{value / (1e3 if suffix == 'k' else size):.6g}{suffix}"
+    return f"{value:.6g}"

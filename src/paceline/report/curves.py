@@ -1,0 +1,49 @@
+"""Learning curves, from the run's log."""
+
+from collections import defaultdict
+from typing import Any
+
+from paceline.report.charts import Chart, Series, chart, span
+from paceline.report.figures import SHARES, is_finite, title
+
+MAX_CHARTS = 12
+_SPLITS = {"train": "training", "valid": "validation", "train_sample": "training sample"}
+_LEADING = ("accuracy", "micro_f1", "rmse", "rouge_1", "perplexity")
+_BOOKKEEPING = {"last_loss", "smoothed_loss", "lr", "epoch", "skipped_steps"}
+
+Lines = dict[str, dict[str, list[tuple[int, float]]]]
+"""Steps and values, by metric and split."""
+
+
+def learning_curves(log: list[dict[str, Any]], best_step: int | None, own_task: bool) -> list[Chart]:
+    """The loss, then each head's leading score or all that a user's own task names, then the learning rate."""
+    lines: Lines = defaultdict(lambda: defaultdict(list))
+    for entry in log:
+        for name, value in entry["metrics"].items() if entry["split"] in _SPLITS else ():
+            if is_finite(value):
+                lines[name][entry["split"]].append((entry["step"], value))
+    shown = [
+        name
+        for name in lines
+        if name != "loss" and (name not in _BOOKKEEPING if own_task else name.rpartition("/")[2] in _LEADING)
+    ]
+    steps = (0, max([1, *(entry["step"] for entry in log)]) * 1.02)
+    charts = [_curve(name, lines[name], steps, best_step) for name in ["loss", *shown][: MAX_CHARTS - 1]]
+    rates = [Series(lines["lr"]["train"])]
+    return [c for c in (*charts, chart("Learning rate", "step", rates, x_range=steps)) if c]
+
+
+def _curve(
+    name: str, splits: dict[str, list[tuple[int, float]]], steps: tuple[float, float], best_step: int | None
+) -> Chart | None:
+    head, _, metric = name.rpartition("/")
+    series = [Series(splits.get(s, []), "line", label, i) for i, (s, label) in enumerate(_SPLITS.items())]
+    values = [value for points in splits.values() for _, value in points]
+    low, high = span(values)
+    is_share = metric in SHARES and all(0 <= value <= 1 for value in values)
+    if is_share:
+        low, high = max(low, 0), min(high, 1)
+    if best_step and "valid" in splits:
+        series.append(Series([(best_step, low), (best_step, high)], "guide", "kept"))
+    heading = f"{title(metric)}: {head}" if head else title(metric)
+    return chart(heading, "step", series, x_range=steps, y_range=(low, high), shares="y" * is_share)

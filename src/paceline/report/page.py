@@ -1,0 +1,103 @@
+"""Filling in the page."""
+
+from typing import Any
+
+import jinja2
+
+from paceline import storage
+from paceline.report import charts, figures, heads, scores, texts
+from paceline.report.curves import learning_curves
+from paceline.report.record import Record
+
+_ACTIVITIES = {
+    "preparation": "Starting, reading and encoding",
+    "input": "Waiting for batches",
+    "steps": "Training steps",
+}
+
+
+def render(record: Record) -> str:
+    analysis, settings, log = record.analysis, record.settings, record.log()
+    by_split = scores.results(analysis, log)
+    split = "test" if "test" in by_split else "valid"
+    flat = by_split.get(split, {})
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("paceline.report", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        optimized=False,  # the page is rendered once, so only compiling takes time
+    )
+    environment.filters |= {"number": figures.number, "percent": figures.percent, "file": storage.name_of}
+    return environment.get_template("page.html").render(
+        name=storage.name_of(storage.redact(record.location)),
+        task=_task(settings),
+        finished=bool(analysis),
+        facts=_facts(analysis, log),
+        split=scores.SPLITS[split],
+        scored=_scored(flat),
+        rows=flat.get("rows"),
+        headlines=scores.headlines(flat, analysis),
+        splits=[scores.SPLITS[name] for name in by_split],
+        scores=scores.score_table(by_split),
+        curves=learning_curves(log, analysis.get("best_step"), own_task="data" not in settings),
+        heads=[heads.head_view(name, details) for name, details in analysis.get("heads", {}).items()],
+        weakest=heads.WEAKEST_CLASSES,
+        samples=analysis.get("samples")
+        or [e["metrics"].get("text", "") for e in log if e["split"] == "sample"][-1:],
+        surprise=texts.surprise(analysis.get("surprise", [])),
+        surprise_split=scores.SPLITS.get(analysis.get("split", "")),
+        documents=[texts.attention(document) for document in analysis.get("attention", [])],
+        warnings=analysis.get("warnings"),
+        times=_times(analysis),
+        versions=analysis.get("versions", {}) | analysis.get("machine", {}),
+        config=record.config_text(),
+        frame=charts,
+    )
+
+
+def _task(settings: dict[str, Any]) -> str:
+    if language := settings.get("language"):
+        return f"A language model: {language['model']['type'].upper()}, with a {language['tokenizer']} tokenizer."
+    if not settings.get("heads"):
+        return "A model of your own."
+    return f"Predicts {_listed(list(settings['heads']))} from {_listed(list(settings['inputs']))}."
+
+
+def _listed(names: list[str]) -> str:
+    *first, last = names if len(names) <= 6 else [*names[:5], f"{len(names) - 5:,} more columns"]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _scored(flat: dict[str, Any]) -> str:
+    return next((f"{figures.number(flat[unit])} {unit}" for unit in ("rows", "tokens") if unit in flat), "")
+
+
+def _facts(analysis: dict[str, Any], log: list[dict[str, Any]]) -> dict[str, str]:
+    if run := analysis.get("run"):
+        return {
+            "Time": figures.duration(run["seconds"]),
+            "Steps": figures.number(run["steps"]),
+            "Parameters": figures.number(run["parameters"]),
+            "Items a second": figures.number(run["items_per_second"]),
+        }
+    last = next((entry for entry in reversed(log) if entry["split"] == "train"), None)
+    if last is None:
+        return {}
+    return {
+        "Steps so far": figures.number(last["step"]),
+        "Epochs": figures.number(last["metrics"].get("epoch")),
+        "Items a second": figures.number(last.get("timing", {}).get("items_per_second")),
+    }
+
+
+def _times(analysis: dict[str, Any]) -> list[tuple[str, str, float]]:
+    if not analysis:
+        return []
+    spent = {
+        _ACTIVITIES.get(n, n.capitalize()): s for n, s in analysis["seconds"].items() if figures.is_finite(s)
+    }
+    if figures.is_finite(whole := analysis["run"]["seconds"]) and whole > sum(spent.values()):
+        spent["Final scoring, and the rest"] = whole - sum(spent.values())
+    return [(name, figures.duration(s), s / (sum(spent.values()) or 1)) for name, s in spent.items()]

@@ -1,0 +1,102 @@
+"""The headline scores, each with its interval and the trivial baseline, and the table of all scores."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paceline.metrics.intervals import of_mean, of_share
+from paceline.report.figures import SHARES, exp, is_finite, score, title
+
+SPLITS = {"valid": "validation", "test": "test", "train": "training"}
+_HEADLINES = ("accuracy", "micro_f1", "macro_f1", "roc_auc", "rmse", "mae", "r2", "rouge_1", "rouge_l")
+_BOUNDED = {*SHARES, "roc_auc", "rouge_1", "rouge_l"}
+
+
+@dataclass(frozen=True)
+class Headline:
+    head: str
+    metric: str
+    value: str
+    interval: str = ""
+    baseline: str = ""
+    trivial: str = ""
+    """What the baseline does."""
+    beaten: bool = True
+
+
+def results(analysis: dict[str, Any], log: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Flat scores by split. For a run that has not finished, those of its last validation."""
+    if not analysis:
+        return {"valid": entry["metrics"] for entry in log if entry["split"] == "valid"}
+    found = {}
+    for split in ("valid", "test"):
+        if result := dict(analysis["run"].get(split) or {}):
+            heads = result.pop("heads") if isinstance(result.get("heads"), dict) else {}
+            found[split] = {f"{h}/{name}": v for h, own in heads.items() for name, v in own.items()} | result
+    return found
+
+
+def score_table(by_split: dict[str, dict[str, Any]]) -> list[list[str]]:
+    """The head, the metric, and a value for each split."""
+    rows = []
+    for key in dict.fromkeys(key for flat in by_split.values() for key in flat):
+        head, _, metric = key.rpartition("/")
+        values = [flat.get(key) for flat in by_split.values()]
+        repeats = head and metric == "rows" and values == [flat.get("rows") for flat in by_split.values()]
+        if any(map(is_finite, values)) and not repeats and (metric != "unseen" or any(values)):
+            rows.append([head, title(metric), *(score(metric, value) for value in values)])
+    return rows
+
+
+def headlines(flat: dict[str, Any], analysis: dict[str, Any]) -> list[Headline]:
+    if "tokens" in flat and "perplexity" in flat:
+        return _of_language(flat, analysis)
+    found = []
+    for key, value in flat.items():
+        head, _, metric = key.rpartition("/")
+        if head and metric in _HEADLINES and is_finite(value):
+            details = analysis.get("heads", {}).get(head, {})
+            reach, baseline = (details.get(part, {}).get(metric) for part in ("intervals", "baseline"))
+            found.append(_headline(head, metric, value, reach, baseline, details.get("trivial", "")))
+    if is_finite(share := flat.get("all_right")):
+        counts = {value for key, value in flat.items() if key.rpartition("/")[2] == "rows"}
+        rows = counts.pop() if len(counts) == 1 else 0  # with labels missing, the count is not recorded
+        found.append(_headline("", "all_right", share, of_share(round(share * rows), rows) if rows else None))
+    plain = [(key, value) for key, value in flat.items() if is_finite(value) and key != "rows"]
+    return found or [_headline("", key, value) for key, value in plain[:6]]
+
+
+def _of_language(flat: dict[str, Any], analysis: dict[str, Any]) -> list[Headline]:
+    blocks, loss = analysis.get("block_losses") or [], flat["loss"]
+    if not is_finite(loss):
+        return []
+    reach = of_mean(np.array(blocks))[0] if len(blocks) > 1 and all(map(is_finite, blocks)) else np.nan
+    unigrams, trivial = analysis.get("unigram_loss"), "each token by its frequency"
+    reaches = [exp(loss) - exp(loss - reach), exp(loss + reach) - exp(loss)]
+    found = [
+        _headline("", "perplexity", exp(loss), reaches, exp(unigrams), trivial),
+        _headline("", "loss", loss, [reach, reach], unigrams, trivial),
+    ]
+    if is_finite(bits := flat.get("bits_per_byte")) and loss:
+        scale = bits / loss
+        found.append(
+            _headline("", "bits_per_byte", bits, [reach * scale] * 2, unigrams and unigrams * scale, trivial)
+        )
+    return found
+
+
+def _headline(
+    head: str, metric: str, value: float, reach: Any = None, baseline: Any = None, trivial: str = ""
+) -> Headline:
+    interval = ""
+    if reach and all(map(is_finite, reach)):
+        low = value - reach[0] if metric == "r2" else max(0.0, value - reach[0])
+        high = min(1.0, value + reach[1]) if metric in (*_BOUNDED, "r2") else value + reach[1]
+        interval = f"{score(metric, low)} to {score(metric, high)}"
+    if not is_finite(baseline):
+        return Headline(head, title(metric), score(metric, value), interval)
+    beaten = value > baseline if metric in (*_BOUNDED, "r2") else value < baseline
+    return Headline(
+        head, title(metric), score(metric, value), interval, score(metric, baseline), trivial, beaten
+    )

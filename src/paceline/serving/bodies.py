@@ -1,0 +1,96 @@
+"""Reading a request's JSON, and refusing it with the name of the field at fault."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pydantic
+from pydantic import Field
+
+from paceline.errors import shorten, suggest
+
+MAX_TOKENS = 10_000
+MAX_DEPTH = 32
+
+B = TypeVar("B", bound="Body")
+
+
+@dataclass(frozen=True)
+class Limits:
+    rows: int
+    body_bytes: int
+
+
+class Refusal(Exception):
+    """The client can mend it. `field` is a path into the body, such as `rows[2].price`."""
+
+    def __init__(self, field: str | None, cause: str, status: int = 422) -> None:
+        super().__init__(f"{field}: {cause}" if field else cause)
+        self.field, self.status = field, status
+
+
+class Body(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True, extra="forbid")
+
+
+class Rows(Body):
+    rows: list[dict[str, Any]]
+
+
+class AskedRows(Rows):
+    top_k: int | None = Field(None, ge=1, description="Add each head's K likeliest labels.")
+    min_confidence: float | None = Field(None, ge=0, le=1, description="Predict null below this confidence.")
+    explain: bool = Field(False, description="Add the sentences and words that weighed most.")
+
+
+class Prompt(Body):
+    prompt: str = Field("", description="The text to go on from.")
+    tokens: int = Field(100, ge=0, le=MAX_TOKENS, description="Tokens to write.")
+    temperature: float = Field(1.0, ge=0, description="Lower is safer; 0 takes the likeliest token.")
+    top_k: int | None = Field(None, ge=1, description="Draw from the K likeliest tokens.")
+    top_p: float = Field(1.0, gt=0, le=1, description="Draw from the likeliest tokens that add up to P.")
+    seed: int | None = Field(None, ge=0, description="Makes the text repeatable.")
+
+
+def parse(content: bytes, kind: type[B], limits: Limits) -> B:
+    try:
+        value = json.loads(content, parse_float=_finite_or_text, parse_constant=_constant)
+    except (ValueError, RecursionError) as error:
+        raise Refusal(None, f"The body is not JSON ({shorten(str(error), 100)}). Mend it.", 400) from None
+    if not isinstance(value, dict):
+        example = '{"rows": [{...}]}' if issubclass(kind, Rows) else '{"prompt": "..."}'
+        raise Refusal(None, f"The body is not a JSON object. Send one such as {example}.")
+    if _is_deep(value):
+        raise Refusal(None, f"The body is nested more than {MAX_DEPTH} deep. Flatten it.")
+    if isinstance(rows := value.get("rows"), list) and len(rows) > limits.rows:
+        raise Refusal(
+            "rows", f"there are {len(rows):,}, and the limit is {limits.rows:,}. Send fewer at a time.", 413
+        )
+    try:
+        return kind.model_validate(value)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+    field = "".join(f"[{part}]" if isinstance(part, int) else shorten(part) for part in fault["loc"])
+    if fault["type"] == "extra_forbidden":
+        raise Refusal(field, f"there is no such field. {suggest(field, kind.model_fields)}")
+    cause = fault["msg"].replace("Input", "it").replace("Field required", "it is missing. Add it")
+    raise Refusal(field or None, cause.replace("dictionary", "object") + ".")
+
+
+def _finite_or_text(literal: str) -> float | str:
+    """An answer repeats its rows, and JSON has no infinity. As text, a number column refuses it by name."""
+    return number if math.isfinite(number := float(literal)) else literal
+
+
+def _constant(name: str) -> str | None:
+    return None if name == "NaN" else name  # Python's own JSON spells a frame's missing cell so
+
+
+def _is_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inside = (item for own in level for item in (own.values() if isinstance(own, dict) else own))
+        if not (level := [item for item in inside if isinstance(item, dict | list)]):
+            return False
+    return True

@@ -1,0 +1,100 @@
+"""The `export` verb: a model folder whose network is an ONNX graph."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from paceline import storage
+from paceline.errors import PacelineError, import_extra, quoted
+from paceline.inference.loading import _overridden
+from paceline.inference.onnx_backends import searching_head
+from paceline.inference.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, read_model, write_model
+
+OUTCOME = "outcome.json"
+
+
+def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> dict[str, Any]:
+    """Nothing is written to `output` until the graph has passed its check."""
+    for module in ("onnx", "onnxruntime"):
+        if not find_spec(module):
+            import_extra(module, "onnx", "Exporting")
+    saved = _exportable(_overridden(read_model(storage.resolve(run)), overrides))
+    folder = storage.resolve(output)
+    _earlier_export(folder)
+    graph, outcome = _traced(saved, trust_code)
+    files = {name: content for name, content in saved.files.items() if name != WEIGHTS} | {GRAPH: graph}
+    stale = _earlier_export(folder) - {*files, DESCRIPTION}
+    if _listed(folder) != set(files):
+        # An export that is cut short must not load, and must not pass for a stranger's files either.
+        claim = {"sha256": dict.fromkeys([*files, *stale], ())}
+        storage.write(storage.join(folder, DESCRIPTION), json.dumps(claim).encode())
+    for name in stale:
+        storage.remove(storage.join(folder, name))
+    write_model(folder, dataclasses.replace(saved, files=files))
+    return {"output": storage.redact(output), "bytes": sum(map(len, files.values())), **outcome}
+
+
+def _exportable(saved: SavedModel) -> SavedModel:
+    if GRAPH in saved.files:
+        raise PacelineError(f"{saved.location}: this is an export already. Copy it, or export its run.")
+    if saved.kind == "module":
+        raise PacelineError(
+            f"{saved.location}: this model came from `fit`, so only your own class can run it. "
+            f"Load {WEIGHTS} into that, and call torch.onnx.export."
+        )
+    if name := searching_head(saved):
+        raise PacelineError(
+            f'{saved.location}: head "{name}" decodes with beam search, which cannot be exported. '
+            f"To export it with greedy decoding, add heads.{name}.beams=1."
+        )
+    return dataclasses.replace(saved, settings={k: v for k, v in saved.settings.items() if k != "machine"})
+
+
+def _earlier_export(folder: str) -> set[str]:
+    """The files of the export that is in a folder. Anything else there is refused."""
+    place = storage.redact(folder)
+    if storage.exists(folder) and not storage.is_folder(folder):
+        raise PacelineError(f"{place}: this is a file, and an export is a folder. Name another with -o.")
+    names = {name for name in storage.list_names(folder) if not name.endswith(storage.PARTIAL_SUFFIX)}
+    listed = _listed(folder)
+    if foreign := sorted(names - ({DESCRIPTION, *listed} if GRAPH in listed else set())):
+        raise PacelineError(
+            f"{place}: this folder holds {quoted(foreign)}, which no export wrote, and it was not touched. "
+            "Name a new or empty folder with -o."
+        )
+    return names
+
+
+def _listed(folder: str) -> set[str]:
+    try:
+        return set(json.loads(storage.read(storage.join(folder, DESCRIPTION)))["sha256"])
+    except (storage.NotFound, ValueError, KeyError, TypeError):
+        return set()
+
+
+def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, dict[str, Any]]:
+    """In a process of its own: the exporter keeps global state, and a second LSTM export freezes an axis."""
+    with tempfile.TemporaryDirectory(prefix="paceline-export-") as name:
+        staged = Path(name)
+        write_model(name, saved)
+        order = json.dumps({"folder": name, "place": saved.location, "trust_code": trust_code})
+        child = subprocess.run(
+            [sys.executable, "-m", "paceline.workflows.export_graph", order],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+        if not (staged / OUTCOME).exists():
+            said = child.stderr.decode(errors="replace")[-4000:]
+            raise RuntimeError(f"The exporting process ended with code {child.returncode}:\n{said}")
+        outcome = json.loads((staged / OUTCOME).read_bytes())
+        if "error" in outcome:
+            raise PacelineError(outcome["error"])
+        return (staged / GRAPH).read_bytes(), outcome

@@ -1,0 +1,62 @@
+"""The `serve` verb."""
+
+import ipaddress
+import socket
+from collections.abc import Sequence
+
+from paceline import notices, storage
+from paceline.errors import PacelineError, import_extra
+
+SHUTDOWN_SECONDS = 10
+
+
+def serve(
+    run: str, overrides: Sequence[str], host: str, port: int, max_rows: int, max_bytes: int, trust_code: bool
+) -> None:
+    """Until a signal stops it. Requests that have begun are answered first."""
+    uvicorn = import_extra("uvicorn", "serve", "Serving")
+    import_extra("fastapi", "serve", "Serving")
+    from paceline.inference.loading import load
+    from paceline.serving.app import build_app
+    from paceline.serving.bodies import Limits
+
+    with _bound(host, port) as listener:  # first, since a model can take seconds to load
+        model = load(run, overrides=overrides, trust_code=trust_code)
+        name = storage.name_of(storage.redact(storage.resolve(run)))
+        app = build_app(model, name, Limits(max_rows, max_bytes))
+        config = uvicorn.Config(
+            app, log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+        )
+        address, port = listener.getsockname()[:2]
+        try:
+            listener.listen(config.backlog)
+        except OSError as error:
+            raise _unusable(host, port, error) from None
+        if not ipaddress.ip_address(address).is_loopback:
+            notices.warn(
+                f"Anyone who can reach {address} can use this model: the server asks for no password."
+            )
+        notices.inform(f"Serving {name} at http://{f'[{address}]' if ':' in address else address}:{port}")
+        with notices.silenced():  # a remark on one request's rows is not for the server's log
+            uvicorn.Server(config).run([listener])
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    listener = None
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        # With the protocol named, asyncio turns off Nagle's algorithm, which would delay each answer 40 ms.
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        if listener:
+            listener.close()
+        raise _unusable(host, port, error) from None
+    return listener
+
+
+def _unusable(host: str, port: int, error: Exception) -> PacelineError:
+    cause = getattr(error, "strerror", None) or error
+    return PacelineError(f"{host}:{port}: cannot listen here: {cause}. Choose another --port or --host.")
