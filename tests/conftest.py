@@ -21,3 +21,32 @@ def shared_data():
 def one_thread(monkeypatch):
     """Tests run side by side, and so do the processes that they start."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `paceline` in this process. Gives its exit code, its output and its notices."""
+    from paceline import notices
+    from paceline.cli.main import run
+
+    def call(*arguments):
+        capsys.readouterr()
+        code = run([str(argument) for argument in arguments])
+        return code, *capsys.readouterr()
+
+    logger = notices.logger
+    before = logger.handlers, logger.level, logger.propagate
+    yield call
+    logger.handlers, logger.level, logger.propagate = before
+
+
+@pytest.fixture(scope="session")
+def ticket_run(tmp_path_factory, private_cache):
+    """A finished run with every type of head. Tests must leave it as it is."""
+    import paceline
+    from tests import samples
+
+    folder = tmp_path_factory.mktemp("tickets")
+    train = samples.write_csv(folder / "train.csv", samples.tickets(200))
+    paceline.train(samples.every_kind_config(train, epochs=5), out=folder / "run")
+    return folder / "run"

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a word.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+)
 # `\w` leaves out combining marks, and would cut Indic, Arabic and Hebrew words at each vowel.
 _MARKS = "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0670\u0900-\u0963\u0966-\u0dff\u200c\u200d"
 LETTER = rf"(?:[^\W{UNSPACED}]|[{_MARKS}])"
@@ -16,6 +18,7 @@ _SENTENCE_END = re.compile(
     r"(?<=[.!?…؟۔।॥։።])\s+|(?<=[.!?…][\"'”’»)])\s+|(?<=[。！？])(?![。！？」』”）])|(?<=[。！？][」』”）])|\n+"
 )
 _SHORT_FORM = re.compile(r"(?:^|[\s.(])(?:[^\W\d_]|Mr|Mrs|Ms|Dr|Prof|St|Sr|Sra|Jr|Nr|No|vs|bzw|Mme)\.$")
+_STRAIGHT = str.maketrans("‘’“”", "''\"\"", "\u200b\u00ad\ufeff")
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = ["<pad>", "<unk>"]
@@ -24,7 +27,7 @@ RESERVED = ["<pad>", "<unk>"]
 def split_words(text: str, lowercase: bool) -> list[str]:
     if text.isascii():
         return _ASCII_WORD.findall(text.lower() if lowercase else text)
-    text = unicodedata.normalize("NFKC", text)
+    text = unicodedata.normalize("NFKC", text).translate(_STRAIGHT)
     text = text.lower() if lowercase else text
     return [word for run in text.split() for word in (_ASCII_WORD if run.isascii() else _WORD).findall(run)]
 
