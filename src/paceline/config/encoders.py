@@ -76,7 +76,7 @@ class Hierarchical(WordEncoder):
 
 
 class Hybrid(Section):
-    """N-grams and an LSTM side by side. Each has its own heads and loss, and their scores are averaged."""
+    """N-grams and an LSTM side by side. Each has its own heads and loss, and their scores are mixed."""
 
     type: Literal["hybrid"] = "hybrid"
     ngrams: Ngrams = Field(default_factory=Ngrams)

@@ -112,6 +112,8 @@ class Calibrate(Section):
     """Scale each head's scores so that its confidence matches its accuracy."""
     thresholds: bool = True
     """Choose the chance above which each label of a multilabel head is predicted, in place of one half."""
+    views: bool = True
+    """Weigh a hybrid encoder's n-grams against its LSTM, in place of averaging them."""
     joint: bool = True
     """Where one head's label determines another's, decide them together if validation gains by it."""
 

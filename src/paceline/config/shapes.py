@@ -28,7 +28,9 @@ def items(allowed: list[Any], container: type) -> list[Any]:
 
 
 def literals(allowed: list[Any]) -> list[Any]:
-    return [value for kind in allowed if typing.get_origin(kind) is Literal for value in typing.get_args(kind)]
+    return [
+        value for kind in allowed if typing.get_origin(kind) is Literal for value in typing.get_args(kind)
+    ]
 
 
 def type_names(section: type[Section]) -> list[str]:

@@ -12,6 +12,8 @@ from paceline.data.columns.titles import Titles
 from paceline.metrics import calibration
 from paceline.metrics.calibration import log_sigmoid, log_softmax
 
+FEWEST_TO_LEAN = 30
+
 Arrays = dict[str, np.ndarray]
 Family = dict[str, Any]
 """A `head`, and for each head in `implies` the class that each of the first one's classes implies."""
@@ -45,9 +47,14 @@ class Decider:
             joint |= self._joint(family, outputs)
         for name, codec in self.layout.heads.items():
             if isinstance(codec, Titles):
-                decisions[name] = Decision(codec.spell(outputs[f"{name}/written"], batch[f"{name}/source_text"]))
+                decisions[name] = Decision(
+                    codec.spell(outputs[f"{name}/written"], batch[f"{name}/source_text"])
+                )
                 continue
-            scores, temperature = self._scores(name, outputs), self.fitted.get("temperatures", {}).get(name, 1.0)
+            scores, temperature = (
+                self._scores(name, outputs),
+                self.fitted.get("temperatures", {}).get(name, 1.0),
+            )
             if isinstance(codec, NumberLabels):
                 decisions[name] = Decision(scores[:, 0] * codec.spread + codec.mean)
             elif isinstance(codec, MultiLabels):
@@ -62,6 +69,8 @@ class Decider:
 
     def _scores(self, name: str, outputs: Arrays) -> np.ndarray:
         scores, head = outputs[f"{name}/scores"].astype(np.float64), self.heads[name]
+        if lean := self.fitted.get("leans", {}).get(name):
+            scores += lean * outputs[f"{name}/contrast"]
         if head.type in ("category", "multilabel") and getattr(head, "loss", None) in ("l1", "l2"):
             return 8 * (scores - 0.5)  # these were trained to be 0 or 1, not to be log-odds
         return scores
@@ -87,10 +96,12 @@ def fit_decisions(
     """`held_out` has the outputs and the labels of validation rows."""
     fitted: dict[str, Any] = {"temperatures": {}, "thresholds": {}, "families": []}
     decider = Decider(layout, heads, fitted)
+    two_views = [name for name in heads if f"{name}/contrast" in held_out and settings.views]
+    fitted["leans"] = {name: _best_lean(name, heads[name], held_out) for name in two_views}
     for family in families if settings.joint else ():
         names = [family["head"], *family["implies"]]
         truths = np.array([held_out[f"{name}/ids"] for name in names])
-        apart = np.array([held_out[f"{name}/scores"].argmax(1) for name in names])
+        apart = np.array([decider._scores(name, held_out).argmax(1) for name in names])
         best_hits, best = int((apart == truths).all(0).sum()), None
         for weight in (1.0, 0.5):  # at the lower weight, the coarser heads count for less than the finest
             together = decider._joint(family | {"weight": weight}, held_out)
@@ -99,21 +110,59 @@ def fit_decisions(
                 best_hits, best = hits, family | {"weight": weight}
         fitted["families"] += [best] if best else []
 
-    family_of = {name: family for family in fitted["families"] for name in (family["head"], *family["implies"])}
+    family_of = {
+        name: family for family in fitted["families"] for name in (family["head"], *family["implies"])
+    }
     # A family's finest head comes first, since the others' chances are sums of its own.
     for name in sorted(layout.heads, key=lambda name: name in family_of and family_of[name]["head"] != name):
         codec = layout.heads[name]
         if isinstance(codec, CategoryLabels) and settings.temperature:
             truth = held_out[f"{name}/ids"]
-            scores = decider._joint(family_of[name], held_out)[name][0] if name in family_of else decider._scores(name, held_out)
-            fitted["temperatures"][name] = calibration.softmax_temperature(scores[truth >= 0], truth[truth >= 0])
+            scores = (
+                decider._joint(family_of[name], held_out)[name][0]
+                if name in family_of
+                else decider._scores(name, held_out)
+            )
+            fitted["temperatures"][name] = calibration.softmax_temperature(
+                scores[truth >= 0], truth[truth >= 0]
+            )
         elif isinstance(codec, MultiLabels) and (labelled := held_out[f"{name}/labelled"]).any():
-            scores, truth = decider._scores(name, held_out)[labelled], held_out[f"{name}/labels"][labelled] > 0
+            scores, truth = (
+                decider._scores(name, held_out)[labelled],
+                held_out[f"{name}/labels"][labelled] > 0,
+            )
             temperature = calibration.sigmoid_temperature(scores, truth) if settings.temperature else 1.0
             fitted["temperatures"][name] = temperature
             if settings.thresholds:
-                fitted["thresholds"][name] = calibration.thresholds(scores / temperature, truth).round(3).tolist()
+                fitted["thresholds"][name] = (
+                    calibration.thresholds(scores / temperature, truth).round(3).tolist()
+                )
     return fitted
+
+
+def _best_lean(name: str, head: Head, held_out: Arrays) -> float:
+    """From -1, the first view alone, to 1, the second alone."""
+    keep = held_out[f"{name}/ids"] >= 0 if head.type == "category" else held_out[f"{name}/labelled"]
+    scores, contrast, labels = (held_out[f"{name}/{part}"][keep] for part in ("scores", "contrast", "labels"))
+    if keep.sum() < FEWEST_TO_LEAN or (head.type != "number" and getattr(head, "loss", None) in ("l1", "l2")):
+        return 0.0
+
+    def loss(lean: float) -> float:
+        mixed = scores + np.float32(lean) * contrast
+        if head.type == "number":
+            return float(np.square(mixed[:, 0] - labels).sum())
+        if head.type == "multilabel":
+            mixed /= calibration.sigmoid_temperature(mixed, labels)
+            return -float(log_sigmoid(mixed * (2 * labels - 1)).sum())
+        mixed /= calibration.softmax_temperature(mixed, labels)
+        return -float(log_softmax(mixed)[np.arange(len(labels)), labels].sum())
+
+    # The loss is smooth in the lean, so a few points find its low.
+    leans = np.array([-0.9, -0.5, 0.0, 0.5])
+    if not np.isfinite(losses := [loss(lean) for lean in leans]).all():
+        return 0.0
+    fine = np.linspace(-1, 0.8, 37)
+    return round(float(fine[np.polyval(np.polyfit(leans, losses, 3), fine).argmin()]), 2)
 
 
 def find_families(labels: dict[str, tuple[np.ndarray, int]]) -> list[Family]:
@@ -129,7 +178,11 @@ def find_families(labels: dict[str, tuple[np.ndarray, int]]) -> list[Family]:
             for pair in pairs[np.argsort(counts, kind="stable")].tolist():  # the most common pair comes last
                 implied[pair // others] = pair % others
             # A few mislabelled rows are allowed, but not so many that a class could never be predicted.
-            if (implied >= 0).all() and len(set(implied)) == others and (implied[fine[both]] == coarse[both]).mean() > 0.995:
+            if (
+                (implied >= 0).all()
+                and len(set(implied)) == others
+                and (implied[fine[both]] == coarse[both]).mean() > 0.995
+            ):
                 implies[other] = implied.tolist()
                 free.remove(other)
         if implies:

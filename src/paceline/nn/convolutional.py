@@ -13,7 +13,9 @@ def _stem_stride(height: int, width: int) -> int:
 
 
 class Cnn(nn.Sequential):
-    def __init__(self, shape: tuple[int, int, int], channels: list[int], depth: int, pool_first: bool, dense: int) -> None:
+    def __init__(
+        self, shape: tuple[int, int, int], channels: list[int], depth: int, pool_first: bool, dense: int
+    ) -> None:
         height, width, inputs = shape
         layers: list[nn.Module] = []
         for stage, outputs in enumerate(channels):
@@ -23,7 +25,11 @@ class Cnn(nn.Sequential):
             height, width = height // window[0], width // window[1]
             # ReLU and a maximum commute, so pooling first leaves ReLU a quarter of the work.
             pair = [nn.MaxPool2d(window), nn.BatchNorm2d(outputs)]
-            layers += [_convolution(inputs, outputs, stride), *(pair if pool_first else pair[::-1]), nn.ReLU(True)]
+            layers += [
+                _convolution(inputs, outputs, stride),
+                *(pair if pool_first else pair[::-1]),
+                nn.ReLU(True),
+            ]
             for _ in range(depth - 1 if stage else 0):
                 layers += [_convolution(outputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(True)]
             inputs = outputs
@@ -63,7 +69,9 @@ class ResNet(nn.Module):
         self.stem = nn.Sequential(stem, nn.BatchNorm2d(channels[0]), nn.ReLU(True))
         self.blocks = nn.Sequential()
         for before, outputs in zip([channels[0], *channels], channels, strict=False):
-            self.blocks.extend([_Residual(before, outputs, 2), *(_Residual(outputs, outputs, 1) for _ in range(depth - 1))])
+            self.blocks.extend(
+                [_Residual(before, outputs, 2), *(_Residual(outputs, outputs, 1) for _ in range(depth - 1))]
+            )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:

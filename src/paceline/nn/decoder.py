@@ -26,7 +26,15 @@ class Source(NamedTuple):
 
 class Decoder(nn.Module):
     def __init__(
-        self, inputs: int, words: int, writable: int, embedding: int, hidden: int, dropout: float, max_words: int, repeats: bool
+        self,
+        inputs: int,
+        words: int,
+        writable: int,
+        embedding: int,
+        hidden: int,
+        dropout: float,
+        max_words: int,
+        repeats: bool,
     ) -> None:
         super().__init__()
         self.writable, self.dropout, self.max_words, self.repeats = writable, dropout, max_words, repeats
@@ -53,7 +61,9 @@ class Decoder(nn.Module):
         """The summed loss of each row's labels, with teacher forcing."""
         previous = torch.cat([torch.full_like(labels[:, :1], END), labels[:, :-1]], 1)
         own, copied, _ = self._chances(source, state, previous)
-        written = own.gather(2, labels.clamp(max=self.writable - 1)[..., None])[..., 0] * (labels < self.writable)
+        written = own.gather(2, labels.clamp(max=self.writable - 1)[..., None])[..., 0] * (
+            labels < self.writable
+        )
         chances = written + (copied * (source.slots[:, None] == labels[..., None])).sum(2)
         return -((chances + 1e-12).log() * (labels > 0)).sum(1)
 
@@ -76,8 +86,15 @@ class Decoder(nn.Module):
                 candidates = totals[:, None] + scores
                 best = (candidates / lengths).view(-1, beams * scores.shape[1]).topk(beams).indices
                 firsts = torch.arange(0, len(written), beams, device=done.device)[:, None]
-                parents, chosen = (firsts + best // scores.shape[1]).flatten(), (best % scores.shape[1]).flatten()
-                totals, written, state = candidates[parents, chosen], written[parents], tuple(p[parents] for p in state)
+                parents, chosen = (
+                    (firsts + best // scores.shape[1]).flatten(),
+                    (best % scores.shape[1]).flatten(),
+                )
+                totals, written, state = (
+                    candidates[parents, chosen],
+                    written[parents],
+                    tuple(p[parents] for p in state),
+                )
             written, done = torch.cat([written, chosen[:, None]], 1), chosen == END
             if not torch.onnx.is_in_onnx_export() and done.all():
                 break
@@ -85,7 +102,9 @@ class Decoder(nn.Module):
 
     def _next(self, source: Source, state: State, written: Tensor, first: bool) -> tuple[Tensor, State]:
         own, copied, state = self._chances(source, state, written[:, -1:])
-        chances = torch.cat([own[:, 0], torch.zeros_like(copied[:, 0])], 1).scatter_add(1, source.slots, copied[:, 0])
+        chances = torch.cat([own[:, 0], torch.zeros_like(copied[:, 0])], 1).scatter_add(
+            1, source.slots, copied[:, 0]
+        )
         slots = torch.arange(chances.shape[1], device=chances.device)
         allowed = chances * (slots > (END if first else UNKNOWN))
         return (allowed if self.repeats else allowed.scatter(1, written * (written != END), 0.0)), state

@@ -30,7 +30,9 @@ class HierarchicalEncoder(nn.Module):
         padded = documents.device.type != "cpu" or torch.onnx.is_in_onnx_export()
         vectors, word_weights = (self.read_padded if padded else self.read_grouped)(documents.flatten(0, 1))
         real = (documents[:, :, 0] > 0).T
-        vectors = vectors.reshape(documents.shape[0], documents.shape[1], -1).transpose(0, 1) * real[..., None]
+        vectors = (
+            vectors.reshape(documents.shape[0], documents.shape[1], -1).transpose(0, 1) * real[..., None]
+        )
         vector, sentence_weights = self.sentence_level(vectors, real)
         if word_weights is None:
             return {"vector": vector}
@@ -51,12 +53,18 @@ class HierarchicalEncoder(nn.Module):
         sizes = [size for size in lengths.tolist() if size]
         groups = [sentences[order[start:stop], : sizes[start]].T for start, stop in length_groups(sizes)]
         # One look-up serves all groups, since each would make a gradient as large as the whole table.
-        embedded = self.words(torch.cat([ids.flatten() for ids in groups])).split([ids.numel() for ids in groups])
-        read = [self.word_level(x.view(*ids.shape, -1), ids > 0) for x, ids in zip(embedded, groups, strict=True)]
+        embedded = self.words(torch.cat([ids.flatten() for ids in groups])).split(
+            [ids.numel() for ids in groups]
+        )
+        read = [
+            self.word_level(x.view(*ids.shape, -1), ids > 0) for x, ids in zip(embedded, groups, strict=True)
+        ]
 
         def in_place(parts: list[Tensor]) -> Tensor:
             joined = torch.cat(parts)
-            return joined.new_zeros(len(sentences), joined.shape[1]).index_copy(0, order[: len(sizes)], joined)
+            return joined.new_zeros(len(sentences), joined.shape[1]).index_copy(
+                0, order[: len(sizes)], joined
+            )
 
         vectors = in_place([vectors for vectors, _ in read])
         if self.word_level.attention is None:

@@ -47,7 +47,9 @@ class _SparseSum(torch.autograd.Function):
             mode="sum",
             per_sample_weights=weights.index_select(0, order),
         )
-        sparse = torch.sparse_coo_tensor(distinct[None], values, ctx.shape, check_invariants=False, is_coalesced=True)
+        sparse = torch.sparse_coo_tensor(
+            distinct[None], values, ctx.shape, check_invariants=False, is_coalesced=True
+        )
         return sparse, None, None
 
 

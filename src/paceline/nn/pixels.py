@@ -26,7 +26,9 @@ class ImageEncoder(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, network: nn.Module, width: int, means: list[float], spreads: list[float], augment: Augmentation) -> None:
+    def __init__(
+        self, network: nn.Module, width: int, means: list[float], spreads: list[float], augment: Augmentation
+    ) -> None:
         super().__init__()
         self.network, self.width, self.augment = network, width, augment
         self.register_buffer("scale", 1 / (255 * torch.tensor(spreads)), persistent=False)

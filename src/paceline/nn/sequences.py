@@ -73,7 +73,9 @@ class AttentionPool(nn.Module):
 
 
 class WordVectors(nn.Embedding):
-    def __init__(self, words: int, width: int, dropout: float, word_dropout: float, sparse: bool, rate: float) -> None:
+    def __init__(
+        self, words: int, width: int, dropout: float, word_dropout: float, sparse: bool, rate: float
+    ) -> None:
         super().__init__(words, width, sparse=sparse)
         self.dropout, self.word_dropout, self.rate_scale = dropout, word_dropout, rate
 
@@ -100,7 +102,9 @@ class LstmEncoder(nn.Module):
     def __init__(self, words: WordVectors, hidden: int, layers: int) -> None:
         super().__init__()
         self.words, self.width = words, 2 * hidden
-        self.layers = nn.ModuleList(TwoWay(2 * hidden if i else words.embedding_dim, hidden) for i in range(layers))
+        self.layers = nn.ModuleList(
+            TwoWay(2 * hidden if i else words.embedding_dim, hidden) for i in range(layers)
+        )
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         ids = inputs["words"].T

@@ -86,7 +86,9 @@ def _image_encoder(settings: inputs.ImageInput, codecs: list[Any], fresh: bool) 
         case encoders.ResNet():
             network = ResNet(shape, encoder.channels, encoder.depth)
         case encoders.Pretrained():
-            network = ImageBackbone(_pretrained(encoder, codecs[1], fresh, "pixel_values"), encoder.tune, encoder.rate)
+            network = ImageBackbone(
+                _pretrained(encoder, codecs[1], fresh, "pixel_values"), encoder.tune, encoder.rate
+            )
             network.to(memory_format=torch.channels_last)
         case encoders.Custom():
             network = build_own(encoder.type, channels=settings.channels, **encoder.arguments)
@@ -95,12 +97,19 @@ def _image_encoder(settings: inputs.ImageInput, codecs: list[Any], fresh: bool) 
     else:
         example = torch.zeros(1, len(codecs[0].means), *shape[:2])
         width = _width_of(network, example, getattr(encoder, "name", encoder.type))
-    return ImageEncoder(network, width, codecs[0].means, codecs[0].spreads, Augmentation(**settings.augment.plain()))
+    return ImageEncoder(
+        network, width, codecs[0].means, codecs[0].spreads, Augmentation(**settings.augment.plain())
+    )
 
 
 def _word_vectors(encoder: encoders.WordEncoder, codec: Any, fresh: bool) -> WordVectors:
     words = WordVectors(
-        len(codec.vocabulary), encoder.embedding, encoder.dropout, encoder.word_dropout, encoder.sparse, encoder.rate
+        len(codec.vocabulary),
+        encoder.embedding,
+        encoder.dropout,
+        encoder.word_dropout,
+        encoder.sparse,
+        encoder.rate,
     )
     if fresh and encoder.vectors:
         start_from_vectors(words, encoder.vectors, codec.vocabulary)
@@ -118,7 +127,9 @@ def _pretrained(encoder: encoders.Pretrained, architecture: Architecture, fresh:
     model = from_hub(encoder.name, build)
     if model.main_input_name != reads and not hasattr(model, "vision_model"):
         kind = "text" if reads == "input_ids" else "images"
-        raise PacelineError(f'The pretrained model "{encoder.name}" does not read {kind}. Choose one that does.')
+        raise PacelineError(
+            f'The pretrained model "{encoder.name}" does not read {kind}. Choose one that does.'
+        )
     return model
 
 
@@ -133,6 +144,8 @@ def _width_of(module: Any, example: Tensor, name: str) -> int:
             f'Encoder "{name}" cannot read an input of shape {list(example.shape)}: {error} Change the input\'s size.'
         ) from error
     if not isinstance(output, Tensor) or output.ndim != 2:
-        raise PacelineError(f'Encoder "{name}" must return one tensor of shape [rows, width]. Pool its output.')
+        raise PacelineError(
+            f'Encoder "{name}" must return one tensor of shape [rows, width]. Pool its output.'
+        )
     module.train()
     return output.shape[1]

@@ -25,7 +25,9 @@ ScoredHead = heads.CategoryHead | heads.MultilabelHead | heads.NumberHead
 Arrays = dict[str, Tensor]
 
 
-def build_head(name: str, settings: heads.Head, codec: Any, width: int, members: int, fresh: bool, training: bool) -> nn.Module:
+def build_head(
+    name: str, settings: heads.Head, codec: Any, width: int, members: int, fresh: bool, training: bool
+) -> nn.Module:
     if isinstance(settings, heads.TextHead):
         return Writer(settings, codec, width, fresh)
     return Scorer(name, settings, codec, width, members, training)
@@ -35,17 +37,24 @@ class Scorer(nn.Module):
     """Scores for classes, or a number."""
 
     class_weights: Tensor | None
+    has_two_views = False
 
-    def __init__(self, name: str, settings: ScoredHead, codec: Any, width: int, members: int, training: bool) -> None:
+    def __init__(
+        self, name: str, settings: ScoredHead, codec: Any, width: int, members: int, training: bool
+    ) -> None:
         super().__init__()
         self.settings = settings
         outputs = len(codec.classes) if isinstance(codec, Classes) else 1
         self.layer: nn.Module
         if isinstance(settings.layer, Custom):
-            self.layer = build_own(settings.layer.type, inputs=width, outputs=outputs, **settings.layer.arguments)
+            self.layer = build_own(
+                settings.layer.type, inputs=width, outputs=outputs, **settings.layer.arguments
+            )
         elif settings.layer == "linear":
             self.layer = MemberLinear(members, width, outputs)
-            if isinstance(codec, MultiLabels):  # most labels are rare, which should not take an epoch to learn
+            if isinstance(
+                codec, MultiLabels
+            ):  # most labels are rare, which should not take an epoch to learn
                 shares = (np.array(codec.counts) + 1) / (codec.labelled_rows + 2)
                 self.layer.bias.data.copy_(torch.logit(torch.from_numpy(shares), 1e-4))
         elif width == outputs:
@@ -62,7 +71,11 @@ class Scorer(nn.Module):
         self.register_buffer("class_weights", _class_weights(name, settings, codec), persistent=False)
 
     def forward(self, x: Tensor, arrays: Arrays) -> Arrays:
-        return {"scores": self._scores(x).mean(0)}
+        scores = self._scores(x)
+        if not self.has_two_views:
+            return {"scores": scores.mean(0)}
+        # Members take the views in turn. Validation decides how far to lean towards the second.
+        return {"scores": scores.mean(0), "contrast": (scores[1::2] - scores[0::2]).mean(0) / 2}
 
     def losses(self, x: Tensor, arrays: Arrays) -> Tensor:
         """Each row's loss, averaged over the members."""
@@ -85,19 +98,28 @@ class Scorer(nn.Module):
         if self._own_loss:
             losses = self._own_loss[0](scores, labels)
             if getattr(losses, "shape", None) != (len(scores),):
-                raise PacelineError(f'The loss "{settings.loss}" must return one number for each row. Do not reduce it.')
+                raise PacelineError(
+                    f'The loss "{settings.loss}" must return one number for each row. Do not reduce it.'
+                )
         elif isinstance(settings, heads.NumberHead):
             losses = _distance(scores, labels, settings.loss)
         elif isinstance(settings, heads.MultilabelHead):
-            wanted = labels * (1 - settings.smoothing) + settings.smoothing / 2 if settings.smoothing else labels
+            wanted = (
+                labels * (1 - settings.smoothing) + settings.smoothing / 2 if settings.smoothing else labels
+            )
             if settings.loss == "cross_entropy":
-                return F.binary_cross_entropy_with_logits(scores, wanted, reduction="none", pos_weight=weights).sum(1)
+                return F.binary_cross_entropy_with_logits(
+                    scores, wanted, reduction="none", pos_weight=weights
+                ).sum(1)
             distances = _distance(scores, wanted, settings.loss)
             return (distances if weights is None else distances * (1 + (weights - 1) * labels)).mean(1)
         elif settings.loss == "cross_entropy":
             losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=settings.smoothing)
         else:
-            wanted = F.one_hot(labels, scores.shape[1]) * (1 - settings.smoothing) + settings.smoothing / scores.shape[1]
+            wanted = (
+                F.one_hot(labels, scores.shape[1]) * (1 - settings.smoothing)
+                + settings.smoothing / scores.shape[1]
+            )
             losses = _distance(scores, wanted, settings.loss).mean(1)
         return losses if weights is None or labels.ndim > 1 else losses * weights[labels]
 
@@ -116,7 +138,9 @@ class Writer(nn.Module):
     def forward(self, x: Tensor, arrays: Arrays) -> Arrays:
         source, state = self.decoder.read(x.mean(0), arrays["source"], arrays["slots"])
         outputs = {"written": self.decoder.write(source, state, self.beams)}
-        return outputs | ({"nats": self.decoder.nats(source, state, arrays["labels"])} if "labels" in arrays else {})
+        return outputs | (
+            {"nats": self.decoder.nats(source, state, arrays["labels"])} if "labels" in arrays else {}
+        )
 
     def losses(self, x: Tensor, arrays: Arrays) -> Tensor:
         """Every word weighs the same, and a row of typical length weighs like a class label."""

@@ -50,6 +50,8 @@ class SupervisedTask(nn.Module):
             for name, settings in config.heads.items()
         }
         self.heads = nn.ModuleDict(zip(_module_names(config.heads), self.head_of.values(), strict=True))
+        for head in self.head_of.values():
+            head.has_two_views = any(hasattr(encoder, "views") for encoder in encoders.values())
         self._weights = {name: settings.weight for name, settings in config.heads.items()}
         self._mixed = next(
             (n for n, e in built.items() if getattr(getattr(e, "augment", None), "mixup", 0)), None

@@ -15,12 +15,14 @@ def defaults(shape: Shape) -> Values:
             if wide or len(columns) < len(shape.inputs)
             else shape.pick(4, 8, 16),
             "dropout": 0.1,
-            "number_bins": max(2, min(8 if wide else 64, round(shape.rows**0.5 / 3))),
+            "number_bins": max(
+                2, min(8 if wide else 128, round(shape.rows**0.5 if shape.rows > 2000 else shape.rows / 50))
+            ),
             "column_width": max(1, min(8, 400 // len(columns))),
         },
         "train": shape.length(shape.pick(5, 15, 30), 256, shape.pick(200, 400, 600), 20_000)
         | {
-            "optimizer": {"type": "muon", "lr": 0.02, "adamw_lr": 3e-3, "weight_decay": 0.05},
+            "optimizer": {"type": "muon", "lr": 0.02, "adamw_lr": 0.01, "weight_decay": 0.05},
             "schedule": {"type": "linear", "warmup": 20},
         },
     }
