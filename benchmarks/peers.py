@@ -44,7 +44,7 @@ def thresholded(matrices: list, columns: list[pandas.Series], name: str) -> dict
     for label in train:
         model = LogisticRegression(solver="liblinear").fit(matrices[0], train[label])
         tuning, later = (model.predict_proba(matrix)[:, 1] for matrix in matrices[1:])
-        predicted.append(later > max(thresholds, key=lambda t: f1_score(valid[label], tuning > t)))  # noqa: B023
+        predicted.append(later > max(thresholds, key=lambda t: f1_score(valid[label], tuning > t)))
     truth = test[train.columns].to_numpy()
     return {
         f"{name}/{kind}_f1": f1_score(truth, np.transpose(predicted), average=kind)

@@ -13,7 +13,7 @@ TOPICS = {
     "login": ("account", "login password locked reset sign"),
     "profile": ("account", "profile name photo address change"),
 }
-FILLER = "please help my the is not today again why it now still".split()
+FILLER = ["please", "help", "my", "the", "is", "not", "today", "again", "why", "it", "now", "still"]
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
 
 

@@ -1,4 +1,5 @@
 import io
+import itertools
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ def test_ngram_weights_equal_scikit_learns_tf_idf():
 
     def words(text):
         padded = ["", *text.split(), ""]
-        return [*text.split(), *zip(padded, padded[1:], strict=False)]
+        return [*text.split(), *itertools.pairwise(padded)]
 
     def characters(text):
         return [f" {w} "[i : i + n] for w in text.split() for n in (2, 3, 4) for i in range(len(w) + 3 - n)]

@@ -28,7 +28,9 @@ class ArrayBatches:
         self._rows = rows = len(next(iter(arrays.values())))
         self._epochs_begun = 0
         self._order = functools.lru_cache(2)(
-            lambda epoch: seeds.generator(seed, "order", epoch).permutation(rows) if shuffle else np.arange(rows)
+            lambda epoch: (
+                seeds.generator(seed, "order", epoch).permutation(rows) if shuffle else np.arange(rows)
+            )
         )
 
     @property
@@ -88,7 +90,9 @@ def array_batches(
         raise PacelineError(f"array_batches: batch_size is {batch_size!r}. Give a whole number of 1 or more.")
     names = [*data, *labels, *initial_states, *([MASK] if last == "pad" else [])]
     if repeated := {name for name in names if names.count(name) > 1}:
-        raise PacelineError(f"array_batches: two arrays of a batch would be named {quoted(repeated)}. Rename one.")
+        raise PacelineError(
+            f"array_batches: two arrays of a batch would be named {quoted(repeated)}. Rename one."
+        )
     arrays = {name: _as_rows(name, array) for name, array in {**data, **labels}.items()}
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f'"{name}" has {len(array):,}' for name, array in arrays.items())

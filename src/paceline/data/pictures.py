@@ -22,7 +22,9 @@ def open_picture(content: bytes, size: tuple[int, int] | None = None) -> Image.I
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            image: Image.Image = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
+            image: Image.Image = Image.open(
+                io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN]
+            )
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if size:

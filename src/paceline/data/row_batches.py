@@ -43,7 +43,12 @@ class TrainingBatches:
     ) -> None:
         """With `grouped_by`, a batch holds rows of about one length, so that little of it is padding."""
         self._collate, self._rows, self._size, self._seed = collate, rows, size, seed
-        self._shuffle, self._grouped_by, self._augmented, self._describe = shuffle, grouped_by, augmented, describe
+        self._shuffle, self._grouped_by, self._augmented, self._describe = (
+            shuffle,
+            grouped_by,
+            augmented,
+            describe,
+        )
         self._order = functools.lru_cache(1)(self._make_order)
 
     def __len__(self) -> int:
@@ -52,13 +57,17 @@ class TrainingBatches:
     def batch(self, epoch: int, index: int) -> dict[str, np.ndarray]:
         rows = self._rows_of(epoch, index)
         batch = {
-            name: array for name, array in self._collate(rows).items() if not name.endswith(("_text", "/ids", "/values"))
+            name: array
+            for name, array in self._collate(rows).items()
+            if not name.endswith(("_text", "/ids", "/values"))
         }
         for name in [name for name in batch if name.endswith("/labelled")]:
             # With these weights, the mean over all rows is the head's mean over its labelled rows, however
             # the batch is sliced afterwards.
             labelled = batch.pop(name)
-            batch[name.removesuffix("labelled") + "share"] = labelled * np.float32(len(rows) / max(1, labelled.sum()))
+            batch[name.removesuffix("labelled") + "share"] = labelled * np.float32(
+                len(rows) / max(1, labelled.sum())
+            )
         for name in self._augmented:
             random = seeds.generator(self._seed, f"augment {name}", epoch, index)
             batch[f"{name}/draws"] = random.random((len(rows), DRAWS), np.float32)
@@ -80,6 +89,8 @@ class TrainingBatches:
             offsets, span = self._grouped_by.offsets, POOL_BATCHES * self._size
             for start in range(0, whole, span):
                 pool = order[start : min(whole, start + span)]
-                batches = pool[np.argsort(offsets[pool + 1] - offsets[pool], kind="stable")].reshape(-1, self._size)
+                batches = pool[np.argsort(offsets[pool + 1] - offsets[pool], kind="stable")].reshape(
+                    -1, self._size
+                )
                 pool[:] = random.permutation(batches).reshape(-1)
         return order

@@ -23,7 +23,9 @@ def hold_out(hashes: np.ndarray, strata: np.ndarray, share: float, seed: int) ->
     spare = order[1:][own[order[1:]] == own[order[:-1]]]
     wanted = min(len(spare), max(1, round(share * len(own))))
     held = np.zeros(len(own), bool)
-    held[in_order[spare[((np.arange(wanted) + random.random()) * len(spare) / max(1, wanted)).astype(int)]]] = True
+    held[
+        in_order[spare[((np.arange(wanted) + random.random()) * len(spare) / max(1, wanted)).astype(int)]]
+    ] = True
     return held[groups]
 
 

@@ -68,7 +68,9 @@ class BytePairs:
     def __init__(self, inner: Any) -> None:
         self._inner = inner
         byte_of = _byte_alphabet()
-        self._bytes = [bytes(map(byte_of.__getitem__, inner.id_to_token(i))) for i in range(inner.get_vocab_size())]
+        self._bytes = [
+            bytes(map(byte_of.__getitem__, inner.id_to_token(i))) for i in range(inner.get_vocab_size())
+        ]
         self.tokens = [piece.decode(errors="backslashreplace") for piece in self._bytes]
         self.line_end = self._bytes.index(b"\n")
 
@@ -77,11 +79,15 @@ class BytePairs:
         return np.array([i for encoding in encodings for i in encoding.ids], np.int32)
 
     def writer(self, before: str = "") -> Callable[[int], str]:
-        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # a token may end inside a character
+        decoder = codecs.getincrementaldecoder("utf-8")(
+            errors="replace"
+        )  # a token may end inside a character
         return lambda token: decoder.decode(self._bytes[token])
 
     def to_json(self) -> str:
-        return json.dumps({"kind": self.kind, "tokenizer": json.loads(self._inner.to_str())}, ensure_ascii=False)
+        return json.dumps(
+            {"kind": self.kind, "tokenizer": json.loads(self._inner.to_str())}, ensure_ascii=False
+        )
 
 
 def fit_tokenizer(kind: str, blocks: Iterable[str], vocabulary: int | None, min_count: int) -> Tokenizer:

@@ -60,7 +60,9 @@ def token_windows(ids: Any, batch_size: int, window: int) -> TokenWindows:
 class LanguageBatches:
     """Windows for the language task, each with the words that its softmax covers if that is sampled."""
 
-    def __init__(self, windows: TokenWindows, counts: np.ndarray, sampled_words: int | None, seed: int) -> None:
+    def __init__(
+        self, windows: TokenWindows, counts: np.ndarray, sampled_words: int | None, seed: int
+    ) -> None:
         self._windows, self._seed = windows, seed
         self._draw_chances: np.ndarray | None = None
         if sampled_words:

@@ -24,7 +24,9 @@ def read_vectors(location: str, vocabulary: Sequence[str]) -> tuple[np.ndarray, 
             if len(parts) > width and not _is_number(parts[0]):
                 continue  # a phrase that starts with this word
             if len(parts) != width or not all(map(_is_number, parts)):
-                raise PacelineError(f"{place}: a word should be followed by {width} finite numbers. Mend the line.")
+                raise PacelineError(
+                    f"{place}: a word should be followed by {width} finite numbers. Mend the line."
+                )
             found[i] = np.array(parts, np.float32)
     return np.array(list(found), np.int64), np.array(list(found.values()), np.float32).reshape(-1, width)
 
@@ -44,7 +46,9 @@ def _entries(location: str) -> Iterator[tuple[str, str, str]]:
         if not any_found:
             break
     if not any_found:
-        raise PacelineError(f"{corpus.name}: this is not a text file of word vectors. Each line is a word and numbers.")
+        raise PacelineError(
+            f"{corpus.name}: this is not a text file of word vectors. Each line is a word and numbers."
+        )
 
 
 def _is_number(text: str) -> bool:

@@ -9,7 +9,9 @@ from paceline.data.columns.words import Sentences
 SENTENCES, WORDS = 3, 8
 
 
-def explain(codec: Sentences, text: str, sentence_weights: np.ndarray, word_weights: np.ndarray) -> dict[str, Any]:
+def explain(
+    codec: Sentences, text: str, sentence_weights: np.ndarray, word_weights: np.ndarray
+) -> dict[str, Any]:
     """The heaviest sentences and words with their weights. A word's is its own times its sentence's."""
     sentences = codec.split(text)[: codec.max_sentences]
     words: dict[str, float] = {}
@@ -17,7 +19,9 @@ def explain(codec: Sentences, text: str, sentence_weights: np.ndarray, word_weig
         for word, weight in zip(own[: codec.max_words], weights, strict=False):
             if word[0].isalnum():
                 words[word] = words.get(word, 0.0) + float(share * weight)
-    weighed = [(sentence, float(weight)) for (sentence, _), weight in zip(sentences, sentence_weights, strict=False)]
+    weighed = [
+        (sentence, float(weight)) for (sentence, _), weight in zip(sentences, sentence_weights, strict=False)
+    ]
     return {
         "sentences": sorted(weighed, key=lambda pair: -pair[1])[:SENTENCES],
         "words": sorted(words.items(), key=lambda pair: -pair[1])[:WORDS],

@@ -26,7 +26,9 @@ _LINE_TOKENS = 2048
 
 
 class LanguageModel:
-    def __init__(self, saved: SavedModel, network: LanguageBackend, tokenizer: Tokenizer | None = None) -> None:
+    def __init__(
+        self, saved: SavedModel, network: LanguageBackend, tokenizer: Tokenizer | None = None
+    ) -> None:
         self._saved, self._network = saved, network
         self._tokenizer = tokenizer or load_tokenizer(saved.files[TOKENIZER])
         self._mixture = None
@@ -46,9 +48,13 @@ class LanguageModel:
     def predict(self, text: str, *, cache: int = 0) -> list[dict[str, Any]]:
         """For each token of a text: itself, the token that was most likely there, and its log-probability."""
         if not isinstance(text, str):
-            raise PacelineError(f"A language model predicts from one string, not from a {type(text).__name__}.")
+            raise PacelineError(
+                f"A language model predicts from one string, not from a {type(text).__name__}."
+            )
         parts = self._predictions([text], cache)
-        return [dict(zip(part, row, strict=True)) for part in parts for row in zip(*part.values(), strict=True)]
+        return [
+            dict(zip(part, row, strict=True)) for part in parts for row in zip(*part.values(), strict=True)
+        ]
 
     def generate(
         self,
@@ -73,7 +79,10 @@ class LanguageModel:
 
     def _score(self, blocks: Iterable[tuple[np.ndarray, int]], cache: int = 0) -> dict[str, Any]:
         """`blocks` are ids, each with the size of their text in bytes."""
-        stream, totals = self._stream(cache), Perplexity(self._tokenizer.unknown, self._tokenizer.kind != "word")
+        stream, totals = (
+            self._stream(cache),
+            Perplexity(self._tokenizer.unknown, self._tokenizer.kind != "word"),
+        )
         for ids, size in blocks:
             totals.add(ids, stream.score(ids), size)
         return totals.result()
@@ -83,7 +92,11 @@ class LanguageModel:
         window = min(512, max(1, _PREDICTED_ELEMENTS // len(tokenizer.tokens)))
         for block in blocks:
             ids = tokenizer.encode(block)
-            spelled = [tokenizer.tokens[i] for i in ids] if tokenizer.kind == "bpe" else split(tokenizer.kind, block)
+            spelled = (
+                [tokenizer.tokens[i] for i in ids]
+                if tokenizer.kind == "bpe"
+                else split(tokenizer.kind, block)
+            )
             for start in range(0, len(ids), window):
                 part = ids[start : start + window]
                 chances = stream.foresee(part)
@@ -105,7 +118,9 @@ class LanguageModel:
             picked = self._network.pick(ids[:, :-1], ids[:, 1:], None)[0].astype(np.float64)
             for row, line, scores in zip(rows, ids, picked, strict=True):
                 scores = scores[: counts[row]]
-                totals[row] = (self._mixture.mix(scores, line[: counts[row] + 1]) if self._mixture else scores).sum()
+                totals[row] = (
+                    self._mixture.mix(scores, line[: counts[row] + 1]) if self._mixture else scores
+                ).sum()
         return {
             "line": list(lines),
             "tokens": counts.tolist(),
@@ -142,7 +157,9 @@ class LanguageModel:
             yield write(token)
 
 
-def draw(chances: np.ndarray, temperature: float, top_k: int | None, top_p: float, random: np.random.Generator) -> int:
+def draw(
+    chances: np.ndarray, temperature: float, top_k: int | None, top_p: float, random: np.random.Generator
+) -> int:
     if temperature == 0:
         return int(chances.argmax())
     weights = (chances / chances.max()) ** (1 / temperature)

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def load(
-    location: str | os.PathLike[str], *, overrides: Mapping[str, Any] | Sequence[str] = (), trust_code: bool = False
+    location: str | os.PathLike[str],
+    *,
+    overrides: Mapping[str, Any] | Sequence[str] = (),
+    trust_code: bool = False,
 ) -> "RowModel | LanguageModel":
     """The model in a run folder, a model folder or an export.
 
@@ -71,4 +74,6 @@ def _overridden(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str])
                 f'{stated.place(key)}: "{dotted(key)}" cannot change after training. Only data.*, machine.* and a '
                 "text head's beams can."
             )
-    return dataclasses.replace(saved, settings=merged(saved.settings, merged({"data": {"max_bad_rows": 0}}, stated.values)))
+    return dataclasses.replace(
+        saved, settings=merged(saved.settings, merged({"data": {"max_bad_rows": 0}}, stated.values))
+    )

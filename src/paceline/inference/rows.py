@@ -37,11 +37,15 @@ class Asked:
         if self.top_k is not None and self.top_k < 1:
             raise PacelineError(f"Top-k is {self.top_k}, but it should be 1 or more.")
         if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
-            raise PacelineError(f"The least confidence is {self.min_confidence}, but it should be from 0 to 1.")
+            raise PacelineError(
+                f"The least confidence is {self.min_confidence}, but it should be from 0 to 1."
+            )
 
 
 def scoring_batch_size(layout: Layout) -> int:
-    heavy = layout.of_kind(Sentences) or any(c.size[0] * c.size[1] > 64**2 for c in layout.of_kind(Images).values())
+    heavy = layout.of_kind(Sentences) or any(
+        c.size[0] * c.size[1] > 64**2 for c in layout.of_kind(Images).values()
+    )
     return 32 if heavy else 256
 
 
@@ -51,7 +55,12 @@ class RowModel:
         self._decider = Decider(layout, self._config.heads, saved.fitted)
 
     def predict(
-        self, rows: Any, *, top_k: int | None = None, min_confidence: float | None = None, explain: bool = False
+        self,
+        rows: Any,
+        *,
+        top_k: int | None = None,
+        min_confidence: float | None = None,
+        explain: bool = False,
     ) -> list[dict[str, Any]]:
         """Each row with its predictions added. `rows` is a list of dicts, a frame, or a file.
 
@@ -65,7 +74,10 @@ class RowModel:
             for row, values in zip(piece.rows.to_pylist(), zip(*columns.values(), strict=True), strict=True):
                 results.append(row | dict(zip(columns, values, strict=True)))
         if isinstance(rows, list) and len(rows) == len(results):  # a table has made each column of one type
-            return [result | {k: v for k, v in row.items() if k not in columns} for row, result in zip(rows, results, strict=True)]
+            return [
+                result | {k: v for k, v in row.items() if k not in columns}
+                for row, result in zip(rows, results, strict=True)
+            ]
         return results
 
     def evaluate(self, rows: Any, *, batch_size: int | None = None) -> dict[str, Any]:
@@ -76,9 +88,13 @@ class RowModel:
         data, names = self._config.data, [*self._layout.inputs, *self._layout.heads]
         source = os.fspath(source) if isinstance(source, os.PathLike) else source
         allowed = 0.0 if keep_bad_rows else data.max_bad_rows
-        return open_table(source, data.read, expected=names, max_bad_rows=allowed, keep_bad_rows=keep_bad_rows)
+        return open_table(
+            source, data.read, expected=names, max_bad_rows=allowed, keep_bad_rows=keep_bad_rows
+        )
 
-    def _score(self, table: Table, batch_size: int | None = None, observe: Observer | None = None) -> dict[str, Any]:
+    def _score(
+        self, table: Table, batch_size: int | None = None, observe: Observer | None = None
+    ) -> dict[str, Any]:
         if batch_size is not None and batch_size < 1:
             raise PacelineError(f"The batch size is {batch_size}, but it should be 1 or more.")
         board, tally, allowed = Scoreboard(self._decider), Tally(), self._config.data.max_bad_rows
@@ -119,7 +135,11 @@ class RowModel:
         for piece in pieces(table, layout.match(table, labels), reading, layout.piece_rows):
             arrays = layout.encode(piece)
             rows, collate = np.flatnonzero(tally.count(layout, piece, arrays)), layout.collator(arrays)
-            if ragged := [a for key, a in arrays.items() if isinstance(a, Ragged) and key.endswith(("/words", "/ngrams"))]:
+            if ragged := [
+                a
+                for key, a in arrays.items()
+                if isinstance(a, Ragged) and key.endswith(("/words", "/ngrams"))
+            ]:
                 rows = rows[np.argsort(ragged[-1].lengths()[rows], kind="stable")]  # like lengths pad less
             parts = [rows[start : start + size] for start in range(0, len(rows), size)]
             yield piece, (collate(part) | {"rows": part} for part in parts)
@@ -145,7 +165,9 @@ class RowModel:
 
     def _explained(self) -> list[str]:
         inputs: dict[str, Any] = self._config.inputs
-        return [name for name in self._layout.of_kind(Sentences) if inputs[name].encoder.pooling == "attention"]
+        return [
+            name for name in self._layout.of_kind(Sentences) if inputs[name].encoder.pooling == "attention"
+        ]
 
     def _spelled(self, decisions: dict[str, Decision], asked: Asked) -> dict[str, Any]:
         columns: dict[str, Any] = {}
@@ -158,16 +180,26 @@ class RowModel:
             labels = np.array(codec.spell(decision.chosen), object)
             labels[confidence < (asked.min_confidence or 0)] = None
             columns |= {f"{name}_predicted": labels, f"{name}_confidence": confidence}
-            ranked = np.argsort(-decision.log_chances, 1, kind="stable")[:, : asked.top_k].T if asked.top_k else ()
+            ranked = (
+                np.argsort(-decision.log_chances, 1, kind="stable")[:, : asked.top_k].T if asked.top_k else ()
+            )
             for rank, ids in enumerate(ranked, 1):
-                spelled = codec.spell(ids) if isinstance(codec, CategoryLabels) else [codec.classes[i] for i in ids]
+                spelled = (
+                    codec.spell(ids) if isinstance(codec, CategoryLabels) else [codec.classes[i] for i in ids]
+                )
                 columns[f"{name}_top_{rank}"] = np.array(spelled, object)
-                columns[f"{name}_top_{rank}_confidence"] = np.exp(decision.log_chances[np.arange(len(ids)), ids])
+                columns[f"{name}_top_{rank}_confidence"] = np.exp(
+                    decision.log_chances[np.arange(len(ids)), ids]
+                )
         return columns
 
-    def _add_explanations(self, name: str, piece: Piece, batch: Arrays, outputs: Arrays, columns: Arrays) -> None:
+    def _add_explanations(
+        self, name: str, piece: Piece, batch: Arrays, outputs: Arrays, columns: Arrays
+    ) -> None:
         codec, cells = self._layout.of_kind(Sentences)[name], piece.only(batch["rows"]).cells(name)
         weights = (outputs[f"{name}/sentence_attention"], outputs[f"{name}/word_attention"])
         for row, text, *own in zip(batch["rows"], cells.texts(), *weights, strict=True):
             for part, pairs in explain(codec, text, *own).items():
-                columns[f"{name}_key_{part}"][row] = " | ".join(f"{item} ({weight:.2f})" for item, weight in pairs)
+                columns[f"{name}_key_{part}"][row] = " | ".join(
+                    f"{item} ({weight:.2f})" for item, weight in pairs
+                )

@@ -38,7 +38,9 @@ class SavedModel:
 
 def model_settings(config: Config) -> dict[str, Any]:
     plain = config.plain()
-    return {"data": {key: plain["data"][key] for key in _READING_KEYS}} | {s: plain[s] for s in _MODEL_SECTIONS}
+    return {"data": {key: plain["data"][key] for key in _READING_KEYS}} | {
+        s: plain[s] for s in _MODEL_SECTIONS
+    }
 
 
 def write_model(folder: str, model: SavedModel) -> None:
@@ -47,7 +49,12 @@ def write_model(folder: str, model: SavedModel) -> None:
     hashes = {name: [_sha256(content)] for name, content in sorted(model.files.items())}
 
     def describe(allowed: dict[str, list[str]]) -> None:
-        description = {"format": FORMAT, "kind": model.kind, "settings": model.settings, "fitted": model.fitted}
+        description = {
+            "format": FORMAT,
+            "kind": model.kind,
+            "settings": model.settings,
+            "fitted": model.fitted,
+        }
         storage.write(location, json.dumps(description | {"sha256": allowed}, indent=1).encode())
 
     with contextlib.suppress(storage.NotFound, ValueError, KeyError, TypeError):

@@ -61,26 +61,44 @@ class Scoreboard:
                 for metric, value in scores.result().items()
                 if wanted is None or metric in wanted or metric in _ALWAYS_REPORTED
             }
-        together = {"all_right": ratio(self.sums.all_right, self.sums.fully_labelled)} if self.sums.fully_labelled else {}
+        together = (
+            {"all_right": ratio(self.sums.all_right, self.sums.fully_labelled)}
+            if self.sums.fully_labelled
+            else {}
+        )
         return {"rows": self.sums.rows, "heads": heads, **together}
 
     def metrics(self) -> dict[str, Any]:
         """The result, flat, with the heads' weighted losses summed under `loss`."""
         result = self.result()
         heads = result.pop("heads")
-        scored = {name: scores["loss"] for name, scores in heads.items() if scores["rows"] > scores.get("unseen", 0)}
+        scored = {
+            name: scores["loss"] for name, scores in heads.items() if scores["rows"] > scores.get("unseen", 0)
+        }
         defined = scored and None not in scored.values()
-        loss = sum(self.decider.heads[name].weight * value for name, value in scored.items()) if defined else None
-        flat = {f"{name}/{metric}": value for name, scores in heads.items() for metric, value in scores.items()}
+        loss = (
+            sum(self.decider.heads[name].weight * value for name, value in scored.items())
+            if defined
+            else None
+        )
+        flat = {
+            f"{name}/{metric}": value for name, scores in heads.items() for metric, value in scores.items()
+        }
         return {"loss": loss, **result, **flat}
 
     def _add_head(self, name: str, decision: Decision, outputs: Arrays, batch: Arrays) -> Verdict:
-        codec, scores, keep = self.decider.layout.heads[name], self.sums.heads[name], batch[f"{name}/labelled"]
+        codec, scores, keep = (
+            self.decider.layout.heads[name],
+            self.sums.heads[name],
+            batch[f"{name}/labelled"],
+        )
         labels, chosen, log_chances = batch[f"{name}/labels"], decision.chosen, decision.log_chances
         loss = getattr(self.decider.heads[name], "loss", None)
 
         def distances(wanted: np.ndarray) -> np.ndarray:
-            return (np.abs(outputs[f"{name}/scores"].astype(np.float64) - wanted) ** (1 if loss == "l1" else 2)).mean(1)
+            return (
+                np.abs(outputs[f"{name}/scores"].astype(np.float64) - wanted) ** (1 if loss == "l1" else 2)
+            ).mean(1)
 
         if isinstance(codec, CategoryLabels):
             assert log_chances is not None
@@ -94,7 +112,11 @@ class Scoreboard:
             truth, ids = labels > 0, batch[f"{name}/ids"]
             with np.errstate(divide="ignore"):
                 log_against = np.log(-np.expm1(log_chances.clip(max=-1e-300)))
-            losses = distances(labels) if loss in ("l1", "l2") else -np.where(truth, log_chances, log_against).sum(1)
+            losses = (
+                distances(labels)
+                if loss in ("l1", "l2")
+                else -np.where(truth, log_chances, log_against).sum(1)
+            )
             strangers = [[i for i in row if i < NO_LABEL] for row in ids[keep].tolist()]
             scores.add(truth[keep], strangers, chosen[keep], losses[keep])
             sizes = (ids != NO_LABEL).sum(1) + chosen.sum(1)

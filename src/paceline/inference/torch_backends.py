@@ -11,13 +11,13 @@ from paceline.data.columns.layout import Layout
 from paceline.data.tokenizers import load_tokenizer
 from paceline.engine import nests, weights
 from paceline.engine.devices import place
+from paceline.engine.evaluation import evaluating
 from paceline.inference.language import TOKENIZER
 from paceline.inference.saved import WEIGHTS, SavedModel
-from paceline.tasks.language import LanguageTask
-from paceline.tasks.supervised import SupervisedTask
-from paceline.engine.evaluation import evaluating
 from paceline.nn.language import LanguageNetwork
 from paceline.nn.softmax_loss import target_log_probabilities
+from paceline.tasks.language import LanguageTask
+from paceline.tasks.supervised import SupervisedTask
 
 
 class TorchLanguage:
@@ -36,7 +36,9 @@ class TorchLanguage:
         with evaluating(network):
             features, _, state = network.read(self._tensor(tokens), state)
             wanted = self._tensor(targets).T.flatten()
-            picked = target_log_probabilities(features.flatten(0, 1), network.output.weight, network.bias, wanted)
+            picked = target_log_probabilities(
+                features.flatten(0, 1), network.output.weight, network.bias, wanted
+            )
         return _rows_first(picked.view(features.shape[:2])), _rows_first(features), state
 
     def _tensor(self, ids: np.ndarray) -> Tensor:

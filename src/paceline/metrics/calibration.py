@@ -56,7 +56,9 @@ def thresholds(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     near_even_odds = -1e-4 * np.abs(_THRESHOLDS)
     micro = kernel @ (2 * hits.sum(1) / (predicted.sum(1) + positives.sum()).clip(1))
     common = _THRESHOLDS[(micro + near_even_odds).argmax()]
-    own = _THRESHOLDS[(kernel @ (2 * hits / (predicted + positives).clip(1)) + near_even_odds[:, None]).argmax(0)]
+    own = _THRESHOLDS[
+        (kernel @ (2 * hits / (predicted + positives).clip(1)) + near_even_odds[:, None]).argmax(0)
+    ]
     return common + (own - common) * positives / (positives + 20)
 
 

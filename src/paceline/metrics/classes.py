@@ -42,7 +42,9 @@ class CategoryScores(ClassCounts):
     def empty(classes: int) -> "CategoryScores":
         return CategoryScores(*np.zeros((3, classes), np.int64))
 
-    def add(self, truth: np.ndarray, predicted: np.ndarray, log_chances: np.ndarray, losses: np.ndarray) -> None:
+    def add(
+        self, truth: np.ndarray, predicted: np.ndarray, log_chances: np.ndarray, losses: np.ndarray
+    ) -> None:
         classes, known, right = len(self.hits), truth >= 0, truth == predicted
         self.hits += np.bincount(truth[right], minlength=classes)
         self.predicted += np.bincount(predicted, minlength=classes)
@@ -64,7 +66,9 @@ class CategoryScores(ClassCounts):
             "macro_f1": self._f1()[1],
         }
         if len(self.hits) == 2:
-            sides = [np.concatenate([np.empty(0, np.float32), *(pair[i] for pair in self.margins)]) for i in (0, 1)]
+            sides = [
+                np.concatenate([np.empty(0, np.float32), *(pair[i] for pair in self.margins)]) for i in (0, 1)
+            ]
             scores["roc_auc"] = roc_auc(*sides)
         calibration = ratio(np.abs(self.bins[1] - self.bins[2]).sum(), self.rows)
         return scores | {"calibration_error": calibration, "rows": self.rows, "unseen": self.unseen}
@@ -76,7 +80,9 @@ class MultilabelScores(ClassCounts):
     def empty(classes: int) -> "MultilabelScores":
         return MultilabelScores(*np.zeros((3, classes), np.int64))
 
-    def add(self, truth: np.ndarray, strangers: list[list[int]], predicted: np.ndarray, losses: np.ndarray) -> None:
+    def add(
+        self, truth: np.ndarray, strangers: list[list[int]], predicted: np.ndarray, losses: np.ndarray
+    ) -> None:
         """`truth` and `predicted` are boolean [rows, classes]. `strangers` lists each row's unseen labels."""
         known = np.array([not labels for labels in strangers], bool)
         self.hits += (truth & predicted).sum(0)
@@ -97,5 +103,7 @@ def roc_auc(negatives: np.ndarray, positives: np.ndarray) -> float | None:
     negatives, positives = np.sort(negatives), np.sort(positives)
     pairs = 0
     for block in np.array_split(positives, 1 + len(positives) // 65_536):
-        pairs += int(negatives.searchsorted(block, "left").sum() + negatives.searchsorted(block, "right").sum())
+        pairs += int(
+            negatives.searchsorted(block, "left").sum() + negatives.searchsorted(block, "right").sum()
+        )
     return ratio(pairs / 2, len(negatives) * len(positives))

@@ -92,7 +92,7 @@ def length_groups(lengths: list[int]) -> list[tuple[int, int]]:
     """Ranges of rows, which are sorted longest first, such that each is worth a pass of its own."""
 
     def cuts(start: int, stop: int) -> list[int]:
-        saved, at = max((((lengths[start] - lengths[i]) * (stop - i), i) for i in range(start, stop)))
+        saved, at = max(((lengths[start] - lengths[i]) * (stop - i), i) for i in range(start, stop))
         return [*cuts(start, at), *cuts(at, stop)] if saved > GROUP_COST else [stop]
 
     return list(itertools.pairwise([0, *cuts(0, len(lengths))]))

@@ -28,7 +28,9 @@ class Categories(Codec):
         for text, count in zip(texts, np.bincount(which, minlength=len(texts)).tolist(), strict=True):
             if text is not None:
                 counts[label_key(text, merge)] += count
-        common = sorted((key for key, n in counts.items() if n >= min_count), key=lambda key: (-counts[key], key))
+        common = sorted(
+            (key for key, n in counts.items() if n >= min_count), key=lambda key: (-counts[key], key)
+        )
         return Categories(common[:MAX_VALUES], merge)
 
     @property
@@ -41,7 +43,9 @@ class Categories(Codec):
 
     def encode(self, cells: Cells) -> Arrays:
         texts, which = cells.distinct()
-        ids = [MISSING if text is None else self._ids.get(label_key(text, self.merge), OTHER) for text in texts]
+        ids = [
+            MISSING if text is None else self._ids.get(label_key(text, self.merge), OTHER) for text in texts
+        ]
         encoded = np.array(ids, np.int32)[which]
         if self.values and len(cells) >= 20 and (encoded == OTHER).mean() > 0.9:
             cells.note((encoded == OTHER).sum(), "holds a value that was rare or absent in training")

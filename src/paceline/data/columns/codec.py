@@ -63,7 +63,9 @@ class Cells:
     def reject_values(self, bad: np.ndarray, wanted: str) -> None:
         for row in np.flatnonzero(bad).tolist():
             value = shorten(str(self.array[row].as_py()))
-            self.reject(row, f'holds "{value}", which is not {wanted}. Mend it, or list it under data.missing.')
+            self.reject(
+                row, f'holds "{value}", which is not {wanted}. Mend it, or list it under data.missing.'
+            )
 
     def note(self, count: int, remark: str) -> None:
         if count:

@@ -58,7 +58,12 @@ class Images(Codec):
         def decode(row: int) -> str | None:
             content = contents[row]
             try:
-                if isinstance(content, np.ndarray) and ready and content.dtype == np.uint8 and not self.raw_shape:
+                if (
+                    isinstance(content, np.ndarray)
+                    and ready
+                    and content.dtype == np.uint8
+                    and not self.raw_shape
+                ):
                     if (array := pictures.channels_last(content)).shape == pixels.shape[1:]:
                         pixels[row] = array
                         return None
@@ -66,7 +71,11 @@ class Images(Codec):
                     image = _opened(content, cells, self.raw_shape, self.value_range, size)
                     pixels[row] = pictures.fitted(image, size, self.channels, self.resize)
             except pictures.BadPicture as fault:
-                what = f'names "{shorten(storage.redact(content), 200)}", which' if isinstance(content, str) else ""
+                what = (
+                    f'names "{shorten(storage.redact(content), 200)}", which'
+                    if isinstance(content, str)
+                    else ""
+                )
                 return f"{what} {fault}".strip()
             return None
 
@@ -145,7 +154,11 @@ def _contents(cells: Cells) -> Sequence[Content]:
 
 
 def _opened(
-    content: str | bytes | np.ndarray, cells: Cells, raw_shape: list[int] | None, value_range: list[float], size: tuple[int, int]
+    content: str | bytes | np.ndarray,
+    cells: Cells,
+    raw_shape: list[int] | None,
+    value_range: list[float],
+    size: tuple[int, int],
 ) -> Any:
     if isinstance(content, str) and raw_shape and len(content.encode()) == np.prod(raw_shape):
         content = content.encode()  # dark pixels happen to be valid text
@@ -155,7 +168,9 @@ def _opened(
         try:
             content = _read(_location(content, cells))
         except storage.NotFound:
-            raise pictures.BadPicture("does not exist. A relative path starts at the table's folder.") from None
+            raise pictures.BadPicture(
+                "does not exist. A relative path starts at the table's folder."
+            ) from None
         except (PacelineError, ValueError) as error:
             raise pictures.BadPicture(f"cannot be read: {error}") from None
     if isinstance(content, bytes):

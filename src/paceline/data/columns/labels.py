@@ -54,7 +54,9 @@ class CategoryLabels(Classes):
             classes = sorted(profile.values, key=_natural)
             return CategoryLabels(classes, [profile.values[c] for c in classes], merge, is_integer, False)
         first = head.first_label or 0
-        counts = {int(float(label)): n for label, n in profile.values.items() if _WHOLE.fullmatch(label.strip())}
+        counts = {
+            int(float(label)): n for label, n in profile.values.items() if _WHOLE.fullmatch(label.strip())
+        }
         stop = first + (head.classes or max(2, max(counts, default=first) + 1 - first))
         if stop - first > MAX_CLASSES:
             raise PacelineError(
@@ -62,7 +64,9 @@ class CategoryLabels(Classes):
                 f"Leave out heads.{cells.name}.first_label, so that only the labels in use are classes."
             )
         labels = range(first, stop)
-        return CategoryLabels([str(n) for n in labels], [counts.get(n, 0) for n in labels], merge, is_integer, True)
+        return CategoryLabels(
+            [str(n) for n in labels], [counts.get(n, 0) for n in labels], merge, is_integer, True
+        )
 
     def encode(self, cells: Cells) -> Arrays:
         texts, which = cells.distinct()
@@ -100,11 +104,15 @@ class MultiLabels(Classes):
         classes = sorted(counts, key=_natural)
         always_some = all(labels != [] for labels in split_labels(cells.array, separator))
         merge = cells.reading.data.merge_labels
-        return MultiLabels(classes, [counts[c] for c in classes], merge, separator, always_some, rows - profile.missing)
+        return MultiLabels(
+            classes, [counts[c] for c in classes], merge, separator, always_some, rows - profile.missing
+        )
 
     def encode(self, cells: Cells) -> Arrays:
         rows = self._look_up(cells, self.separator)
-        if unseen := sum(i < NO_LABEL for ids in rows for i in ids):  # this file may join its labels another way
+        if unseen := sum(
+            i < NO_LABEL for ids in rows for i in ids
+        ):  # this file may join its labels another way
             for separator in {detect_separator(cells.array), "|"} - {None, self.separator}:
                 other = self._look_up(cells, separator)
                 if (fewer := sum(i < NO_LABEL for ids in other for i in ids)) < unseen:
@@ -127,7 +135,9 @@ class MultiLabels(Classes):
     def _look_up(self, cells: Cells, separator: str | None) -> list[list[int]]:
         id_of, missing = functools.cache(self.id_of), cells.reading.data.missing
         return [
-            [NO_LABEL] if labels is None or (len(labels) == 1 and labels[0] in missing) else sorted({*map(id_of, labels)})
+            [NO_LABEL]
+            if labels is None or (len(labels) == 1 and labels[0] in missing)
+            else sorted({*map(id_of, labels)})
             for labels in split_labels(cells.array, separator)
         ]
 

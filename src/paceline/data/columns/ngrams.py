@@ -110,7 +110,9 @@ def _spell(words: list[str], longest: int) -> tuple[np.ndarray, Ragged]:
         run = run[:-1] * _PRIME + letters[n - 1 :]
         runs[: len(run), n - 2] = run
     fits = room[:, None] >= np.arange(2, longest + 1)
-    return word_hashes, Ragged.from_lengths(_mixed(runs[fits]) & ~_OF_WORDS, np.add.reduceat(fits.sum(1), starts))
+    return word_hashes, Ragged.from_lengths(
+        _mixed(runs[fits]) & ~_OF_WORDS, np.add.reduceat(fits.sum(1), starts)
+    )
 
 
 def _mixed(values: np.ndarray) -> np.ndarray:

@@ -21,7 +21,9 @@ DAY = 86_400.0
 def read_numbers(cells: Cells, usual: dict[str, Any]) -> np.ndarray:
     """NaN where missing. `usual` is the training file's format, for when this file leaves it open."""
     data, formats = cells.reading.data, cells.reading.formats
-    spelling = formats.get(cells.name) or detect_number_format(cells.array, data.read, NumberFormat(**usual), data.missing)
+    spelling = formats.get(cells.name) or detect_number_format(
+        cells.array, data.read, NumberFormat(**usual), data.missing
+    )
     if spelling != NumberFormat(**usual):
         formats[cells.name] = spelling
     values, bad = parse_numbers(cells.array, spelling, data.missing)
@@ -52,7 +54,9 @@ class Numbers(Codec):
         for i, (values, scale) in enumerate(zip(self.features(cells), self.scales, strict=True)):
             missing = np.isnan(values)
             encoded[:, i, 0] = np.where(missing, 0.5, np.interp(values, scale["knots"], scale["ranks"]))
-            encoded[:, i, 1] = np.where(missing, 0, ((values - scale["mean"]) / scale["spread"]).clip(-MAX_SCORE, MAX_SCORE))
+            encoded[:, i, 1] = np.where(
+                missing, 0, ((values - scale["mean"]) / scale["spread"]).clip(-MAX_SCORE, MAX_SCORE)
+            )
             encoded[:, i, 2] = missing
         return {"numbers": encoded}
 
@@ -97,7 +101,9 @@ class Vectors(Codec):
             if values is not None and values.size == len(self.means):
                 matrix[row] = values.reshape(-1)
             elif values is not None and values.size:
-                cells.reject(row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Mend it.")
+                cells.reject(
+                    row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Mend it."
+                )
         scores = np.nan_to_num((matrix - self.means) / self.spreads).clip(-MAX_SCORE, MAX_SCORE)
         return {"vector": scores.astype(np.float32)}
 
@@ -108,7 +114,11 @@ def _fit_scale(values: np.ndarray) -> dict[str, Any]:
     weights = np.sqrt(counts)
     ranks = np.cumsum(weights) - weights / 2
     ranks = (ranks - ranks[0]) / ((ranks[-1] - ranks[0]) or 1)
-    kept = np.unique(ranks.searchsorted(np.linspace(0, ranks[-1], KNOTS))) if len(distinct) > KNOTS else slice(None)
+    kept = (
+        np.unique(ranks.searchsorted(np.linspace(0, ranks[-1], KNOTS)))
+        if len(distinct) > KNOTS
+        else slice(None)
+    )
     return {
         "knots": distinct[kept].tolist(),
         "ranks": ranks[kept].tolist(),

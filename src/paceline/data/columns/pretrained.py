@@ -26,9 +26,13 @@ class Architecture(Codec):
 
     @staticmethod
     def fetch(name: str) -> "Architecture":
-        config = from_hub(name, lambda library: library.AutoConfig.from_pretrained(name, trust_remote_code=False))
+        config = from_hub(
+            name, lambda library: library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        )
         settings = json.loads(config.to_json_string(use_diff=False))
-        return Architecture({k: v for k, v in settings.items() if k not in ("id2label", "label2id", "_name_or_path")})
+        return Architecture(
+            {k: v for k, v in settings.items() if k not in ("id2label", "label2id", "_name_or_path")}
+        )
 
     def encode(self, cells: Cells) -> Arrays:
         return {}
@@ -43,10 +47,14 @@ class Subwords(Codec):
     @staticmethod
     def fetch(settings: Pretrained) -> "Subwords":
         name = settings.name
-        loaded = from_hub(name, lambda library: library.AutoTokenizer.from_pretrained(name, trust_remote_code=False))
+        loaded = from_hub(
+            name, lambda library: library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        )
         if not hasattr(loaded, "backend_tokenizer"):
             raise PacelineError(f'"{name}" has no tokenizer.json. Choose a text model that has one.')
-        return Subwords(loaded.backend_tokenizer.to_str(), int(min(settings.max_tokens, loaded.model_max_length)))
+        return Subwords(
+            loaded.backend_tokenizer.to_str(), int(min(settings.max_tokens, loaded.model_max_length))
+        )
 
     @functools.cached_property
     def _inner(self) -> Any:
@@ -67,7 +75,9 @@ class Subwords(Codec):
 
 def pixel_statistics(name: str) -> dict[str, Any]:
     def read(library: Any) -> dict[str, Any]:
-        path = library.utils.cached_file(name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False)
+        path = library.utils.cached_file(
+            name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
+        )
         if path is None:
             return {}
         with open(path, encoding="utf-8") as file:

@@ -21,7 +21,9 @@ from paceline.data.words import LETTER, RESERVED, UNKNOWN, UNSPACED, frequent_wo
 END = 2
 MAX_SOURCE_VOCABULARY = 30_000
 _WORD = re.compile(rf"[$£€#@]?{LETTER}+(?:[-'’./&_:,@]{LETTER}+)*%?|\S")
-_NO_SPACE = re.compile(rf" (?=[.,;:!?)\]}}。，、！？])|(?<=[(\[{{。，、！？]) |(?<=[{UNSPACED}]) (?=[{UNSPACED}])")
+_NO_SPACE = re.compile(
+    rf" (?=[.,;:!?)\]}}。，、！？])|(?<=[(\[{{。，、！？]) |(?<=[{UNSPACED}]) (?=[{UNSPACED}])"
+)
 
 
 @dataclass
@@ -45,19 +47,32 @@ class Titles(Codec):
         labels = [words[: head.max_words] for text in cells.texts() if (words := _split(text))]
         lowered = [[word.lower() for word in words] for words in labels]
         writable = [*RESERVED, "<end>", *frequent_words(lowered, head.vocabulary, head.min_count)]
-        sources = (map(str.lower, _split(text, head.source_words)) for text in cells.neighbour(head.source).texts())
+        sources = (
+            map(str.lower, _split(text, head.source_words)) for text in cells.neighbour(head.source).texts()
+        )
         taken = set(writable)
         readable = [word for word in frequent_words(sources, MAX_SOURCE_VOCABULARY, 3) if word not in taken]
         # A first word's capital says little about how the word is spelled elsewhere.
         counts = Counter(word for words in labels for word in words[1:])
-        usual = {word.lower(): word for word in sorted({w for ws in labels for w in ws}, key=lambda w: (counts[w], w))}
+        usual = {
+            word.lower(): word
+            for word in sorted({w for ws in labels for w in ws}, key=lambda w: (counts[w], w))
+        }
         capitalized = sum(words[0][0].islower() for words in labels) < 0.05 * len(labels)
         common = sum(len(set(words)) < len(words) for words in lowered) > 0.05 * len(labels)
         spellings = [usual.get(word, word) for word in writable]
         repeats = common if head.repeats is None else head.repeats
         lengths = [len(words) for words in labels] or [1]
         return Titles(
-            *(head.source, writable + readable, spellings, head.source_words, head.max_words, capitalized, repeats),
+            *(
+                head.source,
+                writable + readable,
+                spellings,
+                head.source_words,
+                head.max_words,
+                capitalized,
+                repeats,
+            ),
             typical_words=float(np.mean(lengths)) + 1,
             longest=max(lengths) + 2,
         )
@@ -71,7 +86,9 @@ class Titles(Codec):
         rows = [_split(text, self.source_words) or [RESERVED[UNKNOWN]] for text in cells.texts()]
         slots = [self._slots(words, words) for words in rows]
         return {
-            "source": Ragged.from_lists([[self._ids.get(w.lower(), UNKNOWN) for w in words] for words in rows]),
+            "source": Ragged.from_lists(
+                [[self._ids.get(w.lower(), UNKNOWN) for w in words] for words in rows]
+            ),
             "slots": Ragged.from_lists(slots),
             "source_text": Ragged.from_texts([" ".join(words) for words in rows]),
         }
@@ -81,7 +98,9 @@ class Titles(Codec):
         texts, rows = cells.texts(), []
         for text, source in zip(texts, cells.neighbour(self.source).texts(), strict=True):
             words = _split(text)
-            cells.note(len(words) > self.max_words, f"was cut to {self.max_words} words (max_words of its head)")
+            cells.note(
+                len(words) > self.max_words, f"was cut to {self.max_words} words (max_words of its head)"
+            )
             slots = self._slots(words[: self.max_words], _split(source, self.source_words))
             rows.append([*slots, END] if words else [])
         return {"labels": Ragged.from_lists(rows), "label_text": Ragged.from_texts(texts)}
@@ -107,7 +126,9 @@ class Titles(Codec):
         writable = len(self.spellings)
         firsts = {word.lower(): writable + i for i, word in reversed(list(enumerate(source)))}
         ids = (self._ids.get(word.lower(), writable) for word in words)
-        return [i if i < writable else firsts.get(w.lower(), UNKNOWN) for w, i in zip(words, ids, strict=True)]
+        return [
+            i if i < writable else firsts.get(w.lower(), UNKNOWN) for w, i in zip(words, ids, strict=True)
+        ]
 
 
 def _split(text: str, limit: int | None = None) -> list[str]:

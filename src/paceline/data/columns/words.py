@@ -23,7 +23,11 @@ class Words(Codec):
     @staticmethod
     def fit(cells: Cells, settings: Lstm, lowercase: bool) -> "Words":
         rows = (split_words(text, lowercase)[: settings.max_words] for text in cells.texts())
-        return Words(RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count), lowercase, settings.max_words)
+        return Words(
+            RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count),
+            lowercase,
+            settings.max_words,
+        )
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
@@ -53,7 +57,9 @@ class Sentences(Words):
 
     def split(self, text: str) -> list[tuple[str, list[str]]]:
         """Each sentence with its words, uncut."""
-        return [(sentence, split_words(sentence, self.lowercase)) for sentence in split_sentences(text) or [""]]
+        return [
+            (sentence, split_words(sentence, self.lowercase)) for sentence in split_sentences(text) or [""]
+        ]
 
     def encode(self, cells: Cells) -> Arrays:
         words, lengths = [], []
