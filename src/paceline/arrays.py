@@ -31,7 +31,9 @@ class ArrayStore:
         file = self._file(name)
         array = np.asarray(array)
         if array.dtype.hasobject:
-            raise PacelineError(f'Array "{name}" holds Python objects, which need pickle. Give it a plain dtype.')
+            raise PacelineError(
+                f'Array "{name}" holds Python objects, which need pickle. Give it a plain dtype.'
+            )
         if file is None:
             self._memory[name] = array.copy()
         else:
@@ -51,12 +53,16 @@ class ArrayStore:
                 return np.load(io.BytesIO(storage.read(file)), allow_pickle=False)
             return np.load(storage.local_path(file), mmap_mode="r", allow_pickle=False)
         except (ValueError, EOFError, OSError) as error:
-            raise PacelineError(f"{storage.redact(file)}: this array is damaged ({error}). Save it again.") from None
+            raise PacelineError(
+                f"{storage.redact(file)}: this array is damaged ({error}). Save it again."
+            ) from None
 
     def list(self) -> list[str]:
         if self._location is None:
             return sorted(self._memory)
-        return sorted(f.removesuffix(".npy") for f in storage.list_files(self._location) if f.endswith(".npy"))
+        return sorted(
+            f.removesuffix(".npy") for f in storage.list_files(self._location) if f.endswith(".npy")
+        )
 
     def _file(self, name: str) -> str | None:
         parts = name.split("/") if isinstance(name, str) else [""]

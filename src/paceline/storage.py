@@ -7,6 +7,7 @@ import contextlib
 import errno
 import glob as local_glob
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -14,7 +15,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 from paceline.errors import PacelineError
 
@@ -23,6 +24,8 @@ T = TypeVar("T")
 PARTIAL_SUFFIX = ".partial"
 RETRY_WAITS = (0.2, 1.0, 4.0, 15.0)
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+# A secret key may hold slashes, but a colon that is followed by digits and a slash is a port's.
+_USER = re.compile(r"://(?:[^/\s@:]+:(?!\d*/)[^\s@]*@|(?=[^/\s]*@))(?:[^/\s]*@)?")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
 
@@ -64,7 +67,7 @@ def resolve(location: str, start: str = "") -> str:
 
 def redact(text: str) -> str:
     """Text without the passwords and signed query strings of any URLs in it."""
-    text = re.sub(r"(://)[^/\s@]+@", r"\1", text)
+    text = _USER.sub("://", text)
     return re.sub(r"(https?://[^\s?\"']+)\?[^\s\"']*", r"\1", text)
 
 
@@ -77,7 +80,13 @@ def cache_folder() -> Path:
 def exists(location: str) -> bool:
     if not is_remote(location):
         return os.path.exists(local_path(location))
-    return bool(_remotely("reach", location, lambda fs, path: fs.exists(path)))
+    if location.startswith(("http://", "https://")):
+        return bool(_remotely("reach", location, lambda fs, path: fs.exists(path)))
+    try:  # fsspec's own `exists` takes any error for a no, and a run would then start again from nothing
+        _remotely("reach", location, lambda fs, path: fs.info(path))
+    except NotFound:
+        return False
+    return True
 
 
 def is_same(one: str, other: str) -> bool:
@@ -133,7 +142,8 @@ def glob(pattern: str) -> list[str]:
 def open_binary(location: str) -> BinaryIO:
     """A file to read. The caller closes it."""
     if is_remote(location):
-        return _remotely("read", location, lambda fs, path: fs.open(path, "rb"))
+        file = _remotely("read", location, lambda fs, path: fs.open(path, "rb"))
+        return cast(BinaryIO, io.BufferedReader(_RemoteFile(file, location), 1 << 16))
     with _explained("read", location):
         return local_path(location).open("rb")
 
@@ -158,14 +168,28 @@ def write(location: str, content: bytes) -> None:
     if is_remote(location):
 
         def put(fs: Any, path: str) -> None:
-            if "s3" not in fs.protocol and "gcs" not in fs.protocol:  # there, this would make a bucket
-                fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+            _make_parent(fs, path)
             fs.pipe_file(path, content)
 
         _remotely("write", location, put)
         return
     with writing(location) as file:
         file.write(content)
+
+
+def create(location: str, content: bytes) -> None:
+    """Write a file unless one is there. On S3 and GCS, only one of two such writes at once takes effect."""
+
+    def put(fs: Any, path: str) -> None:
+        with contextlib.suppress(FileExistsError):
+            fs.pipe_file(path, content, mode="create")
+
+    if location.partition(":")[0] in _EXTRAS:
+        with contextlib.suppress(PacelineError):  # some stores that speak S3 lack conditional writes
+            return _remotely("write", location, put, retry=False)
+    if not exists(location):
+        write(location, content)
+    return None
 
 
 @contextlib.contextmanager
@@ -188,7 +212,7 @@ def writing(location: str, durable: bool = True) -> Iterator[BinaryIO]:
                 if durable:
                     _sync_folder(target.parent)
         if remote:
-            _remotely("write", location, lambda fs, path: fs.put_file(str(partial), path))
+            _remotely("write", location, lambda fs, path: fs.put_file(str(partial), _make_parent(fs, path)))
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
@@ -209,7 +233,7 @@ def remove(location: str) -> None:
     """Delete a file or a whole folder, if it is there."""
     with contextlib.suppress(NotFound):
         if is_remote(location):
-            _remotely("delete", location, lambda fs, path: fs.rm(path, recursive=True))
+            _remotely("delete", location, _remove_remote)
             return
         path = local_path(location)
         with _explained("delete", location):
@@ -217,6 +241,73 @@ def remove(location: str) -> None:
                 shutil.rmtree(path)
             else:
                 path.unlink()
+
+
+def remove_file(location: str) -> None:
+    """As `remove`, in one request."""
+    if not is_remote(location):
+        return remove(location)
+    with contextlib.suppress(NotFound):
+        _remotely("delete", location, lambda fs, path: fs.rm_file(path))
+    return None
+
+
+def _remove_remote(fs: Any, path: str) -> None:
+    # fsspec's `rm` reads a path as a pattern, which could match another run, and s3fs's hides refusals.
+    for file in fs.find(path):
+        with contextlib.suppress(FileNotFoundError):
+            fs.rm_file(file)
+    if not _is_object_store(fs):
+        for folder in sorted({path, *fs.find(path, withdirs=True)}, reverse=True):
+            with contextlib.suppress(OSError):
+                fs.rmdir(folder)
+
+
+def _is_object_store(fs: Any) -> bool:
+    return "s3" in fs.protocol or "gcs" in fs.protocol
+
+
+def _make_parent(fs: Any, path: str) -> str:
+    if not _is_object_store(fs):  # there, this would make a bucket
+        fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+    return path
+
+
+class _RemoteFile(io.RawIOBase):
+    """Gives a failure in the middle of a file the same retries and message as any other."""
+
+    def __init__(self, file: Any, location: str) -> None:
+        self._file, self._location = file, location
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return bool(self._file.seekable())
+
+    def tell(self) -> int:
+        return int(self._file.tell())
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._file.seek(offset, whence)
+        return self.tell()
+
+    def readall(self) -> bytes:
+        return self._read(-1)
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+
+    def _read(self, count: int) -> bytes:
+        # A failed read leaves the position where it was, unless the file is a plain stream.
+        retry = getattr(self._file, "cache", None) is not None and bool(self._file.size)
+        return _retried("read", self._location, lambda: self._file.read(count), retry)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -229,25 +320,47 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _remotely(verb: str, location: str, operation: Callable[[Any, str], T]) -> T:
-    """Run an operation on a URL's file system, and retry errors that may pass."""
+def _remotely(verb: str, location: str, operation: Callable[[Any, str], T], retry: bool = True) -> T:
+    """Run an operation on a URL's file system."""
     fs, path = _file_system(location)
-    waits = iter(RETRY_WAITS)
+
+    def attempt() -> T:
+        fs.invalidate_cache()  # another machine may have written since the last listing
+        return operation(fs, path)
+
+    return _retried(verb, location, attempt, retry)
+
+
+def _retried(verb: str, location: str, attempt: Callable[[], T], retry: bool) -> T:
+    waits = iter(RETRY_WAITS if retry else ())
     while True:
         try:
-            fs.invalidate_cache()  # another machine may have written since the last listing
-            return operation(fs, path)
+            return attempt()
         except Exception as error:  # each backend raises its own kinds
-            lasting = isinstance(error, _LASTING) or "Credential" in type(error).__name__
-            wait = None if lasting else next(waits, None)
-            if wait is None:
-                raise _explain(verb, location, error) from error
+            if _is_lasting(error) or (wait := next(waits, None)) is None:
+                # A traceback would show the backend's message, and any secret in it.
+                raise _explain(verb, location, error) from (error if redact(location) == location else None)
             time.sleep(wait)
+
+
+def _is_lasting(error: Exception) -> bool:
+    status = getattr(error, "status", None) or getattr(error, "code", None)  # aiohttp's, and gcsfs's
+    return (
+        isinstance(error, _LASTING)
+        or any(word in type(error).__name__ for word in ("Credential", "ParamValidation", "FileExpired"))
+        or status in (400, 401, 403)
+        or str(error).startswith("Forbidden")  # gcsfs raises a plain OSError for 403
+    )
 
 
 def _file_system(location: str) -> tuple[Any, str]:
     from fsspec.core import url_to_fs
 
+    if location.partition(":")[0] in _EXTRAS and _USER.search(location):
+        raise PacelineError(
+            f"{redact(location)}: this kind of URL cannot hold credentials. Put them in the environment, such "
+            "as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in the provider's own files."
+        )
     try:
         fs, path = url_to_fs(location)
     except ImportError as error:
@@ -277,4 +390,6 @@ def _explain(verb: str, location: str, error: Exception) -> PacelineError:
     else:
         remedy = "Check the path and its permissions, and repeat the command."
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if query := location.partition("?")[2]:
+        cause = cause.replace(query, "")
     return PacelineError(redact(f"{location}: cannot {verb} it: {cause.rstrip('.')}. {remedy}"))

@@ -1,13 +1,14 @@
 """Checkpoints as folders of immutable files, committed by a manifest. Nothing here looks inside them."""
 
+import errno
 import hashlib
-import json
 import re
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from paceline import notices, storage
+from paceline.engine.seals import sealed, unsealed
 from paceline.errors import PacelineError
 
 FORMAT = 1
@@ -50,13 +51,14 @@ class Checkpoints:
                 )
         return None
 
-    def save(self, step: int, files: Files, before: Callable[[], None], after: Callable[[], None]) -> None:
-        """Write in the background, between `before` and `after`. An error surfaces in `wait` or `poll`."""
+    def save(
+        self, step: int, files: Files, confirm_owner: Callable[[], None], after: Callable[[], None]
+    ) -> None:
+        """Write in the background, and then call `after`. An error surfaces in `wait` or `poll`."""
         self.wait()
 
         def commit() -> None:
-            before()
-            self._write(step, files)
+            self._write(step, files, confirm_owner)
             self._prune(step)
             after()
 
@@ -71,25 +73,29 @@ class Checkpoints:
         if writing is not None:
             writing.result()
 
-    def _write(self, step: int, files: Files) -> None:
+    def _write(self, step: int, files: Files, confirm_owner: Callable[[], None]) -> None:
         location = storage.join(self.folder, f"step-{step:06d}")
+        confirm_owner()
         _delete(location)
         self._damaged.discard(location)
         for name, content in files.items():
             storage.write(storage.join(location, name), content)
         entries = {name: {"bytes": len(data), "sha256": _sha256(data)} for name, data in files.items()}
         manifest = {"format": FORMAT, "step": step, "files": entries}
+        confirm_owner()  # again, since a machine can be suspended during an upload and replaced
         # The manifest goes last: object stores cannot rename, so its presence is the commit.
-        storage.write(storage.join(location, MANIFEST), _sealed(manifest))
+        storage.write(storage.join(location, MANIFEST), sealed(manifest, "sha256"))
 
     def _prune(self, newest: int) -> None:
-        kept = 0
+        kept = 1
         for step, location in self._newest_first():
-            usable = step <= newest and location not in self._damaged
-            if usable and kept < self.keep and storage.exists(storage.join(location, MANIFEST)):
-                kept += 1
-            else:
+            if location in self._damaged:
                 _delete(location)
+            elif step < newest:  # a later one is unfinished, or the work of a process that took over
+                if kept < self.keep and storage.exists(storage.join(location, MANIFEST)):
+                    kept += 1
+                else:
+                    _delete(location)
 
     def _newest_first(self) -> list[tuple[int, str]]:
         matches = filter(None, map(_FOLDER.fullmatch, storage.list_names(self.folder)))
@@ -97,18 +103,23 @@ class Checkpoints:
 
 
 def _delete(location: str) -> None:
-    storage.remove(storage.join(location, MANIFEST))  # first, so that a half-deleted folder is no checkpoint
+    # The manifest goes first, so that a half-deleted folder is no checkpoint.
+    storage.remove_file(storage.join(location, MANIFEST))
     storage.remove(location)
 
 
-def _read_verified(location: str) -> Files:
-    content = storage.read(storage.join(location, MANIFEST))
+def _read(location: str, name: str) -> bytes:
     try:
-        manifest = json.loads(content)
-        manifest.pop("sha256")
-        whole = _sealed(manifest) == content
-    except (ValueError, KeyError, AttributeError, TypeError):
-        manifest, whole = {}, False
+        return storage.read(storage.join(location, name))
+    except PacelineError as error:
+        # A bad sector is damage. A refusal or a lost connection is not, and must not cost any steps.
+        if not storage.is_remote(location) and getattr(error.__cause__, "errno", None) == errno.EIO:
+            raise _Damaged(f"the disk cannot read {name}") from None
+        raise
+
+
+def _read_verified(location: str) -> Files:
+    manifest, whole = unsealed(_read(location, MANIFEST), "sha256")
     version = manifest.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise PacelineError(
@@ -120,17 +131,12 @@ def _read_verified(location: str) -> Files:
     files = {}
     for name, entry in manifest["files"].items():
         try:
-            files[name] = storage.read(storage.join(location, name))
+            files[name] = _read(location, name)
         except storage.NotFound:
             raise _Damaged(f"{name} is missing") from None
         if len(files[name]) != entry["bytes"] or _sha256(files[name]) != entry["sha256"]:
             raise _Damaged(f"{name} does not match its hash")
     return files
-
-
-def _sealed(manifest: dict[str, object]) -> bytes:
-    seal = _sha256(json.dumps(manifest, sort_keys=True).encode())
-    return json.dumps({**manifest, "sha256": seal}, indent=1).encode()
 
 
 def _sha256(content: bytes) -> str:

@@ -15,7 +15,9 @@ def add_over_ranks(parameters: list[Tensor], extras: Tensor, ranks: Ranks) -> Te
 
     One buffer in a fixed order makes the sum repeat exactly, which DDP's buckets do not.
     """
-    kinds = ranks.highest([_NONE if p.grad is None else _SPARSE if p.grad.is_sparse else _DENSE for p in parameters])
+    kinds = ranks.highest(
+        [_NONE if p.grad is None else _SPARSE if p.grad.is_sparse else _DENSE for p in parameters]
+    )
     dense = [parameter for parameter, kind in zip(parameters, kinds, strict=True) if kind == _DENSE]
     parts = [(torch.zeros_like(p) if p.grad is None else p.grad.to_dense()).reshape(-1) for p in dense]
     buffer = torch.cat([*parts, extras])
@@ -69,4 +71,6 @@ def norm_on_host(values: list[Tensor]) -> float:
 
 
 def norm_on_device(values: list[Tensor]) -> Tensor:
+    if not values:
+        return torch.zeros(())
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values))).float()

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import nn
 from paceline import notices, seeds
 from paceline.config.periods import in_seconds, in_steps
 from paceline.config.training import EngineSettings, Plateau
-from paceline.engine import divergence, schedules, snapshot, weights
+from paceline.engine import divergence, nests, schedules, snapshot, weights
 from paceline.engine.averaging import Average
 from paceline.engine.checkpoints import Checkpoint, Checkpoints, Files
 from paceline.engine.devices import Placement, usable_cores
@@ -68,7 +68,10 @@ class Loop:
         self.stepper = Stepper(work.model, settings.train, placement, ranks)
         ranks.copy_first(list(weights.named_tensors(work.model).values()))
         self.planned_steps = schedules.total_steps(settings.train, self.steps_per_epoch)
-        ends = [*sorted(step for step in settings.train.restarts if step < self.planned_steps), self.planned_steps]
+        ends = [
+            *sorted(step for step in settings.train.restarts if step < self.planned_steps),
+            self.planned_steps,
+        ]
         self.state = snapshot.TrainingState(Progress(ends), self.stepper, Average(work.model))
         self._batch: Batch = None
         self._rate_factor = 1.0
@@ -79,9 +82,15 @@ class Loop:
         return self.state.progress
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        snapshot.restore(self.state, checkpoint)
-        if self.planned_steps > self.progress.total_steps:
-            self.progress.extend(self.planned_steps)
+        def rows_of_last_batch() -> int:
+            return nests.count_rows(
+                self.work.batches.batch(*divmod(checkpoint.step - 1, self.steps_per_epoch))
+            )
+
+        planned_ends = self.progress.segment_ends
+        snapshot.restore(self.state, checkpoint, rows_of_last_batch)
+        if later := [end for end in planned_ends if end > self.progress.total_steps]:
+            self.progress.extend(later)
 
     def run(self) -> None:
         """Train to the end, or raise `Interrupted`. Either way, a checkpoint holds the last step."""
@@ -117,8 +126,13 @@ class Loop:
         busy_cores = stepper.placement.describe()["threads"] * self.ranks.count if on_cpu else 1
         spare_cores = max(0, usable_cores() - busy_cores)
         batches = feed(
-            self.work.batches, progress.steps_completed, progress.total_steps, settings.machine.prefetch, spare_cores
+            self.work.batches,
+            progress.steps_completed,
+            progress.total_steps,
+            settings.machine.prefetch,
+            spare_cores,
         )
+        next_due = self._next_due(jobs)
         self.work.model.train()
 
         with stop_requests() as stop, contextlib.closing(batches):  # type: ignore[type-var]
@@ -131,13 +145,14 @@ class Loop:
                     [stop.signal_number, int(save_seconds is not None and fed - last_saved >= save_seconds)]
                 )
                 save = signal_number or clock_says_save or (save_steps and step % save_steps == 0)
-                any_due = progress.finished or any(step % every == 0 for every, _ in jobs)
+                any_due = step == next_due
                 if any_due or save or step % read_every == 0:
                     self._read_results()
                 self._count_time(waited=fed - clock, worked=time.perf_counter() - fed)
 
                 if any_due:
                     self._run_jobs(jobs)
+                    next_due = self._next_due(jobs)
                 if save or progress.finished:
                     self._save()
                     last_saved = time.perf_counter()
@@ -160,7 +175,9 @@ class Loop:
         self._rate_factor = schedules.rate_factor(train.schedule, progress, self.steps_per_epoch)
         self.stepper.step(self._batch, step, self._rate_factor)
         progress.steps_completed += 1
-        if isinstance(train.average_from, float) and step >= int(train.average_from * progress.total_steps):
+        if isinstance(train.average_from, float) and step >= int(
+            train.average_from * progress.segment_ends[0]
+        ):
             progress.averaging_since = progress.averaging_since or step + 1
         if progress.averaging_since is not None:
             progress.averaged_steps += 1
@@ -172,7 +189,11 @@ class Loop:
             progress.count_step(sums, applied)
         if progress.skipped_in_a_row >= min(divergence.MAX_SKIPPED_IN_A_ROW, progress.total_steps):
             raise divergence.explain(
-                self.stepper, self.work.batches, self._batch, progress.steps_completed, progress.skipped_in_a_row
+                self.stepper,
+                self.work.batches,
+                self._batch,
+                progress.steps_completed,
+                progress.skipped_in_a_row,
             )
 
     def _count_time(self, waited: float, worked: float) -> None:
@@ -189,10 +210,16 @@ class Loop:
         periodic += [(job.every, own(job)) for job in self.work.jobs]
         return [(in_steps(every, self.steps_per_epoch) or 1, job) for every, job in periodic]
 
+    def _next_due(self, jobs: list[tuple[int, Callable[[], object]]]) -> int:
+        step = self.progress.steps_completed
+        ends = [end for end in self.progress.segment_ends if end > step]
+        return min(ends + [step - step % every + every for every, _ in jobs])
+
     def _run_jobs(self, jobs: list[tuple[int, Callable[[], object]]]) -> None:
         step = self.progress.steps_completed
         self.stepper.placement.seed(seeds.derive(self.settings.train.seed, "jobs", step))
-        ending, passed_over = self.progress.finished, []
+        # A segment ends as a run does, so that an extended run equals one that was planned so from the start.
+        ending, passed_over = step in self.progress.segment_ends, []
         for every, job in jobs:
             if ending or step % every == 0:
                 job()
@@ -201,6 +228,8 @@ class Loop:
         if self.progress.finished:  # validation may just have stopped the run, and each job runs at the end
             for job in passed_over:
                 job()
+        elif ending:
+            self.progress.validations_since_best = 0
 
     def _run_own(self, job: Job) -> None:
         if self.ranks.is_first:
@@ -228,8 +257,7 @@ class Loop:
 
     def _evaluate(self) -> None:
         validate = {"valid": self.work.validate} if self.work.validate else {}
-        self.ranks.copy_first(list(self.work.model.buffers()))  # each rank has its own running statistics
-        with self.state.average.applied():
+        with self._as_scored():
             for split, score in (validate | self.work.other_scorers).items():
                 started = time.perf_counter()
                 metrics = score()
@@ -253,12 +281,22 @@ class Loop:
             progress.plateau_factor *= train.schedule.factor
         if train.average_from == "plateau" and waited >= AVERAGING_PATIENCE:
             progress.averaging_since = progress.averaging_since or progress.steps_completed + 1
-        if train.patience and waited >= train.patience and not progress.finished:
+        if (
+            train.patience
+            and waited >= train.patience
+            and progress.steps_completed not in progress.segment_ends
+        ):
             progress.stopped_early = True
             notices.inform(f"Stopping early: {waited} validations in a row brought no better {metric}.")
 
-    def _scored_weights(self) -> bytes:
+    @contextlib.contextmanager
+    def _as_scored(self) -> Iterator[None]:
         with self.state.average.applied():
+            self.ranks.copy_first(list(self.work.model.buffers()))  # each has its own running statistics
+            yield
+
+    def _scored_weights(self) -> bytes:
+        with self._as_scored():
             return weights.to_bytes(weights.named_tensors(self.work.model))
 
     def _save(self) -> None:

@@ -67,7 +67,9 @@ def slice_rows(batch: Any, start: int, stop: int) -> Any:
 
 
 def _by_rows(batch: Any) -> Any:
-    return {name: item for name, item in batch.items() if name != UNSLICED} if isinstance(batch, dict) else batch
+    return (
+        {name: item for name, item in batch.items() if name != UNSLICED} if isinstance(batch, dict) else batch
+    )
 
 
 def flatten(nest: Any, tensors: list[Tensor]) -> Any:

@@ -97,7 +97,13 @@ class Optimizer:
             )
 
     def _adamw(
-        self, adam: AdamW | Muon, members: list[Member], lr: float, decay: float, scale: Scale, skip: Tensor | None
+        self,
+        adam: AdamW | Muon,
+        members: list[Member],
+        lr: float,
+        decay: float,
+        scale: Scale,
+        skip: Tensor | None,
     ) -> None:
         if not members:
             return
@@ -156,7 +162,9 @@ class Optimizer:
                 parameter.mul_(1 - lr * decay).add_(change, alpha=-size)
             else:
                 velocity.copy_(torch.where(skip > 0, velocity, moved))
-                parameter.copy_(torch.where(skip > 0, parameter, parameter * (1 - lr * decay) - size * change))
+                parameter.copy_(
+                    torch.where(skip > 0, parameter, parameter * (1 - lr * decay) - size * change)
+                )
 
 
 def orthogonalize(matrix: Tensor, iterations: int) -> Tensor:

@@ -104,7 +104,11 @@ def joined() -> Iterator[Ranks]:
     if count == 1:
         yield Ranks()
         return
-    store, index, count = next(dist.rendezvous("env://", timeout=TIMEOUT))
+    store: Any
+    if file := os.environ.get("PACELINE_MEETING_FILE"):  # `--processes` needs no port to meet at
+        store, index = dist.FileStore(file, count), int(os.environ["RANK"])
+    else:
+        store, index, count = next(dist.rendezvous("env://", timeout=TIMEOUT))
     # torchrun's store outlives a restart, and still holds the dead workers' addresses.
     store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
     # Gloo carries the small decisions even on GPUs, so that reading them never waits for a kernel.

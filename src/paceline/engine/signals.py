@@ -3,23 +3,28 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
 
+INSIST_SECONDS = 1.0
+"""A second SIGINT sooner than this is the same one, passed on by a launcher."""
 
-class Interrupted(KeyboardInterrupt):
-    """Training saved a checkpoint and stopped because of a signal."""
+
+class Interrupted(KeyboardInterrupt, SystemExit):
+    """Training saved a checkpoint and stopped. Uncaught, it ends a script with the signal's exit code."""
 
     def __init__(self, signal_number: int, step: int) -> None:
         name = signal.Signals(signal_number).name
         super().__init__(f"Stopped by {name} and saved at step {step:,}. Repeat the command to resume.")
-        self.exit_code = 128 + signal_number
+        self.code = self.exit_code = 128 + signal_number
 
 
 @dataclass
 class StopRequest:
     signal_number: int = 0
+    since: float = 0.0
 
 
 @contextlib.contextmanager
@@ -27,7 +32,10 @@ def stop_requests() -> Iterator[StopRequest]:
     request = StopRequest()
 
     def note(number: int, frame: FrameType | None) -> None:
-        request.signal_number = request.signal_number or number
+        if not request.signal_number:
+            request.signal_number, request.since = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - request.since > INSIST_SECONDS:
+            raise KeyboardInterrupt("Stopped at once. Repeat the command to resume from the last checkpoint.")
 
     # Only the main thread may handle signals.
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
@@ -36,4 +44,4 @@ def stop_requests() -> Iterator[StopRequest]:
         yield request
     finally:
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from paceline.engine.checkpoints import Checkpoint, Files
 from paceline.engine.ranks import split_evenly
 from paceline.engine.state import Progress, Window
 from paceline.engine.stepper import Stepper
+from paceline.errors import PacelineError
 
 WEIGHTS = "weights.safetensors"
 BEST = "best.safetensors"
@@ -32,10 +34,11 @@ class TrainingState:
 
 
 def capture(state: TrainingState) -> Files:
-    """The files, on the first rank. Every rank must call it, to hand over its carry."""
+    """The files, on the first rank. Every rank must call it, to hand over its carry and its buffers."""
     stepper, ranks = state.stepper, state.stepper.ranks
-    own = nests.map_leaves(Tensor.cpu, stepper.carries)
-    carries = [carry for slices in ranks.gather(own) for carry in slices]
+    own_buffers = [] if ranks.is_first else stepper.buffers()
+    by_rank = ranks.gather(nests.map_leaves(Tensor.cpu, (stepper.carries, own_buffers)))
+    carries = [carry for slices, _ in by_rank for carry in slices]
     if not ranks.is_first:
         return {}
     carry_tensors: list[Tensor] = []
@@ -47,25 +50,26 @@ def capture(state: TrainingState) -> Files:
     tensors = {f"carry/{i}": tensor for i, tensor in enumerate(carry_tensors)}
     tensors |= {f"optimizer/{name}": tensor for name, tensor in stepper.optimizer.state.items()}
     tensors |= {f"average/{name}": tensor for name, tensor in state.average.tensors.items()}
+    for rank, (_, buffers) in enumerate(by_rank):
+        tensors |= {f"buffer/{rank}/{i}": buffer for i, buffer in enumerate(buffers)}
     files = {TRAINING: weights.to_bytes(tensors), LOG: bytes(state.log)}
-    # Best weights that are the present ones are stored once.
-    record["best_is_present"] = state.progress.best_step == state.progress.steps_completed and (
-        not state.average.tensors
-    )
-    if state.best_weights is not None:
-        files[WEIGHTS if record["best_is_present"] else BEST] = state.best_weights
-    if WEIGHTS not in files:
-        files[WEIGHTS] = weights.to_bytes(weights.named_tensors(stepper.model))
+    files[WEIGHTS] = weights.to_bytes(weights.named_tensors(stepper.model))
+    record["best_is_present"] = state.best_weights == files[WEIGHTS]  # and then they are stored once
+    if state.best_weights is not None and not record["best_is_present"]:
+        files[BEST] = state.best_weights
     return files | {STATE: json.dumps(record, indent=1).encode()}
 
 
-def restore(state: TrainingState, checkpoint: Checkpoint) -> None:
+def restore(state: TrainingState, checkpoint: Checkpoint, count_rows: Callable[[], int]) -> None:
+    """`count_rows` gives the size of the batch that the carry came from."""
     stepper, files = state.stepper, checkpoint.files
     record = json.loads(files[STATE])
     state.progress = Progress(**record["progress"] | {"window": Window(**record["progress"]["window"])})
     state.best_weights = files[WEIGHTS] if record["best_is_present"] else files.get(BEST)
     state.log = bytearray(files[LOG])
-    weights.load_into(stepper.model, weights.from_bytes(files[WEIGHTS], checkpoint.location), checkpoint.location)
+    weights.load_into(
+        stepper.model, weights.from_bytes(files[WEIGHTS], checkpoint.location), checkpoint.location
+    )
 
     tensors = weights.from_bytes(files[TRAINING], checkpoint.location)
 
@@ -77,11 +81,16 @@ def restore(state: TrainingState, checkpoint: Checkpoint) -> None:
     by_index = part("carry/")
     carry_tensors = [by_index[str(i)].to(stepper.placement.device, copy=True) for i in range(len(by_index))]
     slices, ranks = stepper.train.accumulate, stepper.ranks
-    carries = _resliced(nests.unflatten(record["carries"], carry_tensors), slices * ranks.count, stepper)
+    carries = _resliced(nests.unflatten(record["carries"], carry_tensors), slices * ranks.count, count_rows)
     stepper.carries = carries[ranks.index * slices : (ranks.index + 1) * slices]
 
+    if own_buffers := part(f"buffer/{ranks.index}/"):
+        for i, buffer in enumerate(stepper.buffers()):
+            buffer.copy_(own_buffers[str(i)])
+
     before, now = record["machine"], _machine(stepper)
-    if changes := [f"{name} {before[name]} then, {now[name]} now" for name in now if before[name] != now[name]]:
+    changed = [name for name in now if before.get(name, now[name]) != now[name]]
+    if changes := [f"{name} {before[name]} then, {now[name]} now" for name in changed]:
         notices.warn(
             f"The machine has changed ({'; '.join(changes)}). Training goes on correctly, but it will not be "
             "bit-identical to an unbroken run."
@@ -92,20 +101,23 @@ def _machine(stepper: Stepper) -> dict[str, Any]:
     return stepper.placement.describe() | {"processes": stepper.ranks.count}
 
 
-def _resliced(carries: list[Any], count: int, stepper: Stepper) -> list[Any]:
+def _resliced(carries: list[Any], count: int, count_rows: Callable[[], int]) -> list[Any]:
     """The carries for another number of slices, which is possible when they have the rows first."""
     if len(carries) == count:
         return carries
     present = [carry for carry in carries if carry is not None]
-    rows = stepper.train.batch_size
+    if not present:
+        return [None] * count
+    try:
+        rows = count_rows()
+    except PacelineError:
+        rows = -1
     columns = list(zip(*map(nests.leaves, present), strict=True))
     if not all(parts[0].ndim and sum(map(len, parts)) == rows for parts in columns):
         notices.warn(
             "The carry does not have the batch's rows on its first axis, so it cannot be shared out among "
             "another number of processes. It starts afresh."
         )
-        return [None] * count
-    if not present:
         return [None] * count
     joined = iter([torch.cat(parts) for parts in columns])
     whole = nests.map_leaves(lambda _: next(joined), present[0])

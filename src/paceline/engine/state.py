@@ -91,10 +91,11 @@ class Progress:
         self.validations_since_best += 1
         return False
 
-    def extend(self, total_steps: int) -> None:
-        self.segment_ends = [end for end in self.segment_ends if end < self.steps_completed]
-        self.segment_ends += [self.steps_completed, total_steps]
-        self.stopped_early, self.validations_since_best = False, 0
+    def extend(self, segment_ends: list[int]) -> None:
+        """Add later segments. The present one runs to its end first, so that its schedule stays as it was."""
+        if self.finished:
+            self.stopped_early, self.validations_since_best = False, 0
+        self.segment_ends += segment_ends
 
 
 def add_sums(into: Sums, sums: Sums) -> None:

@@ -31,16 +31,26 @@ class Stepper:
         self.checks_on_device = placement.device.type == "cuda"
         # A forward pass changes running statistics, so a skipped step has to put them back.
         kept = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
-        self._buffers = [b for b in model.buffers() if b.is_floating_point() and id(b) in kept]
-        self._buffers_before = [buffer.clone() for buffer in self._buffers]
+        self._buffer_places = [
+            (module, name)
+            for module in model.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+            if id(buffer) in kept
+        ]
+        self._buffers_before = [buffer.clone() for buffer in self.buffers()]
+        self._carry_checked = False
         self._unread: list[tuple[list[Totals], bool | Tensor]] = []
+
+    def buffers(self) -> list[Tensor]:
+        """Looked up each time, since a module may replace a buffer instead of changing it."""
+        return [module._buffers[name].detach() for module, name in self._buffer_places]  # type: ignore[union-attr]
 
     def forget_carry(self) -> None:
         self.carries = [None] * self.train.accumulate
 
     def step(self, batch: Batch, step: int, rate_factor: float) -> None:
-        if self._buffers:
-            torch._foreach_copy_(self._buffers_before, self._buffers)
+        if self._buffer_places:
+            torch._foreach_copy_(self._buffers_before, self.buffers())
         totals = self.backward(batch, step)
         self._unread.append((totals, self.update(totals, rate_factor)))
 
@@ -52,13 +62,17 @@ class Stepper:
             with self.placement.autocast():
                 outcome = self.model.step(nests.to_device(rows, self.placement.device), self.carries[i])
             totals, carry = checked_outcome(outcome)
-            loss = totals["loss"][0]
-            if not isinstance(loss, Tensor) or not loss.requires_grad:
+            loss, count = totals["loss"]
+            if isinstance(loss, Tensor) and loss.requires_grad:
+                loss.backward()
+            elif count:  # a slice with no labels may well return a plain zero
                 raise PacelineError(
                     'The sum that step() returned under "loss" does not depend on the weights. Return the '
                     "tensor itself, without .item() or .detach()."
                 )
-            loss.backward()
+            if carry is not None and not self._carry_checked:
+                nests.flatten(carry, [])  # refuses now what the first checkpoint would refuse later
+                self._carry_checked = True
             self.carries[i] = None if carry is None else nests.map_leaves(Tensor.detach, carry)
             results.append({name: (_detached(total), count) for name, (total, count) in totals.items()})
         return results
@@ -75,7 +89,9 @@ class Stepper:
         values, any_sparse = gradients.gradient_values(parameters)
         applied: bool | Tensor
         if self.checks_on_device and not any_sparse:  # a sparse gradient has made the host wait already
-            applied = self._update_on_device(values, self._on_device(loss), self._on_device(count), rate_factor)
+            applied = self._update_on_device(
+                values, self._on_device(loss), self._on_device(count), rate_factor
+            )
         else:
             applied = self._update_on_host(values, float(loss), float(count), rate_factor)
         for parameter in parameters:
@@ -83,7 +99,7 @@ class Stepper:
         return applied
 
     def read_results(self) -> list[tuple[Sums, bool]]:
-        """The global sums of each step since the last call, and whether it was applied. A GPU must wait here."""
+        """The global sums of each step since the last call, and whether it was applied. A GPU waits here."""
         own = [[as_sums(part) for part in totals] for totals, _ in self._unread]
         by_rank = self.ranks.gather(own)
         results = []
@@ -100,8 +116,8 @@ class Stepper:
         scale = 1 / count if count > 0 else 1.0
         norm = gradients.norm_on_host(values) * scale
         if not (math.isfinite(norm) and math.isfinite(loss)):
-            if self._buffers:
-                torch._foreach_copy_(self._buffers, self._buffers_before)
+            if self._buffer_places:
+                torch._foreach_copy_(self.buffers(), self._buffers_before)
             self.forget_carry()
             return False
         if self.train.clip and norm > self.train.clip:
@@ -109,14 +125,16 @@ class Stepper:
         self.optimizer.update(rate_factor, scale)
         return True
 
-    def _update_on_device(self, values: list[Tensor], loss: Tensor, count: Tensor, rate_factor: float) -> Tensor:
+    def _update_on_device(
+        self, values: list[Tensor], loss: Tensor, count: Tensor, rate_factor: float
+    ) -> Tensor:
         scale = 1 / torch.where(count > 0, count, 1.0)
         norm = gradients.norm_on_device(values) * scale
         finite = (norm + loss).isfinite()
         if self.train.clip:
             scale = scale * (self.train.clip / norm).clamp(max=1.0)
         self.optimizer.update(rate_factor, scale, skip=(~finite).float())
-        for buffer, before in zip(self._buffers, self._buffers_before, strict=True):
+        for buffer, before in zip(self.buffers(), self._buffers_before, strict=True):
             buffer.copy_(torch.where(finite, buffer, before))
         self.carries = nests.map_leaves(lambda state: torch.where(finite, state, 0), self.carries)
         return finite

@@ -6,7 +6,7 @@ import hashlib
 import os
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from paceline.engine.ranks import joined
 from paceline.errors import PacelineError
 from paceline.inference.saved import SavedModel
 from paceline.tasks.protocol import Batch, Batches
-from paceline.workflows import identity, processes
+from paceline.workflows import identity
 from paceline.workflows.identity import Identity
 from paceline.workflows.locking import owning
 from paceline.workflows.reporting import write_analysis
@@ -73,8 +73,9 @@ def fit(
     contents |= {"valid": _fingerprint(held_out)} if held_out is not None else {}
 
     with contextlib.ExitStack() as stack:
-        confirm_owner = stack.enter_context(owning(folder.location)) if processes.is_first() else lambda: None
         ranks = stack.enter_context(joined())
+        confirmations: list[Callable[[], None]] = []
+        ranks.from_first(lambda: confirmations.append(stack.enter_context(owning(folder.location))))
         settings, longer = ranks.from_first(
             lambda: _stored(folder, stated, contents, extend) or (settings, False)
         )
@@ -86,10 +87,11 @@ def fit(
             None if held_out is None else functools.partial(mean_totals, model, held_out, placement, ranks)
         )
         work, saved = Work(model, train, score, jobs=jobs), SavedModel("module", {}, {})
-        running = Running(folder, work, settings, placement, ranks, checkpoints, saved, confirm_owner, None)
-        stored = running.begin(ranks.from_first(checkpoints.latest), settings.plain(), longer)
-        if ranks.is_first:
-            folder.begin(Identity(stored, identity.stated_keys(stated.values), contents))
+        running = Running(
+            folder, work, settings, placement, ranks, checkpoints, saved, lambda: confirmations[0](), None
+        )
+        own = Identity(settings.plain(), identity.stated_keys(stated.values), contents)
+        running.begin(ranks.from_first(checkpoints.latest), own, longer)
         running.train(started)
         progress = running.loop.progress
         run = running.deliver({}, (progress.best or progress.valid) if score else None, None)
@@ -101,13 +103,12 @@ def fit(
 def _stored(
     folder: RunFolder, stated: Stated, contents: dict[str, str], extend: bool
 ) -> tuple[EngineSettings, bool] | None:
-    if (old := folder.identity()) is None or not folder.has_checkpoints():
+    if (old := folder.identity()) is None or not folder.holds_work():
         return None
     if "model" not in old.contents:
         raise identity.refusal(folder.location, {("model",): "was built from a config, and is now your own"})
-    settings = validate(
-        EngineSettings, loading.layered(old.settings | identity.free_settings({}), stated.values), stated
-    )
+    old = identity.as_read_now(old, EngineSettings, folder.location)
+    settings = validate(EngineSettings, identity.continued(old, stated.values), stated)
     found = identity.differences(
         old, Identity(settings.plain(), identity.stated_keys(stated.values), contents)
     )
@@ -128,7 +129,7 @@ class _Listed:
 
 
 class _FromDataset:
-    """Random transforms draw from global generators, so each batch seeds them, and is made in the loop's thread."""
+    """Random transforms use global generators, so each batch seeds them, in the loop's own thread."""
 
     runs_in_order = True
 
@@ -171,9 +172,9 @@ def _as_batches(source: Any, settings: EngineSettings, training: bool) -> Batche
         batches = _FromDataset(source, settings.train.batch_size, settings.train.seed, shuffle=training)
     else:
         raise PacelineError(
-            f"fit cannot train from a {type(source).__name__}: an iterator cannot be asked for batch i of epoch e, so a "
-            "stopped run could not resume. Give array_batches(...), a list of batches, or a map-style Dataset "
-            "(for a DataLoader, its .dataset)."
+            f"fit cannot train from a {type(source).__name__}: an iterator cannot be asked for batch i of "
+            "epoch e, so a stopped run could not resume. Give array_batches(...), a list of batches, or a "
+            "map-style Dataset (for a DataLoader, its .dataset)."
         )
     if not len(batches):
         raise PacelineError(

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline import storage
-from paceline.config.loading import is_path_key, named_code
-from paceline.config.stated import Key, Values, dotted, flattened, lookup
+from paceline.config.loading import is_path_key, layered, named_code
+from paceline.config.stated import Key, Stated, Values, dotted, flattened, lookup
+from paceline.config.training import EngineSettings
+from paceline.config.validation import validate
 from paceline.errors import PacelineError, shorten
 
 FREE_SECTIONS = ("machine", "log", "checkpoint")
+_RESTARTS = ("train", "restarts")
 LENGTH_KEYS = [("train", "epochs"), ("train", "steps")]
 
 
@@ -27,8 +30,13 @@ def stated_keys(values: Values) -> list[Key]:
     return [key for key in flattened(values) if key[0] not in FREE_SECTIONS]
 
 
-def free_settings(values: Values) -> Values:
-    return {section: values.get(section, {}) for section in FREE_SECTIONS}
+def continued(old: Identity, stated: Values) -> Values:
+    """The stated values over the run's own. Settings that are free to change are not remembered."""
+    values = layered(old.settings | {section: {} for section in FREE_SECTIONS}, stated)
+    recorded, given = lookup(old.settings, _RESTARTS) or [], lookup(values, _RESTARTS)
+    if isinstance(given, list) and recorded[: len(given)] == given:  # extensions have added the others
+        values["train"]["restarts"] = recorded
+    return values
 
 
 def differences(old: Identity, new: Identity) -> dict[Key, str]:
@@ -38,7 +46,12 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
     for key in before | now:
         then, value = before.get(key), now.get(key)
         names_file = is_path_key(key) and isinstance(then, str) and isinstance(value, str)
-        if key[0] not in FREE_SECTIONS and key != ("data", "infer_inputs") and not names_file and then != value:
+        if (
+            key[0] not in FREE_SECTIONS
+            and key != ("data", "infer_inputs")
+            and not names_file
+            and then != value
+        ):
             section = next((key[:n] for n in range(1, len(key)) if _differs_whole(old, new, key[:n])), key)
             found[section] = f"was {_shown(old.settings, section)}, is now {_shown(new.settings, section)}"
     for key in old.stated:
@@ -48,14 +61,24 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
                 found.setdefault(key, f"was stated as {_shown(old.settings, key)}, and is now left out")
             elif not any(key[:2] == other[:2] for other in new.stated):
                 found.setdefault(key[:2], "was stated, and is now left out")
-    for key, path in named_code(old.settings).items():  # a folder from elsewhere must not choose what is imported
+    for key, path in named_code(
+        old.settings
+    ).items():  # a folder from elsewhere must not choose what is imported
         if key not in new.stated:
             found.setdefault(key, f'was "{path}", and is now left out')
     for name in old.contents | new.contents:
         then, value = old.contents.get(name), new.contents.get(name)
         if then != value:
-            found.setdefault(tuple(name.split(".")), f"has other content: was {_hash(then)}, is now {_hash(value)}")
+            found.setdefault(
+                tuple(name.split(".")), f"has other content: was {_hash(then)}, is now {_hash(value)}"
+            )
     return found
+
+
+def as_read_now(old: Identity, schema: type[EngineSettings], folder: str) -> Identity:
+    """With the defaults of any settings that have been added to Paceline since the run began."""
+    settings = validate(schema, old.settings, Stated(places={(): storage.redact(folder)}))
+    return Identity(settings.plain(), old.stated, old.contents)
 
 
 def refusal(folder: str, found: dict[Key, str]) -> PacelineError:

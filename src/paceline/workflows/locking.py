@@ -37,7 +37,7 @@ def _lock_locally(folder: str, stack: contextlib.ExitStack) -> bool:
         stack.callback(os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise _taken(folder, "Another process") from None
+        raise _taken(folder, {}) from None
     except OSError:
         return False
     return True
@@ -48,19 +48,28 @@ class Lease:
 
     def __init__(self, folder: str) -> None:
         self._folder, self._location = folder, storage.join(folder, LEASE)
-        self._own = {"owner": uuid.uuid4().hex, "host": socket.gethostname(), "space": _space(), "pid": os.getpid()}
+        self._own = {
+            "owner": uuid.uuid4().hex,
+            "host": socket.gethostname(),
+            "space": _space(),
+            "pid": os.getpid(),
+        }
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True, name="paceline-lease")
 
     def __enter__(self) -> "Lease":
         if (seen := self._read()) and not _known_dead(seen):
-            notices.inform(f"The run has a lease. Waiting up to {EXPIRY_SECONDS:.0f} s to see if its owner lives.")
+            notices.inform(
+                f"The run has a lease. Waiting up to {EXPIRY_SECONDS:.0f} s to see if its owner lives."
+            )
             deadline = time.monotonic() + EXPIRY_SECONDS
             while time.monotonic() < deadline and (now := self._read()):
                 if now != seen:
-                    raise _taken(self._folder, f"Process {now.get('pid')} on {now.get('host')}")
+                    raise _taken(self._folder, now)
                 time.sleep(RENEW_SECONDS / 8)
-        self._write()
+        if seen and self._read() == seen:
+            storage.remove_file(self._location)
+        storage.create(self._location, self._content())
         self.confirm()
         self._renewer.start()
         return self
@@ -70,43 +79,53 @@ class Lease:
         self._renewer.join()
         with contextlib.suppress(PacelineError):
             self.confirm()
-            storage.remove(self._location)
+            storage.remove_file(self._location)
 
     def confirm(self) -> None:
         if (seen := self._read()).get("owner") != self._own["owner"]:
-            raise _taken(self._folder, f"Process {seen['pid']} on {seen['host']}" if seen else "Another process")
+            raise _taken(self._folder, seen)
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
             with contextlib.suppress(PacelineError):  # the next checkpoint reports it, if it lasts
                 self.confirm()
-                self._write()
+                storage.write(self._location, self._content())
 
-    def _write(self) -> None:
-        storage.write(self._location, json.dumps(self._own | {"renewed": time.time()}).encode())
+    def _content(self) -> bytes:
+        return json.dumps(self._own | {"renewed": time.time()}).encode()
 
     def _read(self) -> dict[str, Any]:
         try:
             return dict(json.loads(storage.read(self._location)))
-        except (storage.NotFound, ValueError, TypeError):
+        except storage.NotFound:
             return {}
+        except (ValueError, TypeError):
+            return {"owner": None}  # damaged, so it expires like any other
 
 
 def _space() -> str | None:
     """Names the processes whose ids this one can see. Containers may share a host name but not these."""
     try:
-        return storage.read("/proc/sys/kernel/random/boot_id").decode().strip() + os.readlink("/proc/self/ns/pid")
+        return storage.read("/proc/sys/kernel/random/boot_id").decode().strip() + os.readlink(
+            "/proc/self/ns/pid"
+        )
     except (PacelineError, OSError):
         return None
 
 
 def _known_dead(lease: dict[str, Any]) -> bool:
-    space = _space()
-    return space is not None and lease.get("space") == space and not os.path.exists(f"/proc/{lease.get('pid')}")
+    if lease.get("space") is None or lease["space"] != _space():
+        return False
+    try:
+        status = storage.read(f"/proc/{lease.get('pid')}/stat")
+    except PacelineError as error:
+        return isinstance(error, storage.NotFound)
+    return status.rpartition(b")")[2].split()[:1] == [b"Z"]  # dead, though its parent has not asked yet
 
 
-def _taken(folder: str, who: str) -> PacelineError:
+def _taken(folder: str, lease: dict[str, Any]) -> PacelineError:
+    who = f"process {lease['pid']} on {lease.get('host')}" if "pid" in lease else "another process"
     return PacelineError(
-        f"{storage.redact(folder)}: {who[0].lower() + who[1:]} is training this run. Wait for it, stop it, or "
-        "choose another folder with --out."
+        f"{storage.redact(folder)}: {who} is training this run. Wait for it, stop it, or choose another "
+        "folder with --out."
     )

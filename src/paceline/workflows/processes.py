@@ -8,52 +8,95 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
 
+from paceline import storage
 from paceline.config.stated import Stated
 from paceline.errors import PacelineError
 
 EXIT_WAIT_SECONDS = 10
 
 
+def in_group() -> bool:
+    """Whether a launcher started this process as one of several."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
 def is_first() -> bool:
-    return int(os.environ.get("RANK", 0)) == 0 or int(os.environ.get("WORLD_SIZE", 1)) == 1
+    return int(os.environ.get("RANK", 0)) == 0 or not in_group()
 
 
 @contextlib.contextmanager
-def launched(stated: Stated, out: str, extend: bool) -> Iterator[None]:
+def launched(stated: Stated, out: str, extend: bool) -> Iterator[Callable[[], None]]:
+    """Start the workers. The value waits until they are ready, since joining would not notice a death."""
     count = stated.get("machine", "processes") or 1
     if count == 1 or "WORLD_SIZE" in os.environ:
-        yield
+        yield lambda: None
         return
     if stated.frames or stated.get("data", "train") == "-":
         raise PacelineError("machine.processes: several processes need the data in a file. Write it to one.")
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(_free_port())}
-    shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), "RANK": "0", "LOCAL_RANK": "0"}
-    order = json.dumps({"settings": stated.values, "out": out, "extend": extend}).encode()
-    workers: list[subprocess.Popen[bytes]] = []
-    with tempfile.TemporaryFile() as complaints:
-        os.environ.update(shared)
+    order = {"settings": stated.values, "out": out, "extend": extend}
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="paceline-")))
+        complaints = stack.enter_context((folder / "stderr").open("a+b"))
+        stack.enter_context(_group_environment(count, folder / "meeting"))
+        lines = [stack.enter_context(_worker(rank, order, complaints)) for rank in range(1, count)]
+
+        def meet() -> None:
+            from paceline.engine.ranks import RankLost
+
+            for rank, line in enumerate(lines, 1):
+                if not line.read(1):
+                    raise RankLost(f"Process {rank} of {count} died while starting. Repeat the command.")
+
         try:
-            for rank in range(1, count):
-                environment = os.environ | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
-                environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-                command = [sys.executable, "-m", "paceline.workflows.worker"]
-                workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=complaints, env=environment))
-                assert workers[-1].stdin
-                workers[-1].stdin.write(order + b"\n")
-                workers[-1].stdin.flush()
-            yield
+            yield meet
         except RuntimeError as error:
             complaints.seek(0)
             if said := complaints.read().decode(errors="replace").strip():
-                error.args = (f"{error}\nThe other processes said:\n{said[-2000:]}",)
+                error.args = (f"{error}\nThe other processes said:\n{storage.redact(said)[-2000:]}",)
             raise
+
+
+@contextlib.contextmanager
+def _group_environment(count: int, meeting_file: Path) -> Iterator[None]:
+    shared = {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), "RANK": "0", "LOCAL_RANK": "0"}
+    shared["PACELINE_MEETING_FILE"] = str(meeting_file)
+    # Nothing needs to listen beyond this machine.
+    shared |= {"GLOO_SOCKET_IFNAME": name for _, name in socket.if_nameindex() if name in ("lo", "lo0")}
+    before = {name: os.environ[name] for name in shared if name in os.environ}
+    os.environ.update(shared)
+    try:
+        yield
+    finally:
+        for name in shared:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _worker(rank: int, order: dict[str, Any], complaints: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The value gives one byte when the worker is ready, or ends if it dies."""
+    own = {"RANK": str(rank), "LOCAL_RANK": str(rank), "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", "paceline.workflows.worker"]
+    listening, telling = os.pipe()
+    with open(listening, "rb", buffering=0) as line:
+        try:
+            worker = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stderr=complaints, env=os.environ | own, pass_fds=[telling]
+            )
         finally:
-            for name in shared:
-                del os.environ[name]
-            for worker in workers:
-                _end(worker)
+            os.close(telling)
+        try:
+            assert worker.stdin
+            with contextlib.suppress(BrokenPipeError):  # the line reports it
+                worker.stdin.write(json.dumps(order | {"ready": telling}).encode() + b"\n")
+                worker.stdin.flush()
+            yield line
+        finally:
+            _end(worker)
 
 
 def exit_with_parent() -> None:
@@ -75,9 +118,3 @@ def _end(worker: "subprocess.Popen[bytes]") -> None:
     except subprocess.TimeoutExpired:
         worker.kill()
         worker.wait()
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])

@@ -8,7 +8,7 @@ from typing import Any
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from paceline import notices, storage
-from paceline.config.stated import Values, merged
+from paceline.config.stated import merged
 from paceline.config.training import EngineSettings
 from paceline.engine import weights
 from paceline.engine.checkpoints import Checkpoint, Checkpoints, Files
@@ -19,7 +19,8 @@ from paceline.engine.ranks import Ranks
 from paceline.engine.records import RecordFiles, without_nan
 from paceline.errors import PacelineError, counted
 from paceline.inference.saved import WEIGHTS, SavedModel, write_model
-from paceline.workflows.run_folder import MODEL, Run, RunFolder
+from paceline.workflows.identity import Identity
+from paceline.workflows.run_folder import IDENTITY, MODEL, Run, RunFolder
 
 _ASSET = "model/"
 SLOW_INPUT_SHARE = 0.3
@@ -29,7 +30,9 @@ def stored_files(checkpoint: Checkpoint | None) -> Files | None:
     """The model's vocabularies, which each checkpoint carries."""
     if checkpoint is None:
         return None
-    return {name.removeprefix(_ASSET): data for name, data in checkpoint.files.items() if name.startswith(_ASSET)}
+    return {
+        name.removeprefix(_ASSET): data for name, data in checkpoint.files.items() if name.startswith(_ASSET)
+    }
 
 
 class Running:
@@ -48,7 +51,9 @@ class Running:
         self._folder, self._saved, self._ranks = folder, saved, ranks
         self._records = RecordFiles(folder.location, settings.log.tensorboard)
         assets = {_ASSET + name: content for name, content in saved.files.items()}
-        outlets = Outlets(checkpoints, self._records, assets, confirm_owner, self._write_model, watcher or Watcher())
+        outlets = Outlets(
+            checkpoints, self._records, assets, confirm_owner, self._write_model, watcher or Watcher()
+        )
         self.loop = Loop(work, settings, placement, ranks, outlets)
         self._parameters = sum(parameter.numel() for parameter in work.model.parameters())
         self._resumed_from, self._digest, self._started, self._earlier_seconds = 0, "", 0.0, 0.0
@@ -57,29 +62,48 @@ class Running:
     def best_is_last(self) -> bool:
         return self.loop.progress.best_step == self.loop.progress.steps_completed
 
-    def begin(self, checkpoint: Checkpoint | None, settings: Values, longer: bool) -> Values:
-        """Take up the checkpoint. Gives the settings to store, with the place of any extension."""
+    def begin(self, checkpoint: Checkpoint | None, identity: Identity, longer: bool) -> None:
+        """Take up the checkpoint. Only then, when nothing is left to refuse, is the folder written to."""
+        self._describe()
+        loop, place = self.loop, storage.redact(self._folder.location)
+        if checkpoint is not None:
+            loop.resume(checkpoint)
+            if longer and loop.planned_steps < loop.progress.total_steps:
+                raise PacelineError(
+                    f"{place}: this run has {loop.progress.total_steps:,} steps, and --extend asks for "
+                    f"{loop.planned_steps:,} in all. Ask for more than it has."
+                )
+            self._resumed_from = loop.progress.steps_completed
+            self._earlier_seconds = sum(loop.progress.seconds.values())
+            notices.inform(f"Resuming from step {self._resumed_from:,}.")
+            restarts = sorted({*loop.settings.train.restarts, *loop.progress.segment_ends[:-1]})
+            settings = merged(identity.settings, {"train": {"restarts": restarts}})
+            identity = dataclasses.replace(identity, settings=settings)
+        elif longer:
+            raise PacelineError(
+                f"{place}: this run has no whole checkpoint to extend. Train on from its model in another "
+                "folder, with start_from.run."
+            )
+
+        def store() -> None:
+            loop.outlets.confirm_owner()
+            loop.outlets.assets[IDENTITY] = self._folder.begin(identity)
+
+        self._ranks.from_first(store)
+
+    def _describe(self) -> None:
         loop, model = self.loop, self.loop.work.model
         machine = loop.stepper.placement.describe()
+        processes = counted(self._ranks.count, "process", "processes")
         notices.inform(
-            f"{counted(self._parameters, 'parameter')}, {counted(loop.planned_steps, 'step')}, on {machine['device']} "
-            f"({counted(self._ranks.count, 'process', 'processes')}, {counted(machine['threads'], 'thread')})."
+            f"{counted(self._parameters, 'parameter')}, {counted(loop.planned_steps, 'step')}, on "
+            f"{machine['device']} ({processes}, {counted(machine['threads'], 'thread')})."
         )
         sliced = self._ranks.count * loop.settings.train.accumulate > 1
         if sliced and any(isinstance(module, _BatchNorm) for module in model.modules()):
-            notices.warn("Batch normalisation sees only a slice of each batch, so results depend on the slicing.")
-        if checkpoint is None:
-            return settings
-        loop.resume(checkpoint)
-        if longer and loop.planned_steps < loop.progress.total_steps:
-            raise PacelineError(
-                f"{storage.redact(self._folder.location)}: this run has {loop.progress.total_steps:,} steps, and "
-                f"--extend asks for {loop.planned_steps:,} in all. Ask for more than it has."
+            notices.warn(
+                "Batch normalisation sees only a slice of each batch, so results depend on the slicing."
             )
-        self._resumed_from = loop.progress.steps_completed
-        self._earlier_seconds = sum(loop.progress.seconds.values())
-        notices.inform(f"Resuming from step {self._resumed_from:,}.")
-        return merged(settings, {"train": {"restarts": loop.progress.segment_ends[:-1]}})
 
     def train(self, started: float) -> None:
         """To the end. The model is left holding the weights to deliver."""
@@ -89,7 +113,9 @@ class Running:
             self._write_model(loop.state.best_weights)
         loop.run()
         self._digest, self._delivered = weights.digest(loop.work.model), loop.delivered_weights()
-        weights.load_into(loop.work.model, weights.from_bytes(self._delivered, "the best model"), "the best model")
+        weights.load_into(
+            loop.work.model, weights.from_bytes(self._delivered, "the best model"), "the best model"
+        )
         waited, worked = (loop.progress.seconds.get(activity, 0.0) for activity in ("input", "steps"))
         if waited > max(2.0, SLOW_INPUT_SHARE * (waited + worked)):
             notices.warn(
@@ -97,9 +123,13 @@ class Running:
                 "machine.prefetch, or put the cache on a faster disk; `paceline speed` shows more."
             )
         if loop.progress.skipped_steps:
-            notices.warn(f"{counted(loop.progress.skipped_steps, 'step')} had no finite gradient and changed nothing.")
+            notices.warn(
+                f"{counted(loop.progress.skipped_steps, 'step')} had no finite gradient and changed nothing."
+            )
 
-    def deliver(self, fitted: dict[str, Any], valid: dict[str, Any] | None, test: dict[str, Any] | None) -> Run:
+    def deliver(
+        self, fitted: dict[str, Any], valid: dict[str, Any] | None, test: dict[str, Any] | None
+    ) -> Run:
         progress = self.loop.progress
         if self._ranks.is_first:
             self.loop.outlets.confirm_owner()
@@ -121,5 +151,7 @@ class Running:
         return run
 
     def _write_model(self, content: bytes, fitted: dict[str, Any] | None = None) -> None:
-        model = dataclasses.replace(self._saved, files=self._saved.files | {WEIGHTS: content}, fitted=fitted or {})
+        model = dataclasses.replace(
+            self._saved, files=self._saved.files | {WEIGHTS: content}, fitted=fitted or {}
+        )
         write_model(self._folder.path(MODEL), model)

@@ -10,7 +10,8 @@ from paceline.engine import snapshot, weights
 from paceline.engine.checkpoints import Checkpoints
 from paceline.engine.devices import place
 from paceline.engine.loop import Work
-from paceline.engine.ranks import Ranks, joined
+from paceline.engine.ranks import Ranks
+from paceline.errors import PacelineError
 from paceline.inference.saved import SavedModel, model_settings
 from paceline.workflows import budget, identity, planning
 from paceline.workflows.identity import Identity
@@ -21,60 +22,67 @@ from paceline.workflows.setup import Scores, Setup, prepare
 from paceline.workflows.train import Request, stored_config
 
 
-def carry_out(request: Request, confirm_owner: Callable[[], None]) -> Run:
+def carry_out(request: Request, ranks: Ranks, confirm_owner: Callable[[], None]) -> Run:
     sources, folder = request.sources, request.folder
-    with joined() as ranks:
-        # Asked again now that the folder is locked, since another process may have written to it since.
-        config, longer = ranks.from_first(lambda: stored_config(request))
-        is_new = config is None
-        config = config or ranks.from_first(lambda: planning.plan(sources))
-        placement = place(config.machine)
-        checkpoints = Checkpoints(folder.location, config.checkpoint.keep)
-        checkpoint = ranks.from_first(checkpoints.latest)
-        if is_new and config.budget:
-            planned = config
-            config = ranks.from_first(lambda: budget.sized(planned, sources, placement, request.started))
-        setup = prepare(config, sources, stored_files(checkpoint))
-        placement.seed(seeds.derive(config.train.seed, "weights"))
-        model = setup.build(fresh=checkpoint is None)
-        if checkpoint:  # what is derived from frozen weights needs them now
-            weights.load_into(
-                model,
-                weights.from_bytes(checkpoint.files[snapshot.WEIGHTS], checkpoint.location),
-                checkpoint.location,
-            )
-        batches = setup.batches(model, placement)
-        scorer = _Scorer(setup, model, ranks)
+    # Asked again now that the folder is locked, since another process may have written to it since.
+    config, longer = ranks.from_first(lambda: stored_config(request))
+    is_new = config is None
+    config = config or ranks.from_first(lambda: planning.plan(sources))
+    contents = _agreed(sources.contents(config), ranks)
+    placement = place(config.machine)
+    checkpoints = Checkpoints(folder.location, config.checkpoint.keep)
+    checkpoint = ranks.from_first(checkpoints.latest)
+    if is_new and config.budget:
+        planned = config
+        config = ranks.from_first(lambda: budget.sized(planned, sources, placement, request.started))
+    setup = prepare(config, sources, stored_files(checkpoint))
+    placement.seed(seeds.derive(config.train.seed, "weights"))
+    model = setup.build(fresh=checkpoint is None)
+    if checkpoint:  # what is derived from frozen weights needs them now
+        weights.load_into(
+            model,
+            weights.from_bytes(checkpoint.files[snapshot.WEIGHTS], checkpoint.location),
+            checkpoint.location,
+        )
+    batches = setup.batches(model, placement)
+    scorer = _Scorer(setup, model, ranks)
 
-        others = setup.samplers(model)
-        if "train_sample" in setup.splits:
-            others["train_sample"] = lambda: scorer.score("train_sample").metrics
-        work = Work(
-            model, batches, scorer.validate if "valid" in setup.splits else None, others, unit=setup.unit
-        )
-        saved = SavedModel(setup.kind, model_settings(config), setup.files)
-        running = Running(
-            folder, work, config, placement, ranks, checkpoints, saved, confirm_owner, request.watcher
-        )
-        settings = running.begin(checkpoint, config.plain(), longer)
-        if ranks.is_first:
-            folder.begin(
-                Identity(settings, identity.stated_keys(sources.stated.values), sources.contents(config))
-            )
-        running.train(request.started)
+    others = setup.samplers(model)
+    if "train_sample" in setup.splits:
+        others["train_sample"] = lambda: scorer.score("train_sample").metrics
+    work = Work(model, batches, scorer.validate if "valid" in setup.splits else None, others, unit=setup.unit)
+    saved = SavedModel(setup.kind, model_settings(config), setup.files)
+    running = Running(
+        folder, work, config, placement, ranks, checkpoints, saved, confirm_owner, request.watcher
+    )
+    # What the user first stated stays the run's identity, even if it is resumed from its config.yaml.
+    old = None if is_new else ranks.from_first(folder.identity)
+    stated = old.stated if old else identity.stated_keys(sources.stated.values)
+    running.begin(checkpoint, Identity(config.plain(), stated, contents), longer)
+    running.train(request.started)
 
-        scores = scorer.final(best_is_last=running.best_is_last)
-        if "test" in scores:
-            running.loop.record("test", scores["test"].metrics, {})
-        results = {split: scores[split].result if split in scores else None for split in ("valid", "test")}
-        run = running.deliver(
-            scores["valid"].fitted if "valid" in scores else {}, results["valid"], results["test"]
-        )
-        if ranks.is_first:
-            write_analysis(
-                folder, run, running.loop.progress, setup.analyse(model, scores), placement.describe()
+    scores = scorer.final(best_is_last=running.best_is_last)
+    if "test" in scores:
+        running.loop.record("test", scores["test"].metrics, {})
+    results = {split: scores[split].result if split in scores else None for split in ("valid", "test")}
+    run = running.deliver(
+        scores["valid"].fitted if "valid" in scores else {}, results["valid"], results["test"]
+    )
+    if ranks.is_first:
+        write_analysis(folder, run, running.loop.progress, setup.analyse(model, scores), placement.describe())
+    return running.finish(run)
+
+
+def _agreed(contents: dict[str, str], ranks: Ranks) -> dict[str, str]:
+    """Each machine reads the data for itself, perhaps from a copy of its own."""
+    first, *others = ranks.gather(contents)
+    for rank, other in enumerate(others, 1):
+        if keys := [key for key in first | other if first.get(key) != other.get(key)]:
+            raise PacelineError(
+                f"{keys[0]}: process {rank} reads other content there than process 0. Give every machine "
+                "the same files."
             )
-        return running.finish(run)
+    return contents
 
 
 class _Scorer:

@@ -17,8 +17,12 @@ def main() -> None:
     processes.exit_with_parent()
     notices.logger.disabled = True
     tune_process()
+
+    def meet() -> None:
+        os.write(order["ready"], b"\n")
+
     try:
-        train_stated(Stated(order["settings"]), order["out"], order["extend"])
+        train_stated(Stated(order["settings"]), order["out"], order["extend"], meet=meet)
     except PacelineError as error:
         sys.exit(f"Process {os.environ['RANK']}: {error}")
     except KeyboardInterrupt:
