@@ -16,7 +16,7 @@ Lines = dict[str, dict[str, list[tuple[int, float]]]]
 
 
 def learning_curves(log: list[dict[str, Any]], best_step: int | None, own_task: bool) -> list[Chart]:
-    """The loss, then each head's leading score or all that a user's own task names, then the learning rate."""
+    """The loss, each head's leading score or all that a user's own task names, and the learning rate."""
     lines: Lines = defaultdict(lambda: defaultdict(list))
     for entry in log:
         for name, value in entry["metrics"].items() if entry["split"] in _SPLITS else ():

@@ -59,7 +59,8 @@ def render(record: Record) -> str:
 
 def _task(settings: dict[str, Any]) -> str:
     if language := settings.get("language"):
-        return f"A language model: {language['model']['type'].upper()}, with a {language['tokenizer']} tokenizer."
+        kind = language["model"]["type"].upper()
+        return f"A language model: {kind}, with a {language['tokenizer']} tokenizer."
     if not settings.get("heads"):
         return "A model of your own."
     return f"Predicts {_listed(list(settings['heads']))} from {_listed(list(settings['inputs']))}."

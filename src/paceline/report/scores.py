@@ -28,7 +28,7 @@ class Headline:
 def results(analysis: dict[str, Any], log: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """Flat scores by split. For a run that has not finished, those of its last validation."""
     if not analysis:
-        return {"valid": entry["metrics"] for entry in log if entry["split"] == "valid"}
+        return {entry["split"]: entry["metrics"] for entry in log if entry["split"] == "valid"}
     found = {}
     for split in ("valid", "test"):
         if result := dict(analysis["run"].get(split) or {}):

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from paceline.data.columns.categories import Categories
+from paceline.data.columns.labels import CategoryLabels
+from paceline.data.columns.numbers import Vectors
 from paceline.inference.language import LanguageModel
 from paceline.inference.rows import Asked, RowModel
 from paceline.serving.bodies import AskedRows, Limits, Prompt, Rows
@@ -53,17 +55,16 @@ def describe(model: RowModel | LanguageModel, name: str, limits: Limits) -> Sche
 
 def _of_rows(model: RowModel) -> tuple[Schema, Schema]:
     layout = model._layout
-    inputs = {name: dict(_INPUTS.get(model._config.inputs[name].type, _TEXT)) for name in layout.inputs}
+    inputs = {name: dict(_INPUTS.get(own.type, _TEXT)) for name, own in model._config.inputs.items()}
     for name, codec in layout.of_kind(Categories).items():
         inputs[name]["examples"] = codec.values[:LISTED_VALUES]
-    for name, (codec, *_) in layout.inputs.items():
-        if codec.kind == "vector":
-            inputs[name]["description"] = f"A list of {len(codec.means):,} numbers."
+    for name, codec in layout.of_kind(Vectors).items():
+        inputs[name]["description"] = f"A list of {len(codec.means):,} numbers."
     added: Schema = {
         n: {"type": [_JSON_TYPES[kind], "null"]} for n, kind in model._added_columns(Asked()).items()
     }
     for name, codec in layout.heads.items():
-        if model._config.heads[name].type == "category":
+        if isinstance(codec, CategoryLabels):
             added[f"{name}_predicted"]["enum"] = [*codec.spell(np.arange(len(codec.classes))), None]
     return _object(inputs), _object(added) | {"description": "The row's own fields come back too."}
 

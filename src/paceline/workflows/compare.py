@@ -96,7 +96,7 @@ def _entry(run: str, on: str | None) -> Entry:
             )
         return Entry(name, record.settings)
     split = next((split for split in ("test", "valid") if analysis["run"][split]), None)
-    entry = Entry(name, record.settings, analysis["run"], split and analysis["run"][split], split)
+    entry = Entry(name, record.settings, analysis["run"], analysis["run"].get(split), split)
     if analysis.get("block_losses"):
         # Validation text that has no file of its own is the tail of the training text.
         text = record.contents.get(f"data.{split}") or (
@@ -226,7 +226,7 @@ def _judged(tests: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _differing(settings: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    """Of the sections that all have. Where two `type`s differ, the keys that only one type has are left out."""
+    """Of the sections that all have. What differs only because a `type` lacks it is left out."""
     shared = [section for section in settings[0] if all(section in own for own in settings)]
     flats = [flattened({section: own[section] for section in shared}) for own in settings]
     values = {key: [flat.get(key) for flat in flats] for flat in flats for key in flat}
@@ -234,6 +234,6 @@ def _differing(settings: list[dict[str, Any]]) -> dict[str, list[Any]]:
     return {
         dotted(key): own
         for key, own in differing.items()
-        if sum(key in flat for flat in flats) > 1
+        if len({repr(flat[key]) for flat in flats if key in flat}) > 1
         or not any((*key[:n], "type") in differing and (*key[:n], "type") != key for n in range(1, len(key)))
     }

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from paceline.data.columns.layout import Layout
 from paceline.data.columns.titles import END
-from paceline.errors import PacelineError, shorten
+from paceline.errors import PacelineError, counted, shorten
 from paceline.inference.decisions import Arrays
 from paceline.inference.loading import _backend
 from paceline.inference.onnx_backends import LOG_PROBABILITIES, NEXT, TOKENS, open_graph
@@ -114,8 +114,9 @@ def convert(saved: SavedModel, trust_code: bool) -> tuple[bytes, dict[str, Any]]
     except Exception as error:  # a user's class or a pretrained model can fail in any way
         cause = shorten(str(error).strip().partition("\n")[0], 400).rstrip(".")
         raise PacelineError(
-            f"{saved.location}: this network cannot be exported: {cause}. If it has a class of your own, keep "
-            "Python from branching on its tensors and their sizes. `predict` and `serve` work on the run itself."
+            f"{saved.location}: this network cannot be exported: {cause}. If it has a class of your own, "
+            "keep Python from branching on its tensors and their sizes. `predict` and `serve` work on the "
+            "run itself."
         ) from error
     ports = onnx.load_from_string(content).graph
     return content, {
@@ -166,9 +167,8 @@ def _difference(shape: tuple[int, int], wanted: Arrays, given: Arrays) -> float:
                 difference <= TOLERANCE * max(1, np.abs(expected).max()),
             )
         if not agrees:
-            raise ValueError(
-                f'the graph gives another "{name}" than torch for {shape[0]} rows of length {shape[1]}'
-            )
+            size = f"{counted(shape[0], 'row')} of length {shape[1]}"
+            raise ValueError(f'the graph gives another "{name}" than torch for {size}')
     return largest
 
 

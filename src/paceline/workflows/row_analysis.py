@@ -82,32 +82,29 @@ def analyse_rows(
         }
         chosen, confidence = np.asarray(decision.chosen)[at], decision.confidence()
         confidence = None if confidence is None else confidence[at]
+        merits = verdict.merit[at]
         if isinstance(codec, CategoryLabels | MultiLabels):
             assert confidence is not None
-            details = _classes(codec, board.sums.heads[name], batch, chosen, confidence, verdict.merit[at])
-            spelled, shown = (
-                codec.spell,
-                np.argsort(np.where(verdict.merit[at] < 1, -confidence, 1), kind="stable"),
-            )
-            shown = shown[: min(MISTAKES, int((verdict.merit[at] < 1).sum()))]
+            details = _classes(codec, board.sums.heads[name], batch, chosen, confidence, merits)
+            wrong = np.flatnonzero(merits < 1)
+            shown = wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
+            labels = codec.spell(chosen[shown])
         elif isinstance(codec, NumberLabels):
-            details, spelled = _numbers(codec, batch["values"], chosen), np.ndarray.tolist
-            shown = np.argsort(verdict.merit[at], kind="stable")[:MISTAKES]
+            details = _numbers(codec, batch["values"], chosen)
+            shown = np.argsort(merits, kind="stable")[:MISTAKES]
+            labels = chosen[shown].tolist()
         else:
-            details, spelled, shown = (
-                _texts(batch, verdict.merit[at]),
-                np.ndarray.tolist,
-                np.arange(min(MISTAKES, len(at))),
-            )
+            details, shown = _texts(batch, merits), np.arange(min(MISTAKES, len(at)))
+            labels = chosen[shown].tolist()
         examples = [
             {
                 "row": int(rows[at[i]]),
                 "predicted": label,
                 "confidence": None if confidence is None else float(confidence[i]),
             }
-            for i, label in zip(shown, spelled(chosen[shown]), strict=True)
+            for i, label in zip(shown, labels, strict=True)
         ]
-        paired = {"rows": rows[at].tolist(), "merits": [float(f"{merit:.6g}") for merit in verdict.merit[at]]}
+        paired = {"rows": rows[at].tolist(), "merits": [float(f"{merit:.6g}") for merit in merits]}
         heads[name] = {"type": board.decider.heads[name].type, **details, "examples": examples, **paired}
 
     documents = layout.of_kind(Sentences)
@@ -180,7 +177,7 @@ def _texts(batch: Arrays, merits: np.ndarray) -> dict[str, Any]:
     openings = [" ".join(text.split()[:words]) for text in batch["source_text"]]
     return {
         "intervals": {"rouge_1": intervals.of_mean(merits)},
-        "baseline": intervals.text_scores(batch["label_text"], openings),
+        "baseline": intervals.text_scores(batch["label_text"].tolist(), openings),
         "trivial": f"the source's first {words} words",
     }
 

@@ -1,0 +1,93 @@
+"""Runs, exports and servers for the tests of shipping. Each run is trained once in a process."""
+
+import contextlib
+import functools
+import socket
+import tempfile
+import threading
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import httpx
+import pytest
+import uvicorn
+
+import paceline
+from paceline.serving.app import build_app
+from paceline.serving.bodies import Limits
+from paceline.workflows import export, export_graph
+from tests import samples
+
+SCRIPT = "<script>document.title='run'</script>"
+_FOLDER = tempfile.TemporaryDirectory(prefix="paceline-tests-")
+HOME = Path(_FOLDER.name)
+
+
+@functools.cache
+def language_run(kind="lstm"):
+    config = samples.language_config(samples.write_corpus(HOME / "corpus.txt"))
+    if kind == "gru":
+        config["language"] = {"window": 8, "ngrams": 3, "model": {"type": "gru", "hidden": 8, "layers": 2}}
+    paceline.train(config, out=HOME / kind)
+    return HOME / kind
+
+
+@functools.cache
+def picture_run():
+    paceline.train(samples.picture_config(samples.write_pictures(HOME / "pictures")), out=HOME / "cnn")
+    return HOME / "cnn"
+
+
+@functools.cache
+def hostile_run():
+    """Markup in every place that a user's text can reach, and labels that cannot all be learnt."""
+    labels, head = [SCRIPT, "<img src=x onerror=alert(1)>", "</svg>\"'&amp;"], "<b>'head'"
+    rows = [
+        {"<i>text": f"{SCRIPT} {row['body']}", "kind": labels[i % 2], head: labels[i % 7 % 3]}
+        for i, row in enumerate(samples.tickets(90))
+    ]
+    config = samples.QUIET | {
+        "data": {"train": samples.write_csv(HOME / "hostile.csv", rows), "valid": 0.3},
+        "inputs": {"<i>text": {"type": "text", "encoder": {"type": "ngrams"}}, "kind": {"type": "category"}},
+        "heads": {head: {"type": "category"}},
+        "train": {"epochs": 1},
+    }
+    paceline.train(config, out=HOME / "hostile")
+    return HOME / "hostile"
+
+
+def export_here(run, output, **options):
+    """`export` without its child process, whose import of torch is most of its time."""
+    with mock.patch.object(export, "_traced", export_graph.convert), warnings.catch_warnings(action="ignore"):
+        export.export(str(run), str(output), **options)
+    return output
+
+
+@functools.cache
+def exported(run):
+    return export_here(run, Path(tempfile.mkdtemp(dir=HOME)))
+
+
+@contextlib.contextmanager
+def serving(model, rows=1000, body_bytes=1_000_000):
+    app = build_app(model, "test", Limits(rows, body_bytes))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
+    with socket.socket(proto=socket.IPPROTO_TCP) as listener:
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            with httpx.Client(base_url=url, trust_env=False, timeout=60, verify=False) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def assert_same_rows(given, wanted):
+    assert len(given) == len(wanted)
+    for one, other in zip(given, wanted, strict=True):
+        assert one == {k: pytest.approx(v, abs=1e-4) if isinstance(v, float) else v for k, v in other.items()}
