@@ -48,5 +48,8 @@ def ticket_run(tmp_path_factory, private_cache):
 
     folder = tmp_path_factory.mktemp("tickets")
     train = samples.write_csv(folder / "train.csv", samples.tickets(200))
-    paceline.train(samples.every_kind_config(train, epochs=5), out=folder / "run")
+    paceline.train(
+        samples.every_kind_config(train, epochs=12, optimizer={"type": "muon", "adamw_lr": 0.02}),
+        out=folder / "run",
+    )
     return folder / "run"

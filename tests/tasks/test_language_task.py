@@ -33,7 +33,8 @@ def test_windows_with_a_carried_state_equal_the_whole_sequence(kind):
 
 
 def test_the_tuned_step_equals_the_tutorials_plain_loop():
-    """Sparse gradients, the fused loss and folded clipping, with gradients that stop at each window's edge."""
+    """Sparse gradients, the fused loss and folded clipping, with gradients that stop at each window's
+    edge."""
     task = build(layers=2, tied=False, normalize=False, sparse=True, init=0.5)
     network, embed, lstm, decode = task.network, nn.Embedding(WORDS, 6), nn.LSTM(6, 6, 2), nn.Linear(6, WORDS)
     pairs = [

@@ -28,10 +28,10 @@ def scores(by_split: dict[str, dict[str, Any]]) -> str:
 
 def run(result: dict[str, Any], out: str) -> str:
     by_split = {split: result[split] for split in ("valid", "test") if result[split]}
-    speed = f"{counted(result['steps'], 'step')} in {duration(result['seconds'])}, at {result['items_per_second']:,.0f} items/s"
+    speed = f"{duration(result['seconds'])}, at {result['items_per_second']:,.0f} items/s"
     lines = [
         *([scores(by_split), ""] if by_split else []),
-        f"{speed}; {counted(result['parameters'], 'parameter')}.",
+        f"{counted(result['steps'], 'step')} in {speed}; {counted(result['parameters'], 'parameter')}.",
         f"Report:   {out.rstrip('/')}/report.html",
         f"Predict:  paceline predict {out} FILE",
     ]

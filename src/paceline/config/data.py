@@ -12,7 +12,8 @@ class Data(Section):
     train: str
     """A file, glob, folder or URL."""
     valid: Share | str | None = None
-    """A path, or the share of `train` to hold out. With 0 nothing is validated, and the last model is kept."""
+    """A path, or the share of `train` to hold out. With 0 nothing is validated, and the last model is
+    kept."""
     test: str | None = None
     """A path. It is scored once, with the delivered model."""
     infer_inputs: bool | None = None

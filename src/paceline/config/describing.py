@@ -33,7 +33,8 @@ def commented(section: Section, depth: int = 0, left_out: tuple[str, ...] = ()) 
 
 
 def _lines(section: Section, depth: int, left_out: tuple[str, ...], told: set[str]) -> list[str]:
-    indent, lines = "  " * depth, []
+    indent = "  " * depth
+    lines: list[str] = []
     names = sorted(
         type(section).model_fields, key=lambda name: (name != "type", name in _ENGINE_KEYS and not depth)
     )
@@ -78,7 +79,7 @@ def reference() -> str:
     """Every section and key, in Markdown."""
     parts = [_PREAMBLE]
     queue: list[tuple[str, type[Section]]] = [("", Config)]
-    seen = {Config}
+    seen: set[type[Section]] = {Config}
     for path, section in queue:
         kinds = shapes.type_names(section)
         title = f"`{path}`" if path else "Top level"

@@ -114,7 +114,8 @@ class Pretrained(Section):
     name: str
     """Its name on the Hugging Face hub, or its folder."""
     tune: Literal["none", "all"] | Count = "none"
-    """The part that is trained: `none`, `all`, or this many last blocks. With `none` it reads each row once."""
+    """The part that is trained: `none`, `all`, or this many last blocks. With `none` it reads each row
+    once."""
     rate: Positive = 0.03
     """Multiplies its learning rate."""
     max_tokens: Count = 256

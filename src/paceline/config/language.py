@@ -22,7 +22,8 @@ class Recurrent(Section):
     normalize: bool = True
     """Layer-normalise the embedding and the stack's output, and map that output to the embedding's width."""
     sparse: bool = False
-    """Update only the embedding's rows that a step uses. With plain SGD this changes nothing but the speed."""
+    """Update only the embedding's rows that a step uses. With plain SGD this changes nothing but the
+    speed."""
     init: Positive | None = None
     """Start every weight uniform within plus or minus this. By default the output starts at the tokens'
     frequencies, and each matrix is scaled to its size."""

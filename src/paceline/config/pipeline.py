@@ -38,7 +38,8 @@ def translate(text: str, location: str) -> Stated:
     config, reader = pipeline.train_config, pipeline.train_input_reader
     if config.eval_while_training_is_training:
         raise PacelineError(
-            f"{name}: eval_while_training_is_training would score with dropout on, and Paceline scores only in "
+            f"{name}: eval_while_training_is_training would score with dropout on, "
+            "and Paceline scores only in "
             "evaluation mode. Remove the field."
         )
     heads = _heads(pipeline, name)
@@ -113,7 +114,8 @@ def _image(pipeline: Any, name: str) -> Values:
     image = {"type": "image", "raw_shape": shape, "encoder": {"type": _NEAREST.get(extractor, extractor)}}
     if extractor in _NEAREST:
         notices.inform(
-            f"Paceline has no {extractor}, and uses its nearest encoder, {_NEAREST[extractor]} (inputs.{IMAGE}.encoder)."
+            f"Paceline has no {extractor}, and uses its nearest encoder, "
+            f"{_NEAREST[extractor]} (inputs.{IMAGE}.encoder)."
         )
     if extractor == "pretrained":
         return image
@@ -153,7 +155,8 @@ def _heads(pipeline: Any, name: str) -> Values:
         for feature in reader.multi_task_label_name:
             if feature.name in heads and (any(size != 1 for size in feature.shape) or feature.decodetype):
                 raise PacelineError(
-                    f'{name}: label "{feature.name}" has a shape or a decodetype, but each label must be one plain '
+                    f'{name}: label "{feature.name}" has a shape or a decodetype, '
+                    "but each label must be one plain "
                     "number in its record. Write the records that way."
                 )
     return heads
@@ -171,8 +174,10 @@ def _transfer(config: Any, heads: list[str], folder: str, name: str) -> Values:
         run = _located(config.fine_tune_checkpoint, folder)
         if not any(storage.exists(storage.join(run, path)) for path in ("model.json", "model/model.json")):
             raise PacelineError(
-                f'{name}: fine_tune_checkpoint "{storage.redact(config.fine_tune_checkpoint)}" is not a Paceline run, '
-                'and TensorFlow checkpoints cannot be read. Remove the field, and set extractor: "pretrained" to '
+                f'{name}: fine_tune_checkpoint "{storage.redact(config.fine_tune_checkpoint)}" is not a '
+                "Paceline run, "
+                "and TensorFlow checkpoints cannot be read. Remove the field, "
+                'and set extractor: "pretrained" to '
                 "start from ImageNet weights."
             )
         load, skip = patterns(config.include_from_fine_tune), patterns(config.exclude_from_fine_tune)

@@ -25,7 +25,8 @@ _MESSAGES = {
     "double keep_checkpoint_every_n_minutes=1, bool eval_while_training=false, "
     "string from_classification_checkpoint, string fine_tune_checkpoint, string exclude_from_fine_tune[], "
     "string include_from_fine_tune[], string scopes_or_variables_to_train[], "
-    "string scopes_or_names_for_update_ops[], bool is_training=true, bool eval_while_training_is_training=false",
+    "string scopes_or_names_for_update_ops[], bool is_training=true, "
+    "bool eval_while_training_is_training=false",
     "EvalConfig": "int64 num_examples, string checkpoint_to_restore",
 }
 _FIELD = re.compile(r"(\w+) (\w+)(!|\[\]|=(.*))?")
@@ -37,7 +38,8 @@ _DETECTOR = re.compile(r"^[^#\n]*\b(ssd|faster_rcnn|center_net|experimental_mode
 def parse(text: str, name: str) -> Any:
     if detector := _DETECTOR.search(text):
         raise PacelineError(
-            f"{name}: this is an object-detection pipeline.config ({detector[1]}), and Paceline does not detect "
+            f"{name}: this is an object-detection pipeline.config ({detector[1]}), "
+            "and Paceline does not detect "
             "objects. It reads the config of a multi-task classifier, whose model has an extractor."
         )
 

@@ -102,7 +102,8 @@ def array_batches(
     if not len(batches):
         rows = len(next(iter(arrays.values())))
         raise PacelineError(
-            f"array_batches: {rows} rows make no batch of {batch_size}. Give more rows, or keep the last batch."
+            f"array_batches: {rows} rows make no batch of {batch_size}. Give more rows, "
+            "or keep the last batch."
         )
     return batches
 

@@ -27,7 +27,10 @@ def key_of(*parts: Any) -> str:
 
 
 def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragged]]]) -> Arrays:
-    """The arrays that `make` yields piece by piece, joined and memory-mapped. It runs only if they are absent."""
+    """The arrays that `make` yields piece by piece, joined and memory-mapped.
+
+    It runs only if they are absent.
+    """
     folder = storage.cache_folder() / "encoded" / key
     if (arrays := _load(str(folder))) is not None:
         return arrays
@@ -36,7 +39,8 @@ def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragge
         lock = folder.with_suffix(".lock").open("a")
     except OSError as error:
         raise PacelineError(
-            f"{folder.parent}: cannot write the cache: {error.strerror}. Set PACELINE_CACHE to another folder."
+            f"{folder.parent}: cannot write the cache: {error.strerror}. "
+            "Set PACELINE_CACHE to another folder."
         ) from None
     with lock:
         with contextlib.suppress(OSError):  # without locks, processes only repeat each other's work

@@ -54,10 +54,7 @@ def _docstrings() -> Iterator[tuple[str, str, str]]:
         for path in sorted(Path(sysconfig.get_path("stdlib"), package).rglob("*.py")):
             nodes = [] if "test" in path.parent.parts[-2:] else ast.walk(ast.parse(path.read_bytes()))
             for node in nodes:
-                if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-                    if words := (ast.get_docstring(node) or "").split()[:40]:
-                        yield (
-                            " ".join(words),
-                            package,
-                            "class" if isinstance(node, ast.ClassDef) else "function",
-                        )
+                if not isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+                    continue
+                if words := (ast.get_docstring(node) or "").split()[:40]:
+                    yield " ".join(words), package, "class" if isinstance(node, ast.ClassDef) else "function"

@@ -72,12 +72,14 @@ class Tally:
             assert isinstance(codec, Classes)
             if unseen and not known:
                 raise PacelineError(
-                    f'{table}: no label in column "{name}" was in training, such as {example}. The training labels '
+                    f'{table}: no label in column "{name}" was in training, such as {example}. '
+                    "The training labels "
                     f"are {quoted(codec.classes)}. Spell them the same way."
                 )
             if unseen:
                 notices.warn(
-                    f'{table}: column "{name}" has {counted(unseen, "label")} that training lacks, such as {example}. '
+                    f'{table}: column "{name}" has {counted(unseen, "label")} that training lacks, '
+                    f"such as {example}. "
                     "Each counts as wrong."
                 )
         if self.bad_rows:
@@ -108,7 +110,8 @@ def encode_table(
         [n for n in (*layout.inputs, *layout.heads) if n not in pictures]
     ]
     arrays: Arrays = {}
-    keys, usable = {}, np.ones(1, bool)
+    keys: dict[str, str] = {}
+    usable = np.ones(1, bool)
     for group in groups:
         part = layout.only(group)
 

@@ -22,7 +22,7 @@ def leak_of(column: ColumnProfile, target: ColumnProfile, samples: Mapping[str, 
         if column.type != "number" or (both := ~np.isnan(x)).sum() < max(_LEAST_ROWS, len(x) / 2):
             return None
         ranks = [np.unique(values[both], return_inverse=True)[1] for values in (x, y)]
-        related = all(rank.any() for rank in ranks) and abs(np.corrcoef(*ranks)[0, 1]) > 0.999
+        related = all(rank.any() for rank in ranks) and abs(np.corrcoef(ranks[0], ranks[1])[0, 1]) > 0.999
         return "the two rise and fall as one" if related else None
     classes = np.unique(y, return_inverse=True)[1]
     groups = np.unique(x, return_inverse=True)[1]

@@ -17,7 +17,10 @@ class BadPicture(Exception):
 
 
 def open_picture(content: bytes, size: tuple[int, int] | None = None) -> Image.Image:
-    """Upright, in mode L or RGB, with white behind what is transparent. JPEG decodes no more than `size` needs."""
+    """Upright, in mode L or RGB, with white behind what is transparent.
+
+    JPEG decodes no more than `size` needs.
+    """
     Image.init()
     try:
         with warnings.catch_warnings():

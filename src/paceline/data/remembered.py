@@ -8,13 +8,15 @@ MAX_BYTES = 32 << 20
 
 
 def remember(table: Table) -> Table:
-    read, kept = table.chunks, []
+    read = table.chunks
+    kept: list[Chunk] = []
 
     def chunks() -> Iterator[Chunk]:
         if kept:
             yield from kept
             return
-        seen, size = [], 0
+        seen: list[Chunk] = []
+        size = 0
         for chunk in read():
             size += chunk.rows.nbytes
             seen = [*seen, chunk] if size <= MAX_BYTES else []

@@ -17,7 +17,8 @@ class TokenWindows:
         length = len(ids) // batch_size
         if length <= window:
             raise PacelineError(
-                f"{len(ids):,} tokens are too few for one batch: {batch_size} streams with a window of {window} "
+                f"{len(ids):,} tokens are too few for one batch: {batch_size} streams with a window of "
+                f"{window} "
                 f"need {batch_size * (window + 1):,}. Use a smaller batch size or window, or more text."
             )
         self._streams = ids[: batch_size * length].reshape(batch_size, length)

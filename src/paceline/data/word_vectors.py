@@ -14,7 +14,10 @@ def vector_width(location: str) -> int:
 
 
 def read_vectors(location: str, vocabulary: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The ids of the words that the file has, and their vectors. Another case serves where the word's own is absent."""
+    """The ids of the words that the file has, and their vectors.
+
+    Another case serves where the word's own is absent.
+    """
     ids, width = {word: i for i, word in enumerate(vocabulary)}, vector_width(location)
     found: dict[int, np.ndarray] = {}
     for place, word, numbers in _entries(location):

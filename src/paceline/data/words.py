@@ -10,7 +10,10 @@ UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 )
 # `\w` leaves out combining marks, and would cut Indic, Arabic and Hebrew words at each vowel.
-_MARKS = "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0670\u0900-\u0963\u0966-\u0dff\u200c\u200d"
+_MARKS = (
+    "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0670"
+    "\u0900-\u0963\u0966-\u0dff\u200c\u200d"
+)
 LETTER = rf"(?:[^\W{UNSPACED}]|[{_MARKS}])"
 _ASCII_WORD = re.compile(r"\w+|\S")
 _WORD = re.compile(rf"{LETTER}+|\S")

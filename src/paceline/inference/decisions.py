@@ -42,7 +42,8 @@ class Decider:
     fitted: dict[str, Any]
 
     def decide(self, outputs: Arrays, batch: Arrays) -> dict[str, Decision]:
-        decisions, joint = {}, {}
+        decisions: dict[str, Decision] = {}
+        joint: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         for family in self.fitted.get("families", []):
             joint |= self._joint(family, outputs)
         for name, codec in self.layout.heads.items():
@@ -166,7 +167,10 @@ def _best_lean(name: str, head: Head, held_out: Arrays) -> float:
 
 
 def find_families(labels: dict[str, tuple[np.ndarray, int]]) -> list[Family]:
-    """Heads whose label implies others'. `labels` gives each head's training ids and its number of classes."""
+    """Heads whose label implies others'.
+
+    `labels` gives each head's training ids and its number of classes.
+    """
     families, free = [], sorted(labels, key=lambda name: -labels[name][1])
     while free:
         head, implies = free.pop(0), {}

@@ -32,7 +32,8 @@ def load(
     saved = _overridden(read_model(storage.resolve(os.fspath(location))), overrides)
     if saved.kind == "module":
         raise PacelineError(
-            f"{saved.location}: this model came from `fit`, so only your own class can run it. Build that, and load "
+            f"{saved.location}: this model came from `fit`, so only your own class can run it. Build that, "
+            "and load "
             f"{WEIGHTS} into it with safetensors.torch.load_model."
         )
     if saved.kind == "language":
@@ -71,7 +72,8 @@ def _overridden(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str])
         is_beams = key[0] == "heads" and key[-1] == "beams" and key[1] in saved.settings["heads"]
         if key[0] not in ("data", "machine") and not is_beams:
             raise PacelineError(
-                f'{stated.place(key)}: "{dotted(key)}" cannot change after training. Only data.*, machine.* and a '
+                f'{stated.place(key)}: "{dotted(key)}" cannot change after training. Only data.*, '
+                "machine.* and a "
                 "text head's beams can."
             )
     return dataclasses.replace(

@@ -156,7 +156,8 @@ class RowModel:
                     columns |= {f"{name}_top_{rank}": label, f"{name}_top_{rank}_confidence": float}
         if asked.explain and not self._explained():
             raise PacelineError(
-                "Only a hierarchical encoder with attention can explain itself, and this model has none. Train with "
+                "Only a hierarchical encoder with attention can explain itself, and this model has none. "
+                "Train with "
                 "inputs.COLUMN.encoder.type=hierarchical."
             )
         for name in self._explained() if asked.explain else ():

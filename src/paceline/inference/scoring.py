@@ -49,7 +49,8 @@ class Scoreboard:
         if len(judged := [verdict for verdict in verdicts.values() if verdict.right is not None]) > 1:
             labelled = np.all([verdict.labelled for verdict in judged], 0)
             self.sums.fully_labelled += int(labelled.sum())
-            self.sums.all_right += int((labelled & np.all([verdict.right for verdict in judged], 0)).sum())
+            right = np.array([verdict.right for verdict in judged]).all(0)
+            self.sums.all_right += int((labelled & right).sum())
         return decisions, verdicts
 
     def result(self) -> dict[str, Any]:

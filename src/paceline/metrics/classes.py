@@ -24,7 +24,10 @@ class ClassCounts:
     loss: float = 0.0
 
     def _f1(self) -> tuple[float | None, float | None]:
-        """Micro and macro. The macro mean is over the labels that were predicted or true, as scikit-learn's is."""
+        """Micro and macro.
+
+        The macro mean is over the labels that were predicted or true, as scikit-learn's is.
+        """
         involved = self.predicted + self.actual
         micro = ratio(2 * self.hits.sum(), involved.sum() + self.strangers.total())
         scores = 2 * self.hits[involved > 0] / involved[involved > 0]

@@ -80,7 +80,10 @@ def text_scores(truth: Sequence[str], written: Sequence[str]) -> dict[str, float
 
 
 def paired_p_value(differences: np.ndarray) -> float:
-    """The chance of so large a sum if each pair's sign were a coin toss. For hits and misses it is McNemar's test."""
+    """The chance of so large a sum if each pair's sign were a coin toss.
+
+    For hits and misses it is McNemar's test.
+    """
     differences = differences[differences != 0]
     count, observed = len(differences), abs(float(differences.sum()))
     if not count:

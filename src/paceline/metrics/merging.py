@@ -10,8 +10,9 @@ def added(first: T, second: T) -> T:
     """Scores are dataclasses or dicts of things that `+` joins: counts, sums and lists."""
     one: Any = first
     other: Any = second
-    if type(one) is dict:
-        return {name: added(item, other[name]) for name, item in one.items()}  # type: ignore[return-value]
+    kind: Any = type(one)
+    if kind is dict:
+        return kind((name, added(item, other[name])) for name, item in one.items())
     if dataclasses.is_dataclass(one):
-        return type(one)(**added(vars(one), vars(other)))  # type: ignore[operator]
+        return kind(**added(vars(one), vars(other)))
     return one + other

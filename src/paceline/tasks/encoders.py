@@ -141,7 +141,8 @@ def _width_of(module: Any, example: Tensor, name: str) -> int:
             output = module.eval()(example)
     except (ValueError, RuntimeError) as error:
         raise PacelineError(
-            f'Encoder "{name}" cannot read an input of shape {list(example.shape)}: {error} Change the input\'s size.'
+            f'Encoder "{name}" cannot read an input of shape {list(example.shape)}: {error} Change the '
+            "input's size."
         ) from error
     if not isinstance(output, Tensor) or output.ndim != 2:
         raise PacelineError(

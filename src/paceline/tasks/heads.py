@@ -61,7 +61,8 @@ class Scorer(nn.Module):
             self.layer = nn.Identity()
         else:
             raise PacelineError(
-                f"heads.{name}.layer: with no layer, the trunk must give the head's {outputs} scores, but it gives "
+                f"heads.{name}.layer: with no layer, the trunk must give the head's {outputs} scores, "
+                "but it gives "
                 f"{width} numbers. Give the head a layer, or end the trunk at that width."
             )
         # In a list, so that a loss that is a module adds nothing to the weights that predicting needs.
@@ -162,7 +163,8 @@ def _class_weights(name: str, settings: ScoredHead, codec: Any) -> Tensor | None
     for label, weight in stated.items():
         if (index := codec.id_of(label)) < 0:
             raise PacelineError(
-                f'heads.{name}.class_weights: the training data has no label "{label}". {suggest(label, codec.classes)}'
+                f'heads.{name}.class_weights: the training data has no label "{label}". '
+                f"{suggest(label, codec.classes)}"
             )
         weights[index] = weight
     return weights

@@ -25,5 +25,6 @@ def build_own(path: str, **arguments: Any) -> Any:
         return found(**arguments)
     except TypeError as error:
         raise PacelineError(
-            f'Cannot build "{path}": {error}. It is called with the keywords {", ".join(arguments) or "none"}.'
+            f'Cannot build "{path}": {error}. It is called with the keywords '
+            f"{', '.join(arguments) or 'none'}."
         ) from error

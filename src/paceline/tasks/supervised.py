@@ -49,7 +49,7 @@ class SupervisedTask(nn.Module):
             )
             for name, settings in config.heads.items()
         }
-        self.heads = nn.ModuleDict(zip(_module_names(config.heads), self.head_of.values(), strict=True))
+        self.heads = nn.ModuleDict(dict(zip(_module_names(config.heads), self.head_of.values(), strict=True)))
         for head in self.head_of.values():
             head.has_two_views = any(hasattr(encoder, "views") for encoder in encoders.values())
         self._weights = {name: settings.weight for name, settings in config.heads.items()}
@@ -89,7 +89,7 @@ class SupervisedTask(nn.Module):
             totals[f"{name}/loss"] = (loss, arrays["share"].sum())
             loss = loss if self._weights[name] == 1 else loss * self._weights[name]
             whole = loss if whole is None else whole + loss
-        return {"loss": (whole, x.shape[1]), **totals}, None  # type: ignore[dict-item]
+        return {"loss": (whole, x.shape[1]), **totals}, None
 
     def _shares(self, batch: Batch, shares: Tensor, partner: bool) -> Tensor:
         if not self._mixed:
@@ -98,7 +98,8 @@ class SupervisedTask(nn.Module):
         return shares * (blend if partner else 1 - blend)
 
     def _shared(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        vectors, attention = [], {}
+        vectors: list[Tensor] = []
+        attention: dict[str, Tensor] = {}
         for prefix, encoder in zip(self._prefixes, self.encoders.values(), strict=True):
             arrays = _own(batch, prefix)
             outputs = {"vector": arrays["features"]} if "features" in arrays else encoder(arrays)

@@ -78,10 +78,9 @@ class _MistakeWriter:
     ) -> None:
         spelled, layout = self._model._spelled(decisions, Asked()), self._model._layout
         for name, verdict in verdicts.items():
-            # A number is never quite right. It counts as a mistake when it is off by more than the labels' spread.
-            wrong = (
-                -verdict.merit > layout.heads[name].spread ** 2 if verdict.right is None else ~verdict.right
-            )  # type: ignore[attr-defined]
+            # A number is never quite right. It is a mistake when it is off by more than the labels' spread.
+            codec: Any = layout.heads[name]
+            wrong = -verdict.merit > codec.spread**2 if verdict.right is None else ~verdict.right
             at = np.flatnonzero(verdict.labelled & wrong)
             own, confidence = piece.only(batch["rows"][at]), spelled.get(f"{name}_confidence")
             columns = {

@@ -61,7 +61,7 @@ class RowData:
         pictures = [name for name, settings in self._config.inputs.items() if settings.type == "image"]
         for split, table in self._sources.tables.items():
             layout.match(table, labels=True)
-            contents = {
+            contents: dict[str | None, str] = {
                 None: table.fingerprint(),
                 **{n: self._sources.picture_hash(split, n) for n in pictures},
             }

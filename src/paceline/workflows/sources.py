@@ -78,7 +78,8 @@ class Sources:
             named_code(self.stated.values).values()
         ):
             raise PacelineError(
-                f"{saved.location}: this model runs {quoted(unstated)}. If you trust it, name it in your config."
+                f"{saved.location}: this model runs {quoted(unstated)}. If you trust it, "
+                "name it in your config."
             )
         return saved
 
@@ -117,7 +118,8 @@ class Sources:
 
     def fetch(self, split: str, rows: Iterable[int]) -> dict[int, "Piece"]:
         """Some rows by their numbers, each as a piece of its own."""
-        wanted, found, start = sorted(set(rows)), {}, 0
+        wanted, start = sorted(set(rows)), 0
+        found: dict[int, Piece] = {}
         for piece in self.pieces(split) if wanted else ():
             stop = start + len(piece.rows)
             found |= {row: piece.only(np.array([row - start])) for row in wanted if start <= row < stop}
@@ -139,7 +141,8 @@ class Sources:
         for section in ("inputs", "heads"):
             if self.stated.get(section):
                 raise PacelineError(
-                    f"{self.stated.place((section,))}: a language model has no {section}, since it predicts its "
+                    f"{self.stated.place((section,))}: a language model has no {section}, "
+                    "since it predicts its "
                     "own text. Leave out one or the other."
                 )
         if self.stated.frames:
@@ -161,7 +164,8 @@ class Sources:
             _adopt_spellings(stated, section, train)
         if both := [name for name in stated.get("heads") if name in (stated.get("inputs") or {})]:
             raise PacelineError(
-                f"{stated.place(('inputs', both[0]))}: column {quoted(both)} is both an input and a target, so "
+                f"{stated.place(('inputs', both[0]))}: column {quoted(both)} is both an input and a target, "
+                "so "
                 "the model would only copy it. Make it one or the other."
             )
         self.tables = {"train": remember(train)}
@@ -195,7 +199,8 @@ def _adopt_spellings(stated: Stated, section: str, table: Table) -> None:
     for name in named:
         if name not in found:
             raise PacelineError(
-                f'{stated.place((section, name))}: {table.name} has no column "{name}". {suggest(name, table.columns)}'
+                f'{stated.place((section, name))}: {table.name} has no column "{name}". '
+                f"{suggest(name, table.columns)}"
             )
     if named:
         stated.values[section] = {found[name]: settings for name, settings in named.items()}

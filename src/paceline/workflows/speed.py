@@ -80,7 +80,9 @@ def verdict(result: dict[str, Any], config: Config) -> str:
         )
         return f"The update takes {shares['update']:.0%} of a step. Raise train.batch_size, or set {cheaper}."
     if use < 0.25:
-        return f"The model uses {use:.0%} of the machine's arithmetic, since its operations are small. Raise train.batch_size."
+        return (
+            f"Small operations leave {1 - use:.0%} of the machine's arithmetic idle. Raise train.batch_size."
+        )
     unsampled = config.language and not config.language.sampled_words and config.language.tokenizer != "char"
     smaller = (
         "language.sampled_words=1024"
@@ -137,7 +139,8 @@ class _Timer:
 
 
 class _Operations(TorchDispatchMode):
-    """Counts the arithmetic of products, convolutions and recurrent layers. torch's own counter skips the last."""
+    """Counts the arithmetic of products, convolutions and recurrent layers. torch's own counter skips the
+    last."""
 
     operations = 0
 

@@ -52,7 +52,8 @@ def load_weights(model: Any, settings: StartFrom, source: SavedModel, layout: La
             target.copy_(tensor)
         else:
             raise PacelineError(
-                f'{source.location}: tensor "{name}" has shape {list(tensor.shape)} there and {list(target.shape)} '
+                f'{source.location}: tensor "{name}" has shape {list(tensor.shape)} there and '
+                f"{list(target.shape)} "
                 "in this model. Give both the same settings, or list it under start_from.skip."
             )
     if not taken:

@@ -53,21 +53,19 @@ class Images(Codec):
     def encode(self, cells: Cells) -> Arrays:
         contents, size = _contents(cells), (self.size[0], self.size[1])
         pixels = np.zeros((len(cells), *size, self.channels), np.uint8)
-        ready = self.value_range == [0, 255]
+        ready = self.value_range == [0, 255] and not self.raw_shape
 
         def decode(row: int) -> str | None:
             content = contents[row]
             try:
                 if (
-                    isinstance(content, np.ndarray)
-                    and ready
+                    ready
+                    and isinstance(content, np.ndarray)
                     and content.dtype == np.uint8
-                    and not self.raw_shape
+                    and (array := pictures.channels_last(content)).shape == pixels.shape[1:]
                 ):
-                    if (array := pictures.channels_last(content)).shape == pixels.shape[1:]:
-                        pixels[row] = array
-                        return None
-                if content is not None:
+                    pixels[row] = array
+                elif content is not None:
                     image = _opened(content, cells, self.raw_shape, self.value_range, size)
                     pixels[row] = pictures.fitted(image, size, self.channels, self.resize)
             except pictures.BadPicture as fault:
@@ -110,7 +108,10 @@ def survey(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int, int]:
 
 
 def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
-    """A hash of the files that a column names. Local ones are read again only when their size or time changes."""
+    """A hash of the files that a column names.
+
+    Local ones are read again only when their size or time changes.
+    """
 
     def locations() -> Iterable[str]:
         for cells in columns():

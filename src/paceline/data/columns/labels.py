@@ -60,7 +60,8 @@ class CategoryLabels(Classes):
         stop = first + (head.classes or max(2, max(counts, default=first) + 1 - first))
         if stop - first > MAX_CLASSES:
             raise PacelineError(
-                f'Column "{cells.name}": the labels from {first} to {stop - 1} are more than {MAX_CLASSES:,} classes. '
+                f'Column "{cells.name}": the labels from {first} to {stop - 1} are more than {MAX_CLASSES:,} '
+                "classes. "
                 f"Leave out heads.{cells.name}.first_label, so that only the labels in use are classes."
             )
         labels = range(first, stop)
@@ -76,7 +77,8 @@ class CategoryLabels(Classes):
         if self.is_range and (outside := np.flatnonzero(ids < NO_LABEL)).size:
             raise PacelineError(
                 f'{cells.place(int(outside[0]))}: column "{cells.name}" holds the label '
-                f'"{shorten(str(texts[which[outside[0]]]))}", outside its declared range of {self.classes[0]} to '
+                f'"{shorten(str(texts[which[outside[0]]]))}", '
+                f"outside its declared range of {self.classes[0]} to "
                 f"{self.classes[-1]}. Mend it, or change the head's first label or its number of classes."
             )
         return {"labels": ids}

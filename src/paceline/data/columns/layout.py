@@ -100,13 +100,17 @@ class Layout:
             )
         if labels and not any(name in names for name in self.heads):
             raise PacelineError(
-                f"{table.name}: there is no column {quoted(self.heads)}, so nothing can be scored. Add the labels, "
+                f"{table.name}: there is no column {quoted(self.heads)}, so nothing can be scored. "
+                "Add the labels, "
                 "or use `paceline predict` on this file."
             )
         return names
 
     def encode(self, piece: Piece) -> Arrays:
-        """Arrays named `COLUMN/part`, but for the blocks. Heads are encoded if the piece has names for them."""
+        """Arrays named `COLUMN/part`, but for the blocks.
+
+        Heads are encoded if the piece has names for them.
+        """
         arrays: Arrays = {}
         blocks: dict[str, list[Any]] = {}
         for name, codecs in self.inputs.items():

@@ -34,7 +34,8 @@ class Bag(Codec):
     @staticmethod
     def fit(cells: Cells, settings: Ngrams, lowercase: bool) -> "Bag":
         bag = Bag(np.zeros(1, np.uint64), np.empty(0), lowercase, settings.words, settings.characters)
-        hashes, rows = bag.hashes, np.zeros(1)
+        hashes = bag.hashes
+        rows: np.ndarray = np.zeros(1)
         for piece in _pieces(cells.texts()):
             found, _, which, _ = bag._count(piece)
             hashes, inverse = np.unique(np.concatenate([hashes, found]), return_inverse=True)
@@ -56,7 +57,8 @@ class Bag(Codec):
             known = (self.hashes[at] == found)[which]
             rows, which, counts = rows[known], which[known], counts[known]
             values = (1 + np.log(counts, dtype=np.float32)) * self.rarities[at][which]
-            # Words and characters each get a length of 1, or the many character n-grams would drown the words.
+            # Words and characters each get a length of 1, or the many character n-grams would drown the
+            # words.
             group = 2 * rows + (found & _OF_WORDS).astype(np.int8)[which]
             values /= np.sqrt(np.bincount(group, values * values)).astype(np.float32)[group]
             ids.append(at[which])
@@ -66,7 +68,8 @@ class Bag(Codec):
         return {"ngrams": bags, "weights": Ragged(np.concatenate(weights), bags.offsets)}
 
     def _count(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct hashes; and for each n-gram of each row, the row, the position in those, and the count."""
+        """The distinct hashes; and for each n-gram of each row, the row, the position in those, and the
+        count."""
         # An empty word stands at both ends, so that word n-grams can tell how a text starts and ends.
         split = [["", *split_words(text, self.lowercase), ""] for text in texts]
         numbers: dict[str, int] = defaultdict(count().__next__)

@@ -56,7 +56,8 @@ def plan_language(sources: Sources, preset: str) -> tuple[Config, list[str]]:
     assert config.language
     model = config.language.model
     choices.append(
-        f"A {model.type} of {model.layers} x {model.hidden} (language.model) on {tokenizer} tokens (language.tokenizer)"
+        f"A {model.type} of {model.layers} x {model.hidden} (language.model) on {tokenizer} tokens "
+        "(language.tokenizer)"
         + (
             f", mixed with {config.language.ngrams}-grams (language.ngrams)."
             if config.language.ngrams
@@ -103,6 +104,9 @@ def _by_shape(tokens: int, words: int, preset: str) -> Values:
 
 
 def _validated_often(defaults: Values, stated_train: dict[str, Any]) -> Values:
-    """A run of one pass is validated once, exactly. A longer one is validated each epoch, in quick streams."""
+    """A run of one pass is validated once, exactly.
+
+    A longer one is validated each epoch, in quick streams.
+    """
     one_pass = (stated_train.get("epochs") or defaults["train"]["epochs"]) <= 1
     return merged(defaults, {"evaluate": {"streams": 1 if one_pass else 16}})

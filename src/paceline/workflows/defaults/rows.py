@@ -65,7 +65,8 @@ def plan_rows(sources: Sources, preset: str) -> tuple[Config, list[str]]:
         if encoder := getattr(settings, "encoder", None):
             detail = f" {encoder.name}" if encoder.type == "pretrained" else ""
             choices.append(
-                f'"{name}" is read by the {encoder.type} encoder{detail} ({dotted(("inputs", name, "encoder"))}).'
+                f'"{name}" is read by the {encoder.type} encoder{detail} '
+                f"({dotted(('inputs', name, 'encoder'))})."
             )
     return config, choices
 
@@ -129,7 +130,8 @@ def _source_of(head: str, sources: Sources, types: dict[str, str]) -> str:
             else f"Add one, or set heads.{head}.type=category."
         )
         raise PacelineError(
-            f'{sources.stated.place(("heads", head, "source"))}: text head "{head}" needs a text input as its source. {choice}'
+            f'{sources.stated.place(("heads", head, "source"))}: text head "{head}" needs a text input as '
+            f"its source. {choice}"
         )
     return source
 
@@ -159,5 +161,6 @@ def _require_fitting(config: Config, sources: Sources) -> None:
         if mixes and (len(config.inputs) > 1 or any(head.type == "text" for head in config.heads.values())):
             key = ("inputs", name, "augment", "mixup")
             raise PacelineError(
-                f"{sources.stated.place(key)}: mixup blends only the image, so that must be the only input. Set it to 0."
+                f"{sources.stated.place(key)}: mixup blends only the image, so that must be the only input. "
+                "Set it to 0."
             )

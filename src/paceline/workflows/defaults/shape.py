@@ -43,7 +43,10 @@ class Shape:
         return implied | (before if own.get("type") in (None, before.get("type")) else {}) | own
 
     def length(self, epochs: float, batch_size: int, fewest_steps: int, usual_rows: int) -> dict[str, Any]:
-        """`epochs` suit up to `usual_rows`. More rows need fewer passes, and few rows smaller batches and more."""
+        """`epochs` suit up to `usual_rows`.
+
+        More rows need fewer passes, and few rows smaller batches and more.
+        """
         while batch_size > 16 and self.rows < 20 * batch_size:
             batch_size //= 2
         epochs = max(min(1, epochs), epochs * min(1, usual_rows / self.rows) ** 0.6)
