@@ -1,5 +1,6 @@
 """Filling in the page."""
 
+import functools
 from typing import Any
 
 import jinja2
@@ -16,11 +17,8 @@ _ACTIVITIES = {
 }
 
 
-def render(record: Record) -> str:
-    analysis, settings, log = record.analysis, record.settings, record.log()
-    by_split = scores.results(analysis, log)
-    split = "test" if "test" in by_split else "valid"
-    flat = by_split.get(split, {})
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("paceline.report", "."),
         autoescape=True,
@@ -30,7 +28,15 @@ def render(record: Record) -> str:
         optimized=False,  # the page is rendered once, so only compiling takes time
     )
     environment.filters |= {"number": figures.number, "percent": figures.percent, "file": storage.name_of}
-    return environment.get_template("page.html").render(
+    return environment.get_template("page.html")
+
+
+def render(record: Record) -> str:
+    analysis, settings, log = record.analysis, record.settings, record.log()
+    by_split = scores.results(analysis, log)
+    split = "test" if "test" in by_split else "valid"
+    flat = by_split.get(split, {})
+    return _template().render(
         name=storage.name_of(storage.redact(record.location)),
         task=_task(settings),
         finished=bool(analysis),
