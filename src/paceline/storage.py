@@ -9,6 +9,7 @@ import glob as local_glob
 import hashlib
 import io
 import os
+import posixpath
 import re
 import shutil
 import time
@@ -61,7 +62,8 @@ def resolve(location: str, start: str = "") -> str:
         return location
     path = local_path(location)
     if is_remote(start) and not path.is_absolute():
-        return join(start, os.path.normpath(path))
+        scheme, _, folder = start.rpartition("://")  # an object store takes ".." for part of a name
+        return f"{scheme}://{posixpath.normpath(join(folder, path.as_posix()))}"
     return os.path.abspath(local_path(start) / path)
 
 
@@ -358,8 +360,8 @@ def _file_system(location: str) -> tuple[Any, str]:
 
     if location.partition(":")[0] in _EXTRAS and _USER.search(location):
         raise PacelineError(
-            f"{redact(location)}: this kind of URL cannot hold credentials. Put them in the environment, such "
-            "as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in the provider's own files."
+            f"{redact(location)}: this kind of URL cannot hold credentials. Put them in the environment, "
+            "such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in the provider's own files."
         )
     try:
         fs, path = url_to_fs(location)

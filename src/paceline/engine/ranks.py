@@ -3,6 +3,8 @@
 import contextlib
 import datetime
 import os
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -105,18 +107,46 @@ def joined() -> Iterator[Ranks]:
         yield Ranks()
         return
     store: Any
-    if file := os.environ.get("PACELINE_MEETING_FILE"):  # `--processes` needs no port to meet at
-        store, index = dist.FileStore(file, count), int(os.environ["RANK"])
-    else:
-        store, index, count = next(dist.rendezvous("env://", timeout=TIMEOUT))
-    # torchrun's store outlives a restart, and still holds the dead workers' addresses.
-    store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    # Gloo carries the small decisions even on GPUs, so that reading them never waits for a kernel.
-    dist.init_process_group("gloo", store=store, rank=index, world_size=count, timeout=TIMEOUT)
+    try:
+        if file := os.environ.get("PACELINE_MEETING_FILE"):  # `--processes` needs no port to meet at
+            store, index = dist.FileStore(file, count), int(os.environ["RANK"])
+            store.set_timeout(TIMEOUT)
+        else:
+            store, index, count = next(dist.rendezvous("env://", timeout=TIMEOUT))
+            store = dist.PrefixStore(_agreed_prefix(store, index, count), store)
+        # Gloo carries the small decisions even on GPUs, so that reading them never waits for a kernel.
+        dist.init_process_group("gloo", store=store, rank=index, world_size=count, timeout=TIMEOUT)
+    except RuntimeError as error:
+        raise RankLost(
+            f"The {count} processes could not meet: {str(error).rstrip('.')}. Check that every machine is "
+            "running and can reach the others."
+        ) from error
     try:
         yield Ranks(index, count)
     finally:
         dist.destroy_process_group()
+
+
+def _agreed_prefix(store: Any, index: int, count: int) -> str:
+    """A name for this attempt that all its processes know, and that no earlier attempt had.
+
+    torchrun's store outlives a restart, and still holds the dead workers' addresses. Its restart count would
+    not do as the name: each machine counts only the failures that it saw.
+    """
+    own = uuid.uuid4().hex
+    if index:
+        store.set(f"asking/{index}", own)
+        prefix = store.get(f"answer/{own}").decode()
+        store.set(f"heard/{prefix}/{index}", "yes")
+        return prefix
+    deadline = time.monotonic() + TIMEOUT.total_seconds()
+    while waiting := [other for other in range(1, count) if not store.check([f"heard/{own}/{other}"])]:
+        if time.monotonic() > deadline:
+            raise RankLost(f"process {waiting[0]} never joined")
+        for other in waiting:  # the question may still be a dead process's, so it is read again each time
+            store.set(f"answer/{store.get(f'asking/{other}').decode()}", own)
+        time.sleep(0.02)
+    return own
 
 
 def split_evenly(rows: int, parts: int) -> list[tuple[int, int]]:

@@ -96,7 +96,7 @@ class Lease:
 
     def _read(self) -> dict[str, Any]:
         try:
-            return dict(json.loads(storage.read(self._location)))
+            return {"owner": None} | json.loads(storage.read(self._location))
         except storage.NotFound:
             return {}
         except (ValueError, TypeError):

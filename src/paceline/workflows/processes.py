@@ -65,7 +65,8 @@ def _group_environment(count: int, meeting_file: Path) -> Iterator[None]:
     shared = {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), "RANK": "0", "LOCAL_RANK": "0"}
     shared["PACELINE_MEETING_FILE"] = str(meeting_file)
     # Nothing needs to listen beyond this machine.
-    shared |= {"GLOO_SOCKET_IFNAME": name for _, name in socket.if_nameindex() if name in ("lo", "lo0")}
+    if loopback := {"lo", "lo0"} & {name for _, name in socket.if_nameindex()}:
+        shared["GLOO_SOCKET_IFNAME"] = loopback.pop()
     before = {name: os.environ[name] for name in shared if name in os.environ}
     os.environ.update(shared)
     try:

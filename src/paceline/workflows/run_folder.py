@@ -57,7 +57,7 @@ class RunFolder:
                 return identity
         if present:
             raise PacelineError(
-                f"{place}: {IDENTITY} is damaged. Restore it from a copy, or choose another folder with --out."
+                f"{place}: {IDENTITY} is damaged. Restore it, or choose another folder with --out."
             )
         if taken := [name for name in storage.list_names(self.location) if name in _OWN_NAMES]:
             raise PacelineError(
@@ -87,7 +87,8 @@ class RunFolder:
 
     def finish(self, run: Run) -> None:
         model_files = [f"{MODEL}/{name}" for name in storage.list_files(self.path(MODEL))]
-        hashes = {name: storage.sha256(self.path(name)) for name in (CONFIG, "metrics.jsonl", *model_files)}
+        names = (IDENTITY, CONFIG, "metrics.jsonl", *model_files)
+        hashes = {name: storage.sha256(self.path(name)) for name in names}
         storage.write(self.path(RESULT), sealed(dataclasses.asdict(run) | {"sha256": hashes}))
 
     def result(self) -> Run | None:

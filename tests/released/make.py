@@ -1,0 +1,109 @@
+"""Store a half-finished run of each task, for every later version to load and resume.
+
+    python -m tests.released.make
+
+It replaces the folder of the present version. Once a version is released, its folder must never change.
+"""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+import paceline
+from paceline.workflows import run_folder
+from tests import samples
+from tests.reliability import runs
+
+HERE = Path(__file__).parent
+STOPPED_AT = 3
+TASKS = ("rows", "language", "fit")
+ARRAY = np.arange(6, dtype=np.int16).reshape(2, 3)
+ENGINE = samples.QUIET | {"evaluate": {"every": 2}, "checkpoint": {"every": 100, "keep": 1}}
+CONFIGS = {
+    "rows": {
+        "data": {"train": "data.csv", "valid": 0.25},
+        "inputs": {
+            "body": {"type": "text", "encoder": {"type": "lstm", "embedding": 2, "hidden": 2}},
+            "size": {"type": "number"},
+            "plan": {"type": "category"},
+        },
+        "heads": {"topic": {"type": "category"}, "tags": {"type": "multilabel"}, "hours": {"type": "number"}},
+        "trunk": {"hidden": [4], "members": 1, "number_bins": 2, "column_width": 2, "dropout": 0.0},
+        "train": {"steps": 6, "batch_size": 8, "optimizer": {"type": "adamw", "lr": 0.01}},
+    },
+    "language": {
+        "data": {"train": "data.txt", "valid": 0.2},
+        "language": {"tokenizer": "word", "window": 4, "model": {"hidden": 4, "layers": 1, "dropout": 0.0}},
+        "train": {"steps": 6, "batch_size": 2, "optimizer": {"type": "muon"}},
+    },
+}
+
+
+class Sums(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(2))
+
+    def step(self, batch, carry):
+        total = batch[0].float() @ self.weight + (0 if carry is None else carry / 2)
+        return {"loss": ((total - batch[1].sum(1)).square().sum(), len(total))}, total
+
+
+def train(task):
+    """In the working folder, which holds the data and the run."""
+    if task == "fit":
+        windows = paceline.token_windows(np.arange(30) % 7, batch_size=2, window=2)
+        settings = ENGINE | {"train.optimizer.lr": 0.1}
+        return paceline.fit(Sums(), windows, valid=windows, out="run", steps=6, overrides=settings)
+    return paceline.train("config.json", out="run")
+
+
+def predictions(task):
+    if task == "fit":
+        return None
+    model = paceline.load("run")
+    return model.predict(samples.tickets(2, seed=5) if task == "rows" else "the cat sees a mouse")
+
+
+def make(task):
+    if task == "rows":
+        columns = [*CONFIGS[task]["inputs"], *CONFIGS[task]["heads"]]
+        samples.write_csv("data.csv", [{name: row[name] for name in columns} for row in samples.tickets(32)])
+    elif task == "language":
+        samples.write_corpus(Path("data.txt"), lines=20)
+    if task in CONFIGS:
+        Path("config.json").write_text(json.dumps(ENGINE | CONFIGS[task], indent=1) + "\n")
+
+    here, clean = f"{Path.cwd()}/", run_folder._without_credentials
+
+    def relative(*arguments):
+        return json.loads(json.dumps(clean(*arguments)).replace(here, ""))
+
+    with mock.patch.object(run_folder, "_without_credentials", relative):
+        runs.stop_at(STOPPED_AT, lambda: train(task))
+    with tempfile.TemporaryDirectory() as copy, contextlib.chdir(shutil.copytree(".", f"{copy}/task")):
+        expected = {"predictions": predictions(task), "valid": train(task).valid}
+        expected["last_record"] = [r for r in runs.records("run") if r["split"] == "train"][-1]
+    Path("expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    assert not any(here.encode() in content for content in runs.contents(".").values())
+
+
+def main():
+    release = HERE / f"v{metadata.version('paceline')}"
+    shutil.rmtree(release, ignore_errors=True)
+    paceline.ArrayStore(release / "arrays").save("codes", ARRAY)
+    for task in TASKS:
+        (release / task).mkdir()
+        with contextlib.chdir(release / task):
+            make(task)
+
+
+if __name__ == "__main__":
+    main()

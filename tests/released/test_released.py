@@ -1,0 +1,49 @@
+"""What earlier versions stored still works. Processors round differently, so numbers need only be close."""
+
+import json
+import shutil
+from importlib import metadata
+
+import numpy as np
+import pytest
+
+import paceline
+from tests.released import make
+from tests.reliability import runs
+
+each_release = pytest.mark.parametrize("release", sorted(path.name for path in make.HERE.glob("v*")))
+
+
+def assert_close(found, expected):
+    """Later versions may add keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_close(found[key], value)
+    elif isinstance(expected, list):
+        for one, other in zip(found, expected, strict=True):
+            assert_close(one, other)
+    else:
+        assert found == pytest.approx(expected, rel=1e-3, abs=1e-4)
+
+
+def test_the_present_version_has_stored_runs():
+    assert (make.HERE / f"v{metadata.version('paceline')}").is_dir(), "run: python -m tests.released.make"
+
+
+@each_release
+@pytest.mark.parametrize("task", make.TASKS)
+def test_a_stored_run_predicts_and_resumes(task, release, tmp_path, monkeypatch):
+    folder = shutil.copytree(make.HERE / release / task, tmp_path / task)
+    expected = json.loads((folder / "expected.json").read_text())
+    monkeypatch.chdir(folder)
+    assert_close(make.predictions(task), expected["predictions"])
+    run = make.train(task)
+    assert run.resumed_from_step == make.STOPPED_AT
+    assert_close(run.valid, expected["valid"])
+    assert_close([r for r in runs.records("run") if r["split"] == "train"][-1], expected["last_record"])
+
+
+@each_release
+def test_a_stored_array_loads(release):
+    loaded = paceline.ArrayStore(make.HERE / release / "arrays").load("codes")
+    np.testing.assert_array_equal(loaded, make.ARRAY, strict=True)
