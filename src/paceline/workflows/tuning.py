@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -19,3 +20,7 @@ def tune_process() -> None:
     # By default a waiting thread spins for milliseconds. When another program wants one of the cores, that
     # makes training ten times slower instead of twice.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Both slow the start: the collector walks each new module many times, and pydantic reads every package's
+    # metadata in search of plugins.
+    gc.set_threshold(20_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
