@@ -34,15 +34,19 @@ def test_each_run_ends_with_a_report_that_has_its_sections(ticket_run):
 
 
 def test_the_figures_agree_with_scikit_learn_and_scipy(tmp_path):
-    config = samples.text_config(samples.write_csv(tmp_path / "train.csv", samples.tickets(80)), epochs=1)
-    config["data"]["test"] = samples.write_csv(tmp_path / "test.csv", samples.tickets(100, seed=1))
+    train = samples.write_csv(tmp_path / "train.csv", samples.tickets(80))
+    config = samples.text_config(train, epochs=3, optimizer={"type": "adamw", "lr": 0.03})
+    noisy = [row if i % 7 else row | {"topic": "card"} for i, row in enumerate(samples.tickets(100, seed=1))]
+    config["data"]["test"] = samples.write_csv(tmp_path / "test.csv", noisy)
     paceline.train(config, out=tmp_path / "run")
     rows = paceline.load(tmp_path / "run").predict(tmp_path / "test.csv")
     truth, chosen = ([row[name] for row in rows] for name in ("topic", "topic_predicted"))
     shown = words((tmp_path / "run" / "report.html").read_text())
     hits = int(metrics.accuracy_score(truth, chosen, normalize=False))
     low, high = stats.binomtest(hits, 100).proportion_ci(method="wilson")
-    assert f"Accuracy topic {hits / 100:.1%} 95% interval {low:.1%} to {high:.1%}" in shown
+    assert f"topic · Accuracy {hits / 100:.1%} 95% interval {low:.1%} to {high:.1%}" in shown
+    sure = [row["topic"] == row["topic_predicted"] for row in rows if row["topic_confidence"] >= 0.5]
+    assert f"0.5 {len(sure) / 100:.1%} {np.mean(sure):.1%}" in shown
     scores = metrics.precision_recall_fscore_support(truth, chosen, zero_division=0)
     matrix = metrics.confusion_matrix(truth, chosen)
     for label, counts, precision, recall, f1, size in zip(sorted(set(truth)), matrix, *scores, strict=True):
@@ -69,7 +73,7 @@ def test_an_unfinished_run_at_a_url_shows_its_log_so_far(ticket_run, command):
     storage.write(f"{url}/metrics.jsonl", (ticket_run / "metrics.jsonl").read_bytes()[:-20])
     assert command("report", url)[0] == 0
     shown = words(storage.read(f"{url}/report.html").decode())
-    assert "has not finished" in shown and "Accuracy topic" in shown and "Learning curves" in shown
+    assert "has not finished" in shown and "topic · Accuracy" in shown and "Learning curves" in shown
     storage.remove(url)
 
 

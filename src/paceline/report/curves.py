@@ -25,12 +25,18 @@ def learning_curves(log: list[dict[str, Any]], best_step: int | None, own_task: 
     shown = [
         name
         for name in lines
-        if name != "loss" and (name not in _BOOKKEEPING if own_task else name.rpartition("/")[2] in _LEADING)
+        if name != "loss"
+        and _has_trend(lines[name])
+        and (name not in _BOOKKEEPING if own_task else name.rpartition("/")[2] in _LEADING)
     ]
     steps = (0, max([1, *(entry["step"] for entry in log)]) * 1.02)
     charts = [_curve(name, lines[name], steps, best_step) for name in ["loss", *shown][: MAX_CHARTS - 1]]
     rates = [Series(lines["lr"]["train"])]
     return [c for c in (*charts, chart("Learning rate", "step", rates, x_range=steps)) if c]
+
+
+def _has_trend(splits: dict[str, list[tuple[int, float]]]) -> bool:
+    return sum(map(len, splits.values())) > 1
 
 
 def _curve(

@@ -1,6 +1,7 @@
 """What the report shows of each head."""
 
 import itertools
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ MATRIX_CLASSES = 12
 CONFUSED_PAIRS = 12
 WEAKEST_CLASSES = 12
 LISTED_CLASSES = 1000
+LINE_WIDTH = 115
 _EXAMPLES = {"number": "Largest errors", "text": "What it writes"}
 
 
@@ -21,6 +23,10 @@ class HeadView:
     charts: list[Chart]
     examples_title: str
     examples: list[dict[str, Any]]
+    columns: list[str]
+    """The inputs, if each is short enough for a column of its own among the examples."""
+    abstaining: list[list[str]]
+    """A least confidence, the share of rows that reach it, and the share of those that are right."""
     rows: int
     """Those that the details come from."""
     matrix: list[tuple[str, list[tuple[int, float]]]] = field(default_factory=list)
@@ -33,13 +39,41 @@ class HeadView:
 def head_view(name: str, details: dict[str, Any]) -> HeadView:
     kind = details["type"]
     charts = [_calibration(details), _coverage(details), *_residuals(details)]
-    examples = [
-        example | {"predicted": number(example["predicted"])} if kind == "number" else example
-        for example in details["examples"]
-    ]
-    heading = _EXAMPLES.get(kind, "Most confident mistakes")
-    tables = _class_tables(details) if "classes" in details else {}
-    return HeadView(name, kind, [c for c in charts if c], heading, examples, len(details["rows"]), **tables)
+    examples = [_with_figures(example) if kind == "number" else example for example in details["examples"]]
+    return HeadView(
+        name,
+        kind,
+        [c for c in charts if c],
+        _EXAMPLES.get(kind, "Most confident mistakes"),
+        examples,
+        _short_columns(examples),
+        [
+            [f"{least:g}" if least else "none", *map(percent, rest)]
+            for least, *rest in details.get("abstaining", [])
+            if is_finite(least)
+        ],
+        len(details["rows"]),
+        **(_class_tables(details) if "classes" in details else {}),
+    )
+
+
+def _with_figures(example: dict[str, Any]) -> dict[str, Any]:
+    """The truth is written like the prediction, unless it has a unit or another decimal mark."""
+    is_plain = re.fullmatch(r"-?\d+(\.\d+)?", truth := example["truth"])
+    return example | {
+        "predicted": number(example["predicted"]),
+        "truth": number(float(truth)) if is_plain else truth,
+    }
+
+
+def _short_columns(examples: list[dict[str, Any]]) -> list[str]:
+    if not examples or any(example["thumbnails"] for example in examples):
+        return []
+    widths = {name: max(len(e["inputs"][name]) for e in examples) for name in examples[0]["inputs"]}
+    # A column's title wraps, so only its longest word takes room.
+    titles = {name: max(map(len, re.split(r"[_ ]", name))) for name in widths}
+    fits = sum(max(widths[name], titles[name]) + 2 for name in widths) <= LINE_WIDTH
+    return list(widths) if fits else []
 
 
 def _class_tables(details: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +122,8 @@ def _calibration(details: dict[str, Any]) -> Chart | None:
         Series([(0, 0), (1, 1)], "guide", "ideal"),
         Series(points, "line", "accuracy"),
     ]
-    note = "Below the diagonal, the model is surer than it should be."
+    error = sum(abs(hits - confidence) for _, hits, confidence in bins) / (total or 1)
+    note = f"Confidence is off by {percent(error)} on average. Below the diagonal it is too high."
     return chart("Calibration", "confidence", series, x_range=(0, 1), y_range=(0, 1), shares="xy", note=note)
 
 
@@ -104,7 +139,6 @@ def _coverage(details: dict[str, Any]) -> Chart | None:
         x_range=(0, 1),
         y_range=(low, 1),
         shares="xy",
-        note="What is gained by abstaining on the least confident rows.",
     )
 
 

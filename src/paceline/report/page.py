@@ -40,7 +40,7 @@ def render(record: Record) -> str:
         name=storage.name_of(storage.redact(record.location)),
         task=_task(settings),
         finished=bool(analysis),
-        facts=_facts(analysis, log),
+        facts=_facts(analysis, log, settings),
         split=scores.SPLITS[split],
         scored=_scored(flat),
         rows=flat.get("rows"),
@@ -66,7 +66,8 @@ def render(record: Record) -> str:
 def _task(settings: dict[str, Any]) -> str:
     if language := settings.get("language"):
         kind = language["model"]["type"].upper()
-        return f"A language model: {kind}, with a {language['tokenizer']} tokenizer."
+        mixed = f", mixed with {order}-grams" if (order := language.get("ngrams")) else ""
+        return f"A language model: {kind} on {language['tokenizer']} tokens{mixed}."
     if not settings.get("heads"):
         return "A model of your own."
     return f"Predicts {_listed(list(settings['heads']))} from {_listed(list(settings['inputs']))}."
@@ -81,13 +82,16 @@ def _scored(flat: dict[str, Any]) -> str:
     return next((f"{figures.number(flat[unit])} {unit}" for unit in ("rows", "tokens") if unit in flat), "")
 
 
-def _facts(analysis: dict[str, Any], log: list[dict[str, Any]]) -> dict[str, str]:
+def _facts(analysis: dict[str, Any], log: list[dict[str, Any]], settings: dict[str, Any]) -> dict[str, str]:
+    rate = (
+        f"{'Tokens' if settings.get('language') else 'Rows' if settings.get('heads') else 'Items'} a second"
+    )
     if run := analysis.get("run"):
         return {
             "Time": figures.duration(run["seconds"]),
             "Steps": figures.number(run["steps"]),
             "Parameters": figures.number(run["parameters"]),
-            "Items a second": figures.number(run["items_per_second"]),
+            rate: figures.number(run["items_per_second"]),
         }
     last = next((entry for entry in reversed(log) if entry["split"] == "train"), None)
     if last is None:
@@ -95,7 +99,7 @@ def _facts(analysis: dict[str, Any], log: list[dict[str, Any]]) -> dict[str, str
     return {
         "Steps so far": figures.number(last["step"]),
         "Epochs": figures.number(last["metrics"].get("epoch")),
-        "Items a second": figures.number(last.get("timing", {}).get("items_per_second")),
+        rate: figures.number(last.get("timing", {}).get("items_per_second")),
     }
 
 

@@ -7,14 +7,14 @@ from paceline.report.figures import exp, is_finite
 SHADES = 6
 SENTENCES = 30
 
-Shaded = tuple[str, int, str]
-"""A text, its shade from 0, and the figure that the shade stands for."""
+Shaded = tuple[str, str, int, str]
+"""The space before a text, the text, its shade from 0, and the figure that the shade stands for."""
 
 
 def surprise(tokens: list[list[Any]]) -> list[Shaded]:
     """Two nats to a shade, so that reports can be compared."""
     return [
-        (text, _shade(nats, 2 * SHADES), f"chance {exp(-nats):.2g}" if is_finite(nats) else "")
+        (*_set_off(text), _shade(nats, 2 * SHADES), f"chance {exp(-nats):.2g}" if is_finite(nats) else "")
         for text, nats in tokens
     ]
 
@@ -30,10 +30,15 @@ def attention(document: dict[str, Any]) -> dict[str, Any]:
         "place": document["place"],
         "omitted": len(document["sentences"]) - len(sentences),
         "sentences": [
-            (share, [(word + " ", _shade(weight**0.5, top**0.5), "") for word, weight in words])
+            (share, [(" ", word, _shade(weight**0.5, top**0.5), "") for word, weight in words])
             for share, words in sentences
         ],
     }
+
+
+def _set_off(token: str) -> tuple[str, str]:
+    """A word's space is left unshaded, so that words stand apart. A lone space is a token, and is shaded."""
+    return (" ", token[1:]) if token[:1] == " " and token[1:] else ("", token)
 
 
 def _shade(value: Any, top: float) -> int:

@@ -34,15 +34,17 @@ def build_app(model: RowModel | LanguageModel, name: str, limits: Limits) -> Fas
         body = parse(content, kind, limits)
         return _json(await batcher.submit(body, len(getattr(body, "rows", ())), len(content)))
 
-    @app.post("/predict")
     async def predict(request: Request) -> Response:
         return await answer(request, Rows if is_language else AskedRows)
 
-    @app.post("/generate")
     async def generate(request: Request) -> Response:
         if not is_language:
             raise Refusal(None, "This is not a language model, so it generates nothing. Use /predict.", 404)
         return await answer(request, Prompt)
+
+    # These read their own bodies, and a plain route spares each request FastAPI's search for parameters.
+    app.add_route("/predict", predict, ["POST"])
+    app.add_route("/generate", generate, ["POST"])
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:

@@ -25,6 +25,7 @@ MISTAKES = 10
 SHOWN_INPUTS = 16
 PLOTTED_POINTS = 600
 THUMBNAIL = 96
+LEAST_CONFIDENCES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,11 @@ def _classes(
             "actual": scores.actual.tolist(),
         },
         "coverage": [[n / len(ranked), float(ranked[:n].mean())] for n in cuts.tolist()],
+        "abstaining": [
+            [least, float(kept.mean()), float((merits[kept] == 1).mean())]
+            for least in LEAST_CONFIDENCES
+            if (kept := confidence >= least).any()
+        ],
         "trivial": f'always "{codec.classes[commonest]}"',
     }
     if isinstance(codec, MultiLabels):

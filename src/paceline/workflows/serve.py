@@ -25,7 +25,11 @@ def serve(
         name = storage.name_of(storage.redact(storage.resolve(run)))
         app = build_app(model, name, Limits(max_rows, max_bytes))
         config = uvicorn.Config(
-            app, log_level="warning", access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+            app,
+            lifespan="off",
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
         address, port = listener.getsockname()[:2]
         try:
