@@ -1,4 +1,4 @@
-"""Default settings against the strong cheap peers: test scores as the mean of seeds, and whole-process time."""
+"""Default settings against the strong cheap peers: mean test scores over seeds, and whole-process time."""
 
 from dataclasses import dataclass
 from statistics import mean, median

@@ -1,4 +1,6 @@
+import contextlib
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -53,3 +55,17 @@ def ticket_run(tmp_path_factory, private_cache):
         out=folder / "run",
     )
     return folder / "run"
+
+
+@pytest.fixture
+def stop_at():
+    """Within this context, training gets a SIGINT in the given step."""
+    from tests.reliability.forks import signal_in_step
+
+    @contextlib.contextmanager
+    def stopping(step):
+        with pytest.MonkeyPatch.context() as patch:
+            signal_in_step(step, signal.SIGINT, patch=patch.setattr)
+            yield
+
+    return stopping

@@ -39,8 +39,7 @@ def translate(text: str, location: str) -> Stated:
     if config.eval_while_training_is_training:
         raise PacelineError(
             f"{name}: eval_while_training_is_training would score with dropout on, "
-            "and Paceline scores only in "
-            "evaluation mode. Remove the field."
+            "and Paceline scores only in evaluation mode. Remove the field."
         )
     heads = _heads(pipeline, name)
     values: Values = {
@@ -156,8 +155,7 @@ def _heads(pipeline: Any, name: str) -> Values:
             if feature.name in heads and (any(size != 1 for size in feature.shape) or feature.decodetype):
                 raise PacelineError(
                     f'{name}: label "{feature.name}" has a shape or a decodetype, '
-                    "but each label must be one plain "
-                    "number in its record. Write the records that way."
+                    "but each label must be one plain number in its record. Write the records that way."
                 )
     return heads
 
@@ -175,10 +173,8 @@ def _transfer(config: Any, heads: list[str], folder: str, name: str) -> Values:
         if not any(storage.exists(storage.join(run, path)) for path in ("model.json", "model/model.json")):
             raise PacelineError(
                 f'{name}: fine_tune_checkpoint "{storage.redact(config.fine_tune_checkpoint)}" is not a '
-                "Paceline run, "
-                "and TensorFlow checkpoints cannot be read. Remove the field, "
-                'and set extractor: "pretrained" to '
-                "start from ImageNet weights."
+                "Paceline run, and TensorFlow checkpoints cannot be read. Remove the field, "
+                'and set extractor: "pretrained" to start from ImageNet weights.'
             )
         load, skip = patterns(config.include_from_fine_tune), patterns(config.exclude_from_fine_tune)
         values["start_from"] = {"run": run, "load": load or ["*"], "skip": skip}

@@ -73,14 +73,12 @@ class Tally:
             if unseen and not known:
                 raise PacelineError(
                     f'{table}: no label in column "{name}" was in training, such as {example}. '
-                    "The training labels "
-                    f"are {quoted(codec.classes)}. Spell them the same way."
+                    f"The training labels are {quoted(codec.classes)}. Spell them the same way."
                 )
             if unseen:
                 notices.warn(
                     f'{table}: column "{name}" has {counted(unseen, "label")} that training lacks, '
-                    f"such as {example}. "
-                    "Each counts as wrong."
+                    f"such as {example}. Each counts as wrong."
                 )
         if self.bad_rows:
             notices.warn(

@@ -164,8 +164,7 @@ def _first_misfit(chunk: Chunk, column: ColumnProfile) -> str | None:
         return None
     return (
         f'{chunk.place(row)}: column "{column.name}" holds {quoted([cells[row]])}, '
-        f"which is not a {column.type}. "
-        "Mend it, or list it under data.missing."
+        f"which is not a {column.type}. Mend it, or list it under data.missing."
     )
 
 
@@ -315,8 +314,7 @@ def _about_other(
         if unseen:
             message = (
                 f'{other.name}: "{name}" has {counted(len(unseen), "class", "classes")} absent from '
-                "the training data: "
-                f"{quoted(label for label, _ in unseen.most_common())}. "
+                f"the training data: {quoted(label for label, _ in unseen.most_common())}. "
                 f"{counted(unseen.total(), 'label')} will count as wrong."
             )
             yield Finding("unseen-classes", name, message)

@@ -33,8 +33,7 @@ def load(
     if saved.kind == "module":
         raise PacelineError(
             f"{saved.location}: this model came from `fit`, so only your own class can run it. Build that, "
-            "and load "
-            f"{WEIGHTS} into it with safetensors.torch.load_model."
+            f"and load {WEIGHTS} into it with safetensors.torch.load_model."
         )
     if saved.kind == "language":
         from paceline.inference.language import LanguageModel
@@ -73,8 +72,7 @@ def _overridden(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str])
         if key[0] not in ("data", "machine") and not is_beams:
             raise PacelineError(
                 f'{stated.place(key)}: "{dotted(key)}" cannot change after training. Only data.*, '
-                "machine.* and a "
-                "text head's beams can."
+                "machine.* and a text head's beams can."
             )
     return dataclasses.replace(
         saved, settings=merged(saved.settings, merged({"data": {"max_bad_rows": 0}}, stated.values))

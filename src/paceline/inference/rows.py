@@ -157,8 +157,7 @@ class RowModel:
         if asked.explain and not self._explained():
             raise PacelineError(
                 "Only a hierarchical encoder with attention can explain itself, and this model has none. "
-                "Train with "
-                "inputs.COLUMN.encoder.type=hierarchical."
+                "Train with inputs.COLUMN.encoder.type=hierarchical."
             )
         for name in self._explained() if asked.explain else ():
             columns |= {f"{name}_key_sentences": str, f"{name}_key_words": str}

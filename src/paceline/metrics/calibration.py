@@ -44,7 +44,7 @@ def sigmoid_temperature(scores: np.ndarray, truth: np.ndarray) -> float:
 def thresholds(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """The log-odds above which each label is predicted.
 
-    A label's own best F1 is noisy, so its curve is smoothed, and a rare label stays near the common threshold.
+    A label's own best F1 is noisy, so its curve is smoothed, and a rare label keeps near the common one.
     """
     positives = truth.sum(0)
     hits, predicted = np.zeros((2, len(_THRESHOLDS), scores.shape[1]))

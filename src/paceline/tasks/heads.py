@@ -62,8 +62,7 @@ class Scorer(nn.Module):
         else:
             raise PacelineError(
                 f"heads.{name}.layer: with no layer, the trunk must give the head's {outputs} scores, "
-                "but it gives "
-                f"{width} numbers. Give the head a layer, or end the trunk at that width."
+                f"but it gives {width} numbers. Give the head a layer, or end the trunk at that width."
             )
         # In a list, so that a loss that is a module adds nothing to the weights that predicting needs.
         self._own_loss: list[Callable[[Tensor, Tensor], Tensor]] = []

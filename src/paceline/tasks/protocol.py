@@ -27,7 +27,7 @@ class Task(Protocol):
 class Batches(Protocol):
     """Data that can be asked for any batch, so that a resumed run replays nothing.
 
-    It may also have `name_rows(epoch, index, rows)`, which gives a message's words for some of a batch's rows.
+    It may also have `name_rows(epoch, index, rows)`, which names some of a batch's rows for a message.
     """
 
     def __len__(self) -> int:

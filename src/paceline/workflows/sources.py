@@ -142,8 +142,7 @@ class Sources:
             if self.stated.get(section):
                 raise PacelineError(
                     f"{self.stated.place((section,))}: a language model has no {section}, "
-                    "since it predicts its "
-                    "own text. Leave out one or the other."
+                    "since it predicts its own text. Leave out one or the other."
                 )
         if self.stated.frames:
             raise PacelineError(
@@ -165,8 +164,7 @@ class Sources:
         if both := [name for name in stated.get("heads") if name in (stated.get("inputs") or {})]:
             raise PacelineError(
                 f"{stated.place(('inputs', both[0]))}: column {quoted(both)} is both an input and a target, "
-                "so "
-                "the model would only copy it. Make it one or the other."
+                "so the model would only copy it. Make it one or the other."
             )
         self.tables = {"train": remember(train)}
         for split, source in given.items():

@@ -1,32 +1,11 @@
 import gzip
-import struct
 
 import pytest
-from tensorboardX.record_writer import masked_crc32c
 
 from paceline.config.reading import ReadOptions
 from paceline.data.read import open_table
 from paceline.errors import PacelineError
-
-
-def field(number, content):
-    return bytes([number << 3 | 2, len(content)]) + content
-
-
-def record(**features):
-    """A tf.Example, encoded by hand and framed with another library's checksum."""
-    entries = b""
-    for name, values in features.items():
-        if values and isinstance(values[0], bytes):
-            feature = field(1, b"".join(field(1, value) for value in values))
-        elif values and isinstance(values[0], float):
-            feature = field(2, field(1, struct.pack(f"<{len(values)}f", *values)))
-        else:
-            feature = field(3, field(1, bytes(values)))
-        entries += field(1, field(1, name.encode()) + field(2, feature))
-    payload = field(1, entries)
-    length = struct.pack("<Q", len(payload))
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, payload))
+from tests.records import record
 
 
 def test_features_have_one_type_across_shards(save, tmp_path):

@@ -101,8 +101,7 @@ class Layout:
         if labels and not any(name in names for name in self.heads):
             raise PacelineError(
                 f"{table.name}: there is no column {quoted(self.heads)}, so nothing can be scored. "
-                "Add the labels, "
-                "or use `paceline predict` on this file."
+                "Add the labels, or use `paceline predict` on this file."
             )
         return names
 

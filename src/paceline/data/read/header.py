@@ -52,8 +52,7 @@ def find_layout(rows: Sequence[Row], gaps: Sequence[bool], name: str, request: R
     if start:
         notices.inform(
             f"{name}: passed over {counted(start, 'title row')} "
-            f'from "{shorten(" ".join(rows[0]).strip(), 40)}" on. '
-            "If that is data, set data.read.skip_rows."
+            f'from "{shorten(" ".join(rows[0]).strip(), 40)}" on. If that is data, set data.read.skip_rows.'
         )
     first, body = list(rows[start]), rows[start + 1 :]
     header = _is_header(first, body, wanted) if options.header is None else options.header
@@ -72,8 +71,7 @@ def find_layout(rows: Sequence[Row], gaps: Sequence[bool], name: str, request: R
     if units := options.skip_rows is None and _are_units(body):
         units_named = [cell for cell in body[0] if cell.strip()]
         notices.warn(
-            f"{name}: passed over the row of units below the "
-            f"header ({quoted(units_named, 3)}). "
+            f"{name}: passed over the row of units below the header ({quoted(units_named, 3)}). "
             "If that is data, set data.read.skip_rows."
         )
         body = body[1:]

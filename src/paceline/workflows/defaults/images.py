@@ -20,6 +20,8 @@ def defaults(shape: Shape) -> Values:
             {"inputs": inputs}, pretrained_training(shape, any(e["tune"] != "none" for e in pretrained))
         )
     optimizer = {"type": "muon", "lr": 0.03, "adamw_lr": 2e-3, "weight_decay": 0.02}
+    if shape.of_type("number", "date", "category", "text", "document"):
+        optimizer["adamw_lr"] = 6e-3  # their embeddings learn at this rate
     length = shape.length(shape.pick(2, 5, 15), 128, shape.pick(150, 400, 1200), 60_000)
     trunk = (
         {"hidden": [256], "members": 1, "dropout": 0.1}
@@ -60,7 +62,12 @@ def _input(shape: Shape, name: str) -> Values:
     stages = max(1, math.ceil(math.log2(max(1, side / (2 if side >= 56 else 1) / 5))))
     widths = [min(256, shape.pick(24, 32, 48) * 2**stage) for stage in range(stages)]
     by_kind: dict[str, Values] = {
-        "cnn": {"channels": widths, "depth": shape.pick(1, 2, 2)},
+        # Thousands of features would drown those of the other columns.
+        "cnn": {
+            "channels": widths,
+            "depth": shape.pick(1, 2, 2),
+            "dense": 64 if len(shape.inputs) > 1 else 0,
+        },
         "resnet": {"channels": widths},
     }
     # A mirror image can be another class, as of digits or letters, so only colour photographs are flipped.
