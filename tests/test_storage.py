@@ -22,7 +22,7 @@ def test_files_are_written_listed_read_and_removed(folder):
         assert file.read(4) == b"deep"
     storage.remove(f"{folder}/a")
     assert storage.list_files(folder) == ["b.txt"]
-    with pytest.raises(storage.NotFound, match="a/deep/c.txt: there is no such file"):
+    with pytest.raises(storage.NotFound, match=r"a/deep/c\.txt: there is no such file"):
         storage.read(f"{folder}/a/deep/c.txt")
 
 

@@ -40,7 +40,12 @@ CONFIGS = {
     },
     "language": {
         "data": {"train": "data.txt", "valid": 0.2},
-        "language": {"tokenizer": "word", "window": 4, "model": {"hidden": 4, "layers": 1, "dropout": 0.0}},
+        "language": {
+            "tokenizer": "word",
+            "window": 4,
+            "ngrams": 2,
+            "model": {"hidden": 4, "embedding": 4, "dropout": 0.0},
+        },
         "train": {"steps": 6, "batch_size": 2, "optimizer": {"type": "muon"}},
     },
 }

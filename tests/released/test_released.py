@@ -22,8 +22,10 @@ def assert_close(found, expected):
     elif isinstance(expected, list):
         for one, other in zip(found, expected, strict=True):
             assert_close(one, other)
-    else:
+    elif isinstance(expected, float):
         assert found == pytest.approx(expected, rel=1e-3, abs=1e-4)
+    else:
+        assert found == expected
 
 
 def test_the_present_version_has_stored_runs():

@@ -34,6 +34,9 @@ class Fork:
         )
         self._process.start()
 
+    def is_alive(self):
+        return self._process.is_alive()
+
     def signal(self, number):
         with contextlib.suppress(ProcessLookupError):
             os.kill(self._process.pid, number)

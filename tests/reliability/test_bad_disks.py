@@ -31,7 +31,7 @@ def fail_write(patch, folder, number):
 
 
 def fit(out):
-    """A model with dropout and a carry. It goes through the same writes as `train`, in a tenth of the time."""
+    """A model with dropout and a carry. It makes the same writes as `train`, and is quicker."""
     windows = paceline.token_windows(np.arange(40) % 7, batch_size=2, window=5)
     settings = QUIET | {"checkpoint.every": 2, "checkpoint.keep": 1, "log.tensorboard": True}
     return paceline.fit(Tied(), windows, valid=windows, out=out, epochs=2, overrides=settings)
