@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from sklearn import metrics
+from sklearn import calibration, metrics
 
 import paceline
 from paceline import storage
 from paceline.report import charts
-from paceline.workflows import reporting
+from paceline.workflows import reporting, row_analysis
 from tests import samples
 from tests.report.browser import chromium
 from tests.serving.shipped import SCRIPT, hostile_run, language_run, picture_run, serving
@@ -55,6 +55,15 @@ def test_the_figures_agree_with_scikit_learn_and_scipy(tmp_path):
             in shown
         )
         assert " ".join([label, *(str(count) for count in counts if count)]) in shown
+
+
+def test_the_bins_of_a_multilabel_head_agree_with_scikit_learn():
+    random = np.random.default_rng(0)
+    chances = random.random((200, 5))
+    truth = random.random((200, 5)) < chances**2
+    sizes, present, summed = np.array(row_analysis._label_bins(chances, truth))
+    wanted = calibration.calibration_curve(truth.ravel(), chances.ravel(), n_bins=len(sizes))
+    np.testing.assert_allclose([present / sizes, summed / sizes], wanted)
 
 
 def test_a_point_is_drawn_where_its_ticks_say():

@@ -1,11 +1,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from scipy import stats
 
 import paceline
-from paceline.workflows.compare import compare_runs
+from paceline.workflows.compare import _interval, compare_runs
 from tests import samples
 from tests.serving.shipped import HOME, exported, language_run
 
@@ -47,6 +48,13 @@ def test_a_barely_trained_run_is_worse_by_mcnemars_test(runs, command):
     assert sorted(test["p_value"] for test in result["tests"]) == pytest.approx(holm, abs=0)
     assert result["settings"]["train.optimizer.lr"] == [0.03, 1e-6]
     assert f"{runs / 'barely'} is worse than" in command("compare", runs / "trained", runs / "barely")[1]
+
+
+def test_the_interval_of_a_gap_in_accuracy_holds_the_truth_on_few_rows():
+    draws = np.random.default_rng(0).choice([-1.0, 0.0, 1.0], (500, 20), p=[0.01, 0.91, 0.08])
+    assert (
+        np.mean([low <= 0.07 <= high for low, high in (_interval(own, "category") for own in draws)]) >= 0.95
+    )
 
 
 def test_runs_that_scored_different_data_are_paired_only_on_one_file(runs):

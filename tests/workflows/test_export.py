@@ -10,7 +10,15 @@ import torch
 
 import paceline
 from tests import samples
-from tests.serving.shipped import HOME, assert_same_rows, export_here, exported, language_run, picture_run
+from tests.serving.shipped import (
+    HOME,
+    assert_same_rows,
+    export_here,
+    exported,
+    language_run,
+    picture_run,
+    serving,
+)
 
 
 class Branching(torch.nn.Module):
@@ -37,6 +45,20 @@ def test_export_predicts_what_its_run_does_for_every_input_and_head(ticket_run):
     assert_same_rows(export.predict(rows, top_k=2), run.predict(rows, top_k=2))
     for alone in rows[:3]:
         assert_same_rows(export.predict([alone], explain=True), run.predict([alone], explain=True))
+
+
+def test_an_export_and_its_server_lean_between_the_views_as_the_run_does(ticket_run):
+    run, export, rows = paceline.load(ticket_run), paceline.load(exported(ticket_run)), samples.tickets(20, 4)
+    assert export._saved.fitted == run._saved.fitted
+    hours = []
+    for lean in (-0.7, 0.7):
+        for model in (run, export):
+            model._saved.fitted["leans"] = dict.fromkeys(["topic", "team", "tags", "hours"], lean)
+        wanted = run.predict(rows)
+        with serving(export) as client:
+            assert_same_rows(client.post("/predict", json={"rows": rows}).json()["predictions"], wanted)
+        hours.append([row["hours_predicted"] for row in wanted])
+    assert hours[0] != pytest.approx(hours[1], abs=1e-3)
 
 
 def test_export_scores_what_its_run_does(ticket_run):

@@ -122,7 +122,9 @@ def _setting(value: Any) -> str:
 
 
 def _verdict(test: dict[str, Any]) -> str:
-    run, against, (low, high) = test["run"], test["against"], test["interval"]
+    run, against, figures = test["run"], test["against"], [test["gap"], *test["interval"]]
+    has_unit = test["measure"] == "mean squared error"
+    gap, low, high = ("+" * (x >= 0) + number(x) if has_unit else f"{x:+.4f}" for x in figures)
     outcome = (
         f"{run} is {'better' if test['better'] == run else 'worse'} than {against}"
         if test["real"]
@@ -131,7 +133,4 @@ def _verdict(test: dict[str, Any]) -> str:
     chance = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.2g}"
     subject = f" on {test['head']}" if test["head"] else ""
     pairs = counted(test["pairs"], "paired row" if test["head"] else "paired block")
-    return (
-        f"{outcome}{subject}: {test['measure']} {'+' * (test['gap'] >= 0)}{number(test['gap'])} "
-        f"(95% interval {number(low)} to {number(high)}; {chance}; {pairs})."
-    )
+    return f"{outcome}{subject}: {test['measure']} {gap} (95% interval {low} to {high}; {chance}; {pairs})."

@@ -111,20 +111,17 @@ def _calibration(details: dict[str, Any]) -> Chart | None:
     points = [
         (confidence / rows, hits / rows) for rows, hits, confidence in bins if rows >= min(10, total / 50)
     ]
-    width = len(details["calibration"][0]) if bins else 1
-    spread = (
-        [((i + 0.5) / width, rows / total) for i, rows in enumerate(details["calibration"][0])]
-        if bins
-        else []
-    )
-    series = [
-        Series(spread, "bars", "share of rows", 3),
-        Series([(0, 0), (1, 1)], "guide", "ideal"),
-        Series(points, "line", "accuracy"),
-    ]
-    error = sum(abs(hits - confidence) for _, hits, confidence in bins) / (total or 1)
-    note = f"Confidence is off by {percent(error)} on average. Below the diagonal it is too high."
-    return chart("Calibration", "confidence", series, x_range=(0, 1), y_range=(0, 1), shares="xy", note=note)
+    sizes = details["calibration"][0] if bins else []
+    spread = [((i + 0.5) / len(sizes), rows / total) for i, rows in enumerate(sizes)]
+    ideal = Series([(0, 0), (1, 1)], "guide", "ideal")
+    if details["type"] == "multilabel":
+        # Nearly all labels are rightly absent, so a mean over them would say nothing.
+        series, x_title, note = [ideal, Series(points, "line", "share present")], "a label's chance", ""
+    else:
+        error = sum(abs(hits - confidence) for _, hits, confidence in bins) / (total or 1)
+        series = [Series(spread, "bars", "share of rows", 3), ideal, Series(points, "line", "accuracy")]
+        x_title, note = "confidence", f"Confidence is off by {percent(error)} on average."
+    return chart("Calibration", x_title, series, x_range=(0, 1), y_range=(0, 1), shares="xy", note=note)
 
 
 def _coverage(details: dict[str, Any]) -> Chart | None:

@@ -198,9 +198,9 @@ def _tests(first: Entry, entry: Entry) -> list[dict[str, Any]]:
         gains = np.where(
             np.isclose(mine, theirs, rtol=1e-4, atol=1e-5 * np.abs(theirs).mean()), 0, mine - theirs
         )
-        (measure, sign), gain, reach = _MEASURES[own.kind], float(gains.mean()), of_mean(gains)[0]
-        gap = sign * gain + 0.0
-        if math.isfinite(gap + reach):
+        (measure, sign), gain = _MEASURES[own.kind], float(gains.mean())
+        interval = _interval(sign * gains, own.kind)
+        if all(map(math.isfinite, interval)):
             tests.append(
                 {
                     "run": entry.name,
@@ -208,11 +208,20 @@ def _tests(first: Entry, entry: Entry) -> list[dict[str, Any]]:
                     "head": head,
                     "measure": measure,
                     "pairs": len(gains),
+                    "gap": sign * gain + 0.0,
+                    "interval": interval,
+                    "p_value": paired_p_value(gains),
+                    "better": entry.name if gain > 0 else first.name,
                 }
-                | {"gap": gap, "interval": [gap - reach, gap + reach], "p_value": paired_p_value(gains)}
-                | {"better": entry.name if gain > 0 else first.name}
             )
     return tests
+
+
+def _interval(gaps: np.ndarray, kind: str) -> list[float]:
+    """For hits and misses, one more pair each way keeps it from being too narrow when few rows differ."""
+    gaps, bound = (np.append(gaps, [-1, 1]), 1.0) if kind == "category" else (gaps, math.inf)
+    reach = of_mean(gaps)[0]
+    return (gaps.mean() + np.array([-reach, reach])).clip(-bound, bound).tolist()
 
 
 def _judged(tests: list[dict[str, Any]]) -> list[dict[str, Any]]:

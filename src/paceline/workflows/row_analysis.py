@@ -19,12 +19,14 @@ from paceline.errors import PacelineError, shorten
 from paceline.inference.decisions import Arrays, Decision
 from paceline.inference.scoring import Scoreboard, Verdict
 from paceline.metrics import intervals
+from paceline.metrics.texts import rouge
 from paceline.workflows.sources import Sources
 
 MISTAKES = 10
 SHOWN_INPUTS = 16
 PLOTTED_POINTS = 600
 THUMBNAIL = 96
+LABEL_BINS = 10
 LEAST_CONFIDENCES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
@@ -87,6 +89,8 @@ def analyse_rows(
         if isinstance(codec, CategoryLabels | MultiLabels):
             assert confidence is not None
             details = _classes(codec, board.sums.heads[name], batch, chosen, confidence, merits)
+            if isinstance(codec, MultiLabels) and decision.log_chances is not None:
+                details["calibration"] = _label_bins(np.exp(decision.log_chances[at]), batch["labels"] > 0)
             wrong = np.flatnonzero(merits < 1)
             shown = wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
             labels = codec.spell(chosen[shown])
@@ -95,7 +99,7 @@ def analyse_rows(
             shown = np.argsort(merits, kind="stable")[:MISTAKES]
             labels = chosen[shown].tolist()
         else:
-            details, shown = _texts(batch, merits), np.arange(min(MISTAKES, len(at)))
+            details, shown = _texts(batch, chosen, merits), np.arange(min(MISTAKES, len(at)))
             labels = chosen[shown].tolist()
         examples = [
             {
@@ -166,6 +170,14 @@ def _classes(
     }
 
 
+def _label_bins(chances: np.ndarray, truth: np.ndarray) -> list[list[float]]:
+    """Over every label of every row: each bin's size, its labels that are present, and its summed chances."""
+    chances = np.nan_to_num(chances)
+    return [
+        np.histogram(chances, LABEL_BINS, (0, 1), weights=w)[0].tolist() for w in (None, 1.0 * truth, chances)
+    ]
+
+
 def _numbers(codec: NumberLabels, truth: np.ndarray, chosen: np.ndarray) -> dict[str, Any]:
     step = 1 + len(truth) // PLOTTED_POINTS
     counts, edges = np.histogram(np.nan_to_num(chosen - truth), 30)
@@ -178,11 +190,12 @@ def _numbers(codec: NumberLabels, truth: np.ndarray, chosen: np.ndarray) -> dict
     }
 
 
-def _texts(batch: Arrays, merits: np.ndarray) -> dict[str, Any]:
+def _texts(batch: Arrays, written: np.ndarray, merits: np.ndarray) -> dict[str, Any]:
     words = round(float(np.mean([len(text.split()) for text in batch["label_text"]])))
     openings = [" ".join(text.split()[:words]) for text in batch["source_text"]]
+    subsequences = np.array([rouge(*pair)[1] for pair in zip(batch["label_text"], written, strict=True)])
     return {
-        "intervals": {"rouge_1": intervals.of_mean(merits)},
+        "intervals": {"rouge_1": intervals.of_mean(merits), "rouge_l": intervals.of_mean(subsequences)},
         "baseline": intervals.text_scores(batch["label_text"].tolist(), openings),
         "trivial": f"the source's first {words} words",
     }
