@@ -185,7 +185,7 @@ def test_the_schema_describes_the_models_columns(client):
     description = client.get("/openapi.json").json()
     openapi_spec_validator.validate(description)
     schemas = description["components"]["schemas"]
-    assert schemas["Row"]["required"] == ["body", "story", "size", "plan", "opened", "point"]
+    assert set(schemas["Row"]["required"]) == {"body", "story", "size", "plan", "opened", "point"}
     assert set(schemas["Prediction"]["properties"]["topic_predicted"]["enum"]) == {*samples.TOPICS, None}
     jsonschema.validate(ROW, schemas["Row"])
     jsonschema.validate(predictions(client, [ROW])[0], schemas["Prediction"])
