@@ -42,7 +42,10 @@ def write_rows(folder, count, chance):
                 f"{cents / 100},{number},town{town},{note},{'abc'[(number + town) // 50]}\n"
                 for cents, number, town, note in zip(*numbers, sentences(chance, size, 4), strict=True)
             )
-    small = ["inputs.note.encoder={type: ngrams, width: 16}", "trunk={hidden: [32], members: 1}"]
+    small = [
+        "inputs.note.encoder={type: ngrams, width: 16, characters: 0}",
+        "trunk={hidden: [32], members: 1}",
+    ]
     return [folder / "rows.csv", "--target", "label", "--valid", "0.1", *small]
 
 

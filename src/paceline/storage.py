@@ -341,7 +341,7 @@ def _retried(verb: str, location: str, attempt: Callable[[], T], retry: bool) ->
         except Exception as error:  # each backend raises its own kinds
             if _is_lasting(error) or (wait := next(waits, None)) is None:
                 # A traceback would show the backend's message, and any secret in it.
-                raise _explain(verb, location, error) from (error if redact(location) == location else None)
+                raise explain(verb, location, error) from (error if redact(location) == location else None)
             time.sleep(wait)
 
 
@@ -379,10 +379,10 @@ def _explained(verb: str, location: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _explain(verb, location, error) from error
+        raise explain(verb, location, error) from error
 
 
-def _explain(verb: str, location: str, error: Exception) -> PacelineError:
+def explain(verb: str, location: str, error: Exception) -> PacelineError:
     if isinstance(error, FileNotFoundError) and verb != "write":
         return NotFound(f"{redact(location)}: there is no such file or folder. Check the path.")
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):

@@ -40,6 +40,15 @@ def test_patience_survives_a_restart_after_every_validation(tmp_path):
     assert (run.steps, weight) == (7, 4)
 
 
+def test_a_run_that_stopped_early_can_be_extended(tmp_path):
+    def train(**options):
+        model, settings = Counter([0.5, 0.6, 0.4, 0.3, 0.2]), COUNTING | {"train.patience": 1}
+        run = paceline.fit(model, ONE_BATCH, valid=ONE_BATCH, out=tmp_path, overrides=settings, **options)
+        return run.steps, run.valid["loss"]
+
+    assert [train(steps=4), train(steps=5, extend=True)] == [(2, 0.5), (5, 0.2)]
+
+
 def test_a_plateau_lowers_the_rate_across_restarts(tmp_path):
     def train():
         model, schedule = Counter([1.0] * 5), {"type": "plateau", "patience": 2, "factor": 0.5}

@@ -1,4 +1,7 @@
+import errno
+import fcntl
 import json
+import os
 import signal
 
 import pytest
@@ -23,6 +26,15 @@ def test_a_second_process_is_refused_until_the_first_is_gone(unbroken, tmp_path)
     assert code == 2 and "is training this run" in said
     assert not runs.contents(tmp_path)
     assert paceline.train(config, out=tmp_path).resumed_from_step == 0
+
+
+def test_a_file_system_without_locks_gets_a_lease(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    with locking.owning(str(tmp_path)):
+        assert json.loads((tmp_path / "lease.json").read_text())["pid"] == os.getpid()
 
 
 def test_a_lease_that_is_being_renewed_refuses_a_second_owner(url, monkeypatch):

@@ -116,9 +116,22 @@ def test_a_finished_run_and_a_refusal_reach_every_rank(alone):
     assert [rank[0] for rank in forks.group(2, forks.train, config, finished, None, "train.seed=1")] == [2, 2]
 
 
-def test_the_processes_flag_starts_its_own_ranks(alone, tmp_path):
+def kill_the_worker_in_step_two():
+    workers, start = [], subprocess.Popen
+    subprocess.Popen = lambda *arguments, **options: (
+        workers.append(start(*arguments, **options)) or workers[-1]
+    )
+    signal.signal(signal.SIGUSR1, lambda *_: workers[0].kill())
+    forks.signal_in_step(2, signal.SIGUSR1)
+
+
+def test_the_processes_flag_starts_its_own_ranks_and_reports_the_death_of_one(alone, tmp_path):
     config, reference = alone("language")
-    code, _, said = forks.Fork(forks.train, config, tmp_path, None, "--processes", "2").wait()
+    code, _, said = forks.Fork(
+        forks.train, config, tmp_path, kill_the_worker_in_step_two, "--processes=2"
+    ).wait()
+    assert code == 1 and "lost contact" in said and "Traceback" not in said, said
+    code, _, said = forks.Fork(forks.train, config, tmp_path, None, "--processes=2").wait()
     assert code == 0 and "2 processes" in said, said
     assert_follows(tmp_path, reference)
 

@@ -9,8 +9,17 @@ from paceline import notices
 
 
 class _Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        tell(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            tell(message)
+        elif message not in self._warned:  # each pass over a file finds the same faults
+            self._warned.add(message)
+            tell(f"Warning: {message}")
 
 
 def show_notices() -> None:

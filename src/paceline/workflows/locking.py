@@ -1,6 +1,7 @@
 """Keeping a second process out of a run folder, without letting a dead one block it."""
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -14,9 +15,11 @@ from typing import Any
 from paceline import notices, storage
 from paceline.errors import PacelineError
 
+LOCK = ".lock"
 LEASE = "lease.json"
 RENEW_SECONDS = 4.0
 EXPIRY_SECONDS = 20.0
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 @contextlib.contextmanager
@@ -32,14 +35,20 @@ def owning(folder: str) -> Iterator[Callable[[], None]]:
 def _lock_locally(folder: str, stack: contextlib.ExitStack) -> bool:
     """The kernel drops this lock when its process dies. False on a file system that has none."""
     storage.make_folder(folder)
+    path = storage.local_path(folder) / LOCK  # on NFS, a lock on the folder would hold for one machine only
     try:
-        descriptor = os.open(storage.local_path(folder), os.O_RDONLY)
-        stack.callback(os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        file = stack.enter_context(path.open("ab"))
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_current = path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat())
     except BlockingIOError:
         raise _taken(folder, {}) from None
-    except OSError:
-        return False
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            return False
+        raise storage.explain("write", str(path), error) from error
+    if not is_current:  # its last owner removed it just now
+        return _lock_locally(folder, stack)
+    stack.callback(storage.remove, str(path))
     return True
 
 

@@ -57,8 +57,7 @@ class Bag(Codec):
             known = (self.hashes[at] == found)[which]
             rows, which, counts = rows[known], which[known], counts[known]
             values = (1 + np.log(counts, dtype=np.float32)) * self.rarities[at][which]
-            # Words and characters each get a length of 1, or the many character n-grams would drown the
-            # words.
+            # Words and characters each get a length of 1, or the many character n-grams would drown all.
             group = 2 * rows + (found & _OF_WORDS).astype(np.int8)[which]
             values /= np.sqrt(np.bincount(group, values * values)).astype(np.float32)[group]
             ids.append(at[which])
@@ -68,8 +67,7 @@ class Bag(Codec):
         return {"ngrams": bags, "weights": Ragged(np.concatenate(weights), bags.offsets)}
 
     def _count(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct hashes; and for each n-gram of each row, the row, the position in those, and the
-        count."""
+        """The distinct hashes; and for each n-gram of each row: the row, its place in those, its count."""
         # An empty word stands at both ends, so that word n-grams can tell how a text starts and ends.
         split = [["", *split_words(text, self.lowercase), ""] for text in texts]
         numbers: dict[str, int] = defaultdict(count().__next__)

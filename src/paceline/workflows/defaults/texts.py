@@ -27,7 +27,7 @@ def defaults(shape: Shape) -> Values:
     if "pretrained" in kinds:
         training = pretrained_training(shape, tuned)
     elif "text" in shape.heads.values():
-        training = _training(shape.length(shape.pick(4, 10, 16), 32, shape.pick(300, 700, 1000), 10_000), 0.2)
+        training = _training(shape.length(shape.pick(3, 6, 10), 32, shape.pick(150, 250, 400), 10_000), 0.2)
     elif "hierarchical" in kinds:
         training = _training(shape.length(shape.pick(3, 6, 10), 16, 200, 5_000), 0.3)
     elif kinds == {"ngrams"}:
