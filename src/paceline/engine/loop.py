@@ -206,8 +206,11 @@ class Loop:
         def own(job: Job) -> Callable[[], object]:
             return lambda: self._run_own(job)
 
-        periodic = [(self.settings.log.every, self._log), (self.settings.evaluate.every, self._evaluate)]
-        periodic += [(job.every, own(job)) for job in self.work.jobs]
+        periodic: list[tuple[int | str, Callable[[], object]]] = [
+            (self.settings.log.every, self._log),
+            (self.settings.evaluate.every, self._evaluate),
+            *((job.every, own(job)) for job in self.work.jobs),
+        ]
         return [(in_steps(every, self.steps_per_epoch) or 1, job) for every, job in periodic]
 
     def _next_due(self, jobs: list[tuple[int, Callable[[], object]]]) -> int:

@@ -56,7 +56,7 @@ class Stepper:
 
     def backward(self, batch: Batch, step: int) -> list[Totals]:
         """Add up the gradient of this rank's slices' summed losses."""
-        results = []
+        results: list[Totals] = []
         for i, (start, rows) in enumerate(self._slices(batch)):
             self.placement.seed(seeds.derive(self.train.seed, "step", step, start))
             with self.placement.autocast():

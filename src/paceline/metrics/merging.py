@@ -1,7 +1,7 @@
 """Adding up the scores of parts of the data."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -12,7 +12,7 @@ def added(first: T, second: T) -> T:
     other: Any = second
     kind: Any = type(one)
     if kind is dict:
-        return kind((name, added(item, other[name])) for name, item in one.items())
+        return cast(T, {name: added(item, other[name]) for name, item in one.items()})
     if dataclasses.is_dataclass(one):
         return kind(**added(vars(one), vars(other)))
     return one + other

@@ -142,8 +142,9 @@ class RowSetup:
             return account
         part = self._splits[split]
         collate = self.layout.collator(part.encoded.arrays)
+        board, sample, judged = scores[split].details
         details = analyse_rows(
-            *scores[split].details, self._sources, part.table, lambda rows: TorchRows(model)(collate(rows))
+            board, sample, judged, self._sources, part.table, lambda rows: TorchRows(model)(collate(rows))
         )
         return account | {"split": split, "content": self._sources.tables[part.table].fingerprint()} | details
 
