@@ -1,11 +1,31 @@
 """Image networks. Their tensors are [rows, channels, height, width], with the channels last in memory."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+
+
+def avoid_narrow_strides(network: nn.Module) -> None:
+    """Make each narrow, strided 1 x 1 convolution skip pixels before it runs, which is the same maths.
+
+    With the channels last and fewer of them than a vector register holds, oneDNN's backward pass of such a
+    layer writes outside its buffer (torch 2.13).
+    """
+    for layer in network.modules():
+        pointwise = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) and layer.padding == (0, 0)
+        if pointwise and layer.in_channels < 16 and layer.stride != (1, 1):  # type: ignore[operator]
+            layer.register_forward_pre_hook(functools.partial(_skip_pixels, layer.stride))
+            layer.stride = (1, 1)  # type: ignore[assignment]
+
+
+def _skip_pixels(stride: Any, layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :: stride[0], :: stride[1]]
 
 
 def _stem_stride(height: int, width: int) -> int:

@@ -13,7 +13,7 @@ from paceline.config import encoders, inputs
 from paceline.data.columns.pretrained import Architecture, from_hub
 from paceline.data.word_vectors import read_vectors
 from paceline.errors import PacelineError
-from paceline.nn.convolutional import Cnn, ResNet
+from paceline.nn.convolutional import Cnn, ResNet, avoid_narrow_strides
 from paceline.nn.hierarchical import HierarchicalEncoder
 from paceline.nn.ngrams import NgramEncoder
 from paceline.nn.pixels import Augmentation, ImageEncoder
@@ -92,6 +92,7 @@ def _image_encoder(settings: inputs.ImageInput, codecs: list[Any], fresh: bool) 
             network.to(memory_format=torch.channels_last)
         case encoders.Custom():
             network = build_own(encoder.type, channels=settings.channels, **encoder.arguments)
+    avoid_narrow_strides(network)
     if isinstance(network, Cnn | ResNet):
         width = network.width
     else:
