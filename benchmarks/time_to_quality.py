@@ -4,6 +4,7 @@ The plain loop's time is its known number of epochs to that score, at its rate m
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 from benchmarks import harness
@@ -26,6 +27,9 @@ PTB = "ptb/ptb.train.txt --language --valid ptb/ptb.valid.txt"
 PTB_FILES = ("ptb/ptb.valid.txt", "ptb/ptb.test.txt")
 CASES = {
     "ptb-fast": Case("word-lm", 60, 5 * 929_589, f"{PTB} --preset fast", "perplexity", 121.39, PTB_FILES),
+    "ptb-balanced": Case(
+        "word-lm", 60, 5 * 929_589, f"{PTB} --preset balanced", "perplexity", 121.39, PTB_FILES
+    ),
     "ptb-best": Case(
         "word-lm-medium", 12, 39 * 929_589, f"{PTB} --preset best", "perplexity", 86.16, PTB_FILES
     ),
@@ -47,9 +51,38 @@ CASES = {
 }
 
 
+PLOT = Path(__file__).parent.parent / "docs/images/time-to-quality.png"
+PLAIN_PERPLEXITIES = (184, 147, 136, 131, 120.3)
+"""After each of the first epochs of `plain.py word-lm`."""
+
+
+def plot(results: dict[str, tuple[float, float, float]]) -> None:
+    """From each preset's plain seconds, own seconds and perplexity."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((7, 3.6), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    small, medium = results["fast"][0], results["best"][0]
+    times = [small * epoch / len(PLAIN_PERPLEXITIES) for epoch in range(1, len(PLAIN_PERPLEXITIES) + 1)]
+    axes.plot(
+        *zip(*(result[1:] for result in results.values()), strict=True), "o-", label="Paceline's presets"
+    )
+    axes.plot(times, PLAIN_PERPLEXITIES, "s-", color="gray", label="Plain loop, small recipe, by epoch")
+    axes.plot(
+        medium, CASES["ptb-best"].goal, "D", color="black", label="Plain loop, medium recipe (projected)"
+    )
+    for preset, (_, *point) in results.items():
+        axes.annotate(preset, point, xytext=(5, 6), textcoords="offset points")
+    axes.set(xscale="log", xlabel="Seconds", ylabel="Validation perplexity", title="Penn Treebank")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(PLOT)
+
+
 def main() -> None:
     options = harness.options(__doc__, CASES)
     harness.show_header("Case", "Goal", "Reached", "Plain seconds", "Paceline's", "Times sooner")
+    presets = {}
     with harness.data_folder(options.data) as folder:
         for name in options.cases:
             case, rates, runs = CASES[name], [], []
@@ -61,6 +94,10 @@ def main() -> None:
             own = median(run["wall"] for run in runs)
             reached = " / ".join(f"{scores[case.metric]:.4g}" for scores in runs[0]["scores"])
             harness.show_row(name, case.goal, reached, f"{plain:,.0f}", f"{own:.1f}", f"{plain / own:.1f}")
+            if name.startswith("ptb-"):
+                presets[name.removeprefix("ptb-")] = plain, own, runs[0]["scores"][0][case.metric]
+    if len(presets) == 3:
+        plot(presets)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 import paceline
+from paceline.data.columns.titles import _joined
 from tests import samples
 
 
@@ -63,3 +64,18 @@ def test_word_vectors_start_from_a_text_file(tmp_path, header):
     table = load_file(tmp_path / "run/model/model.safetensors")["encoders.body.words.weight"]
     started = table[[vocabulary.index("card"), vocabulary.index("refund")]]
     torch.testing.assert_close(started, torch.tensor([[1, 2, 3], [-4, 0.5, 6]]))
+
+
+def test_quotes_are_paired_and_do_not_let_words_repeat(tmp_path):
+    rows = [{"body": f"they said w{i} today", "title": f"Said 'w{i}' today"} for i in range(20)]
+    config = {
+        "data": {"train": str(samples.write_csv(tmp_path / "a.csv", rows)), "valid": 0},
+        "inputs": {"body": {"type": "text"}},
+        "heads": {"title": {"type": "text"}},
+        "train": {"steps": 1},
+    }
+    paceline.train(config, out=tmp_path / "run")
+    for row in paceline.load(tmp_path / "run").predict(rows):
+        words = row["title_predicted"].lower().split()
+        assert len(words) == len(set(words)) and "'" not in words
+    assert _joined(["He", "said", "'", "no", "more", "'", ",", "twice"]) == "He said 'no more', twice"

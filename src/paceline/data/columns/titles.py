@@ -21,6 +21,7 @@ from paceline.data.words import LETTER, RESERVED, UNKNOWN, UNSPACED, frequent_wo
 END = 2
 MAX_SOURCE_VOCABULARY = 30_000
 _WORD = re.compile(rf"[$£€#@]?{LETTER}+(?:[-'’./&_:,@]{LETTER}+)*%?|\S")
+_QUOTED = re.compile(r"""(?<!\S)(['"]) (.+?) \1(?!\w)""")
 _NO_SPACE = re.compile(
     rf" (?=[.,;:!?)\]}}。，、！？])|(?<=[(\[{{。，、！？]) |(?<=[{UNSPACED}]) (?=[{UNSPACED}])"
 )
@@ -59,7 +60,9 @@ class Titles(Codec):
             for word in sorted({w for ws in labels for w in ws}, key=lambda w: (counts[w], w))
         }
         capitalized = sum(words[0][0].islower() for words in labels) < 0.05 * len(labels)
-        common = sum(len(set(words)) < len(words) for words in lowered) > 0.05 * len(labels)
+        # Quotes come in pairs, which is no reason to let every word repeat.
+        unquoted = ([word for word in words if word not in ("'", '"')] for words in lowered)
+        common = sum(len(set(words)) < len(words) for words in unquoted) > 0.05 * len(labels)
         spellings = [usual.get(word, word) for word in writable]
         repeats = common if head.repeats is None else head.repeats
         lengths = [len(words) for words in labels] or [1]
@@ -118,7 +121,7 @@ class Titles(Codec):
         for row, source in zip(slots.tolist(), sources, strict=True):
             words = self.spellings + source.split(" ")
             written = row[: row.index(END)] if END in row else row
-            text = _NO_SPACE.sub("", " ".join(words[slot] for slot in written))
+            text = _joined([words[slot] for slot in written])
             texts.append(text[:1].upper() + text[1:] if self.capitalized else text)
         return texts
 
@@ -129,6 +132,12 @@ class Titles(Codec):
         return [
             i if i < writable else firsts.get(w.lower(), UNKNOWN) for w, i in zip(words, ids, strict=True)
         ]
+
+
+def _joined(words: list[str]) -> str:
+    """With the usual spacing, and without a quote mark that has no partner."""
+    kept = [word for word in words if word not in ("'", '"') or words.count(word) > 1]
+    return _QUOTED.sub(r"\1\2\1", _NO_SPACE.sub("", " ".join(kept)))
 
 
 def _split(text: str, limit: int | None = None) -> list[str]:
