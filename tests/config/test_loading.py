@@ -107,6 +107,13 @@ def test_zarembas_recipes_have_the_published_settings(
     assert (train.schedule.hold, train.schedule.factor) == (f"{steady} epochs", pytest.approx(factor))
 
 
+def test_an_empty_length_of_training_is_refused_by_line(tmp_path):
+    (tmp_path / "run.yaml").write_text("data: {train: a.csv}\ntrain:\n  epochs:\n")
+    with pytest.raises(PacelineError, match=r'run.yaml:3: "train.epochs" is empty'):
+        loading.load(tmp_path / "run.yaml")
+    assert loading.load(tmp_path / "run.yaml", overrides=["train.steps=5"]).get("train", "steps") == 5
+
+
 def test_an_unknown_recipe_gets_a_suggestion():
     with pytest.raises(PacelineError, match='Did you mean "zaremba-small"'):
         loading.with_recipe(loading.load({"data": {"train": "a.txt"}, "recipe": "zaremba-smal"}))

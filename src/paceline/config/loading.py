@@ -35,6 +35,11 @@ def load(
         # An override amends the inferred inputs, where a file or a flag lists them all.
         stated.set(("data", "infer_inputs"), True, "settings")
     check_stated(Config, stated)
+    if (train := stated.get("train") or {}).get("epochs", 1) is None and not train.get("steps"):
+        raise PacelineError(
+            f'{stated.place(("train", "epochs"))}: "train.epochs" is empty, and there is no "train.steps". '
+            "Give one of them, or leave both out for the default."
+        )
     _resolve_paths(stated.values, start="")
     return stated
 
