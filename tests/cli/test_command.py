@@ -102,3 +102,14 @@ def test_a_terminal_gets_a_progress_bar_and_a_summary(tickets):
             shown += part
     assert process.wait() == 0
     assert "━" in shown.decode() and "paceline predict runs/tickets FILE" in shown.decode()
+
+
+def test_training_finishes_when_nobody_reads_its_notices(tickets):
+    reading, writing = os.pipe()
+    os.close(reading)
+    arguments = "train tickets.csv --input body --target team --preset fast --out run train.steps=2 --json"
+    done = subprocess.run(
+        [sys.executable, "-m", "paceline", *arguments.split()], stdout=subprocess.PIPE, stderr=writing
+    )
+    os.close(writing)
+    assert (done.returncode, json.loads(done.stdout)["steps"]) == (0, 2)

@@ -1,5 +1,6 @@
 """What the command writes: notices and progress to stderr, results to stdout."""
 
+import contextlib
 import json
 import logging
 import sys
@@ -29,7 +30,8 @@ def show_notices() -> None:
 
 
 def tell(message: str) -> None:
-    print(harmless(message), file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # work goes on when nobody reads its notices any more
+        print(harmless(message), file=sys.stderr, flush=True)
 
 
 def say(text: str) -> None:
