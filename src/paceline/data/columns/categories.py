@@ -19,6 +19,8 @@ class Categories(Codec):
     kind, block = "category", "categories"
     values: list[str]
     merge: bool
+    closed: bool = False
+    """Whether training had no other values, so that any other is a surprise."""
 
     @staticmethod
     def fit(cells: Cells, min_count: int) -> "Categories":
@@ -31,7 +33,7 @@ class Categories(Codec):
         common = sorted(
             (key for key, n in counts.items() if n >= min_count), key=lambda key: (-counts[key], key)
         )
-        return Categories(common[:MAX_VALUES], merge)
+        return Categories(common[:MAX_VALUES], merge, closed=len(common[:MAX_VALUES]) == len(counts))
 
     @property
     def size(self) -> int:
@@ -47,6 +49,6 @@ class Categories(Codec):
             MISSING if text is None else self._ids.get(label_key(text, self.merge), OTHER) for text in texts
         ]
         encoded = np.array(ids, np.int32)[which]
-        if self.values and len(cells) >= 20 and (encoded == OTHER).mean() > 0.9:
+        if self.closed or (self.values and len(cells) >= 20 and (encoded == OTHER).mean() > 0.9):
             cells.note((encoded == OTHER).sum(), "holds a value that was rare or absent in training")
         return {"categories": encoded[:, None]}
