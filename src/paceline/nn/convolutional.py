@@ -42,9 +42,9 @@ class Cnn(nn.Sequential):
             stride = 1 if stage else _stem_stride(height, width)
             height, width = -(-height // stride), -(-width // stride)
             window = (min(2, height), min(2, width))
-            height, width = height // window[0], width // window[1]
+            height, width = -(-height // 2), -(-width // 2)
             # ReLU and a maximum commute, so pooling first leaves ReLU a quarter of the work.
-            pair = [nn.MaxPool2d(window), nn.BatchNorm2d(outputs)]
+            pair = [nn.MaxPool2d(window, ceil_mode=True), nn.BatchNorm2d(outputs)]
             layers += [
                 _convolution(inputs, outputs, stride),
                 *(pair if pool_first else pair[::-1]),
