@@ -51,6 +51,8 @@ CASES = {
 }
 
 
+TAKE_MINUTES = ("ptb-balanced", "ptb-best")
+"""These get one turn."""
 PLOT = Path(__file__).parent.parent / "docs/images/time-to-quality.png"
 PLAIN_PERPLEXITIES = (184, 147, 136, 131, 120.3)
 """After each of the first epochs of `plain.py word-lm`."""
@@ -86,7 +88,7 @@ def main() -> None:
     with harness.data_folder(options.data) as folder:
         for name in options.cases:
             case, rates, runs = CASES[name], [], []
-            for turn in range(options.repeats):
+            for turn in range(1 if name in TAKE_MINUTES else options.repeats):
                 rates.append(harness.plain_rate(case.plain, case.plain_steps, folder, options.device))
                 # A run repeats exactly, so one turn's scores are those of all.
                 runs.append(harness.train(case.arguments, folder, options.device, () if turn else case.files))

@@ -32,6 +32,15 @@ def test_duplicates_and_conflicts_name_their_rows():
     assert "row 6 and the list of rows, row 62" in found["conflicting-labels", "y"]
 
 
+def test_repeats_are_the_same_when_sorted_in_parts(monkeypatch):
+    rows = [*ROWS, *ROWS[9:29], *(row | {"y": "eel"} for row in ROWS[20:27])]
+    whole = findings(rows)
+    assert whole["duplicate-rows", None].startswith("20 rows")
+    assert whole["conflicting-labels", "y"].startswith("7 inputs")
+    monkeypatch.setattr("paceline.data.findings._SORTED_ROWS", 10)
+    assert findings(rows) == whole
+
+
 def test_useless_and_leaking_columns():
     rows = [
         row | {"id": i, "one": 1, "code": row["y"][0], "score": i % 2 + i / 99} for i, row in enumerate(ROWS)

@@ -23,6 +23,7 @@ from paceline.errors import PacelineError, counted, quoted
 TINY_CLASS = 5
 _SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 2_000_000
+_SORTED_ROWS = 250_000
 
 
 @dataclass(frozen=True)
@@ -229,28 +230,50 @@ def _lookalikes(column: ColumnProfile) -> list[str]:
 def _about_repeats(
     table: Table, profile: TableProfile, scan: _Scan, targets: Sequence[str]
 ) -> Iterator[Finding]:
-    whole = scan.input_hashes.copy()
+    classes = [name for name in targets if profile.columns[name].type in ("category", "multilabel")]
+    counts: Counter[str | None] = Counter()
+    pairs: dict[str | None, tuple[int, int]] = {}
+    # Sorting all rows at once would take five times their hashes' memory. Equal inputs fall in one part.
+    parts = min(255, 1 + profile.rows // _SORTED_ROWS)
+    part_of = scan.input_hashes.view(np.uint8)[::8] % np.uint8(parts)
+    for part in range(parts):
+        for name, count, pair in _repeats(scan, np.flatnonzero(part_of == part), classes):
+            counts[name] += count
+            pairs[name] = min(pair, pairs.get(name, pair), key=lambda rows: rows[1])
+    places = _places(table, {row for pair in pairs.values() for row in pair})
+    for name in [name for name in (None, *classes) if name in pairs]:
+        code, message = (
+            (
+                "duplicate-rows",
+                f"{counted(counts[name], 'row is a duplicate', 'rows are duplicates')} of an earlier one",
+            )
+            if name is None
+            else (
+                "conflicting-labels",
+                f'{counted(counts[name], "input occurs", "inputs occur")} with conflicting labels in "{name}"',
+            )
+        )
+        yield Finding(
+            code, name, f"{message}, such as {places[pairs[name][0]]} and {places[pairs[name][1]]}."
+        )
+
+
+def _repeats(
+    scan: _Scan, rows: np.ndarray, classes: Sequence[str]
+) -> Iterator[tuple[str | None, int, tuple[int, int]]]:
+    """The count and the earliest pair of duplicate rows, under None, and of each target's conflicts."""
+    whole = scan.input_hashes[rows]
     for hashes in scan.label_hashes.values():
-        whole = whole * np.uint64(0x9E3779B97F4A7C15) + hashes
-    found: list[tuple[str, str | None, str, tuple[int, int]]] = []
+        whole = whole * np.uint64(0x9E3779B97F4A7C15) + hashes[rows]
     order = np.argsort(whole, kind="stable")
     if len(same := np.flatnonzero(np.diff(whole[order]) == 0)):
-        message = f"{counted(len(same), 'row is a duplicate', 'rows are duplicates')} of an earlier one"
-        found.append(("duplicate-rows", None, message, _earliest_pair(order, same)))
-    order = np.argsort(scan.input_hashes, kind="stable")
-    for name in targets:
-        if profile.columns[name].type in ("category", "multilabel"):
-            labelled = order[scan.label_hashes[name][order] != 0]
-            inputs, labels = scan.input_hashes[labelled], scan.label_hashes[name][labelled]
-            if len(clash := np.flatnonzero((inputs[1:] == inputs[:-1]) & (labels[1:] != labels[:-1]))):
-                count = len(np.unique(inputs[clash]))
-                message = (
-                    f'{counted(count, "input occurs", "inputs occur")} with conflicting labels in "{name}"'
-                )
-                found.append(("conflicting-labels", name, message, _earliest_pair(labelled, clash)))
-    places = _places(table, {row for *_, pair in found for row in pair})
-    for code, column, message, (first, second) in found:
-        yield Finding(code, column, f"{message}, such as {places[first]} and {places[second]}.")
+        yield None, len(same), _earliest_pair(rows[order], same)
+    order = rows[np.argsort(scan.input_hashes[rows], kind="stable")]
+    for name in classes:
+        labelled = order[scan.label_hashes[name][order] != 0]
+        inputs, labels = scan.input_hashes[labelled], scan.label_hashes[name][labelled]
+        if len(clash := np.flatnonzero((inputs[1:] == inputs[:-1]) & (labels[1:] != labels[:-1]))):
+            yield name, len(np.unique(inputs[clash])), _earliest_pair(labelled, clash)
 
 
 def _earliest_pair(order: np.ndarray, positions: np.ndarray) -> tuple[int, int]:

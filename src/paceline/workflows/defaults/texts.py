@@ -31,8 +31,12 @@ def defaults(shape: Shape) -> Values:
     elif "hierarchical" in kinds:
         training = _training(shape.length(shape.pick(3, 6, 10), 16, 200, 5_000), 0.3)
     elif kinds == {"ngrams"}:
-        length = shape.length(shape.pick(3, 6, 10), 64, shape.pick(120, 250, 400), 20_000)
-        training = _training(length, 0.0)
+        long = all(shape.column(name).mean_length > LONG_TEXT for name in names)
+        steps = shape.pick(120, 500, 800) if long else shape.pick(120, 250, 400)
+        training = _training(shape.length(shape.pick(3, 6, 10), 64, steps, 20_000), 0.0)
+        if long:  # so many n-grams fit any labels within an epoch, and then learn no more
+            classes = [name for name, kind in shape.heads.items() if kind == "category"]
+            training["heads"] = {name: {"smoothing": 0.1} for name in classes}
     else:
         training = _training(shape.length(shape.pick(3, 6, 12), 64, shape.pick(200, 600, 1000), 20_000), 0.2)
     if in_table:
@@ -73,7 +77,7 @@ def _encoder(shape: Shape, name: str) -> Values:
     ngrams = {
         "width": max(16, min(shape.pick(64, 128, 256), 8 * -(-shape.outputs // 4))),
         "min_rows": 2 if long or shape.rows > 20_000 else 1,
-        "dropout": 0.3,
+        "dropout": 0.7 if long else 0.3,
         "rate": 3.0,
     }
     words = {"dropout": 0.2, "word_dropout": 0.1, "sparse": True, "rate": 5.0, "min_count": 2}
