@@ -242,20 +242,16 @@ def _about_repeats(
             pairs[name] = min(pair, pairs.get(name, pair), key=lambda rows: rows[1])
     places = _places(table, {row for pair in pairs.values() for row in pair})
     for name in [name for name in (None, *classes) if name in pairs]:
-        code, message = (
-            (
-                "duplicate-rows",
-                f"{counted(counts[name], 'row is a duplicate', 'rows are duplicates')} of an earlier one",
-            )
-            if name is None
-            else (
-                "conflicting-labels",
-                f'{counted(counts[name], "input occurs", "inputs occur")} with conflicting labels in "{name}"',
-            )
-        )
-        yield Finding(
-            code, name, f"{message}, such as {places[pairs[name][0]]} and {places[pairs[name][1]]}."
-        )
+        if name is None:
+            code = "duplicate-rows"
+            message = counted(counts[name], "row is a duplicate", "rows are duplicates")
+            message += " of an earlier one"
+        else:
+            code = "conflicting-labels"
+            inputs = counted(counts[name], "input occurs", "inputs occur")
+            message = f'{inputs} with conflicting labels in "{name}"'
+        first, second = pairs[name]
+        yield Finding(code, name, f"{message}, such as {places[first]} and {places[second]}.")
 
 
 def _repeats(
