@@ -77,7 +77,7 @@ def plot(results: dict[str, tuple[float, float, float]]) -> None:
         axes.annotate(preset, point, xytext=(5, 6), textcoords="offset points")
     axes.set(xscale="log", xlabel="Seconds", ylabel="Validation perplexity", title="Penn Treebank")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend()
     figure.savefig(PLOT)
 
 
