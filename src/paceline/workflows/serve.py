@@ -1,6 +1,7 @@
 """The `serve` verb."""
 
 import ipaddress
+import signal
 import socket
 from collections.abc import Sequence
 
@@ -41,6 +42,8 @@ def serve(
                 f"Anyone who can reach {address} can use this model: the server asks for no password."
             )
         notices.inform(f"Serving {name} at http://{f'[{address}]' if ':' in address else address}:{port}")
+        # uvicorn stops on SIGINT and then raises it again, which a background job would inherit as ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         with notices.silenced():  # a remark on one request's rows is not for the server's log
             uvicorn.Server(config).run([listener])
 
