@@ -22,7 +22,7 @@ def defaults(shape: Shape) -> Values:
     optimizer = {"type": "muon", "lr": 0.03, "adamw_lr": 2e-3, "weight_decay": 0.02}
     if shape.of_type("number", "date", "category", "text", "document"):
         optimizer["adamw_lr"] = 6e-3  # their embeddings learn at this rate
-    length = shape.length(shape.pick(3, 5, 15), 128, shape.pick(150, 400, 1200), 60_000)
+    length = shape.length(shape.pick(3, 9, 20), 128, shape.pick(150, 400, 1200), 60_000)
     trunk = (
         {"hidden": [256], "members": 1, "dropout": 0.1}
         if len(shape.inputs) > len(names)
@@ -71,7 +71,7 @@ def _input(shape: Shape, name: str) -> Values:
         "resnet": {"channels": widths},
     }
     # A mirror image can be another class, as of digits or letters, so only colour photographs are flipped.
-    long_run = shape.preset == "best" or shape.rows < 20_000
+    long_run = shape.preset != "fast" or shape.rows < 20_000
     augment = {"crop": 0.05, "flip": channels == 3 and min(height, width) >= 48} if long_run else {}
     return {
         "size": size,
