@@ -61,9 +61,8 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
                 found.setdefault(key, f"was stated as {_shown(old.settings, key)}, and is now left out")
             elif not any(key[:2] == other[:2] for other in new.stated):
                 found.setdefault(key[:2], "was stated, and is now left out")
-    for key, path in named_code(
-        old.settings
-    ).items():  # a folder from elsewhere must not choose what is imported
+    # A folder from elsewhere must not choose what is imported.
+    for key, path in named_code(old.settings).items():
         if key not in new.stated:
             found.setdefault(key, f'was "{path}", and is now left out')
     for name in old.contents | new.contents:

@@ -21,6 +21,7 @@ from paceline.data.words import LETTER, RESERVED, UNKNOWN, UNSPACED, frequent_wo
 END = 2
 MAX_SOURCE_VOCABULARY = 30_000
 _WORD = re.compile(rf"[$£€#@]?{LETTER}+(?:[-'’./&_:,@]{LETTER}+)*%?|\S")
+_QUOTES = ("'", '"')
 _QUOTED = re.compile(r"""(?<!\S)(['"]) (.+?) \1(?!\w)""")
 _NO_SPACE = re.compile(
     rf" (?=[.,;:!?)\]}}。，、！？])|(?<=[(\[{{。，、！？]) |(?<=[{UNSPACED}]) (?=[{UNSPACED}])"
@@ -61,7 +62,7 @@ class Titles(Codec):
         }
         capitalized = sum(words[0][0].islower() for words in labels) < 0.05 * len(labels)
         # Quotes come in pairs, which is no reason to let every word repeat.
-        unquoted = ([word for word in words if word not in ("'", '"')] for words in lowered)
+        unquoted = ([word for word in words if word not in _QUOTES] for words in lowered)
         common = sum(len(set(words)) < len(words) for words in unquoted) > 0.05 * len(labels)
         spellings = [usual.get(word, word) for word in writable]
         repeats = common if head.repeats is None else head.repeats
@@ -136,7 +137,7 @@ class Titles(Codec):
 
 def _joined(words: list[str]) -> str:
     """With the usual spacing, and without a quote mark that has no partner."""
-    kept = [word for word in words if word not in ("'", '"') or words.count(word) > 1]
+    kept = [word for word in words if word not in _QUOTES or words.count(word) > 1]
     return _QUOTED.sub(r"\1\2\1", _NO_SPACE.sub("", " ".join(kept)))
 
 

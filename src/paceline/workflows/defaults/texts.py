@@ -31,7 +31,7 @@ def defaults(shape: Shape) -> Values:
     elif "hierarchical" in kinds:
         training = _training(shape.length(shape.pick(3, 6, 10), 16, 200, 5_000), 0.3)
     elif kinds == {"ngrams"}:
-        long = all(shape.column(name).mean_length > LONG_TEXT for name in names)
+        long = all(_is_long(shape, name) for name in names)
         steps = shape.pick(120, 500, 800) if long else shape.pick(120, 250, 400)
         training = _training(shape.length(shape.pick(3, 6, 10), 64, steps, 20_000), 0.0)
         if long:  # so many n-grams fit any labels within an epoch, and then learn no more
@@ -70,8 +70,12 @@ def _training(length: Values, dropout: float) -> Values:
     }
 
 
+def _is_long(shape: Shape, name: str) -> bool:
+    return shape.column(name).mean_length > LONG_TEXT
+
+
 def _encoder(shape: Shape, name: str) -> Values:
-    long = shape.column(name).mean_length > LONG_TEXT
+    long = _is_long(shape, name)
     plain = long or shape.preset == "fast" or len(shape.inputs) > 3 or set(shape.heads.values()) == {"text"}
     kind = shape.stated_encoder(name).get("type") or ("ngrams" if plain else "hybrid")
     ngrams = {
