@@ -79,11 +79,13 @@ KINDS = {
 def run_timed(arguments):
     """In the measured process. Its last line of output gives the times of preparation."""
     from paceline.cli.main import run
-    from paceline.workflows.tuning import tune_process
+    from paceline.process import tune_process
 
     tune_process()
     from paceline.engine.loop import Loop
-    from paceline.workflows import language_setup, row_setup, training  # noqa: F401
+    from paceline.language import training as language_setup  # noqa: F401
+    from paceline.rows import training as row_setup  # noqa: F401
+    from paceline.workflows import training  # noqa: F401
 
     times, train = {}, Loop.run
     cpu, wall = time.process_time(), time.perf_counter()

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from paceline.data.windows import token_windows
     from paceline.engine.jobs import Job
     from paceline.errors import PacelineError
-    from paceline.inference.loading import load
+    from paceline.families import load
+    from paceline.run.folder import Run
     from paceline.workflows.fit import fit
-    from paceline.workflows.run_folder import Run
     from paceline.workflows.train import train
 
 __all__ = [
@@ -35,10 +35,10 @@ _HOMES = {
     "ArrayStore": "arrays",
     "Job": "engine.jobs",
     "PacelineError": "errors",
-    "Run": "workflows.run_folder",
+    "Run": "run.folder",
     "array_batches": "data.array_batches",
     "fit": "workflows.fit",
-    "load": "inference.loading",
+    "load": "families",
     "repeat_first": "data.array_batches",
     "token_windows": "data.windows",
     "train": "workflows.train",

@@ -9,10 +9,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from paceline.config.data import Data
 from paceline.config.encoders import Ngrams
-from paceline.data import pictures, splits
-from paceline.data.columns.codec import Cells, Reading
-from paceline.data.columns.ngrams import Bag
-from paceline.data.words import split_sentences, split_words
+from paceline.data.cells import pictures
+from paceline.data.cells.words import split_sentences, split_words
+from paceline.rows import splits
+from paceline.rows.column import Cells, Reading
+from paceline.rows.inputs.ngrams import Bag
 
 
 def cells(values):

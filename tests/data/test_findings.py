@@ -1,8 +1,8 @@
 import pytest
 
 from paceline.config.data import Data
-from paceline.data.findings import find_problems, require_trainable
-from paceline.data.profile import profile_table
+from paceline.data.profile.findings import find_problems, require_trainable
+from paceline.data.profile.table import profile_table
 from paceline.data.read import open_table
 from paceline.errors import PacelineError
 
@@ -37,7 +37,7 @@ def test_repeats_are_the_same_when_sorted_in_parts(monkeypatch):
     whole = findings(rows)
     assert whole["duplicate-rows", None].startswith("20 rows")
     assert whole["conflicting-labels", "y"].startswith("7 inputs")
-    monkeypatch.setattr("paceline.data.findings._SORTED_ROWS", 10)
+    monkeypatch.setattr("paceline.data.profile.findings._SORTED_ROWS", 10)
     assert findings(rows) == whole
 
 

@@ -2,7 +2,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from paceline.data.hashing import hash_rows, hash_texts
+from paceline.data.cells.hashing import hash_rows, hash_texts
 from paceline.data.read import Chunk
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import paceline
-from paceline.data.kneser_ney import KneserNey
-from paceline.data.tokenizers import fit_tokenizer, load_tokenizer
+from paceline.language.kneser_ney import KneserNey
+from paceline.language.tokenizers import fit_tokenizer, load_tokenizer
 
 TEXT = "b a  c\n\nb <unk> a b\nnaïve 猫 end"
 

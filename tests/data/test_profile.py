@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from paceline.config.data import Data
-from paceline.data.profile import profile_table
+from paceline.data.profile.table import profile_table
 from paceline.data.read import open_table
 
 N = 120

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from paceline.data.row_batches import TrainingBatches
 from paceline.engine.feeding import feed
+from paceline.rows.batches import TrainingBatches
 
 
 def augmented_batches():

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import paceline
-from paceline.inference import stream
-from paceline.inference.language import draw
+from paceline.language import stream
+from paceline.language.trained import draw
 from tests import samples
 
 TEXT = "the cat sees a mouse\nmy bird likes nothing\n" * 3

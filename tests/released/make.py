@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 import paceline
-from paceline.workflows import run_folder
+from paceline.run import folder as run_folder
 from tests import samples
 from tests.reliability import runs
 

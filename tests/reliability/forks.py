@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 300
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 PRELOADED = [
     *("paceline.cli.main", "paceline.workflows.training", "paceline.workflows.fit", "pytest", __name__),
-    *("paceline.workflows.row_setup", "paceline.workflows.language_setup", "tensorboardX"),
+    *("paceline.rows.training", "paceline.language.training", "tensorboardX"),
 ]
 
 _CONTEXT = multiprocessing.get_context("forkserver")

@@ -8,7 +8,7 @@ import pytest
 
 import paceline
 from paceline import storage
-from paceline.workflows import locking
+from paceline.run import locking
 from tests.reliability import forks, runs
 
 

@@ -63,7 +63,7 @@ def assert_follows(out, reference):
 
 
 def score_two_rows_a_batch():
-    from paceline.workflows import row_setup
+    from paceline.rows import training as row_setup
 
     row_setup.scoring_batch_size = lambda layout: 2
 

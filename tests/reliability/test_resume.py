@@ -6,8 +6,8 @@ import pytest
 import safetensors
 
 import paceline
-from paceline.data.columns.layout import Layout
-from paceline.data.row_batches import TrainingBatches
+from paceline.rows.batches import TrainingBatches
+from paceline.rows.layout import Layout
 from tests import samples
 from tests.reliability import forks, runs
 

@@ -12,7 +12,8 @@ from sklearn import calibration, metrics
 import paceline
 from paceline import storage
 from paceline.report import charts
-from paceline.workflows import reporting, row_analysis
+from paceline.rows import analysis as row_analysis
+from paceline.workflows import report as reporting
 from tests import samples
 from tests.report.browser import chromium
 from tests.serving.shipped import SCRIPT, hostile_run, language_run, picture_run, serving

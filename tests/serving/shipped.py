@@ -16,7 +16,8 @@ import uvicorn
 import paceline
 from paceline.serving.app import build_app
 from paceline.serving.bodies import Limits
-from paceline.workflows import export, export_graph
+from paceline.workflows import export
+from paceline.workflows import export_process as export_graph
 from tests import samples
 
 SCRIPT = "<script>document.title='run'</script>"

@@ -11,7 +11,7 @@ from paceline.engine import nests
 from paceline.engine.devices import Placement
 from paceline.engine.ranks import Ranks
 from paceline.engine.stepper import Stepper
-from paceline.tasks.language import LanguageTask
+from paceline.language.task import LanguageTask
 
 WORDS = 30
 

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 import paceline
-from paceline.data.columns.titles import _joined
+from paceline.rows.heads.text import _joined
 from tests import samples
 
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import paceline
-from paceline.data import pictures
-from paceline.data.columns import images
+from paceline.data.cells import pictures
+from paceline.rows.inputs import image as images
 from tests import samples
 
 LEARNING = {"epochs": 8, "optimizer": {"type": "adamw", "lr": 0.02}}

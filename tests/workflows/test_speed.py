@@ -5,8 +5,8 @@ from ruamel.yaml import YAML
 
 import paceline
 from paceline.config import loading
+from paceline.rows.dataset import Sources
 from paceline.workflows import budget, speed
-from paceline.workflows.sources import Sources
 from tests import samples
 
 

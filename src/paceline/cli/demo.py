@@ -9,7 +9,7 @@ from pathlib import Path
 from paceline import storage
 from paceline.cli import training, using
 from paceline.cli.console import say, table
-from paceline.data.demo import write_docstrings, write_reference
+from paceline.cli.demo_data import write_docstrings, write_reference
 from paceline.errors import shorten
 
 SHOWN_ROWS = 8
@@ -48,7 +48,7 @@ def _show(command: str, overrides: list[str] | None = None) -> None:
 
 
 def _show_predictions() -> None:
-    from paceline.inference.loading import load
+    from paceline.families import load
 
     rows = load("classifier").predict("held-out.csv")
     cells = [

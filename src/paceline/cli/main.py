@@ -12,8 +12,8 @@ from paceline import notices, storage
 from paceline.cli import shipping, training, using
 from paceline.cli.console import show_notices, tell
 from paceline.errors import PacelineError
-from paceline.workflows.processes import is_first
-from paceline.workflows.tuning import tune_process
+from paceline.process import tune_process
+from paceline.run.processes import is_first
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None

@@ -19,7 +19,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write a run's report as one HTML page."""
-    from paceline.workflows.reporting import write_report
+    from paceline.workflows.report import write_report
 
     location = write_report(run, output)
     say_json({"output": location}) if as_json else say(location)

@@ -54,7 +54,7 @@ def train(
     """Train a model. The same command again resumes it."""
     from paceline import storage
     from paceline.cli.progress import Display
-    from paceline.workflows.processes import is_first
+    from paceline.run.processes import is_first
     from paceline.workflows.train import train_stated
 
     flags = {"valid": valid, "test": test, "preset": preset, "budget": budget, "recipe": recipe}
@@ -129,7 +129,7 @@ def speed(
     as_json: AsJson = False,
 ) -> None:
     """Show where a training step's time goes."""
-    from paceline.workflows.sources import Sources
+    from paceline.rows.dataset import Sources
 
     flags = {"valid": valid, "preset": preset, "recipe": recipe, "pretrained": pretrained}
     sources = Sources(stated_settings(source, overrides, target, input_, language, **flags))

@@ -27,10 +27,10 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on a file."""
-    from paceline.inference.language import LanguageModel
-    from paceline.inference.loading import load
+    from paceline.families import load
+    from paceline.language.trained import LanguageModel
+    from paceline.run.processes import is_first
     from paceline.workflows.predict import evaluate_rows
-    from paceline.workflows.processes import is_first
 
     if not is_first():
         return
@@ -79,9 +79,9 @@ def predict(
 ) -> None:
     """Add predictions to the rows of a file."""
     from paceline.data.write import open_writer
-    from paceline.inference.language import LanguageModel
-    from paceline.inference.loading import load
-    from paceline.inference.rows import Asked
+    from paceline.families import load
+    from paceline.language.trained import LanguageModel
+    from paceline.rows.trained import Asked
     from paceline.workflows.predict import predicted_rows, predicted_text
 
     if file == "-" and sys.stdin.isatty():
@@ -125,8 +125,8 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Continue a prompt with a language model."""
-    from paceline.inference.language import LanguageModel
-    from paceline.inference.loading import load
+    from paceline.families import load
+    from paceline.language.trained import LanguageModel
 
     model = load(run)
     if not isinstance(model, LanguageModel):

@@ -6,8 +6,8 @@ import math
 from paceline.engine import nests
 from paceline.engine.evaluation import evaluating
 from paceline.engine.stepper import Stepper, as_sums
+from paceline.engine.task import Batch, Batches
 from paceline.errors import PacelineError, quoted
-from paceline.tasks.protocol import Batch, Batches
 
 MAX_SKIPPED_IN_A_ROW = 10
 

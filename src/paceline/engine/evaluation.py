@@ -12,7 +12,7 @@ from paceline.engine.devices import Placement
 from paceline.engine.ranks import Ranks
 from paceline.engine.state import Sums, add_sums
 from paceline.engine.stepper import as_sums, checked_outcome
-from paceline.tasks.protocol import Batch, Batches, Carry
+from paceline.engine.task import Batch, Batches, Carry
 
 T = TypeVar("T")
 

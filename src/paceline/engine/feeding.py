@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from paceline.engine.nests import as_tensors
-from paceline.tasks.protocol import Batch, Batches
+from paceline.engine.task import Batch, Batches
 
 TRIAL_BATCHES = 8
 # Handing a batch between threads costs about this much, and the thread competes with the model for a core.

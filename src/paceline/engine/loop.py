@@ -22,8 +22,8 @@ from paceline.engine.records import RecordFiles, as_line, make_record
 from paceline.engine.signals import Interrupted, stop_requests
 from paceline.engine.state import Progress, Window, means
 from paceline.engine.stepper import Stepper
+from paceline.engine.task import Batch, Batches
 from paceline.errors import PacelineError, suggest
-from paceline.tasks.protocol import Batch, Batches
 
 AVERAGING_PATIENCE = 5
 MAX_UNREAD_STEPS = 50

@@ -14,8 +14,8 @@ from paceline.engine.devices import Placement
 from paceline.engine.optimizers import Optimizer
 from paceline.engine.ranks import Ranks, split_evenly
 from paceline.engine.state import Sums, add_sums
+from paceline.engine.task import Batch, Carry, Totals
 from paceline.errors import PacelineError
-from paceline.tasks.protocol import Batch, Carry, Totals
 
 
 class Stepper:

@@ -8,7 +8,7 @@ import jinja2
 from paceline import storage
 from paceline.report import charts, figures, heads, scores, texts
 from paceline.report.curves import learning_curves
-from paceline.report.record import Record
+from paceline.run.record import Record
 
 _ACTIVITIES = {
     "preparation": "Starting, reading and encoding",

@@ -6,8 +6,8 @@ from typing import Any
 
 from paceline.data.read.table import Chunk, Part, Table
 from paceline.errors import PacelineError
-from paceline.inference.language import LanguageModel
-from paceline.inference.rows import Asked, RowModel
+from paceline.language.trained import LanguageModel
+from paceline.rows.trained import Asked, RowModel
 from paceline.serving.bodies import MAX_TOKENS, AskedRows, Body, Prompt, Refusal, Rows
 from paceline.serving.cells import Columns, as_table, read_cells, refusal_of
 

@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from paceline.errors import shorten
-from paceline.inference.language import LanguageModel
-from paceline.inference.rows import RowModel
+from paceline.language.trained import LanguageModel
+from paceline.rows.trained import RowModel
 from paceline.serving import page, schema
 from paceline.serving.answers import answer_rows, answer_text
 from paceline.serving.batching import Batcher

@@ -18,10 +18,10 @@ import pyarrow as pa
 from paceline.config.data import Data
 from paceline.data.cells import arrow
 from paceline.data.cells.text import spell
-from paceline.data.columns.codec import Cells, Reading
-from paceline.data.columns.layout import Layout
 from paceline.data.read.table import column_key
 from paceline.errors import closest
+from paceline.rows.column import Cells, Reading
+from paceline.rows.layout import Layout
 from paceline.serving.bodies import Refusal
 
 MAX_PIXELS = 150_000_000

@@ -6,9 +6,9 @@ from importlib import resources
 
 import jinja2
 
-from paceline.data.columns.categories import Categories
-from paceline.inference.language import LanguageModel
-from paceline.inference.rows import RowModel
+from paceline.language.trained import LanguageModel
+from paceline.rows.inputs.category import Categories
+from paceline.rows.trained import RowModel
 from paceline.serving.schema import LISTED_VALUES
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from paceline.data.columns.categories import Categories
-from paceline.data.columns.labels import CategoryLabels
-from paceline.data.columns.numbers import Vectors
-from paceline.inference.language import LanguageModel
-from paceline.inference.rows import Asked, RowModel
+from paceline.language.trained import LanguageModel
+from paceline.rows.heads.classes import CategoryLabels
+from paceline.rows.inputs.category import Categories
+from paceline.rows.inputs.number import Vectors
+from paceline.rows.trained import Asked, RowModel
 from paceline.serving.bodies import AskedRows, Limits, Prompt, Rows
 
 LISTED_VALUES = 200

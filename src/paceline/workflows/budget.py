@@ -10,9 +10,9 @@ from paceline.engine import nests, schedules
 from paceline.engine.devices import Placement
 from paceline.engine.ranks import Ranks
 from paceline.engine.stepper import Stepper
+from paceline.rows.dataset import Sources
+from paceline.run.family import prepare
 from paceline.workflows import planning
-from paceline.workflows.setup import prepare
-from paceline.workflows.sources import Sources
 
 TRIAL_SECONDS = 1.0
 TRAINING_SHARE = 0.85

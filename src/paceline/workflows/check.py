@@ -12,7 +12,7 @@ from paceline.data.read import Table, find_splits, match_columns, open_table
 from paceline.errors import PacelineError, suggest
 
 if TYPE_CHECKING:
-    from paceline.data.profile import TableProfile
+    from paceline.data.profile.table import TableProfile
 
 
 def check(
@@ -33,8 +33,8 @@ def check(
         if name not in own:
             raise PacelineError(f'{table.name}: there is no column "{name}". {suggest(name, table.columns)}')
     # Imported only now, so that a misspelt column is answered sooner.
-    from paceline.data.findings import find_problems, require_trainable
-    from paceline.data.profile import profile_table
+    from paceline.data.profile.findings import find_problems, require_trainable
+    from paceline.data.profile.table import profile_table
 
     targets = [own[name] for name in targets]
     profile = profile_table(

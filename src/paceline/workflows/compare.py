@@ -11,7 +11,7 @@ from paceline import storage
 from paceline.config.stated import dotted, flattened
 from paceline.errors import PacelineError
 from paceline.metrics.intervals import of_mean, paired_p_value
-from paceline.report.record import is_run, read_record
+from paceline.run.record import is_run, read_record
 
 LEVEL = 0.05
 BLOCKS = 40
@@ -112,8 +112,8 @@ def _entry(run: str, on: str | None) -> Entry:
 
 
 def _scored(entry: Entry, run: str, file: str, trust_code: bool) -> Entry:
-    from paceline.inference.language import LanguageModel
-    from paceline.inference.loading import load
+    from paceline.families import load
+    from paceline.language.trained import LanguageModel
 
     model = load(run, trust_code=trust_code)
     scores, merits = (_score_text if isinstance(model, LanguageModel) else _score_rows)(model, file)

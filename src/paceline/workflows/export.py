@@ -13,9 +13,9 @@ from typing import Any
 
 from paceline import storage
 from paceline.errors import PacelineError, import_extra, quoted
-from paceline.inference.loading import _overridden
-from paceline.inference.onnx_backends import searching_head
-from paceline.inference.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, read_model, write_model
+from paceline.families import _overridden
+from paceline.run.onnx import searching_head
+from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, read_model, write_model
 
 OUTCOME = "outcome.json"
 
@@ -86,7 +86,7 @@ def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, dict[str, Any]]
         write_model(name, saved)
         order = json.dumps({"folder": name, "place": saved.location, "trust_code": trust_code})
         child = subprocess.run(
-            [sys.executable, "-m", "paceline.workflows.export_graph", order],
+            [sys.executable, "-m", "paceline.workflows.export_process", order],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from paceline.data.columns.layout import Layout
-from paceline.data.columns.titles import END, Titles
-from paceline.inference.decisions import Arrays
+from paceline.rows.decisions import Arrays
+from paceline.rows.heads.text import END, Titles
+from paceline.rows.layout import Layout
 
 FREE_AXES = {
     "words": ["words"],

@@ -26,15 +26,15 @@ from paceline.engine.evaluation import mean_totals
 from paceline.engine.jobs import Job
 from paceline.engine.loop import Work
 from paceline.engine.ranks import joined
+from paceline.engine.task import Batch, Batches
 from paceline.errors import PacelineError
-from paceline.inference.saved import SavedModel
-from paceline.tasks.protocol import Batch, Batches
-from paceline.workflows import identity
-from paceline.workflows.identity import Identity
-from paceline.workflows.locking import owning
-from paceline.workflows.reporting import write_analysis
-from paceline.workflows.run_folder import Run, RunFolder
-from paceline.workflows.running import Running
+from paceline.run import identity
+from paceline.run.folder import Run, RunFolder
+from paceline.run.identity import Identity
+from paceline.run.locking import owning
+from paceline.run.saved import SavedModel
+from paceline.run.session import Running
+from paceline.workflows.report import write_analysis
 
 
 def fit(

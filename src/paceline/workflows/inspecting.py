@@ -8,9 +8,9 @@ from paceline.config.loading import with_recipe
 from paceline.config.stated import Stated
 from paceline.config.validation import validate
 from paceline.data.read import open_corpus
+from paceline.rows.dataset import Sources
 from paceline.workflows import planning
 from paceline.workflows.check import check
-from paceline.workflows.sources import Sources
 
 _FOR_ROWS = ("inputs", "heads", "trunk", "pretrained", "calibrate")
 

@@ -1,7 +1,7 @@
 """The passages that a language model is trained and scored on."""
 
-from paceline.data.corpus import Passage, split_off_tail
-from paceline.workflows.sources import Sources
+from paceline.language.passages import Passage, split_off_tail
+from paceline.rows.dataset import Sources
 
 
 def whole_passage(sources: Sources, split: str) -> Passage:

@@ -2,18 +2,18 @@
 
 from paceline import notices
 from paceline.config.schema import Config
-from paceline.workflows.sources import Sources
+from paceline.rows.dataset import Sources
 
 
 def plan(sources: Sources, preset: str | None = None, tell: bool = True) -> Config:
     """Each choice is told with the key that overrides it."""
     preset = preset or sources.stated.get("preset") or "balanced"
     if sources.is_language:
-        from paceline.workflows.defaults.language import plan_language
+        from paceline.language.plan import plan_language
 
         config, choices = plan_language(sources, preset)
     else:
-        from paceline.workflows.defaults.rows import plan_rows
+        from paceline.rows.plan import plan_rows
 
         config, choices = plan_rows(sources, preset)
     for choice in choices if tell else ():

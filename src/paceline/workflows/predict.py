@@ -10,14 +10,14 @@ import pyarrow as pa
 from paceline import notices
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
-from paceline.data.columns.layout import Piece
 from paceline.data.read import open_corpus
 from paceline.data.write import Writer, open_writer
 from paceline.errors import PacelineError, quoted
-from paceline.inference.decisions import Arrays, Decision
-from paceline.inference.language import LanguageModel
-from paceline.inference.rows import Asked, RowModel
-from paceline.inference.scoring import Verdict
+from paceline.language.trained import LanguageModel
+from paceline.rows.decisions import Arrays, Decision
+from paceline.rows.layout import Piece
+from paceline.rows.scoring import Verdict
+from paceline.rows.trained import Asked, RowModel
 
 _LANGUAGE_TYPES = {"tokens": int, "log_probability": float, "perplexity": float}
 

@@ -17,7 +17,7 @@ def serve(
     """Until a signal stops it. Requests that have begun are answered first."""
     uvicorn = import_extra("uvicorn", "serve", "Serving")
     import_extra("fastapi", "serve", "Serving")
-    from paceline.inference.loading import load
+    from paceline.families import load
     from paceline.serving.app import build_app
     from paceline.serving.bodies import Limits
 

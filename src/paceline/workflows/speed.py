@@ -19,9 +19,9 @@ from paceline.engine import nests
 from paceline.engine.devices import Placement, place
 from paceline.engine.ranks import Ranks
 from paceline.engine.stepper import Stepper
+from paceline.rows.dataset import Sources
+from paceline.run.family import prepare
 from paceline.workflows import planning
-from paceline.workflows.setup import prepare
-from paceline.workflows.sources import Sources
 
 WARM_UP_STEPS = 3
 COUNTED_STEPS = 3

@@ -13,11 +13,11 @@ from paceline.config import loading
 from paceline.config.schema import Config
 from paceline.config.stated import Key, Stated
 from paceline.config.validation import validate
-from paceline.workflows import identity, processes
-from paceline.workflows.identity import Identity
-from paceline.workflows.locking import owning
-from paceline.workflows.run_folder import Run, RunFolder
-from paceline.workflows.sources import Sources
+from paceline.rows.dataset import Sources
+from paceline.run import identity, processes
+from paceline.run.folder import Run, RunFolder
+from paceline.run.identity import Identity
+from paceline.run.locking import owning
 
 
 @dataclasses.dataclass(frozen=True)

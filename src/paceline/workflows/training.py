@@ -12,13 +12,14 @@ from paceline.engine.devices import place
 from paceline.engine.loop import Work
 from paceline.engine.ranks import Ranks
 from paceline.errors import PacelineError
-from paceline.inference.saved import SavedModel, model_settings
-from paceline.workflows import budget, identity, planning
-from paceline.workflows.identity import Identity
-from paceline.workflows.reporting import write_analysis
-from paceline.workflows.run_folder import Run
-from paceline.workflows.running import Running, stored_files
-from paceline.workflows.setup import Scores, Setup, prepare
+from paceline.run import identity
+from paceline.run.family import Scores, Setup, prepare
+from paceline.run.folder import Run
+from paceline.run.identity import Identity
+from paceline.run.saved import SavedModel, model_settings
+from paceline.run.session import Running, stored_files
+from paceline.workflows import budget, planning
+from paceline.workflows.report import write_analysis
 from paceline.workflows.train import Request, stored_config
 
 

@@ -7,9 +7,9 @@ import sys
 from paceline import notices
 from paceline.config.stated import Stated
 from paceline.errors import PacelineError
-from paceline.workflows import processes
+from paceline.process import tune_process
+from paceline.run import processes
 from paceline.workflows.train import train_stated
-from paceline.workflows.tuning import tune_process
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ from pyarrow import feather, parquet
 from paceline import storage
 from paceline.config.data import Data
 from paceline.config.reading import ReadOptions
-from paceline.data.profile import profile_table
+from paceline.data.profile.table import profile_table
 from paceline.data.read import files, match_columns, open_table
 from paceline.errors import PacelineError
 

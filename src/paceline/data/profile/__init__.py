@@ -1,0 +1,1 @@
+"""What a table's columns hold, and what is wrong with them."""

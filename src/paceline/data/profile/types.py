@@ -1,0 +1,296 @@
+"""What kind of thing a column holds, judged from its tally."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from paceline.config.reading import ReadOptions
+from paceline.data.cells import arrow
+from paceline.data.cells.dates import DateFormat, OrderEvidence, order_evidence, parse_date, parse_dates
+from paceline.data.cells.labels import label_key, separator_of
+from paceline.data.cells.numbers import (
+    DecimalEvidence,
+    NumberFormat,
+    decimal_evidence,
+    parse_number,
+    parse_numbers,
+)
+from paceline.data.cells.text import MISSING_MARKS, matches
+from paceline.data.cells.vectors import numbers_in
+from paceline.data.profile.tally import Tally
+from paceline.data.read.files import PICTURE_SUFFIXES
+
+DOCUMENT_LENGTH = 600
+_PICTURE_PATH = re.compile(rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})(\?\S*)?\s*$")
+_PICTURE_BYTES = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL
+)
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|idx|uid|uuid|guid|key|index|row|rowid|no|nr|#)$|^id[\W_]|^unnamed: ?0)|[a-z](Id|ID)$"
+)
+_CLASS_NAME = re.compile(r"(?i)(^|[\W_])(label|class|category|intent|topic|type|code)s?(_?id)?$")
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u0f00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    type: str
+    unusable: str | None = None
+    shape: tuple[int, ...] | None = None
+
+
+class Cells:
+    """The distinct cells of a column, and the ways they can be read. Each is worked out when first needed."""
+
+    def __init__(self, name: str, tally: Tally, options: ReadOptions) -> None:
+        self.name, self.tally, self.options = name, tally, options
+
+    @cached_property
+    def array(self) -> pa.Array:
+        return arrow.strings(list(self.tally.counts))
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return np.fromiter(self.tally.counts.values(), np.int64)
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """Some distinct cells that are not marks for a missing value."""
+        spread = islice(self.tally.counts, 0, None, max(1, len(self.tally.counts) // 200))
+        return [cell.strip() for cell in spread if cell.strip().lower() not in MISSING_MARKS]
+
+    @cached_property
+    def decimal(self) -> DecimalEvidence:
+        if arrow.is_number(self.tally.kind):
+            return DecimalEvidence(".")
+        return DecimalEvidence(self.options.decimal) if self.options.decimal else decimal_evidence(self.array)
+
+    @cached_property
+    def order(self) -> OrderEvidence:
+        stated = self.options.date_order
+        return OrderEvidence(stated) if stated else order_evidence(self.array)
+
+    @cached_property
+    def numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        return parse_numbers(self.array, NumberFormat(self.decimal.decimal or "."))
+
+    @cached_property
+    def dates(self) -> tuple[np.ndarray, np.ndarray]:
+        return parse_dates(self.array, DateFormat(self.order.order or "mdy"))
+
+    @cached_property
+    def separator(self) -> str | None:
+        return "json" if arrow.is_list(self.tally.kind) else separator_of(self.tally.counts)
+
+    @property
+    def mean_length(self) -> float:
+        return self.tally.characters / max(self.tally.present, 1)
+
+    def are_numbers(self) -> bool:
+        some = self.sample[:: max(1, len(self.sample) // 20)]
+        likely = any(parse_number(cell, mark) is not None for cell in some for mark in ".,")
+        return likely and self._nearly_all(*self.numbers)
+
+    def are_dates(self) -> bool:
+        some = self.sample[:: max(1, len(self.sample) // 20)]
+        # 20240325 is a number unless its column's name says otherwise, and 1.2.10 is a version.
+        numbers = all(re.fullmatch(r"-?\d+(\.\d+)?", cell) for cell in some)
+        versions = any(re.fullmatch(r"\d\.\d\.\d", cell) for cell in self.sample)
+        if not some or versions or (numbers and not re.search(r"(?i)date|day|_dt$|^dt", self.name)):
+            return False
+        fitting = sum(
+            any(parse_date(cell, order) is not None for order in ("mdy", "dmy", "ymd")) for cell in some
+        )
+        return fitting > len(some) / 2 and self._nearly_all(*self.dates)
+
+    def _nearly_all(self, values: np.ndarray, bad: np.ndarray) -> bool:
+        """A few cells that do not fit are mistakes. A common one, such as "3+" among 1 and 2, is a class."""
+        good, wrong = self.weights[~np.isnan(values)], self.weights[bad]
+        if len(good) > 20 * len(wrong) or (len(wrong) == 1 == wrong[0] and len(good) > 5):
+            return wrong.sum() <= max(1, 0.2 * good.sum())
+        return len(good) > max(10, len(wrong)) and wrong.sum() <= 0.02 * good.sum()
+
+
+def input_type(cells: Cells) -> Verdict:
+    tally = cells.tally
+    if not tally.present or (tally.marked == tally.present and len(tally.counts) == 1):
+        return Verdict("category", "it is empty")
+    verdict = _typed(cells) or _spelled(cells)
+    flag = verdict.type == "category" and tally.blank  # filled or not is news
+    if tally.distinct == 1 and tally.rows > 1 and not flag:
+        return Verdict(verdict.type, "it is constant", verdict.shape)
+    return verdict
+
+
+def target_type(cells: Cells) -> Verdict:
+    tally = cells.tally
+    if not tally.counts:
+        return Verdict("category", "it holds arrays or bytes" if tally.present else "it is empty")
+    if arrow.is_list(tally.kind):
+        return Verdict("multilabel")
+    if cells.are_numbers() and (cells.decimal.decimal != "," or cells.separator != ","):
+        return Verdict("category" if _are_class_numbers(cells) else "number")
+    if cells.separator:
+        return Verdict("multilabel")
+    written = tally.distinct > 0.5 * tally.present and tally.distinct > 12 and _words(cells.sample) >= 2.5
+    return Verdict(
+        "text" if written or (tally.distinct > 0.9 * tally.present and tally.distinct > 100) else "category"
+    )
+
+
+def is_id_like(unusable: str | None) -> bool:
+    return "id-like" in (unusable or "")
+
+
+def _typed(cells: Cells) -> Verdict | None:
+    """The verdict on a column of bytes, arrays or lists."""
+    tally, kind = cells.tally, cells.tally.kind
+    if arrow.is_bytes(kind):
+        if sum(bool(_PICTURE_BYTES.match(cell)) for cell in tally.samples) > len(tally.samples) / 2:
+            return Verdict("image")
+        return Verdict("image", "it holds bytes that are not a picture file")
+    if arrow.is_tensor(kind):
+        return _array_verdict(tuple(kind.shape))
+    if pa.types.is_nested(kind) and not arrow.is_list(kind):
+        return Verdict("text", "it holds nested values")
+    if not arrow.is_list(kind):
+        return None
+    if arrow.is_text(kind.value_type):
+        return (
+            Verdict("multilabel")
+            if tally.characters < 50 * sum(n * c for n, c in tally.lengths.items()) + 2 * tally.rows
+            else _text_verdict(cells)
+        )
+    lengths = [length for length in tally.lengths if length]
+    if arrow.is_number(kind.value_type):
+        if len(lengths) == 1:
+            return Verdict("vector", shape=(lengths[0],))
+        return (
+            Verdict("multilabel")
+            if tally.counts and not tally.samples
+            else Verdict("vector", "its lists vary in length")
+        )
+    try:
+        (shape,) = {np.array(cell, np.float32).shape for cell in tally.samples}
+    except (ValueError, TypeError):
+        return Verdict("text", "it holds nested values")
+    return _array_verdict(shape)
+
+
+def _array_verdict(shape: tuple[int, ...]) -> Verdict:
+    pixels = len(shape) == 2 or (len(shape) == 3 and (shape[0] in (1, 3, 4) or shape[-1] in (1, 3, 4)))
+    return Verdict("image" if pixels and sorted(shape)[-2] >= 4 else "vector", shape=shape)
+
+
+def _spelled(cells: Cells) -> Verdict:
+    """The verdict on a column of text or single values."""
+    tally, sample = cells.tally, cells.sample
+    unique = tally.distinct >= 0.95 * tally.present and tally.present >= 10
+    named_id = unique and bool(_ID_NAME.search(cells.name))
+    id_like = "it is id-like: nearly every row has a value of its own"
+    if sum(bool(_PICTURE_PATH.search(cell)) for cell in sample) > 0.8 * len(sample):
+        return Verdict("image")
+    if cells.are_dates():
+        return Verdict("date")
+    if cells.are_numbers():
+        if _are_codes(cells):
+            return Verdict("category", id_like if unique else None)
+        return Verdict("number", id_like if named_id or (unique and _count_rows(cells)) else None)
+    if size := _vector_size(sample):
+        return Verdict("vector", shape=(size,))
+    if sample and all(re.match(r'\{\s*["\'].*:.*\}$|\[\s*[\[{].*\]$', cell, re.DOTALL) for cell in sample):
+        return Verdict("text", "it holds nested values")
+    words = _words(sample)
+    if words < 1.5 and (
+        named_id or (unique and sum(bool(re.search(r"[\d@/]", cell)) for cell in sample) > 0.9 * len(sample))
+    ):
+        return Verdict("category", id_like)
+    if cells.mean_length < 200 and cells.separator and (cells.separator in ("json", "|") or words < 8):
+        return Verdict("multilabel")
+    repeats = tally.present / tally.distinct
+    if (
+        words >= 2.5 and (repeats < 3 or tally.distinct > 1000 or (words >= 5 and tally.distinct > 30))
+    ) or cells.mean_length > 100:
+        return _text_verdict(cells)
+    if words >= 4 and repeats < 10:
+        return _text_verdict(cells)
+    if repeats < 1.5 and tally.distinct > 20:
+        if sum(bool(re.search(r"\d", cell)) for cell in sample) > 0.8 * len(sample) and words < 1.5:
+            return Verdict(
+                "category",
+                "it is id-like: most of its codes occur only once"
+                if tally.distinct > 0.6 * tally.rows
+                else None,
+            )
+        return Verdict("text")  # names and single words, which have only their spelling to go by
+    return Verdict("category")
+
+
+def _text_verdict(cells: Cells) -> Verdict:
+    return Verdict("document" if cells.mean_length > DOCUMENT_LENGTH else "text")
+
+
+def _words(sample: list[str]) -> float:
+    """Words in a cell. In scripts without spaces, a word is about two characters."""
+    counts = (len(cell.split()) + len(_UNSPACED_SCRIPT.findall(cell)) / 2.5 for cell in sample)
+    return sum(counts) / max(len(sample), 1)
+
+
+def _vector_size(sample: list[str]) -> int:
+    sizes = set()
+    for cell in sample[:30]:
+        numbers = numbers_in(cell)
+        if numbers is None or len(numbers) < (2 if cell.startswith("[") else 6):
+            return 0
+        sizes.add(len(numbers))
+    return sizes.pop() if len(sizes) == 1 else 0
+
+
+def _are_codes(cells: Cells) -> bool:
+    """Whole numbers with leading zeros, as in postcodes, are names. Two digits are padding, as in months."""
+    twins = any(f"0{digit}" in cells.tally.counts and str(digit) in cells.tally.counts for digit in range(10))
+    padded = twins or matches(cells.array, r"^\s*0\d\d+\s*$").any()
+    return bool(padded and not matches(cells.array, r"\d[.,]\d").any())
+
+
+def _count_rows(cells: Cells) -> bool:
+    """Whether the values are a run of whole numbers, each used once."""
+    values = cells.numbers[0][~np.isnan(cells.numbers[0])]
+    if cells.tally.distinct < 20 or (values != np.floor(values)).any():
+        return False
+    rising = bool((np.diff(values) > 0).all())
+    dense = np.ptp(values) < 1.05 * cells.tally.present
+    return bool(dense and (rising or values.min() in (0, 1))) or (
+        cells.name == "column_1" and np.ptp(values) < 5 * cells.tally.present
+    )
+
+
+def _are_class_numbers(cells: Cells) -> bool:
+    """Whether a target's numbers name classes, and do not measure something."""
+    tally, values = cells.tally, cells.numbers[0]
+    known = ~np.isnan(values)
+    distinct = np.unique(values[known])
+    repeats = cells.weights[known].sum() / len(distinct)
+    if tally.full or (len(distinct) > 2 and repeats < 1.5):
+        return False
+    if len(distinct) <= 2 or matches(cells.array, r"^\s*0\d+\s*$").any():
+        return True
+    if (distinct != np.floor(distinct)).any():
+        # Section numbers such as 1.1 and 1.10 are equal as numbers, so they cannot be numbers.
+        keys = {label_key(cell) for cell, is_known in zip(tally.counts, known, strict=True) if is_known}
+        return len(distinct) < len(keys) <= 100 and repeats >= 3
+    if len(distinct) <= 12 or (len(distinct) <= 20 and repeats >= 5 and np.ptp(distinct) < 2 * len(distinct)):
+        return True
+    if _CLASS_NAME.search(cells.name) and repeats >= 3:
+        return True
+    # Class ids run from 0 or 1 without gaps, and unlike counts and ages they do not thin out at one end.
+    counts = np.bincount(np.searchsorted(distinct, values[known]), cells.weights[known])
+    return (
+        distinct[0] in (0, 1)
+        and np.ptp(distinct) == len(distinct) - 1
+        and counts.min() >= max(5, 0.7 * counts.mean())
+    )

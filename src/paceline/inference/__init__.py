@@ -1,1 +1,0 @@
-"""Saved models, and scoring and predicting with them."""

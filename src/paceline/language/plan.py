@@ -1,0 +1,112 @@
+"""The default language model for a corpus."""
+
+import math
+from typing import Any
+
+from paceline.config import loading
+from paceline.config.schema import Config
+from paceline.config.stated import Values, merged
+from paceline.errors import PacelineError
+from paceline.language.passages import tokenize, tokenizer_for
+from paceline.language.tokenizers import UNKNOWN
+from paceline.rows.dataset import Sources
+from paceline.workflows.language_data import passages
+
+MAX_VALID_BYTES = 500_000
+MAX_WORDS = 50_000
+SMALL_VOCABULARY = 2000
+MAX_COUNTED_TOKENS = 5_000_000
+
+
+def plan_language(sources: Sources, preset: str) -> tuple[Config, list[str]]:
+    stated, corpus = sources.stated, sources.corpora["train"]
+    sample = next(iter(corpus.blocks()), "")
+    if not (words := sample.split()):
+        raise PacelineError(f"{corpus.name}: this corpus holds no text. Give a file that does.")
+    choices = [f"{corpus.name}: {corpus.description}"]
+    defaults: Values = {"preset": preset}
+    if sources.data.valid is None:
+        share = (
+            0.0 if len(words) < 20 and len(sample) < 200 else min(0.1, MAX_VALID_BYTES / max(1, corpus.size))
+        )
+        defaults["data"] = {"valid": float(f"{share:.1g}")}
+        choices.append(f"Validating on the last {defaults['data']['valid']:.3g} of the text (data.valid).")
+    if stated.get("recipe"):  # a recipe is complete in itself
+        return loading.resolve(defaults, stated), choices
+
+    # Text without spaces has no words to split.
+    before = sources.start.settings["language"] if sources.start else {}
+    tokenizer = (
+        before.get("tokenizer")
+        or stated.get("language", "tokenizer")
+        or ("char" if len(sample) > 15 * len(words) else "word")
+    )
+    defaults["language"] = {"tokenizer": tokenizer}
+    if tokenizer == "word":
+        # The unknown word has to occur in training, or it would get no chance at all.
+        teach_unknown = len(words) > 5000 and UNKNOWN not in sample
+        defaults["language"] |= {"vocabulary": MAX_WORDS, "min_count": 2 if teach_unknown else 1}
+    first = loading.resolve(defaults, stated)
+    assert first.language
+    text = passages(sources, first.data.valid, tokenizer)["train"]
+    fitted = tokenizer_for(text, first.language)
+    shaped = _by_shape(len(tokenize(text, fitted).ids), len(fitted.tokens), preset)
+    shaped["language"] |= before  # a warm start has the network of the run that it starts from
+    config = loading.resolve(_validated_often(merged(defaults, shaped), stated.get("train") or {}), stated)
+    assert config.language
+    model = config.language.model
+    choices.append(
+        f"A {model.type} of {model.layers} x {model.hidden} (language.model) on {tokenizer} tokens "
+        "(language.tokenizer)"
+        + (
+            f", mixed with {config.language.ngrams}-grams (language.ngrams)."
+            if config.language.ngrams
+            else "."
+        )
+    )
+    return config, choices
+
+
+def _by_shape(tokens: int, words: int, preset: str) -> Values:
+    level = ("fast", "balanced", "best").index(preset)
+    million = tokens / 1e6
+    if words > SMALL_VOCABULARY:
+        hidden, epochs, dropout = (128, 256, 320)[level], (0.6, 2, 5)[level], (0.0, 0.1, 0.25)[level]
+        batch, window, rates = (48, 64, 64)[level], 32, ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level]
+        embedding = None
+    else:
+        hidden, epochs, dropout = (192, 320, 512)[level], (1, 4, 10)[level], (0.0, 0.05, 0.15)[level]
+        batch, window, rates = 32, 64, ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level]
+        embedding = 64
+    if million < 0.5:  # a small corpus needs more passes, and a smaller and more guarded network
+        hidden = max(64, round(hidden * (2 * million) ** 0.25 / 32) * 32)
+        epochs, dropout = min(4 * max(1, epochs), round(epochs * (2 * million) ** -0.4, 1)), dropout + 0.1
+        window = min(window, max(1, tokens // 8))
+        batch = max(1, min(batch, round(batch * math.sqrt(2 * million)), tokens // (4 * window)))
+    elif million > 2:  # a large one needs no second pass, and can fill a wider network
+        hidden = min(2048, round(hidden * (million / 2) ** 0.2 / 64) * 64)
+        epochs, dropout = max(min(1, epochs), round(epochs * 2 / million, 1)), round(dropout * 2 / million, 2)
+    sampled = (512, 1024, 1024)[level] if words > SMALL_VOCABULARY else None
+    return {
+        "language": {
+            "window": window,
+            "sampled_words": sampled,
+            "ngrams": (4 if words > SMALL_VOCABULARY else 6) if tokens <= MAX_COUNTED_TOKENS else None,
+            "model": {"hidden": hidden, "embedding": embedding, "dropout": dropout, "sparse": words > 20_000},
+        },
+        "train": {
+            "epochs": epochs,
+            "batch_size": batch,
+            "optimizer": {"type": "muon", "lr": rates[0], "adamw_lr": rates[1], "weight_decay": 0.1},
+            "schedule": {"type": "linear", "warmup": 20, "decay": 0.7},
+        },
+    }
+
+
+def _validated_often(defaults: Values, stated_train: dict[str, Any]) -> Values:
+    """A run of one pass is validated once, exactly.
+
+    A longer one is validated each epoch, in quick streams.
+    """
+    one_pass = (stated_train.get("epochs") or defaults["train"]["epochs"]) <= 1
+    return merged(defaults, {"evaluate": {"streams": 1 if one_pass else 16}})

@@ -1,0 +1,169 @@
+"""A trained language model: scoring text, predicting it token by token, and continuing it."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from paceline import notices
+from paceline.data.ragged import Ragged
+from paceline.data.read import open_corpus
+from paceline.errors import PacelineError, quoted
+from paceline.language.kneser_ney import KneserNey
+from paceline.language.stream import UNFITTED_NGRAM_SHARE, LanguageBackend, Mixture, NeuralCache, Stream
+from paceline.language.tokenizers import UNKNOWN, Tokenizer, load_tokenizer, split
+from paceline.metrics.perplexity import Perplexity
+from paceline.run.saved import GRAPH, SavedModel
+
+TOKENIZER = "tokenizer.json"
+NGRAMS = "ngrams.safetensors"
+CACHE_SHARE = 0.12
+_PREDICTED_ELEMENTS = 1 << 22
+_LINE_TOKENS = 2048
+
+
+class LanguageModel:
+    def __init__(
+        self, saved: SavedModel, network: LanguageBackend, tokenizer: Tokenizer | None = None
+    ) -> None:
+        self._saved, self._network = saved, network
+        self._tokenizer = tokenizer or load_tokenizer(saved.files[TOKENIZER])
+        self._mixture = None
+        if NGRAMS in saved.files:
+            ngrams = KneserNey(safetensors.numpy.load(saved.files[NGRAMS]))
+            shares = saved.fitted.get("ngram_shares") or [UNFITTED_NGRAM_SHARE] * ngrams.order
+            self._mixture = Mixture(ngrams, np.array(shares))
+
+    def evaluate(self, source: str | os.PathLike[str], *, cache: int = 0) -> dict[str, Any]:
+        """Score a text file as one stream. `cache` is the number of tokens that a neural cache remembers."""
+        corpus = open_corpus(os.fspath(source), self._saved.config().data.read)
+        scores = self._score(((self._tokenizer.encode(b), len(b.encode())) for b in corpus.blocks()), cache)
+        if not scores["tokens"]:
+            raise PacelineError(f"{corpus.name}: this file holds no text. Give one that does.")
+        return scores
+
+    def predict(self, text: str, *, cache: int = 0) -> list[dict[str, Any]]:
+        """For each token of a text: itself, the token that was most likely there, and its log-probability."""
+        if not isinstance(text, str):
+            raise PacelineError(
+                f"A language model predicts from one string, not from a {type(text).__name__}."
+            )
+        parts = self._predictions([text], cache)
+        return [
+            dict(zip(part, row, strict=True)) for part in parts for row in zip(*part.values(), strict=True)
+        ]
+
+    def generate(
+        self,
+        prompt: str = "",
+        *,
+        tokens: int = 100,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
+    ) -> str:
+        """The text that follows a prompt. A temperature of 0 always takes the most likely token."""
+        return "".join(self._continuation(prompt, tokens, temperature, top_k, top_p, seed))
+
+    def _stream(self, cache: int = 0) -> Stream:
+        if cache < 0:
+            raise PacelineError(f"The cache's size is {cache}. Give a number of tokens, or 0 for no cache.")
+        if cache and GRAPH in self._saved.files:
+            raise PacelineError("An export cannot use the neural cache. Use the run that it was made from.")
+        memory = NeuralCache(cache, CACHE_SHARE) if cache else None
+        return Stream(self._network, self._tokenizer.line_end, self._mixture, memory)
+
+    def _score(self, blocks: Iterable[tuple[np.ndarray, int]], cache: int = 0) -> dict[str, Any]:
+        """`blocks` are ids, each with the size of their text in bytes."""
+        stream, totals = (
+            self._stream(cache),
+            Perplexity(self._tokenizer.unknown, self._tokenizer.kind != "word"),
+        )
+        for ids, size in blocks:
+            totals.add(ids, stream.score(ids), size)
+        return totals.result()
+
+    def _predictions(self, blocks: Iterable[str], cache: int = 0) -> Iterator[dict[str, list[Any]]]:
+        tokenizer, stream = self._tokenizer, self._stream(cache)
+        window = min(512, max(1, _PREDICTED_ELEMENTS // len(tokenizer.tokens)))
+        for block in blocks:
+            ids = tokenizer.encode(block)
+            spelled = (
+                [tokenizer.tokens[i] for i in ids]
+                if tokenizer.kind == "bpe"
+                else split(tokenizer.kind, block)
+            )
+            for start in range(0, len(ids), window):
+                part = ids[start : start + window]
+                chances = stream.foresee(part)
+                yield {
+                    "token": list(spelled[start : start + window]),
+                    "predicted": [tokenizer.tokens[i] for i in chances.argmax(1)],
+                    "log_probability": np.log(chances[np.arange(len(part)), part].clip(1e-45)).tolist(),
+                }
+
+    def _line_scores(self, lines: Sequence[str]) -> dict[str, list[Any]]:
+        """Each line with its end, read on its own."""
+        first = [self._tokenizer.line_end]
+        encoded = Ragged.from_lists([first + self._tokenizer.encode(line + "\n").tolist() for line in lines])
+        counts, totals = encoded.lengths() - 1, np.zeros(len(lines))
+        waiting = np.argsort(-counts, kind="stable")
+        while len(waiting):
+            rows, waiting = np.split(waiting, [max(1, _LINE_TOKENS // counts[waiting[0]])])
+            ids = encoded.padded(rows).astype(np.int64)
+            picked = self._network.pick(ids[:, :-1], ids[:, 1:], None)[0].astype(np.float64)
+            for row, line, scores in zip(rows, ids, picked, strict=True):
+                scores = scores[: counts[row]]
+                totals[row] = (
+                    self._mixture.mix(scores, line[: counts[row] + 1]) if self._mixture else scores
+                ).sum()
+        return {
+            "line": list(lines),
+            "tokens": counts.tolist(),
+            "log_probability": totals.tolist(),
+            "perplexity": np.exp(-totals / counts).tolist(),
+        }
+
+    def _continuation(
+        self, prompt: str, tokens: int, temperature: float, top_k: int | None, top_p: float, seed: int | None
+    ) -> Iterator[str]:
+        for name, value, fits, wanted in (
+            ("The number of tokens", tokens, tokens >= 0, "0 or more"),
+            ("The temperature", temperature, 0 <= temperature < math.inf, "0 or more"),
+            ("Top-k", top_k, top_k is None or top_k >= 1, "1 or more"),
+            ("Top-p", top_p, 0 < top_p <= 1, "above 0 and at most 1"),
+            ("The seed", seed, seed is None or seed >= 0, "0 or more"),
+        ):
+            if not fits:
+                raise PacelineError(f"{name} is {value}, but it should be {wanted}.")
+        tokenizer, stream = self._tokenizer, self._stream()
+        ids = tokenizer.encode(prompt, whole=False)
+        if tokenizer.unknown is not None:
+            pieces = zip(split(tokenizer.kind, prompt, whole=False), ids, strict=True)
+            if strange := dict.fromkeys(p for p, i in pieces if i == tokenizer.unknown and p != UNKNOWN):
+                notices.warn(f"The model does not know {quoted(strange)} in the prompt, and reads {UNKNOWN}.")
+        stream.score(ids)
+        random, write = np.random.default_rng(seed), tokenizer.writer(prompt)
+        for _ in range(tokens):
+            chances = stream.next_chances().astype(np.float64)
+            if tokenizer.unknown is not None:
+                chances[tokenizer.unknown] = 0
+            token = draw(chances, temperature, top_k, top_p, random)
+            stream.accept(token)
+            yield write(token)
+
+
+def draw(
+    chances: np.ndarray, temperature: float, top_k: int | None, top_p: float, random: np.random.Generator
+) -> int:
+    if temperature == 0:
+        return int(chances.argmax())
+    weights = (chances / chances.max()) ** (1 / temperature)
+    order = np.argsort(-weights, kind="stable")[:top_k] if top_k or top_p < 1 else np.arange(len(weights))
+    sums = weights[order].cumsum()
+    kept = sums.searchsorted(top_p * sums[-1])
+    return int(order[sums.searchsorted(random.random() * sums[kept], side="right")])

@@ -1,0 +1,1 @@
+"""Models of rows: any inputs, and any number of heads."""

@@ -1,0 +1,1 @@
+"""One file for each kind of column that a model predicts. No torch."""

@@ -1,0 +1,54 @@
+"""One of a set of values, as an input."""
+
+import functools
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from paceline.data.cache import Arrays
+from paceline.data.cells.labels import label_key
+from paceline.rows.column import Cells, Codec
+
+MAX_VALUES = 100_000
+OTHER, MISSING = 0, 1
+
+
+@dataclass
+class Categories(Codec):
+    kind, block = "category", "categories"
+    values: list[str]
+    merge: bool
+    closed: bool = False
+    """Whether training had no other values, so that any other is a surprise."""
+
+    @staticmethod
+    def fit(cells: Cells, min_count: int) -> "Categories":
+        texts, which = cells.distinct()
+        merge = cells.reading.data.merge_labels
+        counts: Counter[str] = Counter()
+        for text, count in zip(texts, np.bincount(which, minlength=len(texts)).tolist(), strict=True):
+            if text is not None:
+                counts[label_key(text, merge)] += count
+        common = sorted(
+            (key for key, n in counts.items() if n >= min_count), key=lambda key: (-counts[key], key)
+        )
+        return Categories(common[:MAX_VALUES], merge, closed=len(common[:MAX_VALUES]) == len(counts))
+
+    @property
+    def size(self) -> int:
+        return len(self.values) + 2
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {key: i for i, key in enumerate(self.values, 2)}
+
+    def encode(self, cells: Cells) -> Arrays:
+        texts, which = cells.distinct()
+        ids = [
+            MISSING if text is None else self._ids.get(label_key(text, self.merge), OTHER) for text in texts
+        ]
+        encoded = np.array(ids, np.int32)[which]
+        if self.closed or (self.values and len(cells) >= 20 and (encoded == OTHER).mean() > 0.9):
+            cells.note((encoded == OTHER).sum(), "holds a value that was rare or absent in training")
+        return {"categories": encoded[:, None]}

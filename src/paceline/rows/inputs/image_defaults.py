@@ -1,0 +1,81 @@
+"""Defaults for pictures."""
+
+import math
+
+from paceline.config.stated import Values, merged
+from paceline.rows.inputs.image import SURVEYED, survey
+from paceline.rows.inputs.text import pretrained_training
+from paceline.rows.shape import Shape
+
+MODEL = "microsoft/resnet-50"
+
+
+def defaults(shape: Shape) -> Values:
+    if not (names := shape.of_type("image")):
+        return {}
+    inputs = {name: _input(shape, name) for name in names}
+    encoders = [inputs[name]["encoder"] | shape.stated_encoder(name) for name in names]
+    if pretrained := [encoder for encoder in encoders if encoder["type"] == "pretrained"]:
+        return merged(
+            {"inputs": inputs}, pretrained_training(shape, any(e["tune"] != "none" for e in pretrained))
+        )
+    optimizer = {"type": "muon", "lr": 0.03, "adamw_lr": 2e-3, "weight_decay": 0.02}
+    if shape.of_type("number", "date", "category", "text", "document"):
+        optimizer["adamw_lr"] = 6e-3  # their embeddings learn at this rate
+    length = shape.length(shape.pick(3, 9, 20), 128, shape.pick(150, 400, 1200), 60_000)
+    trunk = (
+        {"hidden": [256], "members": 1, "dropout": 0.1}
+        if len(shape.inputs) > len(names)
+        else {"dropout": 0.1}
+    )
+    return {
+        "inputs": inputs,
+        "trunk": trunk,
+        "train": length
+        | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 20, "decay": 0.8}},
+    }
+
+
+def _input(shape: Shape, name: str) -> Values:
+    stated, encoder = shape.sources.stated.get("inputs", name) or {}, shape.stated_encoder(name)
+    cells = next(shape.sources.pieces("train")).spread(SURVEYED).cells(name)
+    height, width, channels = survey(cells, stated.get("raw_shape"))
+    kind = encoder.get("type", "cnn")
+    if kind == "pretrained":
+        tune = encoder.get("tune", "none")
+        # Another model may accept only the size that it was trained at.
+        side = (
+            224
+            if encoder.get("name", MODEL) != MODEL
+            else min(shape.pick(128, 160, 224), max(96, 2 * max(height, width)))
+        )
+        return {
+            "size": side,
+            "channels": 3,
+            "augment": {"crop": 0.06, "flip": True} if tune != "none" else {},
+            "encoder": {"type": kind, "name": MODEL, "tune": tune, "rate": 0.1},
+        }
+    scale = min(1.0, shape.pick(48, 64, 96) / math.sqrt(height * width))
+    size = [max(1, round(side * scale)) for side in (height, width)]
+    seen = stated.get("size") or size
+    side = seen if isinstance(seen, int) else min(seen)
+    stages = max(1, math.ceil(math.log2(max(1, side / (2 if side >= 56 else 1) / 5))))
+    widths = [min(256, shape.pick(24, 32, 48) * 2**stage) for stage in range(stages)]
+    by_kind: dict[str, Values] = {
+        # Thousands of features would drown those of the other columns.
+        "cnn": {
+            "channels": widths,
+            "depth": shape.pick(1, 2, 2),
+            "dense": 64 if len(shape.inputs) > 1 else 0,
+        },
+        "resnet": {"channels": widths},
+    }
+    # A mirror image can be another class, as of digits or letters, so only colour photographs are flipped.
+    long_run = shape.preset != "fast" or shape.rows < 20_000
+    augment = {"crop": 0.05, "flip": channels == 3 and min(height, width) >= 48} if long_run else {}
+    return {
+        "size": size,
+        "channels": channels,
+        "augment": augment,
+        "encoder": {"type": kind, **by_kind.get(kind, {})},
+    }

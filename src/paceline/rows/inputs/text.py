@@ -1,0 +1,104 @@
+"""Defaults for text."""
+
+from paceline.config.stated import Values, merged
+from paceline.data.cells.text import as_text
+from paceline.rows.shape import Shape
+
+LONG_TEXT = 400
+"""Characters. Beyond this, word order adds little to n-grams and costs much."""
+ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def defaults(shape: Shape) -> Values:
+    if not (names := shape.of_type("text", "document")):
+        return {}
+    encoders = {name: _encoder(shape, name) for name in names}
+    values: Values = {"inputs": {name: {"encoder": encoder} for name, encoder in encoders.items()}}
+    in_table = bool(shape.of_type("number", "date", "category", "vector"))
+    if (
+        in_table
+        and max(shape.column(name).mean_length for name in names) < 40
+        and "text" not in shape.heads.values()
+    ):
+        return values  # names and codes in a table, which trains as a table does
+    kinds = {shape.stated_encoder(name).get("type", encoder["type"]) for name, encoder in encoders.items()}
+    tuned = any((encoders[name] | shape.stated_encoder(name)).get("tune", "none") != "none" for name in names)
+    if "pretrained" in kinds:
+        training = pretrained_training(shape, tuned)
+    elif "text" in shape.heads.values():
+        training = _training(shape.length(shape.pick(3, 6, 10), 32, shape.pick(150, 250, 400), 10_000), 0.2)
+    elif "hierarchical" in kinds:
+        training = _training(shape.length(shape.pick(3, 6, 10), 16, 200, 5_000), 0.3)
+    elif kinds == {"ngrams"}:
+        long = all(_is_long(shape, name) for name in names)
+        steps = shape.pick(120, 500, 800) if long else shape.pick(120, 250, 400)
+        training = _training(shape.length(shape.pick(3, 6, 10), 64, steps, 20_000), 0.0)
+        if long:  # so many n-grams fit any labels within an epoch, and then learn no more
+            classes = [name for name, kind in shape.heads.items() if kind == "category"]
+            training["heads"] = {name: {"smoothing": 0.1} for name in classes}
+    else:
+        training = _training(shape.length(shape.pick(3, 6, 12), 64, shape.pick(200, 600, 1000), 20_000), 0.2)
+    if in_table:
+        training["trunk"] = {"hidden": [256], "members": 2, "dropout": 0.1}
+    return merged(values, training)
+
+
+def pretrained_training(shape: Shape, tuned: bool) -> Values:
+    if tuned:
+        length = shape.length(shape.pick(1, 3, 5), 32, 100, 20_000)
+        optimizer = {"type": "adamw", "lr": 2e-3, "weight_decay": 0.01}
+        return {
+            "train": length
+            | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 50}, "clip": 1.0}
+        }
+    return {
+        "trunk": {"hidden": [512], "members": 2, "dropout": 0.3},
+        "train": shape.length(shape.pick(6, 12, 20), 128, 400, 20_000)
+        | {
+            "optimizer": {"type": "muon", "lr": 0.01, "adamw_lr": 2e-3, "weight_decay": 0.1},
+            "schedule": {"type": "linear", "warmup": 20},
+        },
+    }
+
+
+def _training(length: Values, dropout: float) -> Values:
+    optimizer = {"type": "muon", "lr": 0.02, "adamw_lr": 3e-3, "weight_decay": 0.02}
+    return {
+        "trunk": {"dropout": dropout},
+        "train": length | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 10}},
+    }
+
+
+def _is_long(shape: Shape, name: str) -> bool:
+    return shape.column(name).mean_length > LONG_TEXT
+
+
+def _encoder(shape: Shape, name: str) -> Values:
+    long = _is_long(shape, name)
+    plain = long or shape.preset == "fast" or len(shape.inputs) > 3 or set(shape.heads.values()) == {"text"}
+    kind = shape.stated_encoder(name).get("type") or ("ngrams" if plain else "hybrid")
+    ngrams = {
+        "width": max(16, min(shape.pick(64, 128, 256), 8 * -(-shape.outputs // 4))),
+        "min_rows": 2 if long or shape.rows > 20_000 else 1,
+        "dropout": 0.7 if long else 0.3,
+        "rate": 3.0,
+    }
+    words = {"dropout": 0.2, "word_dropout": 0.1, "sparse": True, "rate": 5.0, "min_count": 2}
+    if kind == "pretrained":
+        return {"type": kind, "name": _default_model(shape, name), "tune": shape.pick("none", "none", "all")}
+    by_kind: dict[str, Values] = {
+        "ngrams": ngrams,
+        "lstm": words,
+        "hybrid": {"ngrams": ngrams, "lstm": words},
+        "hierarchical": words | {"hidden": 64, "embedding": 96},
+    }
+    return {"type": kind, **by_kind.get(kind, {})}
+
+
+def _default_model(shape: Shape, name: str) -> str:
+    chunk = next(iter(shape.sources.tables["train"].chunks()))
+    text = " ".join(filter(None, as_text(chunk.column(name)[:2000]).to_pylist()))
+    letters = [character for character in text[:200_000] if character.isalpha()]
+    foreign = sum(not letter.isascii() for letter in letters)
+    return MULTILINGUAL_MODEL if foreign > 0.005 * len(letters) else ENGLISH_MODEL

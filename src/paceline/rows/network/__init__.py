@@ -1,0 +1,1 @@
+"""The network of a model of rows, on torch."""

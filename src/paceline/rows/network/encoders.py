@@ -1,0 +1,153 @@
+"""Which network reads each kind of input.
+
+An encoder has a `width`, takes its column's arrays, and gives a dict with the `vector` and any attention.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from paceline import notices
+from paceline.config import encoders, inputs
+from paceline.data.word_vectors import read_vectors
+from paceline.errors import PacelineError
+from paceline.nn.convolutional import Cnn, ResNet, avoid_narrow_strides
+from paceline.nn.hierarchical import HierarchicalEncoder
+from paceline.nn.ngrams import NgramEncoder
+from paceline.nn.pixels import Augmentation, ImageEncoder
+from paceline.nn.pretrained import ImageBackbone, TextBackbone
+from paceline.nn.sequences import HybridEncoder, LstmEncoder, WordVectors
+from paceline.nn.tables import Passed
+from paceline.rows.inputs.pretrained import Architecture, from_hub
+from paceline.rows.network.own_code import build_own
+
+
+def build_encoder(settings: inputs.Input, codecs: list[Any], fresh: bool) -> nn.Module:
+    """Unless `fresh`, stored weights will follow, so nothing is read from elsewhere."""
+    if isinstance(settings, inputs.ImageInput):
+        return _image_encoder(settings, codecs, fresh)
+    if isinstance(settings, inputs.VectorInput):
+        width, own = len(codecs[0].means), settings.encoder
+        return Own(own, "vector", torch.zeros(2, width), width=width) if own else Passed(width)
+    assert isinstance(settings, inputs.TextInput | inputs.DocumentInput)
+    return _text_encoder(settings.encoder, codecs, fresh)
+
+
+def start_from_vectors(table: nn.Embedding, location: str, vocabulary: list[str]) -> None:
+    ids, vectors = read_vectors(location, vocabulary)
+    if vectors.shape[1] != table.embedding_dim:
+        raise PacelineError(
+            f"{location}: these vectors have {vectors.shape[1]} numbers, and the embedding is set to "
+            f"{table.embedding_dim}. Leave the embedding out of the config."
+        )
+    table.weight.data[torch.from_numpy(ids)] = torch.from_numpy(vectors)
+    notices.inform(f"{len(ids):,} of {len(vocabulary):,} words start from the given vectors.")
+
+
+class Own(nn.Module):
+    """A user's encoder, which takes one tensor and gives [rows, width]."""
+
+    def __init__(self, settings: encoders.Custom, part: str, example: Tensor, **facts: int) -> None:
+        super().__init__()
+        self.module, self.part = build_own(settings.type, **facts, **settings.arguments), part
+        self.width = _width_of(self.module, example, settings.type)
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        x = inputs[self.part]
+        return {"vector": self.module(x if x.is_floating_point() else x.long())}
+
+
+def _text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], fresh: bool) -> Any:
+    match encoder:
+        case encoders.Ngrams():
+            return NgramEncoder(len(codecs[0].hashes), encoder.width, encoder.dropout, encoder.rate)
+        case encoders.Lstm():
+            return LstmEncoder(_word_vectors(encoder, codecs[0], fresh), encoder.hidden, encoder.layers)
+        case encoders.Hybrid():
+            ngrams = _text_encoder(encoder.ngrams, codecs[:1], fresh)
+            return HybridEncoder(ngrams, _text_encoder(encoder.lstm, codecs[1:], fresh))
+        case encoders.Hierarchical():
+            words = _word_vectors(encoder, codecs[0], fresh)
+            return HierarchicalEncoder(words, encoder.hidden, encoder.pooling == "attention")
+        case encoders.Pretrained():
+            model = _pretrained(encoder, codecs[1], fresh, "input_ids")
+            return TextBackbone(model, encoder.tune, encoder.rate)
+        case encoders.Custom():
+            return Own(encoder, "words", torch.ones(2, 8, dtype=torch.long), words=len(codecs[0].vocabulary))
+
+
+def _image_encoder(settings: inputs.ImageInput, codecs: list[Any], fresh: bool) -> ImageEncoder:
+    shape, encoder = (*settings.height_and_width, settings.channels), settings.encoder
+    network: Any
+    match encoder:
+        case encoders.Cnn():
+            network = Cnn(shape, encoder.channels, encoder.depth, encoder.pool_first, encoder.dense)
+        case encoders.ResNet():
+            network = ResNet(shape, encoder.channels, encoder.depth)
+        case encoders.Pretrained():
+            network = ImageBackbone(
+                _pretrained(encoder, codecs[1], fresh, "pixel_values"), encoder.tune, encoder.rate
+            )
+            network.to(memory_format=torch.channels_last)
+        case encoders.Custom():
+            network = build_own(encoder.type, channels=settings.channels, **encoder.arguments)
+    avoid_narrow_strides(network)
+    if isinstance(network, Cnn | ResNet):
+        width = network.width
+    else:
+        example = torch.zeros(1, len(codecs[0].means), *shape[:2])
+        width = _width_of(network, example, getattr(encoder, "name", encoder.type))
+    return ImageEncoder(
+        network, width, codecs[0].means, codecs[0].spreads, Augmentation(**settings.augment.plain())
+    )
+
+
+def _word_vectors(encoder: encoders.WordEncoder, codec: Any, fresh: bool) -> WordVectors:
+    words = WordVectors(
+        len(codec.vocabulary),
+        encoder.embedding,
+        encoder.dropout,
+        encoder.word_dropout,
+        encoder.sparse,
+        encoder.rate,
+    )
+    if fresh and encoder.vectors:
+        start_from_vectors(words, encoder.vectors, codec.vocabulary)
+    return words
+
+
+def _pretrained(encoder: encoders.Pretrained, architecture: Architecture, fresh: bool, reads: str) -> Any:
+    def build(library: Any) -> Any:
+        config = library.AutoConfig.for_model(**architecture.settings)
+        options = {"config": config, "dtype": torch.float32, "trust_remote_code": False}
+        if fresh:
+            return library.AutoModel.from_pretrained(encoder.name, use_safetensors=True, **options)
+        return library.AutoModel.from_config(**options)
+
+    model = from_hub(encoder.name, build)
+    if model.main_input_name != reads and not hasattr(model, "vision_model"):
+        kind = "text" if reads == "input_ids" else "images"
+        raise PacelineError(
+            f'The pretrained model "{encoder.name}" does not read {kind}. Choose one that does.'
+        )
+    return model
+
+
+def _width_of(module: Any, example: Tensor, name: str) -> int:
+    if not isinstance(module, nn.Module):
+        raise PacelineError(f'"{name}" is not an nn.Module. Make it one.')
+    try:
+        with torch.no_grad():
+            output = module.eval()(example)
+    except (ValueError, RuntimeError) as error:
+        raise PacelineError(
+            f'Encoder "{name}" cannot read an input of shape {list(example.shape)}: {error} Change the '
+            "input's size."
+        ) from error
+    if not isinstance(output, Tensor) or output.ndim != 2:
+        raise PacelineError(
+            f'Encoder "{name}" must return one tensor of shape [rows, width]. Pool its output.'
+        )
+    module.train()
+    return output.shape[1]

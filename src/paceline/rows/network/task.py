@@ -1,0 +1,130 @@
+"""Inputs through their encoders and a shared trunk to any number of heads."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from paceline.config.schema import Config
+from paceline.engine.task import Batch, Carry, Totals
+from paceline.nn.tables import CategoryEncoder, NumberEncoder
+from paceline.nn.trunk import Trunk
+from paceline.rows.inputs.category import Categories
+from paceline.rows.inputs.number import Numbers
+from paceline.rows.layout import Layout
+from paceline.rows.network.encoders import build_encoder
+from paceline.rows.network.heads import build_head
+
+
+class SupervisedTask(nn.Module):
+    def __init__(self, config: Config, layout: Layout, fresh: bool, training: bool = True) -> None:
+        super().__init__()
+        trunk = config.trunk
+        own = [name for name, codecs in layout.inputs.items() if not codecs[0].block]
+        self._prefixes = [f"{name}/" for name in own]
+        built = {name: build_encoder(config.inputs[name], layout.inputs[name], fresh) for name in own}
+        encoders = dict(zip(_module_names(own, taken={"numbers", "categories"}), built.values(), strict=True))
+        if numbers := layout.of_kind(Numbers):
+            features = sum(len(codec.scales) for codec in numbers.values())
+            encoders["numbers"] = NumberEncoder(features, trunk.number_bins, trunk.column_width)
+        if categories := layout.of_kind(Categories):
+            encoders["categories"] = CategoryEncoder(
+                [c.size for c in categories.values()], trunk.column_width
+            )
+        self._prefixes += [""] * (len(encoders) - len(own))
+        self.encoders, self.encoder_of = nn.ModuleDict(encoders), built
+
+        self._members = math.lcm(
+            trunk.members, *(getattr(encoder, "views", 1) for encoder in encoders.values())
+        )
+        width = sum(encoder.width for encoder in encoders.values())  # type: ignore[misc]
+        gives_scores = any(getattr(head, "layer", None) == "none" for head in config.heads.values())
+        self.trunk = Trunk(width, trunk.hidden, self._members, trunk.dropout, ends_linear=gives_scores)
+        self.head_of: dict[str, Any] = {
+            name: build_head(
+                name, settings, layout.heads[name], self.trunk.width, self._members, fresh, training
+            )
+            for name, settings in config.heads.items()
+        }
+        self.heads = nn.ModuleDict(dict(zip(_module_names(config.heads), self.head_of.values(), strict=True)))
+        for head in self.head_of.values():
+            head.has_two_views = any(hasattr(encoder, "views") for encoder in encoders.values())
+        self._weights = {name: settings.weight for name, settings in config.heads.items()}
+        self._mixed = next(
+            (n for n, e in built.items() if getattr(getattr(e, "augment", None), "mixup", 0)), None
+        )
+        self._keeps_statistics = config.freeze.statistics
+
+    def train(self, mode: bool = True) -> "SupervisedTask":
+        """What is frozen does not learn new statistics either."""
+        super().train(mode)
+        for module in self.encoders.modules() if mode else ():
+            trainable = [parameter.requires_grad for parameter in module.parameters()]
+            if self._keeps_statistics or (trainable and not any(trainable)):
+                module.eval()
+        return self
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Each head's scores and each encoder's attention, as `COLUMN/part`."""
+        x, outputs = self._shared(batch)
+        for name, head in self.head_of.items():
+            outputs |= {f"{name}/{part}": value for part, value in head(x, _own(batch, f"{name}/")).items()}
+        return outputs
+
+    def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
+        x, _ = self._shared(batch)
+        totals: dict[str, Any] = {}
+        whole = None
+        for name, head in self.head_of.items():
+            arrays = _own(batch, f"{name}/")
+            loss = torch.dot(head.losses(x, arrays), self._shares(batch, arrays["share"], partner=False))
+            if self._mixed:
+                partners = {part: array.roll(1, 0) for part, array in arrays.items()}
+                loss = loss + torch.dot(
+                    head.losses(x, partners), self._shares(batch, partners["share"], partner=True)
+                )
+            totals[f"{name}/loss"] = (loss, arrays["share"].sum())
+            loss = loss if self._weights[name] == 1 else loss * self._weights[name]
+            whole = loss if whole is None else whole + loss
+        return {"loss": (whole, x.shape[1]), **totals}, None
+
+    def _shares(self, batch: Batch, shares: Tensor, partner: bool) -> Tensor:
+        if not self._mixed:
+            return shares
+        blend = self.encoder_of[self._mixed].augment.blend(batch[f"{self._mixed}/draws"])  # type: ignore[union-attr,operator]
+        return shares * (blend if partner else 1 - blend)
+
+    def _shared(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        vectors: list[Tensor] = []
+        attention: dict[str, Tensor] = {}
+        for prefix, encoder in zip(self._prefixes, self.encoders.values(), strict=True):
+            arrays = _own(batch, prefix)
+            outputs = {"vector": arrays["features"]} if "features" in arrays else encoder(arrays)
+            vector = outputs.pop("vector")
+            vectors.append(
+                vector[None] if vector.ndim == 2 else vector.repeat(self._members // vector.shape[0], 1, 1)
+            )
+            attention |= {prefix + part: value for part, value in outputs.items()}
+        if len(vectors) > 1:
+            views = max(vector.shape[0] for vector in vectors)
+            vectors = [torch.cat([vector.expand(views, -1, -1) for vector in vectors], 2)]
+        return self.trunk(vectors[0]), attention
+
+
+def _own(batch: Batch, prefix: str) -> dict[str, Tensor]:
+    return {key[len(prefix) :]: array for key, array in batch.items() if key[: key.rfind("/") + 1] == prefix}
+
+
+def _module_names(columns: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """The columns' names, as far as torch allows them for modules."""
+    used, names = {*taken, *dir(nn.ModuleDict())}, []
+    for column in columns:
+        name = re.sub(r"\W", "_", column)
+        while not name or name in used:
+            name += "_"
+        used.add(name)
+        names.append(name)
+    return names

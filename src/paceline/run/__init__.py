@@ -1,0 +1,1 @@
+"""A run folder and a model folder, for any family of model."""

@@ -1,0 +1,124 @@
+"""The files that say what a run is and how it ended."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from paceline import notices, storage
+from paceline.config import yaml_text
+from paceline.config.loading import is_path_key
+from paceline.config.stated import Key, Values
+from paceline.engine.seals import sealed, unsealed
+from paceline.errors import PacelineError, quoted
+from paceline.run.identity import Identity
+
+FORMAT = 1
+IDENTITY = "run.json"
+CONFIG = "config.yaml"
+RESULT = "result.json"
+MODEL = "model"
+_OWN_NAMES = (CONFIG, RESULT, MODEL, "metrics.jsonl", "checkpoints", "tensorboard", "report.html")
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a run ended. The scores are the delivered model's."""
+
+    steps: int
+    resumed_from_step: int
+    parameters: int
+    final_weights_sha256: str
+    seconds: float
+    items_per_second: float
+    valid: dict[str, Any] | None
+    test: dict[str, Any] | None
+
+
+class RunFolder:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self._told_of_damage = False
+
+    def path(self, *names: str) -> str:
+        return storage.join(self.location, *names)
+
+    def identity(self) -> Identity | None:
+        """None if no run has been started here."""
+        place = storage.redact(self.location)
+        present = storage.exists(self.path(IDENTITY))
+        if present and (identity := self._read_identity(self.path(IDENTITY))):
+            return identity
+        for name in reversed(storage.list_names(self.path("checkpoints"))):
+            if identity := self._read_identity(self.path("checkpoints", name, IDENTITY)):
+                if not self._told_of_damage:
+                    notices.warn(f"{place}: {IDENTITY} is damaged or missing. Using the copy in {name}.")
+                self._told_of_damage = True
+                return identity
+        if present:
+            raise PacelineError(
+                f"{place}: {IDENTITY} is damaged. Restore it, or choose another folder with --out."
+            )
+        if taken := [name for name in storage.list_names(self.location) if name in _OWN_NAMES]:
+            raise PacelineError(
+                f"{place}: this folder has no {IDENTITY}, so it is not a run, yet it holds {quoted(taken)}, "
+                "which a run would overwrite. Choose another folder with --out."
+            )
+        return None
+
+    def holds_work(self) -> bool:
+        """Whether starting again here would lose anything."""
+        names = storage.list_names(self.path("checkpoints"))
+        saved = (self.path("checkpoints", name, "manifest.json") for name in reversed(names))
+        return any(map(storage.exists, saved)) or storage.exists(self.path(MODEL, "model.json"))
+
+    def begin(self, identity: Identity) -> bytes:
+        """Gives the identity's file, of which each checkpoint keeps a copy."""
+        identity = dataclasses.replace(identity, settings=_without_credentials(identity.settings))
+        content = sealed({"format": FORMAT, **dataclasses.asdict(identity)})
+        storage.remove_file(self.path(RESULT))
+        storage.write(self.path(IDENTITY), content)
+        storage.write(self.path(CONFIG), yaml_text.dump(identity.settings).encode())
+        for folder in () if storage.is_remote(self.location) else (self.location, self.path(MODEL)):
+            for name in storage.list_names(folder):  # what a kill left half written
+                if name.startswith(".") and name.endswith(storage.PARTIAL_SUFFIX):
+                    storage.remove(storage.join(folder, name))
+        return content
+
+    def finish(self, run: Run) -> None:
+        model_files = [f"{MODEL}/{name}" for name in storage.list_files(self.path(MODEL))]
+        names = (IDENTITY, CONFIG, "metrics.jsonl", *model_files)
+        hashes = {name: storage.sha256(self.path(name)) for name in names}
+        storage.write(self.path(RESULT), sealed(dataclasses.asdict(run) | {"sha256": hashes}))
+
+    def result(self) -> Run | None:
+        """The result of a finished run, unless something that it delivered must be rebuilt."""
+        with contextlib.suppress(storage.NotFound):
+            stored, whole = unsealed(storage.read(self.path(RESULT)))
+            if whole and all(storage.sha256(self.path(n)) == h for n, h in stored["sha256"].items()):
+                fields = {field.name: stored[field.name] for field in dataclasses.fields(Run)}
+                return Run(**fields | {"resumed_from_step": stored["steps"]})
+        return None
+
+    def _read_identity(self, location: str) -> Identity | None:
+        try:
+            stored, whole = unsealed(storage.read(location))
+        except storage.NotFound:
+            return None
+        if isinstance(version := stored.get("format"), int) and version > FORMAT:
+            raise PacelineError(
+                f"{storage.redact(self.location)}: this run has format {version}, and this Paceline reads up "
+                f"to format {FORMAT}. Upgrade Paceline to use it."
+            )
+        if not whole:
+            return None
+        return Identity(stored["settings"], [tuple(key) for key in stored["stated"]], stored["contents"])
+
+
+def _without_credentials(values: Values, at: Key = ()) -> Values:
+    def clean(key: Key, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _without_credentials(value, key)
+        return storage.redact(value) if isinstance(value, str) and is_path_key(key) else value
+
+    return {name: clean((*at, name), value) for name, value in values.items()}

@@ -1,1 +1,0 @@
-"""Models with their losses, in the form that the engine trains."""

@@ -1,1 +1,0 @@
-"""Settings chosen from the measured shape of the data, never from its name."""
