@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from paceline.arrays import UNSLICED
 from paceline.config.language import Language
 from paceline.engine.task import Batch, Carry, Totals
+from paceline.nn.kernels.softmax_loss import softmax_loss
 from paceline.nn.language import Dropouts, LanguageNetwork
-from paceline.nn.softmax_loss import softmax_loss
 
 
 class LanguageTask(nn.Module):

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from paceline.nn.dropout import dropout
+from paceline.nn.kernels.dropout import dropout
+from paceline.nn.kernels.pooling import MASKED
 from paceline.nn.recurrent import Recurrent, State
-from paceline.nn.sequences import MASKED, UNKNOWN, TwoWay
+from paceline.nn.sequences import UNKNOWN, TwoWay
 
 END = 2
 POSITIONS = 16

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from paceline.nn.sequences import AttentionPool, TwoWay, WordVectors, length_groups, max_pool
+from paceline.nn.kernels.choice import is_fast
+from paceline.nn.kernels.pooling import max_pool
+from paceline.nn.sequences import AttentionPool, TwoWay, WordVectors, length_groups
 
 
 class Level(nn.Module):
@@ -27,8 +29,8 @@ class HierarchicalEncoder(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         documents = inputs["sentences"]  # [rows, sentences, words]
-        padded = documents.device.type != "cpu" or torch.onnx.is_in_onnx_export()
-        vectors, word_weights = (self.read_padded if padded else self.read_grouped)(documents.flatten(0, 1))
+        read = self.read_grouped if is_fast(documents) else self.read_padded
+        vectors, word_weights = read(documents.flatten(0, 1))
         real = (documents[:, :, 0] > 0).T
         vectors = (
             vectors.reshape(documents.shape[0], documents.shape[1], -1).transpose(0, 1) * real[..., None]

@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from paceline.nn.dropout import dropout
+from paceline.nn.kernels.dropout import dropout
 
 State = tuple[Tensor, ...]
 """(h, c) for an LSTM and (h,) for a GRU, each [rows, hidden]."""

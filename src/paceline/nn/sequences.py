@@ -5,11 +5,11 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from paceline.nn.dropout import dropout, keep_mask
+from paceline.nn.kernels.dropout import dropout, keep_mask
+from paceline.nn.kernels.pooling import MASKED, max_pool
 from paceline.nn.recurrent import Recurrent
 
 UNKNOWN = 1
-MASKED = -1e4
 GROUP_COST = 400
 """The padded words that one more pass over a group of rows is worth."""
 
@@ -49,15 +49,6 @@ def _gathered(x: Tensor, places: Tensor) -> Tensor:
 
 def _mirror(x: Tensor, places: Tensor) -> Tensor:
     return _Mirror.apply(x, places) if torch.is_grad_enabled() else _gathered(x, places)
-
-
-def max_pool(states: Tensor, real: Tensor) -> Tensor:
-    masked = states + torch.where(real, 0.0, MASKED)[..., None].to(states.dtype)
-    if states.device.type != "cpu" or not torch.is_grad_enabled():
-        return masked.amax(0)
-    # The image kernel is vectorised across channels, where `max(0)` finds its indices one at a time.
-    as_image = masked[None].permute(0, 3, 1, 2)
-    return torch.max_pool2d(as_image, (len(states), 1))[0, :, 0].T
 
 
 class AttentionPool(nn.Module):

@@ -8,7 +8,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from paceline.nn.dropout import dropout
+from paceline.nn.kernels.dropout import dropout
 
 
 class Trunk(nn.Module):

@@ -7,6 +7,7 @@ import lzma
 import subprocess
 import sys
 import tracemalloc
+import typing
 import zipfile
 
 import numpy as np
@@ -21,9 +22,9 @@ from pyarrow import feather, parquet
 
 from paceline import storage
 from paceline.config.data import Data
-from paceline.config.reading import ReadOptions
+from paceline.config.reading import Format, ReadOptions
 from paceline.data.profile.table import profile_table
-from paceline.data.read import files, match_columns, open_table
+from paceline.data.read import files, formats, match_columns, open_table
 from paceline.errors import PacelineError
 
 ROWS = [{"text": "café, ok", "n": 0.123456789012, "label": "007"}, {"text": "bad", "n": 2.0, "label": "NA"}]
@@ -266,3 +267,18 @@ def test_checking_imports_neither_pandas_nor_torch(save):
 def test_unquoted_sentences_beside_a_label_keep_their_commas(save, cells_of):
     rows = [[f"Well{', then' * (i % 3)} that was a film", "pos" if i % 2 else "neg"] for i in range(12)]
     assert cells_of(save("\n".join(map(",".join, rows)))) == [["column_1", "column_2"], *rows]
+
+
+def test_every_format_that_can_be_stated_has_a_reader():
+    assert set(formats.FORMATS) == set(typing.get_args(Format))
+    assert all(callable(formats.reader_of(name)) for name in formats.FORMATS)
+
+
+def test_a_small_table_is_remembered_and_a_large_one_is_read_again(save, cells_of, monkeypatch):
+    small, large = (open_table(save(CSV), ReadOptions()).remembering() for _ in range(2))
+    next(small.chunks())  # an unfinished pass is not kept
+    assert cells_of(small) == CELLS
+    monkeypatch.setattr("paceline.data.read.table.REMEMBERED_BYTES", 1)
+    assert cells_of(large) == CELLS
+    save(CSV.replace(b"bad", b"new"))
+    assert cells_of(small) == CELLS and cells_of(large)[2][0] == "new"

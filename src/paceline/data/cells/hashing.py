@@ -1,6 +1,7 @@
 """64-bit hashes of cells and rows that are the same in every process and on every machine."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +9,15 @@ import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text, present_text
-from paceline.data.read import Chunk
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+
+
+class Rows(Protocol):
+    def __len__(self) -> int: ...
+
+    def column(self, name: str) -> pa.Array: ...
 
 
 def hash_texts(array: pa.Array) -> np.ndarray:
@@ -35,7 +41,7 @@ def hash_texts(array: pa.Array) -> np.ndarray:
     return _hash_runs(used, bounds[:-1] - bounds[0], lengths)
 
 
-def hash_rows(chunk: Chunk, columns: Sequence[str]) -> np.ndarray:
+def hash_rows(chunk: Rows, columns: Sequence[str]) -> np.ndarray:
     """One hash for each row, of these columns in this order. Spaces around a cell do not count."""
     hashes = np.zeros(len(chunk), np.uint64)
     for name in columns:

@@ -16,7 +16,6 @@ from paceline.data.cells.numbers import parse_numbers
 from paceline.data.cells.text import as_text, present_text
 from paceline.data.profile.leaks import leak_of
 from paceline.data.profile.table import ColumnProfile, TableProfile
-from paceline.data.profile.types import is_id_like
 from paceline.data.read import Chunk, Table, match_columns
 from paceline.errors import PacelineError, counted, quoted
 
@@ -175,11 +174,7 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
         if column.unusable and column.name not in targets and profile.rows:
             unusable.setdefault(column.unusable, []).append(column)
     for reason, columns in unusable.items():
-        code = (
-            "id-like"
-            if is_id_like(reason)
-            else next((c for c in ("constant", "empty") if c in reason), "unusable")
-        )
+        code = columns[0].unusable_code or "unusable"
         for column in columns[:10]:  # a table of pixels has dozens
             fate = (
                 "It is an input all the same, because it was named."

@@ -16,7 +16,7 @@ from paceline.data.cells.dates import DateFormat, date_doubt
 from paceline.data.cells.labels import merge_counts, split_cell
 from paceline.data.cells.numbers import NumberFormat, number_doubt
 from paceline.data.profile.tally import Tally
-from paceline.data.profile.types import Cells, Verdict, input_type, is_id_like, target_type
+from paceline.data.profile.types import Evidence, Inferred, input_type, target_type
 from paceline.data.read import Table
 from paceline.errors import PacelineError, counted, quoted, suggest
 
@@ -39,6 +39,7 @@ class ColumnProfile:
     separator: str | None = None
     shape: tuple[int, ...] | None = None
     unusable: str | None = None  # why it is not an input by default, as a clause: "it is constant"
+    unusable_code: str | None = None  # the same for programs: "constant"
     misfits: tuple[str, ...] = ()  # some cells of a number or date column that are neither that nor missing
 
 
@@ -63,18 +64,16 @@ def profile_table(
     capacity = max(2_000, min(50_000, _CELLS_HELD // len(table.columns)))
     tallies = {name: Tally(data.missing, capacity) for name in table.columns}
     rows = _count(table, tallies, targets, declared)
-    columns = {name: Cells(name, tally, data.read) for name, tally in tallies.items()}
-    verdicts = {name: _verdict(cells, name in targets, declared.get(name)) for name, cells in columns.items()}
+    columns = {name: Evidence(name, tally, data.read) for name, tally in tallies.items()}
+    types = {name: _inferred(cells, name in targets, declared.get(name)) for name, cells in columns.items()}
     # Labels have to be counted in full, and only now is it known which columns hold them.
-    labelled = (
-        name for name, verdict in verdicts.items() if verdict.type in _LABELLED and not verdict.unusable
-    )
+    labelled = (name for name, inferred in types.items() if inferred.type in _LABELLED and not inferred.flaw)
     if again := {name: Tally(data.missing, sys.maxsize) for name in labelled if tallies[name].full}:
         _count(table, again, targets, declared)
-        columns |= {name: Cells(name, tally, data.read) for name, tally in again.items()}
-    usual = _usual_formats(table, columns, verdicts)
+        columns |= {name: Evidence(name, tally, data.read) for name, tally in again.items()}
+    usual = _usual_formats(table, columns, types)
     profiles = {
-        name: _profile(columns[name], verdicts[name], usual, table, data, name in targets) for name in columns
+        name: _profile(columns[name], types[name], usual, table, data, name in targets) for name in columns
     }
     return TableProfile(rows, profiles, table.name)
 
@@ -96,30 +95,28 @@ def _holds_integer_lists(array: pa.Array) -> bool:
     return arrow.is_list(array.type) and pa.types.is_integer(array.type.value_type)
 
 
-def _verdict(cells: Cells, is_target: bool, declared: str | None) -> Verdict:
-    verdict = target_type(cells) if is_target else input_type(cells)
+def _inferred(cells: Evidence, is_target: bool, declared: str | None) -> Inferred:
+    inferred = target_type(cells) if is_target else input_type(cells)
     if not declared:
-        return verdict
-    return Verdict(
-        declared, verdict.unusable if is_target or not cells.tally.present else None, verdict.shape
-    )
+        return inferred
+    return Inferred(declared, inferred.flaw if is_target or not cells.tally.present else None, inferred.shape)
 
 
 def _usual_formats(
-    table: Table, columns: dict[str, Cells], verdicts: dict[str, Verdict]
+    table: Table, columns: dict[str, Evidence], types: dict[str, Inferred]
 ) -> tuple[str | None, str | None]:
     """The decimal mark and the date order that the other columns agree on, for one that could have either."""
-    numbers = [columns[name] for name, verdict in verdicts.items() if verdict.type == "number"]
+    numbers = [columns[name] for name, inferred in types.items() if inferred.type == "number"]
     marks = {cells.decimal.decimal for cells in numbers if not arrow.is_number(cells.tally.kind)} - {None}
-    orders = {columns[name].order.order for name, verdict in verdicts.items() if verdict.type == "date"} - {
+    orders = {columns[name].order.order for name, inferred in types.items() if inferred.type == "date"} - {
         None
     }
     return marks.pop() if len(marks) == 1 else None, orders.pop() if len(orders) == 1 else None
 
 
 def _profile(
-    cells: Cells,
-    verdict: Verdict,
+    cells: Evidence,
+    inferred: Inferred,
     usual: tuple[str | None, str | None],
     table: Table,
     data: Data,
@@ -129,16 +126,17 @@ def _profile(
     place = f'{table.name}, column "{cells.name}"'
     known = ColumnProfile(
         cells.name,
-        verdict.type,
+        inferred.type,
         tally.blank,
         tally.distinct,
         mean_length=cells.mean_length,
-        shape=verdict.shape,
-        unusable=verdict.unusable,
+        shape=inferred.shape,
+        unusable=inferred.flaw.clause if inferred.flaw else None,
+        unusable_code=inferred.flaw.code if inferred.flaw else None,
     )
-    if verdict.type == "number":
+    if inferred.type == "number":
         # Semicolons between cells are a sign that the comma is taken.
-        european = "semicolons" in table.description
+        european = table.delimiter == ";"
         format = NumberFormat(
             cells.decimal.decimal
             or usual[0]
@@ -156,7 +154,7 @@ def _profile(
             misfits=_misfits(cells, cells.numbers[1]),
             values=values,
         )
-    if verdict.type == "date":
+    if inferred.type == "date":
         order = DateFormat(cells.order.order or usual[1] or "mdy")
         if cells.order.doubtful and not usual[1]:
             notices.warn(f"{place}: {date_doubt(cells.order.doubtful, order)}")
@@ -166,19 +164,19 @@ def _profile(
             date_format=order,
             misfits=_misfits(cells, cells.dates[1]),
         )
-    if verdict.type == "multilabel":
+    if inferred.type == "multilabel":
         separator = cells.separator or next(
             (mark for mark in "|;," if any(mark in cell for cell in tally.counts)), "|"
         )
         values = _merged(_split_counts(tally.counts, separator, data), place, data)
         return replace(known, values=values, distinct=len(values), separator=separator)
-    if verdict.type == "category" and not is_id_like(verdict.unusable) and tally.counts:
+    if inferred.type == "category" and known.unusable_code != "id-like" and tally.counts:
         values = _merged(tally.counts, place, data)
         return replace(known, values=values, distinct=len(values))
     return known
 
 
-def _misfits(cells: Cells, bad: np.ndarray) -> tuple[str, ...]:
+def _misfits(cells: Evidence, bad: np.ndarray) -> tuple[str, ...]:
     return tuple(cells.array.filter(arrow.from_numpy(bad))[:5].to_pylist())
 
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -37,13 +38,25 @@ _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u0f00-\u109f\u1780-\u17ff\u3040-\u
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Flaw:
+    """Why a column is not an input by default."""
+
+    clause: str
+    code: Literal["empty", "constant", "id-like", "unusable"] = "unusable"
+
+
+_EMPTY = Flaw("it is empty", "empty")
+_NESTED = Flaw("it holds nested values")
+
+
+@dataclass(frozen=True)
+class Inferred:
     type: str
-    unusable: str | None = None
+    flaw: Flaw | None = None
     shape: tuple[int, ...] | None = None
 
 
-class Cells:
+class Evidence:
     """The distinct cells of a column, and the ways they can be read. Each is worked out when first needed."""
 
     def __init__(self, name: str, tally: Tally, options: ReadOptions) -> None:
@@ -115,123 +128,115 @@ class Cells:
         return len(good) > max(10, len(wrong)) and wrong.sum() <= 0.02 * good.sum()
 
 
-def input_type(cells: Cells) -> Verdict:
+def input_type(cells: Evidence) -> Inferred:
     tally = cells.tally
     if not tally.present or (tally.marked == tally.present and len(tally.counts) == 1):
-        return Verdict("category", "it is empty")
-    verdict = _typed(cells) or _spelled(cells)
-    flag = verdict.type == "category" and tally.blank  # filled or not is news
+        return Inferred("category", _EMPTY)
+    inferred = _typed(cells) or _spelled(cells)
+    flag = inferred.type == "category" and tally.blank  # filled or not is news
     if tally.distinct == 1 and tally.rows > 1 and not flag:
-        return Verdict(verdict.type, "it is constant", verdict.shape)
-    return verdict
+        return Inferred(inferred.type, Flaw("it is constant", "constant"), inferred.shape)
+    return inferred
 
 
-def target_type(cells: Cells) -> Verdict:
+def target_type(cells: Evidence) -> Inferred:
     tally = cells.tally
     if not tally.counts:
-        return Verdict("category", "it holds arrays or bytes" if tally.present else "it is empty")
+        return Inferred("category", Flaw("it holds arrays or bytes") if tally.present else _EMPTY)
     if arrow.is_list(tally.kind):
-        return Verdict("multilabel")
+        return Inferred("multilabel")
     if cells.are_numbers() and (cells.decimal.decimal != "," or cells.separator != ","):
-        return Verdict("category" if _are_class_numbers(cells) else "number")
+        return Inferred("category" if _are_class_numbers(cells) else "number")
     if cells.separator:
-        return Verdict("multilabel")
+        return Inferred("multilabel")
     written = tally.distinct > 0.5 * tally.present and tally.distinct > 12 and _words(cells.sample) >= 2.5
-    return Verdict(
+    return Inferred(
         "text" if written or (tally.distinct > 0.9 * tally.present and tally.distinct > 100) else "category"
     )
 
 
-def is_id_like(unusable: str | None) -> bool:
-    return "id-like" in (unusable or "")
-
-
-def _typed(cells: Cells) -> Verdict | None:
-    """The verdict on a column of bytes, arrays or lists."""
+def _typed(cells: Evidence) -> Inferred | None:
+    """The type of a column of bytes, arrays or lists."""
     tally, kind = cells.tally, cells.tally.kind
     if arrow.is_bytes(kind):
         if sum(bool(_PICTURE_BYTES.match(cell)) for cell in tally.samples) > len(tally.samples) / 2:
-            return Verdict("image")
-        return Verdict("image", "it holds bytes that are not a picture file")
+            return Inferred("image")
+        return Inferred("image", Flaw("it holds bytes that are not a picture file"))
     if arrow.is_tensor(kind):
-        return _array_verdict(tuple(kind.shape))
+        return _array_type(tuple(kind.shape))
     if pa.types.is_nested(kind) and not arrow.is_list(kind):
-        return Verdict("text", "it holds nested values")
+        return Inferred("text", _NESTED)
     if not arrow.is_list(kind):
         return None
     if arrow.is_text(kind.value_type):
         return (
-            Verdict("multilabel")
+            Inferred("multilabel")
             if tally.characters < 50 * sum(n * c for n, c in tally.lengths.items()) + 2 * tally.rows
-            else _text_verdict(cells)
+            else _text_type(cells)
         )
     lengths = [length for length in tally.lengths if length]
     if arrow.is_number(kind.value_type):
         if len(lengths) == 1:
-            return Verdict("vector", shape=(lengths[0],))
+            return Inferred("vector", shape=(lengths[0],))
         return (
-            Verdict("multilabel")
+            Inferred("multilabel")
             if tally.counts and not tally.samples
-            else Verdict("vector", "its lists vary in length")
+            else Inferred("vector", Flaw("its lists vary in length"))
         )
     try:
         (shape,) = {np.array(cell, np.float32).shape for cell in tally.samples}
     except (ValueError, TypeError):
-        return Verdict("text", "it holds nested values")
-    return _array_verdict(shape)
+        return Inferred("text", _NESTED)
+    return _array_type(shape)
 
 
-def _array_verdict(shape: tuple[int, ...]) -> Verdict:
+def _array_type(shape: tuple[int, ...]) -> Inferred:
     pixels = len(shape) == 2 or (len(shape) == 3 and (shape[0] in (1, 3, 4) or shape[-1] in (1, 3, 4)))
-    return Verdict("image" if pixels and sorted(shape)[-2] >= 4 else "vector", shape=shape)
+    return Inferred("image" if pixels and sorted(shape)[-2] >= 4 else "vector", shape=shape)
 
 
-def _spelled(cells: Cells) -> Verdict:
-    """The verdict on a column of text or single values."""
+def _spelled(cells: Evidence) -> Inferred:
+    """The type of a column of text or single values."""
     tally, sample = cells.tally, cells.sample
     unique = tally.distinct >= 0.95 * tally.present and tally.present >= 10
     named_id = unique and bool(_ID_NAME.search(cells.name))
-    id_like = "it is id-like: nearly every row has a value of its own"
+    id_like = Flaw("it is id-like: nearly every row has a value of its own", "id-like")
     if sum(bool(_PICTURE_PATH.search(cell)) for cell in sample) > 0.8 * len(sample):
-        return Verdict("image")
+        return Inferred("image")
     if cells.are_dates():
-        return Verdict("date")
+        return Inferred("date")
     if cells.are_numbers():
         if _are_codes(cells):
-            return Verdict("category", id_like if unique else None)
-        return Verdict("number", id_like if named_id or (unique and _count_rows(cells)) else None)
+            return Inferred("category", id_like if unique else None)
+        return Inferred("number", id_like if named_id or (unique and _count_rows(cells)) else None)
     if size := _vector_size(sample):
-        return Verdict("vector", shape=(size,))
+        return Inferred("vector", shape=(size,))
     if sample and all(re.match(r'\{\s*["\'].*:.*\}$|\[\s*[\[{].*\]$', cell, re.DOTALL) for cell in sample):
-        return Verdict("text", "it holds nested values")
+        return Inferred("text", _NESTED)
     words = _words(sample)
     if words < 1.5 and (
         named_id or (unique and sum(bool(re.search(r"[\d@/]", cell)) for cell in sample) > 0.9 * len(sample))
     ):
-        return Verdict("category", id_like)
+        return Inferred("category", id_like)
     if cells.mean_length < 200 and cells.separator and (cells.separator in ("json", "|") or words < 8):
-        return Verdict("multilabel")
+        return Inferred("multilabel")
     repeats = tally.present / tally.distinct
     if (
         words >= 2.5 and (repeats < 3 or tally.distinct > 1000 or (words >= 5 and tally.distinct > 30))
     ) or cells.mean_length > 100:
-        return _text_verdict(cells)
+        return _text_type(cells)
     if words >= 4 and repeats < 10:
-        return _text_verdict(cells)
+        return _text_type(cells)
     if repeats < 1.5 and tally.distinct > 20:
         if sum(bool(re.search(r"\d", cell)) for cell in sample) > 0.8 * len(sample) and words < 1.5:
-            return Verdict(
-                "category",
-                "it is id-like: most of its codes occur only once"
-                if tally.distinct > 0.6 * tally.rows
-                else None,
-            )
-        return Verdict("text")  # names and single words, which have only their spelling to go by
-    return Verdict("category")
+            rare = Flaw("it is id-like: most of its codes occur only once", "id-like")
+            return Inferred("category", rare if tally.distinct > 0.6 * tally.rows else None)
+        return Inferred("text")  # names and single words, which have only their spelling to go by
+    return Inferred("category")
 
 
-def _text_verdict(cells: Cells) -> Verdict:
-    return Verdict("document" if cells.mean_length > DOCUMENT_LENGTH else "text")
+def _text_type(cells: Evidence) -> Inferred:
+    return Inferred("document" if cells.mean_length > DOCUMENT_LENGTH else "text")
 
 
 def _words(sample: list[str]) -> float:
@@ -250,14 +255,14 @@ def _vector_size(sample: list[str]) -> int:
     return sizes.pop() if len(sizes) == 1 else 0
 
 
-def _are_codes(cells: Cells) -> bool:
+def _are_codes(cells: Evidence) -> bool:
     """Whole numbers with leading zeros, as in postcodes, are names. Two digits are padding, as in months."""
     twins = any(f"0{digit}" in cells.tally.counts and str(digit) in cells.tally.counts for digit in range(10))
     padded = twins or matches(cells.array, r"^\s*0\d\d+\s*$").any()
     return bool(padded and not matches(cells.array, r"\d[.,]\d").any())
 
 
-def _count_rows(cells: Cells) -> bool:
+def _count_rows(cells: Evidence) -> bool:
     """Whether the values are a run of whole numbers, each used once."""
     values = cells.numbers[0][~np.isnan(cells.numbers[0])]
     if cells.tally.distinct < 20 or (values != np.floor(values)).any():
@@ -269,7 +274,7 @@ def _count_rows(cells: Cells) -> bool:
     )
 
 
-def _are_class_numbers(cells: Cells) -> bool:
+def _are_class_numbers(cells: Evidence) -> bool:
     """Whether a target's numbers name classes, and do not measure something."""
     tally, values = cells.tally, cells.numbers[0]
     known = ~np.isnan(values)

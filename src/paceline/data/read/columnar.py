@@ -7,10 +7,10 @@ import pyarrow as pa
 from paceline.data.cells import arrow
 from paceline.data.read.files import EmptyFile, File, explained, require_modest_expansion
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS
-from paceline.data.read.table import Chunk, Part, Request, column_names, numbered
+from paceline.data.read.table import Chunk, Part, Wanted, column_names, numbered
 
 
-def open_parquet(file: File, request: Request) -> Part:
+def open_parquet(file: File, wanted: Wanted) -> Part:
     from pyarrow.parquet import ParquetFile
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -30,7 +30,7 @@ def open_parquet(file: File, request: Request) -> Part:
         return typed_part(file.name, "Parquet", parquet.schema_arrow, batches)
 
 
-def open_arrow(file: File, request: Request) -> Part:
+def open_arrow(file: File, wanted: Wanted) -> Part:
     from pyarrow import ipc
 
     indexed = file.head(6) == b"ARROW1"

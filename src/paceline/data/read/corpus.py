@@ -4,11 +4,11 @@ import codecs
 import os
 from collections.abc import Iterator
 
-from paceline import notices, storage
+from paceline import notices
 from paceline.config.reading import ReadOptions
 from paceline.data.read.decoding import UNDECODED, TextFile, is_damaged
-from paceline.data.read.files import PICTURE_SUFFIXES, EmptyFile, File, find_files, fingerprint
-from paceline.data.read.opening import format_of
+from paceline.data.read.files import PICTURE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
+from paceline.data.read.formats import format_of
 from paceline.errors import PacelineError, counted, quoted
 
 _BLOCK = 1 << 20
@@ -50,7 +50,7 @@ class Corpus:
 
 def open_corpus(source: str, options: ReadOptions) -> Corpus:
     source = os.fspath(source)
-    name = "standard input" if source == "-" else storage.redact(source)
+    name = source_name(source)
     files, _ = find_files(source)
     if files[0].path and (pictures := [file.path for file in files if file.suffix in PICTURE_SUFFIXES]):
         notices.inform(f"{name}: passed over {counted(len(pictures), 'picture')}: {quoted(pictures, 3)}.")

@@ -122,11 +122,15 @@ class File:
             yield member
 
 
+def source_name(source: str) -> str:
+    return "standard input" if source == "-" else storage.redact(source)
+
+
 def find_files(source: str) -> tuple[list[File], str]:
     """The files of a path, pattern, folder, URL or "-", and the folder where paths inside them start."""
-    name = storage.redact(source)
+    name = source_name(source)
     if source == "-":
-        return _unzipped(_spooled(sys.stdin.buffer, "standard input")), os.getcwd()
+        return _unzipped(_spooled(sys.stdin.buffer, name)), os.getcwd()
     folder = storage.parent(storage.resolve(source))
     # A pipe can be read once, and a web server may not let us seek.
     if source.startswith(("http://", "https://")) or _is_pipe(source):

@@ -9,29 +9,13 @@ from paceline import notices
 from paceline.data.cells import arrow
 from paceline.data.read.decoding import TextFile, decoded, is_damaged, too_long
 from paceline.data.read.files import PICTURE_SUFFIXES, File, shared_folder
+from paceline.data.read.formats import DATA_SUFFIXES
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
-from paceline.data.read.table import Chunk, Part, Request
+from paceline.data.read.table import Chunk, Part, Wanted
 from paceline.errors import PacelineError, counted, quoted
 
-DATA_SUFFIXES = (
-    *(".csv", ".tsv", ".psv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".arrow", ".feather"),
-    *(
-        ".xlsx",
-        ".xlsm",
-        ".xls",
-        ".ods",
-        ".npz",
-        ".tfrecord",
-        ".tfrecords",
-        ".record",
-        ".records",
-        ".tfrec",
-        ".tfr",
-    ),
-)
 
-
-def open_examples(files: Sequence[File], name: str, request: Request) -> tuple[Part, list[File]] | None:
+def open_examples(files: Sequence[File], name: str, wanted: Wanted) -> tuple[Part, list[File]] | None:
     """The examples in a folder and the files that they are, or None if it holds tables instead."""
     pictures = [file for file in files if file.suffix in PICTURE_SUFFIXES]
     texts = [f for f in files if "/" in f.path and f.suffix not in (*PICTURE_SUFFIXES, *DATA_SUFFIXES)]
@@ -41,16 +25,16 @@ def open_examples(files: Sequence[File], name: str, request: Request) -> tuple[P
         if (
             len({_label(file) for file in pictures}) == 1
             and any("/" not in table.path for table in tables)
-            and "image" not in request.expected
+            and "image" not in wanted.expected
         ):
             return None  # a table, and beside it the pictures that it lists
     elif (
         len(texts) > len(tables)
-        and not request.options.format
+        and not wanted.options.format
         and not all("=" in _label(file) for file in texts)
     ):
         column, examples = "text", texts
-    elif not tables and not pictures and not request.options.format and _are_loose_documents(files, request):
+    elif not tables and not pictures and not wanted.options.format and _are_loose_documents(files, wanted):
         column, examples = "text", list(files)
     else:
         return None
@@ -88,7 +72,7 @@ def open_examples(files: Sequence[File], name: str, request: Request) -> tuple[P
             else:
                 yield chunk(batch, *texts_of(batch))
 
-    texts_of = _Texts(name, request.options.encoding)
+    texts_of = _Texts(name, wanted.options.encoding)
     kind = "pictures" if column == "image" else "text files"
     return Part(
         name, columns, f"a folder of {kind}" + (" for each class" if labelled else ""), read
@@ -136,9 +120,9 @@ def _label(file: File, start: int = 0) -> str:
     return folder if slash else ""
 
 
-def _are_loose_documents(files: Sequence[File], request: Request) -> bool:
+def _are_loose_documents(files: Sequence[File], wanted: Wanted) -> bool:
     """Whether these are texts to predict for, and not the shards of a table that has a "text" column."""
-    if "text" not in request.expected or len(files) < 2:
+    if "text" not in wanted.expected or len(files) < 2:
         return False
     first = files[0].head(1024).partition(b"\n")[0]
     return not re.search(rb'\t|__label__|^\{|(?i:(^|[,;|])"?text"?\s*($|[,;|]))|^\d+ |[,; ]\d\s*$', first)

@@ -14,7 +14,7 @@ from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
 from paceline.data.read.columnar import typed_part
 from paceline.data.read.limits import MAX_NESTING
-from paceline.data.read.objects import Columns, Shape, too_deep
+from paceline.data.read.objects import Columns, FieldKinds, too_deep
 from paceline.data.read.table import Part
 from paceline.errors import PacelineError
 
@@ -73,7 +73,7 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 def _from_dicts(rows: Sequence[Any]) -> pa.Table:
     name = "the list of rows"
-    shape = Shape()
+    found = FieldKinds()
     plain = []
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):
@@ -82,10 +82,10 @@ def _from_dicts(rows: Sequence[Any]) -> pa.Table:
                 f"Give each row as {{column: value}}."
             )
         plain.append(_plain(row, 0))
-        shape.observe(plain[-1], name)
-    if not shape.fields:
+        found.observe(plain[-1], name)
+    if not found.fields:
         raise PacelineError(f"{name} is empty. Give at least one row, as {{column: value}}.")
-    return Columns(shape, name).table(plain)
+    return Columns(found, name).table(plain)
 
 
 def _plain(value: Any, depth: int) -> Any:

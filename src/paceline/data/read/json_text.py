@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from paceline.data.read.csv.header import is_name
 from paceline.data.read.decoding import TextFile, is_damaged, too_long
 from paceline.data.read.files import EmptyFile
-from paceline.data.read.header import is_name
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
-from paceline.data.read.objects import Columns, Shape, too_deep
+from paceline.data.read.objects import Columns, FieldKinds, too_deep
 from paceline.data.read.table import Chunk, Part, on_lines
 from paceline.errors import PacelineError
 
@@ -35,18 +35,18 @@ def open_json(text: TextFile) -> Part:
         items, layout = _line_items, "JSON Lines"
     else:
         items, layout = _streamed_items, "JSON"
-    shape = Shape()
+    found = FieldKinds()
     fault = None
     for item in _rows(items(text)):
-        shape.observe(item.value, text.name)
+        found.observe(item.value, text.name)
         fault = fault or (item.fault and f"{text.name}:{item.line}: {item.fault}. Mend the file.")
-    if not shape.fields:
+    if not found.fields:
         raise (
             PacelineError(fault)
             if fault
             else EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
         )
-    columns = Columns(shape, text.name)
+    columns = Columns(found, text.name)
 
     def chunk(batch: list[_Item]) -> Chunk:
         bad = {i: item.fault for i, item in enumerate(batch) if item.fault}

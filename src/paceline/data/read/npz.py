@@ -18,7 +18,7 @@ from paceline.data.cells import arrow
 from paceline.data.read.decoding import too_long
 from paceline.data.read.files import EmptyFile, File, explained, open_zip
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
-from paceline.data.read.table import Chunk, Part, Request, numbered
+from paceline.data.read.table import Chunk, Part, Wanted, numbered
 from paceline.errors import PacelineError, quoted
 
 
@@ -52,7 +52,7 @@ class _Member:
             )
 
 
-def open_npz(file: File, request: Request) -> Part:
+def open_npz(file: File, wanted: Wanted) -> Part:
     with _members(file) as members:
         lengths = {
             name: member.shape[0] for name, member in members.items() if member.shape and member.row_bytes

@@ -18,12 +18,12 @@ _MAX_SPREAD = 200  # an object with more keys than this is a mapping, not a reco
 
 
 @dataclass
-class Shape:
+class FieldKinds:
     """The kinds of value that one field was seen to hold."""
 
     kinds: set[type] = field(default_factory=set)
-    fields: dict[Any, "Shape"] = field(default_factory=dict)
-    items: "Shape | None" = None
+    fields: dict[Any, "FieldKinds"] = field(default_factory=dict)
+    items: "FieldKinds | None" = None
 
     def observe(self, value: Any, source: str, depth: int = 0) -> None:
         if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -35,7 +35,7 @@ class Shape:
         if depth >= MAX_NESTING:
             raise too_deep(source)
         if kind is list:
-            self.items = self.items or Shape()
+            self.items = self.items or FieldKinds()
             if (kinds := set(map(type, value))) <= {float, str}:
                 self.items.kinds |= kinds
                 return
@@ -43,26 +43,26 @@ class Shape:
                 self.items.observe(item, source, depth + 1)
         elif not depth or len(self.fields) <= _MAX_SPREAD:
             for key, item in value.items():
-                (self.fields.get(key) or self.fields.setdefault(key, Shape())).observe(
+                (self.fields.get(key) or self.fields.setdefault(key, FieldKinds())).observe(
                     item, source, depth + 1
                 )
             require_width(len(self.fields), source)
 
 
 class Columns:
-    """The columns of rows of one shape. The fields of an inner object are columns too, as "user.name"."""
+    """A column for each field that was found. Those of an inner object are columns too, as "user.name"."""
 
-    def __init__(self, shape: Shape, source: str) -> None:
-        self._leaves = _leaves(shape, ())
+    def __init__(self, found: FieldKinds, source: str) -> None:
+        self._leaves = _leaves(found, ())
         self.names = column_names([".".join(map(str, path)) for path, _ in self._leaves], source)
 
     def table(self, rows: Sequence[Mapping[Any, Any] | None]) -> pa.Table:
         arrays = []
-        for path, shape in self._leaves:
+        for path, found in self._leaves:
             values: Sequence[Any] = rows
             for key in path:
                 values = [value.get(key) if isinstance(value, dict) else None for value in values]
-            arrays.append(_array(values, shape))
+            arrays.append(_array(values, found))
         return pa.Table.from_arrays(arrays, self.names)
 
 
@@ -72,20 +72,20 @@ def too_deep(source: str) -> PacelineError:
     )
 
 
-def _leaves(shape: Shape, path: tuple[Any, ...]) -> list[tuple[tuple[Any, ...], Shape]]:
-    if path and not (shape.kinds == {dict} and 0 < len(shape.fields) <= _MAX_SPREAD):
-        return [(path, shape)]
-    return [leaf for key, inner in shape.fields.items() for leaf in _leaves(inner, (*path, key))]
+def _leaves(found: FieldKinds, path: tuple[Any, ...]) -> list[tuple[tuple[Any, ...], FieldKinds]]:
+    if path and not (found.kinds == {dict} and 0 < len(found.fields) <= _MAX_SPREAD):
+        return [(path, found)]
+    return [leaf for key, inner in found.fields.items() for leaf in _leaves(inner, (*path, key))]
 
 
-def _array(values: Sequence[Any], shape: Shape) -> pa.Array:
+def _array(values: Sequence[Any], found: FieldKinds) -> pa.Array:
     values = [None if isinstance(value, float) and math.isnan(value) else value for value in values]
     for kinds, dtype in (({bool}, np.bool_), ({int}, np.int64), ({int, float}, np.float64)):
-        if shape.kinds and shape.kinds <= kinds:
+        if found.kinds and found.kinds <= kinds:
             return arrow.numbers(values, dtype)
-    if shape.kinds == {bytes}:
+    if found.kinds == {bytes}:
         return arrow.binaries(values)
-    if shape.kinds == {list} and shape.items and dict not in shape.items.kinds:
-        items = _array([item for value in values for item in value or ()], shape.items)
+    if found.kinds == {list} and found.items and dict not in found.items.kinds:
+        items = _array([item for value in values for item in value or ()], found.items)
         return arrow.lists([None if value is None else len(value) for value in values], items)
     return arrow.strings([spell(value) for value in values])

@@ -1,38 +1,20 @@
 """From a source to a table: find its files, and give each to the reader for its content."""
 
 import os
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib import import_module
+from functools import partial
 from typing import Any
 
-from paceline import notices, storage
+from paceline import notices
 from paceline.config.reading import ReadOptions
 from paceline.data.read import tfrecord
-from paceline.data.read.files import (
-    PICTURE_SUFFIXES,
-    EmptyFile,
-    File,
-    find_files,
-    fingerprint,
-    is_document_zip,
-    open_zip,
-)
-from paceline.data.read.folders import DATA_SUFFIXES, open_examples
+from paceline.data.read.files import PICTURE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
+from paceline.data.read.folders import open_examples
+from paceline.data.read.formats import DATA_SUFFIXES, format_of, reader_of
 from paceline.data.read.splits import split_of
-from paceline.data.read.table import Chunk, Part, Request, Table
-from paceline.data.read.text_formats import open_text
+from paceline.data.read.table import Chunk, Part, Table, Wanted
 from paceline.errors import PacelineError, counted, quoted
-
-# Each binary format's first bytes, and the module and function that read it. Anything else is text.
-# A reader is imported when it is needed, so that a mistake in a command is answered quickly.
-_BINARY = {
-    "parquet": (rb"PAR1[\x00-\x1f]", "columnar", "open_parquet"),
-    "arrow": (rb"ARROW1\x00|\xff\xff\xff\xff", "columnar", "open_arrow"),
-    "xlsx": (rb"\xd0\xcf\x11\xe0", "workbook", "open_workbook"),
-    "npz": (rb"\x93NUMPY", "npz", "open_npz"),
-}
 
 
 def open_table(
@@ -48,78 +30,42 @@ def open_table(
     `expected` are columns that the caller will look for, which helps to tell a header from data. With
     `keep_bad_rows` an unreadable row stays, as nulls; otherwise up to the share `max_bad_rows` is skipped.
     """
-    policy: dict[str, Any] = {"max_bad_rows": max_bad_rows, "keep_bad_rows": keep_bad_rows}
+    wanted = Wanted(options, expected)
+    table = partial(Table, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows)
     if not isinstance(source, str | os.PathLike):
         from paceline.data.read.frames import frame_fingerprint, open_frame
 
         part = open_frame(source)
-        return Table(
-            part.name, [part], folder=os.getcwd(), fingerprint=lambda: frame_fingerprint(part), **policy
-        )
+        return table(part.name, [part], folder=os.getcwd(), fingerprint=lambda: frame_fingerprint(part))
     source = os.fspath(source)
-    name = "standard input" if source == "-" else storage.redact(source)
-    request = Request(options, expected)
+    name = source_name(source)
     files, folder = find_files(source)
     if files[0].path:  # the content of a folder or a zip file
         _refuse_mixed_splits(files, name)
-        if found := open_examples(files, name, request):
+        if found := open_examples(files, name, wanted):
             part, used = found
-            return Table(
-                name, [part], folder=folder, fingerprint=lambda: fingerprint(used, with_paths=True), **policy
-            )
+            return table(name, [part], folder=folder, fingerprint=lambda: fingerprint(used, with_paths=True))
         files = _data_files(files, name)
-    return Table(
-        name, _parts(files, request), folder=folder, fingerprint=lambda: fingerprint(files), **policy
-    )
+    return table(name, _parts(files, wanted), folder=folder, fingerprint=lambda: fingerprint(files))
 
 
-def format_of(file: File) -> str:
-    """A binary format's name, or "text". The content decides, since names are often wrong."""
-    start = file.head(12)
-    if tfrecord.is_tfrecord(start):
-        return "tfrecord"
-    if start.startswith(b"PK\x03\x04"):
-        with file.open_seekable() as stream:
-            if format := is_document_zip(open_zip(stream, file.name).namelist()):
-                return format
-        raise PacelineError(
-            f"{file.name}: this zip file lies inside a folder or another archive. Unpack it first."
-        )
-    for format, (magic, *_) in _BINARY.items():
-        if re.match(magic, start):
-            return format
-    # A damaged first record hides the format, and the TFRecord reader says best what is wrong with it.
-    damaged = b"\0" in start and any(suffix in file.name.lower() for suffix in tfrecord.SUFFIXES)
-    return "tfrecord" if damaged else "text"
-
-
-def _reader(format: str) -> Callable[[File, Request], Part]:
-    if format not in _BINARY:
-        return open_text
-    _, module, function = _BINARY[format]
-    return getattr(import_module(f"paceline.data.read.{module}"), function)
-
-
-def _parts(files: list[File], request: Request) -> list[Part]:
+def _parts(files: list[File], wanted: Wanted) -> list[Part]:
     files = [file for file in files if file.head(1)] or files[:1]
-    formats = [request.options.format or format_of(file) for file in files]
+    formats = [wanted.options.format or format_of(file) for file in files]
     if set(formats) == {"tfrecord"}:
         return tfrecord.open_tfrecords(files)
     parts: list[Part] = []
     empty = None
     for file, format in zip(files, formats, strict=True):
         try:
-            if format == "tfrecord":
-                parts += tfrecord.open_tfrecords([file])
-            else:
-                parts.append(_reader(format)(file, request))
+            parts.append(reader_of(format)(file, wanted))
         except EmptyFile as error:  # parallel jobs often leave an empty shard
             empty = empty or error
             continue
         first, last = parts[0].columns, parts[-1].columns
         if last == [f"column_{i + 1}" for i in range(len(first))]:  # a file cut into pieces has one header
             parts[-1] = _renamed(parts[-1], first)
-        request = replace(request, expected=first)
+        wanted = replace(wanted, expected=first)
     if not parts and empty:
         raise empty
     return parts

@@ -5,7 +5,7 @@ import re
 
 from paceline import storage
 from paceline.data.read.files import PICTURE_SUFFIXES, is_stray
-from paceline.data.read.folders import DATA_SUFFIXES
+from paceline.data.read.formats import DATA_SUFFIXES
 from paceline.errors import PacelineError, quoted
 
 _WORDS = {

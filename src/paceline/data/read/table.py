@@ -11,7 +11,7 @@ import pyarrow as pa
 from paceline import notices
 from paceline.config.reading import ReadOptions
 from paceline.data.cells import arrow
-from paceline.data.read.limits import MAX_COLUMNS
+from paceline.data.read.limits import MAX_COLUMNS, REMEMBERED_BYTES
 from paceline.errors import PacelineError, counted, quoted
 
 
@@ -37,7 +37,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Request:
+class Wanted:
     """What every reader is told."""
 
     options: ReadOptions
@@ -53,10 +53,11 @@ class Part:
     description: str
     read: Callable[[], Iterator[Chunk]]
     optional_columns: bool = False  # records name their own fields, so one file may lack a field of another
+    delimiter: str | None = None  # between the cells of delimited text
 
 
 class Table:
-    """The rows of one or more files. Each call of `chunks` reads them again."""
+    """The rows of one or more files. Each call of `chunks` reads them again, unless it is `remembering`."""
 
     def __init__(
         self,
@@ -72,6 +73,7 @@ class Table:
         self.folder = folder
         self.columns = _common_columns(parts)
         self.description = parts[0].description + (f"; {len(parts):,} files" if len(parts) > 1 else "")
+        self.delimiter = parts[0].delimiter
         self.skipped = 0
         self._parts = parts
         self._compute_fingerprint = fingerprint
@@ -79,13 +81,32 @@ class Table:
         self._max_bad_rows = max_bad_rows
         self._keep_bad_rows = keep_bad_rows
         self._reported = False
+        self._remembers = False
+        self._kept: list[Chunk] = []
 
     def fingerprint(self) -> str:
         """A hash of the content, not of the name or the date."""
         self._fingerprint = self._fingerprint or self._compute_fingerprint()
         return self._fingerprint
 
+    def remembering(self) -> "Table":
+        """This table, which from now on keeps its rows in memory after a whole pass, if they are few."""
+        self._remembers = True
+        return self
+
     def chunks(self) -> Iterator[Chunk]:
+        if self._kept or not self._remembers:
+            yield from self._kept or self._read()
+            return
+        seen: list[Chunk] = []
+        size = 0
+        for chunk in self._read():
+            size += chunk.rows.nbytes
+            seen = [*seen, chunk] if size <= REMEMBERED_BYTES else []
+            yield chunk
+        self._kept = seen
+
+    def _read(self) -> Iterator[Chunk]:
         rows = bad = 0
         examples: list[tuple[str, str]] = []
         for part in self._parts:

@@ -3,13 +3,13 @@
 import re
 
 from paceline.data.read import lines
+from paceline.data.read.csv.delimited import open_delimited
+from paceline.data.read.csv.dialect import Trial, detect_dialect, stated_delimiter
+from paceline.data.read.csv.header import is_name
+from paceline.data.read.csv.records import WHITE_SPACE
 from paceline.data.read.decoding import TextFile
-from paceline.data.read.delimited import open_delimited
-from paceline.data.read.dialect import Reading, detect_dialect, stated_delimiter
 from paceline.data.read.files import EmptyFile, File
-from paceline.data.read.header import is_name
-from paceline.data.read.records import WHITE_SPACE
-from paceline.data.read.table import Part, Request, column_key
+from paceline.data.read.table import Part, Wanted, column_key
 from paceline.errors import PacelineError
 
 # Text that would pass for a table of the wrong shape.
@@ -22,8 +22,8 @@ _REFUSED = {
 }
 
 
-def open_text(file: File, request: Request) -> Part:
-    options, format = request.options, request.options.format
+def open_text(file: File, wanted: Wanted) -> Part:
+    options, format = wanted.options, wanted.options.format
     text = TextFile(file, options.encoding)
     skip = options.skip_rows or 0
     sample = text.sample_after(skip)
@@ -37,9 +37,7 @@ def open_text(file: File, request: Request) -> Part:
     if format == "fasttext" or (format is None and lines.is_fasttext(top)):
         return lines.open_fasttext(text, skip)
     if format in ("label-first", "label-last"):
-        place = lines.find_label_place(
-            top, first=format == "label-first", separator=stated_delimiter(request)
-        )
+        place = lines.find_label_place(top, first=format == "label-first", separator=stated_delimiter(wanted))
         assert place
         return lines.open_labelled(text, place, skip, named=True)
     if format == "lines":
@@ -47,11 +45,11 @@ def open_text(file: File, request: Request) -> Part:
     for pattern, kind in _REFUSED.items():
         if format is None and re.match(pattern, sample):
             raise PacelineError(f"{file.name}: this is {kind}.")
-    reading = detect_dialect(sample, request)
-    if not reading.rows:
+    trial = detect_dialect(sample, wanted)
+    if not trial.rows:
         raise _empty(file, skip)
     free = format is None and options.delimiter is None and not options.header
-    return (free and _as_lines(text, top, reading, request)) or open_delimited(text, reading, skip, request)
+    return (free and _as_lines(text, top, trial, wanted)) or open_delimited(text, trial, skip, wanted)
 
 
 def _is_json(sample: str, suffix: str) -> bool:
@@ -65,27 +63,27 @@ def _is_json(sample: str, suffix: str) -> bool:
     return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or parses(first)  # or is it one cell?
 
 
-def _as_lines(text: TextFile, top: list[str], reading: Reading, request: Request) -> Part | None:
+def _as_lines(text: TextFile, top: list[str], trial: Trial, wanted: Wanted) -> Part | None:
     """Unquoted sentences have no steady count of cells, so they are read by the line."""
-    wanted = [column_key(name) for name in request.expected]
-    skip = request.options.skip_rows or 0
-    one_column = not reading.dialect.delimiter
+    expected = [column_key(name) for name in wanted.expected]
+    skip = wanted.options.skip_rows or 0
+    one_column = not trial.dialect.delimiter
     if one_column:
-        header = column_key(top[0].strip('"')) in wanted or (is_name(top[0]) and len(top[0].split()) == 1)
+        header = column_key(top[0].strip('"')) in expected or (is_name(top[0]) and len(top[0].split()) == 1)
     else:
-        header = all(is_name(cell) and len(cell.split()) <= 2 for cell in reading.rows[0].cells)
-    if header or reading.quoted > 0.02 * len(reading.rows):
+        header = all(is_name(cell) and len(cell.split()) <= 2 for cell in trial.rows[0].cells)
+    if header or trial.quoted > 0.02 * len(trial.rows):
         return None
-    ragged = sum(len(row.cells) != reading.width for row in reading.rows) > 1
-    if (one_column or (ragged and reading.dialect.delimiter != WHITE_SPACE)) and (
+    ragged = sum(len(row.cells) != trial.width for row in trial.rows) > 1
+    if (one_column or (ragged and trial.dialect.delimiter != WHITE_SPACE)) and (
         place := lines.find_label_place(top)
     ):
         # The names must not depend on whether this file's texts happen to hold the delimiter.
-        named = "column_1" not in wanted and "column_2" not in wanted
-        named &= place.separator in " @" or "label" in wanted or "text" in wanted
-        if one_column or reading.width == 2 or reading.regular < 0.9:
+        named = "column_1" not in expected and "column_2" not in expected
+        named &= place.separator in " @" or "label" in expected or "text" in expected
+        if one_column or trial.width == 2 or trial.regular < 0.9:
             return lines.open_labelled(text, place, skip, named=named)
-    return lines.open_plain(text, "text", skip) if one_column and "text" in wanted else None
+    return lines.open_plain(text, "text", skip) if one_column and "text" in expected else None
 
 
 def _empty(file: File, skip: int) -> PacelineError:

@@ -13,10 +13,9 @@ from paceline.data.cells import arrow
 from paceline.data.read.decoding import too_long
 from paceline.data.read.files import EmptyFile, File
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
-from paceline.data.read.table import Chunk, Part, numbered, require_width
+from paceline.data.read.table import Chunk, Part, Wanted, numbered, require_width
 from paceline.errors import PacelineError
 
-SUFFIXES = (".tfrecord", ".tfrecords", ".record", ".records", ".tfrec", ".tfr")
 _TEXT_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 
 
@@ -32,6 +31,10 @@ class _Feature:
 def is_tfrecord(start: bytes) -> bool:
     # A length under 4 GB ends in four zero bytes, which spares text files the import of the CRC library.
     return len(start) >= 12 and start[4:8] == bytes(4) and _masked_crc(start[:8]) == start[8:12]
+
+
+def open_tfrecord(file: File, wanted: Wanted) -> Part:
+    return open_tfrecords([file])[0]
 
 
 def open_tfrecords(files: Sequence[File]) -> list[Part]:

@@ -14,15 +14,15 @@ import pyarrow.compute as pc
 from paceline import notices
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text, present_text
+from paceline.data.read.csv.header import find_header
+from paceline.data.read.csv.totals import without_totals
 from paceline.data.read.files import EmptyFile, File, explained, open_zip
-from paceline.data.read.header import find_layout
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_SHEET_CELLS
-from paceline.data.read.table import Chunk, Part, Request, column_key
-from paceline.data.read.totals import without_totals
+from paceline.data.read.table import Chunk, Part, Wanted, column_key
 from paceline.errors import PacelineError, quoted, suggest
 
 
-def open_workbook(file: File, request: Request) -> Part:
+def open_workbook(file: File, wanted: Wanted) -> Part:
     """The sheet is held in memory; a workbook cannot have much over a million rows."""
     import fastexcel
 
@@ -34,9 +34,9 @@ def open_workbook(file: File, request: Request) -> Part:
         content = stream.read()
     with explained(file.name, "workbook"), _quietly():
         book = fastexcel.read_excel(content)
-        sheet, arrays = _chosen_sheet(book, file.name, request)
+        sheet, arrays = _chosen_sheet(book, file.name, wanted)
     filled = np.array([arrow.to_numpy(present_text(array).is_valid()) for array in arrays])
-    filled[:, : request.options.skip_rows or 0] = False
+    filled[:, : wanted.options.skip_rows or 0] = False
     numbers = np.flatnonzero(filled.any(axis=0))
     if not len(numbers):
         raise PacelineError(f'{file.name}: nothing is left of sheet "{sheet}". Lower data.read.skip_rows.')
@@ -49,20 +49,20 @@ def open_workbook(file: File, request: Request) -> Part:
         [cell or "" for cell in row]
         for row in zip(*(array[:400].to_pylist() for array in arrays), strict=True)
     ]
-    layout = find_layout(top, [False, *(np.diff(numbers[:400]) > 1)], file.name, request)
+    header = find_header(top, [False, *(np.diff(numbers[:400]) > 1)], file.name, wanted)
     # Unlike a line of text, a sheet has no cells that fell out of a column: what has no name is a column too.
-    columns = layout.columns + [f"column_{i + 1}" for i in range(len(layout.columns), len(arrays))]
-    body = {name: array[layout.first_row :] for name, array in zip(columns, arrays, strict=True)}
-    header = [] if layout.header_row is None else top[layout.header_row]
-    named = {name for name, cell in zip(columns, header, strict=False) if cell.strip()}
+    columns = header.columns + [f"column_{i + 1}" for i in range(len(header.columns), len(arrays))]
+    body = {name: array[header.first_row :] for name, array in zip(columns, arrays, strict=True)}
+    cells = [] if header.row is None else top[header.row]
+    named = {name for name, cell in zip(columns, cells, strict=False) if cell.strip()}
     body = {name: array for name, array in body.items() if name in named or array.null_count < len(array)}
     rows = pa.Table.from_arrays(list(body.values()), list(body))
 
     def chunk(start: int) -> Chunk:
-        first = layout.first_row + start
+        first = header.first_row + start
         return Chunk(rows.slice(start, CHUNK_ROWS), lambda i: f"{file.name}:{numbers[first + i] + 1}")
 
-    description = ", ".join([f'workbook, sheet "{sheet}"', *layout.details()])
+    description = ", ".join([f'workbook, sheet "{sheet}"', *header.details()])
     return Part(
         file.name,
         list(body),
@@ -99,18 +99,18 @@ def _require_modest_sheets(archive: zipfile.ZipFile, name: str) -> None:
             )
 
 
-def _chosen_sheet(book: Any, name: str, request: Request) -> tuple[str, list[pa.Array]]:
-    stated = request.options.sheet
+def _chosen_sheet(book: Any, name: str, wanted: Wanted) -> tuple[str, list[pa.Array]]:
+    stated = wanted.options.sheet
     if stated and stated not in book.sheet_names:
         raise PacelineError(f'{name}: there is no sheet "{stated}". {suggest(stated, book.sheet_names)}')
-    wanted = {column_key(column) for column in request.expected}
+    expected = {column_key(column) for column in wanted.expected}
     best: tuple[tuple[bool, int, int], str, list[pa.Array]] | None = None
     others = []
     for sheet in [stated] if stated else book.sheet_names:
         loaded = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
         arrays = [as_text(array) for array in loaded.to_arrow().columns]
         if cells := sum(len(array) - array.null_count for array in arrays):
-            known = wanted & {column_key(cell or "") for array in arrays for cell in array[:50].to_pylist()}
+            known = expected & {column_key(cell or "") for array in arrays for cell in array[:50].to_pylist()}
             rank = (loaded.visible == "visible", len(known), cells)
             others.append(sheet)
             if best is None or rank > best[0]:

@@ -13,8 +13,8 @@ from paceline.engine.evaluation import evaluating
 from paceline.language.task import LanguageTask
 from paceline.language.tokenizers import load_tokenizer
 from paceline.language.trained import TOKENIZER
+from paceline.nn.kernels.softmax_loss import target_log_probabilities
 from paceline.nn.language import LanguageNetwork
-from paceline.nn.softmax_loss import target_log_probabilities
 from paceline.rows.layout import Layout
 from paceline.rows.network.task import SupervisedTask
 from paceline.run.saved import WEIGHTS, SavedModel

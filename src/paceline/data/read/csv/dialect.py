@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from paceline.data.read.header import is_name, is_value
-from paceline.data.read.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
-from paceline.data.read.table import Request, column_key
+from paceline.data.read.csv.header import is_name, is_value
+from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
+from paceline.data.read.table import Wanted, column_key
 
 # In order of preference. A comma is more often inside a cell than a tab or a semicolon is.
 _USUAL = ("\t", ";", ",", "|")
@@ -17,7 +17,7 @@ _ROWS = 400
 
 
 @dataclass(frozen=True)
-class Reading:
+class Trial:
     """A sample as one dialect reads it."""
 
     dialect: Dialect
@@ -34,33 +34,33 @@ class Reading:
         return sum(row.stray for row in self.rows)
 
 
-def stated_delimiter(request: Request) -> str | None:
-    stated = request.options.delimiter
+def stated_delimiter(wanted: Wanted) -> str | None:
+    stated = wanted.options.delimiter
     return None if stated is None else _NAMED.get(stated, stated)
 
 
-def detect_dialect(sample: str, request: Request) -> Reading:
-    """The most regular reading. It has one column when no delimiter is convincing."""
-    if (stated := stated_delimiter(request)) is not None:
-        return _with_quotes(sample, stated, request)
+def detect_dialect(sample: str, wanted: Wanted) -> Trial:
+    """The most regular trial. It has one column when no delimiter is convincing."""
+    if (stated := stated_delimiter(wanted)) is not None:
+        return _with_quotes(sample, stated, wanted)
     first = sample.lstrip().partition("\n")[0].partition("\r")[0]
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', first):  # Excel's own hint
-        return _with_quotes(sample, declared[1], request)
-    wanted = {column_key(name) for name in request.expected}
-    if column_key(first.strip('"')) in wanted:
-        return _with_quotes(sample, ONE_COLUMN, request)
-    readings = [_with_quotes(sample, mark, request) for mark in _USUAL if mark in sample]
-    best = max(readings, key=lambda reading: _score(reading, wanted), default=None)
-    if best is None or _score(best, wanted) < 0.9 or _is_doubled(best):
+        return _with_quotes(sample, declared[1], wanted)
+    expected = {column_key(name) for name in wanted.expected}
+    if column_key(first.strip('"')) in expected:
+        return _with_quotes(sample, ONE_COLUMN, wanted)
+    trials = [_with_quotes(sample, mark, wanted) for mark in _USUAL if mark in sample]
+    best = max(trials, key=lambda trial: _score(trial, expected), default=None)
+    if best is None or _score(best, expected) < 0.9 or _is_doubled(best):
         for mark in _RARE:
-            if sample.count(mark) > 1 and _is_convincing(rare := _with_quotes(sample, mark, request)):
+            if sample.count(mark) > 1 and _is_convincing(rare := _with_quotes(sample, mark, wanted)):
                 return rare
-    if best is None or _score(best, wanted) < 0.6 or _is_prose(best):
-        return _with_quotes(sample, ONE_COLUMN, request)
+    if best is None or _score(best, expected) < 0.6 or _is_prose(best):
+        return _with_quotes(sample, ONE_COLUMN, wanted)
     return best
 
 
-def _read(sample: str, dialect: Dialect) -> Reading:
+def _read(sample: str, dialect: Dialect) -> Trial:
     rows = list(islice((row for row in parse_records(sample, dialect) if not row.blank), _ROWS))
     if len(rows) > 20 and rows[-1].end == len(sample):
         rows.pop()  # the sample may end inside it
@@ -68,11 +68,11 @@ def _read(sample: str, dialect: Dialect) -> Reading:
     counts = Counter(widths)
     width = max(counts, key=lambda w: (counts[w] * (1 if w > 1 else 0.49), w == widths[0], w), default=1)
     body = widths[min(widths.index(width), 10, counts[width]) :] if widths else []
-    return Reading(dialect, rows, width, body.count(width) / max(len(body), 1))
+    return Trial(dialect, rows, width, body.count(width) / max(len(body), 1))
 
 
-def _with_quotes(sample: str, delimiter: str, request: Request) -> Reading:
-    options = request.options
+def _with_quotes(sample: str, delimiter: str, wanted: Wanted) -> Trial:
+    options = wanted.options
     backslash = options.escape == "backslash"
     if options.quote == "none":
         return _read(sample, Dialect(delimiter, None))
@@ -106,100 +106,94 @@ def _with_quotes(sample: str, delimiter: str, request: Request) -> Reading:
     return best
 
 
-def _has_doubled_quotes(reading: Reading) -> bool:
+def _has_doubled_quotes(trial: Trial) -> bool:
     """Whether a program that knows how to quote wrote some of these rows."""
-    return any(row.quoted and not row.stray and '"' in "".join(row.cells) for row in reading.rows)
+    return any(row.quoted and not row.stray and '"' in "".join(row.cells) for row in trial.rows)
 
 
-def _swallows_rows(reading: Reading) -> bool:
+def _swallows_rows(trial: Trial) -> bool:
     """Whether the only quoted cells are whole rows that lie between two stray quotes."""
-    quoted = [row for row in reading.rows if row.quoted]
-    if not quoted or reading.width == 1 or any(row.quoted > 1 for row in quoted):
+    quoted = [row for row in trial.rows if row.quoted]
+    if not quoted or trial.width == 1 or any(row.quoted > 1 for row in quoted):
         return False
-    seen = {pair for row in reading.rows if not row.quoted for pair in enumerate(row.cells) if pair[1]}
+    seen = {pair for row in trial.rows if not row.quoted for pair in enumerate(row.cells) if pair[1]}
     for row in quoted:
         lines = [
-            reading.dialect.split(line)
-            for line in re.split(r"\r\n?|\n", reading.dialect.delimiter.join(row.cells))
+            trial.dialect.split(line)
+            for line in re.split(r"\r\n?|\n", trial.dialect.delimiter.join(row.cells))
         ]
-        if len(lines) < 2 or any(len(cells) != reading.width for cells in lines):
+        if len(lines) < 2 or any(len(cells) != trial.width for cells in lines):
             return False
         if not all(any(pair in seen or is_value(pair[1]) for pair in enumerate(cells)) for cells in lines):
             return False
     return True
 
 
-def _score(reading: Reading, wanted: set[str]) -> float:
-    if reading.width == 1:
+def _score(trial: Trial, expected: set[str]) -> float:
+    if trial.width == 1:
         return 0.0
-    top = [row for row in reading.rows[:30] if len(row.cells) > 1]
-    known = any(column_key(cell) in wanted for row in top for cell in row.cells)
-    stray = sum(bool(row.stray) for row in reading.rows) / len(reading.rows)
+    top = [row for row in trial.rows[:30] if len(row.cells) > 1]
+    known = any(column_key(cell) in expected for row in top for cell in row.cells)
+    stray = sum(bool(row.stray) for row in trial.rows) / len(trial.rows)
     # A wrong delimiter leaves the quotes of the right one in the middle of its cells.
-    if reading.dialect.quote is None:
-        stray = sum(any(cell.count('"') % 2 for cell in row.cells) for row in reading.rows) / len(
-            reading.rows
-        )
-    untitled = len(reading.rows[0].cells) > 1
-    return reading.regular + 0.3 * _has_names(reading) + 0.5 * known + 0.01 * untitled - 0.3 * stray
+    if trial.dialect.quote is None:
+        stray = sum(any(cell.count('"') % 2 for cell in row.cells) for row in trial.rows) / len(trial.rows)
+    untitled = len(trial.rows[0].cells) > 1
+    return trial.regular + 0.3 * _has_names(trial) + 0.5 * known + 0.01 * untitled - 0.3 * stray
 
 
-def _has_names(reading: Reading) -> bool:
+def _has_names(trial: Trial) -> bool:
     """Whether a row near the top splits into what could be a header."""
-    for position, row in enumerate(reading.rows[:12]):
-        if len(row.cells) == reading.width or (position == 0 and len(row.cells) > 1):
+    for position, row in enumerate(trial.rows[:12]):
+        if len(row.cells) == trial.width or (position == 0 and len(row.cells) > 1):
             names = [cell for cell in row.cells if cell.strip()]
             mixed = not row.quoted and any(mark in name for name in names for mark in "\t;|")
             if len(names) > 1 and not mixed and sum(map(is_name, names)) >= 0.8 * len(names):
                 return True
-            if len(row.cells) == reading.width and position > 3:
+            if len(row.cells) == trial.width and position > 3:
                 break
     return False
 
 
-def _is_prose(reading: Reading) -> bool:
+def _is_prose(trial: Trial) -> bool:
     """Whether the delimiter is only the punctuation of sentences."""
-    if reading.dialect.delimiter not in ",;" or reading.quoted > 0.5 * len(reading.rows):
+    if trial.dialect.delimiter not in ",;" or trial.quoted > 0.5 * len(trial.rows):
         return False
-    later = [cell for row in reading.rows for cell in row.cells[1:]]
+    later = [cell for row in trial.rows for cell in row.cells[1:]]
     if not later or sum(cell.startswith(" ") for cell in later) < 0.8 * len(later):
         return False
-    first = reading.rows[0].cells
+    first = trial.rows[0].cells
     terse = all(is_name(cell) and len(cell.split()) <= 2 for cell in first)
     if len(first) > 1 and terse:
         return False  # a header with spaces after its commas
-    if terse and reading.regular < 1 and not any(map(is_value, later)):
+    if terse and trial.regular < 1 and not any(map(is_value, later)):
         return True  # sentences under the name of their one column
-    cells = [cell for row in reading.rows for cell in row.cells]
+    cells = [cell for row in trial.rows for cell in row.cells]
     wordy = sum(len(cell.split()) > 1 for cell in cells) > 0.7 * len(cells)
-    return wordy or (reading.regular < 0.8 and not any(map(is_value, later)))
+    return wordy or (trial.regular < 0.8 and not any(map(is_value, later)))
 
 
-def _is_doubled(reading: Reading) -> bool:
+def _is_doubled(trial: Trial) -> bool:
     """Whether every other cell is empty, as when "||" is read as "|"."""
     return (
-        reading.dialect.delimiter == "|"
-        and reading.width > 2
-        and not any(any(row.cells[1::2][:1]) for row in reading.rows)
+        trial.dialect.delimiter == "|"
+        and trial.width > 2
+        and not any(any(row.cells[1::2][:1]) for row in trial.rows)
     )
 
 
-def _is_convincing(reading: Reading) -> bool:
+def _is_convincing(trial: Trial) -> bool:
     """An unusual delimiter has to split nearly every row alike, and not just cut up sentences or times."""
-    if reading.width == 1 or reading.regular < 0.98 or len(reading.rows) < 2:
+    if trial.width == 1 or trial.regular < 0.98 or len(trial.rows) < 2:
         return False
-    if reading.dialect.delimiter not in (":", WHITE_SPACE):
+    if trial.dialect.delimiter not in (":", WHITE_SPACE):
         return True
-    rows = [row.cells for row in reading.rows if len(row.cells) == reading.width]
-    if len(rows) < 0.7 * len(reading.rows):
+    rows = [row.cells for row in trial.rows if len(row.cells) == trial.width]
+    if len(rows) < 0.7 * len(trial.rows):
         return False
     numeric = sum(all(map(is_value, column[1:])) for column in zip(*rows, strict=True))
-    if reading.dialect.delimiter == ":":
-        return reading.rows[0].cells == rows[0] and all(map(is_name, rows[0])) and numeric > 0
-    if (
-        len(rows) < len(reading.rows)
-        and len(reading.rows[0].cells) == 1
-        and is_name(reading.rows[0].cells[0])
-    ):
+    if trial.dialect.delimiter == ":":
+        return trial.rows[0].cells == rows[0] and all(map(is_name, rows[0])) and numeric > 0
+    if len(rows) < len(trial.rows) and len(trial.rows[0].cells) == 1 and is_name(trial.rows[0].cells[0]):
         return False  # one column of phrases under its name
-    return numeric >= reading.width / 2 or bool(reading.quoted) or (numeric > 0 and _has_names(reading))
+    return numeric >= trial.width / 2 or bool(trial.quoted) or (numeric > 0 and _has_names(trial))

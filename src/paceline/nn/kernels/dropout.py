@@ -6,13 +6,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from paceline.nn.kernels.choice import is_fast
+
 _LEVELS = 1 << 16
+
+
+def plain_keep_mask(shape: Sequence[int], share: float, like: Tensor) -> Tensor:
+    return like.new_empty(tuple(shape)).bernoulli_(1 - share).div_(1 - share)
 
 
 def keep_mask(shape: Sequence[int], share: float, like: Tensor) -> Tensor:
     """Zeros for about `share` of the places, and elsewhere the value that makes the mean 1."""
-    if like.device.type != "cpu":
-        return like.new_empty(tuple(shape)).bernoulli_(1 - share).div_(1 - share)
+    if not is_fast(like):
+        return plain_keep_mask(shape, share, like)
     count = math.prod(shape)
     dropped = min(round(share * _LEVELS), _LEVELS - 1)
     words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)

@@ -9,7 +9,7 @@ from paceline import notices
 from paceline.data.cells.dates import parse_date
 from paceline.data.cells.numbers import parse_number
 from paceline.data.cells.text import MISSING_MARKS
-from paceline.data.read.table import Request, column_key, column_names, require_width
+from paceline.data.read.table import Wanted, column_key, column_names, require_width
 from paceline.errors import counted, quoted, shorten
 
 Row = Sequence[str]
@@ -30,42 +30,42 @@ _USUAL_NAMES = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class Header:
     columns: list[str]
     first_row: int  # the first row of data, among the rows that were given
-    header_row: int | None
+    row: int | None  # the row of names, if there is one
     titles: int
     width: int  # cells in a row, with any unnamed ones after the last column
     spill: bool = False  # those cells hold the rest of the last column's text
 
     def details(self) -> list[str]:
         titles = [f"{counted(self.titles, 'title row')} passed over"] if self.titles else []
-        return ["no header" if self.header_row is None else "header", *titles]
+        return ["no header" if self.row is None else "header", *titles]
 
 
-def find_layout(rows: Sequence[Row], gaps: Sequence[bool], name: str, request: Request) -> Layout:
+def find_header(rows: Sequence[Row], gaps: Sequence[bool], name: str, wanted: Wanted) -> Header:
     """`rows` are the first that are not blank, and `gaps` tell which have a blank one above."""
-    options = request.options
+    options = wanted.options
     require_width(max(map(len, rows)), name)
-    wanted = {column_key(column) for column in request.expected}
-    start = 0 if options.skip_rows is not None else _skip_titles(rows, gaps, wanted)
+    expected = {column_key(column) for column in wanted.expected}
+    start = 0 if options.skip_rows is not None else _skip_titles(rows, gaps, expected)
     if start:
         notices.inform(
             f"{name}: passed over {counted(start, 'title row')} "
             f'from "{shorten(" ".join(rows[0]).strip(), 40)}" on. If that is data, set data.read.skip_rows.'
         )
     first, body = list(rows[start]), rows[start + 1 :]
-    header = _is_header(first, body, wanted) if options.header is None else options.header
+    header = _is_header(first, body, expected) if options.header is None else options.header
     if not header:
         body = rows[start:]
         width = Counter(map(len, body)).most_common(1)[0][0]
-        if options.header is None and not any(re.fullmatch(r"column_\d+", column) for column in wanted):
+        if options.header is None and not any(re.fullmatch(r"column_\d+", column) for column in expected):
             notices.inform(
                 f"{name}: the first row looks like data, so the columns are column_1, column_2 and so on. "
                 "If it is a header, set data.read.header=true."
             )
         used = max(_filled_width(row[:width]) for row in body)
-        return Layout(column_names([""] * max(used, 1), name), start, None, start, width)
+        return Header(column_names([""] * max(used, 1), name), start, None, start, width)
     if first[0].startswith("# "):  # as NumPy writes a header
         first[0] = first[0][2:]
     if units := options.skip_rows is None and _are_units(body):
@@ -81,7 +81,7 @@ def find_layout(rows: Sequence[Row], gaps: Sequence[bool], name: str, request: R
     beyond = [row for row in body if len(row) <= len(first) and _filled_width(row) > named]
     spill = 0 < named < len(first) and len(beyond) <= 0.2 * len(body) and _is_text(body, named - 1)
     used = named if spill else max([named, 1, *map(_filled_width, beyond)])
-    return Layout(column_names(first[:used], name), start + 1 + units, start, start, len(first), spill)
+    return Header(column_names(first[:used], name), start + 1 + units, start, start, len(first), spill)
 
 
 def is_value(cell: str) -> bool:
@@ -146,12 +146,13 @@ def _has_row_names(first: Row, body: Sequence[Row]) -> bool:
     )
 
 
-def _skip_titles(rows: Sequence[Row], gaps: Sequence[bool], wanted: set[str]) -> int:
+def _skip_titles(rows: Sequence[Row], gaps: Sequence[bool], expected: set[str]) -> int:
     top = range(min(len(rows), _MAX_TITLE_ROWS))
     width = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0][0]
     usual = sorted(map(_filled, rows))[len(rows) * 3 // 4]
     known = [
-        len(wanted & {column_key(cell) for cell in rows[i]}) if len(rows[i]) >= width - 1 else 0 for i in top
+        len(expected & {column_key(cell) for cell in rows[i]}) if len(rows[i]) >= width - 1 else 0
+        for i in top
     ]
     if known[0] == max(known) > 0 or width == 1:
         return 0
@@ -186,7 +187,7 @@ def _skip_titles(rows: Sequence[Row], gaps: Sequence[bool], wanted: set[str]) ->
             )
             if votes > 1 and no_data_above and better:
                 return i
-    if start and not _is_header(rows[start], rows[start + 1 :], wanted):
+    if start and not _is_header(rows[start], rows[start + 1 :], expected):
         # With no header below them, rows that have gaps or a "#" are data, and so are ragged ones.
         return next(
             (
@@ -199,14 +200,14 @@ def _skip_titles(rows: Sequence[Row], gaps: Sequence[bool], wanted: set[str]) ->
     return start
 
 
-def _is_header(first: Row, body: Sequence[Row], wanted: set[str]) -> bool:
+def _is_header(first: Row, body: Sequence[Row], expected: set[str]) -> bool:
     keys = {column_key(cell) for cell in first}
-    if wanted and wanted <= keys:
+    if expected and expected <= keys:
         return True
     votes = _header_votes(first, body)
-    if wanted and all(re.fullmatch(r"column_\d+", column) for column in wanted) and not wanted & keys:
+    if expected and all(re.fullmatch(r"column_\d+", column) for column in expected) and not expected & keys:
         return votes > 3  # the training file had no header
-    return votes + 3 * len(wanted & keys) >= 0
+    return votes + 3 * len(expected & keys) >= 0
 
 
 def _header_votes(first: Row, body: Sequence[Row]) -> float:

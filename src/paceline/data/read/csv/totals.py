@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.read.header import is_value
+from paceline.data.read.csv.header import is_value
 from paceline.data.read.table import Chunk
 
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|итого|合计|总计|合計):?\s*")

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paceline.config.reading import ReadOptions
-from paceline.data.read import decoding, delimited, open_table
+from paceline.data.read import decoding, open_table
+from paceline.data.read.csv import delimited
 from paceline.errors import PacelineError
 
 CLEAN = [

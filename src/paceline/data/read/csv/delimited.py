@@ -15,6 +15,10 @@ from pyarrow import csv
 
 from paceline import notices
 from paceline.data.cells import arrow
+from paceline.data.read.csv.dialect import Trial
+from paceline.data.read.csv.header import Header, find_header
+from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
+from paceline.data.read.csv.totals import without_totals
 from paceline.data.read.decoding import (
     TextFile,
     count_lines,
@@ -23,38 +27,35 @@ from paceline.data.read.decoding import (
     last_line_end,
     too_long,
 )
-from paceline.data.read.dialect import Reading
-from paceline.data.read.header import Layout, find_layout
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES
-from paceline.data.read.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
-from paceline.data.read.table import Chunk, Part, Request, on_lines
-from paceline.data.read.totals import without_totals
+from paceline.data.read.table import Chunk, Part, Wanted, on_lines
 from paceline.errors import counted
 
 _SPOKEN = {",": "commas", "\t": "tabs", ";": "semicolons", WHITE_SPACE: "white space"}
 _NO_DELIMITER = "\x1e"  # pyarrow needs one; a block that holds it is parsed the slow way
 
 
-def open_delimited(text: TextFile, reading: Reading, skipped_lines: int, request: Request) -> Part:
-    """`reading` is of the text after its first `skipped_lines` lines."""
-    rows, dialect = reading.rows, reading.dialect
+def open_delimited(text: TextFile, trial: Trial, skipped_lines: int, wanted: Wanted) -> Part:
+    """`trial` is of the text after its first `skipped_lines` lines."""
+    rows, dialect = trial.rows, trial.dialect
     gaps = [False, *(row.line > _line_after(above) for above, row in pairwise(rows))]
-    layout = find_layout([row.cells for row in rows], gaps, text.name, request)
-    body = rows[layout.first_row :]
+    header = find_header([row.cells for row in rows], gaps, text.name, wanted)
+    body = rows[header.first_row :]
     padded = sum(row.padded for row in body)
-    trim = padded > 0.8 * len(body) > 0 if request.options.trim is None else request.options.trim
-    header = None if layout.header_row is None else rows[layout.header_row].cells
+    trim = padded > 0.8 * len(body) > 0 if wanted.options.trim is None else wanted.options.trim
+    cells = None if header.row is None else rows[header.row].cells
     skipped_lines += body[0].line if body else _line_after(rows[-1])
-    reader = _Reader(text, dialect, layout, header, skipped_lines, trim, reading.quoted > 0)
+    reader = _Reader(text, dialect, header, cells, skipped_lines, trim, trial.quoted > 0)
     mark = dialect.delimiter
     details = [
-        *layout.details(),
+        *header.details(),
         {None: "quotes are text", "'": "single quotes"}.get(dialect.quote, ""),
         "backslash escapes" if dialect.backslash else "",
         "cells trimmed" if trim else "",
     ]
     kind = f"text delimited by {_SPOKEN.get(mark, repr(mark))}" if mark else "text in one column"
-    return Part(text.name, layout.columns, text.describe(kind, *details), without_totals(reader.chunks))
+    description = text.describe(kind, *details)
+    return Part(text.name, header.columns, description, without_totals(reader.chunks), delimiter=mark or None)
 
 
 def _line_after(record: Record) -> int:
@@ -65,8 +66,8 @@ def _line_after(record: Record) -> int:
 class _Reader:
     text: TextFile
     dialect: Dialect
-    layout: Layout
-    header: list[str] | None
+    header: Header
+    header_cells: list[str] | None
     skipped_lines: int
     trim: bool
     quotes_seen: bool  # whether the sample showed that the file quotes its cells
@@ -88,7 +89,7 @@ class _Reader:
         """Cut the text between records, so that each piece can be parsed by itself."""
         line, rest = 1, b""
         # Each column of a chunk has a fixed cost later on, so a wide table gets larger chunks.
-        for block in self.text.blocks(CHUNK_BYTES * min(1 + self.layout.width // 400, 8)):
+        for block in self.text.blocks(CHUNK_BYTES * min(1 + self.header.width // 400, 8)):
             block = rest + block if rest else block
             end = last_line_end(block)
             if line <= self.skipped_lines:
@@ -98,7 +99,7 @@ class _Reader:
             cut = _regular_end(block, end, self.dialect)
             if cut is None:
                 content = decoded(block[:end])
-                records = list(parse_records(content, self.dialect, width=self.layout.width, final=False))
+                records = list(parse_records(content, self.dialect, width=self.header.width, final=False))
                 cut = len(content[: records[-1].end].encode("utf-8", "surrogateescape")) if records else 0
                 yield partial(self._from_records, records, line)
             elif cut:
@@ -112,8 +113,8 @@ class _Reader:
 
     def _parsed(self, block: bytes, size: int, line: int) -> Chunk:
         """Parse regular text with pyarrow. Anything out of the ordinary goes to the slow parser."""
-        columns, dialect = self.layout.columns, self.dialect
-        names = [str(i) for i in range(self.layout.width)]
+        columns, dialect = self.header.columns, self.dialect
+        names = [str(i) for i in range(self.header.width)]
         try:
             rows = csv.read_csv(
                 pa.BufferReader(pa.py_buffer(block).slice(0, size)),
@@ -144,9 +145,9 @@ class _Reader:
                 blank = [array.filter(arrow.from_numpy(empty)) for array in blank]
         else:
             return True
-        if self.header is None or len(self.header) != len(arrays) or len(arrays) == 1:
+        if self.header_cells is None or len(self.header_cells) != len(arrays) or len(arrays) == 1:
             return False
-        return pc.index(arrays[-1], arrow.string(self.header[-1])).as_py() >= 0
+        return pc.index(arrays[-1], arrow.string(self.header_cells[-1])).as_py() >= 0
 
     def _may_swallow_rows(self, block: bytes, arrays: list[pa.Array]) -> bool:
         if self.quotes_seen or not self.dialect.quote or self.dialect.quote.encode() not in block:
@@ -155,11 +156,11 @@ class _Reader:
 
     def _parsed_slowly(self, block: bytes, line: int) -> Chunk:
         return self._from_records(
-            list(parse_records(decoded(block), self.dialect, width=self.layout.width)), line
+            list(parse_records(decoded(block), self.dialect, width=self.header.width)), line
         )
 
     def _from_records(self, records: list[Record], line: int) -> Chunk:
-        count = len(self.layout.columns)
+        count = len(self.header.columns)
         rows: list[list[str] | list[None]] = []
         lines: list[int] = []
         bad: dict[int, str] = {}
@@ -175,12 +176,12 @@ class _Reader:
 
     def _repeats_header(self, cells: list[str]) -> bool:
         """Files that were joined end to end keep their headers."""
-        if self.header is None or len(cells) == 1 or cells[1:] != self.header[1:]:
+        if self.header_cells is None or len(cells) == 1 or cells[1:] != self.header_cells[1:]:
             return False
-        return cells[0].lstrip("\ufeff") == self.header[0] and not all(map(str.isdigit, cells))
+        return cells[0].lstrip("\ufeff") == self.header_cells[0] and not all(map(str.isdigit, cells))
 
     def _fault(self, record: Record) -> str | None:
-        cells, count = record.cells, len(self.layout.columns)
+        cells, count = record.cells, len(self.header.columns)
         if is_damaged("".join(cells)):
             return self.text.undecodable()
         if record.unclosed and (self.quotes_seen or len(cells) != count):
@@ -191,7 +192,7 @@ class _Reader:
             return (
                 "a quoted cell runs over whole rows, which stray quotes would explain (data.read.quote=none)"
             )
-        spills = self.layout.spill and len(cells) <= self.layout.width
+        spills = self.header.spill and len(cells) <= self.header.width
         if len(cells) < count or (not spills and any(cell.strip() for cell in islice(cells, count, None))):
             hint = (
                 ", perhaps because a cell with a delimiter in it is not quoted" if len(cells) > count else ""
@@ -208,7 +209,7 @@ class _Reader:
         )
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
-        count = len(self.layout.columns)
+        count = len(self.header.columns)
         if len(cells) == count:
             return cells
         if not (rest := [cell for cell in cells[count:] if cell.strip()]):
@@ -217,7 +218,7 @@ class _Reader:
             self.told_of_spill = True
             notices.inform(
                 f"{self.text.name}:{line}: here and in any rows like it, "
-                f'the text of "{self.layout.columns[-1]}" '
+                f'the text of "{self.header.columns[-1]}" '
                 "spills into columns that have no name. It was joined again."
             )
         return [*cells[: count - 1], self.dialect.delimiter.join([cells[count - 1], *rest])]
@@ -225,7 +226,7 @@ class _Reader:
     def _table(self, arrays: list[pa.Array]) -> pa.Table:
         if self.trim:
             arrays = [pc.utf8_trim(array, " \t\xa0") for array in arrays]
-        return pa.Table.from_arrays(arrays, self.layout.columns)
+        return pa.Table.from_arrays(arrays, self.header.columns)
 
 
 def _regular_end(block: bytes, end: int, dialect: Dialect) -> int | None:

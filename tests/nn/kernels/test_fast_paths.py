@@ -5,10 +5,11 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from paceline.nn import ngrams, softmax_loss
-from paceline.nn.dropout import dropout
 from paceline.nn.hierarchical import HierarchicalEncoder
-from paceline.nn.sequences import TwoWay, WordVectors, length_groups, max_pool
+from paceline.nn.kernels import softmax_loss, weighted_sum
+from paceline.nn.kernels.dropout import dropout
+from paceline.nn.kernels.pooling import max_pool, plain_max_pool
+from paceline.nn.sequences import TwoWay, WordVectors, length_groups
 
 
 @pytest.fixture(autouse=True)
@@ -52,16 +53,24 @@ def test_sparse_ngram_sum_equals_plain():
     ids, weights = torch.randint(20, (6, 9), dtype=torch.int32), torch.rand(6, 9) * (torch.rand(6, 9) > 0.3)
     weights[[0, 5]] = 0
     assert_twins(
-        lambda: ngrams.weighted_sum(table, ids, weights),
-        lambda: ngrams.plain_weighted_sum(table, ids, weights),
+        lambda: weighted_sum.weighted_sum(table, ids, weights),
+        lambda: weighted_sum.plain_weighted_sum(table, ids, weights),
         [table],
     )
 
 
 def test_ngram_sum_of_only_empty_rows_has_a_zero_gradient():
     table = torch.randn(3, 2, requires_grad=True)
-    ngrams.weighted_sum(table, torch.zeros(2, 1, dtype=torch.int32), torch.zeros(2, 1)).sum().backward()
+    weighted_sum.weighted_sum(table, torch.zeros(2, 1, dtype=torch.int32), torch.zeros(2, 1)).sum().backward()
     assert not table.grad.to_dense().any()
+
+
+def test_pooling_as_an_image_equals_plain():
+    states, real = (
+        torch.randn(5, 3, 4, requires_grad=True),
+        torch.arange(5)[:, None] < torch.tensor([2, 5, 1]),
+    )
+    assert_twins(lambda: max_pool(states, real), lambda: plain_max_pool(states, real), [states])
 
 
 @pytest.mark.parametrize("pooled", [False, True])

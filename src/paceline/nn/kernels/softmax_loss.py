@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from paceline.nn.kernels.choice import is_fast
+
 BLOCK_ELEMENTS = 1 << 22
 _SMALLEST_EXACT = 1e-30
 _scratch = threading.local()
@@ -18,7 +20,7 @@ def plain_softmax_loss(features: Tensor, weight: Tensor, bias: Tensor, targets: 
 
 def softmax_loss(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
     """`features` is [tokens, width], `weight` [words, width] and `targets` [tokens]."""
-    if features.device.type != "cpu" or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
+    if not is_fast(features) or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
         return plain_softmax_loss(features, weight, bias, targets)
     return _Fused.apply(features, weight, bias, targets)
 

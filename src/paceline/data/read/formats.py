@@ -1,0 +1,58 @@
+"""The file formats. A new one needs its reader, a line here, and its name in `config.reading.Format`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+
+from paceline.data.read.files import File, is_document_zip, open_zip
+from paceline.data.read.table import Part, Wanted
+from paceline.data.read.tfrecord import is_tfrecord
+from paceline.errors import PacelineError
+
+_TEXT = "text_formats.open_text"  # it tells the text formats apart itself
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    reader: str  # imported when it is needed, so that a mistake in a command is answered quickly
+    suffixes: str = ""  # by which tables are told from the other files of a folder
+    magic: bytes | None = None  # a pattern for the first 12 bytes
+
+
+FORMATS = {
+    "csv": FileFormat(_TEXT, ".csv .tsv .psv .tab"),
+    "json": FileFormat(_TEXT, ".jsonl .ndjson .json"),
+    "parquet": FileFormat("columnar.open_parquet", ".parquet .pq", rb"PAR1[\x00-\x1f]"),
+    "arrow": FileFormat("columnar.open_arrow", ".arrow .feather", rb"ARROW1\x00|\xff\xff\xff\xff"),
+    "xlsx": FileFormat("workbook.open_workbook", ".xlsx .xlsm .xls .ods", rb"\xd0\xcf\x11\xe0"),
+    "npz": FileFormat("npz.open_npz", ".npz", rb"\x93NUMPY"),
+    "tfrecord": FileFormat("tfrecord.open_tfrecord", ".tfrecord .tfrecords .record .records .tfrec .tfr"),
+    **dict.fromkeys(("fasttext", "label-first", "label-last", "lines"), FileFormat(_TEXT)),
+}
+DATA_SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes.split())
+
+
+def format_of(file: File) -> str:
+    """A binary format's name, or "text". The content decides, since names are often wrong."""
+    start = file.head(12)
+    if is_tfrecord(start):
+        return "tfrecord"
+    if start.startswith(b"PK\x03\x04"):
+        with file.open_seekable() as stream:
+            if format := is_document_zip(open_zip(stream, file.name).namelist()):
+                return format
+        raise PacelineError(
+            f"{file.name}: this zip file lies inside a folder or another archive. Unpack it first."
+        )
+    for name, known in FORMATS.items():
+        if known.magic and re.match(known.magic, start):
+            return name
+    # A damaged first record hides the format, and the TFRecord reader says best what is wrong with it.
+    named = any(suffix in file.name.lower() for suffix in FORMATS["tfrecord"].suffixes.split())
+    return "tfrecord" if named and b"\0" in start else "text"
+
+
+def reader_of(format: str) -> Callable[[File, Wanted], Part]:
+    module, _, function = (_TEXT if format == "text" else FORMATS[format].reader).rpartition(".")
+    return getattr(import_module(f"paceline.data.read.{module}"), function)

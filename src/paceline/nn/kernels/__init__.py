@@ -1,0 +1,1 @@
+"""Operations that torch does slowly on a CPU. Each lies beside its plain twin."""
