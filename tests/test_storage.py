@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 
 from paceline import PacelineError, storage
@@ -79,3 +81,12 @@ def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setattr("fsspec.core.url_to_fs", absent)
     with pytest.raises(PacelineError, match=r'pip install "\.\[gcs\]"'):
         storage.read("gs://bucket/a.csv")
+
+
+@pytest.mark.parametrize(("error", "attempts"), [(OSError, 3), (PermissionError, 1), (KeyboardInterrupt, 1)])
+def test_only_a_passing_error_is_retried(error, attempts, monkeypatch):
+    monkeypatch.setattr(storage.remote, "RETRY_WAITS", (0, 0))
+    operation = Mock(side_effect=error)
+    with pytest.raises(KeyboardInterrupt if error is KeyboardInterrupt else PacelineError):
+        storage.remote.run("read", "memory://file", operation)
+    assert operation.call_count == attempts

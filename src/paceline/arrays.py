@@ -98,11 +98,9 @@ class GrowingArray:
 
 
 @contextlib.contextmanager
-def growing(store: ArrayStore, name: str) -> Iterator[GrowingArray]:
-    """An array that enters a store on disk when the block ends without an error."""
-    file = store._file(name)
-    assert file is not None
-    with storage.writing(file) as stream:
+def growing(folder: str, name: str) -> Iterator[GrowingArray]:
+    """An array that enters the store in `folder` when the block ends without an error."""
+    with storage.writing(storage.join(folder, f"{name}.npy")) as stream:
         array = GrowingArray(stream)
         yield array
         array.write_header()

@@ -1,9 +1,10 @@
-"""Settings that hold for a whole process. The command makes them; importing Paceline never does."""
+"""A process's cores, and its settings. The command makes those; importing Paceline never does."""
 
 import contextlib
 import ctypes
 import gc
 import os
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
@@ -24,3 +25,14 @@ def tune_process() -> None:
     # metadata in search of plugins.
     gc.set_threshold(20_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that the affinity mask and the container's quota allow."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # no such version of cgroups, or no quota
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
+            if quota > 0:
+                cores = min(cores, max(1, quota // period))
+    return cores

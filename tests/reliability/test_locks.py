@@ -28,6 +28,19 @@ def test_a_second_process_is_refused_until_the_first_is_gone(unbroken, tmp_path)
     assert paceline.train(config, out=tmp_path).resumed_from_step == 0
 
 
+def die_owning(folder):
+    with locking.owning(folder):
+        signal.raise_signal(signal.SIGKILL)
+
+
+def test_the_lock_of_a_dead_process_is_taken_and_then_removed(tmp_path):
+    assert forks.Fork(die_owning, str(tmp_path)).wait()[0] == -signal.SIGKILL
+    assert os.listdir(tmp_path) == [locking.LOCK]
+    with locking.owning(str(tmp_path)):
+        pass
+    assert not os.listdir(tmp_path)
+
+
 def test_a_file_system_without_locks_gets_a_lease(tmp_path, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")

@@ -23,7 +23,7 @@ def running_server():
 @pytest.fixture
 def server(running_server, monkeypatch):
     monkeypatch.setattr(running_server, "intercept", running_server.intercept)
-    monkeypatch.setattr(storage, "RETRY_WAITS", (0, 0))
+    monkeypatch.setattr(storage.remote, "RETRY_WAITS", (0, 0))
     return running_server
 
 

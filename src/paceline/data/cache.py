@@ -1,7 +1,6 @@
 """Encoded data on disk, found again by the content and the settings that made it."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import shutil
@@ -34,17 +33,20 @@ def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragge
     folder = storage.cache_folder() / "encoded" / key
     if (arrays := _load(str(folder))) is not None:
         return arrays
+    from filelock import FileLock
+
+    lock = folder.with_suffix(".lock")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = folder.with_suffix(".lock").open("a")
+        lock.touch()
     except OSError as error:
         raise PacelineError(
             f"{folder.parent}: cannot write the cache: {error.strerror}. "
             "Set PACELINE_CACHE to another folder."
         ) from None
-    with lock:
+    with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # without locks, processes only repeat each other's work
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            stack.enter_context(FileLock(lock, fallback_to_soft=False))
         if (arrays := _load(str(folder))) is None:
             shutil.rmtree(folder, ignore_errors=True)
             _save(str(folder), make())
@@ -54,12 +56,11 @@ def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragge
 
 
 def _save(folder: str, pieces: Iterable[Mapping[str, np.ndarray | Ragged]]) -> None:
-    store = ArrayStore(folder)
     files: dict[str, list[GrowingArray]] = {}
     with contextlib.ExitStack() as stack:
 
         def new_file() -> GrowingArray:
-            return stack.enter_context(growing(store, str(sum(map(len, files.values())))))
+            return stack.enter_context(growing(folder, str(sum(map(len, files.values())))))
 
         for piece in pieces:
             for name, array in piece.items():

@@ -1,16 +1,15 @@
 """Choosing the device, the precision and the number of threads."""
 
 import contextlib
-import math
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from paceline.config.training import Machine
 from paceline.errors import PacelineError
+from paceline.process import usable_cores
 
 
 @dataclass(frozen=True)
@@ -63,17 +62,6 @@ def place(machine: Machine) -> Placement:
     elif device.type == "mps":
         has_bfloat16 = torch.backends.mps.is_macos_or_newer(14, 0)
     return Placement(device, has_bfloat16 if machine.precision == "auto" else machine.precision == "bfloat16")
-
-
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that the affinity mask and the container's quota allow."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # no such version of cgroups, or no quota
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
-            if quota > 0:
-                cores = min(cores, max(1, math.floor(quota / period)))
-    return cores
 
 
 def _device(name: str, local_rank: int) -> torch.device:

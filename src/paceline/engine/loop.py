@@ -14,7 +14,7 @@ from paceline.config.training import EngineSettings, Plateau
 from paceline.engine import divergence, nests, schedules, snapshot, weights
 from paceline.engine.averaging import Average
 from paceline.engine.checkpoints import Checkpoint, Checkpoints, Files
-from paceline.engine.devices import Placement, usable_cores
+from paceline.engine.devices import Placement
 from paceline.engine.feeding import feed
 from paceline.engine.jobs import Job, View, Watcher
 from paceline.engine.ranks import Ranks
@@ -24,6 +24,7 @@ from paceline.engine.state import Progress, Window, means
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batch, Batches
 from paceline.errors import PacelineError, suggest
+from paceline.process import usable_cores
 
 AVERAGING_PATIENCE = 5
 MAX_UNREAD_STEPS = 50

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from paceline import storage
+from paceline.checksums import masked_crc
 
 Record = dict[str, Any]
 
@@ -59,7 +60,6 @@ class RecordFiles:
 
 def _event(record: Record | None) -> bytes:
     """One framed event; without a record, the file's header. tensorboardX's writers would bypass storage."""
-    import google_crc32c
     from tensorboardX.proto import event_pb2
 
     event = event_pb2.Event(wall_time=time.time())
@@ -78,9 +78,6 @@ def _event(record: Record | None) -> bytes:
             elif value is not None:
                 event.summary.value.add(tag=tag, simple_value=min(max(value, -3e38), 3e38))
 
-    def checked(content: bytes) -> bytes:
-        crc = google_crc32c.value(content)
-        return content + struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
-
     payload = event.SerializeToString()
-    return checked(struct.pack("<Q", len(payload))) + checked(payload)
+    length = struct.pack("<Q", len(payload))
+    return length + masked_crc(length) + payload + masked_crc(payload)

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import json
 import os
 import socket
@@ -10,7 +9,9 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import asdict, dataclass, fields
+
+import filelock
 
 from paceline import notices, storage
 from paceline.errors import PacelineError
@@ -35,21 +36,29 @@ def owning(folder: str) -> Iterator[Callable[[], None]]:
 def _lock_locally(folder: str, stack: contextlib.ExitStack) -> bool:
     """The kernel drops this lock when its process dies. False on a file system that has none."""
     storage.make_folder(folder)
-    path = storage.local_path(folder) / LOCK  # on NFS, a lock on the folder would hold for one machine only
+    path = str(storage.local_path(folder) / LOCK)  # on NFS, a lock on the folder would hold for one machine
     try:
-        file = stack.enter_context(path.open("ab"))
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        is_current = path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat())
-    except BlockingIOError:
-        raise _taken(folder, {}) from None
+        # A soft lock would outlive an owner that died on another machine, which a lease does not.
+        stack.enter_context(filelock.FileLock(path, blocking=False, fallback_to_soft=False))
+    except filelock.Timeout:
+        raise _taken(folder) from None
     except OSError as error:
         if error.errno in _NO_LOCKS:
             return False
-        raise storage.explain("write", str(path), error) from error
-    if not is_current:  # its last owner removed it just now
-        return _lock_locally(folder, stack)
-    stack.callback(storage.remove, str(path))
+        raise storage.explain("write", path, error) from error
+    stack.callback(storage.remove, path)  # while it is held: filelock does not take a file that is gone
     return True
+
+
+@dataclass(frozen=True)
+class _Holder:
+    """The content of a lease. A damaged one has no fields, and expires like any other."""
+
+    owner: str | None = None
+    host: str | None = None
+    space: str | None = None
+    pid: int | None = None
+    renewed: float | None = None
 
 
 class Lease:
@@ -57,12 +66,7 @@ class Lease:
 
     def __init__(self, folder: str) -> None:
         self._folder, self._location = folder, storage.join(folder, LEASE)
-        self._own = {
-            "owner": uuid.uuid4().hex,
-            "host": socket.gethostname(),
-            "space": _space(),
-            "pid": os.getpid(),
-        }
+        self._own = _Holder(uuid.uuid4().hex, socket.gethostname(), _space(), os.getpid())
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True, name="paceline-lease")
 
@@ -91,7 +95,7 @@ class Lease:
             storage.remove_file(self._location)
 
     def confirm(self) -> None:
-        if (seen := self._read()).get("owner") != self._own["owner"]:
+        if not (seen := self._read()) or seen.owner != self._own.owner:
             raise _taken(self._folder, seen)
 
     def _keep_renewing(self) -> None:
@@ -101,15 +105,16 @@ class Lease:
                 storage.write(self._location, self._content())
 
     def _content(self) -> bytes:
-        return json.dumps(self._own | {"renewed": time.time()}).encode()
+        return json.dumps(asdict(self._own) | {"renewed": time.time()}).encode()
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> _Holder | None:
         try:
-            return {"owner": None} | json.loads(storage.read(self._location))
+            stored = json.loads(storage.read(self._location))
+            return _Holder(*(stored.get(field.name) for field in fields(_Holder)))
         except storage.NotFound:
-            return {}
-        except (ValueError, TypeError):
-            return {"owner": None}  # damaged, so it expires like any other
+            return None
+        except (ValueError, AttributeError):
+            return _Holder()
 
 
 def _space() -> str | None:
@@ -122,18 +127,18 @@ def _space() -> str | None:
         return None
 
 
-def _known_dead(lease: dict[str, Any]) -> bool:
-    if lease.get("space") is None or lease["space"] != _space():
+def _known_dead(lease: _Holder) -> bool:
+    if lease.space is None or lease.space != _space():
         return False
     try:
-        status = storage.read(f"/proc/{lease.get('pid')}/stat")
+        status = storage.read(f"/proc/{lease.pid}/stat")
     except PacelineError as error:
         return isinstance(error, storage.NotFound)
     return status.rpartition(b")")[2].split()[:1] == [b"Z"]  # dead, though its parent has not asked yet
 
 
-def _taken(folder: str, lease: dict[str, Any]) -> PacelineError:
-    who = f"process {lease['pid']} on {lease.get('host')}" if "pid" in lease else "another process"
+def _taken(folder: str, lease: _Holder | None = None) -> PacelineError:
+    who = f"process {lease.pid} on {lease.host}" if lease and lease.pid else "another process"
     return PacelineError(
         f"{storage.redact(folder)}: {who} is training this run. Wait for it, stop it, or choose another "
         "folder with --out."

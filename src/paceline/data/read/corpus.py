@@ -1,6 +1,5 @@
 """Running text from one or more files."""
 
-import codecs
 import os
 from collections.abc import Iterator
 
@@ -33,7 +32,7 @@ class Corpus:
         """About a megabyte at a time, cut at line ends, or at a space where a line is many times longer."""
         pending = ""
         for text in self._texts:
-            for piece in _pieces(text):
+            for piece in _checked(text):
                 pending += piece
                 if len(pending) >= _BLOCK // 2:
                     cut = pending.rfind("\n") + 1
@@ -69,13 +68,9 @@ def _text_file(file: File, options: ReadOptions) -> TextFile:
     return TextFile(file, options.encoding)
 
 
-def _pieces(text: TextFile) -> Iterator[str]:
-    """Decoded text with "\\n" for every kind of line end."""
-    line, held = 1, ""
-    for piece in codecs.iterdecode(text.blocks(_BLOCK), "utf-8", "surrogateescape"):
-        piece = held + piece
-        held = "\r" if piece.endswith("\r") else ""  # its line feed may start the next piece
-        piece = piece.removesuffix("\r").replace("\r\n", "\n").replace("\r", "\n")
+def _checked(text: TextFile) -> Iterator[str]:
+    line = 1
+    for piece in text.pieces(_BLOCK):
         if is_damaged(piece) and (found := UNDECODED.search(piece)):
             line += piece.count("\n", 0, found.start())
             raise PacelineError(
@@ -83,5 +78,3 @@ def _pieces(text: TextFile) -> Iterator[str]:
             )
         line += piece.count("\n")
         yield piece
-    if held:
-        yield "\n"

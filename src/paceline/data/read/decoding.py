@@ -1,6 +1,7 @@
 """A text file as UTF-8, whatever it was saved in."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from paceline.data.read.encoding import decoder_for, marked_encoding, unmarked_e
 from paceline.data.read.files import File
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES, SAMPLE_BYTES
 from paceline.errors import PacelineError
+from paceline.storage import FileError
 
 # Bytes that did not decode, the hole that a failed copy leaves, or UTF-16 appended to another encoding.
 UNDECODED = re.compile("[\udc80-\udcff]|\0{256}|(?:[^\0]\0){4}")
@@ -80,6 +82,12 @@ class TextFile:
         if rest := rest.rstrip(b"\x1a"):  # DOS's mark for the end of a file
             yield rest
 
+    def pieces(self, size: int = CHUNK_BYTES) -> Iterator[str]:
+        """The text, with "\\n" for every kind of line end."""
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("surrogateescape"), True)
+        yield from map(decoder.decode, self.blocks(size))
+        yield decoder.decode(b"", final=True)
+
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line that is not blank, with its number."""
         number = 0
@@ -125,9 +133,9 @@ class TextFile:
         try:
             return decoder.decode(block, final=not block).encode("utf-8", "surrogateescape")
         except UnicodeError:
-            raise PacelineError(
-                f"{self.name}: it is truncated, or is not {self.encoding} text. "
-                "Copy it again, or set data.read.encoding."
+            raise FileError(
+                self.name,
+                f"it is truncated, or is not {self.encoding} text. Copy it again, or set data.read.encoding.",
             ) from None
 
     def _refuse_binary(self) -> None:
@@ -136,11 +144,12 @@ class TextFile:
         controls = len(start) - len(start.translate(None, _CONTROLS))
         for magic, kind in _KNOWN_BINARY.items():
             if re.match(magic, start):
-                raise PacelineError(f"{self.name}: this is not text or a table, but {kind}.")
+                raise FileError(self.name, f"this is not text or a table, but {kind}.")
         if controls > max(1, 0.02 * len(start)):
-            raise PacelineError(
-                f"{self.name}: this is a binary file of no known kind. "
-                "Paceline reads text, CSV, JSON, Parquet, Arrow, Excel, .npz and TFRecord files."
+            raise FileError(
+                self.name,
+                "this is a binary file of no known kind. "
+                "Paceline reads text, CSV, JSON, Parquet, Arrow, Excel, .npz and TFRecord files.",
             )
 
 
@@ -171,7 +180,8 @@ def count_lines(block: bytes) -> int:
 
 
 def too_long(place: str) -> PacelineError:
-    return PacelineError(
-        f"{place}: a row is longer than {MAX_ROW_BYTES >> 20} MB, which is the limit. "
-        "Look for a quote that never closes, or for missing line ends."
+    return FileError(
+        place,
+        f"a row is longer than {MAX_ROW_BYTES >> 20} MB, which is the limit. "
+        "Look for a quote that never closes, or for missing line ends.",
     )

@@ -13,6 +13,7 @@ import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from typing import IO, Any
 
@@ -21,6 +22,7 @@ import pyarrow as pa
 from paceline import storage
 from paceline.data.read.limits import FREE_EXPANSION_BYTES, MAX_EXPANSION
 from paceline.errors import PacelineError, closest
+from paceline.storage import FileError
 
 PICTURE_SUFFIXES = (
     ".jpg",
@@ -100,13 +102,10 @@ class File:
             copy.seek(0)
             yield copy
 
+    @cached_property
     def digest(self) -> bytes:
-        digest = hashlib.sha256()
-        with self._stored() as stored:
-            stream = _Guarded(stored, self.name, "zip" if self.archive else None)
-            while block := stream.read(1 << 22):
-                digest.update(block)
-        return digest.digest()
+        with self._stored() as stored, _reading(self.name, "zip" if self.archive else None):
+            return hashlib.file_digest(stored, "sha256").digest()  # type: ignore[call-overload]
 
     @contextlib.contextmanager
     def _stored(self) -> Iterator[IO[bytes]]:
@@ -158,7 +157,7 @@ def find_files(source: str) -> tuple[list[File], str]:
 def fingerprint(files: Sequence[File], *, with_paths: bool = False) -> str:
     digest = hashlib.sha256()
     for file in files:
-        digest.update(os.fsencode(file.path) + b"\0" + file.digest() if with_paths else file.digest())
+        digest.update(os.fsencode(file.path) + b"\0" + file.digest if with_paths else file.digest)
     return digest.hexdigest()
 
 
@@ -174,17 +173,18 @@ def explained(name: str, kind: str) -> Iterator[None]:
             storage.redact(str(error).strip().partition("\n")[0][:200].rstrip(".")) or type(error).__name__
         )
         if "password" in cause.lower():
-            raise PacelineError(f"{name}: it is protected by a password. Save a copy without one.") from None
-        raise PacelineError(
-            f"{name}: this {kind} file is truncated or damaged ({cause}). Copy or export it again."
+            raise FileError(name, "it is protected by a password. Save a copy without one.") from None
+        raise FileError(
+            name, f"this {kind} file is truncated or damaged ({cause}). Copy or export it again."
         ) from None
 
 
 def require_modest_expansion(name: str, expanded: int, packed: int) -> None:
     if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
-        raise PacelineError(
-            f"{name}: it decompresses to more than {MAX_EXPANSION} times its size, which is the limit. "
-            "If that is right, decompress it yourself and name the result."
+        raise FileError(
+            name,
+            f"it decompresses to more than {MAX_EXPANSION} times its size, which is the limit. "
+            "If that is right, decompress it yourself and name the result.",
         )
 
 
@@ -211,22 +211,24 @@ class _Guarded:
         self._given = 0
 
     def read(self, size: int) -> bytes:
-        if self._kind:
-            with explained(self._name, self._kind):
-                block = self._stream.read(size)
-        else:
-            try:
-                block = self._stream.read(size)
-            except Exception as error:  # each remote backend raises its own kinds
-                message = (
-                    f"{self._name}: reading it failed ({error}). "
-                    "Check the disk or the connection, and repeat."
-                )
-                raise PacelineError(storage.redact(message)) from None
+        with _reading(self._name, self._kind):
+            block = self._stream.read(size)
         self._given += len(block)
         if self._packed is not None:
             require_modest_expansion(self._name, self._given, self._packed)
         return block
+
+
+@contextlib.contextmanager
+def _reading(name: str, compression: str | None) -> Iterator[None]:
+    try:
+        with explained(name, compression) if compression else contextlib.nullcontext():
+            yield
+    except PacelineError:
+        raise
+    except Exception as error:  # each remote backend raises its own kinds
+        cause = f"reading it failed ({error}). Check the disk or the connection, and repeat."
+        raise FileError(name, storage.redact(cause)) from None
 
 
 def _compression(start: bytes) -> str | None:

@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import TextFile, decoded, is_damaged, too_long
+from paceline.data.read.decoding import TextFile, is_damaged, too_long
 from paceline.data.read.files import PICTURE_SUFFIXES, File, shared_folder
 from paceline.data.read.formats import DATA_SUFFIXES
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
 from paceline.data.read.table import Chunk, Part, Wanted
-from paceline.errors import PacelineError, counted, quoted
+from paceline.errors import counted, quoted
+from paceline.storage import FileError
 
 
 def open_examples(files: Sequence[File], name: str, wanted: Wanted) -> tuple[Part, list[File]] | None:
@@ -92,19 +93,19 @@ class _Texts:
         for file in files:
             try:
                 cells.append(self._content(file))
-            except PacelineError as error:
-                bad[len(cells)] = str(error).removeprefix(f"{file.name}: ").rstrip(".")
+            except FileError as error:
+                bad[len(cells)] = error.cause.rstrip(".")
                 cells.append(None)
         return arrow.strings(cells), bad
 
     def _content(self, file: File) -> str:
         text = TextFile(file, self._encoding, quiet=True)
-        content = b""
-        for block in text.blocks():
-            if len(content := content + block) > MAX_ROW_BYTES:
+        cell = ""
+        for piece in text.pieces():
+            if len(cell := cell + piece) > MAX_ROW_BYTES:
                 raise too_long(file.name)
-        if is_damaged(cell := decoded(content)):
-            raise PacelineError(text.undecodable())
+        if is_damaged(cell):
+            raise FileError(file.name, text.undecodable())
         if not self._told and not (text.encoding or "utf").startswith("utf"):
             self._told = True
             notices.warn(
@@ -112,7 +113,7 @@ class _Texts:
                 f"The first, {file.path}, was read as {text.encoding}. "
                 "If that is wrong, set data.read.encoding."
             )
-        return cell.replace("\r\n", "\n").replace("\r", "\n").strip()
+        return cell.strip()
 
 
 def _label(file: File, start: int = 0) -> str:

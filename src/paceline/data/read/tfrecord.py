@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from paceline.checksums import masked_crc
 from paceline.data.cells import arrow
 from paceline.data.read.decoding import too_long
 from paceline.data.read.files import EmptyFile, File
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
 from paceline.data.read.table import Chunk, Part, Wanted, numbered, require_width
 from paceline.errors import PacelineError
+from paceline.storage import FileError
 
 _TEXT_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 
@@ -30,7 +32,7 @@ class _Feature:
 
 def is_tfrecord(start: bytes) -> bool:
     # A length under 4 GB ends in four zero bytes, which spares text files the import of the CRC library.
-    return len(start) >= 12 and start[4:8] == bytes(4) and _masked_crc(start[:8]) == start[8:12]
+    return len(start) >= 12 and start[4:8] == bytes(4) and masked_crc(start[:8]) == start[8:12]
 
 
 def open_tfrecord(file: File, wanted: Wanted) -> Part:
@@ -133,15 +135,15 @@ def _examples(file: File) -> Iterator[tuple[Any, int]]:
     def take(size: int) -> bytes:
         try:
             return stream.read(size)
-        except PacelineError as error:  # a compressed file fails before its records can
-            raise PacelineError(f"{file.name}, record {number}{str(error).removeprefix(file.name)}") from None
+        except FileError as error:  # a compressed file fails before its records can
+            raise FileError(f"{file.name}, record {number}", error.cause) from None
 
     number = 1
     with file.open() as stream:
         while header := take(12):
             if len(header) < 12:
                 raise fault("the file is truncated")
-            if _masked_crc(header[:8]) != header[8:]:
+            if masked_crc(header[:8]) != header[8:]:
                 raise fault(
                     "the checksum of its length is wrong, so the file is damaged or is not a TFRecord file"
                 )
@@ -151,7 +153,7 @@ def _examples(file: File) -> Iterator[tuple[Any, int]]:
             payload, checksum = take(length), take(4)
             if len(checksum) < 4:
                 raise fault("the file is truncated")
-            if _masked_crc(payload) != checksum:
+            if masked_crc(payload) != checksum:
                 raise fault("its checksum is wrong, so the file is damaged")
             try:
                 example = _example_class().FromString(payload)
@@ -163,13 +165,6 @@ def _examples(file: File) -> Iterator[tuple[Any, int]]:
                 )
             yield example.features.feature, length
             number += 1
-
-
-def _masked_crc(content: bytes) -> bytes:
-    import google_crc32c
-
-    crc = google_crc32c.value(content)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 @cache

@@ -1,6 +1,5 @@
 """CSV, TSV and their kin, a block at a time."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,6 +29,7 @@ from paceline.data.read.decoding import (
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES
 from paceline.data.read.table import Chunk, Part, Wanted, on_lines
 from paceline.errors import counted
+from paceline.process import usable_cores
 
 _SPOKEN = {",": "commas", "\t": "tabs", ";": "semicolons", WHITE_SPACE: "white space"}
 _NO_DELIMITER = "\x1e"  # pyarrow needs one; a block that holds it is parsed the slow way
@@ -74,8 +74,7 @@ class _Reader:
     told_of_spill: bool = False
 
     def chunks(self) -> Iterator[Chunk]:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = min(cores, pa.cpu_count(), 8)
+        threads = min(usable_cores(), pa.cpu_count(), 8)
         with ThreadPoolExecutor(threads) as pool:
             waiting: deque[Future[Chunk]] = deque()
             for job in self._jobs():

@@ -1,0 +1,10 @@
+"""The checksum of TensorFlow's record files: TFRecord data, and TensorBoard events."""
+
+import struct
+
+
+def masked_crc(content: bytes) -> bytes:
+    import google_crc32c
+
+    crc = google_crc32c.value(content)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

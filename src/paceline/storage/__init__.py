@@ -1,0 +1,225 @@
+"""Files by path or URL.
+
+Locations are plain strings. Every failure becomes a `PacelineError` that names the location.
+"""
+
+import contextlib
+import glob as local_glob
+import hashlib
+import io
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from paceline.errors import PacelineError
+from paceline.storage import remote
+from paceline.storage.locations import (  # noqa: F401 (callers find these here too)
+    FileError,
+    NotFound,
+    explain,
+    is_remote,
+    is_same,
+    join,
+    local_path,
+    name_of,
+    parent,
+    redact,
+    resolve,
+)
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_dir
+
+    return Path(os.environ.get("PACELINE_CACHE") or user_cache_dir("paceline")).expanduser()
+
+
+def exists(location: str) -> bool:
+    if not is_remote(location):
+        return os.path.exists(local_path(location))
+    if location.startswith(("http://", "https://")):
+        return bool(remote.run("reach", location, lambda fs, path: fs.exists(path)))
+    try:  # fsspec's own `exists` takes any error for a no, and a run would then start again from nothing
+        remote.run("reach", location, lambda fs, path: fs.info(path))
+    except NotFound:
+        return False
+    return True
+
+
+def is_folder(location: str) -> bool:
+    if not is_remote(location):
+        return os.path.isdir(local_path(location))
+    if location.startswith(("http://", "https://")):
+        return False  # a web server answers for any address, so fsspec would call each one a folder
+    return bool(remote.run("reach", location, lambda fs, path: fs.isdir(path)))
+
+
+def size(location: str) -> int:
+    if is_remote(location):
+        return int(remote.run("read", location, lambda fs, path: fs.size(path)) or 0)
+    with _explained("read", location):
+        return local_path(location).stat().st_size
+
+
+def list_names(folder: str) -> list[str]:
+    """The sorted names directly inside a folder; none if it does not exist."""
+    try:
+        if is_remote(folder):
+            paths = remote.run("list", folder, lambda fs, path: set(fs.ls(path, detail=False)) - {path + "/"})
+            return sorted({name_of(path) for path in paths})
+        with _explained("list", folder):
+            return sorted(os.listdir(local_path(folder)))
+    except NotFound:
+        return []
+
+
+def list_files(folder: str) -> list[str]:
+    """The sorted paths of all files under a folder, relative to it."""
+    if is_remote(folder):
+        return remote.run(
+            "list", folder, lambda fs, path: sorted(p[len(path) :].lstrip("/") for p in fs.find(path))
+        )
+    root = local_path(folder)
+    walk = os.walk(root, followlinks=True)
+    return sorted((Path(at) / name).relative_to(root).as_posix() for at, _, names in walk for name in names)
+
+
+def glob(pattern: str) -> list[str]:
+    if not is_remote(pattern):
+        return sorted(local_glob.glob(str(local_path(pattern)), recursive=True))
+    return remote.run("list", pattern, lambda fs, path: sorted(map(fs.unstrip_protocol, fs.glob(path))))
+
+
+def open_binary(location: str) -> BinaryIO:
+    """A file to read. The caller closes it."""
+    if is_remote(location):
+        file = remote.run("read", location, lambda fs, path: fs.open(path, "rb"))
+        return cast(BinaryIO, io.BufferedReader(remote.RemoteFile(file, location), 1 << 16))
+    with _explained("read", location):
+        return local_path(location).open("rb")
+
+
+def read(location: str) -> bytes:
+    if is_remote(location):
+        return remote.run("read", location, lambda fs, path: fs.cat_file(path))
+    with _explained("read", location):
+        return local_path(location).read_bytes()
+
+
+def sha256(location: str) -> str:
+    with open_binary(location) as file, _explained("read", location):
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+
+
+def write(location: str, content: bytes) -> None:
+    """Replace a file whole: a reader sees the old content or the new, never a part."""
+    if is_remote(location):
+
+        def put(fs: Any, path: str) -> None:
+            remote.make_parent(fs, path)
+            fs.pipe_file(path, content)
+
+        remote.run("write", location, put)
+        return
+    with writing(location) as file:
+        file.write(content)
+
+
+def create(location: str, content: bytes) -> None:
+    """Write a file unless one is there. On S3 and GCS, only one of two such writes at once takes effect."""
+
+    def put(fs: Any, path: str) -> None:
+        with contextlib.suppress(FileExistsError):
+            fs.pipe_file(path, content, mode="create")
+
+    if location.partition(":")[0] in remote.OBJECT_STORES:
+        with contextlib.suppress(PacelineError):  # some stores that speak S3 lack conditional writes
+            return remote.run("write", location, put, retry=False)
+    if not exists(location):
+        write(location, content)
+    return None
+
+
+@contextlib.contextmanager
+def writing(location: str, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that appears at `location` only if the block ends without an error."""
+    staged = is_remote(location)
+    # fsspec's own files upload on close even after an exception, so remote content is staged locally.
+    target = cache_folder() / "uploads" / "file" if staged else local_path(location)
+    partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        with _explained("write", location):
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("w+b") as file:
+                yield file
+                if durable and not staged:
+                    file.flush()
+                    os.fsync(file.fileno())
+            if not staged:
+                os.replace(partial, target)
+                if durable:
+                    _sync_folder(target.parent)
+        if staged:
+            remote.run(
+                "write", location, lambda fs, path: fs.put_file(str(partial), remote.make_parent(fs, path))
+            )
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def append(location: str, content: bytes) -> None:
+    """Add to a local file. Object stores cannot do this."""
+    with _explained("write", location), local_path(location).open("ab") as file:
+        file.write(content)
+
+
+def make_folder(location: str) -> None:
+    with _explained("write", location):
+        local_path(location).mkdir(parents=True, exist_ok=True)
+
+
+def remove(location: str) -> None:
+    """Delete a file or a whole folder, if it is there."""
+    with contextlib.suppress(NotFound):
+        if is_remote(location):
+            remote.run("delete", location, remote.remove)
+            return
+        path = local_path(location)
+        with _explained("delete", location):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def remove_file(location: str) -> None:
+    """As `remove`, in one request."""
+    if not is_remote(location):
+        return remove(location)
+    with contextlib.suppress(NotFound):
+        remote.run("delete", location, lambda fs, path: fs.rm_file(path))
+    return None
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut, on the file systems that allow it."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _explained(verb: str, location: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise explain(verb, location, error) from error

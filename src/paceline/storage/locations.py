@@ -1,0 +1,87 @@
+"""Paths and URLs as plain strings, and the errors that name them."""
+
+import errno
+import os
+import posixpath
+import re
+from pathlib import Path
+
+from paceline.errors import PacelineError
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+# A secret key may hold slashes, but a colon that is followed by digits and a slash is a port's.
+CREDENTIALS = re.compile(r"://(?:[^/\s@:]+:(?!\d*/)[^\s@]*@|(?=[^/\s]*@))(?:[^/\s]*@)?")
+
+
+class FileError(PacelineError):
+    """Raised with a place and a cause, so that a caller can give the cause at a finer place."""
+
+    @property
+    def cause(self) -> str:
+        return self.args[-1]
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
+class NotFound(FileError):
+    """Nothing exists at a location."""
+
+
+def is_remote(location: str) -> bool:
+    return bool(_SCHEME.match(location)) and not location.startswith("file://")
+
+
+def local_path(location: str) -> Path:
+    return Path(os.path.expanduser(location.removeprefix("file://")))
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names]) if folder else "/".join(names)
+
+
+def parent(location: str) -> str:
+    return location.rstrip("/").rpartition("/")[0] if is_remote(location) else os.path.dirname(location)
+
+
+def name_of(location: str) -> str:
+    path = location.partition("?")[0] if location.startswith(("http://", "https://")) else location
+    return path.replace(os.sep, "/").rstrip("/").rpartition("/")[2]
+
+
+def resolve(location: str, start: str = "") -> str:
+    """An absolute location. A relative one begins at the folder `start`, or else at the working folder."""
+    if is_remote(location):
+        return location
+    path = local_path(location)
+    if is_remote(start) and not path.is_absolute():
+        scheme, _, folder = start.rpartition("://")  # an object store takes ".." for part of a name
+        return f"{scheme}://{posixpath.normpath(join(folder, path.as_posix()))}"
+    return os.path.abspath(local_path(start) / path)
+
+
+def redact(text: str) -> str:
+    """Text without the passwords and signed query strings of any URLs in it."""
+    text = CREDENTIALS.sub("://", text)
+    return re.sub(r"(https?://[^\s?\"']+)\?[^\s\"']*", r"\1", text)
+
+
+def is_same(one: str, other: str) -> bool:
+    if is_remote(one) or is_remote(other):
+        return one == other
+    return os.path.realpath(local_path(one)) == os.path.realpath(local_path(other))
+
+
+def explain(verb: str, location: str, error: Exception) -> PacelineError:
+    if isinstance(error, FileNotFoundError) and verb != "write":
+        return NotFound(redact(location), "there is no such file or folder. Check the path.")
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        remedy = "Free some space and repeat the command."
+    elif is_remote(location):
+        remedy = "Check the URL, the connection and the credentials, and repeat the command."
+    else:
+        remedy = "Check the path and its permissions, and repeat the command."
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if query := location.partition("?")[2]:
+        cause = cause.replace(query, "")
+    return FileError(redact(location), redact(f"cannot {verb} it: {cause.rstrip('.')}. {remedy}"))
