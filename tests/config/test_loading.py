@@ -69,6 +69,11 @@ def test_a_config_saved_on_windows_has_the_same_settings(load, encoding):
     assert load(CONFIG.replace("\n", "\r\n").encode(encoding)).values == load(CONFIG).values
 
 
+def test_a_config_in_a_code_page_is_read_with_a_notice(load, caplog):
+    stated = load("data: {train: a.csv}\nheads: {Größe der Straße: {}, Qualität: {}}".encode("cp1252"))
+    assert list(stated.get("heads")) == ["Größe der Straße", "Qualität"] and "Größe" in caplog.text
+
+
 def test_columns_named_like_yaml_values_keep_their_names(load):
     stated = load("data: {train: a.csv}\nheads: {no: {}, 1.10: {}, null: {}}", 'inputs."a.b".type=text')
     assert list(stated.get("heads")) == ["no", "1.10", "null"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
-from paceline import storage
+from paceline import notices, storage
 from paceline.config import yaml_text
 from paceline.config.schema import Config
 from paceline.config.stated import IN_MEMORY, Key, Stated, Values, flattened, merged
@@ -123,7 +123,8 @@ def _is_config(location: str) -> bool:
     if not storage.is_remote(location) and not storage.local_path(location).is_file():
         return False  # a pipe, which reading would use up
     try:
-        text = yaml_text.decode(storage.read(location), location)
+        with notices.silenced():
+            text = yaml_text.decode(storage.read(location), location)
         if _PIPELINE.search(text):
             return True
         return bool(_CONFIG_START.search(text)) and "train" in yaml_text.parse(text, location)[0]["data"]

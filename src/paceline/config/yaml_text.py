@@ -1,6 +1,5 @@
 """YAML to plain values with their line numbers, and back."""
 
-import codecs
 import io
 from typing import Any
 
@@ -8,30 +7,30 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from paceline import notices
+from paceline.charsets import guess_encoding, is_utf8, read_as
 from paceline.config.stated import Key, Stated, dotted
 from paceline.errors import PacelineError
 
 MAX_BYTES = 4_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 200_000  # counted with aliases expanded
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 def decode(content: bytes, name: str) -> str:
     if len(content) > MAX_BYTES:
         raise PacelineError(f"{name}: a config may hold {MAX_BYTES:,} bytes at most. Is this a data file?")
-    encoding = next((encoding for bom, encoding in _BOMS if content.startswith(bom)), "utf-8-sig")
+    encoding = "utf-8-sig" if is_utf8(content) else guess_encoding(content)
     try:
-        text = content.decode(encoding)
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise PacelineError(f"{name}:{line}: this is not UTF-8 text. Save the config as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    if not encoding.startswith("utf-8"):
+        notices.warn(
+            f"{name}: not UTF-8, so it was {read_as(encoding, text)}. If that is wrong, save it as UTF-8."
+        )
+    return text
 
 
 def parse(text: str, name: str, at: Key = (), numbered: bool = True) -> tuple[Any, Stated]:

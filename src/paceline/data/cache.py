@@ -14,7 +14,7 @@ from paceline.arrays import ArrayStore, GrowingArray, growing
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
 
-VERSION = 1
+VERSION = 2
 """Raise it when the same key would give other arrays."""
 _INDEX = "index.json"
 

@@ -1,9 +1,14 @@
+import hashlib
+
 import pytest
 
+from paceline.config.reading import ReadOptions
+from paceline.data.read import open_corpus, open_table
 from paceline.errors import PacelineError
 
 TEXTS = {
     "cp1252": ["Très bien, “déjà” vu – 5 €", "Größe und ação"],
+    "cp1250": ["Příliš žluťoučký kůň úpěl ďábelské ódy", "Děkuji, všechno bylo v pořádku"],
     "gbk": ["这个菜很好吃，我们下次还要来。", "送得太慢了，等了一个小时也没有到。"],
     "big5": ["這個菜很好吃，我們下次還要來。", "送得太慢了，等了一個小時也沒有到。"],
     "shift_jis": ["この料理はとてもおいしかったです。", "配達がおそくて、ピザがさめていました。"],
@@ -23,34 +28,53 @@ def test_legacy_encoding_is_read_right_with_a_notice(encoding, save, cells_of, c
     assert "data.read.encoding" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("encoding", "texts"),
-    [
-        ("gbk", ["男", "女"]),
-        ("gbk", ["Order 北京 today", "see 上海"]),
-        ("shift_jis", ["東京", "大阪"]),
-        ("shift_jis", ["テスト", "ok"]),
-        ("cp1250", ["Zażółć gęślą jaźń", "było miło"]),
-        ("cp1253", ["καλημέρα", "κόσμε"]),
-        ("mac_roman", ["café très", "bien sûr"]),
-        ("cp850", ["café très", "Größe"]),
-    ],
-)
-def test_doubtful_encoding_is_refused_until_stated(encoding, texts, save, cells_of):
-    path = save(table(texts).encode(encoding))
-    with pytest.raises(PacelineError, match=r"data\.read\.encoding"):
-        cells_of(path)
-    assert [row[0] for row in cells_of(path, encoding=encoding)[1:]] == texts
+def test_the_notice_shows_words_as_they_were_read(save, cells_of, caplog):
+    cells_of(save(table(TEXTS["cp1250"]).encode("cp1250")))
+    assert 'read as cp1250 ("Příliš žluťoučký kůň' in caplog.text and len(caplog.records) == 1
 
 
-def test_first_accent_far_into_the_file_decides(save, cells_of):
-    rows = cells_of(save(table(["plain words " * 10] * 3_000 + ["café"]).encode("cp1252")))
-    assert rows[-1][0] == "café"
+@pytest.mark.parametrize("encoding", ["gbk", "mac_roman", "cp850", "utf-16-le"])
+def test_a_stated_encoding_needs_no_guess(encoding, save, cells_of, caplog):
+    rows = cells_of(save(table(["café", "très"]).encode(encoding)), encoding=encoding)
+    assert [row[0] for row in rows] == ["text", "café", "très"] and not caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_marked_file_overrules_the_setting(encoding, save, cells_of):
+    rows = cells_of(save(table(TEXTS["gbk"] * 99).encode(encoding)), encoding="cp1252")
+    assert [row[0] for row in rows] == ["text", *TEXTS["gbk"] * 99]
+
+
+@pytest.mark.parametrize("content", ["text,n\nété,1\n", '{"text": "été", "n": 1}\n'])
+def test_marked_files_that_were_joined_read_as_one(content, save, cells_of):
+    assert cells_of(save(content.encode("utf-8-sig") * 2)) == [["text", "n"], ["été", "1"], ["été", "1"]]
+
+
+LATE = table(["plain words " * 10] * 9_000 + TEXTS["cp1251"]).encode("cp1251")
+
+
+def test_first_bytes_beyond_ascii_decide_however_late(save, cells_of):
+    assert cells_of(save(LATE))[-1][0] == TEXTS["cp1251"][-1]
+
+
+@pytest.mark.parametrize("opened", [open_table, open_corpus])
+def test_recorded_encodings_follow_the_content_and_replace_the_guess(opened, save, cells_of, monkeypatch):
+    recorded = opened(save(LATE), ReadOptions()).encodings()
+    assert recorded == {hashlib.sha256(LATE).hexdigest(): "cp1251"}
+    monkeypatch.setattr("chardet.detect", lambda *_, **__: {"encoding": "koi8-r"})
+    moved = opened(save(LATE, "moved.csv"), ReadOptions(), encodings=recorded)
+    assert TEXTS["cp1251"][-1] in str(cells_of(moved)[-1] if opened is open_table else [*moved.blocks()][-1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_utf8_is_read_without_a_guess(encoding, save, cells_of, monkeypatch):
+    monkeypatch.delattr("chardet.detect")
+    assert cells_of(save(table(TEXTS["gbk"] * 4_000).encode(encoding)))[0] == ["text", "label"]
 
 
 def test_broken_bytes_in_utf8_are_reported_by_line(save, cells_of):
     with pytest.raises(PacelineError, match=r":4: it holds bytes that are not utf-8"):
-        cells_of(save(table(["déjà", "très"]).encode() + b"caf\xe9\t2\n"))
+        cells_of(save(table(["déjà", "très"]).encode() + b"caf\xe9\t2\n"), encoding="utf-8")
 
 
 def test_unknown_encoding_is_named(save, cells_of):

@@ -76,4 +76,4 @@ def test_corpus_blocks_end_at_line_ends(save):
 
 def test_damaged_corpus_is_reported_by_line(save):
     with pytest.raises(PacelineError, match=r":3: "):
-        list(open_corpus(save("déjà\nvu\n".encode() + b"\xff\n"), ReadOptions()).blocks())
+        list(open_corpus(save("déjà\nvu\n".encode() + b"\xff\n"), ReadOptions(encoding="utf-8")).blocks())

@@ -18,7 +18,7 @@ _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _WORD = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")
 _NARROWED = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0xA0: 32, 0x3000: 32}
 _QUOTED_ITEM = re.compile(r"""'([^'\\]*)'|"([^"\\]*)\"""")
-_INVISIBLE = "\ufeff\u200b"
+_INVISIBLE = "\N{ZERO WIDTH NO-BREAK SPACE}\N{ZERO WIDTH SPACE}"  # stored classes are matched without these
 
 
 def label_key(text: str, merge: bool = True) -> str:

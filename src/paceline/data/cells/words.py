@@ -21,7 +21,9 @@ _SENTENCE_END = re.compile(
     r"(?<=[.!?…؟۔।॥։።])\s+|(?<=[.!?…][\"'”’»)])\s+|(?<=[。！？])(?![。！？」』”）])|(?<=[。！？][」』”）])|\n+"
 )
 _SHORT_FORM = re.compile(r"(?:^|[\s.(])(?:[^\W\d_]|Mr|Mrs|Ms|Dr|Prof|St|Sr|Sra|Jr|Nr|No|vs|bzw|Mme)\.$")
-_STRAIGHT = str.maketrans("‘’“”", "''\"\"", "\u200b\u00ad\ufeff")
+# Characters without width would split a word. Stored vocabularies depend on this list.
+_INVISIBLE = "\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{ZERO WIDTH NO-BREAK SPACE}"
+_STRAIGHT = str.maketrans("‘’“”", "''\"\"", _INVISIBLE)
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = ["<pad>", "<unk>"]

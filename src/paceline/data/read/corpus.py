@@ -1,13 +1,14 @@
 """Running text from one or more files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from paceline import notices
 from paceline.config.reading import ReadOptions
 from paceline.data.read.decoding import UNDECODED, TextFile, is_damaged
 from paceline.data.read.files import PICTURE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
 from paceline.data.read.formats import format_of
+from paceline.data.read.table import Wanted
 from paceline.errors import PacelineError, counted, quoted
 
 _BLOCK = 1 << 20
@@ -16,9 +17,9 @@ _BLOCK = 1 << 20
 class Corpus:
     """Text that is read in blocks. Each call of `blocks` reads the files again."""
 
-    def __init__(self, name: str, texts: list[TextFile]) -> None:
+    def __init__(self, name: str, texts: list[TextFile], encodings: Mapping[str, str]) -> None:
         self.name = name
-        self._texts = texts
+        self._texts, self._encodings = texts, encodings
         self._fingerprint = ""
         # Text compresses to about a third.
         self.size = sum(text.file.size() * (3 if text.file.compression() else 1) for text in texts)
@@ -27,6 +28,12 @@ class Corpus:
     def fingerprint(self) -> str:
         self._fingerprint = self._fingerprint or fingerprint([text.file for text in self._texts])
         return self._fingerprint
+
+    def encodings(self) -> dict[str, str]:
+        """As a `Table` gives them. A file is read up to its first bytes beyond ASCII."""
+        for text in self._texts:
+            any(text.encoding for _ in text.blocks(_BLOCK))
+        return dict(self._encodings)
 
     def blocks(self) -> Iterator[str]:
         """About a megabyte at a time, cut at line ends, or at a space where a line is many times longer."""
@@ -47,25 +54,26 @@ class Corpus:
             yield pending
 
 
-def open_corpus(source: str, options: ReadOptions) -> Corpus:
+def open_corpus(source: str, options: ReadOptions, *, encodings: Mapping[str, str] | None = None) -> Corpus:
+    wanted = Wanted(options, encodings=dict(encodings or {}))
     source = os.fspath(source)
     name = source_name(source)
     files, _ = find_files(source)
     if files[0].path and (pictures := [file.path for file in files if file.suffix in PICTURE_SUFFIXES]):
         notices.inform(f"{name}: passed over {counted(len(pictures), 'picture')}: {quoted(pictures, 3)}.")
         files = [file for file in files if file.suffix not in PICTURE_SUFFIXES]
-    texts = [_text_file(file, options) for file in files]
+    texts = [_text_file(file, wanted) for file in files]
     if not any(block.strip() for text in texts for block in text.blocks(_BLOCK)):
         raise EmptyFile(f"{name}: it is empty. Check that the text was saved or copied in full.")
-    return Corpus(name, texts)
+    return Corpus(name, texts, wanted.encodings)
 
 
-def _text_file(file: File, options: ReadOptions) -> TextFile:
+def _text_file(file: File, wanted: Wanted) -> TextFile:
     if (format := format_of(file)) != "text":
         raise PacelineError(
             f"{file.name}: this is a table ({format}), not running text. Save its text as a text file."
         )
-    return TextFile(file, options.encoding)
+    return TextFile(file, wanted)
 
 
 def _checked(text: TextFile) -> Iterator[str]:

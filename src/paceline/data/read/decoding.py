@@ -8,16 +8,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from paceline import notices
-from paceline.data.read.encoding import decoder_for, marked_encoding, unmarked_encoding
+from paceline.charsets import guess_encoding, is_utf8, read_as
 from paceline.data.read.files import File
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES, SAMPLE_BYTES
+from paceline.data.read.table import Wanted
 from paceline.errors import PacelineError
 from paceline.storage import FileError
 
 # Bytes that did not decode, the hole that a failed copy leaves, or UTF-16 appended to another encoding.
 UNDECODED = re.compile("[\udc80-\udcff]|\0{256}|(?:[^\0]\0){4}")
 _SURROGATE = re.compile("[\udc80-\udcff]")
-_BOM = "\ufeff".encode()
+_SELF_NAMING = ("utf-8-sig", "utf-16", "utf-32")
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\f\v\x01\x1a\x1b\x1e\x1f"))
 _KNOWN_BINARY = {
     rb"%PDF-": "a PDF file. Extract its text first",
@@ -32,24 +33,28 @@ _KNOWN_BINARY = {
 class TextFile:
     """A file's text. While it is plain ASCII the encoding stays open: the first other bytes decide it."""
 
-    def __init__(self, file: File, encoding: str | None, *, quiet: bool = False) -> None:
+    def __init__(self, file: File, wanted: Wanted, *, quiet: bool = False) -> None:
         self.file = file
         self.name = file.name
-        self.encoding = encoding
-        self._quiet = quiet
-        self._start = file.head(4096)
-        if encoding:
-            decoder_for(encoding)
-        # A mark cannot be wrong, and one setting has to serve files that were saved differently.
-        if (marked := marked_encoding(self._start)) and (not encoding or self._start[0] in b"\xef\xfe\xff"):
-            self.encoding = marked
-        if (
-            not (self.encoding or "")
-            .replace("_", "-")
-            .lower()
-            .startswith(("utf-16", "utf-32", "utf16", "utf32"))
-        ):
-            self._refuse_binary()
+        self.encoding = wanted.options.encoding
+        self._guesses = wanted.encodings
+        self._told = quiet or self.encoding is not None
+        start = file.head(4096)
+        for magic, kind in _KNOWN_BINARY.items():
+            if re.match(magic, start):
+                raise FileError(self.name, f"this is not text or a table, but {kind}.")
+        # One setting has to serve files that were saved differently, and some name their own encoding.
+        stated = self.encoding and _codec(self.encoding).name
+        if stated and not start[:1].isascii() and (own := guess_encoding(start)) in _SELF_NAMING:
+            self.encoding = own.removesuffix("-sig")
+        if _looks_binary(start):  # as UTF-16 does
+            self.encoding = self.encoding or self._guess(file.head(SAMPLE_BYTES))
+            if not _codec(self.encoding).name.startswith(("utf-16", "utf-32")):
+                raise FileError(
+                    self.name,
+                    "this is a binary file of no known kind. "
+                    "Paceline reads text, CSV, JSON, Parquet, Arrow, Excel, .npz and TFRecord files.",
+                )
 
     def blocks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
         """The text in UTF-8, cut anywhere. Bytes that make no sense in its encoding stay invalid."""
@@ -61,9 +66,11 @@ class TextFile:
                     block += stream.read(SAMPLE_BYTES)  # the first such byte may be the block's last
                     self._decide(block)
                 if self.encoding not in (None, "utf-8"):
-                    decoder = decoder or decoder_for(self.encoding or "")
+                    decoder = decoder or _codec(self.encoding or "").incrementaldecoder("surrogateescape")
                     block = self._transcoded(decoder, block)
-                yield block.removeprefix(_BOM) if first else block
+                if first and not block[:1].isascii():
+                    block = decoded(block, "utf-8-sig").encode("utf-8", "surrogateescape")
+                yield block
                 first = False
             if decoder and (rest := self._transcoded(decoder, b"")):
                 yield rest
@@ -94,7 +101,7 @@ class TextFile:
         for block in self.whole_lines():
             for raw in block.splitlines():
                 number += 1
-                if (line := decoded(raw)).strip():
+                if (line := decoded(raw, "utf-8-sig")).strip():  # any line may have begun a file
                     yield number, line
 
     def sample_after(self, skip: int) -> str:
@@ -121,36 +128,49 @@ class TextFile:
     def describe(self, layout: str, *details: str) -> str:
         return ", ".join(filter(None, [layout, self.file.compression(), self.encoding or "utf-8", *details]))
 
-    def _decide(self, sample: bytes) -> None:
-        self.encoding = unmarked_encoding(sample, self.name)
-        if self.encoding != "utf-8" and not self._quiet:
-            notices.warn(
-                f"{self.name}: not UTF-8, so it was read as {self.encoding}. "
-                "If that is wrong, set data.read.encoding."
-            )
+    def _decide(self, block: bytes) -> None:
+        # chardet judges by the start of a sample, so that is where the bytes beyond ASCII have to be.
+        start = max(int(np.argmax(np.frombuffer(block, np.uint8) > 127)) - 256, 0)
+        sample = block[start : start + SAMPLE_BYTES]
+        self.encoding = "utf-8" if is_utf8(sample, whole=len(sample) < SAMPLE_BYTES) else self._guess(sample)
+
+    def _guess(self, sample: bytes) -> str:
+        key = self.file.digest.hex()
+        if key not in self._guesses:
+            self._guesses[key] = guess_encoding(sample).removesuffix("-sig")
+        return self._guesses[key]
 
     def _transcoded(self, decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
         try:
-            return decoder.decode(block, final=not block).encode("utf-8", "surrogateescape")
+            text = decoder.decode(block, final=not block)
+            content = text.encode("utf-8", "surrogateescape")
         except UnicodeError:
-            raise FileError(
-                self.name,
-                f"it is truncated, or is not {self.encoding} text. Copy it again, or set data.read.encoding.",
-            ) from None
-
-    def _refuse_binary(self) -> None:
-        start = self._start
-        start = re.sub(rb"(?<=\w)\0+(?=[\t\r\n,;|\"])", b"", start)  # the padding of fixed-width fields
-        controls = len(start) - len(start.translate(None, _CONTROLS))
-        for magic, kind in _KNOWN_BINARY.items():
-            if re.match(magic, start):
-                raise FileError(self.name, f"this is not text or a table, but {kind}.")
-        if controls > max(1, 0.02 * len(start)):
-            raise FileError(
-                self.name,
-                "this is a binary file of no known kind. "
-                "Paceline reads text, CSV, JSON, Parquet, Arrow, Excel, .npz and TFRecord files.",
+            cause = (
+                f"it is truncated, or is not {self.encoding} text. Copy it again, or set data.read.encoding."
             )
+            raise FileError(self.name, cause) from None
+        if not self._told:
+            self._told = True
+            notices.warn(
+                f"{self.name}: not UTF-8, so it was {read_as(self.encoding or '', text)}. "
+                "If that is wrong, set data.read.encoding."
+            )
+        return content
+
+
+def _codec(encoding: str) -> codecs.CodecInfo:
+    try:
+        "a".encode(encoding)  # some codecs, such as hex, are not for text
+    except (LookupError, ValueError):
+        raise PacelineError(
+            f'data.read.encoding: "{encoding}" is not a known encoding. Try utf-8, cp1252, gbk or shift_jis.'
+        ) from None
+    return codecs.lookup(encoding)
+
+
+def _looks_binary(start: bytes) -> bool:
+    start = re.sub(rb"(?<=\w)\0+(?=[\t\r\n,;|\"])", b"", start)  # the padding of fixed-width fields
+    return len(start) - len(start.translate(None, _CONTROLS)) > max(1, 0.02 * len(start))
 
 
 def is_damaged(text: str) -> bool:
@@ -159,8 +179,8 @@ def is_damaged(text: str) -> bool:
     )
 
 
-def decoded(content: bytes) -> str:
-    return content.decode("utf-8", "surrogateescape")
+def decoded(content: bytes, encoding: str = "utf-8") -> str:
+    return content.decode(encoding, "surrogateescape")
 
 
 def last_line_end(block: bytes, stop: int | None = None) -> int:

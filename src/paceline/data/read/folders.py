@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from paceline import notices
+from paceline.charsets import read_as
 from paceline.data.cells import arrow
 from paceline.data.read.decoding import TextFile, is_damaged, too_long
 from paceline.data.read.files import PICTURE_SUFFIXES, File, shared_folder
@@ -73,7 +74,7 @@ def open_examples(files: Sequence[File], name: str, wanted: Wanted) -> tuple[Par
             else:
                 yield chunk(batch, *texts_of(batch))
 
-    texts_of = _Texts(name, wanted.options.encoding)
+    texts_of = _Texts(name, wanted)
     kind = "pictures" if column == "image" else "text files"
     return Part(
         name, columns, f"a folder of {kind}" + (" for each class" if labelled else ""), read
@@ -83,9 +84,9 @@ def open_examples(files: Sequence[File], name: str, wanted: Wanted) -> tuple[Par
 class _Texts:
     """Reads whole files as cells, with one notice for all that are not UTF-8."""
 
-    def __init__(self, name: str, encoding: str | None) -> None:
-        self._name, self._encoding = name, encoding
-        self._told = encoding is not None
+    def __init__(self, name: str, wanted: Wanted) -> None:
+        self._name, self._wanted = name, wanted
+        self._told = wanted.options.encoding is not None
 
     def __call__(self, files: Sequence[File]) -> tuple[pa.Array, dict[int, str]]:
         cells: list[str | None] = []
@@ -99,18 +100,18 @@ class _Texts:
         return arrow.strings(cells), bad
 
     def _content(self, file: File) -> str:
-        text = TextFile(file, self._encoding, quiet=True)
+        text = TextFile(file, self._wanted, quiet=True)
         cell = ""
         for piece in text.pieces():
             if len(cell := cell + piece) > MAX_ROW_BYTES:
                 raise too_long(file.name)
         if is_damaged(cell):
             raise FileError(file.name, text.undecodable())
-        if not self._told and not (text.encoding or "utf").startswith("utf"):
+        if not self._told and text.encoding and text.encoding != "utf-8":
             self._told = True
             notices.warn(
                 f"{self._name}: some files are not UTF-8. "
-                f"The first, {file.path}, was read as {text.encoding}. "
+                f"The first, {file.path}, was {read_as(text.encoding, cell)}. "
                 "If that is wrong, set data.read.encoding."
             )
         return cell.strip()

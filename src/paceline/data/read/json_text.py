@@ -15,7 +15,7 @@ from paceline.data.read.table import Chunk, Part, on_lines
 from paceline.errors import PacelineError
 
 _DECODER = json.JSONDecoder(strict=False)  # hand-written files hold tabs inside strings
-_GAP = re.compile(r"[\s,\x1e\ufeff]*")
+_GAP = re.compile(r"[\s,\x1e]*")
 
 
 class _Item(NamedTuple):
@@ -108,7 +108,7 @@ def _line_items(text: TextFile) -> Iterator[_Item]:
             yield _Item(number, 0, None, text.undecodable())
             continue
         try:
-            yield _Item(number, len(line), _DECODER.decode(line.strip("\x1e\ufeff, \t")))
+            yield _Item(number, len(line), _DECODER.decode(line.strip("\x1e, \t")))
         except RecursionError:
             raise too_deep(f"{text.name}:{number}") from None
         except ValueError as error:

@@ -1,7 +1,7 @@
 """From a source to a table: find its files, and give each to the reader for its content."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,14 +24,16 @@ def open_table(
     expected: Sequence[str] = (),
     max_bad_rows: float = 0.0,
     keep_bad_rows: bool = False,
+    encodings: Mapping[str, str] | None = None,
 ) -> Table:
     """Open a path, pattern, folder, URL, "-" for standard input, or a table in memory.
 
     `expected` are columns that the caller will look for, which helps to tell a header from data. With
     `keep_bad_rows` an unreadable row stays, as nulls; otherwise up to the share `max_bad_rows` is skipped.
+    `encodings` are those of an earlier `Table`, and stand in for the guess.
     """
-    wanted = Wanted(options, expected)
-    table = partial(Table, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows)
+    wanted = Wanted(options, expected, dict(encodings or {}))
+    table = partial(Table, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows, encodings=wanted.encodings)
     if not isinstance(source, str | os.PathLike):
         from paceline.data.read.frames import frame_fingerprint, open_frame
 

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +44,7 @@ class Wanted:
 
     options: ReadOptions
     expected: Sequence[str] = ()
+    encodings: dict[str, str] = field(default_factory=dict)  # by a file's SHA-256; readers add their guesses
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class Table:
         fingerprint: Callable[[], str],
         max_bad_rows: float = 0.0,
         keep_bad_rows: bool = False,
+        encodings: Mapping[str, str] = MappingProxyType({}),
     ) -> None:
         self.name = name
         self.folder = folder
@@ -80,7 +84,8 @@ class Table:
         self._fingerprint = ""
         self._max_bad_rows = max_bad_rows
         self._keep_bad_rows = keep_bad_rows
-        self._reported = False
+        self._encodings = encodings
+        self._reported = self._read_whole = False
         self._remembers = False
         self._kept: list[Chunk] = []
 
@@ -88,6 +93,12 @@ class Table:
         """A hash of the content, not of the name or the date."""
         self._fingerprint = self._fingerprint or self._compute_fingerprint()
         return self._fingerprint
+
+    def encodings(self) -> dict[str, str]:
+        """The guessed encodings, by each file's SHA-256. The last row may be the first to need a guess."""
+        if not self._read_whole:
+            deque(self.chunks(), maxlen=0)
+        return dict(self._encodings)
 
     def remembering(self) -> "Table":
         """This table, which from now on keeps its rows in memory after a whole pass, if they are few."""
@@ -121,6 +132,7 @@ class Table:
                     chunk = chunk.only(~np.isin(np.arange(len(chunk)), list(chunk.bad)))
                 if len(chunk):
                     yield chunk if part.columns == self.columns else self._aligned(chunk, part)
+        self._read_whole = True
         if not self._keep_bad_rows:
             if bad > self._max_bad_rows * rows:
                 raise self._too_many(examples, bad, rows)
@@ -157,14 +169,13 @@ def match_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
 
 
 def column_key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", _as_saved(name)).split()).casefold()
 
 
 def column_names(cells: Sequence[str | None], source: str) -> list[str]:
     """Usable names from a header: a blank one is named for its position, and a repeat gets a number."""
     require_width(len(cells), source)
-    stated = [re.sub(r"\s*[\r\n]\s*", " ", cell or "").strip().lstrip("\ufeff") for cell in cells]
-    stated = [name.encode(errors="replace").decode() for name in stated]
+    stated = [re.sub(r"\s*[\r\n]\s*", " ", _as_saved(cell or "")).strip() for cell in cells]
     taken = set(stated)
     names: dict[str, None] = {}
     next_suffix: dict[str, int] = {}
@@ -197,6 +208,11 @@ def numbered(name: str, unit: str, start: int) -> Callable[[int], str]:
 
 def on_lines(name: str, lines: Sequence[int]) -> Callable[[int], str]:
     return lambda i: f"{name}:{lines[i]}"
+
+
+def _as_saved(name: str) -> str:
+    """A column's name is often a file's first text, which other programs do not all decode with care."""
+    return name.encode(errors="replace").decode("utf-8-sig")
 
 
 def _matched(own: Iterable[str], wanted: Sequence[str]) -> dict[str, str]:

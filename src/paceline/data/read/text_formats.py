@@ -24,7 +24,7 @@ _REFUSED = {
 
 def open_text(file: File, wanted: Wanted) -> Part:
     options, format = wanted.options, wanted.options.format
-    text = TextFile(file, options.encoding)
+    text = TextFile(file, wanted)
     skip = options.skip_rows or 0
     sample = text.sample_after(skip)
     top = [line for line in re.split(r"[\r\n]+", sample, maxsplit=2_000)[:2_000] if line.strip()]

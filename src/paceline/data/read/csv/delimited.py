@@ -177,7 +177,8 @@ class _Reader:
         """Files that were joined end to end keep their headers."""
         if self.header_cells is None or len(cells) == 1 or cells[1:] != self.header_cells[1:]:
             return False
-        return cells[0].lstrip("\ufeff") == self.header_cells[0] and not all(map(str.isdigit, cells))
+        first = decoded(cells[0].encode(errors="surrogateescape"), "utf-8-sig")
+        return first == self.header_cells[0] and not all(map(str.isdigit, cells))
 
     def _fault(self, record: Record) -> str | None:
         cells, count = record.cells, len(self.header.columns)
