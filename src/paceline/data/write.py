@@ -213,12 +213,9 @@ class _Workbook:
                 self._sheet.write_number(self._row, column, value)
             elif text := spell(value):
                 self._cut += len(text) > _CELL_LENGTH
-                if text.startswith("<r>") and text.endswith(
-                    "</r>"
-                ):  # the library would take this for its own XML
-                    self._sheet.write_rich_string(
-                        self._row, column, text[:1], text[1:2], text[2:_CELL_LENGTH]
-                    )
+                if text.startswith("<r>") and text.endswith("</r>"):  # the library would take it for XML
+                    pieces = text[:1], text[1:2], text[2:_CELL_LENGTH]
+                    self._sheet.write_rich_string(self._row, column, *pieces)
                 else:
                     self._sheet.write_string(self._row, column, text)
         self._row += 1
@@ -231,11 +228,8 @@ def _values(column: pa.ChunkedArray) -> list[Any]:
         return [_finite(float(cell)) if cell else None for cell in as_text(column).to_pylist()]
     if pa.types.is_temporal(column.type):
         return as_text(column).to_pylist()
-    return (
-        list(map(_finite, column.to_pylist()))
-        if pa.types.is_nested(column.type) or arrow.is_tensor(column.type)
-        else column.to_pylist()
-    )
+    nested = pa.types.is_nested(column.type) or arrow.is_tensor(column.type)
+    return _finite(column.to_pylist()) if nested else column.to_pylist()
 
 
 def _finite(value: Any) -> Any:

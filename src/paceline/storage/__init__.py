@@ -119,12 +119,7 @@ def sha256(location: str) -> str:
 def write(location: str, content: bytes) -> None:
     """Replace a file whole: a reader sees the old content or the new, never a part."""
     if is_remote(location):
-
-        def put(fs: Any, path: str) -> None:
-            remote.make_parent(fs, path)
-            fs.pipe_file(path, content)
-
-        remote.run("write", location, put)
+        remote.run("write", location, lambda fs, path: fs.pipe_file(remote.make_parent(fs, path), content))
         return
     with writing(location) as file:
         file.write(content)
@@ -146,7 +141,7 @@ def create(location: str, content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def writing(location: str, durable: bool = True) -> Iterator[BinaryIO]:
+def writing(location: str) -> Iterator[BinaryIO]:
     """A file that appears at `location` only if the block ends without an error."""
     staged = is_remote(location)
     # fsspec's own files upload on close even after an exception, so remote content is staged locally.
@@ -157,13 +152,12 @@ def writing(location: str, durable: bool = True) -> Iterator[BinaryIO]:
             partial.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("w+b") as file:
                 yield file
-                if durable and not staged:
+                if not staged:
                     file.flush()
                     os.fsync(file.fileno())
             if not staged:
                 os.replace(partial, target)
-                if durable:
-                    _sync_folder(target.parent)
+                _sync_folder(target.parent)
         if staged:
             remote.run(
                 "write", location, lambda fs, path: fs.put_file(str(partial), remote.make_parent(fs, path))

@@ -48,13 +48,8 @@ def to_numpy(array: pa.Array, fill: float = 0) -> np.ndarray:
     if pa.types.is_boolean(array.type):
         values = _unpacked(content, start, stop)
     else:
-        kind = (
-            "f"
-            if pa.types.is_floating(array.type)
-            else "u"
-            if pa.types.is_unsigned_integer(array.type)
-            else "i"
-        )
+        whole = "u" if pa.types.is_unsigned_integer(array.type) else "i"
+        kind = "f" if pa.types.is_floating(array.type) else whole
         dtype = np.dtype(f"{kind}{array.type.bit_width // 8}")
         values = np.frombuffer(content, dtype, stop)[start:] if len(array) else np.empty(0, dtype)
     if array.null_count:
@@ -75,13 +70,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def is_bytes(kind: pa.DataType) -> bool:
-    tests = (
-        pa.types.is_binary,
-        pa.types.is_large_binary,
-        pa.types.is_binary_view,
-        pa.types.is_fixed_size_binary,
-    )
-    return any(test(kind) for test in tests)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
 
 
 def is_number(kind: pa.DataType) -> bool:

@@ -174,21 +174,13 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
         if column.unusable and column.name not in targets and profile.rows:
             unusable.setdefault(column.unusable, []).append(column)
     for reason, columns in unusable.items():
-        code = columns[0].unusable_code or "unusable"
-        for column in columns[:10]:  # a table of pixels has dozens
-            fate = (
-                "It is an input all the same, because it was named."
-                if column.name in inputs
-                else "It is left out of the inputs."
-            )
-            more = (
-                f" The same goes for {len(columns) - 10:,} more."
-                if column is columns[:10][-1] and len(columns) > 10
-                else ""
-            )
-            yield Finding(
-                code, column.name, f'Column "{column.name}" {reason.removeprefix("it ")}. {fate}{more}'
-            )
+        for position, column in enumerate(columns[:10], 1):  # a table of pixels has dozens
+            named = column.name in inputs
+            fate = "an input all the same, because it was named" if named else "left out of the inputs"
+            message = f'Column "{column.name}" {reason.removeprefix("it ")}. It is {fate}.'
+            if position == 10 < len(columns):
+                message += f" The same goes for {len(columns) - 10:,} more."
+            yield Finding(column.unusable_code or "unusable", column.name, message)
     for name in targets:
         column = profile.columns[name]
         if 0 < column.missing < profile.rows:

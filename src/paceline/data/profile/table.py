@@ -30,9 +30,7 @@ class ColumnProfile:
     type: str
     missing: int
     distinct: int
-    values: dict[str, int] = field(
-        default_factory=dict
-    )  # each label in its commonest spelling, largest first
+    values: dict[str, int] = field(default_factory=dict)  # labels in their commonest spelling, largest first
     mean_length: float = 0.0
     number_format: NumberFormat = field(default_factory=NumberFormat)
     date_format: DateFormat = field(default_factory=DateFormat)
@@ -108,9 +106,7 @@ def _usual_formats(
     """The decimal mark and the date order that the other columns agree on, for one that could have either."""
     numbers = [columns[name] for name, inferred in types.items() if inferred.type == "number"]
     marks = {cells.decimal.decimal for cells in numbers if not arrow.is_number(cells.tally.kind)} - {None}
-    orders = {columns[name].order.order for name, inferred in types.items() if inferred.type == "date"} - {
-        None
-    }
+    orders = {columns[name].order.order for name in types if types[name].type == "date"} - {None}
     return marks.pop() if len(marks) == 1 else None, orders.pop() if len(orders) == 1 else None
 
 

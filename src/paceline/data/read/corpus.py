@@ -20,14 +20,12 @@ class Corpus:
     def __init__(self, name: str, texts: list[TextFile], encodings: Mapping[str, str]) -> None:
         self.name = name
         self._texts, self._encodings = texts, encodings
-        self._fingerprint = ""
         # Text compresses to about a third.
         self.size = sum(text.file.size() * (3 if text.file.compression() else 1) for text in texts)
         self.description = texts[0].describe("text") + (f"; {len(texts):,} files" if len(texts) > 1 else "")
 
     def fingerprint(self) -> str:
-        self._fingerprint = self._fingerprint or fingerprint([text.file for text in self._texts])
-        return self._fingerprint
+        return fingerprint([text.file for text in self._texts])
 
     def encodings(self) -> dict[str, str]:
         """As a `Table` gives them. A file is read up to its first bytes beyond ASCII."""

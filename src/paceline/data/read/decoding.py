@@ -120,10 +120,8 @@ class TextFile:
 
     def undecodable(self) -> str:
         """Why a row that `is_damaged` cannot be read."""
-        return (
-            f"it holds bytes that are not {self.encoding or 'utf-8'} text, "
-            "so the file is damaged or mixes encodings"
-        )
+        encoding = self.encoding or "utf-8"
+        return f"it holds bytes that are not {encoding} text, so the file is damaged or mixes encodings"
 
     def describe(self, layout: str, *details: str) -> str:
         return ", ".join(filter(None, [layout, self.file.compression(), self.encoding or "utf-8", *details]))
@@ -145,10 +143,8 @@ class TextFile:
             text = decoder.decode(block, final=not block)
             content = text.encode("utf-8", "surrogateescape")
         except UnicodeError:
-            cause = (
-                f"it is truncated, or is not {self.encoding} text. Copy it again, or set data.read.encoding."
-            )
-            raise FileError(self.name, cause) from None
+            cause = f"it is truncated, or is not {self.encoding} text."
+            raise FileError(self.name, f"{cause} Copy it again, or set data.read.encoding.") from None
         if not self._told:
             self._told = True
             notices.warn(
@@ -174,9 +170,7 @@ def _looks_binary(start: bytes) -> bool:
 
 
 def is_damaged(text: str) -> bool:
-    return (not text.isascii() or "\0" in text) and bool(
-        (UNDECODED if "\0" in text else _SURROGATE).search(text)
-    )
+    return bool(UNDECODED.search(text) if "\0" in text else not text.isascii() and _SURROGATE.search(text))
 
 
 def decoded(content: bytes, encoding: str = "utf-8") -> str:

@@ -11,7 +11,7 @@ from paceline.data.cells import arrow
 from paceline.data.read.decoding import TextFile, is_damaged, too_long
 from paceline.data.read.files import PICTURE_SUFFIXES, File, shared_folder
 from paceline.data.read.formats import DATA_SUFFIXES
-from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
+from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched
 from paceline.data.read.table import Chunk, Part, Wanted
 from paceline.errors import counted, quoted
 from paceline.storage import FileError
@@ -68,7 +68,7 @@ def open_examples(files: Sequence[File], name: str, wanted: Wanted) -> tuple[Par
                 some = examples[start : start + CHUNK_ROWS]
                 yield chunk(some, arrow.strings([file.path for file in some]), {})
             return
-        for batch in _batches(examples):
+        for batch in batched(examples, File.size, len(examples)):
             if column == "image":  # a path into a zip file leads nowhere, so the cell is the picture itself
                 yield chunk(batch, arrow.binaries([file.head(MAX_ROW_BYTES) for file in batch]), {})
             else:
@@ -128,12 +128,3 @@ def _are_loose_documents(files: Sequence[File], wanted: Wanted) -> bool:
         return False
     first = files[0].head(1024).partition(b"\n")[0]
     return not re.search(rb'\t|__label__|^\{|(?i:(^|[,;|])"?text"?\s*($|[,;|]))|^\d+ |[,; ]\d\s*$', first)
-
-
-def _batches(files: Sequence[File]) -> Iterator[Sequence[File]]:
-    start = size = 0
-    for stop, file in enumerate(files, 1):
-        size += file.size()
-        if size > CHUNK_BYTES or stop == len(files):
-            yield files[start:stop]
-            start, size = stop, 0

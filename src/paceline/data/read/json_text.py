@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from paceline.data.read.csv.header import is_name
 from paceline.data.read.decoding import TextFile, is_damaged, too_long
 from paceline.data.read.files import EmptyFile
-from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
+from paceline.data.read.limits import MAX_ROW_BYTES, batched
 from paceline.data.read.objects import Columns, FieldKinds, too_deep
 from paceline.data.read.table import Chunk, Part, on_lines
 from paceline.errors import PacelineError
@@ -50,22 +50,11 @@ def open_json(text: TextFile) -> Part:
 
     def chunk(batch: list[_Item]) -> Chunk:
         bad = {i: item.fault for i, item in enumerate(batch) if item.fault}
-        return Chunk(
-            columns.table([item.value for item in batch]),
-            on_lines(text.name, [item.line for item in batch]),
-            bad,
-        )
+        rows = columns.table([item.value for item in batch])
+        return Chunk(rows, on_lines(text.name, [item.line for item in batch]), bad)
 
     def read() -> Iterator[Chunk]:
-        batch: list[_Item] = []
-        size = 0
-        for item in _rows(items(text)):
-            batch.append(item)
-            size += item.size
-            if size > CHUNK_BYTES or len(batch) == CHUNK_ROWS:
-                yield chunk(batch)
-                batch, size = [], 0
-        yield chunk(batch)
+        return map(chunk, batched(_rows(items(text)), lambda item: item.size))
 
     return Part(text.name, columns.names, text.describe(layout), read, optional_columns=True)
 

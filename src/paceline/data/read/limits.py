@@ -1,5 +1,10 @@
 """Sizes beyond which a file is refused, and the sizes of the pieces that files are read in."""
 
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
 MAX_ROW_BYTES = 64 << 20
 MAX_COLUMNS = 100_000
 MAX_NESTING = 64
@@ -12,3 +17,16 @@ SAMPLE_BYTES = 256 << 10
 CHUNK_BYTES = 4 << 20
 CHUNK_ROWS = 32_768
 REMEMBERED_BYTES = 32 << 20
+
+
+def batched(items: Iterable[T], size_of: Callable[[T], int], rows: int = CHUNK_ROWS) -> Iterator[list[T]]:
+    """A chunk's worth of items at a time."""
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size > CHUNK_BYTES or len(batch) == rows:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from paceline.data.cells import arrow
 from paceline.data.read.decoding import TextFile, is_damaged
-from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS
+from paceline.data.read.limits import batched
 from paceline.data.read.table import Chunk, Part, on_lines
 
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s+)__label__(\S+)")
@@ -113,7 +113,7 @@ def _part(
     split: Callable[[str], Sequence[str | None] | None],
     skip: int,
 ) -> Part:
-    def chunk(numbers: list[int], lines: list[str]) -> Chunk:
+    def chunk(numbers: Sequence[int], lines: Sequence[str]) -> Chunk:
         rows = [None if is_damaged(line) else split(line) for line in lines]
         bad = {
             i: text.undecodable()
@@ -126,17 +126,7 @@ def _part(
         return Chunk(pa.Table.from_arrays(arrays, columns), on_lines(text.name, numbers), bad)
 
     def read() -> Iterator[Chunk]:
-        numbers: list[int] = []
-        lines: list[str] = []
-        size = 0
-        for number, line in text.lines():
-            if number > skip:
-                numbers.append(number)
-                lines.append(line)
-                size += len(line)
-            if size > CHUNK_BYTES or len(lines) == CHUNK_ROWS:
-                yield chunk(numbers, lines)
-                numbers, lines, size = [], [], 0
-        yield chunk(numbers, lines)
+        kept = ((number, line) for number, line in text.lines() if number > skip)
+        return (chunk(*zip(*batch, strict=True)) for batch in batched(kept, lambda pair: len(pair[1])))
 
     return Part(text.name, columns, text.describe(layout), read)

@@ -13,7 +13,7 @@ from paceline.checksums import masked_crc
 from paceline.data.cells import arrow
 from paceline.data.read.decoding import too_long
 from paceline.data.read.files import EmptyFile, File
-from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
+from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched
 from paceline.data.read.table import Chunk, Part, Wanted, numbered, require_width
 from paceline.errors import PacelineError
 from paceline.storage import FileError
@@ -89,21 +89,11 @@ def _is_text(value: bytes) -> bool:
 
 
 def _chunks(file: File, features: dict[str, _Feature]) -> Iterator[Chunk]:
-    def chunk() -> Chunk:
-        arrays = [
-            _column([example.get(name) for example in batch], known) for name, known in features.items()
-        ]
-        return Chunk(pa.Table.from_arrays(arrays, list(features)), numbered(file.name, "record", done))
-
-    batch: list[Any] = []
-    done = size = 0
-    for example, length in _examples(file):
-        batch.append(example)
-        size += length
-        if size > CHUNK_BYTES or len(batch) == CHUNK_ROWS // 8:
-            yield chunk()
-            batch, done, size = [], done + len(batch), 0
-    yield chunk()
+    done = 0
+    for batch in batched(_examples(file), lambda record: record[1], CHUNK_ROWS // 8):
+        arrays = [_column([row.get(name) for row, _ in batch], known) for name, known in features.items()]
+        yield Chunk(pa.Table.from_arrays(arrays, list(features)), numbered(file.name, "record", done))
+        done += len(batch)
 
 
 def _column(cells: list[Any], known: _Feature) -> pa.Array:

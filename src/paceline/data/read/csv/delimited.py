@@ -18,14 +18,7 @@ from paceline.data.read.csv.dialect import Trial
 from paceline.data.read.csv.header import Header, find_header
 from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
 from paceline.data.read.csv.totals import without_totals
-from paceline.data.read.decoding import (
-    TextFile,
-    count_lines,
-    decoded,
-    is_damaged,
-    last_line_end,
-    too_long,
-)
+from paceline.data.read.decoding import TextFile, count_lines, decoded, is_damaged, last_line_end, too_long
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES
 from paceline.data.read.table import Chunk, Part, Wanted, on_lines
 from paceline.errors import counted
