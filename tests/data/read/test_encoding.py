@@ -1,3 +1,4 @@
+import csv
 import hashlib
 
 import pytest
@@ -80,3 +81,24 @@ def test_broken_bytes_in_utf8_are_reported_by_line(save, cells_of):
 def test_unknown_encoding_is_named(save, cells_of):
     with pytest.raises(PacelineError, match="not a known encoding"):
         cells_of(save("a,b\n1,2\n"), encoding="utf-9")
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("../faults/encoding-czech/data.csv", "cp1250"),
+        ("../faults/encoding-big5-names/data.csv", "big5"),
+        ("as-published/waimai_10k.csv", "utf-8"),
+        ("as-published/spam.csv", "cp1252"),
+    ],
+)
+def test_real_files_give_the_cells_of_their_known_encoding(name, encoding, shared_data, cells_of):
+    path = shared_data / name
+    if not path.exists():
+        pytest.skip(f"{name} is not among the data")
+    with path.open(encoding=encoding, newline="") as file:
+        header, *rows = csv.reader(file)
+    width = len([cell for cell in header if cell])
+    pairs = zip(cells_of(str(path))[1:], rows, strict=True)
+    # Paceline joins the cells that spill beyond the last named column, so those rows are left out.
+    assert all(read == known[:width] for read, known in pairs if not any(known[width:]))
