@@ -35,16 +35,13 @@ def commented(section: Section, depth: int = 0, left_out: tuple[str, ...] = ()) 
 def _lines(section: Section, depth: int, left_out: tuple[str, ...], told: set[str]) -> list[str]:
     indent = "  " * depth
     lines: list[str] = []
-    names = sorted(
-        type(section).model_fields, key=lambda name: (name != "type", name in _ENGINE_KEYS and not depth)
-    )
-    for name in names:
-        value = getattr(section, name)
+    last = () if depth else _ENGINE_KEYS
+    for name in sorted(type(section).model_fields, key=lambda name: (name != "type", name in last)):
         if name in left_out:
             continue
-        text = descriptions(type(section)).get(name) or (
-            _summary(type(value)) if isinstance(value, Section) else ""
-        )
+        value = getattr(section, name)
+        summary = _summary(type(value)) if isinstance(value, Section) else ""
+        text = descriptions(type(section)).get(name) or summary
         if not depth and lines:
             lines.append("")
         if text not in told:
@@ -83,10 +80,8 @@ def reference() -> str:
     for path, section in queue:
         kinds = shapes.type_names(section)
         title = f"`{path}`" if path else "Top level"
-        parts += [
-            f"## {title}" + (f", type `{'` or `'.join(kinds)}`" if kinds else ""),
-            " ".join((section.__doc__ or "").split()),
-        ]
+        parts.append(f"## {title}" + (f", type `{'` or `'.join(kinds)}`" if kinds else ""))
+        parts.append(" ".join((section.__doc__ or "").split()))
         rows = ["| Key | Default | Meaning |", "|---|---|---|"]
         for name, field in section.model_fields.items():
             allowed = shapes.alternatives(field.annotation)
@@ -98,16 +93,10 @@ def reference() -> str:
             if name == "type" and name not in descriptions(section):
                 continue
             default = "required" if field.is_required() else field.get_default(call_default_factory=True)
-            shown = (
-                ""
-                if inner or default is None
-                else default
-                if field.is_required()
-                else f"`{json.dumps(default)}`"
-            )
-            choices = [kind for other in inner for kind in shapes.type_names(other)] or shapes.literals(
-                allowed
-            )
+            spelled = not inner and default is not None
+            shown = (default if field.is_required() else f"`{json.dumps(default)}`") if spelled else ""
+            variants = [kind for other in inner for kind in shapes.type_names(other)]
+            choices = variants or shapes.literals(allowed)
             meaning = descriptions(section).get(name) or (_summary(inner[0]) if len(inner) == 1 else "")
             listed = f" One of `{'`, `'.join(map(str, choices))}`." if len(choices) > 1 else ""
             rows.append(f"| `{name}` | {shown} | {(meaning + listed).strip().replace('|', '&#124;')} |")

@@ -9,11 +9,12 @@ from typing import Any
 from paceline import notices, storage
 from paceline.config import yaml_text
 from paceline.config.schema import Config
-from paceline.config.stated import IN_MEMORY, Key, Stated, Values, flattened, merged
+from paceline.config.stated import IN_MEMORY, Key, Stated, Values, flattened, lookup, merged
 from paceline.config.validation import check_stated, validate
 from paceline.errors import PacelineError, suggest
 
 SPLITS = ("train", "valid", "test")
+_SPLIT_KEYS = [("data", split) for split in SPLITS]
 _OVERRIDE = re.compile(r'((?:"[^"]*"|[^."=]+)(?:\.(?:"[^"]*"|[^."=]+))*)=(.*)', re.DOTALL)
 _PIPELINE = re.compile(r"^\s*(model\s*\{|(train_config|train_input_reader)\s*:?\s*\{)", re.MULTILINE)
 _CONFIG_START = re.compile(
@@ -155,7 +156,7 @@ def _without_objects(value: Any, key: Key, stated: Stated) -> Any:
     """Plain values. Tables given in place of paths are set aside in `stated.frames`."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if key in [("data", split) for split in SPLITS] and not isinstance(value, str | int | float | None):
+    if key in _SPLIT_KEYS and not isinstance(value, str | int | float | None):
         stated.frames[key[1]] = value
         return IN_MEMORY
     if isinstance(value, Mapping):
@@ -170,22 +171,14 @@ def named_code(values: Values) -> dict[Key, str]:
 
 
 def is_path_key(key: Key) -> bool:
-    return (
-        key in [("data", split) for split in SPLITS]
-        or key == ("start_from", "run")
-        or (
-            key[0] in ("inputs", "heads") and len(key) > 2 and key[-1] == "vectors" and "arguments" not in key
-        )
-    )
+    vectors = key[0] in ("inputs", "heads") and len(key) > 2 and key[-1] == "vectors"
+    return key in (*_SPLIT_KEYS, ("start_from", "run")) or (vectors and "arguments" not in key)
 
 
 def _resolve_paths(values: Values, start: str) -> None:
     for key, value in flattened(values).items():
         if is_path_key(key) and isinstance(value, str) and value not in (IN_MEMORY, "-"):
-            section = values
-            for part in key[:-1]:
-                section = section[part]
-            section[key[-1]] = storage.resolve(value, start)
+            lookup(values, key[:-1])[key[-1]] = storage.resolve(value, start)
 
 
 def _split_key(text: str) -> Key:

@@ -41,13 +41,9 @@ def translate(text: str, location: str) -> Stated:
             f"{name}: eval_while_training_is_training would score with dropout on, "
             "and Paceline scores only in evaluation mode. Remove the field."
         )
-    heads = _heads(pipeline, name)
+    heads, train = _heads(pipeline, name), _records(reader, folder, name)
     values: Values = {
-        "data": {
-            "train": _records(reader, folder, name),
-            "read": {"format": "tfrecord"},
-            "shuffle": reader.shuffle,
-        },
+        "data": {"train": train, "read": {"format": "tfrecord"}, "shuffle": reader.shuffle},
         "inputs": {IMAGE: _image(pipeline, name)},
         "heads": heads,
         "train": {
@@ -118,11 +114,8 @@ def _image(pipeline: Any, name: str) -> Values:
         )
     if extractor == "pretrained":
         return image
-    return image | {
-        "size": shape[:2],
-        "channels": 1 if shape[2] < 3 else 3,
-        "augment": {"crop": 0.0, "flip": False},
-    }
+    channels = 1 if shape[2] < 3 else 3
+    return image | {"size": shape[:2], "channels": channels, "augment": {"crop": 0.0, "flip": False}}
 
 
 def _heads(pipeline: Any, name: str) -> Values:
@@ -140,12 +133,8 @@ def _heads(pipeline: Any, name: str) -> Values:
             heads[label.name] = {"type": "number", **head}
         else:
             classes = {"first_label": label.starts_from, "classes": label.num or None}
-            heads[label.name] = {
-                "type": "category",
-                **head,
-                **classes,
-                "metrics": None if label.has_accuracy else [],
-            }
+            metrics: list[str] | None = None if label.has_accuracy else []
+            heads[label.name] = {"type": "category", **head, **classes, "metrics": metrics}
     if not heads:
         raise PacelineError(
             f"{name}: the model has no multi_task_label, so there is nothing to predict. Add one."
@@ -162,9 +151,8 @@ def _heads(pipeline: Any, name: str) -> Values:
 
 def _transfer(config: Any, heads: list[str], folder: str, name: str) -> Values:
     def patterns(scopes: Sequence[str]) -> list[str]:
-        return list(
-            dict.fromkeys(_pattern(scope.strip(), heads) for text in scopes for scope in text.split(","))
-        )
+        found = (_pattern(scope.strip(), heads) for text in scopes for scope in text.split(","))
+        return list(dict.fromkeys(found))
 
     values: Values = {"freeze": {"all_but": patterns(config.scopes_or_variables_to_train) or None}}
     values["freeze"]["statistics"] = not config.is_training

@@ -38,16 +38,13 @@ _DETECTOR = re.compile(r"^[^#\n]*\b(ssd|faster_rcnn|center_net|experimental_mode
 def parse(text: str, name: str) -> Any:
     if detector := _DETECTOR.search(text):
         raise PacelineError(
-            f"{name}: this is an object-detection pipeline.config ({detector[1]}), "
-            "and Paceline does not detect "
-            "objects. It reads the config of a multi-task classifier, whose model has an extractor."
+            f"{name}: this is an object-detection pipeline.config ({detector[1]}), and Paceline does not "
+            "detect objects. It reads the config of a multi-task classifier, whose model has an extractor."
         )
 
     def as_messages(match: re.Match[str]) -> str:
         """Older files give a bare string here. The line count is kept, for messages."""
-        names = " ".join(
-            f"multi_task_label_name {{ name: {label} }}" for label in re.findall(_TEXT, match[1])
-        )
+        names = " ".join(f"multi_task_label_name {{ name: {text} }}" for text in re.findall(_TEXT, match[1]))
         return names + "\n" * match[0].count("\n")
 
     pipeline = _pipeline_class()()
@@ -57,9 +54,8 @@ def parse(text: str, name: str) -> Any:
         place = f"{name}:{error.GetLine()}" if error.GetLine() else name
         if unknown := re.search(r'type "(\w+)" has no field named "(\w+)"', str(error)):
             fields = [field[2] for field in map(_FIELD.fullmatch, _MESSAGES[unknown[1]].split(", ")) if field]
-            raise PacelineError(
-                f'{place}: unknown field "{unknown[2]}". {suggest(unknown[2], fields)}'
-            ) from None
+            hint = suggest(unknown[2], fields)
+            raise PacelineError(f'{place}: unknown field "{unknown[2]}". {hint}') from None
         cause = re.sub(r"^\d+:\d+ : ", "", str(error)).rstrip(".")
         raise PacelineError(
             f"{place}: this is not protobuf text: {cause}. Check the braces and quotes."
@@ -71,10 +67,8 @@ def parse(text: str, name: str) -> Any:
 
 @functools.cache
 def _pipeline_class() -> Any:
-    file, kinds = (
-        descriptor_pb2.FileDescriptorProto(name="pipeline.proto"),
-        descriptor_pb2.FieldDescriptorProto,
-    )
+    file = descriptor_pb2.FileDescriptorProto(name="pipeline.proto")
+    kinds = descriptor_pb2.FieldDescriptorProto
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for number, text in enumerate(fields.split(", "), 1):

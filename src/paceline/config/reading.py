@@ -6,19 +6,8 @@ from pydantic import Field
 
 from paceline.config.section import Section
 
-Format = Literal[
-    "csv",
-    "json",
-    "parquet",
-    "arrow",
-    "xlsx",
-    "npz",
-    "tfrecord",
-    "fasttext",
-    "label-first",
-    "label-last",
-    "lines",
-]
+LineFormat = Literal["fasttext", "label-first", "label-last", "lines"]
+Format = Literal["csv", "json", "parquet", "arrow", "xlsx", "npz", "tfrecord", LineFormat]
 
 
 class ReadOptions(Section):

@@ -1,8 +1,10 @@
 """The base of every group of settings."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from paceline.config.stated import Values
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -18,5 +20,5 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self) -> Values:
         return self.model_dump(mode="json")

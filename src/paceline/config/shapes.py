@@ -28,9 +28,7 @@ def items(allowed: list[Any], container: type) -> list[Any]:
 
 
 def literals(allowed: list[Any]) -> list[Any]:
-    return [
-        value for kind in allowed if typing.get_origin(kind) is Literal for value in typing.get_args(kind)
-    ]
+    return [value for kind in allowed if typing.get_origin(kind) is Literal for value in kind.__args__]
 
 
 def type_names(section: type[Section]) -> list[str]:

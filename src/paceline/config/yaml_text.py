@@ -9,7 +9,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from paceline import notices
 from paceline.charsets import guess_encoding, is_utf8, read_as
-from paceline.config.stated import Key, Stated, dotted
+from paceline.config.stated import Key, Stated, Values, dotted
 from paceline.errors import PacelineError
 
 MAX_BYTES = 4_000_000
@@ -90,9 +90,9 @@ class _Converter:
             return self._mapping(node, key, depth)
         return [self.convert(item, (*key, str(i)), depth + 1) for i, item in enumerate(node.value)]
 
-    def _mapping(self, node: MappingNode, key: Key, depth: int) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+    def _mapping(self, node: MappingNode, key: Key, depth: int) -> Values:
+        inherited: Values = {}
+        own: Values = {}
         for name_node, value_node in node.value:
             place = self.place(name_node.start_mark)
             if not isinstance(name_node, ScalarNode):

@@ -27,11 +27,10 @@ class ArrayBatches:
         self._arrays, self._states, self._size, self._last = arrays, states, batch_size, last
         self._rows = rows = len(next(iter(arrays.values())))
         self._epochs_begun = 0
-        self._order = functools.lru_cache(2)(
-            lambda epoch: (
-                seeds.generator(seed, "order", epoch).permutation(rows) if shuffle else np.arange(rows)
-            )
+        shuffled = functools.lru_cache(2)(
+            lambda epoch: seeds.generator(seed, "order", epoch).permutation(rows)
         )
+        self._order = shuffled if shuffle else functools.lru_cache(2)(lambda epoch: np.arange(rows))
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

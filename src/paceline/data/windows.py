@@ -18,8 +18,8 @@ class TokenWindows:
         if length <= window:
             raise PacelineError(
                 f"{len(ids):,} tokens are too few for one batch: {batch_size} streams with a window of "
-                f"{window} "
-                f"need {batch_size * (window + 1):,}. Use a smaller batch size or window, or more text."
+                f"{window} need {batch_size * (window + 1):,}. Use a smaller batch size or window, or more "
+                "text."
             )
         self._streams = ids[: batch_size * length].reshape(batch_size, length)
         self.window = window
@@ -76,7 +76,7 @@ class LanguageBatches:
     def __len__(self) -> int:
         return len(self._windows)
 
-    def batch(self, epoch: int, index: int) -> dict[str, Any]:
+    def batch(self, epoch: int, index: int) -> dict[str, np.ndarray | dict[str, np.ndarray]]:
         span, extra = self._windows.span(index), {}
         if self._draw_chances is not None:
             draws = seeds.generator(self._seed, "words", epoch, index).random(len(self._draw_chances))

@@ -94,10 +94,9 @@ class _Delimited:
     def finish(self) -> None:
         if self._escaped:
             notices.warn(
-                f"{self._name}: "
-                f"put an apostrophe before {counted(self._escaped, 'cell')} that a spreadsheet would "
-                "run as a formula. "
-                "To write every cell as it is, pass --verbatim, or write JSON Lines or Parquet."
+                f"{self._name}: put an apostrophe before {counted(self._escaped, 'cell')} that a spreadsheet "
+                "would run as a formula. To write every cell as it is, pass --verbatim, or write JSON Lines "
+                "or Parquet."
             )
 
     def _line(self, cells: Sequence[str]) -> str:
@@ -129,9 +128,8 @@ class _Json:
 
     def write(self, rows: pa.Table) -> None:
         for values in zip(*map(_values, rows.columns), strict=True):
-            line = json.dumps(
-                dict(zip(rows.column_names, values, strict=True)), ensure_ascii=False, default=spell
-            )
+            row = dict(zip(rows.column_names, values, strict=True))
+            line = json.dumps(row, ensure_ascii=False, default=spell)
             before = (",\n" if self._started else "[\n") if self._as_array else ""
             self._file.write(f"{before}{line}{'' if self._as_array else chr(10)}".encode())
             self._started = True
@@ -150,10 +148,7 @@ class _Parquet:
         from pyarrow.parquet import ParquetWriter
 
         if self._writer is None:
-            fields = [
-                field.with_type(pa.string()) if pa.types.is_null(field.type) else field
-                for field in rows.schema
-            ]
+            fields = [f.with_type(pa.string()) if pa.types.is_null(f.type) else f for f in rows.schema]
             self._writer = ParquetWriter(self._file, pa.schema(fields))
         try:
             self._writer.write_table(rows.cast(self._writer.schema))
@@ -207,9 +202,7 @@ class _Workbook:
         for column, value in enumerate(values):
             if isinstance(value, bool):
                 self._sheet.write_boolean(self._row, column, value)
-            elif isinstance(value, int | float) and abs(value) < (
-                1e15 if isinstance(value, int) else math.inf
-            ):
+            elif isinstance(value, int | float) and abs(value) < (1e15 if type(value) is int else math.inf):
                 self._sheet.write_number(self._row, column, value)
             elif text := spell(value):
                 self._cut += len(text) > _CELL_LENGTH
@@ -240,15 +233,12 @@ def _finite(value: Any) -> Any:
 
 def _sheet_values(column: pa.ChunkedArray) -> list[Any]:
     """Numbers that came as text become numbers, unless that would change a code such as 007."""
-    values = _values(column)
-    if not arrow.is_text(column.type):
-        return values
-    return [
-        float(cell)
-        if cell and len(cell.lstrip("-")) <= (18 if "." in cell else 15) and _PLAIN_NUMBER.fullmatch(cell)
-        else cell
-        for cell in values
-    ]
+
+    def is_number(cell: str) -> bool:
+        return len(cell.lstrip("-")) <= (18 if "." in cell else 15) and bool(_PLAIN_NUMBER.fullmatch(cell))
+
+    text = arrow.is_text(column.type)
+    return [float(cell) if text and cell and is_number(cell) else cell for cell in _values(column)]
 
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}

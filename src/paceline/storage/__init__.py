@@ -81,9 +81,8 @@ def list_names(folder: str) -> list[str]:
 def list_files(folder: str) -> list[str]:
     """The sorted paths of all files under a folder, relative to it."""
     if is_remote(folder):
-        return remote.run(
-            "list", folder, lambda fs, path: sorted(p[len(path) :].lstrip("/") for p in fs.find(path))
-        )
+        found = remote.run("list", folder, lambda fs, path: [at[len(path) :] for at in fs.find(path)])
+        return sorted(path.lstrip("/") for path in found)
     root = local_path(folder)
     walk = os.walk(root, followlinks=True)
     return sorted((Path(at) / name).relative_to(root).as_posix() for at, _, names in walk for name in names)

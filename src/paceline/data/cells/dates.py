@@ -67,9 +67,8 @@ def parse_dates(
             ticks = text.cast(kind).cast(pa.int64()).cast(pa.float64(), safe=False)
             return arrow.to_numpy(ticks, fill=np.nan) / 1e6, np.zeros(len(text), bool)
     coded = text.dictionary_encode()
-    parsed = np.array(
-        [*(parse_date(cell, format.order) for cell in coded.dictionary.to_pylist()), None], float
-    )
+    seconds = [parse_date(cell, format.order) for cell in coded.dictionary.to_pylist()]
+    parsed = np.array([*seconds, None], float)
     values = parsed[arrow.to_numpy(coded.indices, fill=-1)]
     return values, np.isnan(values) & arrow.to_numpy(text.is_valid())
 

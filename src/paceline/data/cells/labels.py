@@ -91,9 +91,7 @@ def _parts_recur(counts: Mapping[str, int], joined: list[str], separator: str) -
         return False
     if separator == "," and all(re.fullmatch(r"\W*\d[\d.]*,\d+\W*", cell) for cell in joined):
         # Decimal commas, unless these are ids in rising order that also occur alone.
-        rising = all(
-            len(items) == 2 and (len(items[0]), items[0]) < (len(items[1]), items[1]) for items in lists
-        )
+        rising = all(len(ids) == 2 and (len(ids[0]), ids[0]) < (len(ids[1]), ids[1]) for ids in lists)
         if not rising or len(lists) < 3:
             return False
     alone = {cell.strip() for cell in counts if separator not in cell}

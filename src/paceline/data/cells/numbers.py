@@ -68,9 +68,8 @@ def parse_number(text: str, decimal: str) -> float | None:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
     text = text.strip().removeprefix("'")  # a spreadsheet's mark for text
-    if not (dressed := _DRESSED.fullmatch(text)) or not (
-        parts := _GROUPED[decimal].fullmatch(dressed["digits"])
-    ):
+    dressed = _DRESSED.fullmatch(text)
+    if not dressed or not (parts := _GROUPED[decimal].fullmatch(dressed["digits"])):
         return None
     signs = [dressed[name] for name in ("open", "sign", "inner_sign", "late_sign") if dressed[name]]
     if len(signs) > 1:

@@ -23,11 +23,9 @@ def open_picture(content: bytes, size: tuple[int, int] | None = None) -> Image.I
     """
     Image.init()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            image: Image.Image = Image.open(
-                io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN]
-            )
+        with warnings.catch_warnings(action="ignore"):
+            formats = [format for format in _FORMATS if format in Image.OPEN]
+            image: Image.Image = Image.open(io.BytesIO(content), formats=formats)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if size:

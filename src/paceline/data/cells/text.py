@@ -15,25 +15,10 @@ from paceline.data.cells import arrow
 
 # What people and programs write for a missing number or date. In text and labels these are ordinary words.
 MISSING_MARKS = (
-    *(
-        "na",
-        "n/a",
-        "n.a.",
-        "n.a",
-        "n/d",
-        "nan",
-        "-nan",
-        "nat",
-        "null",
-        "(null)",
-        "none",
-        "nil",
-        "<na>",
-        "\\n",
-    ),
-    *("?", "-", "--", "---", "–", "—", ".", "..", "...", "missing", "unknown", "undefined", "(blank)"),
-    *("#n/a", "#na", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#nv", "k.a."),
-)
+    "na", "n/a", "n.a.", "n.a", "n/d", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "<na>", "\\n",
+    "?", "-", "--", "---", "–", "—", ".", "..", "...", "missing", "unknown", "undefined", "(blank)",
+    "#n/a", "#na", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#nv", "k.a.",
+)  # fmt: skip
 
 
 def as_text(array: pa.Array) -> pa.StringArray:

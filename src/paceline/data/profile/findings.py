@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from paceline.data.cells.labels import label_key, split_cell
 from paceline.data.cells.numbers import parse_numbers
 from paceline.data.cells.text import as_text, present_text
 from paceline.data.profile.leaks import leak_of
-from paceline.data.profile.table import ColumnProfile, TableProfile
+from paceline.data.profile.table import LABELLED, ColumnProfile, TableProfile
 from paceline.data.read import Chunk, Table, match_columns
 from paceline.errors import PacelineError, counted, quoted
 
@@ -47,11 +48,9 @@ def require_trainable(profile: TableProfile, targets: Sequence[str]) -> None:
                 f"{place} cannot be learned: {column.unusable}. Give it one label or number a row."
             )
         if column.distinct == 1 and column.type != "multilabel":
-            only = (
-                f"a single class, {quoted(column.values)}" if column.type == "category" else "a single value"
-            )
+            only = f"class, {quoted(column.values)}" if column.type == "category" else "value"
             raise PacelineError(
-                f"{place} has only {only}, so there is nothing to learn. "
+                f"{place} has only a single {only}, so there is nothing to learn. "
                 "Add rows with another, or name another column."
             )
 
@@ -72,20 +71,13 @@ def find_problems(
     scan = _scan(table, profile, data, inputs, targets)
     if inputs:
         findings += _about_repeats(table, profile, scan, targets)
-    for target in targets:
-        for name in inputs:
-            if name in scan.samples and (
-                how := leak_of(profile.columns[name], profile.columns[target], scan.samples)
-            ):
-                message = (
-                    f'"{name}" may leak the target "{target}": {how}. '
-                    "Leave it out unless it is known when predicting."
-                )
-                findings.append(Finding("target-leak", name, message))
-    findings += [
-        Finding(f"not-a-{profile.columns[name].type}", name, message)
-        for name, message in scan.misfits.items()
-    ]
+    for target, name in product(targets, [name for name in inputs if name in scan.samples]):
+        if how := leak_of(profile.columns[name], profile.columns[target], scan.samples):
+            leak = f'"{name}" may leak the target "{target}": {how}.'
+            remedy = "Leave it out unless it is known when predicting."
+            findings.append(Finding("target-leak", name, f"{leak} {remedy}"))
+    for name, message in scan.misfits.items():
+        findings.append(Finding(f"not-a-{profile.columns[name].type}", name, message))
     for split, other in others.items():
         findings += _about_other(split, other, profile, data, scan.input_hashes, inputs, targets)
     return findings
@@ -104,13 +96,10 @@ class _Scan:
 def _scan(
     table: Table, profile: TableProfile, data: Data, inputs: Sequence[str], targets: Sequence[str]
 ) -> _Scan:
-    scan = _Scan(
-        np.zeros(profile.rows, np.uint64), {name: np.zeros(profile.rows, np.uint32) for name in targets}, {}
-    )
+    label_hashes = {name: np.zeros(profile.rows, np.uint32) for name in targets}
+    scan = _Scan(np.zeros(profile.rows, np.uint64), label_hashes, {})
     columns = [profile.columns[name] for name in dict.fromkeys([*inputs, *targets])]
-    compared = [
-        column for column in columns if targets and column.type in ("number", "category", "multilabel")
-    ]
+    compared = [column for column in columns if targets and column.type in ("number", *LABELLED)]
     size = min(profile.rows, _SAMPLE_ROWS, _SAMPLE_CELLS // max(len(compared), 1))
     chosen = np.sort(np.random.default_rng(0).choice(profile.rows, size, replace=False))
     pieces: dict[str, list[np.ndarray]] = {column.name: [] for column in compared}
@@ -130,11 +119,8 @@ def _scan(
             else:
                 pieces[column.name].append(_label_hashes(array, column, data))
         for column in columns:
-            if (
-                column.misfits
-                and column.name not in scan.misfits
-                and (message := _first_misfit(chunk, column))
-            ):
+            unplaced = column.misfits and column.name not in scan.misfits
+            if unplaced and (message := _first_misfit(chunk, column)):
                 scan.misfits[column.name] = message
         start = rows.stop
     scan.samples = {name: np.concatenate(parts) for name, parts in pieces.items()}
@@ -145,16 +131,17 @@ def _label_hashes(array: pa.Array, column: ColumnProfile, data: Data) -> np.ndar
     """Equal for cells that mean the same, however they are spelled."""
     coded = present_text(array, data.missing).dictionary_encode()
     keys = coded.dictionary
-    if column.type in ("category", "multilabel"):
-        cells = [
-            split_cell(cell, column.separator) or [] if column.separator else [cell]
-            for cell in keys.to_pylist()
-        ]
-        keys = arrow.strings(
-            ["|".join(sorted(label_key(label, data.merge_labels) for label in cell)) for cell in cells]
+    if column.type in LABELLED:
+        cells = (
+            [label_key(x, data.merge_labels) for x in _labels(cell, column)] for cell in keys.to_pylist()
         )
+        keys = arrow.strings(["|".join(sorted(cell)) for cell in cells])
     hashes = np.append(hash_texts(keys).astype(np.uint32) | np.uint32(1), np.uint32(0))
     return hashes[arrow.to_numpy(coded.indices, fill=-1)]
+
+
+def _labels(cell: str, column: ColumnProfile) -> list[str]:
+    return split_cell(cell, column.separator) or [] if column.separator else [cell]
 
 
 def _first_misfit(chunk: Chunk, column: ColumnProfile) -> str | None:
@@ -184,23 +171,16 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
     for name in targets:
         column = profile.columns[name]
         if 0 < column.missing < profile.rows:
-            message = (
-                f'"{name}" has no label in {counted(column.missing, "row")} of {profile.rows:,}. '
-                "They do not train this target."
-            )
-            yield Finding("missing-labels", name, message)
+            fault = f'"{name}" has no label in {counted(column.missing, "row")} of {profile.rows:,}.'
+            yield Finding("missing-labels", name, f"{fault} They do not train this target.")
         if alike := _lookalikes(column):
-            message = (
-                f'"{name}" has classes that differ only in punctuation: {quoted(alike)}. '
-                "If they are one class, spell them alike."
-            )
-            yield Finding("similar-labels", name, message)
+            fault = f'"{name}" has classes that differ only in punctuation: {quoted(alike)}.'
+            yield Finding("similar-labels", name, f"{fault} If they are one class, spell them alike.")
         tiny = [label for label, count in column.values.items() if count < TINY_CLASS]
         if tiny and column.type != "number":
             message = (
-                f'"{name}" has {counted(len(tiny), "class", "classes")} with fewer than '
-                f"{TINY_CLASS} rows, too few to "
-                f"learn or to score: {quoted(tiny)}. Add rows, or merge them with others."
+                f'"{name}" has {counted(len(tiny), "class", "classes")} with fewer than {TINY_CLASS} rows, '
+                f"too few to learn or to score: {quoted(tiny)}. Add rows, or merge them with others."
             )
             yield Finding("tiny-classes", name, message)
 
@@ -217,7 +197,7 @@ def _lookalikes(column: ColumnProfile) -> list[str]:
 def _about_repeats(
     table: Table, profile: TableProfile, scan: _Scan, targets: Sequence[str]
 ) -> Iterator[Finding]:
-    classes = [name for name in targets if profile.columns[name].type in ("category", "multilabel")]
+    classes = [name for name in targets if profile.columns[name].type in LABELLED]
     counts: Counter[str | None] = Counter()
     pairs: dict[str | None, tuple[int, int]] = {}
     # Sorting all rows at once would take five times their hashes' memory. Equal inputs fall in one part.
@@ -289,11 +269,8 @@ def _about_other(
         yield Finding("missing-columns", absent[0], f"{other.name} has no column {quoted(absent)}.")
     comparable = bool(inputs) and all(name in own for name in inputs)
     known = np.sort(train_hashes)
-    labels: dict[str, Counter[str]] = {
-        name: Counter()
-        for name in targets
-        if name in own and profile.columns[name].type in ("category", "multilabel")
-    }
+    classes = [name for name in targets if name in own and profile.columns[name].type in LABELLED]
+    labels = {name: Counter[str]() for name in classes}
     rows = shared = 0
     for chunk in other.chunks():
         rows += len(chunk)
@@ -314,7 +291,7 @@ def _about_other(
         seen = {label_key(label, True) if data.merge_labels else label.strip() for label in column.values}
         unseen: Counter[str] = Counter()
         for cell, count in counts.items():
-            for label in split_cell(cell, column.separator) or [] if column.separator else [cell]:
+            for label in _labels(cell, column):
                 if label_key(label, data.merge_labels) not in seen:
                     unseen[label] += count
         if unseen:

@@ -21,7 +21,7 @@ from paceline.data.read import Table
 from paceline.errors import PacelineError, counted, quoted, suggest
 
 _CELLS_HELD = 1_000_000  # distinct cells in memory, over all columns
-_LABELLED = ("category", "multilabel")
+LABELLED = ("category", "multilabel")
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,11 @@ def profile_table(
     columns = {name: Evidence(name, tally, data.read) for name, tally in tallies.items()}
     types = {name: _inferred(cells, name in targets, declared.get(name)) for name, cells in columns.items()}
     # Labels have to be counted in full, and only now is it known which columns hold them.
-    labelled = (name for name, inferred in types.items() if inferred.type in _LABELLED and not inferred.flaw)
+    labelled = (name for name, inferred in types.items() if inferred.type in LABELLED and not inferred.flaw)
     if again := {name: Tally(data.missing, sys.maxsize) for name in labelled if tallies[name].full}:
         _count(table, again, targets, declared)
         columns |= {name: Evidence(name, tally, data.read) for name, tally in again.items()}
-    usual = _usual_formats(table, columns, types)
+    usual = _usual_formats(columns, types)
     profiles = {
         name: _profile(columns[name], types[name], usual, table, data, name in targets) for name in columns
     }
@@ -100,9 +100,7 @@ def _inferred(cells: Evidence, is_target: bool, declared: str | None) -> Inferre
     return Inferred(declared, inferred.flaw if is_target or not cells.tally.present else None, inferred.shape)
 
 
-def _usual_formats(
-    table: Table, columns: dict[str, Evidence], types: dict[str, Inferred]
-) -> tuple[str | None, str | None]:
+def _usual_formats(columns: dict[str, Evidence], types: dict[str, Inferred]) -> tuple[str | None, str | None]:
     """The decimal mark and the date order that the other columns agree on, for one that could have either."""
     numbers = [columns[name] for name, inferred in types.items() if inferred.type == "number"]
     marks = {cells.decimal.decimal for cells in numbers if not arrow.is_number(cells.tally.kind)} - {None}
@@ -123,7 +121,7 @@ def _profile(
     known = ColumnProfile(
         cells.name,
         inferred.type,
-        tally.blank,
+        tally.blank + (tally.marked if inferred.type in ("number", "date") else 0),
         tally.distinct,
         mean_length=cells.mean_length,
         shape=inferred.shape,
@@ -133,37 +131,22 @@ def _profile(
     if inferred.type == "number":
         # Semicolons between cells are a sign that the comma is taken.
         european = table.delimiter == ";"
-        format = NumberFormat(
-            cells.decimal.decimal
-            or usual[0]
-            or ("," if european and "," in (cells.decimal.doubtful or "") else ".")
-        )
+        comma = european and "," in (cells.decimal.doubtful or "")
+        format = NumberFormat(cells.decimal.decimal or usual[0] or ("," if comma else "."))
         if (cell := cells.decimal.doubtful) and usual[0] != ".":
             doubt = number_doubt(cell, format, also_plain=european)
             if doubt and not (usual[0] and "," in cell):
                 notices.warn(f"{place}: {doubt}")
         values = _merged(tally.counts, place, data, quiet=True) if is_target and tally.distinct <= 100 else {}
-        return replace(
-            known,
-            missing=tally.blank + tally.marked,
-            number_format=format,
-            misfits=_misfits(cells, cells.numbers[1]),
-            values=values,
-        )
+        return replace(known, number_format=format, misfits=_misfits(cells, cells.numbers[1]), values=values)
     if inferred.type == "date":
         order = DateFormat(cells.order.order or usual[1] or "mdy")
         if cells.order.doubtful and not usual[1]:
             notices.warn(f"{place}: {date_doubt(cells.order.doubtful, order)}")
-        return replace(
-            known,
-            missing=tally.blank + tally.marked,
-            date_format=order,
-            misfits=_misfits(cells, cells.dates[1]),
-        )
+        return replace(known, date_format=order, misfits=_misfits(cells, cells.dates[1]))
     if inferred.type == "multilabel":
-        separator = cells.separator or next(
-            (mark for mark in "|;," if any(mark in cell for cell in tally.counts)), "|"
-        )
+        seen = (mark for mark in "|;," if any(mark in cell for cell in tally.counts))
+        separator = cells.separator or next(seen, "|")
         values = _merged(_split_counts(tally.counts, separator, data), place, data)
         return replace(known, values=values, distinct=len(values), separator=separator)
     if inferred.type == "category" and known.unusable_code != "id-like" and tally.counts:

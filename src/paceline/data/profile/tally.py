@@ -58,9 +58,8 @@ class Tally:
             bulky &= not pa.types.is_integer(kind.value_type) or max(self.lengths) > 30
         if bulky:
             self.blank += array.null_count
-            self.samples += array.drop_null()[
-                : (1 if arrow.is_tensor(kind) else 20) - len(self.samples)
-            ].to_pylist()
+            room = (1 if arrow.is_tensor(kind) else 20) - len(self.samples)
+            self.samples += array.drop_null()[:room].to_pylist()
             self._sketch(array.drop_null())
         else:
             self._add_text(array)

@@ -115,9 +115,8 @@ class Evidence:
         versions = any(re.fullmatch(r"\d\.\d\.\d", cell) for cell in self.sample)
         if not some or versions or (numbers and not re.search(r"(?i)date|day|_dt$|^dt", self.name)):
             return False
-        fitting = sum(
-            any(parse_date(cell, order) is not None for order in ("mdy", "dmy", "ymd")) for cell in some
-        )
+        orders = ("mdy", "dmy", "ymd")
+        fitting = sum(any(parse_date(cell, order) is not None for order in orders) for cell in some)
         return fitting > len(some) / 2 and self._nearly_all(*self.dates)
 
     def _nearly_all(self, values: np.ndarray, bad: np.ndarray) -> bool:
@@ -150,9 +149,8 @@ def target_type(cells: Evidence) -> Inferred:
     if cells.separator:
         return Inferred("multilabel")
     written = tally.distinct > 0.5 * tally.present and tally.distinct > 12 and _words(cells.sample) >= 2.5
-    return Inferred(
-        "text" if written or (tally.distinct > 0.9 * tally.present and tally.distinct > 100) else "category"
-    )
+    unique = tally.distinct > 0.9 * tally.present and tally.distinct > 100
+    return Inferred("text" if written or unique else "category")
 
 
 def _typed(cells: Evidence) -> Inferred | None:
@@ -169,20 +167,14 @@ def _typed(cells: Evidence) -> Inferred | None:
     if not arrow.is_list(kind):
         return None
     if arrow.is_text(kind.value_type):
-        return (
-            Inferred("multilabel")
-            if tally.characters < 50 * sum(n * c for n, c in tally.lengths.items()) + 2 * tally.rows
-            else _text_type(cells)
-        )
+        items = sum(length * count for length, count in tally.lengths.items())
+        return Inferred("multilabel") if tally.characters < 50 * items + 2 * tally.rows else _text_type(cells)
     lengths = [length for length in tally.lengths if length]
     if arrow.is_number(kind.value_type):
         if len(lengths) == 1:
             return Inferred("vector", shape=(lengths[0],))
-        return (
-            Inferred("multilabel")
-            if tally.counts and not tally.samples
-            else Inferred("vector", Flaw("its lists vary in length"))
-        )
+        labels = tally.counts and not tally.samples
+        return Inferred("multilabel") if labels else Inferred("vector", Flaw("its lists vary in length"))
     try:
         (shape,) = {np.array(cell, np.float32).shape for cell in tally.samples}
     except (ValueError, TypeError):
@@ -214,18 +206,14 @@ def _spelled(cells: Evidence) -> Inferred:
     if sample and all(re.match(r'\{\s*["\'].*:.*\}$|\[\s*[\[{].*\]$', cell, re.DOTALL) for cell in sample):
         return Inferred("text", _NESTED)
     words = _words(sample)
-    if words < 1.5 and (
-        named_id or (unique and sum(bool(re.search(r"[\d@/]", cell)) for cell in sample) > 0.9 * len(sample))
-    ):
+    coded = unique and sum(bool(re.search(r"[\d@/]", cell)) for cell in sample) > 0.9 * len(sample)
+    if words < 1.5 and (named_id or coded):
         return Inferred("category", id_like)
     if cells.mean_length < 200 and cells.separator and (cells.separator in ("json", "|") or words < 8):
         return Inferred("multilabel")
     repeats = tally.present / tally.distinct
-    if (
-        words >= 2.5 and (repeats < 3 or tally.distinct > 1000 or (words >= 5 and tally.distinct > 30))
-    ) or cells.mean_length > 100:
-        return _text_type(cells)
-    if words >= 4 and repeats < 10:
+    varied = repeats < 3 or tally.distinct > 1000 or (words >= 5 and tally.distinct > 30)
+    if (words >= 2.5 and varied) or (words >= 4 and repeats < 10) or cells.mean_length > 100:
         return _text_type(cells)
     if repeats < 1.5 and tally.distinct > 20:
         if sum(bool(re.search(r"\d", cell)) for cell in sample) > 0.8 * len(sample) and words < 1.5:
@@ -269,9 +257,8 @@ def _count_rows(cells: Evidence) -> bool:
         return False
     rising = bool((np.diff(values) > 0).all())
     dense = np.ptp(values) < 1.05 * cells.tally.present
-    return bool(dense and (rising or values.min() in (0, 1))) or (
-        cells.name == "column_1" and np.ptp(values) < 5 * cells.tally.present
-    )
+    leading = cells.name == "column_1" and np.ptp(values) < 5 * cells.tally.present
+    return bool(leading or (dense and (rising or values.min() in (0, 1))))
 
 
 def _are_class_numbers(cells: Evidence) -> bool:
@@ -294,8 +281,5 @@ def _are_class_numbers(cells: Evidence) -> bool:
         return True
     # Class ids run from 0 or 1 without gaps, and unlike counts and ages they do not thin out at one end.
     counts = np.bincount(np.searchsorted(distinct, values[known]), cells.weights[known])
-    return (
-        distinct[0] in (0, 1)
-        and np.ptp(distinct) == len(distinct) - 1
-        and counts.min() >= max(5, 0.7 * counts.mean())
-    )
+    gapless = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1
+    return gapless and counts.min() >= max(5, 0.7 * counts.mean())

@@ -112,8 +112,8 @@ class TextFile:
                 lines = block.splitlines(keepends=True)
                 block, skip = b"".join(lines[skip:]), max(skip - len(lines), 0)
             sample += block
-            if len(sample) >= SAMPLE_BYTES // 2 and (
-                count_lines(sample) > 30 or len(sample) > 2 * CHUNK_BYTES
+            if len(sample) > 2 * CHUNK_BYTES or (
+                len(sample) >= SAMPLE_BYTES // 2 and count_lines(sample) > 30
             ):
                 break
         return decoded(sample)

@@ -25,18 +25,8 @@ from paceline.errors import PacelineError, closest
 from paceline.storage import FileError
 
 PICTURE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".gif",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-)
+    ".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm",
+)  # fmt: skip
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
     "gzip": (rb"\x1f\x8b\x08", lambda file: import_module("gzip").open(file)),
     "bzip2": (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", lambda file: import_module("bz2").open(file)),
@@ -136,7 +126,7 @@ def find_files(source: str) -> tuple[list[File], str]:
         with storage.open_binary(source) as stream:
             return _unzipped(_spooled(_Guarded(stream, name, None), name)), folder
     if storage.is_folder(source):
-        paths = [path for path in storage.list_files(source) if not _STRAY.search(path)]
+        paths = [path for path in storage.list_files(source) if not is_stray(path)]
         if not paths:
             raise PacelineError(f"{name}: this folder is empty. Name a folder that holds the data.")
         files = [File(storage.join(source, path), storage.join(name, path), path) for path in paths]
@@ -145,10 +135,9 @@ def find_files(source: str) -> tuple[list[File], str]:
         return _unzipped(File(source, name)), folder
     if not re.search(r"[*?\[]", source):
         raise storage.NotFound(f"{name}: there is no such file or folder. {_nearby(source)}")
-    found = [at for at in storage.glob(source) if not _STRAY.search(storage.name_of(at))]
-    files = [
-        file for at in found if not storage.is_folder(at) for file in _unzipped(File(at, storage.redact(at)))
-    ]
+    found = [at for at in storage.glob(source) if not is_stray(storage.name_of(at))]
+    named = (File(at, storage.redact(at)) for at in found if not storage.is_folder(at))
+    files = [member for file in named for member in _unzipped(file)]
     if not files:
         raise storage.NotFound(f"{name}: no file matches this pattern. Check the path.")
     return files, storage.parent(storage.resolve(found[0]))
@@ -169,14 +158,11 @@ def explained(name: str, kind: str) -> Iterator[None]:
     except PacelineError:
         raise
     except Exception as error:
-        cause = (
-            storage.redact(str(error).strip().partition("\n")[0][:200].rstrip(".")) or type(error).__name__
-        )
+        cause = storage.redact(str(error).strip().partition("\n")[0][:200].rstrip("."))
         if "password" in cause.lower():
             raise FileError(name, "it is protected by a password. Save a copy without one.") from None
-        raise FileError(
-            name, f"this {kind} file is truncated or damaged ({cause}). Copy or export it again."
-        ) from None
+        damage = f"this {kind} file is truncated or damaged ({cause or type(error).__name__})"
+        raise FileError(name, f"{damage}. Copy or export it again.") from None
 
 
 def require_modest_expansion(name: str, expanded: int, packed: int) -> None:
@@ -256,9 +242,7 @@ def _unzipped(file: File) -> list[File]:
         archive = open_zip(stream, file.name)
         if is_document_zip(archive.namelist()):
             return [file]
-        names = sorted(
-            name for name in archive.namelist() if not name.endswith("/") and not _STRAY.search(name)
-        )
+        names = sorted(name for name in archive.namelist() if not name.endswith("/") and not is_stray(name))
         if not names:
             raise PacelineError(f"{file.name}: this zip file is empty. Pack the data again.")
         weakref.finalize(archive, stack.pop_all().close)
@@ -271,9 +255,8 @@ def _unzipped(file: File) -> list[File]:
 
 def _nearby(source: str) -> str:
     with contextlib.suppress(PacelineError):
-        if match := closest(
-            storage.name_of(source), storage.list_names(storage.parent(source) or ".")[:2_000]
-        ):
+        neighbours = storage.list_names(storage.parent(source) or ".")[:2_000]
+        if match := closest(storage.name_of(source), neighbours):
             return f'Did you mean "{match}"?'
     return "Check the path."
 

@@ -24,19 +24,14 @@ def open_examples(files: Sequence[File], name: str, wanted: Wanted) -> tuple[Par
     tables = [file for file in files if file.suffix in DATA_SUFFIXES]
     if pictures and 2 * len(pictures) >= len(texts) and len(pictures) >= len(tables):
         column, examples = "image", pictures
-        if (
-            len({_label(file) for file in pictures}) == 1
-            and any("/" not in table.path for table in tables)
-            and "image" not in wanted.expected
-        ):
+        unclassed = len({_label(file) for file in pictures}) == 1
+        if unclassed and any("/" not in table.path for table in tables) and "image" not in wanted.expected:
             return None  # a table, and beside it the pictures that it lists
-    elif (
-        len(texts) > len(tables)
-        and not wanted.options.format
-        and not all("=" in _label(file) for file in texts)
-    ):
+    elif wanted.options.format:
+        return None
+    elif len(texts) > len(tables) and not all("=" in _label(file) for file in texts):
         column, examples = "text", texts
-    elif not tables and not pictures and not wanted.options.format and _are_loose_documents(files, wanted):
+    elif not tables and not pictures and _are_loose_documents(files, wanted):
         column, examples = "text", list(files)
     else:
         return None
@@ -58,9 +53,8 @@ def open_examples(files: Sequence[File], name: str, wanted: Wanted) -> tuple[Par
 
     def chunk(batch: Sequence[File], cells: pa.Array, bad: dict[int, str]) -> Chunk:
         labels = arrow.strings([None if i in bad else _label(file, wrapper) for i, file in enumerate(batch)])
-        return Chunk(
-            pa.Table.from_arrays([labels, cells][-len(columns) :], columns), lambda i: batch[i].name, bad
-        )
+        rows = pa.Table.from_arrays([labels, cells] if labelled else [cells], columns)
+        return Chunk(rows, lambda i: batch[i].name, bad)
 
     def read() -> Iterator[Chunk]:
         if column == "image" and not examples[0].archive:
@@ -76,9 +70,8 @@ def open_examples(files: Sequence[File], name: str, wanted: Wanted) -> tuple[Par
 
     texts_of = _Texts(name, wanted)
     kind = "pictures" if column == "image" else "text files"
-    return Part(
-        name, columns, f"a folder of {kind}" + (" for each class" if labelled else ""), read
-    ), examples
+    description = f"a folder of {kind}" + (" for each class" if labelled else "")
+    return Part(name, columns, description, read), examples
 
 
 class _Texts:

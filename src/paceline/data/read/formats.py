@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from typing import get_args
 
+from paceline.config.reading import LineFormat
 from paceline.data.read.files import File, is_document_zip, open_zip
 from paceline.data.read.table import Part, Wanted
 from paceline.data.read.tfrecord import is_tfrecord
@@ -28,7 +30,7 @@ FORMATS = {
     "xlsx": FileFormat("workbook.open_workbook", ".xlsx .xlsm .xls .ods", rb"\xd0\xcf\x11\xe0"),
     "npz": FileFormat("npz.open_npz", ".npz", rb"\x93NUMPY"),
     "tfrecord": FileFormat("tfrecord.open_tfrecord", ".tfrecord .tfrecords .record .records .tfrec .tfr"),
-    **dict.fromkeys(("fasttext", "label-first", "label-last", "lines"), FileFormat(_TEXT)),
+    **dict.fromkeys(get_args(LineFormat), FileFormat(_TEXT)),
 }
 DATA_SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes.split())
 

@@ -63,9 +63,8 @@ def _from_pandas(frame: Any) -> pa.Table:
         try:
             piece = pa.Table.from_arrays([pa.array(series, from_pandas=True)], [str(name)])
         except (pa.ArrowException, OverflowError, UnicodeError):  # mixed types, pictures or arrays
-            piece = _from_dicts(
-                [{str(name): None if gap else cell} for cell, gap in zip(series, series.isna(), strict=True)]
-            )
+            cells = zip(series, series.isna(), strict=True)
+            piece = _from_dicts([{str(name): None if gap else cell} for cell, gap in cells])
         names += piece.column_names
         arrays += piece.columns
     return pa.Table.from_arrays(arrays, names)
@@ -109,10 +108,7 @@ def _plain(value: Any, depth: int) -> Any:
         return os.fspath(value)
     if hasattr(value, "getpixel"):  # a Pillow image
         content = io.BytesIO()
-        value.save(
-            content,
-            "PNG" if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else "TIFF",
-            exif=value.getexif(),
-        )
+        format = "PNG" if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else "TIFF"
+        value.save(content, format, exif=value.getexif())
         return content.getvalue()
     return bytes(value) if isinstance(value, bytearray | memoryview) else value

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from paceline.data.read.csv.header import is_name
@@ -13,6 +13,7 @@ from paceline.data.read.limits import MAX_ROW_BYTES, batched
 from paceline.data.read.objects import Columns, FieldKinds, too_deep
 from paceline.data.read.table import Chunk, Part, on_lines
 from paceline.errors import PacelineError
+from paceline.storage import FileError
 
 _DECODER = json.JSONDecoder(strict=False)  # hand-written files hold tabs inside strings
 _GAP = re.compile(r"[\s,\x1e]*")
@@ -28,24 +29,17 @@ class _Item(NamedTuple):
 def open_json(text: TextFile) -> Part:
     """The whole file is scanned first, because a field may first appear in its last row."""
     top = [line.strip() for line in re.split(r"[\r\n]+", text.sample_after(0).strip(), maxsplit=20)[:20]]
-    items: Callable[[TextFile], Iterator[_Item]]
-    if len(top) > 1 and (
-        parses(top[0]) or (top[0] not in "[{" and top[0][0] != "[" and all(map(parses, top[1:3])))
-    ):
-        items, layout = _line_items, "JSON Lines"
-    else:
-        items, layout = _streamed_items, "JSON"
+    rest_parses = top[0] not in "[{" and top[0][0] != "[" and all(map(parses, top[1:3]))
+    by_line = len(top) > 1 and (parses(top[0]) or rest_parses)
+    items, layout = (_line_items, "JSON Lines") if by_line else (_streamed_items, "JSON")
     found = FieldKinds()
     fault = None
     for item in _rows(items(text)):
         found.observe(item.value, text.name)
         fault = fault or (item.fault and f"{text.name}:{item.line}: {item.fault}. Mend the file.")
     if not found.fields:
-        raise (
-            PacelineError(fault)
-            if fault
-            else EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
-        )
+        empty = EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
+        raise PacelineError(fault) if fault else empty
     columns = Columns(found, text.name)
 
     def chunk(batch: list[_Item]) -> Chunk:
@@ -84,9 +78,8 @@ def _rows(items: Iterator[_Item]) -> Iterator[_Item]:
             if len(value) == len(names):
                 yield item._replace(value=dict(zip(names, value, strict=True)))
             else:
-                yield item._replace(
-                    value=None, fault=f"this row has {len(value)} values where {len(names)} are expected"
-                )
+                fault = f"this row has {len(value)} values where {len(names)} are expected"
+                yield item._replace(value=None, fault=fault)
         else:
             yield item._replace(value=None, fault="this row is not a JSON object")
 
@@ -115,10 +108,8 @@ def _streamed_items(text: TextFile) -> Iterator[_Item]:
             cursor.position += 1
     else:
         first = cursor.item()
-        inner = None if cursor.peek() else _unwrapped(first.value)
-        yield from (
-            [first] if inner is None else (_Item(first.line, first.size // len(inner), row) for row in inner)
-        )
+        rows = [first.value] if cursor.peek() else _unwrapped(first.value) or [first.value]
+        yield from (first._replace(size=first.size // len(rows), value=row) for row in rows)
     while cursor.peek():
         yield cursor.item()
 
@@ -127,20 +118,13 @@ def _unwrapped(value: Any) -> list[Any] | None:
     """The rows inside a lone object: under one key, or in one of the layouts that pandas writes."""
     if not isinstance(value, dict) or not value:
         return None
-    names, data = value.get("columns"), value.get("data")
-    if (
-        isinstance(names, list)
-        and isinstance(data, list)
-        and all(isinstance(row, list) and len(row) == len(names) for row in data)
-    ):
+    names, data = value.get("columns", ()), value.get("data", ())
+    split = isinstance(names, list) and _is_list_of(list, data)
+    if split and all(len(row) == len(names) for row in data):
         return [dict(zip(map(str, names), row, strict=True)) for row in data] or None
-    tables = {
-        key: v
-        for key, v in value.items()
-        if isinstance(v, list) and v and all(isinstance(row, dict) for row in v)
-    }
+    tables = [inner for inner in value.values() if inner and _is_list_of(dict, inner)]
     if len(tables) == 1:
-        return next(iter(tables.values()))
+        return tables[0]
     inner = list(value.values())
     if not tables and all(isinstance(v, list) and len(v) == len(inner[0]) for v in inner):
         return [dict(zip(value, row, strict=True)) for row in zip(*inner, strict=True)] or None
@@ -150,6 +134,10 @@ def _unwrapped(value: Any) -> list[Any] | None:
             return [{name: column.get(key) for name, column in value.items()} for key in index]
         return inner if len(inner) > 1 else _unwrapped(inner[0])
     return None
+
+
+def _is_list_of(kind: type, value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
 class _Cursor:
@@ -182,10 +170,8 @@ class _Cursor:
                 unfinished = at > len(self._content) - 20 or "Unterminated" in str(error)
                 if not (unfinished and self._extend()):
                     cause = _cause(error) + (", so the file may be truncated" if unfinished else "")
-                    raise PacelineError(
-                        f"{self._text.name}:{self._line_at(at)}: this is not valid JSON ({cause}). "
-                        "Mend the file."
-                    ) from None
+                    place = f"{self._text.name}:{self._line_at(at)}"
+                    raise FileError(place, f"this is not valid JSON ({cause}). Mend the file.") from None
         line, start, self.position = self._line_at(self.position), self.position, end
         if is_damaged(self._content[start:end]):
             return _Item(line, 0, None, self._text.undecodable())

@@ -13,6 +13,7 @@ from paceline.data.read.limits import batched
 from paceline.data.read.table import Chunk, Part, on_lines
 
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s+)__label__(\S+)")
+_UNLABELLED = "this line does not have both a label and a text"
 _SEPARATORS = ("\t", ",", ";", "|", "@", " ")
 _OPENING_WORDS = re.compile(
     r"(?i)the|an?|i|we|you|it|s?he|they|this|that|my|wh(at|o|en|ere|y|ich)|how|is|are|can|do|please"
@@ -44,20 +45,13 @@ def find_label_place(
 ) -> LabelPlace | None:
     """Where each line has a word from a small set. With `first` stated, there is always an answer."""
     sides = (True, False) if first is None else (first,)
-    places = [
-        LabelPlace(side, mark) for mark in ([separator] if separator else _SEPARATORS) for side in sides
-    ]
+    marks = [separator] if separator else _SEPARATORS
+    places = [LabelPlace(side, mark) for mark in marks for side in sides]
     for place in places:
         pairs = [pair for line in lines if (pair := place.split(line))]
-        wordy = (
-            first is not None
-            or sum(len(text) > 12 or not text.isascii() for _, text in pairs) > len(pairs) / 2
-        )
-        if (
-            wordy
-            and len(pairs) >= 0.99 * len(lines)
-            and _are_labels(Counter(label for label, _ in pairs), place)
-        ):
+        wordy = sum(len(text) > 12 or not text.isascii() for _, text in pairs) > len(pairs) / 2
+        fits = (wordy or first is not None) and len(pairs) >= 0.99 * len(lines)
+        if fits and _are_labels(Counter(label for label, _ in pairs), place):
             return place
     if first is None:
         return None
@@ -77,14 +71,8 @@ def open_labelled(text: TextFile, place: LabelPlace, skip: int, *, named: bool) 
     layout = f"lines that {'start' if place.first else 'end'} with a label, set off by {place.separator!r}"
     if named:
         return _part(text, ["label", "text"], layout, place.split, skip)
-    step = 1 if place.first else -1
-    return _part(
-        text,
-        ["column_1", "column_2"],
-        layout,
-        lambda line: (pair := place.split(line)) and pair[::step],
-        skip,
-    )
+    columns, step = ["column_1", "column_2"], 1 if place.first else -1
+    return _part(text, columns, layout, lambda line: (pair := place.split(line)) and pair[::step], skip)
 
 
 def open_plain(text: TextFile, column: str, skip: int) -> Part:
@@ -99,9 +87,7 @@ def _are_labels(counts: Counter[str], place: LabelPlace) -> bool:
     singles = sum(count == 1 for count in counts.values())
     if coded or place.separator != " ":
         return len(counts) <= total / 2
-    if any(_OPENING_WORDS.fullmatch(label) and len(label) > 1 for label in counts) or any(
-        label.endswith(".") for label in counts
-    ):
+    if any(label.endswith(".") or (len(label) > 1 and _OPENING_WORDS.fullmatch(label)) for label in counts):
         return False
     return len(counts) <= min(total / 3, 200) and singles <= 0.02 * total
 
@@ -115,13 +101,8 @@ def _part(
 ) -> Part:
     def chunk(numbers: Sequence[int], lines: Sequence[str]) -> Chunk:
         rows = [None if is_damaged(line) else split(line) for line in lines]
-        bad = {
-            i: text.undecodable()
-            if is_damaged(lines[i])
-            else "this line does not have both a label and a text"
-            for i, row in enumerate(rows)
-            if row is None
-        }
+        unsplit = [i for i, row in enumerate(rows) if row is None]
+        bad = {i: text.undecodable() if is_damaged(lines[i]) else _UNLABELLED for i in unsplit}
         arrays = [arrow.strings([row[i] if row else None for row in rows]) for i in range(len(columns))]
         return Chunk(pa.Table.from_arrays(arrays, columns), on_lines(text.name, numbers), bad)
 

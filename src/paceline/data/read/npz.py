@@ -41,22 +41,18 @@ class _Member:
                 shutil.copyfileobj(self.stream, copy, 1 << 20)
                 copy.flush()
                 for start in starts:
-                    yield np.memmap(copy, self.dtype, "r", shape=self.shape, order="F")[
-                        start : start + step
-                    ].copy()
+                    mapped = np.memmap(copy, self.dtype, "r", shape=self.shape, order="F")
+                    yield mapped[start : start + step].copy()
             return
         for start in starts:
             count = min(step, self.shape[0] - start)
-            yield np.frombuffer(self.stream.read(count * self.row_bytes), self.dtype).reshape(
-                count, *self.shape[1:]
-            )
+            content = self.stream.read(count * self.row_bytes)
+            yield np.frombuffer(content, self.dtype).reshape(count, *self.shape[1:])
 
 
 def open_npz(file: File, wanted: Wanted) -> Part:
     with _members(file) as members:
-        lengths = {
-            name: member.shape[0] for name, member in members.items() if member.shape and member.row_bytes
-        }
+        lengths = {name: array.shape[0] for name, array in members.items() if array.shape and array.row_bytes}
         if not lengths:
             raise EmptyFile(f"{file.name}: it holds no array with rows. Save the data again.")
         rows = lengths[max(lengths, key=lambda name: lengths[name] * members[name].row_bytes)]
@@ -87,9 +83,8 @@ def open_npz(file: File, wanted: Wanted) -> Part:
 
     def read() -> Iterator[Chunk]:
         with _members(file) as members:
-            for index, pieces in enumerate(
-                zip(*(members[name].pieces(step) for name in columns), strict=True)
-            ):
+            streams = [members[name].pieces(step) for name in columns]
+            for index, pieces in enumerate(zip(*streams, strict=True)):
                 table = pa.Table.from_arrays([_column(piece) for piece in pieces], columns)
                 yield Chunk(table, numbered(file.name, "row", index * step))
 
@@ -105,16 +100,14 @@ def _members(file: File) -> Iterator[dict[str, _Member]]:
         else:
             archive = open_zip(stream, file.name)
             streams = {
-                name.removesuffix(".npy"): stack.enter_context(archive.open(name))
-                for name in archive.namelist()
+                n.removesuffix(".npy"): stack.enter_context(archive.open(n)) for n in archive.namelist()
             }
         yield {name: _Member(*_header(member), member) for name, member in streams.items()}
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    return (npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0)(
-        stream
-    )
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    return read(stream)
 
 
 def _column(values: np.ndarray) -> pa.Array:

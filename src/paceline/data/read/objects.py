@@ -43,9 +43,8 @@ class FieldKinds:
                 self.items.observe(item, source, depth + 1)
         elif not depth or len(self.fields) <= _MAX_SPREAD:
             for key, item in value.items():
-                (self.fields.get(key) or self.fields.setdefault(key, FieldKinds())).observe(
-                    item, source, depth + 1
-                )
+                inner = self.fields.get(key) or self.fields.setdefault(key, FieldKinds())
+                inner.observe(item, source, depth + 1)
             require_width(len(self.fields), source)
 
 

@@ -85,16 +85,13 @@ def _data_files(files: list[File], name: str) -> list[File]:
     # JSON beside other tables describes them.
     tables = [file for file in tables if file.suffix != ".json"] or tables
     if not tables or (all(file.suffix == ".json" for file in tables) and len(tables) < len(files) / 2):
-        tables = (
-            [file for file in files if file.suffix not in (".json", *PICTURE_SUFFIXES)] or tables or files
-        )
+        rest = [file for file in files if file.suffix not in (".json", *PICTURE_SUFFIXES)]
+        tables = rest or tables or files
     kept = {file.path for file in tables}
-    if others := [
-        file.path for file in files if file.path not in kept and file.suffix not in PICTURE_SUFFIXES
-    ]:
-        notices.inform(
-            f"{name}: passed over {counted(len(others), 'file')} of another kind: {quoted(others, 3)}."
-        )
+    others = [file.path for file in files if file.path not in kept and file.suffix not in PICTURE_SUFFIXES]
+    if others:
+        passed = f"{counted(len(others), 'file')} of another kind: {quoted(others, 3)}"
+        notices.inform(f"{name}: passed over {passed}.")
     return tables
 
 

@@ -24,20 +24,16 @@ def find_splits(source: str) -> dict[str, str] | None:
     for name in names:
         if (split := split_of(name)) and not name.lower().endswith(PICTURE_SUFFIXES):
             found.setdefault(split, []).append(name)
-    others = [
-        name for name in names[:100] if not split_of(name) and storage.is_folder(storage.join(source, name))
-    ]
+    unnamed = [name for name in names[:100] if not split_of(name)]
+    others = [name for name in unnamed if storage.is_folder(storage.join(source, name))]
     if not found and len(others) == 1 and not any(name.lower().endswith(DATA_SUFFIXES) for name in names):
         return find_splits(storage.join(source, others[0]))  # archives and hubs wrap the splits in a folder
     if "train" not in found:
         return None
     if storage.is_folder(storage.join(source, found["train"][0])) and len(others) > 2 * (len(found) - 1):
         return None  # a class of vehicles, among others
-    return {
-        split: _location(source, found[split], names)
-        for split in ("train", "valid", "test")
-        if split in found
-    }
+    splits = [split for split in ("train", "valid", "test") if split in found]
+    return {split: _location(source, found[split], names) for split in splits}
 
 
 def split_of(name: str) -> str | None:
@@ -49,9 +45,8 @@ def split_of(name: str) -> str | None:
 
 def _location(folder: str, names: list[str], everything: list[str]) -> str:
     """One file, or a pattern for its shards. A table wins over the folder of pictures that it lists."""
-    names = [
-        name for name in names if re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", name.lower()).endswith(DATA_SUFFIXES)
-    ] or names
+    packed = re.compile(r"\.(gz|bz2|xz|zst|zip)$")
+    names = [name for name in names if packed.sub("", name.lower()).endswith(DATA_SUFFIXES)] or names
     if len(names) == 1:
         return storage.join(folder, names[0])
     patterns = {re.sub(r"\d.*\d|\d", "*", re.sub(r"-[0-9a-f]{16}\b", "-0", name)) for name in names}

@@ -150,12 +150,10 @@ class Table:
         return Chunk(pa.Table.from_arrays(arrays, self.columns), chunk.place, chunk.bad)
 
     def _too_many(self, examples: list[tuple[str, str]], bad: int, rows: int) -> PacelineError:
-        if not self._max_bad_rows:
-            allowed = "No row may be skipped here."
-        else:
+        allowed = "No row may be skipped here."
+        if share := self._max_bad_rows:
             allowed = (
-                f"{bad:,} of {counted(rows, 'row')} cannot be read, "
-                f"and {self._max_bad_rows * 100:g}% may be skipped."
+                f"{bad:,} of {counted(rows, 'row')} cannot be read, and {share * 100:g}% may be skipped."
             )
         return PacelineError(
             f"{_listed(examples, bad)} {allowed} Mend the file, say how to read it under data.read, "
@@ -232,9 +230,8 @@ def _common_columns(parts: Sequence[Part]) -> list[str]:
     for part in parts[1:]:
         own = _matched(part.columns, columns)
         extra = [name for name in part.columns if name not in set(own.values())]
-        if (extra or len(own) < len(columns)) and not (
-            own and part.optional_columns and first.optional_columns
-        ):
+        may_differ = own and part.optional_columns and first.optional_columns
+        if (extra or len(own) < len(columns)) and not may_differ:
             raise PacelineError(
                 f"{part.name}: its columns are {quoted(part.columns, 8)}, but those of {first.name} are "
                 f"{quoted(first.columns, 8)}. "

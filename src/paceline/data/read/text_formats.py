@@ -75,9 +75,8 @@ def _as_lines(text: TextFile, top: list[str], trial: Trial, wanted: Wanted) -> P
     if header or trial.quoted > 0.02 * len(trial.rows):
         return None
     ragged = sum(len(row.cells) != trial.width for row in trial.rows) > 1
-    if (one_column or (ragged and trial.dialect.delimiter != WHITE_SPACE)) and (
-        place := lines.find_label_place(top)
-    ):
+    by_line = one_column or (ragged and trial.dialect.delimiter != WHITE_SPACE)
+    if by_line and (place := lines.find_label_place(top)):
         # The names must not depend on whether this file's texts happen to hold the delimiter.
         named = "column_1" not in expected and "column_2" not in expected
         named &= place.separator in " @" or "label" in expected or "text" in expected

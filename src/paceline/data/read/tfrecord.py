@@ -45,11 +45,8 @@ def open_tfrecords(files: Sequence[File]) -> list[Part]:
     for file in files:
         for number, (example, _) in enumerate(_examples(file), 1):
             for name, feature in example.items():
-                _observe(
-                    features.setdefault(name, _Feature()),
-                    feature,
-                    f'{file.name}, record {number}: feature "{name}"',
-                )
+                place = f'{file.name}, record {number}: feature "{name}"'
+                _observe(features.setdefault(name, _Feature()), feature, place)
             require_width(len(features), file.name)
     if not features:
         raise EmptyFile(f"{files[0].name}: it is empty, or its records have no features. Write it again.")
@@ -108,11 +105,8 @@ def _column(cells: list[Any], known: _Feature) -> pa.Array:
         array = arrow.from_numpy(np.array(values, dtype)) if known.several else arrow.numbers(values, dtype)
     else:
         array = arrow.binaries(values) if known.binary else arrow.binaries(values).cast(pa.string())
-    return (
-        arrow.lists([None if items is None else len(items) for items in lists], array)
-        if known.several
-        else array
-    )
+    lengths = [None if items is None else len(items) for items in lists]
+    return arrow.lists(lengths, array) if known.several else array
 
 
 def _examples(file: File) -> Iterator[tuple[Any, int]]:

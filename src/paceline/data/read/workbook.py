@@ -5,6 +5,7 @@ import logging
 import re
 import zipfile
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -40,15 +41,9 @@ def open_workbook(file: File, wanted: Wanted) -> Part:
     numbers = np.flatnonzero(filled.any(axis=0))
     if not len(numbers):
         raise PacelineError(f'{file.name}: nothing is left of sheet "{sheet}". Lower data.read.skip_rows.')
-    arrays = [
-        array.take(arrow.from_numpy(numbers))
-        for array, used in zip(arrays, filled, strict=True)
-        if used.any()
-    ]
-    top = [
-        [cell or "" for cell in row]
-        for row in zip(*(array[:400].to_pylist() for array in arrays), strict=True)
-    ]
+    arrays = [array.take(arrow.from_numpy(numbers)) for array in compress(arrays, map(np.any, filled))]
+    first_rows = zip(*(array[:400].to_pylist() for array in arrays), strict=True)
+    top = [[cell or "" for cell in row] for row in first_rows]
     header = find_header(top, [False, *(np.diff(numbers[:400]) > 1)], file.name, wanted)
     # Unlike a line of text, a sheet has no cells that fell out of a column: what has no name is a column too.
     columns = header.columns + [f"column_{i + 1}" for i in range(len(header.columns), len(arrays))]
@@ -63,12 +58,8 @@ def open_workbook(file: File, wanted: Wanted) -> Part:
         return Chunk(rows.slice(start, CHUNK_ROWS), lambda i: f"{file.name}:{numbers[first + i] + 1}")
 
     description = ", ".join([f'workbook, sheet "{sheet}"', *header.details()])
-    return Part(
-        file.name,
-        list(body),
-        description,
-        without_totals(lambda: map(chunk, range(0, rows.num_rows, CHUNK_ROWS))),
-    )
+    read = without_totals(lambda: map(chunk, range(0, rows.num_rows, CHUNK_ROWS)))
+    return Part(file.name, list(body), description, read)
 
 
 def _require_modest_sheets(archive: zipfile.ZipFile, name: str) -> None:
@@ -116,9 +107,8 @@ def _chosen_sheet(book: Any, name: str, wanted: Wanted) -> tuple[str, list[pa.Ar
             if best is None or rank > best[0]:
                 best = (rank, sheet, arrays)
     if best is None:
-        raise EmptyFile(
-            f"{name}: this {'sheet' if stated else 'workbook'} is empty. Check that it was saved in full."
-        )
+        what = "sheet" if stated else "workbook"
+        raise EmptyFile(f"{name}: this {what} is empty. Check that it was saved in full.")
     _, sheet, arrays = best
     others.remove(sheet)
     if others:

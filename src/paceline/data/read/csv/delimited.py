@@ -16,7 +16,7 @@ from paceline import notices
 from paceline.data.cells import arrow
 from paceline.data.read.csv.dialect import Trial
 from paceline.data.read.csv.header import Header, find_header
-from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
+from paceline.data.read.csv.records import WHITE_SPACE, Dialect, Record, parse_records
 from paceline.data.read.csv.totals import without_totals
 from paceline.data.read.decoding import TextFile, count_lines, decoded, is_damaged, last_line_end, too_long
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES
@@ -26,6 +26,8 @@ from paceline.process import usable_cores
 
 _SPOKEN = {",": "commas", "\t": "tabs", ";": "semicolons", WHITE_SPACE: "white space"}
 _NO_DELIMITER = "\x1e"  # pyarrow needs one; a block that holds it is parsed the slow way
+_UNCLOSED = "a quote opens a cell and never closes, so the row is truncated or the quote is a stray one"
+_SWALLOWED = "a quoted cell runs over whole rows, which stray quotes would explain (data.read.quote=none)"
 
 
 def open_delimited(text: TextFile, trial: Trial, skipped_lines: int, wanted: Wanted) -> Part:
@@ -147,9 +149,8 @@ class _Reader:
         return any(pc.any(pc.match_substring(array, "\n")).as_py() for array in arrays)
 
     def _parsed_slowly(self, block: bytes, line: int) -> Chunk:
-        return self._from_records(
-            list(parse_records(decoded(block), self.dialect, width=self.header.width)), line
-        )
+        records = parse_records(decoded(block), self.dialect, width=self.header.width)
+        return self._from_records(list(records), line)
 
     def _from_records(self, records: list[Record], line: int) -> Chunk:
         count = len(self.header.columns)
@@ -178,28 +179,20 @@ class _Reader:
         if is_damaged("".join(cells)):
             return self.text.undecodable()
         if record.unclosed and (self.quotes_seen or len(cells) != count):
-            return (
-                "a quote opens a cell and never closes, so the row is truncated or the quote is a stray one"
-            )
+            return _UNCLOSED
         if record.quoted and not self.quotes_seen and self._holds_rows(cells):
-            return (
-                "a quoted cell runs over whole rows, which stray quotes would explain (data.read.quote=none)"
-            )
+            return _SWALLOWED
         spills = self.header.spill and len(cells) <= self.header.width
         if len(cells) < count or (not spills and any(cell.strip() for cell in islice(cells, count, None))):
-            hint = (
-                ", perhaps because a cell with a delimiter in it is not quoted" if len(cells) > count else ""
-            )
-            return f"this row has {counted(len(cells), 'cell')} where {count:,} are expected{hint}"
+            fault = f"this row has {counted(len(cells), 'cell')} where {count:,} are expected"
+            hint = ", perhaps because a cell with a delimiter in it is not quoted"
+            return fault + hint if len(cells) > count else fault
         return None
 
     def _holds_rows(self, cells: list[str]) -> bool:
         lines = self.dialect.delimiter.join(cells).split("\n")
-        return (
-            len(cells) > 1
-            and len(lines) > 2
-            and all(len(self.dialect.split(line)) == len(cells) for line in lines)
-        )
+        widths = {len(self.dialect.split(line)) for line in lines}
+        return len(cells) > 1 and len(lines) > 2 and widths == {len(cells)}
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
         count = len(self.header.columns)
@@ -210,9 +203,8 @@ class _Reader:
         if not self.told_of_spill:
             self.told_of_spill = True
             notices.inform(
-                f"{self.text.name}:{line}: here and in any rows like it, "
-                f'the text of "{self.header.columns[-1]}" '
-                "spills into columns that have no name. It was joined again."
+                f"{self.text.name}:{line}: here and in any rows like it, the text of "
+                f'"{self.header.columns[-1]}" spills into columns that have no name. It was joined again.'
             )
         return [*cells[: count - 1], self.dialect.delimiter.join([cells[count - 1], *rest])]
 
@@ -225,9 +217,7 @@ class _Reader:
 def _regular_end(block: bytes, end: int, dialect: Dialect) -> int | None:
     """Where the last whole record before `end` ends, or None unless all quotes follow RFC 4180."""
     mark = dialect.delimiter
-    if mark != ONE_COLUMN and (
-        len(mark.encode()) > 1 or mark in (WHITE_SPACE, dialect.quote, "\n", "\r", "\0")
-    ):
+    if len(mark.encode()) > 1 or mark in (WHITE_SPACE, dialect.quote, "\n", "\r", "\0"):
         return None
     if not dialect.quote or dialect.quote.encode() not in block:
         return end

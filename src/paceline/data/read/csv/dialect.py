@@ -77,11 +77,8 @@ def _with_quotes(sample: str, delimiter: str, wanted: Wanted) -> Trial:
     if options.quote == "none":
         return _read(sample, Dialect(delimiter, None))
     best = _read(sample, Dialect(delimiter, options.quote or '"', backslash))
-    if (
-        not options.quote
-        and not best.quoted
-        and re.search(rf"(^|{re.escape(delimiter or chr(10))}) ?'", sample)
-    ):
+    cell_start = rf"(^|{re.escape(delimiter or chr(10))}) ?"
+    if not options.quote and not best.quoted and re.search(cell_start + "'", sample):
         single = _read(sample, Dialect(delimiter, "'", backslash))
         # Apostrophes are everywhere, so single quotes must be needed, or be used throughout.
         throughout = single.quoted >= max(2, 0.9 * (len(single.rows) - 1)) and single.regular >= best.regular
@@ -89,19 +86,14 @@ def _with_quotes(sample: str, delimiter: str, wanted: Wanted) -> Trial:
             best = single
     if not options.escape and f"\\{best.dialect.quote}" in sample and (best.stray or best.regular < 1):
         escaped = _read(sample, replace(best.dialect, backslash=True))
-        if escaped.regular >= best.regular and 2 * escaped.stray < best.stray + (
-            escaped.regular > best.regular
-        ):
+        tidier = 2 * escaped.stray < best.stray + (escaped.regular > best.regular)
+        if escaped.regular >= best.regular and tidier:
             best = escaped
     if not options.quote and best.dialect.quote == '"' and (best.stray or _swallows_rows(best)):
         plain = _read(sample, Dialect(delimiter, None))
         unneeded = best.quoted <= best.stray or _swallows_rows(best)
-        if (
-            unneeded
-            and plain.width == best.width
-            and plain.regular >= best.regular
-            and not _has_doubled_quotes(best)
-        ):
+        as_regular = plain.width == best.width and plain.regular >= best.regular
+        if unneeded and as_regular and not _has_doubled_quotes(best):
             return plain
     return best
 
@@ -118,10 +110,8 @@ def _swallows_rows(trial: Trial) -> bool:
         return False
     seen = {pair for row in trial.rows if not row.quoted for pair in enumerate(row.cells) if pair[1]}
     for row in quoted:
-        lines = [
-            trial.dialect.split(line)
-            for line in re.split(r"\r\n?|\n", trial.dialect.delimiter.join(row.cells))
-        ]
+        text = trial.dialect.delimiter.join(row.cells)
+        lines = [trial.dialect.split(line) for line in re.split(r"\r\n?|\n", text)]
         if len(lines) < 2 or any(len(cells) != trial.width for cells in lines):
             return False
         if not all(any(pair in seen or is_value(pair[1]) for pair in enumerate(cells)) for cells in lines):
@@ -175,11 +165,8 @@ def _is_prose(trial: Trial) -> bool:
 
 def _is_doubled(trial: Trial) -> bool:
     """Whether every other cell is empty, as when "||" is read as "|"."""
-    return (
-        trial.dialect.delimiter == "|"
-        and trial.width > 2
-        and not any(any(row.cells[1::2][:1]) for row in trial.rows)
-    )
+    piped = trial.dialect.delimiter == "|" and trial.width > 2
+    return piped and not any(any(row.cells[1:2]) for row in trial.rows)
 
 
 def _is_convincing(trial: Trial) -> bool:

@@ -14,19 +14,7 @@ from paceline.errors import counted, quoted, shorten
 
 Row = Sequence[str]
 _MAX_TITLE_ROWS = 100
-_USUAL_NAMES = {
-    "text",
-    "label",
-    "labels",
-    "id",
-    "class",
-    "target",
-    "category",
-    "sentence",
-    "name",
-    "date",
-    "image",
-}
+_USUAL_NAMES = re.compile("text|labels?|id|class|target|category|sentence|name|date|image")
 
 
 @dataclass(frozen=True)
@@ -134,26 +122,18 @@ def _are_units(body: Sequence[Row]) -> bool:
 
 def _has_row_names(first: Row, body: Sequence[Row]) -> bool:
     """R writes a name before each row, and none above them."""
-    if (
-        len(body) < 2
-        or any(len(row) != len(first) + 1 for row in body)
-        or not any(row[-1].strip() for row in body)
-    ):
+    if len(body) < 2 or any(len(row) != len(first) + 1 for row in body):
         return False
     names = [row[0] for row in body]
-    return len(set(names)) == len(names) and (
-        all(map(str.isdigit, names)) or (len(first) > 2 and all(map(is_name, names)))
-    )
+    plausible = all(map(str.isdigit, names)) or (len(first) > 2 and all(map(is_name, names)))
+    return plausible and len(set(names)) == len(names) and any(row[-1].strip() for row in body)
 
 
 def _skip_titles(rows: Sequence[Row], gaps: Sequence[bool], expected: set[str]) -> int:
     top = range(min(len(rows), _MAX_TITLE_ROWS))
     width = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0][0]
     usual = sorted(map(_filled, rows))[len(rows) * 3 // 4]
-    known = [
-        len(expected & {column_key(cell) for cell in rows[i]}) if len(rows[i]) >= width - 1 else 0
-        for i in top
-    ]
+    known = [len(expected & set(map(column_key, rows[i]))) if len(rows[i]) >= width - 1 else 0 for i in top]
     if known[0] == max(known) > 0 or width == 1:
         return 0
 
@@ -165,11 +145,8 @@ def _skip_titles(rows: Sequence[Row], gaps: Sequence[bool], expected: set[str]) 
     start = 0
     while start < top[-1] and is_title(start):
         full = _filled(rows[start]) >= max(2, usual - 1)
-        if (
-            full
-            and _header_votes(rows[start], rows[start + 1 :]) >= 0
-            and all(is_name(c) for c in rows[start] if c.strip())
-        ):
+        named = full and all(is_name(cell) for cell in rows[start] if cell.strip())
+        if named and _header_votes(rows[start], rows[start + 1 :]) >= 0:
             follows = _header_votes(rows[start + 1], rows[start + 2 :]) > 0 or gaps[start + 1]
             if not follows:
                 break  # a header that starts with "#", or whose rows are ragged
@@ -189,14 +166,9 @@ def _skip_titles(rows: Sequence[Row], gaps: Sequence[bool], expected: set[str]) 
                 return i
     if start and not _is_header(rows[start], rows[start + 1 :], expected):
         # With no header below them, rows that have gaps or a "#" are data, and so are ragged ones.
-        return next(
-            (
-                i
-                for i in range(start)
-                if len(rows[i]) > 1 and not (rows[i][0].startswith("#") and len(rows[i]) != width)
-            ),
-            start,
-        )
+        for i, row in enumerate(rows[:start]):
+            if len(row) > 1 and not (row[0].startswith("#") and len(row) != width):
+                return i
     return start
 
 
@@ -213,19 +185,16 @@ def _is_header(first: Row, body: Sequence[Row], expected: set[str]) -> bool:
 def _header_votes(first: Row, body: Sequence[Row]) -> float:
     """Above zero if a row is unlike those below it in the way that a header is."""
     cells = [cell.strip() for cell in first[:200]]
-    counting = [[str(i) for i in range(start, start + len(cells))] for start in (0, 1)]
-    numbered = len(cells) > 2 and (
-        cells == counting[0] or cells[1:] == counting[0][:-1] or cells[:-1] == counting[0][:-1]
-    )
+    counting = [str(i) for i in range(len(cells))]
+    # Columns can be named by numbers, as years and pixels are. Then a word above any numbers decides.
+    if len(cells) > 2 and counting[:-1] in (cells[1:], cells[:-1]):
+        return 4
+    if cells == ["0", "1"] and body and not any(map(is_value, body[0][:1])):
+        return 4
     votes = []
     for position, cell in enumerate(cells):
         column = [text for row in body[:200] if position < len(row) and (text := row[position].strip())]
         votes.append(_column_vote(cell, [text for text in column if text.lower() not in MISSING_MARKS]))
-    # Columns can be named by numbers, as years and pixels are. Then a word above any numbers decides.
-    if numbered or (
-        cells == counting[0] and len(cells) == 2 and not any(map(is_value, body[0][:1] if body else "0"))
-    ):
-        return 4
     if max(votes) >= 3 and len(set(cells)) == len(cells):
         return max(sum(votes), 3)
     years = [cell for cell in cells if re.fullmatch(r"(19|20)\d\d", cell)]
@@ -241,7 +210,7 @@ def _column_vote(cell: str, column: list[str]) -> float:
         return -2 if not column or sum(map(is_value, column[:20])) >= len(column[:20]) / 2 else -1
     if column and all(map(is_value, column[:30])):
         return 3 if len(column) > 1 or is_name(cell) else 1
-    if cell.lower() in _USUAL_NAMES and column.count(cell) < 2:
+    if _USUAL_NAMES.fullmatch(cell.lower()) and column.count(cell) < 2:
         return 2
     if cell in column:
         return -2 if column.count(cell) > 1 else -1 if len(column) < 20 else -0.5
@@ -249,15 +218,8 @@ def _column_vote(cell: str, column: list[str]) -> float:
         return 1.5 if is_name(cell) or len(cell) > 2 * max(map(len, column)) else 0.5
     if not is_name(cell):
         return -2 if column and sum(map(is_name, column[:30])) < len(column[:30]) / 2 else -0.25
-    if (
-        len(column) > 2
-        and len({_shape(text) for text in [cell, *column[:30]]}) == 1
-        and re.search(r"\d", cell)
-    ):
+    shapes = {re.sub(r"\d+", "0", text) for text in [cell, *column[:30]]}
+    if len(column) > 2 and len(shapes) == 1 and re.search(r"\d", cell):
         return -2  # a code like the others, such as A-001
     plain = [bool(re.fullmatch(r"\w+( \w+)?", text)) for text in [cell, *column[:30]]]
     return 0.9 if plain[0] and sum(plain[1:]) < len(plain[1:]) / 2 else 0
-
-
-def _shape(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell)

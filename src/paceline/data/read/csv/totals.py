@@ -37,20 +37,11 @@ def without_totals(read: Callable[[], Iterator[Chunk]]) -> Callable[[], Iterator
 
 
 def _ends_in_totals(chunk: Chunk) -> bool:
-    filled = [
-        (column, cell) for column in chunk.rows.columns if (cell := column[-1].as_py()) and cell.strip()
-    ]
-    if (
-        len(filled) < 2
-        or not _TOTAL.fullmatch(filled[0][1])
-        or not all(is_value(cell) for _, cell in filled[1:])
-    ):
+    last_row = ((column, column[-1].as_py()) for column in chunk.rows.columns)
+    filled = [(column, cell) for column, cell in last_row if cell and cell.strip()]
+    cells = [cell for _, cell in filled]
+    if len(cells) < 2 or not _TOTAL.fullmatch(cells[0]) or not all(map(is_value, cells[1:])):
         return False
-    column, word = filled[0]
     # In a table of two columns, "Total,1" could be a text and its label. But a label would recur.
-    others = filled[1][0]
-    alone = pc.index(column, arrow.string(word)).as_py() == len(chunk) - 1
-    return alone and (
-        len(filled) < chunk.rows.num_columns
-        or pc.index(others, arrow.string(filled[1][1])).as_py() == len(chunk) - 1
-    )
+    unique = filled[:1] if len(filled) < chunk.rows.num_columns else filled[:2]
+    return all(pc.index(column, arrow.string(cell)).as_py() == len(chunk) - 1 for column, cell in unique)
