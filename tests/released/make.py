@@ -1,10 +1,12 @@
-"""Store a half-finished run of each task, for every later version to load and resume.
+"""Store what every later version must still handle: half-finished runs, models, exports and the interface.
 
-    python -m tests.released.make
+    python -m tests.released.make [--missing]
 
-It replaces the folder of the present version. Once a version is released, its folder must never change.
+It replaces the folder of the present version. Once a version is released, its files must never change:
+`--missing` only adds the parts that the folder lacks, and must be run with that version's code installed.
 """
 
+import argparse
 import contextlib
 import json
 import shutil
@@ -19,6 +21,7 @@ import torch
 import paceline
 from paceline.run import folder as run_folder
 from tests import samples
+from tests.released import interface, shipped
 from tests.reliability import runs
 
 HERE = Path(__file__).parent
@@ -101,13 +104,25 @@ def make(task):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--missing", action="store_true", help="keep the parts that are there")
     release = HERE / f"v{metadata.version('paceline')}"
-    shutil.rmtree(release, ignore_errors=True)
-    paceline.ArrayStore(release / "arrays").save("codes", ARRAY)
-    for task in TASKS:
-        (release / task).mkdir()
-        with contextlib.chdir(release / task):
-            make(task)
+    if not parser.parse_args().missing:
+        shutil.rmtree(release, ignore_errors=True)
+    if not (release / "arrays").exists():
+        paceline.ArrayStore(release / "arrays").save("codes", ARRAY)
+    for name, maker in (dict.fromkeys(TASKS, make) | dict.fromkeys(shipped.DATA, shipped.make)).items():
+        if (release / name).exists():
+            continue
+        (release / name).mkdir()
+        try:
+            with contextlib.chdir(release / name):
+                maker(name)
+        except BaseException:  # half of a part would pass for a whole one next time
+            shutil.rmtree(release / name)
+            raise
+    if not (release / interface.FILE).exists():
+        interface.write(release)
 
 
 if __name__ == "__main__":

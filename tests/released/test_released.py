@@ -9,23 +9,10 @@ import pytest
 
 import paceline
 from tests.released import make
+from tests.released.shipped import assert_close
 from tests.reliability import runs
 
 each_release = pytest.mark.parametrize("release", sorted(path.name for path in make.HERE.glob("v*")))
-
-
-def assert_close(found, expected):
-    """Later versions may add keys."""
-    if isinstance(expected, dict):
-        for key, value in expected.items():
-            assert_close(found[key], value)
-    elif isinstance(expected, list):
-        for one, other in zip(found, expected, strict=True):
-            assert_close(one, other)
-    elif isinstance(expected, float):
-        assert found == pytest.approx(expected, rel=1e-3, abs=1e-4)
-    else:
-        assert found == expected
 
 
 def test_the_present_version_has_stored_runs():

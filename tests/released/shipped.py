@@ -1,0 +1,105 @@
+"""Finished models and exports, made and used through the public interface alone.
+
+Each is stored as `model/`, the data to predict from, and `expected.json`.
+"""
+
+import contextlib
+import io
+import json
+import logging
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import paceline
+from paceline.cli.main import run
+from tests import samples
+
+HERE = Path(__file__).parent
+RELEASES = sorted(path.name for path in HERE.glob("v*"))
+DATA = {"image": "pictures", "rows-export": "data.csv", "language-export": "data.txt"}
+_LEARNING = {"epochs": 8, "optimizer": {"type": "adamw", "lr": 0.03}}
+
+
+def command(*arguments):
+    """What the command prints. It must succeed."""
+    logger = logging.getLogger("paceline")
+    before = logger.handlers, logger.level, logger.propagate
+    try:
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            assert run([str(argument) for argument in arguments]) == 0, arguments
+    finally:
+        logger.handlers, logger.level, logger.propagate = before
+    return printed.getvalue()
+
+
+def assert_close(found, expected):
+    """Later versions may add keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_close(found[key], value)
+    elif isinstance(expected, list):
+        for one, other in zip(found, expected, strict=True):
+            assert_close(one, other)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-3, abs=1e-4)
+    else:
+        assert found == expected
+
+
+def answers(name):
+    """In the working folder, which holds the model and its data."""
+    model, data = paceline.load("model"), DATA[name]
+    if name == "language-export":
+        given = {"predictions": model.predict("the cat sees a zebra\n")}
+        given["generated"] = model.generate("my", tokens=8, temperature=0)
+    elif name == "image":
+        pictures = sorted(Path(data).glob("*/*.png"))
+        given = {"predictions": model.predict([{"image": path.as_posix()} for path in pictures], top_k=2)}
+    else:
+        given = {"predictions": model.predict(data, top_k=2)}
+    return given | {"scores": model.evaluate(data)}
+
+
+def make(name):
+    """In the working folder, which is empty."""
+    _write_data(name, Path(DATA[name]), size=1, seed=1)
+    model = Path("model").resolve()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        _write_data(name, Path(DATA[name]), size=16, seed=0)
+        paceline.train(_config(name), out="run")
+        if name.endswith("-export"):
+            command("export", "run", "-o", model)
+        else:
+            shutil.copytree("run/model", model)
+    Path("expected.json").write_text(json.dumps(answers(name), indent=1) + "\n")
+    assert not any(scratch.encode() in path.read_bytes() for path in model.iterdir())
+
+
+def _write_data(name, path, size, seed):
+    if name == "image":
+        samples.write_pictures(path, each=2 * size, seed=seed)
+    elif name == "rows-export":
+        samples.write_csv(path, samples.tickets(4 * size, seed))
+    else:
+        samples.write_corpus(path, lines=4 * size, seed=seed)
+
+
+def _config(name):
+    if name == "image":
+        # One epoch, so that the confidences stay short of 1 and show any change in how a picture is read.
+        config = samples.picture_config(DATA[name], **_LEARNING | {"epochs": 1})
+        config["inputs"]["image"] |= {"size": 8, "encoder": {"type": "cnn", "channels": [4, 4]}}
+        return config
+    if name == "language-export":
+        config = samples.language_config(DATA[name], **_LEARNING)
+        config["language"] = {"window": 4, "ngrams": 2, "model": {"hidden": 4, "embedding": 4}}
+        return config
+    config, words = samples.every_kind_config(DATA[name], **_LEARNING), {"embedding": 4, "hidden": 2}
+    config["inputs"]["body"]["encoder"] |= {"ngrams": {"width": 2, "vocabulary": 100}, "lstm": words}
+    config["inputs"]["story"]["encoder"] |= words
+    config["heads"]["title"] |= words | {"max_words": 3}
+    config["trunk"] = {"hidden": [8], "members": 2, "number_bins": 2, "column_width": 2}
+    return config
