@@ -10,6 +10,19 @@ class PacelineError(Exception):
     """A fault in the input, the settings or the environment. The message gives place, cause and remedy."""
 
 
+class RankLost(RuntimeError):
+    """Another process of the run died or fell silent."""
+
+
+def require_format(found: object, newest: int, place: str, what: str) -> None:
+    """`newest` is the format that this version writes."""
+    if isinstance(found, int) and found > newest:
+        raise PacelineError(
+            f"{place}: {what} has format {found}, and this Paceline reads up to format {newest}. "
+            "Upgrade Paceline to use it."
+        )
+
+
 def closest(name: str, choices: Iterable[str]) -> str | None:
     """The choice that `name` is most likely a misspelling of."""
     by_folded = {choice.casefold(): choice for choice in choices}
@@ -40,6 +53,13 @@ def shorten(text: str, width: int = 60) -> str:
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

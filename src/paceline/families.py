@@ -1,21 +1,34 @@
-"""Opening a saved model or an export."""
+"""The families of model, and opening a saved model of any of them."""
 
 import dataclasses
+import importlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from paceline import storage
-from paceline.config.loading import apply_overrides, named_code
+from paceline.config.loading import apply_overrides, with_recipe
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, dotted, flattened, merged
+from paceline.config.stated import Stated, Values, dotted, flattened, merged
 from paceline.config.validation import check_stated
-from paceline.errors import PacelineError, quoted
-from paceline.run.saved import GRAPH, WEIGHTS, SavedModel, read_model
+from paceline.errors import PacelineError
+from paceline.run.family import Family
+from paceline.run.saved import WEIGHTS, SavedModel, read_model
 
 if TYPE_CHECKING:
-    from paceline.language.trained import LanguageModel
-    from paceline.rows.trained import RowModel
+    from paceline.language.model import LanguageModel
+    from paceline.rows.model import RowModel
+
+_MODULES = {"rows": "paceline.rows.family", "language": "paceline.language.family"}
+
+
+def family_named(kind: str) -> Family:
+    return importlib.import_module(_MODULES[kind]).FAMILY
+
+
+def family_of(settings: Stated | Values) -> Family:
+    values = with_recipe(settings) if isinstance(settings, Stated) else settings
+    return family_named("rows" if values.get("language") is None else "language")
 
 
 def load(
@@ -29,40 +42,26 @@ def load(
     `overrides` may set `data.*`, `machine.*` and a text head's `beams`. A model that names classes of its
     own imports them only with `trust_code`.
     """
-    saved = _overridden(read_model(storage.resolve(os.fspath(location))), overrides)
+    family, model = open_model(os.fspath(location), overrides, trust_code)
+    return family.face(model)
+
+
+def open_model(
+    location: str, overrides: Mapping[str, Any] | Sequence[str] = (), trust_code: bool = False
+) -> tuple[Family, Any]:
+    """The family, and the model as it loads it."""
+    saved = overridden(read_model(storage.resolve(location)), overrides)
     if saved.kind == "module":
         raise PacelineError(
             f"{saved.location}: this model came from `fit`, so only your own class can run it. Build that, "
             f"and load {WEIGHTS} into it with safetensors.torch.load_model."
         )
-    if saved.kind == "language":
-        from paceline.language.trained import LanguageModel
-
-        return LanguageModel(saved, _backend(saved, None, trust_code))
-    from paceline.rows.layout import Layout
-    from paceline.rows.trained import RowModel
-
-    layout = Layout.from_files(saved.files)
-    return RowModel(saved, _backend(saved, layout, trust_code), layout)
+    saved.require_trust(trust_code)
+    family = family_named(saved.kind)
+    return family, family.load(saved)
 
 
-def _backend(saved: SavedModel, layout: Any, trust_code: bool) -> Any:
-    if GRAPH in saved.files:
-        from paceline.run.onnx import open_graph
-
-        return open_graph(saved)
-    code = [value for key, value in named_code(saved.settings).items() if key[-1] != "loss"]
-    if code and not trust_code:
-        raise PacelineError(
-            f"{saved.location}: this model needs to import and run {quoted(code)}. If you trust it, add "
-            "--trust-code, or trust_code=True in Python."
-        )
-    from paceline.rows.network.backend import open_network
-
-    return open_network(saved, layout)
-
-
-def _overridden(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str]) -> SavedModel:
+def overridden(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str]) -> SavedModel:
     stated = Stated()
     apply_overrides(stated, overrides)
     if stated.values:

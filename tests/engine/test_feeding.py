@@ -4,11 +4,12 @@ import torch
 
 from paceline.engine.feeding import feed
 from paceline.rows.batches import TrainingBatches
+from paceline.rows.layout import Layout
 
 
 def augmented_batches():
-    options = {"shuffle": True, "grouped_by": None, "augmented": ["image"], "describe": str}
-    return TrainingBatches(lambda rows: {"rows": rows}, np.arange(10), 4, 0, **options)
+    options = {"shuffle": True, "augmented": ["image"], "describe": str}
+    return TrainingBatches(Layout({}, {}), {"rows": np.arange(10)}, np.arange(10), 4, 0, **options)
 
 
 def test_order_and_augmentation_differ_between_epochs():

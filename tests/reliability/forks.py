@@ -15,8 +15,8 @@ PATIENCE_SECONDS = 300
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 PRELOADED = [
-    *("paceline.cli.main", "paceline.workflows.training", "paceline.workflows.fit", "pytest", __name__),
-    *("paceline.rows.training", "paceline.language.training", "tensorboardX"),
+    *("paceline.cli.main", "paceline.run.session", "paceline.workflows.fit", "pytest", __name__),
+    *("paceline.rows.training", "paceline.language.training", "paceline.language.family", "tensorboardX"),
 ]
 
 _CONTEXT = multiprocessing.get_context("forkserver")

@@ -12,7 +12,7 @@ from sklearn import calibration, metrics
 import paceline
 from paceline import storage
 from paceline.report import charts
-from paceline.rows import analysis as row_analysis
+from paceline.rows.heads.multilabel import label_bins
 from paceline.workflows import report as reporting
 from tests import samples
 from tests.report.browser import chromium
@@ -62,7 +62,7 @@ def test_the_bins_of_a_multilabel_head_agree_with_scikit_learn():
     random = np.random.default_rng(0)
     chances = random.random((200, 5))
     truth = random.random((200, 5)) < chances**2
-    sizes, present, summed = np.array(row_analysis._label_bins(chances, truth))
+    sizes, present, summed = np.array(label_bins(chances, truth))
     wanted = calibration.calibration_curve(truth.ravel(), chances.ravel(), n_bins=len(sizes))
     np.testing.assert_allclose([present / sizes, summed / sizes], wanted)
 

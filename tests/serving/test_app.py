@@ -12,8 +12,8 @@ from PIL import Image
 
 import paceline
 from paceline.serving import batching, cells
-from paceline.serving.answers import answer_rows
 from paceline.serving.bodies import AskedRows, Refusal
+from paceline.serving.rows import RowService
 from tests import samples
 from tests.serving.shipped import HOME, assert_same_rows, exported, language_run, picture_run, serving
 
@@ -97,22 +97,26 @@ def test_odd_but_usable_cells_are_answered(client):
 
 def test_a_bad_row_fails_only_its_own_request(model):
     rows = [ROW | {"size": 2}, ROW | {"point": [1]}, ROW | {"size": "x"}, ROW | {"size": 8}]
-    first, short, unread, last = answer_rows(model, [AskedRows(rows=[row]) for row in rows])
+    first, short, unread, last = RowService(model._trained).answer([AskedRows(rows=[row]) for row in rows])
     assert (short.field, unread.field) == ("rows[0].point", "rows[0].size")
     assert_same_rows(first["predictions"] + last["predictions"], model.predict([rows[0], rows[3]]))
 
 
 def test_a_crash_on_one_request_spares_those_batched_with_it(model, monkeypatch):
-    network = model._network
-    monkeypatch.setattr(model, "_network", lambda b: 1 / 0 if b["body/words"].shape[1] > 99 else network(b))
-    good, bad = answer_rows(model, [AskedRows(rows=[ROW]), AskedRows(rows=[ROW | {"body": "help " * 100}])])
+    network = model._trained.predictor
+    monkeypatch.setattr(
+        model._trained, "predictor", lambda b: 1 / 0 if b["body/words"].shape[1] > 99 else network(b)
+    )
+    good, bad = RowService(model._trained).answer(
+        [AskedRows(rows=[ROW]), AskedRows(rows=[ROW | {"body": "help " * 100}])]
+    )
     assert good["predictions"] and isinstance(bad, ZeroDivisionError)
 
 
 def test_one_clients_formats_do_not_change_how_anothers_are_read(model):
     european = [ROW | {"size": "2,5", "opened": "25/12/2024"}, ROW | {"size": 4.125}]
     plain = [ROW | {"size": "1.250", "opened": "01/12/2024"}]
-    answers = answer_rows(model, [AskedRows(rows=european), AskedRows(rows=plain)])
+    answers = RowService(model._trained).answer([AskedRows(rows=european), AskedRows(rows=plain)])
     meant = [{"size": 2.5, "opened": "2024-12-25"}, {"size": 4.125}, {"size": 1.25, "opened": "2024-01-12"}]
     hours = [row["hours_predicted"] for answer in answers for row in answer["predictions"]]
     assert hours == pytest.approx(

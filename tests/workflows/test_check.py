@@ -2,15 +2,19 @@ import json
 
 import pytest
 
-from paceline.config.data import Data
+from paceline.config import loading
 from paceline.errors import PacelineError
-from paceline.workflows.check import check
+from paceline.workflows.check import check_stated
+
+
+def check(path, targets=(), head=0):
+    return check_stated(loading.load({"data": {"train": str(path)}, "heads": list(targets)}), head)
 
 
 def test_report_covers_each_split_of_a_folder(tmp_path):
     (tmp_path / "train.csv").write_text("size,Team\n1.50,a\nNA,b\n2,a\n")
     (tmp_path / "test.tsv").write_text("team\tsize\nc\t2\n")
-    report = json.loads(json.dumps(check(Data(train=str(tmp_path)), targets=["team"], head=1)))
+    report = json.loads(json.dumps(check(tmp_path, targets=["team"], head=1)))
     assert (report["rows"], report["skipped"], report["test"]["rows"]) == (3, 0, 1)
     assert report["head"] == [{"size": "1.50", "Team": "a"}]
     assert (report["columns"]["size"]["type"], report["columns"]["size"]["missing"]) == ("number", 1)
@@ -26,7 +30,7 @@ def test_report_covers_each_split_of_a_folder(tmp_path):
 def test_misspelt_target_gets_a_suggestion(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\nx,a\n")
     with pytest.raises(PacelineError, match='Did you mean "label"'):
-        check(Data(train=str(tmp_path / "a.csv")), targets=["lable"])
+        check(tmp_path / "a.csv", targets=["lable"])
 
 
 @pytest.mark.parametrize(
@@ -42,7 +46,7 @@ def test_misspelt_target_gets_a_suggestion(tmp_path):
     ],
 )
 def test_published_files_need_no_flags(name, rows, target, classes, some, shared_data):
-    report = check(Data(train=str(shared_data / "as-published" / name)), targets=[target])
+    report = check(shared_data / "as-published" / name, targets=[target])
     values = report["columns"][target]["values"]
     assert (report["rows"], report["skipped"], len(values)) == (rows, 0, classes)
     assert some.items() <= values.items()
@@ -53,4 +57,4 @@ def test_csv_spectrum_matches_its_json(shared_data):
     assert len(paths) == 11
     for path in paths:
         expected = json.loads((shared_data / "csv-spectrum" / "json" / f"{path.stem}.json").read_bytes())
-        assert check(Data(train=str(path)), head=10)["head"] == expected, path.name
+        assert check(path, head=10)["head"] == expected, path.name

@@ -49,11 +49,13 @@ def test_export_predicts_what_its_run_does_for_every_input_and_head(ticket_run):
 
 def test_an_export_and_its_server_lean_between_the_views_as_the_run_does(ticket_run):
     run, export, rows = paceline.load(ticket_run), paceline.load(exported(ticket_run)), samples.tickets(20, 4)
-    assert export._saved.fitted == run._saved.fitted
+    assert export._trained.saved.fitted == run._trained.saved.fitted
     hours = []
     for lean in (-0.7, 0.7):
         for model in (run, export):
-            model._saved.fitted["leans"] = dict.fromkeys(["topic", "team", "tags", "hours"], lean)
+            model._trained.decider.calibration.leans.update(
+                dict.fromkeys(["topic", "team", "tags", "hours"], lean)
+            )
         wanted = run.predict(rows)
         with serving(export) as client:
             assert_same_rows(client.post("/predict", json={"rows": rows}).json()["predictions"], wanted)
@@ -79,8 +81,8 @@ def test_language_export_scores_and_writes_what_its_run_does(kind):
     assert_same_rows([export.evaluate(HOME / "corpus.txt")], [run.evaluate(HOME / "corpus.txt")])
     assert_same_rows(export.predict(text), run.predict(text))
     assert export.generate("the", tokens=20, seed=1) == run.generate("the", tokens=20, seed=1)
-    assert export._line_scores(lines)["perplexity"] == pytest.approx(
-        run._line_scores(lines)["perplexity"], 1e-4
+    assert export._trained.line_scores(lines)["perplexity"] == pytest.approx(
+        run._trained.line_scores(lines)["perplexity"], 1e-4
     )
 
 

@@ -5,7 +5,7 @@ from ruamel.yaml import YAML
 
 import paceline
 from paceline.config import loading
-from paceline.rows.dataset import Sources
+from paceline.language.family import FAMILY
 from paceline.workflows import budget, speed
 from tests import samples
 
@@ -32,7 +32,7 @@ def test_the_operations_of_a_language_model_are_three_times_its_forward_products
     config = samples.language_config(samples.write_corpus(tmp_path / "a.txt"))
     config["language"] = {"window": 8, "sampled_words": None, "model": {"embedding": 16, "normalize": False}}
     config["train"]["optimizer"] = {"type": "sgd"}
-    result = speed.measure(Sources(loading.load(config)), 2, None)
+    result = speed.measure(FAMILY, FAMILY.open(loading.load(config)), 2, None)
     words = 15
     forward = 2 * (4 * 16 * 32 + 16 * words)
     assert result["gflops"] * 1e9 / result["items_per_second"] == pytest.approx(3 * forward, rel=0.02)

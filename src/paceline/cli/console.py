@@ -61,17 +61,6 @@ def number(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)
 
 
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{seconds:.1f} s"
-        if seconds < 60
-        else f"{minutes} min {rest} s"
-        if minutes < 60
-        else f"{minutes // 60} h {minutes % 60} min"
-    )
-
-
 def table(rows: list[list[Any]], left: int = 1) -> str:
     """The first `left` columns are aligned left, and the others right."""
     cells = [[number(cell) for cell in row] for row in rows]

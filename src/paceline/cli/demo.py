@@ -3,20 +3,30 @@
 import contextlib
 import shlex
 import tempfile
-import time
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from paceline import storage
 from paceline.cli import training, using
+from paceline.cli.arguments import Overrides
 from paceline.cli.console import say, table
-from paceline.cli.demo_data import write_docstrings, write_reference
 from paceline.errors import shorten
 
 SHOWN_ROWS = 8
 PROMPT = "the value of the"
 
 
-def run_demo(out: str | None, overrides: list[str]) -> None:
+def demo(
+    out: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Where to keep the data and the runs.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Train a classifier and a language model on text that ships with Python."""
+    from paceline.cli.demo_data import write_docstrings, write_reference
+
     folder = out or tempfile.mkdtemp(prefix="paceline-demo-")
     storage.make_folder(folder)
     with contextlib.chdir(storage.local_path(folder)):
@@ -44,7 +54,6 @@ def run_demo(out: str | None, overrides: list[str]) -> None:
 
 def _show(command: str, overrides: list[str] | None = None) -> None:
     print(f"\n$ paceline {command} {shlex.join(overrides or [])}".rstrip(), flush=True)
-    training.STARTED = time.perf_counter()
 
 
 def _show_predictions() -> None:

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from paceline import notices, storage
-from paceline.cli import shipping, training, using
+from paceline.cli import demo, shipping, training, using
 from paceline.cli.console import show_notices, tell
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, RankLost
 from paceline.process import tune_process
 from paceline.run.processes import is_first
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (
-    *(training.demo, training.check, training.init, training.train, training.speed),
+    *(demo.demo, training.check, training.init, training.train, training.speed),
     *(using.evaluate, using.predict, using.generate),
     *(shipping.report, shipping.compare, shipping.export, shipping.serve),
 ):
@@ -58,6 +58,9 @@ def run(arguments: list[str]) -> int:
     except KeyboardInterrupt as interrupt:
         tell(str(interrupt) or "Stopped.")
         return getattr(interrupt, "exit_code", 130)
+    except RankLost as error:
+        tell(f"Error: {error}")
+        return 1
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except typer.Exit as stop:
@@ -66,10 +69,7 @@ def run(arguments: list[str]) -> int:
         if hasattr(error, "show") and hasattr(error, "exit_code"):  # a fault in the arguments
             error.show()
             return error.exit_code
-        if type(error).__name__ != "RankLost":
-            raise
-        tell(f"Error: {error}")
-        return 1
+        raise
     return 0
 
 

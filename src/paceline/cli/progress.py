@@ -5,17 +5,17 @@ import sys
 import time
 from typing import Any
 
-from paceline.cli.console import duration, number, tell
-from paceline.errors import shorten
+from paceline.cli.console import number, tell
+from paceline.engine.jobs import Watcher
+from paceline.engine.records import Record
+from paceline.errors import duration, shorten
 
 LINE_SECONDS = 15.0
 BAR_SECONDS = 0.2
 _HEADLINES = ("perplexity", "accuracy", "micro_f1", "rmse", "rouge_1")
 
 
-class Display:
-    """The engine's `Watcher`. It does not inherit from it, so that this file needs no torch."""
-
+class Display(Watcher):
     def __init__(self) -> None:
         self._bar: Any = None
 
@@ -55,7 +55,7 @@ class Display:
         else:
             tell(f"step {step:,} of {progress.total_steps:,}: {status}")
 
-    def recorded(self, record: dict[str, Any]) -> None:
+    def recorded(self, record: Record) -> None:
         metrics = record["metrics"]
         if record["split"] == "sample":
             tell(f"  sample: {shorten(metrics['text'], 100)}")

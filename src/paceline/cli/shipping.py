@@ -1,13 +1,16 @@
 """The commands that judge and ship a trained model."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from paceline.cli import summaries
 from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode
-from paceline.cli.console import duration, number, say, say_json, table
-from paceline.errors import counted, shorten
+from paceline.cli.console import number, say, say_json, table
+from paceline.errors import counted, duration, shorten
+
+if TYPE_CHECKING:
+    from paceline.workflows.compare import Comparison, Test
 
 
 def report(
@@ -66,9 +69,9 @@ def export(
         say_json(result)
         return
     ports = [
-        [side[:-1], name, f"[{', '.join(map(str, shape))}]"]
-        for side in ("inputs", "outputs")
-        for name, shape in result[side].items()
+        [side, name, f"[{', '.join(map(str, shape))}]"]
+        for side, shapes in (("input", result["inputs"]), ("output", result["outputs"]))
+        for name, shape in shapes.items()
     ]
     say(
         f"{table(ports, left=3)}\n\n"
@@ -98,7 +101,7 @@ def serve(
     serve_model(run, overrides or (), host, port, max_rows, max_bytes, trust_code)
 
 
-def _comparison(result: dict[str, Any]) -> str:
+def _comparison(result: "Comparison") -> str:
     runs = result["runs"]
     names = [run["run"] for run in runs]
     parts = []
@@ -121,7 +124,7 @@ def _setting(value: Any) -> str:
     return shorten(text if len(text) <= 40 else "…" + text[-39:])  # paths differ at their ends
 
 
-def _verdict(test: dict[str, Any]) -> str:
+def _verdict(test: "Test") -> str:
     run, against, figures = test["run"], test["against"], [test["gap"], *test["interval"]]
     has_unit = test["measure"] == "mean squared error"
     gap, low, high = ("+" * (x >= 0) + number(x) if has_unit else f"{x:+.4f}" for x in figures)

@@ -1,14 +1,20 @@
 """Results as text for a person."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from paceline.cli.console import duration, number, table
-from paceline.errors import counted, shorten
+from paceline.cli.console import number, table
+from paceline.errors import counted, duration, shorten
+from paceline.metrics import Evaluation
+
+if TYPE_CHECKING:
+    from paceline.run.family import Inspection
+    from paceline.run.folder import Run
+    from paceline.workflows.speed import Speed
 
 
-def scores(by_split: dict[str, dict[str, Any]]) -> str:
+def scores(by_split: dict[str, Evaluation]) -> str:
     """One column for each split."""
-    flat: dict[tuple[str, str], dict[str, Any]] = {}
+    flat: dict[tuple[str, str], dict[str, float]] = {}
     for split, result in by_split.items():
         for head, own in result.get("heads", {}).items():
             for metric, value in own.items():
@@ -26,19 +32,19 @@ def scores(by_split: dict[str, dict[str, Any]]) -> str:
     return table(rows, left=2) if any(head for head, _ in keys) else table([row[1:] for row in rows])
 
 
-def run(result: dict[str, Any], out: str) -> str:
-    by_split = {split: result[split] for split in ("valid", "test") if result[split]}
-    speed = f"{duration(result['seconds'])}, at {result['items_per_second']:,.0f} items/s"
+def run(result: "Run", out: str) -> str:
+    by_split = {split: own for split, own in (("valid", result.valid), ("test", result.test)) if own}
+    speed = f"{duration(result.seconds)}, at {result.items_per_second:,.0f} items/s"
     lines = [
         *([scores(by_split), ""] if by_split else []),
-        f"{counted(result['steps'], 'step')} in {speed}; {counted(result['parameters'], 'parameter')}.",
+        f"{counted(result.steps, 'step')} in {speed}; {counted(result.parameters, 'parameter')}.",
         f"Report:   {out.rstrip('/')}/report.html",
         f"Predict:  paceline predict {out} FILE",
     ]
     return "\n".join(lines)
 
 
-def check(report: dict[str, Any]) -> str:
+def check(report: "Inspection") -> str:
     parts = []
     for own in [report, *(report[split] for split in ("valid", "test") if split in report)]:
         skipped = f", {own['skipped']:,} skipped" if own["skipped"] else ""
@@ -68,7 +74,7 @@ def check(report: dict[str, Any]) -> str:
     return "\n".join(parts)
 
 
-def speed(result: dict[str, Any]) -> str:
+def speed(result: "Speed") -> str:
     unit, shares = f"{result['unit']}/s", result["shares"]
     rows = [
         [

@@ -23,8 +23,6 @@ from paceline.cli.arguments import (
 )
 from paceline.cli.console import say, say_json, tell
 
-STARTED = time.perf_counter()
-
 
 def train(
     source: Source,
@@ -52,6 +50,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model. The same command again resumes it."""
+    started = time.perf_counter()
     from paceline import storage
     from paceline.cli.progress import Display
     from paceline.run.processes import is_first
@@ -65,9 +64,9 @@ def train(
         name = "".join(c for c in storage.name_of(source).partition(".")[0] if c.isalnum() or c in "-_")
         out = f"runs/{name.strip('-') or 'run'}"
         tell(f"The run goes to {out} (--out).")
-    result = dataclasses.asdict(train_stated(stated, out, extend, Display() if is_first() else None, STARTED))
+    result = train_stated(stated, out, extend, Display() if is_first() else None, started)
     if is_first():
-        say_json(result) if as_json else say(summaries.run(result, storage.redact(out)))
+        say_json(dataclasses.asdict(result)) if as_json else say(summaries.run(result, storage.redact(out)))
 
 
 def check(
@@ -82,7 +81,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Show what was read from a file, and what is wrong with it."""
-    from paceline.workflows.inspecting import check_stated
+    from paceline.workflows.check import check_stated
 
     report = check_stated(
         stated_settings(source, overrides, target, input_, language, valid=valid, test=test), head
@@ -106,7 +105,7 @@ def init(
     pretrained: IsPretrained = False,
 ) -> None:
     """Print the commented config that train would use."""
-    from paceline.workflows.inspecting import commented_config
+    from paceline.workflows.check import commented_config
 
     flags = {"valid": valid, "test": test, "preset": preset, "recipe": recipe, "pretrained": pretrained}
     print(commented_config(stated_settings(source, overrides, target, input_, language, **flags)), end="")
@@ -129,23 +128,13 @@ def speed(
     as_json: AsJson = False,
 ) -> None:
     """Show where a training step's time goes."""
-    from paceline.rows.dataset import Sources
+    from paceline.families import family_of
 
     flags = {"valid": valid, "preset": preset, "recipe": recipe, "pretrained": pretrained}
-    sources = Sources(stated_settings(source, overrides, target, input_, language, **flags))
+    stated = stated_settings(source, overrides, target, input_, language, **flags)
+    family = family_of(stated)
+    dataset = family.open(stated)
     from paceline.workflows.speed import measure
 
-    result = measure(sources, steps, trace)
+    result = measure(family, dataset, steps, trace)
     say_json(result) if as_json else say(summaries.speed(result))
-
-
-def demo(
-    out: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Where to keep the data and the runs.")
-    ] = None,
-    overrides: Overrides = None,
-) -> None:
-    """Train a classifier and a language model on text that ships with Python."""
-    from paceline.cli.demo import run_demo
-
-    run_demo(out, overrides or [])

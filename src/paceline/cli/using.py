@@ -27,21 +27,14 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on a file."""
-    from paceline.families import load
-    from paceline.language.trained import LanguageModel
+    from paceline.run.family import Options
     from paceline.run.processes import is_first
-    from paceline.workflows.predict import evaluate_rows
+    from paceline.workflows.predict import evaluate as evaluate_file
 
     if not is_first():
         return
-    _require_distinct(file, errors)
-    model = load(run, overrides=overrides or (), trust_code=trust_code)
-    if isinstance(model, LanguageModel):
-        _refuse({"--errors": errors}, "a language model")
-        result = model.evaluate(file, cache=cache)
-    else:
-        _refuse({"--cache": cache}, "a model of rows")
-        result = evaluate_rows(model, file, batch_size, errors, verbatim)
+    options = Options(cache=cache, errors=errors, verbatim=verbatim, batch_size=batch_size)
+    result = evaluate_file(run, file, overrides or (), trust_code, options)
     say_json(result) if as_json else say(summaries.scores({"score": result}))
 
 
@@ -79,23 +72,13 @@ def predict(
 ) -> None:
     """Add predictions to the rows of a file."""
     from paceline.data.write import open_writer
-    from paceline.families import load
-    from paceline.language.trained import LanguageModel
-    from paceline.rows.trained import Asked
-    from paceline.workflows.predict import predicted_rows, predicted_text
+    from paceline.run.family import Options
+    from paceline.workflows.predict import predict as predict_file
 
     if file == "-" and sys.stdin.isatty():
         raise PacelineError("There is nothing to predict from. Name a file, or pipe rows in.")
-    _require_distinct(file, output)
-    model = load(run, overrides=overrides or (), trust_code=trust_code)
-    if isinstance(model, LanguageModel):
-        _refuse(
-            {"--top-k": top_k, "--min-confidence": min_confidence, "--explain": explain}, "a language model"
-        )
-        tables = predicted_text(model, file, lines, cache)
-    else:
-        _refuse({"--lines": lines, "--cache": cache}, "a model of rows")
-        tables = predicted_rows(model, file, Asked(top_k, min_confidence, explain))
+    options = Options(top_k, min_confidence, explain, lines, cache)
+    tables = predict_file(run, file, output, overrides or (), trust_code, options)
     if as_json and output in (None, "-"):
         say_json({"predictions": [row for table in tables for row in table.to_pylist()]})
         return
@@ -125,13 +108,9 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Continue a prompt with a language model."""
-    from paceline.families import load
-    from paceline.language.trained import LanguageModel
+    from paceline.workflows.predict import generate as continue_prompt
 
-    model = load(run)
-    if not isinstance(model, LanguageModel):
-        raise PacelineError(f"{run}: this is not a language model. Use `paceline predict` with it.")
-    pieces = model._continuation(prompt, tokens, temperature, top_k, top_p, seed)
+    pieces = continue_prompt(run, prompt, tokens, temperature, top_k, top_p, seed)
     if as_json:
         say_json({"prompt": prompt, "text": "".join(pieces)})
         return
@@ -139,17 +118,3 @@ def generate(
     for piece in pieces:
         print(harmless(piece), end="", flush=True)
     print()
-
-
-def _refuse(flags: dict[str, object], kind: str) -> None:
-    if given := [name for name, value in flags.items() if value]:
-        raise PacelineError(f"{given[0]} has no meaning for {kind}. Leave it out.")
-
-
-def _require_distinct(source: str, output: str | None) -> None:
-    from paceline import storage
-
-    if output and output != "-" and storage.is_same(source, output):
-        raise PacelineError(
-            f"{storage.redact(output)}: this is the input file, and it would be replaced. Name another."
-        )

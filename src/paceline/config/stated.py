@@ -1,7 +1,7 @@
 """Settings as the user gave them, with the place that each came from."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Key = tuple[str, ...]
@@ -19,11 +19,16 @@ class Stated:
     """Scalars as written, for settings that want text where YAML sees a number."""
     frames: dict[str, Any] = field(default_factory=dict)
     """Tables that a program passed in place of paths, by split."""
+    encodings: dict[str, str] = field(default_factory=dict)
+    """What a run first took its files' encodings to be, by each file's hash."""
     out: str | None = None
     """The run folder, for a kind of config that names one."""
 
     def get(self, *key: str) -> Any:
         return lookup(self.values, key)
+
+    def copy(self) -> "Stated":
+        return replace(self, values=copy.deepcopy(self.values), places=dict(self.places))
 
     def set(self, key: Key, value: Any, place: str) -> None:
         """State a value over what is there. Sections merge, unless their type changes."""

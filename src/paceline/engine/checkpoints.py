@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from paceline import notices, storage
 from paceline.engine.seals import sealed, unsealed
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, require_format
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -120,12 +120,7 @@ def _read(location: str, name: str) -> bytes:
 
 def _read_verified(location: str) -> Files:
     manifest, whole = unsealed(_read(location, MANIFEST), "sha256")
-    version = manifest.get("format")
-    if isinstance(version, int) and version > FORMAT:
-        raise PacelineError(
-            f"{storage.redact(location)}: this checkpoint has format {version}, and this Paceline reads up "
-            f"to format {FORMAT}. Upgrade Paceline to resume it."
-        )
+    require_format(manifest.get("format"), FORMAT, storage.redact(location), "this checkpoint")
     if not whole:
         raise _Damaged(f"{MANIFEST} does not match its own hash")
     files = {}

@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch import nn
 
@@ -18,7 +17,7 @@ from paceline.engine.devices import Placement
 from paceline.engine.feeding import feed
 from paceline.engine.jobs import Job, View, Watcher
 from paceline.engine.ranks import Ranks
-from paceline.engine.records import RecordFiles, as_line, make_record
+from paceline.engine.records import Logged, RecordFiles, as_line, make_record
 from paceline.engine.signals import Interrupted, stop_requests
 from paceline.engine.state import Progress, Window, means
 from paceline.engine.stepper import Stepper
@@ -30,7 +29,7 @@ AVERAGING_PATIENCE = 5
 MAX_UNREAD_STEPS = 50
 _LOW_IS_GOOD = ("loss", "perplexity", "rmse", "mae", "mse", "error", "bits_per_byte")
 
-Scorer = Callable[[], dict[str, Any]]
+Scorer = Callable[[], Logged]
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class Loop:
         """The best weights, or the last if nothing was validated."""
         return self.state.best_weights or self._scored_weights()
 
-    def record(self, split: str, metrics: dict[str, Any], timing: dict[str, float]) -> None:
+    def record(self, split: str, metrics: Logged, timing: dict[str, float]) -> None:
         record = make_record(self.progress.steps_completed, split, metrics, timing | {"time": time.time()})
         self.state.log += as_line(record)
         if self.ranks.is_first:
@@ -271,7 +270,7 @@ class Loop:
                 if split == "valid":
                     self._judge(metrics)
 
-    def _judge(self, metrics: dict[str, Any]) -> None:
+    def _judge(self, metrics: Logged) -> None:
         """Keep the best weights, and act on a lack of progress."""
         progress, train, metric = self.progress, self.settings.train, self.settings.evaluate.metric
         if metric not in metrics:

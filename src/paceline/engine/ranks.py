@@ -12,17 +12,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, RankLost
 
 T = TypeVar("T")
 
 # A dead process closes its sockets and is noticed at once. This covers a silent machine, and must
 # outlast whatever the first rank does alone.
 TIMEOUT = datetime.timedelta(seconds=float(os.environ.get("PACELINE_RANK_TIMEOUT", 1800)))
-
-
-class RankLost(RuntimeError):
-    """Another process of the run died or fell silent."""
 
 
 class Ranks:

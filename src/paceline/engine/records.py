@@ -4,15 +4,23 @@ import json
 import math
 import struct
 import time
-from typing import Any
+from typing import Any, TypedDict
 
 from paceline import storage
 from paceline.checksums import masked_crc
 
-Record = dict[str, Any]
+Logged = dict[str, Any]
+"""Scores by name, or a sample of text."""
 
 
-def make_record(step: int, split: str, metrics: dict[str, Any], timing: dict[str, float]) -> Record:
+class Record(TypedDict):
+    step: int
+    split: str
+    metrics: Logged
+    timing: dict[str, float]
+
+
+def make_record(step: int, split: str, metrics: Logged, timing: dict[str, float]) -> Record:
     return {"step": step, "split": split, "metrics": without_nan(metrics), "timing": timing}
 
 

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+
+from paceline.metrics import Metrics
 
 SMOOTHING = 0.9
 
@@ -35,9 +36,9 @@ class Progress:
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
 
-    valid: dict[str, Any] = field(default_factory=dict)
+    valid: Metrics = field(default_factory=dict)
     """The last validation's metrics."""
-    best: dict[str, Any] = field(default_factory=dict)
+    best: Metrics = field(default_factory=dict)
     best_step: int | None = None
     validations_since_best: int = 0
     plateau_factor: float = 1.0
@@ -55,6 +56,10 @@ class Progress:
     @property
     def finished(self) -> bool:
         return self.stopped_early or self.steps_completed >= self.total_steps
+
+    @property
+    def best_is_last(self) -> bool:
+        return self.best_step == self.steps_completed
 
     @property
     def items_per_second(self) -> float:
@@ -80,12 +85,12 @@ class Progress:
             previous = loss if self.smoothed_loss is None else self.smoothed_loss
             self.smoothed_loss = SMOOTHING * previous + (1 - SMOOTHING) * loss
 
-    def count_validation(self, metrics: dict[str, Any], metric: str, goal: str) -> bool:
+    def count_validation(self, metrics: Metrics, metric: str, goal: str) -> bool:
         """Whether these are the best metrics so far. An undefined score never is."""
         self.valid = metrics
         score, best = metrics[metric], self.best.get(metric)
-        defined = score is not None and math.isfinite(score)
-        if defined and (best is None or (score < best if goal == "min" else score > best)):
+        sign = 1 if goal == "min" else -1
+        if score is not None and math.isfinite(score) and (best is None or sign * score < sign * best):
             self.best, self.best_step, self.validations_since_best = metrics, self.steps_completed, 0
             return True
         self.validations_since_best += 1

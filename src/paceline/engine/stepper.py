@@ -54,14 +54,16 @@ class Stepper:
         totals = self.backward(batch, step)
         self._unread.append((totals, self.update(totals, rate_factor)))
 
+    def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
+        with self.placement.autocast():
+            return checked_outcome(self.model.step(nests.to_device(rows, self.placement.device), carry))
+
     def backward(self, batch: Batch, step: int) -> list[Totals]:
         """Add up the gradient of this rank's slices' summed losses."""
         results: list[Totals] = []
         for i, (start, rows) in enumerate(self._slices(batch)):
             self.placement.seed(seeds.derive(self.train.seed, "step", step, start))
-            with self.placement.autocast():
-                outcome = self.model.step(nests.to_device(rows, self.placement.device), self.carries[i])
-            totals, carry = checked_outcome(outcome)
+            totals, carry = self.forward(rows, self.carries[i])
             loss, count = totals["loss"]
             if isinstance(loss, Tensor) and loss.requires_grad:
                 loss.backward()

@@ -3,16 +3,16 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from paceline.config.language import Language
 from paceline.data.cache import cached, key_of
+from paceline.data.read import Corpus
+from paceline.language.dataset import TextDataset
+from paceline.language.scoring import Tokens
 from paceline.language.tokenizers import Tokenizer, fit_tokenizer, load_tokenizer
-
-if TYPE_CHECKING:
-    from paceline.data.read import Corpus
 
 COUNTING_BLOCK = 1 << 22
 
@@ -21,7 +21,7 @@ COUNTING_BLOCK = 1 << 22
 class Passage:
     """A corpus, or a range of its characters."""
 
-    corpus: "Corpus"
+    corpus: Corpus
     identity: list[Any]
     """The content's hash and the settings that it is read with."""
     start: int = 0
@@ -41,10 +41,15 @@ class Passage:
         return key_of(self.identity, self.start, self.stop, *more)
 
 
-@dataclass(frozen=True)
-class Tokens:
-    ids: np.ndarray
-    text_bytes: int
+def passages(dataset: TextDataset, valid: float | str | None, tokenizer: str) -> dict[str, Passage]:
+    """By split."""
+    read = dataset.data.read.plain()
+    found = {
+        split: Passage(own, [dataset.fingerprints[split], read]) for split, own in dataset.corpora.items()
+    }
+    if valid and not isinstance(valid, str):
+        found["train"], found["valid"] = split_off_tail(found["train"], valid, by_lines=tokenizer != "char")
+    return found
 
 
 def split_off_tail(whole: Passage, share: float, by_lines: bool) -> tuple[Passage, Passage]:

@@ -1,16 +1,14 @@
 """The default language model for a corpus."""
 
 import math
-from typing import Any
 
 from paceline.config import loading
-from paceline.config.schema import Config
 from paceline.config.stated import Values, merged
 from paceline.errors import PacelineError
-from paceline.language.passages import tokenize, tokenizer_for
+from paceline.language.dataset import TextDataset
+from paceline.language.passages import passages, tokenize, tokenizer_for
 from paceline.language.tokenizers import UNKNOWN
-from paceline.rows.dataset import Sources
-from paceline.workflows.language_data import passages
+from paceline.run.family import Plan
 
 MAX_VALID_BYTES = 500_000
 MAX_WORDS = 50_000
@@ -18,24 +16,24 @@ SMALL_VOCABULARY = 2000
 MAX_COUNTED_TOKENS = 5_000_000
 
 
-def plan_language(sources: Sources, preset: str) -> tuple[Config, list[str]]:
-    stated, corpus = sources.stated, sources.corpora["train"]
+def plan(dataset: TextDataset, preset: str) -> Plan:
+    stated, corpus = dataset.stated, dataset.corpora["train"]
     sample = next(iter(corpus.blocks()), "")
     if not (words := sample.split()):
         raise PacelineError(f"{corpus.name}: this corpus holds no text. Give a file that does.")
     choices = [f"{corpus.name}: {corpus.description}"]
     defaults: Values = {"preset": preset}
-    if sources.data.valid is None:
+    if dataset.data.valid is None:
         share = (
             0.0 if len(words) < 20 and len(sample) < 200 else min(0.1, MAX_VALID_BYTES / max(1, corpus.size))
         )
         defaults["data"] = {"valid": float(f"{share:.1g}")}
         choices.append(f"Validating on the last {defaults['data']['valid']:.3g} of the text (data.valid).")
     if stated.get("recipe"):  # a recipe is complete in itself
-        return loading.resolve(defaults, stated), choices
+        return Plan(loading.resolve(defaults, stated), choices)
 
     # Text without spaces has no words to split.
-    before = sources.start.settings["language"] if sources.start else {}
+    before = dataset.start.settings["language"] if dataset.start else {}
     tokenizer = (
         before.get("tokenizer")
         or stated.get("language", "tokenizer")
@@ -48,7 +46,7 @@ def plan_language(sources: Sources, preset: str) -> tuple[Config, list[str]]:
         defaults["language"] |= {"vocabulary": MAX_WORDS, "min_count": 2 if teach_unknown else 1}
     first = loading.resolve(defaults, stated)
     assert first.language
-    text = passages(sources, first.data.valid, tokenizer)["train"]
+    text = passages(dataset, first.data.valid, tokenizer)["train"]
     fitted = tokenizer_for(text, first.language)
     shaped = _by_shape(len(tokenize(text, fitted).ids), len(fitted.tokens), preset)
     shaped["language"] |= before  # a warm start has the network of the run that it starts from
@@ -64,7 +62,7 @@ def plan_language(sources: Sources, preset: str) -> tuple[Config, list[str]]:
             else "."
         )
     )
-    return config, choices
+    return Plan(config, choices)
 
 
 def _by_shape(tokens: int, words: int, preset: str) -> Values:
@@ -103,7 +101,7 @@ def _by_shape(tokens: int, words: int, preset: str) -> Values:
     }
 
 
-def _validated_often(defaults: Values, stated_train: dict[str, Any]) -> Values:
+def _validated_often(defaults: Values, stated_train: Values) -> Values:
     """A run of one pass is validated once, exactly.
 
     A longer one is validated each epoch, in quick streams.

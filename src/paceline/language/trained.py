@@ -1,7 +1,7 @@
 """A trained language model: scoring text, predicting it token by token, and continuing it."""
 
+import copy
 import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,12 +10,12 @@ import safetensors.numpy
 
 from paceline import notices
 from paceline.data.ragged import Ragged
-from paceline.data.read import open_corpus
+from paceline.data.read import Corpus, open_corpus
 from paceline.errors import PacelineError, quoted
 from paceline.language.kneser_ney import KneserNey
+from paceline.language.scoring import Scored, Tokens, score
 from paceline.language.stream import UNFITTED_NGRAM_SHARE, LanguageBackend, Mixture, NeuralCache, Stream
-from paceline.language.tokenizers import UNKNOWN, Tokenizer, load_tokenizer, split
-from paceline.metrics.perplexity import Perplexity
+from paceline.language.tokenizers import UNKNOWN, Tokenizer, split
 from paceline.run.saved import GRAPH, SavedModel
 
 TOKENIZER = "tokenizer.json"
@@ -25,70 +25,42 @@ _PREDICTED_ELEMENTS = 1 << 22
 _LINE_TOKENS = 2048
 
 
-class LanguageModel:
-    def __init__(
-        self, saved: SavedModel, network: LanguageBackend, tokenizer: Tokenizer | None = None
-    ) -> None:
-        self._saved, self._network = saved, network
-        self._tokenizer = tokenizer or load_tokenizer(saved.files[TOKENIZER])
-        self._mixture = None
+class TrainedLanguage:
+    def __init__(self, saved: SavedModel, network: LanguageBackend, tokenizer: Tokenizer) -> None:
+        self.saved, self.network, self.tokenizer = saved, network, tokenizer
+        self.mixture: Mixture | None = None
         if NGRAMS in saved.files:
             ngrams = KneserNey(safetensors.numpy.load(saved.files[NGRAMS]))
             shares = saved.fitted.get("ngram_shares") or [UNFITTED_NGRAM_SHARE] * ngrams.order
-            self._mixture = Mixture(ngrams, np.array(shares))
+            self.mixture = Mixture(ngrams, np.array(shares))
 
-    def evaluate(self, source: str | os.PathLike[str], *, cache: int = 0) -> dict[str, Any]:
-        """Score a text file as one stream. `cache` is the number of tokens that a neural cache remembers."""
-        corpus = open_corpus(os.fspath(source), self._saved.config().data.read)
-        scores = self._score(((self._tokenizer.encode(b), len(b.encode())) for b in corpus.blocks()), cache)
-        if not scores["tokens"]:
-            raise PacelineError(f"{corpus.name}: this file holds no text. Give one that does.")
-        return scores
+    def mixing(self, shares: np.ndarray) -> "TrainedLanguage":
+        """The same model with other shares for its n-grams."""
+        assert self.mixture
+        other = copy.copy(self)
+        other.mixture = Mixture(self.mixture.ngrams, shares)
+        return other
 
-    def predict(self, text: str, *, cache: int = 0) -> list[dict[str, Any]]:
-        """For each token of a text: itself, the token that was most likely there, and its log-probability."""
-        if not isinstance(text, str):
-            raise PacelineError(
-                f"A language model predicts from one string, not from a {type(text).__name__}."
-            )
-        parts = self._predictions([text], cache)
-        return [
-            dict(zip(part, row, strict=True)) for part in parts for row in zip(*part.values(), strict=True)
-        ]
+    def open(self, source: str) -> Corpus:
+        return open_corpus(source, self.saved.config().data.read)
 
-    def generate(
-        self,
-        prompt: str = "",
-        *,
-        tokens: int = 100,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        top_p: float = 1.0,
-        seed: int | None = None,
-    ) -> str:
-        """The text that follows a prompt. A temperature of 0 always takes the most likely token."""
-        return "".join(self._continuation(prompt, tokens, temperature, top_k, top_p, seed))
-
-    def _stream(self, cache: int = 0) -> Stream:
+    def stream(self, cache: int = 0) -> Stream:
         if cache < 0:
             raise PacelineError(f"The cache's size is {cache}. Give a number of tokens, or 0 for no cache.")
-        if cache and GRAPH in self._saved.files:
+        if cache and GRAPH in self.saved.files:
             raise PacelineError("An export cannot use the neural cache. Use the run that it was made from.")
         memory = NeuralCache(cache, CACHE_SHARE) if cache else None
-        return Stream(self._network, self._tokenizer.line_end, self._mixture, memory)
+        return Stream(self.network, self.tokenizer.line_end, self.mixture, memory)
 
-    def _score(self, blocks: Iterable[tuple[np.ndarray, int]], cache: int = 0) -> dict[str, Any]:
-        """`blocks` are ids, each with the size of their text in bytes."""
-        stream, totals = (
-            self._stream(cache),
-            Perplexity(self._tokenizer.unknown, self._tokenizer.kind != "word"),
-        )
-        for ids, size in blocks:
-            totals.add(ids, stream.score(ids), size)
-        return totals.result()
+    def score(self, corpus: Corpus, cache: int = 0, in_blocks: bool = False) -> Scored:
+        parts = (Tokens(self.tokenizer.encode(block), len(block.encode())) for block in corpus.blocks())
+        scored = score(self.tokenizer, parts, self.stream(cache).score, in_blocks)
+        if not scored.metrics["tokens"]:
+            raise PacelineError(f"{corpus.name}: this file holds no text. Give one that does.")
+        return scored
 
-    def _predictions(self, blocks: Iterable[str], cache: int = 0) -> Iterator[dict[str, list[Any]]]:
-        tokenizer, stream = self._tokenizer, self._stream(cache)
+    def predictions(self, blocks: Iterable[str], cache: int = 0) -> Iterator[dict[str, list[Any]]]:
+        tokenizer, stream = self.tokenizer, self.stream(cache)
         window = min(512, max(1, _PREDICTED_ELEMENTS // len(tokenizer.tokens)))
         for block in blocks:
             ids = tokenizer.encode(block)
@@ -106,20 +78,20 @@ class LanguageModel:
                     "log_probability": np.log(chances[np.arange(len(part)), part].clip(1e-45)).tolist(),
                 }
 
-    def _line_scores(self, lines: Sequence[str]) -> dict[str, list[Any]]:
+    def line_scores(self, lines: Sequence[str]) -> dict[str, list[Any]]:
         """Each line with its end, read on its own."""
-        first = [self._tokenizer.line_end]
-        encoded = Ragged.from_lists([first + self._tokenizer.encode(line + "\n").tolist() for line in lines])
+        first = [self.tokenizer.line_end]
+        encoded = Ragged.from_lists([first + self.tokenizer.encode(line + "\n").tolist() for line in lines])
         counts, totals = encoded.lengths() - 1, np.zeros(len(lines))
         waiting = np.argsort(-counts, kind="stable")
         while len(waiting):
             rows, waiting = np.split(waiting, [max(1, _LINE_TOKENS // counts[waiting[0]])])
             ids = encoded.padded(rows).astype(np.int64)
-            picked = self._network.pick(ids[:, :-1], ids[:, 1:], None)[0].astype(np.float64)
+            picked = self.network.pick(ids[:, :-1], ids[:, 1:], None)[0].astype(np.float64)
             for row, line, scores in zip(rows, ids, picked, strict=True):
                 scores = scores[: counts[row]]
                 totals[row] = (
-                    self._mixture.mix(scores, line[: counts[row] + 1]) if self._mixture else scores
+                    self.mixture.mix(scores, line[: counts[row] + 1]) if self.mixture else scores
                 ).sum()
         return {
             "line": list(lines),
@@ -128,8 +100,14 @@ class LanguageModel:
             "perplexity": np.exp(-totals / counts).tolist(),
         }
 
-    def _continuation(
-        self, prompt: str, tokens: int, temperature: float, top_k: int | None, top_p: float, seed: int | None
+    def continuation(
+        self,
+        prompt: str,
+        tokens: int,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
     ) -> Iterator[str]:
         for name, value, fits, wanted in (
             ("The number of tokens", tokens, tokens >= 0, "0 or more"),
@@ -140,7 +118,7 @@ class LanguageModel:
         ):
             if not fits:
                 raise PacelineError(f"{name} is {value}, but it should be {wanted}.")
-        tokenizer, stream = self._tokenizer, self._stream()
+        tokenizer, stream = self.tokenizer, self.stream()
         ids = tokenizer.encode(prompt, whole=False)
         if tokenizer.unknown is not None:
             pieces = zip(split(tokenizer.kind, prompt, whole=False), ids, strict=True)

@@ -1,147 +1,114 @@
-"""A language model, made ready to train."""
+"""A language model at work in a session: its network, its batches and its validation."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
-import safetensors.numpy
 
-from paceline import notices
-from paceline.config.schema import Config
-from paceline.data.windows import LanguageBatches, TokenWindows
-from paceline.engine.devices import Placement
-from paceline.engine.ranks import Ranks
-from paceline.engine.task import Batches
-from paceline.errors import PacelineError, counted
-from paceline.language.kneser_ney import KneserNey
-from paceline.language.passages import Tokens, count_tokens, tokenize, tokenizer_for
-from paceline.language.stream import Mixture, fit_shares, score_in_streams
+from paceline.engine.loop import Scorer, Work
+from paceline.engine.state import Progress
+from paceline.language.backend import TorchLanguage
+from paceline.language.batches import LanguageBatches
+from paceline.language.passages import count_tokens
+from paceline.language.prepared import UNITS, PreparedText
+from paceline.language.scoring import Scored, score
+from paceline.language.stream import fit_shares, score_in_streams
 from paceline.language.task import LanguageTask
-from paceline.language.tokenizers import load_tokenizer
-from paceline.language.trained import NGRAMS, TOKENIZER, LanguageModel
-from paceline.metrics.perplexity import Perplexity
-from paceline.rows.dataset import Sources
-from paceline.rows.network.backend import TorchLanguage
+from paceline.language.trained import TrainedLanguage
+from paceline.metrics import Metrics
 from paceline.run import warm_start
-from paceline.run.family import Files, Scores
+from paceline.run.record import Analysis
 from paceline.run.saved import SavedModel, model_settings
-from paceline.workflows.language_data import passages
+from paceline.run.training import Outcome, Scores, Site
 
 BLOCK_TOKENS = 1 << 18
 SAMPLE_TOKENS = {"word": 30, "bpe": 40, "char": 120}
 
 
-class LanguageSetup:
-    kind = "language"
-
-    def __init__(self, config: Config, sources: Sources, files: Files | None) -> None:
-        assert config.language
-        self.config, self.language = config, config.language
-        self.unit = {"word": "words", "char": "characters", "bpe": "tokens"}[self.language.tokenizer]
-        texts = passages(sources, config.data.valid, self.language.tokenizer)
-        self._start = None if files else sources.start
-        given = files or (self._start.files if self._start else None)
-        self.tokenizer = (
-            load_tokenizer(given[TOKENIZER]) if given else tokenizer_for(texts["train"], self.language)
+class LanguageTraining:
+    def __init__(self, prepared: PreparedText, site: Site) -> None:
+        config, language = prepared.config, prepared.config.language
+        assert language
+        self._prepared, self._ranks, self._streams = prepared, site.ranks, config.evaluate.streams
+        task = site.built(config, partial(_build, prepared))
+        self.saved = SavedModel("language", model_settings(config), prepared.files)
+        self._unfitted = self._model = TrainedLanguage(
+            self.saved, TorchLanguage(task.network), prepared.tokenizer
         )
-        self.tokens = {split: tokenize(text, self.tokenizer) for split, text in texts.items()}
-        for split, tokens in self.tokens.items():
-            if not len(tokens.ids):
-                raise PacelineError(
-                    f"{texts[split].corpus.name}: there is no text for data.{split}. Give more."
-                )
-        ids, words = self.tokens["train"].ids, len(self.tokenizer.tokens)
-        try:
-            windows = TokenWindows(ids, config.train.batch_size, self.language.window)
-        except PacelineError as error:
-            raise PacelineError(
-                f"{texts['train'].corpus.name}: {error} (train.batch_size, language.window)"
-            ) from None
-        self.counts = count_tokens(ids, words)
-        self._batches = LanguageBatches(windows, self.counts, self.language.sampled_words, config.train.seed)
-        self.files = files or {TOKENIZER: self.tokenizer.to_json().encode()}
-        if self.language.ngrams and not files:
-            self.files[NGRAMS] = safetensors.numpy.save(
-                KneserNey.fit(ids, words, self.language.ngrams).tables
-            )
-        if config.evaluate.train_sample:
-            self.tokens["train_sample"] = Tokens(ids[: config.evaluate.train_sample], 0)
-        self.splits = [split for split in self.tokens if split != "train"]
-        sizes = ", ".join(f"{len(self.tokens[split].ids):,} {split}" for split in texts)
-        notices.inform(f"{self.unit.capitalize()}: {sizes}; a vocabulary of {counted(words, 'token')}.")
-        self._reader: tuple[Any, LanguageModel] | None = None
-
-    def build(self, fresh: bool) -> LanguageTask:
-        model = LanguageTask(self.language, self.counts)
-        if fresh and self.config.start_from and self._start:
-            warm_start.load_weights(model, self.config.start_from, self._start, None)
-        warm_start.freeze(model, self.config.freeze.all_but)
-        return model
-
-    def batches(self, model: Any, placement: Placement) -> Batches:
-        return self._batches
-
-    def score(
-        self, model: Any, split: str, ranks: Ranks, fitted: dict[str, Any] | None, final: bool
-    ) -> Scores:
-        return ranks.from_first(lambda: self._score(model, split, fitted, final))
-
-    def samplers(self, model: Any) -> dict[str, Callable[[], dict[str, Any]]]:
-        tokens = SAMPLE_TOKENS[self.tokenizer.kind]
-        return {
-            "sample": lambda: {
-                "text": self._model(model, {}).generate(tokens=tokens, seed=self.config.train.seed)
-            }
+        self._valid: Scored | None = None
+        others: dict[str, Scorer] = {
+            "sample": lambda: {"text": self._sample(self._unfitted, 1.0, config.train.seed)}
         }
+        if "train_sample" in prepared.tokens:
+            others["train_sample"] = lambda: self._score("train_sample", self._streams).metrics
+        batches = LanguageBatches(
+            prepared.windows, prepared.counts, language.sampled_words, config.train.seed
+        )
+        validate = self._validate if "valid" in prepared.tokens else None
+        self.work = Work(task, batches, validate, others, unit=UNITS[language.tokenizer])
 
-    def analyse(self, model: Any, scores: dict[str, Scores]) -> dict[str, Any]:
-        reader = self._model(model, scores["valid"].fitted if "valid" in scores else {})
-        split = next(name for name in ("test", "valid", "train") if name in self.tokens)
-        ids, write = self.tokens[split].ids, self.tokenizer.writer()
-        shown = ids[: 8 * SAMPLE_TOKENS[self.tokenizer.kind]]
-        unigrams = np.log((self.counts + 1) / (self.counts + 1).sum())
+    def conclude(self, progress: Progress) -> Outcome:
+        """Several streams are quick, but only one is exact."""
+        scored = {}
+        if "valid" in self._prepared.tokens:
+            is_exact = progress.best_is_last and self._streams == 1
+            scored["valid"] = (is_exact and self._valid) or self._score("valid", 1)
+        if "test" in self._prepared.tokens:
+            scored["test"] = self._score("test", 1)
+        mixture = self._model.mixture if "valid" in scored else None
+        scores = {split: Scores(own.metrics, own.metrics) for split, own in scored.items()}
+        fitted = {"ngram_shares": mixture.shares.tolist()} if mixture else {}
+        return Outcome(fitted, scores.get("valid"), scores.get("test"), partial(self._analyse, scored))
+
+    def _validate(self) -> Metrics:
+        self._valid = self._score("valid", self._streams)
+        return self._valid.metrics
+
+    def _score(self, split: str, streams: int) -> Scored:
+        """Validation fits the n-grams' shares, which the other splits then use."""
+        read = partial(self._read, streams=streams, fit=split == "valid")
+        return self._ranks.from_first(
+            lambda: score(self._model.tokenizer, [self._prepared.tokens[split]], read)
+        )
+
+    def _read(self, tokens: np.ndarray, streams: int, fit: bool) -> np.ndarray:
+        ids = np.concatenate([np.array([self._model.tokenizer.line_end], tokens.dtype), tokens])
+        scores = score_in_streams(self._model.network, ids, streams)
+        if fit and (mixture := self._model.mixture):
+            self._model = self._model.mixing(
+                fit_shares(mixture.ngrams, scores[:BLOCK_TOKENS], ids[: BLOCK_TOKENS + 1])
+            )
+        if mixture := self._model.mixture:
+            for start in range(0, len(scores), BLOCK_TOKENS):
+                block = slice(start, start + BLOCK_TOKENS)
+                scores[block] = mixture.mix(
+                    scores[block], ids[max(0, start - mixture.ngrams.order) : block.stop + 1]
+                )
+        return scores
+
+    def _sample(self, model: TrainedLanguage, temperature: float, seed: int) -> str:
+        return "".join(model.continuation("", SAMPLE_TOKENS[model.tokenizer.kind], temperature, seed=seed))
+
+    def _analyse(self, scored: dict[str, Scored]) -> Analysis:
+        tokens, counts, model = self._prepared.tokens, self._prepared.counts, self._model
+        split = next(name for name in ("test", "valid", "train") if name in tokens)
+        ids, write = tokens[split].ids, model.tokenizer.writer()
+        shown = ids[: 8 * SAMPLE_TOKENS[model.tokenizer.kind]]
+        unigrams = np.log((counts + 1) / (counts + 1).sum())
         return {
             "split": split,
             "unigram_loss": -float(count_tokens(ids, len(unigrams)) @ unigrams) / len(ids),
-            "block_losses": scores[split].details if split in scores else [],
+            "block_losses": scored[split].block_losses if split in scored else [],
             "surprise": [
-                [write(int(i)), -score] for i, score in zip(shown, reader._stream().score(shown), strict=True)
+                [write(int(i)), -own] for i, own in zip(shown, model.stream().score(shown), strict=True)
             ],
-            "samples": [
-                reader.generate(tokens=SAMPLE_TOKENS[self.tokenizer.kind], temperature=0.8, seed=seed)
-                for seed in (1, 2)
-            ],
+            "samples": [self._sample(model, 0.8, seed) for seed in (1, 2)],
         }
 
-    def _model(self, model: LanguageTask, fitted: dict[str, Any]) -> LanguageModel:
-        if self._reader is None or self._reader[0] is not model:
-            saved = SavedModel(self.kind, model_settings(self.config), self.files)
-            self._reader = model, LanguageModel(saved, TorchLanguage(model.network), self.tokenizer)
-            self._unfitted = self._reader[1]._mixture
-        reader = self._reader[1]
-        if mixture := self._unfitted:
-            reader._mixture = dataclasses.replace(
-                mixture, shares=np.array(fitted.get("ngram_shares", mixture.shares))
-            )
-        return reader
 
-    def _score(self, model: LanguageTask, split: str, fitted: dict[str, Any] | None, final: bool) -> Scores:
-        streams = 1 if final else self.config.evaluate.streams
-        tokens, mixture = self.tokens[split], self._model(model, fitted or {})._mixture
-        ids = np.concatenate([np.array([self.tokenizer.line_end], tokens.ids.dtype), tokens.ids])
-        scores = score_in_streams(TorchLanguage(model.network), ids, streams)
-        if mixture:
-            if fitted is None:
-                shares = fit_shares(mixture.ngrams, scores[:BLOCK_TOKENS], ids[: BLOCK_TOKENS + 1])
-                mixture, fitted = Mixture(mixture.ngrams, shares), {"ngram_shares": shares.tolist()}
-            for start in range(0, len(scores), BLOCK_TOKENS):
-                context = ids[max(0, start - mixture.ngrams.order) : start + BLOCK_TOKENS + 1]
-                scores[start : start + BLOCK_TOKENS] = mixture.mix(
-                    scores[start : start + BLOCK_TOKENS], context
-                )
-        totals = Perplexity(self.tokenizer.unknown, self.tokenizer.kind != "word")
-        totals.add(tokens.ids, scores, tokens.text_bytes)
-        # Neighbouring tokens are not independent, so the report's interval comes from long blocks.
-        blocks = [-float(block.mean()) for block in np.array_split(scores, min(40, len(scores)))]
-        return Scores(totals.result(), totals.result(), fitted or {}, streams == 1, blocks)
+def _build(prepared: PreparedText, fresh: bool) -> LanguageTask:
+    config = prepared.config
+    assert config.language
+    task = LanguageTask(config.language, prepared.counts)
+    if fresh and config.start_from and (start := prepared.dataset.start):
+        warm_start.load_weights(task, config.start_from, start, {})
+    return task

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+
+from paceline.metrics import Metrics
 
 CALIBRATION_BINS = 15
 
@@ -23,7 +24,7 @@ class ClassCounts:
     unseen: int = 0
     loss: float = 0.0
 
-    def _f1(self) -> tuple[float | None, float | None]:
+    def f1(self) -> tuple[float | None, float | None]:
         """Micro and macro.
 
         The macro mean is over the labels that were predicted or true, as scikit-learn's is.
@@ -62,11 +63,11 @@ class CategoryScores(ClassCounts):
             margins = (log_chances[:, 1] - log_chances[:, 0]).astype(np.float32)
             self.margins.append((margins[truth == 0], margins[truth == 1]))
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Metrics:
         scores = {
             "loss": ratio(self.loss, self.rows - self.unseen),
             "accuracy": ratio(self.hits.sum(), self.rows),
-            "macro_f1": self._f1()[1],
+            "macro_f1": self.f1()[1],
         }
         if len(self.hits) == 2:
             sides = [
@@ -75,30 +76,6 @@ class CategoryScores(ClassCounts):
             scores["roc_auc"] = roc_auc(*sides)
         calibration = ratio(np.abs(self.bins[1] - self.bins[2]).sum(), self.rows)
         return scores | {"calibration_error": calibration, "rows": self.rows, "unseen": self.unseen}
-
-
-@dataclass
-class MultilabelScores(ClassCounts):
-    @staticmethod
-    def empty(classes: int) -> "MultilabelScores":
-        return MultilabelScores(*np.zeros((3, classes), np.int64))
-
-    def add(
-        self, truth: np.ndarray, strangers: list[list[int]], predicted: np.ndarray, losses: np.ndarray
-    ) -> None:
-        """`truth` and `predicted` are boolean [rows, classes]. `strangers` lists each row's unseen labels."""
-        known = np.array([not labels for labels in strangers], bool)
-        self.hits += (truth & predicted).sum(0)
-        self.predicted += predicted.sum(0)
-        self.actual += truth.sum(0)
-        self.strangers.update(label for labels in strangers for label in labels)
-        self.rows, self.unseen = self.rows + len(truth), self.unseen + int((~known).sum())
-        self.loss += float(losses[known].sum())
-
-    def result(self) -> dict[str, Any]:
-        micro, macro = self._f1()
-        loss = ratio(self.loss, self.rows - self.unseen)
-        return {"loss": loss, "micro_f1": micro, "macro_f1": macro, "rows": self.rows, "unseen": self.unseen}
 
 
 def roc_auc(negatives: np.ndarray, positives: np.ndarray) -> float | None:

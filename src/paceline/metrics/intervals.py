@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from paceline.metrics.classes import CategoryScores
 from paceline.metrics.texts import rouge
 
 Z = 1.96
@@ -26,8 +26,8 @@ def of_share(hits: int, count: int) -> Interval:
     return [share - (centre - reach), centre + reach - share]
 
 
-def category(truth: np.ndarray, chosen: np.ndarray, scores: Any) -> dict[str, Interval]:
-    found = _resampled(lambda rows: category_scores(truth[rows], chosen[rows]), len(truth))
+def category(truth: np.ndarray, chosen: np.ndarray, scores: CategoryScores) -> dict[str, Interval]:
+    found = resampled(lambda rows: category_scores(truth[rows], chosen[rows]), len(truth))
     found["accuracy"] = of_share(int(scores.hits.sum()), scores.rows)
     if (area := scores.result().get("roc_auc")) is not None:  # Hanley and McNeil's standard error
         negatives, positives = scores.actual.tolist()
@@ -39,30 +39,16 @@ def category(truth: np.ndarray, chosen: np.ndarray, scores: Any) -> dict[str, In
     return found
 
 
-def multilabel(truth: np.ndarray, chosen: np.ndarray) -> dict[str, Interval]:
-    hits, involved = (truth & chosen).astype(np.float32), truth.astype(np.float32) + chosen
-
-    def scores(rows: np.ndarray) -> dict[str, float]:
-        weights = np.bincount(rows, minlength=len(truth)).astype(np.float32)
-        return _f1(weights @ hits, weights @ involved)
-
-    return _resampled(scores, len(truth))
-
-
 def number(truth: np.ndarray, chosen: np.ndarray) -> dict[str, Interval]:
-    return _resampled(lambda rows: number_scores(truth[rows], chosen[rows]), len(truth))
+    return resampled(lambda rows: number_scores(truth[rows], chosen[rows]), len(truth))
 
 
 def category_scores(truth: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
     truth, chosen = truth.clip(-1) + 1, chosen + 1
     size = max(truth.max(), chosen.max()) + 1
     hits = np.bincount(truth[truth == chosen], minlength=size)
-    f1 = _f1(hits, np.bincount(truth, minlength=size) + np.bincount(chosen, minlength=size))
+    f1 = f1_scores(hits, np.bincount(truth, minlength=size) + np.bincount(chosen, minlength=size))
     return {"accuracy": f1["micro_f1"], "macro_f1": f1["macro_f1"], "roc_auc": 0.5}
-
-
-def multilabel_scores(truth: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
-    return _f1((truth & chosen).sum(0), truth.sum(0) + chosen.sum(0))
 
 
 def number_scores(truth: np.ndarray, chosen: np.ndarray) -> dict[str, float]:
@@ -97,13 +83,13 @@ def paired_p_value(differences: np.ndarray) -> float:
     return (1 + int((np.abs(signs @ differences) >= observed * (1 - 1e-9)).sum())) / 5000
 
 
-def _f1(hits: np.ndarray, involved: np.ndarray) -> dict[str, float]:
+def f1_scores(hits: np.ndarray, involved: np.ndarray) -> dict[str, float]:
     used = involved > 0
     macro = float((2 * hits[used] / involved[used]).mean()) if used.any() else 0.0
     return {"micro_f1": float(2 * hits.sum() / max(1, involved.sum())), "macro_f1": macro}
 
 
-def _resampled(score: Callable[[np.ndarray], dict[str, float]], rows: int) -> dict[str, Interval]:
+def resampled(score: Callable[[np.ndarray], dict[str, float]], rows: int) -> dict[str, Interval]:
     random = np.random.default_rng(0)
     draws = [score(random.integers(0, rows, rows)) for _ in range(RESAMPLES)]
     return {name: [Z * float(np.std([draw[name] for draw in draws]))] * 2 for name in draws[0]}

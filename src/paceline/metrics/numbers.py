@@ -1,10 +1,10 @@
 """Scores for a predicted number."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from paceline.metrics import Metrics
 from paceline.metrics.classes import ratio
 
 
@@ -26,7 +26,7 @@ class NumberScores:
         self.deviations += float((truth - centre).sum())
         self.squared_deviations += float(np.square(truth - centre).sum())
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Metrics:
         spread = self.squared_deviations - self.deviations**2 / max(1, self.rows)
         return {
             "loss": ratio(self.loss, self.rows),

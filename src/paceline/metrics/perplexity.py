@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from paceline.metrics import Metrics
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Perplexity:
         self.nats -= float(log_chances.sum(dtype=np.float64))
         self.text_bytes += text_bytes
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Metrics:
         loss = self.nats / self.tokens if self.tokens else None
         lossless = self.keeps_characters and not self.unknown and self.text_bytes
         return {

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from paceline.metrics import Metrics
 from paceline.metrics.classes import ratio
 from paceline.metrics.perplexity import perplexity_of
 
@@ -30,7 +30,7 @@ class TextScores:
             self.rouge_1, self.rouge_l = self.rouge_1 + unigrams, self.rouge_l + subsequence
             self.exact += wanted.split() == text.split()
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Metrics:
         loss = ratio(self.nats, self.words)
         return {
             "loss": loss,

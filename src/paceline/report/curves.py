@@ -1,8 +1,8 @@
 """Learning curves, from the run's log."""
 
 from collections import defaultdict
-from typing import Any
 
+from paceline.engine.records import Record
 from paceline.report.charts import Chart, Series, chart, span
 from paceline.report.figures import SHARES, is_finite, title
 
@@ -15,7 +15,7 @@ Lines = dict[str, dict[str, list[tuple[int, float]]]]
 """Steps and values, by metric and split."""
 
 
-def learning_curves(log: list[dict[str, Any]], best_step: int | None, own_task: bool) -> list[Chart]:
+def learning_curves(log: list[Record], best_step: int | None, own_task: bool) -> list[Chart]:
     """The loss, each head's leading score or all that a user's own task names, and the learning rate."""
     lines: Lines = defaultdict(lambda: defaultdict(list))
     for entry in log:

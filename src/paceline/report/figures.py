@@ -3,6 +3,8 @@
 import math
 from typing import Any, TypeGuard
 
+from paceline import errors
+
 ABSENT = "–"
 SHARES = {"accuracy", "macro_f1", "micro_f1", "all_right", "exact_match", "unknown_rate"}
 _TITLES = {
@@ -45,12 +47,7 @@ def title(metric: str) -> str:
 
 
 def duration(seconds: Any) -> str:
-    if not is_finite(seconds):
-        return ABSENT
-    minutes, rest = divmod(round(seconds), 60)
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    return errors.duration(seconds) if is_finite(seconds) else ABSENT
 
 
 def exp(value: Any) -> float:

@@ -7,13 +7,13 @@ from typing import Any
 
 from paceline.report.charts import Chart, Series, chart, span
 from paceline.report.figures import is_finite, number, percent
+from paceline.run.record import Example, HeadDetails
 
 MATRIX_CLASSES = 12
 CONFUSED_PAIRS = 12
 WEAKEST_CLASSES = 12
 LISTED_CLASSES = 1000
 LINE_WIDTH = 115
-_EXAMPLES = {"number": "Largest errors", "text": "What it writes"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class HeadView:
     kind: str
     charts: list[Chart]
     examples_title: str
-    examples: list[dict[str, Any]]
+    examples: list[Example]
     columns: list[str]
     """The inputs, if each is short enough for a column of its own among the examples."""
     abstaining: list[list[str]]
@@ -36,15 +36,19 @@ class HeadView:
     """Name, precision, recall, F1 and rows, with the lowest F1 first."""
 
 
-def head_view(name: str, details: dict[str, Any]) -> HeadView:
-    kind = details["type"]
+def head_view(name: str, details: HeadDetails) -> HeadView:
+    has_residuals = "residuals" in details
     charts = [_calibration(details), _coverage(details), *_residuals(details)]
-    examples = [_with_figures(example) if kind == "number" else example for example in details["examples"]]
+    examples = [_with_figures(example) if has_residuals else example for example in details["examples"]]
     return HeadView(
         name,
-        kind,
+        details["type"],
         [c for c in charts if c],
-        _EXAMPLES.get(kind, "Most confident mistakes"),
+        "Most confident mistakes"
+        if "classes" in details
+        else "Largest errors"
+        if has_residuals
+        else "What it writes",
         examples,
         _short_columns(examples),
         [
@@ -57,7 +61,7 @@ def head_view(name: str, details: dict[str, Any]) -> HeadView:
     )
 
 
-def _with_figures(example: dict[str, Any]) -> dict[str, Any]:
+def _with_figures(example: Example) -> Example:
     """The truth is written like the prediction, unless it has a unit or another decimal mark."""
     is_plain = re.fullmatch(r"-?\d+(\.\d+)?", truth := example["truth"])
     return example | {
@@ -66,7 +70,7 @@ def _with_figures(example: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _short_columns(examples: list[dict[str, Any]]) -> list[str]:
+def _short_columns(examples: list[Example]) -> list[str]:
     if not examples or any(example["thumbnails"] for example in examples):
         return []
     widths = {name: max(len(e["inputs"][name]) for e in examples) for name in examples[0]["inputs"]}
@@ -76,7 +80,7 @@ def _short_columns(examples: list[dict[str, Any]]) -> list[str]:
     return list(widths) if fits else []
 
 
-def _class_tables(details: dict[str, Any]) -> dict[str, Any]:
+def _class_tables(details: HeadDetails) -> dict[str, Any]:
     names, counts = [str(name) for name in details["classes"]], details["counts"]
     scored = [
         (2 * hits / (predicted + actual), -actual, name, hits, predicted)
@@ -104,7 +108,7 @@ def _class_tables(details: dict[str, Any]) -> dict[str, Any]:
     return {"classes": classes, "pairs": pairs}
 
 
-def _calibration(details: dict[str, Any]) -> Chart | None:
+def _calibration(details: HeadDetails) -> Chart | None:
     bins = [entry for entry in zip(*details.get("calibration", []), strict=True) if entry[0]]
     total = sum(rows for rows, _, _ in bins)
     # The accuracy of a bin with a few rows is noise, and would be the first thing that the eye sees.
@@ -114,7 +118,7 @@ def _calibration(details: dict[str, Any]) -> Chart | None:
     sizes = details["calibration"][0] if bins else []
     spread = [((i + 0.5) / len(sizes), rows / total) for i, rows in enumerate(sizes)]
     ideal = Series([(0, 0), (1, 1)], "guide", "ideal")
-    if details["type"] == "multilabel":
+    if "confusion" not in details:
         # Nearly all labels are rightly absent, so a mean over them would say nothing.
         series, x_title, note = [ideal, Series(points, "line", "share present")], "a label's chance", ""
     else:
@@ -124,13 +128,11 @@ def _calibration(details: dict[str, Any]) -> Chart | None:
     return chart("Calibration", x_title, series, x_range=(0, 1), y_range=(0, 1), shares="xy", note=note)
 
 
-def _coverage(details: dict[str, Any]) -> Chart | None:
+def _coverage(details: HeadDetails) -> Chart | None:
     points = details.get("coverage", [])
     low = max(0.0, min([0.99, *(right for _, right in points if is_finite(right))]) - 0.01)
     return chart(
-        "Accuracy against coverage"
-        if details["type"] == "category"
-        else "All labels right, against coverage",
+        "Accuracy against coverage" if "confusion" in details else "All labels right, against coverage",
         "rows answered, most confident first",
         [Series(points)],
         x_range=(0, 1),
@@ -139,7 +141,7 @@ def _coverage(details: dict[str, Any]) -> Chart | None:
     )
 
 
-def _residuals(details: dict[str, Any]) -> list[Chart | None]:
+def _residuals(details: HeadDetails) -> list[Chart | None]:
     if "residuals" not in details:
         return []
     points = [point for point in details["points"] if all(map(is_finite, point))]

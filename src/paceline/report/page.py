@@ -1,14 +1,16 @@
 """Filling in the page."""
 
 import functools
-from typing import Any
 
 import jinja2
 
 from paceline import storage
+from paceline.config.stated import Values
+from paceline.engine.records import Record
+from paceline.metrics import Metrics
 from paceline.report import charts, figures, heads, scores, texts
 from paceline.report.curves import learning_curves
-from paceline.run.record import Record
+from paceline.run.record import Analysis, RunRecord
 
 _ACTIVITIES = {
     "preparation": "Starting, reading and encoding",
@@ -31,7 +33,7 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def render(record: Record) -> str:
+def render(record: RunRecord) -> str:
     analysis, settings, log = record.analysis, record.settings, record.log()
     by_split = scores.results(analysis, log)
     split = "test" if "test" in by_split else "valid"
@@ -63,7 +65,7 @@ def render(record: Record) -> str:
     )
 
 
-def _task(settings: dict[str, Any]) -> str:
+def _task(settings: Values) -> str:
     if language := settings.get("language"):
         kind = language["model"]["type"].upper()
         mixed = f", mixed with {order}-grams" if (order := language.get("ngrams")) else ""
@@ -78,11 +80,11 @@ def _listed(names: list[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def _scored(flat: dict[str, Any]) -> str:
+def _scored(flat: Metrics) -> str:
     return next((f"{figures.number(flat[unit])} {unit}" for unit in ("rows", "tokens") if unit in flat), "")
 
 
-def _facts(analysis: dict[str, Any], log: list[dict[str, Any]], settings: dict[str, Any]) -> dict[str, str]:
+def _facts(analysis: Analysis, log: list[Record], settings: Values) -> dict[str, str]:
     rate = (
         f"{'Tokens' if settings.get('language') else 'Rows' if settings.get('heads') else 'Items'} a second"
     )
@@ -103,7 +105,7 @@ def _facts(analysis: dict[str, Any], log: list[dict[str, Any]], settings: dict[s
     }
 
 
-def _times(analysis: dict[str, Any]) -> list[tuple[str, str, float]]:
+def _times(analysis: Analysis) -> list[tuple[str, str, float]]:
     if not analysis:
         return []
     spent = {

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from paceline.engine.records import Logged, Record
 from paceline.metrics.intervals import of_mean, of_share
 from paceline.report.figures import SHARES, exp, is_finite, score, title
+from paceline.run.record import Analysis
 
 SPLITS = {"valid": "validation", "test": "test", "train": "training"}
 _HEADLINES = ("accuracy", "micro_f1", "macro_f1", "roc_auc", "rmse", "mae", "r2", "rouge_1", "rouge_l")
@@ -25,7 +27,7 @@ class Headline:
     beaten: bool = True
 
 
-def results(analysis: dict[str, Any], log: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def results(analysis: Analysis, log: list[Record]) -> dict[str, Logged]:
     """Flat scores by split. For a run that has not finished, those of its last validation."""
     if not analysis:
         return {entry["split"]: entry["metrics"] for entry in log if entry["split"] == "valid"}
@@ -37,7 +39,7 @@ def results(analysis: dict[str, Any], log: list[dict[str, Any]]) -> dict[str, di
     return found
 
 
-def score_table(by_split: dict[str, dict[str, Any]]) -> list[list[str]]:
+def score_table(by_split: dict[str, Logged]) -> list[list[str]]:
     """The head, the metric, and a value for each split."""
     rows = []
     for key in dict.fromkeys(key for flat in by_split.values() for key in flat):
@@ -49,7 +51,7 @@ def score_table(by_split: dict[str, dict[str, Any]]) -> list[list[str]]:
     return rows
 
 
-def headlines(flat: dict[str, Any], analysis: dict[str, Any]) -> list[Headline]:
+def headlines(flat: Logged, analysis: Analysis) -> list[Headline]:
     if "tokens" in flat and "perplexity" in flat:
         return _of_language(flat, analysis)
     found = []
@@ -57,7 +59,10 @@ def headlines(flat: dict[str, Any], analysis: dict[str, Any]) -> list[Headline]:
         head, _, metric = key.rpartition("/")
         if head and metric in _HEADLINES and is_finite(value):
             details = analysis.get("heads", {}).get(head, {})
-            reach, baseline = (details.get(part, {}).get(metric) for part in ("intervals", "baseline"))
+            reach, baseline = (
+                details.get("intervals", {}).get(metric),
+                details.get("baseline", {}).get(metric),
+            )
             found.append(_headline(head, metric, value, reach, baseline, details.get("trivial", "")))
     if is_finite(share := flat.get("all_right")):
         counts = {value for key, value in flat.items() if key.rpartition("/")[2] == "rows"}
@@ -67,7 +72,7 @@ def headlines(flat: dict[str, Any], analysis: dict[str, Any]) -> list[Headline]:
     return found or [_headline("", key, value) for key, value in plain[:6]]
 
 
-def _of_language(flat: dict[str, Any], analysis: dict[str, Any]) -> list[Headline]:
+def _of_language(flat: Logged, analysis: Analysis) -> list[Headline]:
     blocks, loss = analysis.get("block_losses") or [], flat["loss"]
     if not is_finite(loss):
         return []

@@ -3,6 +3,7 @@
 from typing import Any
 
 from paceline.report.figures import exp, is_finite
+from paceline.run.record import Attended
 
 SHADES = 6
 SENTENCES = 30
@@ -19,7 +20,7 @@ def surprise(tokens: list[list[Any]]) -> list[Shaded]:
     ]
 
 
-def attention(document: dict[str, Any]) -> dict[str, Any]:
+def attention(document: Attended) -> dict[str, Any]:
     """A word's weight is its own times its sentence's, as in `predict --explain`."""
     sentences = [
         (share, [(word, share * weight) for word, weight in words])

@@ -1,4 +1,4 @@
-"""Batches of encoded rows."""
+"""Training batches of encoded rows."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,68 +6,45 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from paceline import seeds
-from paceline.data.ragged import Ragged
+from paceline.data.cache import Arrays
+from paceline.rows.column import Dense
+from paceline.rows.layout import Layout
 
 POOL_BATCHES = 16
 DRAWS = 12
-
-Collate = Callable[[np.ndarray], dict[str, np.ndarray]]
-
-
-class RowBatches:
-    """In the rows' own order. Each batch has its rows' numbers under `rows`."""
-
-    def __init__(self, collate: Collate, rows: np.ndarray, size: int) -> None:
-        self._collate, self._rows, self._size = collate, rows, size
-
-    def __len__(self) -> int:
-        return -(-len(self._rows) // self._size)
-
-    def batch(self, epoch: int, index: int) -> dict[str, np.ndarray]:
-        rows = self._rows[index * self._size : (index + 1) * self._size].astype(np.int64)
-        return self._collate(rows) | {"rows": rows}
 
 
 class TrainingBatches:
     def __init__(
         self,
-        collate: Collate,
+        layout: Layout,
+        arrays: Arrays,
         rows: np.ndarray,
         size: int,
         seed: int,
         *,
         shuffle: bool,
-        grouped_by: Ragged | None,
         augmented: Sequence[str],
         describe: Callable[[list[int]], str],
     ) -> None:
-        """With `grouped_by`, a batch holds rows of about one length, so that little of it is padding."""
-        self._collate, self._rows, self._size, self._seed = collate, rows, size, seed
-        self._shuffle, self._grouped_by, self._augmented, self._describe = (
-            shuffle,
-            grouped_by,
-            augmented,
-            describe,
-        )
+        self._rows, self._size, self._seed, self._shuffle = rows, size, seed, shuffle
+        self._heads, self._augmented, self._describe = layout.heads, augmented, describe
+        self._collate, self._grouped_by = layout.collator(arrays), layout.grouped_by(arrays)
         self._order = functools.lru_cache(1)(self._make_order)
 
     def __len__(self) -> int:
         return -(-len(self._rows) // self._size)
 
-    def batch(self, epoch: int, index: int) -> dict[str, np.ndarray]:
+    def batch(self, epoch: int, index: int) -> Dense:
         rows = self._rows_of(epoch, index)
-        batch = {
-            name: array
-            for name, array in self._collate(rows).items()
-            if not name.endswith(("_text", "/ids", "/values"))
-        }
-        for name in [name for name in batch if name.endswith("/labelled")]:
+        batch = self._collate(rows)
+        for name, head in self._heads.items():
+            for part in head.scoring_parts:
+                del batch[f"{name}/{part}"]
             # With these weights, the mean over all rows is the head's mean over its labelled rows, however
             # the batch is sliced afterwards.
-            labelled = batch.pop(name)
-            batch[name.removesuffix("labelled") + "share"] = labelled * np.float32(
-                len(rows) / max(1, labelled.sum())
-            )
+            labelled = batch.pop(f"{name}/labelled")
+            batch[f"{name}/share"] = labelled * np.float32(len(rows) / max(1, labelled.sum()))
         for name in self._augmented:
             random = seeds.generator(self._seed, f"augment {name}", epoch, index)
             batch[f"{name}/draws"] = random.random((len(rows), DRAWS), np.float32)
@@ -86,6 +63,7 @@ class TrainingBatches:
         order = random.permutation(self._rows)
         whole = len(order) // self._size * self._size
         if self._grouped_by is not None and whole >= 8 * self._size:
+            # A batch holds rows of about one length, so that little of it is padding.
             offsets, span = self._grouped_by.offsets, POOL_BATCHES * self._size
             for start in range(0, whole, span):
                 pool = order[start : min(whole, start + span)]

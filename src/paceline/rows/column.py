@@ -1,87 +1,331 @@
-"""What all codecs have in common."""
+"""What every kind of input and head has to answer. No other module asks which kind it has."""
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from paceline.config.data import Data
+from paceline.config.heads import Calibrate
+from paceline.config.schema import Config
+from paceline.config.stated import Stated, Values
 from paceline.data.cache import Arrays
 from paceline.data.cells import arrow
-from paceline.data.cells.text import as_text
+from paceline.data.cells.text import spell
+from paceline.data.profile.table import ColumnProfile
 from paceline.data.ragged import Ragged
-from paceline.errors import shorten
+from paceline.errors import PacelineError
+from paceline.metrics import Metrics
+from paceline.metrics.calibration import log_softmax
+from paceline.rows.pieces import PIECE_ROWS, Cells, Fault, Reading
+from paceline.rows.shape import Shape
+from paceline.run.record import HeadDetails, Measure
+
+T = TypeVar("T")
+
+Dense = dict[str, np.ndarray]
+"""A batch, or a predictor's outputs. A codec sees its own column's, named without the `COLUMN/`."""
+JsonSchema = dict[str, Any]
+
+NO_LABEL = -1
+"""Ids below this stand for labels that were not in training, one id for each."""
+SHOWN_EXAMPLES = 10
 
 
-@dataclass
-class Reading:
-    """What is learnt in one pass over one file."""
-
-    data: Data
-    folder: str = ""
-    opens_files: bool = True
-    formats: dict[str, Any] = field(default_factory=dict)
-    """How this file spells the numbers or dates of each column."""
-    notes: Counter[str] = field(default_factory=Counter)
-    """The number of rows that each remark applies to."""
+def of_column(arrays: Mapping[str, T], name: str) -> dict[str, T]:
+    return {key[len(name) + 1 :]: a for key, a in arrays.items() if key[: key.rfind("/") + 1] == f"{name}/"}
 
 
 @dataclass(frozen=True)
-class Cells:
-    """One column of some rows."""
+class Observed:
+    """What a column's codec is fitted on."""
 
-    name: str
-    array: pa.Array
-    reading: Reading
-    place: Callable[[int], str] = str
-    faults: dict[int, str] = field(default_factory=dict)
-    """Why each unusable row is so. All the columns of the rows share it."""
-    neighbour: Callable[[str], "Cells"] | None = None
+    cells: Cells
+    """Of training rows: all of them, unless they are very many."""
+    profile: ColumnProfile
+    rows: int
+    """In the whole table, which the profile describes."""
 
-    def __len__(self) -> int:
-        return len(self.array)
 
-    def texts(self) -> list[str]:
-        """A missing cell is an empty text."""
-        missing = {None, *self.reading.data.missing}
-        return ["" if text in missing else text for text in as_text(self.array).to_pylist()]
+@dataclass(frozen=True)
+class Probe:
+    """Made-up rows of some size, to trace a network with and to check its graph."""
 
-    def distinct(self) -> tuple[list[str | None], np.ndarray]:
-        """The different texts, with None for a missing cell, and each row's position among them."""
-        coded = as_text(self.array).dictionary_encode(null_encoding="encode")
-        missing = {"", *self.reading.data.missing}
-        texts = [None if t is None or t.strip() in missing else t for t in coded.dictionary.to_pylist()]
-        return texts, arrow.to_numpy(coded.indices)
+    random: np.random.Generator
+    rows: int
+    length: int
 
-    def reject(self, row: int, cause: str) -> None:
-        if row not in self.faults:
-            self.faults[row] = f'{self.place(row)}: column "{self.name}" {cause}'
+    def ids(self, low: int, high: int, longest: int | None = None) -> np.ndarray:
+        """Rows of unequal length, padded with 0. The first is full, as some row of a real batch is."""
+        length = min(self.length, longest or self.length)
+        lengths = np.concatenate([[length], self.random.integers(1, length + 1, self.rows - 1)])
+        return self.random.integers(low, high, (self.rows, length)) * (np.arange(length) < lengths[:, None])
 
-    def reject_values(self, bad: np.ndarray, wanted: str) -> None:
-        for row in np.flatnonzero(bad).tolist():
-            value = shorten(str(self.array[row].as_py()))
-            self.reject(
-                row, f'holds "{value}", which is not {wanted}. Mend it, or list it under data.missing.'
-            )
-
-    def note(self, count: int, remark: str) -> None:
-        if count:
-            self.reading.notes[f'column "{self.name}" {remark}'] += int(count)
+    def floats(self, *shape: int) -> np.ndarray:
+        return self.random.random((self.rows, *shape), np.float32)
 
 
 class Codec:
     """A dataclass whose fields, JSON values and arrays, are all that is stored."""
 
     kind: ClassVar[str]
-    block: ClassVar[str | None] = None
-    """Columns of one block share an array, so that a wide table is cheap to batch."""
+    """Its name in `columns.json`, which can never change."""
+    free_axes: ClassVar[Mapping[str, list[str]]] = {}
+    """For an export: each array's axes after the rows that may have any size."""
 
     def encode(self, cells: Cells) -> Arrays:
         raise NotImplementedError
 
-    def collate(self, arrays: Arrays, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
         """Some encoded rows as a batch."""
         return {name: a.padded(rows) if isinstance(a, Ragged) else a[rows] for name, a in arrays.items()}
+
+    def probe(self, probe: Probe) -> Dense:
+        """A made-up batch of what the network reads when it predicts."""
+        return {}
+
+
+class Batching(enum.Enum):
+    """Which rows an input wants together in training."""
+
+    ANY = enum.auto()
+    LIKE_LENGTHS = enum.auto()
+    MIXED = enum.auto()
+
+
+class BadValue(Exception):
+    """A value in a request that its column cannot take."""
+
+    def __init__(self, row: int, cause: str, too_large: bool = False) -> None:
+        self.row, self.cause, self.too_large = row, cause, too_large
+
+    @staticmethod
+    def of(row: int, fault: Fault) -> "BadValue":
+        return BadValue(row, f"it {fault.cause}" + " Mend it, or send null." * fault.may_mean_missing)
+
+
+class Input(Codec):
+    """A column that a model reads. Where it has several codecs, the first collates and reads JSON for all."""
+
+    block: ClassVar[str | None] = None
+    """Columns of one block share an array, so that a wide table is cheap to batch."""
+    padded: ClassVar[str | None] = None
+    """The ragged array whose length decides how much of a batch is padding."""
+    batching: ClassVar[Batching] = Batching.ANY
+    is_costly: ClassVar[bool] = False
+    """Whether it is so slow to encode that it gets a cache entry of its own."""
+
+    def piece_share(self) -> float:
+        """The share of the memory for a piece that one row takes."""
+        return 0.0
+
+    def scoring_rows(self) -> int:
+        """The most rows in a batch that is only predicted."""
+        return 256
+
+    def graph_rows(self, batch: Dense) -> int:
+        """The most rows of this batch that an exported graph should take at once."""
+        return PIECE_ROWS
+
+    def trimmed(self, batch: Dense) -> Dense:
+        """Some rows of a batch, without the padding that only the others needed."""
+        return batch
+
+    def json_schema(self) -> JsonSchema:
+        return {"type": ["string", "null"], "description": "Text."}
+
+    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+        """One request's values, in a form that means the same whichever requests they are batched with."""
+        for row, value in enumerate(values):
+            if isinstance(value, list | dict):
+                raise BadValue(
+                    row, f"it is {'a list' if isinstance(value, list) else 'an object'}. Send one value."
+                )
+        return [spell(value) for value in values]
+
+    def json_array(self, values: list[Any]) -> pa.Array:
+        """What `from_json` gave, as cells."""
+        return arrow.strings(values)
+
+    def reason_parts(self, settings: Any) -> tuple[str, ...]:
+        """The columns, after `INPUT_key_`, with which it explains a prediction."""
+        return ()
+
+    def reasons(self, cells: Cells, outputs: Dense) -> list[dict[str, str]]:
+        """Each row's text for each of those."""
+        raise NotImplementedError
+
+    def attention(self, cells: Cells, outputs: Dense) -> list[Any] | None:
+        """For the report: one row's sentences and words with their weights."""
+        return None
+
+    def thumbnails(self, cells: Cells) -> list[str] | None:
+        """For the report: one row as base64 JPEGs, unless it is shown as text."""
+        return None
+
+
+@dataclass(frozen=True)
+class InputKind:
+    """An input's `type`, before any codec is fitted."""
+
+    codecs: tuple[type[Input], ...]
+    fit: Callable[[Any, Observed], list[Input]]
+    """From the input's settings."""
+    defaults: Callable[[Shape, list[str]], Values]
+    """Settings for the whole run, given the inputs of every kind that has this same function."""
+    check: Callable[[Config, Stated, str], None] | None = None
+    """Refuses settings of one input that do not go with the others."""
+    hash_files: Callable[[Callable[[], Any]], str] | None = None
+    """Where cells name files: a hash of their content, from a function that yields the cells."""
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """What was fitted on held-out rows for one head."""
+
+    temperature: float | None = None
+    thresholds: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    chosen: np.ndarray
+    """Class ids, a boolean matrix of labels, numbers, or texts."""
+    log_chances: np.ndarray | None = None
+    confidence: np.ndarray | None = None
+
+    def only(self, rows: np.ndarray) -> "Decision":
+        parts = (self.log_chances, self.confidence)
+        return Decision(self.chosen[rows], *(None if part is None else part[rows] for part in parts))
+
+    @staticmethod
+    def among(scores: np.ndarray, chosen: np.ndarray, adjustment: Adjustment) -> "Decision":
+        """For one class among several."""
+        log_chances = log_softmax(scores / (adjustment.temperature or 1.0))
+        return Decision(chosen, log_chances, np.exp(log_chances[np.arange(len(chosen)), chosen]))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How one head did on each row of a batch."""
+
+    labelled: np.ndarray
+    right: np.ndarray | None
+    """None where a prediction is never quite right, as a number is not."""
+    merit: np.ndarray
+    """What its headline score is the mean of, or nearly so: higher is better."""
+    mistaken: np.ndarray
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What a prediction should hold beyond each head's choice."""
+
+    top_k: int | None = None
+    min_confidence: float | None = None
+    explain: bool = False
+
+    def __post_init__(self) -> None:
+        if self.top_k is not None and self.top_k < 1:
+            raise PacelineError(f"Top-k is {self.top_k}, but it should be 1 or more.")
+        if self.min_confidence is not None and not 0 <= self.min_confidence <= 1:
+            raise PacelineError(
+                f"The least confidence is {self.min_confidence}, but it should be from 0 to 1."
+            )
+
+
+class Tallied(Protocol):
+    """A dataclass of sums and counts, which `+` merges."""
+
+    def result(self) -> Metrics:
+        """It has at least `loss` and `rows`."""
+
+
+class Head(Codec):
+    """A column that a model predicts. Its batch has `labels` to train on, and `labelled` for each row."""
+
+    measure: ClassVar[Measure]
+    """What a verdict's merits are."""
+    scoring_parts: ClassVar[tuple[str, ...]] = ()
+    """The arrays of its batch that training does not need."""
+    padding: ClassVar[Mapping[str, int]] = {}
+    """What fills those of its arrays that vary in width, where that is not 0."""
+
+    def width(self) -> int:
+        """How many scores a predictor gives it for each row."""
+        return 1
+
+    def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
+        """What it needs of other columns, even where there are no labels."""
+        return {}
+
+    def label_ids(self, arrays: Arrays) -> Ragged | None:
+        """Each row's classes, if it has classes."""
+        return None
+
+    def class_names(self) -> list[str]:
+        return []
+
+    def id_of(self, label: str) -> int:
+        """Below 0 for what is no class of its own."""
+        return NO_LABEL
+
+    def sole_classes(self, arrays: Arrays) -> np.ndarray | None:
+        """Each row's class, if it has just one. Such heads may imply each other."""
+        return None
+
+    def scores(self, outputs: Dense, settings: Any) -> np.ndarray:
+        """Its outputs on the scale that they are calibrated and decided on."""
+        return outputs["scores"].astype(np.float64)
+
+    def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: Any) -> float | None:
+        """The summed loss once they are calibrated, or None if that cannot tell scores apart."""
+        return None
+
+    def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+        return Adjustment()
+
+    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+        raise NotImplementedError
+
+    def empty_scores(self) -> Tallied:
+        raise NotImplementedError
+
+    def judge(self, decision: Decision, outputs: Dense, batch: Dense, settings: Any, scores: Any) -> Verdict:
+        """It also adds the labelled rows to `scores`, which `empty_scores` made."""
+        raise NotImplementedError
+
+    def column_types(self, asked: Asked) -> dict[str, type]:
+        """The columns that predicting adds, named without the `HEAD_`: each a str, an int or a float."""
+        return {"predicted": float}
+
+    def columns(self, decision: Decision, asked: Asked) -> Dense:
+        return {"predicted": np.array(decision.chosen, object)}
+
+    def json_values(self) -> list[Any] | None:
+        """All that it can predict, if they can be listed."""
+        return None
+
+    def details(self, decision: Decision, batch: Dense, merits: np.ndarray, scores: Any) -> HeadDetails:
+        """What the report draws, from labelled rows."""
+        return {}
+
+    def examples(self, decision: Decision, merits: np.ndarray) -> np.ndarray:
+        """The rows that the report shows."""
+        return np.argsort(merits, kind="stable")[:SHOWN_EXAMPLES]
+
+
+@dataclass(frozen=True)
+class HeadKind:
+    """A head's `type`, before its codec is fitted."""
+
+    codec: type[Head]
+    fit: Callable[[Any, Observed], Head]
+    """From the head's settings."""
+    has_classes: bool = False
+    is_stratified: bool = False
+    """Whether a split should give each side its share of each value."""
+    defaults: Callable[[Shape, str], Values] | None = None
+    """Settings for the head of that name."""

@@ -11,13 +11,11 @@ import numpy as np
 from paceline import notices
 from paceline.config.data import Data
 from paceline.data.cache import Arrays, cached, key_of
-from paceline.data.ragged import Ragged
 from paceline.data.read import Table
 from paceline.errors import PacelineError, counted, quoted
-from paceline.rows.column import Reading
-from paceline.rows.heads.classes import NO_LABEL, Classes
-from paceline.rows.inputs.image import Images
-from paceline.rows.layout import Layout, Piece, pieces
+from paceline.rows.column import NO_LABEL, of_column
+from paceline.rows.layout import Layout
+from paceline.rows.pieces import Piece, Reading, pieces
 
 NAMED_FAULTS = 5
 _ANY_TABLE = "<<table>>"
@@ -25,7 +23,7 @@ _ANY_TABLE = "<<table>>"
 
 
 @dataclass
-class Tally:
+class Remarks:
     """What a pass over a table has to report. It is cached with the arrays, and reported again each time."""
 
     rows: int = 0
@@ -39,21 +37,19 @@ class Tally:
         """Gives which of the piece's rows are usable."""
         self.rows += len(piece.rows)
         self.bad_rows += len(piece.faults)
-        self.faults = [*self.faults, *(piece.faults[row] for row in sorted(piece.faults))][:NAMED_FAULTS]
+        self.faults = [*self.faults, *(str(piece.faults[row]) for row in sorted(piece.faults))][:NAMED_FAULTS]
         self.notes = dict(piece.reading.notes)
         for name, codec in layout.heads.items():
-            if isinstance(codec, Classes) and name in piece.names:
-                labels = arrays[f"{name}/labels"]
-                ids = labels.values if isinstance(labels, Ragged) else labels
-                entry, unseen = self.labels.setdefault(name, [0, 0, None]), np.flatnonzero(ids < NO_LABEL)
-                entry[0], entry[1] = entry[0] + int((ids >= 0).sum()), entry[1] + len(unseen)
+            labels = codec.label_ids(of_column(arrays, name)) if name in piece.names else None
+            if labels is not None:
+                entry, unseen = (
+                    self.labels.setdefault(name, [0, 0, None]),
+                    np.flatnonzero(labels.values < NO_LABEL),
+                )
+                entry[0], entry[1] = entry[0] + int((labels.values >= 0).sum()), entry[1] + len(unseen)
                 if len(unseen) and entry[2] is None:
-                    row = (
-                        labels.offsets.searchsorted(unseen[0], "right") - 1
-                        if isinstance(labels, Ragged)
-                        else unseen[0]
-                    )
-                    entry[2] = f'"{piece.cells(name).array[int(row)].as_py()}" at {piece.place(int(row))}'
+                    row = int(labels.offsets.searchsorted(unseen[0], "right")) - 1
+                    entry[2] = f'"{piece.cells(name).array[row].as_py()}" at {piece.place(row)}'
         usable = np.ones(len(piece.rows), bool)
         usable[list(piece.faults)] = False
         return usable
@@ -68,12 +64,11 @@ class Tally:
 
     def report(self, table: str, layout: Layout, outcome: str = "skipped") -> None:
         for name, (known, unseen, example) in self.labels.items():
-            codec = layout.heads[name]
-            assert isinstance(codec, Classes)
             if unseen and not known:
                 raise PacelineError(
                     f'{table}: no label in column "{name}" was in training, such as {example}. '
-                    f"The training labels are {quoted(codec.classes)}. Spell them the same way."
+                    f"The training labels are {quoted(layout.heads[name].class_names())}. "
+                    "Spell them the same way."
                 )
             if unseen:
                 notices.warn(
@@ -97,16 +92,14 @@ class Encoded:
 
 
 def encode_table(
-    table: Table, layout: Layout, data: Data, contents: Mapping[str | None, str], max_bad_rows: float
+    table: Table, layout: Layout, data: Data, file_hashes: Mapping[str, str], max_bad_rows: float
 ) -> Encoded:
-    """`contents` holds the table's hash under None, and for each image column the hash of its files."""
+    """`file_hashes` has an entry for each column that names files."""
     names = layout.match(table, labels=True)
     spelled = json.dumps(table.name)[1:-1]
-    pictures = list(layout.of_kind(Images))
-    # Pictures are slow to decode, so they have entries of their own that other changes leave alone.
-    groups = [[name] for name in pictures] + [
-        [n for n in (*layout.inputs, *layout.heads) if n not in pictures]
-    ]
+    # What is slow to encode has an entry of its own, which other changes leave alone.
+    costly = [name for name, codec in layout.codecs() if codec.is_costly]
+    groups = [*([name] for name in costly), [n for n in (*layout.inputs, *layout.heads) if n not in costly]]
     arrays: Arrays = {}
     keys: dict[str, str] = {}
     usable = np.ones(1, bool)
@@ -114,25 +107,27 @@ def encode_table(
         part = layout.only(group)
 
         def encode(part: Layout = part) -> Iterator[Arrays]:
-            tally = Tally()
+            remarks = Remarks()
             for piece in pieces(table, names, Reading(data, table.folder), part.piece_rows):
                 encoded = part.encode(piece)
-                yield encoded | {"usable": tally.count(part, piece, encoded)}
-            if not tally.rows:
+                yield encoded | {"usable": remarks.count(part, piece, encoded)}
+            if not remarks.rows:
                 raise PacelineError(f"{table.name}: there are no rows here. Give a file that has some.")
             yield {
-                "tally": np.frombuffer(
-                    json.dumps(vars(tally)).replace(spelled + ":", _ANY_TABLE + ":").encode(), np.uint8
+                "remarks": np.frombuffer(
+                    json.dumps(vars(remarks)).replace(spelled + ":", _ANY_TABLE + ":").encode(), np.uint8
                 )
             }
 
         codecs = hashlib.sha256(b"".join(part.to_files().values())).hexdigest()
-        key = key_of(contents[None], contents.get(group[0]), data.read.plain(), data.missing, codecs)
+        key = key_of(
+            "table", table.fingerprint(), file_hashes.get(group[0]), data.read.plain(), data.missing, codecs
+        )
         arrays |= cached(key, encode)
-        stored = np.asarray(arrays.pop("tally")).tobytes().decode()
-        tally = Tally(**json.loads(stored.replace(_ANY_TABLE, spelled)))
-        tally.require_usable(table.name, max_bad_rows)
-        tally.report(table.name, part)
+        stored = np.asarray(arrays.pop("remarks")).tobytes().decode()
+        remarks = Remarks(**json.loads(stored.replace(_ANY_TABLE, spelled)))
+        remarks.require_usable(table.name, max_bad_rows)
+        remarks.report(table.name, part)
         usable = usable & np.asarray(arrays.pop("usable"))
         keys |= dict.fromkeys(group, key)
     return Encoded(arrays, usable, keys)

@@ -4,91 +4,71 @@ import dataclasses
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
-import pyarrow as pa
 import safetensors.numpy
 
 from paceline.data.cache import Arrays
-from paceline.data.cells import arrow
+from paceline.data.ragged import Ragged
 from paceline.data.read import Table, match_columns
 from paceline.errors import PacelineError, closest, quoted
-from paceline.rows.column import Cells, Codec, Reading
-from paceline.rows.heads import classes as labels
-from paceline.rows.heads import text as titles
-from paceline.rows.inputs import category as categories
-from paceline.rows.inputs import image as images
-from paceline.rows.inputs import ngrams, pretrained, words
-from paceline.rows.inputs import number as numbers
+from paceline.rows.column import Batching, Codec, Dense, Head, Input, Probe, of_column
+from paceline.rows.kinds import CODECS
+from paceline.rows.pieces import PIECE_ROWS, Piece
 
 DESCRIPTIONS = "columns.json"
 TABLES = "columns.safetensors"
-PIECE_ROWS = 16_384
-PIECE_PIXELS = 1 << 24
-_CODECS: list[Any] = [
-    *(categories.Categories, numbers.Numbers, numbers.Dates, numbers.Vectors, images.Images),
-    *(ngrams.Bag, words.Words, words.Sentences, pretrained.Subwords, pretrained.Architecture),
-    *(labels.CategoryLabels, labels.MultiLabels, labels.NumberLabels, titles.Titles),
-]
+
+Collate = Callable[[np.ndarray], Dense]
 
 
-@dataclass(frozen=True)
-class Piece:
-    """Some rows of a table."""
-
-    rows: pa.Table
-    names: Mapping[str, str]
-    """The table's own name for each of the model's columns."""
-    reading: Reading
-    place: Callable[[int], str]
-    faults: dict[int, str]
-
-    def cells(self, name: str) -> Cells:
-        array = arrow.contiguous(self.rows.column(self.names[name]))
-        return Cells(name, array, self.reading, self.place, self.faults, self.cells)
-
-    def only(self, rows: np.ndarray) -> "Piece":
-        def place(row: int) -> str:
-            return self.place(int(rows[row]))
-
-        return Piece(self.rows.take(arrow.from_numpy(rows)), self.names, self.reading, place, {})
-
-    def spread(self, count: int) -> "Piece":
-        """At most `count` rows, evenly spaced."""
-        return self.only(np.unique(np.linspace(0, len(self.rows) - 1, count).astype(np.int64)))
-
-
-def pieces(
-    table: Table, names: Mapping[str, str], reading: Reading, size: int = PIECE_ROWS
-) -> Iterator[Piece]:
-    for chunk in table.chunks():
-        for start in range(0, len(chunk), size):
-
-            def place(row: int, chunk: Any = chunk, start: int = start) -> str:
-                return chunk.place(start + row)
-
-            faults = {row - start: why for row, why in chunk.bad.items() if start <= row < start + size}
-            yield Piece(chunk.rows.slice(start, size), names, reading, place, faults)
+class _Stored(TypedDict):
+    kind: str
+    fields: dict[str, Any]
+    tables: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Layout:
-    inputs: dict[str, list[Codec]]
-    heads: dict[str, Codec]
+    inputs: dict[str, list[Input]]
+    heads: dict[str, Head]
 
     def only(self, names: Collection[str]) -> "Layout":
         inputs = {name: codecs for name, codecs in self.inputs.items() if name in names}
         return Layout(inputs, {name: codec for name, codec in self.heads.items() if name in names})
 
-    def of_kind(self, kind: type) -> dict[str, Any]:
-        """The inputs that have a codec of some class, with that codec."""
-        return {name: c for name, codecs in self.inputs.items() for c in codecs if isinstance(c, kind)}
+    def codecs(self) -> Iterator[tuple[str, Input]]:
+        """Each codec of each input."""
+        return ((name, codec) for name, codecs in self.inputs.items() for codec in codecs)
 
     @property
     def piece_rows(self) -> int:
-        pixels = sum(c.size[0] * c.size[1] * c.channels for c in self.of_kind(images.Images).values())
-        return max(16, min(PIECE_ROWS, PIECE_PIXELS // max(1, pixels)))
+        share = sum(codec.piece_share() for _, codec in self.codecs())
+        return max(16, int(1 / max(share, 1 / PIECE_ROWS)))
+
+    @property
+    def scoring_rows(self) -> int:
+        return min(codec.scoring_rows() for _, codec in self.codecs())
+
+    def by_length(self, arrays: Arrays, rows: np.ndarray) -> np.ndarray:
+        """The rows in an order in which neighbours pad little."""
+        padded = [ragged for _, ragged in self._padded(arrays)]
+        if not padded:
+            return rows
+        return rows[np.argsort(padded[-1].offsets[rows + 1] - padded[-1].offsets[rows], kind="stable")]
+
+    def grouped_by(self, arrays: Arrays) -> Ragged | None:
+        """The array whose lengths should be alike within a training batch."""
+        if any(codec.batching is Batching.MIXED for _, codec in self.codecs()):
+            return None
+        alike = [ragged for codec, ragged in self._padded(arrays) if codec.batching is Batching.LIKE_LENGTHS]
+        return max(alike, key=lambda ragged: len(ragged.values), default=None)
+
+    def _padded(self, arrays: Arrays) -> Iterator[tuple[Input, Ragged]]:
+        for name, codec in self.codecs():
+            if codec.padded and isinstance(ragged := arrays.get(f"{name}/{codec.padded}"), Ragged):
+                yield codec, ragged
 
     def match(self, table: Table, labels: bool) -> dict[str, str]:
         """The table's names for all the inputs and, with `labels`, for the heads that it has."""
@@ -111,48 +91,52 @@ class Layout:
         return names
 
     def encode(self, piece: Piece) -> Arrays:
-        """Arrays named `COLUMN/part`, but for the blocks.
+        """Arrays named `COLUMN/part`, but for the blocks. A head is encoded if the piece has its column."""
+        arrays = self._named(lambda name, codec: codec.encode(piece.cells(name)))
+        for name, head in self.heads.items():
+            parts = head.encode(piece.cells(name)) if name in piece.names else {}
+            arrays |= {f"{name}/{part}": a for part, a in (parts | head.encode_context(piece.cells)).items()}
+        return arrays
 
-        Heads are encoded if the piece has names for them.
-        """
-        arrays: Arrays = {}
-        blocks: dict[str, list[Any]] = {}
-        for name, codecs in self.inputs.items():
-            cells = piece.cells(name)
-            for codec in codecs:
-                for part, array in codec.encode(cells).items():
-                    if codec.block:
-                        blocks.setdefault(codec.block, []).append(array)
-                    else:
-                        arrays[f"{name}/{part}"] = array
-        for name, codec in self.heads.items():
-            parts = codec.encode(piece.cells(name)) if name in piece.names else {}
-            if isinstance(codec, titles.Titles):
-                parts |= codec.encode_source(piece.cells(codec.source))
-            arrays |= {f"{name}/{part}": array for part, array in parts.items()}
-        return arrays | {block: np.concatenate(parts, axis=1) for block, parts in blocks.items()}
+    def probe(self, probe: Probe) -> Dense:
+        batch = self._named(lambda name, codec: codec.probe(probe))
+        for name, head in self.heads.items():
+            batch |= {f"{name}/{part}": array for part, array in head.probe(probe).items()}
+        return batch
 
-    def collator(self, arrays: Arrays) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-        """Makes the batch of any rows of some encoded arrays."""
-        groups: dict[str, Arrays] = {}
-        for key, array in arrays.items():
-            prefix = key[: key.rfind("/") + 1]
-            groups.setdefault(prefix, {})[key.removeprefix(prefix)] = array
-        owners = {f"{name}/": codecs[0] for name, codecs in self.inputs.items()}
-        owners |= {f"{name}/": codec for name, codec in self.heads.items()}
-        plan = [
-            (p, Codec() if "features" in own else owners.get(p, Codec()), own) for p, own in groups.items()
+    def free_axes(self, key: str) -> list[str]:
+        name, _, part = key.rpartition("/")
+        codecs: list[Codec] = [
+            *self.inputs.get(name, []),
+            *([self.heads[name]] if name in self.heads else []),
         ]
+        return [f"{name}_{axis}" for codec in codecs for axis in codec.free_axes.get(part, [])]
+
+    def _named(self, make: Callable[[str, Input], Mapping[str, Any]]) -> dict[str, Any]:
+        parts: dict[str, list[Any]] = {}
+        for name, codec in self.codecs():
+            for part, array in make(name, codec).items():
+                parts.setdefault(codec.block or f"{name}/{part}", []).append(array)
+        return {key: own[0] if len(own) == 1 else np.concatenate(own, axis=1) for key, own in parts.items()}
+
+    def collator(self, arrays: Arrays) -> Collate:
+        """Makes the batch of any rows of some encoded arrays."""
+        owners: dict[str, Codec] = {
+            name: codecs[0] for name, codecs in self.inputs.items() if not codecs[0].block
+        }
+        plan = [(f"{name}/", codec, of_column(arrays, name)) for name, codec in (owners | self.heads).items()]
+        plan.append(("", Codec(), {key: array for key, array in arrays.items() if "/" not in key}))
         return lambda rows: {
             prefix + part: array
             for prefix, codec, own in plan
+            if own
             for part, array in codec.collate(own, rows).items()
         }
 
     def to_files(self) -> dict[str, bytes]:
         tables: dict[str, np.ndarray] = {}
 
-        def describe(codec: Any) -> dict[str, Any]:
+        def describe(codec: Any) -> _Stored:
             fields = {field.name: getattr(codec, field.name) for field in dataclasses.fields(codec)}
             keys = {}
             for name in [name for name, value in fields.items() if isinstance(value, np.ndarray)]:
@@ -169,10 +153,9 @@ class Layout:
     @staticmethod
     def from_files(files: Mapping[str, bytes]) -> "Layout":
         description, tables = json.loads(files[DESCRIPTIONS]), safetensors.numpy.load(files[TABLES])
-        classes = {codec.kind: codec for codec in _CODECS}
 
-        def build(entry: dict[str, Any]) -> Codec:
-            return classes[entry["kind"]](
+        def build(entry: _Stored) -> Any:
+            return CODECS[entry["kind"]](
                 **entry["fields"], **{n: tables[key] for n, key in entry["tables"].items()}
             )
 

@@ -1,32 +1,40 @@
 """What the defaults for a table are chosen from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from paceline.data.profile.table import ColumnProfile
-from paceline.rows.dataset import Sources
+from paceline.config.stated import Stated, Values, lookup
+from paceline.data.profile.table import ColumnProfile, TableProfile
+from paceline.rows.pieces import Piece
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Shape:
-    sources: Sources
+    profile: TableProfile
+    stated: Stated
+    before: Values
+    """The settings of the run that a warm start begins with."""
+    first_rows: Callable[[], Piece]
     preset: str
     inputs: dict[str, str]
     heads: dict[str, str]
     """With `inputs`: the type of each column."""
+    tabular: list[str]
+    """The inputs that train as a table does."""
 
     @property
     def rows(self) -> int:
-        return self.sources.profile.rows
+        return self.profile.rows
 
     @property
     def outputs(self) -> int:
         return sum(len(self.column(name).values) or 1 for name in self.heads)
 
     def column(self, name: str) -> ColumnProfile:
-        return self.sources.profile.columns[name]
+        return self.profile.columns[name]
 
     def of_type(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.inputs.items() if kind in kinds]
@@ -34,15 +42,14 @@ class Shape:
     def pick(self, fast: T, balanced: T, best: T) -> T:
         return {"fast": fast, "balanced": balanced, "best": best}[self.preset]
 
-    def stated_encoder(self, name: str) -> dict[str, Any]:
+    def stated_encoder(self, name: str) -> Values:
         """With the source's under it in a warm start, and the type that `pretrained` asks for under both."""
-        stated, start = self.sources.stated, self.sources.start
-        before = start.settings["inputs"].get(name, {}).get("encoder") or {} if start else {}
+        stated, before = self.stated, lookup(self.before, ("inputs", name, "encoder")) or {}
         own = stated.get("inputs", name, "encoder") or {}
         implied = {"type": "pretrained"} if stated.get("pretrained") or "name" in own else {}
         return implied | (before if own.get("type") in (None, before.get("type")) else {}) | own
 
-    def length(self, epochs: float, batch_size: int, fewest_steps: int, usual_rows: int) -> dict[str, Any]:
+    def length(self, epochs: float, batch_size: int, fewest_steps: int, usual_rows: int) -> Values:
         """`epochs` suit up to `usual_rows`.
 
         More rows need fewer passes, and few rows smaller batches and more.

@@ -1,163 +1,191 @@
-"""A model of rows, made ready to train."""
+"""A model of rows at work in a session: its network, its batches and its validation."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial, reduce
+from itertools import chain
 
 import numpy as np
 
-from paceline import notices, seeds
-from paceline.config.encoders import Pretrained
 from paceline.config.inputs import Augment
-from paceline.config.schema import Config
-from paceline.data.ragged import Ragged
-from paceline.engine.devices import Placement
-from paceline.engine.ranks import Ranks
-from paceline.engine.task import Batches
+from paceline.engine.loop import Work
+from paceline.engine.state import Progress
+from paceline.metrics import Metrics
 from paceline.metrics.merging import added
-from paceline.rows.analysis import Sample, analyse_rows
-from paceline.rows.batches import RowBatches, TrainingBatches
-from paceline.rows.dataset import Sources
-from paceline.rows.decisions import Decider, find_families, fit_decisions
-from paceline.rows.heads.classes import CategoryLabels
+from paceline.rows.analysis import analyse
+from paceline.rows.batches import TrainingBatches
+from paceline.rows.column import Dense, of_column
+from paceline.rows.decisions import Calibration, Decider, Hierarchy, calibrated, find_hierarchies
 from paceline.rows.layout import Layout
 from paceline.rows.network.backend import TorchRows
-from paceline.rows.network.frozen import replace_by_features
+from paceline.rows.network.frozen import with_features
 from paceline.rows.network.task import SupervisedTask
-from paceline.rows.prepared import RowData, Split
-from paceline.rows.scoring import Scoreboard
-from paceline.rows.trained import scoring_batch_size
+from paceline.rows.prepared import PreparedRows
+from paceline.rows.scoring import Judged, Predicted, Scoreboard, score
 from paceline.run import warm_start
-from paceline.run.family import Files, Scores
+from paceline.run.record import Analysis
+from paceline.run.saved import SavedModel, model_settings
+from paceline.run.training import Outcome, Scores, Site
 
 HELD_ROWS = 20_000
 HELD_SCORES = 4_000_000
 """Calibration and the report's details come from so many rows. The scores always count every row."""
-FAMILY_ROWS = 500_000
+HIERARCHY_ROWS = 500_000
 
 
-class RowSetup:
-    kind, unit = "rows", "rows"
+@dataclass(frozen=True)
+class _Scored:
+    board: Scoreboard
+    sample: Judged | None
+    """On the first rank."""
 
-    def __init__(self, config: Config, sources: Sources, files: Files | None) -> None:
-        self.config, self._sources = config, sources
-        data, source = RowData(config, sources), None if files else sources.start
-        self.layout = (
-            Layout.from_files(files)
-            if files
-            else data.fit(warm_start.inherited_codecs(config, source) if source else {})
-        )
-        self.files = files or self.layout.to_files()
-        self._splits = data.encode(self.layout)
-        train = self._splits["train"]
-        notices.inform(
-            "Rows: " + ", ".join(f"{len(part.rows):,} {name}" for name, part in self._splits.items()) + "."
-        )
-        if count := min(config.evaluate.train_sample, len(train.rows)):
-            rows = seeds.generator(config.train.seed, "train sample").choice(train.rows, count, replace=False)
-            self._splits["train_sample"] = dataclasses.replace(train, rows=np.sort(rows))
-        self.splits = [name for name in self._splits if name != "train"]
-        some = train.rows[:: 1 + len(train.rows) // FAMILY_ROWS]
-        self._families = find_families(
-            {
-                name: (np.asarray(train.encoded.arrays[f"{name}/labels"])[some], len(codec.classes))
-                for name, codec in self.layout.heads.items()
-                if isinstance(codec, CategoryLabels)
-            }
-        )
+    def scores(self) -> Scores:
+        return Scores(self.board.result(), self.board.metrics())
 
-    def build(self, fresh: bool) -> SupervisedTask:
-        model = SupervisedTask(self.config, self.layout, fresh)
-        if fresh and self.config.start_from and self._sources.start:
-            warm_start.load_weights(model, self.config.start_from, self._sources.start, self.layout)
-        warm_start.freeze(model, self.config.freeze.all_but)
-        return model
 
-    def batches(self, model: Any, placement: Placement) -> Batches:
-        config, train = self.config, self._splits["train"]
+class RowTraining:
+    def __init__(self, prepared: PreparedRows, site: Site) -> None:
+        config, self._ranks = prepared.config, site.ranks
+        model = site.built(config, partial(_build, prepared))
         augmented = [
-            name for name, s in config.inputs.items() if getattr(s, "augment", Augment()) != Augment()
+            name for name, own in config.inputs.items() if getattr(own, "augment", Augment()) != Augment()
         ]
-        for name, settings in config.inputs.items():
-            encoder = getattr(settings, "encoder", None)
-            if isinstance(encoder, Pretrained) and encoder.tune == "none" and name not in augmented:
-                for encoded in {id(part.encoded): part.encoded for part in self._splits.values()}.values():
-                    replace_by_features(encoded, name, model.encoder_of[name], placement)
-        arrays = train.encoded.arrays
-        in_order = [a for key, a in arrays.items() if isinstance(a, Ragged) and key.endswith("/words")]
-        in_sentences = any(key.endswith("/lengths") for key in arrays)
-        return TrainingBatches(
-            *(self.layout.collator(arrays), train.rows, config.train.batch_size, config.train.seed),
+        self._prepared = prepared = with_features(prepared, model, site.placement, but=augmented)
+        self._model = model
+        self._valid: _Scored | None = None
+        self._hierarchies = _hierarchies(prepared)
+
+        def describe(rows: list[int]) -> str:
+            return ", ".join(piece.place(0) for piece in prepared.dataset.fetch("train", rows).values())
+
+        batches = TrainingBatches(
+            prepared.layout,
+            prepared.arrays("train"),
+            prepared.splits["train"].rows,
+            config.train.batch_size,
+            config.train.seed,
             shuffle=config.data.shuffle,
-            grouped_by=None if in_sentences else max(in_order, key=lambda a: len(a.values), default=None),
             augmented=augmented,
-            describe=lambda rows: ", ".join(
-                piece.place(0) for piece in self._sources.fetch("train", rows).values()
-            ),
+            describe=describe,
+        )
+        validate = self._validate if "valid" in prepared.splits else None
+        others = {"train_sample": self._sample_training} if "train_sample" in prepared.splits else {}
+        self.work = Work(model, batches, validate, others, unit="rows")
+        self.saved = SavedModel("rows", model_settings(config), prepared.files)
+
+    def conclude(self, progress: Progress) -> Outcome:
+        if "valid" in self._prepared.splits and not (progress.best_is_last and self._valid):
+            self._validate()
+        valid, test = self._valid, self._score("test") if "test" in self._prepared.splits else None
+        return Outcome(
+            valid.board.decider.calibration.to_json() if valid else {},
+            valid.scores() if valid else None,
+            test.scores() if test else None,
+            partial(self._analyse, "test" if test else "valid", test or valid),
         )
 
-    def score(
-        self, model: Any, split: str, ranks: Ranks, fitted: dict[str, Any] | None, final: bool
-    ) -> Scores:
+    def _validate(self) -> Metrics:
+        self._valid = self._score("valid")
+        return self._valid.board.metrics()
+
+    def _sample_training(self) -> Metrics:
+        return self._score("train_sample").board.metrics()
+
+    def _score(self, split: str) -> _Scored:
+        """Validation fits the calibration that the other splits then use."""
+        prepared, ranks = self._prepared, self._ranks
+        held, rest = _held_and_rest(prepared, split)
+        own = [_of_heads(predicted, prepared.layout) for predicted in self._predicted(split, held)]
+        by_rank = ranks.gather(own)
+        in_order = [by_rank[i % ranks.count][i // ranks.count] for i in range(sum(map(len, by_rank)))]
+        sample = _joined(in_order, prepared.layout)
+        decider = Decider(prepared.layout, prepared.config.heads, Calibration())
+        if split == "valid":
+            decider = calibrated(
+                decider, prepared.config.calibrate, self._hierarchies, sample.outputs, sample.batch
+            )
+        elif self._valid:
+            decider = self._valid.board.decider
+        kept: list[Judged] = []
+        board = score(
+            decider,
+            chain([sample] * ranks.is_first, self._predicted(split, rest)),
+            lambda judged: kept.append(judged) if judged.predicted is sample else None,
+        )
+        board.sums = reduce(added, ranks.gather(board.sums))
+        return _Scored(board, kept[0] if kept else None)
+
+    def _predicted(self, split: str, rows: np.ndarray) -> Iterator[Predicted]:
         """Ranks take whole batches in turn, so no row is padded or counted twice."""
-        part, network = self._splits[split], TorchRows(model)
-        width = sum(len(getattr(codec, "classes", "1")) for codec in self.layout.heads.values())
-        held, rest = self._held_and_rest(part, max(500, min(HELD_ROWS, HELD_SCORES // width)))
+        layout, network = self._prepared.layout, TorchRows(self._model)
+        collate, size = layout.collator(self._prepared.arrays(split)), layout.scoring_rows
+        for start in range(self._ranks.index * size, len(rows), self._ranks.count * size):
+            own = rows[start : start + size].astype(np.int64)
+            batch = collate(own) | {"rows": own}
+            yield Predicted(batch, network(batch))
 
-        def own(rows: np.ndarray) -> Any:
-            batches = RowBatches(
-                self.layout.collator(part.encoded.arrays), rows, scoring_batch_size(self.layout)
-            )
-            for index in range(ranks.index, len(batches), ranks.count):
-                batch = batches.batch(0, index)
-                yield index, network(batch), batch
-
-        kept = [(index, Sample.of(outputs, batch, self.layout)) for index, outputs, batch in own(held)]
-        in_order = sorted((pair for pairs in ranks.gather(kept) for pair in pairs), key=lambda pair: pair[0])
-        sample = Sample.joined([sample for _, sample in in_order])
-        if fitted is None:
-            fitted = fit_decisions(
-                self.layout,
-                self.config.heads,
-                self.config.calibrate,
-                self._families,
-                sample.outputs | sample.batch,
-            )
-        board = Scoreboard(Decider(self.layout, self.config.heads, fitted))
-        judged = board.add(sample.outputs, sample.batch) if ranks.is_first else None
-        for _, outputs, batch in own(rest):
-            board.add(outputs, batch)
-        board.sums, *others = ranks.gather(board.sums)
-        for sums in others:
-            board.sums = added(board.sums, sums)
-        return Scores(board.result(), board.metrics(), fitted, details=(board, sample, judged))
-
-    def samplers(self, model: Any) -> dict[str, Callable[[], dict[str, Any]]]:
-        return {}
-
-    def analyse(self, model: Any, scores: dict[str, Scores]) -> dict[str, Any]:
-        split = "test" if "test" in scores else "valid"
-        account = {"warnings": self._sources.findings(self.config), "heads": {}}
-        if split not in scores:
-            return account
-        part = self._splits[split]
-        collate = self.layout.collator(part.encoded.arrays)
-        board, sample, judged = scores[split].details
-        details = analyse_rows(
-            board, sample, judged, self._sources, part.table, lambda rows: TorchRows(model)(collate(rows))
+    def _analyse(self, split: str, scored: _Scored | None) -> Analysis:
+        prepared, dataset = self._prepared, self._prepared.dataset
+        warnings = [asdict(finding) for finding in dataset.findings(list(prepared.config.inputs))]
+        if not (scored and scored.sample):
+            return {"warnings": warnings, "heads": {}}
+        table, collate = prepared.splits[split].table, prepared.layout.collator(prepared.arrays(split))
+        details = analyse(
+            scored.board,
+            scored.sample,
+            partial(dataset.fetch, table),
+            lambda rows: TorchRows(self._model)(collate(rows)),
         )
-        return account | {"split": split, "content": self._sources.tables[part.table].fingerprint()} | details
+        return {
+            "warnings": warnings,
+            "split": split,
+            "content": dataset.tables[table].fingerprint(),
+            **details,
+        }
 
-    @staticmethod
-    def _held_and_rest(part: Split, limit: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rows from all over the split, and the others. Like lengths go together, since they pad less."""
-        keep = np.zeros(len(part.rows), bool)
-        keep[np.linspace(0, len(keep) - 1, min(limit, len(keep))).round().astype(np.int64)] = True
-        held = part.rows[keep]
-        if ragged := [
-            a
-            for key, a in part.encoded.arrays.items()
-            if isinstance(a, Ragged) and key.endswith(("/words", "/ngrams"))
-        ]:
-            held = held[np.argsort(ragged[-1].offsets[held + 1] - ragged[-1].offsets[held], kind="stable")]
-        return held, part.rows[~keep]
+
+def _build(prepared: PreparedRows, fresh: bool) -> SupervisedTask:
+    config, model = prepared.config, SupervisedTask(prepared.config, prepared.layout, fresh)
+    if fresh and config.start_from and (start := prepared.dataset.start):
+        class_maps = model.class_maps(prepared.layout, Layout.from_files(start.files))
+        warm_start.load_weights(model, config.start_from, start, class_maps)
+    return model
+
+
+def _hierarchies(prepared: PreparedRows) -> list[Hierarchy]:
+    rows, labels = prepared.splits["train"].rows, {}
+    for name, codec in prepared.layout.heads.items():
+        if (ids := codec.sole_classes(of_column(prepared.arrays("train"), name))) is not None:
+            labels[name] = ids[rows[:: 1 + len(rows) // HIERARCHY_ROWS]], codec.width()
+    return find_hierarchies(labels)
+
+
+def _held_and_rest(prepared: PreparedRows, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """Rows from all over the split, whose outputs are kept, and the others."""
+    rows, width = prepared.splits[split].rows, sum(codec.width() for codec in prepared.layout.heads.values())
+    limit, keep = max(500, min(HELD_ROWS, HELD_SCORES // width)), np.zeros(len(rows), bool)
+    keep[np.linspace(0, len(keep) - 1, min(limit, len(keep))).round().astype(np.int64)] = True
+    return prepared.layout.by_length(prepared.arrays(split), rows[keep]), rows[~keep]
+
+
+def _of_heads(predicted: Predicted, layout: Layout) -> Predicted:
+    """Without the inputs, which would take far more memory."""
+
+    def only(arrays: Dense) -> Dense:
+        return {key: array for key, array in arrays.items() if key.rpartition("/")[0] in layout.heads}
+
+    return Predicted(only(predicted.batch) | {"rows": predicted.batch["rows"]}, only(predicted.outputs))
+
+
+def _joined(parts: list[Predicted], layout: Layout) -> Predicted:
+    def join(key: str, arrays: list[np.ndarray]) -> np.ndarray:
+        if len({array.shape[1:] for array in arrays}) > 1:
+            name, _, part = key.rpartition("/")
+            width, fill = max(array.shape[1] for array in arrays), layout.heads[name].padding.get(part, 0)
+            arrays = [np.pad(a, ((0, 0), (0, width - a.shape[1])), constant_values=fill) for a in arrays]
+        return np.concatenate(arrays)
+
+    return Predicted(
+        {key: join(key, [part.batch[key] for part in parts]) for key in parts[0].batch},
+        {key: join(key, [part.outputs[key] for part in parts]) for key in parts[0].outputs},
+    )

@@ -1,66 +1,113 @@
-"""What training needs from each kind of model: its data made ready, its network, and its scores."""
+"""What the verbs need from a family of model. Its data passes through frozen values:
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+Stated --open--> Dataset --plan--> Config --training--> the session --> SavedModel --load--> a model
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from paceline import notices
 from paceline.config.schema import Config
-from paceline.rows.dataset import Sources
+from paceline.config.stated import Stated, Values
+from paceline.metrics import Evaluation
+from paceline.run.record import Analysis, Measure
+from paceline.run.saved import SavedModel
 
 if TYPE_CHECKING:
-    from torch import nn
+    import numpy as np
+    import pyarrow as pa
 
-    from paceline.engine.devices import Placement
-    from paceline.engine.ranks import Ranks
-    from paceline.engine.task import Batches
+    from paceline.run.graph import Graph
+    from paceline.run.training import Site, Training
 
-Files = dict[str, bytes]
+Inspection = Values
+"""As `check --json` prints it."""
 
 
 @dataclass(frozen=True)
-class Scores:
-    result: dict[str, Any]
-    """As `evaluate` gives it."""
-    metrics: dict[str, Any]
-    """The same, flat, as `metrics.jsonl` holds it."""
-    fitted: dict[str, Any] = field(default_factory=dict)
-    is_exact: bool = True
-    details: Any = None
-    """What the report is made from."""
-
-
-class Setup(Protocol):
-    kind: str
-    unit: str
+class Plan:
     config: Config
-    files: Files
-    """The model's files, but for its weights."""
-    splits: list[str]
-    """Those that can be scored: some of "valid", "test" and "train_sample"."""
-
-    def build(self, fresh: bool) -> "nn.Module":
-        """Unless `fresh`, its weights are about to be overwritten."""
-
-    def batches(self, model: "nn.Module", placement: "Placement") -> "Batches": ...
-
-    def score(
-        self, model: "nn.Module", split: str, ranks: "Ranks", fitted: dict[str, Any] | None, final: bool
-    ) -> Scores:
-        """With `fitted` None, that is fitted on this split first."""
-
-    def samplers(self, model: "nn.Module") -> dict[str, Callable[[], dict[str, Any]]]:
-        """More records for each validation."""
-
-    def analyse(self, model: "nn.Module", scores: dict[str, Scores]) -> dict[str, Any]:
-        """The report's account of the delivered model."""
+    choices: list[str]
+    """What was chosen for the user, each with the key that overrides it."""
 
 
-def prepare(config: Config, sources: Sources, files: Files | None = None) -> Setup:
-    """With `files` from a checkpoint, the vocabularies are taken from those and not fitted again."""
-    if config.language:
-        from paceline.language.training import LanguageSetup
+@dataclass(frozen=True)
+class Merits:
+    """How well a head did on each row, or a language model on each block of text. Higher is better."""
 
-        return LanguageSetup(config, sources, files)
-    from paceline.rows.training import RowSetup
+    measure: Measure
+    ids: "np.ndarray"
+    values: "np.ndarray"
 
-    return RowSetup(config, sources, files)
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `predict` and `evaluate`."""
+
+    top_k: int | None = None
+    min_confidence: float | None = None
+    explain: bool = False
+    lines: bool = False
+    cache: int = 0
+    errors: str | None = None
+    verbatim: bool = False
+    batch_size: int | None = None
+
+
+class Dataset(Protocol):
+    """The opened files of a config."""
+
+    @property
+    def stated(self) -> Stated:
+        """The user's settings, amended by what the files hold."""
+
+    def contents(self, config: Config) -> dict[str, str]:
+        """A hash of all that is read, by the key of the setting that names it."""
+
+    def encodings(self) -> dict[str, str]: ...
+
+    def warnings(self, config: Config) -> list[str]: ...
+
+
+class Family(Protocol):
+    """`dataset` is always what its own `open` gave, and `model` what its own `load` gave."""
+
+    description: str
+    foreign_sections: tuple[str, ...]
+    """Those of a config that only other families use."""
+    foreign_options: tuple[str, ...]
+
+    def open(self, stated: Stated) -> Dataset: ...
+
+    def check(self, stated: Stated, head: int) -> Inspection: ...
+
+    def plan(self, dataset: Any, preset: str) -> Plan: ...
+
+    def training(self, dataset: Any, config: Config, site: "Site") -> "Training": ...
+
+    def load(self, saved: SavedModel) -> Any: ...
+
+    def face(self, model: Any) -> Any:
+        """The public object that `paceline.load` returns."""
+
+    def graph(self, saved: SavedModel) -> "Graph": ...
+
+    def predict(self, model: Any, source: str, options: Options) -> Iterator["pa.Table"]: ...
+
+    def evaluate(self, model: Any, source: str, options: Options) -> Evaluation: ...
+
+    def merits(self, model: Any, source: str) -> tuple[Evaluation, dict[str | None, Merits]]:
+        """By head."""
+
+    def stored_merits(self, analysis: Analysis) -> dict[str | None, Merits]: ...
+
+
+def planned(family: Family, dataset: Dataset, preset: str | None = None) -> Config:
+    """The whole config. The user is told of each choice, and of what is wrong with the data."""
+    plan = family.plan(dataset, preset or dataset.stated.get("preset") or "balanced")
+    for choice in plan.choices:
+        notices.inform(choice)
+    for warning in dataset.warnings(plan.config):
+        notices.warn(warning)
+    return plan.config

@@ -10,7 +10,8 @@ from paceline.config import yaml_text
 from paceline.config.loading import is_path_key
 from paceline.config.stated import Key, Values
 from paceline.engine.seals import sealed, unsealed
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quoted, require_format
+from paceline.metrics import Evaluation
 from paceline.run.identity import Identity
 
 FORMAT = 1
@@ -18,7 +19,10 @@ IDENTITY = "run.json"
 CONFIG = "config.yaml"
 RESULT = "result.json"
 MODEL = "model"
-_OWN_NAMES = (CONFIG, RESULT, MODEL, "metrics.jsonl", "checkpoints", "tensorboard", "report.html")
+LOG = "metrics.jsonl"
+ANALYSIS = "analysis.json"
+REPORT = "report.html"
+_OWN_NAMES = (CONFIG, RESULT, MODEL, LOG, "checkpoints", "tensorboard", REPORT)
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,8 @@ class Run:
     final_weights_sha256: str
     seconds: float
     items_per_second: float
-    valid: dict[str, Any] | None
-    test: dict[str, Any] | None
+    valid: Evaluation | None
+    test: Evaluation | None
 
 
 class RunFolder:
@@ -66,6 +70,11 @@ class RunFolder:
             )
         return None
 
+    def encodings(self) -> dict[str, str]:
+        """Those that the run here, if any, first read its files with."""
+        identity = self._read_identity(self.path(IDENTITY)) if storage.exists(self.path(IDENTITY)) else None
+        return identity.encodings if identity else {}
+
     def holds_work(self) -> bool:
         """Whether starting again here would lose anything."""
         names = storage.list_names(self.path("checkpoints"))
@@ -87,7 +96,7 @@ class RunFolder:
 
     def finish(self, run: Run) -> None:
         model_files = [f"{MODEL}/{name}" for name in storage.list_files(self.path(MODEL))]
-        names = (IDENTITY, CONFIG, "metrics.jsonl", *model_files)
+        names = (IDENTITY, CONFIG, LOG, *model_files)
         hashes = {name: storage.sha256(self.path(name)) for name in names}
         storage.write(self.path(RESULT), sealed(dataclasses.asdict(run) | {"sha256": hashes}))
 
@@ -105,14 +114,15 @@ class RunFolder:
             stored, whole = unsealed(storage.read(location))
         except storage.NotFound:
             return None
-        if isinstance(version := stored.get("format"), int) and version > FORMAT:
-            raise PacelineError(
-                f"{storage.redact(self.location)}: this run has format {version}, and this Paceline reads up "
-                f"to format {FORMAT}. Upgrade Paceline to use it."
-            )
+        require_format(stored.get("format"), FORMAT, storage.redact(self.location), "this run")
         if not whole:
             return None
-        return Identity(stored["settings"], [tuple(key) for key in stored["stated"]], stored["contents"])
+        return Identity(
+            stored["settings"],
+            [tuple(key) for key in stored["stated"]],
+            stored["contents"],
+            stored.get("encodings", {}),
+        )
 
 
 def _without_credentials(values: Values, at: Key = ()) -> Values:

@@ -1,7 +1,7 @@
 """Whether a command means the run that is already in a folder."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paceline import storage
@@ -22,8 +22,9 @@ class Identity:
     """Every setting, resolved."""
     stated: list[Key]
     """The keys that the user gave."""
-    contents: dict[str, Any]
+    contents: dict[str, str]
     """Hashes of the data, and of whatever else the settings only point to."""
+    encodings: dict[str, str] = field(default_factory=dict)
 
 
 def stated_keys(values: Values) -> list[Key]:
@@ -77,7 +78,7 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
 def as_read_now(old: Identity, schema: type[EngineSettings], folder: str) -> Identity:
     """With the defaults of any settings that have been added to Paceline since the run began."""
     settings = validate(schema, old.settings, Stated(places={(): storage.redact(folder)}))
-    return Identity(settings.plain(), old.stated, old.contents)
+    return replace(old, settings=settings.plain())
 
 
 def refusal(folder: str, found: dict[Key, str]) -> PacelineError:

@@ -10,11 +10,11 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from paceline import storage
-from paceline.config.stated import Stated
-from paceline.errors import PacelineError
+from paceline.config.stated import Stated, Values
+from paceline.errors import PacelineError, RankLost
 
 EXIT_WAIT_SECONDS = 10
 
@@ -45,8 +45,6 @@ def launched(stated: Stated, out: str, extend: bool) -> Iterator[Callable[[], No
         lines = [stack.enter_context(_worker(rank, order, complaints)) for rank in range(1, count)]
 
         def meet() -> None:
-            from paceline.engine.ranks import RankLost
-
             for rank, line in enumerate(lines, 1):
                 if not line.read(1):
                     raise RankLost(f"Process {rank} of {count} died while starting. Repeat the command.")
@@ -78,7 +76,7 @@ def _group_environment(count: int, meeting_file: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _worker(rank: int, order: dict[str, Any], complaints: IO[bytes]) -> Iterator[IO[bytes]]:
+def _worker(rank: int, order: Values, complaints: IO[bytes]) -> Iterator[IO[bytes]]:
     """The value gives one byte when the worker is ready, or ends if it dies."""
     own = {"RANK": str(rank), "LOCAL_RANK": str(rank), "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-m", "paceline.workflows.worker"]

@@ -2,43 +2,113 @@
 
 import contextlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from paceline import storage
-from paceline.errors import PacelineError
+from paceline.config.stated import Values
+from paceline.engine.records import Record
+from paceline.errors import PacelineError, require_format
+from paceline.run.folder import ANALYSIS, CONFIG, IDENTITY, LOG, RESULT
 
-ANALYSIS = "analysis.json"
 FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Record:
+class Measure:
+    """What each row's merit stands for."""
+
+    name: str
+    sign: int = 1
+    """Turns a merit, of which more is better, into that."""
+    is_hit: bool = False
+    """Whether a merit is 0 or 1."""
+
+
+class Example(TypedDict, total=False):
+    row: int
+    place: str
+    truth: str
+    predicted: Any
+    confidence: float | None
+    inputs: dict[str, str]
+    thumbnails: list[str]
+
+
+class HeadDetails(TypedDict, total=False):
+    type: str
+    examples: list[Example]
+    rows: list[int]
+    merits: list[float]
+    intervals: dict[str, list[float]]
+    """How far each score's interval reaches down and up."""
+    baseline: dict[str, float]
+    trivial: str
+    """What the baseline does."""
+    classes: list[str]
+    counts: dict[str, list[int]]
+    confusion: list[list[int]]
+    calibration: list[list[float]]
+    coverage: list[list[float]]
+    abstaining: list[list[float]]
+    points: list[list[float]]
+    residuals: dict[str, list[float]]
+
+
+class Attended(TypedDict):
+    place: str
+    sentences: list[Any]
+
+
+class Analysis(TypedDict, total=False):
+    """The content of `analysis.json`. The session writes the first part, and the family the rest."""
+
+    format: int
+    run: Values
+    best_step: int | None
+    seconds: dict[str, float]
+    machine: Values
+    versions: dict[str, str]
+
+    split: str
+    content: str
+    warnings: list[Values]
+    heads: dict[str, HeadDetails]
+    attention: list[Attended]
+    unigram_loss: float
+    block_losses: list[float]
+    surprise: list[list[Any]]
+    samples: list[str]
+
+
+@dataclass(frozen=True)
+class RunRecord:
     location: str
-    settings: dict[str, Any]
-    contents: dict[str, Any]
+    settings: Values
+    contents: dict[str, str]
     """The hashes of its data."""
-    analysis: dict[str, Any]
+    analysis: Analysis
     """Empty until the run has finished."""
 
     def config_text(self) -> str:
-        return storage.read(storage.join(self.location, "config.yaml")).decode(errors="replace")
+        return storage.read(storage.join(self.location, CONFIG)).decode(errors="replace")
 
-    def log(self) -> list[dict[str, Any]]:
+    def log(self) -> list[Record]:
         lines, entries = [], []
         with contextlib.suppress(storage.NotFound):
-            lines = storage.read(storage.join(self.location, "metrics.jsonl")).splitlines()
+            lines = storage.read(storage.join(self.location, LOG)).splitlines()
         for line in lines:
             with contextlib.suppress(ValueError):  # a run that is going may be in the middle of a line
                 entries.append(json.loads(line))
-        return [e for e in entries if isinstance(e, dict) and {"step", "split", "metrics"} <= e.keys()]
+        return [e for e in entries if isinstance(e, Mapping) and {"step", "split", "metrics"} <= e.keys()]  # type: ignore[misc]
 
 
 def is_run(location: str) -> bool:
-    return storage.exists(storage.join(location, "run.json"))
+    return storage.exists(storage.join(location, IDENTITY))
 
 
-def read_record(location: str, analysis: dict[str, Any] | None = None) -> Record:
+def read_record(location: str, analysis: Analysis | None = None) -> RunRecord:
     """`analysis` is for a run that is finishing now."""
     if not is_run(location):
         cause = (
@@ -47,22 +117,18 @@ def read_record(location: str, analysis: dict[str, Any] | None = None) -> Record
             else "there is no such folder"
         )
         raise PacelineError(f"{storage.redact(location)}: {cause}. Give the folder that `train` wrote to.")
-    identity = _read(location, "run.json", "settings", "contents")
+    identity = _read(location, IDENTITY, "settings", "contents")
     # While a run is being extended it has no result, and its analysis is that of the earlier end.
-    if analysis is None and all(storage.exists(storage.join(location, n)) for n in ("result.json", ANALYSIS)):
+    if analysis is None and all(storage.exists(storage.join(location, n)) for n in (RESULT, ANALYSIS)):
         analysis = _read(location, ANALYSIS, "run", "seconds", "machine", "versions")
-    return Record(location, identity["settings"], identity["contents"], analysis or {})
+    return RunRecord(location, identity["settings"], identity["contents"], analysis or {})
 
 
-def _read(location: str, name: str, *keys: str) -> dict[str, Any]:
+def _read(location: str, name: str, *keys: str) -> Any:
     place = storage.redact(location)
     with contextlib.suppress(ValueError, KeyError, TypeError):
         content = json.loads(storage.read(storage.join(location, name)))
-        if content["format"] > FORMAT:
-            raise PacelineError(
-                f"{place}: {name} has format {content['format']}, and this Paceline reads up to format "
-                f"{FORMAT}. Upgrade Paceline to use it."
-            )
+        require_format(content["format"], FORMAT, place, name)
         if all(isinstance(content[key], dict) for key in keys):
             return content
     raise PacelineError(f"{place}: {name} is damaged. Restore it from a copy, or train the run again.")

@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Any
 
 from paceline import storage
+from paceline.config.loading import named_code
 from paceline.config.schema import Config
-from paceline.config.stated import Stated
+from paceline.config.stated import Stated, Values
 from paceline.config.validation import validate
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, quoted, require_format
 
 FORMAT = 1
 DESCRIPTION = "model.json"
@@ -19,15 +19,17 @@ GRAPH = "model.onnx"
 _MODEL_SECTIONS = ("inputs", "heads", "trunk", "language")
 _READING_KEYS = ("read", "missing", "merge_labels")
 
+Files = dict[str, bytes]
+
 
 @dataclass(frozen=True)
 class SavedModel:
     kind: str
     """"rows", "language", or "module" for a user's own."""
-    settings: dict[str, Any]
+    settings: Values
     """The part of the config that the model needs."""
-    files: dict[str, bytes]
-    fitted: dict[str, Any] = field(default_factory=dict)
+    files: Files
+    fitted: Values = field(default_factory=dict)
     """What was fitted on the validation data after training, such as temperatures."""
     location: str = ""
 
@@ -35,8 +37,17 @@ class SavedModel:
         data = self.settings.get("data", {}) | {"train": ""}
         return validate(Config, self.settings | {"data": data}, Stated(places={(): self.location}))
 
+    def require_trust(self, trust_code: bool) -> None:
+        """An export runs no code of its own, and a loss is not needed to predict."""
+        code = [value for key, value in named_code(self.settings).items() if key[-1] != "loss"]
+        if code and not trust_code and GRAPH not in self.files:
+            raise PacelineError(
+                f"{self.location}: this model needs to import and run {quoted(code)}. If you trust it, add "
+                "--trust-code, or trust_code=True in Python."
+            )
 
-def model_settings(config: Config) -> dict[str, Any]:
+
+def model_settings(config: Config) -> Values:
     plain = config.plain()
     return {"data": {key: plain["data"][key] for key in _READING_KEYS}} | {
         s: plain[s] for s in _MODEL_SECTIONS
@@ -72,11 +83,7 @@ def read_model(location: str) -> SavedModel:
     place = storage.redact(folder)
     try:
         description = json.loads(storage.read(storage.join(folder, DESCRIPTION)))
-        if description["format"] > FORMAT:
-            raise PacelineError(
-                f"{place}: this model has format {description['format']}, and this Paceline reads up to "
-                f"format {FORMAT}. Upgrade Paceline to use it."
-            )
+        require_format(description["format"], FORMAT, place, "this model")
         hashes = dict(description["sha256"])
         kind, settings, fitted = description["kind"], description["settings"], description["fitted"]
     except (ValueError, KeyError, TypeError):

@@ -1,76 +1,112 @@
-"""The engine's loop at work in a run folder. `train` and `fit` both go through this."""
+"""The one way to train in a folder: resume, loop, deliver and report. `train` and `fit` both come here."""
 
 import dataclasses
+import json
+import platform
 import time
 from collections.abc import Callable
+from importlib import metadata
 from typing import Any
 
+import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from paceline import notices, storage
-from paceline.config.stated import merged
-from paceline.config.training import EngineSettings
+from paceline.config.stated import Values, merged
 from paceline.engine import weights
-from paceline.engine.checkpoints import Checkpoint, Checkpoints, Files
-from paceline.engine.devices import Placement
+from paceline.engine.checkpoints import Checkpoints
+from paceline.engine.devices import place
 from paceline.engine.jobs import Watcher
-from paceline.engine.loop import Loop, Outlets, Work
+from paceline.engine.loop import Loop, Outlets
 from paceline.engine.ranks import Ranks
 from paceline.engine.records import RecordFiles, without_nan
 from paceline.errors import PacelineError, counted
-from paceline.run.folder import IDENTITY, MODEL, Run, RunFolder
-from paceline.run.identity import Identity
-from paceline.run.saved import WEIGHTS, SavedModel, write_model
+from paceline.run import record
+from paceline.run.folder import ANALYSIS, IDENTITY, MODEL, Run
+from paceline.run.identity import Identity, stated_keys
+from paceline.run.record import Analysis, RunRecord
+from paceline.run.request import Claim
+from paceline.run.saved import WEIGHTS, write_model
+from paceline.run.training import ASSET, Site, Training
 
-_ASSET = "model/"
 SLOW_INPUT_SHARE = 0.3
 
 
-def stored_files(checkpoint: Checkpoint | None) -> Files | None:
-    """The model's vocabularies, which each checkpoint carries."""
-    if checkpoint is None:
-        return None
-    return {
-        name.removeprefix(_ASSET): data for name, data in checkpoint.files.items() if name.startswith(_ASSET)
-    }
+@dataclasses.dataclass(frozen=True)
+class Course:
+    """What differs between the callers of a session."""
+
+    plan: Callable[[], Any]
+    """The settings of a new run."""
+    prepare: Callable[[Any, Site], Training]
+    report: Callable[[RunRecord], None]
+    watcher: Watcher | None = None
 
 
-class Running:
+def carry_out(claim: Claim, course: Course, ranks: Ranks) -> Run:
+    """The first rank must have taken the claim."""
+    request = claim.request
+    claim.callback(torch.set_num_threads, torch.get_num_threads())
+    # Asked again now that the folder is locked, since another process may have written to it since.
+    stored = ranks.from_first(request.stored)
+    settings = stored.settings if stored else ranks.from_first(course.plan)
+    contents = request.contents(settings)
+    if "data.train" in contents:
+        _require_same(ranks.gather(contents))
+    checkpoints = Checkpoints(request.folder.location, settings.checkpoint.keep)
+    site = Site(place(settings.machine), ranks, ranks.from_first(checkpoints.latest))
+    session = _Session(claim, course.prepare(settings, site), settings, site, checkpoints, course.watcher)
+    # What the user first stated stays the run's identity, even if it is resumed from its config.yaml.
+    stated = stored.identity.stated if stored else stated_keys(request.stated.values)
+    encodings = stored.identity.encodings if stored else request.encodings()
+    session.begin(
+        Identity(settings.plain(), stated, contents, encodings), bool(stored and stored.is_extended)
+    )
+    session.train()
+    return session.deliver(course.report)
+
+
+def _require_same(by_rank: list[dict[str, str]]) -> None:
+    """Each machine reads the data for itself, perhaps from a copy of its own."""
+    first, *others = by_rank
+    for rank, other in enumerate(others, 1):
+        if keys := [key for key in first | other if first.get(key) != other.get(key)]:
+            raise PacelineError(
+                f"{keys[0]}: process {rank} reads other content there than process 0. Give every machine "
+                "the same files."
+            )
+
+
+class _Session:
     def __init__(
         self,
-        folder: RunFolder,
-        work: Work,
-        settings: EngineSettings,
-        placement: Placement,
-        ranks: Ranks,
+        claim: Claim,
+        training: Training,
+        settings: Any,
+        site: Site,
         checkpoints: Checkpoints,
-        saved: SavedModel,
-        confirm_owner: Callable[[], None],
         watcher: Watcher | None,
     ) -> None:
-        self._folder, self._saved, self._ranks = folder, saved, ranks
-        self._records = RecordFiles(folder.location, settings.log.tensorboard)
-        assets = {_ASSET + name: content for name, content in saved.files.items()}
+        self._folder, self._started = claim.request.folder, claim.request.started
+        self._training, self._site, self._ranks = training, site, site.ranks
+        self._records = RecordFiles(self._folder.location, settings.log.tensorboard)
+        assets = {ASSET + name: content for name, content in training.saved.files.items()}
         outlets = Outlets(
-            checkpoints, self._records, assets, confirm_owner, self._write_model, watcher or Watcher()
+            checkpoints, self._records, assets, claim.confirm, self._write_model, watcher or Watcher()
         )
-        self.loop = Loop(work, settings, placement, ranks, outlets)
-        self._parameters = sum(parameter.numel() for parameter in work.model.parameters())
-        self._resumed_from, self._digest, self._started, self._earlier_seconds = 0, "", 0.0, 0.0
+        self.loop = Loop(training.work, settings, site.placement, site.ranks, outlets)
+        self._parameters = sum(parameter.numel() for parameter in training.work.model.parameters())
+        self._resumed_from, self._earlier_seconds = 0, 0.0
 
-    @property
-    def best_is_last(self) -> bool:
-        return self.loop.progress.best_step == self.loop.progress.steps_completed
-
-    def begin(self, checkpoint: Checkpoint | None, identity: Identity, longer: bool) -> None:
+    def begin(self, identity: Identity, longer: bool) -> None:
         """Take up the checkpoint. Only then, when nothing is left to refuse, is the folder written to."""
         self._describe()
-        loop, place = self.loop, storage.redact(self._folder.location)
-        if checkpoint is not None:
-            loop.resume(checkpoint)
+        loop, location = self.loop, storage.redact(self._folder.location)
+        if self._site.checkpoint is not None:
+            loop.resume(self._site.checkpoint)
             if longer and loop.planned_steps < loop.progress.total_steps:
                 raise PacelineError(
-                    f"{place}: this run has {loop.progress.total_steps:,} steps, and --extend asks for "
+                    f"{location}: this run has {loop.progress.total_steps:,} steps, and --extend asks for "
                     f"{loop.planned_steps:,} in all. Ask for more than it has."
                 )
             self._resumed_from = loop.progress.steps_completed
@@ -81,7 +117,7 @@ class Running:
             identity = dataclasses.replace(identity, settings=settings)
         elif longer:
             raise PacelineError(
-                f"{place}: this run has no whole checkpoint to extend. Train on from its model in another "
+                f"{location}: this run has no whole checkpoint to extend. Train on from its model in another "
                 "folder, with start_from.run."
             )
 
@@ -90,6 +126,50 @@ class Running:
             loop.outlets.assets[IDENTITY] = self._folder.begin(identity)
 
         self._ranks.from_first(store)
+
+    def train(self) -> None:
+        loop = self.loop
+        loop.progress.spend("preparation", time.perf_counter() - self._started)
+        if self._ranks.is_first and loop.state.best_weights is not None and not loop.progress.finished:
+            self._write_model(loop.state.best_weights)
+        loop.run()
+        waited, worked = (loop.progress.seconds.get(activity, 0.0) for activity in ("input", "steps"))
+        if waited > max(2.0, SLOW_INPUT_SHARE * (waited + worked)):
+            notices.warn(
+                f"Training waited for its input {waited / (waited + worked):.0%} of the time. Raise "
+                "machine.prefetch, or put the cache on a faster disk; `paceline speed` shows more."
+            )
+        if loop.progress.skipped_steps:
+            notices.warn(
+                f"{counted(loop.progress.skipped_steps, 'step')} had no finite gradient and changed nothing."
+            )
+
+    def deliver(self, report: Callable[[RunRecord], None]) -> Run:
+        """The network is left holding the delivered weights."""
+        loop, progress, network = self.loop, self.loop.progress, self.loop.work.model
+        digest, delivered = weights.digest(network), loop.delivered_weights()
+        weights.load_into(network, weights.from_bytes(delivered, "the best model"), "the best model")
+        outcome = self._training.conclude(progress)
+        if outcome.test:
+            loop.record("test", outcome.test.metrics, {})
+        if self._ranks.is_first:
+            loop.outlets.confirm_owner()
+            self._write_model(delivered, outcome.fitted)
+            self._records.upload(bytes(loop.state.log))
+        run = Run(
+            steps=progress.steps_completed,
+            resumed_from_step=self._resumed_from,
+            parameters=self._parameters,
+            final_weights_sha256=digest,
+            seconds=self._earlier_seconds + time.perf_counter() - self._started,
+            items_per_second=progress.items_per_second,
+            valid=without_nan(outcome.valid and outcome.valid.result),
+            test=without_nan(outcome.test and outcome.test.result),
+        )
+        if self._ranks.is_first:
+            self._analyse(run, outcome.account(), report)
+        self._ranks.from_first(lambda: self._folder.finish(run))
+        return run
 
     def _describe(self) -> None:
         loop, model = self.loop, self.loop.work.model
@@ -105,53 +185,23 @@ class Running:
                 "Batch normalisation sees only a slice of each batch, so results depend on the slicing."
             )
 
-    def train(self, started: float) -> None:
-        """To the end. The model is left holding the weights to deliver."""
-        loop, self._started = self.loop, started
-        loop.progress.spend("preparation", time.perf_counter() - started)
-        if self._ranks.is_first and loop.state.best_weights is not None and not loop.progress.finished:
-            self._write_model(loop.state.best_weights)
-        loop.run()
-        self._digest, self._delivered = weights.digest(loop.work.model), loop.delivered_weights()
-        weights.load_into(
-            loop.work.model, weights.from_bytes(self._delivered, "the best model"), "the best model"
-        )
-        waited, worked = (loop.progress.seconds.get(activity, 0.0) for activity in ("input", "steps"))
-        if waited > max(2.0, SLOW_INPUT_SHARE * (waited + worked)):
-            notices.warn(
-                f"Training waited for its input {waited / (waited + worked):.0%} of the time. Raise "
-                "machine.prefetch, or put the cache on a faster disk; `paceline speed` shows more."
-            )
-        if loop.progress.skipped_steps:
-            notices.warn(
-                f"{counted(loop.progress.skipped_steps, 'step')} had no finite gradient and changed nothing."
-            )
+    def _analyse(self, run: Run, account: Analysis, report: Callable[[RunRecord], None]) -> None:
+        analysis: Analysis = {
+            "format": record.FORMAT,
+            "run": dataclasses.asdict(run),
+            "best_step": self.loop.progress.best_step,
+            "seconds": self.loop.progress.seconds,
+            "machine": self._site.placement.describe(),
+            "versions": {"paceline": metadata.version("paceline"), "python": platform.python_version()},
+            **account,
+        }
+        storage.write(self._folder.path(ANALYSIS), json.dumps(analysis).encode())
+        try:
+            report(record.read_record(self._folder.location, analysis))
+        except Exception as error:  # a page is not worth a run that can never finish
+            notices.warn(f"The report could not be written: {error!r}. Try `paceline report` on this run.")
 
-    def deliver(
-        self, fitted: dict[str, Any], valid: dict[str, Any] | None, test: dict[str, Any] | None
-    ) -> Run:
-        progress = self.loop.progress
-        if self._ranks.is_first:
-            self.loop.outlets.confirm_owner()
-            self._write_model(self._delivered, fitted)
-            self._records.upload(bytes(self.loop.state.log))
-        return Run(
-            steps=progress.steps_completed,
-            resumed_from_step=self._resumed_from,
-            parameters=self._parameters,
-            final_weights_sha256=self._digest,
-            seconds=self._earlier_seconds + time.perf_counter() - self._started,
-            items_per_second=progress.items_per_second,
-            valid=without_nan(valid),
-            test=without_nan(test),
-        )
-
-    def finish(self, run: Run) -> Run:
-        self._ranks.from_first(lambda: self._folder.finish(run))
-        return run
-
-    def _write_model(self, content: bytes, fitted: dict[str, Any] | None = None) -> None:
-        model = dataclasses.replace(
-            self._saved, files=self._saved.files | {WEIGHTS: content}, fitted=fitted or {}
-        )
+    def _write_model(self, content: bytes, fitted: Values | None = None) -> None:
+        saved = self._training.saved
+        model = dataclasses.replace(saved, files=saved.files | {WEIGHTS: content}, fitted=fitted or {})
         write_model(self._folder.path(MODEL), model)

@@ -1,4 +1,4 @@
-"""Starting from another run's vocabularies and weights, and freezing part of a model."""
+"""Starting from another run's weights, and freezing part of a model."""
 
 import fnmatch
 from collections.abc import Iterable, Sequence
@@ -8,40 +8,20 @@ import torch
 from torch import Tensor
 
 from paceline import notices
-from paceline.config.schema import Config
 from paceline.config.transfer import StartFrom
 from paceline.engine import weights
 from paceline.errors import PacelineError, counted, quoted
-from paceline.rows.column import Codec
-from paceline.rows.heads.classes import Classes
-from paceline.rows.layout import Layout
 from paceline.run.saved import WEIGHTS, SavedModel
 
-
-def inherited_codecs(config: Config, source: SavedModel) -> dict[str, list[Codec]]:
-    """The source's codecs for the inputs that are read in the same way, since its weights belong to those."""
-    layout, before = Layout.from_files(source.files), source.config().inputs
-
-    def reading(settings: Any) -> tuple[Any, ...]:
-        encoder = getattr(settings, "encoder", None)
-        picture = [
-            getattr(settings, key, None) for key in ("height_and_width", "channels", "resize", "raw_shape")
-        ]
-        return settings.type, getattr(encoder, "type", None), getattr(encoder, "name", None), *picture
-
-    return {
-        name: layout.inputs[name]
-        for name, settings in config.inputs.items()
-        if name in before and reading(before[name]) == reading(settings)
-    }
+ClassMaps = dict[str, tuple[Tensor, Tensor]]
+"""For tensors with a row for each class, by the start of their names: the shared classes here and there."""
 
 
-def load_weights(model: Any, settings: StartFrom, source: SavedModel, layout: Layout | None) -> None:
+def load_weights(model: Any, settings: StartFrom, source: SavedModel, class_maps: ClassMaps) -> None:
     own, saved = weights.named_tensors(model), weights.from_bytes(source.files[WEIGHTS], source.location)
     wanted = matching(settings.load, saved, "start_from.load") - matching(
         settings.skip, saved, "start_from.skip"
     )
-    class_maps = _class_maps(model, layout, Layout.from_files(source.files)) if layout else {}
     taken = sorted(wanted & own.keys())
     for name in taken:
         target, tensor = own[name], saved[name]
@@ -86,18 +66,3 @@ def matching(patterns: Sequence[str], names: Iterable[str], key: str) -> set[str
             )
         found |= hits
     return found
-
-
-def _class_maps(model: Any, layout: Layout, before: Layout) -> dict[str, tuple[Tensor, Tensor]]:
-    """For each head's layer: the positions of the classes that both runs have, here and there."""
-    maps = {}
-    for module_name, (name, codec) in zip(model.heads, layout.heads.items(), strict=True):
-        old = before.heads.get(name)
-        if (
-            isinstance(codec, Classes)
-            and isinstance(old, Classes)
-            and hasattr(model.heads[module_name].layer, "weight")
-        ):
-            there = torch.tensor([old.id_of(label) for label in codec.classes])
-            maps[f"heads.{module_name}.layer."] = (torch.nonzero(there >= 0)[:, 0], there[there >= 0])
-    return maps

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -9,42 +10,34 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from paceline.errors import shorten
-from paceline.language.trained import LanguageModel
-from paceline.rows.trained import RowModel
 from paceline.serving import page, schema
-from paceline.serving.answers import answer_rows, answer_text
 from paceline.serving.batching import Batcher
-from paceline.serving.bodies import AskedRows, Body, Limits, Prompt, Refusal, Rows, parse
+from paceline.serving.bodies import Limits, Refusal, parse
+from paceline.serving.language import LanguageService
+from paceline.serving.rows import RowService
+from paceline.serving.service import Service
 
-BATCH_ROWS = 256
+_SERVICES: dict[str, Callable[[Any], Service]] = {"rows": RowService, "language": LanguageService}
 _ROUTES = "POST /predict, POST /generate, GET /health, GET /openapi.json and GET /"
 
 
-def build_app(model: RowModel | LanguageModel, name: str, limits: Limits) -> FastAPI:
+def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other sites.
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
-    description, (html, policy) = schema.describe(model, name, limits), page.render(model, name)
-    if is_language := isinstance(model, LanguageModel):
-        batcher = Batcher(functools.partial(answer_text, model), rows=1)
-    else:
-        batcher = Batcher(functools.partial(answer_rows, model), BATCH_ROWS)
+    service = _SERVICES[model.saved.kind](model)
+    description, (html, policy) = schema.describe(service, name, limits), page.render(service, name)
+    batcher = Batcher(service.answer, service.batch_rows)
 
-    async def answer(request: Request, kind: type[Body]) -> Response:
+    async def answer(route: str, request: Request) -> Response:
+        if route not in service.routes:
+            raise Refusal(None, "This is not a language model, so it generates nothing. Use /predict.", 404)
         content = await _content(request, limits.body_bytes)
-        body = parse(content, kind, limits)
+        body = parse(content, service.routes[route], limits)
         return _json(await batcher.submit(body, len(getattr(body, "rows", ())), len(content)))
 
-    async def predict(request: Request) -> Response:
-        return await answer(request, Rows if is_language else AskedRows)
-
-    async def generate(request: Request) -> Response:
-        if not is_language:
-            raise Refusal(None, "This is not a language model, so it generates nothing. Use /predict.", 404)
-        return await answer(request, Prompt)
-
     # These read their own bodies, and a plain route spares each request FastAPI's search for parameters.
-    app.add_route("/predict", predict, ["POST"])
-    app.add_route("/generate", generate, ["POST"])
+    for route in ("predict", "generate"):
+        app.add_route(f"/{route}", functools.partial(answer, route), ["POST"], route)
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:

@@ -7,12 +7,10 @@ from paceline.config.periods import in_seconds
 from paceline.config.schema import Config
 from paceline.config.stated import merged
 from paceline.engine import nests, schedules
-from paceline.engine.devices import Placement
-from paceline.engine.ranks import Ranks
+from paceline.engine.devices import place
 from paceline.engine.stepper import Stepper
-from paceline.rows.dataset import Sources
-from paceline.run.family import prepare
-from paceline.workflows import planning
+from paceline.run.family import Dataset, Family
+from paceline.run.training import Site
 
 TRIAL_SECONDS = 1.0
 TRAINING_SHARE = 0.85
@@ -21,9 +19,9 @@ MAX_STRETCH = 2.0
 """Beyond this many times its usual length, a recipe only overfits."""
 
 
-def sized(config: Config, sources: Sources, placement: Placement, started: float) -> Config:
+def sized(config: Config, family: Family, dataset: Dataset, started: float) -> Config:
     """The config with the preset and the number of steps that suit `config.budget`."""
-    stated, allowed = sources.stated, in_seconds(config.budget or "")
+    stated, allowed = dataset.stated, in_seconds(config.budget or "")
     assert allowed
     if stated.get("train", "epochs") or stated.get("train", "steps"):
         notices.inform("The stated length of training holds, so the budget has no effect.")
@@ -32,12 +30,12 @@ def sized(config: Config, sources: Sources, placement: Placement, started: float
     def remaining() -> float:
         return TRAINING_SHARE * (allowed - (time.perf_counter() - started))
 
-    usual_steps, step_seconds = _trial(config, sources, placement)
+    usual_steps, step_seconds = _trial(config, family, dataset)
     if not stated.get("preset") and not stated.get("recipe"):
         room = remaining() / (usual_steps * step_seconds)
         if room < 0.5 or room > 3:
-            config = planning.plan(sources, "fast" if room < 1 else "best", tell=False)
-            usual_steps, step_seconds = _trial(config, sources, placement)
+            config = family.plan(dataset, "fast" if room < 1 else "best").config
+            usual_steps, step_seconds = _trial(config, family, dataset)
     steps = max(1, min(int(remaining() / step_seconds), int(MAX_STRETCH * usual_steps)))
     notices.inform(
         f"For a budget of {config.budget}: the {config.preset} preset and {steps:,} steps, about "
@@ -46,12 +44,12 @@ def sized(config: Config, sources: Sources, placement: Placement, started: float
     return Config.model_validate(merged(config.plain(), {"train": {"steps": steps, "epochs": None}}))
 
 
-def _trial(config: Config, sources: Sources, placement: Placement) -> tuple[int, float]:
+def _trial(config: Config, family: Family, dataset: Dataset) -> tuple[int, float]:
     """The steps that the config asks for, and the seconds that one takes on a model that is thrown away."""
     with notices.silenced():
-        setup = prepare(config, sources)
-        stepper = Stepper(setup.build(fresh=True), config.train, placement, Ranks())
-        batches = setup.batches(stepper.model, placement)
+        site = Site(place(config.machine))
+        work = family.training(dataset, config, site).work
+    stepper, batches = Stepper(work.model, config.train, site.placement, site.ranks), work.batches
     stepper.model.train()
     seconds: list[float] = []
     while len(seconds) < 4 or (sum(seconds[2:]) < TRIAL_SECONDS and len(seconds) < 200):

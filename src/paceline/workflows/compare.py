@@ -3,51 +3,56 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from paceline import storage
-from paceline.config.stated import dotted, flattened
+from paceline.config.stated import Values, dotted, flattened, lookup
 from paceline.errors import PacelineError
+from paceline.families import family_of, open_model
+from paceline.metrics import Evaluation
 from paceline.metrics.intervals import of_mean, paired_p_value
-from paceline.run.record import is_run, read_record
+from paceline.run.family import Merits
+from paceline.run.record import Measure, is_run, read_record
 
 LEVEL = 0.05
-BLOCKS = 40
-_MEASURES = {
-    "category": ("accuracy", 1),
-    "multilabel": ("mean F1 of a row", 1),
-    "number": ("mean squared error", -1),
-    "text": ("ROUGE-1", 1),
-    "language": ("loss", -1),
-}
-"""What a head's merits are the mean of, with the sign that turns a merit into that."""
 _ON_FILE = "Add --on FILE to score them on the same data."
 
 
-@dataclass(frozen=True)
-class Merits:
-    """How well a head did on each row, or a language model on each block of text. Higher is better."""
+class Test(TypedDict):
+    run: str
+    against: str
+    head: str | None
+    measure: str
+    pairs: int
+    gap: float
+    interval: list[float]
+    p_value: float
+    better: str | None
+    real: bool
 
-    kind: str
-    ids: np.ndarray
-    values: np.ndarray
+
+class Comparison(TypedDict):
+    runs: list[Values]
+    settings: dict[str, list[Any]]
+    tests: list[Test]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
-    settings: dict[str, Any]
-    run: dict[str, Any] = field(default_factory=dict)
-    scores: dict[str, Any] | None = None
+    settings: Values
+    run: Values = field(default_factory=dict)
+    scores: Evaluation | None = None
     scored_on: str | None = None
     content: Any = None
     """Equal for two entries that scored the same data."""
     merits: dict[str | None, Merits] = field(default_factory=dict)
 
 
-def compare_runs(runs: Sequence[str], on: str | None = None, trust_code: bool = False) -> dict[str, Any]:
+def compare_runs(runs: Sequence[str], on: str | None = None, trust_code: bool = False) -> Comparison:
     if len(runs) < 2:
         raise PacelineError("There is one run, and nothing to compare it with. Name two or more.")
     if on == "-":
@@ -96,75 +101,20 @@ def _entry(run: str, on: str | None) -> Entry:
             )
         return Entry(name, record.settings)
     split = next((split for split in ("test", "valid") if analysis["run"][split]), None)
-    entry = Entry(name, record.settings, analysis["run"], analysis["run"].get(split), split)
-    if analysis.get("block_losses"):
-        # Validation text that has no file of its own is the tail of the training text.
-        text = record.contents.get(f"data.{split}") or (
-            record.contents["data.train"],
-            record.settings["data"]["valid"],
-        )
-        return replace(entry, content=text, merits={None: _of_blocks(analysis["block_losses"])})
-    merits = {
-        head: Merits(details["type"], np.array(details["rows"]), np.array(details["merits"], float))
-        for head, details in analysis.get("heads", {}).items()
-    }
-    return replace(entry, content=analysis.get("content"), merits=merits)
+    entry = Entry(name, record.settings, analysis["run"], analysis["run"].get(split or ""), split)
+    # Held-out text that has no file of its own is the tail of the training text.
+    tail = record.contents.get("data.train"), lookup(record.settings, ("data", "valid"))
+    content = analysis.get("content") or record.contents.get(f"data.{split}") or tail
+    return replace(entry, content=content, merits=family_of(record.settings).stored_merits(analysis))
 
 
 def _scored(entry: Entry, run: str, file: str, trust_code: bool) -> Entry:
-    from paceline.families import load
-    from paceline.language.trained import LanguageModel
-
-    model = load(run, trust_code=trust_code)
-    scores, merits = (_score_text if isinstance(model, LanguageModel) else _score_rows)(model, file)
-    settings = entry.settings or {k: v for k, v in model._saved.settings.items() if k != "data"}
+    family, model = open_model(run, trust_code=trust_code)
+    scores, merits = family.merits(model, file)
+    settings = entry.settings or {k: v for k, v in model.saved.settings.items() if k != "data"}
     return replace(
         entry, settings=settings, scores=scores, scored_on=storage.redact(file), content=file, merits=merits
     )
-
-
-def _score_rows(model: Any, file: str) -> tuple[dict[str, Any], dict[str | None, Merits]]:
-    parts: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
-    current, start = None, 0
-
-    def observe(piece: Any, batch: Any, decisions: Any, verdicts: Any) -> None:
-        nonlocal current, start
-        if piece is not current:
-            current, start = piece, start + (len(current.rows) if current else 0)
-        for head, verdict in verdicts.items():
-            kept = verdict.labelled
-            parts.setdefault(head, []).append((start + batch["rows"][kept], verdict.merit[kept]))
-
-    scores = model._score(model._open(file), observe=observe)
-    return scores, {
-        head: Merits(model._config.heads[head].type, *map(np.concatenate, zip(*own, strict=True)))
-        for head, own in parts.items()
-    }
-
-
-def _score_text(model: Any, file: str) -> tuple[dict[str, Any], dict[str | None, Merits]]:
-    from paceline.data.read import open_corpus
-    from paceline.metrics.perplexity import Perplexity
-
-    tokenizer, stream, parts = model._tokenizer, model._stream(), []
-    corpus, totals = (
-        open_corpus(file, model._saved.config().data.read),
-        Perplexity(tokenizer.unknown, tokenizer.kind != "word"),
-    )
-    for block in corpus.blocks():
-        ids = tokenizer.encode(block)
-        log_chances = stream.score(ids)
-        totals.add(ids, log_chances, len(block.encode()))
-        parts.append(log_chances.astype(np.float32))
-    if not totals.tokens:
-        raise PacelineError(f"{corpus.name}: this file holds no text. Give one that does.")
-    # Neighbouring tokens are not independent, so long blocks are paired.
-    blocks = np.array_split(np.concatenate(parts), min(BLOCKS, totals.tokens))
-    return totals.result(), {None: _of_blocks([-block.mean(dtype=np.float64) for block in blocks])}
-
-
-def _of_blocks(losses: list[float]) -> Merits:
-    return Merits("language", np.arange(len(losses)), -np.array(losses, float))
 
 
 def _obstacle(one: Entry, other: Entry) -> str | None:
@@ -184,10 +134,10 @@ def _obstacle(one: Entry, other: Entry) -> str | None:
     return None
 
 
-def _tests(first: Entry, entry: Entry) -> list[dict[str, Any]]:
-    tests = []
+def _tests(first: Entry, entry: Entry) -> list[Test]:
+    tests: list[Test] = []
     for head, own in entry.merits.items():
-        if (base := first.merits.get(head)) is None or base.kind != own.kind:
+        if (base := first.merits.get(head)) is None or base.measure != own.measure:
             continue
         _, here, there = np.intersect1d(own.ids, base.ids, return_indices=True)
         finite = np.isfinite(own.values[here]) & np.isfinite(base.values[there])
@@ -198,43 +148,44 @@ def _tests(first: Entry, entry: Entry) -> list[dict[str, Any]]:
         gains = np.where(
             np.isclose(mine, theirs, rtol=1e-4, atol=1e-5 * np.abs(theirs).mean()), 0, mine - theirs
         )
-        (measure, sign), gain = _MEASURES[own.kind], float(gains.mean())
-        interval = _interval(sign * gains, own.kind)
+        sign, gain = own.measure.sign, float(gains.mean())
+        interval = _interval(sign * gains, own.measure)
         if all(map(math.isfinite, interval)):
             tests.append(
                 {
                     "run": entry.name,
                     "against": first.name,
                     "head": head,
-                    "measure": measure,
+                    "measure": own.measure.name,
                     "pairs": len(gains),
                     "gap": sign * gain + 0.0,
                     "interval": interval,
                     "p_value": paired_p_value(gains),
                     "better": entry.name if gain > 0 else first.name,
+                    "real": False,
                 }
             )
     return tests
 
 
-def _interval(gaps: np.ndarray, kind: str) -> list[float]:
+def _interval(gaps: np.ndarray, measure: Measure) -> list[float]:
     """For hits and misses, one more pair each way keeps it from being too narrow when few rows differ."""
-    gaps, bound = (np.append(gaps, [-1, 1]), 1.0) if kind == "category" else (gaps, math.inf)
+    gaps, bound = (np.append(gaps, [-1, 1]), 1.0) if measure.is_hit else (gaps, math.inf)
     reach = of_mean(gaps)[0]
     return (gaps.mean() + np.array([-reach, reach])).clip(-bound, bound).tolist()
 
 
-def _judged(tests: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _judged(tests: list[Test]) -> list[Test]:
     """Holm's correction: among many heads and runs, some gap would pass a test of its own by luck."""
     adjusted = 0.0
     for rank, test in enumerate(sorted(tests, key=lambda test: test["p_value"])):
         adjusted = min(1.0, max(adjusted, test["p_value"] * (len(tests) - rank)))
         real = adjusted < LEVEL
-        test |= {"p_value": adjusted, "real": real, "better": test["better"] if real else None}
+        test.update({"p_value": adjusted, "real": real, "better": test["better"] if real else None})
     return tests
 
 
-def _differing(settings: list[dict[str, Any]]) -> dict[str, list[Any]]:
+def _differing(settings: list[Values]) -> dict[str, list[Any]]:
     """Of the sections that all have. What differs only because a `type` lacks it is left out."""
     shared = [section for section in settings[0] if all(section in own for own in settings)]
     flats = [flattened({section: own[section] for section in shared}) for own in settings]

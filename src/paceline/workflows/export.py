@@ -9,23 +9,35 @@ import tempfile
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from paceline import storage
 from paceline.errors import PacelineError, import_extra, quoted
-from paceline.families import _overridden
+from paceline.families import overridden
 from paceline.run.onnx import searching_head
 from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, read_model, write_model
 
 OUTCOME = "outcome.json"
 
 
-def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> dict[str, Any]:
+class Traced(TypedDict):
+    inputs: dict[str, list[int | str]]
+    outputs: dict[str, list[int | str]]
+    checked_shapes: list[tuple[int, int]]
+    largest_difference: float
+
+
+class Exported(Traced):
+    output: str
+    bytes: int
+
+
+def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> Exported:
     """Nothing is written to `output` until the graph has passed its check."""
     for module in ("onnx", "onnxruntime"):
         if not find_spec(module):
             import_extra(module, "onnx", "Exporting")
-    saved = _exportable(_overridden(read_model(storage.resolve(run)), overrides))
+    saved = _exportable(overridden(read_model(storage.resolve(run)), overrides))
     folder = storage.resolve(output)
     _earlier_export(folder)
     graph, outcome = _traced(saved, trust_code)
@@ -79,7 +91,7 @@ def _listed(folder: str) -> set[str]:
         return set()
 
 
-def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, dict[str, Any]]:
+def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
     """In a process of its own: the exporter keeps global state, and a second LSTM export freezes an axis."""
     with tempfile.TemporaryDirectory(prefix="paceline-export-") as name:
         staged = Path(name)

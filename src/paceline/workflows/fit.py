@@ -1,12 +1,11 @@
 """Training a user's own module."""
 
-import contextlib
 import functools
 import hashlib
 import os
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,21 +19,19 @@ from paceline.config.stated import Stated
 from paceline.config.training import EngineSettings
 from paceline.config.validation import check_stated, validate
 from paceline.engine import nests, weights
-from paceline.engine.checkpoints import Checkpoints
-from paceline.engine.devices import place
 from paceline.engine.evaluation import mean_totals
 from paceline.engine.jobs import Job
 from paceline.engine.loop import Work
 from paceline.engine.ranks import joined
+from paceline.engine.state import Progress
 from paceline.engine.task import Batch, Batches
 from paceline.errors import PacelineError
-from paceline.run import identity
 from paceline.run.folder import Run, RunFolder
-from paceline.run.identity import Identity
-from paceline.run.locking import owning
+from paceline.run.request import Claim, Request
 from paceline.run.saved import SavedModel
-from paceline.run.session import Running
-from paceline.workflows.report import write_analysis
+from paceline.run.session import Course, carry_out
+from paceline.run.training import Outcome, Scores, Site, Training
+from paceline.workflows.report import write_page
 
 
 def fit(
@@ -72,49 +69,29 @@ def fit(
     contents = {"model": hashlib.sha256(shapes.encode()).hexdigest(), "batches": _fingerprint(train)}
     contents |= {"valid": _fingerprint(held_out)} if held_out is not None else {}
 
-    with contextlib.ExitStack() as stack:
-        ranks = stack.enter_context(joined())
-        confirmations: list[Callable[[], None]] = []
-        ranks.from_first(lambda: confirmations.append(stack.enter_context(owning(folder.location))))
-        settings, longer = ranks.from_first(
-            lambda: _stored(folder, stated, contents, extend) or (settings, False)
-        )
-        placement, checkpoints = (
-            place(settings.machine),
-            Checkpoints(folder.location, settings.checkpoint.keep),
-        )
+    def prepare(_: EngineSettings, site: Site) -> Training:
         score = (
-            None if held_out is None else functools.partial(mean_totals, model, held_out, placement, ranks)
+            functools.partial(mean_totals, model, held_out, site.placement, site.ranks) if held_out else None
         )
-        work, saved = Work(model, train, score, jobs=jobs), SavedModel("module", {}, {})
-        running = Running(
-            folder, work, settings, placement, ranks, checkpoints, saved, lambda: confirmations[0](), None
-        )
-        own = Identity(settings.plain(), identity.stated_keys(stated.values), contents)
-        running.begin(ranks.from_first(checkpoints.latest), own, longer)
-        running.train(started)
-        progress = running.loop.progress
-        run = running.deliver({}, (progress.best or progress.valid) if score else None, None)
-        if ranks.is_first:
-            write_analysis(folder, run, progress, {}, placement.describe())
-        return running.finish(run)
+        return _OwnModule(Work(model, train, score, jobs=jobs))
+
+    with (
+        joined() as ranks,
+        Claim(Request(folder, stated, EngineSettings, lambda _: contents, extend, started)) as claim,
+    ):
+        ranks.from_first(claim.take)
+        return carry_out(claim, Course(lambda: settings, prepare, write_page), ranks)
 
 
-def _stored(
-    folder: RunFolder, stated: Stated, contents: dict[str, str], extend: bool
-) -> tuple[EngineSettings, bool] | None:
-    if (old := folder.identity()) is None or not folder.holds_work():
-        return None
-    if "model" not in old.contents:
-        raise identity.refusal(folder.location, {("model",): "was built from a config, and is now your own"})
-    old = identity.as_read_now(old, EngineSettings, folder.location)
-    settings = validate(EngineSettings, identity.continued(old, stated.values), stated)
-    found = identity.differences(
-        old, Identity(settings.plain(), identity.stated_keys(stated.values), contents)
-    )
-    if found and not (extend and set(found) <= set(identity.LENGTH_KEYS)):
-        raise identity.refusal(folder.location, found)
-    return settings, bool(found)
+class _OwnModule:
+    saved = SavedModel("module", {}, {})
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+
+    def conclude(self, progress: Progress) -> Outcome:
+        valid = progress.best or progress.valid
+        return Outcome(valid=Scores(valid, valid) if self.work.validate else None)
 
 
 class _Listed:

@@ -17,12 +17,12 @@ def serve(
     """Until a signal stops it. Requests that have begun are answered first."""
     uvicorn = import_extra("uvicorn", "serve", "Serving")
     import_extra("fastapi", "serve", "Serving")
-    from paceline.families import load
+    from paceline.families import open_model
     from paceline.serving.app import build_app
     from paceline.serving.bodies import Limits
 
     with _bound(host, port) as listener:  # first, since a model can take seconds to load
-        model = load(run, overrides=overrides, trust_code=trust_code)
+        _, model = open_model(run, overrides, trust_code)
         name = storage.name_of(storage.redact(storage.resolve(run)))
         app = build_app(model, name, Limits(max_rows, max_bytes))
         config = uvicorn.Config(

@@ -6,22 +6,22 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from paceline import seeds, storage
+from paceline import storage
 from paceline.config.schema import Config
 from paceline.config.training import Muon
 from paceline.engine import nests
 from paceline.engine.devices import Placement, place
 from paceline.engine.ranks import Ranks
 from paceline.engine.stepper import Stepper
-from paceline.rows.dataset import Sources
-from paceline.run.family import prepare
-from paceline.workflows import planning
+from paceline.engine.task import Batch, Carry, Totals
+from paceline.run.family import Dataset, Family, planned
+from paceline.run.training import Site
 
 WARM_UP_STEPS = 3
 COUNTED_STEPS = 3
@@ -29,13 +29,25 @@ RATE_FACTOR = 0.1
 PHASES = ("input", "forward", "backward", "update")
 
 
-def measure(sources: Sources, steps: int, trace: str | None) -> dict[str, Any]:
-    config = planning.plan(sources)
-    placement, setup = place(config.machine), prepare(config, sources)
-    placement.seed(seeds.derive(config.train.seed, "weights"))
-    model = setup.build(fresh=True)
-    batches = setup.batches(model, placement)
-    timer = _Timer(model, Stepper(model.train(), config.train, placement, Ranks()), placement)
+class Speed(TypedDict):
+    unit: str
+    steps: int
+    step_seconds: float
+    items_per_second: float
+    repeated_batch_items_per_second: float
+    input_items_per_second: float
+    shares: dict[str, float]
+    peak_memory_bytes: int
+    gflops: float
+    matmul_gflops: float
+    verdict: str
+
+
+def measure(family: Family, dataset: Dataset, steps: int, trace: str | None) -> Speed:
+    config = planned(family, dataset)
+    placement = place(config.machine)
+    work = family.training(dataset, config, Site(placement)).work
+    batches, timer = work.batches, _TimedStepper(work.model.train(), config.train, placement, Ranks())
 
     def real(step: int) -> Any:
         return nests.as_tensors(batches.batch(*divmod(step, len(batches))))
@@ -53,8 +65,8 @@ def measure(sources: Sources, steps: int, trace: str | None) -> dict[str, Any]:
         counted_items, _ = timer.run(real, COUNTED_STEPS)
     if trace:
         _write_trace(trace, lambda: timer.run(real, min(steps, 10)), placement)
-    result = {
-        "unit": setup.unit,
+    result: Speed = {
+        "unit": work.unit,
         "steps": steps,
         "step_seconds": total / steps,
         "items_per_second": items / total,
@@ -64,11 +76,13 @@ def measure(sources: Sources, steps: int, trace: str | None) -> dict[str, Any]:
         "peak_memory_bytes": peak,
         "gflops": counter.operations / counted_items * items / total / 1e9,
         "matmul_gflops": matmul_rate(placement) / 1e9,
+        "verdict": "",
     }
-    return result | {"verdict": verdict(result, config)}
+    result["verdict"] = verdict(result, config)
+    return result
 
 
-def verdict(result: dict[str, Any], config: Config) -> str:
+def verdict(result: Speed, config: Config) -> str:
     shares, use = result["shares"], result["gflops"] / result["matmul_gflops"]
     if shares["input"] > 0.25:
         return f"Input takes {shares['input']:.0%} of a step. With a core to spare, set machine.prefetch=2."
@@ -108,30 +122,26 @@ def matmul_rate(placement: Placement) -> float:
     return 2 * size**3 / min(seconds)
 
 
-class _Timer:
-    def __init__(self, model: Any, stepper: Stepper, placement: Placement) -> None:
-        self._stepper, self._placement, self._forward = stepper, placement, 0.0
-        step = model.step
+class _TimedStepper(Stepper):
+    _forward = 0.0
 
-        def timed_step(batch: Any, carry: Any) -> Any:
-            started = _now(placement)
-            outcome = step(batch, carry)
-            self._forward += _now(placement) - started
-            return outcome
-
-        model.step = timed_step
+    def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
+        started = _now(self.placement)
+        outcome = super().forward(rows, carry)
+        self._forward += _now(self.placement) - started
+        return outcome
 
     def run(self, make_batch: Callable[[int], Any], steps: int) -> tuple[float, dict[str, float]]:
         """The items, and the seconds of each phase."""
         items, seconds, self._forward = 0.0, dict.fromkeys(PHASES, 0.0), 0.0
         for step in range(steps):
-            started = _now(self._placement)
+            started = _now(self.placement)
             batch = make_batch(step)
-            fed = _now(self._placement)
-            totals = self._stepper.backward(batch, step)
-            derived = _now(self._placement)
-            self._stepper.update(totals, RATE_FACTOR)
-            seconds["update"] += _now(self._placement) - derived
+            fed = _now(self.placement)
+            totals = self.backward(batch, step)
+            derived = _now(self.placement)
+            self.update(totals, RATE_FACTOR)
+            seconds["update"] += _now(self.placement) - derived
             seconds["input"] += fed - started
             seconds["backward"] += derived - fed
             items += sum(float(part["loss"][1]) for part in totals)

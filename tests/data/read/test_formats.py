@@ -257,8 +257,9 @@ def test_random_bytes_give_a_result_or_a_message(tmp_path_factory, content):
 def test_checking_imports_neither_pandas_nor_torch(save):
     paths = [save(FORMS[form], form) for form in ("csv", "json lines", "parquet", "xlsx", "npz")]
     script = (
-        "import sys; from paceline.config.data import Data; from paceline.workflows.check import check\n"
-        "for path in sys.argv[1:]: check(Data(train=path, test=path), targets=['label'], head=1)\n"
+        "import sys; from paceline.cli.main import run\n"
+        "for path in sys.argv[1:]:\n"
+        "    assert run(['check', path, '--test', path, '--target', 'label', '--head', '1']) == 0\n"
         "assert not {'pandas', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, *paths], check=True)

@@ -5,6 +5,7 @@ reading most files. So does any compute function that is given a plain Python va
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,11 @@ def from_numpy(values: np.ndarray, present: np.ndarray | None = None) -> pa.Arra
 def numbers(values: Sequence[float | None], dtype: type) -> pa.Array:
     filled: np.ndarray = np.array([0 if value is None else value for value in values], dtype)
     return from_numpy(filled, _present(values))
+
+
+def typed(values: list[Any], kind: type) -> pa.Array:
+    """Of str, int or float."""
+    return strings(values) if kind is str else numbers(values, np.int64 if kind is int else np.float64)
 
 
 def lists(lengths: Sequence[int | None], items: pa.Array) -> pa.Array:

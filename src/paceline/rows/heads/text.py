@@ -8,15 +8,35 @@ import functools
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from paceline.config.heads import TextHead
+from paceline.config.stated import Values
 from paceline.data.cache import Arrays
 from paceline.data.cells.words import LETTER, RESERVED, UNKNOWN, UNSPACED, frequent_words
 from paceline.data.ragged import Ragged
-from paceline.rows.column import Cells, Codec
+from paceline.errors import PacelineError, quoted
+from paceline.metrics import intervals
+from paceline.metrics.texts import TextScores, rouge
+from paceline.rows.column import (
+    SHOWN_EXAMPLES,
+    Adjustment,
+    Asked,
+    Decision,
+    Dense,
+    Head,
+    HeadKind,
+    Observed,
+    Probe,
+    Verdict,
+)
+from paceline.rows.pieces import Cells
+from paceline.rows.shape import Shape
+from paceline.run.record import HeadDetails, Measure
 
 END = 2
 MAX_SOURCE_VOCABULARY = 30_000
@@ -29,8 +49,16 @@ _NO_SPACE = re.compile(
 
 
 @dataclass
-class Titles(Codec):
-    kind = "titles"
+class Titles(Head):
+    kind, measure = "titles", Measure("ROUGE-1")
+    scoring_parts = ("source_text", "label_text")
+    padding: ClassVar = {"written": END}
+    free_axes: ClassVar = {
+        "source": ["source"],
+        "slots": ["source"],
+        "labels": ["labels"],
+        "written": ["written"],
+    }
     source: str
     vocabulary: list[str]
     """In lower case: first the words that can be written, then those that only sources have."""
@@ -44,7 +72,8 @@ class Titles(Codec):
     longest: int
 
     @staticmethod
-    def fit(cells: Cells, head: TextHead) -> "Titles":
+    def fit(head: TextHead, seen: Observed) -> "Titles":
+        cells = seen.cells
         assert cells.neighbour and head.source
         labels = [words[: head.max_words] for text in cells.texts() if (words := _split(text))]
         lowered = [[word.lower() for word in words] for words in labels]
@@ -68,15 +97,13 @@ class Titles(Codec):
         repeats = common if head.repeats is None else head.repeats
         lengths = [len(words) for words in labels] or [1]
         return Titles(
-            *(
-                head.source,
-                writable + readable,
-                spellings,
-                head.source_words,
-                head.max_words,
-                capitalized,
-                repeats,
-            ),
+            source=head.source,
+            vocabulary=writable + readable,
+            spellings=spellings,
+            source_words=head.source_words,
+            max_words=head.max_words,
+            capitalized=capitalized,
+            repeats=repeats,
             typical_words=float(np.mean(lengths)) + 1,
             longest=max(lengths) + 2,
         )
@@ -85,8 +112,8 @@ class Titles(Codec):
     def _ids(self) -> dict[str, int]:
         return {word: i for i, word in enumerate(self.vocabulary)}
 
-    def encode_source(self, cells: Cells) -> Arrays:
-        """What is needed even where there are no labels. `cells` are the source's."""
+    def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
+        cells = neighbour(self.source)
         rows = [_split(text, self.source_words) or [RESERVED[UNKNOWN]] for text in cells.texts()]
         slots = [self._slots(words, words) for words in rows]
         return {
@@ -109,7 +136,7 @@ class Titles(Codec):
             rows.append([*slots, END] if words else [])
         return {"labels": Ragged.from_lists(rows), "label_text": Ragged.from_texts(texts)}
 
-    def collate(self, arrays: Arrays, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
         batch = {
             name: array.texts(rows) if name.endswith("_text") else array.padded(rows).astype(np.int64)
             for name, array in arrays.items()
@@ -117,14 +144,57 @@ class Titles(Codec):
         }
         return batch | ({"labelled": batch["labels"][:, 0] > 0} if "labels" in batch else {})
 
-    def spell(self, slots: np.ndarray, sources: np.ndarray) -> list[str]:
+    def probe(self, probe: Probe) -> Dense:
+        source, writable = probe.ids(END, len(self.vocabulary)), len(self.spellings)
+        slots = np.where(source < writable, source, writable + np.arange(probe.length))
+        labels = Probe(probe.random, probe.rows, 2 * probe.length - 1).ids(END, writable + 1)
+        return {"source": source, "slots": slots, "labels": labels}
+
+    def scores(self, outputs: Dense, settings: TextHead) -> np.ndarray:
+        return outputs["written"]
+
+    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
         texts = []
-        for row, source in zip(slots.tolist(), sources, strict=True):
+        for row, source in zip(scores.tolist(), batch["source_text"], strict=True):
             words = self.spellings + source.split(" ")
             written = row[: row.index(END)] if END in row else row
             text = _joined([words[slot] for slot in written])
             texts.append(text[:1].upper() + text[1:] if self.capitalized else text)
-        return texts
+        return Decision(np.array(texts, object))
+
+    def empty_scores(self) -> TextScores:
+        return TextScores()
+
+    def judge(
+        self, decision: Decision, outputs: Dense, batch: Dense, settings: TextHead, scores: TextScores
+    ) -> Verdict:
+        keep, truth = batch["labelled"], batch["label_text"]
+        nats = float(outputs["nats"][keep].sum(dtype=np.float64))
+        scores.add(
+            truth[keep].tolist(), decision.chosen[keep].tolist(), nats, int((batch["labels"] > 0).sum())
+        )
+        pairs = list(zip(truth, decision.chosen, strict=True))
+        right = np.array([wanted.split() == text.split() for wanted, text in pairs], bool)
+        return Verdict(keep, right, np.array([rouge(*pair)[0] for pair in pairs]), ~right)
+
+    def column_types(self, asked: Asked) -> dict[str, type]:
+        return {"predicted": str}
+
+    def details(
+        self, decision: Decision, batch: Dense, merits: np.ndarray, scores: TextScores
+    ) -> HeadDetails:
+        truth = batch["label_text"].tolist()
+        words = round(float(np.mean([len(text.split()) for text in truth])))
+        openings = [" ".join(text.split()[:words]) for text in batch["source_text"]]
+        subsequences = np.array([rouge(*pair)[1] for pair in zip(truth, decision.chosen, strict=True)])
+        return {
+            "intervals": {"rouge_1": intervals.of_mean(merits), "rouge_l": intervals.of_mean(subsequences)},
+            "baseline": intervals.text_scores(truth, openings),
+            "trivial": f"the source's first {words} words",
+        }
+
+    def examples(self, decision: Decision, merits: np.ndarray) -> np.ndarray:
+        return np.arange(min(SHOWN_EXAMPLES, len(merits)))
 
     def _slots(self, words: list[str], source: list[str]) -> list[int]:
         writable = len(self.spellings)
@@ -144,3 +214,18 @@ def _joined(words: list[str]) -> str:
 def _split(text: str, limit: int | None = None) -> list[str]:
     text = text if limit is None else text[: 40 * limit]
     return _WORD.findall(unicodedata.normalize("NFC", text))[:limit]
+
+
+def _defaults(shape: Shape, name: str) -> Values:
+    texts = shape.of_type("text", "document")
+    longest = max(texts, key=lambda text: shape.column(text).mean_length, default=None)
+    if (source := shape.stated.get("heads", name, "source") or longest) not in texts:
+        choice = f"Choose from {quoted(texts)}." if texts else f"Add one, or set heads.{name}.type=category."
+        raise PacelineError(
+            f'{shape.stated.place(("heads", name, "source"))}: text head "{name}" needs a text input as '
+            f"its source. {choice}"
+        )
+    return {"source": source}
+
+
+KIND = HeadKind(Titles, Titles.fit, defaults=_defaults)

@@ -6,16 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paceline.config.inputs import CategoryInput
 from paceline.data.cache import Arrays
 from paceline.data.cells.labels import label_key
-from paceline.rows.column import Cells, Codec
+from paceline.rows.column import Dense, Input, InputKind, JsonSchema, Observed, Probe
+from paceline.rows.inputs.table_defaults import table_defaults
+from paceline.rows.pieces import Cells
 
 MAX_VALUES = 100_000
+LISTED_VALUES = 200
 OTHER, MISSING = 0, 1
 
 
 @dataclass
-class Categories(Codec):
+class Categories(Input):
     kind, block = "category", "categories"
     values: list[str]
     merge: bool
@@ -52,3 +56,21 @@ class Categories(Codec):
         if self.closed or (self.values and len(cells) >= 20 and (encoded == OTHER).mean() > 0.9):
             cells.note((encoded == OTHER).sum(), "holds a value that was rare or absent in training")
         return {"categories": encoded[:, None]}
+
+    def probe(self, probe: Probe) -> Dense:
+        return {"categories": probe.random.integers(0, self.size, (probe.rows, 1))}
+
+    def json_schema(self) -> JsonSchema:
+        types = ["string", "number", "boolean", "null"]
+        return {
+            "type": types,
+            "description": "One value. It may be new.",
+            "examples": self.values[:LISTED_VALUES],
+        }
+
+
+def _fit(settings: CategoryInput, seen: Observed) -> list[Input]:
+    return [Categories.fit(seen.cells, settings.min_count)]
+
+
+KIND = InputKind((Categories,), _fit, table_defaults)

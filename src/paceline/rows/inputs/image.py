@@ -1,8 +1,9 @@
 """Pictures as an input."""
 
-import hashlib
-import os
-from collections.abc import Callable, Iterable, Sequence
+import base64
+import contextlib
+import io
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,23 +12,31 @@ import numpy as np
 import pyarrow as pa
 
 from paceline import storage
+from paceline.config.encoders import Pretrained
 from paceline.config.inputs import ImageInput
-from paceline.data.cache import Arrays, cached, key_of
-from paceline.data.cells import pictures
+from paceline.config.schema import Config
+from paceline.config.stated import Stated
+from paceline.data.cache import Arrays
+from paceline.data.cells import arrow, pictures
 from paceline.errors import PacelineError, shorten
-from paceline.rows.column import Cells, Codec
-from paceline.rows.inputs.tensors import as_tensor, as_tensors
+from paceline.process import usable_cores
+from paceline.rows.column import BadValue, Dense, Input, InputKind, JsonSchema, Observed, Probe
+from paceline.rows.inputs.image_defaults import image_defaults
+from paceline.rows.inputs.picture_cells import contents_of, fingerprint_files, opened, value_range_of
+from paceline.rows.inputs.pretrained import Architecture, pixel_statistics
+from paceline.rows.pieces import Cells, Reading
 
-SURVEYED = 64
-MAX_FILE_BYTES = 500_000_000
-DECODING_THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 4)
-
-Content = str | bytes | np.ndarray | None
+FITTED_PICTURES = 256
+PIECE_PIXELS = 1 << 24
+MAX_REQUEST_PIXELS = 150_000_000
+"""In all the pictures of a request. A small file can hold a picture that takes seconds to decode."""
+THUMBNAIL = 96
+_DATA_URL = re.compile(r"^data:[\w/+.-]*;base64,")
 
 
 @dataclass
-class Images(Codec):
-    kind = "image"
+class Images(Input):
+    kind, is_costly = "image", True
     size: list[int]
     channels: int
     resize: str
@@ -39,19 +48,21 @@ class Images(Codec):
     """With `means`, what the encoder standardises each channel by, for pixels from 0 to 1."""
 
     @staticmethod
-    def fit(cells: Cells, settings: ImageInput, usual: dict[str, Any] | None = None) -> "Images":
+    def fit(
+        cells: Cells, settings: ImageInput, usual: tuple[list[float], list[float]] | None = None
+    ) -> "Images":
         """`usual` holds a pretrained encoder's own means and spreads."""
-        size, value_range = list(settings.height_and_width), _value_range(_contents(cells))
+        size, value_range = list(settings.height_and_width), value_range_of(contents_of(cells))
         codec = Images(size, settings.channels, settings.resize, settings.raw_shape, value_range, [], [])
         if usual:
-            codec.means, codec.spreads = usual["means"], usual["spreads"]
+            codec.means, codec.spreads = usual
         else:
             pixels = np.asarray(codec.encode(cells)["pixels"]).reshape(-1, settings.channels) / 255
             codec.means, codec.spreads = pixels.mean(0).tolist(), pixels.std(0).clip(0.05).tolist()
         return codec
 
     def encode(self, cells: Cells) -> Arrays:
-        contents, size = _contents(cells), (self.size[0], self.size[1])
+        contents, size = contents_of(cells), (self.size[0], self.size[1])
         pixels = np.zeros((len(cells), *size, self.channels), np.uint8)
         ready = self.value_range == [0, 255] and not self.raw_shape
 
@@ -66,7 +77,7 @@ class Images(Codec):
                 ):
                     pixels[row] = array
                 elif content is not None:
-                    image = _opened(content, cells, self.raw_shape, self.value_range, size)
+                    image = opened(content, cells, self.raw_shape, self.value_range, size)
                     pixels[row] = pictures.fitted(image, size, self.channels, self.resize)
             except pictures.BadPicture as fault:
                 what = (
@@ -79,7 +90,7 @@ class Images(Codec):
 
         rows = range(len(cells))
         if any(isinstance(content, str | bytes) for content in contents) and not self.raw_shape:
-            with ThreadPoolExecutor(DECODING_THREADS) as pool:
+            with ThreadPoolExecutor(min(16, usable_cores())) as pool:
                 faults = list(pool.map(decode, rows))
         else:
             faults = list(map(decode, rows))
@@ -89,124 +100,74 @@ class Images(Codec):
         cells.note(sum(content is None for content in contents), "has no picture, and a blank one stands in")
         return {"pixels": pixels}
 
+    def probe(self, probe: Probe) -> Dense:
+        return {"pixels": (256 * probe.floats(*self.size, self.channels)).astype(np.uint8)}
 
-def survey(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int, int]:
-    """The usual height, width and channels of a column's pictures."""
-    contents, shapes = _contents(cells), []
-    value_range = _value_range(contents)
-    for content in contents:
-        try:
-            if content is not None:
-                image = _opened(content, cells, raw_shape, value_range, (224, 224))
-                shapes.append((image.height, image.width, len(image.getbands())))
-        except pictures.BadPicture:
-            continue  # encoding names it
-    if not shapes:
-        return 32, 32, 3
-    heights, widths, channels = zip(*shapes, strict=True)
-    return int(np.median(heights)), int(np.median(widths)), max(channels)
+    def piece_share(self) -> float:
+        return self.size[0] * self.size[1] * self.channels / PIECE_PIXELS
 
+    def scoring_rows(self) -> int:
+        return 32 if self.size[0] * self.size[1] > 64**2 else 256
 
-def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
-    """A hash of the files that a column names.
+    def json_schema(self) -> JsonSchema:
+        return {
+            "type": ["string", "null"],
+            "contentEncoding": "base64",
+            "description": "A picture file's bytes.",
+        }
 
-    Local ones are read again only when their size or time changes.
-    """
-
-    def locations() -> Iterable[str]:
-        for cells in columns():
-            if pa.types.is_string(cells.array.type) or pa.types.is_large_string(cells.array.type):
-                yield from (_location(path, cells) for path in _contents(cells) if isinstance(path, str))
-
-    def digest(describe: Callable[[str], object]) -> str:
-        hasher = hashlib.sha256()
-        for location in locations():
+    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+        contents, pixels = [], 0
+        for row, value in enumerate(values):
             try:
-                hasher.update(repr(describe(location)).encode())
-            except (PacelineError, OSError, ValueError):
-                hasher.update(b"unreadable")
-        return hasher.hexdigest()
+                text = "" if value is None else "".join(_DATA_URL.sub("", value).split())
+                contents.append(base64.b64decode(text, validate=True) or None)
+            except (ValueError, TypeError):
+                remedy = "Send the bytes of the picture's file in base64; no path or URL is opened."
+                raise BadValue(row, f"it is not base64. {remedy}") from None
+            if (pixels := pixels + _pixels(contents[-1] or b"")) > MAX_REQUEST_PIXELS:
+                cause = f"with it the request has more than {MAX_REQUEST_PIXELS:,} pixels."
+                raise BadValue(row, f"{cause} Scale down, or send fewer.", too_large=True)
+        return contents
 
-    def stamp(location: str) -> object:
-        if storage.is_remote(location):
-            return storage.redact(location), storage.size(location)
-        status = storage.local_path(location).stat()
-        return location, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    def json_array(self, values: list[Any]) -> pa.Array:
+        return arrow.binaries(values)
 
-    def by_content() -> Iterable[dict[str, np.ndarray]]:
-        contents = digest(lambda location: hashlib.sha256(_read(location)).digest())
-        yield {"hash": np.frombuffer(bytes.fromhex(contents), np.uint8)}
+    def thumbnails(self, cells: Cells) -> list[str]:
+        from PIL import Image
 
-    return np.asarray(cached(key_of("picture files", digest(stamp)), by_content)["hash"]).tobytes().hex()
-
-
-def _contents(cells: Cells) -> Sequence[Content]:
-    if isinstance(cells.array, pa.FixedShapeTensorArray):
-        return as_tensors(cells)
-    contents: list[Content] = []
-    for row, value in enumerate(cells.array.to_pylist()):
-        if isinstance(value, dict):  # as Hugging Face's data sets store pictures
-            value = value.get("bytes") or value.get("path")
-        if isinstance(value, bytes) or (isinstance(value, str) and not value.startswith("[")):
-            contents.append(value if value and value not in cells.reading.data.missing else None)
-        else:
-            contents.append(as_tensor(cells, row, value))
-    return contents
+        with contextlib.suppress(PacelineError):
+            pixels = np.asarray(self.encode(cells)["pixels"])[0]
+            image, file = Image.fromarray(pixels[..., 0] if self.channels == 1 else pixels), io.BytesIO()
+            image.thumbnail((THUMBNAIL, THUMBNAIL))
+            image.save(file, "JPEG", quality=85)
+            return [base64.b64encode(file.getvalue()).decode()]
+        return []
 
 
-def _opened(
-    content: str | bytes | np.ndarray,
-    cells: Cells,
-    raw_shape: list[int] | None,
-    value_range: list[float],
-    size: tuple[int, int],
-) -> Any:
-    if isinstance(content, str) and raw_shape and len(content.encode()) == np.prod(raw_shape):
-        content = content.encode()  # dark pixels happen to be valid text
-    if isinstance(content, str):
-        if not cells.reading.opens_files:
-            raise pictures.BadPicture("is a path or URL. Send the picture's bytes instead.")
-        try:
-            content = _read(_location(content, cells))
-        except storage.NotFound:
-            raise pictures.BadPicture(
-                "does not exist. A relative path starts at the table's folder."
-            ) from None
-        except (PacelineError, ValueError) as error:
-            raise pictures.BadPicture(f"cannot be read: {error}") from None
-    if isinstance(content, bytes):
-        if raw_shape and len(content) == np.prod(raw_shape):
-            return pictures.from_array(np.frombuffer(content, np.uint8).reshape(raw_shape), 0, 255)
-        try:
-            return pictures.open_picture(content, size)
-        except pictures.BadPicture:
-            if not raw_shape:
-                raise
-        content = np.frombuffer(content, np.uint8)
-    if raw_shape and content.size != np.prod(raw_shape):
-        raise pictures.BadPicture(
-            f"has {content.size:,} values, but raw pixels of shape {raw_shape} are {np.prod(raw_shape):,}. "
-            "Correct the height, width and channels."
+def _pixels(content: bytes) -> int:
+    """From the header alone. What is wrong with a picture is for its codec to say."""
+    from PIL import Image
+
+    with contextlib.suppress(Exception), Image.open(io.BytesIO(content)) as image:
+        return image.width * image.height
+    return 0
+
+
+def _fit(settings: ImageInput, seen: Observed) -> list[Input]:
+    cells, encoder = seen.cells.spread(FITTED_PICTURES), settings.encoder
+    if isinstance(encoder, Pretrained):
+        return [Images.fit(cells, settings, pixel_statistics(encoder.name)), Architecture.fetch(encoder.name)]
+    return [Images.fit(cells, settings)]
+
+
+def _check(config: Config, stated: Stated, name: str) -> None:
+    settings, writes = config.inputs[name], any(head.type == "text" for head in config.heads.values())
+    if isinstance(settings, ImageInput) and settings.augment.mixup and (len(config.inputs) > 1 or writes):
+        raise PacelineError(
+            f"{stated.place(('inputs', name, 'augment', 'mixup'))}: mixup blends only the image, so that "
+            "must be the only input. Set it to 0."
         )
-    return pictures.from_array(content.reshape(raw_shape) if raw_shape else content, *value_range)
 
 
-def _location(path: str, cells: Cells) -> str:
-    return storage.resolve(path.strip(), cells.reading.folder)
-
-
-def _read(location: str) -> bytes:
-    if not storage.is_remote(location):
-        path = storage.local_path(location)
-        if path.exists() and (not path.is_file() or path.stat().st_size > MAX_FILE_BYTES):
-            raise PacelineError(f"it is not a plain file of at most {MAX_FILE_BYTES:,} bytes. Replace it.")
-    return storage.read(location)
-
-
-def _value_range(contents: Sequence[Content]) -> list[float]:
-    arrays = [content for content in contents if isinstance(content, np.ndarray) and content.size]
-    low = min((float(np.nanmin(array)) for array in arrays), default=0.0)
-    high = max((float(np.nanmax(array)) for array in arrays), default=255.0)
-    if low < 0:
-        return [low, max(high, low + 1e-6)]
-    return [0, 1] if 0 < high <= 1 else [0, 255] if high <= 255 else [0, high]
+KIND = InputKind((Images, Architecture), _fit, image_defaults, _check, fingerprint_files)

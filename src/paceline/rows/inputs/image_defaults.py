@@ -3,16 +3,15 @@
 import math
 
 from paceline.config.stated import Values, merged
-from paceline.rows.inputs.image import SURVEYED, survey
-from paceline.rows.inputs.text import pretrained_training
+from paceline.rows.inputs.picture_cells import survey
+from paceline.rows.inputs.pretrained import pretrained_training
 from paceline.rows.shape import Shape
 
+SURVEYED = 64
 MODEL = "microsoft/resnet-50"
 
 
-def defaults(shape: Shape) -> Values:
-    if not (names := shape.of_type("image")):
-        return {}
+def image_defaults(shape: Shape, names: list[str]) -> Values:
     inputs = {name: _input(shape, name) for name in names}
     encoders = [inputs[name]["encoder"] | shape.stated_encoder(name) for name in names]
     if pretrained := [encoder for encoder in encoders if encoder["type"] == "pretrained"]:
@@ -37,8 +36,8 @@ def defaults(shape: Shape) -> Values:
 
 
 def _input(shape: Shape, name: str) -> Values:
-    stated, encoder = shape.sources.stated.get("inputs", name) or {}, shape.stated_encoder(name)
-    cells = next(shape.sources.pieces("train")).spread(SURVEYED).cells(name)
+    stated, encoder = shape.stated.get("inputs", name) or {}, shape.stated_encoder(name)
+    cells = shape.first_rows().cells(name).spread(SURVEYED)
     height, width, channels = survey(cells, stated.get("raw_shape"))
     kind = encoder.get("type", "cnn")
     if kind == "pretrained":

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from paceline.config.encoders import Ngrams
 from paceline.data.cache import Arrays
 from paceline.data.cells.words import split_words
 from paceline.data.ragged import Ragged, spans
-from paceline.rows.column import Cells, Codec
+from paceline.rows.column import Dense, Input, Probe
+from paceline.rows.pieces import Cells
 
 PIECE_CHARACTERS = 400_000
 LONGEST_WORD = 60
+_GRAPH_ENTRIES = 1 << 14
 _PRIME = np.uint64(0x9E3779B97F4A7C15)
 _POWERS = np.cumprod(np.full(LONGEST_WORD + 2, _PRIME))
 _OF_WORDS = np.uint64(1)
@@ -22,8 +25,9 @@ _OF_WORDS = np.uint64(1)
 
 
 @dataclass
-class Bag(Codec):
-    kind = "ngrams"
+class Bag(Input):
+    kind, padded = "ngrams", "ngrams"
+    free_axes: ClassVar = {"ngrams": ["ngrams"], "weights": ["ngrams"]}
     hashes: np.ndarray
     """Sorted. An n-gram's id is its position here."""
     rarities: np.ndarray
@@ -65,6 +69,19 @@ class Bag(Codec):
             lengths.append(np.bincount(rows, minlength=len(piece)))
         bags = Ragged.from_lengths(np.concatenate(ids), np.concatenate(lengths))
         return {"ngrams": bags, "weights": Ragged(np.concatenate(weights), bags.offsets)}
+
+    def probe(self, probe: Probe) -> Dense:
+        ids = probe.ids(1, len(self.hashes) + 1)
+        weights = probe.floats(ids.shape[1]) * (ids > 0) / ids.shape[1] ** 0.5
+        return {"ngrams": (ids - 1).clip(0), "weights": weights}
+
+    def graph_rows(self, batch: Dense) -> int:
+        """The graph looks up a vector for each place in a bag, padding too."""
+        return max(1, _GRAPH_ENTRIES // batch["ngrams"].shape[1])
+
+    def trimmed(self, batch: Dense) -> Dense:
+        used = 1 + np.flatnonzero(batch["weights"].any(0)).max(initial=0)
+        return batch | {part: batch[part][:, :used] for part in ("ngrams", "weights")}
 
     def _count(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The distinct hashes; and for each n-gram of each row: the row, its place in those, its count."""

@@ -1,43 +1,38 @@
-"""Numbers, dates and vectors as inputs."""
+"""A number as an input."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from paceline.data.cache import Arrays
-from paceline.data.cells.dates import DateFormat, detect_date_format, parse_dates
-from paceline.data.cells.numbers import NumberFormat, detect_number_format, parse_numbers
-from paceline.errors import PacelineError
-from paceline.rows.column import Cells, Codec
-from paceline.rows.inputs.tensors import as_tensors
+from paceline.data.cells import arrow
+from paceline.data.cells.numbers import NumberFormat
+from paceline.rows.column import BadValue, Dense, Input, InputKind, JsonSchema, Observed, Probe
+from paceline.rows.inputs.table_defaults import table_defaults
+from paceline.rows.pieces import Cells, Reading
 
 KNOTS = 256
 MAX_SCORE = 8.0
-DAY = 86_400.0
 
 
-def read_numbers(cells: Cells, usual: dict[str, Any]) -> np.ndarray:
-    """NaN where missing. `usual` is the training file's format, for when this file leaves it open."""
-    data, formats = cells.reading.data, cells.reading.formats
-    spelling = formats.get(cells.name) or detect_number_format(
-        cells.array, data.read, NumberFormat(**usual), data.missing
-    )
-    if spelling != NumberFormat(**usual):
-        formats[cells.name] = spelling
-    values, bad = parse_numbers(cells.array, spelling, data.missing)
-    cells.reject_values(bad | np.isinf(values), "a finite number")
-    return np.where(np.isinf(values), np.nan, values)
+class Scale(TypedDict):
+    knots: list[float]
+    ranks: list[float]
+    mean: float
+    spread: float
 
 
 @dataclass
-class Numbers(Codec):
+class Numbers(Input):
     """Each number becomes its rank among the training values, a standard score, and whether it is missing."""
 
     kind, block = "number", "numbers"
     format: dict[str, Any]
-    scales: list[dict[str, Any]]
+    scales: list[Scale]
     """One for each feature of the column."""
 
     @classmethod
@@ -47,7 +42,7 @@ class Numbers(Codec):
         return codec
 
     def features(self, cells: Cells) -> list[np.ndarray]:
-        return [read_numbers(cells, self.format)]
+        return [cells.numbers(NumberFormat(**self.format))]
 
     def encode(self, cells: Cells) -> Arrays:
         encoded = np.empty((len(cells), len(self.scales), 3), np.float32)
@@ -60,55 +55,34 @@ class Numbers(Codec):
             encoded[:, i, 2] = missing
         return {"numbers": encoded}
 
+    def probe(self, probe: Probe) -> Dense:
+        return {"numbers": probe.floats(len(self.scales), 3)}
 
-@dataclass
-class Dates(Numbers):
-    kind = "date"
+    def json_schema(self) -> JsonSchema:
+        return {"type": ["number", "string", "null"], "description": 'A number, or a text such as "$1,200".'}
 
-    def features(self, cells: Cells) -> list[np.ndarray]:
-        data, formats = cells.reading.data, cells.reading.formats
-        usual = DateFormat(**self.format)
-        spelling = formats.get(cells.name) or detect_date_format(cells.array, data.read, usual, data.missing)
-        if spelling != usual:
-            formats[cells.name] = spelling
-        seconds, bad = parse_dates(cells.array, spelling, data.missing)
-        cells.reject_values(bad, "a date")
-        days = np.floor(seconds / DAY)
-        return [seconds, np.floor(days % 365.2425), (days + 3) % 7, seconds % DAY]
+    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+        """A JSON number has no decimal mark to doubt, and says nothing about the texts beside it."""
+        plain = [isinstance(value, int | float) and abs(value) < 1e300 for value in values]
+        others = [None if is_plain else value for value, is_plain in zip(values, plain, strict=True)]
+        parsed = self.parse_json(name, others, reading)
+        return [float(v) if is_plain else own for v, is_plain, own in zip(values, plain, parsed, strict=True)]
 
+    def parse_json(self, name: str, values: list[Any], reading: Reading) -> list[float | None]:
+        """The first feature of each."""
+        if all(value is None for value in values):
+            return values
+        cells = Cells(name, arrow.strings(Input.from_json(self, name, values, reading)), reading)
+        numbers = self.features(cells)[0].tolist()
+        for row, fault in cells.faults.items():
+            raise BadValue.of(row, fault)
+        return [None if math.isnan(number) else number for number in numbers]
 
-@dataclass
-class Vectors(Codec):
-    kind = "vector"
-    means: np.ndarray
-    spreads: np.ndarray
-
-    @staticmethod
-    def fit(cells: Cells) -> "Vectors":
-        rows = [row.reshape(-1) for row in as_tensors(cells) if row is not None and row.size]
-        if not rows:
-            raise PacelineError(f'Column "{cells.name}" holds no list of numbers. Give it another type.')
-        usual = np.bincount([len(row) for row in rows]).argmax()
-        matrix = np.ma.masked_invalid(np.array([row for row in rows if len(row) == usual], np.float32))
-        spreads = matrix.std(0, dtype=np.float64).filled(0)
-        # A place that barely varies, such as a corner pixel, must not be blown up.
-        floor = 0.1 * np.median(spreads) or 0.1 * spreads.mean() or 1.0
-        return Vectors(matrix.mean(0, dtype=np.float64).filled(0), spreads.clip(floor))
-
-    def encode(self, cells: Cells) -> Arrays:
-        matrix = np.full((len(cells), len(self.means)), np.nan)
-        for row, values in enumerate(as_tensors(cells)):
-            if values is not None and values.size == len(self.means):
-                matrix[row] = values.reshape(-1)
-            elif values is not None and values.size:
-                cells.reject(
-                    row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Mend it."
-                )
-        scores = np.nan_to_num((matrix - self.means) / self.spreads).clip(-MAX_SCORE, MAX_SCORE)
-        return {"vector": scores.astype(np.float32)}
+    def json_array(self, values: list[Any]) -> pa.Array:
+        return arrow.numbers(values, np.float64)
 
 
-def _fit_scale(values: np.ndarray) -> dict[str, Any]:
+def _fit_scale(values: np.ndarray) -> Scale:
     distinct, counts = np.unique(values if len(values) else [0.0], return_counts=True)
     # By the root of its count, a value that most rows have still leaves most of the range to the others.
     weights = np.sqrt(counts)
@@ -125,3 +99,10 @@ def _fit_scale(values: np.ndarray) -> dict[str, Any]:
         "mean": float(values.mean()) if len(values) else 0.0,
         "spread": float(values.std()) or 1.0 if len(values) else 1.0,
     }
+
+
+def _fit(settings: object, seen: Observed) -> list[Input]:
+    return [Numbers.fit(seen.cells, seen.profile.number_format)]
+
+
+KIND = InputKind((Numbers,), _fit, table_defaults)

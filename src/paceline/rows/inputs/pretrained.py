@@ -4,13 +4,16 @@ import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from paceline.config.encoders import Pretrained
+from paceline.config.stated import Values
 from paceline.data.cache import Arrays
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError, import_extra
-from paceline.rows.column import Cells, Codec
+from paceline.rows.column import Batching, Dense, Input, Probe
+from paceline.rows.pieces import Cells
+from paceline.rows.shape import Shape
 
 T = TypeVar("T")
 
@@ -18,11 +21,11 @@ _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.
 
 
 @dataclass
-class Architecture(Codec):
+class Architecture(Input):
     """It encodes nothing. It is stored so that a saved model can be built with no network."""
 
     kind = "architecture"
-    settings: dict[str, Any]
+    settings: Values
 
     @staticmethod
     def fetch(name: str) -> "Architecture":
@@ -39,8 +42,9 @@ class Architecture(Codec):
 
 
 @dataclass
-class Subwords(Codec):
-    kind = "subwords"
+class Subwords(Input):
+    kind, padded, batching = "subwords", "words", Batching.LIKE_LENGTHS
+    free_axes: ClassVar = {"words": ["words"]}
     tokenizer: str
     max_tokens: int
 
@@ -72,9 +76,14 @@ class Subwords(Codec):
         # Ids are stored one higher, which leaves 0 for padding whatever the model uses.
         return {"words": Ragged.from_lists([[i + 1 for i in encoding.ids] or [1] for encoding in encodings])}
 
+    def probe(self, probe: Probe) -> Dense:
+        return {"words": probe.ids(1, self._inner.get_vocab_size() + 1, self.max_tokens)}
 
-def pixel_statistics(name: str) -> dict[str, Any]:
-    def read(library: Any) -> dict[str, Any]:
+
+def pixel_statistics(name: str) -> tuple[list[float], list[float]]:
+    """The mean and the spread of each channel."""
+
+    def read(library: Any) -> Values:
         path = library.utils.cached_file(
             name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
         )
@@ -84,7 +93,7 @@ def pixel_statistics(name: str) -> dict[str, Any]:
             return json.load(file)
 
     settings = _IMAGENET | {key: value for key, value in from_hub(name, read).items() if value}
-    return {"means": settings["image_mean"], "spreads": settings["image_std"]}
+    return settings["image_mean"], settings["image_std"]
 
 
 def from_hub(name: str, fetch: Callable[[Any], T]) -> T:
@@ -99,3 +108,21 @@ def from_hub(name: str, fetch: Callable[[Any], T]) -> T:
             f'Cannot load the pretrained model "{name}": {cause} Check the name and the connection, or give '
             "the folder of a model that was saved with save_pretrained."
         ) from None
+
+
+def pretrained_training(shape: Shape, tuned: bool) -> Values:
+    if tuned:
+        length = shape.length(shape.pick(1, 3, 5), 32, 100, 20_000)
+        optimizer = {"type": "adamw", "lr": 2e-3, "weight_decay": 0.01}
+        return {
+            "train": length
+            | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 50}, "clip": 1.0}
+        }
+    return {
+        "trunk": {"hidden": [512], "members": 2, "dropout": 0.3},
+        "train": shape.length(shape.pick(6, 12, 20), 128, 400, 20_000)
+        | {
+            "optimizer": {"type": "muon", "lr": 0.01, "adamw_lr": 2e-3, "weight_decay": 0.1},
+            "schedule": {"type": "linear", "warmup": 20},
+        },
+    }

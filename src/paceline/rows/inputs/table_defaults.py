@@ -1,12 +1,10 @@
-"""Defaults for numbers, dates, categories and vectors."""
+"""How a table trains: the defaults that numbers, dates, categories and vectors share."""
 
 from paceline.config.stated import Values
 from paceline.rows.shape import Shape
 
 
-def defaults(shape: Shape) -> Values:
-    if not (columns := shape.of_type("number", "date", "category", "vector")):
-        return {}
+def table_defaults(shape: Shape, columns: list[str]) -> Values:
     wide = len(columns) > 100 or bool(shape.of_type("vector"))
     return {
         "trunk": {

@@ -10,7 +10,7 @@ import pyarrow as pa
 from paceline.data.cells import arrow
 from paceline.data.cells.vectors import numbers_in
 from paceline.errors import shorten
-from paceline.rows.column import Cells
+from paceline.rows.pieces import Cells
 
 
 def as_tensors(cells: Cells) -> Sequence[np.ndarray | None]:

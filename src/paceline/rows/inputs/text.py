@@ -1,7 +1,14 @@
-"""Defaults for text."""
+"""Text as an input: which encoder reads it, with which codecs, and how it trains."""
 
+from paceline.config import encoders as settings
+from paceline.config.inputs import DocumentInput, TextInput
 from paceline.config.stated import Values, merged
 from paceline.data.cells.text import as_text
+from paceline.rows.column import Input, InputKind, Observed
+from paceline.rows.inputs.ngrams import Bag
+from paceline.rows.inputs.pretrained import Architecture, Subwords, pretrained_training
+from paceline.rows.inputs.sentences import Sentences
+from paceline.rows.inputs.words import Words
 from paceline.rows.shape import Shape
 
 LONG_TEXT = 400
@@ -10,12 +17,27 @@ ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-def defaults(shape: Shape) -> Values:
-    if not (names := shape.of_type("text", "document")):
-        return {}
+def _fit(own: TextInput | DocumentInput, seen: Observed) -> list[Input]:
+    cells, lowercase = seen.cells, own.lowercase
+    match encoder := own.encoder:
+        case settings.Ngrams():
+            return [Bag.fit(cells, encoder, lowercase)]
+        case settings.Lstm():
+            return [Words.fit(cells, encoder, lowercase)]
+        case settings.Hybrid():
+            return [Bag.fit(cells, encoder.ngrams, lowercase), Words.fit(cells, encoder.lstm, lowercase)]
+        case settings.Hierarchical():
+            return [Sentences.fit_documents(cells, encoder, lowercase)]
+        case settings.Pretrained():
+            return [Subwords.fetch(encoder), Architecture.fetch(encoder.name)]
+        case settings.Custom():
+            return [Words.fit(cells, settings.Lstm(min_count=2), lowercase)]
+
+
+def _defaults(shape: Shape, names: list[str]) -> Values:
     encoders = {name: _encoder(shape, name) for name in names}
     values: Values = {"inputs": {name: {"encoder": encoder} for name, encoder in encoders.items()}}
-    in_table = bool(shape.of_type("number", "date", "category", "vector"))
+    in_table = bool(shape.tabular)
     if (
         in_table
         and max(shape.column(name).mean_length for name in names) < 40
@@ -42,24 +64,6 @@ def defaults(shape: Shape) -> Values:
     if in_table:
         training["trunk"] = {"hidden": [256], "members": 2, "dropout": 0.1}
     return merged(values, training)
-
-
-def pretrained_training(shape: Shape, tuned: bool) -> Values:
-    if tuned:
-        length = shape.length(shape.pick(1, 3, 5), 32, 100, 20_000)
-        optimizer = {"type": "adamw", "lr": 2e-3, "weight_decay": 0.01}
-        return {
-            "train": length
-            | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 50}, "clip": 1.0}
-        }
-    return {
-        "trunk": {"hidden": [512], "members": 2, "dropout": 0.3},
-        "train": shape.length(shape.pick(6, 12, 20), 128, 400, 20_000)
-        | {
-            "optimizer": {"type": "muon", "lr": 0.01, "adamw_lr": 2e-3, "weight_decay": 0.1},
-            "schedule": {"type": "linear", "warmup": 20},
-        },
-    }
 
 
 def _training(length: Values, dropout: float) -> Values:
@@ -97,8 +101,10 @@ def _encoder(shape: Shape, name: str) -> Values:
 
 
 def _default_model(shape: Shape, name: str) -> str:
-    chunk = next(iter(shape.sources.tables["train"].chunks()))
-    text = " ".join(filter(None, as_text(chunk.column(name)[:2000]).to_pylist()))
+    text = " ".join(filter(None, as_text(shape.first_rows().cells(name).array[:2000]).to_pylist()))
     letters = [character for character in text[:200_000] if character.isalpha()]
     foreign = sum(not letter.isascii() for letter in letters)
     return MULTILINGUAL_MODEL if foreign > 0.005 * len(letters) else ENGLISH_MODEL
+
+
+KIND = InputKind((Bag, Words, Sentences, Subwords, Architecture), _fit, _defaults)

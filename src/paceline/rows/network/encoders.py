@@ -3,6 +3,7 @@
 An encoder has a `width`, takes its column's arrays, and gives a dict with the `vector` and any attention.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,20 +19,14 @@ from paceline.nn.ngrams import NgramEncoder
 from paceline.nn.pixels import Augmentation, ImageEncoder
 from paceline.nn.pretrained import ImageBackbone, TextBackbone
 from paceline.nn.sequences import HybridEncoder, LstmEncoder, WordVectors
-from paceline.nn.tables import Passed
+from paceline.nn.tables import CategoryEncoder, NumberEncoder, Passed
 from paceline.rows.inputs.pretrained import Architecture, from_hub
 from paceline.rows.network.own_code import build_own
 
 
 def build_encoder(settings: inputs.Input, codecs: list[Any], fresh: bool) -> nn.Module:
     """Unless `fresh`, stored weights will follow, so nothing is read from elsewhere."""
-    if isinstance(settings, inputs.ImageInput):
-        return _image_encoder(settings, codecs, fresh)
-    if isinstance(settings, inputs.VectorInput):
-        width, own = len(codecs[0].means), settings.encoder
-        return Own(own, "vector", torch.zeros(2, width), width=width) if own else Passed(width)
-    assert isinstance(settings, inputs.TextInput | inputs.DocumentInput)
-    return _text_encoder(settings.encoder, codecs, fresh)
+    return ENCODERS[settings.type](settings, codecs, fresh)
 
 
 def start_from_vectors(table: nn.Embedding, location: str, vocabulary: list[str]) -> None:
@@ -56,6 +51,15 @@ class Own(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         x = inputs[self.part]
         return {"vector": self.module(x if x.is_floating_point() else x.long())}
+
+
+def _vector_encoder(settings: inputs.VectorInput, codecs: list[Any], fresh: bool) -> nn.Module:
+    width, own = len(codecs[0].means), settings.encoder
+    return Own(own, "vector", torch.zeros(2, width), width=width) if own else Passed(width)
+
+
+def _text_input(settings: inputs.TextInput, codecs: list[Any], fresh: bool) -> nn.Module:
+    return _text_encoder(settings.encoder, codecs, fresh)
 
 
 def _text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], fresh: bool) -> Any:
@@ -151,3 +155,19 @@ def _width_of(module: Any, example: Tensor, name: str) -> int:
         )
     module.train()
     return output.shape[1]
+
+
+ENCODERS: dict[str, Callable[[Any, list[Any], bool], nn.Module]] = {
+    "vector": _vector_encoder,
+    "text": _text_input,
+    "document": _text_input,
+    "image": _image_encoder,
+}
+"""By an input's type."""
+BLOCKS: dict[str, Callable[[list[Any], inputs.Trunk], nn.Module]] = {
+    "numbers": lambda codecs, trunk: NumberEncoder(
+        sum(len(codec.scales) for codec in codecs), trunk.number_bins, trunk.column_width
+    ),
+    "categories": lambda codecs, trunk: CategoryEncoder([codec.size for codec in codecs], trunk.column_width),
+}
+"""One encoder reads all the columns whose codecs name the same block."""

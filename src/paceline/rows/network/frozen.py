@@ -2,31 +2,46 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from torch import nn
 
 from paceline import notices
+from paceline.config.encoders import Pretrained
 from paceline.data.cache import Arrays, cached, key_of
-from paceline.data.ragged import Ragged
 from paceline.engine import nests, weights
 from paceline.engine.devices import Placement
 from paceline.engine.evaluation import evaluating
-from paceline.rows.column import Codec
+from paceline.rows.column import of_column
 from paceline.rows.encoded import Encoded
+from paceline.rows.layout import Layout
+from paceline.rows.network.task import SupervisedTask
+from paceline.rows.prepared import PreparedRows
 
 BLOCK_ROWS = 2048
 TELL_EVERY_SECONDS = 20
 
 
-def replace_by_features(encoded: Encoded, name: str, encoder: nn.Module, placement: Placement) -> None:
-    """Afterwards the input's only array is `features`."""
-    own: Arrays = {
-        key: encoded.arrays.pop(key) for key in list(encoded.arrays) if key.rpartition("/")[0] == name
-    }
-    arrays = {key.rpartition("/")[2]: array for key, array in own.items()}
-    rows, words = len(encoded.usable), arrays.get("words")
-    size = 16 if words is None else 64
+def with_features(
+    prepared: PreparedRows, model: SupervisedTask, placement: Placement, but: list[str]
+) -> PreparedRows:
+    """In the result, the only array of each frozen input is `features`."""
+    for name, settings in prepared.config.inputs.items():
+        encoder = getattr(settings, "encoder", None)
+        if isinstance(encoder, Pretrained) and encoder.tune == "none" and name not in but:
+            layout, network = prepared.layout.only([name]), model.encoder_of[name]
+            encoded = {
+                table: _read(own, layout, network, placement) for table, own in prepared.encoded.items()
+            }
+            prepared = replace(prepared, encoded=encoded)
+    return prepared
+
+
+def _read(encoded: Encoded, layout: Layout, encoder: nn.Module, placement: Placement) -> Encoded:
+    ((name, (codec, *_)),) = layout.inputs.items()
+    arrays, rows = of_column(encoded.arrays, name), len(encoded.usable)
+    size = 16 if codec.is_costly else 64
 
     def compute() -> Iterator[Arrays]:
         encoder.to(placement.device)
@@ -35,12 +50,10 @@ def replace_by_features(encoded: Encoded, name: str, encoder: nn.Module, placeme
             f'Reading {rows:,} rows of "{name}" with its pretrained encoder; the result is cached.'
         )
         for start in range(0, rows, BLOCK_ROWS):
-            block = np.arange(start, min(rows, start + BLOCK_ROWS))
-            if isinstance(words, Ragged):
-                block = block[np.argsort(words.offsets[block + 1] - words.offsets[block], kind="stable")]
+            block = layout.by_length(encoded.arrays, np.arange(start, min(rows, start + BLOCK_ROWS)))
             parts = []
             for at in range(0, len(block), size):
-                batch = nests.as_tensors(Codec().collate(arrays, block[at : at + size]))
+                batch = nests.as_tensors(codec.collate(arrays, block[at : at + size]))
                 with evaluating(encoder):
                     parts.append(
                         encoder(nests.to_device(batch, placement.device))["vector"].float().cpu().numpy()
@@ -51,4 +64,5 @@ def replace_by_features(encoded: Encoded, name: str, encoder: nn.Module, placeme
             yield {"features": np.concatenate(parts)[np.argsort(block)]}
 
     key = key_of("features", encoded.keys[name], name, weights.digest(encoder))
-    encoded.arrays[f"{name}/features"] = cached(key, compute)["features"]
+    others = {key: array for key, array in encoded.arrays.items() if key.rpartition("/")[0] != name}
+    return replace(encoded, arrays=others | {f"{name}/features": cached(key, compute)["features"]})

@@ -4,6 +4,7 @@ A head takes the trunk's [members, rows, width] and its column's arrays.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,47 +17,46 @@ from paceline.config.encoders import Custom
 from paceline.errors import PacelineError, suggest
 from paceline.nn.decoder import Decoder
 from paceline.nn.trunk import MemberLinear
-from paceline.rows.heads.classes import Classes, MultiLabels
+from paceline.rows.heads.multilabel import MultiLabels
 from paceline.rows.heads.text import Titles
 from paceline.rows.network.encoders import start_from_vectors
 from paceline.rows.network.own_code import build_own
 
-ScoredHead = heads.CategoryHead | heads.MultilabelHead | heads.NumberHead
-Arrays = dict[str, Tensor]
+Tensors = dict[str, Tensor]
 
 
-def build_head(
-    name: str, settings: heads.Head, codec: Any, width: int, members: int, fresh: bool, training: bool
-) -> nn.Module:
-    if isinstance(settings, heads.TextHead):
-        return Writer(settings, codec, width, fresh)
-    return Scorer(name, settings, codec, width, members, training)
+@dataclass(frozen=True)
+class Socket:
+    """What a head is built on."""
+
+    width: int
+    members: int
+    has_two_views: bool
+    fresh: bool
+    """False if stored weights will follow."""
+    training: bool
 
 
-class Scorer(nn.Module):
-    """Scores for classes, or a number."""
+def build_head(name: str, settings: heads.Head, codec: Any, socket: Socket) -> Any:
+    return NETWORKS[settings.type](name, settings, codec, socket)
+
+
+class ScoreLayer(nn.Module):
+    """One layer that gives a row's scores. Each kind of head adds its loss."""
 
     class_weights: Tensor | None
-    has_two_views = False
 
-    def __init__(
-        self, name: str, settings: ScoredHead, codec: Any, width: int, members: int, training: bool
-    ) -> None:
+    def __init__(self, name: str, settings: Any, codec: Any, socket: Socket) -> None:
         super().__init__()
-        self.settings = settings
-        outputs = len(codec.classes) if isinstance(codec, Classes) else 1
+        self.settings, self.has_two_views = settings, socket.has_two_views
+        width, outputs = socket.width, codec.width()
         self.layer: nn.Module
         if isinstance(settings.layer, Custom):
             self.layer = build_own(
                 settings.layer.type, inputs=width, outputs=outputs, **settings.layer.arguments
             )
         elif settings.layer == "linear":
-            self.layer = MemberLinear(members, width, outputs)
-            if isinstance(
-                codec, MultiLabels
-            ):  # most labels are rare, which should not take an epoch to learn
-                shares = (np.array(codec.counts) + 1) / (codec.labelled_rows + 2)
-                self.layer.bias.data.copy_(torch.logit(torch.from_numpy(shares), 1e-4))
+            self.layer = MemberLinear(socket.members, width, outputs)
         elif width == outputs:
             self.layer = nn.Identity()
         else:
@@ -66,24 +66,24 @@ class Scorer(nn.Module):
             )
         # In a list, so that a loss that is a module adds nothing to the weights that predicting needs.
         self._own_loss: list[Callable[[Tensor, Tensor], Tensor]] = []
-        if training and ":" in settings.loss:
+        if socket.training and ":" in settings.loss:
             self._own_loss.append(build_own(settings.loss))
         self.register_buffer("class_weights", _class_weights(name, settings, codec), persistent=False)
 
-    def forward(self, x: Tensor, arrays: Arrays) -> Arrays:
+    def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
         scores = self._scores(x)
         if not self.has_two_views:
             return {"scores": scores.mean(0)}
         # Members take the views in turn. Validation decides how far to lean towards the second.
         return {"scores": scores.mean(0), "contrast": (scores[1::2] - scores[0::2]).mean(0) / 2}
 
-    def losses(self, x: Tensor, arrays: Arrays) -> Tensor:
+    def losses(self, x: Tensor, arrays: Tensors) -> Tensor:
         """Each row's loss, averaged over the members."""
         scores, labels = self._scores(x), arrays["labels"]
         members = len(scores)
         if members > 1:
             labels = labels.expand(members, *labels.shape).flatten(0, 1)
-        losses = self._losses(scores.flatten(0, 1), labels)
+        losses = self.row_losses(scores.flatten(0, 1), labels)
         return losses.view(members, -1).mean(0) if members > 1 else losses
 
     def _scores(self, x: Tensor) -> Tensor:
@@ -91,58 +91,85 @@ class Scorer(nn.Module):
             return self.layer(x).float()
         return self.layer(x.flatten(0, 1)).float().unflatten(0, (x.shape[0], -1))
 
-    def _losses(self, scores: Tensor, labels: Tensor) -> Tensor:
-        settings, weights = self.settings, self.class_weights
-        if isinstance(settings, heads.NumberHead):
-            scores = scores[:, 0]
+    def row_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def own_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        losses = self._own_loss[0](scores, labels)
+        if getattr(losses, "shape", None) != (len(scores),):
+            raise PacelineError(
+                f'The loss "{self.settings.loss}" must return one number for each row. Do not reduce it.'
+            )
+        return losses
+
+
+class CategoryLayer(ScoreLayer):
+    def row_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        loss, smoothing, classes = self.settings.loss, self.settings.smoothing, scores.shape[1]
         if self._own_loss:
-            losses = self._own_loss[0](scores, labels)
-            if getattr(losses, "shape", None) != (len(scores),):
-                raise PacelineError(
-                    f'The loss "{settings.loss}" must return one number for each row. Do not reduce it.'
-                )
-        elif isinstance(settings, heads.NumberHead):
-            losses = _distance(scores, labels, settings.loss)
-        elif isinstance(settings, heads.MultilabelHead):
-            wanted = (
-                labels * (1 - settings.smoothing) + settings.smoothing / 2 if settings.smoothing else labels
-            )
-            if settings.loss == "cross_entropy":
-                return F.binary_cross_entropy_with_logits(
-                    scores, wanted, reduction="none", pos_weight=weights
-                ).sum(1)
-            distances = _distance(scores, wanted, settings.loss)
-            return (distances if weights is None else distances * (1 + (weights - 1) * labels)).mean(1)
-        elif settings.loss == "cross_entropy":
-            losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=settings.smoothing)
+            losses = self.own_losses(scores, labels)
+        elif loss == "cross_entropy":
+            losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
         else:
-            wanted = (
-                F.one_hot(labels, scores.shape[1]) * (1 - settings.smoothing)
-                + settings.smoothing / scores.shape[1]
-            )
-            losses = _distance(scores, wanted, settings.loss).mean(1)
-        return losses if weights is None or labels.ndim > 1 else losses * weights[labels]
+            wanted = F.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
+            losses = _distance(scores, wanted, loss).mean(1)
+        return losses if self.class_weights is None else losses * self.class_weights[labels]
 
 
-class Writer(nn.Module):
-    def __init__(self, settings: heads.TextHead, codec: Titles, width: int, fresh: bool) -> None:
+class MultilabelLayer(ScoreLayer):
+    def __init__(self, name: str, settings: heads.MultilabelHead, codec: MultiLabels, socket: Socket) -> None:
+        super().__init__(name, settings, codec, socket)
+        if isinstance(
+            self.layer, MemberLinear
+        ):  # most labels are rare, which should not take an epoch to learn
+            shares = (np.array(codec.counts) + 1) / (codec.labelled_rows + 2)
+            self.layer.bias.data.copy_(torch.logit(torch.from_numpy(shares), 1e-4))
+
+    def row_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        loss, smoothing, weights = self.settings.loss, self.settings.smoothing, self.class_weights
+        if self._own_loss:
+            return self.own_losses(scores, labels)
+        wanted = labels * (1 - smoothing) + smoothing / 2 if smoothing else labels
+        if loss == "cross_entropy":
+            return F.binary_cross_entropy_with_logits(
+                scores, wanted, reduction="none", pos_weight=weights
+            ).sum(1)
+        distances = _distance(scores, wanted, loss)
+        return (distances if weights is None else distances * (1 + (weights - 1) * labels)).mean(1)
+
+
+class NumberLayer(ScoreLayer):
+    def row_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+        if self._own_loss:
+            return self.own_losses(scores[:, 0], labels)
+        return _distance(scores[:, 0], labels, self.settings.loss)
+
+
+class TextDecoder(nn.Module):
+    def __init__(self, name: str, settings: heads.TextHead, codec: Titles, socket: Socket) -> None:
         super().__init__()
         self.beams, self.typical_words = settings.beams, codec.typical_words
         self.decoder = Decoder(
-            *(width, len(codec.vocabulary), len(codec.spellings), settings.embedding, settings.hidden),
-            *(settings.dropout, min(settings.max_words, codec.longest), codec.repeats),
+            socket.width,
+            len(codec.vocabulary),
+            len(codec.spellings),
+            settings.embedding,
+            settings.hidden,
+            settings.dropout,
+            min(settings.max_words, codec.longest),
+            codec.repeats,
         )
-        if fresh and settings.vectors:
+        if socket.fresh and settings.vectors:
             start_from_vectors(self.decoder.words, settings.vectors, codec.vocabulary)
 
-    def forward(self, x: Tensor, arrays: Arrays) -> Arrays:
+    def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
         source, state = self.decoder.read(x.mean(0), arrays["source"], arrays["slots"])
         outputs = {"written": self.decoder.write(source, state, self.beams)}
         return outputs | (
             {"nats": self.decoder.nats(source, state, arrays["labels"])} if "labels" in arrays else {}
         )
 
-    def losses(self, x: Tensor, arrays: Arrays) -> Tensor:
+    def losses(self, x: Tensor, arrays: Tensors) -> Tensor:
         """Every word weighs the same, and a row of typical length weighs like a class label."""
         source, state = self.decoder.read(x.mean(0), arrays["source"], arrays["slots"])
         return self.decoder.nats(source, state, arrays["labels"]) / self.typical_words
@@ -152,7 +179,7 @@ def _distance(scores: Tensor, wanted: Tensor, loss: str) -> Tensor:
     return (scores - wanted).abs() if loss == "l1" else (scores - wanted).square()
 
 
-def _class_weights(name: str, settings: ScoredHead, codec: Any) -> Tensor | None:
+def _class_weights(name: str, settings: Any, codec: Any) -> Tensor | None:
     if (stated := getattr(settings, "class_weights", None)) is None:
         return None
     counts = np.array(codec.counts, np.float32)
@@ -167,3 +194,12 @@ def _class_weights(name: str, settings: ScoredHead, codec: Any) -> Tensor | None
             )
         weights[index] = weight
     return weights
+
+
+NETWORKS: dict[str, Callable[[str, Any, Any, Socket], nn.Module]] = {
+    "category": CategoryLayer,
+    "multilabel": MultilabelLayer,
+    "number": NumberLayer,
+    "text": TextDecoder,
+}
+"""By a head's type."""

@@ -10,13 +10,11 @@ from torch import Tensor, nn
 
 from paceline.config.schema import Config
 from paceline.engine.task import Batch, Carry, Totals
-from paceline.nn.tables import CategoryEncoder, NumberEncoder
 from paceline.nn.trunk import Trunk
-from paceline.rows.inputs.category import Categories
-from paceline.rows.inputs.number import Numbers
 from paceline.rows.layout import Layout
-from paceline.rows.network.encoders import build_encoder
-from paceline.rows.network.heads import build_head
+from paceline.rows.network.encoders import BLOCKS, build_encoder
+from paceline.rows.network.heads import Socket, build_head
+from paceline.run.warm_start import ClassMaps
 
 
 class SupervisedTask(nn.Module):
@@ -26,14 +24,10 @@ class SupervisedTask(nn.Module):
         own = [name for name, codecs in layout.inputs.items() if not codecs[0].block]
         self._prefixes = [f"{name}/" for name in own]
         built = {name: build_encoder(config.inputs[name], layout.inputs[name], fresh) for name in own}
-        encoders = dict(zip(_module_names(own, taken={"numbers", "categories"}), built.values(), strict=True))
-        if numbers := layout.of_kind(Numbers):
-            features = sum(len(codec.scales) for codec in numbers.values())
-            encoders["numbers"] = NumberEncoder(features, trunk.number_bins, trunk.column_width)
-        if categories := layout.of_kind(Categories):
-            encoders["categories"] = CategoryEncoder(
-                [c.size for c in categories.values()], trunk.column_width
-            )
+        encoders = dict(zip(_module_names(own, taken=BLOCKS), built.values(), strict=True))
+        for block, build in BLOCKS.items():
+            if codecs := [codec for _, codec in layout.codecs() if codec.block == block]:
+                encoders[block] = build(codecs, trunk)
         self._prefixes += [""] * (len(encoders) - len(own))
         self.encoders, self.encoder_of = nn.ModuleDict(encoders), built
 
@@ -43,15 +37,12 @@ class SupervisedTask(nn.Module):
         width = sum(encoder.width for encoder in encoders.values())  # type: ignore[misc]
         gives_scores = any(getattr(head, "layer", None) == "none" for head in config.heads.values())
         self.trunk = Trunk(width, trunk.hidden, self._members, trunk.dropout, ends_linear=gives_scores)
-        self.head_of: dict[str, Any] = {
-            name: build_head(
-                name, settings, layout.heads[name], self.trunk.width, self._members, fresh, training
-            )
-            for name, settings in config.heads.items()
+        two_views = any(hasattr(encoder, "views") for encoder in encoders.values())
+        socket = Socket(self.trunk.width, self._members, two_views, fresh, training)
+        self.head_of = {
+            name: build_head(name, own, layout.heads[name], socket) for name, own in config.heads.items()
         }
         self.heads = nn.ModuleDict(dict(zip(_module_names(config.heads), self.head_of.values(), strict=True)))
-        for head in self.head_of.values():
-            head.has_two_views = any(hasattr(encoder, "views") for encoder in encoders.values())
         self._weights = {name: settings.weight for name, settings in config.heads.items()}
         self._mixed = next(
             (n for n, e in built.items() if getattr(getattr(e, "augment", None), "mixup", 0)), None
@@ -76,7 +67,7 @@ class SupervisedTask(nn.Module):
 
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
         x, _ = self._shared(batch)
-        totals: dict[str, Any] = {}
+        totals: dict[str, tuple[Any, Any]] = {}
         whole = None
         for name, head in self.head_of.items():
             arrays = _own(batch, f"{name}/")
@@ -90,6 +81,16 @@ class SupervisedTask(nn.Module):
             loss = loss if self._weights[name] == 1 else loss * self._weights[name]
             whole = loss if whole is None else whole + loss
         return {"loss": (whole, x.shape[1]), **totals}, None
+
+    def class_maps(self, layout: Layout, before: Layout) -> ClassMaps:
+        """For a warm start from a model with the layout `before`."""
+        maps = {}
+        for module_name, (name, codec) in zip(self.heads, layout.heads.items(), strict=True):
+            old, layer = before.heads.get(name), getattr(self.heads[module_name], "layer", None)
+            if old and old.class_names() and codec.class_names() and hasattr(layer, "weight"):
+                there = torch.tensor([old.id_of(label) for label in codec.class_names()])
+                maps[f"heads.{module_name}.layer."] = (torch.nonzero(there >= 0)[:, 0], there[there >= 0])
+        return maps
 
     def _shares(self, batch: Batch, shares: Tensor, partner: bool) -> Tensor:
         if not self._mixed:

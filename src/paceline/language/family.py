@@ -1,0 +1,90 @@
+"""Language models, as a `Family`. Whatever is slow to import is imported when it is needed."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from paceline.config.schema import Config
+from paceline.config.stated import Stated
+from paceline.data.cells import arrow
+from paceline.errors import PacelineError
+from paceline.language.dataset import TextDataset, open_dataset
+from paceline.language.model import LanguageModel
+from paceline.language.onnx import OnnxLanguage
+from paceline.language.plan import plan
+from paceline.language.prepared import prepare
+from paceline.language.tokenizers import load_tokenizer
+from paceline.language.trained import TOKENIZER, TrainedLanguage
+from paceline.metrics import Evaluation
+from paceline.run.family import Inspection, Merits, Options
+from paceline.run.onnx import open_session
+from paceline.run.record import Analysis, Measure
+from paceline.run.saved import GRAPH, SavedModel
+
+if TYPE_CHECKING:
+    from paceline.run.graph import Graph
+    from paceline.run.training import Site, Training
+
+_COLUMN_TYPES = {"tokens": int, "log_probability": float, "perplexity": float}
+
+
+class Language:
+    description = "a language model"
+    foreign_sections: tuple[str, ...] = ("inputs", "heads", "trunk", "pretrained", "calibrate")
+    foreign_options: tuple[str, ...] = ("top_k", "min_confidence", "explain", "errors")
+    open, plan, face = staticmethod(open_dataset), staticmethod(plan), LanguageModel
+
+    def check(self, stated: Stated, head: int) -> Inspection:
+        return open_dataset(stated).inspect()
+
+    def training(self, dataset: TextDataset, config: Config, site: "Site") -> "Training":
+        from paceline.language.training import LanguageTraining
+
+        return LanguageTraining(prepare(dataset, config, site.stored_files()), site)
+
+    def load(self, saved: SavedModel) -> TrainedLanguage:
+        tokenizer = load_tokenizer(saved.files[TOKENIZER])
+        if GRAPH in saved.files:
+            return TrainedLanguage(saved, OnnxLanguage(open_session(saved)), tokenizer)
+        from paceline.language.backend import open_network
+
+        return TrainedLanguage(saved, open_network(saved, len(tokenizer.tokens)), tokenizer)
+
+    def graph(self, saved: SavedModel) -> "Graph":
+        from paceline.language.backend import open_network
+        from paceline.language.graph import LanguageGraph
+
+        return LanguageGraph(open_network(saved, len(load_tokenizer(saved.files[TOKENIZER]).tokens)))
+
+    def predict(self, model: TrainedLanguage, source: str, options: Options) -> Iterator[pa.Table]:
+        corpus, any_text = model.open(source), False
+        if options.lines and options.cache:
+            raise PacelineError(
+                "--lines reads each line on its own, so a cache has nothing to recall. Leave out one."
+            )
+        by_line = (model.line_scores(block.removesuffix("\n").split("\n")) for block in corpus.blocks())
+        for part in by_line if options.lines else model.predictions(corpus.blocks(), options.cache):
+            any_text = True
+            yield pa.Table.from_arrays(
+                [arrow.typed(v, _COLUMN_TYPES.get(n, str)) for n, v in part.items()], list(part)
+            )
+        if not any_text:
+            raise PacelineError(f"{corpus.name}: this file holds no text. Give one that does.")
+
+    def evaluate(self, model: TrainedLanguage, source: str, options: Options) -> Evaluation:
+        return model.score(model.open(source), options.cache).metrics
+
+    def merits(self, model: TrainedLanguage, source: str) -> tuple[Evaluation, dict[str | None, Merits]]:
+        scored = model.score(model.open(source), in_blocks=True)
+        return scored.metrics, self.stored_merits({"block_losses": scored.block_losses})
+
+    def stored_merits(self, analysis: Analysis) -> dict[str | None, Merits]:
+        losses = np.array(analysis.get("block_losses", []), float)
+        return (
+            {None: Merits(Measure("loss", sign=-1), np.arange(len(losses)), -losses)} if len(losses) else {}
+        )
+
+
+FAMILY = Language()

@@ -1,0 +1,63 @@
+"""A dataset made ready for one config: its tokenizer, its n-grams and its cached ids."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.numpy
+
+from paceline import notices
+from paceline.config.schema import Config
+from paceline.data.windows import TokenWindows
+from paceline.errors import PacelineError, counted
+from paceline.language.dataset import TextDataset
+from paceline.language.kneser_ney import KneserNey
+from paceline.language.passages import count_tokens, passages, tokenize, tokenizer_for
+from paceline.language.scoring import Tokens
+from paceline.language.tokenizers import Tokenizer, load_tokenizer
+from paceline.language.trained import NGRAMS, TOKENIZER
+from paceline.run.saved import Files
+
+UNITS = {"word": "words", "char": "characters", "bpe": "tokens"}
+
+
+@dataclass(frozen=True)
+class PreparedText:
+    dataset: TextDataset
+    config: Config
+    tokenizer: Tokenizer
+    files: Files
+    tokens: dict[str, Tokens]
+    """Of "train", and some of "valid", "test" and "train_sample"."""
+    counts: np.ndarray
+    """How often each token occurs in training."""
+    windows: TokenWindows
+
+
+def prepare(dataset: TextDataset, config: Config, files: Files | None) -> PreparedText:
+    """With `files`, nothing is fitted again."""
+    language = config.language
+    assert language
+    texts = passages(dataset, config.data.valid, language.tokenizer)
+    given = files or (dataset.start.files if dataset.start else None)
+    tokenizer = load_tokenizer(given[TOKENIZER]) if given else tokenizer_for(texts["train"], language)
+    tokens = {split: tokenize(text, tokenizer) for split, text in texts.items()}
+    for split, own in tokens.items():
+        if not len(own.ids):
+            raise PacelineError(f"{texts[split].corpus.name}: there is no text for data.{split}. Give more.")
+    ids, words = tokens["train"].ids, len(tokenizer.tokens)
+    try:
+        windows = TokenWindows(ids, config.train.batch_size, language.window)
+    except PacelineError as error:
+        name = texts["train"].corpus.name
+        raise PacelineError(f"{name}: {error} (train.batch_size, language.window)") from None
+    if not files:
+        files = {TOKENIZER: tokenizer.to_json().encode()}
+        if language.ngrams:
+            files[NGRAMS] = safetensors.numpy.save(KneserNey.fit(ids, words, language.ngrams).tables)
+    sizes = ", ".join(f"{len(own.ids):,} {split}" for split, own in tokens.items())
+    notices.inform(
+        f"{UNITS[language.tokenizer].capitalize()}: {sizes}; a vocabulary of {counted(words, 'token')}."
+    )
+    if config.evaluate.train_sample:
+        tokens["train_sample"] = Tokens(ids[: config.evaluate.train_sample], 0)
+    return PreparedText(dataset, config, tokenizer, files, tokens, count_tokens(ids, words), windows)

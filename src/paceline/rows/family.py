@@ -1,0 +1,104 @@
+"""Models of rows, as a `Family`. Whatever is slow to import is imported when it is needed."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from paceline.config.schema import Config
+from paceline.config.stated import Stated
+from paceline.metrics import Evaluation
+from paceline.rows.dataset import RowDataset, open_dataset
+from paceline.run.family import Inspection, Merits, Options, Plan
+from paceline.run.record import Analysis
+from paceline.run.saved import GRAPH, SavedModel
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from paceline.rows.model import RowModel
+    from paceline.rows.trained import TrainedRows
+    from paceline.run.graph import Graph
+    from paceline.run.training import Site, Training
+
+
+class Rows:
+    description = "a model of rows"
+    foreign_sections: tuple[str, ...] = ("language",)
+    foreign_options: tuple[str, ...] = ("lines", "cache")
+
+    def open(self, stated: Stated) -> RowDataset:
+        return open_dataset(stated)
+
+    def check(self, stated: Stated, head: int) -> Inspection:
+        dataset = open_dataset(stated, to_train=False)
+        from paceline.rows.inspection import inspect
+
+        return inspect(dataset, head)
+
+    def plan(self, dataset: RowDataset, preset: str) -> Plan:
+        from paceline.rows.plan import plan
+
+        return plan(dataset, preset)
+
+    def training(self, dataset: RowDataset, config: Config, site: "Site") -> "Training":
+        from paceline.rows.prepared import prepare
+        from paceline.rows.splits import held_out
+        from paceline.rows.training import RowTraining
+
+        return RowTraining(prepare(dataset, config, held_out(dataset, config), site.stored_files()), site)
+
+    def load(self, saved: SavedModel) -> "TrainedRows":
+        from paceline.rows.layout import Layout
+        from paceline.rows.trained import TrainedRows
+
+        layout = Layout.from_files(saved.files)
+        if GRAPH in saved.files:
+            from paceline.rows.onnx import OnnxRows
+            from paceline.run.onnx import open_session
+
+            return TrainedRows(saved, OnnxRows(open_session(saved), layout), layout)
+        from paceline.rows.network.backend import open_network
+
+        return TrainedRows(saved, open_network(saved, layout), layout)
+
+    def face(self, model: "TrainedRows") -> "RowModel":
+        from paceline.rows.model import RowModel
+
+        return RowModel(model)
+
+    def graph(self, saved: SavedModel) -> "Graph":
+        from paceline.rows.layout import Layout
+        from paceline.rows.network.backend import open_network
+        from paceline.rows.network.graph import RowGraph
+
+        layout = Layout.from_files(saved.files)
+        return RowGraph(open_network(saved, layout), layout)
+
+    def predict(self, model: "TrainedRows", source: str, options: Options) -> Iterator["pa.Table"]:
+        from paceline.rows import on_files
+
+        return on_files.predict(model, source, options)
+
+    def evaluate(self, model: "TrainedRows", source: str, options: Options) -> Evaluation:
+        from paceline.rows import on_files
+
+        return on_files.evaluate(model, source, options)
+
+    def merits(self, model: "TrainedRows", source: str) -> tuple[Evaluation, dict[str | None, Merits]]:
+        from paceline.rows import on_files
+
+        return on_files.merits(model, source)
+
+    def stored_merits(self, analysis: Analysis) -> dict[str | None, Merits]:
+        import numpy as np
+
+        from paceline.rows.kinds import HEADS
+
+        return {
+            head: Merits(
+                HEADS[own["type"]].codec.measure, np.array(own["rows"]), np.array(own["merits"], float)
+            )
+            for head, own in analysis.get("heads", {}).items()
+        }
+
+
+FAMILY = Rows()

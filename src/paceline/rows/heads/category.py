@@ -1,0 +1,141 @@
+"""One class for each row, as a head."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from paceline.config.heads import Calibrate, CategoryHead
+from paceline.data.cache import Arrays
+from paceline.data.ragged import Ragged
+from paceline.errors import PacelineError, shorten
+from paceline.metrics import calibration, intervals
+from paceline.metrics.classes import CategoryScores
+from paceline.rows.column import NO_LABEL, Adjustment, Decision, Dense, HeadKind, Observed, Verdict
+from paceline.rows.heads.classes import WHOLE, Classes, by_distance, distances, natural
+from paceline.rows.pieces import Cells
+from paceline.run.record import HeadDetails, Measure
+
+MAX_CLASSES = 200_000
+
+
+@dataclass
+class CategoryLabels(Classes):
+    kind, measure = "category_labels", Measure("accuracy", is_hit=True)
+    is_integer: bool
+    """Whether the training file typed its labels as whole numbers, so that predictions are such too."""
+    is_range: bool
+
+    @staticmethod
+    def fit(head: CategoryHead, seen: Observed) -> "CategoryLabels":
+        cells, profile = seen.cells, seen.profile
+        merge, is_integer = cells.reading.data.merge_labels, pa.types.is_integer(cells.array.type)
+        if head.first_label is None and head.classes is None:
+            classes = sorted(profile.values, key=natural)
+            return CategoryLabels(classes, [profile.values[c] for c in classes], merge, is_integer, False)
+        first = head.first_label or 0
+        counts = {
+            int(float(label)): n for label, n in profile.values.items() if WHOLE.fullmatch(label.strip())
+        }
+        stop = first + (head.classes or max(2, max(counts, default=first) + 1 - first))
+        if stop - first > MAX_CLASSES:
+            raise PacelineError(
+                f'Column "{cells.name}": the labels from {first} to {stop - 1} are more than {MAX_CLASSES:,} '
+                "classes. "
+                f"Leave out heads.{cells.name}.first_label, so that only the labels in use are classes."
+            )
+        labels = range(first, stop)
+        return CategoryLabels(
+            [str(n) for n in labels], [counts.get(n, 0) for n in labels], merge, is_integer, True
+        )
+
+    def encode(self, cells: Cells) -> Arrays:
+        texts, which = cells.distinct()
+        if self.is_range:
+            texts = [str(int(float(t))) if t and WHOLE.fullmatch(t.strip()) else t for t in texts]
+        ids = np.array([NO_LABEL if text is None else self.id_of(text) for text in texts], np.int32)[which]
+        if self.is_range and (outside := np.flatnonzero(ids < NO_LABEL)).size:
+            raise PacelineError(
+                f'{cells.place(int(outside[0]))}: column "{cells.name}" holds the label '
+                f'"{shorten(str(texts[which[outside[0]]]))}", '
+                f"outside its declared range of {self.classes[0]} to "
+                f"{self.classes[-1]}. Mend it, or change the head's first label or its number of classes."
+            )
+        return {"labels": ids}
+
+    def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
+        ids = super().collate(arrays, rows)["labels"]
+        return {"labels": ids.clip(0).astype(np.int64), "ids": ids, "labelled": ids != NO_LABEL}
+
+    def label_ids(self, arrays: Arrays) -> Ragged:
+        ids = self.sole_classes(arrays)
+        return Ragged(ids, np.arange(len(ids) + 1))
+
+    def sole_classes(self, arrays: Arrays) -> np.ndarray:
+        return np.asarray(arrays["labels"])
+
+    def label_type(self) -> type:
+        return int if self.is_integer else str
+
+    def spell_ids(self, ids: np.ndarray) -> list[Any]:
+        return list(map(self.label_type(), super().spell_ids(ids)))
+
+    def spell(self, chosen: np.ndarray) -> list[Any]:
+        return self.spell_ids(chosen)
+
+    def json_values(self) -> list[Any]:
+        return self.spell_ids(np.arange(len(self.classes)))
+
+    def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: CategoryHead) -> float | None:
+        scores, truth = scores[batch["ids"] >= 0], batch["labels"][batch["ids"] >= 0]
+        if by_distance(settings):
+            return None
+        scores = scores / calibration.softmax_temperature(scores, truth)
+        return -float(calibration.log_softmax(scores)[np.arange(len(truth)), truth].sum())
+
+    def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+        truth = batch["ids"]
+        if not allowed.temperature:
+            return Adjustment()
+        return Adjustment(calibration.softmax_temperature(scores[truth >= 0], truth[truth >= 0]))
+
+    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+        return Decision.among(scores, scores.argmax(1), adjustment)
+
+    def empty_scores(self) -> CategoryScores:
+        return CategoryScores.empty(len(self.classes))
+
+    def judge(
+        self, decision: Decision, outputs: Dense, batch: Dense, settings: CategoryHead, scores: CategoryScores
+    ) -> Verdict:
+        keep, labels, truth, log_chances = (
+            batch["labelled"],
+            batch["labels"],
+            batch["ids"],
+            decision.log_chances,
+        )
+        assert log_chances is not None
+        if by_distance(settings):
+            losses = distances(outputs, np.arange(len(self.classes)) == labels[:, None], settings)
+        else:
+            losses = -log_chances[np.arange(len(labels)), labels]
+        scores.add(truth[keep], decision.chosen[keep], log_chances[keep], losses[keep])
+        right = truth == decision.chosen
+        return Verdict(keep, right, right.astype(float), ~right)
+
+    def details(
+        self, decision: Decision, batch: Dense, merits: np.ndarray, scores: CategoryScores
+    ) -> HeadDetails:
+        truth, chosen = batch["ids"], decision.chosen
+        pairs = Counter(zip(truth[truth >= 0].tolist(), chosen[truth >= 0].tolist(), strict=True))
+        return super().details(decision, batch, merits, scores) | {
+            "confusion": [[*pair, count] for pair, count in pairs.most_common()],
+            "calibration": scores.bins.tolist(),
+            "intervals": intervals.category(truth, chosen, scores),
+            "baseline": intervals.category_scores(truth, np.full_like(chosen, np.argmax(self.counts))),
+        }
+
+
+KIND = HeadKind(CategoryLabels, CategoryLabels.fit, has_classes=True, is_stratified=True)

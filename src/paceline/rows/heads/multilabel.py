@@ -1,0 +1,191 @@
+"""Any number of classes for each row, as a head."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from paceline.config.heads import Calibrate, MultilabelHead
+from paceline.config.stated import Values
+from paceline.data.cache import Arrays
+from paceline.data.cells.labels import detect_separator, split_labels
+from paceline.data.ragged import Ragged
+from paceline.metrics import Metrics, calibration, intervals
+from paceline.metrics.classes import ClassCounts, ratio
+from paceline.rows.column import NO_LABEL, Adjustment, Decision, Dense, HeadKind, Observed, Verdict
+from paceline.rows.heads.classes import Classes, by_distance, distances, natural
+from paceline.rows.pieces import Cells
+from paceline.rows.shape import Shape
+from paceline.run.record import HeadDetails, Measure
+
+LABEL_BINS = 10
+
+
+@dataclass
+class MultilabelScores(ClassCounts):
+    @staticmethod
+    def empty(classes: int) -> "MultilabelScores":
+        return MultilabelScores(*np.zeros((3, classes), np.int64))
+
+    def add(
+        self, truth: np.ndarray, strangers: list[list[int]], predicted: np.ndarray, losses: np.ndarray
+    ) -> None:
+        """`truth` and `predicted` are boolean [rows, classes]. `strangers` lists each row's unseen labels."""
+        known = np.array([not labels for labels in strangers], bool)
+        self.hits += (truth & predicted).sum(0)
+        self.predicted += predicted.sum(0)
+        self.actual += truth.sum(0)
+        self.strangers.update(label for labels in strangers for label in labels)
+        self.rows, self.unseen = self.rows + len(truth), self.unseen + int((~known).sum())
+        self.loss += float(losses[known].sum())
+
+    def result(self) -> Metrics:
+        micro, macro = self.f1()
+        loss = ratio(self.loss, self.rows - self.unseen)
+        return {"loss": loss, "micro_f1": micro, "macro_f1": macro, "rows": self.rows, "unseen": self.unseen}
+
+
+@dataclass
+class MultiLabels(Classes):
+    kind, measure = "multi_labels", Measure("mean F1 of a row")
+    padding: ClassVar = {"ids": NO_LABEL}
+    separator: str | None
+    always_some: bool
+    """Whether every labelled training row has a label, so that every prediction should."""
+    labelled_rows: int
+
+    @staticmethod
+    def fit(head: MultilabelHead, seen: Observed) -> "MultiLabels":
+        cells, counts, separator = seen.cells, seen.profile.values, head.separator
+        classes = sorted(counts, key=natural)
+        always_some = all(labels != [] for labels in split_labels(cells.array, separator))
+        merge = cells.reading.data.merge_labels
+        return MultiLabels(
+            classes,
+            [counts[c] for c in classes],
+            merge,
+            separator,
+            always_some,
+            seen.rows - seen.profile.missing,
+        )
+
+    def encode(self, cells: Cells) -> Arrays:
+        rows = self._look_up(cells, self.separator)
+        if unseen := sum(i < NO_LABEL for ids in rows for i in ids):  # it may join its labels another way
+            for separator in {detect_separator(cells.array), "|"} - {None, self.separator}:
+                other = self._look_up(cells, separator)
+                if (fewer := sum(i < NO_LABEL for ids in other for i in ids)) < unseen:
+                    rows, unseen = other, fewer
+        return {"labels": Ragged.from_lists(rows)}
+
+    def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
+        """`labels` has a 1 for each known label. `ids` lists them all, padded with `NO_LABEL`."""
+        ragged = self.label_ids(arrays)
+        ids = ragged.padded(rows, NO_LABEL)
+        labels = np.zeros((len(rows), len(self.classes)), np.float32)
+        labels[np.nonzero(ids >= 0)[0], ids[ids >= 0]] = 1
+        is_empty = ragged.offsets[rows] == ragged.offsets[rows + 1]
+        return {"labels": labels, "ids": ids, "labelled": is_empty | (ids[:, 0] != NO_LABEL)}
+
+    def spell(self, chosen: np.ndarray) -> list[Any]:
+        return ["|".join(self.classes[i] for i in np.flatnonzero(row)) for row in chosen]
+
+    def label_ids(self, arrays: Arrays) -> Ragged:
+        ids = arrays["labels"]
+        assert isinstance(ids, Ragged)
+        return ids
+
+    def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: MultilabelHead) -> float | None:
+        if by_distance(settings):
+            return None
+        scores = scores / calibration.sigmoid_temperature(scores, batch["labels"])
+        return -float(calibration.log_sigmoid(scores * (2 * batch["labels"] - 1)).sum())
+
+    def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+        if not (labelled := batch["labelled"]).any():
+            return Adjustment()
+        scores, truth = scores[labelled], batch["labels"][labelled] > 0
+        temperature = calibration.sigmoid_temperature(scores, truth) if allowed.temperature else 1.0
+        if not allowed.thresholds:
+            return Adjustment(temperature)
+        return Adjustment(temperature, calibration.thresholds(scores / temperature, truth).round(3).tolist())
+
+    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+        scores = scores / (adjustment.temperature or 1.0)
+        margins = scores - np.array(adjustment.thresholds or 0.0)
+        chosen, log_chances = margins > 0, calibration.log_sigmoid(scores)
+        chosen[np.arange(len(chosen)), margins.argmax(1)] |= self.always_some
+        # The chance of the least certain label; for none, that the likeliest is absent.
+        chances = np.exp(log_chances)
+        confidence = np.where(chosen.any(1), np.where(chosen, chances, 1).min(1), 1 - chances.max(1))
+        return Decision(chosen, log_chances, confidence)
+
+    def empty_scores(self) -> MultilabelScores:
+        return MultilabelScores.empty(len(self.classes))
+
+    def judge(
+        self,
+        decision: Decision,
+        outputs: Dense,
+        batch: Dense,
+        settings: MultilabelHead,
+        scores: MultilabelScores,
+    ) -> Verdict:
+        keep, truth, ids = batch["labelled"], batch["labels"] > 0, batch["ids"]
+        chosen, log_chances = decision.chosen, decision.log_chances
+        assert log_chances is not None
+        if by_distance(settings):
+            losses = distances(outputs, batch["labels"], settings)
+        else:
+            with np.errstate(divide="ignore"):
+                log_against = np.log(-np.expm1(log_chances.clip(max=-1e-300)))
+            losses = -np.where(truth, log_chances, log_against).sum(1)
+        strangers = [[i for i in row if i < NO_LABEL] for row in ids[keep].tolist()]
+        scores.add(truth[keep], strangers, chosen[keep], losses[keep])
+        sizes = (ids != NO_LABEL).sum(1) + chosen.sum(1)
+        overlap = np.where(sizes > 0, 2 * (truth & chosen).sum(1) / sizes.clip(1), 1.0)
+        return Verdict(keep, overlap == 1, overlap, overlap != 1)
+
+    def details(
+        self, decision: Decision, batch: Dense, merits: np.ndarray, scores: MultilabelScores
+    ) -> HeadDetails:
+        assert decision.log_chances is not None
+        truth, chosen = batch["labels"] > 0, decision.chosen
+        hits, involved = (truth & chosen).astype(np.float32), truth.astype(np.float32) + chosen
+        constant = np.broadcast_to(np.arange(len(self.classes)) == np.argmax(self.counts), truth.shape)
+        chances = np.nan_to_num(np.exp(decision.log_chances))
+
+        def f1(rows: np.ndarray) -> dict[str, float]:
+            weights = np.bincount(rows, minlength=len(truth)).astype(np.float32)
+            return intervals.f1_scores(weights @ hits, weights @ involved)
+
+        return super().details(decision, batch, merits, scores) | {
+            "intervals": intervals.resampled(f1, len(truth)),
+            "baseline": intervals.f1_scores((truth & constant).sum(0), truth.sum(0) + constant.sum(0)),
+            "calibration": label_bins(chances, truth),
+        }
+
+    def _look_up(self, cells: Cells, separator: str | None) -> list[list[int]]:
+        id_of, missing = functools.cache(self.id_of), cells.reading.data.missing
+        return [
+            [NO_LABEL]
+            if labels is None or (len(labels) == 1 and labels[0] in missing)
+            else sorted({*map(id_of, labels)})
+            for labels in split_labels(cells.array, separator)
+        ]
+
+
+def label_bins(chances: np.ndarray, truth: np.ndarray) -> list[list[float]]:
+    """Over every label of every row: each bin's size, its labels that are present, and its summed chances."""
+    return [
+        np.histogram(chances, LABEL_BINS, (0, 1), weights=own)[0].tolist()
+        for own in (None, 1.0 * truth, chances)
+    ]
+
+
+def _defaults(shape: Shape, name: str) -> Values:
+    return {"separator": shape.column(name).separator}
+
+
+KIND = HeadKind(MultiLabels, MultiLabels.fit, has_classes=True, defaults=_defaults)

@@ -1,0 +1,80 @@
+"""A number for each row, as a head."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paceline.config.heads import NumberHead
+from paceline.data.cache import Arrays
+from paceline.data.cells.numbers import NumberFormat
+from paceline.metrics import intervals
+from paceline.metrics.numbers import NumberScores
+from paceline.rows.column import Adjustment, Decision, Dense, Head, HeadKind, Observed, Verdict
+from paceline.rows.pieces import Cells
+from paceline.run.record import HeadDetails, Measure
+
+PLOTTED_POINTS = 600
+
+
+@dataclass
+class NumberLabels(Head):
+    """Predictors work in standard deviations from the training mean."""
+
+    kind, measure = "number_labels", Measure("mean squared error", sign=-1)
+    scoring_parts = ("values",)
+    format: dict[str, Any]
+    mean: float
+    spread: float
+
+    @staticmethod
+    def fit(head: NumberHead, seen: Observed) -> "NumberLabels":
+        spelling = seen.profile.number_format
+        values = seen.cells.numbers(spelling)
+        values = values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
+        return NumberLabels(dataclasses.asdict(spelling), float(values.mean()), float(values.std()) or 1.0)
+
+    def encode(self, cells: Cells) -> Arrays:
+        return {"values": cells.numbers(NumberFormat(**self.format))}
+
+    def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
+        values = super().collate(arrays, rows)["values"]
+        standard = np.nan_to_num((values - self.mean) / self.spread).astype(np.float32)
+        return {"labels": standard, "values": values, "labelled": ~np.isnan(values)}
+
+    def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: NumberHead) -> float:
+        return float(np.square(scores[:, 0] - batch["labels"]).sum())
+
+    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+        return Decision(scores[:, 0] * self.spread + self.mean)
+
+    def empty_scores(self) -> NumberScores:
+        return NumberScores()
+
+    def judge(
+        self, decision: Decision, outputs: Dense, batch: Dense, settings: NumberHead, scores: NumberScores
+    ) -> Verdict:
+        keep, truth = batch["labelled"], batch["values"]
+        gaps = np.abs(outputs["scores"][:, 0].astype(np.float64) - (truth - self.mean) / self.spread)
+        losses = gaps ** (1 if settings.loss == "l1" else 2)
+        scores.add(truth[keep], decision.chosen[keep], losses[keep], self.mean)
+        squares = np.square(truth - decision.chosen)
+        # It is a mistake to be off by more than the labels' spread.
+        return Verdict(keep, None, -squares, squares > self.spread**2)
+
+    def details(
+        self, decision: Decision, batch: Dense, merits: np.ndarray, scores: NumberScores
+    ) -> HeadDetails:
+        truth, chosen = batch["values"], decision.chosen
+        counts, edges = np.histogram(np.nan_to_num(chosen - truth), 30)
+        return {
+            "points": np.stack([truth, chosen], 1)[:: 1 + len(truth) // PLOTTED_POINTS].tolist(),
+            "residuals": {"counts": counts.tolist(), "edges": edges.tolist()},
+            "intervals": intervals.number(truth, chosen),
+            "baseline": intervals.number_scores(truth, np.full_like(truth, self.mean)),
+            "trivial": "the training mean",
+        }
+
+
+KIND = HeadKind(NumberLabels, NumberLabels.fit)

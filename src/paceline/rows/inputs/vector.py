@@ -1,0 +1,58 @@
+"""A list of numbers as an input."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paceline.data.cache import Arrays
+from paceline.data.cells.text import spell
+from paceline.errors import PacelineError
+from paceline.rows.column import Dense, Input, InputKind, JsonSchema, Probe
+from paceline.rows.inputs.number import MAX_SCORE
+from paceline.rows.inputs.table_defaults import table_defaults
+from paceline.rows.inputs.tensors import as_tensors
+from paceline.rows.pieces import Cells, Reading
+
+
+@dataclass
+class Vectors(Input):
+    kind = "vector"
+    means: np.ndarray
+    spreads: np.ndarray
+
+    @staticmethod
+    def fit(cells: Cells) -> "Vectors":
+        rows = [row.reshape(-1) for row in as_tensors(cells) if row is not None and row.size]
+        if not rows:
+            raise PacelineError(f'Column "{cells.name}" holds no list of numbers. Give it another type.')
+        usual = np.bincount([len(row) for row in rows]).argmax()
+        matrix = np.ma.masked_invalid(np.array([row for row in rows if len(row) == usual], np.float32))
+        spreads = matrix.std(0, dtype=np.float64).filled(0)
+        # A place that barely varies, such as a corner pixel, must not be blown up.
+        floor = 0.1 * np.median(spreads) or 0.1 * spreads.mean() or 1.0
+        return Vectors(matrix.mean(0, dtype=np.float64).filled(0), spreads.clip(floor))
+
+    def encode(self, cells: Cells) -> Arrays:
+        matrix = np.full((len(cells), len(self.means)), np.nan)
+        for row, values in enumerate(as_tensors(cells)):
+            if values is not None and values.size == len(self.means):
+                matrix[row] = values.reshape(-1)
+            elif values is not None and values.size:
+                cells.reject(
+                    row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Mend it."
+                )
+        scores = np.nan_to_num((matrix - self.means) / self.spreads).clip(-MAX_SCORE, MAX_SCORE)
+        return {"vector": scores.astype(np.float32)}
+
+    def probe(self, probe: Probe) -> Dense:
+        return {"vector": 2 * probe.floats(len(self.means)) - 1}
+
+    def json_schema(self) -> JsonSchema:
+        return {"type": ["array", "string", "null"], "description": f"A list of {len(self.means):,} numbers."}
+
+    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+        return [spell(value) for value in values]
+
+
+KIND = InputKind((Vectors,), lambda settings, seen: [Vectors.fit(seen.cells)], table_defaults)

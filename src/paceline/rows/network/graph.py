@@ -1,0 +1,36 @@
+"""The network of a model of rows, to be traced."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from paceline.rows.column import Dense, Probe
+from paceline.rows.layout import Layout
+from paceline.rows.network.backend import TorchRows
+from paceline.rows.onnx import OnnxRows
+from paceline.run.graph import CHECKED_SHAPES, TRACED_SHAPE, Comparison, Graph
+
+
+class RowGraph(Graph):
+    def __init__(self, network: TorchRows, layout: Layout) -> None:
+        super().__init__()
+        self.task, self._network, self._layout = network.task, network, layout
+        self.example = self._batch(TRACED_SHAPE)
+        self.outputs = list(network(self.example))
+
+    def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.task(dict(zip(self.example, arrays, strict=True)))
+        return tuple(outputs[name] for name in self.outputs)
+
+    def free_axes(self, port: str) -> list[str]:
+        return self._layout.free_axes(port)
+
+    def compared(self, session: Any) -> Iterator[Comparison]:
+        for shape in CHECKED_SHAPES:
+            batch = self._batch(shape)
+            yield shape, self._network(batch), OnnxRows(session, self._layout)(batch)
+
+    def _batch(self, shape: tuple[int, int]) -> Dense:
+        return self._layout.probe(Probe(np.random.default_rng(shape), *shape))

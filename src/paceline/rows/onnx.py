@@ -1,0 +1,35 @@
+"""An exported network as a predictor. No torch."""
+
+from typing import Any
+
+import numpy as np
+
+from paceline.rows.column import Dense, of_column
+from paceline.rows.layout import Layout
+
+_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
+
+
+class OnnxRows:
+    def __init__(self, session: Any, layout: Layout) -> None:
+        self._session = session
+        self._types = {port.name: _TYPES[port.type] for port in session.get_inputs()}
+        self._outputs = [port.name for port in session.get_outputs()]
+        self._codecs = [(name, codec) for name, codec in layout.codecs() if codec.padded]
+
+    def __call__(self, batch: Dense) -> Dense:
+        rows = len(next(batch[name] for name in self._types if name in batch))
+        # Only a head's labels can be absent. Padding in their place scores nothing.
+        feed = {
+            name: np.asarray(batch[name], kind) if name in batch else np.zeros((rows, 1), kind)
+            for name, kind in self._types.items()
+        }
+        step = min((codec.graph_rows(of_column(feed, name)) for name, codec in self._codecs), default=rows)
+        parts = [self._run(feed, slice(start, start + step)) for start in range(0, rows, step)]
+        return dict(zip(self._outputs, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+    def _run(self, whole: Dense, rows: slice) -> list[np.ndarray]:
+        feed = {name: array[rows] for name, array in whole.items()}
+        for name, codec in self._codecs:
+            feed |= {f"{name}/{part}": array for part, array in codec.trimmed(of_column(feed, name)).items()}
+        return self._session.run(None, {name: np.ascontiguousarray(array) for name, array in feed.items()})

@@ -1,0 +1,89 @@
+"""What passes between the session and whatever it trains."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+import torch
+from torch import nn
+
+from paceline import seeds
+from paceline.config.schema import Config
+from paceline.config.stated import Values
+from paceline.engine import snapshot, weights
+from paceline.engine.checkpoints import Checkpoint
+from paceline.engine.devices import Placement, place
+from paceline.engine.loop import Work
+from paceline.engine.ranks import Ranks
+from paceline.engine.state import Progress
+from paceline.metrics import Evaluation, Metrics
+from paceline.run import warm_start
+from paceline.run.record import Analysis
+from paceline.run.saved import WEIGHTS, Files, SavedModel
+
+ASSET = "model/"
+"""A checkpoint carries the model's vocabularies under this prefix."""
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where training takes place, and what it resumes from."""
+
+    placement: Placement
+    ranks: Ranks = field(default_factory=Ranks)
+    checkpoint: Checkpoint | None = None
+
+    def stored_files(self) -> Files | None:
+        files = self.checkpoint.files if self.checkpoint else {}
+        return {n.removeprefix(ASSET): data for n, data in files.items() if n.startswith(ASSET)} or None
+
+    def built(self, config: Config, build: Callable[[bool], Network]) -> Network:
+        """`build` is told whether its weights are fresh, and not about to be overwritten."""
+        self.placement.seed(seeds.derive(config.train.seed, "weights"))
+        network = build(self.checkpoint is None)
+        warm_start.freeze(network, config.freeze.all_but)
+        if self.checkpoint:  # what is derived from frozen weights needs them now
+            _load(network, self.checkpoint.files[snapshot.WEIGHTS], self.checkpoint.location)
+        return network
+
+
+@dataclass(frozen=True)
+class Scores:
+    result: Evaluation
+    metrics: Metrics
+    """The same, flat, as `metrics.jsonl` holds it."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    fitted: Values = field(default_factory=dict)
+    valid: Scores | None = None
+    test: Scores | None = None
+    account: Callable[[], Analysis] = Analysis
+    """For the report. Only the first rank asks."""
+
+
+class Training(Protocol):
+    @property
+    def work(self) -> Work: ...
+
+    @property
+    def saved(self) -> SavedModel:
+        """The model, but for its weights and what is fitted on held-out data."""
+
+    def conclude(self, progress: Progress) -> Outcome:
+        """Called on every rank, once the network holds the weights to deliver."""
+
+
+def restored(saved: SavedModel, build: Callable[[], Network]) -> Network:
+    """A stored network, ready to predict."""
+    with torch.random.fork_rng(devices=[]):  # loading a model should not disturb a program's random numbers
+        network = build()
+    _load(network, saved.files[WEIGHTS], saved.location)
+    return network.to(place(saved.config().machine).device).eval()
+
+
+def _load(network: nn.Module, content: bytes, location: str) -> None:
+    weights.load_into(network, weights.from_bytes(content, location), location)
