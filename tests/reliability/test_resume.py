@@ -66,6 +66,20 @@ def test_resuming_late_decodes_and_batches_no_earlier_row(tmp_path, monkeypatch)
     assert asked == [(1, 8), (1, 9)]
 
 
+def test_a_run_resumes_with_the_encoding_that_it_first_guessed(tmp_path, monkeypatch):
+    rows = [
+        f"{words} номер {i},{i % 2},{i % 2}" for i in range(25) for words in ("карта отклонена", "пароль")
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(["body,topic,team", *rows]), encoding="cp1251")
+    config = samples.text_config(str(tmp_path / "a.csv"))
+    paceline.train(config, out=tmp_path / "unbroken")
+    runs.stopped_run(config, tmp_path / "run", 2)
+    monkeypatch.setattr("chardet.detect", lambda *_, **__: {"encoding": "koi8-r"})
+    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "empty"))
+    paceline.train(config, out=tmp_path / "run")
+    assert runs.outcome(tmp_path / "run") == runs.outcome(tmp_path / "unbroken")
+
+
 def test_settings_that_are_free_to_change_leave_the_weights_alone(unbroken, tmp_path):
     config, expected = unbroken("pictures")
     runs.stopped_run(config, tmp_path, 1)

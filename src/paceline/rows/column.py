@@ -179,6 +179,8 @@ class InputKind:
     """Refuses settings of one input that do not go with the others."""
     hash_files: Callable[[Callable[[], Any]], str] | None = None
     """Where cells name files: a hash of their content, from a function that yields the cells."""
+    profiled_as: str | None = None
+    """For a type that the profile does not know: the one whose cells its own are like, such as "number"."""
 
 
 @dataclass(frozen=True)
@@ -329,3 +331,5 @@ class HeadKind:
     """Whether a split should give each side its share of each value."""
     defaults: Callable[[Shape, str], Values] | None = None
     """Settings for the head of that name."""
+    profiled_as: str | None = None
+    """As for an input."""

@@ -42,9 +42,14 @@ class RowDataset:
     @functools.cached_property
     def profile(self) -> "TableProfile":
         from paceline.data.profile.table import profile_table
+        from paceline.rows.kinds import HEADS, INPUTS
 
-        named = (self.stated.get("inputs") or {}) | (self.stated.get("heads") or {})
-        declared = {name: own["type"] for name, own in named.items() if own and "type" in own}
+        declared = {
+            name: kinds[own["type"]].profiled_as or own["type"]
+            for section, kinds in (("inputs", INPUTS), ("heads", HEADS))
+            for name, own in (self.stated.get(section) or {}).items()
+            if own and "type" in own
+        }
         return profile_table(self.tables["train"], self.data, targets=self.targets, declared=declared)
 
     @functools.cached_property
