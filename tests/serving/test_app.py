@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 import paceline
-from paceline.serving import batching, cells
+from paceline.rows.inputs import image
+from paceline.serving import batching
 from paceline.serving.bodies import AskedRows, Refusal
 from paceline.serving.rows import RowService
 from tests import samples
@@ -154,7 +155,7 @@ def test_pictures_come_as_bytes_and_no_path_is_opened(monkeypatch):
     encoded = [base64.b64encode(path.read_bytes()).decode() for path in paths]
     encoded[0] = "data:image/png;base64," + encoded[0]
     Image.new("L", (100, 100)).save(large := io.BytesIO(), "PNG")
-    monkeypatch.setattr(cells, "MAX_PIXELS", 5000)
+    monkeypatch.setattr(image, "MAX_REQUEST_PIXELS", 5000)
     with serving(model) as client:
         rows = predictions(client, [{"image": text} for text in encoded])
         assert [row["label_confidence"] for row in rows] == pytest.approx(wanted, abs=1e-4)
