@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,6 @@ from paceline.config.stated import Stated, Values
 from paceline.data.cache import Arrays
 from paceline.data.cells import arrow
 from paceline.data.cells.text import spell
-from paceline.data.profile.table import ColumnProfile
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
 from paceline.metrics import Metrics
@@ -22,6 +21,9 @@ from paceline.metrics.calibration import log_softmax
 from paceline.rows.pieces import PIECE_ROWS, Cells, Fault, Reading
 from paceline.rows.shape import Shape
 from paceline.run.record import HeadDetails, Measure
+
+if TYPE_CHECKING:
+    from paceline.data.profile.table import ColumnProfile
 
 T = TypeVar("T")
 
@@ -44,7 +46,7 @@ class Observed:
 
     cells: Cells
     """Of training rows: all of them, unless they are very many."""
-    profile: ColumnProfile
+    profile: "ColumnProfile"
     rows: int
     """In the whole table, which the profile describes."""
 

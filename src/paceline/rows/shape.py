@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from paceline.config.stated import Stated, Values, lookup
-from paceline.data.profile.table import ColumnProfile, TableProfile
 from paceline.rows.pieces import Piece
+
+if TYPE_CHECKING:
+    from paceline.data.profile.table import ColumnProfile, TableProfile
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Shape:
-    profile: TableProfile
+    profile: "TableProfile"
     stated: Stated
     before: Values
     """The settings of the run that a warm start begins with."""
@@ -33,7 +35,7 @@ class Shape:
     def outputs(self) -> int:
         return sum(len(self.column(name).values) or 1 for name in self.heads)
 
-    def column(self, name: str) -> ColumnProfile:
+    def column(self, name: str) -> "ColumnProfile":
         return self.profile.columns[name]
 
     def of_type(self, *kinds: str) -> list[str]:
