@@ -42,11 +42,10 @@ class RowDataset:
     @functools.cached_property
     def profile(self) -> "TableProfile":
         from paceline.data.profile.table import profile_table
-        from paceline.rows.kinds import HEADS, INPUTS
 
         declared = {
-            name: kinds[own["type"]].profiled_as or own["type"]
-            for section, kinds in (("inputs", INPUTS), ("heads", HEADS))
+            name: _profiled_as(section, own["type"])
+            for section in ("inputs", "heads")
             for name, own in (self.stated.get(section) or {}).items()
             if own and "type" in own
         }
@@ -149,6 +148,12 @@ def open_dataset(given: Stated, to_train: bool = True) -> RowDataset:
         else:
             tables[split] = table.remembering()
     return RowDataset(stated, sources.data_settings(stated), tables)
+
+
+def _profiled_as(section: str, kind: str) -> str:
+    from paceline.rows.kinds import HEADS, INPUTS
+
+    return (INPUTS[kind] if section == "inputs" else HEADS[kind]).profiled_as or kind
 
 
 def _require_targets(stated: Stated, train: Table) -> None:
