@@ -240,6 +240,14 @@ def test_the_default_members_and_validation(settings, members, validation, tmp_p
     assert config.blend.members == members and (config.data.valid, config.data.folds) == validation
 
 
+@pytest.mark.parametrize(("repeats", "members"), [(1, ["network"]), (30, ["network", "linear"])])
+def test_long_texts_keep_the_linear_model_among_many_classes(repeats, members, tmp_path):
+    rows = [
+        {"body": f"a few words about case {row}. " * repeats, "team": f"t{row % 320}"} for row in range(3200)
+    ]
+    assert planned(rows, tmp_path, inputs=["body"]).blend.members == members
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

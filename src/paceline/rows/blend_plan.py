@@ -67,8 +67,9 @@ def members(shape: Shape, choices: list[str]) -> list[str]:
         choices.append(f"Training the network alone, since {reason} (blend.members).")
         return ["network"]
     has_columns = len(shape.tabular) > len(shape.of_type("vector")) or len(shape.of_type("text")) in (2, 3)
-    # Each class needs a linear model of its own, and a tree in each round. The network shares its work.
-    if shape.outputs > shape.pick(100, 300, 1000):
+    # Each class needs a linear model of its own, and a tree in each round. The network shares its work,
+    # but cannot stand in for the linear model on long texts.
+    if shape.outputs > (1000 if any(map(shape.is_long, shape.texts)) else shape.pick(100, 300, 1000)):
         choices.append("Training the network alone, since there are so many classes (blend.members).")
         return ["network"]
     trees = ["trees"] if has_columns and shape.outputs <= shape.pick(8, 12, 30) else []

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 NAME_LENGTH = 40
+LONG_TEXT = 400
+"""Characters. Beyond this, word order adds little to n-grams and costs much."""
 TUNED_FROM = 2_000
 """Rows. On fewer, tuning a pretrained encoder adds little to its frozen features in folds."""
 
@@ -72,6 +74,9 @@ class Shape:
 
     def column(self, name: str) -> "ColumnProfile":
         return self.profile.columns[name]
+
+    def is_long(self, name: str) -> bool:
+        return self.column(name).mean_length > LONG_TEXT
 
     def of_type(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.inputs.items() if kind in kinds]

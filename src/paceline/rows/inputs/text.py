@@ -15,8 +15,6 @@ from paceline.rows.inputs.sentences import Sentences
 from paceline.rows.inputs.words import Words
 from paceline.rows.shape import Shape
 
-LONG_TEXT = 400
-"""Characters. Beyond this, word order adds little to n-grams and costs much."""
 AUDITION_SHARE = 1 / 3
 MANY_CLASSES = 20
 
@@ -60,7 +58,7 @@ def _defaults(shape: Shape, names: list[str]) -> Values:
     elif "hierarchical" in kinds:
         training = _training(shape.length(shape.pick(3, 6, 10), 16, 200, 5_000), 0.3)
     elif kinds == {"ngrams"}:
-        long = all(_is_long(shape, name) for name in names)
+        long = all(map(shape.is_long, names))
         steps = shape.pick(120, 500, 800) if long else shape.pick(120, 250, 400)
         epochs = shape.pick(3.0, 6, 10)
         if shape.is_blend:  # the linear model reads the same n-grams to the end
@@ -99,12 +97,8 @@ def _audition(shape: Shape, length: Values) -> Values:
     return {"train": {"restarts": [steps]}, "blend": {"audition": True}}
 
 
-def _is_long(shape: Shape, name: str) -> bool:
-    return shape.column(name).mean_length > LONG_TEXT
-
-
 def _encoder(shape: Shape, name: str) -> Values:
-    long = _is_long(shape, name)
+    long = shape.is_long(name)
     plain = long or shape.preset == "fast" or len(shape.inputs) > 3 or set(shape.heads.values()) == {"text"}
     if shape.is_blend and shape.preset != "best":  # an LSTM for each of several texts or folds is too slow
         plain = (
