@@ -122,20 +122,22 @@ def plot(by_kind):
     figure = Figure((9, 3.6), dpi=110, layout="constrained")
     for axes, (kind, means) in zip(figure.subplots(1, 2), by_kind.items(), strict=True):
         errors, times = zip(*(means[name] for name in means if name in PRESETS), strict=True)
-        axes.plot(times, errors, "o-")
+        axes.plot(times, errors, "o-", label="Paceline's presets")
+        axes.legend(loc="upper left", frameon=False)
         for name, (own_error, own_time) in means.items():
             if name not in PRESETS:
                 axes.plot(own_time, own_error, "s", color="gray")
-            axes.annotate(name, (own_time, own_error), xytext=(0, 7), textcoords="offset points", ha="center")
+            label, side = (PRESETS[name], "left") if name in PRESETS else (name, "center")
+            label = label.replace("balanced", "default")
+            axes.annotate(label, (own_time, own_error), (0, 7), textcoords="offset points", ha=side)
         baseline, title = CONTENDERS[kind][0], {"table": "Ten tables", "text": "Six text sets"}[kind]
         axes.set(
             xscale="log", xlabel=f"Time, over {baseline}'s", ylabel=f"Error, over {baseline}'s", title=title
         )
         axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
-        axes.set_xticks(
-            [tick for tick in (0.5, 1, 2, 3, 5, 10, 20, 40) if tick < 2 * max(t for _, t in means.values())]
-        )
         axes.margins(0.18)
+        low, high = axes.get_xlim()
+        axes.set_xticks([tick for tick in (0.5, 0.7, 1, 2, 3, 5, 10, 20, 40) if low < tick < high])
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(PLOT)
 
