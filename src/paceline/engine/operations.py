@@ -1,6 +1,7 @@
 """Counting a model's arithmetic, and judging from it whether a GPU or more threads should pay."""
 
 import math
+import time
 from typing import Any
 
 import torch
@@ -26,18 +27,22 @@ class _Enough(BaseException):
 
 class Operations(TorchDispatchMode):
     """Counts the arithmetic of products, convolutions and recurrent layers. torch's own counter skips the
-    last."""
+    last, and its profiler scatters the heap, so that whatever first writes to a tensor seems slow."""
 
     def __init__(self, limit: float = math.inf) -> None:
         super().__init__()
         self.count, self._limit = 0, limit
+        self.product_seconds = 0.0
+        self.other_seconds: dict[str, float] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operation would import the compiler
 
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        output, name = function(*arguments, **keywords or {}), function.overloadpacket.__name__.rstrip("_")
+        name, before, started = function.overloadpacket.__name__.rstrip("_"), self.count, time.perf_counter()
+        output = function(*arguments, **keywords or {})
+        seconds = time.perf_counter() - started
         if name in ("mm", "bmm", "addmm", "baddbmm"):
             self.count += 2 * output.numel() * arguments[1 if "add" in name else 0].shape[-1]
         elif name == "convolution":
@@ -48,6 +53,10 @@ class Operations(TorchDispatchMode):
             weights = arguments[1][:2] if "cudnn" in name else arguments[1:3]
             passes = 2 if name.endswith("backward") else 1
             self.count += 2 * passes * arguments[0][..., 0].numel() * sum(map(Tensor.numel, weights))
+        if self.count > before:
+            self.product_seconds += seconds
+        elif not function.is_view:
+            self.other_seconds[name] = self.other_seconds.get(name, 0.0) + seconds
         if self.count >= self._limit:
             raise _Enough
         return output

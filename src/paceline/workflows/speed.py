@@ -32,8 +32,6 @@ WELL_USED = 0.6
 MEMBER_PATIENCE_SECONDS = 20.0
 RATE_FACTOR = 0.1
 PHASES = ("input", "forward", "backward", "update")
-_PRODUCTS = ("mm", "convolution", "conv2d", "mkldnn_rnn_layer")
-"""How the names of the operations that `Operations` counts end, but for any `_backward`."""
 
 
 class Speed(TypedDict):
@@ -91,9 +89,7 @@ def _measured(work: Work, config: Config, placement: Placement, steps: int, trac
         counted_items, _ = timer.run(real, range(COUNTED_STEPS))
     if trace:
         _write_trace(trace, lambda: timer.run(real, range(min(steps, 10))), placement)
-    operations, others = _by_operation(
-        lambda: timer.run(real, range(COUNTED_STEPS)), COUNTED_STEPS * total / steps, placement
-    )
+    operations, others = _by_operation(counter, counted_items * total / items, placement)
     return {
         "unit": work.unit,
         "steps": steps,
@@ -113,24 +109,14 @@ def _measured(work: Work, config: Config, placement: Placement, steps: int, trac
 
 
 def _by_operation(
-    work: Callable[[], object], usual_seconds: float, placement: Placement
+    counter: Operations, usual_seconds: float, placement: Placement
 ) -> tuple[dict[str, float], list[str]]:
-    """Profiling slows the Python between operations, so that share is what the usual time leaves."""
+    """Counting slows the Python between operations, so that share is what the usual time leaves."""
     if placement.device.type != "cpu":
         return {}, []
-    with torch.autograd.profiler.profile() as profile:  # torch.profiler would import the compiler
-        work()
-    seconds = {
-        e.key.removeprefix("aten::"): e.self_cpu_time_total / 1e6
-        for e in profile.key_averages()
-        if e.key.startswith("aten::")
-    }
-    others = {
-        name: own
-        for name, own in seconds.items()
-        if not name.removesuffix("_backward").rstrip("_").endswith(_PRODUCTS)
-    }
-    inside, other = sum(seconds.values()), sum(others.values())
+    others = counter.other_seconds
+    other = sum(others.values())
+    inside = counter.product_seconds + other
     whole = max(usual_seconds, inside)
     shares = {"products": (inside - other) / whole, "other": other / whole, "between": 1 - inside / whole}
     return shares, sorted(others, key=lambda name: -others[name])[:3]
