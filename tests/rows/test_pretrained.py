@@ -9,8 +9,11 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, BertModel
 
 import paceline
+from paceline.config import loading
 from paceline.data.languages import foreign_language
 from paceline.nn.pretrained import TextBackbone
+from paceline.rows.family import FAMILY
+from paceline.rows.inputs import pretrained_defaults
 from tests import samples, tiny_models
 
 LEARNING = {"epochs": 10, "batch_size": 16, "optimizer": {"type": "adamw", "lr": 0.02}}
@@ -119,6 +122,24 @@ def test_two_texts_are_read_as_a_pair(tmp_path, monkeypatch):
     theirs = AutoTokenizer.from_pretrained(tmp_path / "bert")("card declined", "please help me")
     assert {key: own[0].tolist() for key, own in read[0].items()} == dict(theirs)
     assert run.model.predict(rows, explain=True)[0]["topic_predicted"]
+
+
+@pytest.mark.parametrize(
+    ("preset", "repeats", "model"),
+    [("best", 1, "RELATING"), ("best", 5, "ENGLISH"), ("balanced", 1, "ENGLISH")],
+)
+def test_a_tuned_pair_of_like_texts_gets_a_model_that_relates(tmp_path, monkeypatch, preset, repeats, model):
+    for kind in ("RELATING", "ENGLISH"):
+        monkeypatch.setattr(pretrained_defaults, f"{kind}_MODEL", str(samples.write_bert(tmp_path / kind)))
+    rows = [
+        {"first": f"the parcel number {i} has not come", "second": f"where is my order {i}? " * repeats}
+        | {"same": "ab"[i % 2]}
+        for i in range(2100)
+    ]
+    stated = {"data": {"train": samples.write_csv(tmp_path / "pairs.csv", rows)}, "heads": ["same"]}
+    stated |= {"inputs": {name: {"type": "text"} for name in ("first", "second")}, "pretrained": True}
+    config = FAMILY.plan(FAMILY.open(loading.load(stated)), preset).config
+    assert config.inputs["second"].encoder.name == str(tmp_path / model)
 
 
 @pytest.mark.parametrize(

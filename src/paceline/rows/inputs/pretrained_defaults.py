@@ -13,6 +13,7 @@ from paceline.rows.shape import Shape
 
 ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+RELATING_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
 WRITING_MODEL = "google/flan-t5-base"
 QUICK_WRITING_MODEL = "google/flan-t5-small"
 TITLE_CHARACTERS = 80
@@ -76,7 +77,8 @@ def training(shape: Shape, encoders: dict[str, Values]) -> Values:
     if written := _writers(shape):
         return _training_to_write(shape, encoders, written)
     if any(own.get("tune", "none") != "none" for own in encoders.values()):
-        length = shape.length(shape.pick(1, 3, 4), 32, 100, 5_000)
+        has_head_start = any(own["name"] == RELATING_MODEL for own in encoders.values())
+        length = shape.length(2 if has_head_start else shape.pick(1, 3, 4), 32, 100, 5_000)
         trunk = {"trunk": {"hidden": [256], "dropout": 0.2}} if shape.is_blend else {}
         return trunk | {"train": length | _adamw(2e-3, 0.01, 50) | {"clip": 1.0}}
     frozen = shape.length(shape.pick(6, 12, 20), 128, 200, 20_000) | _adamw(2e-3, 0.1, 20)
@@ -139,13 +141,20 @@ def _model_for(shape: Shape, name: str) -> str:
     texts = as_text(shape.sample([name]).cells(name).spread(3000).array).to_pylist()
     language = foreign_language(filter(None, texts))
     if not _asking_heads(shape, name):
-        return MULTILINGUAL_MODEL if language else ENGLISH_MODEL
+        return MULTILINGUAL_MODEL if language else RELATING_MODEL if _relates(shape, name) else ENGLISH_MODEL
     if language:
         notices.warn(
             f'"{name}" seems to be in "{language}", and {WRITING_MODEL} knows little but English. '
             f"Name another encoder-decoder with {dotted(('inputs', name, 'encoder', 'name'))}."
         )
     return _writing_model(shape, name)
+
+
+def _relates(shape: Shape, name: str) -> bool:
+    """Whether it is tuned on two texts of like length. A title and its body are more like one text."""
+    lengths = [shape.column(text).mean_length for text in shape.texts]
+    is_pair = name in map(shape.reader_of_pair, shape.texts)
+    return shape.tunes_pretrained and is_pair and max(lengths) < 3 * min(lengths)
 
 
 def _writing_model(shape: Shape, name: str) -> str:
