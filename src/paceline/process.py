@@ -3,12 +3,18 @@
 import contextlib
 import ctypes
 import gc
+import importlib.util
 import math
 import os
+import sys
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
+_COMPILED = ("numpy.random", "safetensors", "PIL.Image")
+"""What planning a run imports. Libraries load one at a time, so these would have to wait for torch's."""
 _tuned = False
 
 
@@ -35,6 +41,35 @@ def tune_process() -> None:
     gc.set_threshold(20_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or torch's profiler announces itself
+
+
+def preload_torch() -> None:
+    """Start torch's libraries on another core. Python's own import holds the interpreter meanwhile."""
+    if not _tuned or sys.platform != "linux" or "torch" in sys.modules:
+        return
+    if (spec := importlib.util.find_spec("torch")) and spec.origin:
+        for name in _COMPILED:
+            importlib.import_module(name)
+        folder, load = Path(spec.origin).with_name("lib"), ctypes.CDLL(None).dlopen
+
+        def load_both() -> None:  # as torch does; where that fails, its import knows what to do
+            if load(bytes(folder / "libtorch_global_deps.so"), os.RTLD_NOW | os.RTLD_GLOBAL):
+                load(bytes(folder / "libtorch.so"), os.RTLD_NOW)
+
+        threading.Thread(target=load_both, daemon=True).start()
+
+
+@contextlib.contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Spare the collector what the block makes, which stays until the command ends."""
+    if _tuned:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if _tuned:
+            gc.freeze()
+            gc.enable()
 
 
 def local_processes() -> int:

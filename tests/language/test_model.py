@@ -75,7 +75,7 @@ def test_later_tokens_never_change_an_earlier_tokens_chance(model, cache):
 
 def test_chances_sum_to_one_with_ngrams_and_the_cache(model):
     np.testing.assert_allclose(
-        model._trained.stream(cache=20).foresee(model._trained.tokenizer.encode(TEXT)).sum(1), 1, rtol=1e-5
+        model._trained.stream(cache=20).foresee(model._trained.tokenizer.encode(TEXT))().sum(1), 1, rtol=1e-5
     )
 
 

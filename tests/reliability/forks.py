@@ -16,7 +16,12 @@ PATIENCE_SECONDS = 300
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 PRELOADED = [
     *("paceline.cli.main", "paceline.run.session", "paceline.workflows.fit", "pytest", __name__),
-    *("paceline.rows.training", "paceline.language.training", "paceline.language.family", "tensorboardX"),
+    *(
+        "paceline.rows.training",
+        "paceline.language.training",
+        "paceline.language.family",
+        "paceline.protobufs",
+    ),
     *("paceline.workflows.export_process", "onnxruntime", "paceline.workflows.report", "scipy.sparse"),
     "torch.distributed.tensor",  # a stand-in device's first tensor imports it
 ]

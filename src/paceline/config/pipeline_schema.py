@@ -1,14 +1,13 @@
 """The messages of `pipeline.config`, and its text parsed by protobuf."""
 
-import functools
 import re
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import text_format
 
 from paceline.errors import PacelineError, suggest
+from paceline.protobufs import field_names, message_class
 
-# Each field is "type name", then ! if it is required, [] if repeated, or = and a default.
 _MESSAGES = {
     "Pipeline": "Model model, TrainConfig train_config, Reader train_input_reader, EvalConfig eval_config, "
     "Reader eval_input_reader",
@@ -29,7 +28,6 @@ _MESSAGES = {
     "bool eval_while_training_is_training=false",
     "EvalConfig": "int64 num_examples, string checkpoint_to_restore",
 }
-_FIELD = re.compile(r"(\w+) (\w+)(!|\[\]|=(.*))?")
 _TEXT = r""""[^"\n]*"|'[^'\n]*'"""
 _BARE_NAMES = re.compile(rf"\bmulti_task_label_name\s*:\s*({_TEXT}|\[(?:\s*(?:{_TEXT})\s*,?)+\s*\])")
 _DETECTOR = re.compile(r"^[^#\n]*\b(ssd|faster_rcnn|center_net|experimental_model)\s*:?\s*\{", re.MULTILINE)
@@ -47,14 +45,13 @@ def parse(text: str, name: str) -> Any:
         names = " ".join(f"multi_task_label_name {{ name: {text} }}" for text in re.findall(_TEXT, match[1]))
         return names + "\n" * match[0].count("\n")
 
-    pipeline = _pipeline_class()()
+    pipeline = message_class(_MESSAGES)()
     try:
         text_format.Parse(_BARE_NAMES.sub(as_messages, text), pipeline)
     except text_format.ParseError as error:
         place = f"{name}:{error.GetLine()}" if error.GetLine() else name
         if unknown := re.search(r'type "(\w+)" has no field named "(\w+)"', str(error)):
-            fields = [field[2] for field in map(_FIELD.fullmatch, _MESSAGES[unknown[1]].split(", ")) if field]
-            hint = suggest(unknown[2], fields)
+            hint = suggest(unknown[2], field_names(_MESSAGES[unknown[1]]))
             raise PacelineError(f'{place}: unknown field "{unknown[2]}". {hint}') from None
         cause = re.sub(r"^\d+:\d+ : ", "", str(error)).rstrip(".")
         raise PacelineError(
@@ -63,22 +60,3 @@ def parse(text: str, name: str) -> Any:
     if absent := pipeline.FindInitializationErrors():
         raise PacelineError(f"{name}: {', '.join(absent)} must be given. Add it.")
     return pipeline
-
-
-@functools.cache
-def _pipeline_class() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="pipeline.proto")
-    kinds = descriptor_pb2.FieldDescriptorProto
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, text in enumerate(fields.split(", "), 1):
-            kind, field_name, mark, default = _FIELD.fullmatch(text).groups()  # type: ignore[union-attr]
-            label = {"!": kinds.LABEL_REQUIRED, "[]": kinds.LABEL_REPEATED}.get(mark, kinds.LABEL_OPTIONAL)
-            field = message.field.add(name=field_name, number=number, label=label, default_value=default)
-            if kind in _MESSAGES:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Pipeline"))

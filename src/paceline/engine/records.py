@@ -2,12 +2,11 @@
 
 import json
 import math
-import struct
 import time
 from typing import Any, TypedDict
 
 from paceline import storage
-from paceline.checksums import masked_crc
+from paceline.engine import events
 
 Logged = dict[str, Any]
 """Scores by name, or a sample of text."""
@@ -55,8 +54,8 @@ class RecordFiles:
     def rewrite(self, log: bytes) -> None:
         storage.write(self._lines, log)
         if self._events:
-            events = b"".join(_event(json.loads(line)) for line in log.splitlines())
-            storage.write(self._events, _event(None) + events)
+            earlier = b"".join(_event(json.loads(line)) for line in log.splitlines())
+            storage.write(self._events, events.header() + earlier)
             for name in storage.list_names(self._events_folder):
                 if ".paceline" in name and name != storage.name_of(self._events):
                     storage.remove(storage.join(self._events_folder, name))
@@ -72,24 +71,5 @@ class RecordFiles:
             self.rewrite(log)
 
 
-def _event(record: Record | None) -> bytes:
-    """One framed event; without a record, the file's header. tensorboardX's writers would bypass storage."""
-    from tensorboardX.proto import event_pb2
-
-    event = event_pb2.Event(wall_time=time.time())
-    if record is None:
-        event.file_version = "brain.Event:2"
-    else:
-        event.step, event.wall_time = record["step"], record["timing"].get("time", event.wall_time)
-        for tag, value in tagged(record).items():
-            if isinstance(value, str):
-                entry = event.summary.value.add(tag=tag)
-                entry.metadata.plugin_data.plugin_name = "text"
-                entry.tensor.dtype = "DT_STRING"
-                entry.tensor.string_val.append(value.encode())
-            elif value is not None:
-                event.summary.value.add(tag=tag, simple_value=min(max(value, -3e38), 3e38))
-
-    payload = event.SerializeToString()
-    length = struct.pack("<Q", len(payload))
-    return length + masked_crc(length) + payload + masked_crc(payload)
+def _event(record: Record) -> bytes:
+    return events.event(record["step"], record["timing"].get("time", time.time()), tagged(record))

@@ -38,12 +38,15 @@ class Seat(Generic[Network]):
             notices.inform("Predicting on cpu unless the work proves long enough for a GPU (machine.device).")
 
     @contextlib.contextmanager
-    def predicting(self) -> Iterator[Network]:
-        """The network, in evaluation mode. It may be on another device than in the last call."""
+    def predicting(self, spare: int = 0) -> Iterator[Network]:
+        """The network, in evaluation mode. It may be on another device than in the last call.
+
+        `spare` threads are left for other work.
+        """
         if self._may_move and self._slow_seconds >= PATIENCE_SECONDS:
             self._move()
         network, started = self._network, time.perf_counter()
-        threads = host.threads(self._threads) if self._threads else contextlib.nullcontext()
+        threads = host.threads(max(1, self._threads - spare)) if self._threads else contextlib.nullcontext()
         with threads, memory.explained(), evaluating(network):
             yield network
         if (seconds := time.perf_counter() - started) >= SLOW_CALL_SECONDS:

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from paceline.config.language import Causal
 from paceline.config.schema import Config
-from paceline.config.training import Machine
 from paceline.engine import nests
 from paceline.engine.seat import Seat
 from paceline.language.pretrained.network import CausalBackend, CausalTask
@@ -22,11 +21,13 @@ from paceline.run.training import restored
 
 
 class TorchLanguage:
-    def __init__(self, network: LanguageNetwork, machine: Machine | None = None) -> None:
-        self.network, self._seat = network, Seat(network, machine)
+    def __init__(self, network: LanguageNetwork, config: Config | None = None) -> None:
+        self.network, self._seat = network, Seat(network, config and config.machine)
+        self._is_mixed = bool(config and config.language and config.language.ngrams)
 
     def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        with self._seat.predicting() as network:
+        # Another thread is then mixing n-grams into the window before.
+        with self._seat.predicting(spare=self._is_mixed and tokens.size > 1) as network:
             features, _, state = network.read(*_beside(network, tokens, state))
             scores = F.linear(features, network.output.weight, network.bias)
             chances = torch.softmax(scores, -1, out=scores)
@@ -48,16 +49,16 @@ def task_for(config: Config, files: Files, counts: np.ndarray, fresh: bool) -> L
     return CausalTask(model, files, fresh) if isinstance(model, Causal) else LanguageTask(model, counts)
 
 
-def backend_of(task: LanguageTask | CausalTask, tokenizer: Tokenizer, machine: Machine | None = None) -> Any:
+def backend_of(task: LanguageTask | CausalTask, tokenizer: Tokenizer, config: Config | None = None) -> Any:
     if isinstance(task, CausalTask):
-        return CausalBackend(task.network, tokenizer, machine)
-    return TorchLanguage(task.network, machine)
+        return CausalBackend(task.network, tokenizer, config and config.machine)
+    return TorchLanguage(task.network, config)
 
 
 def open_network(saved: SavedModel, tokenizer: Tokenizer) -> Any:
     config = saved.config()
     task = restored(saved, lambda: task_for(config, saved.files, np.ones(len(tokenizer.tokens)), fresh=False))
-    return backend_of(task, tokenizer, config.machine)
+    return backend_of(task, tokenizer, config)
 
 
 def _beside(network: LanguageNetwork, *parts: Any) -> Any:

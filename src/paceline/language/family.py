@@ -10,6 +10,7 @@ import pyarrow as pa
 from paceline.config.schema import Config
 from paceline.config.stated import Stated, Values
 from paceline.data.cells import arrow
+from paceline.data.read.limits import batched
 from paceline.errors import PacelineError
 from paceline.language.dataset import TextDataset, open_dataset
 from paceline.language.model import LanguageModel
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from paceline.run.graph import Graph
     from paceline.run.training import Site, Training
 
+_JOINED_PARTS = 32
+"""Writing a table has a cost of its own, which one window's rows would not be worth."""
 _COLUMN_TYPES = {"tokens": int, "log_probability": float, "perplexity": float}
 
 
@@ -94,11 +97,16 @@ class Language:
                 "--lines reads each line on its own, so a cache has nothing to recall. Leave out one."
             )
         by_line = (model.line_scores(block.removesuffix("\n").split("\n")) for block in corpus.blocks())
-        for part in by_line if options.lines else model.predictions(corpus.blocks(), options.cache):
-            any_text = True
-            yield pa.Table.from_arrays(
+        parts = by_line if options.lines else model.predictions(corpus.blocks(), options.cache)
+        tables = (
+            pa.Table.from_arrays(
                 [arrow.typed(v, _COLUMN_TYPES.get(n, str)) for n, v in part.items()], list(part)
             )
+            for part in parts
+        )
+        for joined in batched(tables, lambda table: table.nbytes, _JOINED_PARTS):
+            any_text = True
+            yield pa.concat_tables(joined).combine_chunks()
         if not any_text:
             raise PacelineError(f"{corpus.name}: this file holds no text. Give one that does.")
 

@@ -1,5 +1,7 @@
 """Reading one stream of tokens with a language model, and mixing in what helps its network."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -58,19 +60,14 @@ class Stream:
         parts = [self._score(tokens[start : start + WINDOW]) for start in range(0, len(tokens), WINDOW)]
         return np.concatenate([np.empty(0), *parts])
 
-    def foresee(self, tokens: np.ndarray) -> np.ndarray:
-        """The chances of all words in the place of each token, [tokens, words]."""
+    def foresee(self, tokens: np.ndarray) -> Callable[[], np.ndarray]:
+        """Runs the network. The result mixes in the rest, in any thread but in the order of these calls.
+
+        It gives the chances of all words in the place of each token, [tokens, words].
+        """
         inputs, context = self._advance(tokens)
         chances, features, self._state = self._network.foresee(inputs, self._state)
-        chances = chances[0]
-        if self._mixture:
-            self._mixture.mix_into(chances, context[:-1])
-        if self._cache:
-            weights, seen, shares = self._cache.attend(features[0], tokens)
-            chances *= 1 - shares[:, None]
-            for row, weight, share in zip(chances, weights, shares, strict=True):
-                row += share * np.bincount(seen, weight, len(row))
-        return chances
+        return functools.partial(self._mixed, chances[0], features[0], context)
 
     def next_chances(self) -> np.ndarray:
         """The chances of the next token, which must then be told to `accept`."""
@@ -81,6 +78,16 @@ class Stream:
 
     def accept(self, token: int) -> None:
         self._advance(np.array([token]))
+
+    def _mixed(self, chances: np.ndarray, features: np.ndarray, context: np.ndarray) -> np.ndarray:
+        if self._mixture:
+            self._mixture.mix_into(chances, context[:-1])
+        if self._cache:
+            weights, seen, shares = self._cache.attend(features, context[-len(chances) :])
+            chances *= 1 - shares[:, None]
+            for row, weight, share in zip(chances, weights, shares, strict=True):
+                row += share * np.bincount(seen, weight, len(row))
+        return chances
 
     def _score(self, tokens: np.ndarray) -> np.ndarray:
         inputs, context = self._advance(tokens)

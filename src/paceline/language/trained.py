@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,30 @@ class TrainedLanguage:
         return scored
 
     def predictions(self, blocks: Iterable[str], cache: int = 0) -> Iterator[dict[str, list[Any]]]:
-        tokenizer, stream = self.tokenizer, self.stream(cache)
+        """One window is mixed, in another thread, while the network reads the next."""
+        stream, waiting = self.stream(cache), None
+
+        def summary(
+            spelled: Sequence[str], ids: np.ndarray, mixed: Callable[[], np.ndarray]
+        ) -> dict[str, Any]:
+            chances = mixed()
+            return {
+                "token": list(spelled),
+                "predicted": [self.tokenizer.tokens[i] for i in chances.argmax(1)],
+                "log_probability": np.log(chances[np.arange(len(ids)), ids].clip(1e-45)).tolist(),
+            }
+
+        with ThreadPoolExecutor(1, "paceline-mixing") as mixer:
+            for spelled, ids in self._windows(blocks):
+                earlier, waiting = waiting, mixer.submit(summary, spelled, ids, stream.foresee(ids))
+                if earlier:
+                    yield earlier.result()
+            if waiting:
+                yield waiting.result()
+
+    def _windows(self, blocks: Iterable[str]) -> Iterator[tuple[Sequence[str], np.ndarray]]:
+        """Tokens as they are spelled, and their ids."""
+        tokenizer = self.tokenizer
         window = min(512, max(1, _PREDICTED_ELEMENTS // len(tokenizer.tokens)))
         for block in blocks:
             ids = tokenizer.encode(block)
@@ -83,13 +107,7 @@ class TrainedLanguage:
                 else split(tokenizer.kind, block)
             )
             for start in range(0, len(ids), window):
-                part = ids[start : start + window]
-                chances = stream.foresee(part)
-                yield {
-                    "token": list(spelled[start : start + window]),
-                    "predicted": [tokenizer.tokens[i] for i in chances.argmax(1)],
-                    "log_probability": np.log(chances[np.arange(len(part)), part].clip(1e-45)).tolist(),
-                }
+                yield spelled[start : start + window], ids[start : start + window]
 
     def line_scores(self, lines: Sequence[str]) -> dict[str, list[Any]]:
         """Each line with its end, read on its own."""

@@ -3,6 +3,7 @@
 A small network's step costs less than torch's calls do, and a whole text less than torch's import.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from paceline.run.saved import WEIGHTS, SavedModel
 
 LARGEST_BYTES = 40_000_000
 """Beyond this, a step is bound by memory, which torch's threads read faster."""
+REMEMBERED_TOKENS = 2048
 
 
 def can_write(saved: SavedModel) -> bool:
@@ -35,9 +37,12 @@ class NumpyLanguage:
             [own.get(f"layers.{i}.{kind}") for kind in kinds] for i in range(count)
         ]
         self._output = own.get("output.weight", own["embedding.weight"])
+        self._first_input = functools.lru_cache(REMEMBERED_TOKENS)(self._input_of)
 
     def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        features, state = self._read(tokens[0], state)
+        features = np.empty((tokens.shape[1], self._output.shape[1]), np.float32)
+        for time, token in enumerate(tokens[0].tolist()):
+            features[time], state = self._read(token, state)
         scores = features @ self._output.T
         scores += self._own["bias"]
         scores -= scores.max(1, keepdims=True)
@@ -49,31 +54,36 @@ class NumpyLanguage:
         chances, features, state = self.foresee(tokens, state)
         return np.log(np.take_along_axis(chances, targets[..., None], 2)[..., 0].clip(1e-45)), features, state
 
-    def _read(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
-        x, ends = self._normalized(self._own["embedding.weight"][tokens], "input_norm"), []
+    def _input_of(self, token: int) -> np.ndarray:
+        of_input, _, bias, _ = self._layers[0]
+        return of_input @ self._normalized(self._own["embedding.weight"][token], "input_norm") + bias
+
+    def _read(self, token: int, state: Any) -> tuple[np.ndarray, Any]:
+        ends: list[tuple[np.ndarray, np.ndarray]] = []
         for i, (of_input, of_hidden, bias, hidden_bias) in enumerate(self._layers):
             width = of_hidden.shape[1]
             hidden, cell = state[i] if state else np.zeros((2, width), np.float32)
-            given, x = x @ of_input.T + bias, np.empty((len(tokens), width), np.float32)
-            for time, own in enumerate(given):
-                if hidden_bias is None:
-                    hidden, cell = _lstm((own + of_hidden @ hidden).reshape(4, width), cell)
-                else:
-                    hidden = _gru(
-                        own.reshape(3, width), (of_hidden @ hidden + hidden_bias).reshape(3, width), hidden
-                    )
-                x[time] = hidden
+            given = of_input @ ends[-1][0] + bias if i else self._first_input(token)
+            if hidden_bias is None:
+                hidden, cell = _lstm((given + of_hidden @ hidden).reshape(4, width), cell)
+            else:
+                carried = of_hidden @ hidden + hidden_bias
+                hidden = _gru(given.reshape(3, width), carried.reshape(3, width), hidden)
             ends.append((hidden, cell))
         if "projection.weight" in self._own:
-            x = self._normalized(x, "output_norm") @ self._own["projection.weight"].T * PROJECTION_SCALE
-        return x, ends
+            return self._own["projection.weight"] @ self._normalized(
+                hidden, "output_norm"
+            ) * PROJECTION_SCALE, ends
+        return hidden, ends
 
     def _normalized(self, x: np.ndarray, name: str) -> np.ndarray:
         if f"{name}.weight" not in self._own:
             return x
-        x = x - x.sum(1, keepdims=True) / x.shape[1]
-        spread = np.sqrt((x * x).sum(1, keepdims=True) / x.shape[1] + 1e-5)
-        return x / spread * self._own[f"{name}.weight"] + self._own[f"{name}.bias"]
+        x = x - float(x.sum()) / len(x)
+        return (
+            x * (float(x @ x) / len(x) + 1e-5) ** -0.5 * self._own[f"{name}.weight"]
+            + self._own[f"{name}.bias"]
+        )
 
 
 def _lstm(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from paceline import storage
+from paceline import process, storage
 from paceline.config.schema import Config
 from paceline.config.stated import Stated
 from paceline.engine.jobs import Watcher, Watchers
@@ -102,11 +102,13 @@ def _trained(undertaking: Undertaking, watcher: Watcher, meet: Callable[[], None
             meet = claim.enter_context(
                 processes.launched(request.stated, request.folder.location, request.extend)
             )
+        process.preload_torch()
         # Whatever that starts can then run while torch is imported.
         early = None if processes.in_group() or "torch" in sys.modules else opened(claim, Alone())
-        from paceline.engine.ranks import joined
-        from paceline.run.session import Course, carry_out
-        from paceline.workflows.report import write_page
+        with process.lasting_imports():
+            from paceline.engine.ranks import joined
+            from paceline.run.session import Course, carry_out
+            from paceline.workflows.report import write_page
 
         meet()
         ranks = claim.enter_context(joined())

@@ -1,17 +1,39 @@
 """The `linear` member, once it is fitted: the matrix that it reads, and its scores."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
-from paceline.rows.members.problem import Features, Tensors
+from paceline.rows.members.problem import Features, Sparse, Tensors
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 PIECES = 6
 """Of each number's range. Within one, the score is a straight line."""
+FEW_SCORES = 3
+"""So many are added up in NumPy, since SciPy takes longer to import than a small run takes to predict."""
 
 
-def design(features: Features) -> sparse.csr_array:
+def design(features: Features) -> "sparse.csr_array":
+    from scipy import sparse
+
+    matrices = [
+        sparse.csr_array(
+            (
+                part.values.astype(np.float32),
+                part.columns.astype(np.int32),
+                np.r_[0, np.cumsum(part.lengths)].astype(np.int32),
+            ),
+            (len(features), part.width),
+        )
+        for part in _parts(features)
+    ]
+    return matrices[0] if len(matrices) == 1 else sparse.hstack(matrices, "csr")
+
+
+def _parts(features: Features) -> list[Sparse]:
     """A row has a length of about 1 for its columns together, as it has for the words of each text."""
     rows, numbers = features.numbers.shape[:2]
     ranks, scores, missing = features.numbers.transpose(2, 0, 1)
@@ -26,21 +48,16 @@ def design(features: Features) -> sparse.csr_array:
     ids.append(np.c_[features.categories, np.zeros(features.vectors.shape, np.int32)] + starts[numbers:-1])
     values = np.c_[heights.reshape(rows, 4 * numbers), np.ones(features.categories.shape), features.vectors]
     values = (values / np.sqrt(max(1, len(sizes)))).astype(np.float32)
-    parts = [
-        _matrix(values.ravel(), np.concatenate(ids, 1).ravel(), np.full(rows, values.shape[1]), starts[-1])
-    ]
-    parts += [_matrix(bag.values, bag.columns, bag.lengths, bag.width) for bag in features.bags]
-    parts = [part for part in parts if part.shape[1]]
-    return parts[0] if len(parts) == 1 else sparse.hstack(parts, "csr")
+    columns = Sparse(
+        values.ravel(), np.concatenate(ids, 1).ravel(), np.full(rows, values.shape[1]), starts[-1]
+    )
+    return [part for part in (columns, *features.bags) if part.width]
 
 
 def predict(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
     """The mean score of some fits."""
-    matrix = design(features)
-    used, columns = np.unique(matrix.indices, return_inverse=True)
-    matrix = sparse.csr_array((matrix.data, columns, matrix.indptr), (len(features), len(used)))
-    weights = tensors["weights"][np.ix_(fits, tensors["places"][used])].mean(0, np.float32)
-    scores = (matrix @ weights).astype(np.float64) + tensors["biases"][list(fits)].mean(0)
+    product = _by_score if tensors["weights"].shape[2] <= FEW_SCORES else _by_matrix
+    scores = product(tensors, features, fits) + tensors["biases"][list(fits)].mean(0)
     if "log_link" not in tensors:
         return scores
     largest, factor, floor = tensors["log_link"]
@@ -55,8 +72,31 @@ def delivered(tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[
     return tensors | {"weights": weights.astype(np.float16), "biases": biases}, [0]
 
 
-def _matrix(values: np.ndarray, columns: np.ndarray, lengths: np.ndarray, width: int) -> sparse.csr_array:
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    return sparse.csr_array(
-        (values.astype(np.float32), columns.astype(np.int32), offsets), (len(lengths), width)
+def _by_matrix(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
+    matrix = design(features)
+    used, weights = _used_weights(tensors, matrix.indices, fits)
+    return (type(matrix)((matrix.data, used, matrix.indptr), (len(features), len(weights))) @ weights).astype(
+        float
     )
+
+
+def _by_score(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
+    scores, start = np.zeros((len(features), tensors["weights"].shape[2])), 0
+    for part in _parts(features):
+        used, weights = _used_weights(tensors, part.columns.astype(np.int64) + start, fits)
+        rows = np.repeat(np.arange(len(features)), part.lengths)
+        for own, column in zip(scores.T, weights.T, strict=True):
+            own += np.bincount(rows, column[used] * part.values, len(features))
+        start += part.width
+    return scores
+
+
+def _used_weights(
+    tensors: Tensors, columns: np.ndarray, fits: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's place among the columns that are in use, and those columns' mean weights."""
+    if len(tensors["places"]) <= len(columns):  # then finding them would cost more than taking all
+        distinct, used = np.arange(len(tensors["places"])), columns
+    else:
+        distinct, used = np.unique(columns, return_inverse=True)
+    return used, tensors["weights"][np.ix_(fits, tensors["places"][distinct])].mean(0, np.float32)
