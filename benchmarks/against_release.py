@@ -29,6 +29,24 @@ started = time.perf_counter()
 model.generate(tokens=3000, seed=0)
 print(3000 / (time.perf_counter() - started))
 """
+FEATURES = """
+import atexit, importlib, importlib.util, sys, time
+from paceline.process import tune_process
+tune_process()
+name = "rows.network.frozen" if importlib.util.find_spec("paceline.rows") else "workflows.frozen_features"
+module = importlib.import_module(f"paceline.{name}")
+cached, seconds = module.cached, []
+def timed(key, compute):
+    started = time.perf_counter()
+    arrays = cached(key, compute)
+    seconds.append(time.perf_counter() - started)
+    return arrays
+module.cached = timed
+atexit.register(lambda: print(sum(seconds), flush=True))
+from paceline.cli.main import main
+main()
+"""
+TEXT_SETS = {"hwu64": "intent", "tweet-emotion": "emotion", "ag-news": "topic"}
 
 
 class Side:
@@ -101,6 +119,30 @@ def language(old, new, repeats):
     show("`generate`, seconds for 100", old, new, repeats, lambda side: side.paceline(f"generate {run}")[1])
 
 
+def features(old, new, repeats):
+    """Frozen MiniLM on a training file. The accuracy is of today's blend, on 8-bit and on exact features."""
+    for name, target in TEXT_SETS.items():
+        arguments, runs = f"suite/{name}/train.csv --target {target} --pretrained", {}
+        rows = len(pd.read_csv(new.data / f"suite/{name}/train.csv"))
+
+        def rate(side, arguments=arguments, rows=rows, runs=runs):
+            runs[side] = tempfile.mkdtemp(dir=side.folder)
+            frozen = "inputs.text.encoder.tune=none train.steps=1" if side is old else ""
+            printed = side.python("-c", FEATURES, *f"train {arguments} {frozen} --out {runs[side]}".split())[
+                0
+            ]
+            return rows / float(printed.split()[-1])
+
+        show(f"MiniLM rows a second, `{name}`", old, new, repeats, rate)
+        exact, rounded = (
+            json.loads(new.paceline(f"evaluate {run} suite/{name}/test.csv --json")[0])["heads"][target][
+                "accuracy"
+            ]
+            for run in (new.trained(f"{arguments} machine.precision=float32")[2], runs[new])
+        )
+        harness.show_row("Its accuracy: float32, 8 bits", f"{exact:.2%}", f"{rounded:.2%}", "")
+
+
 def export(old, new, repeats):
     for name, target in (("diamonds", "price"), ("telco-churn", "Churn"), ("hwu64", "intent")):
         rows, exports = f"{new.folder}/rows.csv", {}
@@ -129,7 +171,7 @@ def demo(old, new, repeats):
     )
 
 
-CASES = {case.__name__: case for case in (steps, small_run, language, export, demo)}
+CASES = {case.__name__: case for case in (steps, small_run, language, features, export, demo)}
 
 
 def main():

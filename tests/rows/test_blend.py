@@ -15,6 +15,7 @@ from paceline import PacelineError
 from paceline.config import loading
 from paceline.engine import nests
 from paceline.engine.hardware import Hardware
+from paceline.engine.stepper import Stepper
 from paceline.rows.family import FAMILY
 from paceline.run.training import Site
 from tests import samples
@@ -103,9 +104,11 @@ def test_a_warm_start_takes_the_network_of_a_run_in_folds(blend, tmp_path):
         np.testing.assert_array_equal(new[name], old["trunk.layers.0.weight"])
 
 
-def test_stacked_folds_equal_folds_one_by_one_and_learn_nothing_from_their_own_rows(tmp_path):
+@pytest.mark.parametrize("members", [1, 3])
+def test_stacked_folds_equal_folds_one_by_one_and_learn_nothing_from_their_own_rows(members, tmp_path):
     config = samples.blend_config(samples.write_csv(tmp_path / "a.csv", samples.tickets(40)))
     config["inputs"]["body"]["encoder"]["dropout"] = config["trunk"]["dropout"] = 0.0
+    config["trunk"]["members"] = members
     dataset = FAMILY.open(loading.load(config))
     config = FAMILY.plan(dataset, "fast").config
     with Hardware(config.machine) as hardware:
@@ -127,6 +130,24 @@ def test_stacked_folds_equal_folds_one_by_one_and_learn_nothing_from_their_own_r
     for fold, learns in (("folds.1.", False), ("folds.2.", True), ("", True)):
         name = f"{fold}trunk.layers.0.weight"
         assert torch.allclose(changed[name], expected[name], atol=1e-4) != learns
+
+
+def test_the_network_takes_all_the_cores_at_a_fixed_step_once_the_trees_are_done(
+    tmp_path, monkeypatch, caplog
+):
+    steps, step = [], Stepper.step
+
+    def watched(*arguments):
+        steps.append((torch.get_num_threads(), "trees for" in caplog.text))
+        step(*arguments)
+
+    for module in ("engine.hardware", "rows.side_work"):
+        monkeypatch.setattr(f"paceline.{module}.usable_cores", lambda: 2)
+    monkeypatch.setattr("paceline.engine.host.thread_count", lambda stated: 2)
+    monkeypatch.setattr(Stepper, "step", watched)
+    with caplog.at_level("INFO", "paceline"):
+        trained(table(x=np.arange(99) % 9, y=np.arange(99) % 9 / 7), tmp_path, train={"steps": 6}, machine={})
+    assert [threads for threads, _ in steps[:3]] == [1] * 3 and steps[3:] == [(2, True)] * 3
 
 
 def test_no_label_leaks_into_the_scores_of_folds(tmp_path):

@@ -186,7 +186,8 @@ class Machine(Section):
     processes: Count = 1
     """Training processes on this machine."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """In training, `auto` is mixed bfloat16 on CUDA cards that have it, except in `fit`, and else float32."""
+    """In training, `auto` is mixed bfloat16 on CUDA cards that have it, except in `fit`, and else float32.
+    It also lets a CPU read the training file in 8 bits with a frozen encoder."""
     deterministic: bool = True
     """On CUDA, use only kernels that repeat exactly. Turning it off can be faster."""
     prefetch: Steps | None = None

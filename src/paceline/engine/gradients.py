@@ -61,13 +61,13 @@ def _coalesced(gradient: Tensor) -> Tensor:
 def norm_on_host(values: list[Tensor]) -> float:
     if values and values[0].device.type != "cpu":
         return float(norm_on_device(values))
-    squares = 0.0
+    squares, small = 0.0, []
     for value in values:
         if value.numel() > 4096 and value.is_contiguous():  # BLAS is twice as fast as torch's own norm
-            squares += float(torch.dot(value.view(-1), value.view(-1)))
+            squares += float(torch.dot(flat := value.view(-1), flat))
         else:
-            squares += float(torch.linalg.vector_norm(value)) ** 2
-    return math.sqrt(squares)
+            small.append(value)
+    return math.sqrt(squares + float(norm_on_device(small)) ** 2)
 
 
 def norm_on_device(values: list[Tensor]) -> Tensor:

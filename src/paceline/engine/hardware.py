@@ -27,14 +27,19 @@ class Hardware(contextlib.ExitStack):
         if self._machine.device != "auto" and isinstance(found := self._agreed(self._strongest), Unusable):
             raise found
         self.enter_context(host.random_state())
-        self.enter_context(host.threads(host.thread_count(self._machine.threads)))
+        self._useful = host.thread_count(self._machine.threads)
+        self.enter_context(host.threads(self._useful))
         self.enter_context(memory.explained())
         return self
 
     def leave(self, cores: int) -> None:
         """Use fewer threads, unless their number is stated, so that other work has some cores."""
         free = max(1, (usable_cores() - cores) // local_processes())
-        self.enter_context(host.threads(self._machine.threads or min(free, torch.get_num_threads())))
+        self.enter_context(host.threads(self._machine.threads or min(free, self._useful)))
+
+    def wants_more(self) -> bool:
+        """Whether the cores that were left would be of use."""
+        return torch.get_num_threads() < self._useful
 
     def for_heavy_work(self) -> torch.device:
         """For what is known to pay on a GPU. A rank may ask alone."""
@@ -52,7 +57,8 @@ class Hardware(contextlib.ExitStack):
             if lack := _lack(device, model):
                 raise Unusable(f"machine.device: {lack}. Call .float() on it, or set machine.device=cpu.")
         if device == CPU and not (self._machine.threads or own_step):
-            self.enter_context(host.threads(useful_threads(model, batches, torch.get_num_threads())))
+            self._useful = useful_threads(model, batches, self._useful)
+            self.enter_context(host.threads(min(self._useful, torch.get_num_threads())))
         return Placement(device, precision.is_mixed(self._machine.precision, device, own_step))
 
     def _choose(self, model: nn.Module, batches: Batches) -> tuple[torch.device, str | Unusable]:

@@ -49,6 +49,8 @@ class Work:
     """Whether the weights that it starts with are validated too, and kept unless training beats them."""
     scoring_steps: float = 0.0
     """The steps that take as long as all its scoring does, where that is much."""
+    may_step: Callable[[Progress], bool] | None = None
+    """Asked before each step on a CPU, until it says yes. It may wait a moment for other work to end."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ class Loop:
             settings.machine.prefetch,
             spare_cores,
         )
-        next_due = self._next_due(jobs)
+        next_due, may_step = self._next_due(jobs), self.work.may_step
         if self.work.judges_start and not progress.steps_completed:
             self._evaluate()
             progress.start = progress.valid
@@ -148,6 +150,9 @@ class Loop:
             last_saved = clock = time.perf_counter()
             for self._batch in batches:
                 fed = time.perf_counter()
+                waited = fed - clock
+                while on_cpu and may_step and not may_step(progress) and not stop.signal_number:
+                    fed = time.perf_counter()
                 self._step()
                 step = progress.steps_completed
                 signal_number, clock_says_save = self.ranks.highest(
@@ -157,7 +162,7 @@ class Loop:
                 any_due = step == next_due
                 if any_due or save or step % read_every == 0:
                     self._read_results()
-                self._count_time(waited=fed - clock, worked=time.perf_counter() - fed)
+                self._count_time(waited, time.perf_counter() - fed)
 
                 if any_due:
                     self._run_jobs(jobs)

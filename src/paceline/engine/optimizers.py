@@ -166,53 +166,56 @@ class Optimizer:
         for stack in stacks.values():
             parameters = [parameter for _, parameter, _ in stack]
             velocities = [self._slot("velocity", name, parameter) for name, parameter, _ in stack]
-            gradients, before = (
-                _stacked([own.to_dense() for _, _, own in stack]).mul_(scale),
-                _stacked(velocities),
-            )
-            moved = torch.add(gradients, before, alpha=muon.momentum)
-            directions = gradients.add_(moved, alpha=muon.momentum).flatten(2)
+            gradients = [own.to_dense() for _, _, own in stack]
             # Tall matrices step further, so that every output's weights move by about `lr`.
-            size = lr * max(1.0, directions.shape[1] / directions.shape[2]) ** 0.5
-            changes = orthogonalize(directions, muon.iterations).reshape(moved.shape)
+            size = lr * max(1.0, len(parameters[0]) / parameters[0][0].numel()) ** 0.5
+            directions = torch.stack(gradients).mul_(scale)
             if skip is None:
-                torch._foreach_copy_(velocities, moved.unbind())
+                torch._foreach_mul_(velocities, muon.momentum)
+                torch._foreach_add_(velocities, parts := directions.unbind())
+                torch._foreach_add_(parts, velocities, alpha=muon.momentum)
+                changes = orthogonalize(directions.flatten(2), muon.iterations).reshape(directions.shape)
                 if decay:
                     torch._foreach_mul_(parameters, 1 - lr * decay)
                 torch._foreach_add_(parameters, changes.unbind(), alpha=-size)
             else:
-                weights = _stacked(parameters)
+                before, weights = torch.stack(velocities), torch.stack(parameters)
+                moved = torch.add(directions, before, alpha=muon.momentum)
+                directions.add_(moved, alpha=muon.momentum)
+                changes = orthogonalize(directions.flatten(2), muon.iterations).reshape(directions.shape)
                 stepped = torch.where(skip > 0, weights, weights * (1 - lr * decay) - size * changes)
                 torch._foreach_copy_(velocities, torch.where(skip > 0, before, moved).unbind())
                 torch._foreach_copy_(parameters, stepped.unbind())
 
 
-def _stacked(tensors: list[Tensor]) -> Tensor:
-    return tensors[0][None] if len(tensors) == 1 else torch.stack(tensors)
-
-
 def orthogonalize(matrices: Tensor, iterations: int) -> Tensor:
     """Push each matrix's singular values towards 1 with Jordan's quintic Newton-Schulz iteration."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = x / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
-    x = nn.functional.hardshrink(x, 1e-8)  # products of a dead unit's fading numbers would be subnormal
-    gram = x @ x.mT
-    if x.shape[2] < 2 * x.shape[1]:
-        for i in range(iterations):
-            gram = x @ x.mT if i else gram
-            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-        return x.mT.contiguous() if tall else x
+    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
+    # Products of a dead unit's fading numbers would be subnormal.
+    torch.ops.aten.hardshrink(x, 1e-8, out=x)
+    # A square one counts as tall, since BLAS is faster when the transposed factor is on the left.
+    wide = x.shape[1] < x.shape[2]
+    if max(x.shape[1:]) < 2 * min(x.shape[1:]):
+        for _ in range(iterations):
+            x = (
+                torch.bmm(_factor(torch.bmm(x, x.mT)), x)
+                if wide
+                else torch.bmm(x, _factor(torch.bmm(x.mT, x)))
+            )
+        return x
     # For a long matrix it is cheaper to iterate on the small square and apply the product once.
-    product = None
-    for i in range(iterations):
-        factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        factor.diagonal(0, 1, 2).add_(3.4445)
-        product = factor if product is None else factor @ product
-        if i + 1 < iterations:
-            gram = factor @ gram @ factor
-    assert product is not None
-    return x.mT @ product.mT if tall else product @ x
+    gram = torch.bmm(x, x.mT) if wide else torch.bmm(x.mT, x)
+    product = factor = _factor(gram)
+    for _ in range(iterations - 1):
+        gram = torch.bmm(torch.bmm(factor, gram), factor)
+        product = torch.bmm(factor := _factor(gram), product)
+    return torch.bmm(product, x) if wide else torch.bmm(x, product.mT)
+
+
+def _factor(gram: Tensor) -> Tensor:
+    factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    factor.diagonal(0, 1, 2).add_(3.4445)
+    return factor
 
 
 def _divisor(gradients: list[Tensor], scale: Scale) -> Tensor | None:

@@ -22,7 +22,7 @@ from paceline.run.training import restored
 
 class TorchLanguage:
     def __init__(self, network: LanguageNetwork, config: Config | None = None) -> None:
-        self.network, self._seat = network, Seat(network, config and config.machine)
+        self.network, self._seat = network, Seat(network, config.machine if config else None)
         self._is_mixed = bool(config and config.language and config.language.ngrams)
 
     def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -51,7 +51,7 @@ def task_for(config: Config, files: Files, counts: np.ndarray, fresh: bool) -> L
 
 def backend_of(task: LanguageTask | CausalTask, tokenizer: Tokenizer, config: Config | None = None) -> Any:
     if isinstance(task, CausalTask):
-        return CausalBackend(task.network, tokenizer, config and config.machine)
+        return CausalBackend(task.network, tokenizer, config.machine if config else None)
     return TorchLanguage(task.network, config)
 
 

@@ -5,6 +5,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
+from paceline.nn.kernels.choice import is_fast
 from paceline.nn.kernels.dropout import dropout, keep_mask
 from paceline.nn.kernels.pooling import MASKED, max_pool
 from paceline.nn.recurrent import Recurrent
@@ -100,9 +101,26 @@ class LstmEncoder(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         ids = inputs["words"].T
         x, real = self.words(ids), ids > 0
+        return {"vector": (self.read_grouped if is_fast(x) else self.read_padded)(x, real)}
+
+    def read_padded(self, x: Tensor, real: Tensor) -> Tensor:
         for i, layer in enumerate(self.layers, 1):
             x = layer(x, real, aligned=i < len(self.layers))  # a maximum does not mind the order
-        return {"vector": max_pool(x, real)}
+        return max_pool(x, real)
+
+    def read_grouped(self, x: Tensor, real: Tensor) -> Tensor:
+        """The same, in groups of about one length."""
+        lengths, order = real.sum(0).clamp(min=1).sort(descending=True, stable=True)
+        if len(groups := length_groups(sizes := lengths.tolist())) == 1:
+            return self.read_padded(x, real)
+        steps = torch.arange(len(x))[:, None] * x.shape[1]
+        places = [steps[: sizes[start]] + order[start:stop] for start, stop in groups]
+        taken = x.flatten(0, 1).index_select(0, torch.cat([own.flatten() for own in places]))
+        vectors = [
+            self.read_padded(part.view(*own.shape, -1), real.take(own))
+            for part, own in zip(taken.split([own.numel() for own in places]), places, strict=True)
+        ]
+        return torch.cat(vectors).index_select(0, order.argsort())
 
 
 class HybridEncoder(nn.Module):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from paceline.nn.kernels.dropout import dropout, rectified
+from paceline.nn.kernels.few_outputs import few_outputs
 
 
 class Trunk(nn.Module):
@@ -48,4 +49,5 @@ class MemberLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.weight.shape[1] == 1:
             return nn.functional.linear(x, self.weight.flatten(1), self.bias)
-        return torch.baddbmm(self.bias, x.expand(self.weight.shape[1], -1, -1), self.weight.permute(1, 2, 0))
+        x = x.expand(self.weight.shape[1], -1, -1)
+        return few_outputs(x, self.weight.transpose(0, 1)) + self.bias

@@ -38,6 +38,8 @@ from paceline.run.training import Outcome, Site
 
 WAIT_SECONDS = 0.1
 LEAST_GAIN = 0.02
+SHARED_STEPS = 0.5
+"""The share of the network's steps that trees grow beside. They then have all the cores, and then it has."""
 
 
 class RowTraining:
@@ -45,6 +47,7 @@ class RowTraining:
         config, self._ranks, self._side = prepared.config, site.ranks, side
         if shares_cores(prepared):
             site.hardware.leave(cores_for_members(config))
+        self._hardware = site.hardware
         self._model = site.built(
             config, lambda fresh: network_for(partial(_build, prepared, Origin(fresh)), prepared.folding)
         )
@@ -85,12 +88,14 @@ class RowTraining:
             unit="rows",
             goes_on=self._passes_audition if config.blend.audition and other_members(config) else None,
             scoring_steps=scored / config.train.batch_size if pretrained_sources(config.heads) else 0.0,
+            may_step=self._has_its_cores if self._ranks.count == 1 else None,
         )
         self.saved = SavedModel("rows", model_settings(config), prepared.files | prepared.folding.to_files())
 
     def conclude(self, progress: Progress) -> Outcome:
         prepared = self._prepared
         finished = self._other_members(progress)
+        self._hardware.leave(0)
         blended = self._blended(finished) if finished else None
         if "valid" in prepared.splits and not blended and not (progress.best_is_last and self._last):
             self._validate()
@@ -120,6 +125,23 @@ class RowTraining:
             | conclusions.model_files(prepared, valid.sample if valid else None),
             run_files=run_files,
         )
+
+    def _has_its_cores(self, progress: Progress) -> bool:
+        """The cores change hands at a fixed step, since a step's rounding depends on its threads."""
+        if (
+            progress.steps_completed < SHARED_STEPS * progress.segment_ends[0]
+            or not self._hardware.wants_more()
+        ):
+            return True
+        if self._side:
+            started = time.perf_counter()
+            self._side.hurry()
+            is_over = self._side.results(WAIT_SECONDS) is not None
+            progress.spend("members", time.perf_counter() - started)
+            if not is_over:
+                return False
+        self._hardware.leave(0)
+        return True
 
     def _passes_audition(self, progress: Progress) -> bool:
         finished = self._ranks.from_first(lambda: self._side.results(None) if self._side else [])

@@ -114,11 +114,10 @@ def _by_operation(
     """Counting slows the Python between operations, so that share is what the usual time leaves."""
     if placement.device.type != "cpu":
         return {}, []
-    others = counter.other_seconds
+    others, products = counter.other_seconds, counter.product_seconds
     other = sum(others.values())
-    inside = counter.product_seconds + other
-    whole = max(usual_seconds, inside)
-    shares = {"products": (inside - other) / whole, "other": other / whole, "between": 1 - inside / whole}
+    whole = max(usual_seconds, products + other)
+    shares = {"products": products / whole, "other": other / whole, "between": 1 - (products + other) / whole}
     return shares, sorted(others, key=lambda name: -others[name])[:3]
 
 

@@ -8,8 +8,9 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from paceline.nn.hierarchical import HierarchicalEncoder
 from paceline.nn.kernels import piecewise, softmax_loss, weighted_sum
 from paceline.nn.kernels.dropout import dropout, plain_rectified, rectified
+from paceline.nn.kernels.few_outputs import few_outputs, plain_few_outputs
 from paceline.nn.kernels.pooling import max_pool, plain_max_pool
-from paceline.nn.sequences import TwoWay, WordVectors, length_groups
+from paceline.nn.sequences import LstmEncoder, TwoWay, WordVectors, length_groups
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +67,21 @@ def test_a_layer_fused_with_its_dropout_equals_plain():
     assert_twins(
         lambda: with_one_mask(rectified), lambda: with_one_mask(plain_rectified), [x, *layer.parameters()]
     )
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_products_onto_few_outputs_equal_plain(outputs):
+    x, weights = torch.randn(2, 7, 5, requires_grad=True), torch.randn(2, outputs, 5, requires_grad=True)
+    assert_twins(lambda: few_outputs(x, weights), lambda: plain_few_outputs(x, weights), [x, weights])
+
+
+def test_texts_in_length_groups_equal_padded_ones():
+    encoder = LstmEncoder(WordVectors(30, 4, 0, 0, False, 1), 3, layers=2)
+    lengths = torch.tensor([3, 90, *([2] * 20), 40, 1, 41])
+    x, real = torch.randn(90, len(lengths), 4, requires_grad=True), torch.arange(90)[:, None] < lengths
+    assert len(length_groups(sorted(lengths.tolist(), reverse=True))) > 1
+    leaves = [x, *encoder.layers.parameters()]
+    assert_twins(lambda: encoder.read_grouped(x, real), lambda: encoder.read_padded(x, real), leaves)
 
 
 def test_sparse_ngram_sum_equals_plain():

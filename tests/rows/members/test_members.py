@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
-from paceline.rows.members import solver
+from paceline.rows.members import linear, solver
 from paceline.rows.members.mixing import mix
-from paceline.rows.members.problem import Targets
+from paceline.rows.members.problem import Features, Sparse, Targets
 
 # In a process of its own, as in a run: on macOS, LightGBM crashes beside torch.
 TREES_AGAINST_LIGHTGBM = """
@@ -69,6 +69,28 @@ def test_the_solver_finds_scikit_learns_optimum(slopes, oracle, scale, full_colu
         oracle.fit(dense, labels, weights[:, model])
         expected = getattr(oracle, "decision_function", oracle.predict)(dense)
         assert scale * (dense @ coefficients[:, model] + biases[model]) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize(("rows", "scores"), [(1, 2), (40, 2), (1, 5), (40, 5)])
+def test_the_linear_models_scores_are_its_matrix_times_its_weights(rows, scores):
+    random = np.random.default_rng(0)
+    lengths = (np.arange(rows) + 2) % 4
+    bag = Sparse(random.random(lengths.sum(), np.float32), random.integers(9, size=lengths.sum()), lengths, 9)
+    features = Features(
+        random.random((rows, 2, 3)),
+        random.integers(3, size=(rows, 1)),
+        (3,),
+        random.random((rows, 2)),
+        (bag,),
+    )
+    matrix = linear.design(features).toarray()
+    weights, biases = random.normal(size=(3, 7, scores)).astype(np.float32), random.normal(size=(3, scores))
+    places = random.integers(7, size=matrix.shape[1])
+    np.testing.assert_allclose(
+        linear.predict({"weights": weights, "biases": biases, "places": places}, features, [0, 2]),
+        matrix @ weights[[0, 2]].mean(0)[places] + biases[[0, 2]].mean(0),
+        atol=1e-5,
+    )
 
 
 def test_members_are_weighed_by_what_they_add():

@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from paceline.nn.kernels.choice import is_fast
 
 _LEVELS = 1 << 16
-_NO_CAP = 1e38
 
 
 def plain_keep_mask(shape: Sequence[int], share: float, like: Tensor) -> Tensor:
@@ -22,7 +21,7 @@ def keep_mask(shape: Sequence[int], share: float, like: Tensor) -> Tensor:
     """Zeros for about `share` of the places, and elsewhere the value that makes the mean 1."""
     if not is_fast(like):
         return plain_keep_mask(shape, share, like)
-    return _kept(shape, share).mul_(_scale(share)).to(like.dtype)
+    return _draws(shape).ge_(_dropped(share) - _LEVELS // 2).mul_(_scale(share)).to(like.dtype)
 
 
 def dropout(x: Tensor, share: float, training: bool, locked: bool = False) -> Tensor:
@@ -41,16 +40,17 @@ def rectified(layer: nn.Linear, x: Tensor, share: float) -> Tensor:
     if not (is_fast(x) and layer.training and share):
         return plain_rectified(layer, x, share)
     sums = F.linear(x.flatten(0, -2), layer.weight * _scale(share), layer.bias * _scale(share))
-    caps = _kept(sums.shape, share).mul_(_NO_CAP).to(sums.dtype)
-    return _Capped.apply(sums, caps).view(*x.shape[:-1], -1)
+    return _Rectified.apply(sums, share).view(*x.shape[:-1], -1)
 
 
-class _Capped(torch.autograd.Function):
-    """Each cap is zero, or too high to matter."""
+class _Rectified(torch.autograd.Function):
+    """ReLU's gradient kernel zeroes one tensor where another is low, which is what dropout does too."""
 
     @staticmethod
-    def forward(ctx: Any, sums: Tensor, caps: Tensor) -> Tensor:
-        ctx.mark_dirty(sums.clamp_(caps.new_zeros(sums.shape[1]), caps))
+    def forward(ctx: Any, sums: Tensor, share: float) -> Tensor:
+        highest_dropped = _dropped(share) - _LEVELS // 2 - 1
+        torch.ops.aten.threshold_backward(sums, _draws(sums.shape), highest_dropped, grad_input=sums)
+        ctx.mark_dirty(sums.relu_())
         ctx.save_for_backward(sums)
         return sums
 
@@ -59,11 +59,11 @@ class _Capped(torch.autograd.Function):
         return torch.ops.aten.threshold_backward(gradient, ctx.saved_tensors[0], 0), None
 
 
-def _kept(shape: Sequence[int], share: float) -> Tensor:
-    """Ones and zeros. A stored run resumes along these very draws, so they cannot change."""
+def _draws(shape: Sequence[int]) -> Tensor:
+    """Whole numbers round zero. A stored run resumes along these very draws, so they cannot change."""
     count = math.prod(shape)
     words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    return words.view(torch.int16)[:count].view(tuple(shape)).float().ge_(_dropped(share) - _LEVELS // 2)
+    return words.view(torch.int16)[:count].view(tuple(shape)).float()
 
 
 def _dropped(share: float) -> int:

@@ -99,4 +99,4 @@ def _used_weights(
         distinct, used = np.arange(len(tensors["places"])), columns
     else:
         distinct, used = np.unique(columns, return_inverse=True)
-    return used, tensors["weights"][np.ix_(fits, tensors["places"][distinct])].mean(0, np.float32)
+    return used, tensors["weights"][np.ix_(np.array(fits), tensors["places"][distinct])].mean(0, np.float32)

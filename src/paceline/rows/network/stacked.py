@@ -34,13 +34,13 @@ def totals(tasks: Sequence[SupervisedTask], batch: Batch, learns: Tensor) -> dic
         _encoded([task.encoders[name] for task in tasks], own_arrays(batch, prefix))
         for name, prefix in zip(first.encoders, first.prefixes, strict=True)
     ]
-    x = _trunk([task.trunk for task in tasks], torch.cat(vectors, 2)).view(count * first.members, rows, -1)
+    x = _trunk([task.trunk for task in tasks], torch.cat(vectors, 2).mT)
     sums: dict[str, tuple[Any, Any]] = {}
     for name, head in first.head_of.items():
         layers, labels = [task.head_of[name].layer for task in tasks], batch[f"{name}/labels"]
-        weights = torch.cat([layer.weight for layer in layers], 1).permute(1, 2, 0)
-        biases = torch.stack([layer.bias for layer in layers for _ in range(first.members)])
-        scores = torch.baddbmm(biases[:, None], x, weights).float().flatten(0, 1)
+        weights = torch.stack([layer.weight for layer in layers]).transpose(1, 2).flatten(0, 1)
+        biases = _for_members([layer.bias for layer in layers], first.members)
+        scores = torch.baddbmm(biases[..., None], weights, x).mT.float().flatten(0, 1)
         losses = head.row_losses(scores, labels.expand(len(x), *labels.shape).flatten(0, 1))
         shares = batch[f"{name}/share"] * learns
         sums[f"{name}/loss"] = (losses.view(count, -1, rows).mean(1) * shares).sum(), shares.sum()
@@ -66,14 +66,23 @@ def _encoded(encoders: Sequence[Any], arrays: dict[str, Tensor]) -> Tensor:
 
 
 def _trunk(trunks: Sequence[Any], x: Tensor) -> Tensor:
-    """To [networks, members x rows, width]."""
-    first, (count, _, width) = trunks[0], x.shape
-    if first.scales is not None:
-        scales = torch.stack([trunk.scales for trunk in trunks]).view(count, -1, 1, width)
-        x = (x[:, None] * scales).flatten(1, 2)
+    """From [networks, width, rows] to [networks x members, width, rows].
+
+    With the rows last, each weight's gradient comes out in that weight's own layout.
+    """
+    first = trunks[0]
+    members = 1 if first.scales is None else len(first.scales) // x.shape[1]
+    if members > 1:
+        scales = torch.stack([trunk.scales for trunk in trunks]).view(len(x), members, -1, 1)
+        x = (x[:, None] * scales).flatten(0, 1)
     for layers in zip(*(trunk.layers for trunk in trunks), strict=True):
         weights, biases = (
-            torch.stack([getattr(layer, part) for layer in layers]) for part in ("weight", "bias")
+            _for_members([getattr(layer, part) for layer in layers], members) for part in ("weight", "bias")
         )
-        x = dropout(torch.baddbmm(biases[:, None], x, weights.mT).relu_(), first.dropout, first.training)
+        x = dropout(torch.bmm(weights, x).add_(biases[..., None]).relu_(), first.dropout, first.training)
     return x
+
+
+def _for_members(tensors: list[Tensor], members: int) -> Tensor:
+    stack = torch.stack(tensors)
+    return stack if members == 1 else stack[:, None].expand(-1, members, *stack.shape[1:]).flatten(0, 1)
