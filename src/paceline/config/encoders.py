@@ -95,6 +95,8 @@ class Cnn(Section):
     """Pool before batch normalisation instead of after it, which is faster."""
     dense: Annotated[int, Field(ge=0)] = 0
     """The width of a last, fully connected layer; 0 for none."""
+    scale: Positive = 1.0
+    """Multiplies its features. Below 1, the layer that reads them starts small and learns slowly."""
 
 
 class ResNet(Section):

@@ -34,7 +34,13 @@ def _stem_stride(height: int, width: int) -> int:
 
 class Cnn(nn.Sequential):
     def __init__(
-        self, shape: tuple[int, int, int], channels: list[int], depth: int, pool_first: bool, dense: int
+        self,
+        shape: tuple[int, int, int],
+        channels: list[int],
+        depth: int,
+        pool_first: bool,
+        dense: int,
+        scale: float = 1.0,
     ) -> None:
         height, width, inputs = shape
         layers: list[nn.Module] = []
@@ -54,14 +60,22 @@ class Cnn(nn.Sequential):
                 layers += [_convolution(outputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(True)]
             inputs = outputs
         self.width = dense or height * width * inputs
-        layers += [_Flatten(), *([nn.Linear(height * width * inputs, dense), nn.ReLU(True)] if dense else [])]
+        layers += [
+            _Flatten(scale),
+            *([nn.Linear(height * width * inputs, dense), nn.ReLU(True)] if dense else []),
+        ]
         super().__init__(*layers)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 class _Flatten(nn.Module):
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+
     def forward(self, x: Tensor) -> Tensor:
-        return x.permute(0, 2, 3, 1).flatten(1)  # in the order of memory, so nothing is copied
+        x = x.permute(0, 2, 3, 1).flatten(1)  # in the order of memory, so nothing is copied
+        return x if self.scale == 1 else x * self.scale
 
 
 class _Residual(nn.Module):

@@ -19,7 +19,13 @@ def image_defaults(shape: Shape, names: list[str]) -> Values:
     optimizer = {"type": "muon", "lr": 0.03, "adamw_lr": 2e-3, "weight_decay": 0.02}
     if shape.of_type("number", "date", "category", "text", "document"):
         optimizer["adamw_lr"] = 6e-3  # their embeddings learn at this rate
-    length = shape.length(shape.pick(3, 9, 20), 128, shape.pick(150, 400, 1200), 60_000)
+    heads = {}
+    if is_sprint := all(_sprints(shape, name) for name in names):
+        optimizer["adamw_lr"] = 6e-3
+        heads = {name: {"smoothing": 0.1} for name in shape.of_heads("category")}
+    length = shape.length(
+        shape.pick(3, 9, 20), 128, shape.pick(150, 400, 1200), 30_000 if is_sprint else 60_000
+    )
     trunk = (
         {"hidden": [256], "members": 1, "dropout": 0.1}
         if len(shape.inputs) > len(names)
@@ -27,10 +33,17 @@ def image_defaults(shape: Shape, names: list[str]) -> Values:
     )
     return {
         "inputs": inputs,
+        "heads": heads,
         "trunk": trunk,
         "train": length
         | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 20, "decay": 0.8}},
     }
+
+
+def _sprints(shape: Shape, name: str) -> bool:
+    """In a short run, small features with quick normalisation layers learn sooner."""
+    is_cnn = shape.stated_encoder(name).get("type", "cnn") == "cnn"
+    return shape.preset == "fast" and is_cnn and len(shape.inputs) == 1
 
 
 def _input(shape: Shape, name: str) -> Values:
@@ -67,6 +80,7 @@ def _input(shape: Shape, name: str) -> Values:
             "channels": widths,
             "depth": shape.pick(1, 2, 2),
             "dense": 64 if len(shape.inputs) > 1 else 0,
+            "scale": 0.3 if _sprints(shape, name) else 1.0,
         },
         "resnet": {"channels": widths},
     }

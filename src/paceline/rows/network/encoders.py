@@ -86,7 +86,9 @@ def _image_encoder(settings: inputs.ImageInput, codecs: list[Any], origin: Origi
     network: Any
     match encoder:
         case encoders.Cnn():
-            network = Cnn(shape, encoder.channels, encoder.depth, encoder.pool_first, encoder.dense)
+            network = Cnn(
+                shape, encoder.channels, encoder.depth, encoder.pool_first, encoder.dense, encoder.scale
+            )
         case encoders.ResNet():
             network = ResNet(shape, encoder.channels, encoder.depth)
         case encoders.Pretrained():

@@ -79,7 +79,8 @@ def _trunk(trunks: Sequence[Any], x: Tensor) -> Tensor:
         weights, biases = (
             _for_members([getattr(layer, part) for layer in layers], members) for part in ("weight", "bias")
         )
-        x = dropout(torch.bmm(weights, x).add_(biases[..., None]).relu_(), first.dropout, first.training)
+        x = torch.bmm(weights, x).add_(biases[..., None]).relu_()
+        x = dropout(x.mT, first.dropout, True).mT if first.training and first.dropout else x
     return x
 
 
