@@ -29,9 +29,26 @@ started = time.perf_counter()
 model.generate(tokens=3000, seed=0)
 print(3000 / (time.perf_counter() - started))
 """
+TURN_STEPS = 5
+TAKING_TURNS = f"""
+import time
+from paceline.cli.main import main, tune_process
+tune_process()
+from paceline.engine.stepper import Stepper
+step, started = Stepper.step, time.perf_counter()
+def in_turns(self, batch, number, *others):
+    global started
+    if number % {TURN_STEPS} == 0:
+        print(time.perf_counter() - started, flush=True)
+        input()
+        started = time.perf_counter()
+    return step(self, batch, number, *others)
+Stepper.step = in_turns
+main()
+"""
 FEATURES = """
 import atexit, importlib, importlib.util, sys, time
-from paceline.process import tune_process
+from paceline.cli.main import main, tune_process
 tune_process()
 name = "rows.network.frozen" if importlib.util.find_spec("paceline.rows") else "workflows.frozen_features"
 module = importlib.import_module(f"paceline.{name}")
@@ -43,7 +60,6 @@ def timed(key, compute):
     return arrays
 module.cached = timed
 atexit.register(lambda: print(sum(seconds), flush=True))
-from paceline.cli.main import main
 main()
 """
 TEXT_SETS = {"hwu64": "intent", "tweet-emotion": "emotion", "ag-news": "topic"}
@@ -76,6 +92,19 @@ class Side:
         printed, seconds = self.paceline(f"train {arguments} --out {out} --json")
         return json.loads(printed), seconds, out
 
+    def in_turns(self, arguments):
+        """The seconds of each turn of a run, which waits between them."""
+        words = ["-c", TAKING_TURNS, "train", *arguments.split(), "--out", tempfile.mkdtemp(dir=self.folder)]
+        own = {"PYTHONPATH": str(self.source), "PACELINE_CACHE": tempfile.mkdtemp(dir=self.folder)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([sys.executable, *words], cwd=self.data, env=os.environ | own, **pipes) as run:
+            try:
+                while True:
+                    yield float(run.stdout.readline())
+                    os.write(run.stdin.fileno(), b"\n")
+            finally:
+                run.kill()
+
 
 def show(name, old, new, repeats, measure):
     before, now = map(median, zip(*((measure(old), measure(new)) for _ in range(repeats)), strict=True))
@@ -83,14 +112,20 @@ def show(name, old, new, repeats, measure):
 
 
 def steps(old, new, repeats):
-    """On the network and the batch that the release chooses."""
+    """On the network and the batch that the release chooses. The two runs take turns of a few steps."""
     for name, arguments in STEPS.items():
         config = old.trained(f"{arguments} train.steps=1")[2] + "/config.yaml"
-
-        def rate(side, config=config):
-            return side.trained(f"{config} train.steps=200 evaluate.every=200")[0]["items_per_second"]
-
-        show(f"Items a second, {name}", old, new, repeats, rate)
+        runs = [side.in_turns(f"{config} train.steps=10000 evaluate.every=10000") for side in (old, new)]
+        turns = [[next(run) for run in runs] for _ in range(30 * repeats)][5:]
+        for run in runs:
+            run.close()
+        before, now = (TURN_STEPS * len(turns) / sum(seconds) for seconds in zip(*turns, strict=True))
+        speed = json.loads(new.paceline(f"speed {config} --steps 50 --json")[0])
+        use, products = speed["gflops"] / speed["matmul_gflops"], speed["operations"]["products"]
+        title = (
+            f"Steps a second, {name}: {use:.0%} of the matrix rate, {products:.0%} of the time in products"
+        )
+        harness.show_row(title, f"{before:.3g}", f"{now:.3g}", f"{now / before:.2f}")
 
 
 def small_run(old, new, repeats):

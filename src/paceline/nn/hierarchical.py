@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from paceline.nn.kernels.choice import is_fast
-from paceline.nn.kernels.pooling import max_pool
 from paceline.nn.sequences import AttentionPool, TwoWay, WordVectors, length_groups
 
 
@@ -16,7 +15,7 @@ class Level(nn.Module):
 
     def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.attention is None:
-            return max_pool(self.lstm(x, real, aligned=False), real), None
+            return self.lstm.pooled(x, real), None
         return self.attention(self.lstm(x, real), real)
 
 

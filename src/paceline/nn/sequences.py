@@ -5,7 +5,6 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from paceline.nn.kernels.choice import is_fast
 from paceline.nn.kernels.dropout import dropout, keep_mask
 from paceline.nn.kernels.pooling import MASKED, max_pool
 from paceline.nn.recurrent import Recurrent
@@ -22,13 +21,22 @@ class TwoWay(nn.Module):
         super().__init__()
         self.ahead, self.back = Recurrent(inputs, hidden), Recurrent(inputs, hidden)
 
-    def forward(self, x: Tensor, real: Tensor, aligned: bool = True) -> Tensor:
-        """[time, rows, 2 x hidden]. Unless `aligned`, the backward half stays in its own order."""
-        time, rows = x.shape[:2]
-        steps, lengths = torch.arange(time, device=x.device)[:, None], real.sum(0)
-        mirrored = torch.where(real, lengths - 1 - steps, steps) * rows + torch.arange(rows, device=x.device)
+    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+        """[time, rows, 2 x hidden]."""
+        mirrored = _mirrored_places(real)
         backward = self.back(_mirror(x, mirrored))[0]
-        return torch.cat([self.ahead(x)[0], _mirror(backward, mirrored) if aligned else backward], -1)
+        return torch.cat([self.ahead(x)[0], _mirror(backward, mirrored)], -1)
+
+    def pooled(self, x: Tensor, real: Tensor) -> Tensor:
+        """The maximum over time of the same, which does not mind the backward half's order."""
+        backward = self.back(_mirror(x, _mirrored_places(real)))[0]
+        return torch.cat([max_pool(self.ahead(x)[0], real), max_pool(backward, real)], -1)
+
+
+def _mirrored_places(real: Tensor) -> Tensor:
+    time, rows = real.shape
+    steps, lengths = torch.arange(time, device=real.device)[:, None], real.sum(0)
+    return torch.where(real, lengths - 1 - steps, steps) * rows + torch.arange(rows, device=real.device)
 
 
 class _Mirror(torch.autograd.Function):
@@ -101,26 +109,10 @@ class LstmEncoder(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         ids = inputs["words"].T
         x, real = self.words(ids), ids > 0
-        return {"vector": (self.read_grouped if is_fast(x) else self.read_padded)(x, real)}
-
-    def read_padded(self, x: Tensor, real: Tensor) -> Tensor:
-        for i, layer in enumerate(self.layers, 1):
-            x = layer(x, real, aligned=i < len(self.layers))  # a maximum does not mind the order
-        return max_pool(x, real)
-
-    def read_grouped(self, x: Tensor, real: Tensor) -> Tensor:
-        """The same, in groups of about one length."""
-        lengths, order = real.sum(0).clamp(min=1).sort(descending=True, stable=True)
-        if len(groups := length_groups(sizes := lengths.tolist())) == 1:
-            return self.read_padded(x, real)
-        steps = torch.arange(len(x))[:, None] * x.shape[1]
-        places = [steps[: sizes[start]] + order[start:stop] for start, stop in groups]
-        taken = x.flatten(0, 1).index_select(0, torch.cat([own.flatten() for own in places]))
-        vectors = [
-            self.read_padded(part.view(*own.shape, -1), real.take(own))
-            for part, own in zip(taken.split([own.numel() for own in places]), places, strict=True)
-        ]
-        return torch.cat(vectors).index_select(0, order.argsort())
+        *earlier, last = self.layers
+        for layer in earlier:
+            x = layer(x, real)
+        return {"vector": last.pooled(x, real)}  # type: ignore[operator]
 
 
 class HybridEncoder(nn.Module):

@@ -10,7 +10,7 @@ from paceline.nn.kernels import piecewise, softmax_loss, weighted_sum
 from paceline.nn.kernels.dropout import dropout, plain_rectified, rectified
 from paceline.nn.kernels.few_outputs import few_outputs, plain_few_outputs
 from paceline.nn.kernels.pooling import max_pool, plain_max_pool
-from paceline.nn.sequences import LstmEncoder, TwoWay, WordVectors, length_groups
+from paceline.nn.sequences import TwoWay, WordVectors, length_groups
 
 
 @pytest.fixture(autouse=True)
@@ -75,15 +75,6 @@ def test_products_onto_few_outputs_equal_plain(outputs):
     assert_twins(lambda: few_outputs(x, weights), lambda: plain_few_outputs(x, weights), [x, weights])
 
 
-def test_texts_in_length_groups_equal_padded_ones():
-    encoder = LstmEncoder(WordVectors(30, 4, 0, 0, False, 1), 3, layers=2)
-    lengths = torch.tensor([3, 90, *([2] * 20), 40, 1, 41])
-    x, real = torch.randn(90, len(lengths), 4, requires_grad=True), torch.arange(90)[:, None] < lengths
-    assert len(length_groups(sorted(lengths.tolist(), reverse=True))) > 1
-    leaves = [x, *encoder.layers.parameters()]
-    assert_twins(lambda: encoder.read_grouped(x, real), lambda: encoder.read_padded(x, real), leaves)
-
-
 def test_sparse_ngram_sum_equals_plain():
     table = torch.randn(20, 4, requires_grad=True)
     ids, weights = torch.randint(20, (6, 9), dtype=torch.int32), torch.rand(6, 9) * (torch.rand(6, 9) > 0.3)
@@ -126,7 +117,7 @@ def test_two_one_way_lstms_equal_a_packed_bidirectional_one(pooled):
         return padded.max(0).values if pooled else padded
 
     assert_twins(
-        lambda: max_pool(own(x, real, aligned=False), real) if pooled else own(x, real) * real[..., None],
+        lambda: own.pooled(x, real) if pooled else own(x, real) * real[..., None],
         plain,
         [x],
     )

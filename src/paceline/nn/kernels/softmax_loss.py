@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from paceline.nn.kernels.choice import is_fast
 
-BLOCK_ELEMENTS = 1 << 22
+BLOCK_ELEMENTS = 1 << 19
+"""So many logits stay in the cache between their passes."""
 _SMALLEST_EXACT = 1e-30
 _scratch = threading.local()
 
