@@ -50,8 +50,8 @@ def demo(
         _show_predictions()
 
         say("\n2. Learn the language reference, to tell a sentence like its own from a jumbled one.")
-        _show("train reference.txt --language --out writer", overrides)
-        training.train("reference.txt", overrides, language=True, out="writer")
+        _show("train reference.txt --language --preset fast --out writer", overrides)
+        training.train("reference.txt", overrides, language=True, preset="fast", out="writer")
         Path("lines.txt").write_text("".join(f"{line}\n" for line in LINES), encoding="utf-8")
         _show("predict writer lines.txt --lines")
         _show_lines()
