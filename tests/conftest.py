@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 # Tests run side by side, and so do the processes that they start. Torch reads these as it is imported.
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GOMP_SPINCOUNT="10000")
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GOMP_SPINCOUNT="1500")
 gc.set_threshold(20_000)  # each collection walks all of torch
 
 

@@ -34,8 +34,8 @@ def tune_process() -> None:
     # NumPy's idle BLAS threads would spin on the cores that torch is using.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # By default a waiting thread spins for milliseconds. When another program wants one of the cores, that
-    # makes training ten times slower instead of twice.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # makes training ten times slower instead of twice. Even 10,000 turns make it four times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1500")
     # Both slow the start: the collector walks each new module many times, and pydantic reads every package's
     # metadata in search of plugins.
     gc.set_threshold(20_000)

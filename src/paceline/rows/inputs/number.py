@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, NotRequired, TypedDict
 
@@ -21,6 +22,8 @@ KNOTS = 256
 MAX_SCORE = 8.0
 HORIZON = 0.25
 """Of the training times' range. A trend is followed so far beyond it, as validation tried, and then held."""
+_PLAIN = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,20})?")
+"""Forms send numbers as text, and reading one cell as a column is read costs more than predicting its row."""
 
 
 class Scale(TypedDict):
@@ -94,6 +97,8 @@ class Numbers(Input):
 
     def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
         """A JSON number has no decimal mark to doubt, and says nothing about the texts beside it."""
+        if not self.format.get("clock") and (reading.data.read.decimal or self.format["decimal"]) == ".":
+            values = [float(v) if isinstance(v, str) and _PLAIN.fullmatch(v) else v for v in values]
         plain = [isinstance(value, int | float) and abs(value) <= LARGEST for value in values]
         others = [None if is_plain else value for value, is_plain in zip(values, plain, strict=True)]
         if all(value is None for value in others):
