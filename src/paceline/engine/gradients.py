@@ -67,7 +67,9 @@ def norm_on_host(values: list[Tensor]) -> float:
             squares += float(torch.dot(flat := value.view(-1), flat))
         else:
             small.append(value)
-    return math.sqrt(squares + float(norm_on_device(small)) ** 2)
+    return math.hypot(
+        math.sqrt(squares), *(torch.stack(torch._foreach_norm(small)).tolist() if small else ())
+    )
 
 
 def norm_on_device(values: list[Tensor]) -> Tensor:

@@ -14,7 +14,7 @@ def plain_few_outputs(x: Tensor, weights: Tensor) -> Tensor:
 
 def few_outputs(x: Tensor, weights: Tensor) -> Tensor:
     """`x` is [members, rows, width] and `weights` is [members, outputs, width]."""
-    if not is_fast(x) or torch.is_autocast_enabled("cpu"):
+    if not is_fast(x) or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
         return plain_few_outputs(x, weights)
     return _ShortFirst.apply(x, weights)
 
