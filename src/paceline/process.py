@@ -13,8 +13,8 @@ from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
-_COMPILED = ("numpy.random", "safetensors", "PIL.Image")
-"""What planning a run imports. Libraries load one at a time, so these would have to wait for torch's."""
+_COMPILED = ("numpy.random", "pyarrow.compute", "pyarrow.csv", "safetensors", "csv", "queue", "unicodedata")
+"""What reading a file imports. Libraries load one at a time, so these would have to wait for torch's."""
 _tuned = False
 
 

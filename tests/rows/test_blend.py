@@ -91,6 +91,12 @@ def test_run_export_and_server_agree_without_torch_or_lightgbm(blend, tmp_path):
     )
 
 
+def test_a_rows_prediction_does_not_depend_on_the_rows_beside_it(blend):
+    model, rows = paceline.load(blend[1] / "run"), samples.tickets(30)
+    together = [row["hours_predicted"] for row in model.predict(rows)]
+    assert together == pytest.approx([model.predict([row])[0]["hours_predicted"] for row in rows], rel=1e-9)
+
+
 def test_a_warm_start_takes_the_network_of_a_run_in_folds(blend, tmp_path):
     _, folder = blend
     settings = {"start_from": {"run": str(folder / "run")}, "freeze": {"all_but": ["heads"]}}

@@ -28,6 +28,7 @@ from paceline.cli.arguments import (
     stated_settings,
 )
 from paceline.cli.console import say, say_json, tell
+from paceline.process import lasting_imports, preload_torch
 
 
 def train(
@@ -62,12 +63,14 @@ def train(
 ) -> None:
     """Train a model. The same command again resumes it."""
     started = perf_counter()
-    from paceline import storage
-    from paceline.cli.progress import Display
-    from paceline.report.advice import advice_for
-    from paceline.run.processes import is_first
-    from paceline.run.record import read_record
-    from paceline.workflows.train import default_folder, train_stated
+    with lasting_imports():
+        preload_torch()
+        from paceline import storage
+        from paceline.cli.progress import Display
+        from paceline.report.advice import advice_for
+        from paceline.run.processes import is_first
+        from paceline.run.record import read_record
+        from paceline.workflows.train import default_folder, train_stated
 
     split = data_flags(valid, folds, time, group, weight, exclude)
     flags = split | {"test": test, "preset": preset, "budget": budget, "recipe": recipe}

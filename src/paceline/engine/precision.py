@@ -1,4 +1,4 @@
-"""The one place that decides what is computed in half precision."""
+"""The one place that decides what is computed in half or in double precision."""
 
 import contextlib
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ _RECURRENT = {
 # A sum of many losses needs more than 8 bits, and autocast's own list of them differs between devices.
 _LOSSES = {getattr(F, name) for name in dir(F) if name.endswith("_loss") or "cross_entropy" in name}
 _IN_FLOAT32 = {*_RECURRENT, *_LOSSES, F.kl_div}
+_PRODUCTS = {F.linear, Tensor.matmul}
 
 
 def is_mixed(asked: str, device: torch.device, own_step: bool) -> bool:
@@ -54,6 +55,15 @@ class _Exceptions(TorchFunctionMode):
         arguments, keywords = nests.map_leaves(_widened, (arguments, keywords or {}))
         with torch.autocast(self._device_type, enabled=False):
             return function(*arguments, **keywords)
+
+
+class RoundedOnce(TorchFunctionMode):
+    """A CPU adds up products in float64, so that a row's result does not depend on its batch's size."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function not in _PRODUCTS or not arguments[0].is_cpu:
+            return function(*arguments, **keywords or {})
+        return function(*nests.map_leaves(Tensor.double, arguments), **keywords or {}).float()
 
 
 def _widen_for_rnn(module: nn.Module, arguments: Any) -> Any:

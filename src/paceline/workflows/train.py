@@ -102,7 +102,6 @@ def _trained(undertaking: Undertaking, watcher: Watcher, meet: Callable[[], None
             meet = claim.enter_context(
                 processes.launched(request.stated, request.folder.location, request.extend)
             )
-        process.preload_torch()
         # Whatever that starts can then run while torch is imported.
         early = None if processes.in_group() or "torch" in sys.modules else opened(claim, Alone())
         with process.lasting_imports():

@@ -1,5 +1,6 @@
 """The network as a predictor."""
 
+import contextlib
 from functools import partial
 
 import numpy as np
@@ -8,12 +9,14 @@ from torch import nn
 from paceline.config.training import Machine
 from paceline.engine import nests
 from paceline.engine.devices import device_of
+from paceline.engine.precision import RoundedOnce
 from paceline.engine.seat import Seat
 from paceline.rows.column import Dense
 from paceline.rows.folding import Folding
 from paceline.rows.layout import Layout
 from paceline.rows.network.folded import network_for
 from paceline.rows.network.pretrained import Origin
+from paceline.rows.network.stacked import can_stack
 from paceline.rows.network.task import SupervisedTask
 from paceline.run.saved import SavedModel
 from paceline.run.training import restored
@@ -22,9 +25,12 @@ from paceline.run.training import restored
 class TorchRows:
     def __init__(self, task: nn.Module, machine: Machine | None = None) -> None:
         self.task, self._seat = task, Seat(task, machine)
+        # A delivered table's network is so small a part of predicting that it can afford that.
+        is_small = machine is not None and can_stack(getattr(task, "copies", [task])[0])
+        self._arithmetic = RoundedOnce if is_small else contextlib.nullcontext
 
     def __call__(self, batch: Dense) -> Dense:
-        with self._seat.predicting() as task:
+        with self._seat.predicting() as task, self._arithmetic():
             outputs = task(nests.to_device(nests.as_tensors(batch), device_of(task)))
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 
