@@ -1,5 +1,6 @@
 """Speed beside release 0.1.0, which is taken from git. The sides take turns, and a ratio is of medians."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -30,7 +31,7 @@ model.generate(tokens=3000, seed=0)
 print(3000 / (time.perf_counter() - started))
 """
 TURN_STEPS = 5
-TAKING_TURNS = f"""
+STEPS_IN_TURNS = f"""
 import time
 from paceline.cli.main import main, tune_process
 tune_process()
@@ -46,20 +47,26 @@ def in_turns(self, batch, number, *others):
 Stepper.step = in_turns
 main()
 """
-FEATURES = """
-import atexit, importlib, importlib.util, sys, time
+FEATURES_IN_TURNS = """
+import importlib.util, os, time
 from paceline.cli.main import main, tune_process
 tune_process()
 name = "rows.network.frozen" if importlib.util.find_spec("paceline.rows") else "workflows.frozen_features"
 module = importlib.import_module(f"paceline.{name}")
-cached, seconds = module.cached, []
+cached, evaluating = module.cached, module.evaluating
+def turn(least):
+    global started
+    if (seconds := time.perf_counter() - started) >= least:
+        print(seconds, flush=True)
+        input()
+        started = time.perf_counter()
 def timed(key, compute):
+    global started
     started = time.perf_counter()
-    arrays = cached(key, compute)
-    seconds.append(time.perf_counter() - started)
-    return arrays
-module.cached = timed
-atexit.register(lambda: print(sum(seconds), flush=True))
+    cached(key, compute)
+    turn(0)
+    os._exit(0)
+module.cached, module.evaluating = timed, lambda model: turn(0.5) or evaluating(model)
 main()
 """
 TEXT_SETS = {"hwu64": "intent", "tweet-emotion": "emotion", "ag-news": "topic"}
@@ -92,15 +99,15 @@ class Side:
         printed, seconds = self.paceline(f"train {arguments} --out {out} --json")
         return json.loads(printed), seconds, out
 
-    def in_turns(self, arguments):
+    def in_turns(self, program, arguments):
         """The seconds of each turn of a run, which waits between them."""
-        words = ["-c", TAKING_TURNS, "train", *arguments.split(), "--out", tempfile.mkdtemp(dir=self.folder)]
+        words = ["-c", program, "train", *arguments.split(), "--out", tempfile.mkdtemp(dir=self.folder)]
         own = {"PYTHONPATH": str(self.source), "PACELINE_CACHE": tempfile.mkdtemp(dir=self.folder)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with subprocess.Popen([sys.executable, *words], cwd=self.data, env=os.environ | own, **pipes) as run:
             try:
-                while True:
-                    yield float(run.stdout.readline())
+                while line := run.stdout.readline():
+                    yield float(line)
                     os.write(run.stdin.fileno(), b"\n")
             finally:
                 run.kill()
@@ -115,7 +122,10 @@ def steps(old, new, repeats):
     """On the network and the batch that the release chooses. The two runs take turns of a few steps."""
     for name, arguments in STEPS.items():
         config = old.trained(f"{arguments} train.steps=1")[2] + "/config.yaml"
-        runs = [side.in_turns(f"{config} train.steps=10000 evaluate.every=10000") for side in (old, new)]
+        runs = [
+            side.in_turns(STEPS_IN_TURNS, f"{config} train.steps=10000 evaluate.every=10000")
+            for side in (old, new)
+        ]
         turns = [[next(run) for run in runs] for _ in range(30 * repeats)][5:]
         for run in runs:
             run.close()
@@ -155,27 +165,32 @@ def language(old, new, repeats):
 
 
 def features(old, new, repeats):
-    """Frozen MiniLM on a training file. The accuracy is of today's blend, on 8-bit and on exact features."""
+    """Frozen MiniLM on a training file. The two runs take turns of half a second."""
     for name, target in TEXT_SETS.items():
-        arguments, runs = f"suite/{name}/train.csv --target {target} --pretrained", {}
+        arguments = f"suite/{name}/train.csv --target {target} --pretrained"
         rows = len(pd.read_csv(new.data / f"suite/{name}/train.csv"))
+        turns = itertools.zip_longest(
+            old.in_turns(FEATURES_IN_TURNS, f"{arguments} inputs.text.encoder.tune=none"),
+            new.in_turns(FEATURES_IN_TURNS, arguments),
+            fillvalue=0,
+        )
+        before, now = (rows / sum(seconds) for seconds in zip(*turns, strict=True))
+        harness.show_row(
+            f"MiniLM rows a second, `{name}`", f"{before:.0f}", f"{now:.0f}", f"{now / before:.2f}"
+        )
 
-        def rate(side, arguments=arguments, rows=rows, runs=runs):
-            runs[side] = tempfile.mkdtemp(dir=side.folder)
-            frozen = "inputs.text.encoder.tune=none train.steps=1" if side is old else ""
-            printed = side.python("-c", FEATURES, *f"train {arguments} {frozen} --out {runs[side]}".split())[
-                0
-            ]
-            return rows / float(printed.split()[-1])
 
-        show(f"MiniLM rows a second, `{name}`", old, new, repeats, rate)
+def rounding(old, new, repeats):
+    """Today's test accuracy with `--pretrained`, on exact features and on those in 8 bits."""
+    for name, target in TEXT_SETS.items():
+        arguments = f"suite/{name}/train.csv --target {target} --pretrained"
         exact, rounded = (
             json.loads(new.paceline(f"evaluate {run} suite/{name}/test.csv --json")[0])["heads"][target][
                 "accuracy"
             ]
-            for run in (new.trained(f"{arguments} machine.precision=float32")[2], runs[new])
+            for run in (new.trained(f"{arguments} machine.precision={own}")[2] for own in ("float32", "auto"))
         )
-        harness.show_row("Its accuracy: float32, 8 bits", f"{exact:.2%}", f"{rounded:.2%}", "")
+        harness.show_row(f"Accuracy on `{name}`: float32, 8 bits", f"{exact:.2%}", f"{rounded:.2%}", "")
 
 
 def export(old, new, repeats):
@@ -206,7 +221,7 @@ def demo(old, new, repeats):
     )
 
 
-CASES = {case.__name__: case for case in (steps, small_run, language, features, export, demo)}
+CASES = {case.__name__: case for case in (steps, small_run, language, features, rounding, export, demo)}
 
 
 def main():

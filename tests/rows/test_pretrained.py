@@ -128,6 +128,16 @@ def test_only_training_rows_are_read_in_8_bits_and_only_if_the_features_bear_it(
     assert run.model.evaluate(test)["heads"]["topic"] == pytest.approx(run.test["heads"]["topic"], abs=1e-5)
 
 
+def test_a_blends_encoder_reads_rows_in_the_order_of_their_tokens(tmp_path, monkeypatch):
+    lengths, forward = [], TextBackbone.forward
+    monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(
+        TextBackbone, "forward", lambda self, x: lengths.append((x["words"] > 0).sum(1)) or forward(self, x)
+    )
+    paceline.train(tiny_models.blended_config(tmp_path, steps=2), out=tmp_path / "run")
+    assert len(lengths[0].unique()) > 1 and torch.equal(lengths[0], lengths[0].sort().values)
+
+
 def test_two_texts_are_read_as_a_pair(tmp_path, monkeypatch):
     config = tiny_models.blended_config(tmp_path, steps=4)
     config["inputs"]["story"], config["data"]["valid"] = {"type": "text"}, 0.2

@@ -69,10 +69,11 @@ class Layout:
 
     def by_length(self, arrays: Arrays, rows: np.ndarray) -> np.ndarray:
         """The rows in an order in which neighbours pad little."""
-        padded = [ragged for _, ragged in self._padded(arrays)]
-        if not padded:
+        if not (padded := list(self._padded(arrays))):
             return rows
-        return rows[np.argsort(padded[-1].offsets[rows + 1] - padded[-1].offsets[rows], kind="stable")]
+        # Padding costs far more in a sequence than in a bag of n-grams.
+        offsets = max(reversed(padded), key=lambda own: own[0].batching is not Batching.ANY)[1].offsets
+        return rows[np.argsort(offsets[rows + 1] - offsets[rows], kind="stable")]
 
     def grouped_by(self, arrays: Arrays) -> Ragged | None:
         """The array whose lengths should be alike within a training batch."""

@@ -8,6 +8,8 @@ from paceline.rows.inputs.picture_cells import survey
 from paceline.rows.shape import Shape
 
 SURVEYED = 64
+PLENTY = 20_000
+"""Rows. A short run sees each of so many too seldom to overfit."""
 MODEL = "microsoft/resnet-50"
 
 
@@ -29,7 +31,7 @@ def image_defaults(shape: Shape, names: list[str]) -> Values:
     trunk = (
         {"hidden": [256], "members": 1, "dropout": 0.1}
         if len(shape.inputs) > len(names)
-        else {"dropout": 0.1}
+        else {"dropout": 0.0 if is_sprint and shape.rows >= PLENTY else 0.1}
     )
     return {
         "inputs": inputs,
@@ -85,7 +87,7 @@ def _input(shape: Shape, name: str) -> Values:
         "resnet": {"channels": widths},
     }
     # A mirror image can be another class, as of digits or letters, so only colour photographs are flipped.
-    long_run = shape.preset != "fast" or shape.rows < 20_000
+    long_run = shape.preset != "fast" or shape.rows < PLENTY
     augment = {"crop": 0.05, "flip": channels == 3 and min(height, width) >= 48} if long_run else {}
     return {
         "size": size,
