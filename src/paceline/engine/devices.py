@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -22,6 +22,8 @@ class Unusable(PacelineError):
 class Placement:
     device: torch.device
     mixed_precision: bool = False
+    threads: int = field(default_factory=torch.get_num_threads)
+    """Those that it starts with. A blend's network gets more later."""
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
         return precision.mixed(self.device) if self.mixed_precision else contextlib.nullcontext()
@@ -41,7 +43,7 @@ class Placement:
             "device": torch.cuda.get_device_name(self.device) if cuda else self.device.type,
             "instructions": torch.backends.cpu.get_cpu_capability(),
             "precision": "bfloat16" if self.mixed_precision else "float32",
-            "threads": torch.get_num_threads(),
+            "threads": self.threads,
             "torch": str(torch.__version__),
         }
 
