@@ -1,7 +1,10 @@
+import gc
 import os
+import sys
 
 import pytest
 
+from paceline import process
 from paceline.process import usable_cores, usable_memory
 
 
@@ -28,3 +31,12 @@ def test_cores_follow_the_affinity_mask_and_the_quota(files, cores, tmp_path, mo
 def test_a_containers_memory_counts(tmp_path):
     (tmp_path / "memory.max").write_text("1000\n")
     assert usable_memory(tmp_path) == 1000
+
+
+def test_a_second_run_in_the_command_freezes_no_garbage(monkeypatch):
+    monkeypatch.setattr(process, "_tuned", True)
+    monkeypatch.setitem(sys.modules, "torch", sys.modules.get("torch", sys))
+    before = gc.get_freeze_count()
+    with process.lasting_imports():
+        pass
+    assert gc.get_freeze_count() == before and gc.isenabled()

@@ -62,12 +62,13 @@ def preload_torch() -> None:
 @contextlib.contextmanager
 def lasting_imports() -> Iterator[None]:
     """Spare the collector what the block makes, which stays until the command ends."""
-    if _tuned:
+    # Once torch is in there may be a finished run's garbage, which must not be kept.
+    if is_start := _tuned and "torch" not in sys.modules:
         gc.disable()
     try:
         yield
     finally:
-        if _tuned:
+        if is_start:
             gc.freeze()
             gc.enable()
 

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import signal
 import subprocess
 import sys
 
@@ -138,9 +139,9 @@ def test_stacked_folds_equal_folds_one_by_one_and_learn_nothing_from_their_own_r
         assert torch.allclose(changed[name], expected[name], atol=1e-4) != learns
 
 
-def test_the_network_takes_all_the_cores_at_a_fixed_step_once_the_trees_are_done(
-    tmp_path, monkeypatch, caplog
-):
+@pytest.fixture
+def steps_on_two_cores(monkeypatch, caplog):
+    """Each step's threads, and whether the trees were done by then."""
     steps, step = [], Stepper.step
 
     def watched(*arguments):
@@ -151,9 +152,35 @@ def test_the_network_takes_all_the_cores_at_a_fixed_step_once_the_trees_are_done
         monkeypatch.setattr(f"paceline.{module}.usable_cores", lambda: 2)
     monkeypatch.setattr("paceline.engine.host.thread_count", lambda stated: 2)
     monkeypatch.setattr(Stepper, "step", watched)
-    with caplog.at_level("INFO", "paceline"):
-        trained(table(x=np.arange(99) % 9, y=np.arange(99) % 9 / 7), tmp_path, train={"steps": 6}, machine={})
-    assert [threads for threads, _ in steps[:3]] == [1] * 3 and steps[3:] == [(2, True)] * 3
+    caplog.set_level("INFO", "paceline")
+    return steps
+
+
+def six_steps(folder):
+    return trained(
+        table(x=np.arange(99) % 9, y=np.arange(99) % 9 / 7), folder, train={"steps": 6}, machine={}
+    )
+
+
+def test_the_network_takes_all_the_cores_at_a_fixed_step_once_the_trees_are_done(
+    steps_on_two_cores, tmp_path
+):
+    six_steps(tmp_path)
+    assert [threads for threads, _ in steps_on_two_cores[:3]] == [1] * 3
+    assert steps_on_two_cores[3:] == [(2, True)] * 3
+
+
+def test_a_stop_while_it_waits_for_the_trees_changes_no_steps_threads(steps_on_two_cores, tmp_path, caplog):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(
+            "paceline.rows.side_work.SideWork.results", lambda *_: signal.raise_signal(signal.SIGINT)
+        )
+        six_steps(tmp_path)
+    assert six_steps(tmp_path).resumed_from_step == 4
+    assert [threads for threads, _ in steps_on_two_cores] == [1, 1, 1, 2, 2, 2]
+    assert not [
+        record for record in caplog.records if record.levelname == "WARNING" and "threads" in record.message
+    ]
 
 
 def test_no_label_leaks_into_the_scores_of_folds(tmp_path):

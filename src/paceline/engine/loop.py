@@ -49,8 +49,9 @@ class Work:
     """Whether the weights that it starts with are validated too, and kept unless training beats them."""
     scoring_steps: float = 0.0
     """The steps that take as long as all its scoring does, where that is much."""
-    may_step: Callable[[Progress], bool] | None = None
-    """Asked before each step on a CPU, until it says yes. It may wait a moment for other work to end."""
+    may_step: Callable[[Progress, bool], bool] | None = None
+    """Asked before each step on a CPU, until it says yes. It may wait a moment for other work to end,
+    unless it is told that the run is stopping."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Loop:
             for self._batch in batches:
                 fed = time.perf_counter()
                 waited = fed - clock
-                while on_cpu and may_step and not may_step(progress) and not stop.signal_number:
+                while on_cpu and may_step and not may_step(progress, bool(stop.signal_number)):
                     fed = time.perf_counter()
                 self._step()
                 step = progress.steps_completed

@@ -126,14 +126,14 @@ class RowTraining:
             run_files=run_files,
         )
 
-    def _has_its_cores(self, progress: Progress) -> bool:
+    def _has_its_cores(self, progress: Progress, is_stopping: bool) -> bool:
         """The cores change hands at a fixed step, since a step's rounding depends on its threads."""
         if (
             progress.steps_completed < SHARED_STEPS * progress.segment_ends[0]
             or not self._hardware.wants_more()
         ):
             return True
-        if self._side:
+        if self._side and not is_stopping:
             started = time.perf_counter()
             self._side.hurry()
             is_over = self._side.results(WAIT_SECONDS) is not None
@@ -209,7 +209,7 @@ class RowTraining:
                 return Blend(TorchRows(self._model), members, prepared.layout)
             network = Mean([self._copies[fit] for fit in prepared.folding.judges_of(part)])
             judges = [replace(own, fits=prepared.member_folding.judges_of(part)) for own in members]
-            return Blend(TorchRows(network), judges, prepared.layout)
+            return Blend(TorchRows(network, is_rough=not prepared.has_hold_out), judges, prepared.layout)
 
         return predictor
 

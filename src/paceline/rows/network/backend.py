@@ -23,10 +23,11 @@ from paceline.run.training import restored
 
 
 class TorchRows:
-    def __init__(self, task: nn.Module, machine: Machine | None = None) -> None:
+    def __init__(self, task: nn.Module, machine: Machine | None = None, is_rough: bool = False) -> None:
+        """With `is_rough`, the last bit does not matter: no later call could repeat its scores."""
         self.task, self._seat = task, Seat(task, machine)
-        # A delivered table's network is so small a part of predicting that it can afford that.
-        is_small = machine is not None and can_stack(getattr(task, "copies", [task])[0])
+        # A table's network is so small a part of scoring that it can afford float64.
+        is_small = can_stack(getattr(task, "copies", [task])[0]) and not is_rough
         self._arithmetic = RoundedOnce if is_small else contextlib.nullcontext
 
     def __call__(self, batch: Dense) -> Dense:
