@@ -11,7 +11,7 @@ from paceline import notices, storage
 from paceline.engine.seals import sealed, unsealed
 from paceline.errors import PacelineError, require_format
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 _FOLDER = re.compile(r"step-(\d+)")
 

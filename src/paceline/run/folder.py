@@ -16,7 +16,7 @@ from paceline.metrics import Evaluation
 from paceline.run.identity import Identity
 from paceline.run.locking import LEASE, LOCK
 
-FORMAT = 2
+FORMAT = 3
 IDENTITY = "run.json"
 CONFIG = "config.yaml"
 RESULT = "result.json"

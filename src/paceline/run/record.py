@@ -12,7 +12,7 @@ from paceline.engine.records import Logged, Record
 from paceline.errors import PacelineError, require_format
 from paceline.run.folder import ANALYSIS, CONFIG, IDENTITY, LOG, RESULT
 
-FORMAT = 2
+FORMAT = 3
 _LEADING = ("roc_auc", "accuracy", "micro_f1", "rmse", "rouge_1")
 
 

@@ -12,7 +12,7 @@ from paceline.config.stated import Stated, Values
 from paceline.config.validation import validate
 from paceline.errors import PacelineError, quoted, require_format
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 GRAPH = "model.onnx"
