@@ -148,8 +148,8 @@ class Evidence:
         """A few cells that do not fit are mistakes. A common one, such as "3+" among 1 and 2, is a class."""
         good, wrong = self.weights[~np.isnan(values)], self.weights[bad]
         if len(good) > 20 * len(wrong) or (len(wrong) == 1 == wrong[0] and len(good) > 5):
-            return wrong.sum() <= max(1, 0.2 * good.sum())
-        return len(good) > max(10, len(wrong)) and wrong.sum() <= 0.02 * good.sum()
+            return bool(wrong.sum() <= max(1, 0.2 * good.sum()))
+        return len(good) > max(10, len(wrong)) and bool(wrong.sum() <= 0.02 * good.sum())
 
 
 def input_type(cells: Evidence) -> Inferred:
