@@ -52,6 +52,8 @@ class HeadDetails(TypedDict, total=False):
     baseline: dict[str, float]
     trivial: str
     """What the baseline does."""
+    baselines: dict[str, dict[str, float]]
+    """For a number in time: the scores of each naive forecast, strongest first, by what it does."""
     classes: list[str]
     counts: dict[str, list[float]]
     confusion: list[list[int]]
