@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 import paceline
+from paceline.data.cells.words import hash_word
 from paceline.rows.heads.text import _joined
 from tests import samples
 
@@ -63,7 +64,7 @@ def test_word_vectors_start_from_a_text_file(tmp_path, header):
     paceline.train(config | {"freeze": {"all_but": ["heads"]}}, out=tmp_path / "run")
     vocabulary = paceline.load(tmp_path / "run")._trained.layout.inputs["body"][0].vocabulary
     table = load_file(tmp_path / "run/model/model.safetensors")["encoders.body.words.weight"]
-    started = table[[vocabulary.index("card"), vocabulary.index("refund")]]
+    started = table[[vocabulary.index(hash_word("card")), vocabulary.index(hash_word("refund"))]]
     torch.testing.assert_close(started, torch.tensor([[1, 2, 3], [-4, 0.5, 6]]))
 
 

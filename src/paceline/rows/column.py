@@ -168,6 +168,17 @@ class Input(Codec):
         """A usual cell, if that follows from what was fitted."""
         return None
 
+    def hashed(self) -> "Input":
+        """Return a codec that encodes alike and spells out no value that may be rare.
+
+        A fitted codec is such already, unless a version before 0.3.0 stored it.
+        """
+        return self
+
+    def public(self) -> "Input":
+        """Return a codec for remarks to strangers, which must not tell a rare value from an unseen one."""
+        return self
+
     def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
         """One request's values, in a form that means the same whichever requests they are batched with."""
         for row, value in enumerate(values):

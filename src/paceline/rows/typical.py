@@ -13,14 +13,15 @@ from dataclasses import replace
 import numpy as np
 
 from paceline.data.cells.words import split_words
+from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.rows.column import Input
 from paceline.rows.layout import Layout
 from paceline.rows.pieces import Cells, Piece
 
-TYPICAL = "typical.json"
-SURVEYED_ROWS = 400
-SHARED_BY = 5
-"""The fewest rows that must have a value or a word, or go into a mean."""
+TYPICAL = "example.json"
+EARLIER_TYPICAL = "typical.json"
+"""The example of version 0.2.0, which could hold a single row's number and values of five rows."""
+SURVEYED_ROWS = 800
 WORDS = 8
 PICTURES = 12
 
@@ -41,7 +42,10 @@ def typical_file(layout: Layout, first_rows: Piece) -> dict[str, bytes]:
 
 
 def typical_row(files: Mapping[str, bytes]) -> dict[str, str | None]:
-    return json.loads(files.get(TYPICAL, b"{}"))
+    """Return the example. Of an earlier version's, only the order of the columns is used."""
+    if TYPICAL in files:
+        return json.loads(files[TYPICAL])
+    return dict.fromkeys(json.loads(files.get(EARLIER_TYPICAL, b"{}")))
 
 
 def _typical(codec: Input, cells: Cells, every: Cells) -> str | None:
@@ -49,13 +53,14 @@ def _typical(codec: Input, cells: Cells, every: Cells) -> str | None:
         return made_up
     if codec.thumbnails(cells.spread(1)) is not None:
         return _mean_picture(codec, cells)
-    for value, rows in Counter(filter(None, cells.texts())).most_common(1):
-        if rows >= SHARED_BY:
+    counts = Counter(every.texts())
+    for value, _ in Counter(filter(None, cells.texts())).most_common(None if codec.block else 1):
+        if counts[value] >= MIN_SHARED_ROWS:
             return value
     if codec.block:
         return None
     here, overall = _rows_with_each_word(cells), _rows_with_each_word(every)
-    shared = [word for word, rows in here.items() if rows >= SHARED_BY and word.isalpha()]
+    shared = [word for word in here if overall[word] >= MIN_SHARED_ROWS and word.isalpha()]
     telling = sorted(shared, key=lambda word: (-(here[word] ** 2) / overall[word] ** 1.8, word))
     return " ".join(telling[:WORDS]) or None
 
@@ -69,7 +74,7 @@ def _mean_picture(codec: Input, cells: Cells) -> str | None:
 
     ones = (replace(cells, array=cells.array.slice(row, 1)) for row in range(min(PICTURES, len(cells))))
     shown = [base64.b64decode(picture) for one in ones for picture in codec.thumbnails(one) or ()]
-    if len(shown) < SHARED_BY:
+    if len(shown) < MIN_SHARED_ROWS:
         return None
     mean, file = np.mean([np.asarray(Image.open(io.BytesIO(own))) for own in shown], 0), io.BytesIO()
     Image.fromarray(mean.round().astype(np.uint8)).save(file, "JPEG", quality=90)

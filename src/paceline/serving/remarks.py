@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from paceline.config.data import Data
 from paceline.data.read.table import Table
 from paceline.errors import closest
 from paceline.rows.column import BadValue, Input
+from paceline.rows.layout import Layout
 from paceline.rows.pieces import Piece, Reading, pieces
-from paceline.rows.trained import TrainedRows
 from paceline.serving.service import Json
 
 Columns = dict[str, list[Any]]
@@ -18,13 +19,13 @@ _FOR_PROGRAMS = re.compile(r" (Mend it|Send |Scale down).*", re.DOTALL)
 
 
 def remarks(
-    model: TrainedRows, read: Callable[[str, Reading], list[Any]], table: Callable[[Columns], Table]
+    layout: Layout, data: Data, read: Callable[[str, Reading], list[Any]], table: Callable[[Columns], Table]
 ) -> tuple[list[Json], list[Json]]:
     """The errors and the warnings. `read` gives one input's cell, and `table` makes a table of them all.
 
+    `layout` has the inputs' public codecs, so that no remark tells that a rare value was in training.
     A pass over a file keeps one fault for each row, so here each input gets a pass of its own.
     """
-    data, layout = model.config.data, model.layout
     errors: dict[str, str] = {}
     readings, columns = {name: Reading(data) for name in layout.inputs}, {}
     for name, reading in readings.items():

@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
+from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.read.table import Chunk, Part, Table, column_key
 from paceline.errors import PacelineError, closest, quoted
-from paceline.rows.column import Asked, BadValue
+from paceline.rows.column import Asked, BadValue, Head
+from paceline.rows.heads.classes import Classes
+from paceline.rows.layout import Layout
 from paceline.rows.pieces import Fault, Reading
 from paceline.rows.trained import TrainedRows
 from paceline.rows.typical import typical_row
@@ -54,6 +58,9 @@ class RowService:
         self.routes: dict[str, type[Body]] = {"predict": AskedRows}
         self._model, self._inputs = model, {name: codecs[0] for name, codecs in model.layout.inputs.items()}
         self._limits, self._wide_lane = limits, asyncio.Lock()
+        self._public = Layout(
+            {name: [codec.public() for codec in codecs] for name, codecs in model.layout.inputs.items()}, {}
+        )
 
     async def respond(self, body: AskedRows, submit: Submit) -> Json:
         asked = Asked(body.top_k, body.min_confidence, body.explain, body.probabilities, body.interval)
@@ -81,7 +88,7 @@ class RowService:
         columns = self._model.added_columns(Asked())
         added: Json = {name: {"type": [_JSON_TYPES[kind], "null"]} for name, kind in columns.items()}
         for name, codec in self._model.layout.heads.items():
-            if values := codec.json_values():
+            if (values := codec.json_values()) and not _has_rare_class(codec):
                 added[f"{name}_predicted"]["enum"] = [*values, None]
         row = object_of({name: codec.json_schema() for name, codec in self._inputs.items()})
         return row, object_of(added) | {"description": "The row's own fields come back too."}
@@ -145,7 +152,8 @@ class RowService:
 
     def _remarks(self, job: Doubted) -> Answer:
         try:
-            return [*remarks(self._model, lambda name, own: self._column([job.row], name, own), self._table)]
+            read = functools.partial(self._column, [job.row])
+            return [*remarks(self._public, self._model.config.data, read, self._table)]
         except Exception as error:
             return error
 
@@ -226,6 +234,10 @@ class RowService:
             for piece, columns in self._model.predictions(self._table(*parts), asked, opens_files=False)
             for row, values in enumerate(zip(*columns.values(), strict=True))
         ]
+
+
+def _has_rare_class(head: Head) -> bool:
+    return isinstance(head, Classes) and any(0 < count < MIN_SHARED_ROWS for count in head.counts)
 
 
 def _looked_up(row: Json, name: str, index: int) -> Any:

@@ -1,5 +1,6 @@
 """64-bit hashes of cells and rows that are the same in every process and on every machine."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -50,6 +51,17 @@ def hash_rows(chunk: Rows, columns: Sequence[str]) -> np.ndarray:
             hashes * _STEP + hash_texts(present_text(array) if arrow.is_text(array.type) else array)
         )
     return hashes
+
+
+def digest(text: str) -> bytes:
+    """Return a hash to store in place of a text. Unlike `hash_texts`, it can be undone only by guessing."""
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+
+
+def hash_numbers(numbers: np.ndarray) -> np.ndarray:
+    """Return a hash to store in place of each number."""
+    bits = (numbers.astype(np.float64) + 0.0).view(np.uint64)  # the sum turns -0.0 into 0.0
+    return _mixed(bits + _STEP) + bits  # the mixing alone could be run backwards
 
 
 def _hash_runs(content: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

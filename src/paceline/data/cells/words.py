@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from paceline.data.cells.hashing import digest
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a word.
 UNSPACED = (
@@ -53,3 +55,21 @@ def frequent_words(rows: Iterable[Iterable[str]], limit: int, min_count: int) ->
     for words in rows:
         counts.update(words)
     return sorted((w for w, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w))[:limit]
+
+
+def hash_word(word: str) -> str:
+    """Return what a vocabulary stores for a word. Hashes and reserved words are in brackets, and stay."""
+    return word if len(word) > 1 and word[0] == "<" else f"<{digest(word).hex()}>"
+
+
+class WordIds(dict[str, int]):
+    """The id of each word in a vocabulary that holds words or their hashes. Any other word gets `UNKNOWN`."""
+
+    def __init__(self, vocabulary: Sequence[str]) -> None:
+        super().__init__({word: i for i, word in enumerate(vocabulary)})
+
+    def __missing__(self, word: str) -> int:
+        if (found := self.get(hash_word(word))) is None:
+            return UNKNOWN
+        self[word] = found  # so each known word is hashed only once
+        return found

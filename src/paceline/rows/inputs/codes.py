@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from paceline.data.cache import Arrays
+from paceline.data.cells.hashing import hash_numbers
 from paceline.data.cells.numbers import NumberFormat
 from paceline.rows.column import Dense, Input, Probe
 from paceline.rows.inputs.category import MAX_VALUES, MISSING, OTHER
@@ -18,7 +19,15 @@ class Codes(Input):
     kind, block = "codes", "categories"
     format: dict[str, Any]
     values: np.ndarray
-    """Sorted: those that recur in training, and then infinity."""
+    """The sorted hashes of the numbers that recur in training, and of infinity."""
+    ids: np.ndarray | None = None
+    """The id of each. Without it, `values` are the numbers in the order of their ids, as before 0.3.0."""
+
+    def __post_init__(self) -> None:
+        if self.ids is None:
+            hashes = hash_numbers(self.values)
+            order = hashes.argsort()
+            self.values, self.ids = hashes[order], (order + 2).astype(np.int32)
 
     @staticmethod
     def fit(cells: Cells, spelling: NumberFormat) -> "Codes":
@@ -33,8 +42,10 @@ class Codes(Input):
 
     def encode(self, cells: Cells) -> Arrays:
         numbers = cells.numbers(NumberFormat(**self.format))
-        at = self.values.searchsorted(numbers).clip(max=len(self.values) - 1)
-        ids = np.where(self.values[at] == numbers, at + 2, np.where(np.isnan(numbers), MISSING, OTHER))
+        assert self.ids is not None
+        hashes = hash_numbers(numbers)
+        at = self.values.searchsorted(hashes).clip(max=len(self.values) - 1)
+        ids = np.where(self.values[at] == hashes, self.ids[at], np.where(np.isnan(numbers), MISSING, OTHER))
         return {"categories": ids.astype(np.int32)[:, None]}
 
     def probe(self, probe: Probe) -> Dense:

@@ -34,7 +34,7 @@ class Sentences(Words):
     def fit_documents(cells: Cells, settings: Hierarchical, lowercase: bool) -> "Sentences":
         rows = (split_words(text, lowercase) for text in cells.texts())
         vocabulary = RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count)
-        return Sentences(vocabulary, lowercase, settings.max_words, settings.max_sentences)
+        return Sentences(vocabulary, lowercase, settings.max_words, settings.max_sentences).hashed()
 
     def split(self, text: str) -> list[tuple[str, list[str]]]:
         """Each sentence with its words, uncut."""

@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import repeat
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from paceline.config.encoders import Lstm
 from paceline.data.cache import Arrays
-from paceline.data.cells.words import RESERVED, UNKNOWN, frequent_words, split_words
+from paceline.data.cells.words import RESERVED, UNKNOWN, WordIds, frequent_words, hash_word, split_words
 from paceline.data.ragged import Ragged
 from paceline.rows.column import Batching, Dense, Input, Probe
 from paceline.rows.pieces import Cells
@@ -20,6 +19,7 @@ class Words(Input):
     is_text = True
     free_axes: ClassVar[Mapping[str, list[str]]] = {"words": ["words"]}
     vocabulary: list[str]
+    """The hash of each word, by id. Versions before 0.3.0 stored the words."""
     lowercase: bool
     max_words: int
 
@@ -30,11 +30,14 @@ class Words(Input):
             RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count),
             lowercase,
             settings.max_words,
-        )
+        ).hashed()
+
+    def hashed(self) -> Self:
+        return replace(self, vocabulary=list(map(hash_word, self.vocabulary)))
 
     @functools.cached_property
-    def _ids(self) -> dict[str, int]:
-        return {word: i for i, word in enumerate(self.vocabulary)}
+    def _ids(self) -> WordIds:
+        return WordIds(self.vocabulary)
 
     def encode(self, cells: Cells) -> Arrays:
         rows = [split_words(text, self.lowercase) for text in cells.texts()]
@@ -47,4 +50,4 @@ class Words(Input):
 
     def look_up(self, words: list[str]) -> list[int]:
         """An empty text is one unknown word, so that every row has something to pool."""
-        return list(map(self._ids.get, words[: self.max_words], repeat(UNKNOWN))) or [UNKNOWN]
+        return list(map(self._ids.__getitem__, words[: self.max_words])) or [UNKNOWN]
