@@ -29,7 +29,7 @@ EXPLAINING_COST = 64
 """About how many predictions it takes to explain one."""
 FEW_REPLY_VALUES = 2_000
 """Larger replies are made one at a time, since each takes memory until it is whole."""
-_JSON_TYPES = {str: "string", int: "integer", float: "number"}
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ABSENT = object()
 _WISHES = {"explain": True, "interval": 0.9}
 """What the page asks for, if the model has it."""
