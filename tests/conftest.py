@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from paceline.telemetry import disable_telemetry
+
+disable_telemetry()  # tests import some libraries themselves
+
 # Tests run side by side, and so do the processes that they start. Torch reads these as it is imported.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GOMP_SPINCOUNT="1500")
 gc.set_threshold(20_000)  # each collection walks all of torch

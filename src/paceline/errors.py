@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from paceline.telemetry import disable_telemetry
+
 
 class PacelineError(Exception):
     """A fault in the input, the settings or the environment. The message gives place, cause and remedy."""
@@ -69,6 +71,7 @@ def duration(seconds: float) -> str:
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
+    disable_telemetry()
     try:
         return importlib.import_module(module)
     except ImportError as error:

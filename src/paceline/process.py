@@ -6,15 +6,19 @@ import gc
 import importlib.util
 import math
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from paceline.telemetry import disable_telemetry
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 256 << 20
 _COMPILED = ("numpy.random", "pyarrow.compute", "pyarrow.csv", "safetensors", "csv", "queue", "unicodedata")
 """What reading a file imports. Libraries load one at a time, so these would have to wait for torch's."""
+_GPU_LIBRARY = re.compile(r"libtorch_(cuda|hip|xpu)")
 _tuned = False
 
 
@@ -26,6 +30,7 @@ def is_tuned() -> bool:
 def tune_process() -> None:
     global _tuned
     _tuned = True
+    disable_telemetry()
     # glibc would hand each large tensor back to the kernel, and page-fault it in again in the next step.
     with contextlib.suppress(OSError, AttributeError):
         libc = ctypes.CDLL("libc.so.6")
@@ -43,14 +48,22 @@ def tune_process() -> None:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or torch's profiler announces itself
 
 
+def torch_libraries() -> Path | None:
+    """Return the folder of torch's shared libraries, without importing it."""
+    spec = importlib.util.find_spec("torch")
+    folder = Path(spec.origin).with_name("lib") if spec and spec.origin else None
+    return folder if folder and folder.is_dir() else None
+
+
 def preload_torch() -> None:
     """Start torch's libraries on another core. Python's own import holds the interpreter meanwhile."""
     if not _tuned or sys.platform != "linux" or "torch" in sys.modules:
         return
-    if (spec := importlib.util.find_spec("torch")) and spec.origin:
+    # Other builds choose among several copies of their GPU libraries as they are imported.
+    if (folder := torch_libraries()) and not any(map(_GPU_LIBRARY.match, os.listdir(folder))):
         for name in _COMPILED:
             importlib.import_module(name)
-        folder, load = Path(spec.origin).with_name("lib"), ctypes.CDLL(None).dlopen
+        load = ctypes.CDLL(None).dlopen
 
         def load_both() -> None:  # as torch does; where that fails, its import knows what to do
             if load(bytes(folder / "libtorch_global_deps.so"), os.RTLD_NOW | os.RTLD_GLOBAL):

@@ -20,7 +20,7 @@ HEAD = "team (%)"
 def no_telemetry(monkeypatch):
     for name, value in NO_TELEMETRY.items():
         monkeypatch.setenv(name, value)
-    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -54,7 +54,7 @@ def assert_mirrored(client, folder):
     steps = [step for step, _ in history(client, run, "timing/train_step_seconds")]
     assert steps == list(range(1, records[-1]["step"] + 1))
     assert run.info.status == "FINISHED"
-    assert {file.path for file in client.list_artifacts(run.info.run_id)} == {"config.yaml", "report.html"}
+    assert {file.path for file in client.list_artifacts(run.info.run_id)} == {"config.yaml"}
     return run
 
 

@@ -12,7 +12,7 @@ from paceline import storage
 from paceline.cli import training
 from paceline.cli.arguments import Overrides
 from paceline.cli.console import say, table
-from paceline.errors import shorten
+from paceline.errors import PacelineError, quoted, shorten
 
 SHOWN_ROWS = 8
 LINES = [
@@ -30,13 +30,10 @@ def demo(
     overrides: Overrides = None,
 ) -> None:
     """Train a classifier and a language model on text that ships with Python."""
-    from paceline.cli.demo_data import write_docstrings, write_reference
-
     folder = out or tempfile.mkdtemp(prefix="paceline-demo-")
     storage.make_folder(folder)
     with contextlib.chdir(storage.local_path(folder)):
-        write_docstrings(Path("docstrings.csv"), Path("held-out.csv"))
-        write_reference(Path("reference.txt"))
+        _write_data(folder)
 
         say("1. From a docstring, tell its package, and whether it belongs to a function or a class.")
         _show(
@@ -52,10 +49,26 @@ def demo(
         say("\n2. Learn the language reference, to tell a sentence like its own from a jumbled one.")
         _show("train reference.txt --language --preset fast --out writer", overrides)
         training.train("reference.txt", overrides, language=True, preset="fast", out="writer")
-        Path("lines.txt").write_text("".join(f"{line}\n" for line in LINES), encoding="utf-8")
         _show("predict writer lines.txt --lines")
         _show_lines()
     say(f"\nThe data, the models and their reports are in {folder}.")
+
+
+def _write_data(place: str) -> None:
+    """Write the demo's files to the working folder, unless another file there has the name of one."""
+    from paceline.cli.demo_data import write_docstrings, write_reference
+
+    with tempfile.TemporaryDirectory(prefix="paceline-demo-") as staged:
+        write_docstrings(Path(staged, "docstrings.csv"), Path(staged, "held-out.csv"))
+        write_reference(Path(staged, "reference.txt"))
+        Path(staged, "lines.txt").write_text("".join(f"{line}\n" for line in LINES), encoding="utf-8")
+        files = {file.name: file.read_bytes() for file in sorted(Path(staged).iterdir())}
+    if taken := [name for name in files if storage.exists(name) and storage.read(name) != files[name]]:
+        raise PacelineError(
+            f"{place}: the demo would replace {quoted(taken)}. Name another folder with --out."
+        )
+    for name, content in files.items():
+        storage.write(name, content)
 
 
 def _show(command: str, overrides: list[str] | None = None) -> None:

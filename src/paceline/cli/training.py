@@ -168,10 +168,12 @@ def speed(
 ) -> None:
     """Show where a training step's time goes."""
     from paceline.families import family_of
+    from paceline.run.folder import require_outside
     from paceline.storage import outputs
 
     split = data_flags(valid, folds, time, group, weight, exclude)
     flags = split | {"preset": preset, "recipe": recipe, "pretrained": pretrained}
+    require_outside(trace)
     with outputs.reserved(trace):
         stated = stated_settings(source, overrides, target, input_, language, **flags)
         family = family_of(stated)

@@ -172,8 +172,11 @@ class Log(Section):
     tensorboard: bool = True
     """Write TensorBoard events too."""
     mlflow: str | bool = False
-    """Send the settings, the metrics and the report to the MLflow server at this URL; with `true`, to the one
-    that `MLFLOW_TRACKING_URI` names. The experiment is `MLFLOW_EXPERIMENT_NAME`, or else `paceline`."""
+    """Send the settings and the metrics to the MLflow server at this URL; with `true`, to the one that
+    `MLFLOW_TRACKING_URI` names. The experiment is `MLFLOW_EXPERIMENT_NAME`, `MLFLOW_EXPERIMENT_ID` or else
+    `paceline`."""
+    mlflow_report: bool = False
+    """Upload `report.html` to MLflow too. It shows rows of your data."""
 
 
 class Machine(Section):

@@ -56,7 +56,7 @@ def _lock_locally(folder: str, stack: contextlib.ExitStack) -> bool:
 def _remove_held(path: str) -> None:
     """While it is held: filelock does not take a file that is gone. Windows refuses, to no harm."""
     with contextlib.suppress(PacelineError):
-        storage.remove(path)
+        storage.remove_file(path)
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,20 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
 
 from paceline import storage
+from paceline.children import Child
 from paceline.config.stated import Stated, Values
 from paceline.errors import PacelineError, RankLost
 
 EXIT_WAIT_SECONDS = 10
 FAILED, MENDABLE, LOST_CONTACT = 1, 2, 3
 """A worker's exit codes. The first is Python's own, after a traceback."""
-
-Worker = subprocess.Popen[bytes]
 
 
 def in_group() -> bool:
@@ -47,30 +44,28 @@ def launched(stated: Stated, out: str, extend: bool) -> Iterator[Callable[[], No
     order = {"settings": stated.values, "out": out, "extend": extend}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="paceline-")))
-        complaints = stack.enter_context((folder / "stderr").open("a+b"))
         stack.enter_context(_group_environment(count, folder / "meeting"))
-        workers = [stack.enter_context(_worker(rank, order, complaints)) for rank in range(1, count)]
+        workers = [stack.enter_context(_worker(rank, order)) for rank in range(1, count)]
 
         def meet() -> None:
-            for rank, (_, line) in enumerate(workers, 1):
-                if not line.read(1):
+            for rank, worker in enumerate(workers, 1):
+                if not worker.answers().read(1):
                     raise RankLost(f"Process {rank} of {count} died while starting. Repeat the command.")
 
         try:
             yield meet
         except RankLost as lost:
-            raise _cause(lost, [worker for worker, _ in workers], complaints) from None
+            raise _cause(lost, workers) from None
 
 
-def _cause(lost: RankLost, workers: list[Worker], complaints: IO[bytes]) -> Exception:
+def _cause(lost: RankLost, workers: list[Child]) -> Exception:
     """A worker's own error, if that is why contact was lost. It leaves the group before it has told of it."""
     deadline = time.monotonic() + EXIT_WAIT_SECONDS
     for worker in workers:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            worker.wait(max(0, deadline - time.monotonic()))
-    complaints.seek(0)
-    said = storage.redact(complaints.read().decode(errors="replace").strip())[-4000:]
-    codes = [worker.returncode for worker in workers]
+            worker.process.wait(max(0, deadline - time.monotonic()))
+    said = storage.redact("\n".join(filter(None, (worker.output() for worker in workers))))[-4000:]
+    codes = [worker.process.returncode for worker in workers]
     if MENDABLE in codes:
         return PacelineError(said)
     if FAILED in codes:
@@ -96,26 +91,21 @@ def _group_environment(count: int, meeting_file: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _worker(rank: int, order: Values, complaints: IO[bytes]) -> Iterator[tuple[Worker, IO[bytes]]]:
-    """The line gives one byte when the worker is ready, or ends if it dies."""
-    own = {"RANK": str(rank), "LOCAL_RANK": str(rank), "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-m", "paceline.workflows.worker"]
-    listening, telling = os.pipe()
-    with open(listening, "rb", buffering=0) as line:
+def _worker(rank: int, order: Values) -> Iterator[Child]:
+    """A worker answers with one byte when it is ready."""
+    with Child(
+        "paceline.workflows.worker", environment={"RANK": str(rank), "LOCAL_RANK": str(rank)}
+    ) as worker:
         try:
-            worker = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stderr=complaints, env=os.environ | own, pass_fds=[telling]
-            )
-        finally:
-            os.close(telling)
-        try:
-            assert worker.stdin
-            with contextlib.suppress(BrokenPipeError):  # the line reports it
-                worker.stdin.write(json.dumps(order | {"ready": telling}).encode() + b"\n")
+            with contextlib.suppress(BrokenPipeError):  # its missing answer reports it
+                worker.stdin.write(json.dumps(order).encode() + b"\n")
                 worker.stdin.flush()
-            yield worker, line
+            yield worker
         finally:
-            _end(worker)
+            with contextlib.suppress(OSError):
+                worker.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(EXIT_WAIT_SECONDS)
 
 
 def exit_with_parent() -> None:
@@ -126,14 +116,3 @@ def exit_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=wait, daemon=True).start()
-
-
-def _end(worker: Worker) -> None:
-    with contextlib.suppress(OSError):
-        assert worker.stdin
-        worker.stdin.close()
-    try:
-        worker.wait(EXIT_WAIT_SECONDS)
-    except subprocess.TimeoutExpired:
-        worker.kill()
-        worker.wait()

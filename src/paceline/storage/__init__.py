@@ -12,8 +12,8 @@ import re
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, cast
 
 from paceline.errors import PacelineError
@@ -199,6 +199,37 @@ def make_folder(location: str) -> None:
         local_path(location).mkdir(parents=True, exist_ok=True)
 
 
+def remove_file(location: str) -> None:
+    """Delete one file, if it is there. Nothing here deletes a folder with whatever is in it."""
+    with contextlib.suppress(NotFound):
+        if is_remote(location):
+            remote.run("delete", location, lambda fs, path: fs.rm_file(path))
+        else:
+            with _explained("delete", location):
+                local_path(location).unlink()
+
+
+def remove_files(folder: str, names: Iterable[str]) -> None:
+    """Delete the named files under a folder and any half-written ones, and then the folders left empty."""
+    wanted = set(names)
+    removed = [name for name in list_files(folder) if name in wanted or is_partial(name_of(name))]
+    for name in removed:
+        remove_file(join(folder, name))
+    parents = {above.as_posix() for name in (*wanted, *removed) for above in PurePosixPath(name).parents}
+    for name in sorted(parents - {"."}, reverse=True):
+        remove_if_empty(join(folder, name))
+    remove_if_empty(folder)
+
+
+def remove_if_empty(folder: str) -> None:
+    """Delete a folder that holds nothing. Any other is left as it is."""
+    with contextlib.suppress(OSError, PacelineError):
+        if is_remote(folder):
+            remote.run("delete", folder, remote.remove_empty_folder, retry=False)
+        else:
+            local_path(folder).rmdir()
+
+
 def remove(location: str) -> None:
     """Delete a file or a whole folder, if it is there."""
     with contextlib.suppress(NotFound):
@@ -211,15 +242,6 @@ def remove(location: str) -> None:
                 shutil.rmtree(path)
             else:
                 path.unlink()
-
-
-def remove_file(location: str) -> None:
-    """As `remove`, in one request."""
-    if not is_remote(location):
-        return remove(location)
-    with contextlib.suppress(NotFound):
-        remote.run("delete", location, lambda fs, path: fs.rm_file(path))
-    return None
 
 
 def is_partial(name: str) -> bool:

@@ -39,6 +39,11 @@ def put_within(fs: Any, path: str, content: bytes, seconds: float) -> None:
     fs.pipe_file(path, content, **({"timeout": seconds} if fs.async_impl else {}))
 
 
+def remove_empty_folder(fs: Any, path: str) -> None:
+    if not _is_object_store(fs) and not fs.ls(path):  # an object store has no folders, only buckets
+        fs.rmdir(path)
+
+
 def remove(fs: Any, path: str) -> None:
     # fsspec's `rm` reads a path as a pattern, which could match another run, and s3fs's hides refusals.
     for file in fs.find(path):

@@ -25,8 +25,8 @@ LAST_WAIT_SECONDS = 15.0
 class Mirror(Watcher):
     """The run's folder is the truth. After any failure, the next attempt starts from it afresh."""
 
-    def __init__(self, server: str, folder: RunFolder) -> None:
-        self._server, self._run = server, MlflowRun(server, folder)
+    def __init__(self, server: str, folder: RunFolder, sends_report: bool) -> None:
+        self._server, self._run = server, MlflowRun(server, folder, sends_report)
         self._waiting: list[Record] = []
         self._ending, self._status = threading.Event(), ""
         self._thread = threading.Thread(target=self._keep_up, name="paceline-mlflow", daemon=True)
@@ -94,7 +94,7 @@ def mirrored(stated: Stated, folder: RunFolder) -> Iterator[list[Watcher]]:
         )
     if not find_spec("mlflow"):
         import_extra("mlflow", "mlflow", "log.mlflow")
-    mirror, status = Mirror(server, folder), "FAILED"
+    mirror, status = Mirror(server, folder, bool(stated.get("log", "mlflow_report"))), "FAILED"
     with short_patience():
         try:
             yield [mirror]

@@ -17,12 +17,12 @@ from paceline.engine.records import Record, tagged
 from paceline.run.folder import CONFIG, REPORT, TRACKING, RunFolder
 from paceline.run.identity import FREE_SECTIONS
 from paceline.run.record import RunRecord, flat_scores, read_record
+from paceline.telemetry import disable_telemetry
 
 TAG = "paceline.run"
 _METRICS_AT_ONCE, _PARAMETERS_AT_ONCE, _LONGEST_VALUE, _LONGEST_NAME = 1000, 100, 500, 250
 _MAY_CHANGE = ("epochs", "steps", "restarts", "accumulate")
 _ENVIRONMENT = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     # By default it tries a dead server for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -47,8 +47,9 @@ def short_patience() -> Iterator[None]:
 
 
 class MlflowRun:
-    def __init__(self, server: str, folder: RunFolder) -> None:
+    def __init__(self, server: str, folder: RunFolder, sends_report: bool) -> None:
         self._server, self._folder = server, folder
+        self._artifacts = (CONFIG, REPORT) if sends_report else (CONFIG,)  # a report shows rows of the data
         self._steps: dict[str, set[int]] = {}
         """For each metric, those that the server has."""
         self.answered = 0.0
@@ -56,6 +57,7 @@ class MlflowRun:
 
     def open(self) -> None:
         """Find or make the run, and bring it level with the folder."""
+        disable_telemetry()
         from mlflow import MlflowClient
         from mlflow.entities import Param
 
@@ -100,6 +102,13 @@ class MlflowRun:
             self._steps.setdefault(name, set()).add(step)
 
     def close(self, status: str) -> None:
+        """End the run, even if the artifact store refuses its files."""
+        try:
+            self._send_results(status)
+        finally:
+            self._call("set_terminated", self._id, status)
+
+    def _send_results(self, status: str) -> None:
         record = read_record(self._folder.location)
         if run := record.analysis.get("run"):
             # The curves are the network's. These are of what was delivered: its best step, or a blend.
@@ -108,12 +117,16 @@ class MlflowRun:
                 for split in ("valid", "test")
                 if (own := run[split])
             )
-        for name in (CONFIG, REPORT) if status == "FINISHED" else ():
+        for name in self._artifacts if status == "FINISHED" else ():
             with contextlib.suppress(storage.NotFound):
                 self._call("log_text", self._id, storage.read(self._folder.path(name)).decode(), name)
-        self._call("set_terminated", self._id, status)
 
-    def _found(self, mark: str) -> Any:
+    def _experiment_id(self) -> str:
+        """As in MLflow's own `start_run`, a name in the environment comes before an id."""
+        if (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")) and not os.environ.get(
+            "MLFLOW_EXPERIMENT_NAME"
+        ):
+            return chosen
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "paceline"
         if not (found := self._call("get_experiment_by_name", name)):
             with contextlib.suppress(Exception):  # another run may be making it now
@@ -121,11 +134,15 @@ class MlflowRun:
             found = self._call("get_experiment_by_name", name)
         if not found:
             raise LookupError(f'it did not make the experiment "{name}"')
-        if runs := self._call("search_runs", [found.experiment_id], f"tags.`{TAG}` = '{mark}'"):
+        return found.experiment_id
+
+    def _found(self, mark: str) -> Any:
+        experiment = self._experiment_id()
+        if runs := self._call("search_runs", [experiment], f"tags.`{TAG}` = '{mark}'"):
             return runs[0]
         place = storage.redact(self._folder.location)
         tags = {TAG: mark, "paceline.folder": place}
-        return self._call("create_run", found.experiment_id, tags=tags, run_name=storage.name_of(place))
+        return self._call("create_run", experiment, tags=tags, run_name=storage.name_of(place))
 
     def _call(self, method: str, *arguments: Any, **named: Any) -> Any:
         answer = getattr(self._client, method)(*arguments, **named)

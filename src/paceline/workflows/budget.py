@@ -11,6 +11,7 @@ from paceline.engine.hardware import Hardware
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batches
 from paceline.process import usable_cores
+from paceline.rows.members.kinds import NETWORK
 from paceline.run.family import Dataset, Family
 from paceline.run.training import Site
 
@@ -33,6 +34,11 @@ def sized(config: Config, family: Family, dataset: Dataset, started: float) -> C
 
     def remaining() -> float:
         return TRAINING_SHARE * (allowed - (time.perf_counter() - started))
+
+    if NETWORK not in config.blend.members:
+        notices.inform(f"For a budget of {config.budget}: the {config.preset} preset (preset, blend).")
+        within = family.side_work_within(dataset, config, SIDE_SHARE * remaining())
+        return Config.model_validate(merged(config.plain(), within))
 
     usual_steps, step_seconds, scoring = _trial(config, family, dataset)
     if not stated.get("preset") and not stated.get("recipe"):

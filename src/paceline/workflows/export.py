@@ -2,24 +2,21 @@
 
 import dataclasses
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypedDict
 
-from paceline import storage
+from paceline import notices, storage
+from paceline.children import Child
 from paceline.errors import PacelineError, import_extra, quoted
-from paceline.families import overridden
+from paceline.families import family_named, overridden
+from paceline.rows.typical import typical_row
 from paceline.run.folder import require_outside
 from paceline.run.onnx import searching_head
 from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, model_folder, read_model, write_model
 from paceline.workflows.export_generator import generator_in
-
-OUTCOME = "outcome.json"
 
 
 class Traced(TypedDict):
@@ -35,7 +32,7 @@ class Exported(Traced):
 
 
 def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> Exported:
-    """Nothing is written to `output` until the graph has passed its check."""
+    """Nothing is written to `output` until the graph has passed its check and the export has predicted."""
     for module in ("onnx", "onnxruntime"):
         if not find_spec(module):
             import_extra(module, "onnx", "Exporting")
@@ -45,14 +42,26 @@ def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: boo
     require_outside(output, model_folder(storage.resolve(run)))
     graph, outcome = _traced(saved, trust_code)
     files = {name: content for name, content in saved.files.items() if name != WEIGHTS} | {GRAPH: graph}
+    _try_predicting(dataclasses.replace(saved, files=files))
     is_new = not storage.exists(folder)
     try:
         _write_export(folder, dataclasses.replace(saved, files=files))
     except BaseException:
         if is_new:
-            storage.remove(folder)
+            storage.remove_files(folder, [*files, DESCRIPTION])
         raise
     return {"output": storage.redact(output), "bytes": sum(map(len, files.values())), **outcome}
+
+
+def _try_predicting(exported: SavedModel) -> None:
+    """Load the export as its user will, and predict for a made-up input."""
+    family = family_named(exported.kind)
+    with notices.silenced():
+        model = family.face(family.load(exported))
+        if inputs := exported.settings.get("inputs"):
+            model.predict([dict.fromkeys(inputs) | typical_row(exported.files)])
+        else:
+            model.predict("a short text")
 
 
 def _write_export(folder: str, model: SavedModel) -> None:
@@ -63,7 +72,7 @@ def _write_export(folder: str, model: SavedModel) -> None:
         claim = {"sha256": dict.fromkeys([*files, *stale], ())}
         storage.write(storage.join(folder, DESCRIPTION), json.dumps(claim).encode())
     for name in stale:
-        storage.remove(storage.join(folder, name))
+        storage.remove_file(storage.join(folder, name))
     write_model(folder, model)
 
 
@@ -113,19 +122,12 @@ def _listed(folder: str) -> set[str]:
 def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
     """In a process of its own: the exporter keeps global state, and a second LSTM export freezes an axis."""
     with tempfile.TemporaryDirectory(prefix="paceline-export-") as name:
-        staged = Path(name)
         write_model(name, saved)
-        order = json.dumps({"folder": name, "place": saved.location, "trust_code": trust_code})
-        child = subprocess.run(
-            [sys.executable, "-m", "paceline.workflows.export_process", order],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if not (staged / OUTCOME).exists():
-            said = child.stderr.decode(errors="replace")[-4000:]
-            raise RuntimeError(f"The exporting process ended with code {child.returncode}:\n{said}")
-        outcome = json.loads((staged / OUTCOME).read_bytes())
-        if "error" in outcome:
+        with Child("paceline.workflows.export_process", name, saved.location, trust_code) as child:
+            child.stdin.close()
+            if not (line := child.answers().readline()):
+                code = child.process.wait()
+                raise RuntimeError(f"The exporting process ended with code {code}:\n{child.output()}")
+        if "error" in (outcome := json.loads(line)):
             raise PacelineError(outcome["error"])
-        return (staged / GRAPH).read_bytes(), outcome
+        return Path(name, GRAPH).read_bytes(), outcome

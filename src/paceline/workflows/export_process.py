@@ -3,11 +3,9 @@
 import dataclasses
 import io
 import json
-import os
-import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -18,7 +16,7 @@ from paceline.families import family_named
 from paceline.run.graph import CHECKED_SHAPES, Graph, Ports
 from paceline.run.onnx import open_session
 from paceline.run.saved import GRAPH, WEIGHTS, SavedModel, read_model
-from paceline.workflows.export import OUTCOME, Traced
+from paceline.workflows.export import Traced
 
 OPSET = 18
 TOLERANCE = 1e-4
@@ -104,16 +102,13 @@ def _shapes(ports: Any) -> dict[str, list[int | str]]:
     }
 
 
-def main(folder: str, place: str, trust_code: bool) -> None:
+def main(answers: BinaryIO, folder: str, place: str, trust_code: bool) -> None:
     warnings.simplefilter("ignore")  # the tracer warns of what might go wrong, and the check finds what did
     try:
         content, traced = convert(dataclasses.replace(read_model(folder), location=place), trust_code)
         Path(folder, GRAPH).write_bytes(content)
-        Path(folder, OUTCOME).write_text(json.dumps(traced))
+        outcome = json.dumps(traced)
     except PacelineError as error:
-        Path(folder, OUTCOME).write_text(json.dumps({"error": str(error)}))
-
-
-if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
-    os._exit(0)  # taking torch apart would cost half a second
+        outcome = json.dumps({"error": str(error)})
+    answers.write(outcome.encode() + b"\n")
+    answers.flush()

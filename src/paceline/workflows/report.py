@@ -14,7 +14,7 @@ def write_report(run: str, output: str | None = None) -> str:
             f"{storage.redact(output)}: a report is a web page. Give a name that ends in .html."
         )
     location = output or storage.join(run, REPORT)
-    require_outside(output, storage.join(run, MODEL), but=REPORT)
+    require_outside(output, storage.join(run, MODEL), but=storage.join(run, REPORT))
     write_page(read_record(storage.resolve(run)), location)
     return storage.redact(location)
 

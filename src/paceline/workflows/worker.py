@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from typing import BinaryIO
 
 from paceline import notices
 from paceline.config.stated import Stated
@@ -12,14 +13,15 @@ from paceline.run import processes
 from paceline.workflows.train import train_stated
 
 
-def main() -> None:
+def main(answers: BinaryIO) -> None:
     order = json.loads(sys.stdin.buffer.readline())
     processes.exit_with_parent()
     notices.logger.disabled = True
     tune_process()
 
     def meet() -> None:
-        os.write(order["ready"], b"\n")
+        answers.write(b"\n")
+        answers.flush()
 
     try:
         train_stated(Stated(order["settings"]), order["out"], order["extend"], meet=meet)
@@ -30,7 +32,3 @@ def main() -> None:
         sys.exit(processes.LOST_CONTACT)
     except KeyboardInterrupt:
         pass  # the first process reports it
-
-
-if __name__ == "__main__":
-    main()

@@ -11,7 +11,7 @@ from paceline import seeds
 from paceline.config.blend import Trees
 from paceline.rows.members import means, trees
 from paceline.rows.members.forest import NEVER, Forest
-from paceline.rows.members.problem import Problem, Targets, Tensors
+from paceline.rows.members.problem import Problem, Tensors
 from paceline.rows.members.workshop import Workshop
 
 STRIDE = 10
@@ -32,7 +32,7 @@ def fit(problem: Problem, settings: Trees, workshop: Workshop) -> Tensors:
     """All the fits grow side by side and stop together, so no fold's labels choose its own length."""
     tensors = means.choose_groups(problem.features, settings.crosses)
     plain, at = trees.plain_columns(problem.features), means.places(tensors, problem.features)
-    labels, options = _objective(problem.targets)
+    labels, options = _objective(problem)
     if options["objective"] == "tweedie":
         tensors["log_from"] = np.array([problem.targets.zero])
 
@@ -52,20 +52,27 @@ def fit(problem: Problem, settings: Trees, workshop: Workshop) -> Tensors:
     return tensors
 
 
-def _objective(targets: Targets) -> tuple[np.ndarray, dict[str, Any]]:
+def _objective(problem: Problem) -> tuple[np.ndarray, dict[str, Any]]:
     """A column of labels for each booster, and LightGBM's names for the loss."""
-    values = targets.distinct_values()
+    targets, values = problem.targets, problem.targets.distinct_values()
     objective, metric = _OBJECTIVES["sigmoid" if targets.is_two_classes else targets.loss]
     options: dict[str, Any] = {"objective": objective, "metric": metric}
     if objective == "multiclass":
         return values.argmax(1)[:, None], options | {"num_class": values.shape[1]}
-    if targets.is_skewed_amount:
+    if targets.is_skewed_amount and _every_fit_has_amounts(problem):
         # Amounts multiply. With a log link the trees still aim at the mean, as logs of labels would not.
         return (values - targets.zero).clip(0), options | {
             "objective": "tweedie",
             "tweedie_variance_power": 1.3,
         }
     return values, options
+
+
+def _every_fit_has_amounts(problem: Problem) -> bool:
+    """Return whether each fit has a label above zero. A log link cannot start from a mean of zero."""
+    targets = problem.targets
+    is_positive = targets.values[:, 0] > targets.zero + 1e-6 * abs(targets.zero)
+    return all(is_positive[problem.learnt(fit)].any() for fit in range(problem.folding.fits))
 
 
 def _parameters(settings: Trees, columns: int) -> dict[str, Any]:

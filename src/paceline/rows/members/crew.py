@@ -4,10 +4,8 @@ LightGBM and torch each bring an OpenMP, and on macOS the two crash in one proce
 """
 
 import contextlib
-import os
 import pickle
-import subprocess
-import sys
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -16,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline import notices
+from paceline.children import Child
 from paceline.errors import RankLost, duration
 from paceline.rows.members.problem import Tensors
 from paceline.rows.members.workshop import Order
@@ -37,23 +36,16 @@ class Crew(contextlib.AbstractContextManager["Crew"]):
     """The process starts at once, so that its imports are over by the time that its orders are ready."""
 
     def __init__(self, members: list[str], cores: int) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "paceline.rows.members.worker", *members],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        )
+        self._child = Child("paceline.rows.members.worker", *members)
         self._sending, self._foreman = threading.Lock(), ThreadPoolExecutor(1, "paceline-members")
         self._work: list[Future[Finished | None]] = []
         self._unavailable: set[str] = set()
         self.use(cores)
 
     def __exit__(self, *error: object) -> None:
-        self._process.kill()
-        self._foreman.shutdown(cancel_futures=True)
-        with contextlib.suppress(OSError):
-            self._process.__exit__(None, None, None)
+        with self._child:
+            self._child.process.kill()
+            self._foreman.shutdown(cancel_futures=True)
 
     def use(self, cores: int) -> None:
         self._send(cores)
@@ -86,7 +78,7 @@ class Crew(contextlib.AbstractContextManager["Crew"]):
             if order.member not in self._unavailable:
                 notices.warn(
                     f"Going on without {order.member}, which cannot be loaded: {content.rstrip('.')}. "
-                    "Reinstall Paceline; on macOS, LightGBM also needs `brew install libomp`."
+                    + _remedy(content)
                 )
             self._unavailable.add(order.member)
             return None
@@ -96,17 +88,24 @@ class Crew(contextlib.AbstractContextManager["Crew"]):
         return finished
 
     def _send(self, message: object) -> None:
-        assert self._process.stdin
         with self._sending, contextlib.suppress(OSError):  # a death is noticed when an answer is due
-            pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
-            self._process.stdin.flush()
+            pickle.dump(message, self._child.stdin, pickle.HIGHEST_PROTOCOL)
+            self._child.stdin.flush()
 
     def _receive(self) -> tuple[str, Any]:
-        assert self._process.stdout
         try:
-            return pickle.load(self._process.stdout)
+            return pickle.load(self._child.answers())
         except (EOFError, pickle.UnpicklingError):
-            raise RankLost(
-                f"The process that fits trees and linear models ended with code {self._process.wait()}, "
-                "perhaps for lack of memory. Repeat the command to resume."
-            ) from None
+            code, output = self._child.process.wait(), self._child.output()
+        # The kernel's answer to a lack of memory is SIGKILL.
+        cause = ", perhaps for lack of memory" if -code == getattr(signal, "SIGKILL", None) else ""
+        raise RankLost(
+            f"The process that fits trees and linear models ended with code {code}{cause}. "
+            "Repeat the command to resume." + (f" It said:\n{output}" if output else "")
+        )
+
+
+def _remedy(error: str) -> str:
+    if "libgomp" in error:
+        return "Install OpenMP: `apt-get install libgomp1`, `dnf install libgomp` or `apk add libgomp`."
+    return "Install OpenMP: `brew install libomp`." if "libomp" in error else "Reinstall Paceline."

@@ -1,5 +1,6 @@
 """The process that fits members. Orders come pickled on standard input, and answers go back likewise."""
 
+import ctypes
 import os
 import pickle
 import queue
@@ -10,26 +11,25 @@ import time
 import traceback
 from typing import Any, BinaryIO
 
-from paceline.process import tune_process
+from paceline.process import torch_libraries, tune_process
+
+_OPENMP = "libgomp.so.1"
 
 
-def main() -> None:
+def main(answers: BinaryIO, *members: str) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or a scheduler sends them here too
         signal.signal(stop, signal.SIG_IGN)
     tune_process()
     # LightGBM would import all of these if it could, which takes longer than most fits.
     sys.modules.update(dict.fromkeys(("pandas", "sklearn", "matplotlib", "pyarrow", "polars", "dask")))  # type: ignore[arg-type]
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # LightGBM prints from its own threads
     try:
-        _serve(answers, sys.argv[1:])
+        _serve(answers, members)
     except Exception:
         _send(answers, "failed", traceback.format_exc())
         os._exit(1)
 
 
-def _serve(answers: BinaryIO, members: list[str]) -> None:
-    from paceline.rows.members.kinds import MEMBERS
+def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
     from paceline.rows.members.workshop import Order, Workshop
 
     told: list[float] = []
@@ -55,7 +55,7 @@ def _serve(answers: BinaryIO, members: list[str]) -> None:
     fitters: dict[str, Any] = {}
     for name in members:
         try:
-            fitters[name] = MEMBERS[name].fitter()
+            fitters[name] = _import_fitter(name)
         except (ImportError, OSError) as error:
             fitters[name] = error
     threading.Thread(target=listen, daemon=True).start()
@@ -74,10 +74,20 @@ def _serve(answers: BinaryIO, members: list[str]) -> None:
             )
 
 
+def _import_fitter(member: str) -> Any:
+    """Import a member's `fit`. Slim images lack the OpenMP that LightGBM links to, but torch brings one."""
+    from paceline.rows.members.kinds import MEMBERS
+
+    try:
+        return MEMBERS[member].fitter()
+    except OSError as error:
+        folder = torch_libraries()
+        if _OPENMP not in str(error) or not folder or not (folder / _OPENMP).exists():
+            raise
+        ctypes.CDLL(str(folder / _OPENMP))
+        return MEMBERS[member].fitter()
+
+
 def _send(answers: BinaryIO, kind: str, content: object) -> None:
     pickle.dump((kind, content), answers, pickle.HIGHEST_PROTOCOL)
     answers.flush()
-
-
-if __name__ == "__main__":
-    main()

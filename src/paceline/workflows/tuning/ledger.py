@@ -8,11 +8,11 @@ from paceline import storage
 from paceline.config.stated import Values
 from paceline.engine.seals import sealed, unsealed
 from paceline.errors import PacelineError, quoted, require_format
+from paceline.run.folder import LEDGER, RunFolder
 from paceline.run.locking import LEASE, LOCK
 from paceline.workflows.compare import Test
 
 FORMAT = 1
-LEDGER = "tune.json"
 
 
 class Score(TypedDict):
@@ -49,7 +49,7 @@ class Ledger:
 
     @staticmethod
     def read(folder: str, search: Values) -> "Ledger":
-        """A folder that holds anything else is refused, since a search removes folders inside its own."""
+        """A folder that holds anything else is refused, since a search replaces runs inside its own."""
         place = storage.redact(folder)
         if not storage.exists(storage.join(folder, LEDGER)):
             if storage.exists(folder) and not storage.is_folder(folder):
@@ -57,9 +57,8 @@ class Ledger:
                     f"{place}: this is a file, and a search needs a folder. Name another with --out."
                 )
             names = storage.list_names(folder)
-            if found := [
-                name for name in names if name not in (LOCK, LEASE) and not storage.is_partial(name)
-            ]:
+            found = [name for name in names if name not in (LOCK, LEASE) and not storage.is_partial(name)]
+            if found := found or RunFolder(folder).names_in_the_way():
                 raise PacelineError(
                     f"{place}: this folder is no search, and holds {quoted(found)}. Change --out."
                 )

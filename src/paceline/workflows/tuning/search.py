@@ -128,7 +128,7 @@ class _Search:
                     f"Stopped, with {counted(len(trials), 'trial')} kept. Repeat the command to go on.",
                 )
                 raise
-        storage.remove(storage.join(self._ledger.folder, TRIAL))
+        RunFolder(storage.join(self._ledger.folder, TRIAL)).clear()
 
     def deliver(self, best: str) -> Tuned:
         ledger, whole = self._ledger, self._whole
@@ -137,7 +137,10 @@ class _Search:
         changes = winner.settings if winner.number else {}
         if ledger.delivered != winner.number:
             self._confirm()
-            storage.remove(whole.request.folder.location)
+            if ledger.delivered is not None:
+                whole.request.folder.clear()
+            elif whole.request.folder.identity():
+                raise PacelineError(f"{best}: this search did not write the run that is there. Move it away.")
             ledger.delivered = winner.number
             ledger.write()
         stated = self._variants.stated(whole.request.stated, changes)
@@ -186,7 +189,7 @@ class _Search:
     def _tried(self, suggestion: "Suggestion") -> Trial:
         started, base, folder = time.perf_counter(), self._base, storage.join(self._ledger.folder, TRIAL)
         curve = _Curve(base.evaluate.metric, suggestion.is_hopeless if self._prunes else None)
-        storage.remove(folder)
+        RunFolder(folder).clear()
         outcome: dict[str, Any]
         try:
             with notices.silenced():

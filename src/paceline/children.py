@@ -1,0 +1,75 @@
+"""The one way to start a child process."""
+
+import contextlib
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from typing import IO, Any, cast
+
+from paceline.telemetry import disable_telemetry
+
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; import paceline.children as c; c._enter(sys.argv[1])"
+_ANSWERS_BEGIN = b"paceline: answers begin\n"
+_SHOWN_BYTES = 4000
+
+
+class Child(contextlib.AbstractContextManager["Child"]):
+    """A new interpreter that calls `main(answers, *arguments)` in a module. Leaving the block kills it.
+
+    The arguments travel as JSON on the command line, so anything large or secret belongs on `stdin`.
+    `answers` is a binary stream to the parent. Whatever the child prints goes to `output()` instead.
+    """
+
+    def __init__(self, module: str, *arguments: Any, environment: Mapping[str, str] | None = None) -> None:
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed on exit)
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps([module, *arguments]), *_import_path()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            env={**os.environ, **(environment or {})},
+        )
+        self.stdin = cast(IO[bytes], self.process.stdin)
+        self._has_begun = False
+
+    def __exit__(self, *error: object) -> None:
+        self.process.kill()
+        with self._output, contextlib.suppress(OSError):  # unsent input cannot be flushed any more
+            self.process.__exit__(None, None, None)
+        self.process.wait()
+
+    def answers(self) -> IO[bytes]:
+        """Return the stream that the child answers on, once it has started. It ends when the child does."""
+        stream = cast(IO[bytes], self.process.stdout)
+        # A `sitecustomize` or a `.pth` file can print before the child has redirected its output.
+        while not self._has_begun and (line := stream.readline()):
+            self._has_begun = line.endswith(_ANSWERS_BEGIN)
+        return stream
+
+    def output(self) -> str:
+        """Return the end of what the child has printed, which includes any traceback."""
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _SHOWN_BYTES))
+        return self._output.read().decode(errors="replace").strip()
+
+
+def _import_path() -> list[str]:
+    """Return this process's path, with the folders of the user's scripts last, where they hide no library."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    script_folders = {os.getcwd(), os.path.dirname(os.path.realpath(script or "-"))}
+    script_folders.discard(os.path.realpath(os.path.dirname(os.path.dirname(__file__))))
+    path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]  # imports skip the rest
+    return sorted(path, key=lambda entry: os.path.realpath(entry) in script_folders)
+
+
+def _enter(call: str) -> None:
+    module, *arguments = json.loads(call)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    answers.write(_ANSWERS_BEGIN)
+    answers.flush()
+    disable_telemetry()
+    importlib.import_module(module).main(answers, *arguments)

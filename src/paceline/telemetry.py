@@ -1,0 +1,15 @@
+"""Switching off the usage reports that some libraries send by default."""
+
+import os
+
+_SWITCHES = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
+def disable_telemetry() -> None:
+    """Set each library's switch, unless the user has. Libraries read theirs as they are imported."""
+    for name, value in _SWITCHES.items():
+        os.environ.setdefault(name, value)
