@@ -184,7 +184,7 @@ def _link(
     for threshold in THRESHOLDS:
         linked = (scores >= threshold) & unsettled[first]
         first, second, scores = first[linked], second[linked], scores[linked]
-        components = _connected_components(count, first, second)
+        components = connected_components(count, first, second)
         sizes = np.bincount(components, minlength=count)
         # The item with the most links stands for the centre of its component.
         degrees = np.bincount(np.r_[first, second], minlength=count)
@@ -198,7 +198,7 @@ def _link(
     return labels
 
 
-def _connected_components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def connected_components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return each node's lowest connected node. Importing SciPy's graphs would take longer than this runs."""
     roots = np.arange(count)
     while (apart := roots[first] != roots[second]).any():
