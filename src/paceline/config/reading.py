@@ -7,7 +7,9 @@ from pydantic import Field
 from paceline.config.section import Section
 
 LineFormat = Literal["fasttext", "label-first", "label-last", "lines"]
-Format = Literal["csv", "json", "parquet", "arrow", "xlsx", "npz", "tfrecord", LineFormat]
+Format = Literal[
+    "csv", "json", "parquet", "arrow", "xlsx", "npz", "tfrecord", "stata", "spss", "sas", LineFormat
+]
 
 
 class ReadOptions(Section):

@@ -46,7 +46,7 @@ class Spelling:
 
     def seconds(self, column: str, array: pa.Array, usual: DateFormat) -> Parsed:
         def parse(order: str) -> Parsed:
-            return parse_dates(array, DateFormat(order), self._data.missing)
+            return parse_dates(array, replace(usual, order=order), self._data.missing)
 
         if self._table or self._data.read.date_order:
             return parse(self.date_order(column, usual.order))

@@ -5,12 +5,12 @@ from paceline.rows.heads import category as category_head
 from paceline.rows.heads import multilabel as multilabel_head
 from paceline.rows.heads import number as number_head
 from paceline.rows.heads import text as text_head
-from paceline.rows.inputs import category, date, image, number, text, vector
+from paceline.rows.inputs import category, date, image, mixed, text, vector
 from paceline.rows.inputs.table_defaults import table_defaults
 
 # Each brings its own way to train. The later in this table, the more it decides.
 INPUTS: dict[str, InputKind] = {
-    "number": number.KIND,
+    "number": mixed.KIND,
     "date": date.KIND,
     "category": category.KIND,
     "vector": vector.KIND,

@@ -187,7 +187,8 @@ class Layout:
             "inputs": {name: [describe(codec) for codec in codecs] for name, codecs in self.inputs.items()},
             "heads": {name: describe(codec) for name, codec in self.heads.items()},
         } | ({"weights": dataclasses.asdict(self.weights)} if self.weights else {})
-        return {DESCRIPTIONS: json.dumps(description).encode(), TABLES: safetensors.numpy.save(tables)}
+        text = json.dumps(description, default=np.generic.item)  # a fitted field may be a NumPy scalar
+        return {DESCRIPTIONS: text.encode(), TABLES: safetensors.numpy.save(tables)}
 
     @staticmethod
     def from_files(files: Mapping[str, bytes]) -> "Layout":

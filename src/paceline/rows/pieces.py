@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from paceline.config.data import Data
 from paceline.data.cells import arrow
-from paceline.data.cells.dates import DateFormat, without_zones
+from paceline.data.cells.dates import DateFormat, is_placeholder, without_zones
 from paceline.data.cells.matching import KnownLabels, flag_of
-from paceline.data.cells.numbers import LARGEST, NumberFormat
+from paceline.data.cells.numbers import LARGEST, NumberFormat, WordPolicy, is_word, parse_bound
 from paceline.data.cells.text import as_text
 from paceline.data.read import Chunk, Table
 from paceline.data.spelling import Spelling
@@ -111,16 +111,55 @@ class Cells:
             texts, which = self.distinct()
             flags = np.array([flag_of(text or "") for text in texts], float)[which]
             values, bad = np.where(bad, flags, values), bad & np.isnan(flags)
-        self.reject_values(bad, "a time such as 01:50:07" if usual.clock else "a finite number")
+        wanted = "a time such as 01:50:07" if usual.clock else "a finite number"
+        if bad.any() and self._tolerates(usual.words):
+            words = self._among(bad, lambda text: is_word(text, usual))
+            texts, which = self.distinct()
+            bounds = np.full(len(texts), np.nan)
+            for i in np.unique(which[words]).tolist():
+                bounds[i] = parse_bound(texts[i] or "", usual)
+            values, bad = np.where(words, bounds[which], values), bad & ~words
+            if usual.words == "warn":
+                self._note_words(words & np.isnan(values), wanted, "missing")
+                self._note_words(words & ~np.isnan(values), wanted, "its bound")
+        self.reject_values(bad, wanted)
         self.reject_values(huge := np.abs(values) > LARGEST, f"a number between -{LARGEST:g} and {LARGEST:g}")
         return np.where(huge, np.nan, values)
+
+    def are_words(self, usual: NumberFormat) -> np.ndarray:
+        """Return which cells are neither numbers nor missing."""
+        bad = self.reading.spelling.numbers(self.column or self.name, self.array, usual)[1]
+        return self._among(bad, lambda text: is_word(text, usual)) if bad.any() else bad
 
     def seconds(self, usual: DateFormat, local: bool = False) -> np.ndarray:
         """The same for dates. With `local`, any zone is ignored."""
         array = without_zones(self.array) if local else self.array
         seconds, bad = self.reading.spelling.seconds(self.column or self.name, array, usual)
+        if bad.any() and self._tolerates(usual.words):
+            words = self._among(bad, is_placeholder)
+            bad = bad & ~words
+            if usual.words == "warn":
+                self._note_words(words, "a date", "missing")
         self.reject_values(bad, "a date")
         return seconds
+
+    def _tolerates(self, policy: WordPolicy) -> bool:
+        """A request is refused in place of a warning, since its sender can correct it at once."""
+        return policy == "allow" or (policy == "warn" and self.reading.opens_files)
+
+    def _among(self, rows: np.ndarray, test: Callable[[str], bool]) -> np.ndarray:
+        """Narrow a mask to the cells that pass a test, which runs once for each distinct text."""
+        texts, which = self.distinct()
+        passes = np.zeros(len(texts), bool)
+        for i in np.unique(which[rows]).tolist():
+            passes[i] = test(texts[i] or "")
+        return rows & passes[which]
+
+    def _note_words(self, rows: np.ndarray, wanted: str, reading: str) -> None:
+        if rows.any():
+            row = int(rows.argmax())
+            example = f", such as {quoted([self.array[row].as_py()])} at {self.place(row)}"
+            self.note(rows.sum(), f"is not {wanted}, and was read as {reading},", example)
 
     def spread(self, count: int) -> "Cells":
         """At most `count` cells, evenly spaced. What is wrong with them is not recorded."""

@@ -16,9 +16,11 @@ from paceline.rows.dataset import RowDataset
 from paceline.rows.kinds import HEADS, INPUTS, input_type_for, is_tabular, is_text
 from paceline.rows.sampling import sample_rows
 from paceline.rows.shape import Shape
+from paceline.rows.token_tags import refuse_token_tags
 from paceline.run.family import Plan
 
 LISTED_COLUMNS = 12
+LEFT_OUT_LINES = 3
 
 
 def plan(dataset: RowDataset, preset: str) -> Plan:
@@ -95,6 +97,12 @@ def _by_kind(shape: Shape) -> Values:
 def _head_type(dataset: RowDataset, name: str, choices: list[str]) -> str:
     column = dataset.profile.columns[name]
     kind = dataset.stated.get("heads", name, "type") or column.type
+    if kind != "number" and column.mean_length > 3 and not dataset.stated.get("heads", name, "type"):
+        texts = [other.name for other in dataset.profile.columns.values() if other.mean_length > 3]
+        key, source = dotted(("heads", name, "type")), dataset.tables["train"].name
+        if column.type != "category" or any(" " in label for label in column.values):
+            others = [other for other in texts if other not in dataset.targets]
+            refuse_token_tags(next(dataset.pieces("train")), name, others, source, key)
     classes = f" of {counted(len(column.values), 'class', 'classes')}" if HEADS[kind].has_classes else ""
     choices.append(f'Predicting "{name}" as a {kind}{classes} ({dotted(("heads", name, "type"))}).')
     return kind
@@ -105,16 +113,16 @@ def _input_types(dataset: RowDataset, choices: list[str]) -> dict[str, str]:
     named = stated.get("inputs") or {}
     infer = dataset.data.infer_inputs if dataset.data.infer_inputs is not None else not named
     before = dataset.start.settings["inputs"] if dataset.start else {}
-    types = {}
+    types, left_out = {}, {}
     for name, column in columns.items():
         wanted = infer and name not in dataset.set_aside and (not before or name in before)
-        if name in named or (wanted and not column.unusable):
+        is_inherited = name in before and column.unusable_code == "personal"
+        if name in named or (wanted and (is_inherited or not column.unusable)):
             inferred = before.get(name, {}).get("type") or input_type_for(column.type)
             types[name] = (named.get(name) or {}).get("type") or inferred
         elif wanted:
-            choices.append(
-                f'Leaving out "{name}": {column.unusable} ({dotted(("inputs", name, "type"))} brings it in).'
-            )
+            left_out[name] = str(column.unusable)
+    choices += _left_out_lines(left_out)
     if not types:
         raise PacelineError(
             f"{dataset.tables['train'].name}: no column is left to predict from. "
@@ -127,6 +135,20 @@ def _input_types(dataset: RowDataset, choices: list[str]) -> dict[str, str]:
         choices.append(f"Reading {quoted(names, LISTED_COLUMNS)} as {kind} ({key}).")
     # By name, so that the order of a file's columns cannot change the model.
     return dict(sorted(types.items(), key=lambda item: item[0].casefold()))
+
+
+def _left_out_lines(reasons: dict[str, str]) -> list[str]:
+    """Give each of a few columns a line. Many share one, with the first names for each reason."""
+    if len(reasons) <= LEFT_OUT_LINES:
+        return [
+            f'Leaving out "{name}": {reason} ({dotted(("inputs", name, "type"))} brings it in).'
+            for name, reason in reasons.items()
+        ]
+    groups = (
+        f"{quoted(name for name in reasons if reasons[name] == reason)} ({reason})"
+        for reason in dict.fromkeys(reasons.values())
+    )
+    return [f"Leaving out {len(reasons):,} columns: {'; '.join(groups)}. inputs.NAME.type brings one in."]
 
 
 def _like_source(defaults: Values, before: Values) -> Values:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
 from paceline.data.cells.clues import Clues
+from paceline.data.cells.numbers import WordPolicy
 from paceline.data.cells.text import as_text, matches, present_text
 
 _MONTH_NAMES = (
@@ -34,15 +35,19 @@ _MONTHS = {
     for name in names.split()
     for length in (3, 4, None)
 }
-_ZONES = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "bst": 1, "jst": 9}
+_ZONES: dict[str, float] = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "bst": 1, "jst": 9}
 _ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_ZONES |= {"wet": 0, "west": 1, "eet": 2, "eest": 3, "msk": 3, "sast": 2, "ist": 5.5, "sgt": 8, "hkt": 8}
+_ZONES |= {"kst": 9, "awst": 8, "acst": 9.5, "acdt": 10.5, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
+_ZONES |= {"ast": -4, "adt": -3, "akst": -9, "akdt": -8, "hst": -10, "brt": -3}
+_ZONE_NAMES = "|".join(sorted(_ZONES, key=len, reverse=True))
 _TIME = re.compile(
     r"(?:t|,? +(?:at |- )?)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?"
-    rf" ?({'|'.join(sorted(_ZONES, key=len, reverse=True))})? ?(?:([-+])(\d\d):?(\d\d)?)?"
+    rf" ?({_ZONE_NAMES})? ?(?:([-+])(\d\d?):?(\d\d)?(?!\d))?(?: ?\([^()]+\)$|\[[\w/+-]+\]$)?"
 )
 _ZONED = (
-    rf"(?i)(\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?)"
-    rf"(?: ?(?:{'|'.join(sorted(_ZONES, key=len, reverse=True))}))?(?: ?[-+]\d\d:?(?:\d\d)?)?"
+    rf"(?i)(\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\pZ?[ap]\.?m\.?)?)"
+    rf"(?: ?(?:{_ZONE_NAMES}))?(?: ?[-+]\d\d?:?\d?\d?)?"
 )
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
 _YEAR_FIRST = re.compile(
@@ -51,6 +56,23 @@ _YEAR_FIRST = re.compile(
 _YEAR_MONTH = re.compile(r"((?:19|20)\d\d)[-/](\d\d)")
 _NUMERIC = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
 _WORDS = re.compile(r"(\d+)(?:st|nd|rd|th|er)?|([^\W\d]+)|[-/., ']+|(.)")
+_YEAR = r"(?P<year>(?:1[6-9]|2[01])\d\d)"
+_ANY_YEAR = r"(?P<year>(?:1[6-9]|2[01])?\d\d)"
+_PERIODS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?:[fc]y ?)?{_YEAR}[-/ _.:]*(?P<unit>[qhmw])(?P<number>\d\d?)",
+        rf"(?:[fc]y ?)?{_ANY_YEAR}[-/ ]?(?P<unit>q)(?P<number>\d)",
+        rf"(?P<unit>[qhw])(?P<number>\d\d?)[-/ ,]+(?:[fc]y ?)?{_YEAR}",
+        rf"(?P<unit>q)(?P<number>\d)[-/ '’]+(?:[fc]y ?)?{_ANY_YEAR}",
+        rf"(?P<number>\d)(?P<unit>q)[- '’]*{_ANY_YEAR}",
+        rf"(?P<number>\d\d?)[-/](?P<unit>){_YEAR}",
+        rf"(?P<unit>[^\W\d]{{3,}})\.?[-/ '’]+(?P<number>){_ANY_YEAR}",
+    )
+]
+_MONTHS_PER_PERIOD = {"": 1, "m": 1, "q": 3, "h": 6}
+_BIRTH_NAME = re.compile(r"(?i)birth|born|(^|[\W_])(dob|bday)|geburt|geboorte|naissance|nacimiento|nasci")
+POSIX_LAST_YEAR = 2068
 ORDERS = {"mdy": "month first", "dmy": "day first", "ymd": "year first"}
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
@@ -58,6 +80,8 @@ _EPOCH = datetime.date(1970, 1, 1).toordinal()
 @dataclass(frozen=True)
 class DateFormat:
     order: str = "mdy"  # of a date such as 01/02/03; the other spellings leave no doubt
+    last_year: int = POSIX_LAST_YEAR  # two digits name one of the hundred years up to this
+    words: WordPolicy = "refuse"
 
 
 def parse_dates(
@@ -70,7 +94,7 @@ def parse_dates(
             ticks = text.cast(kind).cast(pa.int64()).cast(pa.float64(), safe=False)
             return arrow.to_numpy(ticks, fill=np.nan) / 1e6, np.zeros(len(text), bool)
     coded = text.dictionary_encode()
-    seconds = [parse_date(cell, format.order) for cell in coded.dictionary.to_pylist()]
+    seconds = [parse_date_or_period(cell, format) for cell in coded.dictionary.to_pylist()]
     parsed = np.array([*seconds, None], float)
     values = parsed[arrow.to_numpy(coded.indices, fill=-1)]
     return values, np.isnan(values) & arrow.to_numpy(text.is_valid())
@@ -85,15 +109,66 @@ def without_zones(array: pa.Array) -> pa.Array:
     return array
 
 
-def parse_date(text: str, order: str = "mdy") -> float | None:
-    if not 6 <= len(text) <= 60:
+def have_zones(array: pa.Array) -> np.ndarray:
+    """Return which cells say what zone they are in."""
+    if pa.types.is_timestamp(array.type):
+        return np.full(len(array), bool(array.type.tz))
+    return arrow.to_numpy(pc.not_equal(as_text(array), without_zones(array)))
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether a cell among dates stands for no date, as "pending" and "0000-00-00" do."""
+    return not re.search(r"[1-9]", text)
+
+
+def choose_last_year(name: str, text: pa.Array, seconds: np.ndarray) -> int:
+    """Return the end of the hundred years that are centred on a column's dates.
+
+    `seconds` are the cells as read by POSIX's rule. Where they have two-digit years, those from the present
+    on stay in the future up to the widest gap between them, and the rest go back a century.
+    """
+    known = ~np.isnan(seconds)
+    years = seconds[known].astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]").astype(int) + 1970
+    is_short = ~matches(text, r"(^|[^\d.]|\d\.\d\d?\.)[12]\d{3}")[known] & (years > 1968) & (years < 2069)
+    if is_short.any():
+        years, present = years[is_short], datetime.date.today().year
+        edges = np.unique([present, *years[years > present], POSIX_LAST_YEAR + 1])
+        last = present if _BIRTH_NAME.search(name) else edges[np.diff(edges).argmax()]
+        years = np.where(years > last, years - 100, years)
+    # Years such as 1900 and 9999 mostly stand for "unknown" and "never".
+    if not len(years := years[(years > 1900) & (years < 2099)]):
+        return POSIX_LAST_YEAR
+    return int(max((years.min() + years.max()) // 2 + 50, years.max()))
+
+
+def parse_date_or_period(text: str, format: DateFormat) -> float | None:
+    """Return the seconds since 1970 of a date, or of the first day of a period such as 2021Q1 or Mar-21."""
+    if (seconds := parse_date(text, format.order, format.last_year)) is not None or len(text) > 20:
+        return seconds
+    text = " ".join(text.lower().split())
+    if not (found := next(filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)), None)):
+        return None
+    year, unit, number = _year(found["year"], format.last_year), found["unit"], found["number"]
+    try:
+        if unit == "w":
+            start = datetime.date.fromisocalendar(year, int(number), 1)
+        else:
+            month = (int(number) - 1) * _MONTHS_PER_PERIOD[unit] + 1 if number else _MONTHS.get(unit, 0)
+            start = datetime.date(year, month, 1)
+    except ValueError:
+        return None
+    return (start.toordinal() - _EPOCH) * 86400.0
+
+
+def parse_date(text: str, order: str = "mdy", last_year: int = POSIX_LAST_YEAR) -> float | None:
+    if not 6 <= len(text) <= 90:
         return None
     text = _WEEKDAY.sub("", " ".join(text.lower().split()))
     seconds: float | None = 0.0
     if time := _TIME.search(text):
         seconds = _seconds(time)
         text = f"{text[: time.start()]} {text[time.end() :]}".strip()
-    if seconds is None or not (day := _day(text, order)):
+    if seconds is None or not (day := _day(text, order, last_year)):
         return None
     try:
         return (datetime.date(*day).toordinal() - _EPOCH) * 86400 + seconds
@@ -123,7 +198,7 @@ def _seconds(time: re.Match[str]) -> float | None:
     return (hour * 60 + minute - offset) * 60 + second
 
 
-def _day(text: str, order: str) -> tuple[int, int, int] | None:
+def _day(text: str, order: str, last_year: int) -> tuple[int, int, int] | None:
     if found := _YEAR_FIRST.fullmatch(text):
         year, month, day = (int(part) for part in found.groups() if part)
         return year, month, day
@@ -133,11 +208,11 @@ def _day(text: str, order: str) -> tuple[int, int, int] | None:
         if order == "ymd" and len(found[4]) == 4:
             return None
         parts = dict(zip(order, (found[1], found[3], found[4]), strict=True))
-        return _year(parts["y"]), int(parts["m"]), int(parts["d"])
-    return _day_with_named_month(text)
+        return _year(parts["y"], last_year), int(parts["m"]), int(parts["d"])
+    return _day_with_named_month(text, last_year)
 
 
-def _day_with_named_month(text: str) -> tuple[int, int, int] | None:
+def _day_with_named_month(text: str, last_year: int) -> tuple[int, int, int] | None:
     tokens = _WORDS.findall(text)
     digits = [token[0] for token in tokens if token[0]]
     words = [token[1] for token in tokens if token[1] not in ("", "of", "de")]
@@ -148,10 +223,9 @@ def _day_with_named_month(text: str) -> tuple[int, int, int] | None:
     if len(digits) != 2:
         return None
     day, year = reversed(digits) if len(digits[0]) == 4 else digits
-    return (_year(year), _MONTHS[words[0]], int(day)) if len(year) in (2, 4) else None
+    return (_year(year, last_year), _MONTHS[words[0]], int(day)) if len(year) in (2, 4) else None
 
 
-def _year(digits: str) -> int:
-    """Two digits run from 1969 to 2068, as in POSIX."""
+def _year(digits: str, last_year: int) -> int:
     year = int(digits)
-    return year if len(digits) > 2 else year + (1900 if year >= 69 else 2000)
+    return year if len(digits) > 2 else last_year - (last_year - year) % 100

@@ -20,6 +20,8 @@ _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _WORD = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")
 _NARROWED = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0xA0: 32, 0x3000: 32}
 _QUOTED_ITEM = re.compile(r"""'([^'\\]*)'|"([^"\\]*)\"""")
+_BARE_LIST = re.compile(r"\[([^\[\]{}]*)\]|\{([^\[\]{}:]*)\}")
+_BARE_ITEM = re.compile(r"""\s*+(?:"([^"]*)"|'([^']*)'|([^,;|]+))""")
 _INVISIBLE = "\N{ZERO WIDTH NO-BREAK SPACE}\N{ZERO WIDTH SPACE}"  # stored classes are matched without these
 
 
@@ -51,7 +53,9 @@ def split_cell(cell: str | None, separator: str | None) -> list[str] | None:
         return None
     if separator == FLAGS and (flags := flags_in(cell)):
         return [str(position) for position, flag in enumerate(flags) if flag]
-    if (items := _listed(cell)) is not None:
+    if (items := list_items(cell)) is not None:
+        return _cleaned(items)
+    if separator == "json" and (items := _bare_items(cell)) is not None:
         return _cleaned(items)
     if separator in ("json", FLAGS):
         separator = "|"  # what predict writes, so its output can be read back
@@ -61,7 +65,7 @@ def split_cell(cell: str | None, separator: str | None) -> list[str] | None:
 def join_labels(labels: list[str]) -> str:
     """One cell that `split_cell` reads back as these labels."""
     joined = "|".join(labels)
-    is_safe = joined.count("|") < len(labels) and _listed(joined) is None
+    is_safe = joined.count("|") < len(labels) and list_items(joined) is None
     return joined if is_safe or not labels else json.dumps(labels, ensure_ascii=False)
 
 
@@ -78,7 +82,10 @@ def separator_of(counts: Mapping[str, int]) -> str | None:
     widths = {len(flags_in(cell) or ()) for cell in cells}
     if len(widths) == 1 and (min(widths) > 2 or (min(widths) == 2 and cells[0][0] in "[(")):
         return FLAGS
-    lists = [items for cell in cells if (items := _listed(cell)) is not None]
+    lists = [items for cell in cells if (items := list_items(cell)) is not None]
+    bare = [items for cell in cells if (items := _bare_items(cell)) is not None and list_items(cell) is None]
+    if any(len(items) > 1 for items in (*lists, *bare)):  # on its own, "[deleted]" is a value
+        lists += bare
     listed = {item for own in lists for item in _cleaned(own)}
     alone = sum(cell.strip() in listed for cell in cells)
     # Some tools write a list only where a row has several labels.
@@ -132,7 +139,7 @@ def _folded(word: re.Match[str]) -> str:
     return text if symbol else text.casefold()
 
 
-def _listed(cell: str) -> list[object] | None:
+def list_items(cell: str) -> list[object] | None:
     """The items of a list as JSON, Python or NumPy prints it."""
     cell = cell.strip()
     if cell[:1] + cell[-1:] not in ("[]", "()", "{}") or len(cell) > 100_000:
@@ -154,6 +161,13 @@ def _listed(cell: str) -> list[object] | None:
         if isinstance(items, list | tuple | set) and not any(isinstance(item, list | dict) for item in items):
             return sorted(items, key=str) if isinstance(items, set) else list(items)
     return None
+
+
+def _bare_items(cell: str) -> list[object] | None:
+    """Return the items of a list without quotes, as YAML, Java and PostgreSQL print one: [a, b] or {a,b}."""
+    if not (found := _BARE_LIST.fullmatch(cell.strip())):
+        return None
+    return ["".join(item) for item in _BARE_ITEM.findall(found[1] or found[2] or "")]
 
 
 def _cleaned(items: list) -> list[str]:

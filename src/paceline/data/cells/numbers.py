@@ -1,10 +1,12 @@
 """Numbers as people write them: 1,234.5 or 1.234,5, with percent and currency signs."""
 
 import contextlib
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
 from paceline.data.cells.clues import Clues
-from paceline.data.cells.durations import parse_durations
+from paceline.data.cells.durations import parse_duration, parse_durations
 from paceline.data.cells.text import blank_out, matches, present_text
 
 _CURRENCY = (
@@ -33,16 +35,21 @@ _GROUPED = {
     for mark, other in ((".", ","), (",", r"\."))
 }
 _LOOKALIKES = str.maketrans("−–’", "--'")
+_BOUNDED = re.compile(r"(?:[<>]=?|[≤≥~≈])\s*(.+)|(.+)\+")
 _SHAPES = 2_000
 MARKS = (".", ",")
 LARGEST = 1e150
 """Beyond this, a sum of squares overflows."""
+
+WordPolicy = Literal["refuse", "warn", "allow"]
+"""What a word among numbers or dates is: a bad row, a missing value with a warning, or one without."""
 
 
 @dataclass(frozen=True)
 class NumberFormat:
     decimal: str = "."
     clock: bool = False  # whether the cells are times such as 01:50:07, which count as seconds
+    words: WordPolicy = "refuse"
 
 
 def parse_numbers(
@@ -59,7 +66,7 @@ def parse_numbers(
         # Single floats go by way of text, so that 0.1 is the same number here as in a CSV file.
         decimal = "." if arrow.is_number(array.type) else format.decimal
         values, bad = _parse_text(present_text(array, missing, marks=True), decimal)
-    if stated := [value for text in missing if (value := parse_number(text, ".")) is not None]:
+    if stated := [value for text in missing if (value := _stated_value(text)) is not None]:
         values[np.isin(values, stated)] = np.nan  # "-999" also means -999.0
     infinite = np.isinf(values)
     values[infinite] = np.nan
@@ -85,6 +92,19 @@ def parse_number(text: str, decimal: str) -> float | None:
     return -value if signs and signs != ["+"] else value
 
 
+def is_word(text: str, format: NumberFormat) -> bool:
+    """Whether a cell that failed to parse is no number with either decimal mark."""
+    return format.clock or not any(math.isfinite(value) for value in _readings(text))
+
+
+def parse_bound(text: str, format: NumberFormat) -> float | None:
+    """Return the number in a censored value such as "<0.5" or "65+"."""
+    if not (found := _BOUNDED.fullmatch(text.strip())):
+        return None
+    bound = found[1] or found[2]
+    return parse_duration(bound) if format.clock else parse_number(bound, format.decimal)
+
+
 def gather_decimal_clues(text: pa.Array, clues: Clues) -> None:
     """Which digits a cell has matters only if the first is 0, so each shape of cell is parsed just once."""
     content = (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
@@ -104,6 +124,14 @@ def gather_decimal_clues(text: pa.Array, clues: Clues) -> None:
         for first, count in zip(firsts[:_SHAPES].tolist(), counts.tolist(), strict=False):
             cell = cells[first].as_py()
             clues.add(cell, count, {mark: parse_number(cell, mark) for mark in MARKS})
+
+
+def _readings(text: str) -> list[float]:
+    return [value for mark in MARKS if (value := parse_number(text, mark)) is not None]
+
+
+def _stated_value(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"(?i)[-+]?inf(inity)?", text) else parse_number(text, ".")
 
 
 def _parse_text(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:

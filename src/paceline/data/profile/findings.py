@@ -13,10 +13,11 @@ import pyarrow as pa
 from paceline import storage
 from paceline.config.data import Data
 from paceline.data.cells import arrow
+from paceline.data.cells.dates import is_placeholder
 from paceline.data.cells.hashing import hash_rows, hash_texts
 from paceline.data.cells.labels import label_key, split_cell
 from paceline.data.cells.matching import KnownLabels, means_no_label
-from paceline.data.cells.numbers import parse_numbers
+from paceline.data.cells.numbers import is_word, parse_numbers
 from paceline.data.cells.text import as_text, present_text
 from paceline.data.profile.classes import label_findings, lookalikes
 from paceline.data.profile.finding import Finding
@@ -120,7 +121,7 @@ def _scan(
                 pieces[column.name].append(_label_hashes(array, column, data))
         for column in columns:
             unplaced = column.misfits and column.name not in scan.misfits
-            if unplaced and (message := _first_misfit(chunk, column)):
+            if unplaced and (message := _first_misfit(chunk, column, column.name in inputs)):
                 scan.misfits[column.name] = message
             if column.usual_range:
                 values = parse_numbers(chunk.column(column.name), column.number_format, data.missing)[0]
@@ -187,14 +188,19 @@ def _labels(cell: str, column: ColumnProfile) -> list[str]:
     return split_cell(cell, column.separator) or [] if column.separator else [cell]
 
 
-def _first_misfit(chunk: Chunk, column: ColumnProfile) -> str | None:
+def _first_misfit(chunk: Chunk, column: ColumnProfile, is_input: bool) -> str | None:
     cells = as_text(chunk.column(column.name)).to_pylist()
     row = next((i for i, cell in enumerate(cells) if cell in column.misfits), None)
     if row is None:
         return None
+    remedy = "Mend it, or list it under data.missing."
+    if is_input and column.is_date and is_placeholder(cells[row]):
+        remedy = "Such cells are read as missing."
+    elif is_input and not column.is_date and is_word(cells[row], column.number_format):
+        remedy = "Such words are read as categories beside the numbers, unless data.missing lists them."
     return (
         f'{chunk.place(row)}: column "{column.name}" holds {quoted([cells[row]])}, '
-        f"which is not a {column.type}. Mend it, or list it under data.missing."
+        f"which is not a {column.type}. {remedy}"
     )
 
 
@@ -217,7 +223,13 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
         column = profile.columns[name]
         if 0 < column.missing < profile.rows:
             fault = f'"{name}" has no label in {counted(column.missing, "row")} of {profile.rows:,}.'
-            yield Finding("missing-labels", name, f"{fault} They do not train this target.")
+            fault += " They do not train this target."
+            if column.missing > profile.rows * {"text": 0.2, "category": 0.5}.get(column.type, 1):
+                fault += (
+                    " So a value will be predicted for every row, even for one that has none. "
+                    'If a blank means that there is none, fill it with a word such as "absent".'
+                )
+            yield Finding("missing-labels", name, fault)
         yield from label_findings(column)
         tiny = [label for label, count in column.values.items() if count < TINY_CLASS]
         if tiny and column.type != "number":

@@ -13,7 +13,7 @@ from paceline import notices
 from paceline.config.data import Data
 from paceline.config.stated import Values
 from paceline.data.cells import arrow
-from paceline.data.cells.dates import DateFormat, parse_dates
+from paceline.data.cells.dates import DateFormat, choose_last_year, parse_dates
 from paceline.data.cells.labels import label_key, merge_counts, split_cell
 from paceline.data.cells.matching import means_no_label
 from paceline.data.cells.numbers import LARGEST, NumberFormat, parse_numbers
@@ -78,6 +78,13 @@ def profile_table(
         name: _inferred(cells, table.columns, name in targets, declared.get(name))
         for name, cells in columns.items()
     }
+    if (
+        (time := types.get(data.time or ""))
+        and time.flaw
+        and time.flaw.code == "id-like"
+        and time.type == "number"
+    ):
+        types[data.time or ""] = replace(time, flaw=None)  # each row may well have a time of its own
     # Labels have to be counted in full, and only now is it known which columns hold them.
     labelled = (name for name, inferred in types.items() if inferred.type in LABELLED and not inferred.flaw)
     if again := {name: Tally(data.missing, sys.maxsize) for name in labelled if tallies[name].full}:
@@ -157,7 +164,9 @@ def _profile(
         return replace(known, values=values, usual_range=_usual_range(numbers))
     if inferred.type == "date":
         order = DateFormat(spelling.date_order(cells.name, None))
-        return replace(known, date_format=order, misfits=_misfits(cells, parse_dates(cells.array, order)[1]))
+        seconds, bad = cells.dates if order.order == cells.order else parse_dates(cells.array, order)
+        order = replace(order, last_year=choose_last_year(cells.name, cells.array, seconds))
+        return replace(known, date_format=order, misfits=_misfits(cells, bad))
     if inferred.type == "multilabel":
         seen = (mark for mark in "|;," if any(mark in cell for cell in tally.counts))
         separator = (head or {}).get("separator") or cells.separator or next(seen, "|")

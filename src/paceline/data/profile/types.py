@@ -13,7 +13,13 @@ import pyarrow as pa
 from paceline.config.reading import ReadOptions
 from paceline.data.cells import arrow
 from paceline.data.cells.clues import Clues
-from paceline.data.cells.dates import DateFormat, gather_order_clues, parse_date, parse_dates
+from paceline.data.cells.dates import (
+    DateFormat,
+    gather_order_clues,
+    is_placeholder,
+    parse_date_or_period,
+    parse_dates,
+)
 from paceline.data.cells.durations import parse_duration, parse_durations
 from paceline.data.cells.labels import FLAGS, label_key, separator_of
 from paceline.data.cells.numbers import (
@@ -24,6 +30,7 @@ from paceline.data.cells.numbers import (
 )
 from paceline.data.cells.text import MISSING_MARKS, matches, present_text
 from paceline.data.cells.vectors import numbers_in
+from paceline.data.profile.contacts import contact_details
 from paceline.data.profile.tally import Tally
 from paceline.data.read.files import PICTURE_SUFFIXES
 from paceline.data.spelling import fitting_orders, settled_decimal
@@ -41,6 +48,7 @@ _CODE_NAME = re.compile(
     r"(?i)(^|[\W_])(ver(sion)?|build|firmware|section|chapter|code|sku|part|score)s?($|[\W_])"
 )
 _CLASS_NAME = re.compile(r"(?i)(^|[\W_])(label|class|category|intent|topic|type|code)s?(_?id)?$")
+_COUNT_NAME = re.compile(r"(?i)^(n|nb|num|number|no)[\W_]|(^|[\W_])(count|cnt|qty|quantity)s?($|[\W_])")
 _LABEL_STUDIO = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u0f00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
@@ -50,7 +58,7 @@ class Flaw:
     """Why a column is not an input by default."""
 
     clause: str
-    code: Literal["empty", "constant", "id-like", "unusable"] = "unusable"
+    code: Literal["empty", "constant", "id-like", "personal", "unusable"] = "unusable"
 
 
 _EMPTY = Flaw("it is empty", "empty")
@@ -104,7 +112,8 @@ class Evidence:
         varied = self.tally.distinct > min(12, self.tally.present / 2)
         if not varied or sum(parse_duration(cell) is not None for cell in some) <= len(some) / 2:
             return False
-        return self._nearly_all(*parse_durations(self.array))
+        parsed = parse_durations(self.array)
+        return self._nearly_all(*parsed) or _vary_beside_words(*parsed)
 
     @cached_property
     def numbers(self) -> tuple[np.ndarray, np.ndarray]:
@@ -127,6 +136,14 @@ class Evidence:
         likely = any(parse_number(cell, mark) is not None for cell in some for mark in ".,")
         return self.is_clock or (likely and self._nearly_all(*self.numbers))
 
+    def are_numbers_and_words(self) -> bool:
+        """Whether the cells are many different numbers and a few words, however common those are."""
+        some = self.sample[:: max(1, len(self.sample) // 20)]
+        likely = (
+            sum(any(parse_number(cell, mark) is not None for mark in ".,") for cell in some) > len(some) / 3
+        )
+        return likely and _vary_beside_words(*self.numbers) and self.separator in (None, self.decimal)
+
     def are_dates(self) -> bool:
         some = self.sample[:: max(1, len(self.sample) // 20)]
         # 20240325 is a number unless its column's name says otherwise, and 1.2.10 is a version.
@@ -136,13 +153,17 @@ class Evidence:
         coded = numbers or (no_full_year and _CODE_NAME.search(self.name))
         if not some or versions or (coded and not re.search(r"(?i)date|day|_dt$|^dt", self.name)):
             return False
-        orders = ("mdy", "dmy", "ymd")
-        fitting = sum(any(parse_date(cell, order) is not None for order in orders) for cell in some)
-        if fitting <= len(some) / 2:
+        formats = [DateFormat(order) for order in ("mdy", "dmy", "ymd")]
+        fitting = sum(any(parse_date_or_period(cell, form) is not None for form in formats) for cell in some)
+        if fitting <= len(some) / 2 or _are_days_of_months(self.sample):
             return False
         # Among real dates few are impossible, as the season 2012-13 and the part 10-45-12 would be.
         impossible = self.dates[1] & matches(self.array, r"^(\d\d?[-./]\d\d?[-./]\d\d|\d{4}[-/]\d\d)$")
-        return impossible.sum() <= max(1, 0.02 * len(impossible)) and self._nearly_all(*self.dates)
+        if impossible.sum() > max(1, 0.02 * len(impossible)):
+            return False
+        seconds, bad = self.dates
+        words = all(map(is_placeholder, self.array.filter(arrow.from_numpy(bad)).to_pylist()))
+        return self._nearly_all(seconds, bad) or (words and _vary_beside_words(seconds, bad))
 
     def _nearly_all(self, values: np.ndarray, bad: np.ndarray) -> bool:
         """A few cells that do not fit are mistakes. A common one, such as "3+" among 1 and 2, is a class."""
@@ -150,6 +171,18 @@ class Evidence:
         if len(good) > 20 * len(wrong) or (len(wrong) == 1 == wrong[0] and len(good) > 5):
             return bool(wrong.sum() <= max(1, 0.2 * good.sum()))
         return len(good) > max(10, len(wrong)) and bool(wrong.sum() <= 0.02 * good.sum())
+
+
+def _vary_beside_words(values: np.ndarray, bad: np.ndarray) -> bool:
+    """Up to a dozen different values lose nothing as a category."""
+    return int((~np.isnan(values)).sum()) > max(12, 3 * int(bad.sum()))
+
+
+def _are_days_of_months(sample: list[str]) -> bool:
+    """Whether cells such as "Mar-21" hold a day and no year, since their numbers span a month."""
+    found = [re.fullmatch(r"[^\W\d]{3,}\.?[-/ ](\d\d?)", cell) for cell in sample]
+    days = [int(match[1]) for match in found if match]
+    return bool(days) and 1 <= min(days) <= 9 and 28 <= max(days) <= 31
 
 
 def input_type(cells: Evidence) -> Inferred:
@@ -189,6 +222,8 @@ def target_type(cells: Evidence) -> Inferred:
         return Inferred("category" if not cells.is_clock and _are_class_numbers(cells) else "number")
     if cells.separator:
         return Inferred("multilabel")
+    if cells.are_numbers_and_words() and np.nan_to_num(cells.numbers[0] % 1).any():
+        return Inferred("number")
     if _are_nested(cells.sample) and tally.distinct > 0.5 * tally.present and cells.sample[0][0] == "[":
         return Inferred("text", _NESTED)
     written = tally.distinct > 0.5 * tally.present and tally.distinct > 12 and _words(cells.sample) >= 2.5
@@ -240,7 +275,9 @@ def _spelled(cells: Evidence) -> Inferred:
         return Inferred("image")
     if cells.are_dates():
         return Inferred("date")
-    if cells.are_numbers():
+    if details := contact_details(cells.name, sample):
+        return Inferred("category", Flaw(f"it holds {details}, which identify people", "personal"))
+    if cells.are_numbers() or cells.are_numbers_and_words():
         if cells.is_clock:
             return Inferred("number")
         if _are_codes(cells):
@@ -309,6 +346,8 @@ def _count_rows(cells: Evidence) -> bool:
     values = cells.numbers[0][~np.isnan(cells.numbers[0])]
     if cells.tally.distinct < 20 or (values != np.floor(values)).any():
         return False
+    if values.min() >= 1700 and values.max() <= 2100 and re.search(r"(?i)year|yr|season|date", cells.name):
+        return False
     rising = bool((np.diff(values) > 0).all())
     dense = np.ptp(values) < 1.05 * cells.tally.present
     leading = cells.name == "column_1" and np.ptp(values) < 5 * cells.tally.present
@@ -329,11 +368,30 @@ def _are_class_numbers(cells: Evidence) -> bool:
         # Section numbers such as 1.1 and 1.10 are equal as numbers, so they cannot be numbers.
         keys = {label_key(cell) for cell, is_known in zip(tally.counts, known, strict=True) if is_known}
         return len(distinct) < len(keys) <= 100 and repeats >= 3
+    counts = np.bincount(np.searchsorted(distinct, values[known]), cells.weights[known])
+    if _are_counts(cells.name, distinct, counts):
+        return False
     if len(distinct) <= 12 or (len(distinct) <= 20 and repeats >= 5 and np.ptp(distinct) < 2 * len(distinct)):
         return True
     if _CLASS_NAME.search(cells.name) and repeats >= 3:
         return True
     # Class ids run from 0 or 1 without gaps, and unlike counts and ages they do not thin out at one end.
-    counts = np.bincount(np.searchsorted(distinct, values[known]), cells.weights[known])
     gapless = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1
     return gapless and counts.min() >= max(5, 0.7 * counts.mean())
+
+
+def _are_counts(name: str, values: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether whole numbers count something: they start at 0 or 1, and thin out steadily after one peak."""
+    if _CLASS_NAME.search(name) or ID_NAME.search(name) or values[0] < 0:
+        return False
+    if _COUNT_NAME.search(name):
+        return True
+    peak = int(rows.argmax())
+    if len(values) < 4 or values[0] > 1 or values[2] - values[0] > 2 or peak >= len(values) / 2:
+        return False
+    # A step against the slope is allowed within three standard errors of a Poisson count.
+    steps = np.diff(rows) * np.where(np.arange(len(rows) - 1) < peak, -1, 1)
+    is_unimodal = (steps <= 3 * np.sqrt(rows[:-1] + rows[1:])).all()
+    # The fewer the values, the likelier they are classes that were numbered by size.
+    tail = 0.01 if len(values) == 4 else 0.05 if len(values) <= 6 else 0.15
+    return bool(is_unimodal and rows[-1] <= tail * rows[peak])

@@ -19,7 +19,7 @@ _TEXT = "text_formats.open_text"  # it tells the text formats apart itself
 class FileFormat:
     reader: str  # imported when it is needed, so that a mistake in a command is answered quickly
     suffixes: str = ""  # by which tables are told from the other files of a folder
-    magic: bytes | None = None  # a pattern for the first 12 bytes
+    magic: bytes | None = None  # a pattern for the first 64 bytes
 
 
 FORMATS = {
@@ -30,6 +30,11 @@ FORMATS = {
     "xlsx": FileFormat("workbook.open_workbook", ".xlsx .xlsm .xls .ods", rb"\xd0\xcf\x11\xe0"),
     "npz": FileFormat("npz.open_npz", ".npz", rb"\x93NUMPY"),
     "tfrecord": FileFormat("tfrecord.open_tfrecord", ".tfrecord .tfrecords .record .records .tfrec .tfr"),
+    "stata": FileFormat("statistical.open_stata", ".dta", rb"<stata_dta>|[\x68-\x73][\x00-\x02]\x01"),
+    "spss": FileFormat("statistical.open_spss", ".sav .zsav .por", rb"\$FL[23]@|(?s:.{40})ASCII SPSS PORT"),
+    "sas": FileFormat(
+        "statistical.open_sas", ".sas7bdat .xpt", rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}"
+    ),
     **dict.fromkeys(get_args(LineFormat), FileFormat(_TEXT)),
 }
 DATA_SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes.split())
@@ -37,8 +42,8 @@ DATA_SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format
 
 def format_of(file: File) -> str:
     """A binary format's name, or "text". The content decides, since names are often wrong."""
-    start = file.head(12)
-    if is_tfrecord(start):
+    start = file.head(64)
+    if is_tfrecord(start[:12]):
         return "tfrecord"
     if start.startswith(b"PK\x03\x04"):
         with file.open_seekable() as stream:
@@ -52,7 +57,7 @@ def format_of(file: File) -> str:
             return name
     # A damaged first record hides the format, and the TFRecord reader says best what is wrong with it.
     named = any(suffix in file.name.lower() for suffix in FORMATS["tfrecord"].suffixes.split())
-    return "tfrecord" if named and b"\0" in start else "text"
+    return "tfrecord" if named and b"\0" in start[:12] else "text"
 
 
 def reader_of(format: str) -> Callable[[File, Wanted], Part]:

@@ -202,7 +202,7 @@ class MultiLabels(Classes):
         """A later file may join its labels in another way. Then the way that leaves fewest unseen holds."""
         is_row_of_flags = len(flags_in(cell) or ()) == len(self.classes) > 2
         readings = []
-        for separator in (FLAGS if is_row_of_flags else self.separator, *SEPARATORS):
+        for separator in (FLAGS if is_row_of_flags else self.separator, *SEPARATORS, "json"):
             labels = split_cell(cell, separator) or []
             if len(labels) == 1 and (labels[0] in missing or (means_no_label(cell) and self.id_of(cell) < 0)):
                 return [NO_LABEL]

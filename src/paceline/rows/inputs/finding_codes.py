@@ -14,7 +14,9 @@ STANDARD_ERRORS = 3.5
 def find_codes(shape: Shape) -> list[str]:
     columns = [shape.column(name) for name in shape.of_type("number")]
     columns = [
-        c for c in columns if c.is_whole and FEWEST_CODES < c.distinct < (shape.rows - c.missing) / 1.5
+        c
+        for c in columns
+        if (c.is_whole or c.misfits) and FEWEST_CODES < c.distinct < (shape.rows - c.missing) / 1.5
     ]
     if not columns:
         return []

@@ -1,43 +1,116 @@
-"""What lies under a table and is no example: a row of totals, or empty lines."""
+"""What lies under a table and is no example: a row of totals, notes, or empty lines."""
 
 import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from paceline import notices
 from paceline.data.cells import arrow
+from paceline.data.cells.text import matches
 from paceline.data.read.csv.header import is_value
 from paceline.data.read.table import Chunk
+from paceline.errors import counted, quoted
 
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|итого|合计|总计|合計):?\s*")
+_NOTE_START = re.compile(
+    r"(?i)\s*([*†‡©¹²³]|#+ |\(c\) |[\[(]?\d\d?[\])] \w|\(?\d[\d,]* (rows?|records?)\b|copyright\b"
+    r"|-{3,}$|(data )?(sources?|(foot)?notes?|n\.?b\.?|quelle|fuente|fonte|legend|key|last updated) ?\d?:)"
+)
+MAX_NOTE_ROWS = 100
 
 
 def without_footer(read: Callable[[], Iterator[Chunk]], every_row: bool) -> Callable[[], Iterator[Chunk]]:
-    """The same chunks of text cells, less a last row of totals, and the empty lines that end a file."""
-    told = False
+    """The same chunks of text cells, less the notes, the row of totals and the empty lines that end a file."""
+    told: set[str] = set()
+
+    def tell(message: str) -> None:
+        if message not in told:
+            told.add(message)
+            notices.warn(message)
 
     def chunks() -> Iterator[Chunk]:
-        nonlocal told
-        last = None
+        last, joined = None, 0
         for chunk in filter(len, read()):
+            # The notes may begin in one chunk and end in the next.
+            if last and joined + len(chunk) <= MAX_NOTE_ROWS and _could_be_notes(chunk).all():
+                last, joined = _joined(last, chunk), joined + len(chunk)
+                continue
             if last:
                 yield last
-            last = chunk
+            last, joined = chunk, 0
+        if last and (start := _start_of_notes(last)) is not None:
+            notes, first = counted(len(last) - start, "line"), quoted([last.rows.column(0)[start].as_py()])
+            tell(f"{last.place(start)}: left out {notes} of notes below the table, from {first} on.")
+            filled = np.flatnonzero(np.any([_filled(column[:start]) for column in last.rows.columns], 0))
+            last = last.only(np.arange(len(last)) <= filled.max(initial=-1))
         if last and every_row and last.rows.num_columns == 1:
             is_row = arrow.to_numpy(arrow.contiguous(last.rows.column(0)).is_valid())
             last = last.only(np.arange(len(last)) <= np.flatnonzero(is_row).max(initial=-1))
         if last and _ends_in_totals(last):
-            if not told:
-                fate = "so ignore its prediction" if every_row else "so it was left out"
-                notices.warn(f"{last.place(len(last) - 1)}: this last row holds totals, {fate}.")
-            told = True
+            fate = "so ignore its prediction" if every_row else "so it was left out"
+            tell(f"{last.place(len(last) - 1)}: this last row holds totals, {fate}.")
             last = last if every_row else last.only(np.arange(len(last)) < len(last) - 1)
         if last:
             yield last
 
     return chunks
+
+
+def _joined(first: Chunk, second: Chunk) -> Chunk:
+    count = len(first)
+    return Chunk(
+        pa.concat_tables([first.rows, second.rows]),
+        lambda row: first.place(row) if row < count else second.place(row - count),
+        first.bad | {count + row: reason for row, reason in second.bad.items()},
+    )
+
+
+def _filled(column: pa.ChunkedArray) -> np.ndarray:
+    return matches(arrow.contiguous(column), r"\S")
+
+
+def _could_be_notes(chunk: Chunk, start: int = 0) -> np.ndarray:
+    """A note has the wrong count of cells, or fills only the first column, or the first two of many."""
+    rows = chunk.rows.slice(start)
+    is_sparse = np.full(len(rows), rows.num_columns > 1)
+    for column in range(2 if rows.num_columns > 3 else 1, rows.num_columns):
+        if not (is_sparse := is_sparse & ~_filled(rows.column(column))).any():
+            break
+    return is_sparse | np.isin(np.arange(start, len(chunk)), list(chunk.bad))
+
+
+def _start_of_notes(chunk: Chunk) -> int | None:
+    """Return the first of the last rows that are prose and no examples, if there are any."""
+    if chunk.rows.num_columns < 2 or not _could_be_notes(chunk, len(chunk) - 1)[0]:
+        return None
+    offset = max(0, len(chunk) - 3 * MAX_NOTE_ROWS)
+    examples = np.flatnonzero(~_could_be_notes(chunk, offset))
+    if len(examples) < 2 or len(chunk) - (end := offset + int(examples[-1]) + 1) > MAX_NOTE_ROWS:
+        return None
+    cells = [(cell or "").strip() for cell in chunk.rows.column(0).slice(offset).to_pylist()]
+    above = [cells[row] for row in examples.tolist()]
+    longest, has_marks = max(len(cell.split()) for cell in above), any(map(_NOTE_START.match, above))
+    # Where the table itself has sparse rows, such as texts without a label, only a mark tells a note.
+    is_dense = len(examples) >= 0.95 * (end - offset) and (longest <= 4 or chunk.rows.num_columns > 2)
+    previous = end - 1
+    for row in range(end, len(chunk)):
+        if not (cell := cells[row - offset]):
+            continue
+        is_marked = _NOTE_START.match(cell) and not has_marks
+        is_set_off = _lines_between(chunk, previous, row) > _lines_between(chunk, end - 2, end - 1)
+        is_unlike = len(cell.split()) > 2 * longest or (is_set_off and (row in chunk.bad or " " in cell))
+        if is_marked or ((is_dense or row in chunk.bad) and is_unlike and not is_value(cell)):
+            return row
+        previous = row
+    return None
+
+
+def _lines_between(chunk: Chunk, upper: int, lower: int) -> int:
+    first, second = (int(chunk.place(row).rpartition(":")[2]) for row in (upper, lower))
+    return second - first - sum((column[upper].as_py() or "").count("\n") for column in chunk.rows.columns)
 
 
 def _ends_in_totals(chunk: Chunk) -> bool:

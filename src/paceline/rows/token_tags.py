@@ -1,0 +1,38 @@
+"""Recognising a target that has a tag for each token, which no head can learn."""
+
+import re
+
+from paceline.data.cells.labels import list_items
+from paceline.data.cells.text import as_text
+from paceline.errors import PacelineError
+from paceline.rows.pieces import Piece
+
+SAMPLE_ROWS = 200
+MAX_TAGS = 100
+_SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
+
+
+def refuse_token_tags(rows: Piece, target: str, others: list[str], source: str, key: str) -> None:
+    """Raise an error if `target` tags the tokens of one of the `others`. `key` is the head's type setting."""
+    tags = _tokens(rows, target)
+    distinct = {tag for row in tags for tag in row}
+    # A set of labels has no repeats, and a written text has many different words.
+    if len(distinct) > MAX_TAGS or not any(len(set(row)) < len(row) for row in tags):
+        return
+    tagged = next((name for name in others if _are_aligned(tags, _tokens(rows, name))), None)
+    if tagged or (len(distinct) > 1 and "O" in distinct and all(map(_SPAN_TAG.fullmatch, distinct))):
+        tokens = f'each token of "{tagged}"' if tagged else "each token"
+        raise PacelineError(
+            f'{source}: the target "{target}" has a tag for {tokens}, and Paceline cannot tag tokens or '
+            f"spans. To predict only which tags occur in a row, set {key}=multilabel."
+        )
+
+
+def _tokens(rows: Piece, name: str) -> list[list[str]]:
+    cells = as_text(rows.cells(name).array[:SAMPLE_ROWS]).to_pylist()
+    return [list(map(str, list_items(cell or "") or (cell or "").split())) for cell in cells]
+
+
+def _are_aligned(tags: list[list[str]], tokens: list[list[str]]) -> bool:
+    lengths = [(len(left), len(right)) for left, right in zip(tags, tokens, strict=True) if left]
+    return len(set(lengths)) > 1 and sum(left == right for left, right in lengths) >= 0.9 * len(lengths)
