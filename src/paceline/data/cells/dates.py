@@ -70,6 +70,7 @@ _PERIODS = [
         rf"(?P<unit>[^\W\d]{{3,}})\.?[-/ '’]+(?P<number>){_ANY_YEAR}",
     )
 ]
+_DAY_RANGE = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")  # how pandas writes a week
 _MONTHS_PER_PERIOD = {"": 1, "m": 1, "q": 3, "h": 6}
 _BIRTH_NAME = re.compile(r"(?i)birth|born|(^|[\W_])(dob|bday)|geburt|geboorte|naissance|nacimiento|nasci")
 POSIX_LAST_YEAR = 2068
@@ -143,6 +144,8 @@ def choose_last_year(name: str, text: pa.Array, seconds: np.ndarray) -> int:
 
 def parse_date_or_period(text: str, format: DateFormat) -> float | None:
     """Return the seconds since 1970 of a date, or of the first day of a period such as 2021Q1 or Mar-21."""
+    if week := _DAY_RANGE.fullmatch(text):
+        text = week[1]
     if (seconds := parse_date(text, format.order, format.last_year)) is not None or len(text) > 20:
         return seconds
     text = " ".join(text.lower().split())

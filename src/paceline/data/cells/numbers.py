@@ -131,7 +131,8 @@ def _readings(text: str) -> list[float]:
 
 
 def _stated_value(text: str) -> float | None:
-    return float(text) if re.fullmatch(r"(?i)[-+]?inf(inity)?", text) else parse_number(text, ".")
+    is_infinite = re.fullmatch(r"(?i)\s*[-+]?\.?inf(inity)?\s*", text)  # YAML writes .inf
+    return float(text.replace(".", "")) if is_infinite else parse_number(text, ".")
 
 
 def _parse_text(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:

@@ -45,6 +45,7 @@ class ColumnProfile:
     is_whole: bool = False  # whether a number column holds only whole numbers
     misfits: tuple[str, ...] = ()  # some cells of a number or date column that are neither that nor missing
     usual_range: tuple[float, float] | None = None  # of a target's numbers; any beyond it are outliers
+    dtype: str = ""  # what a frame declares, as in Part.dtypes
 
     @property
     def is_date(self) -> bool:
@@ -78,6 +79,11 @@ def profile_table(
         name: _inferred(cells, table.columns, name in targets, declared.get(name))
         for name, cells in columns.items()
     }
+    for name, dtype in table.dtypes.items():
+        # A frame's categories are names, whatever they look like. Texts and dates keep their richer reading.
+        is_categorical = dtype.startswith(("category", "interval")) and name not in declared
+        if is_categorical and types[name].type in ("number", "multilabel", "vector"):
+            types[name] = Inferred("category", types[name].flaw)
     if (
         (time := types.get(data.time or ""))
         and time.flaw
@@ -93,7 +99,8 @@ def profile_table(
     spelling, profiles = Spelling(data, table), {}
     for name, cells in columns.items():
         place, head = f'{table.name}, column "{name}"', (heads.get(name) or {}) if name in targets else None
-        profiles[name] = _profile(cells, types[name], spelling, place, data, head)
+        profile = _profile(cells, types[name], spelling, place, data, head)
+        profiles[name] = replace(profile, dtype=table.dtypes.get(name, ""))
         if name in spelling.doubts:
             notices.warn(f"{place}: {spelling.doubts[name]}")
     return TableProfile(rows, profiles, table.name)

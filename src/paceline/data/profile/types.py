@@ -108,6 +108,8 @@ class Evidence:
     @cached_property
     def is_clock(self) -> bool:
         """A few times that recur, such as shifts or scores, are names."""
+        if pa.types.is_duration(self.tally.kind) or pa.types.is_time(self.tally.kind):
+            return True
         some = self.sample[:: max(1, len(self.sample) // 20)]
         varied = self.tally.distinct > min(12, self.tally.present / 2)
         if not varied or sum(parse_duration(cell) is not None for cell in some) <= len(some) / 2:

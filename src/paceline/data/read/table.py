@@ -14,6 +14,7 @@ import pyarrow as pa
 from paceline import notices
 from paceline.config.reading import ReadOptions
 from paceline.data.cells import arrow
+from paceline.data.cells.text import as_text
 from paceline.data.read.limits import MAX_COLUMNS, REMEMBERED_BYTES
 from paceline.errors import PacelineError, counted, quoted
 
@@ -63,6 +64,7 @@ class Part:
     optional_columns: bool = False  # records name their own fields, so one file may lack a field of another
     decimal: str | None = None  # the mark that files of this kind mostly have
     partitions: Mapping[str, str | None] = field(default_factory=dict)  # the columns that its path holds
+    dtypes: Mapping[str, str] = field(default_factory=dict)  # a frame's, such as "category"
 
 
 class Table:
@@ -84,6 +86,7 @@ class Table:
         self.columns = _common_columns(parts)
         self.description = parts[0].description + (f"; {len(parts):,} files" if len(parts) > 1 else "")
         self.decimal = parts[0].decimal
+        self.dtypes = parts[0].dtypes
         self.skipped = 0
         self._parts = parts
         self._compute_fingerprint = fingerprint
@@ -168,8 +171,23 @@ class Table:
 
 
 def match_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
-    """The table's own name for each of `names` that it has, whatever the case or the outer spaces."""
-    return _matched(table.columns, names)
+    """Return the table's name for each of `names` that it has, whatever the case or the outer spaces.
+
+    An object that is null in every row has no columns for its fields, so it stands for each of them.
+    """
+    found = _matched(table.columns, names)
+    parents = [name[:i] for name in names if name not in found for i, c in enumerate(name) if c == "."]
+    empty = _matched(table.columns, parents) if parents else {}
+    for chunk in table.chunks() if empty else ():
+        empty = {
+            parent: column
+            for parent, column in empty.items()
+            if as_text(chunk.column(column)).null_count == len(chunk)
+        }
+    fields = {
+        name: column for parent, column in empty.items() for name in names if name.startswith(f"{parent}.")
+    }
+    return fields | found
 
 
 def column_key(name: str) -> str:

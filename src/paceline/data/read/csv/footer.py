@@ -23,7 +23,7 @@ MAX_NOTE_ROWS = 100
 
 
 def without_footer(read: Callable[[], Iterator[Chunk]], every_row: bool) -> Callable[[], Iterator[Chunk]]:
-    """The same chunks of text cells, less the notes, the row of totals and the empty lines that end a file."""
+    """Return the same chunks, less the notes, the row of totals and the empty lines that end a file."""
     told: set[str] = set()
 
     def tell(message: str) -> None:
