@@ -1,14 +1,14 @@
 """How far a workbook's sheets reach and which cells are merged, found before they are loaded. The library
 takes memory for the whole rectangle around a sheet's cells, and ends the process if there is not enough."""
 
+import contextlib
 import io
 import re
-import subprocess
-import sys
 from dataclasses import dataclass
 from typing import IO
 from xml.etree import ElementTree
 
+from paceline.children import Child
 from paceline.data.read.files import open_zip
 from paceline.data.read.limits import CHUNK_BYTES, MAX_SHEET_CELLS, SHEET_CELL_BYTES
 from paceline.errors import PacelineError
@@ -17,13 +17,6 @@ from paceline.process import usable_memory
 _COLUMN = re.compile(rb""" r=["']([A-Z]+)\d[^>/]*+>""")  # of a cell that is not only formatted
 _ROW = re.compile(rb"""(?s).* r=["'][A-Z]+(\d+)[^>/]*+>""")
 _MERGED = re.compile(rb"""mergeCell ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)""")
-_TRIAL = """
-import resource, sys, fastexcel
-resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[1]),) * 2)
-book = fastexcel.read_excel(sys.stdin.buffer.read())
-sheets = (book.load_sheet(own, header_row=None, dtypes="string") for own in sys.argv[2:] or book.sheet_names)
-print(max(sheet.width * sheet.height for sheet in sheets))
-"""
 
 
 @dataclass(frozen=True)
@@ -39,10 +32,12 @@ def outline_sheets(content: bytes, name: str, only: str | None) -> dict[str, Out
     archive = open_zip(io.BytesIO(content), name)
     limit = int(min(MAX_SHEET_CELLS, round(usable_memory() / SHEET_CELL_BYTES, -6)))
     if "xl/workbook.xml" not in archive.namelist():
-        command = [sys.executable, "-P", "-c", _TRIAL, str(limit * SHEET_CELL_BYTES), *filter(None, [only])]
-        trial = subprocess.run(command, input=content, capture_output=True)
-        if trial.returncode < 0 or b"exceeds" in trial.stderr or int(trial.stdout or 0) > limit:
-            raise _too_large(name, limit)
+        with Child("paceline.data.sheet_size", limit * SHEET_CELL_BYTES, only) as child:
+            with contextlib.suppress(BrokenPipeError), child.stdin:
+                child.stdin.write(content)
+            cells = int(child.answers().read() or 0)
+            if child.process.wait() < 0 or "exceeds" in child.output() or cells > limit:
+                raise _too_large(name, limit)
         return {}
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     paths = {link.get("Id"): "xl/" + link.get("Target", "").lstrip("/").removeprefix("xl/") for link in links}
