@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from paceline.config.reading import ReadOptions
-from paceline.data.cells.words import UNKNOWN, WordIds
+from paceline.data.cells.words import hash_word
 from paceline.data.read import open_corpus
 from paceline.errors import PacelineError
 
@@ -19,12 +19,12 @@ def read_vectors(location: str, vocabulary: Sequence[str]) -> tuple[np.ndarray, 
 
     Another case serves where the word's own is absent.
     """
-    ids, width = WordIds(vocabulary), vector_width(location)
+    ids, width = {hash_word(word): i for i, word in enumerate(vocabulary)}, vector_width(location)
     found: dict[int, np.ndarray] = {}
     for place, word, numbers in _entries(location):
-        exact = ids[word]
-        i = ids[word.lower()] if exact == UNKNOWN else exact
-        if (i != UNKNOWN or word.lower() in ids) and (word in ids or i not in found):
+        exact = ids.get(hash_word(word))
+        i = ids.get(hash_word(word.lower())) if exact is None else exact
+        if i is not None and (exact is not None or i not in found):
             parts = numbers.split()
             if len(parts) > width and not _is_number(parts[0]):
                 continue  # a phrase that starts with this word

@@ -353,6 +353,10 @@ class Head(Codec):
     def class_names(self) -> list[str]:
         return []
 
+    def class_counts(self) -> list[int]:
+        """Return how many training rows have each class."""
+        return []
+
     def with_classes(self, labels: list[str]) -> "Head":
         """The same head with more classes, which no training row has."""
         return self

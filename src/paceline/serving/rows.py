@@ -12,8 +12,7 @@ import pyarrow as pa
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.read.table import Chunk, Part, Table, column_key
 from paceline.errors import PacelineError, closest, quoted
-from paceline.rows.column import Asked, BadValue, Head
-from paceline.rows.heads.classes import Classes
+from paceline.rows.column import Asked, BadValue
 from paceline.rows.layout import Layout
 from paceline.rows.pieces import Fault, Reading
 from paceline.rows.trained import TrainedRows
@@ -88,7 +87,8 @@ class RowService:
         columns = self._model.added_columns(Asked())
         added: Json = {name: {"type": [_JSON_TYPES[kind], "null"]} for name, kind in columns.items()}
         for name, codec in self._model.layout.heads.items():
-            if (values := codec.json_values()) and not _has_rare_class(codec):
+            has_rare_class = any(0 < count < MIN_SHARED_ROWS for count in codec.class_counts())
+            if (values := codec.json_values()) and not has_rare_class:
                 added[f"{name}_predicted"]["enum"] = [*values, None]
         row = object_of({name: codec.json_schema() for name, codec in self._inputs.items()})
         return row, object_of(added) | {"description": "The row's own fields come back too."}
@@ -234,10 +234,6 @@ class RowService:
             for piece, columns in self._model.predictions(self._table(*parts), asked, opens_files=False)
             for row, values in enumerate(zip(*columns.values(), strict=True))
         ]
-
-
-def _has_rare_class(head: Head) -> bool:
-    return isinstance(head, Classes) and any(0 < count < MIN_SHARED_ROWS for count in head.counts)
 
 
 def _looked_up(row: Json, name: str, index: int) -> Any:

@@ -29,6 +29,8 @@ _STRAIGHT = str.maketrans("‘’“”", "''\"\"", _INVISIBLE)
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = ["<pad>", "<unk>"]
+# A word is hashed once and then cached, within limits that bound a server's memory.
+_MAX_CACHED_WORDS, _MAX_CACHED_LENGTH = 100_000, 30
 
 
 def split_words(text: str, lowercase: bool) -> list[str]:
@@ -67,9 +69,10 @@ class WordIds(dict[str, int]):
 
     def __init__(self, vocabulary: Sequence[str]) -> None:
         super().__init__({word: i for i, word in enumerate(vocabulary)})
+        self._max_size = len(vocabulary) + _MAX_CACHED_WORDS
 
     def __missing__(self, word: str) -> int:
-        if (found := self.get(hash_word(word))) is None:
-            return UNKNOWN
-        self[word] = found  # so each known word is hashed only once
+        found = self.get(hash_word(word), UNKNOWN)
+        if len(self) < self._max_size and len(word) <= _MAX_CACHED_LENGTH:
+            self[word] = found
         return found
