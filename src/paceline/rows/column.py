@@ -353,6 +353,10 @@ class Head(Codec):
     def class_names(self) -> list[str]:
         return []
 
+    def python_labels(self) -> list[Any]:
+        """Return its classes in the type that the training table gave them."""
+        return self.class_names()
+
     def class_counts(self) -> list[int]:
         """Return how many training rows have each class."""
         return []
@@ -415,7 +419,7 @@ class Head(Codec):
         return np.zeros(len(batch["labelled"]))
 
     def column_types(self, asked: Asked) -> dict[str, type]:
-        """The columns that predicting adds, named without the `HEAD_`: each a str, an int or a float."""
+        """The columns that predicting adds, named without the `HEAD_`: each a str, bool, int or float."""
         return {"predicted": float}
 
     def columns(self, decision: Decision, asked: Asked) -> Dense:
