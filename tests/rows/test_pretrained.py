@@ -188,7 +188,7 @@ def test_a_model_is_read_with_its_own_pooling_prompt_and_length(bert, tmp_path, 
     for name, content in {
         "1_Pooling/config.json": {"pooling_mode_mean_tokens": False, f"pooling_mode_{mode}": True},
         "sentence_bert_config.json": {"max_seq_length": 6},
-        "config_sentence_transformers.json": {"prompts": {"query": "why ", "passage": "now "}},
+        "config_sentence_transformers.json": {"prompts": {"query": "now ", "Classification": "why "}},
     }.items():
         (bert / name).write_text(json.dumps(content))
     config = text_config(tmp_path, bert) | {"trunk": {"hidden": [], "members": 1}, "train": {"steps": 1}}

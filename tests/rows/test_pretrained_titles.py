@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -80,18 +81,18 @@ def test_transformers_loads_the_export_and_writes_the_same(run, layout, tmp_path
 @pytest.mark.parametrize("prompt", ["why", "why ", "why\n"])
 def test_a_generator_reads_its_prompt_apart_from_the_text(layout, prompt):
     stored = layout.inputs["body"][0]
-    prompted, plain = (
-        dataclasses.replace(stored, prompt=prompt, tokenizer_prompts=on) for on in (True, False)
-    )
-    assert prompted.inner.encode("now card").ids == plain.inner.encode("why now card").ids
-    assert prompted.inner.encode("now", "card").ids == plain.inner.encode("why now", "card").ids
-    assert prompted.inner.encode("now " * 500).ids == plain.inner.encode("why" + " now" * 500).ids
+    prompted = dataclasses.replace(stored, prompt=prompt, tokenizer_prompts=True)
+    exported, plain = map(tokenizers.Tokenizer.from_str, (prompted.exported_tokenizer(), stored.tokenizer))
+    assert exported.encode("now card").ids == plain.encode("why now card").ids
+    assert exported.encode("now", "card").ids == plain.encode("why now", "card").ids
+    before, _, after = prompted.template
+    assert before + prompted.inner.encode(["now card"])[0] + after == plain.encode("why now card").ids
 
 
 def test_an_echo_is_dropped(layout):
     codec = layout.heads["title"]
     texts = ["card card Card declined", "money back money back now", "the then"]
-    written = [codec.decide(np.array([codec.inner.encode(own).ids]) + 1, {}, Adjustment()) for own in texts]
+    written = [codec.decide(np.array(codec.inner.encode([own])) + 1, {}, Adjustment()) for own in texts]
     assert [own.chosen[0] for own in written] == ["card declined", "money back now", "the then"]
 
 

@@ -128,7 +128,8 @@ class Pretrained(FromHub):
     rate: Positive = 0.03
     """Multiplies its learning rate."""
     max_tokens: Count = 256
-    """Later tokens of a text are cut, with a notice. By default, the length that the model was made for."""
+    """Later tokens of a text are cut, with a notice. By default, the length that the model was made for,
+    but at most 512 if it is tuned."""
 
 
 class PretrainedText(Pretrained):
@@ -137,7 +138,7 @@ class PretrainedText(Pretrained):
     pooling: Literal["mean", "first", "last", "max"] = "mean"
     """How the tokens' states make one vector. By default, as the model was trained to."""
     prompt: str = ""
-    """Goes before each text. By default, the model's own."""
+    """Goes before each text. By default, the model's own prompt for classification, or its default one."""
     pair: str | None = None
     """Another text input, which it reads together with this one."""
     blended: bool = False

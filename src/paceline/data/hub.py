@@ -1,31 +1,39 @@
 """What a pretrained model says of itself, in a folder or on the Hugging Face hub. No weights are read."""
 
-import functools
+import contextlib
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from safetensors import SafetensorError
 
+from paceline import notices, process
 from paceline.config.stated import Values
+from paceline.data.downloads import (
+    FOLDER_REMEDY,
+    Snapshot,
+    download_error,
+    hidden_progress_bars,
+    open_snapshot,
+)
 from paceline.errors import PacelineError, import_extra
 
 T = TypeVar("T")
 
-_CONFIG, _PICTURES = "config.json", "preprocessor_config.json"
+_CONFIG, _PICTURES, _PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
 _POOLING, _LENGTH, _PROMPTS = (
     "1_Pooling/config.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
 )
-_FILES = (_CONFIG, _PICTURES, _POOLING, _LENGTH, _PROMPTS)
-_POOLINGS = {"cls": "first", "lasttoken": "last", "max": "max"}
+_FILES = (_CONFIG, _PICTURES, _PROCESSOR, _POOLING, _LENGTH, _PROMPTS)
+_POOLINGS = {"cls": "first", "lasttoken": "last", "max": "max", "mean": "mean"}
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-_REMEDY = "give the folder of a model that was saved with save_pretrained"
+_IMAGE_KEYS = "size", "crop_size", "do_center_crop", "do_normalize", "image_mean", "image_std"
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ class Card:
     revision: str | None
     """The commit, unless it is a folder."""
     files: dict[str, Values]
+    snapshot: Snapshot | None = None
+    """Where the files of a model on the hub are cached."""
 
     @property
     def architecture(self) -> Values:
@@ -61,40 +71,80 @@ class Card:
 
     @property
     def usual_tokens(self) -> int | None:
-        """The length that it was trained to embed."""
-        return self.files[_LENGTH].get("max_seq_length")
+        """The length that it was trained to embed, if it is a sentence-transformers model."""
+        if length := self._embedding_settings(_LENGTH).get("max_seq_length"):
+            return int(length)
+        if not self.files[_POOLING]:
+            return None
+        # Since version 5.4, sentence-transformers keeps the length in the tokenizer alone.
+        length = int(self.tokenizer().model_max_length)
+        return length if length < 1 << 30 else self.positions  # transformers spells "no limit" as 1e30
 
     @property
     def pooling(self) -> str:
-        stated = self.files[_POOLING]
-        modes = str([stated.get("pooling_mode"), *(key for key, value in stated.items() if value is True)])
-        return next((own for mode, own in _POOLINGS.items() if mode in modes and "mean" not in modes), "mean")
+        settings = self._embedding_settings(_POOLING)
+        modes = settings.get("pooling_mode") or [
+            re.sub(r"^pooling_mode_|_tokens?$", "", key)
+            for key, value in settings.items()
+            if key.startswith("pooling_mode_") and value
+        ]
+        modes = [modes] if isinstance(modes, str) else modes or ["mean"]
+        if len(modes) == 1 and modes[0] in _POOLINGS:
+            return _POOLINGS[modes[0]]
+        notices.warn(
+            f'"{self.name}" was trained with {" and ".join(modes)} pooling, which Paceline does not have. '
+            "It is read with mean pooling (pooling of its encoder)."
+        )
+        return "mean"
 
     @property
     def prompt(self) -> str:
-        stated = self.files[_PROMPTS]
-        prompts = {name.lower(): text for name, text in (stated.get("prompts") or {}).items()}
-        names = (str(stated.get("default_prompt_name")).lower(), "classification", "query")
-        return next((prompts[name] for name in names if name in prompts), "")
-
-    @property
-    def picture_size(self) -> int | list[int]:
-        stated, config = self.files[_PICTURES], self.architecture
-        cropped = stated.get("do_center_crop", True) and stated.get("crop_size")
-        size = cropped or stated.get("size") or config.get("vision_config", config).get("image_size") or 224
-        return (
-            size.get("shortest_edge") or [size["height"], size["width"]] if isinstance(size, dict) else size
+        """The prompt for classification, or else the default one. Those for retrieval apply only if asked."""
+        settings = self._embedding_settings(_PROMPTS)
+        prompts = {name.lower(): text for name, text in (settings.get("prompts") or {}).items()}
+        return prompts.get("classification") or prompts.get(
+            str(settings.get("default_prompt_name")).lower(), ""
         )
 
     @property
+    def picture_size(self) -> int | list[int]:
+        settings, config = self._image_settings(), self.architecture
+        size = (settings.get("do_center_crop", True) and settings.get("crop_size")) or settings.get("size")
+        if isinstance(size, dict):
+            size = size.get("shortest_edge") or (size.get("height") and [size["height"], size["width"]])
+        return size or config.get("vision_config", config).get("image_size") or 224
+
+    @property
     def pixel_statistics(self) -> tuple[list[float], list[float]]:
-        """The mean and the spread of each channel."""
-        stated = self.files[_PICTURES]
-        if stated.get("do_normalize") is False:
-            return [0.0] * 3, [1.0] * 3
-        means: Any = stated.get("image_mean") or _IMAGENET[0]
-        spreads: Any = stated.get("image_std") or _IMAGENET[1]
-        return (means, spreads) if isinstance(means, list) else ([means] * 3, [spreads] * 3)
+        """The mean and the standard deviation of each channel, for pixels from 0 to 1."""
+        if not (settings := self._image_settings()):
+            notices.warn(
+                f'"{self.name}" has no {_PICTURES}, so its images are normalised as for ImageNet. If it was '
+                "trained otherwise, save its image processor in its folder."
+            )
+        mean, std = settings.get("image_mean") or _IMAGENET[0], settings.get("image_std") or _IMAGENET[1]
+        if settings.get("do_normalize") is False:
+            mean, std = 0.0, 1.0
+        factor = settings.get("rescale_factor") or 1 / 255
+        scale = round(255 * factor, 9) if settings.get("do_rescale", True) else 255
+
+        def by_channel(values: Any) -> list[float]:
+            return [value / scale for value in (values if isinstance(values, list | tuple) else [values] * 3)]
+
+        return by_channel(mean), by_channel(std)
+
+    def download_weights(self) -> None:
+        """Fetch the weights of a model on the hub, unless they are cached."""
+        if not self.snapshot or (files := self.snapshot.sizes) is None:
+            return
+        # Left to itself, transformers would ask a service on the hub to convert the model.
+        if not any(file.endswith(".safetensors") for file in files):
+            raise PacelineError(
+                f'The pretrained model "{self.name}" has no safetensors weights, and other formats can run '
+                f"code. Choose another model, or {FOLDER_REMEDY}."
+            )
+        shards = "model.safetensors.index.json", "model-*-of-*.safetensors"
+        self.snapshot.download(*(["model.safetensors"] if "model.safetensors" in files else shards))
 
     def tokenizer(self) -> Any:
         """As transformers loads it."""
@@ -103,6 +153,10 @@ class Card:
             raise PacelineError(
                 f'The pretrained model "{self.name}" does not read text. Choose one that does.'
             )
+        if self.snapshot:
+            whole = "tokenizer.json" in (self.snapshot.sizes or {})
+            parts = ["tokenizer.json"] if whole else ["vocab.txt", "vocab.json", "merges.txt", "*.model"]
+            self.snapshot.download("tokenizer_config.json", *parts)
         loaded = loading(
             self.name, lambda library: library.AutoTokenizer.from_pretrained(self.name, **options)
         )
@@ -114,6 +168,33 @@ class Card:
             )
         return loaded
 
+    def _embedding_settings(self, file: str) -> Values:
+        """Return one of the files that every sentence-transformers model lists in its modules.json."""
+        if self.snapshot and self.snapshot.is_known_absent("modules.json"):
+            return self.files[file]
+        return self._settings(file, "set the pooling, prompt and max_tokens of its encoder")
+
+    def _image_settings(self) -> Values:
+        """Return the image processor's settings, which transformers 5 nests in those of a processor."""
+        settings = self.files[_PROCESSOR].get("image_processor") or self._settings(_PICTURES, FOLDER_REMEDY)
+        kind = settings.get("image_processor_type") or settings.get("feature_extractor_type")
+        if not kind or settings.keys() >= {"size", "image_mean", "image_std"}:
+            return settings
+        # What a file leaves out is the default of its class. Only the Pil classes need no torchvision.
+        name = re.sub(r"(FeatureExtractor|ImageProcessor\w*)$", "ImageProcessorPil", kind)
+        processor = loading(self.name, lambda library: getattr(library, name, None))
+        defaults = {key: getattr(processor, key, None) for key in _IMAGE_KEYS}
+        return {key: value for key, value in defaults.items() if value is not None} | settings
+
+    def _settings(self, file: str, alternative: str) -> Values:
+        """Return a file's content. Defaults stand in for it only if the model is known not to have it."""
+        if self.snapshot and self.snapshot.may_lack(file):
+            raise PacelineError(
+                f'Cannot tell how "{self.name}" reads its input: its {file} has not been downloaded, and '
+                f"the hub cannot be reached. Run this once with a connection, or {alternative}."
+            )
+        return self.files[file]
+
     def _size(self, *keys: str) -> int | None:
         config = self.architecture.get("text_config") or self.architecture
         return next(
@@ -122,61 +203,62 @@ class Card:
 
 
 def card_of(name: str, revision: str | None = None) -> Card:
+    snapshot = None
     if os.path.isdir(name):
         if revision:
             raise PacelineError(f'"{name}" is a folder, so a revision has no effect. Leave it out.')
         folder = Path(name)
     elif re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-        folder = _downloaded(name, revision)
-        revision = folder.name
+        snapshot = open_snapshot(name, revision, _FILES)
+        folder, revision = snapshot.folder, snapshot.folder.name
     else:
         raise PacelineError(
-            f'There is no folder "{name}". Name a model on the Hugging Face hub, or {_REMEDY}.'
+            f'There is no folder "{name}". Name a model on the Hugging Face hub, or {FOLDER_REMEDY}.'
         )
     files = {file: _read(folder / file) for file in _FILES}
     if "model_type" not in files[_CONFIG]:
         raise PacelineError(
             f'"{name}" is not a transformers model: it has no {_CONFIG} with a model_type. Name one, or '
-            f"{_REMEDY}."
+            f"{FOLDER_REMEDY}."
         )
-    return Card(name, revision, files)
+    return Card(name, revision, files, snapshot)
 
 
 def loading(name: str, load: Callable[[Any], T]) -> T:
     """`load` is given the transformers library."""
     library = import_extra("transformers", "pretrained", "A pretrained model")
-    library.logging.set_verbosity_error()
-    library.logging.disable_progress_bar()
+    from huggingface_hub.errors import HTTPError, StrictDataclassError
+
     try:
-        return load(library)
-    except (OSError, ValueError, KeyError, ImportError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise PacelineError(
+        with _quiet(library.logging):
+            return load(library)
+    except (
+        *(OSError, ValueError, KeyError, TypeError, ImportError),
+        *(SafetensorError, HTTPError, StrictDataclassError),
+    ) as error:
+        cause = " ".join(line.strip() for line in str(error).strip().splitlines()[:2])
+        raise download_error(name, error) or PacelineError(
             f'Cannot load the pretrained model "{name}": {cause} It needs safetensors weights and an '
             "architecture that transformers knows, since a model's own code is never run."
         ) from None
 
 
-@functools.cache
-def _downloaded(name: str, revision: str | None) -> Path:
-    hub = import_extra("huggingface_hub", "pretrained", "A pretrained model")
-    from huggingface_hub import errors, utils
-
-    utils.disable_progress_bars()
+@contextlib.contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    """Silence transformers until the end of the block. A program that calls Paceline keeps its settings."""
+    logger = logging.get_logger()
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    hook = logging.set_tqdm_hook(
+        lambda make, arguments, options: make(*arguments, **options | {"disable": True})
+    )
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
-    except errors.RevisionNotFoundError:
-        cause = f'it has no revision "{revision}". Give a branch, a tag or a commit'
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        cause = "there is no such folder, and the hub has no such model or keeps it private. Check the name"
-    except OSError as error:
-        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
-        cause = (
-            f"it has not been downloaded, and the hub answers with status {status}. Check the name"
-            if status
-            else "it has not been downloaded, and the hub cannot be reached. Check the connection"
-        )
-    raise PacelineError(f'Cannot load the pretrained model "{name}": {cause}, or {_REMEDY}.')
+        with hidden_progress_bars():
+            yield
+    finally:
+        logging.set_tqdm_hook(hook)
+        if not process.is_tuned():
+            logger.setLevel(level)
 
 
 def _read(file: Path) -> Values:

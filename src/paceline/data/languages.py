@@ -16,6 +16,7 @@ def foreign_language(texts: Iterable[str]) -> str | None:
     """The code of the commonest language but English, unless nearly all is English."""
     classify = import_extra("py3langid", "pretrained", "Choosing a pretrained model").classify
     counts = Counter(classify(passage)[0] for passage in islice(_passages(texts), PASSAGES))
+    del counts["zxx"]  # no language: numbers, markup and identifiers
     english = counts.pop("en", 0)
     return (
         counts.most_common(1)[0][0] if counts.total() > FOREIGN_SHARE * (english + counts.total()) else None

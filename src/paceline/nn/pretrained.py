@@ -4,9 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from paceline.nn.kernels.pooling import MASKED
 from paceline.nn.tuning import Tunable
+
+BATCH_TOKENS = 8192
+"""The most tokens, with padding, that an encoder reads at once when it predicts, unless one row has more."""
 
 
 class TextBackbone(Tunable):
@@ -21,6 +25,21 @@ class TextBackbone(Tunable):
         self.width = int(model.config.hidden_size) * (3 if is_pair else 1)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        rows, length = inputs["words"].shape
+        if torch.jit.is_tracing() or torch.is_grad_enabled() or rows * length <= BATCH_TOKENS:
+            return self._encode(inputs)
+        step, chunks = max(1, BATCH_TOKENS // length), []
+        lengths = (inputs["words"] > 0).sum(1).tolist()
+        for start in range(0, rows, step):
+            longest = max(1, *lengths[start : start + step])
+            parts = ["words", "sides"] if self.is_pair else ["words"]
+            chunk = self._encode({part: inputs[part][start : start + step, :longest] for part in parts})
+            if "states" in chunk:
+                chunk["states"] = F.pad(chunk["states"], (0, 0, 0, length - longest))
+            chunks.append(chunk)
+        return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+    def _encode(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         ids, config = inputs["words"].long(), self.model.config
         real = ids > 0
         given = {

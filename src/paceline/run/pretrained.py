@@ -1,12 +1,13 @@
 """Models of the transformers library: from their source, from a stored architecture, and back to a folder."""
 
+import json
 from typing import Any
 
 import torch
 from torch import nn
 
 from paceline.config.stated import Values
-from paceline.data.hub import loading
+from paceline.data.hub import card_of, loading
 from paceline.errors import PacelineError, counted, quoted
 
 _JOBS = {
@@ -23,7 +24,7 @@ def built(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
     def build(library: Any) -> Any:
         if architecture["model_type"] not in library.CONFIG_MAPPING:
             raise ValueError(f'transformers {library.__version__} has no "{architecture["model_type"]}".')
-        config = library.AutoConfig.for_model(**architecture)
+        config = library.AutoConfig.for_model(**json.loads(json.dumps(architecture), object_hook=_untagged))
         if known and (
             type(config) not in getattr(library, known) or config.is_encoder_decoder != (job == "writer")
         ):
@@ -31,6 +32,7 @@ def built(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
         options = {"config": config, "dtype": torch.float32, "trust_remote_code": False}
         if not fresh:
             return getattr(library, maker).from_config(**options)
+        card_of(source.name, source.revision).download_weights()
         model, account = getattr(library, maker).from_pretrained(
             source.name,
             revision=source.revision,
@@ -60,7 +62,11 @@ def wrong_kind(name: str, config: Any, wanted: str) -> PacelineError:
 
 
 def save_folder(model: Any, tokenizer: Any, folder: str, **options: Any) -> None:
-    """`tokenizer` is of the tokenizers library, and `options` go to its wrapper."""
+    """`tokenizer` is of the tokenizers library, or its JSON. `options` go to its wrapper."""
+    import tokenizers
+
+    if isinstance(tokenizer, str):
+        tokenizer = tokenizers.Tokenizer.from_str(tokenizer)
 
     def save(library: Any) -> None:
         for role in ("bos", "eos", "pad"):
@@ -75,6 +81,11 @@ def save_folder(model: Any, tokenizer: Any, folder: str, **options: Any) -> None
         model.save_pretrained(folder)
 
     loading(model.config.model_type, save)
+
+
+def _untagged(entry: Values) -> Any:
+    """JSON has no infinity, so transformers writes it as {"__float__": "Infinity"}."""
+    return float(entry["__float__"]) if entry.keys() == {"__float__"} else entry
 
 
 def _require_whole(name: str, model: Any, account: Values, job: str) -> None:

@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from paceline.config.heads import TextHead
 from paceline.config.stated import Values
 from paceline.data.cache import Arrays
 from paceline.data.ragged import Ragged
+from paceline.data.subwords import SubwordTokenizer
 from paceline.errors import PacelineError
 from paceline.metrics.texts import rouge
 from paceline.rows.column import Adjustment, Decision, Dense, Observed
@@ -63,13 +63,8 @@ class Generated(Writing):
         return codec
 
     @functools.cached_property
-    def inner(self) -> Any:
-        import tokenizers
-
-        inner = tokenizers.Tokenizer.from_str(self.tokenizer)
-        inner.no_padding()
-        inner.no_truncation()
-        return inner
+    def inner(self) -> SubwordTokenizer:
+        return SubwordTokenizer(self.tokenizer)
 
     def decoding(self, beams: int) -> Values:
         """As a `GenerationConfig` of transformers takes it."""
@@ -109,14 +104,15 @@ class Generated(Writing):
     def _texts(self, written: np.ndarray) -> list[str]:
         rows = [[i - 1 for i in row if i] for row in written.tolist()]
         ended = [row[: row.index(self.end)] if self.end in row else row for row in rows]
-        texts = [" ".join(text.split()) for text in self.inner.decode_batch(ended)]
+        texts = [" ".join(text.split()) for text in self.inner.decode(ended)]
         # A search sees tokens, and a word may be several.
         return texts if self.stutters else [_ECHO.sub(r"\1", text) for text in texts]
 
     def _tokenized(self, texts: list[str]) -> list[list[int]]:
         """Each with its end. An empty label has nothing."""
         cut = [" ".join(text.split(None, self.max_words)[: self.max_words]) for text in texts]
-        rows = (encoding.ids[: TOKENS_A_WORD * self.max_words] for encoding in self.inner.encode_batch(cut))
+        before, _, after = self.inner.template()
+        rows = ((before + ids + after)[: TOKENS_A_WORD * self.max_words] for ids in self.inner.encode(cut))
         return [
             row + [self.end] * (row[-1:] != [self.end]) if text else []
             for text, row in zip(cut, rows, strict=True)
@@ -124,7 +120,5 @@ class Generated(Writing):
 
     def _marks(self) -> list[int]:
         """The special tokens that stand for no text, such as the unknown one."""
-        framing = {self.end, *self.inner.encode("").ids}
-        return [
-            i for i, own in self.inner.get_added_tokens_decoder().items() if own.special and i not in framing
-        ]
+        before, _, after = self.inner.template()
+        return [i for i in self.inner.special_ids if i not in {self.end, *before, *after}]

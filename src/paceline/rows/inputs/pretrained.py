@@ -1,8 +1,9 @@
 """What a pretrained encoder brings with it: its architecture and its tokenizer."""
 
 import functools
+import json
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from paceline.config.stated import Values
 from paceline.data.cache import Arrays
 from paceline.data.hub import Card
 from paceline.data.ragged import Ragged
+from paceline.data.subwords import SubwordTokenizer, Template, truncate_pair
 from paceline.errors import PacelineError
 from paceline.rows.column import Batching, Dense, Input, Probe
 from paceline.rows.members.problem import Sparse
@@ -18,6 +20,9 @@ from paceline.rows.pieces import Cells
 
 FEATURE_LENGTH = 1.4
 """Of a row's features for the linear model, where its words and its characters each have a length of 1."""
+BATCH_TOKENS = 8192
+"""The most tokens, with padding, that a graph or a decoder takes at once, unless one row has more."""
+TOKENIZED_ROWS = 512
 
 
 @dataclass
@@ -54,6 +59,7 @@ class Subwords(Input):
     pair: str | None = None
     tokenizer_prompts: bool = False
     """Whether the tokenizer adds the prompt, as for a model with a decoder, whose export must read alike."""
+    has_decoder: bool = False
 
     @staticmethod
     def of(card: Card, settings: PretrainedText) -> "Subwords":
@@ -61,7 +67,8 @@ class Subwords(Input):
         # RoBERTa counts positions from 2, which only its tokenizer's limit allows for.
         most = int(min(settings.max_tokens, loaded.model_max_length, card.positions or settings.max_tokens))
         prompts = card.has_decoder and bool(settings.prompt.strip())
-        codec = Subwords(loaded.backend_tokenizer.to_str(), most, settings.prompt, settings.pair, prompts)
+        content = loaded.backend_tokenizer.to_str()
+        codec = Subwords(content, most, settings.prompt, settings.pair, prompts, card.has_decoder)
         if len(loaded(settings.prompt, "a" if settings.pair else None)["input_ids"]) >= most:
             raise PacelineError(
                 f'With max_tokens of {most}, "{card.name}" has no room for any text after its prompt and its '
@@ -74,39 +81,64 @@ class Subwords(Input):
         return not self.pair
 
     @functools.cached_property
-    def inner(self) -> Any:
-        import tokenizers
+    def inner(self) -> SubwordTokenizer:
+        return SubwordTokenizer(self.tokenizer)
 
-        inner = tokenizers.Tokenizer.from_str(self.tokenizer)
-        inner.no_padding()
-        if self.tokenizer_prompts:
-            inner.no_truncation()
-            inner.post_processor = _prompting(inner, self.prompt.rstrip())
-        inner.enable_truncation(self.max_tokens)
-        return inner
+    @functools.cached_property
+    def template(self) -> Template:
+        """The special tokens around a row's text. The prompt is among them if the tokenizer adds it."""
+        template = self.inner.template(is_pair=bool(self.pair))
+        return template._replace(before=template.before + self._prompt_ids())
+
+    def exported_tokenizer(self) -> str:
+        """Return the `tokenizer.json` with which transformers reads a text as this codec does."""
+        content = self.inner.with_prefix(self._prompt_ids()) if self.tokenizer_prompts else self.tokenizer
+        return json.dumps(json.loads(content) | {"padding": None, "truncation": None})
 
     def neighbours(self) -> list[str]:
         return [self.pair] if self.pair else []
 
     def encode(self, cells: Cells) -> Arrays:
-        texts: list[Any] = cells.texts()
         prompt = "" if self.tokenizer_prompts else self.prompt
+        texts, seconds = cells.texts(), None
         if self.pair:
             assert cells.neighbour
-            firsts = cells.neighbour(self.pair).texts()
-            texts = [(prompt + first, text) for first, text in zip(firsts, texts, strict=True)]
-        encodings = self.inner.encode_batch(texts if self.pair else [prompt + text for text in texts])
-        cut = sum(bool(encoding.overflowing) for encoding in encodings)
+            texts, seconds = cells.neighbour(self.pair).texts(), texts
+        before, between, after = self.template
+        limit = self.max_tokens - len(before + between + after)
+        words, sides, cut = [], [], 0
+        # A text is cut only after it is tokenized, so few whole ones are held at a time.
+        for start in range(0, len(texts), TOKENIZED_ROWS):
+            rows = slice(start, start + TOKENIZED_ROWS)
+            first_ids = self.inner.encode([prompt + text for text in texts[rows]])
+            second_ids = self.inner.encode(seconds[rows]) if seconds else [[]] * len(first_ids)
+            for first, second in zip(first_ids, second_ids, strict=True):
+                cut += len(first) + len(second) > limit
+                first, second = truncate_pair(first, second, limit)
+                # Ids are stored one higher, which leaves 0 for padding whatever the model uses.
+                words.append([i + 1 for i in before + first + between + second + after] or [1])
+                if self.pair:
+                    side = [0] * len(before) + [1] * len(first) + [0] * len(between) + [2] * len(second)
+                    sides.append(side + [0] * len(after) or [0])
         cells.note(cut, f"was cut to {self.max_tokens} tokens (max_tokens of its encoder)")
-        # Ids are stored one higher, which leaves 0 for padding whatever the model uses.
-        words = Ragged.from_lists([[i + 1 for i in encoding.ids] or [1] for encoding in encodings])
-        if not self.pair:
-            return {"words": words}
-        sides = [[0 if side is None else side + 1 for side in own.sequence_ids] or [0] for own in encodings]
-        return {"words": words, "sides": Ragged.from_lists(sides)}
+        return {"words": Ragged.from_lists(words)} | (
+            {"sides": Ragged.from_lists(sides)} if self.pair else {}
+        )
+
+    def scoring_rows(self) -> int:
+        """An encoder splits a batch by itself, but a decoder holds the states of all its rows."""
+        rows = super().scoring_rows()
+        return max(1, min(rows, BATCH_TOKENS // self.max_tokens)) if self.has_decoder else rows
+
+    def graph_rows(self, batch: Dense) -> int:
+        return max(1, BATCH_TOKENS // batch["words"].shape[1])
+
+    def trimmed(self, batch: Dense) -> Dense:
+        longest = 1 + np.flatnonzero(batch["words"].any(0)).max(initial=0)
+        return batch | {part: batch[part][:, :longest] for part in ("words", "sides") if part in batch}
 
     def probe(self, probe: Probe) -> Dense:
-        words = probe.ids(1, self.inner.get_vocab_size() + 1, self.max_tokens)
+        words = probe.ids(1, self.inner.size + 1, self.max_tokens)
         sides = np.where(np.arange(words.shape[1]) < words.shape[1] // 2, 1, 2) * (words > 0)
         return {"words": words} | ({"sides": sides} if self.pair else {})
 
@@ -118,19 +150,5 @@ class Subwords(Input):
         values = features.ravel() * np.float32(FEATURE_LENGTH / width**0.5)
         return Sparse(values, np.tile(np.arange(width, dtype=np.int32), rows), np.full(rows, width), width)
 
-
-def _prompting(tokenizer: Any, prompt: str) -> Any:
-    """A post-processor that sets the tokenizer's own marks, and the prompt before the first text."""
-    from tokenizers.processors import TemplateProcessing
-
-    one, two = tokenizer.encode(prompt), tokenizer.encode(prompt, prompt)
-    length = one.sequence_ids.count(0)
-    first, second = one.sequence_ids.index(0) + length, two.sequence_ids.index(1)
-    parts = {
-        "before": (one, slice(first)),
-        "after": (one, slice(first, None)),
-        "between": (two, slice(first, second)),
-        "last": (two, slice(second + length, None)),
-    }
-    marks = [{"id": name, "ids": own.ids[at], "tokens": own.tokens[at]} for name, (own, at) in parts.items()]
-    return TemplateProcessing("before $A after", "before $A between $B last", special_tokens=marks)
+    def _prompt_ids(self) -> list[int]:
+        return self.inner.encode([self.prompt.rstrip()])[0] if self.tokenizer_prompts else []

@@ -1,5 +1,7 @@
 """Which pretrained model reads a column, how it reads it, and how it trains."""
 
+import math
+
 from paceline import notices
 from paceline.config.encoders import Pretrained
 from paceline.config.heads import LSTM_KEYS, pretrained_sources
@@ -9,6 +11,7 @@ from paceline.data.cells.text import as_text
 from paceline.data.hub import Card, card_of
 from paceline.data.languages import foreign_language
 from paceline.errors import PacelineError, suggest
+from paceline.rows.inputs.pretrained import BATCH_TOKENS
 from paceline.rows.shape import Shape
 
 ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -20,6 +23,8 @@ TITLE_CHARACTERS = 80
 CHARACTERS_A_TOKEN = 4
 USUAL_WRITTEN_ROWS = 2000
 IMAGE_RATE = 0.1
+TUNED_TOKENS = 512
+"""The longest text to tune on by default: training keeps attention weights, which grow with its square."""
 
 
 def card_for(shape: Shape, name: str, default: str | None) -> Card:
@@ -36,14 +41,19 @@ def text_encoder(shape: Shape, name: str) -> Values:
     if lookup(shape.before, ("inputs", name, "encoder", "type")) == "pretrained":
         return shape.stated_encoder(name)
     card = card_for(shape, name, None)
-    own = {"type": "pretrained", "name": card.name, "revision": card.revision, "pooling": card.pooling}
+    own = {"type": "pretrained", "name": card.name, "revision": card.revision}
     if written := [head for head in _asking_heads(shape, name) if card.has_decoder]:
         return own | _for_writing(card, max(shape.column(head).mean_length for head in written))
+    stated = shape.stated_encoder(name)
+    tune = stated.get("tune", (card.blocks or "all") if shape.tunes_pretrained else "none")
+    longest = min(card.positions or math.inf, math.inf if tune == "none" else TUNED_TOKENS)
+    # What the user has set is not looked up, so a cache that lacks the model's own settings will do.
     return own | {
-        "tune": (card.blocks or "all") if shape.tunes_pretrained else "none",
-        "rate": 1.0 if shape.stated_encoder(name).get("tune") == "adapters" else 0.03,
-        "max_tokens": min(card.usual_tokens or 256, card.positions or 256 << 10),
-        "prompt": card.prompt,
+        "tune": tune,
+        "pooling": stated.get("pooling") or card.pooling,
+        "rate": 1.0 if tune == "adapters" else 0.03,
+        "max_tokens": stated.get("max_tokens") or min(card.usual_tokens or 256, longest),
+        "prompt": stated["prompt"] if "prompt" in stated else card.prompt,  # noqa: SIM401
         "pair": next((other for other in shape.inputs if shape.reader_of_pair(other) == name), None),
         "blended": "linear" in shape.members,
     }
@@ -79,6 +89,7 @@ def training(shape: Shape, encoders: dict[str, Values]) -> Values:
     if any(own.get("tune", "none") != "none" for own in encoders.values()):
         has_head_start = any(own["name"] == RELATING_MODEL for own in encoders.values())
         length = shape.length(2 if has_head_start else shape.pick(1, 3, 4), 32, 100, 5_000)
+        length |= _accumulation(shape, encoders, length["batch_size"])
         trunk = {"trunk": {"hidden": [256], "dropout": 0.2}} if shape.is_blend else {}
         return trunk | {"train": length | _adamw(2e-3, 0.01, 50) | {"clip": 1.0}}
     frozen = shape.length(shape.pick(6, 12, 20), 128, 200, 20_000) | _adamw(2e-3, 0.1, 20)
@@ -120,6 +131,19 @@ def check_encoder(config: Config, stated: Stated, name: str) -> None:
     for setting, fault in faults.items():
         if fault:
             raise PacelineError(f"{stated.place((*key, setting))}: {dotted((*key, setting))} {fault}")
+
+
+def _accumulation(shape: Shape, encoders: dict[str, Values], batch_size: int) -> Values:
+    """Return the setting that splits a training batch of long texts into slices of bounded size."""
+    # A text has at most a token for each character, which leaves room for those longer than the mean.
+    lengths = [
+        min(encoder["max_tokens"], shape.column(name).mean_length)
+        for name, encoder in encoders.items()
+        if encoder.get("tune", "none") != "none" and "max_tokens" in encoder
+    ]
+    rows = shape.stated.get("train", "batch_size") or batch_size
+    slices = min(rows, math.ceil(rows * max(lengths, default=0) / BATCH_TOKENS))
+    return {"accumulate": slices} if slices > 1 else {}
 
 
 def _asking_heads(shape: Shape, name: str) -> list[str]:

@@ -19,5 +19,9 @@ def save_generator(saved: SavedModel, folder: str) -> None:
     task: Any = open_network(saved, layout).task
     task = task.copies[-1] if hasattr(task, "copies") else task  # of folds, the refit is delivered
     subwords: Any = layout.inputs[source][0]
-    subwords.inner.no_truncation()
-    save_folder(task.encoder_of[source].model, subwords.inner, folder, model_max_length=subwords.max_tokens)
+    save_folder(
+        task.encoder_of[source].model,
+        subwords.exported_tokenizer(),
+        folder,
+        model_max_length=subwords.max_tokens,
+    )
