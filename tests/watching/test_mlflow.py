@@ -76,7 +76,9 @@ def die_once_sent(step):
     MlflowRun.send, Watcher.stepped = noting, stepped
 
 
-def test_one_run_has_every_step_once_through_a_kill_an_outage_and_an_extension(tmp_path, caplog, command):
+def test_one_run_has_every_step_once_through_a_kill_an_outage_and_an_extension(
+    tmp_path, caplog, command, monkeypatch
+):
     with serving(tmp_path) as server:
         config, client = config_for(tmp_path, server.url.replace("//", "//user:secret@")), client_of(server)
         killed = forks.Fork(forks.train, config, tmp_path / "killed", functools.partial(die_once_sent, 8))
@@ -113,6 +115,23 @@ def test_one_run_has_every_step_once_through_a_kill_an_outage_and_an_extension(t
         code, out, _ = command("train", tmp_path / "run.yaml", "--out", tmp_path / "outage", "--json")
         assert (code, json.loads(out)["resumed_from_step"]) == (0, unharmed.steps)
         assert_mirrored(client, tmp_path / "outage")
+
+        # The report shows rows, so it goes only on request. A run ends though its files cannot be stored.
+        stored = [path.read_bytes() for path in tmp_path.glob("artifacts/**/*.*")]
+        stored = b"".join([*stored, (tmp_path / "mlflow.db").read_bytes()])
+        assert not [row for row in samples.tickets(80) if row["body"].encode() in stored]
+        sent = []
+
+        def refuse_report(self, run_id, text, name):
+            sent.append(name)
+            if name == "report.html":
+                raise OSError("the artifact store is full")
+
+        monkeypatch.setattr(type(client), "log_text", refuse_report)
+        monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", chosen := client.create_experiment("chosen"))
+        paceline.train(config, out=tmp_path / "outage", overrides={"log.mlflow_report": True})
+        assert [run.info.status for run in client.search_runs([chosen])] == ["FINISHED"]
+        assert sent == ["config.yaml", "report.html"]
 
 
 def test_a_server_that_never_answers_is_given_up(tmp_path, caplog, monkeypatch):

@@ -71,6 +71,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a model as ONNX, with all that it needs to predict without torch."""
+    from paceline.report.commands import predict_command
     from paceline.workflows.export import export as export_run
     from paceline.workflows.export_generator import export_generator
 
@@ -96,7 +97,7 @@ def export(
         f"ONNX Runtime agrees with torch at {len(result['checked_shapes'])} other shapes, "
         f"to within {result['largest_difference']:.1e}.\n"
         f"Export:   {result['output']} ({result['bytes'] / 1e6:,.2f} MB)\n"
-        f"Predict:  paceline predict {result['output']} FILE"
+        f"Predict:  {predict_command(result['output'])}"
     )
 
 

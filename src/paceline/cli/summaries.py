@@ -72,6 +72,8 @@ def _add_intervals(
 
 
 def run(result: "Result", out: str, analysis: "Analysis", advice: list["Advice"]) -> str:
+    from paceline.report.commands import predict_command
+
     columns = {"valid, untuned": result.untuned, "valid": result.valid, "test": result.test}
     by_split = {split: own for split, own in columns.items() if own}
     speed = f"{duration(result.seconds)}, at {result.items_per_second:,.0f} items/s"
@@ -80,7 +82,7 @@ def run(result: "Result", out: str, analysis: "Analysis", advice: list["Advice"]
         *([members(result.members), ""] if result.members else []),
         f"{counted(result.steps, 'step')} in {speed}; {counted(result.parameters, 'parameter')}.",
         f"Report:   {out.rstrip('/')}/report.html",
-        f"Predict:  paceline predict {out} FILE",
+        f"Predict:  {predict_command(out)}",
         *(["", "What to do next"] if advice else []),
     ]
     for item in advice:

@@ -61,6 +61,8 @@ def tune(
 
 
 def _summary(tuned: "Tuned") -> str:
+    from paceline.report.commands import predict_command
+
     trials, by_split = tuned["trials"], {"valid": tuned["valid"], "test": tuned["test"]}
     states = [trial["state"] for trial in trials]
     counts = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
@@ -70,7 +72,7 @@ def _summary(tuned: "Tuned") -> str:
         _settings(tuned),
         summaries.scores({split: own for split, own in by_split.items() if own}),
         textwrap.fill(_verdict(tuned), summaries.WIDTH),
-        f"Report:   {tuned['best']}/report.html\nPredict:  paceline predict {tuned['best']} FILE",
+        f"Report:   {tuned['best']}/report.html\nPredict:  {predict_command(tuned['best'])}",
     ]
     return "\n\n".join(parts)
 

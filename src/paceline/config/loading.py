@@ -16,7 +16,9 @@ from paceline.errors import PacelineError, suggest
 
 SPLITS = ("train", "valid", "test")
 _SPLIT_KEYS = [("data", split) for split in SPLITS]
-_OVERRIDE = re.compile(r'((?:"[^"]*"|[^."=]+)(?:\.(?:"[^"]*"|[^."=]+))*)=(.*)', re.DOTALL)
+# A quoted part ends at a quote before a dot or an equals sign. Its inner quotes need doubling only there.
+_KEY_PART = r'(?>"(?:[^"]|"")*+"(?=[.=]|\Z)|".*?"(?=[.=]|\Z)|[^.=]+)'
+_OVERRIDE = re.compile(rf"({_KEY_PART}(?:\.{_KEY_PART})*)=(.*)", re.DOTALL)
 _PIPELINE = re.compile(r"^\s*(model\s*\{|(train_config|train_input_reader)\s*:?\s*\{)", re.MULTILINE)
 _CONFIG_START = re.compile(
     r'^data\s*:\s*([#{]|$)|\A\s*\{[^\[]*"data"\s*:\s*\{[^\[]*"train"\s*:', re.MULTILINE
@@ -65,7 +67,7 @@ def apply_overrides(stated: Stated, overrides: Sequence[str] | Mapping[str, Any]
             if text.startswith(("[", "{")):
                 raise
             value, notes = text, Stated()  # such as a lone quote or comma
-        if not text.startswith(("[", "{", "null", "~")) and value in (None, "", [None]) and text:
+        if not text.startswith(("[", "{", "null", "~", '""', "''")) and value in (None, "", [None]) and text:
             value = text  # such as | or #, which YAML reads as syntax
         stated.set(key, value, storage.redact(override))
         stated.spellings |= notes.spellings
@@ -189,4 +191,9 @@ def _resolve_paths(values: Values, start: str) -> None:
 
 
 def split_key(text: str) -> Key:
-    return tuple(part.strip('"') for part in re.findall(r'"[^"]*"|[^.]+', text))
+    """Return the parts of a dotted key, undoing `dotted`."""
+    # A key that stands alone has no value after it, so an equals sign needs no quotes.
+    parts = re.findall(_KEY_PART.replace("[^.=]+", "[^.]+"), text, re.DOTALL)
+    return tuple(
+        part[1:-1].replace('""', '"') if re.fullmatch('".*"', part, re.DOTALL) else part for part in parts
+    )

@@ -1,6 +1,9 @@
 """Settings as the user gave them, with the place that each came from."""
 
 import copy
+import json
+import re
+import shlex
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -86,5 +89,22 @@ def flattened(values: Values, prefix: Key = ()) -> dict[Key, Any]:
 
 
 def dotted(key: Key) -> str:
-    """A key as an override spells it."""
-    return ".".join(f'"{part}"' if "." in part or "=" in part or not part else part for part in key)
+    """A key as an override spells it. A quote within a quoted part is doubled, as in CSV."""
+    return ".".join(
+        part if re.fullmatch(r'[^".=][^.=]*', part) else '"' + part.replace('"', '""') + '"' for part in key
+    )
+
+
+def override(key: Key, value: Any) -> str:
+    """Return the `key=value` that sets a value. Text is quoted where YAML would read it otherwise."""
+    is_plain = (
+        isinstance(value, str) and value.isidentifier() and value.lower() not in ("null", "true", "false")
+    )
+    return (
+        f"{dotted(key)}={value if is_plain else json.dumps(value, ensure_ascii=not str(value).isprintable())}"
+    )
+
+
+def shell_override(key: Key, value: Any) -> str:
+    """Return an override as one word that can be pasted into a shell."""
+    return shlex.quote(override(key, value))

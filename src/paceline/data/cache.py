@@ -112,8 +112,10 @@ def _load(folder: str) -> Arrays | None:
             if not is_trusted and _checksum(path) != checksum:
                 return None
         for name, count in index["parts"].items():
-            # A plain view indexes several times faster than a `memmap`.
-            parts = [np.asarray(store.load(str(number + i))) for i in range(count)]
+            # A plain view indexes several times faster than a `memmap`. A temporary folder's arrays are
+            # copied, since Windows cannot remove a file that is mapped.
+            plain = np.array if _ELSEWHERE.get() else np.asarray
+            parts = [plain(store.load(str(number + i))) for i in range(count)]
             arrays[name] = Ragged(*parts) if count == 2 else parts[0]
             number += count
     except (PacelineError, OSError, ValueError, TypeError):

@@ -1,25 +1,47 @@
 """Commands that a user can paste, made from what a run was given."""
 
-import json
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
 from paceline.config.flags import KEYS
 from paceline.config.loading import is_path_key
-from paceline.config.stated import IN_MEMORY, Key, dotted, lookup
+from paceline.config.stated import IN_MEMORY, Key, lookup, override
 from paceline.run.record import RunRecord
 
 _FLAGS = {key: name for name, key in KEYS.items()}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\udc80-\udcff]")
 
 
 def command(*words: str) -> str:
-    return shlex.join(["paceline", *words])
+    """Return a `paceline` command for a POSIX shell."""
+    return " ".join(map(_shell_word, ["paceline", *words]))
+
+
+def _shell_word(word: str) -> str:
+    """A control character is spelled as an escape, since neither a terminal nor a page would keep it."""
+    if not _CONTROL.search(word):
+        return shlex.quote(word)
+    escaped = word.replace("\\", "\\\\").replace("'", "\\'")
+    return (
+        "$'" + _CONTROL.sub(lambda c: "".join(f"\\x{byte:02x}" for byte in os.fsencode(c[0])), escaped) + "'"
+    )
 
 
 def short_path(location: str) -> str:
-    return "FILE" if location in (IN_MEMORY, "-") else location.removeprefix(os.getcwd() + os.sep)
+    """Return a path as briefly as it can be typed, yet not so that it reads as a flag, a home or a share."""
+    if location in (IN_MEMORY, "-"):
+        return "FILE"
+    path = location.removeprefix(os.getcwd() + os.sep)
+    is_misread = re.match(r"-|\d*\.?\d+$", path) or (path != location and path.startswith("~"))
+    return f"./{path}" if is_misread else path
+
+
+def predict_command(run: str) -> str:
+    """Return the command that predicts with a run or an export."""
+    return command("predict", short_path(run), "FILE")
 
 
 def train_command(record: RunRecord, out: str, changes: dict[Key, Any], *more: str) -> str:
@@ -50,8 +72,7 @@ def _words(key: Key, value: Any) -> Iterator[str]:
         return
     value = short_path(value) if is_path_key(key) and isinstance(value, str) else value
     if key not in _FLAGS:
-        is_plain = isinstance(value, str) and value.isidentifier()
-        yield f"{dotted(key)}={value if is_plain else json.dumps(value, ensure_ascii=False)}"
+        yield override(key, value)
     elif isinstance(value, bool):
         yield from [f"--{_FLAGS[key]}"] * value
     else:

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from paceline.config.stated import dotted
 from paceline.errors import PacelineError, import_extra
 from paceline.process import usable_cores
 from paceline.run.saved import GRAPH, SavedModel
@@ -13,7 +14,8 @@ def open_session(saved: SavedModel) -> Any:
     if name := searching_head(saved):
         raise PacelineError(
             f"{saved.location}: an export decodes greedily, and cannot do the beam search that "
-            f"heads.{name}.beams asks for. Leave that out, or use the run that it was made from."
+            f"{dotted(('heads', name, 'beams'))} asks for. Leave that out, or use the run that it was "
+            "made from."
         )
     machine, options = saved.config().machine, runtime.SessionOptions()
     # Left to itself, ONNX Runtime counts the host's cores and not this process's.

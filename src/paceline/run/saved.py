@@ -50,7 +50,12 @@ class SavedModel:
 
 def model_settings(config: Config) -> Values:
     plain = config.plain()
-    return {"data": {key: plain["data"][key] for key in _DATA_KEYS}} | {s: plain[s] for s in _MODEL_SECTIONS}
+    settings = {"data": {key: plain["data"][key] for key in _DATA_KEYS}} | {
+        s: plain[s] for s in _MODEL_SECTIONS
+    }
+    # An untrained network is stored too, and only this tells it from one that earned no weight.
+    members = plain["blend"]["members"]
+    return settings if "network" in members else settings | {"blend": {"members": members}}
 
 
 def write_model(folder: str, model: SavedModel) -> None:

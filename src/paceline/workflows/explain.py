@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from paceline import storage
 from paceline.errors import PacelineError
 from paceline.families import open_model
+from paceline.report.commands import command, short_path
 from paceline.rows import on_files
+from paceline.rows.conclusions import MOST_INPUTS
 from paceline.run.record import Importance, is_run, read_record
 
 
@@ -28,9 +30,13 @@ def explain(
             "`paceline predict --explain` gives the weightiest words of a text."
         )
     if source is None:
+        cause = (
+            f"training measures importance for up to {MOST_INPUTS} inputs, and this model has {inputs:,}"
+            if (inputs := len(model.layout.inputs)) > MOST_INPUTS
+            else "no importance was measured in training, or this is not the run's folder"
+        )
         raise PacelineError(
-            f"{place}: no importance was measured in training, or this is not the run's folder. "
-            "Name a file of "
-            f"labelled rows that the model has not seen: paceline explain {place} FILE"
+            f"{place}: {cause}. Name a file of labelled rows that the model has not seen: "
+            + command("explain", short_path(place), "FILE")
         )
     return on_files.importance(model, source)

@@ -10,8 +10,10 @@ from typing import TypedDict
 
 from paceline import notices, storage
 from paceline.children import Child
+from paceline.config.stated import shell_override
 from paceline.errors import PacelineError, import_extra, quoted
 from paceline.families import family_named, overridden
+from paceline.rows.sharing import hashed_files
 from paceline.rows.typical import typical_row
 from paceline.run.folder import require_outside
 from paceline.run.onnx import searching_head
@@ -92,9 +94,11 @@ def _exportable(saved: SavedModel) -> SavedModel:
     if name := searching_head(saved):
         raise PacelineError(
             f'{saved.location}: head "{name}" decodes with beam search, which cannot be exported. '
-            f"To export it with greedy decoding, add heads.{name}.beams=1."
+            f"To export it with greedy decoding, add {shell_override(('heads', name, 'beams'), 1)}."
         )
-    return dataclasses.replace(saved, settings={k: v for k, v in saved.settings.items() if k != "machine"})
+    settings = {name: section for name, section in saved.settings.items() if name != "machine"}
+    files = hashed_files(saved.files) if saved.kind == "rows" else saved.files
+    return dataclasses.replace(saved, settings=settings, files=files)
 
 
 def _earlier_export(folder: str) -> set[str]:

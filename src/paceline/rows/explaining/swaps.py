@@ -1,7 +1,7 @@
 """Batches in which one input holds other values, and what a model decides on them."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from paceline.rows.column import Dense
 from paceline.rows.layout import Layout
 from paceline.rows.pieces import Cells, Reading
 from paceline.rows.scoring import Predicted, Predictor
+
+CELLS_AT_ONCE = 1 << 17
+"""Rows times inputs in one call of the model, which bounds the memory that a wide table takes."""
 
 
 def taken(arrays: Dense, rows: np.ndarray | slice) -> Dense:
@@ -51,6 +54,26 @@ class Swaps:
             changed[block][:, columns] = donors[block][:, columns]
         return batch | changed
 
+    def of_chosen(self, names: list[str]) -> Callable[[Dense, np.ndarray, Dense], Dense]:
+        """Return a function like `given`, whose mask of [rows or 1, names] chooses the inputs to swap."""
+        pairs: dict[str, list[tuple[int, int]]] = {}
+        for number, name in enumerate(names):
+            for block, columns in self.places[name].items():
+                pairs.setdefault(block, []).extend((number, column) for column in columns)
+        places = {block: np.array(listed).T for block, listed in pairs.items()}
+
+        def swapped(batch: Dense, chosen: np.ndarray, donor: Dense) -> Dense:
+            changed = {}
+            for block, (inputs, columns) in places.items():
+                rows, at = np.nonzero(chosen[:, inputs])
+                changed[block] = batch[block].copy()
+                changed[block][rows if len(chosen) > 1 else slice(None), columns[at]] = donor[block][
+                    0, columns[at]
+                ]
+            return batch | changed
+
+        return swapped
+
     def rewritten(self, batch: Dense, name: str, texts: list[str | None], reading: Reading) -> Dense:
         """With other cells for an input that is in no block."""
         cells = Cells(name, arrow.strings(texts), reading)
@@ -61,9 +84,10 @@ class Swaps:
 
     def predicted(self, predictor: Predictor, batches: Iterable[Dense]) -> Iterator[Predicted]:
         """Small batches of one shape go through the model together, since a call has a cost of its own."""
+        most_rows = min(2 * self._layout.scoring_rows, CELLS_AT_ONCE // len(self.places))
         for shapes, alike in itertools.groupby(batches, lambda own: [array.shape for array in own.values()]):
             rows = shapes[0][0]
-            while some := list(itertools.islice(alike, max(1, 2 * self._layout.scoring_rows // rows))):
+            while some := list(itertools.islice(alike, max(1, most_rows // rows))):
                 outputs = predictor({key: np.concatenate([own[key] for own in some]) for key in some[0]})
                 for i, batch in enumerate(some):
                     yield Predicted(batch, taken(outputs, slice(i * rows, (i + 1) * rows)))
