@@ -1,6 +1,7 @@
 import os
 import pickle
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -77,3 +78,48 @@ def test_weights_decide_between_rows_that_disagree():
 def test_a_wrong_parameter_is_a_value_error_that_names_it():
     with pytest.raises(ValueError, match=r'^epochs: "train.epochs" is -1'):
         PacelineClassifier(epochs=-1).fit(*load_iris(return_X_y=True))
+
+
+def test_class_weights_thresholds_and_the_positive_class_name_the_labels_of_y():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"y": random.normal(size=400)})  # a feature may have the target's name
+    is_rare = X["y"] + random.normal(size=400) > 1.2
+    linear = {"preset": "fast", "members": ["linear"], "folds": 2}
+    for common, rare, settings in (
+        (2, 1, {"class_weights": {np.int64(1): np.float32(20)}}),
+        ("ham", "spam", {"class_weights": {"spam": 20}}),
+        (False, True, {"threshold": "recall>=0.9"}),
+        (1, 0, {"positive": 0, "threshold": 0.05}),
+    ):
+        y, overrides = np.where(is_rare, rare, common), {f"heads.y.{key}": settings[key] for key in settings}
+        predicted = PacelineClassifier(**linear, overrides=overrides).fit(X, y).predict(X)
+        assert (predicted[is_rare] == rare).mean() > 0.85 and (predicted == common).mean() > 0.2
+    with pytest.raises(ValueError, match='y has no label "2"'):
+        PacelineClassifier(overrides={"heads.y.class_weights": {2: 5}}).fit(X, y)
+
+
+def test_a_row_alone_is_predicted_as_in_a_batch_for_each_of_several_targets():
+    versions = np.tile(np.array(["3.1", "3.10", "007", "beta", 7, True], object), 20)
+    X = np.stack([versions, np.arange(120) % 7], 1)
+    y = np.stack([np.arange(120) % 6 * 10, -X[:, 1]], 1).astype(float)
+    fitted = PacelineRegressor(preset="fast", members=["linear"], folds=2).fit(X, y)
+    assert fitted.score(X, y) > 0.9
+    alone = [fitted.predict(X[i : i + 1])[0] for i in range(6)]
+    np.testing.assert_allclose(alone, fitted.predict(X)[:6], atol=1e-3)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="it lists open files as Linux does")
+def test_categories_are_believed_and_no_file_is_open_when_the_folder_is_removed(monkeypatch):
+    cleanup, still_open = tempfile.TemporaryDirectory.cleanup, {}
+
+    def listing(folder):
+        names = [os.path.realpath(path) for path in Path("/proc/self/fd").iterdir()]
+        names += Path("/proc/self/maps").read_text().splitlines()
+        still_open[folder.name] = [name for name in names if folder.name in name]
+        cleanup(folder)
+
+    monkeypatch.setattr(tempfile.TemporaryDirectory, "cleanup", listing)
+    X = pd.DataFrame({"shop": pd.Categorical(np.arange(60) % 15 * 7), "size": np.arange(60.0)})
+    fitted = PacelineRegressor(preset="fast").fit(X, X["size"])
+    assert still_open and not any(still_open.values())
+    assert fitted.model_._trained.config.inputs["shop"].type == "category"

@@ -13,6 +13,7 @@ from typing import IO, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from paceline import notices, storage
 from paceline.data.cells import arrow
@@ -105,9 +106,9 @@ class _Delimited:
         return (self._delimiter.join(cells) or '""') + "\n"
 
     def _cells(self, array: pa.Array) -> list[str]:
-        text = as_text(array)
+        text = _written(array)
         cells = [cell or "" for cell in text.to_pylist()]
-        if not self._verbatim and not arrow.is_number(array.type):
+        if not self._verbatim and not (arrow.is_number(array.type) or pa.types.is_temporal(array.type)):
             for row in np.flatnonzero(matches(text, _FORMULA_START)):
                 if _would_run(cells[row]):
                     cells[row] = "'" + cells[row]
@@ -216,13 +217,22 @@ class _Workbook:
         self._row += 1
 
 
+def _written(column: pa.ChunkedArray) -> pa.Array:
+    """Return the cells as text. A time keeps its zone's offset, since a model reads the local hour."""
+    if pa.types.is_timestamp(column.type) and column.type.tz not in (None, "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):  # a zone that this machine does not know
+            text = pc.strftime(arrow.contiguous(column), "%Y-%m-%d %H:%M:%S%z")
+            return pc.replace_substring_regex(text, r"(?:\.0+)?([-+]\d\d)(\d\d)$", r"\1:\2")
+    return as_text(column)
+
+
 def _values(column: pa.ChunkedArray) -> list[Any]:
     """Cells as JSON can hold them."""
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         # By way of text, so that a single float's 0.1 is not written as 0.10000000149.
         return [_finite(float(cell)) if cell else None for cell in as_text(column).to_pylist()]
     if pa.types.is_temporal(column.type):
-        return as_text(column).to_pylist()
+        return _written(column).to_pylist()
     nested = pa.types.is_nested(column.type) or arrow.is_tensor(column.type)
     return _finite(column.to_pylist()) if nested else column.to_pylist()
 

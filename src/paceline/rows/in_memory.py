@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
+from paceline.data.cells.text import spell
 from paceline.errors import PacelineError, quoted
+from paceline.rows.heads.label_types import python_labels
 
 Columns = dict[str, list[Any]]
 
@@ -37,25 +39,54 @@ def is_frame(source: Any) -> bool:
     return _is_pandas(source) or _library(source) in ("polars", "pyarrow")
 
 
-def with_columns(frame: Any, columns: Columns, types: dict[str, type]) -> Any:
-    """A new frame of the same kind. The columns take the place of any with their names."""
+def with_columns(frame: Any, columns: Columns, types: dict[str, type], targets: Mapping[str, str]) -> Any:
+    """Return a new frame of the same kind, in which the columns take the place of any with their names.
+
+    `targets` names the target of each column of labels. If the frame has that target as a categorical, the
+    column gets the same categories, since pandas and Polars compare only those that are alike.
+    """
     if _is_pandas(frame):
         import pandas
 
         def series(name: str) -> Any:
-            is_gapped = types[name] is int and None in columns[name]
-            kind = "Int64" if is_gapped else {int: "int64", float: "float64"}.get(types[name])
-            return pandas.Series(columns[name], frame.index, kind)
+            plain = {bool: "bool", int: "int64", float: "float64"}
+            nullable = plain | {bool: "boolean", int: "Int64"}
+            dtype = (nullable if None in columns[name] else plain).get(types[name])
+            truth = getattr(frame.get(targets[name]), "dtype", None) if name in targets else None
+            if isinstance(truth, pandas.CategoricalDtype) and {*columns[name]} <= {*truth.categories, None}:
+                dtype = truth
+            elif types[name] is int and max(filter(None, columns[name]), default=0) >= 2**63:
+                dtype = "UInt64"
+            return pandas.Series(columns[name], frame.index, dtype)
 
         added = pandas.DataFrame({name: series(name) for name in types}, frame.index)
-        return pandas.concat([frame.drop(columns=list(types), errors="ignore"), added], axis=1)
-    table = pa.table({name: arrow.typed(columns[name], kind) for name, kind in types.items()})
+        kept = frame.loc[:, [name not in types for name in frame.columns]]
+        return pandas.concat([kept, added], axis=1)
+    table = pa.table({name: _array(columns[name], kind) for name, kind in types.items()})
     if _library(frame) == "polars":
         import polars
 
-        return frame.with_columns(polars.DataFrame(table).get_columns())
-    kept = pa.table(frame).select([name for name in frame.schema.names if name not in types])
-    return pa.Table.from_arrays([*kept.columns, *table.columns], [*kept.column_names, *types])
+        added, schema = polars.DataFrame(table), frame.collect_schema()
+        for name, target in targets.items():
+            dtype = schema.get(target)
+            is_enum = isinstance(dtype, polars.Enum) and {*columns[name]} <= {*dtype.categories, None}
+            if types[name] is str and (is_enum or isinstance(dtype, polars.Categorical)):
+                added = added.cast({name: dtype})
+        return frame.with_columns(added.get_columns())
+    kept = pa.table(frame).select([i for i, name in enumerate(frame.schema.names) if name not in types])
+    schema = pa.schema([*kept.schema, *table.schema], kept.schema.metadata)
+    return pa.Table.from_arrays([*kept.columns, *table.columns], schema=schema)
+
+
+def restored(rows: pa.Table, dtypes: Mapping[str, str]) -> Columns:
+    """Return the columns of intervals and periods, which are read as text, as the values that they were."""
+    columns = {}
+    for name, dtype in dtypes.items():
+        if dtype != "category":
+            texts = rows[name].drop_null().unique().to_pylist()
+            values = dict(zip(texts, python_labels(texts, dtype), strict=True))
+            columns[name] = list(map(values.get, rows[name].to_pylist()))
+    return columns
 
 
 def pandas_frame(rows: list[dict[str, Any]], names: Sequence[str]) -> Any:
@@ -68,6 +99,14 @@ def pandas_frame(rows: list[dict[str, Any]], names: Sequence[str]) -> Any:
             "installed. Install it, or pass a Polars frame or an Arrow table."
         ) from None
     return pandas.DataFrame(rows) if rows else pandas.DataFrame(columns=list(names))
+
+
+def _array(values: list[Any], kind: type) -> pa.Array:
+    if kind in (str, bool, int, float):
+        return arrow.typed(values, kind)
+    if kind.__module__.startswith("pandas"):  # other libraries have no intervals or periods
+        return arrow.strings([spell(value) for value in values])
+    return pa.array(values)
 
 
 def _only(inputs: Sequence[str], given: Any) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import as_text
+from paceline.data.cells.text import as_text, spell
 from paceline.rows.dataset import RowDataset
 from paceline.rows.doubts import Doubt
 from paceline.rows.pieces import Piece
@@ -25,7 +25,7 @@ def mistakes(
         "place": arrow.strings([piece.place(row) for row in range(len(piece.rows))]),
         "head": arrow.strings([head] * len(piece.rows)),
         "truth": as_text(piece.cells(head).array),
-        "predicted": arrow.strings([str(label) for label in predicted]),
+        "predicted": arrow.strings([spell(label) for label in predicted]),
         "confidence": arrow.typed(list(confidence), float),
     }
     cells = {f"input_{name}" if name in columns else name: piece.cells(name).array for name in inputs}

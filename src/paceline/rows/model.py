@@ -5,9 +5,11 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from paceline.data.read import Table
 from paceline.errors import PacelineError, quoted
 from paceline.rows import in_memory
 from paceline.rows.column import Asked, Dense
+from paceline.rows.members.kinds import NETWORK
 from paceline.rows.pieces import Piece
 from paceline.rows.trained import TrainedRows
 from paceline.run.saved import GRAPH
@@ -30,9 +32,9 @@ class RowModel:
 
     @property
     def classes(self) -> dict[str, list[Any]]:
-        """For each head that has classes, their names in the order of `probabilities`."""
+        """For each head that has classes, its labels in the order of `probabilities`."""
         heads = self._trained.layout.heads.items()
-        return {name: [*(own.json_values() or own.class_names())] for name, own in heads if own.class_names()}
+        return {name: [*head.python_labels()] for name, head in heads if head.class_names()}
 
     @overload
     def predict(
@@ -67,7 +69,7 @@ class RowModel:
         `top_k` adds the likeliest classes, `probabilities` the chance of each, `explain` the reasons, and
         `interval`, a level such as 0.9, a number's range. Below `min_confidence` a head predicts None.
         With `as_frame` the result is a frame of the kind that was given, with its index, or else one of
-        pandas.
+        pandas. Labels have the type that they had in training.
         """
         source, asked = self._source(rows), Asked(top_k, min_confidence, explain, probabilities, interval)
         if not as_frame:
@@ -75,8 +77,11 @@ class RowModel:
         types = self._trained.added_columns(asked)
         if not in_memory.is_frame(source):
             return in_memory.pandas_frame(self._listed(source, asked), [*self._trained.layout.inputs, *types])
-        parts = [columns for _, columns in self._predictions(source, asked)]
-        return in_memory.with_columns(source, {n: [v for own in parts for v in own[n]] for n in types}, types)
+        parts = [columns for _, columns in self._predictions(self._open(source), asked)]
+        columns = {name: [value for part in parts for value in part[name]] for name in types}
+        targets, classes = self._label_columns(asked), self.classes
+        types |= {name: type(classes[target][0]) for name, target in targets.items()}
+        return in_memory.with_columns(source, columns, types, targets)
 
     @addressing_programs()
     def probabilities(self, rows: Any) -> dict[str, np.ndarray]:
@@ -98,6 +103,13 @@ class RowModel:
             raise PacelineError(
                 f"{trained.saved.location}: an export gives only predictions. Load the run that it came from."
             )
+        mixes = map(trained.decider.calibration.mix_of, trained.layout.heads)
+        members = trained.saved.settings.get("blend", {}).get("members", [NETWORK])
+        if NETWORK not in members and not any(NETWORK in mix for mix in mixes):
+            raise PacelineError(
+                f"{trained.saved.location}: the vectors are a network's, and this model was trained without "
+                f'one, as {quoted(members)}. Train it again with "network" in blend.members.'
+            )
         network: Any = trained.network()
         table = trained.open(self._source(rows), keep_bad_rows=True)
         return trained.gathered(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
@@ -110,28 +122,52 @@ class RowModel:
     def _source(self, rows: Any) -> Any:
         return in_memory.as_source(rows, list(self._trained.layout.inputs))
 
-    def _predictions(self, source: Any, asked: Asked) -> Iterator[tuple[Piece, in_memory.Columns]]:
+    def _open(self, source: Any) -> Table:
         try:
-            table = self._trained.open(source, keep_bad_rows=True)
+            return self._trained.open(source, keep_bad_rows=True)
         except PacelineError as error:
             if isinstance(source, str) and " " in source and len(self._trained.layout.inputs) == 1:
                 raise PacelineError(
                     f"{error} A string is a path: to predict a text, put it in a list."
                 ) from None
             raise
-        return self._trained.predictions(table, asked)
+
+    def _predictions(self, table: Table, asked: Asked) -> Iterator[tuple[Piece, in_memory.Columns]]:
+        heads, targets = self._trained.layout.heads, self._label_columns(asked)
+        # Files and the server get labels that JSON can hold, so the other types are restored here.
+        restored = {
+            target: dict(zip(heads[target].json_values() or (), heads[target].python_labels(), strict=True))
+            for target in set(targets.values())
+            if heads[target].json_values() != heads[target].python_labels()
+        }
+        for piece, columns in self._trained.predictions(table, asked):
+            for name, target in targets.items():
+                if target in restored:
+                    columns[name] = list(map(restored[target].get, columns[name]))
+            yield piece, columns
+
+    def _label_columns(self, asked: Asked) -> dict[str, str]:
+        """Return the target of each added column that holds one class for a row."""
+        return {
+            f"{name}_{part}": name
+            for name, head in self._trained.layout.heads.items()
+            if head.json_values()
+            for part in head.column_types(asked)
+            if part == "predicted" or part.removeprefix("top_").isdecimal()
+        }
 
     def _listed(self, source: Any, asked: Asked) -> list[dict[str, Any]]:
         if isinstance(source, list | tuple) and not source:
             return []
-        results = []
-        for piece, columns in self._predictions(source, asked):
+        results, table = [], self._open(source)
+        for piece, added in self._predictions(table, asked):
+            columns = in_memory.restored(piece.rows, table.dtypes) | added
             for row, values in zip(piece.rows.to_pylist(), zip(*columns.values(), strict=True), strict=True):
                 results.append(row | dict(zip(columns, values, strict=True)))
         # A table has made each column of one type.
         if isinstance(source, list) and len(source) == len(results):
             return [
-                result | {k: v for k, v in row.items() if k not in columns}
+                result | {k: v for k, v in row.items() if k not in added}
                 for row, result in zip(source, results, strict=True)
             ]
         return results

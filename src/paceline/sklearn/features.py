@@ -1,5 +1,6 @@
 """From scikit-learn's `X` to a table with typed columns."""
 
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from paceline.config.stated import Values
 from paceline.data.cells import arrow
+from paceline.data.cells.text import spell
 from paceline.data.read.frames import open_frame
 
 WIDEST_TABLE = 400
@@ -24,12 +26,13 @@ class Features:
     names: list[str]
     inputs: Values
     """The config's section."""
+    is_text: bool = False
 
     @staticmethod
     def fit(columns: pa.Table, is_text: bool) -> "Features":
         kinds = {field.name: _settings(field.type) for field in columns.schema}
         if is_text:
-            return Features(["text"], {"text": {"type": "text"}})
+            return Features(["text"], {"text": {"type": "text"}}, is_text=True)
         if len(kinds) > WIDEST_TABLE and all(kinds.values()):
             return Features([], {"x": {"type": "vector"}})
         return Features(list(kinds), kinds)
@@ -41,25 +44,33 @@ class Features:
         return pa.table({"x": pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])})
 
 
-def is_texts(X: Any) -> bool:
-    """A list, a Series or an array of one axis, which holds strings."""
+def is_texts(X: Any, if_empty: bool = False) -> bool:
+    """Return whether `X` is a list, a Series or a 1-D array of strings, or `if_empty` if it has only gaps."""
     if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) != 1:
         return False
-    return isinstance(next((item for item in X if not _is_gap(item)), None), str)
+    return next((isinstance(item, str) for item in X if not _is_gap(item)), if_empty and len(X) > 0)
 
 
-def checked(estimator: Any, X: Any, reset: bool) -> pa.Table:
+def checked(estimator: Any, X: Any, reset: bool, had_texts: bool = False) -> pa.Table:
     """With scikit-learn's own checks, which note the columns on the estimator or compare them with it."""
-    if is_texts(X):
+    if is_texts(X, had_texts):
         texts = [None if _is_gap(text) else str(text) for text in X]
         validate_data(estimator, np.empty((len(texts), 1)), reset=reset, skip_check_array=True)
         return pa.table({"x0": arrow.strings(texts)})
     if hasattr(X, "columns") and all(X.shape):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         frame = X.reset_index(drop=True) if hasattr(X, "iloc") else X
-        return pa.concat_tables((own.rows for own in open_frame(frame).read()), promote_options="permissive")
+        part = open_frame(frame)
+        table = pa.concat_tables((chunk.rows for chunk in part.read()), promote_options="permissive")
+        # The table is read once more, and its categories must still be known as such.
+        return pa.table(
+            {
+                name: column.dictionary_encode() if name in part.dtypes else column
+                for name, column in zip(table.column_names, table.columns, strict=True)
+            }
+        )
     is_mixed = isinstance(X, list) and any(
-        isinstance(row, list | tuple) and str in map(type, row) for row in X
+        isinstance(cell, str) for row in X if isinstance(row, list | tuple) for cell in row
     )
     array = validate_data(
         estimator,
@@ -80,10 +91,20 @@ def checked(estimator: Any, X: Any, reset: bool) -> pa.Table:
 
 
 def _column(values: np.ndarray) -> pa.Array:
-    try:
+    """Return an array's column. A string stays one, so that "3.10" does not depend on the rows beside it."""
+    if values.dtype.kind in "mM":
+        return pa.array(values.astype(f"{values.dtype.kind}8[us]"), from_pandas=True)
+    if values.dtype.kind in "biuf":
         return pa.array(values.astype(np.float64), from_pandas=True)
-    except (TypeError, ValueError):
-        return arrow.strings([None if _is_gap(value) else str(value) for value in values])
+    cells = [None if _is_gap(value) else value for value in values.tolist()]
+    cells = [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {bool}:
+        return arrow.typed(cells, bool)
+    if bool not in kinds and all(issubclass(kind, numbers.Real) for kind in kinds):
+        is_exact = kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)
+        return arrow.typed(cells, int if is_exact else float)
+    return arrow.strings([spell(cell) for cell in cells])
 
 
 def _settings(kind: pa.DataType) -> Values:
@@ -92,4 +113,5 @@ def _settings(kind: pa.DataType) -> Values:
 
 
 def _is_gap(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or (isinstance(value, float) and value != value)
+    is_nan = isinstance(value, float | np.floating) and value != value
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")

@@ -37,8 +37,12 @@ def numbers(values: Sequence[float | None], dtype: type) -> pa.Array:
 
 
 def typed(values: list[Any], kind: type) -> pa.Array:
-    """Of str, int or float."""
-    return strings(values) if kind is str else numbers(values, np.int64 if kind is int else np.float64)
+    """Return values of type str, bool, int or float as an array."""
+    if kind is str:
+        return strings(values)
+    if kind is int and any(value is not None and value >= 2**63 for value in values):
+        return numbers(values, np.uint64)
+    return numbers(values, {bool: np.bool_, int: np.int64}.get(kind, np.float64))
 
 
 def lists(lengths: Sequence[int | None], items: pa.Array) -> pa.Array:

@@ -1,6 +1,7 @@
 """Any column as text."""
 
 import base64
+import datetime
 import json
 import math
 from collections.abc import Sequence
@@ -59,6 +60,9 @@ def spell(value: Any) -> str | None:
             return value.decode()
         except UnicodeDecodeError:
             return base64.b64encode(value).decode()
+    if isinstance(value, datetime.timedelta):
+        clock = (datetime.datetime.min + datetime.timedelta(0, value.seconds, value.microseconds)).time()
+        return f"{value.days} days {'+' * (value.days < 0)}{clock}"
     if isinstance(value, list | tuple | dict):
         return json.dumps(value, ensure_ascii=False, default=spell)
     return str(value)
@@ -86,12 +90,27 @@ def _spelled(array: pa.Array) -> pa.Array:
         if kind.tz:
             return pc.replace_substring_regex(text, r"(.)$", r"\1Z")
         return pc.replace_substring_regex(text, r" 00:00:00$", "")
+    if pa.types.is_duration(kind):
+        return _spelled_durations(array)
+    if pa.types.is_time(kind):
+        text = array.cast(pa.time64("ns")).cast(pa.string())
+        return pc.replace_substring_regex(text, r"\.0+$|(\.\d{6})000$", r"\1")
     if not pa.types.is_nested(kind) and not arrow.is_tensor(kind):
         try:
             return array.cast(pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             pass  # bytes that are not text, or a rare type
     return arrow.strings([spell(value) for value in array.to_pylist()])
+
+
+def _spelled_durations(array: pa.Array) -> pa.Array:
+    """Spell durations as pandas does, whatever their unit: "0 days 01:30:00" and "-1 days +23:40:00"."""
+    nanoseconds = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}[array.type.unit]
+    days, ticks = np.divmod(arrow.to_numpy(array.cast(pa.int64())), 86_400 * 10**9 // nanoseconds)
+    clock = _spelled(arrow.from_numpy(ticks * nanoseconds).cast(pa.time64("ns")))
+    joiner = pc.if_else(arrow.from_numpy(days < 0), arrow.string(" days +"), arrow.string(" days "))
+    whole_days = arrow.from_numpy(days, arrow.to_numpy(array.is_valid())).cast(pa.string())
+    return pc.binary_join_element_wise(whole_days, clock, joiner)
 
 
 def _spelled_floats(array: pa.Array) -> pa.Array:

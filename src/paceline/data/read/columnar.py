@@ -1,9 +1,12 @@
 """Parquet and Arrow files, whose columns keep their types."""
 
+import itertools
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,9 +14,17 @@ from paceline.data.cells import arrow
 from paceline.data.read.decoding import too_long
 from paceline.data.read.files import EmptyFile, File, explained, require_modest_expansion
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
+from paceline.data.read.pandas_types import extension_of, spell_intervals, spell_periods
 from paceline.data.read.table import Chunk, Part, Wanted, column_names, numbered
 
 _OF_ANY_LENGTH = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_UNNAMED_INDEX = "__index_level_"
+
+
+class _Column(NamedTuple):
+    name: str
+    array: pa.Array
+    dtype: str = ""  # as in `Part.dtypes`
 
 
 def open_parquet(file: File, wanted: Wanted) -> Part:
@@ -62,10 +73,34 @@ def open_arrow(file: File, wanted: Wanted) -> Part:
 def typed_part(
     name: str, description: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]
 ) -> Part:
-    empty = _plain_columns(schema.names, [pa.nulls(0, kind) for kind in schema.types])
-    columns = column_names([column for column, _ in empty], name)
+    """Return the part for typed batches, with what pandas noted about its index and its categories."""
+    with explained(name, description):
+        pandas = schema.pandas_metadata or {}
+        notes = {note.get("field_name"): note for note in pandas.get("columns", ())}
+        names = {
+            i: label for i, field in enumerate(schema) if (label := _name(field, schema, notes)) is not None
+        }
+        ranges = _named_ranges(pandas.get("index_columns", ()), schema, batches)
+
+        def plain(arrays: list[pa.Array], start: int, stop: int) -> list[_Column]:
+            stored = (_plain_columns(schema.field(i).with_name(names[i]), arrays[i]) for i in names)
+            counted = (
+                _Column(label, arrow.from_numpy(np.array(values[start:stop], np.int64)))
+                for label, values in ranges.items()
+            )
+            return [*itertools.chain(*stored), *counted]
+
+        empty = plain([pa.nulls(0, kind) for kind in schema.types], 0, 0)
+    columns = column_names([column.name for column in empty], name)
     if not columns:
         raise EmptyFile(f"{name}: it has no columns. Check that the table was saved in full.")
+    # Parquet keeps a dictionary only for text, so categories of numbers are known only from the notes.
+    categorical = {key for key, note in notes.items() if note.get("pandas_type") == "categorical"}
+    dtypes = {
+        final_name: column.dtype or "category"
+        for final_name, column in zip(columns, empty, strict=True)
+        if column.dtype or column.name in categorical
+    }
 
     def read() -> Iterator[Chunk]:
         done = 0
@@ -74,13 +109,41 @@ def typed_part(
             for start in range(0, batch.num_rows, step):
                 piece = batch.slice(start, step)
                 with explained(name, description):
-                    arrays = [array for _, array in _plain_columns(schema.names, piece.columns)]
+                    arrays = [column.array for column in plain(piece.columns, done, done + piece.num_rows)]
                     rows = pa.Table.from_arrays(arrays, columns)
                     rows.validate(full=True)
                 yield Chunk(rows, numbered(name, "row", done))
                 done += piece.num_rows
 
-    return Part(name, columns, description, read)
+    return Part(name, columns, description, read, dtypes=dtypes)
+
+
+def _name(field: pa.Field, schema: pa.Schema, notes: dict[str, Any]) -> str | None:
+    """Return a field's column name, or None for an index of pandas that is row numbers or repeats a column.
+
+    An index without a name gets the one that it has in the frame's CSV file.
+    """
+    level = field.name.removeprefix(_UNNAMED_INDEX).removesuffix("__")
+    if not (field.name.startswith(_UNNAMED_INDEX) and level.isdecimal()):
+        return field.name
+    is_numbers = arrow.is_number(field.type) and not extension_of(field)[0]
+    name = f"column_{int(level) + 1}"
+    is_repeat = notes.get(field.name, {}).get("name") is not None or name in schema.names
+    return None if is_numbers or is_repeat or pa.types.is_null(field.type) else name
+
+
+def _named_ranges(
+    levels: Iterable[Any], schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]
+) -> dict[str, range]:
+    """Return the named indexes, such as consecutive years, that pandas stored as a range and not a column."""
+    ranges = {
+        str(level["name"]): range(level["start"], level["stop"], level["step"])
+        for level in levels
+        if isinstance(level, dict) and level["name"] is not None and str(level["name"]) not in schema.names
+    }
+    rows = sum(batch.num_rows for batch in batches()) if ranges else 0
+    # The notes outlive a filter on the table, and are then of other rows.
+    return {name: values for name, values in ranges.items() if len(values) == rows}
 
 
 def _expanded_sizes(reopen: Callable[..., Any], metadata: Any, group: int) -> Iterator[int]:
@@ -116,24 +179,38 @@ def _rows_per_chunk(rows: int, size: int) -> int:
     return max(1, min(CHUNK_ROWS, 2 * CHUNK_BYTES * rows // max(size, 1)))
 
 
-def _plain_columns(names: Iterable[str], arrays: Iterable[pa.Array]) -> list[tuple[str, pa.Array]]:
-    """Columns in the few types that the rest of Paceline knows. A struct gives a column for each field."""
-    columns = []
-    for name, array in zip(names, arrays, strict=True):
-        if name.startswith("__index_level_"):  # pandas' row numbers
-            continue
-        if isinstance(array, pa.ExtensionArray) and not arrow.is_tensor(array.type):
-            array = array.storage
-        if pa.types.is_dictionary(array.type):
-            array = _plain_columns([name], [array.dictionary])[0][1].take(array.indices)
-        if pa.types.is_struct(array.type):
-            fields = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
-            if set(fields) == {"bytes", "path"}:  # a picture, as Hugging Face stores one
-                columns += _plain_columns([name], [fields["bytes"]])
-            else:
-                columns += _plain_columns((f"{name}.{field}" for field in fields), fields.values())
-        elif arrow.is_text(array.type) or pa.types.is_null(array.type):
-            columns.append((name, array.cast(pa.string())))
-        else:
-            columns.append((name, array.cast(pa.binary()) if arrow.is_bytes(array.type) else array))
-    return columns
+def _plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
+    """Return a field in the few types that the rest of Paceline knows. A struct gives several columns."""
+    name, (extension, parameters) = field.name, extension_of(field)
+    if pa.types.is_dictionary(array.type):
+        return [
+            _Column(column.name, column.array.take(array.indices), column.dtype or "category")
+            for column in _plain_columns(field.with_type(array.type.value_type), array.dictionary)
+        ]
+    if isinstance(array, pa.ExtensionArray) and not arrow.is_tensor(array.type):
+        array = array.storage
+    if extension == "pandas.period":
+        return [_Column(name, spell_periods(array, parameters["freq"]), f"period[{parameters['freq']}]")]
+    if extension == "pandas.interval":
+        return [
+            _Column(name, spell_intervals(array, parameters["closed"]), f"interval[{array.type[0].type}]")
+        ]
+    if extension == "arrow.uuid":
+        return [
+            _Column(name, arrow.strings([cell and str(uuid.UUID(bytes=cell)) for cell in array.to_pylist()]))
+        ]
+    if pa.types.is_run_end_encoded(array.type):
+        return _plain_columns(field.with_type(array.type.value_type), pc.run_end_decode(array))
+    if pa.types.is_struct(array.type):
+        parts = {part.name: (part, values) for part, values in zip(array.type, array.flatten(), strict=True)}
+        if set(parts) == {"bytes", "path"}:  # a picture, as Hugging Face stores one
+            return _plain_columns(parts["bytes"][0].with_name(name), parts["bytes"][1])
+        inner = (
+            _plain_columns(part.with_name(f"{name}.{key}"), values) for key, (part, values) in parts.items()
+        )
+        return list(itertools.chain(*inner))
+    if arrow.is_list(array.type) and pa.types.is_dictionary(array.type.value_type):
+        array = array.cast(pa.large_list(array.type.value_type.value_type))
+    if arrow.is_text(array.type) or pa.types.is_null(array.type):
+        return [_Column(name, array.cast(pa.string()))]
+    return [_Column(name, array.cast(pa.binary()) if arrow.is_bytes(array.type) else array)]

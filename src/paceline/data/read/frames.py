@@ -1,5 +1,6 @@
 """Tables that are already in memory: pandas and Polars frames, Arrow tables and lists of dicts."""
 
+import datetime
 import hashlib
 import io
 import json
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import as_text
+from paceline.data.cells.text import as_text, matches
 from paceline.data.read.columnar import typed_part
 from paceline.data.read.limits import MAX_NESTING
 from paceline.data.read.objects import Columns, FieldKinds, too_deep
@@ -26,7 +27,7 @@ def open_frame(source: Any) -> Part:
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
         name, rows = "the pandas frame", _from_pandas(source)
     elif library == "polars" and hasattr(source, "columns" if hasattr(source, "to_arrow") else "collect"):
-        name, rows = "the Polars frame", source.lazy().collect().to_arrow()
+        name, rows = "the Polars frame", _from_polars(source.lazy().collect())
     elif isinstance(source, Sequence) and not isinstance(source, bytes):
         name, rows = "the list of rows", _from_dicts(source)
     elif hasattr(source, "__arrow_c_stream__"):
@@ -44,30 +45,55 @@ def frame_fingerprint(part: Part) -> str:
     """A hash of the values, however they happen to be laid out in memory."""
     lengths = [hashlib.sha256() for _ in part.columns]
     contents = [hashlib.sha256() for _ in part.columns]
+    recast: set[str] = set()  # the columns that would be read in another way without their dtype
     for chunk in part.read():
         for name, length, content in zip(part.columns, lengths, contents, strict=True):
             array = chunk.column(name)
             cells = (array if arrow.is_bytes(array.type) else as_text(array).cast(pa.binary())).to_pylist()
             length.update(np.array([len(cell or b"") for cell in cells], "<i8").tobytes())
             content.update(b"".join(filter(None, cells)))
-    digests = [digest.hexdigest() for digest in lengths + contents]
+            if name in part.dtypes and matches(as_text(array), r"^\W*\d").any():
+                recast.add(name)
+    digests = [digest.hexdigest() for digest in lengths + contents] + sorted(recast)
     return hashlib.sha256(json.dumps([part.columns, digests]).encode()).hexdigest()
 
 
 def _from_pandas(frame: Any) -> pa.Table:
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()  # a named index is data
-    names, arrays = [], []
-    for position, name in enumerate(frame.columns):
-        series = frame.iloc[:, position]
+    """Return a frame's columns, after the levels of its index that are neither row numbers nor columns."""
+    named = [(str(name), frame.iloc[:, position]) for position, name in enumerate(frame.columns)]
+    taken = {name for name, _ in named}
+    levels = [
+        (f"column_{level + 1}" if name is None else str(name), values)
+        for level, name in enumerate(frame.index.names)
+        for values in [frame.index.get_level_values(level)]
+        if name is not None
+        or not (values.dtype.kind in "iuf" or values.inferred_type in ("integer", "empty"))
+    ]
+    tables = []
+    for name, values in [*((name, values) for name, values in levels if name not in taken), *named]:
         try:
-            piece = pa.Table.from_arrays([pa.array(series, from_pandas=True)], [str(name)])
-        except (pa.ArrowException, OverflowError, UnicodeError):  # mixed types, pictures or arrays
-            cells = zip(series, series.isna(), strict=True)
-            piece = _from_dicts([{str(name): None if gap else cell} for cell, gap in cells])
-        names += piece.column_names
-        arrays += piece.columns
-    return pa.Table.from_arrays(arrays, names)
+            tables.append(pa.Table.from_arrays([pa.array(values, from_pandas=True)], [name]))
+        except (pa.ArrowException, TypeError, ValueError, OverflowError):  # mixed types, pictures or arrays
+            cells = zip(values, values.isna(), strict=True)
+            tables.append(_from_dicts([{name: None if is_missing else cell} for cell, is_missing in cells]))
+    return _side_by_side(tables)
+
+
+def _from_polars(frame: Any) -> pa.Table:
+    """Return a frame as a table. Arrow has neither Python objects nor integers of 128 bits."""
+    tables = []
+    for series in frame.get_columns():
+        if "Object" in str(series.dtype) or "Int128" in str(series.dtype):  # also inside a list or a struct
+            cells = [{series.name: cell} for cell in series.to_list() or [None]]
+            tables.append(_from_dicts(cells).slice(0, len(series)))
+        else:
+            tables.append(series.to_frame().to_arrow())
+    return _side_by_side(tables)
+
+
+def _side_by_side(tables: list[pa.Table]) -> pa.Table:
+    schema = pa.schema([field for table in tables for field in table.schema])
+    return pa.Table.from_arrays([column for table in tables for column in table.columns], schema=schema)
 
 
 def _from_dicts(rows: Sequence[Any]) -> pa.Table:
@@ -102,6 +128,10 @@ def _plain(value: Any, depth: int) -> Any:
         return None
     if isinstance(value, np.datetime64):
         return None if np.isnat(value) else str(value)
+    if isinstance(value, np.timedelta64):
+        return value.astype("timedelta64[us]").tolist()
+    if isinstance(value, datetime.timedelta):  # that of pandas is a subclass
+        return datetime.timedelta(value.days, value.seconds, value.microseconds)
     if hasattr(value, "tolist"):  # NumPy's and torch's arrays and scalars
         return value.tolist()
     if isinstance(value, os.PathLike):

@@ -1,5 +1,6 @@
 """Rows that are dicts, from JSON or from Python, as columns whose types hold for every row."""
 
+import datetime
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -82,6 +83,10 @@ def _array(values: Sequence[Any], found: FieldKinds) -> pa.Array:
     for kinds, dtype in (({bool}, np.bool_), ({int}, np.int64), ({int, float}, np.float64)):
         if found.kinds and found.kinds <= kinds:
             return arrow.numbers(values, dtype)
+    if found.kinds == {datetime.timedelta}:
+        return pa.array(values, pa.duration("us"))
+    if found.kinds == {dict} and not found.fields:
+        return pa.nulls(len(values), pa.string())
     if found.kinds == {bytes}:
         return arrow.binaries(values)
     if found.kinds == {list} and found.items and dict not in found.items.kinds:

@@ -1,13 +1,14 @@
 """One class for each row, as a head."""
 
+import functools
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from paceline.config.heads import Calibrate, CategoryHead
+from paceline.config.stated import dotted
 from paceline.data.cache import Arrays
 from paceline.data.cells.matching import means_no_label
 from paceline.data.ragged import Ragged
@@ -24,7 +25,7 @@ from paceline.rows.column import (
     Verdict,
     weights_of,
 )
-from paceline.rows.heads import two_classes
+from paceline.rows.heads import label_types, two_classes
 from paceline.rows.heads.classes import WHOLE, Classes, by_distance, distances, natural
 from paceline.rows.members.problem import Targets
 from paceline.rows.pieces import Cells
@@ -39,16 +40,19 @@ LOG_LOSS = Measure("log loss", sign=-1)
 class CategoryLabels(Classes):
     kind, measure = "category_labels", Measure("accuracy", is_hit=True)
     is_integer: bool
-    """Whether the training file typed its labels as whole numbers, so that predictions are such too."""
+    """Whether the labels are integers. Models before format 3 have this and no `dtype`."""
     is_range: bool
+    dtype: str = ""
+    """The labels' type in the training table, which predictions have too. It is empty for text."""
 
     @staticmethod
     def fit(head: CategoryHead, seen: Observed) -> "CategoryLabels":
         cells, profile = seen.cells, seen.profile
-        merge, is_integer = cells.reading.data.merge_labels, pa.types.is_integer(cells.array.type)
+        merge, dtype = cells.reading.data.merge_labels, label_types.dtype_of(cells.array.type, profile.dtype)
+        codec = functools.partial(CategoryLabels, merge=merge, is_integer=dtype == "int", dtype=dtype)
         if head.first_label is None and head.classes is None:
             classes = sorted(profile.values, key=natural)
-            return CategoryLabels(classes, [profile.values[c] for c in classes], merge, is_integer, False)
+            return codec(classes, [profile.values[c] for c in classes], is_range=False)
         first = head.first_label or 0
         counts = {
             int(float(label)): n for label, n in profile.values.items() if WHOLE.fullmatch(label.strip())
@@ -57,13 +61,11 @@ class CategoryLabels(Classes):
         if stop - first > MAX_CLASSES:
             raise PacelineError(
                 f'Column "{cells.name}": the labels from {first} to {stop - 1} are more than {MAX_CLASSES:,} '
-                "classes. "
-                f"Leave out heads.{cells.name}.first_label, so that only the labels in use are classes."
+                f"classes. Leave out {dotted(('heads', cells.name, 'first_label'))}, so that only the labels "
+                "in use are classes."
             )
         labels = range(first, stop)
-        return CategoryLabels(
-            [str(n) for n in labels], [counts.get(n, 0) for n in labels], merge, is_integer, True
-        )
+        return codec([str(n) for n in labels], [counts.get(n, 0) for n in labels], is_range=True)
 
     def check(self, name: str, settings: CategoryHead, is_validated: bool) -> None:
         super().check(name, settings, is_validated)
@@ -99,15 +101,18 @@ class CategoryLabels(Classes):
     def sole_classes(self, arrays: Arrays) -> np.ndarray:
         return np.asarray(arrays["labels"])
 
-    def with_classes(self, labels: list[str]) -> Classes:
-        is_integer = self.is_integer and all(label.lstrip("-").isdecimal() for label in labels)
-        return Classes.with_classes(replace(self, is_integer=is_integer), labels)
+    @functools.cached_property
+    def _json_labels(self) -> list[Any]:
+        return label_types.json_labels(self.classes, "int" if self.is_integer else self.dtype)
+
+    def python_labels(self) -> list[Any]:
+        return label_types.python_labels(self.classes, "int" if self.is_integer else self.dtype)
 
     def label_type(self) -> type:
-        return int if self.is_integer else str
+        return type(self._json_labels[0])
 
     def spell_ids(self, ids: np.ndarray) -> list[Any]:
-        return list(map(self.label_type(), super().spell_ids(ids)))
+        return [self._json_labels[i] for i in ids.tolist()]
 
     def spell(self, chosen: np.ndarray) -> list[Any]:
         return self.spell_ids(chosen)

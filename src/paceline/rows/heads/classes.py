@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from paceline.config.stated import dotted
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.matching import KnownLabels
 from paceline.errors import PacelineError, suggest
@@ -46,6 +47,9 @@ class Classes(Head):
     def class_names(self) -> list[str]:
         return self.classes
 
+    def class_counts(self) -> list[int]:
+        return self.counts
+
     def class_weights(self, settings: Any) -> np.ndarray | None:
         """The stated weight of each class. A label that is none of them has been refused by now."""
         counts = np.array(self.counts, np.float32)
@@ -59,7 +63,7 @@ class Classes(Head):
         for label in settings.class_weights if isinstance(settings.class_weights, dict) else ():
             if self.id_of(label) < 0:
                 raise PacelineError(
-                    f'heads.{name}.class_weights: the training data has no label "{label}". '
+                    f'{dotted(("heads", name, "class_weights"))}: the training data has no label "{label}". '
                     f"{suggest(label, self.classes)}"
                 )
 

@@ -1,0 +1,88 @@
+"""Class labels in the type that the training table gave them. A model stores them as text."""
+
+import datetime
+import decimal
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from paceline.data.cells.durations import parse_duration
+
+_JSON_TYPES = ("bool", "int", "float", "float32")
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "bool": lambda text: bool(("false", "true").index(text)),
+    "int": int,
+    "float": float,
+    "float32": lambda text: float(np.float32(text)),
+    "decimal": decimal.Decimal,
+    "date": datetime.date.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "timedelta": lambda text: datetime.timedelta(seconds=parse_duration(text)),  # type: ignore[arg-type]
+}
+
+
+def dtype_of(kind: pa.DataType, declared: str) -> str:
+    """Return the name under which a model stores its labels' type, or "" for text.
+
+    `declared` is the column's entry in `Table.dtypes`.
+    """
+    if declared.startswith(("interval", "period")):
+        return declared
+    tests = {
+        "bool": pa.types.is_boolean,
+        "int": pa.types.is_integer,
+        "float32": pa.types.is_float32,
+        "float": pa.types.is_floating,
+        "decimal": pa.types.is_decimal,
+        "date": pa.types.is_date,
+        "datetime": pa.types.is_timestamp,
+        "time": pa.types.is_time,
+        "timedelta": pa.types.is_duration,
+    }
+    return next((name for name, test in tests.items() if test(kind)), "")
+
+
+def json_labels(classes: Sequence[str], dtype: str) -> list[Any]:
+    """Return the classes as a file or a server gives them: booleans, finite numbers, or else text."""
+    if dtype not in _JSON_TYPES:
+        return list(classes)
+    labels = python_labels(classes, dtype)
+    is_json = all(not isinstance(label, str) and math.isfinite(label) for label in labels)
+    return labels if is_json else list(classes)
+
+
+def python_labels(classes: Sequence[str], dtype: str) -> list[Any]:
+    """Return the classes as values of `dtype`.
+
+    They all stay text if one is no such value, as when a warm start keeps the classes of another table.
+    """
+    family, _, parameter = dtype.removesuffix("]").partition("[")
+    parse = _PARSERS.get(family, str)
+    if parameter and find_spec("pandas"):
+        parse = partial(_interval if family == "interval" else _period, parameter)
+    try:
+        return list(map(parse, classes))
+    except (ValueError, TypeError, ArithmeticError):
+        return list(classes)
+
+
+def _period(frequency: str, text: str) -> Any:
+    import pandas
+
+    return pandas.Period(text.partition("/")[0], frequency)
+
+
+def _interval(subtype: str, text: str) -> Any:
+    import pandas
+
+    parsers = {"timestamp": pandas.Timestamp, "duration": pandas.Timedelta, "int": int, "uint": int}
+    parse = next((parser for prefix, parser in parsers.items() if subtype.startswith(prefix)), float)
+    closed = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}.get(text[0] + text[-1])
+    left, right = map(parse, text[1:-1].split(", "))
+    return pandas.Interval(left, right, closed)
