@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 
 import paceline
 from tests import samples
-from tests.devices.benches import CPU, CUDA, MPS, on
+from tests.devices.benches import CPU, CUDA, MPS, heard, on
 from tests.engine.models import Tied
 
 
@@ -54,3 +54,44 @@ def test_train_fit_and_load_leave_the_host_as_they_found_it(bench, folder):
     assert settings() == before
     assert seen[0]["threads"] == before["threads"] + 1
     assert seen[0]["deterministic"] == (bench.kind == "cuda")
+
+
+class Recording(torch.nn.Module):
+    """Notes in each backward pass whether torch is strict, and whether fused attention is allowed."""
+
+    def __init__(self, repeats):
+        super().__init__()
+        self.weight, self.repeats, self.seen = torch.nn.Parameter(torch.ones(())), repeats, []
+        self.register_buffer("calls", torch.zeros(()))
+
+    def step(self, batch, carry):
+        self.calls += self.training
+        loss = (self.weight * batch[0]).sum()
+        if self.seen and not self.repeats:  # torch has no deterministic put_ on any device
+            torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+        if loss.requires_grad:
+            loss.register_hook(self.note)
+        return {"loss": (loss, len(batch[0]))}, None
+
+    def note(self, gradient):
+        self.seen.append((torch.get_deterministic_debug_mode(), torch.backends.cuda.flash_sdp_enabled()))
+
+
+@on(*CUDA)
+def test_a_cuda_step_is_strictly_deterministic_unless_torch_has_no_kernel_for_it(bench, folder):
+    settings = {
+        "machine.device": "cuda",
+        "train.accumulate": 2,
+        "train.batch_size": 4,
+        "train.optimizer.type": "sgd",
+    }
+    strict, lenient, rows = Recording(True), Recording(False), TensorDataset(torch.arange(4.0))
+    with heard() as said:
+        for model in (strict, lenient):
+            out = folder / str(model.repeats)
+            paceline.fit(model, rows, out=out, steps=2, overrides=settings)
+    assert strict.seen == [(2, True)] * 4
+    assert lenient.seen == [(2, True)] + [(1, False)] * 4
+    assert said.getvalue().count("no deterministic CUDA kernel for put_") == 1
+    # The refused step left nothing behind, though its first slice had gone through.
+    assert (lenient.weight.item(), lenient.calls.item()) == (strict.weight.item(), strict.calls.item())

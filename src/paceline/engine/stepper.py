@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from paceline import seeds
 from paceline.config.training import Train
 from paceline.engine import gradients, memory, nests
+from paceline.engine.determinism import Determinism
 from paceline.engine.devices import Placement
 from paceline.engine.optimizers import Optimizer
 from paceline.engine.ranks import Ranks, split_evenly
@@ -40,6 +41,7 @@ class Stepper:
         ]
         self._buffers_before = [buffer.clone() for buffer in self.buffers()]
         self._carry_checked = False
+        self._determinism = Determinism(placement.device)
         self._unread: list[tuple[list[Totals], bool | Tensor]] = []
 
     def buffers(self) -> list[Tensor]:
@@ -61,6 +63,18 @@ class Stepper:
 
     def backward(self, batch: Batch, step: int) -> list[Totals]:
         """Add up the gradient of this rank's slices' summed losses."""
+        carries = list(self.carries)
+
+        def undo() -> None:
+            self.carries = carries
+            for parameter in self.optimizer.parameters:
+                parameter.grad = None
+            if self._buffer_places:
+                torch._foreach_copy_(self.buffers(), self._buffers_before)
+
+        return self._determinism.run(functools.partial(self._accumulate, batch, step), undo)
+
+    def _accumulate(self, batch: Batch, step: int) -> list[Totals]:
         results: list[Totals] = []
         for i, (start, rows) in enumerate(self._slices(batch)):
             self.placement.seed(seeds.derive(self.train.seed, "step", step, start))
