@@ -5,11 +5,13 @@ DEVICE ?= cpu
 PINS = $(shell $(BIN)/python -c "import sys; print('--constraint constraints.txt' * (sys.version_info < (3, 15)))")
 PIP = $(BIN)/pip install --quiet $(PINS)
 LOWEST_PIP = .venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt
+# Everything at its newest release, as users get it. Only torch is pinned, since a new build is gigabytes.
+TORCH ?= $(shell grep '^torch==' constraints.txt)
 PYTEST = pytest -n auto --maxprocesses 4 --dist worksteal
 # What takes long, and tries no library that the other tests leave out.
 SLOW = devices reliability/test_ranks.py reliability/test_resume.py cli/test_install.py test_docs.py test_public_data.py
 
-.PHONY: demo test test-device test-lowest lint bench docs
+.PHONY: demo test test-device test-lowest test-newest test-install lint bench docs
 
 demo: .venv/core
 	$(BIN)/paceline demo
@@ -26,6 +28,14 @@ test-device: .venv/dev
 
 test-lowest: .venv-lowest/ready
 	.venv-lowest/bin/$(PYTEST) $(SLOW:%=--ignore tests/%)
+
+test-newest: .venv-newest/bin/pip
+	.venv-newest/bin/pip install --quiet --upgrade --upgrade-strategy eager "$(TORCH)" --editable ".[dev,gcs]"
+	.venv-newest/bin/$(PYTEST) $(SLOW:%=--ignore tests/%)
+
+# The pretrained extra is left out, since transformers would hold tokenizers back.
+test-install: .venv-install/ready
+	.venv-install/bin/$(PYTEST) tests/install/*.py
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -62,6 +72,18 @@ $(BIN)/pip:
 	grep -oE '[A-Za-z0-9._-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-lowest/pins.txt
 	$(LOWEST_PIP) s3fs "aiobotocore[boto3]<3" "sqlalchemy<2.1"
 	$(LOWEST_PIP) --editable ".[dev,gcs]"
+	touch $@
+
+.venv-newest/bin/pip:
+	$(PYTHON) -m venv .venv-newest
+
+# It is built from a copy, so that it can be made at the same time as .venv and takes no stale build folder.
+.venv-install/ready: pyproject.toml $(shell find src/paceline -type f -not -name '*.pyc')
+	$(PYTHON) -m venv --clear .venv-install
+	mkdir -p .venv-install/project/src
+	cp pyproject.toml README.md LICENSE .venv-install/project
+	cp -R src/paceline .venv-install/project/src
+	.venv-install/bin/pip install --quiet "$(TORCH)" ".venv-install/project[onnx,serve]" pytest pytest-xdist httpx
 	touch $@
 
 # AutoGluon pins pandas, so it has an environment of its own.
