@@ -1,9 +1,10 @@
 """Checkpoints as folders of immutable files, committed by a manifest. Nothing here looks inside them."""
 
+import contextlib
 import errno
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -59,7 +60,7 @@ class Checkpoints:
 
         def commit() -> None:
             self._write(step, files, confirm_owner)
-            self._prune(step)
+            self._prune(step, files)
             after()
 
         self._writing = self._writer.submit(commit)
@@ -76,7 +77,7 @@ class Checkpoints:
     def _write(self, step: int, files: Files, confirm_owner: Callable[[], None]) -> None:
         location = storage.join(self.folder, f"step-{step:06d}")
         confirm_owner()
-        _delete(location)
+        _delete(location, files)
         self._damaged.discard(location)
         for name, content in files.items():
             storage.write(storage.join(location, name), content)
@@ -86,26 +87,31 @@ class Checkpoints:
         # The manifest goes last: object stores cannot rename, so its presence is the commit.
         storage.write(storage.join(location, MANIFEST), sealed(manifest, "sha256"))
 
-    def _prune(self, newest: int) -> None:
+    def _prune(self, newest: int, names: Iterable[str]) -> None:
         kept = 1
         for step, location in self._newest_first():
             if location in self._damaged:
-                _delete(location)
+                _delete(location, names)
             elif step < newest:  # a later one is unfinished, or the work of a process that took over
                 if kept < self.keep and storage.exists(storage.join(location, MANIFEST)):
                     kept += 1
                 else:
-                    _delete(location)
+                    _delete(location, names)
 
     def _newest_first(self) -> list[tuple[int, str]]:
         matches = filter(None, map(_FOLDER.fullmatch, storage.list_names(self.folder)))
         return sorted(((int(m[1]), storage.join(self.folder, m[0])) for m in matches), reverse=True)
 
 
-def _delete(location: str) -> None:
+def _delete(location: str, usual_names: Iterable[str]) -> None:
+    """Delete a checkpoint's files and no others. An unfinished one has no manifest to list them."""
+    names = set(usual_names)
+    with contextlib.suppress(storage.NotFound, _Damaged):
+        manifest, whole = unsealed(_read(location, MANIFEST), "sha256")
+        names.update(manifest["files"] if whole else ())
     # The manifest goes first, so that a half-deleted folder is no checkpoint.
     storage.remove_file(storage.join(location, MANIFEST))
-    storage.remove(location)
+    storage.remove_files(location, names)
 
 
 def _read(location: str, name: str) -> bytes:

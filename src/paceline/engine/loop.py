@@ -18,7 +18,7 @@ from paceline.engine.feeding import feed
 from paceline.engine.jobs import Job, View, Watcher
 from paceline.engine.ranks import Ranks
 from paceline.engine.records import Logged, RecordFiles, as_line, make_record
-from paceline.engine.signals import Interrupted, stop_requests
+from paceline.engine.signals import Interrupted, StopRequest, stop_requests
 from paceline.engine.state import Progress, Window, means
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batch, Batches
@@ -43,6 +43,8 @@ class Work:
     unit: str = "items"
     goes_on: Callable[[Progress], bool] | None = None
     """Asked on every rank at the end of the first schedule, if there is another."""
+    can_decide: Callable[[], bool] = lambda: True
+    """Whether `goes_on` would answer at once. It is asked until it says yes, and may wait a moment."""
     own_step: bool = False
     """Whether the user wrote `step`."""
     judges_start: bool = False
@@ -154,6 +156,9 @@ class Loop:
                 waited = fed - clock
                 while on_cpu and may_step and not may_step(progress, bool(stop.signal_number)):
                     fed = time.perf_counter()
+                if self.work.goes_on and progress.steps_completed + 1 == progress.segment_ends[0]:
+                    self._wait_to_decide(stop)
+                    fed = time.perf_counter()
                 self._step()
                 step = progress.steps_completed
                 signal_number, clock_says_save = self.ranks.highest(
@@ -181,6 +186,14 @@ class Loop:
             self.outlets.checkpoints.wait()
             if signal_number := self.ranks.highest([stop.signal_number])[0]:
                 raise Interrupted(signal_number, progress.steps_completed)
+
+    def _wait_to_decide(self, stop: StopRequest) -> None:
+        """Wait before the step that `goes_on` follows, where a stop can still be saved and resumed."""
+        while not self.work.can_decide():
+            if signal_number := self.ranks.highest([stop.signal_number])[0]:
+                self._read_results()
+                self._save()
+                raise Interrupted(signal_number, self.progress.steps_completed)
 
     def _step(self) -> None:
         progress, train = self.progress, self.settings.train

@@ -2,11 +2,14 @@
 
 import json
 import math
+import re
 import time
 from typing import Any, TypedDict
 
 from paceline import storage
 from paceline.engine import events
+
+_EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.paceline")
 
 Logged = dict[str, Any]
 """Scores by name, or a sample of text."""
@@ -57,8 +60,9 @@ class RecordFiles:
             earlier = b"".join(_event(json.loads(line)) for line in log.splitlines())
             storage.write(self._events, events.header() + earlier)
             for name in storage.list_names(self._events_folder):
-                if ".paceline" in name and name != storage.name_of(self._events):
-                    storage.remove(storage.join(self._events_folder, name))
+                is_earlier = _EVENTS.fullmatch(name) and name != storage.name_of(self._events)
+                if is_earlier or storage.is_partial(name):
+                    storage.remove_file(storage.join(self._events_folder, name))
 
     def add(self, record: Record) -> None:
         if not self._remote:

@@ -87,6 +87,7 @@ class RowTraining:
             others,
             unit="rows",
             goes_on=self._passes_audition if config.blend.audition and other_members(config) else None,
+            can_decide=self._members_are_fitted,
             scoring_steps=scored / config.train.batch_size if pretrained_sources(config.heads) else 0.0,
             may_step=self._has_its_cores if self._ranks.count == 1 else None,
         )
@@ -142,6 +143,9 @@ class RowTraining:
                 return False
         self._hardware.leave(0)
         return True
+
+    def _members_are_fitted(self) -> bool:
+        return self._ranks.from_first(lambda: not self._side or self._side.results(WAIT_SECONDS) is not None)
 
     def _passes_audition(self, progress: Progress) -> bool:
         finished = self._ranks.from_first(lambda: self._side.results(None) if self._side else [])
