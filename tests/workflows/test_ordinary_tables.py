@@ -94,6 +94,7 @@ def test_each_column_has_its_true_effect(model, column, first, second, rise):
     ("column", "spellings"),
     [
         ("born", ["06/15/50", "15 Jun 50"]),
+        ("closed", ["45323", "45323.0"]),
         ("quarter", ["2021-07-01", "Q3 2021", "3Q21", "2021-H2", "2021M07", "Jul-21", "07/2021"]),
         (
             "sent",

@@ -70,6 +70,8 @@ _PERIODS = [
         rf"(?P<unit>[^\W\d]{{3,}})\.?[-/ '’]+(?P<number>){_ANY_YEAR}",
     )
 ]
+_SERIAL = re.compile(r"[2-6]\d{4}(?:[.,]\d+)?")
+_SERIAL_OF_1970 = 25_569
 _DAY_RANGE = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")  # how pandas writes a week
 _MONTHS_PER_PERIOD = {"": 1, "m": 1, "q": 3, "h": 6}
 _BIRTH_NAME = re.compile(r"(?i)birth|born|(^|[\W_])(dob|bday)|geburt|geboorte|naissance|nacimiento|nasci")
@@ -95,7 +97,10 @@ def parse_dates(
             ticks = text.cast(kind).cast(pa.int64()).cast(pa.float64(), safe=False)
             return arrow.to_numpy(ticks, fill=np.nan) / 1e6, np.zeros(len(text), bool)
     coded = text.dictionary_encode()
-    seconds = [parse_date_or_period(cell, format) for cell in coded.dictionary.to_pylist()]
+    cells = coded.dictionary.to_pylist()
+    seconds = [
+        _serial(cell) if _SERIAL.fullmatch(cell) else parse_date_or_period(cell, format) for cell in cells
+    ]
     parsed = np.array([*seconds, None], float)
     values = parsed[arrow.to_numpy(coded.indices, fill=-1)]
     return values, np.isnan(values) & arrow.to_numpy(text.is_valid())
@@ -187,6 +192,11 @@ def gather_order_clues(text: pa.Array, clues: Clues) -> None:
     days = pc.replace_substring_regex(text.filter(arrow.from_numpy(numeric)), r"[ T,]+\d\d?:.*", "")
     for cell, rows in zip(*(part.to_pylist() for part in pc.value_counts(days).flatten()), strict=True):
         clues.add(cell, rows, {order: parse_date(cell, order) for order in ORDERS})
+
+
+def _serial(text: str) -> float:
+    """Read a spreadsheet's count of days, which a date becomes when it loses its format: 1954 to 2091."""
+    return round((float(text.replace(",", ".")) - _SERIAL_OF_1970) * 86400, 0)
 
 
 def _seconds(time: re.Match[str]) -> float | None:
