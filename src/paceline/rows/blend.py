@@ -8,6 +8,8 @@ import numpy as np
 import safetensors.numpy
 
 from paceline.rows.column import Dense
+from paceline.rows.heads.number import NumberLabels
+from paceline.rows.imputation import Imputer, input_columns
 from paceline.rows.layout import Layout
 from paceline.rows.members.kinds import MEMBERS
 from paceline.rows.members.problem import Features, Tensors
@@ -41,14 +43,23 @@ class Blend:
     """None if no head needs it."""
     members: Sequence[Member]
     layout: Layout
+    imputer: Imputer | None = None
 
     def __call__(self, batch: Dense) -> Dense:
+        return self.imputer.predict(self._outputs, batch) if self.imputer else self._outputs(batch)
+
+    def _outputs(self, batch: Dense) -> Dense:
         outputs = self.network(batch) if self.network else {}
         if self.members:
             features = self.layout.features(batch | outputs)
             for member in self.members:
                 width = self.layout.heads[member.head].width()
                 outputs[f"{member.head}/{member.name}"] = member.scores(features, width)
+        for name, head in self.layout.heads.items():
+            # It is read from the inputs, so that it follows when a time is imputed or shuffled.
+            if isinstance(head, NumberLabels) and head.trend:
+                times = batch["numbers"][:, input_columns(self.layout)[head.trend["column"]]["numbers"].start]
+                outputs[f"{name}/trend"] = times[:, 1:2].astype(float) * head.trend["slope"] / head.spread
         return outputs
 
 

@@ -99,6 +99,8 @@ class Decider:
                 decisions[name] = Decision.among(*joint[name], adjustment)
             else:
                 scores = joint[name][0] if name in joint else self.scores(name, outputs)
+                if f"{name}/trend" in outputs:
+                    scores = scores + outputs[f"{name}/trend"]
                 decisions[name] = self.layout.heads[name].decide(scores, of_column(batch, name), adjustment)
         return decisions
 

@@ -36,6 +36,17 @@ class Remarks:
     doubts: dict[str, str] = field(default_factory=dict)
     labels: dict[str, list[Any]] = field(default_factory=dict)
     """For each head: labels that training had, labels that it had not, and a cell with one of those."""
+    incomplete_rows: int = 0
+    incomplete_columns: list[str] = field(default_factory=list)
+    """The inputs that those rows lack, and that training never did."""
+
+    def count_unexpected(self, piece: Piece, missing: dict[str, np.ndarray]) -> None:
+        """Count the usable rows that lack an input, given a mask of the piece's rows for each."""
+        for name, rows in missing.items():
+            rows[list(piece.faults)] = False
+            if rows.any() and name not in self.incomplete_columns:
+                self.incomplete_columns.append(name)
+        self.incomplete_rows += int(np.any(list(missing.values()), 0).sum())
 
     def count(self, layout: Layout, piece: Piece, arrays: Arrays) -> np.ndarray:
         """Gives which of the piece's rows are usable."""
@@ -92,6 +103,12 @@ class Remarks:
         if self.bad_rows:
             notices.warn(
                 "\n".join([f"{table}: {counted(self.bad_rows, 'unusable row')} {outcome}:", *self.faults])
+            )
+        if self.incomplete_rows:
+            notices.warn(
+                f"{table}: a value that training always had is missing in "
+                f"{counted(self.incomplete_rows, 'row')}, in {quoted(self.incomplete_columns, limit=12)}. "
+                "It is taken as unknown, so those predictions are less exact."
             )
         for note in self.notes:
             if not note["is_routine"] or note["rows"] > routine_share * self.rows:

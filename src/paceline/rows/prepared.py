@@ -1,6 +1,7 @@
 """A dataset made ready for one config and one split: its fitted codecs and its cached arrays."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from paceline.rows.column import Input
 from paceline.rows.dataset import RowDataset
 from paceline.rows.encoded import Encoded, encode_table
 from paceline.rows.folding import Folding
+from paceline.rows.imputation import Imputer
 from paceline.rows.inherited import with_earlier_classes
 from paceline.rows.kinds import HEADS, INPUTS
 from paceline.rows.layout import Layout
@@ -50,6 +52,10 @@ class PreparedRows:
     @property
     def member_folding(self) -> Folding:
         return member_folding_of(self.config)
+
+    @cached_property
+    def imputer(self) -> Imputer:
+        return Imputer.from_files(self.layout, self.files)
 
     @property
     def has_hold_out(self) -> bool:
@@ -115,7 +121,11 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     if count := min(config.evaluate.train_sample, len(train.rows)):
         drawn = seeds.generator(config.train.seed, "train sample").choice(train.rows, count, replace=False)
         splits["train_sample"] = replace(train, rows=np.sort(drawn))
-    return PreparedRows(dataset, config, layout, files or layout.to_files(), encoded, splits, assigned)
+    prepared = PreparedRows(dataset, config, layout, files or layout.to_files(), encoded, splits, assigned)
+    if files:
+        return prepared
+    imputer = Imputer.fit(layout, prepared.arrays("train"), prepared.learnt_rows(), config.train.seed)
+    return replace(prepared, files=prepared.files | imputer.to_files())
 
 
 def _fit_layout(dataset: RowDataset, config: Config, held: np.ndarray | None) -> Layout:

@@ -16,6 +16,7 @@ from paceline.rows.column import Asked, Decision, Dense
 from paceline.rows.decisions import Calibration, Decider
 from paceline.rows.encoded import Remarks
 from paceline.rows.extras import extras
+from paceline.rows.imputation import Imputer
 from paceline.rows.layout import Layout
 from paceline.rows.members.kinds import NETWORK
 from paceline.rows.pieces import Piece, Reading, pieces
@@ -41,7 +42,8 @@ class TrainedRows:
         is_needed = is_needed or reads_features(self.config.inputs)
         self._open_network, self.network = open_network, functools.cache(lambda: open_network(self.layout))
         network = self.network() if is_needed else None
-        self.predictor: Predictor = blend.Blend(network, blend.from_files(saved.files), self.layout)
+        self.imputer, members = Imputer.from_files(self.layout, saved.files), blend.from_files(saved.files)
+        self.predictor: Predictor = blend.Blend(network, members, self.layout, self.imputer)
         self._extras = functools.lru_cache(8)(functools.partial(extras, self))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -137,6 +139,7 @@ class TrainedRows:
         layout, reading = self.layout, Reading(self.config.data, table if opens_files else None)
         for piece in pieces(table, layout.match(table, labels), reading, layout.piece_rows):
             arrays = layout.encode(piece)
+            remarks.count_unexpected(piece, self.imputer.unexpected(arrays))
             yield piece, arrays, np.flatnonzero(remarks.count(layout, piece, arrays))
 
     def _predicted(

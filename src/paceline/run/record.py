@@ -54,6 +54,8 @@ class HeadDetails(TypedDict, total=False):
     """What the baseline does."""
     baselines: dict[str, dict[str, float]]
     """For a number in time: the scores of each naive forecast, strongest first, by what it does."""
+    series: list[str]
+    """The columns that tell those forecasts' series apart."""
     classes: list[str]
     counts: dict[str, list[float]]
     confusion: list[list[int]]

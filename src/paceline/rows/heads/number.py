@@ -14,6 +14,7 @@ from paceline.metrics.numbers import NumberScores
 from paceline.rows.column import Adjustment, Decision, Dense, Head, HeadKind, Observed, Verdict, weights_of
 from paceline.rows.members.problem import Targets
 from paceline.rows.pieces import Cells
+from paceline.rows.trend import Trend, fit_trend, trend_of
 from paceline.run.record import HeadDetails, Measure
 
 PLOTTED_POINTS = 600
@@ -28,20 +29,37 @@ class NumberLabels(Head):
     format: dict[str, Any]
     mean: float
     spread: float
+    sign: int = 0
+    """1 if no training label is negative, and -1 if none is positive. Predictions then keep to that."""
+    trend: Trend | None = None
+    """Where there is one, the predictors learn what it leaves, and it is added to their scores."""
 
     @staticmethod
     def fit(head: NumberHead, seen: Observed) -> "NumberLabels":
         spelling = seen.profile.number_format
-        values = seen.cells.numbers(spelling)
-        values = values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
-        return NumberLabels(dataclasses.asdict(spelling), float(values.mean()), float(values.std()) or 1.0)
+        labels = seen.cells.numbers(spelling)
+        values = labels[~np.isnan(labels)] if not np.isnan(labels).all() else np.zeros(1)
+        mean, std = float(values.mean()), float(values.std()) or 1.0
+        sign = 1 if values.min() >= 0 else -1 if values.max() <= 0 else 0
+        # Skewed amounts multiply, so no one slope suits the small and the large.
+        is_skewed = sign == 1 and np.mean(((values - mean) / std) ** 3) > 1
+        trend = None if is_skewed else fit_trend(labels, seen)
+        return NumberLabels(dataclasses.asdict(spelling), mean, std, sign, trend)
+
+    def bounded(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the numbers, with 0 for any of a sign that the training labels lack."""
+        return numbers.clip(0 if self.sign > 0 else -np.inf, 0 if self.sign < 0 else np.inf)
 
     def encode(self, cells: Cells) -> Arrays:
-        return {"values": cells.numbers(NumberFormat(**self.format))}
+        arrays: Arrays = {"values": cells.numbers(NumberFormat(**self.format))}
+        if self.trend and cells.neighbour:
+            arrays["trend"] = trend_of(self.trend, cells.neighbour(self.trend["column"]))
+        return arrays
 
     def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
-        values = super().collate(arrays, rows)["values"]
-        standard = np.nan_to_num((values - self.mean) / self.spread).clip(-1e15, 1e15).astype(np.float32)
+        batch = super().collate(arrays, rows)
+        values, centres = batch["values"], self.mean + batch.get("trend", 0.0)
+        standard = np.nan_to_num((values - centres) / self.spread).clip(-1e15, 1e15).astype(np.float32)
         return {"labels": standard, "values": values, "labelled": ~np.isnan(values)}
 
     def targets(self, batch: Dense, settings: NumberHead) -> Targets | None:
@@ -51,14 +69,14 @@ class NumberLabels(Head):
             "absolute" if settings.loss == "l1" else "squares",
             batch["labels"][:, None],
             (batch["labelled"] * weights_of(batch))[:, None].astype(np.float32),
-            -self.mean / self.spread,
+            np.nan if self.trend else -self.mean / self.spread,  # what a trend leaves is no amount
         )
 
     def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: NumberHead) -> float:
         return float(np.square(scores[:, 0] - batch["labels"]).sum())
 
     def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
-        return Decision(scores[:, 0] * self.spread + self.mean)
+        return Decision(self.bounded(scores[:, 0] * self.spread + self.mean))
 
     def empty_scores(self) -> NumberScores:
         return NumberScores()

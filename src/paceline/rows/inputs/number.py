@@ -13,15 +13,18 @@ from paceline.config.inputs import NumberInput
 from paceline.data.cache import Arrays
 from paceline.data.cells import arrow
 from paceline.data.cells.numbers import LARGEST, NumberFormat
+from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.rows.column import BadValue, Dense, Input, InputKind, JsonSchema, Observed, Probe
 from paceline.rows.inputs.codes import Codes
+from paceline.rows.inputs.knots import fit_knots, rounded_range
 from paceline.rows.inputs.table_defaults import table_defaults
 from paceline.rows.pieces import Cells, Reading
 
-KNOTS = 256
 MAX_SCORE = 8.0
 HORIZON = 0.25
 """Of the training times' range. A trend is followed so far beyond it, as validation tried, and then held."""
+FAR = 0.25
+"""Of a column's range. A value further outside it gets a remark."""
 _PLAIN = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,20})?")
 """Forms send numbers as text, and reading one cell as a column is read costs more than predicting its row."""
 
@@ -47,8 +50,10 @@ class Numbers(Input):
     def fit(cls, cells: Cells, spelling: Any, **fields: Any) -> "Numbers":
         codec = cls(dataclasses.asdict(spelling), [], **fields).scaled_to(cells)
         if cells.name == cells.reading.data.time:
-            knots = codec.scales[0]["knots"]
-            codec.scales[0]["highest"] = knots[-1] + HORIZON * (knots[-1] - knots[0])
+            times, scale = codec.features(cells)[0], codec.scales[0]
+            if len(times := times[~np.isnan(times)]):
+                horizon = (times.max() + HORIZON * np.ptp(times) - scale["mean"]) / scale["spread"]
+                scale["highest"] = scale["mean"] + math.ceil(100 * horizon) / 100 * scale["spread"]
         return codec
 
     def scaled_to(self, cells: Cells) -> "Numbers":
@@ -65,18 +70,30 @@ class Numbers(Input):
     def encode(self, cells: Cells) -> Arrays:
         encoded = np.empty((len(cells), len(self.scales), 3), np.float32)
         for i, (values, scale) in enumerate(zip(self.features(cells), self.scales, strict=True)):
+            if not i and not self.neighbours():
+                self._note_far(cells, values)
             missing, values = np.isnan(values), np.minimum(values, scale.get("highest", np.inf))
             encoded[:, i, 0] = np.where(missing, 0.5, np.interp(values, scale["knots"], scale["ranks"]))
             encoded[:, i, 1] = np.where(
                 missing, 0, ((values - scale["mean"]) / scale["spread"]).clip(-MAX_SCORE, MAX_SCORE)
             )
             encoded[:, i, 2] = missing
-            low, high = scale["knots"][0], scale["knots"][-1]
-            if self.kind == Numbers.kind and high > low:
-                is_far = (values < 2 * low - high) | (values > 2 * high - low)
-                remark = f"is far outside training's range of {low:,.10g} to {high:,.10g}"
-                cells.note_rows(is_far, remark, is_routine=True)
         return {"numbers": encoded}
+
+    def _note_far(self, cells: Cells, values: np.ndarray) -> None:
+        """Remark on values that are far outside the training range, or of a sign that it lacks."""
+        scale = self.scales[0]
+        low, high = scale["knots"][0], scale["knots"][-1]
+        if low == high:
+            return
+        margin = FAR * (high - low)
+        is_far = (values < low - margin) | (values > scale.get("highest", high + margin))
+        if is_number := self.kind != "date":
+            is_far |= ((values < 0) & (low >= 0)) | ((values > 0) & (high <= 0))
+        if is_far.any():
+            shown = "{:,.10g} to {:,.10g}".format(*rounded_range(low, high))
+            remark = f"is far outside training's range of {shown if is_number else 'dates'}"
+            cells.note_rows(is_far, remark, is_routine=True)
 
     def probe(self, probe: Probe) -> Dense:
         return {"numbers": probe.floats(len(self.scales), 3)}
@@ -114,21 +131,16 @@ class Numbers(Input):
 
 
 def _fit_scale(values: np.ndarray) -> Scale:
-    distinct, counts = np.unique(values if len(values) else [0.0], return_counts=True)
-    # By the root of its count, a value that most rows have still leaves most of the range to the others.
-    weights = np.sqrt(counts)
-    ranks = np.cumsum(weights) - weights / 2
-    ranks = (ranks - ranks[0]) / ((ranks[-1] - ranks[0]) or 1)
-    kept = (
-        np.unique(ranks.searchsorted(np.linspace(0, ranks[-1], KNOTS)))
-        if len(distinct) > KNOTS
-        else slice(None)
-    )
+    knots, ranks = fit_knots(values)
+    # A few values, or the few that differ from a constant, could be worked out from exact moments.
+    summarised = values if len(values) >= MIN_SHARED_ROWS else knots
+    mean, std = float(summarised.mean()), float(summarised.std()) or 1.0
+    digits = 2 - math.floor(math.log10(std))
     return {
-        "knots": distinct[kept].tolist(),
-        "ranks": ranks[kept].tolist(),
-        "mean": float(values.mean()) if len(values) else 0.0,
-        "spread": float(values.std()) or 1.0 if len(values) else 1.0,
+        "knots": knots.tolist(),
+        "ranks": ranks.tolist(),
+        "mean": round(mean, digits),
+        "spread": round(std, digits),
     }
 
 

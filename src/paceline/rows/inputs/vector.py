@@ -31,7 +31,11 @@ class Vectors(Input):
         spreads = matrix.std(0, dtype=np.float64).filled(0)
         # A place that barely varies, such as a corner pixel, must not be blown up.
         floor = 0.1 * np.median(spreads) or 0.1 * spreads.mean() or 1.0
-        return Vectors(matrix.mean(0, dtype=np.float64).filled(0), spreads.clip(floor))
+        spreads = spreads.clip(floor)
+        # The few values that differ from a constant could be worked out from exact moments.
+        step = 10.0 ** (np.floor(np.log10(spreads)) - 2)
+        means = matrix.mean(0, dtype=np.float64).filled(0)
+        return Vectors(np.round(means / step) * step, np.round(spreads / step) * step)
 
     def encode(self, cells: Cells) -> Arrays:
         matrix = np.full((len(cells), len(self.means)), np.nan)
@@ -42,7 +46,8 @@ class Vectors(Input):
                 cells.reject(
                     row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Mend it."
                 )
-        scores = np.nan_to_num((matrix - self.means) / self.spreads).clip(-MAX_SCORE, MAX_SCORE)
+        # To a model -0.0 is the mean, as 0 is, and by its sign the imputer knows that it is missing.
+        scores = np.nan_to_num((matrix - self.means) / self.spreads, nan=-0.0).clip(-MAX_SCORE, MAX_SCORE)
         return {"vector": scores.astype(np.float32)}
 
     def probe(self, probe: Probe) -> Dense:

@@ -113,7 +113,8 @@ class _LogLink:
 
     def fitted(self, scores: np.ndarray, judges: np.ndarray) -> np.ndarray:
         """The largest logarithm, the factor that makes the mean come out right, and the score of nothing."""
-        largest, weights = float(self.labels.max()), self._weights * judges
+        # It is rounded, or it would give the largest label away.
+        largest, weights = float(np.ceil(10 * self.labels.max()) / 10), self._weights * judges
         expected = (weights * np.exp(scores.clip(max=largest))).sum()
         return np.array(
             [largest, (weights * self._padded).sum() / expected if expected else 1.0, self._floor]
