@@ -68,6 +68,7 @@ def train(
         from paceline import storage
         from paceline.cli.progress import Display
         from paceline.report.advice import advice_for
+        from paceline.report.commands import short_path
         from paceline.run.processes import is_first
         from paceline.run.record import read_record
         from paceline.workflows.train import default_folder, train_stated
@@ -84,7 +85,7 @@ def train(
     if not is_first():
         return
     record = read_record(storage.resolve(out))
-    advice = advice_for(record, storage.redact(out))
+    advice = advice_for(record, short_path(storage.redact(out)))
     if as_json:
         say_json(dataclasses.asdict(result) | {"advice": list(map(dataclasses.asdict, advice))})
     else:

@@ -110,5 +110,6 @@ _PREAMBLE = """# Config reference
 This page is made from the schema by `make docs`.
 
 A config is YAML. Any key can also be given on the command line as `key.path=value`, with quotes around a part
-that holds a dot. What you leave out comes from the recipe, then from the data's shape, and last from the
-defaults below. `paceline init` prints the values that your data would get."""
+that holds a dot or an equals sign, and any quote inside them doubled: `'inputs."a.b".type=number'`.
+What you leave out comes from the recipe, then from the data's shape, and last from the defaults below.
+`paceline init` prints the values that your data would get."""

@@ -35,7 +35,7 @@ def sized(config: Config, family: Family, dataset: Dataset, started: float) -> C
     def remaining() -> float:
         return TRAINING_SHARE * (allowed - (time.perf_counter() - started))
 
-    if NETWORK not in config.blend.members:
+    if NETWORK not in config.blend.members and config.train.steps == 1:  # there is no network to time
         notices.inform(f"For a budget of {config.budget}: the {config.preset} preset (preset, blend).")
         within = family.side_work_within(dataset, config, SIDE_SHARE * remaining())
         return Config.model_validate(merged(config.plain(), within))
