@@ -220,6 +220,11 @@ def test_types_that_arrow_or_parquet_lack_are_read(tmp_path):
     )
     assert types(frame) == {"small": "number", "huge": "number", "vector": "vector", "thing": "number"}
     assert cells(frame)[0] == {"small": "1", "huge": str(2**100), "vector": "[1, 2]", "thing": "1.5"}
+    frame.select("small").write_parquet(tmp_path / "wide.parquet")
+    with pytest.raises(PacelineError, match="128-bit integers"):
+        cells(tmp_path / "wide.parquet")
+    zoned = [pd.Timestamp("2024-03-01 09:00", tz=zone) for zone in ("Asia/Tokyo", "Europe/Paris")]
+    assert cells(pd.DataFrame({"at": zoned})) == [{"at": str(moment)} for moment in zoned]
     sparse = pd.DataFrame({"sparse": pd.arrays.SparseArray([0, 2.5]), "mixed": pd.Categorical([1, "a"])})
     assert cells(sparse) == [{"sparse": "0", "mixed": "1"}, {"sparse": "2.5", "mixed": "a"}]
     parquet.write_table(pa.table({"id": pa.array([bytes(16)], pa.uuid())}), tmp_path / "ids.parquet")

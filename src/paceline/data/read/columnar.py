@@ -1,5 +1,6 @@
 """Parquet and Arrow files, whose columns keep their types."""
 
+import contextlib
 import itertools
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -11,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
+from paceline.data.cells.text import as_text
 from paceline.data.read.decoding import too_long
 from paceline.data.read.files import EmptyFile, File, explained, require_modest_expansion
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
 from paceline.data.read.pandas_types import extension_of, spell_intervals, spell_periods
 from paceline.data.read.table import Chunk, Part, Wanted, column_names, numbered
+from paceline.storage import FileError
 
 _OF_ANY_LENGTH = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _UNNAMED_INDEX = "__index_level_"
@@ -38,7 +41,7 @@ def open_parquet(file: File, wanted: Wanted) -> Part:
             for group, rows in enumerate(steps):
                 yield from parquet.iter_batches(rows, row_groups=[group], use_threads=False)
 
-    with file.open_seekable() as stream, explained(file.name, "Parquet"):
+    with file.open_seekable() as stream, explained(file.name, "Parquet"), _known_types(file.name):
         parquet, packed, total, steps = opened(stream), stream.seek(0, 2), 0, []
         for group in range(parquet.num_row_groups):
             rows, size = parquet.metadata.row_group(group).num_rows, 0
@@ -65,7 +68,7 @@ def open_arrow(file: File, wanted: Wanted) -> Part:
                 require_modest_expansion(file.name, total := total + _size(batch), file.size())
                 yield batch
 
-    with file.open_seekable() as stream, explained(file.name, "Arrow"):
+    with file.open_seekable() as stream, explained(file.name, "Arrow"), _known_types(file.name):
         schema = (ipc.open_file(stream) if indexed else ipc.open_stream(stream)).schema
         return typed_part(file.name, "Arrow", schema, batches)
 
@@ -116,6 +119,19 @@ def typed_part(
                 done += piece.num_rows
 
     return Part(name, columns, description, read, dtypes=dtypes)
+
+
+@contextlib.contextmanager
+def _known_types(name: str) -> Iterator[None]:
+    """Tell a file with the 128-bit integers of Polars from a damaged one."""
+    try:
+        yield
+    except pa.ArrowNotImplementedError as error:
+        if "64 bits" not in str(error):
+            raise
+        raise FileError(
+            name, "it has a column of 128-bit integers, which Arrow cannot read. Cast it to Int64 or String."
+        ) from None
 
 
 def _name(field: pa.Field, schema: pa.Schema, notes: dict[str, Any]) -> str | None:
@@ -209,6 +225,10 @@ def _plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
             _plain_columns(part.with_name(f"{name}.{key}"), values) for key, (part, values) in parts.items()
         )
         return list(itertools.chain(*inner))
+    if pa.types.is_union(array.type) or pa.types.is_interval(array.type):  # Parquet has neither
+        array = as_text(array)
+    if pa.types.is_list_view(array.type) or pa.types.is_large_list_view(array.type):
+        array = arrow.lists(pc.list_value_length(array).to_pylist(), array.flatten())
     if arrow.is_list(array.type) and pa.types.is_dictionary(array.type.value_type):
         array = array.cast(pa.large_list(array.type.value_type.value_type))
     if arrow.is_text(array.type) or pa.types.is_null(array.type):

@@ -1,5 +1,6 @@
 """Tables that are already in memory: pandas and Polars frames, Arrow tables and lists of dicts."""
 
+import contextlib
 import datetime
 import hashlib
 import io
@@ -69,14 +70,20 @@ def _from_pandas(frame: Any) -> pa.Table:
         if name is not None
         or not (values.dtype.kind in "iuf" or values.inferred_type in ("integer", "empty"))
     ]
-    tables = []
-    for name, values in [*((name, values) for name, values in levels if name not in taken), *named]:
-        try:
-            tables.append(pa.Table.from_arrays([pa.array(values, from_pandas=True)], [name]))
-        except (pa.ArrowException, TypeError, ValueError, OverflowError):  # mixed types, pictures or arrays
-            cells = zip(values, values.isna(), strict=True)
-            tables.append(_from_dicts([{name: None if is_missing else cell} for cell, is_missing in cells]))
-    return _side_by_side(tables)
+    levels = [(name, values) for name, values in levels if name not in taken]
+    return _side_by_side([_from_series(name, values) for name, values in levels + named])
+
+
+def _from_series(name: str, values: Any) -> pa.Table:
+    """Return a Series or an Index as a table, cell by cell if it holds mixed types, images or arrays."""
+    with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+        array = pa.array(values, from_pandas=True)
+        # Arrow would move each time into the first one's zone, and its local hour would be lost.
+        are_times = values.dtype == object and pa.types.is_timestamp(array.type)
+        if not are_times or len({str(getattr(cell, "tzinfo", None)) for cell in values.dropna()}) == 1:
+            return pa.Table.from_arrays([array], [name])
+    cells = zip(values, values.isna(), strict=True)
+    return _from_dicts([{name: None if is_missing else cell} for cell, is_missing in cells])
 
 
 def _from_polars(frame: Any) -> pa.Table:
