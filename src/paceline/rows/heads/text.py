@@ -16,7 +16,7 @@ import numpy as np
 
 from paceline.config.heads import LSTM_KEYS, TextHead
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, Values, dotted
+from paceline.config.stated import Stated, Values, dotted, shell_override
 from paceline.data.cache import Arrays
 from paceline.data.cells.words import LETTER, RESERVED, UNKNOWN, UNSPACED, frequent_words
 from paceline.data.ragged import Ragged
@@ -166,7 +166,8 @@ def _split(text: str, limit: int | None = None) -> list[str]:
 def _defaults(shape: Shape, name: str) -> Values:
     texts = shape.texts
     if (source := shape.source_of(name)) not in texts:
-        choice = f"Choose from {quoted(texts)}." if texts else f"Add one, or set heads.{name}.type=category."
+        as_category = shell_override(("heads", name, "type"), "category")
+        choice = f"Choose from {quoted(texts)}." if texts else f"Add one, or set {as_category}."
         raise PacelineError(
             f'{shape.stated.place(("heads", name, "source"))}: text head "{name}" needs a text input as '
             f"its source. {choice}"
