@@ -13,6 +13,7 @@ from paceline.engine.state import Progress
 from paceline.metrics import Metrics
 from paceline.rows import blend, conclusions, doubts
 from paceline.rows.analysis import analyse, doubted_examples
+from paceline.rows.baselines import add_naive_baselines
 from paceline.rows.batches import TrainingBatches
 from paceline.rows.blend import Blend, Member
 from paceline.rows.decisions import Calibration, Decider, calibrated, leaning
@@ -210,10 +211,11 @@ class RowTraining:
         @cache
         def predictor(part: int | None) -> Predictor:
             if part is None:
-                return Blend(TorchRows(self._model), members, prepared.layout)
+                return Blend(TorchRows(self._model), members, prepared.layout, prepared.imputer)
             network = Mean([self._copies[fit] for fit in prepared.folding.judges_of(part)])
             judges = [replace(own, fits=prepared.member_folding.judges_of(part)) for own in members]
-            return Blend(TorchRows(network, is_rough=not prepared.has_hold_out), judges, prepared.layout)
+            backend = TorchRows(network, is_rough=not prepared.has_hold_out)
+            return Blend(backend, judges, prepared.layout, prepared.imputer)
 
         return predictor
 
@@ -232,6 +234,7 @@ class RowTraining:
             partial(dataset.fetch, table),
             lambda rows: TorchRows(self._model)(collate(rows)),
         )
+        add_naive_baselines(details["heads"], prepared, split)
         details["train_rows"] = len(prepared.splits["train"].rows)
         if valid:
             fetch = partial(dataset.fetch, prepared.splits["valid"].table)
