@@ -57,10 +57,11 @@ class Language(Section):
     """A language model, in place of `inputs` and `heads`."""
 
     tokenizer: Literal["word", "char", "bpe", "pretrained"] = "word"
-    """`word` splits on white space and ends each line with `<eos>`. `char` and `bpe` keep every character. A
-    pretrained model has its own."""
+    """`word` splits on white space and ends each line with `<eos>`. `char` and `bpe` keep every character. By
+    default it is chosen to suit the text. A pretrained model has its own."""
     vocabulary: Annotated[int, Field(ge=3)] | None = None
-    """The most tokens to keep; rarer words become `<unk>`. For `bpe`, 8,000 by default."""
+    """The most tokens to keep; rarer words become `<unk>`, and scores include their spelling. For
+    `bpe`, 8,000 by default."""
     min_count: Count = 1
     """Words or characters that are rarer than this in training become `<unk>`."""
     window: Count = 32

@@ -88,7 +88,7 @@ class Language:
         from paceline.run.pretrained import save_folder
 
         model: Any = self.load(saved)
-        save_folder(model.network.network.model, model.tokenizer.inner, folder)
+        save_folder(model.network.network.model, model.tokenizer.definition, folder)
 
     def predict(self, model: TrainedLanguage, source: str, options: Options) -> Iterator[pa.Table]:
         corpus, any_text = model.open(source), False
@@ -117,13 +117,17 @@ class Language:
         self, model: TrainedLanguage, source: str
     ) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
         scored = model.score(model.open(source), in_blocks=True)
-        return scored.metrics, self.stored_merits({"block_losses": scored.block_losses})
+        blocks: Analysis = {"block_losses": scored.block_losses, "block_bits": scored.block_bits}
+        return scored.metrics, self.stored_merits(blocks)
 
     def stored_merits(self, analysis: Analysis) -> dict[str | None, list[Merits]]:
-        losses = np.array(analysis.get("block_losses", []), float)
-        return (
-            {None: [Merits(Measure("loss", sign=-1), np.arange(len(losses)), -losses)]} if len(losses) else {}
-        )
+        blocks = {"loss": analysis.get("block_losses"), "bits_per_byte": analysis.get("block_bits")}
+        merits = [
+            Merits(Measure(name, sign=-1), np.arange(len(values)), -np.array(values, float))
+            for name, values in blocks.items()
+            if values
+        ]
+        return {None: merits} if merits else {}
 
 
 def _open_network(saved: SavedModel, tokenizer: Tokenizer) -> LanguageBackend:

@@ -75,19 +75,52 @@ def tokenizer_for(passage: Passage, language: Language) -> Tokenizer:
         tokenizer = fit_tokenizer(settings[0], passage.blocks(), *settings[1:])
         yield {"json": np.frombuffer(tokenizer.to_json().encode(), np.uint8)}
 
-    return load_tokenizer(np.asarray(cached(passage.key("tokenizer", settings), fit)["json"]).tobytes())
+    return load_tokenizer(np.asarray(cached(passage.key("vocabulary", settings), fit)["json"]).tobytes())
 
 
-def tokenize(passage: Passage, tokenizer: Tokenizer) -> Tokens:
+def tokenize(passage: Passage, tokenizer: Tokenizer) -> np.ndarray:
+    """Return the passage's ids, from the cache."""
     dtype = np.uint16 if len(tokenizer.tokens) <= 1 << 16 else np.int32
 
     def encode() -> Iterator[dict[str, np.ndarray]]:
-        yield {"ids": np.empty(0, dtype), "bytes": np.zeros(1, np.int64)}
+        yield {"ids": np.empty(0, dtype)}
         for block in passage.blocks():
-            yield {"ids": tokenizer.encode(block).astype(dtype), "bytes": np.array([len(block.encode())])}
+            yield {"ids": tokenizer.encode(block).astype(dtype)}
 
-    arrays = cached(passage.key("ids", hashlib.sha256(tokenizer.to_json().encode()).hexdigest()), encode)
-    return Tokens(np.asarray(arrays["ids"]), int(np.asarray(arrays["bytes"]).sum()))
+    return np.asarray(cached(_key(passage, "ids", tokenizer), encode)["ids"])
+
+
+def tokenize_for_scoring(passage: Passage, tokenizer: Tokenizer) -> Tokens:
+    """Return the passage's ids with the costs of what they leave out, from the cache."""
+
+    def encode() -> Iterator[dict[str, np.ndarray]]:
+        yield {"ids": np.empty(0, np.int32), "spelling": np.empty(0, np.float32), "totals": np.zeros((1, 2))}
+        for block in passage.blocks():
+            part = Tokens.of(block, tokenizer)
+            yield {
+                "ids": part.ids,
+                "spelling": np.asarray(part.spelling_costs, np.float32),
+                "totals": np.array([[part.text_bytes, part.whitespace_cost]]),
+            }
+
+    arrays = cached(_key(passage, "scored", tokenizer), encode)
+    text_bytes, whitespace = np.asarray(arrays["totals"]).sum(0).tolist()
+    return Tokens(np.asarray(arrays["ids"]), int(text_bytes), np.asarray(arrays["spelling"]), whitespace)
+
+
+def leading_tokens(passage: Passage, tokenizer: Tokenizer, count: int) -> Tokens:
+    """Return the passage's first tokens. Their size in bytes is not known."""
+    parts: list[Tokens] = []
+    for block in passage.blocks():
+        parts.append(Tokens.of(block, tokenizer))
+        if sum(len(part.ids) for part in parts) >= count:
+            break
+    costs = np.concatenate([part.spelling_costs for part in parts])
+    return Tokens(np.concatenate([part.ids for part in parts])[:count], 0, costs[:count])
+
+
+def _key(passage: Passage, content: str, tokenizer: Tokenizer) -> str:
+    return passage.key(content, hashlib.sha256(tokenizer.to_json().encode()).hexdigest())
 
 
 def count_tokens(ids: np.ndarray, words: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The default language model for a corpus."""
 
 import math
+from collections import Counter
 
 from paceline.config import loading
 from paceline.config.language import Recurrent
@@ -9,6 +10,7 @@ from paceline.errors import PacelineError
 from paceline.language.dataset import TextDataset
 from paceline.language.passages import passages, tokenize, tokenizer_for
 from paceline.language.pretrained import plan as pretrained
+from paceline.language.spelling import whitespace_cost
 from paceline.language.tokenizers import UNKNOWN
 from paceline.run.family import Plan
 
@@ -17,6 +19,10 @@ MAX_WORDS = 50_000
 SMALL_VOCABULARY = 2000
 MAX_COUNTED_TOKENS = 5_000_000
 RECENT_TOKENS = 300
+MAX_UNSEEN_WORDS = 0.02
+"""A word model cannot write a word that it has not seen, so it suits only text with hardly any."""
+MAX_CHAR_BYTES = 100_000
+"""Up to about this size, characters model prose better than subwords do. They are always slower."""
 
 
 def plan(dataset: TextDataset, preset: str) -> Plan:
@@ -43,22 +49,21 @@ def plan(dataset: TextDataset, preset: str) -> Plan:
     if stated.get("recipe"):  # a recipe is complete in itself
         return Plan(loading.resolve(defaults, stated), choices)
 
-    # Text without spaces has no words to split.
     tokenizer = (
         before.get("tokenizer")
         or stated.get("language", "tokenizer")
-        or ("char" if len(sample) > 15 * len(words) else "word")
+        or _default_tokenizer(sample, corpus.size)
     )
     defaults["language"] = {"tokenizer": tokenizer}
     if tokenizer == "word":
         # The unknown word has to occur in training, or it would get no chance at all.
-        teach_unknown = len(words) > 5000 and UNKNOWN not in sample
+        teach_unknown = len(words) > 5000 and not _has_closed_vocabulary(Counter(words))
         defaults["language"] |= {"vocabulary": MAX_WORDS, "min_count": 2 if teach_unknown else 1}
     first = loading.resolve(defaults, stated)
     assert first.language
     text = passages(dataset, first.data.valid, tokenizer)["train"]
     fitted = tokenizer_for(text, first.language)
-    shaped = _by_shape(len(tokenize(text, fitted).ids), len(fitted.tokens), preset)
+    shaped = _by_shape(len(tokenize(text, fitted)), len(fitted.tokens), preset)
     shaped["language"] |= before  # a warm start has the network of the run that it starts from
     config = loading.resolve(_validated_often(merged(defaults, shaped), stated.get("train") or {}), stated)
     assert config.language
@@ -74,6 +79,27 @@ def plan(dataset: TextDataset, preset: str) -> Plan:
         )
     )
     return Plan(config, choices)
+
+
+def _default_tokenizer(sample: str, corpus_bytes: int) -> str:
+    """Choose words where they lose next to nothing, and otherwise characters or subwords."""
+    counts = Counter(sample.split())
+    words, lines = counts.total(), sum(1 for line in sample.split("\n") if line.strip())
+    if len(sample) > 15 * words or words < 1.5 * lines:  # a script without spaces, or a list of words
+        return "char"
+    if _has_closed_vocabulary(counts):
+        return "word"
+    # By Good and Turing, new text has as many unseen words as this one has words that occur once.
+    unseen = sum(count == 1 for count in counts.values()) / words
+    # White space that carries information, as indentation does, is lost between words.
+    if unseen <= MAX_UNSEEN_WORDS and whitespace_cost(sample[:100_000]) < 0.01 * min(len(sample), 100_000):
+        return "word"
+    return "char" if max(corpus_bytes, len(sample)) <= MAX_CHAR_BYTES else "bpe"
+
+
+def _has_closed_vocabulary(counts: Counter[str]) -> bool:
+    """Tell whether rare words were already replaced with `<unk>`, as in Penn Treebank and WikiText."""
+    return counts[UNKNOWN] >= max(2, 0.005 * counts.total())
 
 
 def _by_shape(tokens: int, words: int, preset: str) -> Values:

@@ -15,11 +15,18 @@ from paceline.errors import PacelineError, counted
 from paceline.language.batches import LanguageBatches
 from paceline.language.dataset import TextDataset
 from paceline.language.kneser_ney import KneserNey
-from paceline.language.passages import count_tokens, passages, tokenize, tokenizer_for
+from paceline.language.passages import (
+    count_tokens,
+    leading_tokens,
+    passages,
+    tokenize,
+    tokenize_for_scoring,
+    tokenizer_for,
+)
 from paceline.language.pretrained.batches import ShuffledWindows
 from paceline.language.pretrained.tokenizer import ModelPieces
 from paceline.language.scoring import Tokens
-from paceline.language.tokenizers import Tokenizer, load_tokenizer
+from paceline.language.tokenizers import Listed, Tokenizer, count_pieces, load_tokenizer
 from paceline.language.trained import ARCHITECTURE, NGRAMS, TOKENIZER
 from paceline.metrics.perplexity import Perplexity
 from paceline.run.saved import Files
@@ -55,7 +62,12 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
             ARCHITECTURE: json.dumps(card.architecture).encode(),
         }
     tokenizer = load_tokenizer(given[TOKENIZER]) if given else tokenizer_for(texts["train"], language)
-    tokens = {split: tokenize(text, tokenizer) for split, text in texts.items()}
+    if given and not files and isinstance(tokenizer, Listed):  # a warm start on another text
+        tokenizer = tokenizer.for_corpus(count_pieces(tokenizer.kind, texts["train"].blocks()))
+    tokens = {"train": Tokens(tokenize(texts["train"], tokenizer), 0)}
+    tokens |= {
+        split: tokenize_for_scoring(text, tokenizer) for split, text in texts.items() if split != "train"
+    }
     for split, own in tokens.items():
         if not len(own.ids):
             raise PacelineError(f"{texts[split].corpus.name}: there is no text for data.{split}. Give more.")
@@ -81,5 +93,5 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
         f"{UNITS[tokenizer.kind].capitalize()}: {sizes}; a vocabulary of {counted(words, 'token')}."
     )
     if config.evaluate.train_sample:
-        tokens["train_sample"] = Tokens(ids[: config.evaluate.train_sample], 0)
+        tokens["train_sample"] = leading_tokens(texts["train"], tokenizer, config.evaluate.train_sample)
     return PreparedText(dataset, config, tokenizer, files, tokens, counts, batches)

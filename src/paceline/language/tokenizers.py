@@ -1,22 +1,26 @@
 """A language model's text, to token ids and back."""
 
 import codecs
+import functools
 import json
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import repeat
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from paceline.config.stated import Values
+from paceline.data.subwords import SubwordTokenizer
+from paceline.language.byte_pairs import byte_alphabet, train_byte_pairs
 from paceline.language.pretrained.tokenizer import ModelPieces
+from paceline.language.spelling import SpellingModel
 
 UNKNOWN = "<unk>"
 END_OF_LINE = "<eos>"
 BPE_VOCABULARY = 8000
-BPE_TRAINING_CHARACTERS = 50_000_000
-_LONG_RUN = re.compile(r"(?<!\S)\S{200,}|[^\S\n]{200,}")
 
 
 class Tokenizer(Protocol):
@@ -29,9 +33,14 @@ class Tokenizer(Protocol):
     unwritten: list[int]
     """The tokens that stand for no text."""
     keeps_characters: bool
+    charges_unknown: bool
+    """Whether unknown tokens are charged for their spelling. Models stored before version 0.3 are not."""
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
         """Unless `whole`, the last line may go on, so it gets no end."""
+
+    def spelling_costs(self, text: str, ids: np.ndarray) -> np.ndarray:
+        """Return the nats that each of the text's tokens costs beyond its id: zero, unless it is unknown."""
 
     def writer(self, before: str = "") -> Callable[[int], str]:
         """Turns ids into text one at a time, as a continuation of `before`."""
@@ -42,8 +51,10 @@ class Tokenizer(Protocol):
 class Listed:
     """Words or characters, looked up in a list."""
 
-    def __init__(self, kind: str, tokens: list[str]) -> None:
-        self.kind, self.tokens = kind, tokens
+    def __init__(self, kind: str, tokens: list[str], unknown_counts: list[int] | None) -> None:
+        """`unknown_counts` are those of the training text's literal `<unk>`, and of its unlisted tokens."""
+        self.kind, self.tokens, self._unknown_counts = kind, tokens, unknown_counts
+        self.charges_unknown = unknown_counts is not None
         self._ids = {token: i for i, token in enumerate(tokens)}
         self.line_end = self._ids[END_OF_LINE if kind == "word" else "\n"]
         self.unknown: int | None = self._ids[UNKNOWN]
@@ -52,6 +63,29 @@ class Listed:
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
         pieces = split(self.kind, text, whole)
         return np.fromiter(map(self._ids.get, pieces, repeat(self.unknown)), np.int32, len(pieces))
+
+    def spelling_costs(self, text: str, ids: np.ndarray) -> np.ndarray:
+        costs, places = np.zeros(len(ids)), np.flatnonzero(ids == self.unknown)
+        if self._unknown_counts is None or not len(places):
+            return costs
+        pieces, (literal, unlisted) = split(self.kind, text), self._unknown_counts
+        words = [pieces[place] for place in places.tolist()]
+        # A corpus with its own <unk> uses it as a word, which shares one id with the unlisted words.
+        cost_of = {UNKNOWN: math.log1p(unlisted / literal)} if literal else {}
+        if spelt := list(set(words) - cost_of.keys()):
+            nats = self._spelling.costs(spelt) + math.log1p(literal / (unlisted + 1))
+            cost_of.update(zip(spelt, nats.tolist(), strict=True))
+        costs[places] = [cost_of[word] for word in words]
+        return costs
+
+    @functools.cached_property
+    def _spelling(self) -> SpellingModel:
+        return SpellingModel([token for token in self.tokens if token not in (UNKNOWN, END_OF_LINE)] or [""])
+
+    def for_corpus(self, counts: Counter[str]) -> "Listed":
+        """Return the same vocabulary, for a training text whose tokens have these counts."""
+        unlisted = sum(count for token, count in counts.items() if token not in self._ids)
+        return Listed(self.kind, self.tokens, [counts[UNKNOWN], unlisted])
 
     def writer(self, before: str = "") -> Callable[[int], str]:
         after_word = bool(before) and not before[-1].isspace()
@@ -65,26 +99,28 @@ class Listed:
         return write_word if self.kind == "word" else self.tokens.__getitem__
 
     def to_json(self) -> str:
-        return json.dumps({"kind": self.kind, "tokens": self.tokens}, ensure_ascii=False)
+        stored = {"kind": self.kind, "tokens": self.tokens, "unknown_counts": self._unknown_counts}
+        return json.dumps(stored, ensure_ascii=False)
 
 
 class BytePairs:
     kind = "bpe"
     unknown: int | None = None
 
-    def __init__(self, inner: Any) -> None:
-        self._inner, self.keeps_characters = inner, True
+    def __init__(self, definition: Values) -> None:
+        self._definition, self._inner = definition, SubwordTokenizer(json.dumps(definition))
+        self.keeps_characters = self.charges_unknown = True
         self.unwritten: list[int] = []
-        byte_of = _byte_alphabet()
-        self._bytes = [
-            bytes(map(byte_of.__getitem__, inner.id_to_token(i))) for i in range(inner.get_vocab_size())
-        ]
+        byte_of, ids = byte_alphabet(), definition["model"]["vocab"]
+        self._bytes = [bytes(map(byte_of.__getitem__, token)) for token in sorted(ids, key=ids.get)]
         self.tokens = [piece.decode(errors="backslashreplace") for piece in self._bytes]
         self.line_end = self._bytes.index(b"\n")
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
-        encodings = self._inner.encode_batch_fast(_lines(text))
-        return np.array([i for encoding in encodings for i in encoding.ids], np.int32)
+        return np.array([i for ids in self._inner.encode(_lines(text)) for i in ids], np.int32)
+
+    def spelling_costs(self, text: str, ids: np.ndarray) -> np.ndarray:
+        return np.zeros(len(ids))
 
     def writer(self, before: str = "") -> Callable[[int], str]:
         decoder = codecs.getincrementaldecoder("utf-8")(
@@ -93,17 +129,13 @@ class BytePairs:
         return lambda token: decoder.decode(self._bytes[token])
 
     def to_json(self) -> str:
-        return json.dumps(
-            {"kind": self.kind, "tokenizer": json.loads(self._inner.to_str())}, ensure_ascii=False
-        )
+        return json.dumps({"kind": self.kind, "tokenizer": self._definition}, ensure_ascii=False)
 
 
 def fit_tokenizer(kind: str, blocks: Iterable[str], vocabulary: int | None, min_count: int) -> Tokenizer:
     if kind == "bpe":
-        return _fit_byte_pairs(blocks, vocabulary or BPE_VOCABULARY)
-    counts: Counter[str] = Counter()
-    for block in blocks:
-        counts.update(split(kind, block))
+        return BytePairs(train_byte_pairs(blocks, vocabulary or BPE_VOCABULARY))
+    counts = count_pieces(kind, blocks)
     required = {END_OF_LINE if kind == "word" else "\n", UNKNOWN}
 
     def by_count(token: str) -> tuple[int, str]:
@@ -111,18 +143,24 @@ def fit_tokenizer(kind: str, blocks: Iterable[str], vocabulary: int | None, min_
 
     frequent = sorted((t for t, n in counts.items() if n >= min_count and t not in required), key=by_count)
     kept = frequent[: vocabulary - len(required)] if vocabulary else frequent
-    return Listed(kind, sorted([*kept, *required], key=by_count))
+    return Listed(kind, sorted([*kept, *required], key=by_count), None).for_corpus(counts)
+
+
+def count_pieces(kind: str, blocks: Iterable[str]) -> Counter[str]:
+    """Count the words or the characters of a text."""
+    counts: Counter[str] = Counter()
+    for block in blocks:
+        counts.update(split(kind, block))
+    return counts
 
 
 def load_tokenizer(content: str | bytes) -> Tokenizer:
     stored = json.loads(content)
     if stored["kind"] == "pretrained":
         return ModelPieces(stored)
-    if stored["kind"] != "bpe":
-        return Listed(stored["kind"], stored["tokens"])
-    import tokenizers
-
-    return BytePairs(tokenizers.Tokenizer.from_str(json.dumps(stored["tokenizer"])))
+    if stored["kind"] == "bpe":
+        return BytePairs(stored["tokenizer"])
+    return Listed(stored["kind"], stored["tokens"], stored.get("unknown_counts"))
 
 
 def split(kind: str, text: str, whole: bool = True) -> list[str] | str:
@@ -134,35 +172,6 @@ def split(kind: str, text: str, whole: bool = True) -> list[str] | str:
     return text.replace("\n", f" {END_OF_LINE} ").split()
 
 
-def _fit_byte_pairs(blocks: Iterable[str], vocabulary: int) -> BytePairs:
-    from tokenizers import Tokenizer as Inner
-    from tokenizers import models, pre_tokenizers, trainers
-
-    def sample() -> Iterator[str]:
-        characters = 0
-        for block in blocks:
-            # Each merge goes through a whole word, so a line without spaces is learnt from in pieces.
-            yield from _lines(_LONG_RUN.sub(lambda run: "\n".join(re.findall(".{1,200}", run[0])), block))
-            if (characters := characters + len(block)) > BPE_TRAINING_CHARACTERS:
-                return
-
-    inner = Inner(models.BPE())
-    inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=vocabulary, min_frequency=2, initial_alphabet=alphabet, show_progress=False
-    )
-    inner.train_from_iterator(sample(), trainer)
-    return BytePairs(inner)
-
-
 def _lines(text: str) -> list[str]:
     """No token spans a line end, so the ids do not depend on where a file is cut into blocks."""
     return re.findall(r"[^\n]+|\n", text)
-
-
-def _byte_alphabet() -> dict[str, int]:
-    """Byte-level BPE writes visible Latin-1 bytes as themselves, and the others from U+0100 on."""
-    visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != 32]
-    hidden = [byte for byte in range(256) if byte not in visible]
-    return {chr(byte): byte for byte in visible} | {chr(256 + i): byte for i, byte in enumerate(hidden)}

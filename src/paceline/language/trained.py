@@ -18,8 +18,9 @@ from paceline.language.kneser_ney import KneserNey
 from paceline.language.mixture import Mixture
 from paceline.language.scoring import Scored, Tokens, score
 from paceline.language.stream import WINDOW, LanguageBackend, NeuralCache, Stream
-from paceline.language.tokenizers import UNKNOWN, Tokenizer, split
+from paceline.language.tokenizers import UNKNOWN, Listed, Tokenizer, split
 from paceline.language.writing import NumpyLanguage, can_write
+from paceline.metrics.perplexity import perplexity_of
 from paceline.run.saved import GRAPH, SavedModel
 
 TOKENIZER = "tokenizer.json"
@@ -67,7 +68,7 @@ class TrainedLanguage:
         return Stream(self.network, self.tokenizer.line_end, self.mixture, memory)
 
     def score(self, corpus: Corpus, cache: int = 0, in_blocks: bool = False) -> Scored:
-        parts = (Tokens(self.tokenizer.encode(block), len(block.encode())) for block in corpus.blocks())
+        parts = (Tokens.of(block, self.tokenizer) for block in corpus.blocks())
         scored = score(self.tokenizer, parts, self.stream(cache).score, in_blocks)
         if not scored.metrics["tokens"]:
             raise PacelineError(f"{corpus.name}: this file holds no text. Give one that does.")
@@ -78,41 +79,45 @@ class TrainedLanguage:
         stream, waiting = self.stream(cache), None
 
         def summary(
-            spelled: Sequence[str], ids: np.ndarray, mixed: Callable[[], np.ndarray]
+            spelled: Sequence[str], ids: np.ndarray, spelling: np.ndarray, mixed: Callable[[], np.ndarray]
         ) -> dict[str, Any]:
             chances = mixed()
             return {
                 "token": list(spelled),
                 "predicted": [self.tokenizer.tokens[i] for i in chances.argmax(1)],
-                "log_probability": np.log(chances[np.arange(len(ids)), ids].clip(1e-45)).tolist(),
+                "log_probability": (
+                    np.log(chances[np.arange(len(ids)), ids].clip(1e-45)) - spelling
+                ).tolist(),
             }
 
         with ThreadPoolExecutor(1, "paceline-mixing") as mixer:
-            for spelled, ids in self._windows(blocks):
-                earlier, waiting = waiting, mixer.submit(summary, spelled, ids, stream.foresee(ids))
+            for spelled, ids, spelling in self._windows(blocks):
+                earlier, waiting = waiting, mixer.submit(summary, spelled, ids, spelling, stream.foresee(ids))
                 if earlier:
                     yield earlier.result()
             if waiting:
                 yield waiting.result()
 
-    def _windows(self, blocks: Iterable[str]) -> Iterator[tuple[Sequence[str], np.ndarray]]:
-        """Tokens as they are spelled, and their ids."""
+    def _windows(self, blocks: Iterable[str]) -> Iterator[tuple[Sequence[str], np.ndarray, np.ndarray]]:
+        """Tokens as they are spelled, their ids, and the costs of spelling the unknown ones."""
         tokenizer = self.tokenizer
         window = min(512, max(1, _PREDICTED_ELEMENTS // len(tokenizer.tokens)))
         for block in blocks:
             ids = tokenizer.encode(block)
+            spelling = tokenizer.spelling_costs(block, ids)
             spelled = (
                 [tokenizer.tokens[i] for i in ids]
                 if tokenizer.kind == "bpe"
                 else split(tokenizer.kind, block)
             )
             for start in range(0, len(ids), window):
-                yield spelled[start : start + window], ids[start : start + window]
+                part = slice(start, start + window)
+                yield spelled[part], ids[part], spelling[part]
 
     def line_scores(self, lines: Sequence[str]) -> dict[str, list[Any]]:
         """Each line with its end, read on its own."""
-        first = [self.tokenizer.line_end]
-        encoded = Ragged.from_lists([first + self.tokenizer.encode(line + "\n").tolist() for line in lines])
+        line_ids = [self.tokenizer.encode(line + "\n") for line in lines]
+        encoded = Ragged.from_lists([[self.tokenizer.line_end, *ids.tolist()] for ids in line_ids])
         counts, totals = encoded.lengths() - 1, np.zeros(len(lines))
         waiting = np.argsort(-counts, kind="stable")
         while len(waiting):
@@ -124,12 +129,20 @@ class TrainedLanguage:
                 totals[row] = (
                     self.mixture.mix(scores, line[: counts[row] + 1]) if self.mixture else scores
                 ).sum()
+        totals -= self._spelling_by_line(lines, line_ids)
         return {
             "line": list(lines),
             "tokens": counts.tolist(),
             "log_probability": totals.tolist(),
-            "perplexity": np.exp(-totals / counts).tolist(),
+            "perplexity": [perplexity_of(loss) for loss in (-totals / counts).tolist()],
         }
+
+    def _spelling_by_line(self, lines: Sequence[str], line_ids: list[np.ndarray]) -> np.ndarray:
+        costs = self.tokenizer.spelling_costs
+        if isinstance(self.tokenizer, Listed):  # one call for all lines is many times faster
+            starts = np.cumsum([0, *map(len, line_ids[:-1])])
+            return np.add.reduceat(costs("\n".join(lines) + "\n", np.concatenate(line_ids)), starts)
+        return np.array([costs(line, ids).sum() for line, ids in zip(lines, line_ids, strict=True)])
 
     def remark_on(self, prompt: str) -> str | None:
         tokenizer = self.tokenizer

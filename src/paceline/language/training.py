@@ -104,13 +104,15 @@ class LanguageTraining:
         ids, write = tokens[split].ids, model.tokenizer.writer()
         shown = ids[: 8 * SAMPLE_TOKENS[model.tokenizer.kind]]
         unigrams = np.log((counts + 1) / (counts + 1).sum())
+        spelling = np.broadcast_to(tokens[split].spelling_costs, len(ids))
+        unigram_nats = spelling.sum(dtype=np.float64) - count_tokens(ids, len(unigrams)) @ unigrams
+        surprises = spelling[: len(shown)] - model.stream().score(shown)
         return {
             "split": split,
-            "unigram_loss": -float(count_tokens(ids, len(unigrams)) @ unigrams) / len(ids),
+            "unigram_loss": float(unigram_nats) / len(ids),
+            "block_bits": scored[split].block_bits if split in scored else [],
             "block_losses": scored[split].block_losses if split in scored else [],
-            "surprise": [
-                [write(int(i)), -own] for i, own in zip(shown, model.stream().score(shown), strict=True)
-            ],
+            "surprise": [[write(int(i)), nats] for i, nats in zip(shown, surprises.tolist(), strict=True)],
             "samples": [self._sample(model, 0.8, seed) for seed in (1, 2)],
         }
 

@@ -112,6 +112,7 @@ class Analysis(TypedDict, total=False):
     attention: list[Attended]
     unigram_loss: float
     block_losses: list[float]
+    block_bits: list[float]
     surprise: list[list[Any]]
     samples: list[str]
 

@@ -49,7 +49,7 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], before: Val
             f'This text seems to be in the language "{language}", and {MODEL} knows little but English. Name '
             "another causal model with language.model.name."
         )
-    tokens, positions = len(tokenize(text, tokenizer).ids), card.positions or 1 << 20
+    tokens, positions = len(tokenize(text, tokenizer)), card.positions or 1 << 20
     window = stated.get("language", "window") or max(2, min(256, positions, tokens // 16))
     if window > positions:
         raise PacelineError(

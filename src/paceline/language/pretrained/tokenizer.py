@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from paceline.config.stated import Values
 from paceline.data.hub import Card
+from paceline.data.subwords import SubwordTokenizer
 from paceline.errors import PacelineError
+from paceline.language.spelling import NATS_PER_RAW_BYTE
 
 _TRIAL = "Two  Spaces,\n\tand a Tab."
 
@@ -17,20 +18,16 @@ class ModelPieces:
     kind = "bpe"
 
     def __init__(self, stored: Values) -> None:
-        import tokenizers
-
-        self._stored, self.inner = stored, tokenizers.Tokenizer.from_str(stored["tokenizer"])
-        self.inner.no_padding()
-        self.inner.no_truncation()
+        self._stored, self.definition = stored, stored["tokenizer"]
+        self._subwords = SubwordTokenizer(self.definition)
+        self.charges_unknown: bool = stored.get("charges_unknown", False)
         self.line_end: int = stored["first"]
         self.unknown: int | None = stored["unknown"]
-        self.unwritten = [i for i, own in self.inner.get_added_tokens_decoder().items() if own.special]
+        self.unwritten = self._subwords.special_ids
         self.keeps_characters = self._decoded([self.encode(_TRIAL).tolist()])[0].strip() == _TRIAL
         # A text's first token loses its leading space, so each is spelled after another.
         self._lead = self.encode("a").tolist()
-        lead, *spelled = self._decoded(
-            [self._lead, *([*self._lead, i] for i in range(self.inner.get_vocab_size()))]
-        )
+        lead, *spelled = self._decoded([self._lead, *([*self._lead, i] for i in range(self._subwords.size))])
         self.tokens = [own.removeprefix(lead) for own in spelled]
 
     @staticmethod
@@ -49,21 +46,29 @@ class ModelPieces:
             )
         unknown = None if loaded.unk_token_id in marks else loaded.unk_token_id
         tokenizer = loaded.backend_tokenizer.to_str()
-        return ModelPieces({"kind": "pretrained", "tokenizer": tokenizer, "first": first, "unknown": unknown})
+        stored = {"kind": "pretrained", "tokenizer": tokenizer, "first": first, "unknown": unknown}
+        return ModelPieces(stored | {"charges_unknown": True})
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
-        return np.array(self.inner.encode_batch_fast([text], add_special_tokens=False)[0].ids, np.int32)
+        return np.array(self._subwords.encode([text])[0], np.int32)
+
+    def spelling_costs(self, text: str, ids: np.ndarray) -> np.ndarray:
+        """Share among the unknown tokens the cost of the raw bytes that decoding does not give back."""
+        is_unknown = ids == self.unknown
+        if not (self.charges_unknown and (count := int(is_unknown.sum()))):
+            return np.zeros(len(ids))
+        known = self._decoded([ids[~is_unknown].tolist()])[0]
+        lost = len("".join(text.split()).encode()) - len("".join(known.split()).encode())
+        return is_unknown * (NATS_PER_RAW_BYTE * max(1.0, lost / count))
 
     def writer(self, before: str = "") -> Callable[[int], str]:
-        from tokenizers.decoders import DecodeStream
-
-        stream: Any = DecodeStream(skip_special_tokens=False)  # a token may end inside a character
+        step = self._subwords.decode_stream()  # a token may end inside a character
         for token in self._lead if before else ():
-            stream.step(self.inner, token)
-        return lambda token: stream.step(self.inner, token) or ""
+            step(token)
+        return step
 
     def to_json(self) -> str:
         return json.dumps(self._stored, ensure_ascii=False)
 
     def _decoded(self, rows: list[list[int]]) -> list[str]:
-        return self.inner.decode_batch(rows, skip_special_tokens=False)
+        return self._subwords.decode(rows, skip_special_tokens=False)
