@@ -84,7 +84,7 @@ def test_an_unfinished_run_at_a_url_shows_its_log_so_far(ticket_run, command):
     assert command("report", url)[0] == 0
     shown = words(storage.read(f"{url}/report.html").decode())
     assert "has not finished" in shown and "topic · Accuracy" in shown and "Learning curves" in shown
-    storage.remove(url)
+    storage.remove_files(url, storage.list_files(url))
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf"), 1e308, 0.0])

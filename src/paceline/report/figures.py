@@ -51,9 +51,9 @@ _LOWER = {
     "rmse": "Its typical error in the column's units, with large ones counting more.",
     "mae": "Its mean error in the column's units.",
     "perplexity": "The number of equal choices that it is torn between at each token.",
-    "bits_per_byte": "The bits that it needs for each byte of the text.",
+    "bits_per_byte": "The bits that it needs for each byte of the text, whatever its tokens are.",
     "calibration_error": "The gap between how sure it is and how often it is right.",
-    "unknown_rate": "The share of tokens that it does not know.",
+    "unknown_rate": "The share of tokens that it does not know, and has to spell out.",
 }
 
 
@@ -99,6 +99,13 @@ def supported(value: Any, reach: float | None, as_percent: bool = False) -> str:
     if not -12 < decimals < 7:
         return f"{value:.3g}"
     return f"{round(scale * value, decimals) + 0.0:,.{max(0, decimals)}f}" + "%" * as_percent
+
+
+def separating_reach(value: float, other: float | None, reach: float | None) -> float | None:
+    """Return a reach for `supported` with which two different figures do not look the same."""
+    if other is None or value == other or supported(value, reach) != supported(other, reach):
+        return reach
+    return 3 * abs(value - other)
 
 
 def _three_digits(value: float) -> int:

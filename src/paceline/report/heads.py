@@ -15,6 +15,9 @@ CONFUSED_PAIRS = 12
 WEAKEST_CLASSES = 12
 LISTED_CLASSES = 1000
 LINE_WIDTH = 115
+SUSPECTING_F1 = 0.85
+"""A model that is weaker than this on its classes is more likely to be wrong than a label is."""
+SUSPECTING_CONFIDENCE = 0.9
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class HeadView:
     """A least confidence, the share of rows that reach it, and the share of those that are right."""
     rows: int
     """Those that the details come from."""
+    baselines: list[list[str]]
+    """The model and each naive forecast, with their RMSE, MAE and R²."""
     matrix: list[tuple[str, list[tuple[int, float]]]] = field(default_factory=list)
     """Each true class, with the count and the share of its rows that got each prediction."""
     pairs: list[list[str]] = field(default_factory=list)
@@ -46,14 +51,14 @@ class HeadView:
     """Name, precision, recall, F1 and rows, with the lowest F1 first."""
 
 
-def head_view(name: str, analysis: Analysis) -> HeadView:
+def head_view(name: str, analysis: Analysis, is_split_by_time: bool) -> HeadView:
     details, importance = analysis["heads"][name], analysis.get("importance", {}).get(name)
     charts = [*_ranking(details), _calibration(details), _coverage(details), *_residuals(details)]
     return HeadView(
         name,
         details["type"],
         [c for c in charts if c],
-        _examples(name, analysis),
+        _examples(name, analysis, is_split_by_time),
         details.get("positive"),
         [
             [setting, number(chance), *map(percent, rest)]
@@ -66,12 +71,47 @@ def head_view(name: str, analysis: Analysis) -> HeadView:
             if is_finite(least)
         ],
         len(details["rows"]),
+        _baselines(name, analysis),
         **(_class_tables(details) if "classes" in details else {}),
     )
 
 
-def _examples(name: str, analysis: Analysis) -> list[Examples]:
-    details, doubted = analysis["heads"][name], analysis.get("doubted", {}).get(name, [])
+def _baselines(name: str, analysis: Analysis) -> list[list[str]]:
+    if not (baselines := analysis["heads"][name].get("baselines")):
+        return []
+    scored = {"this model": analysis["run"][analysis["split"]]["heads"][name], **baselines}
+    return [
+        [
+            forecast[0].upper() + forecast[1:],
+            *(number(scores.get(metric)) for metric in ("rmse", "mae", "r2")),
+        ]
+        for forecast, scores in scored.items()
+    ]
+
+
+def _suspected_label_errors(name: str, analysis: Analysis) -> list[Example]:
+    """Return the rows whose labels an accurate classifier contradicts, if its errors look like label noise.
+
+    A model's own errors thin out as its confidence rises. Wrong labels do not, so the evidence is that the
+    more confident half of the rows still has many errors.
+    """
+    details = analysis["heads"][name]
+    if "confusion" not in details or not details.get("coverage") or not analysis["run"].get("valid"):
+        return []
+    macro_f1 = analysis["run"]["valid"]["heads"][name].get("macro_f1")
+    share, accuracy = min(details["coverage"], key=lambda point: abs(point[0] - 0.5))
+    error_rate, overall_error_rate = 1 - accuracy, 1 - details["coverage"][-1][1]
+    is_noisy = round(error_rate * share * len(details["rows"])) >= 3 and error_rate >= overall_error_rate / 3
+    if not (is_noisy and is_finite(macro_f1) and macro_f1 >= SUSPECTING_F1):
+        return []
+    candidates = analysis.get("doubted", {}).get(name, [])
+    return [example for example in candidates if (example["confidence"] or 0) >= SUSPECTING_CONFIDENCE]
+
+
+def _examples(name: str, analysis: Analysis, is_split_by_time: bool) -> list[Examples]:
+    details = analysis["heads"][name]
+    # Later rows differ from earlier ones, so an error there says nothing against a label.
+    suspected = [] if is_split_by_time else _suspected_label_errors(name, analysis)
     is_number = "residuals" in details
     title = (
         "Most confident mistakes"
@@ -80,9 +120,10 @@ def _examples(name: str, analysis: Analysis) -> list[Examples]:
         if is_number
         else "What it writes"
     )
-    lists = [("Training rows most likely mislabelled", "paceline audit lists more", doubted)]
-    if not doubted or analysis.get("split") == "test":  # otherwise they are about the same rows
-        lists.insert(0, (title, "", details["examples"]))
+    lists = [
+        (title, "", details["examples"]),
+        ("Training rows that may be mislabelled", "paceline audit lists more to check", suspected),
+    ]
     return [
         Examples(title, note, list(map(_with_figures, rows)) if is_number else rows, _short_columns(rows))
         for title, note, rows in lists

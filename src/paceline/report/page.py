@@ -56,6 +56,7 @@ def _filled(template: str, record: RunRecord) -> str:
     by_split = scores.results(analysis, log)
     split = "test" if "test" in by_split else "valid"
     flat = by_split.get(split, {})
+    is_split_by_time = bool(settings.get("data", {}).get("time"))
     return (
         _templates()
         .get_template(template)
@@ -73,7 +74,7 @@ def _filled(template: str, record: RunRecord) -> str:
             scores=scores.score_table(by_split),
             members=scores.member_table(analysis.get("run", {})),
             curves=learning_curves(log, analysis.get("best_step"), own_task="data" not in settings),
-            heads=[heads.head_view(name, analysis) for name in analysis.get("heads", {})],
+            heads=[heads.head_view(name, analysis, is_split_by_time) for name in analysis.get("heads", {})],
             weakest=heads.WEAKEST_CLASSES,
             samples=analysis.get("samples")
             or [e["metrics"].get("text", "") for e in log if e["split"] == "sample"][-1:],

@@ -8,7 +8,17 @@ import numpy as np
 from paceline.config.stated import Values
 from paceline.engine.records import Logged, Record
 from paceline.metrics.intervals import of_mean, of_share
-from paceline.report.figures import SHARES, duration, exp, is_finite, meaning, score, supported, title
+from paceline.report.figures import (
+    SHARES,
+    duration,
+    exp,
+    is_finite,
+    meaning,
+    score,
+    separating_reach,
+    supported,
+    title,
+)
 from paceline.run.record import Analysis, by_head, flat_scores, leading_metric
 
 SPLITS = {"valid": "validation", "test": "test", "train": "training", "untuned": "validation, untuned"}
@@ -48,7 +58,9 @@ class Headline:
         return value > self.baseline if self.metric in (*_BOUNDED, "r2") else value < self.baseline
 
     def shown(self, value: float) -> str:
-        return supported(value, self.reach, self.metric in SHARES)
+        return supported(
+            value, separating_reach(self.value, self.baseline, self.reach), self.metric in SHARES
+        )
 
 
 def results(analysis: Analysis, log: list[Record]) -> dict[str, Logged]:
