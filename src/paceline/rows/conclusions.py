@@ -10,6 +10,7 @@ from paceline.rows.explaining.reasons import usual_file
 from paceline.rows.pieces import Fetch
 from paceline.rows.prepared import PreparedRows
 from paceline.rows.scoring import Judged
+from paceline.rows.spread_fitting import fit_spread
 from paceline.rows.typical import typical_file
 from paceline.rows.validation import ByPart
 from paceline.run.record import Importance
@@ -30,15 +31,9 @@ def model_files(prepared: PreparedRows, valid: Judged | None) -> Files:
     )
     fitted = {}
     for name, head in prepared.layout.heads.items():
-        if valid and head.has_intervals and name in valid.verdicts:
-            batch, chosen = valid.predicted.batch, valid.decisions[name].chosen
-            counts = (
-                valid.verdicts[name].labelled & np.isfinite(chosen) & (batch.get(f"{name}/weights", 1) > 0)
-            )
-            if len(at := random.permutation(np.flatnonzero(counts))[: spreads.MOST_ROWS]):
-                rows = batch["rows"][at]
-                features = blocks.features(blocks.collator(prepared.arrays("valid"))(rows) | {"rows": rows})
-                fitted[name] = spreads.Spread.fit(chosen[at], batch[f"{name}/values"][at], features)
+        is_scored = head.has_intervals and valid and name in valid.verdicts
+        if valid and is_scored and (spread := fit_spread(prepared, valid, name, random)):
+            fitted[name] = spread
     typical = typical_file(prepared.layout, next(prepared.dataset.pieces("train")))
     return usual_file(prepared.layout, sample) | spreads.to_files(fitted) | typical
 

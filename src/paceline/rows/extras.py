@@ -1,6 +1,5 @@
 """The columns that a prediction gets on request, beyond those that each head's codec spells."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
 from paceline.errors import PacelineError, quoted
@@ -9,8 +8,10 @@ from paceline.rows.column import Asked, Decision, Dense
 from paceline.rows.decisions import Decider
 from paceline.rows.explaining.key_words import KeyWords
 from paceline.rows.explaining.reasons import Reasons
+from paceline.rows.imputation import Imputer
 from paceline.rows.layout import Layout
 from paceline.rows.pieces import Piece
+from paceline.rows.prediction_intervals import Intervals
 from paceline.rows.scoring import Predicted, Predictor
 from paceline.run.saved import SavedModel
 
@@ -18,6 +19,7 @@ from paceline.run.saved import SavedModel
 class Model(Protocol):
     saved: SavedModel
     layout: Layout
+    imputer: Imputer
     decider: Decider
     predictor: Predictor
     attending: dict[str, tuple[str, ...]]
@@ -28,23 +30,6 @@ class Extra(Protocol):
 
     def columns(self, piece: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
         """`piece` holds just the batch's rows."""
-
-
-@dataclass(frozen=True)
-class Interval:
-    head: str
-    spread: spreads.Spread
-    reach: float
-    blocks: Layout
-
-    def types(self) -> dict[str, type]:
-        return {f"{self.head}_low": float, f"{self.head}_high": float}
-
-    def columns(self, piece: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
-        ends = self.spread.interval(
-            decisions[self.head].chosen, self.blocks.features(predicted.batch), self.reach
-        )
-        return dict(zip(self.types(), ends, strict=True))
 
 
 def extras(model: Model, asked: Asked) -> list[Extra]:
@@ -59,7 +44,7 @@ def extras(model: Model, asked: Asked) -> list[Extra]:
     ]
 
 
-def _intervals(model: Model, level: float) -> list[Interval]:
+def _intervals(model: Model, level: float) -> list[Extra]:
     heads = [name for name, head in model.layout.heads.items() if head.has_intervals]
     if not heads:
         raise PacelineError(
@@ -72,9 +57,7 @@ def _intervals(model: Model, level: float) -> list[Interval]:
             f"{quoted(lacking)}. "
             "Train it again in a new folder, with --folds 5."
         )
-    return [
-        Interval(name, stored[name], stored[name].reach(level, name), model.layout.blocks()) for name in heads
-    ]
+    return [Intervals(model.decider, model.predictor, model.imputer, stored, level)]
 
 
 def _reasons(model: Model) -> list[Extra]:

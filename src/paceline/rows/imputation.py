@@ -18,6 +18,7 @@ from paceline.rows.column import Dense, Head
 from paceline.rows.inputs.category import MISSING
 from paceline.rows.layout import Layout
 from paceline.rows.scoring import Predictor
+from paceline.rows.sharing import averaged_where_rare
 
 FILE = "imputation.safetensors"
 STORED_DRAWS = 128
@@ -64,8 +65,13 @@ class Imputer:
         for of_input in spans.values():
             for key, draws in _draws(sample, of_input, random).items():
                 tensors[f"draws/{key}"][:, of_input[key]] = draws
-        # Half precision keeps a row's exact value from being worked out again.
-        halved = {name: a.astype(np.float16) for name, a in tensors.items() if a.dtype.kind == "f"}
+        if "numbers" in sample:
+            tensors["draws/numbers"] = averaged_where_rare(tensors["draws/numbers"], sample["numbers"])
+        halved = {
+            name: a.astype(np.float16)
+            for name, a in tensors.items()
+            if name.endswith("/vector") and a.ndim > 1
+        }
         return Imputer(layout, tensors | halved)
 
     def to_files(self) -> dict[str, bytes]:
@@ -94,9 +100,14 @@ class Imputer:
         self, batch: Dense, rows: np.ndarray, draws: int = STORED_DRAWS
     ) -> Iterator[tuple[np.ndarray, Dense]]:
         """Yield a few of those rows at a time, and a batch with a run of completed copies of each."""
+        size = self.layout.scoring_rows
         if any(codec.is_text or codec.is_costly for _, codec in self.layout.codecs()):
             draws //= COSTLY_DIVISOR
-        donors, step = self._donors(draws), max(1, self.layout.scoring_rows // draws)
+        elif len(rows):
+            size = max(
+                size, min(SAMPLED_ROWS, SAMPLED_CELLS // sum(batch[key][0].size for key in self._keys))
+            )
+        donors, step = self._donors(draws), max(1, size // draws)
         for some in (rows[start : start + step] for start in range(0, len(rows), step)):
             copies = {key: array[np.repeat(some, draws)] for key, array in batch.items()}
             for key, mask in self._masks(copies, "imputed").items():

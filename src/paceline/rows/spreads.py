@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import safetensors.numpy
@@ -18,6 +18,7 @@ VARIANCES = (1e-6, 0.1, 1.5)
 """Of the columns' coefficients. With the first, only the prediction tells an error's size."""
 STRETCHES = (1.0, 1.2, 1.45)
 """A fit to softened logarithms understates the differences."""
+BISECTIONS = 24
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,27 @@ class Spread:
     """What a table's columns add to that."""
     ratios: np.ndarray
     """Sorted: each held-out error over the size that a fit without that row expected."""
-    floor: np.ndarray
-    """0 if no label was negative."""
+    floor: np.ndarray = field(default_factory=lambda: np.array([-np.inf]))
+    """0 in a model whose head does not know that no label was negative."""
+    independent: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """How many independent errors the ratios are worth, where that is fewer than they are."""
+    drift: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The fields of a `Drift`, for a model that was validated in time."""
 
     @staticmethod
-    def fit(predicted: np.ndarray, truth: np.ndarray, features: Features) -> "Spread":
-        """The rows are in random order."""
+    def fit(
+        predicted: np.ndarray,
+        truth: np.ndarray,
+        features: Features,
+        folds: np.ndarray,
+        weights: np.ndarray | None = None,
+        units: np.ndarray | None = None,
+    ) -> "Spread":
+        """Fit it to held-out rows. Those whose errors may be alike share one of `FOLDS` folds."""
         from paceline.rows.members import linear, solver
 
         errors, rows = np.abs(truth - predicted), np.arange(len(truth))
-        is_learnt = (rows[:, None] % FOLDS != np.arange(FOLDS + 1)) | (len(rows) < FOLDS)  # the last has all
+        is_learnt = (folds[:, None] != np.arange(FOLDS + 1)) | (folds == folds[0]).all()  # the last has all
         bands = [_bands(predicted[own], errors[own]) for own in is_learnt.T]
         expected = np.stack([np.interp(predicted, *own) for own in bands], 1)
         coefficients, added = np.zeros(0, np.float32), np.zeros(len(rows))
@@ -46,43 +58,72 @@ class Spread:
             matrix, count = linear.design(features), len(VARIANCES)
             # The constant keeps an error that happens to be tiny from counting for much.
             labels = np.log(errors[:, None] / np.exp(expected) + 0.25)
-            labels, weights = (np.tile(own.astype(np.float32), count) for own in (labels, is_learnt))
+            labels, masks = (np.tile(own.astype(np.float32), count) for own in (labels, is_learnt))
             variances = np.array([VARIANCES], np.float32).repeat(FOLDS + 1, 1)
-            fits, biases = solver.solve(matrix, labels, weights, variances, solver.squares)
-            unseen = (matrix @ fits + biases).reshape(len(rows), count, -1)[rows, :, rows % FOLDS]
+            fits, biases = solver.solve(matrix, labels, masks, variances, solver.squares)
+            unseen = (matrix @ fits + biases).reshape(len(rows), count, -1)[rows, :, folds]
             tried = [(variance, stretch) for variance in range(count) for stretch in STRETCHES]
-            relative = errors / np.exp(expected[rows, rows % FOLDS])
+            relative = errors / np.exp(expected[rows, folds])
             best, stretch = min(tried, key=lambda own: _misfit(relative, own[1] * unseen[:, own[0]]))
             whole = best * (FOLDS + 1) + FOLDS
             coefficients, added = (
                 stretch * np.append(fits[:, whole], biases[whole]),
                 stretch * unseen[:, best],
             )
-        ratios = np.sort(errors / np.exp(expected[rows, rows % FOLDS] + added))
-        return Spread(*bands[-1], coefficients, ratios, np.array([0.0 if truth.min() >= 0 else -np.inf]))
+        ratios = errors / np.exp(expected[rows, folds] + added)
+        independent = _independent_count(ratios, np.ones(len(rows)) if weights is None else weights, units)
+        if weights is not None:  # a row takes up a share of the quantiles that goes by its weight
+            ratios = np.quantile(ratios, (rows + 0.5) / len(rows), method="inverted_cdf", weights=weights)
+        return Spread(*bands[-1], coefficients, np.sort(ratios), independent=np.array([independent]))
 
     def reach(self, level: float, head: str) -> float:
-        """In expected sizes."""
-        rank = math.ceil((len(self.ratios) + 1) * level - 1e-9)
-        if rank > len(self.ratios):
-            most = math.floor(1e4 * len(self.ratios) / (len(self.ratios) + 1)) / 1e4
+        """Return the conformal quantile, in expected sizes."""
+        count = len(self.ratios)
+        if math.ceil((count + 1) * level - 1e-9) > count:
+            most = math.floor(1e4 * count / (count + 1)) / 1e4
             raise PacelineError(
-                f'The intervals of "{head}" rest on {counted(len(self.ratios), "held-out row")}, '
-                "too few for a "
+                f'The intervals of "{head}" rest on {counted(count, "held-out row")}, too few for a '
                 f"level of {level:g}. Ask for {most:g} or less."
             )
-        return float(self.ratios[max(0, rank - 1)])
+        rank = math.ceil(count * level * (1 + 1 / self.independent.min(initial=count)) - 1e-9)
+        return float(self.ratios[min(count, max(1, rank)) - 1])
 
-    def interval(
-        self, predicted: np.ndarray, features: Features, reach: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def sizes(self, predicted: np.ndarray, features: Features) -> np.ndarray:
+        """Return the error that is expected of each prediction."""
         log_sizes = np.interp(predicted, self.knots, self.log_sizes)
         if len(self.coefficients):
             from paceline.rows.members import linear
 
             log_sizes += linear.design(features) @ self.coefficients[:-1] + self.coefficients[-1]
-        half = reach * np.exp(log_sizes)
-        return np.maximum(predicted - half, np.minimum(self.floor, predicted)), predicted + half
+        return np.exp(log_sizes)
+
+
+def pooled_interval(centres: np.ndarray, halves: np.ndarray, level: float) -> np.ndarray:
+    """Return [2, rows]: the central interval of a mixture, from its parts' [rows, parts] intervals.
+
+    Each part is taken to be logistic, so where they all agree, the interval is theirs.
+    """
+    scales = halves.clip(1e-30) / math.atanh(level)
+    shape = (2, len(centres))
+    low, high = np.full(shape, (centres - halves).min(1)), np.full(shape, (centres + halves).max(1))
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        is_below = np.tanh((middle[..., None] - centres) / scales).mean(2) < [[-level], [level]]
+        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    return (low + high) / 2
+
+
+def _independent_count(ratios: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> float:
+    """Return the effective sample size: the number of units, if the errors within each are all alike."""
+    rows = float(weights.sum() ** 2 / np.square(weights).sum())
+    if units is None:
+        return rows
+    which, is_large = np.unique(units, return_inverse=True)[1], ratios > np.median(ratios)
+    deviations = weights * (is_large - np.average(is_large, weights=weights))
+    count = int(which.max()) + 1
+    between = np.square(np.bincount(which, deviations)).sum() * count / max(1, count - 1)
+    effective = rows * np.square(deviations).sum() / between if between > 1e-9 else 0.0
+    return float(min(rows, max(count, effective)))
 
 
 def _misfit(errors: np.ndarray, log_sizes: np.ndarray) -> float:
