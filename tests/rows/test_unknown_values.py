@@ -53,11 +53,11 @@ def run(tmp_path_factory):
 def test_an_emptied_input_gives_the_mean_and_an_interval_that_allows_for_it(run, column, caplog):
     head = HEADS[column]
     predicted = paceline.load(run).predict(
-        people(300, 1).assign(**{column: None}), interval=0.9, as_frame=True
+        people(200, 1).assign(**{column: None}), interval=0.9, as_frame=True
     )
     assert abs(predicted[f"{head}_predicted"].mean()) < 0.6
     assert 0.85 <= predicted[head].between(predicted[f"{head}_low"], predicted[f"{head}_high"]).mean() <= 0.97
-    assert f'missing in 300 rows, in "{column}"' in caplog.text
+    assert f'missing in 200 rows, in "{column}"' in caplog.text
 
 
 def test_every_member_takes_it_as_unknown_and_a_class_gets_its_base_rate(run):

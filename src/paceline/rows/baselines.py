@@ -1,5 +1,6 @@
 """Naive forecasts as baselines for a number in time: each series' last value, and last season's."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ SEASON_STEPS = (4, 7, 12, 24, 52)
 """Tried where the time is a plain number, whose unit is unknown."""
 HISTORY_ROWS = 500_000
 """Only the latest are read, so that memory stays flat."""
-MAX_CANDIDATES, MAX_ID_COLUMNS = 12, 3
+SEARCHED_ROWS, MAX_CANDIDATES, MAX_ID_COLUMNS = 20_000, 12, 3
 MIN_DISTINCT_SHARE = 0.95
 """Of the rows, by their series and time. Real panels repeat a few."""
 
@@ -144,7 +145,7 @@ def _has_lag(numbers: np.ndarray | None, scored: _Observations) -> bool:
 
 
 def _find_series(prepared: PreparedRows, rows: np.ndarray, times: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Return the fewest columns that tell the rows of one time apart, and each row's hash of them."""
+    """Return the columns that tell the rows of one time apart, and each row's hash of them."""
     config, profile = prepared.config, prepared.dataset.profile
     _, steps, sizes = np.unique(times, return_inverse=True, return_counts=True)
     group, nothing = [config.data.group] if config.data.group else [], np.zeros(len(rows), np.uint64)
@@ -160,21 +161,18 @@ def _find_series(prepared: PreparedRows, rows: np.ndarray, times: np.ndarray) ->
     candidates.sort(key=lambda name: abs(np.log(profile.columns[name].distinct / sizes.max())))
     hashes = _hashes(prepared, "train", group + candidates[:MAX_CANDIDATES], rows)
 
-    def combined(names: list[str]) -> np.ndarray:
-        return sum((hashes[name] for name in names), nothing)
-
-    def distinct_share(names: list[str]) -> float:
-        return len(np.unique(combined(names) + steps.astype(np.uint64))) / max(1, len(rows))
-
-    ids = group
-    while distinct_share(ids) < MIN_DISTINCT_SHARE:
-        wider = [[*ids, name] for name in hashes if name not in ids]
-        wider = [names for names in wider if len(np.unique(combined(names))) <= most]
-        if not wider or len(ids) == MAX_ID_COLUMNS:
-            return group, combined(group)
-        # What the ids determine adds no series, and a measure adds many that tell few rows apart.
-        ids = max(wider, key=lambda names: distinct_share(names) ** 2 / len(np.unique(combined(names))))
-    return ids, combined(ids)
+    latest, others = np.argsort(steps, kind="stable")[-SEARCHED_ROWS:], [n for n in hashes if n not in group]
+    ids, fewest = group, most + 1
+    for size in range(MAX_ID_COLUMNS + 1):
+        for added in itertools.combinations(others, size):
+            series = sum((hashes[name][latest] for name in (*group, *added)), nothing[latest])
+            pairs, count = len(np.unique(series + steps[latest].astype(np.uint64))), len(np.unique(series))
+            # A measure can tell rows apart too, but it makes more series of them than an id does.
+            if count < fewest and pairs >= MIN_DISTINCT_SHARE * len(latest):
+                ids, fewest = [*group, *added], count
+        if fewest <= sizes.max(initial=0):
+            break
+    return ids, sum((hashes[name] for name in ids), nothing)
 
 
 def _times(prepared: PreparedRows, table: str) -> np.ndarray:
