@@ -115,6 +115,14 @@ def test_no_marker_is_in_mlflows_store(folder):
     assert markers_under(folder / "tracker") == {}
 
 
+def test_no_marker_can_be_decoded_from_the_draws_for_missing_values(folder):
+    layout = paceline.load(folder / "export")._trained.layout
+    stored = safetensors.numpy.load_file(folder / "export/imputation.safetensors")["draws/numbers"]
+    for name, values in ("salary", [SALARY]), ("opened", [f"{DAY:%Y-%m-%d}"]):
+        encoded = layout.inputs[name][0].encode(cells(values))["numbers"][0, 0].astype(stored.dtype)
+        assert not (stored == encoded).all(-1).any()
+
+
 def test_no_rows_number_can_be_decoded_from_the_usual_values(folder):
     layout = paceline.load(folder / "export")._trained.layout
     salaries = cells([row["salary"] for row in marked_rows()])
