@@ -75,11 +75,11 @@ def test_embeddings_put_like_rows_together_in_any_order(reader):
 
 
 def test_every_kind_of_input_is_embedded_and_an_unusable_row_keeps_its_place(ticket_run, caplog):
-    model, rows = paceline.load(ticket_run), [ROWS[0], ROWS[1] | {"size": "large"}, ROWS[2]]
+    model, rows = paceline.load(ticket_run), [ROWS[0], ROWS[1] | {"size": "1e200"}, ROWS[2]]
     assert list(model.classes) == ["topic", "team", "tags"]
     for array in (model.embed(rows), model.probabilities(rows)["tags"]):
         assert np.isnan(array).all(1).tolist() == np.isnan(array).any(1).tolist() == [False, True, False]
-    assert 'column "size" holds "large"' in caplog.text
+    assert 'column "size" holds "1e200"' in caplog.text
 
 
 def test_a_row_of_a_frame_is_a_row_and_bare_values_need_a_single_input(reader):

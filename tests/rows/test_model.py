@@ -146,14 +146,14 @@ def test_a_table_saved_in_another_form_gets_the_same_predictions(model, tmp_path
 def test_a_copied_model_folder_predicts_every_row_even_an_unusable_one(ticket_run, tmp_path, command):
     shutil.copytree(ticket_run / "model", tmp_path / "elsewhere")
     rows = [{"id": f"00{i}", **row} for i, row in enumerate(unlabelled(4))]
-    rows[2]["size"] = "n/a yet"
+    rows[2]["size"] = "1e200"
     code, output, notices = command(
         "predict", tmp_path / "elsewhere", samples.write_csv(tmp_path / "new.csv", rows)
     )
     written = list(csv.DictReader(io.StringIO(output)))
     assert code == 0 and [row["id"] for row in written] == ["000", "001", "002", "003"]
     assert [bool(row["topic_predicted"]) for row in written] == [True, True, False, True]
-    assert 'new.csv:4: column "size" holds "n/a yet"' in notices
+    assert 'new.csv:4: column "size" holds "1e200"' in notices
 
 
 def test_evaluate_skips_no_row_unless_told_to(ticket_run, tmp_path, command):

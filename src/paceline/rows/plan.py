@@ -97,12 +97,8 @@ def _by_kind(shape: Shape) -> Values:
 def _head_type(dataset: RowDataset, name: str, choices: list[str]) -> str:
     column = dataset.profile.columns[name]
     kind = dataset.stated.get("heads", name, "type") or column.type
-    if kind != "number" and column.mean_length > 3 and not dataset.stated.get("heads", name, "type"):
-        texts = [other.name for other in dataset.profile.columns.values() if other.mean_length > 3]
-        key, source = dotted(("heads", name, "type")), dataset.tables["train"].name
-        if column.type != "category" or any(" " in label for label in column.values):
-            others = [other for other in texts if other not in dataset.targets]
-            refuse_token_tags(next(dataset.pieces("train")), name, others, source, key)
+    if not dataset.stated.get("heads", name, "type"):
+        refuse_token_tags(dataset, name)
     classes = f" of {counted(len(column.values), 'class', 'classes')}" if HEADS[kind].has_classes else ""
     choices.append(f'Predicting "{name}" as a {kind}{classes} ({dotted(("heads", name, "type"))}).')
     return kind

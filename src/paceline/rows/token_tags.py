@@ -2,9 +2,12 @@
 
 import re
 
+from paceline.config.heads import MultilabelHead
+from paceline.config.stated import shell_override
 from paceline.data.cells.labels import list_items
 from paceline.data.cells.text import as_text
 from paceline.errors import PacelineError
+from paceline.rows.dataset import RowDataset
 from paceline.rows.pieces import Piece
 
 SAMPLE_ROWS = 200
@@ -12,19 +15,27 @@ MAX_TAGS = 100
 _SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
 
 
-def refuse_token_tags(rows: Piece, target: str, others: list[str], source: str, key: str) -> None:
-    """Raise an error if `target` tags the tokens of one of the `others`. `key` is the head's type setting."""
+def refuse_token_tags(dataset: RowDataset, target: str) -> None:
+    """Raise an error if the target tags the tokens of another column."""
+    columns = dataset.profile.columns
+    column = columns[target]
+    is_one_word = column.values and not column.separator and not any(" " in label for label in column.values)
+    if column.type == "number" or is_one_word:
+        return
+    rows = next(dataset.pieces("train"))
     tags = _tokens(rows, target)
     distinct = {tag for row in tags for tag in row}
     # A set of labels has no repeats, and a written text has many different words.
     if len(distinct) > MAX_TAGS or not any(len(set(row)) < len(row) for row in tags):
         return
+    others = (name for name in columns if name not in dataset.targets and columns[name].mean_length > 3)
     tagged = next((name for name in others if _are_aligned(tags, _tokens(rows, name))), None)
     if tagged or (len(distinct) > 1 and "O" in distinct and all(map(_SPAN_TAG.fullmatch, distinct))):
         tokens = f'each token of "{tagged}"' if tagged else "each token"
+        setting = shell_override(("heads", target, "type"), MultilabelHead().type)
         raise PacelineError(
-            f'{source}: the target "{target}" has a tag for {tokens}, and Paceline cannot tag tokens or '
-            f"spans. To predict only which tags occur in a row, set {key}=multilabel."
+            f'{dataset.profile.name}: the target "{target}" has a tag for {tokens}, and Paceline cannot tag '
+            f"tokens or spans. To predict only which tags occur in a row, set {setting}"
         )
 
 
@@ -35,4 +46,5 @@ def _tokens(rows: Piece, name: str) -> list[list[str]]:
 
 def _are_aligned(tags: list[list[str]], tokens: list[list[str]]) -> bool:
     lengths = [(len(left), len(right)) for left, right in zip(tags, tokens, strict=True) if left]
-    return len(set(lengths)) > 1 and sum(left == right for left, right in lengths) >= 0.9 * len(lengths)
+    is_varied = len({left for left, _ in lengths}) > 1  # equal constants are no evidence
+    return is_varied and sum(left == right for left, right in lengths) >= 0.9 * len(lengths)

@@ -1,9 +1,8 @@
 """Classes that are probably not what they were meant to be."""
 
-import shlex
 from collections.abc import Iterator
 
-from paceline.config.stated import dotted
+from paceline.config.stated import shell_override
 from paceline.data.cells.labels import joiner_of, label_key
 from paceline.data.cells.matching import loose_key, means_no_label
 from paceline.data.profile.finding import Finding
@@ -22,8 +21,8 @@ def label_findings(target: ColumnProfile) -> Iterator[Finding]:
         fault = f'"{name}" has {quoted(marks)} as a class, in {rows}.'
         yield Finding("no-label-mark", name, f'{fault} If that means "no label", list it under data.missing.')
     if target.type == "category" and (mark := joiner_of(labels)):
-        head = dotted(("heads", name))
-        settings = shlex.join([f"{head}.type=multilabel", f'{head}.separator="{mark}"'])
+        overrides = {"type": "multilabel", "separator": mark}
+        settings = " ".join(shell_override(("heads", name, key), value) for key, value in overrides.items())
         example = quoted([next(label for label in labels if mark in label)])
         fault = f'The {len(labels):,} classes of "{name}" are combinations of a few parts, such as {example}.'
         yield Finding("combined-labels", name, f"{fault} To make each part a label, set {settings}")

@@ -70,7 +70,8 @@ def find_problems(
     scan = _scan(table, profile, data, inputs, targets)
     if inputs:
         findings += _about_repeats(table, profile, scan, targets)
-    for target, name in product(targets, [name for name in inputs if name in scan.samples]):
+    suspects = [name for name in inputs if name in scan.samples and name not in (data.time, data.group)]
+    for target, name in product(targets, suspects):
         if how := leak_of(profile.columns[name], profile.columns[target], scan.samples):
             leak = f'"{name}" may leak the target "{target}": {how}.'
             remedy = "Leave it out unless it is known when predicting."

@@ -144,7 +144,11 @@ class Evidence:
         likely = (
             sum(any(parse_number(cell, mark) is not None for mark in ".,") for cell in some) > len(some) / 3
         )
-        return likely and _vary_beside_words(*self.numbers) and self.separator in (None, self.decimal)
+        if not likely or not _vary_beside_words(*self.numbers):
+            return False
+        words = self.weights[self.numbers[1]]
+        are_serials = len(words) > 20 and words.mean() < 2  # as among ticket numbers
+        return not are_serials and self.separator in (None, self.decimal)
 
     def are_dates(self) -> bool:
         some = self.sample[:: max(1, len(self.sample) // 20)]

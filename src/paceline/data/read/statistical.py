@@ -22,7 +22,7 @@ _BATCH_CELLS = 5_000_000  # the library makes a Python object of each cell
 _DAY = 86_400
 # Each program counts time from its own epoch, in a unit that only the display format tells.
 _EPOCHS = {"Stata": "1960-01-01", "SAS": "1960-01-01", "SPSS": "1582-10-14"}
-_SECONDS_PER_UNIT = {
+_SECONDS_PER_UNIT: dict[str, dict[str, float]] = {
     "Stata": {r"%-?t[cC]": 0.001, r"%-?t?d": _DAY},
     "SPSS": {r"[AEJS]?DATE|YMDHMS|QYR|MOYR|WKYR": 1},
     "SAS": {
