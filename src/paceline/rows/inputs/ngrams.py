@@ -10,6 +10,7 @@ import numpy as np
 
 from paceline.config.encoders import Ngrams
 from paceline.data.cache import Arrays
+from paceline.data.cells.lists import with_json_lists
 from paceline.data.cells.words import split_words
 from paceline.data.ragged import Ragged, spans
 from paceline.rows.column import Dense, Input, Probe
@@ -35,13 +36,15 @@ class Bag(Input):
     lowercase: bool
     words: int
     characters: int
+    json_lists: bool = False
+    """Whether a list is read alike in any spelling. Models before format 3 read it as it was written."""
 
     @staticmethod
     def fit(cells: Cells, settings: Ngrams, lowercase: bool) -> "Bag":
-        bag = Bag(np.zeros(1, np.uint64), np.empty(0), lowercase, settings.words, settings.characters)
+        bag = Bag(np.zeros(1, np.uint64), np.empty(0), lowercase, settings.words, settings.characters, True)
         hashes = bag.hashes
         rows: np.ndarray = np.zeros(1)
-        for piece in _pieces(cells.texts()):
+        for piece in _pieces(with_json_lists(cells.texts())):
             found, _, which, _ = bag._count(piece)
             hashes, inverse = np.unique(np.concatenate([hashes, found]), return_inverse=True)
             rows = np.bincount(inverse, np.concatenate([rows, np.bincount(which, minlength=len(found))]))
@@ -56,7 +59,7 @@ class Bag(Input):
 
     def encode(self, cells: Cells) -> Arrays:
         ids, weights, lengths = [np.empty(0, np.int32)], [np.empty(0, np.float16)], [np.empty(0, np.int64)]
-        for piece in _pieces(cells.texts()):
+        for piece in _pieces(with_json_lists(cells.texts()) if self.json_lists else cells.texts()):
             found, rows, which, counts = self._count(piece)
             at = self.hashes.searchsorted(found).clip(max=len(self.hashes) - 1).astype(np.int32)
             known = (self.hashes[at] == found)[which]

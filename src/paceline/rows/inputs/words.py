@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 from paceline.config.encoders import Lstm
 from paceline.data.cache import Arrays
+from paceline.data.cells.lists import with_json_lists
 from paceline.data.cells.words import RESERVED, UNKNOWN, WordIds, frequent_words, hash_word, split_words
 from paceline.data.ragged import Ragged
 from paceline.rows.column import Batching, Dense, Input, Probe
@@ -22,14 +23,17 @@ class Words(Input):
     """The hash of each word, by id. Versions before 0.3.0 stored the words."""
     lowercase: bool
     max_words: int
+    json_lists: bool = field(default=False, kw_only=True)
+    """As for `Bag`."""
 
     @staticmethod
     def fit(cells: Cells, settings: Lstm, lowercase: bool) -> "Words":
-        rows = (split_words(text, lowercase)[: settings.max_words] for text in cells.texts())
+        rows = (split_words(text, lowercase)[: settings.max_words] for text in with_json_lists(cells.texts()))
         return Words(
             RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count),
             lowercase,
             settings.max_words,
+            json_lists=True,
         ).hashed()
 
     def hashed(self) -> Self:
@@ -40,7 +44,8 @@ class Words(Input):
         return WordIds(self.vocabulary)
 
     def encode(self, cells: Cells) -> Arrays:
-        rows = [split_words(text, self.lowercase) for text in cells.texts()]
+        texts = with_json_lists(cells.texts()) if self.json_lists else cells.texts()
+        rows = [split_words(text, self.lowercase) for text in texts]
         cut = sum(len(words) > self.max_words for words in rows)
         cells.note(cut, f"was cut to {self.max_words} words (max_words of its encoder)")
         return {"words": Ragged.from_lists([self.look_up(words) for words in rows])}
