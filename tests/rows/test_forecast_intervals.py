@@ -75,3 +75,16 @@ def test_each_series_last_value_and_last_season_are_the_baselines(tmp_path, has_
             np.sqrt(np.mean((sales[:, 42:] - forecast) ** 2))
         )
     assert (details["trivial"], details["baseline"]) == (season, details["baselines"][season])
+
+
+def test_a_peak_season_in_validation_widens_only_the_next_peak(tmp_path):
+    random, weeks = np.random.default_rng(0), pd.date_range("2015-01-02", periods=166, freq="7D")
+    peaks = (weeks.month == 12) * random.normal(30, 15, (10, len(weeks)))
+    sales = random.uniform(100, 200, (10, 1)) + peaks + random.normal(0, 3, peaks.shape)
+    keys = pd.MultiIndex.from_product([list("abcdefghij"), weeks], names=["shop", "week"])
+    table = keys.to_frame(index=False).assign(sales=sales.ravel())
+    is_later = table.week >= weeks[114]
+    paceline.train(table[~is_later], target="sales", time="week", preset="fast", out=tmp_path / "run")
+    predicted = paceline.load(tmp_path / "run").predict(table[is_later], interval=0.9, as_frame=True)
+    widths = (predicted.sales_high - predicted.sales_low).groupby(predicted.week.dt.month).mean()
+    assert widths[12] > 2 * widths[10] and 0.85 <= coverage(predicted, "sales") <= 0.97

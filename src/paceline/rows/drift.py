@@ -1,4 +1,4 @@
-"""How a forecast's errors grow with the distance from the last time that its model learnt from."""
+"""How a forecast's errors depend on time: on the distance from the training rows, and on the season."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,10 @@ DRIFT_GROWTH = 3.0
 drift, so the next gets a margin. With these two, coverage is nominal on average, near and far, over random
 walks, seasons, trends and backtests of real panels."""
 PERIODS = 6
+SEASON_POINTS, SEASON_DAYS = 105, 4.4
+"""The volatility is kept for so many places in the year, each smoothed over about so many days either way."""
+LEVEL_TIMES = 13
+"""The level at a time is the median of the labels' means at so many times around it."""
 
 
 @dataclass(frozen=True)
@@ -45,3 +49,24 @@ class Drift:
         An unknown time counts as the middle of the next period.
         """
         return np.sqrt(1 + self.growth * np.nan_to_num((times - self.end) / self.horizon, nan=0.5).clip(0))
+
+
+def seasonal_volatility(times: np.ndarray, seasons: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return how far the labels stray from their level at each place in the year, as a log of a factor.
+
+    Validation may hold Christmas and the next period not, or the reverse, and only earlier years tell which
+    weeks are hard. `seasons` has each row's place in the year, from 0 to 1.
+    """
+    _, firsts, which = np.unique(times, return_index=True, return_inverse=True)
+    if len(firsts) < LEVEL_TIMES:
+        return np.zeros(SEASON_POINTS)
+    means = np.bincount(which, labels) / np.bincount(which)
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(means, LEVEL_TIMES // 2, "reflect"), LEVEL_TIMES
+    )
+    strays, days = np.abs(means - np.median(windows, 1)), np.rint(seasons[firsts] * 365).astype(np.int64)
+    gaps = (np.linspace(0, 365, SEASON_POINTS)[:, None] - np.arange(366) + 182.5) % 365 - 182.5
+    kernel = np.exp(-0.5 * np.square(gaps / SEASON_DAYS))
+    sums, counts = (kernel @ np.bincount(days, added, 366) for added in (strays / (strays.mean() or 1), None))
+    # A place that few times fall near stays close to the usual, and a calm one keeps half of it.
+    return np.log(0.5 + 0.5 * (sums + 0.3) / (counts + 0.3))

@@ -4,11 +4,12 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from paceline.rows.drift import Drift
+from paceline.rows.drift import Drift, seasonal_volatility
 from paceline.rows.imputation import input_columns
+from paceline.rows.inputs.date import Dates
 from paceline.rows.prepared import PreparedRows
 from paceline.rows.scoring import Judged
-from paceline.rows.spreads import FOLDS, MOST_ROWS, Spread
+from paceline.rows.spreads import FOLDS, MOST_ROWS, Spread, with_volatility
 
 TREND_ROWS = 100_000
 
@@ -29,28 +30,31 @@ def fit_spread(
         return Spread.fit(predicted, truth, features, ids % FOLDS, weights, units)
 
     columns = input_columns(blocks).get(time, {}).get("numbers")
-    times = batch.get("periods", batch["rows"])[at].astype(float)
+    times = learnt_times = batch.get("periods", batch["rows"])[at].astype(float)
+    slope, read, seasonal = 0.0, features, {}
     if columns:
-        times, numbers = features.numbers[:, columns.start, 1].astype(float), features.numbers.copy()
-        # No later row shares a moment or a day of the year with these, so neither may tell an error's size.
-        numbers[:, columns][:, :2] = (0.5, 0, 1)
-        features = replace(features, numbers=numbers)
-    folds = np.sort(times).searchsorted(times) * FOLDS // len(at)
-    spread = Spread.fit(predicted, truth, features, folds, weights, units)
-    sizes, learnt_times, slope = spread.sizes(predicted, features), times, 0.0
-    if columns:
-        learnt_times, slope = _training_trend(prepared, head, columns.start)
-    periods = len(np.unique(prepared.parts("valid", rows)))
+        learnt, labels = _learnt_rows(prepared, head, columns)
+        times, learnt_times = features.numbers[:, columns.start, 1].astype(float), learnt[:, 0, 1]
+        slope = float(np.mean((learnt_times - learnt_times.mean()) * labels) / (learnt_times.var() or 1))
+        # No later row shares a moment with these, so it may not tell an error's size.
+        read = replace(features, numbers=features.numbers.copy())
+        read.numbers[:, columns.start] = (0.5, 0, 1)
+        if isinstance(blocks.inputs[time][0], Dates):
+            earlier = learnt_times < times.min()
+            volatility = seasonal_volatility(learnt_times[earlier], learnt[earlier, 1, 0], labels[earlier])
+            read = with_volatility(read, columns.start + 1, volatility)
+            seasonal = {"season_column": np.array([columns.start + 1]), "volatility": volatility}
+    folds = np.unique(times, return_inverse=True)[1] % FOLDS
+    spread = replace(Spread.fit(predicted, truth, read, folds, weights, units), **seasonal)
+    sizes, periods = spread.sizes(predicted, features), len(np.unique(prepared.parts("valid", rows)))
     drift = Drift.fit((truth - predicted) / sizes, times, periods, learnt_times, slope / sizes.mean())
     return replace(spread, drift=np.array(astuple(drift)))
 
 
-def _training_trend(prepared: PreparedRows, head: str, column: int) -> tuple[np.ndarray, float]:
-    """Return the times of the labelled rows that the delivered model learnt from, and the labels' slope."""
+def _learnt_rows(prepared: PreparedRows, head: str, columns: slice) -> tuple[np.ndarray, np.ndarray]:
+    """Return some columns of the numbers, and the labels, of the rows that the delivered model learnt."""
     arrays, rows = prepared.arrays("train"), prepared.learnt_rows()
     rows = rows[:: 1 + len(rows) // TREND_ROWS]
-    times, labels = np.asarray(arrays["numbers"])[rows, column, 1], np.asarray(arrays[f"{head}/values"])[rows]
-    if not (is_known := ~np.isnan(labels)).any():
-        return times.astype(float), 0.0
-    times, labels = times[is_known].astype(float), labels[is_known]
-    return times, float(np.mean((times - times.mean()) * (labels - labels.mean())) / (times.var() or 1))
+    labels = np.asarray(arrays[f"{head}/values"])[rows]
+    kept = ~np.isnan(labels) | np.isnan(labels).all()
+    return np.asarray(arrays["numbers"])[rows[kept], columns].astype(float), np.nan_to_num(labels[kept])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import safetensors.numpy
@@ -36,6 +36,9 @@ class Spread:
     """How many independent errors the ratios are worth, where that is fewer than they are."""
     drift: np.ndarray = field(default_factory=lambda: np.empty(0))
     """The fields of a `Drift`, for a model that was validated in time."""
+    season_column: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    volatility: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Where time is a date: the number that is its day of the year, and what the coefficients read for it."""
 
     @staticmethod
     def fit(
@@ -94,8 +97,20 @@ class Spread:
         if len(self.coefficients):
             from paceline.rows.members import linear
 
+            for column in self.season_column.tolist():
+                features = with_volatility(features, column, self.volatility)
             log_sizes += linear.design(features) @ self.coefficients[:-1] + self.coefficients[-1]
         return np.exp(log_sizes)
+
+
+def with_volatility(features: Features, column: int, volatility: np.ndarray) -> Features:
+    """Return the features with the season's volatility in place of the day of the year."""
+    numbers = features.numbers.copy()
+    found = np.interp(numbers[:, column, 0], np.linspace(0, 1, len(volatility)), volatility)
+    # As a missing number it has only its score, which is stretched so that the penalty leaves it room.
+    numbers[:, column] = (0.5, 0, 1)
+    numbers[:, column, 1] = 3 * found
+    return replace(features, numbers=numbers)
 
 
 def pooled_interval(centres: np.ndarray, halves: np.ndarray, level: float) -> np.ndarray:
