@@ -132,6 +132,13 @@ def _test_gap(seen: _Evidence) -> Iterator[Advice]:
         yield Advice("test-gap", message, command("evaluate", seen.run, file, "--errors", "errors.csv"))
 
 
+def _seen_rows(seen: _Evidence) -> Iterator[Advice]:
+    for warning in seen.analysis.get("warnings", []):
+        # Seen rows that were left out of the score get a warning too, and do no harm.
+        if warning["code"] == "seen-rows" and "They flatter the" in warning["message"]:
+            yield Advice("seen-rows", warning["message"], command("evaluate", seen.run, "FILE"))
+
+
 def _with_interval(line: Headline) -> str:
     return line.shown(line.value) + (
         " ({} to {})".format(*map(line.shown, line.interval)) if line.interval else ""
@@ -243,7 +250,7 @@ def _unpredicted(seen: _Evidence) -> Iterator[Advice]:
                 how = (
                     f'never predicts "{label}"'
                     if not predicted
-                    else f'finds only {supported(hits / actual, None, as_percent=True)} of "{label}"'
+                    else f'finds only {100 * hits / actual:.2g}% of "{label}"'
                 )
                 message = (
                     f'On the {scores.SPLITS[seen.analysis["split"]]} rows it {how} for "{head}", since that '
@@ -277,7 +284,8 @@ def _improving(seen: _Evidence) -> Iterator[Advice]:
     epochs = max((entry["metrics"].get("epoch") or 0 for entry in seen.log), default=0)
     if epochs <= 1 and not any(0.4 * steps <= step < steps for step, _ in losses):
         # In a first pass every batch is new to the model, so its loss is as good as a held-out one.
-        name, losses = "loss on new training batches", seen.logged_losses("train")
+        # The first entry is left out, since it is a mean from the untrained start.
+        name, losses = "loss on new training batches", seen.logged_losses("train")[1:]
     if not (candidates := [entry for entry in losses[:-1] if 0.4 * steps <= entry[0] < losses[-1][0]]):
         return
     (start, earlier), (end, last) = (
@@ -402,6 +410,7 @@ def _need_of_encoder(seen: _Evidence) -> str | None:
 
 _RULES: tuple[Callable[[_Evidence], Iterator[Advice]], ...] = (
     _test_gap,
+    _seen_rows,
     _leaks,
     _baseline,
     _splits,

@@ -101,7 +101,7 @@ def _suspected_label_errors(name: str, analysis: Analysis) -> list[Example]:
     macro_f1 = analysis["run"]["valid"]["heads"][name].get("macro_f1")
     share, accuracy = min(details["coverage"], key=lambda point: abs(point[0] - 0.5))
     error_rate, overall_error_rate = 1 - accuracy, 1 - details["coverage"][-1][1]
-    is_noisy = round(error_rate * share * len(details["rows"])) >= 3 and error_rate >= overall_error_rate / 3
+    is_noisy = error_rate * share * len(details["rows"]) > 2.5 and error_rate >= overall_error_rate / 3
     if not (is_noisy and is_finite(macro_f1) and macro_f1 >= SUSPECTING_F1):
         return []
     candidates = analysis.get("doubted", {}).get(name, [])
