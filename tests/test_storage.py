@@ -8,8 +8,8 @@ from paceline import PacelineError, storage
 @pytest.fixture(params=["path", "file URL", "memory URL"])
 def folder(request, tmp_path):
     prefix = {"path": "", "file URL": "file://", "memory URL": "memory:/"}[request.param]
-    yield f"{prefix}{tmp_path}/folder"
-    storage.remove(f"{prefix}{tmp_path}/folder")
+    yield (folder := f"{prefix}{tmp_path}/folder")
+    storage.remove_files(folder, storage.list_files(folder))
 
 
 def test_files_are_written_listed_read_and_removed(folder):
@@ -22,8 +22,8 @@ def test_files_are_written_listed_read_and_removed(folder):
     with storage.open_binary(f"{folder}/a/deep/c.txt") as file:
         file.seek(2)
         assert file.read(4) == b"deep"
-    storage.remove(f"{folder}/a")
-    assert storage.list_files(folder) == ["b.txt"]
+    storage.remove_files(folder, ["a/deep/c.txt", "absent"])
+    assert storage.list_names(folder) == ["b.txt"]
     with pytest.raises(storage.NotFound, match=r"a/deep/c\.txt: there is no such file"):
         storage.read(f"{folder}/a/deep/c.txt")
 
@@ -43,7 +43,7 @@ def test_a_failed_write_keeps_the_old_content_and_leaves_nothing_behind(folder):
 def test_removal_does_not_read_a_name_as_a_pattern(folder):
     for name in ("run[12]", "run1"):
         storage.write(f"{folder}/{name}/file", b"")
-    storage.remove(f"{folder}/run[12]")
+    storage.remove_files(f"{folder}/run[12]", ["file"])
     assert storage.list_files(folder) == ["run1/file"]
 
 

@@ -18,7 +18,7 @@ from tests.reliability import forks, runs
 def url(tmp_path):
     """A folder that has no kernel lock."""
     yield f"memory://{tmp_path.name}/run"
-    storage.remove(f"memory://{tmp_path.name}")
+    storage.remove_files(url := f"memory://{tmp_path.name}", storage.list_files(url))
 
 
 def test_a_second_process_is_refused_until_the_first_is_gone(unbroken, tmp_path):

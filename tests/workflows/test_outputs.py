@@ -64,7 +64,7 @@ def test_a_url_is_protected_by_any_spelling(here, export, command):
         "predict", export, f"memory://{here.name}/*.csv", "-o", f"memory:///{here.name}/a.csv"
     )
     assert code == 2 and storage.read(f"memory://{here.name}/a.csv") == content
-    storage.remove(f"memory://{here.name}")
+    storage.remove_files(url := f"memory://{here.name}", storage.list_files(url))
 
 
 def test_a_trace_cannot_replace_the_data(here, command):

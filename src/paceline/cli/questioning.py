@@ -39,7 +39,7 @@ def audit(
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the training rows that are most likely mislabelled, likeliest first."""
+    """List the training rows that held-out predictions disagree with most, to check their labels."""
     from paceline import storage
     from paceline.cli.progress import Display
     from paceline.data.write import open_writer
@@ -56,4 +56,4 @@ def audit(
     if as_json:
         say_json({"rows": len(table), "output": output})
     elif output not in (None, "-"):
-        tell(f"Wrote {counted(len(table), 'row')} to {output}, the likeliest to be mislabelled first.")
+        tell(f"Wrote {counted(len(table), 'row')} to {output}, the largest disagreement first.")

@@ -230,20 +230,6 @@ def remove_if_empty(folder: str) -> None:
             local_path(folder).rmdir()
 
 
-def remove(location: str) -> None:
-    """Delete a file or a whole folder, if it is there."""
-    with contextlib.suppress(NotFound):
-        if is_remote(location):
-            remote.run("delete", location, remote.remove)
-            return
-        path = local_path(location)
-        with _explained("delete", location):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
-
-
 def is_partial(name: str) -> bool:
     """Whether `writing` gave a file this name, and so was killed before it could remove it."""
     return bool(_PARTIAL.fullmatch(name))

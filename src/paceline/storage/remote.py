@@ -1,6 +1,5 @@
 """Operations on URLs, with retries. This is the only module that knows fsspec."""
 
-import contextlib
 import io
 import os
 from collections.abc import Callable
@@ -42,17 +41,6 @@ def put_within(fs: Any, path: str, content: bytes, seconds: float) -> None:
 def remove_empty_folder(fs: Any, path: str) -> None:
     if not _is_object_store(fs) and not fs.ls(path):  # an object store has no folders, only buckets
         fs.rmdir(path)
-
-
-def remove(fs: Any, path: str) -> None:
-    # fsspec's `rm` reads a path as a pattern, which could match another run, and s3fs's hides refusals.
-    for file in fs.find(path):
-        with contextlib.suppress(FileNotFoundError):
-            fs.rm_file(file)
-    if not _is_object_store(fs):
-        for folder in sorted({path, *fs.find(path, withdirs=True)}, reverse=True):
-            with contextlib.suppress(OSError):
-                fs.rmdir(folder)
 
 
 def _is_object_store(fs: Any) -> bool:

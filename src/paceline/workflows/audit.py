@@ -1,4 +1,4 @@
-"""The `audit` verb: the training rows that are most likely mislabelled."""
+"""The `audit` verb: the training rows that held-out predictions disagree with most."""
 
 import hashlib
 import json
