@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
+from paceline.data.cells.label_types import python_labels
 from paceline.data.cells.text import spell
 from paceline.errors import PacelineError, quoted
-from paceline.rows.heads.label_types import python_labels
 
 Columns = dict[str, list[Any]]
 

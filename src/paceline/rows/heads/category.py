@@ -10,6 +10,7 @@ import numpy as np
 from paceline.config.heads import Calibrate, CategoryHead
 from paceline.config.stated import dotted
 from paceline.data.cache import Arrays
+from paceline.data.cells import label_types
 from paceline.data.cells.matching import means_no_label
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError, shorten
@@ -25,7 +26,7 @@ from paceline.rows.column import (
     Verdict,
     weights_of,
 )
-from paceline.rows.heads import label_types, two_classes
+from paceline.rows.heads import two_classes
 from paceline.rows.heads.classes import WHOLE, Classes, by_distance, distances, natural
 from paceline.rows.members.problem import Targets
 from paceline.rows.pieces import Cells
