@@ -94,6 +94,7 @@ def test_a_large_download_is_announced_once_and_has_a_progress_bar(hub):
     download = "card_of('a/large').download_weights()"
     _, said = hub.ask(download, download, TQDM_POSITION="-1")  # which draws bars without a terminal
     assert said.count("Downloading 3 MB of a/large") == 1 and "1.50M/1.50M" in said and "json" not in said
+    assert "Fetching" not in said
     fetched = {file.name for file in hub.home.glob("hub/*/snapshots/*/*")}
     assert fetched == {"config.json", "model.safetensors.index.json", *shards}
 

@@ -62,10 +62,16 @@ class Snapshot:
 def open_snapshot(name: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
     """Resolve a revision, and fetch the small files that match. Without the hub, use what is cached."""
     hub = _client()
-    from huggingface_hub import errors
+    from huggingface_hub import errors, utils
 
-    fetch = functools.partial(hub.snapshot_download, name, revision=revision, allow_patterns=list(patterns))
-    with _explained(name), hidden_progress_bars():
+    class HiddenBar(utils.tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})
+
+    fetch = functools.partial(
+        hub.snapshot_download, name, revision=revision, allow_patterns=list(patterns), tqdm_class=HiddenBar
+    )
+    with _explained(name):
         try:
             folder = Path(fetch())
         except Exception as error:
@@ -86,8 +92,10 @@ def open_snapshot(name: str, revision: str | None, patterns: Sequence[str]) -> S
 @contextlib.contextmanager
 def hidden_progress_bars() -> Iterator[None]:
     """Hide the hub client's progress bars until the end of the block."""
+    from huggingface_hub.utils import disable_progress_bars
+
     with warnings.catch_warnings(action="ignore"):  # it warns if the user's environment demands bars
-        hidden = _client().utils.disable_progress_bars("huggingface_hub")
+        hidden = disable_progress_bars("huggingface_hub")
     with hidden:
         yield
 

@@ -1,5 +1,6 @@
 """The decoder of a pretrained encoder-decoder. Ids are one higher than the model's, and 0 is padding."""
 
+import copy
 from typing import Any
 
 import torch
@@ -42,14 +43,14 @@ class Writer(nn.Module):
 
         from paceline.nn.beam_cache import BeamCache
 
-        opening = self._opening(len(states))
+        opening, decoding = self._opening(len(states)), copy.copy(self.decoding)
+        decoding.num_return_sequences = decoding.num_beams
         written = self._model[0].generate(
             encoder_outputs=BaseModelOutput(last_hidden_state=states),
             attention_mask=real.long(),
             decoder_input_ids=opening,
-            generation_config=self.decoding,
+            generation_config=decoding,
             cache=BeamCache(),
-            num_return_sequences=self.decoding.num_beams,
         )[:, opening.shape[1] :]
         ends = (written == self.decoding.eos_token_id).long()
         return ((written + 1) * (ends.cumsum(1) == ends)).unflatten(0, (len(states), -1))
