@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -105,7 +105,10 @@ def _scores(
     for rows, history in periods:
         series, times = scored.series[rows], scored.times[rows]
         values, ends = history.latest(series, times)
-        last[rows] = np.where(np.isnan(values), history.labels.mean() if len(history.labels) else 0.0, values)
+        # A new series gets the mean of the others' last values.
+        pooled = replace(history, series=0 * history.series).latest(0 * series, times)[0]
+        mean = history.labels.mean() if len(history.labels) else 0.0
+        last[rows] = np.where(np.isnan(values), np.nan_to_num(pooled, nan=mean), values)
         for forecast, (_, length, slack) in zip(seasonal, seasons, strict=True):
             wanted = times - length * np.ceil((times - ends - slack) / length).clip(1)
             values, found_times = history.latest(series, wanted + slack)
