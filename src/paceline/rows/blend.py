@@ -8,7 +8,6 @@ import numpy as np
 import safetensors.numpy
 
 from paceline.rows.column import Dense
-from paceline.rows.heads.number import NumberLabels
 from paceline.rows.imputation import Imputer, input_columns
 from paceline.rows.layout import Layout
 from paceline.rows.members.kinds import MEMBERS
@@ -57,9 +56,9 @@ class Blend:
                 outputs[f"{member.head}/{member.name}"] = member.scores(features, width)
         for name, head in self.layout.heads.items():
             # It is read from the inputs, so that it follows when a time is imputed or shuffled.
-            if isinstance(head, NumberLabels) and head.trend:
-                times = batch["numbers"][:, input_columns(self.layout)[head.trend["column"]]["numbers"].start]
-                outputs[f"{name}/trend"] = times[:, 1:2].astype(float) * head.trend["slope"] / head.spread
+            if trend := getattr(head, "trend", None):
+                column = input_columns(self.layout)[trend["column"]]["numbers"].start
+                outputs[f"{name}/trend"] = batch["numbers"][:, column, 1:2].astype(float) * trend["slope"]
         return outputs
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 MIN_GROWTH = 0.5
 """The ensemble was chosen on the validation period, so a later one's errors tend to be larger."""
-DRIFT_GROWTH = 3.0
+DRIFT_GROWTH = 4.0
 """Times the share of the variance that rows near in time have in common. Validation shows one draw of that
 drift, so the next gets a margin. With these two, coverage is nominal on average, near and far, over random
 walks, seasons, trends and backtests of real panels."""
@@ -37,6 +37,7 @@ class Drift:
         """Fit it to signed, scaled errors at some times, which span `periods` folds."""
         blocks = np.array_split(errors[np.argsort(times, kind="stable")], min(PERIODS * periods, len(errors)))
         shared = np.mean([block.mean() ** 2 for block in blocks]) / (np.mean(errors**2) or 1)
+        shared = max(0.0, shared - len(blocks) / len(errors))  # independent errors would give that much
         earlier = learnt_times[learnt_times < times.min()]
         horizon = (times.max() - (earlier.max() if len(earlier) else times.min())) / periods or 1.0
         # Rounded, since it is one row's time.

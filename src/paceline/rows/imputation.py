@@ -15,7 +15,6 @@ from paceline import seeds
 from paceline.data.cache import Arrays
 from paceline.metrics.calibration import log_softmax
 from paceline.rows.column import Dense, Head
-from paceline.rows.inputs.category import MISSING
 from paceline.rows.layout import Layout
 from paceline.rows.scoring import Predictor
 from paceline.rows.sharing import averaged_where_rare
@@ -30,6 +29,8 @@ LEARNABLE_ROWS = 20
 """With fewer missing cells than this, trees cannot give them a leaf, and read them as low values."""
 MAX_IMPUTED_SHARE = 0.01
 """Of the training rows, so that a table with gaps in many columns does not slow validation down."""
+MISSING_ID = 1
+"""In every column of the categories block."""
 COUNTED_ROWS, SAMPLED_ROWS, SAMPLED_CELLS = 100_000, 4096, 1_000_000
 
 
@@ -180,7 +181,7 @@ def input_columns(layout: Layout) -> dict[str, dict[str, slice]]:
 def _is_missing(key: str, array: np.ndarray) -> np.ndarray:
     if key == "numbers":
         return array[..., 2] > 0
-    return array == MISSING if key == "categories" else (array == 0) & np.signbit(array)
+    return array == MISSING_ID if key == "categories" else (array == 0) & np.signbit(array)
 
 
 def _of_input(counts: Dense, spans: dict[str, slice]) -> float:

@@ -1,19 +1,29 @@
 """The columns of `--interval`: a conformal interval, widened by distance in time and by missing inputs."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from paceline.rows.column import Decision, Dense
 from paceline.rows.decisions import Decider
 from paceline.rows.drift import Drift
-from paceline.rows.heads.number import NumberLabels
 from paceline.rows.imputation import Imputer
-from paceline.rows.inputs.number import Numbers
-from paceline.rows.pieces import Piece
+from paceline.rows.pieces import Cells, Piece
 from paceline.rows.scoring import Predicted, Predictor
 from paceline.rows.spreads import Spread, pooled_interval
+
+
+class _NumberHead(Protocol):
+    def bounded(self, numbers: np.ndarray) -> np.ndarray: ...
+
+
+class _NumberInput(Protocol):
+    """A codec of the numbers block. The time column's first scale has a `highest`."""
+
+    scales: list[dict[str, Any]]
+
+    def features(self, cells: Cells) -> list[np.ndarray]: ...
 
 
 class Intervals:
@@ -53,7 +63,7 @@ class Intervals:
                 ends[head][:, rows] = pooled_interval(centres, halves, self._level)
         columns = {}
         for head, (low, high) in ends.items():
-            codec, centres = cast(NumberLabels, self._decider.layout.heads[head]), decisions[head].chosen
+            codec, centres = cast(_NumberHead, self._decider.layout.heads[head]), decisions[head].chosen
             # Far ahead the prediction is held, and the interval allows for the trend going on.
             low = np.maximum(low + trends[head].clip(max=0), self._spreads[head].floor)
             columns[f"{head}_low"] = codec.bounded(np.minimum(low, centres))
@@ -62,8 +72,9 @@ class Intervals:
 
     def _times(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's time as a standard score or NaN, and how far past the model's horizon it is."""
-        for name, codec in self._blocks.codecs():
-            if isinstance(codec, Numbers) and "highest" in (scale := codec.scales[0]):
+        for name, (first, *_) in self._blocks.inputs.items():
+            codec = cast(_NumberInput, first)
+            if first.block == "numbers" and "highest" in (scale := codec.scales[0]):
                 times = codec.features(replace(piece, reading=piece.reading.aside()).cells(name))[0]
                 beyond = np.fmax(times - scale["highest"], 0)
                 return (times - scale["mean"]) / scale["spread"], beyond / scale["spread"]

@@ -6,7 +6,6 @@ import numpy as np
 
 from paceline.rows.drift import Drift, seasonal_volatility
 from paceline.rows.imputation import input_columns
-from paceline.rows.inputs.date import Dates
 from paceline.rows.prepared import PreparedRows
 from paceline.rows.scoring import Judged
 from paceline.rows.spreads import FOLDS, MOST_ROWS, Spread, with_volatility
@@ -39,7 +38,7 @@ def fit_spread(
         # No later row shares a moment with these, so it may not tell an error's size.
         read = replace(features, numbers=features.numbers.copy())
         read.numbers[:, columns.start] = (0.5, 0, 1)
-        if isinstance(blocks.inputs[time][0], Dates):
+        if blocks.inputs[time][0].block_width() > 1:  # a date, whose second number is its day of the year
             earlier = learnt_times < times.min()
             volatility = seasonal_volatility(learnt_times[earlier], learnt[earlier, 1, 0], labels[earlier])
             read = with_volatility(read, columns.start + 1, volatility)

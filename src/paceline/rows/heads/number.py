@@ -12,9 +12,9 @@ from paceline.data.cells.numbers import NumberFormat
 from paceline.metrics import intervals
 from paceline.metrics.numbers import NumberScores
 from paceline.rows.column import Adjustment, Decision, Dense, Head, HeadKind, Observed, Verdict, weights_of
+from paceline.rows.heads.trend import Trend, fit_trend, trend_of
 from paceline.rows.members.problem import Targets
 from paceline.rows.pieces import Cells
-from paceline.rows.trend import Trend, fit_trend, trend_of
 from paceline.run.record import HeadDetails, Measure
 
 PLOTTED_POINTS = 600
@@ -43,7 +43,7 @@ class NumberLabels(Head):
         sign = 1 if values.min() >= 0 else -1 if values.max() <= 0 else 0
         # Skewed amounts multiply, so no one slope suits the small and the large.
         is_skewed = sign == 1 and np.mean(((values - mean) / std) ** 3) > 1
-        trend = None if is_skewed else fit_trend(labels, seen)
+        trend = None if is_skewed else fit_trend((labels - mean) / std, seen)
         return NumberLabels(dataclasses.asdict(spelling), mean, std, sign, trend)
 
     def bounded(self, numbers: np.ndarray) -> np.ndarray:
@@ -53,7 +53,7 @@ class NumberLabels(Head):
     def encode(self, cells: Cells) -> Arrays:
         arrays: Arrays = {"values": cells.numbers(NumberFormat(**self.format))}
         if self.trend and cells.neighbour:
-            arrays["trend"] = trend_of(self.trend, cells.neighbour(self.trend["column"]))
+            arrays["trend"] = self.spread * trend_of(self.trend, cells.neighbour(self.trend["column"]))
         return arrays
 
     def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:

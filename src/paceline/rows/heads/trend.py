@@ -24,11 +24,11 @@ class Trend(TypedDict):
     kind: str
     codec: dict[str, Any]
     slope: float
-    """In the label's units, for each standard deviation of the time."""
+    """In the labels' standard deviations, for each one of the time's."""
 
 
 def fit_trend(labels: np.ndarray, seen: Observed) -> Trend | None:
-    """Return the labels' trend over `data.time`, if that is an input and the trend is straight and lasts."""
+    """Return the trend of standardised labels over `data.time`, if that is an input and it is straight."""
     data = seen.cells.reading.data
     codec = seen.inputs.get(data.time or "", [None])[0]
     if not data.time or codec is None or type(codec) not in _CODECS.values():
