@@ -121,9 +121,8 @@ class Subwords(Input):
                     side = [0] * len(before) + [1] * len(first) + [0] * len(between) + [2] * len(second)
                     sides.append(side + [0] * len(after) or [0])
         cells.note(cut, f"was cut to {self.max_tokens} tokens (max_tokens of its encoder)")
-        return {"words": Ragged.from_lists(words)} | (
-            {"sides": Ragged.from_lists(sides)} if self.pair else {}
-        )
+        parts = {"words": words, "sides": sides} if self.pair else {"words": words}
+        return {name: Ragged.from_lists(lists) for name, lists in parts.items()}
 
     def scoring_rows(self) -> int:
         """An encoder splits a batch by itself, but a decoder holds the states of all its rows."""
