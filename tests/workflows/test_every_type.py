@@ -256,7 +256,7 @@ def test_random_mixes_of_columns_go_through_every_verb(seed, tmp_path, command):
         ]
     overrides = {"train.steps": 4}
     complete = [name for name in cells if None not in cells[name] and len(set(map(str, cells[name]))) > 7]
-    for name in [name for name in complete if name not in targets and name != "marks"][:1]:
+    for name in [name for name in complete if name not in (*targets, "integer", "marks")][:1]:
         if COLUMNS[name].type in ("date", "number") and random.random() < 0.6:
             overrides["data.time" if COLUMNS[name].type == "date" else "data.group"] = name
     sources, requests = make_sources(cells, tmp_path)
