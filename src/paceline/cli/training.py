@@ -69,6 +69,7 @@ def train(
         from paceline.cli.progress import Display
         from paceline.report.advice import advice_for
         from paceline.report.commands import short_path
+        from paceline.report.scores import headline_records
         from paceline.run.processes import is_first
         from paceline.run.record import read_record
         from paceline.workflows.train import default_folder, train_stated
@@ -87,7 +88,11 @@ def train(
     record = read_record(storage.resolve(out))
     advice = advice_for(record, short_path(storage.redact(out)))
     if as_json:
-        say_json(dataclasses.asdict(result) | {"advice": list(map(dataclasses.asdict, advice))})
+        headlines = headline_records({"valid": result.valid, "test": result.test}, record.analysis)
+        say_json(
+            dataclasses.asdict(result)
+            | {"headlines": headlines, "advice": list(map(dataclasses.asdict, advice))}
+        )
     else:
         say(summaries.run(result, storage.redact(out), record.analysis, advice))
 

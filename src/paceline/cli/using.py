@@ -27,17 +27,19 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on a file."""
+    from paceline.report.scores import headline_records
     from paceline.run.family import Options
     from paceline.run.processes import is_first
     from paceline.workflows.predict import evaluate as evaluate_file
 
     if not is_first():
         return
-    options = Options(
-        cache=cache, errors=errors, verbatim=verbatim, batch_size=batch_size, in_detail=not as_json
-    )
+    options = Options(cache=cache, errors=errors, verbatim=verbatim, batch_size=batch_size, in_detail=True)
     result, analysis = evaluate_file(run, file, overrides or (), trust_code, options)
-    say_json(result) if as_json else say(summaries.scores({"score": result}, analysis))
+    if as_json:
+        say_json({**result, "headlines": headline_records({"test": result}, analysis)})
+    else:
+        say(summaries.scores({"score": result}, analysis))
 
 
 def predict(

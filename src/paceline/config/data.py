@@ -40,3 +40,8 @@ class Data(Section):
     """Take the training rows in a new order each epoch."""
     max_bad_rows: Share = 0.001
     """The share of unreadable rows that training may skip."""
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether each validation row is predicted by a model that learnt from the other validation rows."""
+        return bool(self.folds) and not (self.valid or self.time)

@@ -43,16 +43,17 @@ def sigmoid_temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarr
     return _minimise(slopes)
 
 
-def thresholds(scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def thresholds(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The log-odds above which each label is predicted.
 
     A label's own best F1 is noisy, so its curve is smoothed, and a rare label keeps near the common one.
     """
-    positives = truth.sum(0)
+    weights = weights.astype(np.float32)
+    positives = weights @ truth
     hits, predicted = np.zeros((2, len(_THRESHOLDS), scores.shape[1]))
     for i, threshold in enumerate(_THRESHOLDS):
         above = scores > threshold
-        hits[i], predicted[i] = (above & truth).sum(0), above.sum(0)
+        hits[i], predicted[i] = weights @ (above & truth), weights @ above
     kernel = np.exp(-0.5 * ((_THRESHOLDS[:, None] - _THRESHOLDS) / 0.25) ** 2)
     kernel /= kernel.sum(1, keepdims=True)
     near_even_odds = -1e-4 * np.abs(_THRESHOLDS)

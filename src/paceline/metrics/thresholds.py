@@ -4,10 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from paceline.metrics.intervals import lower_bound
 from paceline.metrics.ranking import sides
 
 STEPS = 200
 """Of each class's rows, so the recall moves by half a point at a time."""
+
+MARGINS = {"recall": 1.28, "precision": 1.65}
+"""Standard errors by which a rule must hold, so that it holds nine times in ten on new rows. Precision needs
+more, since it goes up and down along the thresholds and the luckiest is chosen."""
 
 Counts = list[list[float]]
 """Some log-odds of the second class, in rising order, and the weight of each class's rows below each."""
@@ -35,13 +40,16 @@ class Curve:
     log_odds: np.ndarray
     hits: np.ndarray
     false: np.ndarray
+    effective_rows: tuple[float, float] | None = None
+    """The independent rows behind the negatives and the positives. Without them, a rule has no margin."""
 
     @staticmethod
-    def of(counts: Counts, positive: int) -> "Curve":
+    def of(counts: Counts, positive: int, effective_rows: list[float] | None = None) -> "Curve":
         cuts, first, second = np.array(counts)
+        rows = (effective_rows[1 - positive], effective_rows[positive]) if effective_rows else None
         if positive == 0:
-            return Curve(-cuts, first, second)
-        return Curve(cuts[::-1], (second[-1] - second)[::-1], (first[-1] - first)[::-1])
+            return Curve(-cuts, first, second, rows)
+        return Curve(cuts[::-1], (second[-1] - second)[::-1], (first[-1] - first)[::-1], rows)
 
     @property
     def recall(self) -> np.ndarray:
@@ -58,10 +66,26 @@ class Curve:
         near = np.abs(flagged[:, None] - flagged) <= 0.03 * flagged[:, None]
         return float(self.log_odds[(near @ f1 / near.sum(1)).argmax()])
 
+    def assured(self, score: str) -> np.ndarray:
+        """Return a lower confidence bound on each threshold's recall or precision."""
+        shares = self.recall if score == "recall" else self.precision
+        if not self.effective_rows:
+            return shares + 1e-9
+        negatives, positives = self.effective_rows
+        rows = np.full(len(shares), positives)
+        if score == "precision":
+            # A row of each class stands for that class's mean weight.
+            squares = self.hits * self.hits[-1] / positives + self.false * self.false[-1] / negatives
+            rows = np.square(self.hits + self.false) / squares.clip(1e-12)
+        # Half a row less makes the bound about as strict as the exact binomial one.
+        return lower_bound((shares - 0.5 / rows.clip(0.5)).clip(0), rows, MARGINS[score])
+
     def reaching_recall(self, least: float) -> float:
-        return float(self.log_odds[(self.recall >= least - 1e-9).argmax()])
+        """Return the highest threshold that can promise it. If none can, then the one that promises most."""
+        assured = self.assured("recall")
+        return float(self.log_odds[(assured >= min(least, assured.max())).argmax()])
 
     def reaching_precision(self, least: float) -> float:
-        """The one with the most recall. If none reaches it, then the most precise."""
-        enough = self.precision >= min(least, self.precision.max()) - 1e-9
-        return float(self.log_odds[np.where(enough, self.hits, -1).argmax()])
+        """The same, with the most recall."""
+        assured = self.assured("precision")
+        return float(self.log_odds[np.where(assured >= min(least, assured.max()), self.hits, -1).argmax()])

@@ -1,5 +1,6 @@
 """The headline scores, each with its interval and the trivial baseline, and the table of all scores."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from paceline.config.stated import Values
 from paceline.engine.records import Logged, Record
-from paceline.metrics.intervals import of_mean, of_share
+from paceline.metrics import Evaluation
+from paceline.metrics.intervals import Sampling, of_mean
 from paceline.report.figures import (
     SHARES,
     duration,
@@ -112,11 +114,23 @@ def headlines(flat: Logged, analysis: Analysis) -> list[Headline]:
             )
             found.append(_headline(head, metric, value, reach, baseline, trivial))
     if is_finite(share := flat.get("all_right")):
-        counts = {value for key, value in flat.items() if key.rpartition("/")[2] == "rows"}
-        rows = counts.pop() if len(counts) == 1 else 0  # with labels missing, the count is not recorded
-        found.append(_headline("", "all_right", share, of_share(round(share * rows), rows) if rows else None))
+        found.append(_headline("", "all_right", share, analysis.get("intervals", {}).get("all_right")))
     plain = [(key, value) for key, value in flat.items() if is_finite(value) and key != "rows"]
     return found or [_headline("", key, value) for key, value in plain[:6]]
+
+
+def headline_records(by_split: Mapping[str, Evaluation | None], analysis: Analysis) -> list[Values]:
+    """Return the headlines of each scored split as JSON. `analysis` is that of the last."""
+    scored = {split: scores for split, scores in by_split.items() if scores}
+    return [
+        {"split": split, "head": line.head or None, "metric": line.metric, "value": line.value}
+        | dict(zip(("low", "high"), line.interval or (None, None), strict=True))
+        | {"baseline": line.baseline}
+        for split, scores in scored.items()
+        for line in headlines(
+            flat_scores(scores), analysis if split == [*scored][-1] else analysis.get("valid", {})
+        )
+    ]
 
 
 def leading(flat: Logged, analysis: Analysis) -> list[Headline]:
@@ -131,7 +145,8 @@ def _of_language(flat: Logged, analysis: Analysis) -> list[Headline]:
     blocks, loss = analysis.get("block_losses") or [], flat["loss"]
     if not is_finite(loss):
         return []
-    reach = of_mean(np.array(blocks))[0] if len(blocks) > 1 and all(map(is_finite, blocks)) else np.nan
+    is_measured = len(blocks) > 1 and all(map(is_finite, blocks))
+    reach = Sampling().interval(of_mean(np.array(blocks)))[0] if is_measured else np.nan
     unigrams, trivial = analysis.get("unigram_loss"), "each token by its frequency"
     reaches = [exp(loss) - exp(loss - reach), exp(loss + reach) - exp(loss)]
     found = [

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from paceline.rows.column import SHOWN_EXAMPLES, Asked, Dense, of_column
+from paceline.metrics.intervals import Sampling, of_ratio
+from paceline.rows.column import SHOWN_EXAMPLES, Asked, Dense, of_column, weights_of
 from paceline.rows.doubts import Doubt
+from paceline.rows.independence import sampling_of
 from paceline.rows.layout import Layout
 from paceline.rows.pieces import Fetch, Piece
 from paceline.rows.scoring import Judged, Scoreboard
@@ -18,10 +20,15 @@ ATTENDED_ROWS = 2
 
 
 def analyse(
-    board: Scoreboard, sample: Judged, fetch: Fetch, outputs_for: Callable[[np.ndarray], Dense]
+    board: Scoreboard,
+    sample: Judged,
+    fetch: Fetch,
+    outputs_for: Callable[[np.ndarray], Dense],
+    cross_validated: bool,
 ) -> Analysis:
     layout, batch = board.decider.layout, sample.predicted.batch
-    heads, attended = by_head(board, sample), np.sort(batch["rows"])[:ATTENDED_ROWS]
+    scores, attended = of_scores(board, sample, cross_validated), np.sort(batch["rows"])[:ATTENDED_ROWS]
+    heads = scores["heads"]
     fetched = fetch([*attended.tolist(), *(e["row"] for head in heads.values() for e in head["examples"])])
     for name, head in heads.items():
         for example in head["examples"]:
@@ -33,13 +40,33 @@ def analyse(
             own = {part: array[i : i + 1] for part, array in of_column(outputs, name).items()}
             if sentences := codec.attention(piece.cells(name), own):
                 attention.append({"place": piece.place(0), "sentences": sentences})
-    return {"heads": heads, "attention": attention}
+    return scores | {"attention": attention}
 
 
-def by_head(board: Scoreboard, sample: Judged) -> dict[str, HeadDetails]:
-    in_order = np.argsort(sample.predicted.batch["rows"])
-    labelled = {name: in_order[own.labelled[in_order]] for name, own in sample.verdicts.items()}
-    return {name: _of_head(board, sample, name, at) for name, at in labelled.items() if len(at)}
+def of_scores(board: Scoreboard, sample: Judged, cross_validated: bool = False) -> Analysis:
+    """Return each head's details, with its scores' intervals and baselines."""
+    batch = sample.predicted.batch
+    in_order = np.argsort(batch["rows"])
+    analysis: Analysis = {"heads": {}}
+    for name, verdict in sample.verdicts.items():
+        at = in_order[verdict.labelled[in_order]]
+        if weights_of(of_column(batch, name))[at].any():
+            sampling = sampling_of(batch, at, board.sums.rows, cross_validated)
+            analysis["heads"][name] = _of_head(board, sample, name, at, sampling)
+    if (matches := sample.exact_matches()) and matches[1].any():
+        right, weights = matches
+        sampling = sampling_of(batch, np.arange(len(right)), board.sums.rows, cross_validated)
+        analysis["intervals"] = sampling.intervals({"all_right": of_ratio(weights * right, weights)}, {})
+    return analysis
+
+
+def for_headlines(analysis: Analysis) -> Analysis:
+    """Return only the intervals and baselines."""
+    kept = ("type", "intervals", "baseline", "trivial", "positive")
+    heads: Any = {
+        name: {k: v for k, v in head.items() if k in kept} for name, head in analysis["heads"].items()
+    }
+    return analysis | {"heads": heads}
 
 
 def doubted_examples(doubts: list[Doubt], layout: Layout, fetch: Fetch) -> dict[str, list[Example]]:
@@ -57,7 +84,7 @@ def doubted_examples(doubts: list[Doubt], layout: Layout, fetch: Fetch) -> dict[
     }
 
 
-def _of_head(board: Scoreboard, sample: Judged, name: str, at: np.ndarray) -> HeadDetails:
+def _of_head(board: Scoreboard, sample: Judged, name: str, at: np.ndarray, sampling: Sampling) -> HeadDetails:
     codec, batch = board.decider.layout.heads[name], sample.predicted.batch
     decision, merits, rows = (
         sample.decisions[name].only(at),
@@ -70,9 +97,14 @@ def _of_head(board: Scoreboard, sample: Judged, name: str, at: np.ndarray) -> He
     confidences: list[Any] = (
         spelled["confidence"].tolist() if "confidence" in spelled else [None] * len(shown)
     )
+    adjustment = board.decider.adjustments[name]
+    details = codec.details(decision, labels, merits, board.sums.heads[name], adjustment)
     return {
         "type": board.decider.heads[name].type,
-        **codec.details(decision, labels, merits, board.sums.heads[name], board.decider.adjustments[name]),
+        **details,
+        "intervals": sampling.intervals(
+            codec.estimates(decision, labels, adjustment), details.get("baseline", {})
+        ),
         "examples": [
             {"row": row, "predicted": label, "confidence": confidence}
             for row, label, confidence in zip(

@@ -18,6 +18,7 @@ from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
 from paceline.metrics import Metrics
 from paceline.metrics.calibration import log_softmax
+from paceline.metrics.intervals import Estimate, effective_count
 from paceline.metrics.thresholds import Counts
 from paceline.rows.members.problem import Sparse, Targets
 from paceline.rows.pieces import PIECE_ROWS, Cells, Fault, Reading
@@ -37,11 +38,25 @@ JsonSchema = dict[str, Any]
 NO_LABEL = -1
 """Ids below this stand for labels that were not in training, one id for each."""
 SHOWN_EXAMPLES = 10
+UNITS, PERIODS = "units", "periods"
+"""In a batch of scored rows: each row's group or cluster of copies, and its block of time."""
+FEW_UNITS = 1_000
+"""A few parameters that are fitted on more units than this flatter a score by less than its last digit."""
 
 
 def weights_of(batch: Dense) -> np.ndarray:
     """How much each row of a head's batch counts."""
     return batch["weights"] if "weights" in batch else np.ones(len(batch["labelled"]))
+
+
+def count_units(batch: Dense, rows: np.ndarray) -> float:
+    """Return how many independent rows of equal weight would say as much as these rows of a head's batch."""
+    return effective_count(weights_of(batch) * rows, batch.get(UNITS))
+
+
+def labels_of(batch: Dense, head: str) -> Dense:
+    """Return a head's part of a batch of scored rows, with their units."""
+    return of_column(batch, head) | {name: batch[name] for name in (UNITS, PERIODS) if name in batch}
 
 
 def of_column(arrays: Mapping[str, T], name: str) -> dict[str, T]:
@@ -242,6 +257,8 @@ class Adjustment:
     thresholds: list[float] | None = None
     counts: Counts | None = None
     """For two classes: what each threshold would give."""
+    effective_rows: list[float] | None = None
+    """How many independent rows each class's counts rest on. Earlier formats lack it, and use no margin."""
     positive: int | None = None
     cut: float | None = None
     """The least log-odds at which that class is predicted. These two follow from the head's settings."""
@@ -342,6 +359,10 @@ class Head(Codec):
     def check(self, name: str, settings: Any, is_validated: bool) -> None:
         """Refuses settings that do not suit the labels that it was fitted on."""
 
+    def weighted(self, cells: Cells, weights: np.ndarray) -> "Head":
+        """Return the head with what it has counted or averaged weighted, from a sample of training rows."""
+        return self
+
     def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
         """What it needs of other columns, even where there are no labels."""
         return {}
@@ -388,6 +409,10 @@ class Head(Codec):
     def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
         return Adjustment()
 
+    def needs_cross_fitting(self, batch: Dense, settings: Any) -> bool:
+        """Whether weights and calibration that were fitted on these rows would flatter their own score."""
+        return False
+
     def settled(self, adjustment: Adjustment, settings: Any) -> Adjustment:
         """With what follows from the settings that may change after training."""
         return adjustment
@@ -433,6 +458,10 @@ class Head(Codec):
         self, decision: Decision, batch: Dense, merits: np.ndarray, scores: Any, adjustment: Adjustment
     ) -> HeadDetails:
         """What the report draws, from labelled rows."""
+        return {}
+
+    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+        """Return the headline scores of some labelled rows, for their confidence intervals."""
         return {}
 
     def examples(self, decision: Decision, merits: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from paceline.data.profile.finding import Finding
     from paceline.data.profile.table import TableProfile
     from paceline.rows.pieces import Cells, Piece
+    from paceline.rows.roles import Ties
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class RowDataset:
         }
         table, heads = self.tables["train"], self.stated.get("heads") or {}
         return profile_table(table, self.data, targets=self.targets, declared=declared, heads=heads)
+
+    @property
+    def ties(self) -> "Ties":
+        from paceline.rows.roles import Ties
+
+        return Ties.of(self.data.group, self.profile.columns[self.data.time] if self.data.time else None)
 
     @functools.cached_property
     def _side_hashes(self) -> dict[str, str]:

@@ -10,9 +10,7 @@ def stratified_parts(
 ) -> np.ndarray:
     """Rows of equal hash stay together, and each stratum keeps one out of the hold-out."""
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    if (
-        len(firsts) * 10 < len(hashes) or len(firsts) < folds
-    ):  # so few different inputs are a design, not duplicates
+    if len(firsts) < folds:
         firsts = groups = np.arange(len(hashes))
     # Groups are taken in the file's order, so the split does not depend on how the file spells its cells.
     in_order = np.argsort(firsts)
@@ -58,8 +56,8 @@ def grouped_parts(groups: np.ndarray, strata: np.ndarray, share: float, folds: i
 
 def time_cuts(times: np.ndarray, share: float, periods: int) -> np.ndarray | None:
     """The first time of each period after the first, and of the hold-out. None if there are too few times."""
-    distinct, counts = np.unique(times[~np.isnan(times)], return_counts=True)
-    before = (np.cumsum(counts) - counts) / counts.sum()
+    distinct, counts = np.unique(times, return_counts=True)
+    before = (np.cumsum(counts) - counts) / max(1, len(times))
     wanted = [(1 - share) * period / periods for period in range(1, periods + bool(share))]
     if len(distinct) <= len(wanted):
         return None

@@ -10,7 +10,7 @@ from paceline import notices
 from paceline.config.heads import Calibrate, Head
 from paceline.config.stated import Values
 from paceline.metrics.calibration import log_softmax
-from paceline.rows.column import Adjustment, Decision, Dense, of_column
+from paceline.rows.column import Adjustment, Decision, Dense, labels_of, of_column, weights_of
 from paceline.rows.layout import Layout
 from paceline.rows.members.kinds import NETWORK
 
@@ -54,6 +54,7 @@ class Calibration:
             "temperatures": {n: own.temperature for n, own in self.heads.items() if own.temperature},
             "thresholds": {n: own.thresholds for n, own in self.heads.items() if own.thresholds},
             "counts": {n: own.counts for n, own in self.heads.items() if own.counts},
+            "effective_rows": {n: own.effective_rows for n, own in self.heads.items() if own.counts},
             "families": [asdict(hierarchy) for hierarchy in self.hierarchies],
             "leans": self.leans,
             "mixes": self.mixes,
@@ -61,7 +62,7 @@ class Calibration:
 
     @staticmethod
     def from_json(stored: Values) -> "Calibration":
-        parts = [stored.get(part, {}) for part in ("temperatures", "thresholds", "counts")]
+        parts = [stored.get(part, {}) for part in ("temperatures", "thresholds", "counts", "effective_rows")]
         return Calibration(
             {name: Adjustment(*(part.get(name) for part in parts)) for own in parts for name in own},
             [Hierarchy(**entry) for entry in stored.get("families", [])],
@@ -152,7 +153,7 @@ def calibrated(
             if name in within
             else decider.scores(name, outputs)
         )
-        adjustment = decider.layout.heads[name].calibrate(scores, of_column(batch, name), allowed)
+        adjustment = decider.layout.heads[name].calibrate(scores, labels_of(batch, name), allowed)
         decider = decider.adding(heads=decider.calibration.heads | {name: adjustment})
     return decider
 
@@ -161,10 +162,11 @@ def _best_weight(decider: Decider, hierarchy: Hierarchy, outputs: Dense, batch: 
     """None if the heads do better apart."""
     truths = np.array([batch[f"{name}/ids"] for name in hierarchy.names])
     apart = np.array([decider.scores(name, outputs).argmax(1) for name in hierarchy.names])
-    best_hits, best = int((apart == truths).all(0).sum()), None
+    weights = weights_of(of_column(batch, hierarchy.head))
+    best_hits, best = weights @ (apart == truths).all(0), None
     for tried in (replace(hierarchy, weight=weight) for weight in (1.0, 0.5)):
         together = decider.jointly(tried, outputs)
-        hits = int((np.array([together[name][1] for name in hierarchy.names]) == truths).all(0).sum())
+        hits = weights @ (np.array([together[name][1] for name in hierarchy.names]) == truths).all(0)
         if hits >= best_hits:
             best_hits, best = hits, tried
     return best

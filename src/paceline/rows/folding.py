@@ -56,6 +56,28 @@ class Folding:
     def judges_of(self, part: int) -> tuple[int, ...]:
         return tuple(np.flatnonzero(self.judges[:, part]).tolist())
 
+    def with_one_sided_parts(self, has_hold_out: bool) -> "Folding":
+        """Add a twin of each part that is never scored, and one of each fold that only a final fit learns.
+
+        `has_hold_out` says whether the training file has rows in the last part.
+        """
+        folds = self.hold_out
+        is_final = ~self.judges[:, : folds + has_hold_out].any(1, keepdims=True)
+        learns = [
+            self.learns[:, :folds],
+            self.learns,
+            self.learns[:, :folds] & is_final,
+            self.learns[:, folds:],
+        ]
+        judges = [self.judges[:, :folds], np.zeros_like(self.judges), self.judges]
+        return Folding(np.hstack(learns), np.hstack(judges), self.delivered)
+
+    def one_sided(self, parts: np.ndarray, unscored: np.ndarray, withheld: np.ndarray) -> np.ndarray:
+        """Renumber the parts of some rows for a folding that `with_one_sided_parts` made."""
+        folds = self.hold_out // 3
+        shift = np.where(withheld | (parts == folds), np.uint8(2 * folds + 1), np.uint8(0))
+        return parts + np.where(unscored, np.uint8(folds), shift)
+
     def refitted(self, with_hold_out: bool) -> "Folding":
         """With one more fit, which learns from every fold and is the one delivered."""
         everything = np.array([[True] * self.hold_out + [with_hold_out]])

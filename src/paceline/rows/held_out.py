@@ -3,7 +3,7 @@
 import numpy as np
 import safetensors.numpy
 
-from paceline.rows.column import Dense
+from paceline.rows.column import PERIODS, UNITS, Dense
 from paceline.rows.layout import Layout
 from paceline.rows.scoring import Predicted
 
@@ -23,7 +23,7 @@ def of_heads(predicted: Predicted, layout: Layout, rows: np.ndarray | slice = sl
         return {
             key: own[rows]
             for key, own in arrays.items()
-            if key == "rows" or key.rpartition("/")[0] in layout.heads
+            if key in ("rows", UNITS, PERIODS) or key.rpartition("/")[0] in layout.heads
         }
 
     return Predicted(only(predicted.batch), only(predicted.outputs))
@@ -51,6 +51,9 @@ class Reservoir:
         self._parts: list[Predicted] = []
 
     def add(self, predicted: Predicted) -> None:
+        assert predicted.piece
+        rows = predicted.piece.start + predicted.batch["rows"]
+        predicted = Predicted(predicted.batch | {"rows": rows}, predicted.outputs)
         self._parts.append(self._drawn(predicted, self._share))
         if sum(len(part.batch["rows"]) for part in self._parts) > most_held(self._layout):
             self._parts, self._share = [self._drawn(self.sample(), 0.5)], self._share / 2

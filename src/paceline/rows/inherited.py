@@ -1,5 +1,7 @@
 """What a warm start does about the classes that its rows lack."""
 
+from dataclasses import replace
+
 from paceline import notices
 from paceline.config.transfer import StartFrom
 from paceline.errors import counted, quoted
@@ -23,4 +25,4 @@ def with_earlier_classes(layout: Layout, settings: StartFrom | None, source: Sav
                 f"new rows lack: {quoted(lost, 20)}. To keep them, set start_from.keep_classes=true, and add "
                 "rows of theirs so that they are not forgotten."
             )
-    return Layout(layout.inputs, heads)
+    return replace(layout, heads=heads)

@@ -18,7 +18,7 @@ from paceline.rows.column import Batching, Codec, Dense, Head, Input, Probe, of_
 from paceline.rows.kinds import CODECS
 from paceline.rows.members.problem import Features, Sparse
 from paceline.rows.pieces import PIECE_ROWS, Piece
-from paceline.rows.roles import RowWeights
+from paceline.rows.roles import RowWeights, Ties
 
 DESCRIPTIONS = "columns.json"
 TABLES = "columns.safetensors"
@@ -38,6 +38,7 @@ class Layout:
     inputs: dict[str, list[Input]]
     heads: dict[str, Head]
     weights: RowWeights | None = None
+    ties: Ties = dataclasses.field(default_factory=Ties)
 
     @property
     def label_columns(self) -> list[str]:
@@ -89,7 +90,7 @@ class Layout:
 
     def match(self, table: Table, labels: bool) -> dict[str, str]:
         """The table's names for all the inputs and, with `labels`, for the heads that it has."""
-        names = match_columns(table, [*self.inputs, *(self.label_columns if labels else ())])
+        names = match_columns(table, [*self.inputs, *(self.label_columns + self.ties.columns) * labels])
         if absent := [name for name in self.inputs if name not in names]:
             near = closest(absent[0], set(table.columns) - set(names.values()))
             hint = (
@@ -187,6 +188,7 @@ class Layout:
             "inputs": {name: [describe(codec) for codec in codecs] for name, codecs in self.inputs.items()},
             "heads": {name: describe(codec) for name, codec in self.heads.items()},
         } | ({"weights": dataclasses.asdict(self.weights)} if self.weights else {})
+        description |= {"ties": dataclasses.asdict(self.ties)} if self.ties.columns else {}
         text = json.dumps(description, default=np.generic.item)  # a fitted field may be a NumPy scalar
         return {DESCRIPTIONS: text.encode(), TABLES: safetensors.numpy.save(tables)}
 
@@ -203,6 +205,5 @@ class Layout:
             name: [build(entry) for entry in entries] for name, entries in description["inputs"].items()
         }
         heads = {name: build(entry) for name, entry in description["heads"].items()}
-        return Layout(
-            inputs, heads, RowWeights(**description["weights"]) if "weights" in description else None
-        )
+        weights = RowWeights(**description["weights"]) if "weights" in description else None
+        return Layout(inputs, heads, weights, Ties(**description.get("ties", {})))

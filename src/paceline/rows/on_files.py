@@ -12,10 +12,11 @@ from paceline.data.cells import arrow
 from paceline.data.write import Writer, open_writer
 from paceline.errors import PacelineError, quoted
 from paceline.metrics import Evaluation
-from paceline.rows.analysis import by_head
-from paceline.rows.column import Asked, Dense, Head
+from paceline.rows.analysis import of_scores
+from paceline.rows.column import PERIODS, UNITS, Asked, Dense, Head
 from paceline.rows.explaining import importance as shuffling
 from paceline.rows.held_out import Reservoir
+from paceline.rows.independence import FileUnits
 from paceline.rows.mistakes import mistakes
 from paceline.rows.pieces import Piece
 from paceline.rows.sampling import joined_tables
@@ -46,25 +47,32 @@ def predict(model: TrainedRows, source: str, options: Options) -> Iterator[pa.Ta
 
 def evaluate(model: TrainedRows, source: str, options: Options) -> tuple[Evaluation, Analysis]:
     table, errors, kept = model.open(source), options.errors, Reservoir(model.layout)
+    units = FileUnits(model.layout, model.config.inputs)
     with open_writer(errors, verbatim=options.verbatim) if errors else contextlib.nullcontext() as writer:
 
         def observe(judged: Judged) -> None:
+            assert judged.predicted.piece
             if options.in_detail:
                 kept.add(judged.predicted)
+                units.add(judged.predicted.piece)
             if writer:
                 _write_mistakes(model, writer, judged)
 
         board = model.score(table, options.batch_size, observe)
     if not (options.in_detail and board.sums.rows):
         return board.result(), {}
-    return board.result(), {"heads": by_head(board, Scoreboard(model.decider).add(kept.sample()))}
+    sample = kept.sample()
+    sample = replace(sample, batch=sample.batch | units.of_rows(sample.batch["rows"]))
+    return board.result(), of_scores(board, Scoreboard(model.decider).add(sample))
 
 
 def merits(model: TrainedRows, source: str) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
     parts: dict[str, list[Dense]] = {}
+    units = FileUnits(model.layout, model.config.inputs)
 
     def observe(judged: Judged) -> None:
         assert judged.predicted.piece
+        units.add(judged.predicted.piece)
         rows = judged.predicted.piece.start + judged.predicted.batch["rows"]
         for head, verdict in judged.verdicts.items():
             arrays = judged.compared(head) | {"rows": rows, "merits": verdict.merit}
@@ -75,13 +83,15 @@ def merits(model: TrainedRows, source: str) -> tuple[Evaluation, dict[str | None
         head: {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         for head, own in parts.items()
     }
+    for arrays in joined.values():
+        arrays |= units.of_rows(arrays["rows"]) if len(arrays["rows"]) else {}
     return scores, {head: comparable(type(model.layout.heads[head]), own) for head, own in joined.items()}
 
 
 def comparable(codec: type[Head], arrays: Dense) -> list[Merits]:
-    return codec.comparable(
-        Merits(codec.measure, arrays["rows"], arrays["merits"], arrays.get("weights")), arrays
-    )
+    units = tuple(arrays[name].astype(np.int64) for name in (UNITS, PERIODS) if name in arrays)
+    merits = Merits(codec.measure, arrays["rows"], arrays["merits"], arrays.get("weights"), units=units)
+    return codec.comparable(merits, arrays)
 
 
 def importance(model: TrainedRows, source: str) -> dict[str, Importance]:

@@ -15,6 +15,7 @@ from paceline.rows.dataset import RowDataset
 from paceline.rows.encoded import Encoded, encode_table
 from paceline.rows.folding import Folding
 from paceline.rows.imputation import Imputer
+from paceline.rows.independence import Units, table_units
 from paceline.rows.inherited import with_earlier_classes
 from paceline.rows.kinds import HEADS, INPUTS
 from paceline.rows.layout import Layout
@@ -44,6 +45,8 @@ class PreparedRows:
     """Of "train", and some of "valid", "test" and "train_sample"."""
     assigned: np.ndarray | None
     """The part of each row of the training file, unless they are all in the first."""
+    units: dict[str, Units]
+    """By table."""
 
     @property
     def folding(self) -> Folding:
@@ -61,6 +64,9 @@ class PreparedRows:
     def has_hold_out(self) -> bool:
         return bool(self.config.data.valid)
 
+    def is_cross_validated(self, split: str) -> bool:
+        return split == "valid" and self.config.data.is_cross_validated
+
     def learnt_rows(self) -> np.ndarray:
         """Those of the training file that any fit of the network learns from."""
         rows = self.splits["train"].rows
@@ -77,9 +83,10 @@ class PreparedRows:
 
 def prepare(dataset: RowDataset, config: Config, files: Files | None) -> PreparedRows:
     """With `files`, no codec is fitted again."""
-    assigned, folding = assign_parts(dataset, config), folding_of(config)
+    units = {name: table_units(dataset, config, name) for name in dataset.tables}
+    assigned, folding = assign_parts(dataset, config, units["train"]), folding_of(config)
     held = assigned == folding.hold_out if held_share(config) and assigned is not None else None
-    unseen = None if folding.learns[:, -1].any() else held
+    unseen = None if assigned is None else ~folding.learns.any(0)[assigned]
     layout = Layout.from_files(files) if files else _fit_layout(dataset, config, unseen)
     for name, head in layout.heads.items():
         head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
@@ -98,10 +105,9 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
         )
         usable = encoded[name].usable
         if name == "train" and held is not None:
-            splits |= {
-                name: Split(name, _numbers(usable & ~held)),
-                "valid": Split(name, _numbers(usable & held)),
-            }
+            assert unseen is not None
+            splits[name] = Split(name, _numbers(usable & ~held & ~unseen))
+            splits["valid"] = Split(name, _numbers(usable & held))
         else:
             splits[name] = Split(name, _numbers(usable))
     for name, split in splits.items():
@@ -115,13 +121,14 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     )
     train = splits["train"]
     if assigned is not None and "valid" not in splits:
-        is_judged = np.asarray(folding.judges.any(0))  # of folds in time, the first period has no judge
-        rows = train.rows if is_judged.all() else train.rows[is_judged[assigned[train.rows]]]
-        splits["valid"] = replace(train, rows=rows)
+        is_scored = folding.judges.any(0)[assigned[train.rows]]
+        splits["valid"] = train if is_scored.all() else replace(train, rows=train.rows[is_scored])
     if count := min(config.evaluate.train_sample, len(train.rows)):
         drawn = seeds.generator(config.train.seed, "train sample").choice(train.rows, count, replace=False)
         splits["train_sample"] = replace(train, rows=np.sort(drawn))
-    prepared = PreparedRows(dataset, config, layout, files or layout.to_files(), encoded, splits, assigned)
+    prepared = PreparedRows(
+        dataset, config, layout, files or layout.to_files(), encoded, splits, assigned, units
+    )
     if files:
         return prepared
     imputer = Imputer.fit(layout, prepared.arrays("train"), prepared.learnt_rows(), config.train.seed)
@@ -138,7 +145,10 @@ def _fit_layout(dataset: RowDataset, config: Config, held: np.ndarray | None) ->
         name: HEADS[own.type].fit(own, replace(seen(name), inputs=inputs))
         for name, own in config.heads.items()
     }
-    layout = Layout(inputs, heads, row_weights(config, seen))
+    if weights := row_weights(config, seen):
+        by_row = weights.relative(seen(weights.column).cells)
+        heads = {name: head.weighted(seen(name).cells, by_row) for name, head in heads.items()}
+    layout = Layout(inputs, heads, weights, dataset.ties)
     return with_earlier_classes(layout, config.start_from, dataset.start)
 
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from paceline.data.cells import arrow
+from paceline.data.cells.dates import DateFormat
 from paceline.data.cells.hashing import hash_texts
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.numbers import NumberFormat
 from paceline.errors import PacelineError, shorten
-from paceline.rows.pieces import Cells
+from paceline.rows.pieces import Cells, Piece
 
 if TYPE_CHECKING:
     from paceline.data.profile.table import ColumnProfile
@@ -34,6 +35,10 @@ class RowWeights:
             raise PacelineError(f'data.weight: column "{cells.name}" is 0 in every row. Name another.')
         return dataclasses.replace(unscaled, mean=float(np.abs(numbers).mean()) or 1.0)
 
+    def relative(self, cells: Cells) -> np.ndarray:
+        """Return the weights of a sample of rows. Bad cells count as 0 here, and `encode` reports them."""
+        return np.nan_to_num(cells.numbers(NumberFormat(**self.format))).clip(0) / self.mean
+
     def encode(self, cells: Cells) -> np.ndarray:
         """With a mean of about 1, so that the unit of the weights does not change the model."""
         numbers = _complete(cells, cells.numbers(NumberFormat(**self.format)), "weight", "a number")
@@ -45,10 +50,45 @@ class RowWeights:
         return np.nan_to_num(numbers) / self.mean
 
 
-def times(cells: Cells, profile: "ColumnProfile") -> np.ndarray:
-    if profile.is_date:
-        return _complete(cells, cells.seconds(profile.date_format), "time", "a date")
-    return _complete(cells, cells.numbers(profile.number_format), "time", "a date or a number")
+@dataclass
+class Ties:
+    """The group and time columns. They are stored with the codecs, since `evaluate` counts units too."""
+
+    group: str | None = None
+    time: str | None = None
+    is_date: bool = False
+    time_format: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def of(group: str | None, time: "ColumnProfile | None") -> "Ties":
+        if not time:
+            return Ties(group)
+        spelling = time.date_format if time.is_date else time.number_format
+        return Ties(group, time.name, time.is_date, dataclasses.asdict(spelling))
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.group, self.time) if name]
+
+    def encode(self, piece: Piece) -> dict[str, np.ndarray]:
+        """Return each row's group and time, for those of the two columns that the piece has."""
+        arrays = {}
+        if self.group and self.group in piece.names:
+            arrays["groups"] = groups(piece.cells(self.group), piece.start)
+        if self.time and self.time in piece.names:
+            cells = dataclasses.replace(piece.cells(self.time), reading=piece.reading.aside(), faults={})
+            arrays["times"] = np.nan_to_num(self._times(cells), nan=-np.inf)
+        return arrays
+
+    def require_times(self, piece: Piece) -> None:
+        if self.time:
+            cells = piece.cells(self.time)
+            _complete(cells, self._times(cells), "time", "a date" if self.is_date else "a date or a number")
+
+    def _times(self, cells: Cells) -> np.ndarray:
+        if self.is_date:
+            return cells.seconds(DateFormat(**self.time_format))
+        return cells.numbers(NumberFormat(**self.time_format))
 
 
 def groups(cells: Cells, start: int) -> np.ndarray:

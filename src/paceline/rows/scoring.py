@@ -7,7 +7,17 @@ import numpy as np
 
 from paceline.metrics import Evaluation, Metrics
 from paceline.metrics.classes import ratio
-from paceline.rows.column import Decision, Dense, Tallied, Verdict, of_column, weights_of
+from paceline.rows.column import (
+    PERIODS,
+    UNITS,
+    Decision,
+    Dense,
+    Tallied,
+    Verdict,
+    labels_of,
+    of_column,
+    weights_of,
+)
 from paceline.rows.decisions import Decider
 from paceline.rows.pieces import Piece
 
@@ -35,8 +45,18 @@ class Judged:
 
     def compared(self, head: str) -> Dense:
         """What `compare` needs of each row beside its merit."""
-        weights = self.predicted.batch.get(f"{head}/weights")
-        return self.verdicts[head].compared | ({} if weights is None else {"weights": weights})
+        labels = labels_of(self.predicted.batch, head)
+        shared = {name: labels[name] for name in ("weights", UNITS, PERIODS) if name in labels}
+        return self.verdicts[head].compared | shared
+
+    def exact_matches(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return whether each row has every head right, and its weight, which is 0 if a label is missing."""
+        verdicts = {name: verdict for name, verdict in self.verdicts.items() if verdict.right is not None}
+        if len(verdicts) < 2:
+            return None
+        labelled = np.all([verdict.labelled for verdict in verdicts.values()], 0)
+        weights = labelled * weights_of(of_column(self.predicted.batch, next(iter(verdicts))))
+        return np.array([verdict.right for verdict in verdicts.values()]).all(0), weights
 
 
 @dataclass
@@ -52,9 +72,10 @@ class Scoreboard:
         self.decider = decider
         self.sums = Sums({name: codec.empty_scores() for name, codec in decider.layout.heads.items()})
 
-    def add(self, predicted: Predicted) -> Judged:
+    def add(self, predicted: Predicted, decisions: dict[str, Decision] | None = None) -> Judged:
+        """`decisions` are for rows that the board's own decider was fitted on."""
         batch, outputs, decider = predicted.batch, predicted.outputs, self.decider
-        decisions = decider.decide(outputs, batch)
+        decisions = decisions or decider.decide(outputs, batch)
         verdicts = {
             name: codec.judge(
                 decisions[name],
@@ -67,12 +88,12 @@ class Scoreboard:
             if f"{name}/labelled" in batch
         }
         self.sums.rows += len(batch["rows"])
-        if len(judged := [verdict for verdict in verdicts.values() if verdict.right is not None]) > 1:
-            labelled = np.all([verdict.labelled for verdict in judged], 0)
-            weights = labelled * weights_of(of_column(batch, next(iter(verdicts))))
+        judged = Judged(predicted, decisions, verdicts)
+        if matches := judged.exact_matches():
+            right, weights = matches
             self.sums.fully_labelled += float(weights.sum())
-            self.sums.all_right += float(weights[np.array([own.right for own in judged]).all(0)].sum())
-        return Judged(predicted, decisions, verdicts)
+            self.sums.all_right += float(weights[right].sum())
+        return judged
 
     def result(self) -> Evaluation:
         heads = {}

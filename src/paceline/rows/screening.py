@@ -7,6 +7,7 @@ from paceline.data.read import match_columns
 from paceline.errors import PacelineError
 from paceline.rows.dataset import RowDataset
 from paceline.rows.encoded import ROUTINE_SHARE, Remarks
+from paceline.rows.independence import table_units
 from paceline.rows.kinds import HEADS, INPUTS
 from paceline.rows.layout import Layout
 from paceline.rows.metric_names import require_known_metric
@@ -42,7 +43,7 @@ def _layout(dataset: RowDataset) -> Layout:
         head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
     require_known_metric(config, layout)
     if config.data.time or config.data.group:
-        assign_parts(dataset, config)
+        assign_parts(dataset, config, table_units(dataset, config, "train"))
     return layout
 
 

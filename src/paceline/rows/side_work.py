@@ -8,7 +8,7 @@ from paceline.config.schema import Config
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError, quoted
 from paceline.process import usable_cores
-from paceline.rows.column import of_column
+from paceline.rows.column import UNITS, of_column
 from paceline.rows.kinds import HEADS
 from paceline.rows.members.crew import Crew, Finished
 from paceline.rows.members.kinds import MEMBERS, NETWORK
@@ -16,7 +16,6 @@ from paceline.rows.members.problem import Features, Problem, Targets
 from paceline.rows.members.shelf import Shelf
 from paceline.rows.members.workshop import Order
 from paceline.rows.prepared import PreparedRows
-from paceline.rows.splits import row_groups
 from paceline.run.request import Claim
 
 MAX_CELLS = 24_000_000
@@ -116,12 +115,11 @@ def orders(prepared: PreparedRows, limit: int) -> list[Order]:
 
 
 def _inner_groups(prepared: PreparedRows, split: str, rows: np.ndarray) -> np.ndarray:
-    groups = row_groups(prepared.dataset, prepared.config)
-    if groups is None or prepared.splits[split].table != "train":
-        return seeds.generator(prepared.config.train.seed, f"groups of {split}").integers(
-            1 << 30, size=len(rows)
-        )
-    return ((groups[rows] * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(34)).astype(np.int64)
+    """Return a random number for each row, which the rows of a group or a cluster of copies share."""
+    clusters = prepared.units[prepared.splits[split].table].of_rows(rows).get(UNITS)
+    random = seeds.generator(prepared.config.train.seed, f"groups of {split}")
+    numbers = random.integers(1 << 30, size=len(rows))
+    return numbers if clusters is None else numbers[clusters]
 
 
 def row_limit(prepared: PreparedRows) -> int:

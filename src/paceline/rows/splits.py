@@ -4,18 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from paceline import notices, seeds
 from paceline.config.schema import Config
 from paceline.data.cache import Arrays, cached, key_of
-from paceline.data.cells.hashing import hash_rows
 from paceline.data.cells.labels import label_key
 from paceline.errors import PacelineError, counted
-from paceline.rows import dealing, roles
+from paceline.rows import dealing
 from paceline.rows.dataset import RowDataset
 from paceline.rows.folding import Folding
+from paceline.rows.independence import Units
 from paceline.rows.kinds import HEADS
 
 STRATIFIED_UP_TO = 200_000
-"""With more rows, chance balances the classes well enough, and sorting them would take memory."""
+"""With more rows, a random split balances the classes well enough, and sorting them would take memory."""
+FEW_GROUPS = 5_000
+"""So few groups are dealt one by one in a table of any size, since hashing could leave a part empty."""
+LEAST_SCORED_SHARE = 1 / 3
+"""Of the later rows, so many are scored even if their groups' earlier rows must be withheld for it."""
 
 
 def held_share(config: Config) -> float:
@@ -24,15 +29,13 @@ def held_share(config: Config) -> float:
 
 def member_folding_of(config: Config) -> Folding:
     """That of trees and the linear model."""
-    folds = config.data.folds
-    folding = Folding.forward(folds) if folds and config.data.time else Folding.of(folds)
+    folds, time = config.data.folds, config.data.time
+    folding = Folding.forward(folds) if folds and time else Folding.of(folds)
     if config.blend.refit and held_share(config):
-        return folding.refitted(with_hold_out=True)
-    return (
-        folding.refitted(with_hold_out=False)
-        if folds and (config.data.time or config.blend.refit)
-        else folding
-    )
+        folding = folding.refitted(with_hold_out=True)
+    elif folds and (time or config.blend.refit):
+        folding = folding.refitted(with_hold_out=False)
+    return _with_needed_parts(folding, config)
 
 
 def folding_of(config: Config) -> Folding:
@@ -41,85 +44,127 @@ def folding_of(config: Config) -> Folding:
     if config.data.time:
         return member_folding_of(config)
     folding = Folding.of(config.data.folds)
-    is_averaged = all(HEADS[head.type].is_blended for head in config.heads.values())
-    return folding if is_averaged or not config.data.folds else folding.refitted(with_hold_out=False)
+    if config.data.folds and not all(HEADS[head.type].is_blended for head in config.heads.values()):
+        folding = folding.refitted(with_hold_out=False)
+    return _with_needed_parts(folding, config)
 
 
-def assign_parts(dataset: RowDataset, config: Config) -> np.ndarray | None:
-    """Each training row's part, unless they are all in the first."""
-    table, data, seed = dataset.tables["train"], config.data, config.train.seed
-    share, folds = held_share(config), data.folds or 1
+def _with_needed_parts(folding: Folding, config: Config) -> Folding:
+    return folding.with_one_sided_parts(bool(held_share(config))) if _is_one_sided(config) else folding
+
+
+def _is_one_sided(config: Config) -> bool:
+    """Whether some rows may have to be kept from scoring, or from training."""
+    return bool(config.data.time or config.start_from)
+
+
+def assign_parts(
+    dataset: RowDataset, config: Config, units: Units, train_only: np.ndarray | None = None
+) -> np.ndarray | None:
+    """Return each training row's part, unless they are all in the first. `train_only` rows are not scored."""
+    share, folds = held_share(config), config.data.folds or 1
     if not share and folds == 1:
         return None
+    if config.data.group and units.keys is not None:
+        _require_many(dataset, config, units.keys[:: 1 + len(units.keys) // STRATIFIED_UP_TO])
+    if not _is_one_sided(config):
+        return _at_random(dataset, config, units, share)
+    unscored = np.zeros(dataset.profile.rows, bool) if train_only is None else train_only
+    withheld = np.zeros_like(unscored)
+    if config.data.time:
+        parts = _by_time(dataset, config, units)
+        if units.clusters is not None:
+            unscored, withheld = _separate(parts, units.clusters, unscored, config)
+    else:
+        parts = _at_random(dataset, config, units, 0.0)
+        if not unscored.all():
+            parts[~unscored] = _at_random(dataset, config, units, share, ~unscored)
+    return folding_of(config).one_sided(parts, unscored, withheld)
+
+
+def _at_random(
+    dataset: RowDataset, config: Config, units: Units, share: float, rows: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    folds, seed, count = config.data.folds or 1, config.train.seed, dataset.profile.rows
+    keys = (np.arange(count, dtype=np.uint64) if units.keys is None else units.keys)[rows]
+    if count > STRATIFIED_UP_TO:
+        return _without_strata(keys, share, folds, seed)
     classes = [name for name, head in config.heads.items() if HEADS[head.type].is_stratified]
-
-    def split() -> Iterator[Arrays]:
-        profile, groups = dataset.profile, row_groups(dataset, config)
-        hashes = (hash_rows(chunk, list(config.inputs)) for chunk in table.chunks())
-        if groups is not None:
-            _require_many(dataset, config, groups[:: 1 + len(groups) // STRATIFIED_UP_TO])
-        if data.time:
-            for own in _by_time(dataset, config, groups):
-                yield {"parts": own}
-        elif profile.rows > STRATIFIED_UP_TO:
-            for own in hashes if groups is None else _pieces(groups):
-                yield {"parts": dealing.parts_by_hash(own, share, folds, seed)}
-        else:
-            finest = max(classes, key=lambda name: len(profile.columns[name].values), default=None)
-            strata = _strata(dataset, finest) if finest else np.zeros(profile.rows, np.int64)
-            deal = dealing.stratified_parts if groups is None else dealing.grouped_parts
-            yield {
-                "parts": deal(
-                    np.concatenate(list(hashes)) if groups is None else groups, strata, share, folds, seed
-                )
-            }
-
-    key = key_of(
-        "parts", *_identity(dataset, config), data.time, list(config.inputs), classes, share, folds, seed
-    )
-    return np.asarray(cached(key, split)["parts"])
+    finest = max(classes, key=lambda name: len(dataset.profile.columns[name].values), default=None)
+    strata = (_labels(dataset, config, finest) if finest else np.zeros(count, np.int64))[rows]
+    deal = dealing.grouped_parts if config.data.group else dealing.stratified_parts
+    return deal(keys, strata, share, folds, seed)
 
 
-def row_groups(dataset: RowDataset, config: Config) -> np.ndarray | None:
-    if not (column := config.data.group):
-        return None
-    hashes: Iterator[Arrays] = (
-        {"groups": roles.groups(own.cells(column), own.start)} for own in dataset.pieces("train")
-    )
-    return np.asarray(cached(key_of("groups", *_identity(dataset, config)), lambda: hashes)["groups"])
+def _without_strata(keys: np.ndarray, share: float, folds: int, seed: int) -> np.ndarray:
+    sample = keys[:: 1 + len(keys) // STRATIFIED_UP_TO]
+    distinct, firsts = np.unique(sample, return_index=True)
+    dealt = None
+    if len(distinct) <= FEW_GROUPS:
+        dealt = dealing.grouped_parts(sample, np.zeros(len(sample), np.int64), share, folds, seed)[firsts]
+
+    def parts_of(piece: np.ndarray) -> np.ndarray:
+        parts = dealing.parts_by_hash(piece, share, folds, seed)
+        if dealt is None:
+            return parts
+        at = distinct.searchsorted(piece).clip(max=len(distinct) - 1)
+        return np.where(distinct[at] == piece, dealt[at], parts)
+
+    return np.concatenate([parts_of(piece) for piece in _pieces(keys)])
 
 
-def _identity(dataset: RowDataset, config: Config) -> tuple[object, ...]:
-    settings = config.data.model_dump(include={"read", "missing", "merge_labels", "group"})
-    return dataset.tables["train"].fingerprint(), settings
-
-
-def _by_time(dataset: RowDataset, config: Config, groups: np.ndarray | None) -> Iterator[np.ndarray]:
-    """Rows of one time stay together. So do those of a group, which counts from its first row."""
-    column, folds = config.data.time or "", config.data.folds or 0
-    profile = dataset.profile.columns[column]
-    pieces: Iterator[Arrays] = (
-        {"times": roles.times(own.cells(column), profile)} for own in dataset.pieces("train")
-    )
-    times = np.asarray(cached(key_of("times", *_identity(dataset, config), column), lambda: pieces)["times"])
-    if groups is not None:
-        which = np.unique(groups, return_inverse=True)[1]
-        np.fmin.at(firsts := np.full(which.max() + 1, np.nan), which, times)
-        times = firsts[which]
-    cuts = dealing.time_cuts(times[:: 1 + len(times) // STRATIFIED_UP_TO], held_share(config), folds + 1)
-    if cuts is None:
-        cause = (
-            "too few different times" if groups is None else "groups that all start at about the same time"
+def _by_time(dataset: RowDataset, config: Config, units: Units) -> np.ndarray:
+    """Return each row's period. The latest rows that have a label are held out, and any after them."""
+    assert units.times is not None
+    sample = slice(None, None, 1 + len(units.times) // STRATIFIED_UP_TO)
+    times, periods = units.times[sample], (config.data.folds or 0) + 1
+    candidates = [
+        dealing.time_cuts(
+            times[np.isfinite(times) & (_labels(dataset, config, head)[sample] >= 0)],
+            held_share(config),
+            periods,
         )
-        remedy = "fewer folds, or a finer time" if groups is None else "--time or --group alone"
+        for head in config.heads
+    ]
+    if not (possible := [cuts for cuts in candidates if cuts is not None]):
         raise PacelineError(
-            f'{dataset.stated.place(("data", "time"))}: by column "{column}", there are {cause} to '
-            "validate on "
-            f"later rows. Use {remedy}."
+            f'{dataset.stated.place(("data", "time"))}: by column "{config.data.time}", there are too few '
+            "different times to validate on later rows. Use fewer folds, or a finer time."
         )
-    return (
-        cuts.searchsorted(np.nan_to_num(own, nan=-np.inf), "right").astype(np.uint8) for own in _pieces(times)
+    cuts = min(possible, key=lambda cuts: cuts[-1])
+    return np.concatenate(
+        [cuts.searchsorted(piece, "right").astype(np.uint8) for piece in _pieces(units.times)]
     )
+
+
+def _separate(
+    periods: np.ndarray, clusters: np.ndarray, unscored: np.ndarray, config: Config
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows not to score and those not to learn from, so that no cluster is on both sides.
+
+    A cluster that spans several periods is learnt from, and its later rows are not scored. Where that leaves
+    too few rows to score, as when every customer is there throughout, some are scored and not learnt from.
+    """
+    ids = np.unique(clusters, return_inverse=True)[1]
+    firsts = np.full(ids.max() + 1, 255, np.uint8)
+    np.minimum.at(firsts, ids, periods)
+    returning = periods > firsts[ids]
+    scorable = ~unscored & (periods == periods.max() if held_share(config) else periods > 0)
+    lacking = LEAST_SCORED_SHARE * scorable.sum() - (scorable & ~returning).sum()
+    gains = np.bincount(ids, scorable & returning, len(firsts))
+    # In the order of their first rows, so that the choice does not depend on how the file spells its cells.
+    candidates = ids[np.sort(np.unique(ids, return_index=True)[1])]
+    candidates = seeds.generator(config.train.seed, "split").permutation(candidates[gains[candidates] > 0])
+    is_scored = np.zeros(len(firsts), bool)
+    is_scored[candidates[gains[candidates].cumsum() - gains[candidates] < lacking]] = True
+    withheld = is_scored[ids] & ~unscored
+    if withheld.any():
+        what = f'groups by "{config.data.group}"' if config.data.group else "sets of copies"
+        notices.inform(
+            f"Most {what} span the whole time, so {is_scored.sum():,} of them are scored by a model that "
+            "learnt only from the earlier rows of the others."
+        )
+    return unscored | (returning & ~withheld), withheld
 
 
 def _require_many(dataset: RowDataset, config: Config, groups: np.ndarray) -> None:
@@ -127,9 +172,8 @@ def _require_many(dataset: RowDataset, config: Config, groups: np.ndarray) -> No
     place = f'{dataset.stated.place(("data", "group"))}: column "{config.data.group}"'
     if (largest := sizes.max() / len(groups)) > 0.5:
         raise PacelineError(
-            f"{place} has one value in {largest:.0%} of the rows, so its groups cannot be split "
-            "evenly. Name a "
-            "finer column, or list the value under data.missing if it means that there is no group."
+            f"{place} has one value in {largest:.0%} of the rows, so its groups cannot be split evenly. "
+            "Name a finer column, or list the value under data.missing if it means that there is no group."
         )
     if len(sizes) < (parts := (config.data.folds or 1) + bool(held_share(config))):
         raise PacelineError(
@@ -141,11 +185,21 @@ def _pieces(array: np.ndarray) -> list[np.ndarray]:
     return np.array_split(array, 1 + len(array) // STRATIFIED_UP_TO)
 
 
-def _strata(dataset: RowDataset, head: str) -> np.ndarray:
-    numbers: dict[str, int] = {}
-    parts = []
-    for piece in dataset.pieces("train"):
-        texts, which = piece.cells(head).distinct()
-        keys = [label_key(text or "", dataset.data.merge_labels) for text in texts]
-        parts.append(np.array([numbers.setdefault(key, len(numbers)) for key in keys])[which])
-    return np.concatenate(parts)
+def _labels(dataset: RowDataset, config: Config, head: str) -> np.ndarray:
+    """Return a number for each row's class, or 0 if the head has no classes. It is -1 for no label."""
+    has_classes = HEADS[config.heads[head].type].is_stratified
+
+    def numbered() -> Iterator[Arrays]:
+        numbers: dict[str, int] = {}
+        for piece in dataset.pieces("train"):
+            texts, which = piece.cells(head).distinct()
+            keys = [label_key(text or "", dataset.data.merge_labels) if has_classes else "" for text in texts]
+            ids = [
+                -1 if text is None else numbers.setdefault(key, len(numbers))
+                for text, key in zip(texts, keys, strict=True)
+            ]
+            yield {"labels": np.array(ids, np.int32)[which]}
+
+    settings = config.data.model_dump(include={"read", "missing", "merge_labels"})
+    key = key_of("labels", dataset.tables["train"].fingerprint(), settings, head, has_classes)
+    return np.asarray(cached(key, numbered)["labels"])

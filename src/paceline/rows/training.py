@@ -12,10 +12,11 @@ from paceline.engine.signals import Interrupted, stop_requests
 from paceline.engine.state import Progress
 from paceline.metrics import Metrics
 from paceline.rows import blend, conclusions, doubts
-from paceline.rows.analysis import analyse, doubted_examples
+from paceline.rows.analysis import analyse, doubted_examples, for_headlines, of_scores
 from paceline.rows.baselines import add_naive_baselines
 from paceline.rows.batches import TrainingBatches
 from paceline.rows.blend import Blend, Member
+from paceline.rows.cross_fitting import cross_fit
 from paceline.rows.decisions import Calibration, Decider, calibrated, leaning
 from paceline.rows.held_out import held_out_file
 from paceline.rows.layout import Layout
@@ -27,7 +28,7 @@ from paceline.rows.network.frozen import for_network, with_features
 from paceline.rows.network.pretrained import Origin
 from paceline.rows.network.task import SupervisedTask
 from paceline.rows.prepared import PreparedRows
-from paceline.rows.scoring import Predictor
+from paceline.rows.scoring import Predicted, Predictor
 from paceline.rows.side_work import SideWork, cores_for_members, other_members, shares_cores
 from paceline.rows.validation import ByPart, Pass, Scored, hierarchies_in
 from paceline.rows.weighing import Blended, weigh
@@ -60,7 +61,7 @@ class RowTraining:
         if side and reads_features(config.inputs):
             side.begin(prepared)
         self._hierarchies = hierarchies_in(prepared)
-        self._last: Scored | None = None
+        self._last: tuple[Pass, Scored] | None = None
 
         def describe(rows: list[int]) -> str:
             return ", ".join(piece.place(0) for piece in prepared.dataset.fetch("train", rows).values())
@@ -99,9 +100,7 @@ class RowTraining:
         finished = self._other_members(progress)
         self._hardware.leave(0)
         blended = self._blended(finished) if finished else None
-        if "valid" in prepared.splits and not blended and not (progress.best_is_last and self._last):
-            self._validate()
-        valid, members = (blended.valid, blended.members()) if blended else (self._last, [])
+        valid, members = (blended.valid, blended.members()) if blended else (self._alone(progress), [])
         decider = valid.board.decider if valid else self._plain_decider()
         test = self._pass("test", members).score(decider)[0] if "test" in prepared.splits else None
         seconds = {NETWORK: sum(progress.seconds.get(own, 0.0) for own in ("input", "steps", "validation"))}
@@ -189,14 +188,28 @@ class RowTraining:
 
     def _validate(self) -> Metrics:
         """Of the network alone. It fits the calibration that a sample of the training rows then uses."""
-        allowed, outputs = self._prepared.config.calibrate, self._pass("valid", [])
-        sample = outputs.sample.outputs, outputs.sample.batch
-        decider = leaning(self._plain_decider(), allowed, *sample)
-        (self._last,) = outputs.score(calibrated(decider, allowed, self._hierarchies, *sample))
-        return self._last.board.metrics()
+        outputs = self._pass("valid", [])
+        self._last = outputs, outputs.score(self._calibrated(outputs.sample))[0]
+        return self._last[1].board.metrics()
+
+    def _alone(self, progress: Progress) -> Scored | None:
+        """Return the final validation of a network that has no other members beside it."""
+        if "valid" not in self._prepared.splits:
+            return None
+        if not (progress.best_is_last and self._last):
+            self._validate()
+        assert self._last
+        outputs, scored = self._last
+        decisions = cross_fit(outputs.sample, self._plain_decider(), self._calibrated)
+        return outputs.score(scored.board.decider, cross_fitted=decisions)[0] if decisions else scored
+
+    def _calibrated(self, sample: Predicted) -> Decider:
+        allowed = self._prepared.config.calibrate
+        decider = leaning(self._plain_decider(), allowed, sample.outputs, sample.batch)
+        return calibrated(decider, allowed, self._hierarchies, sample.outputs, sample.batch)
 
     def _sample_training(self) -> Metrics:
-        decider = self._last.board.decider if self._last else self._plain_decider()
+        decider = self._last[1].board.decider if self._last else self._plain_decider()
         return self._pass("train_sample", []).score(decider)[0].board.metrics()
 
     def _plain_decider(self) -> Decider:
@@ -233,8 +246,13 @@ class RowTraining:
             scored.sample,
             partial(dataset.fetch, table),
             lambda rows: TorchRows(self._model)(collate(rows)),
+            prepared.is_cross_validated(split),
         )
         add_naive_baselines(details["heads"], prepared, split)
+        if test and valid and valid.sample:
+            details["valid"] = for_headlines(
+                of_scores(valid.board, valid.sample, prepared.is_cross_validated("valid"))
+            )
         details["train_rows"] = len(prepared.splits["train"].rows)
         if valid:
             fetch = partial(dataset.fetch, prepared.splits["valid"].table)

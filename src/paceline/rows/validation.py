@@ -9,7 +9,7 @@ import numpy as np
 
 from paceline.engine.ranks import Ranks
 from paceline.metrics.merging import added
-from paceline.rows.column import of_column
+from paceline.rows.column import Decision, of_column
 from paceline.rows.decisions import Decider, Hierarchy, find_hierarchies
 from paceline.rows.doubts import Doubts
 from paceline.rows.held_out import joined, most_held, of_heads
@@ -47,10 +47,12 @@ class Pass:
         held = self._predicted(layout.by_length(prepared.arrays(split), rows[keep]))
         by_rank = ranks.gather([of_heads(predicted, layout) for predicted in held])
         in_order = [by_rank[i % ranks.count][i // ranks.count] for i in range(sum(map(len, by_rank)))]
-        self.sample = joined(in_order, layout)
+        sample = joined(in_order, layout)
+        units = prepared.units[prepared.splits[split].table].of_rows(sample.batch["rows"])
+        self.sample = Predicted(sample.batch | units, sample.outputs)
 
-    def score(self, *deciders: Decider) -> list[Scored]:
-        """The doubts are the first one's."""
+    def score(self, *deciders: Decider, cross_fitted: dict[str, Decision] | None = None) -> list[Scored]:
+        """The doubts are the first decider's, and `cross_fitted` replaces its decisions on the sample."""
         boards = [Scoreboard(decider) for decider in deciders]
         samples: list[Judged | None] = [None] * len(boards)
         split = self._prepared.splits[self._split]
@@ -60,7 +62,8 @@ class Pass:
             else None
         )
         for predicted in chain([self.sample] * self._ranks.is_first, self._predicted(self._rest)):
-            judged = [board.add(predicted) for board in boards]
+            given = cross_fitted if predicted is self.sample else None
+            judged = [boards[0].add(predicted, given), *(board.add(predicted) for board in boards[1:])]
             samples = [*judged] if predicted is self.sample else samples
             if doubts:
                 doubts.add(judged[0])

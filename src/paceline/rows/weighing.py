@@ -6,9 +6,11 @@ from paceline.config.schema import Config
 from paceline.config.stated import Values
 from paceline.rows.blend import Member
 from paceline.rows.column import of_column
+from paceline.rows.cross_fitting import cross_fit
 from paceline.rows.decisions import Decider, Hierarchy, calibrated, leaning
 from paceline.rows.members.kinds import NETWORK
 from paceline.rows.members.mixing import Mix, mix
+from paceline.rows.scoring import Predicted
 from paceline.rows.validation import Pass, Scored
 
 
@@ -47,23 +49,33 @@ class Blended:
 def weigh(
     valid: Pass, members: list[Member], plain: Decider, config: Config, hierarchies: list[Hierarchy]
 ) -> Blended:
-    outputs, batch = valid.sample.outputs, valid.sample.batch
-    decider = leaning(plain, config.calibrate, outputs, batch)
     serving: dict[str, list[str]] = {NETWORK: list(config.heads)}
     for member in members:
         serving.setdefault(member.name, []).append(member.head)
-    mixes: dict[str, Mix] = {}
-    for head in dict.fromkeys(member.head for member in members):
-        targets = plain.layout.heads[head].targets(of_column(batch, head), config.heads[head])
-        assert targets
-        names = [name for name, heads in serving.items() if head in heads and name in config.blend.members]
-        mixes[head] = mix({name: decider.scores_of(name, head, outputs) for name in names}, targets)
 
-    def finished(factors: dict[str, dict[str, float]]) -> Decider:
-        return calibrated(decider.adding(mixes=factors), config.calibrate, hierarchies, outputs, batch)
+    def mixes_on(sample: Predicted) -> tuple[Decider, dict[str, Mix]]:
+        decider, mixes = leaning(plain, config.calibrate, sample.outputs, sample.batch), {}
+        for head in dict.fromkeys(member.head for member in members):
+            targets = plain.layout.heads[head].targets(of_column(sample.batch, head), config.heads[head])
+            assert targets
+            names = [
+                name for name, heads in serving.items() if head in heads and name in config.blend.members
+            ]
+            mixes[head] = mix(
+                {name: decider.scores_of(name, head, sample.outputs) for name in names}, targets
+            )
+        return decider.adding(mixes={head: found.factors for head, found in mixes.items()}), mixes
 
+    def finished(decider: Decider, sample: Predicted = valid.sample) -> Decider:
+        return calibrated(decider, config.calibrate, hierarchies, sample.outputs, sample.batch)
+
+    decider, mixes = mixes_on(valid.sample)
     solos = [{head: {name: 1.0} for head in heads if head in mixes} for name, heads in serving.items()]
-    whole, *alone = valid.score(*map(finished, [{head: own.factors for head, own in mixes.items()}, *solos]))
+    whole, *alone = valid.score(
+        finished(decider),
+        *(finished(decider.adding(mixes=solo)) for solo in solos),
+        cross_fitted=cross_fit(valid.sample, plain, lambda rows: finished(mixes_on(rows)[0], rows)),
+    )
     weights = {
         name: {head: mixes[head].weights.get(name, 0.0) if head in mixes else 1.0 for head in heads}
         for name, heads in serving.items()

@@ -43,6 +43,8 @@ class Merits:
     weights: "np.ndarray | None" = None
     is_positive: "np.ndarray | None" = None
     """For a measure that sets two classes against each other."""
+    units: "tuple[np.ndarray, ...]" = ()
+    """Each row's independent unit, for each way in which rows go together."""
 
 
 @dataclass(frozen=True)

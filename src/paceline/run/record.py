@@ -107,6 +107,10 @@ class Analysis(TypedDict, total=False):
     train_rows: int
     warnings: list[Values]
     heads: dict[str, HeadDetails]
+    intervals: dict[str, list[float]]
+    """Of the scores that belong to no one head."""
+    valid: "Analysis"
+    """Where the rest is about the test file: the intervals and baselines of the validation scores."""
     doubted: dict[str, list[Example]]
     importance: dict[str, Importance]
     attention: list[Attended]

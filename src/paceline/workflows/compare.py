@@ -8,11 +8,12 @@ from typing import Any, TypedDict
 import numpy as np
 
 from paceline import storage
+from paceline.config.data import Data
 from paceline.config.stated import IN_MEMORY, Values, dotted, flattened, lookup
 from paceline.errors import PacelineError
 from paceline.families import family_of, open_model
 from paceline.metrics import Evaluation
-from paceline.metrics.intervals import of_mean, paired_p_value
+from paceline.metrics.intervals import Sampling, of_mean
 from paceline.run.family import Merits
 from paceline.run.record import Measure, is_run, read_record
 
@@ -62,6 +63,10 @@ class Entry:
     content: Any = None
     """Equal for two entries that scored the same data."""
     merits: dict[str | None, list[Merits]] = field(default_factory=dict)
+
+    @property
+    def is_cross_validated(self) -> bool:
+        return self.scored_on == "valid" and Data.model_validate(self.settings["data"]).is_cross_validated
 
 
 def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) -> Comparison:
@@ -156,24 +161,32 @@ def _obstacle(one: Entry, other: Entry) -> str | None:
 
 def _tests(first: Entry, entry: Entry) -> list[list[tuple[Measure, Test]]]:
     """For each head that both have, on each measure that both have."""
-    by_head = []
+    by_head, in_folds = [], first.is_cross_validated or entry.is_cross_validated
     for head, measures in entry.merits.items():
         tests = [
             (own.measure, test)
             for own in measures
             for base in first.merits.get(head, [])
-            if base.measure == own.measure and (test := _test((entry.name, first.name, head), own, base))
+            if base.measure == own.measure
+            and (test := _test((entry.name, first.name, head), own, base, in_folds))
         ]
         by_head += [tests] if tests else []
     return by_head
 
 
-def _test(about: tuple[str, str, str | None], own: Merits, base: Merits) -> Test | None:
+def _test(
+    about: tuple[str, str, str | None], own: Merits, base: Merits, cross_validated: bool
+) -> Test | None:
     run, against, head = about
-    if not len(gains := _gains(own, base)):
+    _, here, there = np.intersect1d(own.ids, base.ids, return_indices=True)
+    finite = np.isfinite(own.values[here]) & np.isfinite(base.values[there])
+    here, there = here[finite], there[finite]
+    if not len(gains := _gains(own, base, here, there)):
         return None
+    units = (*(ids[here] for ids in own.units), *(ids[there] for ids in base.units))
+    sampling = Sampling(units, cross_validated=cross_validated)
     sign, gain = own.measure.sign, float(gains.mean())
-    interval = _interval(sign * gains, own.measure)
+    interval = _interval(sign * gains, own.measure, sampling)
     if not all(map(math.isfinite, interval)):
         return None
     return {
@@ -184,17 +197,15 @@ def _test(about: tuple[str, str, str | None], own: Merits, base: Merits) -> Test
         "pairs": len(gains),
         "gap": sign * gain + 0.0,
         "interval": interval,
-        "p_value": paired_p_value(gains),
+        "p_value": sampling.p_value(gains),
         "better": run if gain > 0 else against,
         "real": False,
     }
 
 
-def _gains(own: Merits, base: Merits) -> np.ndarray:
+def _gains(own: Merits, base: Merits, here: np.ndarray, there: np.ndarray) -> np.ndarray:
     """For each row that both scored, a value whose mean is the gap. The first run's weights hold for both."""
-    _, here, there = np.intersect1d(own.ids, base.ids, return_indices=True)
-    finite = np.isfinite(own.values[here]) & np.isfinite(base.values[there])
-    mine, theirs, there = own.values[here][finite], base.values[there][finite], there[finite]
+    mine, theirs = own.values[here], base.values[there]
     weights = np.ones(len(there)) if base.weights is None else base.weights[there]
     if not weights.any():
         return np.empty(0)
@@ -220,10 +231,14 @@ def _verdict(tests: list[tuple[Measure, Test]]) -> Verdict:
     return {"run": names[0], "against": names[1], "head": first["head"], "better": better, "wins": wins}
 
 
-def _interval(gaps: np.ndarray, measure: Measure) -> list[float]:
+def _interval(gaps: np.ndarray, measure: Measure, sampling: Sampling) -> list[float]:
     """For hits and misses, one more pair each way keeps it from being too narrow when few rows differ."""
-    gaps, bound = (np.append(gaps, [-1, 1]), 1.0) if measure.is_hit else (gaps, math.inf)
-    reach = of_mean(gaps)[0]
+    bound = 1.0 if measure.is_hit else math.inf
+    if measure.is_hit:
+        gaps = np.append(gaps, [-1, 1])
+        units = tuple(np.append(ids, ids.max() + np.array([1, 2])) for ids in sampling.clusterings)
+        sampling = replace(sampling, clusterings=units)
+    reach = sampling.interval(of_mean(gaps), baseline=0.0)[0]
     return (gaps.mean() + np.array([-reach, reach])).clip(-bound, bound).tolist()
 
 

@@ -14,9 +14,11 @@ from paceline.data.cells import label_types
 from paceline.data.cells.matching import means_no_label
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError, shorten
-from paceline.metrics import Metrics, calibration, intervals, thresholds
+from paceline.metrics import Metrics, calibration, estimates, thresholds
 from paceline.metrics.classes import CategoryScores
+from paceline.metrics.intervals import Estimate
 from paceline.rows.column import (
+    FEW_UNITS,
     NO_LABEL,
     Adjustment,
     Decision,
@@ -24,6 +26,7 @@ from paceline.rows.column import (
     HeadKind,
     Observed,
     Verdict,
+    count_units,
     weights_of,
 )
 from paceline.rows.heads import two_classes
@@ -131,11 +134,12 @@ class CategoryLabels(Classes):
         return Targets("softmax", values, weights[:, None])
 
     def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: CategoryHead) -> float | None:
-        scores, truth = scores[batch["ids"] >= 0], batch["labels"][batch["ids"] >= 0]
         if by_distance(settings):
             return None
-        scores = scores / calibration.softmax_temperature(scores, truth)
-        return -float(calibration.log_softmax(scores)[np.arange(len(truth)), truth].sum())
+        known = batch["ids"] >= 0
+        scores, truth, weights = scores[known], batch["ids"][known], weights_of(batch)[known]
+        scores = scores / calibration.softmax_temperature(scores, truth, weights)
+        return -float(weights @ calibration.log_softmax(scores)[np.arange(len(truth)), truth])
 
     def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
         known = batch["ids"] >= 0
@@ -144,7 +148,19 @@ class CategoryLabels(Classes):
         if len(self.classes) != 2:
             return Adjustment(temperature)
         margins = (scores[:, 1] - scores[:, 0]) / (temperature or 1.0)
-        return Adjustment(temperature, counts=thresholds.counts_below(margins, truth == 1, weights))
+        return Adjustment(
+            temperature,
+            counts=thresholds.counts_below(margins, truth == 1, weights),
+            effective_rows=[round(count_units(batch, batch["ids"] == side), 2) for side in range(2)],
+        )
+
+    def needs_cross_fitting(self, batch: Dense, settings: CategoryHead) -> bool:
+        ids = batch["ids"]
+        commonest = np.bincount(ids.clip(0), ids >= 0).argmax()
+        return (
+            isinstance(settings.threshold, str)
+            or count_units(batch, (ids >= 0) & (ids != commonest)) < FEW_UNITS
+        )
 
     def settled(self, adjustment: Adjustment, settings: CategoryHead) -> Adjustment:
         return two_classes.settled(self, adjustment, settings) if len(self.classes) == 2 else adjustment
@@ -213,19 +229,22 @@ class CategoryLabels(Classes):
         adjustment: Adjustment,
     ) -> HeadDetails:
         truth, chosen, weights = batch["ids"], decision.chosen, weights_of(batch)
-        pairs = Counter(zip(truth[truth >= 0].tolist(), chosen[truth >= 0].tolist(), strict=True))
-        reaches = intervals.resampled(intervals.category_scores, scores.rows, truth, chosen, weights)
-        if "weights" not in batch:
-            reaches["accuracy"] = intervals.of_share(int(scores.hits.sum()), scores.rows)
+        pairs: Counter[tuple[int, int]] = Counter()
+        for pair, weight in zip(
+            zip(truth.tolist(), chosen.tolist(), strict=True), weights.tolist(), strict=True
+        ):
+            pairs[pair] += weight if pair[0] >= 0 else 0
+        constant = np.full_like(chosen, np.argmax(self.counts))
         details = super().details(decision, batch, merits, scores, adjustment) | {
-            "confusion": [[*pair, count] for pair, count in pairs.most_common()],
+            "confusion": [[*pair, max(1, round(count))] for pair, count in pairs.most_common() if count],
             "calibration": scores.bins.tolist(),
-            "intervals": reaches,
-            "baseline": intervals.category_scores(
-                truth, np.full_like(chosen, np.argmax(self.counts)), weights
-            ),
+            "baseline": estimates.values_of(estimates.for_classes(truth, constant, weights)),
         }
-        return two_classes.added_to(details, decision, batch, scores.rows, adjustment)
+        return two_classes.added_to(details, decision, batch, adjustment)
+
+    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+        found = estimates.for_classes(batch["ids"], decision.chosen, weights_of(batch))
+        return found | two_classes.estimates_of(decision, batch, adjustment)
 
 
 KIND = HeadKind(CategoryLabels, CategoryLabels.fit, has_classes=True, is_stratified=True)

@@ -13,7 +13,17 @@ from paceline.config.stated import dotted
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.matching import KnownLabels
 from paceline.errors import PacelineError, suggest
-from paceline.rows.column import NO_LABEL, SHOWN_EXAMPLES, Adjustment, Asked, Decision, Dense, Head
+from paceline.rows.column import (
+    NO_LABEL,
+    SHOWN_EXAMPLES,
+    Adjustment,
+    Asked,
+    Decision,
+    Dense,
+    Head,
+    weights_of,
+)
+from paceline.rows.pieces import Cells
 from paceline.run.record import HeadDetails
 
 LEAST_CONFIDENCES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -24,7 +34,8 @@ WHOLE = re.compile(r"[+-]?\d{1,15}(\.0*)?")
 class Classes(Head):
     scoring_parts = ("ids",)
     classes: list[str]
-    counts: list[int]
+    counts: list[float]
+    """The training rows of each class, or the sum of their weights."""
     merge: bool
 
     @functools.cached_property
@@ -41,6 +52,15 @@ class Classes(Head):
         classes = sorted(counts, key=natural)
         return dataclasses.replace(self, classes=classes, counts=[counts[label] for label in classes])
 
+    def weighted(self, cells: Cells, weights: np.ndarray) -> "Classes":
+        ids = self.label_ids(self.encode(cells))
+        assert ids is not None
+        known, size = ids.values >= 0, len(self.classes)
+        sums = np.bincount(ids.values[known], np.repeat(weights, np.diff(ids.offsets))[known], size)
+        rows = np.bincount(ids.values[known], minlength=size)
+        means = np.divide(sums, rows, np.ones(size), where=rows > 0)
+        return dataclasses.replace(self, counts=(means * self.counts).round(6).tolist())
+
     def width(self) -> int:
         return len(self.classes)
 
@@ -54,7 +74,8 @@ class Classes(Head):
         """The stated weight of each class. A label that is none of them has been refused by now."""
         counts = np.array(self.counts, np.float32)
         if settings.class_weights in (None, "balanced"):
-            return settings.class_weights and counts.sum() / np.float32((counts > 0).sum()) / counts.clip(1)
+            mean = counts.sum() / np.float32((counts > 0).sum())
+            return settings.class_weights and mean / np.where(counts > 0, counts, np.float32(1))
         weights = np.ones_like(counts)
         weights[[self.id_of(label) for label in settings.class_weights]] = [*settings.class_weights.values()]
         return weights
@@ -106,18 +127,26 @@ class Classes(Head):
     ) -> HeadDetails:
         confidence = decision.confidence
         assert confidence is not None
-        ranked = (merits == 1)[np.argsort(-confidence, kind="stable")]
-        cuts = np.unique(np.linspace(1, len(ranked), 50).astype(int))
+        counted = weights_of(batch) > 0
+        confidence, weights, right = confidence[counted], weights_of(batch)[counted], merits[counted] == 1
+        order = np.argsort(-confidence, kind="stable")
+        answered, hits = weights[order].cumsum(), (weights * right)[order].cumsum()
+        cuts = np.unique(np.linspace(1, len(order), 50).astype(int)) - 1
+
+        def point(last: int) -> list[float]:
+            """Return the share of rows answered up to a rank, and their accuracy."""
+            return [float(answered[last] / answered[-1]), float(hits[last] / answered[last])]
+
         return {
             "classes": self.classes,
             "counts": {
                 part: getattr(scores, part).round(4).tolist() for part in ("hits", "predicted", "actual")
             },
-            "coverage": [[n / len(ranked), float(ranked[:n].mean())] for n in cuts.tolist()],
+            "coverage": [point(last) for last in cuts.tolist()],
             "abstaining": [
-                [least, float(kept.mean()), float((merits[kept] == 1).mean())]
+                [least, *point(kept - 1)]
                 for least in LEAST_CONFIDENCES
-                if (kept := confidence >= least).any()
+                if (kept := int((confidence >= least).sum()))
             ],
             "trivial": f'always "{self.classes[int(np.argmax(self.counts))]}"',
         }

@@ -11,9 +11,11 @@ from paceline.data.cache import Arrays
 from paceline.data.cells.labels import FLAGS, SEPARATORS, flags_in, join_labels, split_cell
 from paceline.data.cells.matching import means_no_label
 from paceline.data.ragged import Ragged
-from paceline.metrics import Metrics, calibration, intervals
+from paceline.metrics import Metrics, calibration, estimates
 from paceline.metrics.classes import ClassCounts, ratio
+from paceline.metrics.intervals import Estimate
 from paceline.rows.column import (
+    FEW_UNITS,
     NO_LABEL,
     Adjustment,
     Decision,
@@ -21,6 +23,7 @@ from paceline.rows.column import (
     HeadKind,
     Observed,
     Verdict,
+    count_units,
     weights_of,
 )
 from paceline.rows.heads.classes import Classes, by_distance, distances, natural
@@ -119,8 +122,8 @@ class MultiLabels(Classes):
     def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: MultilabelHead) -> float | None:
         if by_distance(settings):
             return None
-        scores = scores / calibration.sigmoid_temperature(scores, batch["labels"])
-        return -float(calibration.log_sigmoid(scores * (2 * batch["labels"] - 1)).sum())
+        scores = scores / calibration.sigmoid_temperature(scores, batch["labels"], weights_of(batch))
+        return -float(weights_of(batch) @ calibration.log_sigmoid(scores * (2 * batch["labels"] - 1)).sum(1))
 
     def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
         if not (labelled := batch["labelled"]).any():
@@ -130,7 +133,12 @@ class MultiLabels(Classes):
         temperature = calibration.sigmoid_temperature(scores, truth, weights) if allowed.temperature else 1.0
         if not allowed.thresholds:
             return Adjustment(temperature)
-        return Adjustment(temperature, calibration.thresholds(scores / temperature, truth).round(3).tolist())
+        cuts = calibration.thresholds(scores / temperature, truth, weights)
+        return Adjustment(temperature, cuts.round(3).tolist())
+
+    def needs_cross_fitting(self, batch: Dense, settings: MultilabelHead) -> bool:
+        """Each label has a threshold of its own."""
+        return count_units(batch, batch["labelled"]) < FEW_UNITS * len(self.classes) / 4
 
     def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
         scores = scores / (adjustment.temperature or 1.0)
@@ -183,20 +191,15 @@ class MultiLabels(Classes):
         adjustment: Adjustment,
     ) -> HeadDetails:
         assert decision.log_chances is not None
-        truth, chosen, weights = batch["labels"] > 0, decision.chosen, weights_of(batch)
-        hits, involved = (truth & chosen).astype(np.float32), truth.astype(np.float32) + chosen
-        constant = np.arange(len(self.classes)) == np.argmax(self.counts)
-        chances, actual = np.nan_to_num(np.exp(decision.log_chances)), weights @ truth
-
-        def f1(rows: np.ndarray) -> dict[str, float]:
-            drawn = np.bincount(rows, weights[rows], len(truth)).astype(np.float32)
-            return intervals.f1_scores(drawn @ hits, drawn @ involved)
-
+        truth, weights = batch["labels"] > 0, weights_of(batch)
+        constant = np.broadcast_to(np.arange(len(self.classes)) == np.argmax(self.counts), truth.shape)
         return super().details(decision, batch, merits, scores, adjustment) | {
-            "intervals": intervals.resampled(f1, scores.rows, np.arange(len(truth))),
-            "baseline": intervals.f1_scores(actual * constant, actual + constant * weights.sum()),
-            "calibration": label_bins(chances, truth),
+            "baseline": estimates.values_of(estimates.for_labels(truth, constant, weights)),
+            "calibration": label_bins(np.nan_to_num(np.exp(decision.log_chances)), truth, weights),
         }
+
+    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+        return estimates.for_labels(batch["labels"] > 0, decision.chosen, weights_of(batch))
 
     def _ids_in(self, cell: str, missing: list[str]) -> list[int]:
         """A later file may join its labels in another way. Then the way that leaves fewest unseen holds."""
@@ -212,11 +215,11 @@ class MultiLabels(Classes):
         return min(readings, key=lambda ids: sum(i < NO_LABEL for i in ids))
 
 
-def label_bins(chances: np.ndarray, truth: np.ndarray) -> list[list[float]]:
+def label_bins(chances: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[list[float]]:
     """Over every label of every row: each bin's size, its labels that are present, and its summed chances."""
     return [
-        np.histogram(chances, LABEL_BINS, (0, 1), weights=own)[0].tolist()
-        for own in (None, 1.0 * truth, chances)
+        np.histogram(chances, LABEL_BINS, (0, 1), weights=part * weights[:, None])[0].tolist()
+        for part in (np.ones_like(chances), truth, chances)
     ]
 
 

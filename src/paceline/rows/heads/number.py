@@ -9,9 +9,21 @@ import numpy as np
 from paceline.config.heads import NumberHead
 from paceline.data.cache import Arrays
 from paceline.data.cells.numbers import NumberFormat
-from paceline.metrics import intervals
+from paceline.metrics import estimates
+from paceline.metrics.intervals import Estimate
 from paceline.metrics.numbers import NumberScores
-from paceline.rows.column import Adjustment, Decision, Dense, Head, HeadKind, Observed, Verdict, weights_of
+from paceline.rows.column import (
+    FEW_UNITS,
+    Adjustment,
+    Decision,
+    Dense,
+    Head,
+    HeadKind,
+    Observed,
+    Verdict,
+    count_units,
+    weights_of,
+)
 from paceline.rows.heads.trend import Trend, fit_trend, trend_of
 from paceline.rows.members.problem import Targets
 from paceline.rows.pieces import Cells
@@ -50,6 +62,14 @@ class NumberLabels(Head):
         """Return the numbers, with 0 for any of a sign that the training labels lack."""
         return numbers.clip(0 if self.sign > 0 else -np.inf, 0 if self.sign < 0 else np.inf)
 
+    def weighted(self, cells: Cells, weights: np.ndarray) -> "NumberLabels":
+        values = cells.numbers(NumberFormat(**self.format))
+        if not (counted := ~np.isnan(values) & (weights > 0)).any():
+            return self
+        mean = float(np.average(values[counted], weights=weights[counted]))
+        std = float(np.average(np.square(values[counted] - mean), weights=weights[counted])) ** 0.5
+        return dataclasses.replace(self, mean=mean, spread=std or 1.0)
+
     def encode(self, cells: Cells) -> Arrays:
         arrays: Arrays = {"values": cells.numbers(NumberFormat(**self.format))}
         if self.trend and cells.neighbour:
@@ -73,7 +93,10 @@ class NumberLabels(Head):
         )
 
     def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: NumberHead) -> float:
-        return float(np.square(scores[:, 0] - batch["labels"]).sum())
+        return float(weights_of(batch) @ np.square(scores[:, 0] - batch["labels"]))
+
+    def needs_cross_fitting(self, batch: Dense, settings: NumberHead) -> bool:
+        return count_units(batch, batch["labelled"]) < FEW_UNITS
 
     def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
         return Decision(self.bounded(scores[:, 0] * self.spread + self.mean))
@@ -109,10 +132,14 @@ class NumberLabels(Head):
         return {
             "points": np.stack([truth, chosen], 1)[:: 1 + len(truth) // PLOTTED_POINTS].tolist(),
             "residuals": {"counts": counts.tolist(), "edges": edges.tolist()},
-            "intervals": intervals.resampled(intervals.number_scores, scores.rows, truth, chosen, weights),
-            "baseline": intervals.number_scores(truth, np.full_like(truth, self.mean), weights),
+            "baseline": estimates.values_of(
+                estimates.for_numbers(truth, np.full_like(truth, self.mean), weights)
+            ),
             "trivial": "the training mean",
         }
+
+    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+        return estimates.for_numbers(batch["values"], decision.chosen, weights_of(batch))
 
 
 KIND = HeadKind(NumberLabels, NumberLabels.fit)

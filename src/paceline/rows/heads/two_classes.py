@@ -8,7 +8,8 @@ import numpy as np
 from paceline.config.heads import CategoryHead, threshold_rule
 from paceline.config.stated import dotted
 from paceline.errors import PacelineError, counted, quoted, suggest
-from paceline.metrics import intervals, ranking
+from paceline.metrics import estimates, ranking
+from paceline.metrics.intervals import Estimate
 from paceline.metrics.thresholds import Curve, counts_below
 from paceline.rows.column import Adjustment, Decision, Dense, weights_of
 from paceline.rows.heads.classes import Classes
@@ -51,17 +52,27 @@ def settled(head: Classes, adjustment: Adjustment, settings: CategoryHead) -> Ad
 
 
 def shortfall(name: str, adjustment: Adjustment, settings: CategoryHead) -> str | None:
-    if not isinstance(settings.threshold, str):
+    cause = _shortfall(adjustment, settings.threshold)
+    return cause and f"{dotted(('heads', name, 'threshold'))}: {cause}"
+
+
+def _shortfall(adjustment: Adjustment, threshold: float | str | None) -> str | None:
+    if not isinstance(threshold, str):
         return None
-    key, (score, least) = dotted(("heads", name, "threshold")), threshold_rule(settings.threshold)
+    score, least = threshold_rule(threshold)
     if not (curve := _curve(adjustment)):
-        return f"{key}: the held-out rows lack one of the classes, so no threshold can be chosen on them."
-    if score == "precision" and (most := curve.precision.max()) < least:
-        return (
-            f"{key}: no threshold gives a precision of {least:g} on the held-out rows. "
-            f"Using the most precise, which gives {most:.2f}. Ask for less."
-        )
-    return None
+        return "the held-out rows lack one of the classes, so no threshold can be chosen on them."
+    if score == "f1" or (assured := curve.assured(score).max()) >= least:
+        return None
+    best = curve.precision if score == "precision" else curve.recall
+    if best.max() < least:
+        cause = f"no threshold gives a precision of {least:g} on the held-out rows"
+    else:
+        cause = f"the held-out rows are too few to promise a {score} of {least:g} on new ones"
+    return (
+        f"{cause}. Using the surest threshold, which can promise {math.floor(100 * assured) / 100:.2f}. "
+        "Ask for less, or give more rows of the positive class."
+    )
 
 
 def margins(decision: Decision, positive: int) -> np.ndarray:
@@ -83,28 +94,34 @@ def comparable(hits: Merits, compared: Dense) -> list[Merits]:
     ]
 
 
-def added_to(
-    details: HeadDetails, decision: Decision, batch: Dense, whole: int, adjustment: Adjustment
-) -> HeadDetails:
-    """The curves, what some thresholds would give, and the positive class's intervals and baselines."""
+def estimates_of(decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+    """Return the positive class's scores, if the rows have both classes."""
+    if (positive := adjustment.positive) is None:
+        return {}
+    truth, weights = batch["ids"] == positive, weights_of(batch) * (batch["ids"] >= 0)
+    if not (weights[truth].any() and weights[~truth].any()):
+        return {}
+    return estimates.for_positives(truth, decision.chosen == positive, margins(decision, positive), weights)
+
+
+def added_to(details: HeadDetails, decision: Decision, batch: Dense, adjustment: Adjustment) -> HeadDetails:
+    """The curves, what some thresholds would give, and the positive class's baselines."""
     if (positive := adjustment.positive) is None:
         return details
     details = details | {"positive": details["classes"][positive]}
     known = batch["ids"] >= 0
     scores, weights = margins(decision, positive)[known], weights_of(batch)[known]
-    truth, flagged = batch["ids"][known] == positive, decision.chosen[known] == positive
+    truth = batch["ids"][known] == positive
     if not (counts := counts_below(scores, truth, weights)):
         return details
     curve, share = Curve.of(counts, 1), float(np.average(truth, weights=weights))
     points = np.stack([curve.false / curve.false[-1], curve.recall, curve.precision], 1)
     shown = np.unique(np.linspace(0, len(points) - 1, PLOTTED_POINTS).astype(int))
-    cuts = {str(threshold): _cut(adjustment, threshold) for threshold in LISTED_THRESHOLDS}
-    area = intervals.of_mean(ranking.auc_by_row(scores, truth, weights))[0] * math.sqrt(len(truth) / whole)
-    order = np.argsort(-scores)
-    in_order = (truth * weights)[order], weights[order], flagged[order]
-    reaches = intervals.resampled(
-        lambda rows: _scores(*in_order, np.sort(rows)), whole, np.arange(len(truth))
-    )
+    cuts = {
+        str(threshold): _cut(adjustment, threshold)
+        for threshold in LISTED_THRESHOLDS
+        if not _shortfall(adjustment, threshold)
+    }
     return details | {
         "ranking": points[shown].round(4).tolist(),
         "thresholds": {
@@ -112,7 +129,6 @@ def added_to(
             for setting, cut in cuts.items()
             if cut is not None
         },
-        "intervals": details["intervals"] | reaches | {"roc_auc": [area, area]},
         "baseline": details["baseline"]
         | {"roc_auc": 0.5, "average_precision": share, "precision": share, "f1": 2 * share / (1 + share)},
     }
@@ -129,19 +145,10 @@ def _outcome(positives: np.ndarray, weights: np.ndarray, flagged: np.ndarray) ->
     }
 
 
-def _scores(
-    positives: np.ndarray, weights: np.ndarray, flagged: np.ndarray, rows: np.ndarray
-) -> dict[str, float]:
-    """Of some rows, from the likeliest down."""
-    positives, weights = positives[rows], weights[rows]
-    precisions = positives.cumsum() / weights.cumsum().clip(1e-12)
-    scores = _outcome(positives, weights, flagged[rows])
-    del scores["flagged"]
-    return scores | {"average_precision": float((positives * precisions).sum() / (positives.sum() or 1))}
-
-
 def _curve(adjustment: Adjustment) -> Curve | None:
-    return Curve.of(adjustment.counts, adjustment.positive or 0) if adjustment.counts else None
+    if not adjustment.counts:
+        return None
+    return Curve.of(adjustment.counts, adjustment.positive or 0, adjustment.effective_rows)
 
 
 def _cut(adjustment: Adjustment, threshold: float | str | None) -> float | None:

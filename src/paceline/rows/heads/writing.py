@@ -8,7 +8,8 @@ import numpy as np
 from paceline.config.heads import TextHead
 from paceline.data.cache import Arrays
 from paceline.data.ragged import Ragged
-from paceline.metrics import intervals
+from paceline.metrics import estimates
+from paceline.metrics.intervals import Estimate
 from paceline.metrics.texts import TextScores, rouge
 from paceline.rows.column import SHOWN_EXAMPLES, Adjustment, Asked, Decision, Dense, Head, Verdict, weights_of
 from paceline.run.record import HeadDetails, Measure
@@ -56,12 +57,13 @@ class Writing(Head):
         truth = batch["label_text"].tolist()
         words = round(float(np.mean([len(text.split()) for text in truth])))
         openings = [" ".join(text.split()[:words]) for text in batch["source_text"]]
-        subsequences = np.array([rouge(*pair)[1] for pair in zip(truth, decision.chosen, strict=True)])
         return {
-            "intervals": {"rouge_1": intervals.of_mean(merits), "rouge_l": intervals.of_mean(subsequences)},
-            "baseline": intervals.text_scores(truth, openings),
+            "baseline": estimates.values_of(estimates.for_texts(truth, openings, weights_of(batch))),
             "trivial": f"the source's first {words} words",
         }
+
+    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+        return estimates.for_texts(batch["label_text"].tolist(), decision.chosen.tolist(), weights_of(batch))
 
     def examples(self, decision: Decision, merits: np.ndarray) -> np.ndarray:
         return np.arange(min(SHOWN_EXAMPLES, len(merits)))

@@ -63,8 +63,8 @@ class Crew(contextlib.AbstractContextManager["Crew"]):
         return [finished for work in self._work if (finished := work.result())]
 
     def _carry_out(self, order: Order, done: Callable[[Order, Finished], None]) -> Finished | None:
-        folding = order.problem.folding
-        folds = f", folds 1 to {folding.hold_out}" if folding.hold_out > 1 else ""
+        count = int(order.problem.folding.judges[:, :-1].any(1).sum())
+        folds = f", folds 1 to {count}" if count > 1 else ""
         title, told = f'{order.member} for "{order.head}"{folds}', time.monotonic()
         self._send(order)
         while (answer := self._receive())[0] == "status":

@@ -27,11 +27,18 @@ def mix(scores: dict[str, np.ndarray], targets: Targets) -> Mix:
     """The best weights are noisy, so this is their mean over held-out rows that might have been drawn."""
     known = targets.weights.any(1)
     truth, row_weights = targets.values[known], targets.weights[known]
-    finite = {name: own[known] for name, own in scores.items() if np.isfinite(own).all()} or scores
+    finite = {name: own[known] for name, own in scores.items() if np.isfinite(own).all()}
+    finite = finite or {name: own[known] for name, own in scores.items()}
+    # Turned down to almost nothing, a member that points the wrong way would still seem to carry weight.
+    finite = {
+        name: own for name, own in finite.items() if known.any() and _agrees(own, truth, row_weights)
+    } or finite
     if len(finite) == 1 or not known.any():
         even = dict.fromkeys(finite, 1 / len(finite))
         return Mix(even, even)
-    sharpness = {name: 1 / _temperature(own, truth, targets.loss) for name, own in finite.items()}
+    sharpness = {
+        name: 1 / _temperature(own, truth, row_weights.mean(1), targets.loss) for name, own in finite.items()
+    }
     stacked = np.stack([own * sharpness[name] for name, own in finite.items()]).astype(np.float32)
     shares = itertools.product(range(STEPS + 1), repeat=len(finite))
     grid = np.array([own for own in shares if sum(own) == STEPS]) / STEPS
@@ -62,10 +69,16 @@ def mix(scores: dict[str, np.ndarray], targets: Targets) -> Mix:
     return Mix(earned, {name: weight * sharpness[name] for name, weight in earned.items()})
 
 
-def _temperature(scores: np.ndarray, truth: np.ndarray, loss: str) -> float:
+def _agrees(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the scores rise with the labels."""
+    by_row = weights.mean(1)
+    return bool(by_row @ (scores * (truth - np.average(truth, 0, by_row))).sum(1) > 0)
+
+
+def _temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, loss: str) -> float:
     if loss == "softmax":
-        return calibration.softmax_temperature(scores, truth.argmax(1))
-    return calibration.sigmoid_temperature(scores, truth) if loss == "sigmoid" else 1.0
+        return calibration.softmax_temperature(scores, truth.argmax(1), weights)
+    return calibration.sigmoid_temperature(scores, truth, weights) if loss == "sigmoid" else 1.0
 
 
 def _slopes(
