@@ -1,8 +1,9 @@
 """The default blend: which members, and whether they are judged in folds or on a hold-out."""
 
+from paceline import notices
 from paceline.config import loading
 from paceline.config.stated import Values, flattened
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, counted, quoted
 from paceline.rows.kinds import HEADS, INPUTS
 from paceline.rows.shape import Shape
 
@@ -11,7 +12,8 @@ FEWEST_TO_VALIDATE = 20
 
 def validation(shape: Shape, choices: list[str]) -> Values:
     """The `data` settings for it."""
-    stated, rows = shape.stated, shape.rows
+    stated, rows = shape.stated, shape.scorable_rows
+    _explain_warm_start(shape, choices)
     if folds := stated.get("data", "folds"):
         if rows < 2 * folds:
             raise PacelineError(
@@ -26,25 +28,70 @@ def validation(shape: Shape, choices: list[str]) -> Values:
         return {"valid": 0.0}
     group, time = stated.get("data", "group"), stated.get("data", "time")
     if time:
-        share = float(f"{min(0.2, max(0.02, 20_000 / rows)):.1g}")
+        share = float(f"{min(0.2, max(0.02, 20_000 / shape.rows)):.1g}")
         choices.append(
             f'Validating on the latest {share:.0%} of the rows by "{time}", and then learning from them too '
             "(data.valid, blend.refit)."
         )
         return {"valid": share}
-    if shape.is_blend and shape.suits_folds and "folds" not in stated.get("data"):
-        folds = max(2, min(shape.pick(3, 5, 8), shape.column(group).distinct if group else rows))
-        choices.append(f"Validating on every row, in {folds} folds (data.folds).")
+    new = "new " * (rows < shape.rows)
+    if (folds := shape.default_folds) and "folds" not in stated.get("data"):
+        folds = max(2, min(folds, shape.column(group).distinct if group else rows))
+        choices.append(f"Validating on every {new}row, in {folds} folds (data.folds).")
         return {"folds": folds}
-    share = float(f"{min(0.1, max(1000 / rows, min(0.02, 20_000 / rows))):.1g}")
-    choices.append(f"Validating on {share:.1%} of the rows (data.valid).")
+    wanted = min(0.1 * shape.rows, max(1000, min(0.02 * shape.rows, 20_000)))
+    share = float(f"{min(0.3, wanted / rows):.1g}")  # a warm start is mostly for learning the new rows
+    choices.append(f"Validating on {share:.1%} of the {new}rows (data.valid).")
     return {"valid": share}
 
 
+def _explain_warm_start(shape: Shape, choices: list[str]) -> None:
+    """Say which rows of a warm start can validate, and refuse a validation for which too few are left."""
+    stated, learnt = shape.stated, shape.rows - shape.scorable_rows
+    valid, folds = stated.get("data", "valid"), stated.get("data", "folds")
+    if not shape.before or isinstance(valid, str) or (valid == 0 and not folds):
+        return
+    if shape.unseen_rows is None:
+        notices.warn(
+            "start_from.run has no record of its training rows that fits this file. If some of these rows "
+            "are among them, the validation score will be too good."
+        )
+    situation = f"start_from.run has learnt {learnt:,} of the {counted(shape.rows, 'row')}"
+    if shape.scorable_rows >= (2 * (folds or 1) if valid or folds else FEWEST_TO_VALIDATE):
+        if learnt:
+            choices.append(
+                f"{situation}, or their near-duplicates or groups. They train, and do not validate."
+            )
+        return
+    remedy = "Add new rows, or give them with --valid FILE."
+    must_weigh = shape.source_members and not stated.get("blend", "members")
+    if must_weigh or (learnt and (valid or folds)):
+        raise PacelineError(
+            f"{stated.place(('start_from', 'run'))}: {situation}, which leaves too few to "
+            f"{'weigh its other models' if must_weigh else 'validate'} on. {remedy} To train the network "
+            "alone and unscored, set data.valid=0."
+        )
+    if learnt:
+        notices.warn(f"{situation}, so no score would be honest. {remedy}")
+
+
 def members(shape: Shape, choices: list[str]) -> list[str]:
+    """Return the models to fit, and say what becomes of those of a warm start's source."""
+    chosen = _members(shape, choices)
+    if kept := [name for name in shape.source_members if name in chosen]:
+        choices.append(f"Fitting {quoted(kept)} anew, since only a network can go on from start_from.run.")
+    if lost := [name for name in shape.source_members if name not in chosen]:
+        notices.warn(
+            f"start_from.run predicts with {quoted(lost)} too, which this run lacks, so it may do worse. "
+            "To fit them again, list them in blend.members."
+        )
+    return chosen
+
+
+def _members(shape: Shape, choices: list[str]) -> list[str]:
     stated = shape.stated
     is_validated = stated.get("data", "folds") or (
-        shape.rows >= FEWEST_TO_VALIDATE
+        shape.scorable_rows >= FEWEST_TO_VALIDATE
         if stated.get("data", "valid") is None
         else stated.get("data", "valid")
     )
@@ -72,7 +119,8 @@ def members(shape: Shape, choices: list[str]) -> list[str]:
     if shape.outputs > (1000 if any(map(shape.is_long, shape.texts)) else shape.pick(100, 300, 1000)):
         choices.append("Training the network alone, since there are so many classes (blend.members).")
         return ["network"]
-    trees = ["trees"] if has_columns and shape.outputs <= shape.pick(8, 12, 30) else []
+    wants_trees = shape.outputs <= shape.pick(8, 12, 30) or "trees" in shape.source_members
+    trees = ["trees"] if has_columns and wants_trees else []
     choices.append(f"Blending the network{', trees' * bool(trees)} and a linear model (blend.members).")
     return ["network", *trees, "linear"]
 
@@ -88,7 +136,9 @@ def settings(shape: Shape, data: Values) -> Values:
 
 def _studies_network(shape: Shape) -> bool:
     values = shape.stated.values
-    sections = any(values.get(name) for name in ("recipe", "trunk", "start_from", "freeze"))
+    # A warm start from an ensemble must fit its other models again, or it would lose what they add.
+    transfer = () if shape.source_members else ("start_from", "freeze")
+    sections = any(values.get(name) for name in ("recipe", "trunk", *transfer))
     chooses_model = ("name", "revision") if values.get("pretrained") else ()
     parts = any(
         key[0] in ("inputs", "heads")

@@ -71,7 +71,7 @@ def repeats_by_nature(fingerprints: Fingerprints) -> np.ndarray:
 
 def cluster(fingerprints: Fingerprints) -> np.ndarray:
     """Return the keys of `duplicate_clusters` from the rows' fingerprints. Their order does not matter."""
-    exact, keys, identifying = fingerprints["exact"], fingerprints["table"], None
+    keys, identifying = fingerprints["table"], None
     if (words := fingerprints.get("words")) is not None:
         texts = _cluster_distinct(words, _link_texts)
         keys = combine(keys, texts)
@@ -81,7 +81,7 @@ def cluster(fingerprints: Fingerprints) -> np.ndarray:
         identifying = _cluster_distinct(thumbnails, _link_images)
         keys = combine(keys, identifying)
     if words is None and thumbnails is None:
-        return exact
+        return fingerprints["exact"]
     if identifying is None:
         return keys
     # A resubmitted ticket has a new date, but a stock phrase beside many different rows is only a category.

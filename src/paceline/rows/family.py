@@ -50,11 +50,12 @@ class Rows:
     def prepare(
         self, dataset: RowDataset, config: Config, files: Files | None, claim: Claim | None
     ) -> tuple["PreparedRows", "SideWork | None"]:
+        from paceline.rows.overlaps import with_overlaps
         from paceline.rows.prepared import prepare
         from paceline.rows.side_work import SideWork, other_members
 
         side = SideWork(config, claim) if claim and other_members(config) else None
-        prepared = prepare(dataset, config, files)
+        prepared = with_overlaps(prepare(dataset, config, files))
         if side and not reads_features(config.inputs):
             side.begin(prepared)
         return prepared, side
@@ -128,6 +129,7 @@ class Rows:
         for head, own in analysis.get("heads", {}).items():
             arrays = {name: np.array(values, float) for name, values in own.get("compared", {}).items()}
             arrays |= {"rows": np.array(own["rows"]), "merits": np.array(own["merits"], float)}
+            arrays["seen_ids"] = np.array(analysis.get("seen_rows", []), np.int64)
             found[head] = comparable(HEADS[own["type"]].codec, arrays)
         return found
 

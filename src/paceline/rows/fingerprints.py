@@ -5,23 +5,21 @@ so the way that they are computed cannot change.
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from paceline.config.inputs import ImageInput, Input
-from paceline.data.cells import arrow, pictures
+from paceline.config.inputs import CategoryInput, DateInput, Input, NumberInput
+from paceline.data.cells import arrow
 from paceline.data.cells.dates import DateFormat, parse_dates
 from paceline.data.cells.hashing import hash_texts
 from paceline.data.cells.numbers import NumberFormat, parse_numbers
 from paceline.data.cells.text import present_text
 from paceline.data.cells.words import UNSPACED
-from paceline.rows.inputs.image import Images
-from paceline.rows.inputs.picture_cells import contents_of, value_range_of
-from paceline.rows.kinds import is_text
+from paceline.rows.kinds import PREVIEWS, is_text
 from paceline.rows.pieces import Cells, Piece
 
 Fingerprints = dict[str, np.ndarray]
@@ -39,7 +37,6 @@ THUMBNAIL_BRIGHTNESS, THUMBNAIL_COLOUR = 12, 4
 """The sides of a thumbnail's planes. JPEG keeps less of the colour than of the brightness."""
 
 _READ_CHARACTERS = 4_000
-_DECODED_SIDE = 48
 _BLOCK_ROWS = 2_048
 _STOCK_SHARE = 0.05
 """A text or an image that fills so much of a column is a stock value, and identifies no observation."""
@@ -56,19 +53,20 @@ def fingerprint(piece: Piece, inputs: Mapping[str, Input]) -> Fingerprints:
     for name, settings in sorted(inputs.items()):
         cells = replace(piece.cells(name), reading=piece.reading.aside(), faults={})
         least_share = _STOCK_SHARE
-        if isinstance(settings, ImageInput):
-            hashes, thumbnail = map(np.concatenate, zip(*_summarise_images(cells, settings), strict=True))
+        if preview := PREVIEWS.get(settings.type):
+            summaries = map(_summarise_images, preview(cells, settings))
+            hashes, thumbnail = map(np.concatenate, zip(*summaries, strict=True))
             thumbnails.append(thumbnail)
         elif is_text(settings.type):
             texts.append(present_text(cells.array, cells.reading.data.missing))
             hashes = hash_texts(texts[-1])
         else:
-            hashes, least_share = _hash_values(cells, settings.type), 0.0
+            hashes, least_share = _hash_values(cells, settings), 0.0
             table = combine(table, hashes)
         exact = combine(exact, hashes)
         shares = _shares(hashes)
         frequency *= np.where(shares >= least_share, shares, 0)
-    found = {"exact": exact, "table": table, "frequency": frequency}
+    found: Fingerprints = {"exact": exact, "table": table, "frequency": frequency}
     if texts:
         starts = range(0, len(piece.rows), _BLOCK_ROWS)
         blocks = [[column.slice(start, _BLOCK_ROWS) for column in texts] for start in starts]
@@ -91,17 +89,17 @@ def _shares(hashes: np.ndarray) -> np.ndarray:
     return ((np.bincount(buckets)[buckets] - 1) / max(1, len(hashes) - 1)).astype(np.float32)
 
 
-def _hash_values(cells: Cells, kind: str) -> np.ndarray:
+def _hash_values(cells: Cells, settings: Input) -> np.ndarray:
     """Hash numbers and dates by their value, so that "1.50" in a CSV file matches 1.5 in a data frame."""
     array, spelling, missing = cells.array, cells.reading.spelling, cells.reading.data.missing
     column, is_spelt = cells.column or cells.name, arrow.is_text(array.type)
-    if kind == "number":
+    if isinstance(settings, NumberInput):
         mark = spelling.decimal(column, None) if is_spelt else "."
         values, unreadable = parse_numbers(array, NumberFormat(mark), missing)
-    elif kind == "date":
+    elif isinstance(settings, DateInput):
         order = spelling.date_order(column, None) if is_spelt else "ymd"
         values, unreadable = parse_dates(array, DateFormat(order), missing)
-    elif kind == "category" or is_spelt:
+    elif isinstance(settings, CategoryInput) or is_spelt:
         return hash_texts(pc.utf8_lower(present_text(array, missing)))
     else:
         return hash_texts(array)
@@ -146,34 +144,14 @@ def _hash_words(texts: pa.Array) -> np.ndarray:
     return rows << np.uint64(32) | (hashes | np.uint64(3)) - ~has_digit
 
 
-def _summarise_images(cells: Cells, settings: ImageInput) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield a hash of each image's pixels and its thumbnail, for a block of rows at a time."""
-    first = contents_of(cells.spread(256))
-    height, width, channels = settings.raw_shape or _array_shape(first[0])
-    if max(height, width) > _DECODED_SIDE:
-        height = width = _DECODED_SIDE
-    channels = 1 if channels == 1 else 3
-    codec = Images([height, width], channels, "stretch", settings.raw_shape, value_range_of(first), [], [])
-    for start in range(0, len(cells), _BLOCK_ROWS):
-        pixels = np.asarray(
-            codec.encode(replace(cells, array=cells.array.slice(start, _BLOCK_ROWS)))["pixels"]
-        )
-        digests = b"".join(hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in pixels)
-        planes = _average_pool(pixels.transpose(0, 3, 1, 2), THUMBNAIL_BRIGHTNESS)
-        planes = np.einsum("kc,nchw->nkhw", _TO_YCBCR, planes.repeat(3 // channels, 1))
-        colour = _average_pool(planes[:, 1:], THUMBNAIL_COLOUR) + 128
-        thumbnail = np.hstack([planes[:, 0].reshape(len(pixels), -1), colour.reshape(len(pixels), -1)])
-        yield np.frombuffer(digests, "<u8"), np.rint(thumbnail).clip(0, 255).astype(np.uint8)
-
-
-def _array_shape(content: object) -> tuple[int, ...]:
-    """Return the shape to decode a column at. Arrays that keep their shape need no resizing one by one."""
-    try:
-        if isinstance(content, np.ndarray):
-            return pictures.channels_last(content).shape
-    except pictures.BadPicture:
-        pass
-    return _DECODED_SIDE, _DECODED_SIDE, 3
+def _summarise_images(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a hash of each image's pixels, and its thumbnail."""
+    digests = b"".join(hashlib.blake2b(image.tobytes(), digest_size=8).digest() for image in pixels)
+    planes = _average_pool(pixels.transpose(0, 3, 1, 2), THUMBNAIL_BRIGHTNESS)
+    planes = np.einsum("kc,nchw->nkhw", _TO_YCBCR, planes.repeat(3 // pixels.shape[3], 1))
+    colour = _average_pool(planes[:, 1:], THUMBNAIL_COLOUR) + 128
+    thumbnail = np.hstack([planes[:, 0].reshape(len(pixels), -1), colour.reshape(len(pixels), -1)])
+    return np.frombuffer(digests, "<u8"), np.rint(thumbnail).clip(0, 255).astype(np.uint8)
 
 
 def _average_pool(planes: np.ndarray, side: int) -> np.ndarray:

@@ -76,6 +76,11 @@ class FileUnits:
             )
             self._keys[piece.start] = keys | {"rows": piece.start + np.arange(len(piece.rows))}
 
+    def fingerprints(self) -> Dense | None:
+        """Return those of the rows so far, unless a piece was skipped for having no usable row."""
+        keys = duplicates.concatenate(list(self._keys.values())) if self._keys else None
+        return keys if keys and keys["rows"][-1] + 1 == len(keys["rows"]) else None
+
     def of_rows(self, rows: np.ndarray) -> Dense:
         """`rows` are numbered through the whole file."""
         keys = duplicates.concatenate(list(self._keys.values()))

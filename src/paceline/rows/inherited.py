@@ -1,12 +1,62 @@
-"""What a warm start does about the classes that its rows lack."""
+"""What a warm start inherits besides weights: its source's classes, and the rows that it learnt."""
 
+import json
+import weakref
 from dataclasses import replace
 
-from paceline import notices
+import numpy as np
+
+from paceline import notices, storage
 from paceline.config.transfer import StartFrom
+from paceline.data.read import Table
 from paceline.errors import counted, quoted
+from paceline.rows import seen
+from paceline.rows.blend import LISTING
+from paceline.rows.dataset import RowDataset
 from paceline.rows.layout import Layout
-from paceline.run.saved import SavedModel
+from paceline.rows.shape import Shape
+from paceline.run.record import is_run, read_record
+from paceline.run.saved import SavedModel, model_folder
+
+_found: "weakref.WeakKeyDictionary[Table, np.ndarray | None]" = weakref.WeakKeyDictionary()
+
+
+def source_records(dataset: RowDataset) -> list[seen.TrainedTable]:
+    """Return the records of the rows that the network of a warm start begins by knowing."""
+    records = seen.read_records(_source_folder(dataset)) if dataset.start else []
+    return [record.for_warm_start() for record in records]
+
+
+def learnt_by_source(dataset: RowDataset) -> np.ndarray | None:
+    """Return a mask of the training rows that cannot validate a warm start, or None if that is unknown.
+
+    A warm start takes one network of a cross-validated source, to which one fold is still unseen.
+    """
+    if not dataset.start:
+        return None
+    if (table := dataset.tables["train"]) not in _found:
+        records, run = source_records(dataset), storage.parent(_source_folder(dataset))
+        overlap = seen.find_overlap(records, table, dataset.data, is_cautious=True)
+        _found[table] = overlap.either if overlap else None
+        if not records and is_run(run) and read_record(run).contents.get("data.train") == table.fingerprint():
+            _found[table] = np.ones(dataset.profile.rows, bool)
+    return _found[table]
+
+
+def with_source(shape: Shape, dataset: RowDataset) -> Shape:
+    """Add to a table's shape what the defaults of a warm start depend on."""
+    if not dataset.start:
+        return shape
+    learnt, listing = learnt_by_source(dataset), json.loads(dataset.start.files.get(LISTING, b"[]"))
+    return replace(
+        shape,
+        unseen_rows=None if learnt is None else int((~learnt).sum()),
+        source_members=tuple(dict.fromkeys(member["name"] for member in listing)),
+    )
+
+
+def _source_folder(dataset: RowDataset) -> str:
+    return model_folder(storage.resolve(dataset.stated.get("start_from", "run")))
 
 
 def with_earlier_classes(layout: Layout, settings: StartFrom | None, source: SavedModel | None) -> Layout:

@@ -6,6 +6,7 @@ from paceline.rows.heads import multilabel as multilabel_head
 from paceline.rows.heads import number as number_head
 from paceline.rows.heads import text as text_head
 from paceline.rows.inputs import category, date, image, mixed, text, vector
+from paceline.rows.inputs.image_previews import image_previews
 from paceline.rows.inputs.table_defaults import table_defaults
 
 # Each brings its own way to train. The later in this table, the more it decides.
@@ -18,6 +19,8 @@ INPUTS: dict[str, InputKind] = {
     "document": text.KIND,
     "image": image.KIND,
 }
+PREVIEWS = {"image": image_previews}
+"""For the inputs whose copies are recognised by their pixels."""
 HEADS: dict[str, HeadKind] = {
     "category": category_head.KIND,
     "multilabel": multilabel_head.KIND,

@@ -7,11 +7,12 @@ import numpy as np
 
 from paceline.data.read import Table
 from paceline.errors import PacelineError, quoted
-from paceline.rows import in_memory
+from paceline.rows import in_memory, on_files
 from paceline.rows.column import Asked, Dense
 from paceline.rows.members.kinds import NETWORK
 from paceline.rows.pieces import Piece
 from paceline.rows.trained import TrainedRows
+from paceline.run.family import Options
 from paceline.run.saved import GRAPH
 from paceline.wording import addressing_programs
 
@@ -116,8 +117,9 @@ class RowModel:
 
     @addressing_programs()
     def evaluate(self, rows: Any, *, batch_size: int | None = None) -> dict[str, Any]:
-        """The scores on labelled rows, as `paceline evaluate --json` gives them."""
-        return self._trained.score(self._trained.open(rows), batch_size).result()
+        """Return the scores on labelled rows. If the model trained on some, `seen_rows` says how many."""
+        scores = on_files.evaluate(self._trained, rows, Options(batch_size=batch_size))[0]
+        return {name: value for name, value in scores.items() if name != "seen_rows" or value}
 
     def _source(self, rows: Any) -> Any:
         return in_memory.as_source(rows, list(self._trained.layout.inputs))

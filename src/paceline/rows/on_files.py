@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from paceline import notices
 from paceline.data.cells import arrow
+from paceline.data.read import Table
 from paceline.data.write import Writer, open_writer
 from paceline.errors import PacelineError, quoted
 from paceline.metrics import Evaluation
+from paceline.rows import seen
 from paceline.rows.analysis import of_scores
 from paceline.rows.column import PERIODS, UNITS, Asked, Dense, Head
 from paceline.rows.explaining import importance as shuffling
@@ -59,11 +61,30 @@ def evaluate(model: TrainedRows, source: str, options: Options) -> tuple[Evaluat
                 _write_mistakes(model, writer, judged)
 
         board = model.score(table, options.batch_size, observe)
+    overlap = _overlap(model, table, units)
+    if overlap and overlap.either.any():
+        notices.warn(f"{table.name} has {overlap.describe()}. They flatter these scores.")
+    result = board.result() | _counts(overlap)
     if not (options.in_detail and board.sums.rows):
-        return board.result(), {}
+        return result, {}
     sample = kept.sample()
     sample = replace(sample, batch=sample.batch | units.of_rows(sample.batch["rows"]))
-    return board.result(), of_scores(board, Scoreboard(model.decider).add(sample))
+    return result, of_scores(board, Scoreboard(model.decider).add(sample))
+
+
+def _overlap(model: TrainedRows, table: Table, units: FileUnits) -> seen.Overlap | None:
+    """Find the model's training rows in a table that it has just scored."""
+    if not (records := seen.read_records(model.saved.location)):
+        return None
+    with notices.silenced():  # scoring has already said what is wrong with the table
+        return seen.find_overlap(records, table, model.config.data, units.fingerprints())
+
+
+def _counts(overlap: seen.Overlap | None) -> Evaluation:
+    if not overlap:
+        return {"seen_rows": None}
+    related = {"related_rows": int(overlap.related.sum())} if overlap.related.any() else {}
+    return {"seen_rows": int(overlap.seen.sum())} | related
 
 
 def merits(model: TrainedRows, source: str) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
@@ -78,20 +99,24 @@ def merits(model: TrainedRows, source: str) -> tuple[Evaluation, dict[str | None
             arrays = judged.compared(head) | {"rows": rows, "merits": verdict.merit}
             parts.setdefault(head, []).append({name: own[verdict.labelled] for name, own in arrays.items()})
 
-    scores = model.score(model.open(source), observe=observe).result()
+    table = model.open(source)
+    scores, overlap = model.score(table, observe=observe).result(), _overlap(model, table, units)
     joined = {
         head: {name: np.concatenate([part[name] for part in own]) for name in own[0]}
         for head, own in parts.items()
     }
     for arrays in joined.values():
         arrays |= units.of_rows(arrays["rows"]) if len(arrays["rows"]) else {}
-    return scores, {head: comparable(type(model.layout.heads[head]), own) for head, own in joined.items()}
+        arrays |= {"seen_ids": np.flatnonzero(overlap.either)} if overlap else {}
+    return scores | _counts(overlap), {
+        head: comparable(type(model.layout.heads[head]), arrays) for head, arrays in joined.items()
+    }
 
 
 def comparable(codec: type[Head], arrays: Dense) -> list[Merits]:
     units = tuple(arrays[name].astype(np.int64) for name in (UNITS, PERIODS) if name in arrays)
     merits = Merits(codec.measure, arrays["rows"], arrays["merits"], arrays.get("weights"), units=units)
-    return codec.comparable(merits, arrays)
+    return codec.comparable(replace(merits, seen_ids=arrays.get("seen_ids")), arrays)
 
 
 def importance(model: TrainedRows, source: str) -> dict[str, Importance]:

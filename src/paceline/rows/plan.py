@@ -13,6 +13,7 @@ from paceline.data.word_vectors import vector_width
 from paceline.errors import PacelineError, counted, quoted
 from paceline.rows import blend_plan
 from paceline.rows.dataset import RowDataset
+from paceline.rows.inherited import with_source
 from paceline.rows.kinds import HEADS, INPUTS, input_type_for, is_tabular, is_text
 from paceline.rows.sampling import sample_rows
 from paceline.rows.shape import Shape
@@ -48,6 +49,7 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
         tabular,
         [name for name, kind in types.items() if is_text(kind)],
     )
+    shape = with_source(shape, dataset)
     shape = replace(shape, members=tuple(blend_plan.members(shape, choices)))
     data = blend_plan.validation(shape, choices)
     shape = replace(shape, folds=data.get("folds") or stated.get("data", "folds") or 1)

@@ -1,6 +1,6 @@
 """A dataset made ready for one config and one split: its fitted codecs and its cached arrays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,11 +16,12 @@ from paceline.rows.encoded import Encoded, encode_table
 from paceline.rows.folding import Folding
 from paceline.rows.imputation import Imputer
 from paceline.rows.independence import Units, table_units
-from paceline.rows.inherited import with_earlier_classes
+from paceline.rows.inherited import learnt_by_source, with_earlier_classes
 from paceline.rows.kinds import HEADS, INPUTS
 from paceline.rows.layout import Layout
 from paceline.rows.metric_names import require_known_metric
 from paceline.rows.sampling import columns_of, observer, row_weights
+from paceline.rows.seen import Overlap
 from paceline.rows.splits import assign_parts, folding_of, held_share, member_folding_of
 from paceline.run.saved import Files, SavedModel
 
@@ -47,6 +48,8 @@ class PreparedRows:
     """The part of each row of the training file, unless they are all in the first."""
     units: dict[str, Units]
     """By table."""
+    overlaps: dict[str, Overlap] = field(default_factory=dict)
+    """The rows of the validation and test files that the model trains on."""
 
     @property
     def folding(self) -> Folding:
@@ -84,7 +87,10 @@ class PreparedRows:
 def prepare(dataset: RowDataset, config: Config, files: Files | None) -> PreparedRows:
     """With `files`, no codec is fitted again."""
     units = {name: table_units(dataset, config, name) for name in dataset.tables}
-    assigned, folding = assign_parts(dataset, config, units["train"]), folding_of(config)
+    assigned, folding = (
+        assign_parts(dataset, config, units["train"], _train_only(dataset)),
+        folding_of(config),
+    )
     held = assigned == folding.hold_out if held_share(config) and assigned is not None else None
     unseen = None if assigned is None else ~folding.learns.any(0)[assigned]
     layout = Layout.from_files(files) if files else _fit_layout(dataset, config, unseen)
@@ -133,6 +139,12 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
         return prepared
     imputer = Imputer.fit(layout, prepared.arrays("train"), prepared.learnt_rows(), config.train.seed)
     return replace(prepared, files=prepared.files | imputer.to_files())
+
+
+def _train_only(dataset: RowDataset) -> np.ndarray | None:
+    """A new run that has too few other rows is refused, so only one from before 0.3.0 may need them all."""
+    learnt = learnt_by_source(dataset)
+    return None if learnt is None or learnt.all() else learnt
 
 
 def _fit_layout(dataset: RowDataset, config: Config, held: np.ndarray | None) -> Layout:

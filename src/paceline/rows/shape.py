@@ -37,6 +37,10 @@ class Shape:
     texts: list[str]
     members: tuple[str, ...] = ("network",)
     folds: int = 1
+    unseen_rows: int | None = None
+    """In a warm start: how many rows its source did not learn, if that is known. Only they can validate."""
+    source_members: tuple[str, ...] = ()
+    """In a warm start: the models besides the network that its source predicts with."""
 
     @property
     def is_blend(self) -> bool:
@@ -45,6 +49,10 @@ class Shape:
     @property
     def rows(self) -> int:
         return self.profile.rows
+
+    @property
+    def scorable_rows(self) -> int:
+        return self.rows if self.unseen_rows is None else self.unseen_rows
 
     @property
     def outputs(self) -> int:
@@ -67,6 +75,19 @@ class Shape:
         if self.stated.get("pretrained") and not self.is_table:
             most = TUNED_FROM if self.preset == "best" else self.pick(1_000, 20_000, 0)
         return self.rows <= most and "text" not in self.heads.values()
+
+    @property
+    def default_folds(self) -> int | None:
+        """The folds to cross-validate in, or None if a hold-out is enough."""
+        if self.is_blend:
+            return self.pick(3, 5, 8) if self.suits_folds else None
+        images = [name for name in self.inputs if name not in (*self.tabular, *self.texts)]
+        if not images or "text" in self.heads.values() or self.rows > self.pick(1_000, 1_000, 2_000):
+            return None
+        encoders = [self.stated_encoder(name) for name in images]
+        if all(enc.get("type") == "pretrained" and enc.get("tune", "none") == "none" for enc in encoders):
+            return 5  # the folds share the encoder's features
+        return self.pick(3, 3, 5)  # k folds take k - 1 times as long as one network
 
     @property
     def tunes_pretrained(self) -> bool:

@@ -11,7 +11,7 @@ from paceline.engine.loop import Work
 from paceline.engine.signals import Interrupted, stop_requests
 from paceline.engine.state import Progress
 from paceline.metrics import Metrics
-from paceline.rows import blend, conclusions, doubts
+from paceline.rows import blend, conclusions, doubts, overlaps, seen
 from paceline.rows.analysis import analyse, doubted_examples, for_headlines, of_scores
 from paceline.rows.baselines import add_naive_baselines
 from paceline.rows.batches import TrainingBatches
@@ -33,7 +33,7 @@ from paceline.rows.side_work import SideWork, cores_for_members, other_members, 
 from paceline.rows.validation import ByPart, Pass, Scored, hierarchies_in
 from paceline.rows.weighing import Blended, weigh
 from paceline.run import warm_start
-from paceline.run.folder import DOUBTS, HELD_OUT
+from paceline.run.folder import DOUBTS, HELD_OUT, SEEN_ROWS
 from paceline.run.record import Analysis
 from paceline.run.saved import SavedModel, model_settings
 from paceline.run.training import Outcome, Site
@@ -117,6 +117,7 @@ class RowTraining:
             return outcome
         doubted = valid.doubts.listed() if valid and valid.doubts else []
         run_files = {HELD_OUT: held_out_file(valid.sample.predicted)} if valid and valid.sample else {}
+        run_files[SEEN_ROWS] = seen.to_file(overlaps.records_of(prepared))
         if valid and prepared.splits["valid"].rows is prepared.splits["train"].rows:
             run_files[DOUBTS] = doubts.to_file(doubted)
         return replace(
@@ -236,7 +237,8 @@ class RowTraining:
         self, valid: Scored | None, test: Scored | None, doubted: list[doubts.Doubt], judges: list[Member]
     ) -> Analysis:
         prepared, dataset = self._prepared, self._prepared.dataset
-        warnings = [asdict(finding) for finding in dataset.findings(list(prepared.config.inputs))]
+        findings = [*dataset.findings(list(prepared.config.inputs)), *overlaps.findings(prepared)]
+        warnings = [asdict(finding) for finding in findings]
         split, scored = ("test", test) if test else ("valid", valid)
         if not (scored and scored.sample):
             return {"warnings": warnings, "heads": {}}
@@ -253,6 +255,9 @@ class RowTraining:
             details["valid"] = for_headlines(
                 of_scores(valid.board, valid.sample, prepared.is_cross_validated("valid"))
             )
+        if overlap := prepared.overlaps.get(split):
+            scored_rows = scored.sample.predicted.batch["rows"]
+            details["seen_rows"] = scored_rows[overlap.either[scored_rows]].tolist()
         details["train_rows"] = len(prepared.splits["train"].rows)
         if valid:
             fetch = partial(dataset.fetch, prepared.splits["valid"].table)

@@ -45,6 +45,8 @@ class Merits:
     """For a measure that sets two classes against each other."""
     units: "tuple[np.ndarray, ...]" = ()
     """Each row's independent unit, for each way in which rows go together."""
+    seen_ids: "np.ndarray | None" = None
+    """The rows that the model trained on, with their near-duplicates and the rest of their groups."""
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,8 @@ class Analysis(TypedDict, total=False):
     split: str
     content: str
     train_rows: int
+    seen_rows: list[int]
+    """The scored rows that the model trained on, with their near-duplicates and groups."""
     warnings: list[Values]
     heads: dict[str, HeadDetails]
     intervals: dict[str, list[float]]

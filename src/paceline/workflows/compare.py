@@ -63,6 +63,8 @@ class Entry:
     content: Any = None
     """Equal for two entries that scored the same data."""
     merits: dict[str | None, list[Merits]] = field(default_factory=dict)
+    lacks_seen_rows: bool = False
+    """Whether some rows have been taken out of its merits, because it or another model trained on them."""
 
     @property
     def is_cross_validated(self) -> bool:
@@ -84,14 +86,12 @@ def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) 
         entries = [
             _scored(entry, run, on, file, trust_code) for entry, run in zip(entries, runs, strict=True)
         ]
-    first, by_head, notes = entries[0], [], []
+    entries, notes = _without_seen_rows(entries)
+    first, by_head = entries[0], []
     for entry in entries[1:]:
         own = [] if (obstacle := _obstacle(first, entry)) else _tests(first, entry)
         if not own:
-            cause = (
-                obstacle
-                or f"they share no head of one type with scored rows in common. {'' if file else _ON_FILE}"
-            )
+            cause = obstacle or _lack_of_rows(first, entry, bool(file))
             notes.append(f"{entry.name} was not tested against {first.name}: {cause}".strip())
         by_head += own
     tests = _judged([own[0][1] for own in by_head])
@@ -142,6 +142,43 @@ def _scored(entry: Entry, run: str, on: Any, file: str, trust_code: bool) -> Ent
     )
 
 
+def _without_seen_rows(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
+    """Leave out of every test the rows that any model trained on, and return notes that say so."""
+    left_out, notes = np.empty(0, np.int64), []
+    for entry in entries:
+        seen = next((first.seen_ids for first, *_ in entry.merits.values()), None)
+        if seen is not None and len(seen) and entry.content == entries[0].content:
+            left_out = np.union1d(left_out, seen)
+            notes.append(
+                f"{entry.name} trained on {len(seen):,} of these rows, or on their near-duplicates or "
+                "groups. They flatter its scores, and are left out of every test."
+            )
+        elif entry.scores and entry.scores.get("seen_rows", 0) is None:
+            notes.append(f"{entry.name} has no record of its training rows, so these are taken to be new.")
+
+    def masked(merits: Merits) -> Merits:
+        return replace(merits, values=np.where(np.isin(merits.ids, left_out), np.nan, merits.values))
+
+    by_entry = ({head: list(map(masked, measures)) for head, measures in e.merits.items()} for e in entries)
+    return [
+        replace(entry, merits=merits, lacks_seen_rows=bool(len(left_out)))
+        for entry, merits in zip(entries, by_entry, strict=True)
+    ], notes
+
+
+def _lack_of_rows(first: Entry, entry: Entry, is_on_file: bool) -> str:
+    if entry.lacks_seen_rows and first.merits.keys() & entry.merits.keys():
+        return "too few rows are new to every model. Name a file of new rows with --on."
+    return f"they share no head of one type with scored rows in common. {'' if is_on_file else _ON_FILE}"
+
+
+def _language_measure(one: Entry, other: Entry) -> str:
+    """Return the measure that pairs up two language models: losses do only for the same tokens."""
+    assert one.scores and other.scores
+    same_tokens = all(one.scores.get(key) == other.scores.get(key) for key in ("tokens", "unknown_rate"))
+    return "loss" if same_tokens else "bits_per_byte"
+
+
 def _obstacle(one: Entry, other: Entry) -> str | None:
     """Why no pair of merits could be trusted to be about the same thing."""
     for entry in (one, other):
@@ -153,9 +190,10 @@ def _obstacle(one: Entry, other: Entry) -> str | None:
         return "only one of them is a language model."
     if one.content != other.content:
         return f"they scored different data, so their scores say little about each other. {_ON_FILE}"
-    assert one.scores and other.scores
-    if any(one.scores.get(key) != other.scores.get(key) for key in ("tokens", "unknown_rate")):
-        return "they cut the text into different tokens, so their perplexities cannot be compared."
+    if None in one.merits:
+        name = _language_measure(one, other)
+        if not all(any(m.measure.name == name for m in entry.merits[None]) for entry in (one, other)):
+            return "they cut the text into different tokens, and one has no bits per byte to compare."
     return None
 
 
@@ -163,6 +201,8 @@ def _tests(first: Entry, entry: Entry) -> list[list[tuple[Measure, Test]]]:
     """For each head that both have, on each measure that both have."""
     by_head, in_folds = [], first.is_cross_validated or entry.is_cross_validated
     for head, measures in entry.merits.items():
+        if head is None:
+            measures = [m for m in measures if m.measure.name == _language_measure(first, entry)]
         tests = [
             (own.measure, test)
             for own in measures

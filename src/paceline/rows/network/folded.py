@@ -65,7 +65,7 @@ class FoldedTask(nn.Module):
         return Mean([self.copies[fit] for fit in fits])
 
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
-        """Rows that a network must not learn from weigh nothing, so no shape depends on the data."""
+        """Rows that a network must not learn from weigh nothing, so that shapes do not depend on the data."""
         learns = self.learns[:, batch["parts"]]
         totals = (
             stacked.totals(self.copies, batch, learns) if self._stacks else self._one_by_one(batch, learns)
@@ -77,9 +77,14 @@ class FoldedTask(nn.Module):
 
     def _one_by_one(self, batch: Batch, learns: Tensor) -> dict[str, tuple[Any, Any]]:
         totals: dict[str, tuple[Any, Any]] = {}
+        # On a CPU, an image costs far more than a new shape does.
+        skips_rows = learns.device.type == "cpu" and any(name.endswith("/pixels") for name in batch)
         for copy, own in zip(self.copies, learns, strict=True):
             shares = {name: array * own for name, array in batch.items() if name.endswith("/share")}
-            for name, (total, count) in copy.step(batch | shares, None)[0].items():
+            weighted = batch | shares
+            if skips_rows and len(rows := own.nonzero()[:, 0]) > 1:
+                weighted = {name: array[rows] for name, array in weighted.items()}
+            for name, (total, count) in copy.step(weighted, None)[0].items():
                 before = totals.get(name, (0.0, 0.0))
                 totals[name] = before[0] + total, before[1] + (own.sum() if name == "loss" else count)
         return totals
