@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paceline.errors import quoted
-from paceline.metrics.intervals import number_scores
+from paceline.metrics import estimates
 from paceline.rows import roles
 from paceline.rows.layout import WEIGHTS
 from paceline.rows.prepared import PreparedRows
@@ -114,14 +114,18 @@ def _scores(
             values, found_times = history.latest(series, wanted + slack)
             forecast[rows] = np.where(found_times >= wanted - slack, values, np.nan)
     by_season = {
-        f"last season's value{of_each} ({name} earlier)": number_scores(
+        f"last season's value{of_each} ({name} earlier)": _number_scores(
             scored.labels, np.where(np.isnan(forecast), last, forecast), weights
         )
         for forecast, (name, _, _) in zip(seasonal, seasons, strict=True)
         if np.isnan(forecast).mean() < 0.5
     }
     best = sorted(by_season.items(), key=lambda entry: entry[1]["rmse"])[:1]
-    return {f"the last value{of_each}": number_scores(scored.labels, last, weights), **dict(best)}
+    return {f"the last value{of_each}": _number_scores(scored.labels, last, weights), **dict(best)}
+
+
+def _number_scores(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    return estimates.values_of(estimates.for_numbers(truth, forecast, weights))
 
 
 def _seasons(times: np.ndarray, is_date: bool) -> list[tuple[str, float, float]]:
