@@ -174,6 +174,13 @@ def test_a_sign_before_a_duration_is_of_the_whole():
     }
 
 
+def test_a_few_durations_that_were_learnt_as_names_are_found_in_a_frame(tmp_path):
+    waits = [datetime.timedelta(minutes=minutes) for minutes in (-20, 45, 1_500)] * 20
+    samples.write_csv(tmp_path / "train.csv", [{"key": str(wait), "y": wait.days} for wait in waits])
+    model = paceline.train(tmp_path / "train.csv", target="y", out=tmp_path / "run", **LINEAR).model
+    assert [int(row["y_predicted"]) for row in model.predict(pd.Series(waits[:3]))] == [-1, 0, 1]
+
+
 def test_durations_in_any_unit_nulls_and_infinities_give_the_right_predictions(tmp_path):
     random = np.random.default_rng(0)
     seconds, has_coupon = random.choice([-1_200, 600, 1_800, 5_400], 200), random.random(200) < 0.7

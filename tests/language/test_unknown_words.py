@@ -15,6 +15,7 @@ from paceline.language.byte_pairs import train_byte_pairs
 from paceline.language.plan import _default_tokenizer
 from paceline.language.spelling import SpellingModel, whitespace_cost
 from paceline.language.tokenizers import fit_tokenizer
+from paceline.workflows.compare import compare_runs
 from tests import samples
 
 RANDOM = random.Random(0)
@@ -65,10 +66,19 @@ def test_a_list_of_names_ranks_gibberish_below_a_new_name(language, tmp_path, co
     assert scores == pytest.approx(by_token, rel=1e-4)
 
 
-def test_a_smaller_vocabulary_does_not_score_better(tmp_path):
+def test_a_smaller_vocabulary_does_not_score_better_and_any_two_models_compare(tmp_path):
     text = sentences(NAMES[:30], 600)
     whole, cut = train(tmp_path, text, "whole"), train(tmp_path, text, "cut", vocabulary=6)
     assert cut.valid["unknown_rate"] > 0.3 and cut.valid["perplexity"] > whole.valid["perplexity"]
+    train(tmp_path, text, "subwords", tokenizer="bpe", vocabulary=260)
+    names = [str(tmp_path / name) for name in ("whole", "cut", "subwords")]
+    for on in (None, str(tmp_path / "corpus.txt")):
+        comparison = compare_runs(names, on=on)
+        first, *bits = (run["scores"]["bits_per_byte"] for run in comparison["runs"])
+        assert [test["better"] for test in comparison["tests"]] == [names[0]] * 2
+        assert [test["gap"] for test in comparison["tests"]] == pytest.approx(
+            np.array(bits) - first, rel=1e-3
+        )
 
 
 def test_a_corpus_with_its_own_unk_keeps_the_published_perplexity(tmp_path):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from paceline.data.cells.hashing import digest
+from paceline.data.cells.durations import parse_duration
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.text import MISSING_MARKS
 
@@ -96,5 +97,7 @@ def _hash(key: str) -> int:
 
 
 def _respelling_key(text: str) -> str:
+    if (seconds := parse_duration(text)) is not None:  # "8:57" in one file is "0 days 08:57:00" in another
+        return f"{seconds} seconds"
     key = loose_key(text)
     return repr(float(key.replace(",", "."))) if _NUMBER.fullmatch(key) else key
