@@ -48,18 +48,19 @@ def _add_intervals(
     flat: dict[tuple[str, str], dict[str, Any]], by_split: dict[str, Evaluation], analysis: "Analysis"
 ) -> list[str]:
     """Each score is cut to the digits that its interval supports. Gives notes for below the table."""
-    from paceline.report.figures import supported
+    from paceline.report.figures import separating_reach, supported
     from paceline.report.scores import headlines
     from paceline.run.record import flat_scores
 
     lines = headlines(flat_scores([*by_split.values()][-1]), analysis)
     for line in lines:
         if own := flat.get((line.head, line.metric)):
-            own |= {split: supported(value, line.reach) for split, value in own.items()}
+            reach = separating_reach(line.value, line.baseline, line.reach)
+            own |= {split: supported(value, reach) for split, value in own.items()}
             if line.interval:
-                own["95% interval"] = " to ".join(supported(end, line.reach) for end in line.interval)
+                own["95% interval"] = " to ".join(supported(end, reach) for end in line.interval)
             if line.baseline is not None:
-                own["baseline"] = supported(line.baseline, line.reach)
+                own["baseline"] = supported(line.baseline, reach)
     for own in flat.values():
         own |= {split: supported(value, None) for split, value in own.items() if isinstance(value, float)}
     trivial = {line.head: line.trivial for line in reversed(lines) if line.trivial}

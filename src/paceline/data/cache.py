@@ -17,7 +17,7 @@ from paceline.arrays import ArrayStore, GrowingArray, growing
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
 
-VERSION = 3
+VERSION = 4
 """Raise it when the same key would give other arrays."""
 _INDEX = "index.json"
 _ALWAYS_SUMMED_BYTES = 16 << 20

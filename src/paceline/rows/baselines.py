@@ -1,7 +1,6 @@
 """Naive forecasts as baselines for a number in time: each series' last value, and last season's."""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -184,19 +183,9 @@ def _find_series(prepared: PreparedRows, rows: np.ndarray, times: np.ndarray) ->
 
 def _times(prepared: PreparedRows, table: str) -> np.ndarray:
     """Return each row's time, or NaN."""
-    name = prepared.config.data.time or ""
-    profile = prepared.dataset.profile.columns[name]
-
-    def by_piece() -> Iterator[np.ndarray]:
-        for piece in prepared.dataset.pieces(table):
-            if name not in piece.names:
-                yield np.full(len(piece.rows), np.nan)
-            elif profile.is_date:
-                yield piece.cells(name).seconds(profile.date_format)
-            else:
-                yield piece.cells(name).numbers(profile.number_format)
-
-    return np.concatenate(list(by_piece()))
+    if (times := prepared.units[table].times) is None:
+        return np.full(len(prepared.encoded[table].usable), np.nan)
+    return np.where(np.isfinite(times), times, np.nan)
 
 
 def _hashes(prepared: PreparedRows, table: str, names: list[str], rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -4,14 +4,14 @@ Splits, confidence intervals, `compare` and prediction intervals all read it fro
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from paceline.config.inputs import Input
 from paceline.config.schema import Config
 from paceline.data.cache import Arrays, cached, key_of
-from paceline.data.cells.hashing import hash_texts
+from paceline.data.cells.hashing import hash_rows, hash_texts
 from paceline.metrics.intervals import Sampling
 from paceline.rows import duplicates, roles
 from paceline.rows.column import PERIODS, UNITS, Dense
@@ -72,7 +72,7 @@ class FileUnits:
         """A piece may be added more than once."""
         if piece.start not in self._keys:
             keys = fingerprint(piece, self._inputs) | _other_keys(
-                piece, self._layout.heads, self._layout.ties
+                piece, self._layout.heads, self._layout.ties or roles.Ties()
             )
             self._keys[piece.start] = keys | {"rows": piece.start + np.arange(len(piece.rows))}
 
@@ -129,6 +129,17 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
     )
     stored = {name: np.asarray(array) for name, array in cached(key_of("units", *key), units).items()}
     return Units(stored.get("keys"), bool(stored["are_dependent"][0]), stored.get("times"))
+
+
+def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) -> Units:
+    """Return the units by which formats 1 and 2 split, so that a resumed run keeps its validation rows."""
+    if config.data.group:
+        groups = [dataset.ties.encode(piece)["groups"] for piece in dataset.pieces("train")]
+        return replace(units, keys=np.concatenate(groups))
+    keys = np.concatenate(
+        [hash_rows(chunk, list(config.inputs)) for chunk in dataset.tables["train"].chunks()]
+    )
+    return replace(units, keys=None if len(np.unique(keys)) * MANY_REPEATS < len(keys) else keys)
 
 
 def _other_keys(piece: Piece, targets: Collection[str], ties: roles.Ties) -> Dense:

@@ -38,7 +38,8 @@ class Layout:
     inputs: dict[str, list[Input]]
     heads: dict[str, Head]
     weights: RowWeights | None = None
-    ties: Ties = dataclasses.field(default_factory=Ties)
+    ties: Ties | None = None
+    """Formats 1 and 2 lack it."""
 
     @property
     def label_columns(self) -> list[str]:
@@ -90,7 +91,9 @@ class Layout:
 
     def match(self, table: Table, labels: bool) -> dict[str, str]:
         """The table's names for all the inputs and, with `labels`, for the heads that it has."""
-        names = match_columns(table, [*self.inputs, *(self.label_columns + self.ties.columns) * labels])
+        names = match_columns(
+            table, [*self.inputs, *(self.label_columns + (self.ties or Ties()).columns) * labels]
+        )
         if absent := [name for name in self.inputs if name not in names]:
             near = closest(absent[0], set(table.columns) - set(names.values()))
             hint = (
@@ -188,7 +191,7 @@ class Layout:
             "inputs": {name: [describe(codec) for codec in codecs] for name, codecs in self.inputs.items()},
             "heads": {name: describe(codec) for name, codec in self.heads.items()},
         } | ({"weights": dataclasses.asdict(self.weights)} if self.weights else {})
-        description |= {"ties": dataclasses.asdict(self.ties)} if self.ties.columns else {}
+        description |= {"ties": dataclasses.asdict(self.ties)} if self.ties else {}
         text = json.dumps(description, default=np.generic.item)  # a fitted field may be a NumPy scalar
         return {DESCRIPTIONS: text.encode(), TABLES: safetensors.numpy.save(tables)}
 
@@ -206,4 +209,4 @@ class Layout:
         }
         heads = {name: build(entry) for name, entry in description["heads"].items()}
         weights = RowWeights(**description["weights"]) if "weights" in description else None
-        return Layout(inputs, heads, weights, Ties(**description.get("ties", {})))
+        return Layout(inputs, heads, weights, Ties(**description["ties"]) if "ties" in description else None)

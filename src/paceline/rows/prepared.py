@@ -15,7 +15,7 @@ from paceline.rows.dataset import RowDataset
 from paceline.rows.encoded import Encoded, encode_table
 from paceline.rows.folding import Folding
 from paceline.rows.imputation import Imputer
-from paceline.rows.independence import Units, table_units
+from paceline.rows.independence import Units, table_units, with_exact_copies_only
 from paceline.rows.inherited import learnt_by_source, with_earlier_classes
 from paceline.rows.kinds import HEADS, INPUTS
 from paceline.rows.layout import Layout
@@ -87,12 +87,12 @@ class PreparedRows:
 def prepare(dataset: RowDataset, config: Config, files: Files | None) -> PreparedRows:
     """With `files`, no codec is fitted again."""
     units = {name: table_units(dataset, config, name) for name in dataset.tables}
-    assigned, folding = (
-        assign_parts(dataset, config, units["train"], _train_only(dataset)),
-        folding_of(config),
-    )
+    if files and not Layout.from_files(files).ties:
+        units["train"] = with_exact_copies_only(units["train"], dataset, config)
+    assigned = assign_parts(dataset, config, units["train"], _train_only(dataset))
+    folding = folding_of(config)
     held = assigned == folding.hold_out if held_share(config) and assigned is not None else None
-    unseen = None if assigned is None else ~folding.learns.any(0)[assigned]
+    unseen = None if assigned is None else ~np.asarray(folding.learns.any(0))[assigned]
     layout = Layout.from_files(files) if files else _fit_layout(dataset, config, unseen)
     for name, head in layout.heads.items():
         head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
@@ -127,7 +127,7 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     )
     train = splits["train"]
     if assigned is not None and "valid" not in splits:
-        is_scored = folding.judges.any(0)[assigned[train.rows]]
+        is_scored = np.asarray(folding.judges.any(0))[assigned[train.rows]]
         splits["valid"] = train if is_scored.all() else replace(train, rows=train.rows[is_scored])
     if count := min(config.evaluate.train_sample, len(train.rows)):
         drawn = seeds.generator(config.train.seed, "train sample").choice(train.rows, count, replace=False)

@@ -56,7 +56,7 @@ class Judged:
             return None
         labelled = np.all([verdict.labelled for verdict in verdicts.values()], 0)
         weights = labelled * weights_of(of_column(self.predicted.batch, next(iter(verdicts))))
-        return np.array([verdict.right for verdict in verdicts.values()]).all(0), weights
+        return np.logical_and.reduce(np.array([verdict.right for verdict in verdicts.values()])), weights
 
 
 @dataclass

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from paceline.data.cells.hashing import digest
 from paceline.data.cells.durations import parse_duration
+from paceline.data.cells.hashing import digest
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.text import MISSING_MARKS
 

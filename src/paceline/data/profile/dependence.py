@@ -50,7 +50,7 @@ def dependence(table: Table, profile: TableProfile, data: Data, targets: Sequenc
             CODES[1],
             owner.name,
             f'"{owner.name}" looks like an id, and has about '
-            f"{(profile.rows - owner.missing) / owner.distinct:.2g} rows for each value. A random "
+            f"{round((profile.rows - owner.missing) / owner.distinct, 1):,g} rows for each value. A random "
             "split tests the "
             "model on values that it has seen. If it is meant for new ones, add --group "
             f"{shlex.quote(owner.name)}.",

@@ -68,7 +68,8 @@ class NumberLabels(Head):
             return self
         mean = float(np.average(values[counted], weights=weights[counted]))
         std = float(np.average(np.square(values[counted] - mean), weights=weights[counted])) ** 0.5
-        return dataclasses.replace(self, mean=mean, spread=std or 1.0)
+        trend = self.trend and self.trend | {"slope": self.trend["slope"] * self.spread / (std or 1.0)}
+        return dataclasses.replace(self, mean=mean, spread=std or 1.0, trend=trend)
 
     def encode(self, cells: Cells) -> Arrays:
         arrays: Arrays = {"values": cells.numbers(NumberFormat(**self.format))}
