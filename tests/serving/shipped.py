@@ -96,7 +96,7 @@ def exported(run):
 @contextlib.contextmanager
 def serving(model, rows=1000, body_bytes=1_000_000):
     app = build_app(model._trained, "test", Limits(rows, body_bytes))
-    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         listener.listen()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.label_types import python_labels
+from paceline.data.cells.label_types import CATEGORICAL, python_labels
 from paceline.data.cells.text import spell
 from paceline.errors import PacelineError, quoted
 
@@ -82,7 +82,7 @@ def restored(rows: pa.Table, dtypes: Mapping[str, str]) -> Columns:
     """Return the columns of intervals and periods, which are read as text, as the values that they were."""
     columns = {}
     for name, dtype in dtypes.items():
-        if dtype != "category":
+        if dtype != CATEGORICAL:
             texts = rows[name].drop_null().unique().to_pylist()
             values = dict(zip(texts, python_labels(texts, dtype), strict=True))
             columns[name] = list(map(values.get, rows[name].to_pylist()))

@@ -13,6 +13,8 @@ import pyarrow as pa
 
 from paceline.data.cells.durations import parse_duration
 
+CATEGORICAL = "category"
+"""The dtype of a frame's categorical column."""
 _JSON_TYPES = ("bool", "int", "float", "float32")
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "bool": lambda text: bool(("false", "true").index(text)),

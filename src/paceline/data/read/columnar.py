@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
+from paceline.data.cells.label_types import CATEGORICAL
 from paceline.data.cells.text import as_text
 from paceline.data.read.decoding import too_long
 from paceline.data.read.files import EmptyFile, File, explained, require_modest_expansion
@@ -100,7 +101,7 @@ def typed_part(
     # Parquet keeps a dictionary only for text, so categories of numbers are known only from the notes.
     categorical = {key for key, note in notes.items() if note.get("pandas_type") == "categorical"}
     dtypes = {
-        final_name: column.dtype or "category"
+        final_name: column.dtype or CATEGORICAL
         for final_name, column in zip(columns, empty, strict=True)
         if column.dtype or column.name in categorical
     }
@@ -200,7 +201,7 @@ def _plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
     name, (extension, parameters) = field.name, extension_of(field)
     if pa.types.is_dictionary(array.type):
         return [
-            _Column(column.name, column.array.take(array.indices), column.dtype or "category")
+            _Column(column.name, column.array.take(array.indices), column.dtype or CATEGORICAL)
             for column in _plain_columns(field.with_type(array.type.value_type), array.dictionary)
         ]
     if isinstance(array, pa.ExtensionArray) and not arrow.is_tensor(array.type):

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from paceline.config import heads
 from paceline.config.encoders import Custom
+from paceline.config.stated import dotted
 from paceline.errors import PacelineError
 from paceline.nn.decoder import Decoder
 from paceline.nn.trunk import MemberLinear
@@ -67,8 +68,9 @@ class ScoreLayer(nn.Module):
             self.layer = nn.Identity()
         else:
             raise PacelineError(
-                f"heads.{name}.layer: with no layer, the trunk must give the head's {outputs} scores, "
-                f"but it gives {width} numbers. Give the head a layer, or end the trunk at that width."
+                f"{dotted(('heads', name, 'layer'))}: with no layer, the trunk must give the head's "
+                f"{outputs} scores, but it gives {width} numbers. Give the head a layer, "
+                "or end the trunk at that width."
             )
         # In a list, so that a loss that is a module adds nothing to the weights that predicting needs.
         self._own_loss: list[Callable[[Tensor, Tensor], Tensor]] = []
