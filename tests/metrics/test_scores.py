@@ -54,7 +54,7 @@ def test_the_roc_auc_varies_between_samples_as_its_interval_says():
     for scores in RANDOM(0).normal(size=(300, 300)) + truth:
         by_row = ranking.auc_by_row(scores, truth, np.ones(300))
         areas.append(by_row.mean())
-        reaches.append(intervals.of_mean(by_row)[0])
+        reaches.append(intervals.Sampling().interval(intervals.of_mean(by_row))[0])
     assert areas[-1] == pytest.approx(metrics.roc_auc_score(truth, scores))
     assert np.mean(reaches) == pytest.approx(1.96 * np.std(areas), rel=0.1)
 
@@ -93,11 +93,11 @@ def test_the_temperature_is_the_one_with_the_lowest_loss():
 def test_a_threshold_is_found_between_a_labels_two_groups():
     truth = RANDOM(0).random((3000, 2)) < 0.3
     scores = RANDOM(1).normal(size=truth.shape) * 0.4 + 2 * truth + [-4, -1]
-    assert calibration.thresholds(scores, truth) == pytest.approx([-3, 0], abs=0.3)
+    assert calibration.thresholds(scores, truth, np.ones(3000)) == pytest.approx([-3, 0], abs=0.3)
 
 
 def test_the_share_interval_and_the_paired_test_agree_with_scipy():
     expected = stats.binomtest(47, 50).proportion_ci(method="wilson")
-    assert intervals.of_share(47, 50) == pytest.approx([0.94 - expected.low, expected.high - 0.94], abs=1e-4)
+    assert intervals.wilson(0.94, 50) == pytest.approx([0.94 - expected.low, expected.high - 0.94], abs=1e-4)
     differences = np.array([1.0] * 30 + [-1.0] * 14 + [0.0] * 100)
-    assert intervals.paired_p_value(differences) == pytest.approx(stats.binomtest(14, 44).pvalue)
+    assert intervals.Sampling().p_value(differences) == pytest.approx(stats.binomtest(14, 44).pvalue)
