@@ -15,6 +15,7 @@ from paceline.rows.blend import LISTING
 from paceline.rows.dataset import RowDataset
 from paceline.rows.layout import Layout
 from paceline.rows.shape import Shape
+from paceline.run.identity import is_same_content
 from paceline.run.record import is_run, read_record
 from paceline.run.saved import SavedModel, model_folder
 
@@ -38,7 +39,8 @@ def learnt_by_source(dataset: RowDataset) -> np.ndarray | None:
         records, run = source_records(dataset), storage.parent(_source_folder(dataset))
         overlap = seen.find_overlap(records, table, dataset.data, is_cautious=True)
         _found[table] = overlap.either if overlap else None
-        if not records and is_run(run) and read_record(run).contents.get("data.train") == table.fingerprint():
+        stored = read_record(run).contents.get("data.train") if not records and is_run(run) else None
+        if is_same_content(stored, table.fingerprint()):
             _found[table] = np.ones(dataset.profile.rows, bool)
     return _found[table]
 

@@ -10,6 +10,7 @@ from paceline import notices, seeds
 from paceline.config.schema import Config
 from paceline.data.cache import Arrays
 from paceline.errors import PacelineError
+from paceline.rows import dealing
 from paceline.rows.column import Input
 from paceline.rows.dataset import RowDataset
 from paceline.rows.encoded import Encoded, encode_table
@@ -18,11 +19,11 @@ from paceline.rows.imputation import Imputer
 from paceline.rows.independence import Units, table_units, with_exact_copies_only
 from paceline.rows.inherited import learnt_by_source, with_earlier_classes
 from paceline.rows.kinds import HEADS, INPUTS
-from paceline.rows.layout import Layout
+from paceline.rows.layout import WEIGHTS, Layout
 from paceline.rows.metric_names import require_known_metric
 from paceline.rows.sampling import columns_of, observer, row_weights
 from paceline.rows.seen import Overlap
-from paceline.rows.splits import assign_parts, folding_of, held_share, member_folding_of
+from paceline.rows.splits import STRATIFIED_UP_TO, assign_parts, folding_of, held_share, member_folding_of
 from paceline.run.saved import Files, SavedModel
 
 
@@ -89,7 +90,9 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     units = {name: table_units(dataset, config, name) for name in dataset.tables}
     if files and not Layout.from_files(files).ties:
         units["train"] = with_exact_copies_only(units["train"], dataset, config)
-    assigned = assign_parts(dataset, config, units["train"], _train_only(dataset))
+        assigned = _parts_of_earlier_formats(dataset, config, units["train"])
+    else:
+        assigned = assign_parts(dataset, config, units["train"], _train_only(dataset))
     folding = folding_of(config)
     held = assigned == folding.hold_out if held_share(config) and assigned is not None else None
     unseen = None if assigned is None else ~np.asarray(folding.learns.any(0))[assigned]
@@ -129,6 +132,13 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     if assigned is not None and "valid" not in splits:
         is_scored = np.asarray(folding.judges.any(0))[assigned[train.rows]]
         splits["valid"] = train if is_scored.all() else replace(train, rows=train.rows[is_scored])
+    for name, split in splits.items():
+        weights = encoded[split.table].arrays.get(WEIGHTS) if name != "train" else None
+        if weights is not None and not np.asarray(weights)[split.rows].any():
+            notices.warn(
+                f'{dataset.tables[split.table].name}: column "{config.data.weight}" is 0 in every row for '
+                f"data.{name}, so there are no scores. Give some of those rows a weight."
+            )
     if count := min(config.evaluate.train_sample, len(train.rows)):
         drawn = seeds.generator(config.train.seed, "train sample").choice(train.rows, count, replace=False)
         splits["train_sample"] = replace(train, rows=np.sort(drawn))
@@ -139,6 +149,26 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
         return prepared
     imputer = Imputer.fit(layout, prepared.arrays("train"), prepared.learnt_rows(), config.train.seed)
     return replace(prepared, files=prepared.files | imputer.to_files())
+
+
+def _parts_of_earlier_formats(dataset: RowDataset, config: Config, units: Units) -> np.ndarray | None:
+    """Split as formats 1 and 2 did, so that a resumed run is not scored on rows that it has learnt."""
+    data, share, count = config.data, held_share(config), dataset.profile.rows
+    if not (share or data.folds) or not (data.time or (data.group and count > STRATIFIED_UP_TO)):
+        return assign_parts(dataset, config, units)
+    if (times := units.times) is None:
+        assert units.keys is not None
+        parts = dealing.parts_by_hash(units.keys, share, data.folds or 1, config.train.seed)
+    else:
+        if data.group and units.keys is not None:  # a group counted from its first row
+            groups = np.unique(units.keys, return_inverse=True)[1]
+            np.minimum.at(firsts := np.full(groups.max() + 1, np.inf), groups, times)
+            times = firsts[groups]
+        cuts = dealing.time_cuts(times[:: 1 + count // STRATIFIED_UP_TO], share, (data.folds or 0) + 1)
+        assert cuts is not None
+        parts = cuts.searchsorted(times, "right").astype(np.uint8)
+    no_rows = np.zeros(count, bool)
+    return folding_of(config).one_sided(parts, no_rows, no_rows) if data.time or config.start_from else parts
 
 
 def _train_only(dataset: RowDataset) -> np.ndarray | None:

@@ -67,11 +67,21 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
             found.setdefault(key, f'was "{path}", and is now left out')
     for name in old.contents | new.contents:
         then, value = old.contents.get(name), new.contents.get(name)
-        if then != value:
+        if not is_same_content(then, value):
             found.setdefault(
                 tuple(name.split(".")), f"has other content: was {_hash(then)}, is now {_hash(value)}"
             )
     return found
+
+
+def values_hash(content: str) -> str:
+    """Return the part of a content hash that ignores a frame's dtypes and its unnamed index."""
+    return content.rpartition("+")[2]
+
+
+def is_same_content(stored: str | None, current: str | None) -> bool:
+    """Compare two content hashes. Of a frame's, runs of formats 1 and 2 stored only the values' part."""
+    return stored in (current, current and values_hash(current))
 
 
 def as_read_now(old: Identity, schema: type[EngineSettings], folder: str) -> Identity:

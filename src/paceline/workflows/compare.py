@@ -15,6 +15,7 @@ from paceline.families import family_of, open_model
 from paceline.metrics import Evaluation
 from paceline.metrics.intervals import Sampling, of_mean
 from paceline.run.family import Merits
+from paceline.run.identity import values_hash
 from paceline.run.record import Measure, is_run, read_record
 
 LEVEL = 0.05
@@ -129,7 +130,7 @@ def _entry(run: str, on: str | None) -> Entry:
     entry = Entry(name, record.settings, analysis["run"], analysis["run"].get(split or ""), split)
     # Held-out text that has no file of its own is the tail of the training text.
     tail = record.contents.get("data.train"), lookup(record.settings, ("data", "valid"))
-    content = analysis.get("content") or record.contents.get(f"data.{split}") or tail
+    content = values_hash(analysis.get("content") or record.contents.get(f"data.{split}", "")) or tail
     return replace(entry, content=content, merits=family_of(record.settings).stored_merits(analysis))
 
 

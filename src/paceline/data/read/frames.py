@@ -6,7 +6,9 @@ import hashlib
 import io
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,11 +41,21 @@ def open_frame(source: Any) -> Part:
             "Pass a path, a pandas or Polars frame, an Arrow table or a list of dicts."
         )
     batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
-    return typed_part(name, name.removeprefix("the ") + " in memory", rows.schema, lambda: batches)
+    part = typed_part(name, name.removeprefix("the ") + " in memory", rows.schema, lambda: batches)
+    labelled = (
+        {*map(str, source.columns), *source.index.names} if hasattr(source, "iloc") else rows.schema.names
+    )
+    unnamed = [
+        column for column in part.columns if re.fullmatch(r"column_\d+", column) and column not in labelled
+    ]
+    return replace(part, unnamed_index=unnamed)
 
 
 def frame_fingerprint(part: Part) -> str:
-    """A hash of the values, however they happen to be laid out in memory."""
+    """Return a hash of the whole frame, then "+" and a hash of its labelled columns' values alone.
+
+    Neither depends on the layout in memory. Runs of formats 1 and 2 stored only the second.
+    """
     lengths = [hashlib.sha256() for _ in part.columns]
     contents = [hashlib.sha256() for _ in part.columns]
     recast: set[str] = set()  # the columns that would be read in another way without their dtype
@@ -55,8 +67,15 @@ def frame_fingerprint(part: Part) -> str:
             content.update(b"".join(filter(None, cells)))
             if name in part.dtypes and matches(as_text(array), r"^\W*\d").any():
                 recast.add(name)
-    digests = [digest.hexdigest() for digest in lengths + contents] + sorted(recast)
-    return hashlib.sha256(json.dumps([part.columns, digests]).encode()).hexdigest()
+
+    def hashed(names: list[str], *more: str) -> str:
+        pairs = zip(part.columns * 2, lengths + contents, strict=True)
+        kept = set(names)
+        digests = [digest.hexdigest() for name, digest in pairs if name in kept]
+        return hashlib.sha256(json.dumps([names, [*digests, *more]]).encode()).hexdigest()
+
+    labelled = [name for name in part.columns if name not in part.unnamed_index]
+    return f"{hashed(part.columns, *sorted(recast))}+{hashed(labelled)}"
 
 
 def _from_pandas(frame: Any) -> pa.Table:

@@ -65,6 +65,7 @@ class Part:
     decimal: str | None = None  # the mark that files of this kind mostly have
     partitions: Mapping[str, str | None] = field(default_factory=dict)  # the columns that its path holds
     dtypes: Mapping[str, str] = field(default_factory=dict)  # a frame's, such as "category"
+    unnamed_index: Sequence[str] = ()  # the columns that are levels of a frame's index without a name
 
 
 class Table:
