@@ -233,6 +233,20 @@ def test_audit_lists_flipped_labels_first(split, tmp_path, command):
     assert "has changed since" in command("audit", tmp_path / "run")[2]
 
 
+def test_a_warm_start_is_audited_by_models_that_never_saw_its_rows(tmp_path, command):
+    rows = [{"body": row["body"], "y": row["topic"]} for row in samples.tickets(240)]
+    for row in rows[5::20]:
+        row["y"] = "login"
+    for name in ("source", "warm"):
+        (tmp_path / name).mkdir()
+    trained(rows[:160], tmp_path / "source")
+    trained(rows, tmp_path / "warm", start_from={"run": str(tmp_path / "source" / "run")})
+    code, listed, notices = command("audit", tmp_path / "warm" / "run")
+    assert code == 0 and "from scratch" in notices
+    places = [row["place"] for row in csv.DictReader(listed.splitlines())]
+    assert {int(place.rpartition(":")[2]) - 2 for place in places[:12]} == set(range(5, 240, 20))
+
+
 def test_groups_stop_a_score_that_rests_on_who_it_is(tmp_path, command):
     random = np.random.default_rng(0)
     who = random.permutation(np.repeat(np.arange(300), 6))

@@ -12,6 +12,7 @@ from paceline.config.stated import IN_MEMORY, Stated, Values, merged
 from paceline.errors import PacelineError, quoted
 from paceline.rows import doubts
 from paceline.rows.dataset import open_dataset
+from paceline.rows.inherited import learnt_by_source
 from paceline.rows.kinds import HEADS
 from paceline.rows.mistakes import doubted_rows
 from paceline.run.folder import AUDITS, DOUBTS, RunFolder
@@ -35,6 +36,9 @@ def audit(run: str, trust_code: bool = False, watcher: "Watcher | None" = None) 
             "audit that run."
         )
     if not (record.analysis and storage.exists(folder.path(DOUBTS))):
+        if (learnt := learnt_by_source(dataset)) is not None and learnt.any():
+            notices.inform("start_from.run has learnt some of these rows, so the audit trains from scratch.")
+            settings = {name: part for name, part in settings.items() if name not in ("start_from", "freeze")}
         folder = _in_folds(settings, folder, trust_code, watcher)
     return doubted_rows(
         dataset, list(settings["inputs"]), doubts.from_file(storage.read(folder.path(DOUBTS)))
