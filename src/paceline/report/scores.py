@@ -37,6 +37,7 @@ _HEADLINES = (
     "rouge_1",
     "rouge_l",
 )
+_NOT_SCORES = ("rows", "unseen", "seen_rows", "related_rows", "threshold")
 _BOUNDED = {*SHARES, "roc_auc", "average_precision", "rouge_1", "rouge_l"}
 
 
@@ -115,7 +116,11 @@ def headlines(flat: Logged, analysis: Analysis) -> list[Headline]:
             found.append(_headline(head, metric, value, reach, baseline, trivial))
     if is_finite(share := flat.get("all_right")):
         found.append(_headline("", "all_right", share, analysis.get("intervals", {}).get("all_right")))
-    plain = [(key, value) for key, value in flat.items() if is_finite(value) and key != "rows"]
+    plain = [
+        (key, value)
+        for key, value in flat.items()
+        if is_finite(value) and key.rpartition("/")[2] not in _NOT_SCORES
+    ]
     return found or [_headline("", key, value) for key, value in plain[:6]]
 
 

@@ -15,7 +15,7 @@ from paceline.errors import PacelineError, quoted
 from paceline.metrics import Evaluation
 from paceline.rows import seen
 from paceline.rows.analysis import of_scores
-from paceline.rows.column import PERIODS, UNITS, Asked, Dense, Head
+from paceline.rows.column import PERIODS, UNITS, Asked, Dense, Head, of_column, weights_of
 from paceline.rows.explaining import importance as shuffling
 from paceline.rows.held_out import Reservoir
 from paceline.rows.independence import FileUnits
@@ -49,11 +49,14 @@ def predict(model: TrainedRows, source: str, options: Options) -> Iterator[pa.Ta
 
 def evaluate(model: TrainedRows, source: str, options: Options) -> tuple[Evaluation, Analysis]:
     table, errors, kept = model.open(source), options.errors, Reservoir(model.layout)
-    units = FileUnits(model.layout, model.config.inputs)
+    units, has_weight = FileUnits(model.layout, model.config.inputs), False
     with open_writer(errors, verbatim=options.verbatim) if errors else contextlib.nullcontext() as writer:
 
         def observe(judged: Judged) -> None:
+            nonlocal has_weight
             assert judged.predicted.piece
+            batch = judged.predicted.batch
+            has_weight = has_weight or any(weights_of(of_column(batch, h)).any() for h in judged.verdicts)
             if options.in_detail:
                 kept.add(judged.predicted)
                 units.add(judged.predicted.piece)
@@ -61,6 +64,11 @@ def evaluate(model: TrainedRows, source: str, options: Options) -> tuple[Evaluat
                 _write_mistakes(model, writer, judged)
 
         board = model.score(table, options.batch_size, observe)
+    if model.layout.weights and board.sums.rows and not has_weight:
+        notices.warn(
+            f'{table.name}: column "{model.layout.weights.column}" is 0 in every row, so there are no '
+            "scores. Give some rows a weight, or remove the column."
+        )
     overlap = _overlap(model, table, units)
     if overlap and overlap.either.any():
         notices.warn(f"{table.name} has {overlap.describe()}. They flatter these scores.")
