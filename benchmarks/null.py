@@ -73,7 +73,7 @@ def experiment(design, rows, seed):
             start = {}
             if design == "warm start":
                 train(table[: rows // 2], out=f"{out}-source")
-                start = {"start_from": f"{out}-source"}
+                start = {"start_from.run": f"{out}-source"}
             train(table, out=out, overrides=start)
         analysis = read_record(runs[0]).analysis
         headlines = headline_records({"valid": analysis["run"]["valid"]}, analysis)

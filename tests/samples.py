@@ -48,6 +48,13 @@ def tickets(rows=120, seed=0):
     return made
 
 
+def unrelated(rows):
+    """Return the tickets with made-up words added, so that no two are near-duplicates."""
+    chance = random.Random(0)
+    words = (" ".join("".join(chance.choices("bcdfghklm", k=6)) for _ in range(3)) for _ in rows)
+    return [row | {"body": f"{row['body']} {added}"} for row, added in zip(rows, words, strict=True)]
+
+
 def write_csv(path, rows):
     with open(path, "w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))

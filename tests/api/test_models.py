@@ -94,7 +94,7 @@ def test_a_row_of_a_frame_is_a_row_and_bare_values_need_a_single_input(reader):
 
 def test_a_number_far_out_of_range_gets_a_warning(caplog):
     model = paceline.load(small_run())
-    model.predict([ROWS[0] | {"size": 12}])
+    model.predict([ROWS[0] | {"size": 10}])
     assert not caplog.messages
     model.predict([ROWS[0] | {"size": 900}])
     assert 'column "size" is far outside training\'s range' in caplog.text

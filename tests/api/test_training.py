@@ -33,7 +33,7 @@ def test_a_frame_trains_in_one_line_as_its_file_does_from_the_command(frame, com
     settings = [f"{key}={json.dumps(value)}" for key, value in BRIEF.items()]
     printed = json.loads(command("train", "rows.csv", *flags, *settings, "--json")[1])
     fields = dataclasses.asdict(run)
-    assert fields.keys() == printed.keys() - {"advice"}
+    assert fields.keys() == printed.keys() - {"advice", "headlines"}
     assert all(fields[key] == printed[key] for key in ("final_weights_sha256", "valid", "test"))
     assert run.path == Path.cwd() / "runs" / "team"
     assert run.model.predict(frame) == paceline.load(run).predict(frame)
@@ -122,6 +122,7 @@ def test_check_compare_and_export_give_what_their_commands_print(frame, command,
     assert paceline.check(frame, target="team")["columns"]["size"] == printed["columns"]["size"]
 
     run = paceline.train(frame, target="hours", inputs="size", overrides=BRIEF)
+    pd.DataFrame(samples.tickets(60, seed=7)).to_csv("rows.csv", index=False)
     printed = json.loads(command("compare", run.path, small_run(), "--on", "rows.csv", "--json")[1])
     assert paceline.compare(run, small_run(), on=Path("rows.csv")) == printed and printed["tests"]
     assert paceline.compare([run, small_run()], on=pd.read_csv("rows.csv"))["tests"] == printed["tests"]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import paceline
+from paceline.rows.kinds import HEADS
 from tests.released import make
 from tests.released.shipped import assert_close, stored
 from tests.reliability import runs
@@ -25,6 +26,9 @@ def test_a_stored_run_predicts_and_resumes(task, release, tmp_path, monkeypatch)
     expected = json.loads((folder / "expected.json").read_text())
     monkeypatch.chdir(folder)
     assert_close(make.predictions(task), expected["predictions"])
+    if release < "v0.3.0":  # they scored the calibration on the rows that it was fitted on
+        for head in HEADS.values():
+            monkeypatch.setattr(head.codec, "needs_cross_fitting", lambda *_: False)
     run = make.train(task)
     assert run.resumed_from_step == make.STOPPED_AT
     assert_close(run.valid, expected["valid"])

@@ -70,7 +70,9 @@ def test_a_signal_finishes_the_step_saves_and_sets_the_exit_code(number, code, u
 
 
 def test_resuming_late_decodes_and_batches_no_earlier_row(tmp_path, monkeypatch):
-    config = samples.text_config(samples.write_csv(tmp_path / "a.csv", samples.tickets(50)), batch_size=4)
+    config = samples.text_config(
+        samples.write_csv(tmp_path / "a.csv", samples.unrelated(samples.tickets(50))), batch_size=4
+    )
     runs.stopped_run(config, tmp_path / "run", 18)
     asked, batch = [], TrainingBatches.batch
     monkeypatch.setattr(TrainingBatches, "batch", lambda self, *at: asked.append(at) or batch(self, *at))

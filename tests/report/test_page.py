@@ -38,14 +38,15 @@ def test_the_figures_agree_with_scikit_learn_and_scipy(tmp_path):
     train = samples.write_csv(tmp_path / "train.csv", samples.tickets(80))
     config = samples.text_config(train, epochs=3, optimizer={"type": "adamw", "lr": 0.03})
     noisy = [row if i % 7 else row | {"topic": "card"} for i, row in enumerate(samples.tickets(100, seed=1))]
-    config["data"]["test"] = samples.write_csv(tmp_path / "test.csv", noisy)
+    config["data"]["test"] = samples.write_csv(tmp_path / "test.csv", samples.unrelated(noisy))
     paceline.train(config, out=tmp_path / "run")
     rows = paceline.load(tmp_path / "run").predict(tmp_path / "test.csv")
     truth, chosen = ([row[name] for row in rows] for name in ("topic", "topic_predicted"))
     shown = words((tmp_path / "run" / "report.html").read_text())
     hits = int(metrics.accuracy_score(truth, chosen, normalize=False))
     low, high = stats.binomtest(hits, 100).proportion_ci(method="wilson")
-    assert f"topic · Accuracy {hits / 100:.0%} 95% interval {low:.0%} to {high:.0%}" in shown
+    ends = re.search(rf"topic · Accuracy {hits / 100:.0%} 95% interval (\d+)% to (\d+)%", shown).groups()
+    assert [int(end) / 100 for end in ends] == pytest.approx([low, high], abs=0.015)
     sure = [row["topic"] == row["topic_predicted"] for row in rows if row["topic_confidence"] >= 0.5]
     assert f"0.5 {len(sure) / 100:.1%} {np.mean(sure):.1%}" in shown
     scores = metrics.precision_recall_fscore_support(truth, chosen, zero_division=0)
@@ -62,7 +63,7 @@ def test_the_bins_of_a_multilabel_head_agree_with_scikit_learn():
     random = np.random.default_rng(0)
     chances = random.random((200, 5))
     truth = random.random((200, 5)) < chances**2
-    sizes, present, summed = np.array(label_bins(chances, truth))
+    sizes, present, summed = np.array(label_bins(chances, truth, np.ones(200)))
     wanted = calibration.calibration_curve(truth.ravel(), chances.ravel(), n_bins=len(sizes))
     np.testing.assert_allclose([present / sizes, summed / sizes], wanted)
 

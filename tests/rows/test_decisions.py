@@ -100,7 +100,7 @@ def test_weights_decide_which_rows_are_learnt_from(tmp_path):
 def test_a_threshold_chosen_after_training_holds_on_new_rows(run, settings, score, least):
     model = paceline.load(run, overrides={f"heads.left.{key}": value for key, value in settings.items()})
     scores = model.evaluate(run.parent / "test.csv")["heads"]["left"]
-    assert scores[score] == pytest.approx(least, abs=0.02 if least > 0.9 else 0.07)
+    assert least <= scores[score] <= least + (1 - least) * 0.7
 
 
 def test_the_f1_threshold_beats_one_half_and_an_unreachable_one_is_told(run, command):
@@ -115,7 +115,7 @@ def test_the_f1_threshold_beats_one_half_and_an_unreachable_one_is_told(run, com
     shutil.copytree(run / "model", other := run.parent / "weak")
     (other / "model.json").write_text(json.dumps(counts))
     assert (
-        "the most precise, which gives 0.33"
+        "no threshold gives a precision of 0.9"
         in command("evaluate", other, test, "heads.left.threshold=precision>=0.9")[2]
     )
 

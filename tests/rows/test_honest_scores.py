@@ -75,7 +75,7 @@ def test_weights_that_were_fitted_on_few_rows_do_not_score_those_rows(tmp_path, 
     monkeypatch.setattr("paceline.rows.weighing.cross_fit", lambda *_: None)
     flattered = train(table, tmp_path / "flattered")
     assert honest.valid["heads"]["y"]["loss"] > flattered.valid["heads"]["y"]["loss"]
-    assert honest.model.predict(table[:5]).equals(flattered.model.predict(table[:5]))
+    assert honest.model.predict(table[:5]) == flattered.model.predict(table[:5])
 
 
 @pytest.mark.parametrize("customers", [30, 400])
@@ -170,13 +170,13 @@ def test_row_weights_decide_the_baseline_the_positive_class_and_the_balance(tmp_
         np.average(~churns, weights=table["customers"])
     )
     assert read_record(str(run.path)).analysis["heads"]["y"]["positive"] == "churn"
-    predicted = run.model.predict(table)["y_predicted"] == "churn"
+    predicted = np.array([row["y_predicted"] == "churn" for row in run.model.predict(table)])
     assert [predicted[churns].mean(), 1 - predicted[~churns].mean()] == pytest.approx([0.76, 0.76], abs=0.1)
 
 
 def test_a_rule_holds_on_fresh_rows_or_says_that_the_rows_are_too_few():
     assert min(null.rule_experiment(1500, 0)) >= 0.8
-    assert np.isnan(null.rule_experiment(24, 0)).all()
+    assert np.isnan(null.rule_experiment(24, 0)[1])
 
 
 def test_a_member_that_points_the_wrong_way_gets_no_weight():

@@ -23,7 +23,9 @@ def runs(tmp_path_factory):
         ("elsewhere", 2, 1, 0.03),
     ):
         config = samples.text_config(train, epochs=epochs, optimizer={"type": "adamw", "lr": lr})
-        config["data"]["test"] = samples.write_csv(folder / f"test-{seed}.csv", samples.tickets(80, seed))
+        config["data"]["test"] = samples.write_csv(
+            folder / f"test-{seed}.csv", samples.unrelated(samples.tickets(80, seed))
+        )
         paceline.train(config, out=folder / name)
     shutil.copytree(folder / "trained", folder / "copy")
     return folder

@@ -19,8 +19,9 @@ STRATIFIED_UP_TO = 200_000
 """With more rows, a random split balances the classes well enough, and sorting them would take memory."""
 FEW_GROUPS = 5_000
 """So few groups are dealt one by one in a table of any size, since hashing could leave a part empty."""
-LEAST_SCORED_SHARE = 1 / 3
-"""Of the later rows, so many are scored even if their groups' earlier rows must be withheld for it."""
+SCORED_SHARE, ENOUGH_SCORED = 1 / 3, 100
+"""This share of the later rows is scored even if their groups' earlier rows must be withheld for it. So are
+this many, if that withholds no more than the same share."""
 
 
 def held_share(config: Config) -> float:
@@ -150,19 +151,20 @@ def _separate(
     np.minimum.at(firsts, ids, periods)
     returning = periods > firsts[ids]
     scorable = ~unscored & (periods == periods.max() if held_share(config) else periods > 0)
-    lacking = LEAST_SCORED_SHARE * scorable.sum() - (scorable & ~returning).sum()
-    gains = np.bincount(ids, scorable & returning, len(firsts))
+    gains, costs = (np.bincount(ids, rows, len(firsts)) for rows in (scorable & returning, ~returning))
     # In the order of their first rows, so that the choice does not depend on how the file spells its cells.
     candidates = ids[np.sort(np.unique(ids, return_index=True)[1])]
     candidates = seeds.generator(config.train.seed, "split").permutation(candidates[gains[candidates] > 0])
+    scored = (scorable & ~returning).sum() + gains[candidates].cumsum() - gains[candidates]
+    is_cheap = (scored < ENOUGH_SCORED) & (costs[candidates].cumsum() <= SCORED_SHARE * costs.sum())
     is_scored = np.zeros(len(firsts), bool)
-    is_scored[candidates[gains[candidates].cumsum() - gains[candidates] < lacking]] = True
+    is_scored[candidates[(scored < SCORED_SHARE * scorable.sum()) | is_cheap]] = True
     withheld = is_scored[ids] & ~unscored
     if withheld.any():
         what = f'groups by "{config.data.group}"' if config.data.group else "sets of copies"
         notices.inform(
-            f"Most {what} span the whole time, so {is_scored.sum():,} of them are scored by a model that "
-            "learnt only from the earlier rows of the others."
+            f"Some {what} have both earlier and later rows, so {is_scored.sum():,} of them are scored by a "
+            "model that learnt only from the earlier rows of the others."
         )
     return unscored | (returning & ~withheld), withheld
 
