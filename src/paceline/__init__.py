@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from paceline.workflows.finished import Run
     from paceline.workflows.fit import fit
 
+__version__ = "0.3.0"
+
 __all__ = [
     "ArrayStore",
     "Job",

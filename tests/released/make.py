@@ -11,7 +11,6 @@ import contextlib
 import json
 import shutil
 import tempfile
-from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
@@ -25,6 +24,7 @@ from tests.released import interface, shipped
 from tests.reliability import runs
 
 HERE = Path(__file__).parent
+RELEASED = ("0.1.0", "0.2.0")
 STOPPED_AT = 3
 TASKS = ("rows", "blend", "language", "pretrained", "fit")
 ARRAY = np.arange(6, dtype=np.int16).reshape(2, 3)
@@ -115,8 +115,10 @@ def make(task):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--missing", action="store_true", help="keep the parts that are there")
-    release = HERE / f"v{metadata.version('paceline')}"
+    release = HERE / f"v{paceline.__version__}"
     if not parser.parse_args().missing:
+        if paceline.__version__ in RELEASED:
+            parser.error(f"{release.name} is released, so its files cannot be replaced. Raise the version.")
         shutil.rmtree(release, ignore_errors=True)
     if not (release / "arrays").exists():
         paceline.ArrayStore(release / "arrays").save("codes", ARRAY)

@@ -46,16 +46,16 @@ def command(*arguments):
     return printed.getvalue()
 
 
-def assert_close(found, expected):
+def assert_close(found, expected, rel=1e-3):
     """Later versions may add keys."""
     if isinstance(expected, dict):
         for key, value in expected.items():
-            assert_close(found[key], value)
+            assert_close(found[key], value, rel)
     elif isinstance(expected, list):
         for one, other in zip(found, expected, strict=True):
-            assert_close(one, other)
+            assert_close(one, other, rel)
     elif isinstance(expected, float):
-        assert found == pytest.approx(expected, rel=1e-3, abs=1e-4)
+        assert found == pytest.approx(expected, rel=rel, abs=1e-4)
     else:
         assert found == expected
 

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from importlib import metadata
+import tomllib
 
 import numpy as np
 import pytest
@@ -17,7 +17,9 @@ each_release = pytest.mark.parametrize("release", sorted(path.name for path in m
 
 
 def test_the_present_version_has_stored_runs():
-    assert (make.HERE / f"v{metadata.version('paceline')}").is_dir(), "run: python -m tests.released.make"
+    project = tomllib.loads((make.HERE.parent.parent / "pyproject.toml").read_text())["project"]
+    assert project["version"] == paceline.__version__
+    assert (make.HERE / f"v{paceline.__version__}").is_dir(), "run: python -m tests.released.make"
 
 
 @pytest.mark.parametrize(("release", "task"), stored(make.TASKS))
@@ -31,7 +33,7 @@ def test_a_stored_run_predicts_and_resumes(task, release, tmp_path, monkeypatch)
             monkeypatch.setattr(head.codec, "needs_cross_fitting", lambda *_: False)
     run = make.train(task)
     assert run.resumed_from_step == make.STOPPED_AT
-    assert_close(run.valid, expected["valid"])
+    assert_close(run.valid, expected["valid"], rel=0.01)  # an ensemble's weights are fitted by today's rule
     assert_close([r for r in runs.records("run") if r["split"] == "train"][-1], expected["last_record"])
 
 

@@ -5,12 +5,11 @@ import json
 import platform
 import time
 from collections.abc import Callable
-from importlib import metadata
 from typing import Any
 
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from paceline import notices, storage
+from paceline import __version__, notices, storage
 from paceline.config.stated import Values, merged
 from paceline.engine import weights
 from paceline.engine.checkpoints import Checkpoints
@@ -180,7 +179,7 @@ class _Session:
             "best_step": self.loop.progress.best_step,
             "seconds": self.loop.progress.seconds,
             "machine": self.loop.stepper.placement.describe(),
-            "versions": {"paceline": metadata.version("paceline"), "python": platform.python_version()},
+            "versions": {"paceline": __version__, "python": platform.python_version()},
             **account,
         }
         storage.write(self._folder.path(ANALYSIS), json.dumps(analysis).encode())

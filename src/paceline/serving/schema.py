@@ -1,7 +1,6 @@
 """The OpenAPI description of a server, made from its model's columns."""
 
-from importlib import metadata
-
+from paceline import __version__
 from paceline.serving.bodies import Limits
 from paceline.serving.service import Json, Service, object_of
 
@@ -26,7 +25,7 @@ def describe(service: Service, name: str, limits: Limits) -> Json:
     error["properties"]["errors"] = remarks
     return {
         "openapi": "3.1.0",
-        "info": {"title": name, "version": metadata.version("paceline")},
+        "info": {"title": name, "version": __version__},
         "paths": paths,
         "components": {"schemas": {"Row": row, "Prediction": prediction, "Error": error}},
     }
