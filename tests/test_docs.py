@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from paceline.rows.shape import Shape
+from paceline.rows.columns.summary import Shape
 from tests import samples
 from tests.config.test_pipeline import CURRENT, records
 

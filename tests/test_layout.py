@@ -7,7 +7,7 @@ from pathlib import Path
 import grimp
 
 import paceline
-from paceline.rows.kinds import HEADS, INPUTS
+from paceline.rows.columns.registry import HEADS, INPUTS
 
 SOURCE = Path(paceline.__file__).parent
 TREES = {str(path.relative_to(SOURCE)): ast.parse(path.read_bytes()) for path in SOURCE.rglob("*.py")}
@@ -22,11 +22,11 @@ def test_no_import_goes_in_a_circle():
 
 def test_a_kind_is_named_only_by_its_files_the_tables_and_the_profile():
     homes = (
-        "rows/inputs/",
-        "rows/heads/",
-        "rows/kinds.py",
-        "rows/network/encoders.py",
-        "rows/network/heads.py",
+        "rows/columns/inputs/",
+        "rows/columns/heads/",
+        "rows/columns/registry.py",
+        "rows/models/network/encoders.py",
+        "rows/models/network/heads.py",
     )
     # These are also plain words, such as a JSON type or the name of an array.
     kinds = {*INPUTS, *HEADS} - {"text", "number", "vector"}
@@ -36,7 +36,7 @@ def test_a_kind_is_named_only_by_its_files_the_tables_and_the_profile():
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and node.value in kinds
     }
-    assert "rows/kinds.py" in naming
+    assert "rows/columns/registry.py" in naming
     assert not [name for name in naming if not name.startswith((*homes, "config/", "data/", "sklearn/"))]
 
 

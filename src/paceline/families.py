@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from paceline import storage
+from paceline.api_messages import addressing_programs
 from paceline.config.loading import apply_overrides, with_recipe
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, Values, dotted, flattened, merged
+from paceline.config.user_config import Stated, Values, dotted, flattened, merged
 from paceline.config.validation import check_stated
 from paceline.errors import PacelineError, suggest
 from paceline.run.family import Family
 from paceline.run.saved import WEIGHTS, SavedModel, read_model
-from paceline.wording import addressing_programs
 
 if TYPE_CHECKING:
     from paceline.language.model import LanguageModel

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import paceline
-from paceline.wording import for_programs
+from paceline.api_messages import for_programs
 from tests import samples
 from tests.serving.shipped import SCRIPT, hostile_run, language_run, small_run
 

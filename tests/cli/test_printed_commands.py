@@ -4,7 +4,7 @@ import itertools
 import subprocess
 
 from paceline.config.loading import apply_overrides, split_key
-from paceline.config.stated import Stated, dotted, flattened, override
+from paceline.config.user_config import Stated, dotted, flattened, override
 from paceline.report import commands
 from tests import samples
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from paceline.config import loading
-from paceline.config.describing import reference
+from paceline.config.reference import reference
 from paceline.errors import PacelineError
 
 ROOT = Path(__file__).parents[2]

@@ -7,10 +7,10 @@ from torch import nn
 import paceline
 from paceline import PacelineError
 from paceline.config.training import Machine
-from paceline.engine import host, seat
+from paceline.engine import inference_device, torch_globals
+from paceline.engine.flops import is_tiny
 from paceline.engine.hardware import Hardware
-from paceline.engine.operations import is_tiny
-from paceline.language import writing
+from paceline.language import numpy_rnn
 from tests import samples
 from tests.devices.benches import CUDA, MPS, STAND_IN_CUDA, STAND_IN_MPS, heard, on
 from tests.engine.models import Line, line_rows
@@ -78,7 +78,7 @@ def test_a_listed_gpu_that_does_not_work_is_passed_over(
     with pytest.raises(PacelineError, match=r"machine\.device: .* set machine\.device=cpu"):
         device_after_fit(Square(), 6000, tmp_path / "stated", device="cuda")
 
-    monkeypatch.setattr(seat, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(inference_device, "PATIENCE_SECONDS", 0)
     caplog.clear()
     assert paceline.load(ticket_run).predict(samples.tickets(1))[0]["team_predicted"] == "billing"
     assert "Predicting stays on cpu" in caplog.text and reason in caplog.text
@@ -101,13 +101,13 @@ def test_a_mac_takes_float64_batches_but_no_float64_model(bench, folder):
 def test_prediction_starts_on_the_cpu_and_moves_in_mid_text_once_it_has_proved_long(bench, folder):
     config = samples.language_config(samples.write_corpus(folder / "corpus.txt", 30), steps=1)
     paceline.train(config, out=folder / "run")
-    writing.LARGEST_BYTES = 0  # or so small a model would write without torch
+    numpy_rnn.LARGEST_BYTES = 0  # or so small a model would write without torch
     with heard() as said:
         expected = paceline.load(folder / "run").generate("the cat", tokens=5, seed=0)
     assert "Predicting on cpu" in said.getvalue() and bench.kind not in said.getvalue()
     with heard() as said, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(seat, "SLOW_CALL_SECONDS", 0)
-        patch.setattr(seat, "PATIENCE_SECONDS", 1e-9)
+        patch.setattr(inference_device, "SLOW_CALL_SECONDS", 0)
+        patch.setattr(inference_device, "PATIENCE_SECONDS", 1e-9)
         assert paceline.load(folder / "run").generate("the cat", tokens=5, seed=0) == expected
     assert f"Predicting on {bench.kind}:0 from here on" in said.getvalue()
 
@@ -144,4 +144,4 @@ def test_ranks_share_the_usable_cores(under_torchrun, ranks, threads, monkeypatc
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     if under_torchrun:
         monkeypatch.setenv("TORCHELASTIC_RUN_ID", "job")
-    assert host.thread_count(None) == threads
+    assert torch_globals.thread_count(None) == threads

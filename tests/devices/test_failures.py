@@ -9,7 +9,7 @@ import torch
 import paceline
 from paceline import PacelineError
 from paceline.engine.ranks import joined
-from paceline.rows.network.task import SupervisedTask
+from paceline.rows.models.network.task import SupervisedTask
 from tests import samples
 from tests.engine.models import QUIET, Line, line_rows
 from tests.reliability import forks

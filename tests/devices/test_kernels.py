@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from paceline.engine import nests
+from paceline.engine import pytree
 from paceline.nn.ngrams import NgramEncoder
 from tests.devices.benches import CUDA, MPS, on
 
@@ -30,9 +30,9 @@ def test_the_watch_for_waits_notices_a_read_and_a_plain_copy(bench, folder):
             work()
 
     device = torch.device("cuda")
-    there = nests.to_device(torch.ones(2), device)
-    watched(lambda: nests.to_device(torch.ones(2), device) + there)
+    there = pytree.to_device(torch.ones(2), device)
+    watched(lambda: pytree.to_device(torch.ones(2), device) + there)
     # The stand-in notes only what happens under a line of Paceline's.
     for wait in (lambda t: t.sum().item(), lambda t: t[t > 0], lambda t: torch.ones(2).to(device)):
         with pytest.raises(RuntimeError, match="synchronizing"):
-            watched(lambda wait=wait: nests.map_leaves(wait, there))
+            watched(lambda wait=wait: pytree.map_leaves(wait, there))

@@ -6,9 +6,9 @@ import safetensors.numpy
 
 import paceline
 from paceline.config import encoders
-from paceline.config.stated import flattened
+from paceline.config.user_config import flattened
 from paceline.engine.loop import Loop
-from paceline.rows.kinds import HEADS, INPUTS
+from paceline.rows.columns.registry import HEADS, INPUTS
 from paceline.run.saved import read_model
 from paceline.workflows.export import export
 from tests import samples

@@ -4,7 +4,7 @@ from torch import nn
 import paceline
 from paceline.config.training import Machine
 from paceline.engine.hardware import Hardware
-from paceline.rows.shape import Shape
+from paceline.rows.columns.summary import Shape
 from tests import samples
 from tests.devices.benches import CPU, CUDA, MPS, STAND_IN_CUDA, STAND_IN_MPS, heard, on
 from tests.reliability import forks, runs

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from paceline.engine.feeding import feed
-from paceline.rows.batches import TrainingBatches
-from paceline.rows.layout import Layout
+from paceline.engine.prefetch import feed
+from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.data.batches import TrainingBatches
 
 
 def augmented_batches():

@@ -11,8 +11,8 @@ import torch
 
 import paceline
 from paceline.language import stream
+from paceline.language.numpy_rnn import NumpyLanguage
 from paceline.language.trained import draw
-from paceline.language.writing import NumpyLanguage
 from tests import samples
 
 TEXT = "the cat sees a mouse\nmy bird likes nothing\n" * 3

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from paceline.config.language import Recurrent
 from paceline.config.training import Train
 from paceline.data.windows import TokenWindows
-from paceline.engine import nests
+from paceline.engine import pytree
 from paceline.engine.devices import Placement
 from paceline.engine.ranks import Ranks
 from paceline.engine.stepper import Stepper
@@ -86,7 +86,7 @@ def test_a_sample_of_every_word_gives_the_full_softmax(tied):
     losses = []
     for sampled in (None, 10_000):
         batches = LanguageBatches(TokenWindows(ids, 4, 5), np.bincount(ids, minlength=WORDS), sampled, 0)
-        losses.append(task.step(nests.as_tensors(batches.batch(0, 1)), None)[0]["loss"][0])
+        losses.append(task.step(pytree.as_tensors(batches.batch(0, 1)), None)[0]["loss"][0])
     torch.testing.assert_close(*losses)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import paceline
-from paceline.rows.kinds import HEADS
+from paceline.rows.columns.registry import HEADS
 from tests.released import make
 from tests.released.shipped import assert_close, stored
 from tests.reliability import runs

@@ -63,7 +63,7 @@ def assert_follows(out, reference):
 
 
 def score_two_rows_a_batch():
-    from paceline.rows.layout import Layout
+    from paceline.rows.columns.preprocessor import Layout
 
     Layout.scoring_rows = 2
 

@@ -6,8 +6,8 @@ import pytest
 import safetensors
 
 import paceline
-from paceline.rows.batches import TrainingBatches
-from paceline.rows.layout import Layout
+from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.data.batches import TrainingBatches
 from tests import samples
 from tests.reliability import forks, runs
 

@@ -12,7 +12,7 @@ from sklearn import calibration, metrics
 import paceline
 from paceline import storage
 from paceline.report import charts
-from paceline.rows.heads.multilabel import label_bins
+from paceline.rows.columns.heads.multilabel import label_bins
 from paceline.workflows import report as reporting
 from tests import samples
 from tests.report.browser import WIDTHS, chromium

@@ -14,7 +14,7 @@ import torch
 import paceline
 from paceline import PacelineError
 from paceline.config import loading
-from paceline.engine import nests
+from paceline.engine import pytree
 from paceline.engine.hardware import Hardware
 from paceline.engine.stepper import Stepper
 from paceline.rows.family import FAMILY
@@ -120,7 +120,7 @@ def test_stacked_folds_equal_folds_one_by_one_and_learn_nothing_from_their_own_r
     config = FAMILY.plan(dataset, "fast").config
     with Hardware(config.machine) as hardware:
         work = FAMILY.training(FAMILY.prepare(dataset, config, None, None), Site(hardware)).work
-    model, batch = work.model, nests.as_tensors(work.batches.batch(0, 0))
+    model, batch = work.model, pytree.as_tensors(work.batches.batch(0, 0))
 
     def gradients(batch, stacks):
         assert model._stacks or not stacks
@@ -150,7 +150,7 @@ def steps_on_two_cores(monkeypatch, caplog):
 
     for module in ("engine.hardware", "rows.side_work"):
         monkeypatch.setattr(f"paceline.{module}.usable_cores", lambda: 2)
-    monkeypatch.setattr("paceline.engine.host.thread_count", lambda stated: 2)
+    monkeypatch.setattr("paceline.engine.torch_globals.thread_count", lambda stated: 2)
     monkeypatch.setattr(Stepper, "step", watched)
     caplog.set_level("INFO", "paceline")
     return steps
@@ -173,7 +173,7 @@ def test_the_network_takes_all_the_cores_at_a_fixed_step_once_the_trees_are_done
 def test_a_stop_while_it_waits_for_the_trees_changes_no_steps_threads(steps_on_two_cores, tmp_path, caplog):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "paceline.rows.side_work.SideWork.results", lambda *_: signal.raise_signal(signal.SIGINT)
+            "paceline.rows.ensemble.scheduler.SideWork.results", lambda *_: signal.raise_signal(signal.SIGINT)
         )
         six_steps(tmp_path)
     assert six_steps(tmp_path).resumed_from_step == 4

@@ -10,9 +10,9 @@ from PIL import Image
 from paceline.config.data import Data
 from paceline.config.inputs import CategoryInput, DateInput, ImageInput, NumberInput, TextInput
 from paceline.data.read import open_table
-from paceline.rows.duplicates import duplicate_clusters, repeats_by_nature
-from paceline.rows.fingerprints import fingerprint
-from paceline.rows.pieces import Reading, pieces
+from paceline.rows.columns.fingerprints import fingerprint
+from paceline.rows.columns.row_chunk import Reading, pieces
+from paceline.rows.data.duplicates import duplicate_clusters, repeats_by_nature
 
 TEXT = {"text": TextInput()}
 

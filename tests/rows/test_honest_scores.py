@@ -9,10 +9,10 @@ import pytest
 import paceline
 from benchmarks import null
 from paceline.report.scores import headline_records
-from paceline.rows import splits
-from paceline.rows.members.mixing import mix
-from paceline.rows.members.problem import Targets
-from paceline.rows.prepared import prepare
+from paceline.rows.columns.features import Targets
+from paceline.rows.data import splits
+from paceline.rows.data.prepared import prepare
+from paceline.rows.ensemble.weights import mix
 from paceline.run.record import read_record
 from tests import samples
 
@@ -42,7 +42,7 @@ def prepared(monkeypatch, tmp_path):
         raise Stop(prepare(*arguments))
 
     def of(table, overrides=None, **settings):
-        monkeypatch.setattr("paceline.rows.prepared.prepare", stop)
+        monkeypatch.setattr("paceline.rows.data.prepared.prepare", stop)
         with pytest.raises(Stop) as stopped:
             train(table, tmp_path, NETWORK | (overrides or {}), **settings)
         return stopped.value.args[0]
@@ -72,7 +72,7 @@ def test_noise_scores_chance_under_every_split():
 def test_weights_that_were_fitted_on_few_rows_do_not_score_those_rows(tmp_path, monkeypatch):
     table = null.noise("random", 40, 3)[0]
     honest = train(table, tmp_path / "honest")
-    monkeypatch.setattr("paceline.rows.weighing.cross_fit", lambda *_: None)
+    monkeypatch.setattr("paceline.rows.ensemble.weights.cross_fit", lambda *_: None)
     flattered = train(table, tmp_path / "flattered")
     assert honest.valid["heads"]["y"]["loss"] > flattered.valid["heads"]["y"]["loss"]
     assert honest.model.predict(table[:5]) == flattered.model.predict(table[:5])

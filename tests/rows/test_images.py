@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import paceline
-from paceline.data.cells import pictures
-from paceline.rows import typical
-from paceline.rows.inputs import image as images
+from paceline.data.cells import images as pictures
+from paceline.rows.analysis import example_row
+from paceline.rows.columns.inputs import image as images
 from tests import samples
 
 LEARNING = {"epochs": 8, "optimizer": {"type": "adamw", "lr": 0.02}}
@@ -114,7 +114,7 @@ def test_a_resumed_run_decodes_only_the_pictures_of_the_models_example(folder, t
     assert len(decoded) >= 36
     decoded.clear()
     assert paceline.train(config, out=tmp_path / "run").resumed_from_step == 18
-    assert len(decoded) <= typical.PICTURES + 1
+    assert len(decoded) <= example_row.PICTURES + 1
 
 
 def test_a_changed_picture_is_a_different_run(folder, tmp_path, command):

@@ -11,11 +11,11 @@ from transformers import AutoTokenizer, BertModel
 import paceline
 from paceline.config import loading
 from paceline.data.languages import foreign_language
-from paceline.nn import eight_bits
+from paceline.nn import int8
 from paceline.nn.pretrained import TextBackbone
+from paceline.rows.columns.inputs import pretrained_defaults
 from paceline.rows.family import FAMILY
-from paceline.rows.inputs import pretrained_defaults
-from paceline.rows.network import frozen
+from paceline.rows.models.network import feature_cache
 from tests import samples, tiny_models
 
 LEARNING = {"epochs": 10, "batch_size": 16, "optimizer": {"type": "adamw", "lr": 0.02}}
@@ -108,7 +108,7 @@ def test_a_blend_reads_the_features_and_its_export_agrees(tmp_path, tune):
         assert scores == pytest.approx(run.test["heads"]["topic"], abs=1e-3)
 
 
-@pytest.mark.skipif(not eight_bits.has_eight_bits(torch.device("cpu")), reason="this CPU has no VNNI")
+@pytest.mark.skipif(not int8.has_eight_bits(torch.device("cpu")), reason="this CPU has no VNNI")
 @pytest.mark.parametrize(
     ("precision", "noise", "rounds"), [("auto", 0.04, True), ("auto", 1e-9, False), ("float32", 0.04, False)]
 )
@@ -116,9 +116,9 @@ def test_only_training_rows_are_read_in_8_bits_and_only_if_the_features_bear_it(
     precision, noise, rounds, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(eight_bits, "NARROWEST", 8)
-    monkeypatch.setattr(frozen, "ROUNDED_FROM", 10)
-    monkeypatch.setattr(frozen, "MOST_NOISE", noise)
+    monkeypatch.setattr(int8, "NARROWEST", 8)
+    monkeypatch.setattr(feature_cache, "ROUNDED_FROM", 10)
+    monkeypatch.setattr(feature_cache, "MOST_NOISE", noise)
     config = tiny_models.blended_config(tmp_path, steps=20)
     test = config["data"]["test"] = samples.write_csv(tmp_path / "test.csv", samples.tickets(50))
     with caplog.at_level("INFO", "paceline"):

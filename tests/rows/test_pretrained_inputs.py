@@ -15,8 +15,8 @@ from paceline.config import loading
 from paceline.data.languages import foreign_language
 from paceline.data.subwords import SubwordTokenizer, truncate_pair
 from paceline.nn import pretrained as backbones
+from paceline.rows.columns.inputs import pretrained as codecs
 from paceline.rows.family import FAMILY
-from paceline.rows.inputs import pretrained as codecs
 from tests import samples, tiny_models
 
 

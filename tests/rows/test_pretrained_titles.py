@@ -9,8 +9,8 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import paceline
 from paceline.data.ragged import Ragged
-from paceline.rows.column import Adjustment
-from paceline.rows.layout import Layout
+from paceline.rows.columns.base import Adjustment
+from paceline.rows.columns.preprocessor import Layout
 from paceline.run.saved import read_model
 from tests import samples, tiny_models
 

@@ -13,11 +13,11 @@ from paceline.config.data import Data
 from paceline.data.cells.numbers import NumberFormat
 from paceline.data.read import open_table
 from paceline.data.read.csv import delimited
-from paceline.rows import layout
-from paceline.rows.inputs.category import Categories
-from paceline.rows.inputs.date import Dates
-from paceline.rows.inputs.number import Numbers
-from paceline.rows.pieces import Cells, Reading, pieces
+from paceline.rows.columns import preprocessor
+from paceline.rows.columns.inputs.category import Categories
+from paceline.rows.columns.inputs.date import Dates
+from paceline.rows.columns.inputs.number import Numbers
+from paceline.rows.columns.row_chunk import Cells, Reading, pieces
 from tests import samples
 from tests.serving.shipped import serving, small_run
 
@@ -73,7 +73,7 @@ def test_a_rows_prediction_depends_neither_on_other_rows_nor_on_the_cuts(
     for row, together in zip(rows, whole or (), strict=False):
         (alone,) = predicted([row])
         assert together is None or together == pytest.approx(alone, abs=1e-5) or "ambiguous" in caplog.text
-    monkeypatch.setattr(layout.Layout, "piece_rows", chance.randint(1, 3))
+    monkeypatch.setattr(preprocessor.Layout, "piece_rows", chance.randint(1, 3))
     monkeypatch.setattr(delimited, "CHUNK_BYTES", chance.randint(20, 90))
     order = chance.sample(range(len(rows)), len(rows))
     assert predicted([rows[i] for i in order]) == (

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import paceline
 from paceline.data.cells.words import hash_word
-from paceline.rows.heads.text import _joined
+from paceline.rows.columns.heads.text import _joined
 from tests import samples
 
 

@@ -8,9 +8,9 @@ import pytest
 import safetensors.numpy
 
 import paceline
-from paceline.rows.inputs.knots import fit_knots
-from paceline.rows.members.problem import Features
-from paceline.rows.spreads import Spread
+from paceline.rows.analysis.conformal import Spread
+from paceline.rows.columns.features import Features
+from paceline.rows.columns.inputs.knots import fit_knots
 
 INPUTS = ["salary", "born", "plan", "profile"]
 HEADS = {"salary": "by_salary", "born": "by_born", "plan": "by_plan", "profile": "by_profile"}

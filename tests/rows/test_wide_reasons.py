@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import paceline
-from paceline.rows.blend import Blend
-from paceline.rows.explaining import reasons
+from paceline.rows.analysis.explain import attributions
+from paceline.rows.ensemble.blend import Blend
 from tests import samples
 
 COLUMNS = 420
@@ -32,7 +32,7 @@ def test_screening_finds_the_reasons_of_a_full_search_with_a_fixed_number_of_pre
     )
     screened = [row["y_reasons"] for row in model.predict(wide[1], explain=True)]
     assert sum(predicted) == 1025 * len(wide[1])
-    monkeypatch.setattr(reasons, "MOST_UNSCREENED", 2 * COLUMNS)
+    monkeypatch.setattr(attributions, "MOST_UNSCREENED", 2 * COLUMNS)
     assert screened == [row["y_reasons"] for row in model.predict(wide[1], explain=True)]
     assert all("kind=" in text for text in screened)
 

@@ -9,7 +9,7 @@ import pytest
 
 import paceline
 from paceline.data.read import frames
-from paceline.rows import prepared
+from paceline.rows.data import prepared
 from tests import samples
 from tests.reliability import runs
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import paceline
-from paceline.rows.inputs import image
+from paceline.rows.columns.inputs import image
 from paceline.serving import batching
 from paceline.serving.bodies import AskedRows, Limits, Refusal
 from paceline.serving.rows import RowService

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import paceline
-from paceline.rows.typical import typical_row
+from paceline.rows.analysis.example_row import typical_row
 from tests import samples
 from tests.report.browser import WIDTHS, chromium
 from tests.serving.shipped import SCRIPT, hostile_run, language_run, picture_run, serving, small_run, text_run

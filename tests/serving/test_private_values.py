@@ -15,16 +15,16 @@ from paceline.config.data import Data
 from paceline.data.cells.matching import KnownLabels, hash_labels
 from paceline.data.cells.numbers import NumberFormat
 from paceline.data.privacy import MIN_SHARED_ROWS
-from paceline.rows.inputs.category import Categories
-from paceline.rows.inputs.codes import Codes
-from paceline.rows.pieces import Cells, Reading
-from paceline.rows.sharing import averaged_where_rare
+from paceline.rows.columns.inputs.category import Categories
+from paceline.rows.columns.inputs.integer_categories import Codes
+from paceline.rows.columns.privacy import averaged_where_rare
+from paceline.rows.columns.row_chunk import Cells, Reading
 from paceline.serving.bodies import Limits
 from paceline.serving.rows import RowService
 from tests import samples
+from tests.callbacks.mlflow_server import NO_TELEMETRY
 from tests.released.shipped import HERE as RELEASED
 from tests.serving.shipped import assert_same_rows, export_here, serving
-from tests.watching.mlflow_server import NO_TELEMETRY
 
 ROWS = 150
 WORDS = ["quenbyville", "zorblatt", "xylarian"]

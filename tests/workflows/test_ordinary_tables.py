@@ -15,8 +15,8 @@ from paceline.config.data import Data
 from paceline.data.cells.text import as_text
 from paceline.data.read import open_table, statistical
 from paceline.data.read.csv import delimited
-from paceline.rows.inputs.date import Dates
-from paceline.rows.pieces import Cells, Reading
+from paceline.rows.columns.inputs.date import Dates
+from paceline.rows.columns.row_chunk import Cells, Reading
 from tests import samples
 from tests.serving.shipped import serving
 

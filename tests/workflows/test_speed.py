@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 import paceline
 from paceline.config import loading
-from paceline.engine.operations import useful_threads
+from paceline.engine.flops import useful_threads
 from paceline.language.family import FAMILY
 from paceline.workflows import budget, speed
 from tests import samples

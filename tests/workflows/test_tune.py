@@ -7,8 +7,8 @@ import pytest
 import paceline
 from paceline.config import loading
 from paceline.families import family_of
-from paceline.rows import prepared
-from paceline.workflows.tuning import judging
+from paceline.rows.data import prepared
+from paceline.workflows.tuning import significance
 from paceline.workflows.tuning.ledger import Trial
 from paceline.workflows.tuning.space import default_space, holds
 from tests import samples
@@ -126,7 +126,7 @@ def test_the_default_space_holds_the_default_and_leaves_stated_settings_alone(tm
 
 def test_the_best_of_many_must_be_further_ahead_than_the_best_of_two():
     winner = Trial(1, "finished", {}, 0, against_default=[{"better": "trial", "p_value": 0.01}])
-    assert judging.beats_default(winner, 1) and not judging.beats_default(winner, 19)
+    assert significance.beats_default(winner, 1) and not significance.beats_default(winner, 19)
 
 
 def test_the_setting_that_decides_the_score_is_the_most_important():

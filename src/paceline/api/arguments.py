@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from paceline.config import loading
 from paceline.config.flags import flags_of
-from paceline.config.stated import Stated
+from paceline.config.user_config import Stated
 from paceline.errors import PacelineError, suggest
 
 Location = str | os.PathLike[str]

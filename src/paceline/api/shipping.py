@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from paceline.api.arguments import Location
+from paceline.api_messages import addressing_programs
 from paceline.errors import PacelineError, suggest
-from paceline.wording import addressing_programs
 from paceline.workflows import export as exporting
 from paceline.workflows.compare import Comparison, compare_runs
 from paceline.workflows.export_generator import export_generator

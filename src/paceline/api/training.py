@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from paceline.api.arguments import Location, Settings, stated_arguments
-from paceline.config.stated import IN_MEMORY, Stated
+from paceline.api_messages import addressing_programs, for_programs
+from paceline.callbacks.hook import OnRecord, asked_for
+from paceline.config.user_config import IN_MEMORY, Stated
 from paceline.engine.jobs import Watchers
-from paceline.watching.hook import OnRecord, asked_for
-from paceline.wording import addressing_programs, for_programs
 from paceline.workflows import train as training
 from paceline.workflows.check import check_stated
 from paceline.workflows.finished import Run

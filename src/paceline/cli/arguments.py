@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from paceline.config.stated import Stated
+    from paceline.config.user_config import Stated
 
 
 Source = Annotated[

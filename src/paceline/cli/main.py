@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from paceline import notices, storage
-from paceline.cli import demo, questioning, shipping, training, tuning, using
+from paceline.cli import demo, explaining, inference, shipping, training, tuning
 from paceline.cli.console import prepare_streams, show_notices, tell
 from paceline.errors import PacelineError, RankLost
 from paceline.process import tune_process
@@ -21,8 +21,8 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, training.check, training.init, training.train, tuning.tune, training.speed),
-    *(using.evaluate, using.predict, using.generate),
-    *(questioning.explain, questioning.audit),
+    *(inference.evaluate, inference.predict, inference.generate),
+    *(explaining.explain, explaining.audit),
     *(shipping.report, shipping.compare, shipping.export, shipping.serve),
 ):
     app.command()(command)

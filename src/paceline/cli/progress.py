@@ -2,13 +2,13 @@
 
 import sys
 
+from paceline.callbacks.bars import TerminalBar
+from paceline.callbacks.status import Status
 from paceline.cli.console import number, tell
 from paceline.engine.jobs import Watcher, Watchers
 from paceline.engine.records import Record
 from paceline.engine.state import Progress
 from paceline.errors import shorten
-from paceline.watching.bars import TerminalBar
-from paceline.watching.status import Status
 
 _HEADLINES = ("perplexity", "accuracy", "micro_f1", "rmse", "rouge_1")
 

@@ -4,7 +4,7 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 from paceline.cli.console import number, table
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.errors import counted, duration, shorten
 from paceline.metrics import Evaluation
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from paceline.config.section import Count, Positive, Section
 
+NETWORK = "network"
 MemberName = Literal["network", "trees", "linear"]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from paceline.config.stated import Key
+from paceline.config.user_config import Key
 
 Flag = tuple[Key, Any, str]
 """A key, its value, and how messages name its place."""

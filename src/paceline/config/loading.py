@@ -10,7 +10,7 @@ from paceline import notices, storage
 from paceline.config import yaml_text
 from paceline.config.schema import Config
 from paceline.config.search import by_dotted_key
-from paceline.config.stated import IN_MEMORY, Key, Stated, Values, flattened, lookup, merged
+from paceline.config.user_config import IN_MEMORY, Key, Stated, Values, flattened, lookup, merged
 from paceline.config.validation import check_stated, validate
 from paceline.errors import PacelineError, suggest
 

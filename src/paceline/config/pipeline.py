@@ -6,7 +6,7 @@ from typing import Any
 
 from paceline import notices, storage
 from paceline.config.pipeline_schema import parse
-from paceline.config.stated import Stated, Values
+from paceline.config.user_config import Stated, Values
 from paceline.errors import PacelineError, suggest
 
 IMAGE = "input"

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from paceline.config.section import Section
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 
 Choices = Annotated[list[Any], Field(min_length=1)]
 

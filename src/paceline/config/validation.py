@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from paceline.config import shapes
 from paceline.config.encoders import kind_of
 from paceline.config.section import Section
-from paceline.config.stated import Key, Stated, Values, dotted, flattened
+from paceline.config.user_config import Key, Stated, Values, dotted, flattened
 from paceline.errors import PacelineError, closest, quoted, shorten, suggest
 
 S = TypeVar("S", bound=Section)

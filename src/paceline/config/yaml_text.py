@@ -9,7 +9,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from paceline import notices
 from paceline.charsets import guess_encoding, is_utf8, read_as
-from paceline.config.stated import Key, Stated, Values, dotted
+from paceline.config.user_config import Key, Stated, Values, dotted
 from paceline.errors import PacelineError
 
 MAX_BYTES = 4_000_000

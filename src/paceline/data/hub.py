@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from safetensors import SafetensorError
 
 from paceline import notices, process
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.data.downloads import (
     FOLDER_REMEDY,
     Snapshot,

@@ -9,8 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from paceline import notices, storage
-from paceline.engine.seals import sealed, unsealed
 from paceline.errors import PacelineError, require_format
+from paceline.storage.checksummed_json import sealed, unsealed
 
 FORMAT = 3
 MANIFEST = "manifest.json"

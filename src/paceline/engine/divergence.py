@@ -3,7 +3,7 @@
 import contextlib
 import math
 
-from paceline.engine import nests
+from paceline.engine import pytree
 from paceline.engine.evaluation import evaluating
 from paceline.engine.stepper import Stepper, as_sums
 from paceline.engine.task import Batch, Batches
@@ -19,9 +19,9 @@ def explain(stepper: Stepper, batches: Batches, batch: Batch, step: int, skipped
     rows = 0
     # A model that cannot run one row alone still gets the rest of the message.
     with evaluating(stepper.model), contextlib.suppress(PacelineError, RuntimeError):
-        rows = nests.count_rows(batch)
+        rows = pytree.count_rows(batch)
         for row in range(rows):
-            single = nests.to_device(nests.slice_rows(batch, row, row + 1), stepper.placement.device)
+            single = pytree.to_device(pytree.slice_rows(batch, row, row + 1), stepper.placement.device)
             sums = as_sums(stepper.model.step(single, None)[0])
             if broken := [name for name, (total, _) in sums.items() if not math.isfinite(total)]:
                 names |= dict.fromkeys(broken)

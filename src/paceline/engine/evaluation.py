@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from paceline.engine import nests
+from paceline.engine import pytree
 from paceline.engine.devices import device_of
 from paceline.engine.ranks import Ranks
 from paceline.engine.state import Sums, add_sums
@@ -46,7 +46,7 @@ def sweep(
         for index in range(len(batches)):
             owner = 0 if stateful else index % ranks.count
             if index == 0 or owner == ranks.index:
-                batch = nests.to_device(nests.as_tensors(batches.batch(0, index)), device_of(model))
+                batch = pytree.to_device(pytree.as_tensors(batches.batch(0, index)), device_of(model))
                 result, carry = forward(batch, carry)
                 stateful = stateful or (index == 0 and carry is not None)
                 if owner == ranks.index:

@@ -8,9 +8,9 @@ from torch import nn
 
 from paceline import notices
 from paceline.config.training import Machine
-from paceline.engine import devices, host, memory, precision
+from paceline.engine import devices, memory, precision, torch_globals
 from paceline.engine.devices import CPU, Placement, Unusable
-from paceline.engine.operations import is_tiny, useful_threads
+from paceline.engine.flops import is_tiny, useful_threads
 from paceline.engine.ranks import Ranks
 from paceline.engine.task import Batches
 from paceline.process import local_processes, usable_cores
@@ -26,16 +26,16 @@ class Hardware(contextlib.ExitStack):
     def __enter__(self) -> "Hardware":
         if self._machine.device != "auto" and isinstance(found := self._agreed(self._strongest), Unusable):
             raise found
-        self.enter_context(host.random_state())
-        self._useful = host.thread_count(self._machine.threads)
-        self.enter_context(host.threads(self._useful))
+        self.enter_context(torch_globals.random_state())
+        self._useful = torch_globals.thread_count(self._machine.threads)
+        self.enter_context(torch_globals.threads(self._useful))
         self.enter_context(memory.explained())
         return self
 
     def leave(self, cores: int) -> None:
         """Use fewer threads, unless their number is stated, so that other work has some cores."""
         free = max(1, (usable_cores() - cores) // local_processes())
-        self.enter_context(host.threads(self._machine.threads or min(free, self._useful)))
+        self.enter_context(torch_globals.threads(self._machine.threads or min(free, self._useful)))
 
     def wants_more(self) -> bool:
         """Whether the cores that were left would be of use."""
@@ -58,7 +58,7 @@ class Hardware(contextlib.ExitStack):
                 raise Unusable(f"machine.device: {lack}. Call .float() on it, or set machine.device=cpu.")
         if device == CPU and not (self._machine.threads or own_step):
             self._useful = useful_threads(model, batches, self._useful)
-            self.enter_context(host.threads(min(self._useful, torch.get_num_threads())))
+            self.enter_context(torch_globals.threads(min(self._useful, torch.get_num_threads())))
         return Placement(device, precision.is_mixed(self._machine.precision, device, own_step))
 
     def _choose(self, model: nn.Module, batches: Batches) -> tuple[torch.device, str | Unusable]:
@@ -85,7 +85,7 @@ class Hardware(contextlib.ExitStack):
         return next((found for found in self._ranks.gather(own) if isinstance(found, Unusable)), own)
 
     def _taken(self, device: torch.device) -> torch.device:
-        self.enter_context(host.gpu(device, self._machine.deterministic))
+        self.enter_context(torch_globals.gpu(device, self._machine.deterministic))
         return device
 
 

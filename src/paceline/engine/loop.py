@@ -10,12 +10,12 @@ from torch import nn
 from paceline import notices, seeds
 from paceline.config.periods import in_seconds, in_steps
 from paceline.config.training import EngineSettings, Plateau
-from paceline.engine import divergence, nests, schedules, snapshot, weights
+from paceline.engine import divergence, pytree, schedules, snapshot, weights
 from paceline.engine.averaging import Average
 from paceline.engine.checkpoints import Checkpoint, Checkpoints, Files
 from paceline.engine.devices import Placement
-from paceline.engine.feeding import feed
 from paceline.engine.jobs import Job, View, Watcher
+from paceline.engine.prefetch import feed
 from paceline.engine.ranks import Ranks
 from paceline.engine.records import Logged, RecordFiles, as_line, make_record
 from paceline.engine.signals import Interrupted, StopRequest, stop_requests
@@ -94,7 +94,7 @@ class Loop:
 
     def resume(self, checkpoint: Checkpoint) -> None:
         def rows_of_last_batch() -> int:
-            return nests.count_rows(
+            return pytree.count_rows(
                 self.work.batches.batch(*divmod(checkpoint.step - 1, self.steps_per_epoch))
             )
 
@@ -268,7 +268,7 @@ class Loop:
         if self.ranks.is_first:
             progress, model = self.progress, self.work.model
             metrics = progress.latest | {f"valid/{name}": value for name, value in progress.valid.items()}
-            batch = nests.to_device(self._batch, self.stepper.placement.device)
+            batch = pytree.to_device(self._batch, self.stepper.placement.device)
             job.function(View(progress.steps_completed, metrics, batch, model))
             model.train()
 

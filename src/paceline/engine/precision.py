@@ -11,7 +11,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from paceline import notices
-from paceline.engine import nests
+from paceline.engine import pytree
 
 # Under autocast, cuDNN runs these in float16 whatever was asked for, Metal casts none of their arguments, and
 # a processor with only AVX2 has no kernel for them.
@@ -52,7 +52,7 @@ class _Exceptions(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function not in _IN_FLOAT32:
             return function(*arguments, **keywords or {})
-        arguments, keywords = nests.map_leaves(_widened, (arguments, keywords or {}))
+        arguments, keywords = pytree.map_leaves(_widened, (arguments, keywords or {}))
         with torch.autocast(self._device_type, enabled=False):
             return function(*arguments, **keywords)
 
@@ -63,11 +63,11 @@ class RoundedOnce(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function not in _PRODUCTS or not arguments[0].is_cpu:
             return function(*arguments, **keywords or {})
-        return function(*nests.map_leaves(Tensor.double, arguments), **keywords or {}).float()
+        return function(*pytree.map_leaves(Tensor.double, arguments), **keywords or {}).float()
 
 
 def _widen_for_rnn(module: nn.Module, arguments: Any) -> Any:
-    return nests.map_leaves(_widened, arguments) if isinstance(module, nn.RNNBase) else None
+    return pytree.map_leaves(_widened, arguments) if isinstance(module, nn.RNNBase) else None
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from paceline import notices
-from paceline.engine import nests, weights
+from paceline.engine import pytree, weights
 from paceline.engine.averaging import Average
 from paceline.engine.checkpoints import Checkpoint, Files
 from paceline.engine.ranks import split_evenly
@@ -37,14 +37,14 @@ def capture(state: TrainingState) -> Files:
     """The files, on the first rank. Every rank must call it, to hand over its carry and its buffers."""
     stepper, ranks = state.stepper, state.stepper.ranks
     own_buffers = [] if ranks.is_first else stepper.buffers()
-    by_rank = ranks.gather(nests.map_leaves(Tensor.cpu, (stepper.carries, own_buffers)))
+    by_rank = ranks.gather(pytree.map_leaves(Tensor.cpu, (stepper.carries, own_buffers)))
     carries = [carry for slices, _ in by_rank for carry in slices]
     if not ranks.is_first:
         return {}
     carry_tensors: list[Tensor] = []
     record = {
         "progress": dataclasses.asdict(state.progress),
-        "carries": nests.flatten(carries, carry_tensors),
+        "carries": pytree.flatten(carries, carry_tensors),
         "machine": _machine(stepper),
     }
     tensors = {f"carry/{i}": tensor for i, tensor in enumerate(carry_tensors)}
@@ -77,11 +77,11 @@ def restore(state: TrainingState, checkpoint: Checkpoint, count_rows: Callable[[
     stepper.optimizer.load(part("optimizer/"))
     state.average.load(part("average/"))
     by_index = part("carry/")
-    carry_tensors = nests.to_device(
+    carry_tensors = pytree.to_device(
         [by_index[str(i)].clone() for i in range(len(by_index))], stepper.placement.device
     )
     slices, ranks = stepper.train.accumulate, stepper.ranks
-    carries = _resliced(nests.unflatten(record["carries"], carry_tensors), slices * ranks.count, count_rows)
+    carries = _resliced(pytree.unflatten(record["carries"], carry_tensors), slices * ranks.count, count_rows)
     stepper.carries = carries[ranks.index * slices : (ranks.index + 1) * slices]
 
     if own_buffers := part(f"buffer/{ranks.index}/"):
@@ -113,7 +113,7 @@ def _resliced(carries: list[Any], count: int, count_rows: Callable[[], int]) -> 
         rows = count_rows()
     except PacelineError:
         rows = -1
-    columns = list(zip(*map(nests.leaves, present), strict=True))
+    columns = list(zip(*map(pytree.leaves, present), strict=True))
     if not all(parts[0].ndim and sum(map(len, parts)) == rows for parts in columns):
         notices.warn(
             "The carry does not have the batch's rows on its first axis, so it cannot be shared out among "
@@ -121,5 +121,5 @@ def _resliced(carries: list[Any], count: int, count_rows: Callable[[], int]) -> 
         )
         return [None] * count
     joined = iter([torch.cat(parts) for parts in columns])
-    whole = nests.map_leaves(lambda _: next(joined), present[0])
-    return [nests.slice_rows(whole, a, b) if b > a else None for a, b in split_evenly(rows, count)]
+    whole = pytree.map_leaves(lambda _: next(joined), present[0])
+    return [pytree.slice_rows(whole, a, b) if b > a else None for a, b in split_evenly(rows, count)]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from paceline import seeds
 from paceline.config.training import Train
-from paceline.engine import gradients, memory, nests
+from paceline.engine import gradients, memory, pytree
 from paceline.engine.determinism import Determinism
 from paceline.engine.devices import Placement
 from paceline.engine.optimizers import Optimizer
@@ -59,7 +59,7 @@ class Stepper:
 
     def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
         with self.placement.autocast():
-            return checked_outcome(self.model.step(nests.to_device(rows, self.placement.device), carry))
+            return checked_outcome(self.model.step(pytree.to_device(rows, self.placement.device), carry))
 
     def backward(self, batch: Batch, step: int) -> list[Totals]:
         """Add up the gradient of this rank's slices' summed losses."""
@@ -82,9 +82,9 @@ class Stepper:
                 totals, carry = self.forward(rows, self.carries[i])
                 _differentiate(*totals["loss"])
             if carry is not None and not self._carry_checked:
-                nests.flatten(carry, [])  # refuses now what the first checkpoint would refuse later
+                pytree.flatten(carry, [])  # refuses now what the first checkpoint would refuse later
                 self._carry_checked = True
-            self.carries[i] = None if carry is None else nests.map_leaves(Tensor.detach, carry)
+            self.carries[i] = None if carry is None else pytree.map_leaves(Tensor.detach, carry)
             results.append({name: (_detached(total), count) for name, (total, count) in totals.items()})
         return results
 
@@ -147,7 +147,7 @@ class Stepper:
         self.optimizer.update(rate_factor, scale, skip=(~finite).float())
         for buffer, before in zip(self.buffers(), self._buffers_before, strict=True):
             buffer.copy_(torch.where(finite, buffer, before))
-        self.carries = nests.map_leaves(lambda state: torch.where(finite, state, 0), self.carries)
+        self.carries = pytree.map_leaves(lambda state: torch.where(finite, state, 0), self.carries)
         return finite
 
     def _on_device(self, value: Tensor | float) -> Tensor:
@@ -156,7 +156,7 @@ class Stepper:
         return torch.full((), float(value), device=self.placement.device)
 
     def _thinner_slices(self, rows: Batch) -> str | None:
-        if not any(leaf.ndim and len(leaf) > 1 for leaf in nests.leaves(nests.by_rows(rows))):
+        if not any(leaf.ndim and len(leaf) > 1 for leaf in pytree.leaves(pytree.by_rows(rows))):
             return None
         return (
             f"Repeat the command with train.accumulate={2 * self.train.accumulate}: each step keeps its "
@@ -168,9 +168,9 @@ class Stepper:
         slices = self.train.accumulate
         if slices * self.ranks.count == 1:
             return [(0, batch)]
-        ranges = split_evenly(nests.count_rows(batch), slices * self.ranks.count)
+        ranges = split_evenly(pytree.count_rows(batch), slices * self.ranks.count)
         own = ranges[self.ranks.index * slices : (self.ranks.index + 1) * slices]
-        return [(start, nests.slice_rows(batch, start, stop)) for start, stop in own if stop > start]
+        return [(start, pytree.slice_rows(batch, start, stop)) for start, stop in own if stop > start]
 
 
 def _differentiate(loss: Tensor | float, count: Tensor | float) -> None:

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from paceline.config.language import Causal
 from paceline.config.schema import Config
-from paceline.engine import nests
-from paceline.engine.seat import Seat
+from paceline.engine import pytree
+from paceline.engine.inference_device import Seat
 from paceline.language.pretrained.network import CausalBackend, CausalTask
 from paceline.language.task import LanguageTask
 from paceline.language.tokenizers import Tokenizer
@@ -63,7 +63,7 @@ def open_network(saved: SavedModel, tokenizer: Tokenizer) -> Any:
 
 def _beside(network: LanguageNetwork, *parts: Any) -> Any:
     """Tensors on the network's device. A state may be from before the network moved."""
-    return nests.to_device(nests.as_tensors(parts), network.bias.device)
+    return pytree.to_device(pytree.as_tensors(parts), network.bias.device)
 
 
 def _rows_first(tensor: Tensor) -> np.ndarray:

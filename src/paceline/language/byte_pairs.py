@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 
 MAX_SAMPLE_CHARACTERS = 20_000_000
 MAX_WORD_BYTES = 1_000_000

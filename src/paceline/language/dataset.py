@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from paceline.config.data import Data
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, dotted
+from paceline.config.user_config import Stated, dotted
 from paceline.data.read import Corpus, open_corpus
 from paceline.errors import PacelineError
 from paceline.run import sources

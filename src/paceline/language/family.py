@@ -8,24 +8,24 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, Values
+from paceline.config.user_config import Stated, Values
 from paceline.data.cells import arrow
 from paceline.data.read.limits import batched
 from paceline.errors import PacelineError
 from paceline.language.dataset import TextDataset, open_dataset
 from paceline.language.model import LanguageModel
+from paceline.language.numpy_rnn import can_write
 from paceline.language.onnx import OnnxLanguage
 from paceline.language.plan import plan
 from paceline.language.prepared import PreparedText, prepare
 from paceline.language.stream import LanguageBackend
 from paceline.language.tokenizers import Tokenizer, load_tokenizer
 from paceline.language.trained import TOKENIZER, TrainedLanguage
-from paceline.language.writing import can_write
 from paceline.metrics import Evaluation
 from paceline.run.family import Inspection, Merits, Options
 from paceline.run.onnx import open_session
 from paceline.run.record import Analysis, Measure
-from paceline.run.request import Claim
+from paceline.run.resume import Claim
 from paceline.run.saved import GRAPH, Files, SavedModel
 
 if TYPE_CHECKING:

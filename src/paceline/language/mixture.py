@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.language.kneser_ney import KneserNey
-from paceline.language.recall import Recall
+from paceline.language.recency_cache import Recall
 
 UNFITTED_NGRAM_SHARE = 0.25
 

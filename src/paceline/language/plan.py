@@ -5,7 +5,7 @@ from collections import Counter
 
 from paceline.config import loading
 from paceline.config.language import Recurrent
-from paceline.config.stated import Values, merged
+from paceline.config.user_config import Values, merged
 from paceline.errors import PacelineError
 from paceline.language.dataset import TextDataset
 from paceline.language.passages import passages, tokenize, tokenizer_for

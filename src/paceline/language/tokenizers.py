@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.data.subwords import SubwordTokenizer
 from paceline.language.byte_pairs import byte_alphabet, train_byte_pairs
 from paceline.language.pretrained.tokenizer import ModelPieces

@@ -16,10 +16,10 @@ from paceline.data.read import Corpus, open_corpus
 from paceline.errors import PacelineError, quoted
 from paceline.language.kneser_ney import KneserNey
 from paceline.language.mixture import Mixture
+from paceline.language.numpy_rnn import NumpyLanguage, can_write
 from paceline.language.scoring import Scored, Tokens, score
 from paceline.language.stream import WINDOW, LanguageBackend, NeuralCache, Stream
 from paceline.language.tokenizers import UNKNOWN, Listed, Tokenizer, split
-from paceline.language.writing import NumpyLanguage, can_write
 from paceline.metrics.perplexity import perplexity_of
 from paceline.run.saved import GRAPH, SavedModel
 

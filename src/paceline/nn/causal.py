@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from paceline.nn.tuning import Tunable
+from paceline.nn.finetuning import Tunable
 
 
 class CausalNetwork(Tunable):

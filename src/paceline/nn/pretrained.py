@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from paceline.nn.finetuning import Tunable
 from paceline.nn.kernels.pooling import MASKED
-from paceline.nn.tuning import Tunable
 
 BATCH_TOKENS = 8192
 """The most tokens, with padding, that an encoder reads at once when it predicts, unless one row has more."""

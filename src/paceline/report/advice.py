@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline.config.heads import LSTM_KEYS
-from paceline.config.stated import Key, lookup, override
+from paceline.config.user_config import Key, lookup, override
 from paceline.data.profile.leaks import is_named_like_a_lag
 from paceline.errors import counted, quoted
 from paceline.report import scores

@@ -8,7 +8,7 @@ from typing import Any
 
 from paceline.config.flags import KEYS
 from paceline.config.loading import is_path_key
-from paceline.config.stated import IN_MEMORY, Key, lookup, override
+from paceline.config.user_config import IN_MEMORY, Key, lookup, override
 from paceline.run.record import RunRecord
 
 _FLAGS = {key: name for name, key in KEYS.items()}

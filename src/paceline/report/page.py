@@ -5,7 +5,7 @@ import functools
 import jinja2
 
 from paceline import storage
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.engine.records import Record
 from paceline.metrics import Metrics
 from paceline.report import charts, figures, heads, scores, texts

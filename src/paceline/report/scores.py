@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.engine.records import Logged, Record
 from paceline.metrics import Evaluation
 from paceline.metrics.intervals import Sampling, of_mean

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING
 from paceline import notices
 from paceline.config.inputs import reads_features
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, Values
+from paceline.config.user_config import Stated, Values
 from paceline.metrics import Evaluation
-from paceline.rows.dataset import RowDataset, open_dataset
+from paceline.rows.data.dataset import RowDataset, open_dataset
 from paceline.run.family import Inspection, Merits, Options, Plan
 from paceline.run.record import Analysis
-from paceline.run.request import Claim
+from paceline.run.resume import Claim
 from paceline.run.saved import GRAPH, Files, SavedModel
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from paceline.rows.layout import Layout
+    from paceline.rows.columns.base import Predictor
+    from paceline.rows.columns.preprocessor import Layout
+    from paceline.rows.data.prepared import PreparedRows
+    from paceline.rows.ensemble.scheduler import SideWork
+    from paceline.rows.inference.pipeline import TrainedRows
     from paceline.rows.model import RowModel
-    from paceline.rows.prepared import PreparedRows
-    from paceline.rows.scoring import Predictor
-    from paceline.rows.side_work import SideWork
-    from paceline.rows.trained import TrainedRows
     from paceline.run.graph import Graph
     from paceline.run.training import Site, Training
 
@@ -38,21 +38,21 @@ class Rows:
 
     def check(self, stated: Stated, head: int) -> Inspection:
         dataset = open_dataset(stated, to_train=False)
-        from paceline.rows.inspection import inspect
+        from paceline.rows.analysis.check import inspect
 
         return inspect(dataset, head)
 
     def plan(self, dataset: RowDataset, preset: str) -> Plan:
-        from paceline.rows.plan import plan
+        from paceline.rows.defaults.plan import plan
 
         return plan(dataset, preset)
 
     def prepare(
         self, dataset: RowDataset, config: Config, files: Files | None, claim: Claim | None
     ) -> tuple["PreparedRows", "SideWork | None"]:
-        from paceline.rows.overlaps import with_overlaps
-        from paceline.rows.prepared import prepare
-        from paceline.rows.side_work import SideWork, other_members
+        from paceline.rows.data.overlaps import with_overlaps
+        from paceline.rows.data.prepared import prepare
+        from paceline.rows.ensemble.scheduler import SideWork, other_members
 
         side = SideWork(config, claim) if claim and other_members(config) else None
         prepared = with_overlaps(prepare(dataset, config, files))
@@ -61,8 +61,8 @@ class Rows:
         return prepared, side
 
     def side_work_within(self, dataset: RowDataset, config: Config, seconds: float) -> Values:
-        from paceline.rows.blend_budget import members_within
-        from paceline.rows.prepared import prepare
+        from paceline.rows.data.prepared import prepare
+        from paceline.rows.ensemble.budget import members_within
 
         with notices.silenced():
             return members_within(prepare(dataset, config, None), seconds)
@@ -70,8 +70,8 @@ class Rows:
     def side_work_seconds(
         self, dataset: RowDataset, config: Config, patience: float
     ) -> dict[str, float | None]:
-        from paceline.rows.blend_budget import members_seconds
-        from paceline.rows.prepared import prepare
+        from paceline.rows.data.prepared import prepare
+        from paceline.rows.ensemble.budget import members_seconds
 
         with notices.silenced():
             return members_seconds(prepare(dataset, config, None), patience)
@@ -82,7 +82,7 @@ class Rows:
         return RowTraining(*prepared, site)
 
     def load(self, saved: SavedModel) -> "TrainedRows":
-        from paceline.rows.trained import TrainedRows
+        from paceline.rows.inference.pipeline import TrainedRows
 
         return TrainedRows(saved, functools.partial(_open_network, saved))
 
@@ -92,38 +92,38 @@ class Rows:
         return RowModel(model)
 
     def graph(self, saved: SavedModel) -> "Graph":
-        from paceline.rows.layout import Layout
-        from paceline.rows.network.backend import open_network
-        from paceline.rows.network.graph import RowGraph
+        from paceline.rows.columns.preprocessor import Layout
+        from paceline.rows.models.network.backend import open_network
+        from paceline.rows.models.network.graph import RowGraph
 
         layout = Layout.from_files(saved.files)
         return RowGraph(open_network(saved, layout), layout)
 
     def save_generator(self, saved: SavedModel, folder: str) -> None:
-        from paceline.rows.network.generator import save_generator
+        from paceline.rows.models.network.generator import save_generator
 
         save_generator(saved, folder)
 
     def predict(self, model: "TrainedRows", source: str, options: Options) -> Iterator["pa.Table"]:
-        from paceline.rows import on_files
+        from paceline.rows.inference import files
 
-        return on_files.predict(model, source, options)
+        return files.predict(model, source, options)
 
     def evaluate(self, model: "TrainedRows", source: str, options: Options) -> tuple[Evaluation, Analysis]:
-        from paceline.rows import on_files
+        from paceline.rows.inference import files
 
-        return on_files.evaluate(model, source, options)
+        return files.evaluate(model, source, options)
 
     def merits(self, model: "TrainedRows", source: str) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
-        from paceline.rows import on_files
+        from paceline.rows.inference import files
 
-        return on_files.merits(model, source)
+        return files.merits(model, source)
 
     def stored_merits(self, analysis: Analysis) -> dict[str | None, list[Merits]]:
         import numpy as np
 
-        from paceline.rows.kinds import HEADS
-        from paceline.rows.on_files import comparable
+        from paceline.rows.columns.registry import HEADS
+        from paceline.rows.inference.files import comparable
 
         found: dict[str | None, list[Merits]] = {}
         for head, own in analysis.get("heads", {}).items():
@@ -136,11 +136,11 @@ class Rows:
 
 def _open_network(saved: SavedModel, layout: "Layout") -> "Predictor":
     if GRAPH in saved.files:
-        from paceline.rows.onnx import OnnxRows
+        from paceline.rows.models.network.onnx import OnnxRows
         from paceline.run.onnx import open_session
 
         return OnnxRows(open_session(saved), layout)
-    from paceline.rows.network.backend import open_network
+    from paceline.rows.models.network.backend import open_network
 
     return open_network(saved, layout)
 

@@ -5,16 +5,16 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from paceline.api_messages import addressing_programs
+from paceline.config.blend import NETWORK
 from paceline.data.read import Table
 from paceline.errors import PacelineError, quoted
-from paceline.rows import in_memory, on_files
-from paceline.rows.column import Asked, Dense
-from paceline.rows.members.kinds import NETWORK
-from paceline.rows.pieces import Piece
-from paceline.rows.trained import TrainedRows
+from paceline.rows.columns.base import Asked, Dense
+from paceline.rows.columns.row_chunk import Piece
+from paceline.rows.inference import files, frames
+from paceline.rows.inference.pipeline import TrainedRows
 from paceline.run.family import Options
 from paceline.run.saved import GRAPH
-from paceline.wording import addressing_programs
 
 
 class RowModel:
@@ -76,13 +76,13 @@ class RowModel:
         if not as_frame:
             return self._listed(source, asked)
         types = self._trained.added_columns(asked)
-        if not in_memory.is_frame(source):
-            return in_memory.pandas_frame(self._listed(source, asked), [*self._trained.layout.inputs, *types])
+        if not frames.is_frame(source):
+            return frames.pandas_frame(self._listed(source, asked), [*self._trained.layout.inputs, *types])
         parts = [columns for _, columns in self._predictions(self._open(source), asked)]
         columns = {name: [value for part in parts for value in part[name]] for name in types}
         targets, classes = self._label_columns(asked), self.classes
         types |= {name: type(classes[target][0]) for name, target in targets.items()}
-        return in_memory.with_columns(source, columns, types, targets)
+        return frames.with_columns(source, columns, types, targets)
 
     @addressing_programs()
     def probabilities(self, rows: Any) -> dict[str, np.ndarray]:
@@ -118,11 +118,11 @@ class RowModel:
     @addressing_programs()
     def evaluate(self, rows: Any, *, batch_size: int | None = None) -> dict[str, Any]:
         """Return the scores on labelled rows. If the model trained on some, `seen_rows` says how many."""
-        scores = on_files.evaluate(self._trained, rows, Options(batch_size=batch_size))[0]
+        scores = files.evaluate(self._trained, rows, Options(batch_size=batch_size))[0]
         return {name: value for name, value in scores.items() if name != "seen_rows" or value}
 
     def _source(self, rows: Any) -> Any:
-        return in_memory.as_source(rows, list(self._trained.layout.inputs))
+        return frames.as_source(rows, list(self._trained.layout.inputs))
 
     def _open(self, source: Any) -> Table:
         try:
@@ -134,7 +134,7 @@ class RowModel:
                 ) from None
             raise
 
-    def _predictions(self, table: Table, asked: Asked) -> Iterator[tuple[Piece, in_memory.Columns]]:
+    def _predictions(self, table: Table, asked: Asked) -> Iterator[tuple[Piece, frames.Columns]]:
         heads, targets = self._trained.layout.heads, self._label_columns(asked)
         # Files and the server get labels that JSON can hold, so the other types are restored here.
         restored = {
@@ -163,7 +163,7 @@ class RowModel:
             return []
         results, table = [], self._open(source)
         for piece, added in self._predictions(table, asked):
-            columns = in_memory.restored(piece.rows, table.dtypes) | added
+            columns = frames.restored(piece.rows, table.dtypes) | added
             for row, values in zip(piece.rows.to_pylist(), zip(*columns.values(), strict=True), strict=True):
                 results.append(row | dict(zip(columns, values, strict=True)))
         # A table has made each column of one type.

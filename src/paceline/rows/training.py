@@ -5,33 +5,37 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 
 from paceline import notices
+from paceline.config.blend import NETWORK
 from paceline.config.heads import pretrained_sources
 from paceline.config.inputs import Augment, reads_features
 from paceline.engine.loop import Work
 from paceline.engine.signals import Interrupted, stop_requests
 from paceline.engine.state import Progress
 from paceline.metrics import Metrics
-from paceline.rows import blend, conclusions, doubts, overlaps, seen
-from paceline.rows.analysis import analyse, doubted_examples, for_headlines, of_scores
-from paceline.rows.baselines import add_naive_baselines
-from paceline.rows.batches import TrainingBatches
-from paceline.rows.blend import Blend, Member
-from paceline.rows.cross_fitting import cross_fit
-from paceline.rows.decisions import Calibration, Decider, calibrated, leaning
-from paceline.rows.held_out import held_out_file
-from paceline.rows.layout import Layout
-from paceline.rows.members.crew import Finished
-from paceline.rows.members.kinds import NETWORK
-from paceline.rows.network.backend import TorchRows
-from paceline.rows.network.folded import Mean, network_for
-from paceline.rows.network.frozen import for_network, with_features
-from paceline.rows.network.pretrained import Origin
-from paceline.rows.network.task import SupervisedTask
-from paceline.rows.prepared import PreparedRows
-from paceline.rows.scoring import Predicted, Predictor
-from paceline.rows.side_work import SideWork, cores_for_members, other_members, shares_cores
-from paceline.rows.validation import ByPart, Pass, Scored, hierarchies_in
-from paceline.rows.weighing import Blended, weigh
+from paceline.rows.analysis import report_data
+from paceline.rows.analysis.baselines import add_naive_baselines
+from paceline.rows.analysis.report_data import analyse, doubted_examples, for_headlines, of_scores
+from paceline.rows.columns.base import Predictor
+from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.data import overlaps, seen_rows
+from paceline.rows.data.batches import TrainingBatches
+from paceline.rows.data.prepared import PreparedRows
+from paceline.rows.ensemble import blend
+from paceline.rows.ensemble.blend import Blend, Member
+from paceline.rows.ensemble.process import Finished
+from paceline.rows.ensemble.scheduler import SideWork, cores_for_members, other_members, shares_cores
+from paceline.rows.ensemble.validation import ByPart, Pass, Scored, hierarchies_in
+from paceline.rows.ensemble.weights import Blended, weigh
+from paceline.rows.models.network.backend import TorchRows
+from paceline.rows.models.network.cross_validation import Mean, network_for
+from paceline.rows.models.network.feature_cache import for_network, with_features
+from paceline.rows.models.network.pretrained import Origin
+from paceline.rows.models.network.task import SupervisedTask
+from paceline.rows.scoring import label_issues
+from paceline.rows.scoring.cross_fitting import cross_fit
+from paceline.rows.scoring.evaluator import Predicted
+from paceline.rows.scoring.out_of_fold import held_out_file
+from paceline.rows.scoring.postprocess import Calibration, Decider, calibrated, leaning
 from paceline.run import warm_start
 from paceline.run.folder import DOUBTS, HELD_OUT, SEEN_ROWS
 from paceline.run.record import Analysis
@@ -117,14 +121,14 @@ class RowTraining:
             return outcome
         doubted = valid.doubts.listed() if valid and valid.doubts else []
         run_files = {HELD_OUT: held_out_file(valid.sample.predicted)} if valid and valid.sample else {}
-        run_files[SEEN_ROWS] = seen.to_file(overlaps.records_of(prepared))
+        run_files[SEEN_ROWS] = seen_rows.to_file(overlaps.records_of(prepared))
         if valid and prepared.splits["valid"].rows is prepared.splits["train"].rows:
-            run_files[DOUBTS] = doubts.to_file(doubted)
+            run_files[DOUBTS] = label_issues.to_file(doubted)
         return replace(
             outcome,
             account=partial(self._analyse, valid, test, doubted, blended.judges if blended else []),
             model_files=blend.to_files(members)
-            | conclusions.model_files(prepared, valid.sample if valid else None),
+            | report_data.model_files(prepared, valid.sample if valid else None),
             run_files=run_files,
         )
 
@@ -234,7 +238,11 @@ class RowTraining:
         return predictor
 
     def _analyse(
-        self, valid: Scored | None, test: Scored | None, doubted: list[doubts.Doubt], judges: list[Member]
+        self,
+        valid: Scored | None,
+        test: Scored | None,
+        doubted: list[label_issues.Doubt],
+        judges: list[Member],
     ) -> Analysis:
         prepared, dataset = self._prepared, self._prepared.dataset
         findings = [*dataset.findings(list(prepared.config.inputs)), *overlaps.findings(prepared)]
@@ -262,7 +270,7 @@ class RowTraining:
         if valid:
             fetch = partial(dataset.fetch, prepared.splits["valid"].table)
             details["doubted"] = doubted_examples(doubted, prepared.layout, fetch)
-            details["importance"] = conclusions.held_out_importance(
+            details["importance"] = report_data.held_out_importance(
                 prepared, valid.board.decider, self._predictors(judges), fetch
             )
         return {

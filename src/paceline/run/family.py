@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from paceline import notices
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, Values
+from paceline.config.user_config import Stated, Values
 from paceline.metrics import Evaluation
 from paceline.run.record import Analysis, Measure
-from paceline.run.request import Claim
+from paceline.run.resume import Claim
 from paceline.run.saved import Files, SavedModel
 
 if TYPE_CHECKING:

@@ -11,13 +11,13 @@ from typing import Any
 from paceline import notices, storage
 from paceline.config import yaml_text
 from paceline.config.loading import is_path_key
-from paceline.config.stated import Key, Values
+from paceline.config.user_config import Key, Values
 from paceline.engine.checkpoints import MANIFEST
-from paceline.engine.seals import sealed, unsealed
 from paceline.errors import PacelineError, quoted, require_format
 from paceline.metrics import Evaluation
 from paceline.run.identity import Identity
 from paceline.run.locking import LEASE, LOCK
+from paceline.storage.checksummed_json import sealed, unsealed
 
 FORMAT = 3
 RUN_FILES = {LOCK, LEASE}

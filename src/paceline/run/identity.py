@@ -6,8 +6,8 @@ from typing import Any
 
 from paceline import storage
 from paceline.config.loading import is_path_key, layered, named_code
-from paceline.config.stated import Key, Stated, Values, dotted, flattened, lookup
 from paceline.config.training import EngineSettings
+from paceline.config.user_config import Key, Stated, Values, dotted, flattened, lookup
 from paceline.config.validation import validate
 from paceline.errors import PacelineError, shorten
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from paceline.config.stated import dotted
+from paceline.config.user_config import dotted
 from paceline.errors import PacelineError, import_extra
 from paceline.process import usable_cores
 from paceline.run.saved import GRAPH, SavedModel

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.data.hub import card_of, loading
 from paceline.errors import PacelineError, counted, quoted
 

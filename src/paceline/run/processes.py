@@ -13,7 +13,7 @@ from pathlib import Path
 
 from paceline import storage
 from paceline.children import Child
-from paceline.config.stated import Stated, Values
+from paceline.config.user_config import Stated, Values
 from paceline.errors import PacelineError, RankLost
 
 EXIT_WAIT_SECONDS = 10

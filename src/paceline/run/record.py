@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from paceline import storage
-from paceline.config.stated import Key, Values
+from paceline.config.user_config import Key, Values
 from paceline.engine.records import Logged, Record
 from paceline.errors import PacelineError, require_format
 from paceline.run.folder import ANALYSIS, CONFIG, IDENTITY, LOG, RESULT

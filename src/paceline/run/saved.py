@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from paceline import storage
 from paceline.config.loading import named_code
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, Values
+from paceline.config.user_config import Stated, Values
 from paceline.config.validation import validate
 from paceline.errors import PacelineError, quoted, require_format
 
@@ -16,6 +16,7 @@ FORMAT = 3
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 GRAPH = "model.onnx"
+MEMBER_LIST = "members.json"
 SCORES = "scores.json"
 _MODEL_SECTIONS = ("inputs", "heads", "trunk", "language")
 _DATA_KEYS = ("read", "missing", "merge_labels")

@@ -10,7 +10,7 @@ from typing import Any
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from paceline import __version__, notices, storage
-from paceline.config.stated import Values, merged
+from paceline.config.user_config import Values, merged
 from paceline.engine import weights
 from paceline.engine.checkpoints import Checkpoints
 from paceline.engine.hardware import Hardware
@@ -23,9 +23,8 @@ from paceline.run import record
 from paceline.run.folder import ANALYSIS, IDENTITY, MODEL, Result
 from paceline.run.frozen import Frozen
 from paceline.run.identity import Identity
-from paceline.run.opening import ASSET, Opening
 from paceline.run.record import Analysis, RunRecord
-from paceline.run.request import Claim
+from paceline.run.resume import ASSET, Claim, Opening
 from paceline.run.saved import WEIGHTS, Files, write_model
 from paceline.run.training import Site, Training, scores_file
 

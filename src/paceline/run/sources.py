@@ -6,7 +6,7 @@ from typing import Any
 from paceline import notices, storage
 from paceline.config.data import Data
 from paceline.config.loading import SPLITS, is_path_key, named_code
-from paceline.config.stated import Stated, dotted, flattened
+from paceline.config.user_config import Stated, dotted, flattened
 from paceline.config.validation import validate
 from paceline.data.read import find_splits
 from paceline.errors import PacelineError, quoted

@@ -10,17 +10,18 @@ from torch import nn
 
 from paceline import seeds
 from paceline.config.schema import Config
-from paceline.config.stated import Values
-from paceline.engine import sizing, snapshot, weights
+from paceline.config.user_config import Values
+from paceline.engine import snapshot, weights
 from paceline.engine.checkpoints import Checkpoint
 from paceline.engine.devices import Placement
 from paceline.engine.hardware import Hardware
 from paceline.engine.loop import Work
+from paceline.engine.memory import require_trainable, within_memory
 from paceline.engine.ranks import Ranks
 from paceline.engine.records import without_nan
 from paceline.engine.state import Progress
 from paceline.metrics import Evaluation, Metrics
-from paceline.nn.tuning import Tunable
+from paceline.nn.finetuning import Tunable
 from paceline.process import usable_memory
 from paceline.run import frozen, warm_start
 from paceline.run.record import Analysis
@@ -45,11 +46,11 @@ class Site:
         checkpoint = self.checkpoint
         stored = self.ranks.from_first(lambda: frozen.stored_for(checkpoint)) if checkpoint else None
         torch.default_generator.manual_seed(seeds.derive(config.train.seed, "weights"))
-        with sizing.within_memory(memory := usable_memory()):
+        with within_memory(memory := usable_memory()):
             network = build(stored is None)
         for copy in getattr(network, "copies", [network]):
             warm_start.freeze(copy, config.freeze.all_but)
-        sizing.require_trainable(network, config.train.optimizer, memory)
+        require_trainable(network, config.train.optimizer, memory)
         if checkpoint:  # what is derived from frozen weights needs them now
             stored = frozen.fetched_again(checkpoint, network) if stored is None else stored
             changing = weights.from_bytes(checkpoint.files[snapshot.WEIGHTS], checkpoint.location)

@@ -8,9 +8,9 @@ from typing import Any
 from paceline.config.data import Data
 from paceline.data.read.table import Table
 from paceline.errors import closest
-from paceline.rows.column import BadValue, Input
-from paceline.rows.layout import Layout
-from paceline.rows.pieces import Piece, Reading, pieces
+from paceline.rows.columns.base import BadValue, Input
+from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.row_chunk import Piece, Reading, pieces
 from paceline.serving.service import Json
 
 Columns = dict[str, list[Any]]

@@ -12,11 +12,11 @@ import pyarrow as pa
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.read.table import Chunk, Part, Table, column_key
 from paceline.errors import PacelineError, closest, quoted
-from paceline.rows.column import Asked, BadValue
-from paceline.rows.layout import Layout
-from paceline.rows.pieces import Fault, Reading
-from paceline.rows.trained import TrainedRows
-from paceline.rows.typical import typical_row
+from paceline.rows.analysis.example_row import typical_row
+from paceline.rows.columns.base import Asked, BadValue
+from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.row_chunk import Fault, Reading
+from paceline.rows.inference.pipeline import TrainedRows
 from paceline.serving.bodies import MAX_REPLY_VALUES, AskedRows, Body, Limits, Refusal
 from paceline.serving.remarks import Columns, remarks
 from paceline.serving.service import Answer, Json, Submit, finite, object_of

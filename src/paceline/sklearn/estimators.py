@@ -14,14 +14,14 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
+from paceline.api_messages import addressing_programs
 from paceline.config import loading
-from paceline.config.stated import Stated, Values, merged
+from paceline.config.user_config import Stated, Values, merged
 from paceline.data import cache
 from paceline.data.cells.matching import KnownLabels
 from paceline.errors import PacelineError, suggest
 from paceline.families import load
 from paceline.sklearn.features import Features, checked, is_texts
-from paceline.wording import addressing_programs
 from paceline.workflows.train import see_through, undertaken
 
 _KEYS = {

@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.data.cells import arrow
 from paceline.data.cells.text import spell
 from paceline.data.read.frames import open_frame

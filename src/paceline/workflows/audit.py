@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from paceline import notices, storage
 from paceline.config import loading
-from paceline.config.stated import IN_MEMORY, Stated, Values, merged
+from paceline.config.user_config import IN_MEMORY, Stated, Values, merged
 from paceline.errors import PacelineError, quoted
-from paceline.rows import doubts
-from paceline.rows.dataset import open_dataset
-from paceline.rows.inherited import learnt_by_source
-from paceline.rows.kinds import HEADS
-from paceline.rows.mistakes import doubted_rows
+from paceline.rows.analysis.errors import doubted_rows
+from paceline.rows.columns.registry import HEADS
+from paceline.rows.data.dataset import open_dataset
+from paceline.rows.data.warm_start import learnt_by_source
+from paceline.rows.scoring import label_issues
 from paceline.run.folder import AUDITS, DOUBTS, RunFolder
 from paceline.run.record import RunRecord, read_record
 from paceline.workflows.train import train_stated
@@ -41,7 +41,7 @@ def audit(run: str, trust_code: bool = False, watcher: "Watcher | None" = None) 
             settings = {name: part for name, part in settings.items() if name not in ("start_from", "freeze")}
         folder = _in_folds(settings, folder, trust_code, watcher)
     return doubted_rows(
-        dataset, list(settings["inputs"]), doubts.from_file(storage.read(folder.path(DOUBTS)))
+        dataset, list(settings["inputs"]), label_issues.from_file(storage.read(folder.path(DOUBTS)))
     )
 
 

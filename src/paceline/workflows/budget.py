@@ -3,15 +3,15 @@
 import time
 
 from paceline import notices
+from paceline.config.blend import NETWORK
 from paceline.config.periods import in_seconds
 from paceline.config.schema import Config
-from paceline.config.stated import merged
-from paceline.engine import nests, schedules
+from paceline.config.user_config import merged
+from paceline.engine import pytree, schedules
 from paceline.engine.hardware import Hardware
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batches
 from paceline.process import usable_cores
-from paceline.rows.members.kinds import NETWORK
 from paceline.run.family import Dataset, Family
 from paceline.run.training import Site
 
@@ -73,7 +73,7 @@ def _step_seconds(stepper: Stepper, batches: Batches) -> float:
     while len(seconds) < 4 or (sum(seconds[2:]) < TRIAL_SECONDS and len(seconds) < 200):
         before, step = time.perf_counter(), len(seconds)
         stepper.forget_carry()
-        stepper.step(nests.as_tensors(batches.batch(*divmod(step, len(batches)))), step, 0.1)
+        stepper.step(pytree.as_tensors(batches.batch(*divmod(step, len(batches)))), step, 0.1)
         stepper.read_results()
         seconds.append(time.perf_counter() - before)
     return sum(seconds[2:]) / len(seconds[2:])

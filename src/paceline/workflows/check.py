@@ -1,7 +1,7 @@
 """The `check` and `init` verbs. Neither imports torch."""
 
-from paceline.config.describing import commented
-from paceline.config.stated import Stated
+from paceline.config.reference import commented
+from paceline.config.user_config import Stated
 from paceline.families import family_of
 from paceline.run.family import Inspection, planned
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from paceline import storage
 from paceline.config.data import Data
-from paceline.config.stated import IN_MEMORY, Values, dotted, flattened, lookup
+from paceline.config.user_config import IN_MEMORY, Values, dotted, flattened, lookup
 from paceline.errors import PacelineError
 from paceline.families import family_of, open_model
 from paceline.metrics import Evaluation

@@ -6,8 +6,8 @@ from paceline import storage
 from paceline.errors import PacelineError
 from paceline.families import open_model
 from paceline.report.commands import command, short_path
-from paceline.rows import on_files
-from paceline.rows.conclusions import MOST_INPUTS
+from paceline.rows.analysis.report_data import MOST_INPUTS
+from paceline.rows.inference import files
 from paceline.run.record import Importance, is_run, read_record
 
 
@@ -39,4 +39,4 @@ def explain(
             f"{place}: {cause}. Name a file of labelled rows that the model has not seen: "
             + command("explain", short_path(place), "FILE")
         )
-    return on_files.importance(model, source)
+    return files.importance(model, source)

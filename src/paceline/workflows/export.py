@@ -10,11 +10,10 @@ from typing import TypedDict
 
 from paceline import notices, storage
 from paceline.children import Child
-from paceline.config.stated import shell_override
+from paceline.config.user_config import shell_override
 from paceline.errors import PacelineError, import_extra, quoted
 from paceline.families import family_named, overridden
-from paceline.rows.sharing import hashed_files
-from paceline.rows.typical import typical_row
+from paceline.rows.analysis.example_row import hashed_files, typical_row
 from paceline.run.folder import require_outside
 from paceline.run.onnx import searching_head
 from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, model_folder, read_model, write_model

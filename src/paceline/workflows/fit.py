@@ -14,11 +14,14 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from paceline import seeds, storage
+from paceline.api_messages import addressing_programs
+from paceline.callbacks.hook import OnRecord, asked_for
+from paceline.callbacks.mirror import mirrored
 from paceline.config import loading
-from paceline.config.stated import Stated
 from paceline.config.training import EngineSettings
+from paceline.config.user_config import Stated
 from paceline.config.validation import check_stated, validate
-from paceline.engine import host, nests, weights
+from paceline.engine import pytree, torch_globals, weights
 from paceline.engine.evaluation import mean_totals
 from paceline.engine.jobs import Job, Watchers
 from paceline.engine.loop import Work
@@ -27,14 +30,10 @@ from paceline.engine.state import Progress
 from paceline.engine.task import Batch, Batches
 from paceline.errors import PacelineError
 from paceline.run.folder import RunFolder
-from paceline.run.opening import open_run
-from paceline.run.request import Claim, Request
+from paceline.run.resume import Claim, Request, open_run
 from paceline.run.saved import SavedModel
 from paceline.run.session import Course, carry_out
 from paceline.run.training import Outcome, Scores, Site, Training
-from paceline.watching.hook import OnRecord, asked_for
-from paceline.watching.mirror import mirrored
-from paceline.wording import addressing_programs
 from paceline.workflows.finished import Run
 from paceline.workflows.report import write_page
 
@@ -75,7 +74,7 @@ def fit(
     train = _as_batches(batches, settings, training=True)
     held_out = None if valid is None else _as_batches(valid, settings, training=False)
     shapes = repr([(name, list(tensor.shape)) for name, tensor in weights.named_tensors(model).items()])
-    with host.random_state():  # a dataset's batches seed the global generators
+    with torch_globals.random_state():  # a dataset's batches seed the global generators
         contents = {"model": hashlib.sha256(shapes.encode()).hexdigest(), "batches": _fingerprint(train)}
         contents |= {"valid": _fingerprint(held_out)} if held_out is not None else {}
 
@@ -176,7 +175,7 @@ def _fingerprint(batches: Batches) -> str:
     """Of the length, and of the first and last batch. Reading them all could take as long as an epoch."""
     hasher = hashlib.sha256(str(len(batches)).encode())
     for index in (0, len(batches) - 1):
-        for leaf in nests.leaves(nests.as_tensors(batches.batch(0, index))):
+        for leaf in pytree.leaves(pytree.as_tensors(batches.batch(0, index))):
             if isinstance(leaf, Tensor) and not leaf.is_sparse:
                 hasher.update(leaf.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return hasher.hexdigest()

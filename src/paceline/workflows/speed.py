@@ -14,11 +14,11 @@ import torch
 from paceline import storage
 from paceline.config.schema import Config
 from paceline.config.training import Muon
-from paceline.engine import nests, schedules
+from paceline.engine import pytree, schedules
 from paceline.engine.devices import Placement
+from paceline.engine.flops import Operations
 from paceline.engine.hardware import Hardware
 from paceline.engine.loop import Work
-from paceline.engine.operations import Operations
 from paceline.engine.ranks import Ranks
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batch, Carry, Totals
@@ -68,7 +68,7 @@ def _measured(work: Work, config: Config, placement: Placement, steps: int, trac
     batches, timer = work.batches, _TimedStepper(work.model.train(), config.train, placement, Ranks())
 
     def real(step: int) -> Any:
-        return nests.as_tensors(batches.batch(*divmod(step, len(batches))))
+        return pytree.as_tensors(batches.batch(*divmod(step, len(batches))))
 
     timer.run(real, range(WARM_UP_STEPS))
     items, seconds, rates = 0.0, collections.Counter[str](), []
@@ -220,7 +220,7 @@ def _write_trace(location: str, work: Callable[[], object], placement: Placement
 
 
 def _size(batch: Any) -> int:
-    return sum(leaf.numel() for leaf in nests.leaves(batch))
+    return sum(leaf.numel() for leaf in pytree.leaves(batch))
 
 
 def _peak_bytes(placement: Placement) -> int | None:

@@ -9,18 +9,17 @@ from collections.abc import Callable
 from typing import Any
 
 from paceline import process, storage
+from paceline.callbacks.mirror import mirrored
 from paceline.config.schema import Config
-from paceline.config.stated import Stated
+from paceline.config.user_config import Stated
 from paceline.engine.jobs import Watcher, Watchers
 from paceline.errors import PacelineError
 from paceline.families import family_of
 from paceline.run import processes
 from paceline.run.family import Dataset, Family, planned
 from paceline.run.folder import Result, RunFolder
-from paceline.run.opening import Alone, Group, Opening, open_run
-from paceline.run.request import Claim, Request
+from paceline.run.resume import Alone, Claim, Group, Opening, Request, open_run
 from paceline.run.saved import Files
-from paceline.watching.mirror import mirrored
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import sys
 from typing import BinaryIO
 
 from paceline import notices
-from paceline.config.stated import Stated
+from paceline.config.user_config import Stated
 from paceline.errors import PacelineError, RankLost
 from paceline.process import tune_process
 from paceline.run import processes

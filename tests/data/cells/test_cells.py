@@ -13,8 +13,8 @@ from paceline.data.cells.matching import KnownLabels
 from paceline.data.cells.numbers import NumberFormat, parse_numbers
 from paceline.data.cells.text import as_text
 from paceline.data.cells.vectors import numbers_in
+from paceline.data.column_formats import Spelling
 from paceline.data.read import open_table
-from paceline.data.spelling import Spelling
 
 
 def spelling_of(array, **settings):

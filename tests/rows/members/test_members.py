@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
-from paceline.rows.members import linear, solver
-from paceline.rows.members.mixing import mix
-from paceline.rows.members.problem import Features, Sparse, Targets
+from paceline.rows.columns.features import Features, Sparse, Targets
+from paceline.rows.ensemble.weights import mix
+from paceline.rows.models import conjugate_gradient, linear
 
 # In a process of its own, as in a run: on macOS, LightGBM crashes beside torch.
 TREES_AGAINST_LIGHTGBM = """
@@ -48,21 +48,21 @@ def test_trees_as_arrays_give_lightgbms_own_scores():
 @pytest.mark.parametrize(
     ("slopes", "oracle", "scale"),
     [
-        (solver.squares, Ridge(alpha=1 / 2, tol=1e-8), 1),
-        (solver.squared_hinge, LinearSVC(C=1, intercept_scaling=100, tol=1e-8, dual=False), 1),
-        (solver.logistic, LogisticRegression(C=8, tol=1e-8), 4),
+        (conjugate_gradient.squares, Ridge(alpha=1 / 2, tol=1e-8), 1),
+        (conjugate_gradient.squared_hinge, LinearSVC(C=1, intercept_scaling=100, tol=1e-8, dual=False), 1),
+        (conjugate_gradient.logistic, LogisticRegression(C=8, tol=1e-8), 4),
     ],
 )
 @pytest.mark.parametrize("full_columns", [0, 10])
 def test_the_solver_finds_scikit_learns_optimum(slopes, oracle, scale, full_columns, monkeypatch):
-    monkeypatch.setattr(solver, "FEWEST_FULL_COLUMNS", 5)
-    monkeypatch.setattr(solver, "TOLERANCE", 1e-4)
+    monkeypatch.setattr(conjugate_gradient, "FEWEST_FULL_COLUMNS", 5)
+    monkeypatch.setattr(conjugate_gradient, "TOLERANCE", 1e-4)
     random = np.random.default_rng(0)
     dense = (random.random((300, 40)) * (random.random((300, 40)) < 0.2)).astype(np.float32)
     dense[:, 5 : 5 + full_columns] = random.normal(0, 0.3, (300, full_columns))
     labels = np.sign(dense @ random.normal(size=40) + random.normal(0.5, 0.5, 300)).astype(np.float32)
     weights = random.choice(np.float32([0, 1, 2]), (300, 2))
-    coefficients, biases = solver.solve(
+    coefficients, biases = conjugate_gradient.solve(
         sparse.csr_array(dense), np.c_[labels, labels], weights, np.full((1, 2), 2, np.float32), slopes
     )
     for model in range(2):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
-from paceline.data.cells.clues import Clues
+from paceline.data.cells.format_evidence import Clues
 from paceline.data.cells.numbers import WordPolicy
 from paceline.data.cells.text import as_text, matches, present_text
 

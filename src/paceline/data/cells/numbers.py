@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
-from paceline.data.cells.clues import Clues
 from paceline.data.cells.durations import parse_duration, parse_durations
+from paceline.data.cells.format_evidence import Clues
 from paceline.data.cells.text import blank_out, matches, present_text
 
 _CURRENCY = (

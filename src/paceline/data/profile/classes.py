@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from paceline.config.stated import shell_override
+from paceline.config.user_config import shell_override
 from paceline.data.cells.labels import joiner_of, label_key
 from paceline.data.cells.matching import loose_key, means_no_label
 from paceline.data.profile.finding import Finding

@@ -11,17 +11,17 @@ import pyarrow as pa
 
 from paceline import notices
 from paceline.config.data import Data
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.data.cells import arrow
 from paceline.data.cells.dates import DateFormat, choose_last_year, parse_dates
 from paceline.data.cells.labels import label_key, merge_counts, split_cell
 from paceline.data.cells.matching import means_no_label
 from paceline.data.cells.numbers import LARGEST, NumberFormat, parse_numbers
 from paceline.data.cells.text import matches
+from paceline.data.column_formats import Spelling
 from paceline.data.profile.tally import Tally
 from paceline.data.profile.types import Evidence, Inferred, bookkeeping, input_type, target_type
 from paceline.data.read import Table
-from paceline.data.spelling import Spelling
 from paceline.errors import PacelineError, counted, quoted, suggest
 
 _CELLS_HELD = 1_000_000  # distinct cells in memory, over all columns

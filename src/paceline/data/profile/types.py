@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from paceline.config.reading import ReadOptions
 from paceline.data.cells import arrow
-from paceline.data.cells.clues import Clues
 from paceline.data.cells.dates import (
     DateFormat,
     gather_order_clues,
@@ -21,6 +20,7 @@ from paceline.data.cells.dates import (
     parse_dates,
 )
 from paceline.data.cells.durations import parse_duration, parse_durations
+from paceline.data.cells.format_evidence import Clues
 from paceline.data.cells.labels import FLAGS, label_key, separator_of
 from paceline.data.cells.numbers import (
     NumberFormat,
@@ -30,10 +30,10 @@ from paceline.data.cells.numbers import (
 )
 from paceline.data.cells.text import MISSING_MARKS, matches, present_text
 from paceline.data.cells.vectors import numbers_in
+from paceline.data.column_formats import fitting_orders, settled_decimal
 from paceline.data.profile.contacts import contact_details
 from paceline.data.profile.tally import Tally
 from paceline.data.read.files import PICTURE_SUFFIXES
-from paceline.data.spelling import fitting_orders, settled_decimal
 
 DOCUMENT_LENGTH = 600
 _PICTURE_PATH = re.compile(rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})(\?\S*)?\s*$")

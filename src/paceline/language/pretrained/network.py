@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from paceline.config.language import Causal
 from paceline.config.training import Machine
 from paceline.engine.devices import device_of
-from paceline.engine.seat import Seat
+from paceline.engine.inference_device import Seat
 from paceline.engine.task import Batch, Carry, Totals
 from paceline.language.tokenizers import Tokenizer
 from paceline.language.trained import ARCHITECTURE

@@ -3,7 +3,7 @@
 from paceline import notices
 from paceline.config import loading
 from paceline.config.language import Causal, Language, Recurrent
-from paceline.config.stated import Stated, Values, dotted, lookup, merged
+from paceline.config.user_config import Stated, Values, dotted, lookup, merged
 from paceline.data.hub import card_of
 from paceline.data.languages import foreign_language
 from paceline.errors import PacelineError

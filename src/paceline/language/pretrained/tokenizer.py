@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.data.hub import Card
 from paceline.data.subwords import SubwordTokenizer
 from paceline.errors import PacelineError

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
 from paceline import storage
-from paceline.config.stated import Values
-from paceline.engine.seals import sealed, unsealed
+from paceline.config.user_config import Values
 from paceline.errors import PacelineError, quoted, require_format
 from paceline.run.folder import LEDGER, RunFolder
 from paceline.run.locking import LEASE, LOCK
+from paceline.storage.checksummed_json import sealed, unsealed
 from paceline.workflows.compare import Test
 
 FORMAT = 1

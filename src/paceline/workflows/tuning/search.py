@@ -10,7 +10,7 @@ from paceline import notices, storage
 from paceline.config.loading import split_key
 from paceline.config.periods import in_seconds
 from paceline.config.schema import Config
-from paceline.config.stated import Stated, Values, lookup, merged
+from paceline.config.user_config import Stated, Values, lookup, merged
 from paceline.engine.checkpoints import Checkpoints
 from paceline.engine.jobs import Watcher, Watchers
 from paceline.engine.records import Record
@@ -20,9 +20,9 @@ from paceline.metrics import Evaluation
 from paceline.run import processes
 from paceline.run.folder import Result, RunFolder
 from paceline.run.locking import owning
-from paceline.run.opening import assets_of
+from paceline.run.resume import assets_of
 from paceline.workflows.train import Undertaking, see_through, undertaken
-from paceline.workflows.tuning import judging
+from paceline.workflows.tuning import significance
 from paceline.workflows.tuning.ledger import Ledger, Trial
 from paceline.workflows.tuning.variants import Variants, shares_codecs
 
@@ -132,7 +132,7 @@ class _Search:
 
     def deliver(self, best: str) -> Tuned:
         ledger, whole = self._ledger, self._whole
-        ranked = judging.ranked(ledger.trials, self._study.goal)
+        ranked = significance.ranked(ledger.trials, self._study.goal)
         winner = ranked[0]
         changes = winner.settings if winner.number else {}
         if ledger.delivered != winner.number:
@@ -158,7 +158,7 @@ class _Search:
             "best": best,
             "winner": winner.number,
             "settings": changes,
-            "beats_default": judging.beats_default(winner, max(1, len(ranked) - 1)),
+            "beats_default": significance.beats_default(winner, max(1, len(ranked) - 1)),
             "metric": self._base.evaluate.metric,
             "valid": result.valid,
             "test": result.test,
@@ -176,12 +176,12 @@ class _Search:
             default = dataclasses.replace(self._default, plan=lambda: base)
             result = see_through(default, Watchers([curve, self._watcher]))
         if not ledger.trials:
-            if (value := judging.value_of(result, base)) is None:
+            if (value := significance.value_of(result, base)) is None:
                 raise PacelineError(
                     f'evaluate.metric: the held-out rows give no "{base.evaluate.metric}". Name another.'
                 )
             settings = {name: lookup(base.plain(), split_key(name)) for name in self._study.space}
-            points, scores = [*curve.points.items()], judging.scores_of(folder)
+            points, scores = [*curve.points.items()], significance.scores_of(folder)
             self._keep(Trial(0, "finished", settings, result.seconds, points, value, scores), None)
         weights = result.members.get("network", {"weights": {"": 1.0}})["weights"]
         return max(weights.values()) >= LEAST_NETWORK_WEIGHT
@@ -206,13 +206,13 @@ class _Search:
         )
 
     def _judged(self, result: Result, folder: str) -> dict[str, Any]:
-        if (value := judging.value_of(result, self._base)) is None:
+        if (value := significance.value_of(result, self._base)) is None:
             raise PacelineError(f"its {self._base.evaluate.metric} is not a number.")
-        tests = judging.against(self._default.request.folder.location, folder, self._base)
+        tests = significance.against(self._default.request.folder.location, folder, self._base)
         return {
             "state": "finished",
             "value": value,
-            "scores": judging.scores_of(folder),
+            "scores": significance.scores_of(folder),
             "against_default": tests,
         }
 
@@ -227,7 +227,10 @@ class _Search:
         self._confirm()
         self._ledger.trials.append(trial)
         self._ledger.write()
-        leader, metric = judging.ranked(self._ledger.trials, self._study.goal)[0], self._base.evaluate.metric
+        leader, metric = (
+            significance.ranked(self._ledger.trials, self._study.goal)[0],
+            self._base.evaluate.metric,
+        )
         outcome = trial.state if trial.value is None else f"{metric} {trial.value:.4g}"
         cause = f" ({shorten(trial.error, 200)})" if trial.error else ""
         title = f"Trial {trial.number}" if trial.number else "Trial 0, the default"

@@ -6,7 +6,7 @@ from typing import Any
 from paceline.config.loading import split_key
 from paceline.config.schema import Config
 from paceline.config.search import Range
-from paceline.config.stated import Key, Stated, Values, dotted, flattened, lookup
+from paceline.config.user_config import Key, Stated, Values, dotted, flattened, lookup
 from paceline.errors import PacelineError
 
 Space = dict[str, Range | list[Any]]

@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 
 from paceline import seeds
 from paceline.config.search import Range
-from paceline.config.stated import Values
+from paceline.config.user_config import Values
 from paceline.workflows.tuning.ledger import Trial
 from paceline.workflows.tuning.space import Space, holds
 

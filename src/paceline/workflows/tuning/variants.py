@@ -7,7 +7,7 @@ from typing import Any
 from paceline.config import loading
 from paceline.config.schema import Config
 from paceline.config.search import Range
-from paceline.config.stated import Key, Stated, Values
+from paceline.config.user_config import Key, Stated, Values
 from paceline.config.validation import check_stated, validate
 from paceline.errors import PacelineError
 from paceline.run.family import Dataset, Family

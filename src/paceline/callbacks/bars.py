@@ -1,0 +1,65 @@
+"""A progress bar, for a terminal and for a notebook."""
+
+import sys
+from typing import Any
+
+from paceline.callbacks.status import Status
+from paceline.engine.jobs import Watcher
+from paceline.engine.state import Progress
+
+
+def fitting_bar() -> Watcher:
+    """Nothing is drawn where no person is looking."""
+    shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
+    if hasattr(shell, "kernel"):
+        return NotebookBar()
+    return TerminalBar() if sys.stderr and sys.stderr.isatty() else Watcher()
+
+
+class TerminalBar(Status):
+    def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
+        from rich import progress as bars
+        from rich.console import Console
+
+        super().started(progress, steps_per_epoch, unit)
+        columns = bars.BarColumn(20), bars.TaskProgressColumn(), bars.TextColumn("{task.description}")
+        self._bar = bars.Progress(
+            *columns, console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
+        )
+        self._task = self._bar.add_task("", total=progress.total_steps, completed=progress.steps_completed)
+        self._bar.start()
+
+    def show(self, step: int, total: int, line: str) -> None:
+        self._bar.update(self._task, completed=step, description=line, refresh=True)
+
+    def stopped(self) -> None:
+        self._bar.stop()
+
+
+class NotebookBar(Status):
+    """Plain HTML, which needs no widgets in the kernel or the browser. One output serves all its runs."""
+
+    _output: Any = None
+
+    def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
+        super().started(progress, steps_per_epoch, unit)
+        self._progress = progress
+        self.show(progress.steps_completed, progress.total_steps, "starting")
+
+    def show(self, step: int, total: int, line: str) -> None:
+        from IPython.display import display
+
+        text = f"step {step:,} of {total:,}: {line}"
+        bundle = {
+            "text/plain": text,
+            "text/html": f'<progress value="{step}" max="{total}"></progress> {text}',
+        }
+        if self._output:
+            self._output.update(bundle, raw=True)
+        else:
+            self._output = display(bundle, raw=True, display_id=True)
+
+    def stopped(self) -> None:
+        step, is_finished = self._progress.steps_completed, self._progress.finished
+        total = step if is_finished else self._progress.total_steps
+        self.show(step, total, "the network is trained" if is_finished else "stopped")

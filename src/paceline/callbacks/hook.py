@@ -1,0 +1,37 @@
+"""A program's own function, which is given each record."""
+
+import copy
+from collections.abc import Callable
+
+from paceline import notices
+from paceline.callbacks.bars import fitting_bar
+from paceline.engine.jobs import Watcher
+from paceline.engine.records import Record
+from paceline.errors import PacelineError, shorten
+from paceline.run.processes import is_first
+
+OnRecord = Callable[[Record], object]
+
+
+class Hook(Watcher):
+    def __init__(self, function: OnRecord) -> None:
+        if not callable(function):
+            raise PacelineError(f"on_record is a {type(function).__name__}. Give a function, such as print.")
+        self._function, self._has_failed = function, False
+
+    def recorded(self, record: Record) -> None:
+        try:
+            self._function(copy.deepcopy(record))
+        except Exception as error:
+            if not self._has_failed:
+                notices.warn(
+                    f"on_record failed at step {record['step']:,} with {shorten(repr(error), 200)}. Training "
+                    "goes on, and metrics.jsonl has every record."
+                )
+            self._has_failed = True
+
+
+def asked_for(on_record: OnRecord | None, progress: bool) -> list[Watcher]:
+    """From the arguments of `train` and `fit`."""
+    watchers = [*([] if on_record is None else [Hook(on_record)]), *([fitting_bar()] if progress else [])]
+    return watchers if is_first() else []

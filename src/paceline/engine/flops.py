@@ -1,0 +1,91 @@
+"""Counting a model's arithmetic, and judging from it whether a GPU or more threads should pay."""
+
+import math
+import time
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from paceline.engine import pytree
+from paceline.engine.evaluation import evaluating
+from paceline.engine.task import Batches
+
+WORTH_A_GPU = 100_000_000
+"""Operations in a forward pass. With the backward pass, a few cores need about 3 ms for so many, which is
+about what a GPU takes merely to launch a step's few hundred kernels."""
+WORTH_A_THREAD = 10_000_000
+"""Likewise. With less, a thread spends longer on being woken for each product than on its part of it."""
+UPDATE_OPERATIONS = 10
+"""What updating one parameter counts for."""
+
+
+class _Enough(BaseException):
+    """Not an `Exception`, which a user's step might catch."""
+
+
+class Operations(TorchDispatchMode):
+    """Counts the arithmetic of products, convolutions and recurrent layers. torch's own counter skips the
+    last, and its profiler scatters the heap, so that whatever first writes to a tensor seems slow."""
+
+    def __init__(self, limit: float = math.inf) -> None:
+        super().__init__()
+        self.count, self._limit = 0, limit
+        self.product_seconds = 0.0
+        self.other_seconds: dict[str, float] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operation would import the compiler
+
+    def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        name, before, started = function.overloadpacket.__name__.rstrip("_"), self.count, time.perf_counter()
+        output = function(*arguments, **keywords or {})
+        seconds = time.perf_counter() - started
+        if name in ("mm", "bmm", "addmm", "baddbmm"):
+            self.count += 2 * output.numel() * arguments[1 if "add" in name else 0].shape[-1]
+        elif name == "convolution":
+            self.count += 2 * output.numel() * arguments[1][0].numel()
+        elif name == "convolution_backward":
+            self.count += 2 * arguments[0].numel() * arguments[2][0].numel() * sum(arguments[-1][:2])
+        elif name.startswith(("mkldnn_rnn_layer", "_cudnn_rnn")) and "flatten" not in name:
+            weights = arguments[1][:2] if "cudnn" in name else arguments[1:3]
+            passes = 2 if name.endswith("backward") else 1
+            self.count += 2 * passes * arguments[0][..., 0].numel() * sum(map(Tensor.numel, weights))
+        if self.count > before:
+            self.product_seconds += seconds
+        elif not function.is_view:
+            self.other_seconds[name] = self.other_seconds.get(name, 0.0) + seconds
+        if self.count >= self._limit:
+            raise _Enough
+        return output
+
+
+def is_tiny(model: Any, batches: Batches) -> bool:
+    return _work_of_step(model, batches, WORTH_A_GPU) < WORTH_A_GPU
+
+
+def useful_threads(model: Any, batches: Batches, most: int) -> int:
+    """Never fewer than two of them, since look-ups and elementwise work are not counted."""
+    if most <= 2:
+        return most
+    return max(2, _work_of_step(model, batches, most * WORTH_A_THREAD) // WORTH_A_THREAD)
+
+
+def _work_of_step(model: Any, batches: Batches, limit: int) -> int:
+    """Tries the first batch on the CPU, but only up to the limit. The model learns nothing."""
+    sparse = {
+        id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag) and m.sparse
+    }
+    updated = sum(p.numel() for p in model.parameters() if p.requires_grad and id(p) not in sparse)
+    if (left := limit - UPDATE_OPERATIONS * updated) <= 0:
+        return limit
+    batch = pytree.as_tensors(batches.batch(0, 0))
+    try:
+        # With gradients on, torch keeps off the fused inference kernels, which would not be counted.
+        with evaluating(model), torch.enable_grad(), Operations(left) as counter:
+            model.step(batch, None)
+    except (_Enough, Exception):  # a step may be written for a GPU alone; any other fault will come again
+        return limit
+    return UPDATE_OPERATIONS * updated + counter.count

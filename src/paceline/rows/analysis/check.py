@@ -1,0 +1,130 @@
+"""What was read from a table, and what is wrong with it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from paceline import notices
+from paceline.data.cells import arrow
+from paceline.data.cells.text import as_text
+from paceline.data.profile.finding import Finding
+from paceline.data.profile.findings import require_trainable
+from paceline.data.profile.table import TableProfile, profile_table
+from paceline.data.read import Table, match_columns
+from paceline.errors import PacelineError
+from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.registry import HEADS, INPUTS
+from paceline.rows.columns.row_chunk import Reading, pieces
+from paceline.rows.data.dataset import RowDataset
+from paceline.rows.data.encoded import ROUTINE_SHARE, Remarks
+from paceline.rows.data.independence import table_units
+from paceline.rows.data.prepared import require_known_metric
+from paceline.rows.data.sampling import columns_of, observer, row_weights
+from paceline.rows.data.splits import assign_parts
+from paceline.rows.defaults.plan import plan
+from paceline.run.family import Inspection
+
+
+def inspect(dataset: RowDataset, head: int) -> Inspection:
+    """Validation and test files are under "valid" and "test"."""
+    data, profile, targets, table = dataset.data, dataset.profile, dataset.targets, dataset.tables["train"]
+    require_trainable(profile, targets)
+    inputs = list(dataset.stated.get("inputs") or {})
+    if data.infer_inputs or (data.infer_inputs is None and not inputs):
+        inputs += [
+            name
+            for name, column in profile.columns.items()
+            if not column.unusable and name not in (*dataset.set_aside, *inputs)
+        ]
+    findings = [*dataset.findings(inputs), *(refusals(dataset) if targets else ())]
+    report = _report(table, profile, head) | {"warnings": list(map(asdict, findings))}
+    for split, other in dataset.tables.items():
+        if split != "train":
+            there = match_columns(other, table.columns)
+            types = {
+                there[name]: profile.columns[name].type
+                for name in there
+                if not profile.columns[name].unusable
+            }
+            labels = [there[name] for name in targets if name in there]
+            with notices.silenced():  # its codecs have said how it is read, which training decides
+                report[split] = _report(
+                    other, profile_table(other, data, targets=labels, declared=types), head
+                )
+    return report
+
+
+def _report(table: Table, profile: TableProfile, head: int) -> Inspection:
+    columns = {
+        name: {
+            "type": column.type,
+            "missing": column.missing,
+            "distinct": column.distinct,
+            "values": column.values,
+            "unusable": column.unusable,
+        }
+        for name, column in profile.columns.items()
+    }
+    return {
+        "source": table.name,
+        "description": table.description,
+        "rows": profile.rows,
+        "skipped": table.skipped,
+        "columns": columns,
+        "head": _head(table, head),
+    }
+
+
+def _head(table: Table, count: int) -> list[dict[str, str]]:
+    rows: list[dict[str, str]] = []
+    for chunk in table.chunks() if count > 0 else ():
+        arrays = [chunk.column(name)[: count - len(rows)] for name in table.columns]
+        cells = [
+            [f"({len(cell):,} bytes)" if cell else "" for cell in array.to_pylist()]
+            if arrow.is_bytes(array.type)
+            else [cell or "" for cell in as_text(array).to_pylist()]
+            for array in arrays
+        ]
+        rows += (dict(zip(table.columns, row, strict=True)) for row in zip(*cells, strict=True))
+        if len(rows) == count:
+            break
+    return rows
+
+
+def refusals(dataset: RowDataset) -> Iterator[Finding]:
+    """What only deserves a warning gets one on the way, as in training."""
+    try:
+        layout = _layout(dataset)
+        for split in dataset.tables:
+            _screen(dataset, layout, split)
+    except PacelineError as error:
+        yield Finding("refused", None, f"`train` would stop here. {error}")
+
+
+def _layout(dataset: RowDataset) -> Layout:
+    config = plan(dataset, dataset.stated.get("preset") or "balanced").config
+    seen = observer(dataset, columns_of(config), None)
+    inputs = {
+        name: (INPUTS[own.type].screen or INPUTS[own.type].fit)(own, seen(name))
+        for name, own in config.inputs.items()
+    }
+    layout = Layout(
+        inputs,
+        {name: HEADS[own.type].fit(own, seen(name)) for name, own in config.heads.items()},
+        row_weights(config, seen),
+    )
+    for name, head in layout.heads.items():
+        head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
+    require_known_metric(config, layout)
+    if config.data.time or config.data.group:
+        assign_parts(dataset, config, table_units(dataset, config, "train"))
+    return layout
+
+
+def _screen(dataset: RowDataset, layout: Layout, split: str) -> None:
+    table, remarks = dataset.tables[split], Remarks()
+    names = layout.match(table, labels=False) | match_columns(table, layout.label_columns)
+    for piece in pieces(table, names, Reading(dataset.data, table), layout.piece_rows):
+        remarks.count(layout, piece, layout.encode(piece))
+    may_skip = split != "test" or dataset.stated.get("data", "max_bad_rows")
+    remarks.require_usable(table.name, dataset.data.max_bad_rows if may_skip else 0.0)
+    remarks.report(table.name, layout, "would be skipped", ROUTINE_SHARE)

@@ -1,0 +1,167 @@
+"""Conformal intervals for a number: held-out errors, each relative to the size that was expected of it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import safetensors.numpy
+
+from paceline.errors import PacelineError, counted
+from paceline.rows.columns.features import Features
+
+FILE = "spreads.safetensors"
+MOST_ROWS = 10_000
+BAND_ROWS, MOST_BANDS = 100, 20
+FOLDS = 4
+VARIANCES = (1e-6, 0.1, 1.5)
+"""Of the columns' coefficients. With the first, only the prediction tells an error's size."""
+STRETCHES = (1.0, 1.2, 1.45)
+"""A fit to softened logarithms understates the differences."""
+BISECTIONS = 24
+
+
+@dataclass(frozen=True)
+class Spread:
+    knots: np.ndarray
+    log_sizes: np.ndarray
+    """Of the mean error at some predictions."""
+    coefficients: np.ndarray
+    """What a table's columns add to that."""
+    ratios: np.ndarray
+    """Sorted: each held-out error over the size that a fit without that row expected."""
+    floor: np.ndarray = field(default_factory=lambda: np.array([-np.inf]))
+    """0 in a model whose head does not know that no label was negative."""
+    independent: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """How many independent errors the ratios are worth, where that is fewer than they are."""
+    drift: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The fields of a `Drift`, for a model that was validated in time."""
+    season_column: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    volatility: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Where time is a date: the number that is its day of the year, and what the coefficients read for it."""
+
+    @staticmethod
+    def fit(
+        predicted: np.ndarray,
+        truth: np.ndarray,
+        features: Features,
+        folds: np.ndarray,
+        weights: np.ndarray | None = None,
+        units: np.ndarray | None = None,
+    ) -> "Spread":
+        """Fit it to held-out rows. Those whose errors may be alike share one of `FOLDS` folds."""
+        from paceline.rows.models import conjugate_gradient, linear
+
+        errors, rows = np.abs(truth - predicted), np.arange(len(truth))
+        is_learnt = (folds[:, None] != np.arange(FOLDS + 1)) | (folds == folds[0]).all()  # the last has all
+        bands = [_bands(predicted[own], errors[own]) for own in is_learnt.T]
+        expected = np.stack([np.interp(predicted, *own) for own in bands], 1)
+        coefficients, added = np.zeros(0, np.float32), np.zeros(len(rows))
+        if len(rows) >= 2 * BAND_ROWS and not features.is_empty:
+            matrix, count = linear.design(features), len(VARIANCES)
+            # The constant keeps an error that happens to be tiny from counting for much.
+            labels = np.log(errors[:, None] / np.exp(expected) + 0.25)
+            labels, masks = (np.tile(own.astype(np.float32), count) for own in (labels, is_learnt))
+            variances = np.array([VARIANCES], np.float32).repeat(FOLDS + 1, 1)
+            fits, biases = conjugate_gradient.solve(
+                matrix, labels, masks, variances, conjugate_gradient.squares
+            )
+            unseen = (matrix @ fits + biases).reshape(len(rows), count, -1)[rows, :, folds]
+            tried = [(variance, stretch) for variance in range(count) for stretch in STRETCHES]
+            relative = errors / np.exp(expected[rows, folds])
+            best, stretch = min(tried, key=lambda own: _misfit(relative, own[1] * unseen[:, own[0]]))
+            whole = best * (FOLDS + 1) + FOLDS
+            coefficients, added = (
+                stretch * np.append(fits[:, whole], biases[whole]),
+                stretch * unseen[:, best],
+            )
+        ratios = errors / np.exp(expected[rows, folds] + added)
+        independent = _independent_count(ratios, np.ones(len(rows)) if weights is None else weights, units)
+        if weights is not None:  # a row takes up a share of the quantiles that goes by its weight
+            ratios = np.quantile(ratios, (rows + 0.5) / len(rows), method="inverted_cdf", weights=weights)
+        return Spread(*bands[-1], coefficients, np.sort(ratios), independent=np.array([independent]))
+
+    def reach(self, level: float, head: str) -> float:
+        """Return the conformal quantile, in expected sizes."""
+        count = len(self.ratios)
+        if math.ceil((count + 1) * level - 1e-9) > count:
+            most = math.floor(1e4 * count / (count + 1)) / 1e4
+            raise PacelineError(
+                f'The intervals of "{head}" rest on {counted(count, "held-out row")}, too few for a '
+                f"level of {level:g}. Ask for {most:g} or less."
+            )
+        rank = math.ceil(count * level * (1 + 1 / self.independent.min(initial=count)) - 1e-9)
+        return float(self.ratios[min(count, max(1, rank)) - 1])
+
+    def sizes(self, predicted: np.ndarray, features: Features) -> np.ndarray:
+        """Return the error that is expected of each prediction."""
+        log_sizes = np.interp(predicted, self.knots, self.log_sizes)
+        if len(self.coefficients):
+            from paceline.rows.models import linear
+
+            for column in self.season_column.tolist():
+                features = with_volatility(features, column, self.volatility)
+            log_sizes += linear.design(features) @ self.coefficients[:-1] + self.coefficients[-1]
+        return np.exp(log_sizes)
+
+
+def with_volatility(features: Features, column: int, volatility: np.ndarray) -> Features:
+    """Return the features with the season's volatility in place of the day of the year."""
+    numbers = features.numbers.copy()
+    found = np.interp(numbers[:, column, 0], np.linspace(0, 1, len(volatility)), volatility)
+    # As a missing number it has only its score, which is stretched so that the penalty leaves it room.
+    numbers[:, column] = (0.5, 0, 1)
+    numbers[:, column, 1] = 3 * found
+    return replace(features, numbers=numbers)
+
+
+def pooled_interval(centres: np.ndarray, halves: np.ndarray, level: float) -> np.ndarray:
+    """Return [2, rows]: the central interval of a mixture, from its parts' [rows, parts] intervals.
+
+    Each part is taken to be logistic, so where they all agree, the interval is theirs.
+    """
+    scales = halves.clip(1e-30) / math.atanh(level)
+    shape = (2, len(centres))
+    low, high = np.full(shape, (centres - halves).min(1)), np.full(shape, (centres + halves).max(1))
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        is_below = np.tanh((middle[..., None] - centres) / scales).mean(2) < [[-level], [level]]
+        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    return (low + high) / 2
+
+
+def _independent_count(ratios: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> float:
+    """Return the effective sample size: the number of units, if the errors within each are all alike."""
+    rows = float(weights.sum() ** 2 / np.square(weights).sum())
+    if units is None:
+        return rows
+    which, is_large = np.unique(units, return_inverse=True)[1], ratios > np.median(ratios)
+    deviations = weights * (is_large - np.average(is_large, weights=weights))
+    count = int(which.max()) + 1
+    between = np.square(np.bincount(which, deviations)).sum() * count / max(1, count - 1)
+    effective = rows * np.square(deviations).sum() / between if between > 1e-9 else 0.0
+    return float(min(rows, max(count, effective)))
+
+
+def _misfit(errors: np.ndarray, log_sizes: np.ndarray) -> float:
+    """Laplace's negative log-likelihood, with the best common factor."""
+    return float(log_sizes.mean() + np.log((errors / np.exp(log_sizes)).mean() + 1e-30))
+
+
+def _bands(predicted: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    bands = np.array_split(np.argsort(predicted), np.clip(len(errors) // BAND_ROWS, 1, MOST_BANDS))
+    sizes = np.array([errors[own].mean() for own in bands]).clip(1e-3 * errors.mean() or 1e-30)
+    return np.array([predicted[own].mean() for own in bands]), np.log(sizes)
+
+
+def to_files(spreads: Mapping[str, Spread]) -> dict[str, bytes]:
+    arrays = {f"{head}/{name}": array for head, own in spreads.items() for name, array in vars(own).items()}
+    return {FILE: safetensors.numpy.save(arrays)} if arrays else {}
+
+
+def from_files(files: Mapping[str, bytes]) -> dict[str, Spread]:
+    by_head: dict[str, dict[str, np.ndarray]] = {}
+    for key, array in safetensors.numpy.load(files[FILE]).items() if FILE in files else ():
+        head, _, name = key.rpartition("/")
+        by_head.setdefault(head, {})[name] = array
+    return {head: Spread(**arrays) for head, arrays in by_head.items()}

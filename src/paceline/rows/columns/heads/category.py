@@ -1,0 +1,250 @@
+"""One class for each row, as a head."""
+
+import functools
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from paceline.config.heads import Calibrate, CategoryHead
+from paceline.config.user_config import dotted
+from paceline.data.cache import Arrays
+from paceline.data.cells import label_types
+from paceline.data.cells.matching import means_no_label
+from paceline.data.ragged import Ragged
+from paceline.errors import PacelineError, shorten
+from paceline.metrics import Metrics, calibration, estimates, thresholds
+from paceline.metrics.classes import CategoryScores
+from paceline.metrics.intervals import Estimate
+from paceline.rows.columns.base import (
+    FEW_UNITS,
+    NO_LABEL,
+    Adjustment,
+    Decision,
+    Dense,
+    HeadKind,
+    Observed,
+    Verdict,
+    count_units,
+    weights_of,
+)
+from paceline.rows.columns.features import Targets
+from paceline.rows.columns.heads import binary
+from paceline.rows.columns.heads.classes import WHOLE, Classes, by_distance, distances, natural
+from paceline.rows.columns.row_chunk import Cells
+from paceline.run.family import Merits
+from paceline.run.record import HeadDetails, Measure
+
+MAX_CLASSES = 200_000
+LOG_LOSS = Measure("log loss", sign=-1)
+
+
+@dataclass
+class CategoryLabels(Classes):
+    kind, measure = "category_labels", Measure("accuracy", is_hit=True)
+    is_integer: bool
+    """Whether the labels are integers. Models before format 3 have this and no `dtype`."""
+    is_range: bool
+    dtype: str = ""
+    """The labels' type in the training table, which predictions have too. It is empty for text."""
+
+    @staticmethod
+    def fit(head: CategoryHead, seen: Observed) -> "CategoryLabels":
+        cells, profile = seen.cells, seen.profile
+        merge, dtype = cells.reading.data.merge_labels, label_types.dtype_of(cells.array.type, profile.dtype)
+        codec = functools.partial(CategoryLabels, merge=merge, is_integer=dtype == "int", dtype=dtype)
+        if head.first_label is None and head.classes is None:
+            classes = sorted(profile.values, key=natural)
+            return codec(classes, [profile.values[c] for c in classes], is_range=False)
+        first = head.first_label or 0
+        counts = {
+            int(float(label)): n for label, n in profile.values.items() if WHOLE.fullmatch(label.strip())
+        }
+        stop = first + (head.classes or max(2, max(counts, default=first) + 1 - first))
+        if stop - first > MAX_CLASSES:
+            raise PacelineError(
+                f'Column "{cells.name}": the labels from {first} to {stop - 1} are more than {MAX_CLASSES:,} '
+                f"classes. Leave out {dotted(('heads', cells.name, 'first_label'))}, so that only the labels "
+                "in use are classes."
+            )
+        labels = range(first, stop)
+        return codec([str(n) for n in labels], [counts.get(n, 0) for n in labels], is_range=True)
+
+    def check(self, name: str, settings: CategoryHead, is_validated: bool) -> None:
+        super().check(name, settings, is_validated)
+        binary.check(self, name, settings, is_validated)
+
+    def encode(self, cells: Cells) -> Arrays:
+        if self.is_range:
+            texts, which = cells.distinct()
+            texts = [str(int(float(t))) if t and WHOLE.fullmatch(t.strip()) else t for t in texts]
+        else:
+            texts, found, which = cells.look_up(self.known)
+            marked = [i is None and means_no_label(text or "") for text, i in zip(texts, found, strict=True)]
+            cells.note_rows(np.array(marked, bool)[which], 'holds a mark that was taken for "no label"')
+            texts = [None if is_mark else text for text, is_mark in zip(texts, marked, strict=True)]
+        ids = np.array([NO_LABEL if text is None else self.id_of(text) for text in texts], np.int32)[which]
+        if self.is_range and (outside := np.flatnonzero(ids < NO_LABEL)).size:
+            raise PacelineError(
+                f'{cells.place(int(outside[0]))}: column "{cells.name}" holds the label '
+                f'"{shorten(str(texts[which[outside[0]]]))}", '
+                f"outside its declared range of {self.classes[0]} to "
+                f"{self.classes[-1]}. Mend it, or change the head's first label or its number of classes."
+            )
+        return {"labels": ids}
+
+    def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
+        ids = super().collate(arrays, rows)["labels"]
+        return {"labels": ids.clip(0).astype(np.int64), "ids": ids, "labelled": ids != NO_LABEL}
+
+    def label_ids(self, arrays: Arrays) -> Ragged:
+        ids = self.sole_classes(arrays)
+        return Ragged(ids, np.arange(len(ids) + 1))
+
+    def sole_classes(self, arrays: Arrays) -> np.ndarray:
+        return np.asarray(arrays["labels"])
+
+    @functools.cached_property
+    def _json_labels(self) -> list[Any]:
+        return label_types.json_labels(self.classes, "int" if self.is_integer else self.dtype)
+
+    def python_labels(self) -> list[Any]:
+        return label_types.python_labels(self.classes, "int" if self.is_integer else self.dtype)
+
+    def label_type(self) -> type:
+        return type(self._json_labels[0])
+
+    def spell_ids(self, ids: np.ndarray) -> list[Any]:
+        return [self._json_labels[i] for i in ids.tolist()]
+
+    def spell(self, chosen: np.ndarray) -> list[Any]:
+        return self.spell_ids(chosen)
+
+    def json_values(self) -> list[Any]:
+        return self.spell_ids(np.arange(len(self.classes)))
+
+    def targets(self, batch: Dense, settings: CategoryHead) -> Targets | None:
+        if settings.loss != "cross_entropy":
+            return None
+        labels, weights = batch["labels"], ((batch["ids"] >= 0) * weights_of(batch)).astype(np.float32)
+        if (by_class := self.class_weights(settings)) is not None:
+            weights *= by_class[labels]
+        values = (labels[:, None] == np.arange(len(self.classes))).astype(np.float32)
+        return Targets("softmax", values, weights[:, None])
+
+    def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: CategoryHead) -> float | None:
+        if by_distance(settings):
+            return None
+        known = batch["ids"] >= 0
+        scores, truth, weights = scores[known], batch["ids"][known], weights_of(batch)[known]
+        scores = scores / calibration.softmax_temperature(scores, truth, weights)
+        return -float(weights @ calibration.log_softmax(scores)[np.arange(len(truth)), truth])
+
+    def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+        known = batch["ids"] >= 0
+        scores, truth, weights = scores[known], batch["ids"][known], weights_of(batch)[known]
+        temperature = calibration.softmax_temperature(scores, truth, weights) if allowed.temperature else None
+        if len(self.classes) != 2:
+            return Adjustment(temperature)
+        margins = (scores[:, 1] - scores[:, 0]) / (temperature or 1.0)
+        return Adjustment(
+            temperature,
+            counts=thresholds.counts_below(margins, truth == 1, weights),
+            effective_rows=[round(count_units(batch, batch["ids"] == side), 2) for side in range(2)],
+        )
+
+    def needs_cross_fitting(self, batch: Dense, settings: CategoryHead) -> bool:
+        ids = batch["ids"]
+        commonest = np.bincount(ids.clip(0), ids >= 0).argmax()
+        return (
+            isinstance(settings.threshold, str)
+            or count_units(batch, (ids >= 0) & (ids != commonest)) < FEW_UNITS
+        )
+
+    def settled(self, adjustment: Adjustment, settings: CategoryHead) -> Adjustment:
+        return binary.settled(self, adjustment, settings) if len(self.classes) == 2 else adjustment
+
+    def shortfall(self, name: str, adjustment: Adjustment, settings: CategoryHead) -> str | None:
+        return binary.shortfall(name, adjustment, settings)
+
+    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+        decision = Decision.among(scores, scores.argmax(1), adjustment)
+        if adjustment.cut is None or (positive := adjustment.positive) is None:
+            return decision
+        is_positive = binary.margins(decision, positive) >= adjustment.cut
+        return Decision.among(scores, np.where(is_positive, positive, 1 - positive), adjustment)
+
+    def empty_scores(self) -> CategoryScores:
+        return CategoryScores.empty(len(self.classes))
+
+    def judge(
+        self, decision: Decision, outputs: Dense, batch: Dense, settings: CategoryHead, scores: CategoryScores
+    ) -> Verdict:
+        keep, labels, truth, log_chances = (
+            batch["labelled"],
+            batch["labels"],
+            batch["ids"],
+            decision.log_chances,
+        )
+        assert log_chances is not None
+        if by_distance(settings):
+            losses = distances(outputs, np.arange(len(self.classes)) == labels[:, None], settings)
+        else:
+            losses = -log_chances[np.arange(len(labels)), labels]
+        weights, right = weights_of(batch), truth == decision.chosen
+        scores.add(truth[keep], decision.chosen[keep], log_chances[keep], losses[keep], weights[keep])
+        compared = {"log_chances": np.where(truth >= 0, log_chances[np.arange(len(labels)), labels], np.nan)}
+        compared |= {"classes": truth} if len(self.classes) == 2 else {}
+        return Verdict(keep, right, right.astype(float), ~right, losses * (truth >= 0), compared)
+
+    def result(self, scores: CategoryScores, adjustment: Adjustment) -> Metrics:
+        result = scores.result()
+        if adjustment.positive is None:
+            return result
+        first = {name: result[name] for name in ("loss", "accuracy", "macro_f1")}
+        cut = {} if adjustment.cut is None else {"threshold": binary.chance(adjustment.cut)}
+        return first | scores.of_positive(adjustment.positive) | cut | result
+
+    @classmethod
+    def comparable(cls, merits: Merits, compared: Dense) -> list[Merits]:
+        if "log_chances" not in compared:  # a run of format 1 did not record them
+            return [merits]
+        by_loss = replace(merits, measure=LOG_LOSS, values=compared["log_chances"])
+        return [merits, by_loss, *(binary.comparable(merits, compared) if "classes" in compared else ())]
+
+    def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
+        """How much likelier another class is."""
+        assert decision.log_chances is not None
+        chances, labels = np.exp(decision.log_chances), batch["labels"]
+        margins = chances.max(1) - chances[np.arange(len(labels)), labels]
+        return margins * (batch["ids"] >= 0) * (decision.chosen != labels)
+
+    def details(
+        self,
+        decision: Decision,
+        batch: Dense,
+        merits: np.ndarray,
+        scores: CategoryScores,
+        adjustment: Adjustment,
+    ) -> HeadDetails:
+        truth, chosen, weights = batch["ids"], decision.chosen, weights_of(batch)
+        pairs: Counter[tuple[int, int]] = Counter()
+        for pair, weight in zip(
+            zip(truth.tolist(), chosen.tolist(), strict=True), weights.tolist(), strict=True
+        ):
+            pairs[pair] += weight if pair[0] >= 0 else 0
+        constant = np.full_like(chosen, np.argmax(self.counts))
+        details = super().details(decision, batch, merits, scores, adjustment) | {
+            "confusion": [[*pair, max(1, round(count))] for pair, count in pairs.most_common() if count],
+            "calibration": scores.bins.tolist(),
+            "baseline": estimates.values_of(estimates.for_classes(truth, constant, weights)),
+        }
+        return binary.added_to(details, decision, batch, adjustment)
+
+    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+        found = estimates.for_classes(batch["ids"], decision.chosen, weights_of(batch))
+        return found | binary.estimates_of(decision, batch, adjustment)
+
+
+KIND = HeadKind(CategoryLabels, CategoryLabels.fit, has_classes=True, is_stratified=True)

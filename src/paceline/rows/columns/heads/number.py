@@ -1,0 +1,146 @@
+"""A number for each row, as a head."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paceline.config.heads import NumberHead
+from paceline.data.cache import Arrays
+from paceline.data.cells.numbers import NumberFormat
+from paceline.metrics import estimates
+from paceline.metrics.intervals import Estimate
+from paceline.metrics.numbers import NumberScores
+from paceline.rows.columns.base import (
+    FEW_UNITS,
+    Adjustment,
+    Decision,
+    Dense,
+    Head,
+    HeadKind,
+    Observed,
+    Verdict,
+    count_units,
+    weights_of,
+)
+from paceline.rows.columns.features import Targets
+from paceline.rows.columns.heads.trend import Trend, fit_trend, trend_of
+from paceline.rows.columns.row_chunk import Cells
+from paceline.run.record import HeadDetails, Measure
+
+PLOTTED_POINTS = 600
+
+
+@dataclass
+class NumberLabels(Head):
+    """Predictors work in standard deviations from the training mean."""
+
+    kind, measure = "number_labels", Measure("mean squared error", sign=-1)
+    scoring_parts, has_intervals = ("values",), True
+    format: dict[str, Any]
+    mean: float
+    spread: float
+    sign: int = 0
+    """1 if no training label is negative, and -1 if none is positive. Predictions then keep to that."""
+    trend: Trend | None = None
+    """Where there is one, the predictors learn what it leaves, and it is added to their scores."""
+
+    @staticmethod
+    def fit(head: NumberHead, seen: Observed) -> "NumberLabels":
+        spelling = seen.profile.number_format
+        labels = seen.cells.numbers(spelling)
+        values = labels[~np.isnan(labels)] if not np.isnan(labels).all() else np.zeros(1)
+        mean, std = float(values.mean()), float(values.std()) or 1.0
+        sign = 1 if values.min() >= 0 else -1 if values.max() <= 0 else 0
+        # Skewed amounts multiply, so no one slope suits the small and the large.
+        is_skewed = sign == 1 and np.mean(((values - mean) / std) ** 3) > 1
+        trend = None if is_skewed else fit_trend((labels - mean) / std, seen)
+        return NumberLabels(dataclasses.asdict(spelling), mean, std, sign, trend)
+
+    def bounded(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the numbers, with 0 for any of a sign that the training labels lack."""
+        return numbers.clip(0 if self.sign > 0 else -np.inf, 0 if self.sign < 0 else np.inf)
+
+    def weighted(self, cells: Cells, weights: np.ndarray) -> "NumberLabels":
+        values = cells.numbers(NumberFormat(**self.format))
+        if not (counted := ~np.isnan(values) & (weights > 0)).any():
+            return self
+        mean = float(np.average(values[counted], weights=weights[counted]))
+        std = float(np.average(np.square(values[counted] - mean), weights=weights[counted])) ** 0.5
+        trend = self.trend and self.trend | {"slope": self.trend["slope"] * self.spread / (std or 1.0)}
+        return dataclasses.replace(self, mean=mean, spread=std or 1.0, trend=trend)
+
+    def encode(self, cells: Cells) -> Arrays:
+        arrays: Arrays = {"values": cells.numbers(NumberFormat(**self.format))}
+        if self.trend and cells.neighbour:
+            arrays["trend"] = self.spread * trend_of(self.trend, cells.neighbour(self.trend["column"]))
+        return arrays
+
+    def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
+        batch = super().collate(arrays, rows)
+        values, centres = batch["values"], self.mean + batch.get("trend", 0.0)
+        standard = np.nan_to_num((values - centres) / self.spread).clip(-1e15, 1e15).astype(np.float32)
+        return {"labels": standard, "values": values, "labelled": ~np.isnan(values)}
+
+    def targets(self, batch: Dense, settings: NumberHead) -> Targets | None:
+        if settings.loss not in ("l1", "l2"):
+            return None
+        return Targets(
+            "absolute" if settings.loss == "l1" else "squares",
+            batch["labels"][:, None],
+            (batch["labelled"] * weights_of(batch))[:, None].astype(np.float32),
+            np.nan if self.trend else -self.mean / self.spread,  # what a trend leaves is no amount
+        )
+
+    def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: NumberHead) -> float:
+        return float(weights_of(batch) @ np.square(scores[:, 0] - batch["labels"]))
+
+    def needs_cross_fitting(self, batch: Dense, settings: NumberHead) -> bool:
+        return count_units(batch, batch["labelled"]) < FEW_UNITS
+
+    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+        return Decision(self.bounded(scores[:, 0] * self.spread + self.mean))
+
+    def empty_scores(self) -> NumberScores:
+        return NumberScores()
+
+    def judge(
+        self, decision: Decision, outputs: Dense, batch: Dense, settings: NumberHead, scores: NumberScores
+    ) -> Verdict:
+        keep, truth = batch["labelled"], batch["values"]
+        gaps = np.abs(decision.chosen - truth) / self.spread
+        losses = gaps ** (1 if settings.loss == "l1" else 2)
+        scores.add(truth[keep], decision.chosen[keep], losses[keep], weights_of(batch)[keep], self.mean)
+        squares = np.square(truth - decision.chosen)
+        # It is a mistake to be off by more than the labels' spread.
+        return Verdict(keep, None, -squares, squares > self.spread**2, losses)
+
+    def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
+        gaps = np.nan_to_num(np.abs(decision.chosen - batch["values"]))
+        return gaps / (gaps + self.spread)
+
+    def details(
+        self,
+        decision: Decision,
+        batch: Dense,
+        merits: np.ndarray,
+        scores: NumberScores,
+        adjustment: Adjustment,
+    ) -> HeadDetails:
+        truth, chosen, weights = batch["values"], decision.chosen, weights_of(batch)
+        counts, edges = np.histogram(np.nan_to_num(chosen - truth), 30)
+        return {
+            "points": np.stack([truth, chosen], 1)[:: 1 + len(truth) // PLOTTED_POINTS].tolist(),
+            "residuals": {"counts": counts.tolist(), "edges": edges.tolist()},
+            "baseline": estimates.values_of(
+                estimates.for_numbers(truth, np.full_like(truth, self.mean), weights)
+            ),
+            "trivial": "the training mean",
+        }
+
+    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+        return estimates.for_numbers(batch["values"], decision.chosen, weights_of(batch))
+
+
+KIND = HeadKind(NumberLabels, NumberLabels.fit)

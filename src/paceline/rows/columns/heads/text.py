@@ -1,0 +1,204 @@
+"""The column that a text head writes, together with the source that it may copy from.
+
+A word's slot is its id if the head can write it, or else the number of writable words plus its first
+position in the source.
+"""
+
+import functools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from paceline.config.heads import LSTM_KEYS, TextHead
+from paceline.config.schema import Config
+from paceline.config.user_config import Stated, Values, dotted, shell_override
+from paceline.data.cache import Arrays
+from paceline.data.cells.words import LETTER, RESERVED, UNKNOWN, UNSPACED, frequent_words
+from paceline.data.ragged import Ragged
+from paceline.errors import PacelineError, quoted
+from paceline.rows.columns.base import Adjustment, Decision, Dense, HeadKind, Observed, Probe
+from paceline.rows.columns.heads.text_base import Writing, stutter
+from paceline.rows.columns.heads.text_pretrained import Generated
+from paceline.rows.columns.inputs.pretrained_defaults import decoder_for
+from paceline.rows.columns.row_chunk import Cells
+from paceline.rows.columns.summary import Shape
+
+END = 2
+MAX_SOURCE_VOCABULARY = 30_000
+_WORD = re.compile(rf"[$£€#@]?{LETTER}+(?:[-'’./&_:,@]{LETTER}+)*%?|\S")
+_QUOTES = ("'", '"')
+_QUOTED = re.compile(r"""(?<!\S)(['"]) (.+?) \1(?!\w)""")
+_NO_SPACE = re.compile(
+    rf" (?=[.,;:!?)\]}}。，、！？])|(?<=[(\[{{。，、！？]) |(?<=[{UNSPACED}]) (?=[{UNSPACED}])"
+)
+
+
+@dataclass
+class Titles(Writing):
+    kind = "titles"
+    padding: ClassVar = {"written": END}
+    free_axes: ClassVar = {
+        "source": ["source"],
+        "slots": ["source"],
+        "labels": ["labels"],
+        "written": ["written"],
+    }
+    source: str
+    vocabulary: list[str]
+    """In lower case: first the words that can be written, then those that only sources have."""
+    spellings: list[str]
+    """The usual spelling of each word that can be written."""
+    source_words: int
+    max_words: int
+    capitalized: bool
+    repeats: bool
+    typical_words: float
+    longest: int
+    stutters: bool = True
+    """Whether a word may follow itself, and a pair of words come again, where words may repeat at all."""
+
+    @staticmethod
+    def fit(head: TextHead, seen: Observed) -> "Titles":
+        cells = seen.cells
+        assert cells.neighbour and head.source
+        labels = [words[: head.max_words] for text in cells.texts() if (words := _split(text))]
+        lowered = [[word.lower() for word in words] for words in labels]
+        writable = [*RESERVED, "<end>", *frequent_words(lowered, head.vocabulary, head.min_count)]
+        sources = (
+            map(str.lower, _split(text, head.source_words)) for text in cells.neighbour(head.source).texts()
+        )
+        taken = set(writable)
+        readable = [word for word in frequent_words(sources, MAX_SOURCE_VOCABULARY, 3) if word not in taken]
+        # A first word's capital says little about how the word is spelled elsewhere.
+        counts = Counter(word for words in labels for word in words[1:])
+        usual = {
+            word.lower(): word
+            for word in sorted({w for ws in labels for w in ws}, key=lambda w: (counts[w], w))
+        }
+        capitalized = sum(words[0][0].islower() for words in labels) < 0.05 * len(labels)
+        # Quotes come in pairs, which is no reason to let every word repeat.
+        unquoted = ([word for word in words if word not in _QUOTES] for words in lowered)
+        common = sum(len(set(words)) < len(words) for words in unquoted) > 0.05 * len(labels)
+        spellings = [usual.get(word, word) for word in writable]
+        repeats = common if head.repeats is None else head.repeats
+        lengths = [len(words) for words in labels] or [1]
+        return Titles(
+            source=head.source,
+            vocabulary=writable + readable,
+            spellings=spellings,
+            source_words=head.source_words,
+            max_words=head.max_words,
+            capitalized=capitalized,
+            repeats=repeats,
+            typical_words=float(np.mean(lengths)) + 1,
+            longest=max(lengths) + 2,
+            stutters=stutter(lowered),
+        )
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: i for i, word in enumerate(self.vocabulary)}
+
+    def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
+        cells = neighbour(self.source)
+        rows = [_split(text, self.source_words) or [RESERVED[UNKNOWN]] for text in cells.texts()]
+        slots = [self._slots(words, words) for words in rows]
+        return {
+            "source": Ragged.from_lists(
+                [[self._ids.get(w.lower(), UNKNOWN) for w in words] for words in rows]
+            ),
+            "slots": Ragged.from_lists(slots),
+            "source_text": Ragged.from_texts([" ".join(words) for words in rows]),
+        }
+
+    def encode(self, cells: Cells) -> Arrays:
+        assert cells.neighbour
+        texts, rows = cells.texts(), []
+        for text, source in zip(texts, cells.neighbour(self.source).texts(), strict=True):
+            words = _split(text)
+            cells.note(
+                len(words) > self.max_words, f"was cut to {self.max_words} words (max_words of its head)"
+            )
+            slots = self._slots(words[: self.max_words], _split(source, self.source_words))
+            rows.append([*slots, END] if words else [])
+        return {"labels": Ragged.from_lists(rows), "label_text": Ragged.from_texts(texts)}
+
+    def probe(self, probe: Probe) -> Dense:
+        source, writable = probe.ids(END, len(self.vocabulary)), len(self.spellings)
+        slots = np.where(source < writable, source, writable + np.arange(probe.length))
+        labels = Probe(probe.random, probe.rows, 2 * probe.length - 1).ids(END, writable + 1)
+        return {"source": source, "slots": slots, "labels": labels}
+
+    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+        texts = []
+        for row, source in zip(scores.tolist(), batch["source_text"], strict=True):
+            words = self.spellings + source.split(" ")
+            written = row[: row.index(END)] if END in row else row
+            text = _joined([words[slot] for slot in written])
+            texts.append(text[:1].upper() + text[1:] if self.capitalized else text)
+        return Decision(np.array(texts, object))
+
+    def _slots(self, words: list[str], source: list[str]) -> list[int]:
+        writable = len(self.spellings)
+        firsts = {word.lower(): writable + i for i, word in reversed(list(enumerate(source)))}
+        ids = (self._ids.get(word.lower(), writable) for word in words)
+        return [
+            i if i < writable else firsts.get(w.lower(), UNKNOWN) for w, i in zip(words, ids, strict=True)
+        ]
+
+
+def _joined(words: list[str]) -> str:
+    """With the usual spacing, and without a quote mark that has no partner."""
+    kept = [word for word in words if word not in _QUOTES or words.count(word) > 1]
+    return _QUOTED.sub(r"\1\2\1", _NO_SPACE.sub("", " ".join(kept)))
+
+
+def _split(text: str, limit: int | None = None) -> list[str]:
+    text = text if limit is None else text[: 40 * limit]
+    return _WORD.findall(unicodedata.normalize("NFC", text))[:limit]
+
+
+def _defaults(shape: Shape, name: str) -> Values:
+    texts = shape.texts
+    if (source := shape.source_of(name)) not in texts:
+        as_category = shell_override(("heads", name, "type"), "category")
+        choice = f"Choose from {quoted(texts)}." if texts else f"Add one, or set {as_category}."
+        raise PacelineError(
+            f'{shape.stated.place(("heads", name, "source"))}: text head "{name}" needs a text input as '
+            f"its source. {choice}"
+        )
+    if decoder_for(shape, name) == "lstm":
+        return {"source": source}
+    words = max(30, round(shape.column(name).mean_length / 3))
+    return {"source": source, "decoder": "pretrained", "beams": shape.pick(1, 4, 4), "max_words": words}
+
+
+def _check(config: Config, stated: Stated, name: str) -> None:
+    head = config.heads[name]
+    assert isinstance(head, TextHead) and head.source
+    if head.decoder != "pretrained":
+        return
+    if config.inputs[head.source].encoder.type != "pretrained":  # type: ignore[union-attr]
+        raise PacelineError(
+            f"{stated.place(('heads', name, 'decoder'))}: that decoder belongs to a pretrained encoder, "
+            f'and "{head.source}" has none. Add --pretrained.'
+        )
+    for setting in LSTM_KEYS:
+        if getattr(head, setting) != getattr(TextHead(), setting):
+            key = ("heads", name, setting)
+            raise PacelineError(
+                f"{stated.place(key)}: {dotted(key)} has no effect on a pretrained decoder. Leave it out."
+            )
+
+
+def _fit(head: TextHead, seen: Observed) -> Writing:
+    """`check` fits no inputs, and so has no pretrained tokenizer."""
+    return (Generated if head.decoder == "pretrained" and seen.inputs else Titles).fit(head, seen)
+
+
+KIND = HeadKind(Titles, _fit, defaults=_defaults, check=_check, is_blended=False, other_codecs=(Generated,))

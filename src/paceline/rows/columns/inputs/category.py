@@ -1,0 +1,97 @@
+"""One of a set of values, as an input."""
+
+import functools
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from paceline.config.inputs import CategoryInput
+from paceline.data.cache import Arrays
+from paceline.data.cells.labels import label_key
+from paceline.data.cells.matching import KnownLabels, are_flags, hash_labels
+from paceline.data.privacy import MIN_SHARED_ROWS
+from paceline.rows.columns.base import Dense, Input, InputKind, JsonSchema, Observed, Probe
+from paceline.rows.columns.inputs.table_defaults import table_defaults
+from paceline.rows.columns.row_chunk import Cells
+
+MAX_VALUES = 100_000
+LISTED_VALUES = 200
+OTHER, MISSING = 0, 1
+
+
+@dataclass
+class Categories(Input):
+    kind, block = "category", "categories"
+    values: list[str]
+    """The values that are spelt out, commonest first."""
+    merge: bool
+    closed: bool = False
+    """Whether training had no other values, so that any other is a surprise."""
+    hashes: np.ndarray = field(default_factory=lambda: hash_labels([], False))
+    """The rarer values, whose ids follow those of `values`."""
+    counted: bool = False
+    """Whether `values` are known to be shared by many rows. Versions before 0.3.0 spelt out all."""
+
+    @staticmethod
+    def fit(cells: Cells, min_count: int) -> "Categories":
+        texts, which = cells.distinct()
+        merge = cells.reading.data.merge_labels
+        counts: Counter[str] = Counter()
+        for text, count in zip(texts, np.bincount(which, minlength=len(texts)).tolist(), strict=True):
+            if text is not None:
+                counts[label_key(text, merge)] += count
+        common = sorted(
+            (key for key, n in counts.items() if n >= min_count), key=lambda key: (-counts[key], key)
+        )[:MAX_VALUES]
+        shared = sum(counts[key] >= MIN_SHARED_ROWS for key in common)
+        return Categories(common, merge, closed=len(common) == len(counts), counted=True)._hashed_from(shared)
+
+    def hashed(self) -> "Categories":
+        return self if self.counted else self._hashed_from(0)
+
+    def public(self) -> "Categories":
+        return replace(self, hashes=np.zeros_like(self.hashes)) if self.counted else self
+
+    def _hashed_from(self, start: int) -> "Categories":
+        if not len(self.hashes) and are_flags(self.values):  # true and false name nobody
+            return self
+        hashes = np.concatenate([hash_labels(self.values[start:], self.merge), self.hashes])
+        return replace(self, values=self.values[:start], hashes=hashes)
+
+    @property
+    def size(self) -> int:
+        return len(self.values) + len(self.hashes) + 2
+
+    @functools.cached_property
+    def _known(self) -> KnownLabels:
+        return KnownLabels(self.values, self.merge, self.hashes)
+
+    def encode(self, cells: Cells) -> Arrays:
+        texts, found, which = cells.look_up(self._known)
+        ids = [
+            MISSING if text is None else OTHER if i is None else i + 2
+            for text, i in zip(texts, found, strict=True)
+        ]
+        encoded = np.array(ids, np.int32)[which]
+        remark = "holds a value that was rare or absent in training"
+        cells.note_rows(encoded == OTHER, remark, is_routine=not self.closed)
+        return {"categories": encoded[:, None]}
+
+    def probe(self, probe: Probe) -> Dense:
+        return {"categories": probe.random.integers(0, self.size, (probe.rows, 1))}
+
+    def json_schema(self) -> JsonSchema:
+        types = ["string", "number", "boolean", "null"]
+        return {
+            "type": types,
+            "description": "One value. It may be new.",
+            "examples": self.values[:LISTED_VALUES] if self.counted else [],
+        }
+
+
+def _fit(settings: CategoryInput, seen: Observed) -> list[Input]:
+    return [Categories.fit(seen.cells, settings.min_count)]
+
+
+KIND = InputKind((Categories,), _fit, table_defaults)

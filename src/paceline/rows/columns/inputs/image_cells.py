@@ -1,0 +1,141 @@
+"""Finding and opening the picture in a cell: a path, a file's bytes, or an array."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from paceline import storage
+from paceline.data.cache import cached, key_of
+from paceline.data.cells import images
+from paceline.errors import PacelineError
+from paceline.rows.columns.inputs.tensors import as_tensor, as_tensors
+from paceline.rows.columns.row_chunk import Cells
+
+MAX_FILE_BYTES = 500_000_000
+
+Content = str | bytes | np.ndarray | None
+
+
+def survey(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int, int]:
+    """The usual height, width and channels of a column's pictures."""
+    contents, shapes = contents_of(cells), []
+    value_range = value_range_of(contents)
+    for content in contents:
+        try:
+            if content is not None:
+                image = opened(content, cells, raw_shape, value_range, (224, 224))
+                shapes.append((image.height, image.width, len(image.getbands())))
+        except images.BadPicture:
+            continue  # encoding names it
+    if not shapes:
+        return 32, 32, 3
+    heights, widths, channels = zip(*shapes, strict=True)
+    return int(np.median(heights)), int(np.median(widths)), max(channels)
+
+
+def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
+    """A hash of the files that a column names.
+
+    Local ones are read again only when their size or time changes.
+    """
+
+    def locations() -> Iterable[str]:
+        for cells in columns():
+            if pa.types.is_string(cells.array.type) or pa.types.is_large_string(cells.array.type):
+                yield from (_location(path, cells) for path in contents_of(cells) if isinstance(path, str))
+
+    def digest(describe: Callable[[str], object]) -> str:
+        hasher = hashlib.sha256()
+        for location in locations():
+            try:
+                hasher.update(repr(describe(location)).encode())
+            except (PacelineError, OSError, ValueError):
+                hasher.update(b"unreadable")
+        return hasher.hexdigest()
+
+    def stamp(location: str) -> object:
+        if storage.is_remote(location):
+            return storage.redact(location), storage.size(location)
+        status = storage.local_path(location).stat()
+        return location, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def by_content() -> Iterable[dict[str, np.ndarray]]:
+        contents = digest(lambda location: hashlib.sha256(_read(location)).digest())
+        yield {"hash": np.frombuffer(bytes.fromhex(contents), np.uint8)}
+
+    return np.asarray(cached(key_of("picture files", digest(stamp)), by_content)["hash"]).tobytes().hex()
+
+
+def contents_of(cells: Cells) -> Sequence[Content]:
+    if isinstance(cells.array, pa.FixedShapeTensorArray):
+        return as_tensors(cells)
+    contents: list[Content] = []
+    for row, value in enumerate(cells.array.to_pylist()):
+        if isinstance(value, dict):  # as Hugging Face's data sets store pictures
+            value = value.get("bytes") or value.get("path")
+        if isinstance(value, bytes) or (isinstance(value, str) and not value.startswith("[")):
+            contents.append(value if value and value not in cells.reading.data.missing else None)
+        else:
+            contents.append(as_tensor(cells, row, value))
+    return contents
+
+
+def opened(
+    content: str | bytes | np.ndarray,
+    cells: Cells,
+    raw_shape: list[int] | None,
+    value_range: list[float],
+    size: tuple[int, int],
+) -> Any:
+    if isinstance(content, str) and raw_shape and len(content.encode()) == np.prod(raw_shape):
+        content = content.encode()  # dark pixels happen to be valid text
+    if isinstance(content, str):
+        if not cells.reading.opens_files:
+            raise images.BadPicture("is a path or URL. Send the picture's bytes instead.")
+        try:
+            content = _read(_location(content, cells))
+        except storage.outputs.ReadsOutput:
+            raise
+        except storage.NotFound:
+            raise images.BadPicture("does not exist. A relative path starts at the table's folder.") from None
+        except (PacelineError, ValueError) as error:
+            raise images.BadPicture(f"cannot be read: {error}") from None
+    if isinstance(content, bytes):
+        if raw_shape and len(content) == np.prod(raw_shape):
+            return images.from_array(np.frombuffer(content, np.uint8).reshape(raw_shape), 0, 255)
+        try:
+            return images.open_picture(content, size)
+        except images.BadPicture:
+            if not raw_shape:
+                raise
+        content = np.frombuffer(content, np.uint8)
+    if raw_shape and content.size != np.prod(raw_shape):
+        raise images.BadPicture(
+            f"has {content.size:,} values, but raw pixels of shape {raw_shape} are {np.prod(raw_shape):,}. "
+            "Correct the height, width and channels."
+        )
+    return images.from_array(content.reshape(raw_shape) if raw_shape else content, *value_range)
+
+
+def _location(path: str, cells: Cells) -> str:
+    return storage.resolve(path.strip(), cells.reading.folder)
+
+
+def _read(location: str) -> bytes:
+    if not storage.is_remote(location):
+        path = storage.local_path(location)
+        if path.exists() and (not path.is_file() or path.stat().st_size > MAX_FILE_BYTES):
+            raise PacelineError(f"it is not a plain file of at most {MAX_FILE_BYTES:,} bytes. Replace it.")
+    return storage.read(location)
+
+
+def value_range_of(contents: Sequence[Content]) -> list[float]:
+    arrays = [content for content in contents if isinstance(content, np.ndarray) and content.size]
+    low = min((float(np.nanmin(array)) for array in arrays), default=0.0)
+    high = max((float(np.nanmax(array)) for array in arrays), default=255.0)
+    if low < 0:
+        return [low, max(high, low + 1e-6)]
+    return [0, 1] if 0 < high <= 1 else [0, 255] if high <= 255 else [0, high]

@@ -1,0 +1,69 @@
+"""A list of numbers as an input."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from paceline.data.cache import Arrays
+from paceline.data.cells.text import spell
+from paceline.errors import PacelineError
+from paceline.rows.columns.base import Dense, Input, InputKind, JsonSchema, Probe
+from paceline.rows.columns.inputs.number import MAX_SCORE
+from paceline.rows.columns.inputs.table_defaults import table_defaults
+from paceline.rows.columns.inputs.tensors import as_tensors
+from paceline.rows.columns.row_chunk import Cells, Reading
+
+
+@dataclass
+class Vectors(Input):
+    kind = "vector"
+    means: np.ndarray
+    spreads: np.ndarray
+
+    @staticmethod
+    def fit(cells: Cells) -> "Vectors":
+        rows = [row.reshape(-1) for row in as_tensors(cells) if row is not None and row.size]
+        if not rows:
+            raise PacelineError(f'Column "{cells.name}" holds no list of numbers. Give it another type.')
+        usual = np.bincount([len(row) for row in rows]).argmax()
+        matrix = np.ma.masked_invalid(np.array([row for row in rows if len(row) == usual], np.float32))
+        spreads = matrix.std(0, dtype=np.float64).filled(0)
+        # A place that barely varies, such as a corner pixel, must not be blown up.
+        floor = 0.1 * np.median(spreads) or 0.1 * spreads.mean() or 1.0
+        spreads = spreads.clip(floor)
+        # The few values that differ from a constant could be worked out from exact moments.
+        step = 10.0 ** (np.floor(np.log10(spreads)) - 2)
+        means = matrix.mean(0, dtype=np.float64).filled(0)
+        return Vectors(np.round(means / step) * step, np.round(spreads / step) * step)
+
+    def encode(self, cells: Cells) -> Arrays:
+        matrix = np.full((len(cells), len(self.means)), np.nan)
+        for row, values in enumerate(as_tensors(cells)):
+            if values is not None and values.size == len(self.means):
+                matrix[row] = values.reshape(-1)
+            elif values is not None and values.size:
+                cells.reject(
+                    row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Mend it."
+                )
+        # To a model -0.0 is the mean, as 0 is, and by its sign the imputer knows that it is missing.
+        scores = np.nan_to_num((matrix - self.means) / self.spreads, nan=-0.0).clip(-MAX_SCORE, MAX_SCORE)
+        return {"vector": scores.astype(np.float32)}
+
+    def probe(self, probe: Probe) -> Dense:
+        return {"vector": 2 * probe.floats(len(self.means)) - 1}
+
+    def for_members(self, batch: Dense) -> np.ndarray:
+        return batch["vector"]
+
+    def made_up(self) -> str:
+        return f"[{', '.join(f'{mean:.3g}' for mean in self.means)}]"
+
+    def json_schema(self) -> JsonSchema:
+        return {"type": ["array", "string", "null"], "description": f"A list of {len(self.means):,} numbers."}
+
+    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+        return [spell(value) for value in values]
+
+
+KIND = InputKind((Vectors,), lambda settings, seen: [Vectors.fit(seen.cells)], table_defaults)

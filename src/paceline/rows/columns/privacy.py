@@ -1,0 +1,30 @@
+"""Keeping the values of single rows out of a model's files, which are shared more widely than its data."""
+
+import numpy as np
+
+from paceline.data.privacy import MIN_SHARED_ROWS
+
+MISSING_NUMBER = (0.5, 0.0, 1.0)
+
+
+def averaged_where_rare(chosen: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Return some rows of a sample of the numbers block, with no number that only a few of its rows have.
+
+    Such a number becomes the mean of its neighbours in its column, or missing if it has too few. Both arrays
+    are [rows, columns, 3], with a rank, a standard score and a missing flag.
+    """
+    chosen = chosen.copy()
+    for column in range(chosen.shape[1]):
+        present = sample[sample[:, column, 2] == 0, column]
+        if len(present) < MIN_SHARED_ROWS:
+            chosen[:, column] = MISSING_NUMBER
+            continue
+        # The rank and the score both rise with the number, and either may be level where the other is not.
+        keys, wanted = (own[:, :2].sum(1, dtype=np.float64) for own in (present, chosen[:, column]))
+        order = keys.argsort()
+        first, stop = (keys.searchsorted(wanted, side, order) for side in ("left", "right"))
+        starts = ((first + stop - MIN_SHARED_ROWS) // 2).clip(0, len(present) - MIN_SHARED_ROWS)
+        means = present[order[starts[:, None] + np.arange(MIN_SHARED_ROWS)]].mean(1)
+        is_rare = (stop - first < MIN_SHARED_ROWS) & (chosen[:, column, 2] == 0)
+        chosen[is_rare, column] = means[is_rare]
+    return chosen

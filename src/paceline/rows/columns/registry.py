@@ -1,0 +1,49 @@
+"""The kinds of input and head, by the `type` in their settings."""
+
+from paceline.rows.columns.base import Codec, HeadKind, InputKind
+from paceline.rows.columns.heads import category as category_head
+from paceline.rows.columns.heads import multilabel as multilabel_head
+from paceline.rows.columns.heads import number as number_head
+from paceline.rows.columns.heads import text as text_head
+from paceline.rows.columns.inputs import category, date, image, mixed, text, vector
+from paceline.rows.columns.inputs.image_previews import image_previews
+from paceline.rows.columns.inputs.table_defaults import table_defaults
+
+# Each brings its own way to train. The later in this table, the more it decides.
+INPUTS: dict[str, InputKind] = {
+    "number": mixed.KIND,
+    "date": date.KIND,
+    "category": category.KIND,
+    "vector": vector.KIND,
+    "text": text.KIND,
+    "document": text.KIND,
+    "image": image.KIND,
+}
+PREVIEWS = {"image": image_previews}
+"""For the inputs whose copies are recognised by their pixels."""
+HEADS: dict[str, HeadKind] = {
+    "category": category_head.KIND,
+    "multilabel": multilabel_head.KIND,
+    "number": number_head.KIND,
+    "text": text_head.KIND,
+}
+CODECS: dict[str, type[Codec]] = {
+    codec.kind: codec
+    for codec in (
+        *(c for kind in INPUTS.values() for c in kind.codecs),
+        *(c for kind in HEADS.values() for c in (kind.codec, *kind.other_codecs)),
+    )
+}
+
+
+def input_type_for(profiled: str) -> str:
+    """Several labels in a cell are read as its words."""
+    return "text" if profiled == "multilabel" else profiled
+
+
+def is_text(input_type: str) -> bool:
+    return INPUTS[input_type] is text.KIND
+
+
+def is_tabular(input_type: str) -> bool:
+    return INPUTS[input_type].defaults is table_defaults

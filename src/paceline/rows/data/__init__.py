@@ -1,0 +1,1 @@
+"""Opening, splitting, encoding and batching a run's tables."""

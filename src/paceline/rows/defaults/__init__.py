@@ -1,0 +1,1 @@
+"""The default settings, chosen from a summary of the data."""

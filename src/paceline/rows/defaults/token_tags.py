@@ -1,0 +1,50 @@
+"""Recognising a target that has a tag for each token, which no head can learn."""
+
+import re
+
+from paceline.config.heads import MultilabelHead
+from paceline.config.user_config import shell_override
+from paceline.data.cells.labels import list_items
+from paceline.data.cells.text import as_text
+from paceline.errors import PacelineError
+from paceline.rows.columns.row_chunk import Piece
+from paceline.rows.data.dataset import RowDataset
+
+SAMPLE_ROWS = 200
+MAX_TAGS = 100
+_SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
+
+
+def refuse_token_tags(dataset: RowDataset, target: str) -> None:
+    """Raise an error if the target tags the tokens of another column."""
+    columns = dataset.profile.columns
+    column = columns[target]
+    is_one_word = column.values and not column.separator and not any(" " in label for label in column.values)
+    if column.type == "number" or is_one_word:
+        return
+    rows = next(dataset.pieces("train"))
+    tags = _tokens(rows, target)
+    distinct = {tag for row in tags for tag in row}
+    # A set of labels has no repeats, and a written text has many different words.
+    if len(distinct) > MAX_TAGS or not any(len(set(row)) < len(row) for row in tags):
+        return
+    others = (name for name in columns if name not in dataset.targets and columns[name].mean_length > 3)
+    tagged = next((name for name in others if _are_aligned(tags, _tokens(rows, name))), None)
+    if tagged or (len(distinct) > 1 and "O" in distinct and all(map(_SPAN_TAG.fullmatch, distinct))):
+        tokens = f'each token of "{tagged}"' if tagged else "each token"
+        setting = shell_override(("heads", target, "type"), MultilabelHead().type)
+        raise PacelineError(
+            f'{dataset.profile.name}: the target "{target}" has a tag for {tokens}, and Paceline cannot tag '
+            f"tokens or spans. To predict only which tags occur in a row, set {setting}"
+        )
+
+
+def _tokens(rows: Piece, name: str) -> list[list[str]]:
+    cells = as_text(rows.cells(name).array[:SAMPLE_ROWS]).to_pylist()
+    return [list(map(str, list_items(cell or "") or (cell or "").split())) for cell in cells]
+
+
+def _are_aligned(tags: list[list[str]], tokens: list[list[str]]) -> bool:
+    lengths = [(len(left), len(right)) for left, right in zip(tags, tokens, strict=True) if left]
+    is_varied = len({left for left, _ in lengths}) > 1  # equal constants are no evidence
+    return is_varied and sum(left == right for left, right in lengths) >= 0.9 * len(lengths)

@@ -1,0 +1,1 @@
+"""Scheduling an ensemble's members, scoring them out of fold, and fitting their weights."""

@@ -1,0 +1,93 @@
+"""The process that fits members. Orders come pickled on standard input, and answers go back likewise."""
+
+import ctypes
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import Any, BinaryIO
+
+from paceline.process import torch_libraries, tune_process
+
+_OPENMP = "libgomp.so.1"
+
+
+def main(answers: BinaryIO, *members: str) -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or a scheduler sends them here too
+        signal.signal(stop, signal.SIG_IGN)
+    tune_process()
+    # LightGBM would import all of these if it could, which takes longer than most fits.
+    sys.modules.update(dict.fromkeys(("pandas", "sklearn", "matplotlib", "pyarrow", "polars", "dask")))  # type: ignore[arg-type]
+    try:
+        _serve(answers, members)
+    except Exception:
+        _send(answers, "failed", traceback.format_exc())
+        os._exit(1)
+
+
+def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
+    from paceline.rows.models.base import Order, Workshop
+
+    told: list[float] = []
+
+    def tell(status: str) -> None:
+        told.append(time.perf_counter())
+        _send(answers, "status", status)
+
+    workshop = Workshop(tell=tell)
+    orders: queue.Queue[Order] = queue.Queue()
+
+    def listen() -> None:
+        try:
+            while True:
+                if isinstance(message := pickle.load(sys.stdin.buffer), int):
+                    workshop.cores = message
+                else:
+                    orders.put(message)
+        finally:  # the input closes when the parent ends, however that happens
+            os._exit(0)
+
+    # Imported while the parent is still reading its data.
+    fitters: dict[str, Any] = {}
+    for name in members:
+        try:
+            fitters[name] = _import_fitter(name)
+        except (ImportError, OSError) as error:
+            fitters[name] = error
+    threading.Thread(target=listen, daemon=True).start()
+    while order := orders.get():
+        if isinstance(fitter := fitters[order.member], Exception):
+            _send(answers, "unavailable", str(fitter))
+        else:
+            told.clear()
+            started = time.perf_counter()
+            tensors = fitter(order.problem, order.settings, workshop)
+            tensors = {name: array.copy("C") for name, array in tensors.items()}  # as safetensors needs
+            _send(
+                answers,
+                "fitted",
+                (tensors, time.perf_counter() - started, min(told, default=started) - started),
+            )
+
+
+def _import_fitter(member: str) -> Any:
+    """Import a member's `fit`. Slim images lack the OpenMP that LightGBM links to, but torch brings one."""
+    from paceline.rows.models.registry import MEMBERS
+
+    try:
+        return MEMBERS[member].fitter()
+    except OSError as error:
+        folder = torch_libraries()
+        if _OPENMP not in str(error) or not folder or not (folder / _OPENMP).exists():
+            raise
+        ctypes.CDLL(str(folder / _OPENMP))
+        return MEMBERS[member].fitter()
+
+
+def _send(answers: BinaryIO, kind: str, content: object) -> None:
+    pickle.dump((kind, content), answers, pickle.HIGHEST_PROTOCOL)
+    answers.flush()

@@ -1,0 +1,78 @@
+"""The columns that a prediction gets on request, beyond those that each head's codec spells."""
+
+from typing import Protocol
+
+from paceline.errors import PacelineError, quoted
+from paceline.rows.analysis import conformal
+from paceline.rows.analysis.explain.attributions import Reasons
+from paceline.rows.analysis.explain.occlusion import KeyWords
+from paceline.rows.columns.base import Asked, Decision, Dense, Predictor
+from paceline.rows.columns.imputation import Imputer
+from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.row_chunk import Piece
+from paceline.rows.inference.prediction_intervals import Intervals
+from paceline.rows.scoring.evaluator import Predicted
+from paceline.rows.scoring.postprocess import Decider
+from paceline.run.saved import SavedModel
+
+
+class Model(Protocol):
+    saved: SavedModel
+    layout: Layout
+    imputer: Imputer
+    decider: Decider
+    predictor: Predictor
+    attending: dict[str, tuple[str, ...]]
+
+
+class Extra(Protocol):
+    def types(self) -> dict[str, type]: ...
+
+    def columns(self, piece: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
+        """`piece` holds just the batch's rows."""
+
+
+def extras(model: Model, asked: Asked) -> list[Extra]:
+    """What has no meaning for the model is refused."""
+    if asked.probabilities and not any(head.class_names() for head in model.layout.heads.values()):
+        raise PacelineError(
+            "Probabilities are for classes, and this model predicts none. A number has intervals."
+        )
+    return [
+        *(_intervals(model, asked.interval) if asked.interval else ()),
+        *(_reasons(model) if asked.explain else ()),
+    ]
+
+
+def _intervals(model: Model, level: float) -> list[Extra]:
+    heads = [name for name, head in model.layout.heads.items() if head.has_intervals]
+    if not heads:
+        raise PacelineError(
+            "Intervals are for numbers, and this model predicts none. A class has probabilities."
+        )
+    stored = conformal.from_files(model.saved.files)
+    if lacking := [name for name in heads if name not in stored]:
+        raise PacelineError(
+            "Intervals come from the errors on held-out rows, and this model has none stored for "
+            f"{quoted(lacking)}. "
+            "Train it again in a new folder, with --folds 5."
+        )
+    return [Intervals(model.decider, model.predictor, model.imputer, stored, level)]
+
+
+def _reasons(model: Model) -> list[Extra]:
+    found: list[Extra] = [
+        Reasons(model.decider, model.predictor, model.saved.files),
+        KeyWords(model.decider, model.predictor, model.attending),
+    ]
+    if any(extra.types() for extra in found):
+        return found
+    if model.layout.blocks().inputs and any(head.has_levels for head in model.layout.heads.values()):
+        raise PacelineError(
+            "A row's reasons compare it with the columns' usual values, which this model has not stored. "
+            "Train it again in a new folder, or let its run finish."
+        )
+    raise PacelineError(
+        "A prediction can be explained by a table's columns or a text's words, for a class or a number, and "
+        "this model has no such pair. For written text, train with inputs.COLUMN.encoder.type=hierarchical."
+    )

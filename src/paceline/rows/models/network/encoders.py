@@ -1,0 +1,155 @@
+"""Which network reads each kind of input.
+
+An encoder has a `width`, takes its column's arrays, and gives a dict with the `vector` and any attention.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from paceline import notices
+from paceline.config import encoders, inputs
+from paceline.data.word_vectors import read_vectors
+from paceline.errors import PacelineError
+from paceline.nn.convolutional import Cnn, ResNet, avoid_narrow_strides
+from paceline.nn.hierarchical import HierarchicalEncoder
+from paceline.nn.ngrams import NgramEncoder
+from paceline.nn.pixels import Augmentation, ImageEncoder
+from paceline.nn.sequences import HybridEncoder, LstmEncoder, WordVectors
+from paceline.nn.tables import CategoryEncoder, NumberEncoder, Passed
+from paceline.rows.models.network.custom_code import build_own
+from paceline.rows.models.network.pretrained import Origin, image_backbone, text_backbone
+
+
+def build_encoder(settings: inputs.Input, codecs: list[Any], origin: Origin, writes: bool) -> nn.Module:
+    """With `writes`, its model's decoder serves a text head."""
+    if writes:
+        return text_backbone(settings.encoder, codecs[1], origin, writes)  # type: ignore[union-attr,arg-type]
+    return ENCODERS[settings.type](settings, codecs, origin)
+
+
+def start_from_vectors(table: nn.Embedding, location: str, vocabulary: list[str]) -> None:
+    ids, vectors = read_vectors(location, vocabulary)
+    if vectors.shape[1] != table.embedding_dim:
+        raise PacelineError(
+            f"{location}: these vectors have {vectors.shape[1]} numbers, and the embedding is set to "
+            f"{table.embedding_dim}. Leave the embedding out of the config."
+        )
+    table.weight.data[torch.from_numpy(ids)] = torch.from_numpy(vectors)
+    notices.inform(f"{len(ids):,} of {len(vocabulary):,} words start from the given vectors.")
+
+
+class Own(nn.Module):
+    """A user's encoder, which takes one tensor and gives [rows, width]."""
+
+    def __init__(self, settings: encoders.Custom, part: str, example: Tensor, **facts: int) -> None:
+        super().__init__()
+        self.module, self.part = build_own(settings.type, **facts, **settings.arguments), part
+        self.width = _width_of(self.module, example, settings.type)
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        x = inputs[self.part]
+        return {"vector": self.module(x if x.is_floating_point() else x.long())}
+
+
+def _vector_encoder(settings: inputs.VectorInput, codecs: list[Any], origin: Origin) -> nn.Module:
+    width, own = len(codecs[0].means), settings.encoder
+    return Own(own, "vector", torch.zeros(2, width), width=width) if own else Passed(width)
+
+
+def _text_input(settings: inputs.TextInput, codecs: list[Any], origin: Origin) -> nn.Module:
+    return _text_encoder(settings.encoder, codecs, origin)
+
+
+def _text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], origin: Origin) -> Any:
+    match encoder:
+        case encoders.Ngrams():
+            return NgramEncoder(len(codecs[0].hashes), encoder.width, encoder.dropout, encoder.rate)
+        case encoders.Lstm():
+            return LstmEncoder(_word_vectors(encoder, codecs[0], origin), encoder.hidden, encoder.layers)
+        case encoders.Hybrid():
+            ngrams = _text_encoder(encoder.ngrams, codecs[:1], origin)
+            return HybridEncoder(ngrams, _text_encoder(encoder.lstm, codecs[1:], origin))
+        case encoders.Hierarchical():
+            words = _word_vectors(encoder, codecs[0], origin)
+            return HierarchicalEncoder(words, encoder.hidden, encoder.pooling == "attention")
+        case encoders.PretrainedText():
+            return text_backbone(encoder, codecs[1], origin, writes=False)
+        case encoders.Custom():
+            return Own(encoder, "words", torch.ones(2, 8, dtype=torch.long), words=len(codecs[0].vocabulary))
+
+
+def _image_encoder(settings: inputs.ImageInput, codecs: list[Any], origin: Origin) -> ImageEncoder:
+    shape, encoder = (*settings.height_and_width, settings.channels), settings.encoder
+    network: Any
+    match encoder:
+        case encoders.Cnn():
+            network = Cnn(
+                shape, encoder.channels, encoder.depth, encoder.pool_first, encoder.dense, encoder.scale
+            )
+        case encoders.ResNet():
+            network = ResNet(shape, encoder.channels, encoder.depth)
+        case encoders.Pretrained():
+            network = image_backbone(encoder, codecs[1], origin)
+        case encoders.Custom():
+            network = build_own(encoder.type, channels=settings.channels, **encoder.arguments)
+    avoid_narrow_strides(network)
+    if isinstance(network, Cnn | ResNet):
+        width = network.width
+    else:
+        example = torch.zeros(1, len(codecs[0].means), *shape[:2])
+        width = _width_of(network, example, getattr(encoder, "name", encoder.type))
+    return ImageEncoder(
+        network, width, codecs[0].means, codecs[0].spreads, Augmentation(**settings.augment.plain())
+    )
+
+
+def _word_vectors(encoder: encoders.WordEncoder, codec: Any, origin: Origin) -> WordVectors:
+    words = WordVectors(
+        len(codec.vocabulary),
+        encoder.embedding,
+        encoder.dropout,
+        encoder.word_dropout,
+        encoder.sparse,
+        encoder.rate,
+    )
+    if origin.fresh and encoder.vectors:
+        start_from_vectors(words, encoder.vectors, codec.vocabulary)
+    return words
+
+
+def _width_of(module: Any, example: Tensor, name: str) -> int:
+    if not isinstance(module, nn.Module):
+        raise PacelineError(f'"{name}" is not an nn.Module. Make it one.')
+    try:
+        with torch.no_grad():
+            output = module.eval()(example)
+    except (ValueError, RuntimeError) as error:
+        raise PacelineError(
+            f'Encoder "{name}" cannot read an input of shape {list(example.shape)}: {error} Change the '
+            "input's size."
+        ) from error
+    if not isinstance(output, Tensor) or output.ndim != 2:
+        raise PacelineError(
+            f'Encoder "{name}" must return one tensor of shape [rows, width]. Pool its output.'
+        )
+    module.train()
+    return output.shape[1]
+
+
+ENCODERS: dict[str, Callable[[Any, list[Any], Origin], nn.Module]] = {
+    "vector": _vector_encoder,
+    "text": _text_input,
+    "document": _text_input,
+    "image": _image_encoder,
+}
+"""By an input's type."""
+BLOCKS: dict[str, Callable[[list[Any], inputs.Trunk], nn.Module]] = {
+    "numbers": lambda codecs, trunk: NumberEncoder(
+        sum(len(codec.scales) for codec in codecs), trunk.number_bins, trunk.column_width
+    ),
+    "categories": lambda codecs, trunk: CategoryEncoder([codec.size for codec in codecs], trunk.column_width),
+}
+"""One encoder reads all the columns whose codecs name the same block."""

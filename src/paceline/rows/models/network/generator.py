@@ -1,0 +1,27 @@
+"""A text head's tuned encoder-decoder, as a folder for transformers."""
+
+from typing import Any
+
+from paceline import notices
+from paceline.config.heads import pretrained_sources
+from paceline.errors import quoted
+from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.models.network.backend import open_network
+from paceline.run.pretrained import save_folder
+from paceline.run.saved import SavedModel
+
+
+def save_generator(saved: SavedModel, folder: str) -> None:
+    layout = Layout.from_files(saved.files)
+    head, source = next(iter(pretrained_sources(saved.config().heads).items()))
+    if others := [name for name in layout.heads if name != head]:
+        notices.warn(f'The folder only writes "{head}". For {quoted(others)}, use the run itself.')
+    task: Any = open_network(saved, layout).task
+    task = task.copies[-1] if hasattr(task, "copies") else task  # of folds, the refit is delivered
+    subwords: Any = layout.inputs[source][0]
+    save_folder(
+        task.encoder_of[source].model,
+        subwords.exported_tokenizer(),
+        folder,
+        model_max_length=subwords.max_tokens,
+    )

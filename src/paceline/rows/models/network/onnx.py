@@ -1,0 +1,55 @@
+"""An exported network as a predictor. No torch."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from paceline.rows.columns.base import Dense, of_column
+from paceline.rows.columns.preprocessor import Layout
+
+_TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
+
+
+def with_token_ids(batch: Dense, columns: Iterable[str]) -> Dense:
+    """Return a batch with some columns' `words` as a pretrained model's tokenizer would give them.
+
+    Stored ids are one higher than the model's, which leaves 0 for padding.
+    """
+    batch = dict(batch)
+    for column in columns:
+        words = batch.pop(f"{column}/words").astype(np.int64)
+        batch[f"{column}/input_ids"] = (words - 1).clip(0)
+        batch[f"{column}/attention_mask"] = (words > 0).astype(np.int64)
+    return batch
+
+
+class OnnxRows:
+    def __init__(self, session: Any, layout: Layout) -> None:
+        self._session = session
+        self._types = {port.name: _TYPES[port.type] for port in session.get_inputs()}
+        self._tokenized = [name for name in layout.inputs if f"{name}/input_ids" in self._types]
+        for name in self._tokenized:
+            self._types[f"{name}/words"] = self._types.pop(f"{name}/input_ids")
+            del self._types[f"{name}/attention_mask"]
+        self._outputs = [port.name for port in session.get_outputs()]
+        # What only a blend's other members read is not in the graph.
+        self._codecs = [(n, codec) for n, codec in layout.codecs() if f"{n}/{codec.padded}" in self._types]
+
+    def __call__(self, batch: Dense) -> Dense:
+        rows = len(next(batch[name] for name in self._types if name in batch))
+        # Only a head's labels can be absent. Padding in their place scores nothing.
+        feed = {
+            name: np.asarray(batch[name], kind) if name in batch else np.zeros((rows, 1), kind)
+            for name, kind in self._types.items()
+        }
+        step = min((codec.graph_rows(of_column(feed, name)) for name, codec in self._codecs), default=rows)
+        parts = [self._run(feed, slice(start, start + step)) for start in range(0, rows, step)]
+        return dict(zip(self._outputs, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+    def _run(self, whole: Dense, rows: slice) -> list[np.ndarray]:
+        feed = {name: array[rows] for name, array in whole.items()}
+        for name, codec in self._codecs:
+            feed |= {f"{name}/{part}": array for part, array in codec.trimmed(of_column(feed, name)).items()}
+        feed = with_token_ids(feed, self._tokenized)
+        return self._session.run(None, {name: np.ascontiguousarray(array) for name, array in feed.items()})

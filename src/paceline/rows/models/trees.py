@@ -1,0 +1,41 @@
+"""The `trees` member, once it is fitted: the columns that it reads, and its scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from paceline.rows.columns.features import Features, Tensors
+from paceline.rows.models import target_encoding
+from paceline.rows.models.tree_arrays import Forest
+
+MISSING_RANK = -1.0
+LARGEST_LOG = 30.0
+
+
+def plain_columns(features: Features) -> np.ndarray:
+    """[columns, rows]: all that needs no label."""
+    ranks = np.where(features.numbers[..., 2] > 0, np.float32(MISSING_RANK), features.numbers[..., 0])
+    return np.concatenate([ranks.T, features.vectors.T])
+
+
+def all_columns(plain: np.ndarray, described: np.ndarray) -> np.ndarray:
+    """`described` is [groups, columns, rows]."""
+    return np.concatenate([plain, *described], dtype=np.float32)
+
+
+def predict(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
+    """The mean score of some fits."""
+    plain, at = plain_columns(features), target_encoding.places(tensors, features)
+
+    def scores(fit: int) -> np.ndarray:
+        columns = all_columns(plain, target_encoding.looked_up(tensors[f"{fit}/means"], at))
+        sums = Forest.from_tensors(tensors, f"{fit}/")(columns)
+        return np.exp(sums.clip(max=LARGEST_LOG)) + tensors["log_from"] if "log_from" in tensors else sums
+
+    return np.mean([scores(fit) for fit in fits], 0)
+
+
+def delivered(tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:
+    """Only what some fits need, and their numbers there."""
+    kept = {"", *map(str, fits)}
+    return {name: array for name, array in tensors.items() if name.rpartition("/")[0] in kept}, fits

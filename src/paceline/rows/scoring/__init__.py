@@ -1,0 +1,1 @@
+"""Calibration, decisions and the metrics of a split."""
