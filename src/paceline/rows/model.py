@@ -1,4 +1,4 @@
-"""The public face of a trained model of rows."""
+"""The public Python API of a trained model of tables, texts or images."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, overload
@@ -18,22 +18,22 @@ from paceline.run.saved import GRAPH
 
 
 class RowModel:
-    """A model of texts, tables or pictures. It can be pickled.
+    """A model of texts, tables or images. It can be pickled.
 
     Each method's `rows` are a pandas or Polars frame, an Arrow table, a list of dicts, one dict, or the path
     of a file. A model with one input also takes its bare values: a list of strings, a Series or an array.
     """
 
-    def __init__(self, trained: TrainedRows) -> None:
-        self._trained = trained
+    def __init__(self, pipeline: TrainedRows) -> None:
+        self._trained = pipeline
 
     def __repr__(self) -> str:
-        layout = self._trained.layout
-        return f"<RowModel: predicts {quoted(layout.heads)} from {quoted(layout.inputs)}>"
+        preprocessor = self._trained.layout
+        return f"<RowModel: predicts {quoted(preprocessor.heads)} from {quoted(preprocessor.inputs)}>"
 
     @property
     def classes(self) -> dict[str, list[Any]]:
-        """For each head that has classes, its labels in the order of `probabilities`."""
+        """The labels of each classification target, in the column order of `probabilities`."""
         heads = self._trained.layout.heads.items()
         return {name: [*head.python_labels()] for name, head in heads if head.class_names()}
 
@@ -65,55 +65,70 @@ class RowModel:
         interval: float | None = None,
         as_frame: bool = False,
     ) -> Any:
-        """Each row as a dict, with `HEAD_predicted` and, for classes, `HEAD_confidence` added.
+        """Return each row as a dict, with `HEAD_predicted` and, for classes, `HEAD_confidence` added.
 
-        `top_k` adds the likeliest classes, `probabilities` the chance of each, `explain` the reasons, and
-        `interval`, a level such as 0.9, a number's range. Below `min_confidence` a head predicts None.
+        `top_k` adds the likeliest classes, `probabilities` the probability of each class, `explain` the
+        per-row attributions, and `interval`, a level such as 0.9, a prediction interval for a number.
+        Below `min_confidence` a head predicts None.
         With `as_frame` the result is a frame of the kind that was given, with its index, or else one of
         pandas. Labels have the type that they had in training.
         """
-        source, asked = self._source(rows), Asked(top_k, min_confidence, explain, probabilities, interval)
+        source, options = (
+            self._as_source(rows),
+            Asked(top_k, min_confidence, explain, probabilities, interval),
+        )
         if not as_frame:
-            return self._listed(source, asked)
-        types = self._trained.added_columns(asked)
+            return self._predict_dicts(source, options)
+        types = self._trained.added_columns(options)
         if not frames.is_frame(source):
-            return frames.pandas_frame(self._listed(source, asked), [*self._trained.layout.inputs, *types])
-        parts = [columns for _, columns in self._predictions(self._open(source), asked)]
+            return frames.pandas_frame(
+                self._predict_dicts(source, options), [*self._trained.layout.inputs, *types]
+            )
+        parts = [columns for _, columns in self._predict_chunks(self._open(source), options)]
         columns = {name: [value for part in parts for value in part[name]] for name in types}
-        targets, classes = self._label_columns(asked), self.classes
+        targets, classes = self._label_columns(options), self.classes
         types |= {name: type(classes[target][0]) for name, target in targets.items()}
         return frames.with_columns(source, columns, types, targets)
 
     @addressing_programs()
     def probabilities(self, rows: Any) -> dict[str, np.ndarray]:
-        """For each head that has classes, an array of [rows, classes]. An unusable row is all NaN."""
-        trained, heads = self._trained, self.classes
-        trained.added_columns(Asked(probabilities=True))  # which refuses a model without classes
+        """Return the class probabilities of each classification target, as an array of [rows, classes].
 
-        def chances(batch: Dense) -> Dense:
-            decisions = trained.decider.decide(trained.predictor(batch), batch)
+        An unusable row is all NaN.
+        """
+        pipeline, heads = self._trained, self.classes
+        pipeline.added_columns(Asked(probabilities=True))  # raises an error for a model without classes
+
+        def batch_probabilities(batch: Dense) -> Dense:
+            decisions = pipeline.decider.decide(pipeline.predictor(batch), batch)
             return {name: np.exp(np.asarray(decisions[name].log_chances)) for name in heads}
 
-        return trained.gathered(trained.open(self._source(rows), keep_bad_rows=True), chances)
+        return pipeline.gathered(
+            pipeline.open(self._as_source(rows), keep_bad_rows=True), batch_probabilities
+        )
 
     @addressing_programs()
     def embed(self, rows: Any) -> np.ndarray:
-        """An array of [rows, width]: the vector that the network's heads read. An unusable row is all NaN."""
-        trained = self._trained
-        if GRAPH in trained.saved.files:
+        """Return the embeddings that the network's heads read, as an array of [rows, width].
+
+        An unusable row is all NaN.
+        """
+        pipeline = self._trained
+        if GRAPH in pipeline.saved.files:
             raise PacelineError(
-                f"{trained.saved.location}: an export gives only predictions. Load the run that it came from."
+                f"{pipeline.saved.location}: an export gives only predictions. Load the run that it came "
+                "from."
             )
-        mixes = map(trained.decider.calibration.mix_of, trained.layout.heads)
-        members = trained.saved.settings.get("blend", {}).get("members", [NETWORK])
-        if NETWORK not in members and not any(NETWORK in mix for mix in mixes):
+        ensemble_weights = map(pipeline.decider.calibration.mix_of, pipeline.layout.heads)
+        members = pipeline.saved.settings.get("blend", {}).get("members", [NETWORK])
+        if NETWORK not in members and not any(NETWORK in weights for weights in ensemble_weights):
             raise PacelineError(
-                f"{trained.saved.location}: the vectors are a network's, and this model was trained without "
+                f"{pipeline.saved.location}: the vectors are a network's, and this model was trained without "
                 f'one, as {quoted(members)}. Train it again with "network" in blend.members.'
             )
-        network: Any = trained.network()
-        table = trained.open(self._source(rows), keep_bad_rows=True)
-        return trained.gathered(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
+        network: Any = pipeline.network()
+        table = pipeline.open(self._as_source(rows), keep_bad_rows=True)
+        return pipeline.gathered(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
 
     @addressing_programs()
     def evaluate(self, rows: Any, *, batch_size: int | None = None) -> dict[str, Any]:
@@ -121,10 +136,11 @@ class RowModel:
         scores = files.evaluate(self._trained, rows, Options(batch_size=batch_size))[0]
         return {name: value for name, value in scores.items() if name != "seen_rows" or value}
 
-    def _source(self, rows: Any) -> Any:
+    def _as_source(self, rows: Any) -> Any:
         return frames.as_source(rows, list(self._trained.layout.inputs))
 
     def _open(self, source: Any) -> Table:
+        """Open the rows as a table, with a hint in the error if a text was given in place of a path."""
         try:
             return self._trained.open(source, keep_bad_rows=True)
         except PacelineError as error:
@@ -134,39 +150,41 @@ class RowModel:
                 ) from None
             raise
 
-    def _predictions(self, table: Table, asked: Asked) -> Iterator[tuple[Piece, frames.Columns]]:
-        heads, targets = self._trained.layout.heads, self._label_columns(asked)
+    def _predict_chunks(self, table: Table, options: Asked) -> Iterator[tuple[Piece, frames.Columns]]:
+        """Yield each chunk of a table with its predicted columns, whose labels have their training types."""
+        heads, targets = self._trained.layout.heads, self._label_columns(options)
         # Files and the server get labels that JSON can hold, so the other types are restored here.
-        restored = {
+        label_maps = {
             target: dict(zip(heads[target].json_values() or (), heads[target].python_labels(), strict=True))
             for target in set(targets.values())
             if heads[target].json_values() != heads[target].python_labels()
         }
-        for piece, columns in self._trained.predictions(table, asked):
+        for chunk, columns in self._trained.predictions(table, options):
             for name, target in targets.items():
-                if target in restored:
-                    columns[name] = list(map(restored[target].get, columns[name]))
-            yield piece, columns
+                if target in label_maps:
+                    columns[name] = list(map(label_maps[target].get, columns[name]))
+            yield chunk, columns
 
-    def _label_columns(self, asked: Asked) -> dict[str, str]:
+    def _label_columns(self, options: Asked) -> dict[str, str]:
         """Return the target of each added column that holds one class for a row."""
         return {
-            f"{name}_{part}": name
+            f"{name}_{suffix}": name
             for name, head in self._trained.layout.heads.items()
             if head.json_values()
-            for part in head.column_types(asked)
-            if part == "predicted" or part.removeprefix("top_").isdecimal()
+            for suffix in head.column_types(options)
+            if suffix == "predicted" or suffix.removeprefix("top_").isdecimal()
         }
 
-    def _listed(self, source: Any, asked: Asked) -> list[dict[str, Any]]:
+    def _predict_dicts(self, source: Any, options: Asked) -> list[dict[str, Any]]:
+        """Return each row as a dict of its input values and its predictions."""
         if isinstance(source, list | tuple) and not source:
             return []
         results, table = [], self._open(source)
-        for piece, added in self._predictions(table, asked):
-            columns = frames.restored(piece.rows, table.dtypes) | added
-            for row, values in zip(piece.rows.to_pylist(), zip(*columns.values(), strict=True), strict=True):
+        for chunk, added in self._predict_chunks(table, options):
+            columns = frames.restored(chunk.rows, table.dtypes) | added
+            for row, values in zip(chunk.rows.to_pylist(), zip(*columns.values(), strict=True), strict=True):
                 results.append(row | dict(zip(columns, values, strict=True)))
-        # A table has made each column of one type.
+        # Reading as a table cast each column to one type, so restore the caller's values.
         if isinstance(source, list) and len(source) == len(results):
             return [
                 result | {k: v for k, v in row.items() if k not in added}

@@ -25,22 +25,23 @@ LEFT_OUT_LINES = 3
 
 
 def plan(dataset: RowDataset, preset: str) -> Plan:
-    stated, table, profile = dataset.stated, dataset.tables["train"], dataset.profile
+    """Return the full config, with the user's settings over the defaults, and messages that explain it."""
+    user_config, table, profile = dataset.stated, dataset.tables["train"], dataset.profile
     require_trainable(profile, dataset.targets)
     choices = [f"{table.name}: {counted(profile.rows, 'row')}; {table.description}"]
-    heads = {name: _head_type(dataset, name, choices) for name in dataset.targets}
-    types = _input_types(dataset, choices)
-    if stated.get("pretrained") and all(map(is_tabular, types.values())):
+    heads = {name: _choose_head_type(dataset, name, choices) for name in dataset.targets}
+    types = _choose_input_types(dataset, choices)
+    if user_config.get("pretrained") and all(map(is_tabular, types.values())):
         raise PacelineError(
-            f"{stated.place(('pretrained',))}: pretrained models read text and pictures, and no input is "
-            f"one: {quoted(types, LISTED_COLUMNS)}. Leave it out, or set inputs.NAME.type=text."
+            f"{user_config.place(('pretrained',))}: pretrained models read text and pictures, and no "
+            f"input is one: {quoted(types, LISTED_COLUMNS)}. Leave it out, or set inputs.NAME.type=text."
         )
     tabular = [name for name, kind in types.items() if is_tabular(kind)]
-    before = dataset.start.settings if dataset.start else {}
-    shape = Shape(
+    source_settings = dataset.start.settings if dataset.start else {}
+    summary = Shape(
         profile,
-        stated,
-        before,
+        user_config,
+        source_settings,
         lambda: next(dataset.pieces("train")),
         partial(sample_rows, dataset),
         preset,
@@ -49,21 +50,23 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
         tabular,
         [name for name, kind in types.items() if is_text(kind)],
     )
-    shape = with_source(shape, dataset)
-    shape = replace(shape, members=tuple(ensemble.members(shape, choices)))
-    data = ensemble.validation(shape, choices)
-    shape = replace(shape, folds=data.get("folds") or stated.get("data", "folds") or 1)
-    blend = ensemble.settings(shape, data)
-    defaults: Values = merged(_by_kind(shape), {"preset": preset, "data": data, "blend": blend})
-    if "network" not in shape.members and all(HEADS[kind].is_blended for kind in heads.values()):
+    summary = with_source(summary, dataset)
+    summary = replace(summary, members=tuple(ensemble.members(summary, choices)))
+    data = ensemble.validation(summary, choices)
+    summary = replace(summary, folds=data.get("folds") or user_config.get("data", "folds") or 1)
+    blend = ensemble.settings(summary, data)
+    defaults: Values = merged(
+        _collect_type_defaults(summary), {"preset": preset, "data": data, "blend": blend}
+    )
+    if "network" not in summary.members and all(HEADS[kind].is_blended for kind in heads.values()):
         defaults["train"] |= {"epochs": None, "steps": 1}
-    values = loading.layered(defaults, loading.with_recipe(stated))
-    _size_to_vectors(values)
+    values = loading.layered(defaults, loading.with_recipe(user_config))
+    _set_embedding_widths(values)
     values["data"]["infer_inputs"] = False
-    config = validate(Config, _validated_sparingly(values, profile.rows), stated)
+    config = validate(Config, _add_validation_interval(values, profile.rows), user_config)
     for name, settings in config.inputs.items():
         if check := INPUTS[settings.type].check:
-            check(config, stated, name)
+            check(config, user_config, name)
         if getattr(settings, "codes", False):
             choices.append(f'"{name}" is read as a category too ({dotted(("inputs", name, "codes"))}).')
         if encoder := getattr(settings, "encoder", None):
@@ -75,28 +78,33 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
             )
     for name, head in config.heads.items():
         if check := HEADS[head.type].check:
-            check(config, stated, name)
+            check(config, user_config, name)
     return Plan(config, choices)
 
 
-def _by_kind(shape: Shape) -> Values:
-    defaults: Values = {"heads": {name: {"type": kind} for name, kind in shape.heads.items()}}
-    for choose in dict.fromkeys(kind.defaults for kind in INPUTS.values()):
-        if names := [name for name, kind in shape.inputs.items() if INPUTS[kind].defaults is choose]:
-            defaults = merged(defaults, choose(shape, names))
+def _collect_type_defaults(summary: Shape) -> Values:
+    """Return the merged defaults that each input type and head type asks for."""
+    defaults: Values = {"heads": {name: {"type": kind} for name, kind in summary.heads.items()}}
+    for input_defaults in dict.fromkeys(kind.defaults for kind in INPUTS.values()):
+        if names := [
+            name for name, kind in summary.inputs.items() if INPUTS[kind].defaults is input_defaults
+        ]:
+            defaults = merged(defaults, input_defaults(summary, names))
     defaults["inputs"] = {
-        name: {"type": kind} | defaults.get("inputs", {}).get(name, {}) for name, kind in shape.inputs.items()
+        name: {"type": kind} | defaults.get("inputs", {}).get(name, {})
+        for name, kind in summary.inputs.items()
     }
-    for name, kind in shape.heads.items():
-        if own := HEADS[kind].defaults:
-            defaults["heads"][name] |= own(shape, name)
-        if shape.stated.get("heads", name, "layer") == "none":  # the trunk has to end in that head's scores
-            classes = shape.stated.get("heads", name, "classes") or len(shape.column(name).values)
+    for name, kind in summary.heads.items():
+        if head_defaults := HEADS[kind].defaults:
+            defaults["heads"][name] |= head_defaults(summary, name)
+        if summary.stated.get("heads", name, "layer") == "none":  # the trunk must output the logits
+            classes = summary.stated.get("heads", name, "classes") or len(summary.column(name).values)
             defaults = merged(defaults, {"trunk": {"hidden": [classes if HEADS[kind].has_classes else 1]}})
-    return _like_source(defaults, shape.before) if shape.before else defaults
+    return _inherit_architecture(defaults, summary.before) if summary.before else defaults
 
 
-def _head_type(dataset: RowDataset, name: str, choices: list[str]) -> str:
+def _choose_head_type(dataset: RowDataset, name: str, choices: list[str]) -> str:
+    """Return a target's head type, user-set or inferred, and explain it in `choices`."""
     column = dataset.profile.columns[name]
     kind = dataset.stated.get("heads", name, "type") or column.type
     if not dataset.stated.get("heads", name, "type"):
@@ -106,21 +114,24 @@ def _head_type(dataset: RowDataset, name: str, choices: list[str]) -> str:
     return kind
 
 
-def _input_types(dataset: RowDataset, choices: list[str]) -> dict[str, str]:
-    stated, columns = dataset.stated, dataset.profile.columns
-    named = stated.get("inputs") or {}
-    infer = dataset.data.infer_inputs if dataset.data.infer_inputs is not None else not named
-    before = dataset.start.settings["inputs"] if dataset.start else {}
+def _choose_input_types(dataset: RowDataset, choices: list[str]) -> dict[str, str]:
+    """Choose the input columns, and return the type of each. The choice is explained in `choices`."""
+    user_config, columns = dataset.stated, dataset.profile.columns
+    user_inputs = user_config.get("inputs") or {}
+    infer = dataset.data.infer_inputs if dataset.data.infer_inputs is not None else not user_inputs
+    source_settings = dataset.start.settings["inputs"] if dataset.start else {}
     types, left_out = {}, {}
     for name, column in columns.items():
-        wanted = infer and name not in dataset.set_aside and (not before or name in before)
-        is_inherited = name in before and column.unusable_code == "personal"
-        if name in named or (wanted and (is_inherited or not column.unusable)):
-            inferred = before.get(name, {}).get("type") or input_type_for(column.type)
-            types[name] = (named.get(name) or {}).get("type") or inferred
-        elif wanted:
+        is_candidate = (
+            infer and name not in dataset.set_aside and (not source_settings or name in source_settings)
+        )
+        is_inherited = name in source_settings and column.unusable_code == "personal"
+        if name in user_inputs or (is_candidate and (is_inherited or not column.unusable)):
+            inferred = source_settings.get(name, {}).get("type") or input_type_for(column.type)
+            types[name] = (user_inputs.get(name) or {}).get("type") or inferred
+        elif is_candidate:
             left_out[name] = str(column.unusable)
-    choices += _left_out_lines(left_out)
+    choices += _describe_left_out(left_out)
     if not types:
         raise PacelineError(
             f"{dataset.tables['train'].name}: no column is left to predict from. "
@@ -131,12 +142,12 @@ def _input_types(dataset: RowDataset, choices: list[str]) -> dict[str, str]:
         names = [name for name in types if types[name] == kind]
         key = dotted(("inputs", names[0] if len(names) == 1 else "NAME", "type"))
         choices.append(f"Reading {quoted(names, LISTED_COLUMNS)} as {kind} ({key}).")
-    # By name, so that the order of a file's columns cannot change the model.
+    # Sort by name, so that the order of a file's columns cannot change the model.
     return dict(sorted(types.items(), key=lambda item: item[0].casefold()))
 
 
-def _left_out_lines(reasons: dict[str, str]) -> list[str]:
-    """Give each of a few columns a line. Many share one, with the first names for each reason."""
+def _describe_left_out(reasons: dict[str, str]) -> list[str]:
+    """Return messages about the excluded columns: one each for a few, or one for all, grouped by reason."""
     if len(reasons) <= LEFT_OUT_LINES:
         return [
             f'Leaving out "{name}": {reason} ({dotted(("inputs", name, "type"))} brings it in).'
@@ -149,27 +160,33 @@ def _left_out_lines(reasons: dict[str, str]) -> list[str]:
     return [f"Leaving out {len(reasons):,} columns: {'; '.join(groups)}. inputs.NAME.type brings one in."]
 
 
-def _like_source(defaults: Values, before: Values) -> Values:
-    """A warm start has the network of the run that it starts from."""
-    inputs = {name: before["inputs"].get(name, own) for name, own in defaults["inputs"].items()}
-    return defaults | {"inputs": inputs, "trunk": before["trunk"]}
+def _inherit_architecture(defaults: Values, source_settings: Values) -> Values:
+    """Return the defaults with the inputs and trunk of the warm start's source, whose network it takes."""
+    inputs = {
+        name: source_settings["inputs"].get(name, settings) for name, settings in defaults["inputs"].items()
+    }
+    return defaults | {"inputs": inputs, "trunk": source_settings["trunk"]}
 
 
-def _size_to_vectors(values: Any) -> None:
+def _set_embedding_widths(values: Any) -> None:
+    """Set `embedding` to the width of the word vectors, in place, in each section that names `vectors`."""
     if isinstance(values, dict):
         if isinstance(values.get("vectors"), str):
             values["embedding"] = vector_width(values["vectors"])
         for name, inner in values.items():
             if name != "arguments":
-                _size_to_vectors(inner)
+                _set_embedding_widths(inner)
 
 
-def _validated_sparingly(values: Values, rows: int) -> Values:
-    """About eight validations in a run; fewer with the fast preset, and in folds, which score every row."""
+def _add_validation_interval(values: Values, rows: int) -> Values:
+    """Return the settings with a default `evaluate.every` that validates about eight times in a run.
+
+    The fast preset validates less often, and so does cross-validation, which scores every row.
+    """
     train = values["train"]
-    per_epoch = -(-rows // train["batch_size"])
-    epochs = min(train.get("epochs") or float("inf"), (train.get("steps") or float("inf")) / per_epoch)
-    count = 3 if values["preset"] == "fast" else 5 if values["data"].get("folds") else 8
-    every = max(1, round(epochs / count))
+    steps_per_epoch = -(-rows // train["batch_size"])
+    epochs = min(train.get("epochs") or float("inf"), (train.get("steps") or float("inf")) / steps_per_epoch)
+    validations = 3 if values["preset"] == "fast" else 5 if values["data"].get("folds") else 8
+    every = max(1, round(epochs / validations))
     every = 1 if train.get("patience") or (train.get("schedule") or {}).get("type") == "plateau" else every
     return merged({"evaluate": {"every": counted(every, "epoch").replace(",", "")}}, values)

@@ -23,13 +23,13 @@ def refuse_token_tags(dataset: RowDataset, target: str) -> None:
     if column.type == "number" or is_one_word:
         return
     rows = next(dataset.pieces("train"))
-    tags = _tokens(rows, target)
+    tags = _tokenize(rows, target)
     distinct = {tag for row in tags for tag in row}
     # A set of labels has no repeats, and a written text has many different words.
     if len(distinct) > MAX_TAGS or not any(len(set(row)) < len(row) for row in tags):
         return
     others = (name for name in columns if name not in dataset.targets and columns[name].mean_length > 3)
-    tagged = next((name for name in others if _are_aligned(tags, _tokens(rows, name))), None)
+    tagged = next((name for name in others if _are_aligned(tags, _tokenize(rows, name))), None)
     if tagged or (len(distinct) > 1 and "O" in distinct and all(map(_SPAN_TAG.fullmatch, distinct))):
         tokens = f'each token of "{tagged}"' if tagged else "each token"
         setting = shell_override(("heads", target, "type"), MultilabelHead().type)
@@ -39,12 +39,14 @@ def refuse_token_tags(dataset: RowDataset, target: str) -> None:
         )
 
 
-def _tokens(rows: Piece, name: str) -> list[list[str]]:
+def _tokenize(rows: Piece, name: str) -> list[list[str]]:
+    """Return the tokens of a column's first rows: a list's items, or else a text's words."""
     cells = as_text(rows.cells(name).array[:SAMPLE_ROWS]).to_pylist()
     return [list(map(str, list_items(cell or "") or (cell or "").split())) for cell in cells]
 
 
 def _are_aligned(tags: list[list[str]], tokens: list[list[str]]) -> bool:
+    """Return whether at least 90% of the tagged rows have as many tags as tokens."""
     lengths = [(len(left), len(right)) for left, right in zip(tags, tokens, strict=True) if left]
     is_varied = len({left for left, _ in lengths}) > 1  # equal constants are no evidence
     return is_varied and sum(left == right for left, right in lengths) >= 0.9 * len(lengths)

@@ -1,4 +1,4 @@
-"""The columns that a prediction gets on request, beyond those that each head's codec spells."""
+"""The optional columns of a prediction: prediction intervals and explanations."""
 
 from typing import Protocol
 
@@ -17,6 +17,8 @@ from paceline.run.saved import SavedModel
 
 
 class Model(Protocol):
+    """The parts of a trained model that the optional columns need."""
+
     saved: SavedModel
     layout: Layout
     imputer: Imputer
@@ -26,47 +28,52 @@ class Model(Protocol):
 
 
 class Extra(Protocol):
-    def types(self) -> dict[str, type]: ...
+    """A provider of optional prediction columns."""
 
-    def columns(self, piece: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
-        """`piece` holds just the batch's rows."""
+    def types(self) -> dict[str, type]:
+        """Return the name and type of each column that it adds."""
+
+    def columns(self, chunk: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
+        """Return the added columns for one batch. `chunk` holds just that batch's rows."""
 
 
-def extras(model: Model, asked: Asked) -> list[Extra]:
-    """What has no meaning for the model is refused."""
-    if asked.probabilities and not any(head.class_names() for head in model.layout.heads.values()):
+def extras(model: Model, options: Asked) -> list[Extra]:
+    """Return the providers of the requested columns. Raise an error if the model cannot give some."""
+    if options.probabilities and not any(head.class_names() for head in model.layout.heads.values()):
         raise PacelineError(
             "Probabilities are for classes, and this model predicts none. A number has intervals."
         )
     return [
-        *(_intervals(model, asked.interval) if asked.interval else ()),
-        *(_reasons(model) if asked.explain else ()),
+        *(_build_intervals(model, options.interval) if options.interval else ()),
+        *(_build_explainers(model) if options.explain else ()),
     ]
 
 
-def _intervals(model: Model, level: float) -> list[Extra]:
+def _build_intervals(model: Model, level: float) -> list[Extra]:
+    """Return the provider of prediction intervals, or raise an error if the model has none."""
     heads = [name for name, head in model.layout.heads.items() if head.has_intervals]
     if not heads:
         raise PacelineError(
             "Intervals are for numbers, and this model predicts none. A class has probabilities."
         )
     stored = conformal.from_files(model.saved.files)
-    if lacking := [name for name in heads if name not in stored]:
+    if missing := [name for name in heads if name not in stored]:
         raise PacelineError(
             "Intervals come from the errors on held-out rows, and this model has none stored for "
-            f"{quoted(lacking)}. "
+            f"{quoted(missing)}. "
             "Train it again in a new folder, with --folds 5."
         )
     return [Intervals(model.decider, model.predictor, model.imputer, stored, level)]
 
 
-def _reasons(model: Model) -> list[Extra]:
-    found: list[Extra] = [
+def _build_explainers(model: Model) -> list[Extra]:
+    """Return the providers of column attributions and key words, or raise an error if neither applies."""
+    explainers: list[Extra] = [
         Reasons(model.decider, model.predictor, model.saved.files),
         KeyWords(model.decider, model.predictor, model.attending),
     ]
-    if any(extra.types() for extra in found):
-        return found
+    if any(extra.types() for extra in explainers):
+        return explainers
     if model.layout.blocks().inputs and any(head.has_levels for head in model.layout.heads.values()):
         raise PacelineError(
             "A row's reasons compare it with the columns' usual values, which this model has not stored. "

@@ -1,4 +1,4 @@
-"""What the commands do with a model of rows and a file."""
+"""Predicting, evaluating and measuring importance on a file, as the commands do."""
 
 import contextlib
 from collections.abc import Iterator
@@ -31,56 +31,71 @@ IMPORTANCE_PREDICTIONS = 150_000
 
 
 def predict(model: TrainedRows, source: str, options: Options) -> Iterator[pa.Table]:
-    asked = Asked(
+    """Yield a file's rows in chunks, with the predicted columns added."""
+    predict_options = Asked(
         options.top_k, options.min_confidence, options.explain, options.probabilities, options.interval
     )
-    table, types = model.open(source, keep_bad_rows=True), model.added_columns(asked)
+    table, types = model.open(source, keep_bad_rows=True), model.added_columns(predict_options)
     if replaced := [name for name in table.columns if name in types]:
         notices.warn(f"{table.name}: the new predictions take the place of its columns {quoted(replaced)}.")
-    kept = [name for name in table.columns if name not in types]
+    kept_columns = [name for name in table.columns if name not in types]
     any_rows = False
-    for piece, columns in model.predictions(table, asked):
+    for chunk, columns in model.predictions(table, predict_options):
         any_rows = True
         added = [arrow.typed(columns[name], kind) for name, kind in types.items()]
-        yield pa.Table.from_arrays([*piece.rows.select(kept).columns, *added], [*kept, *types])
+        yield pa.Table.from_arrays(
+            [*chunk.rows.select(kept_columns).columns, *added], [*kept_columns, *types]
+        )
     if not any_rows:
-        yield pa.Table.from_arrays([arrow.strings([])] * (len(kept) + len(types)), [*kept, *types])
+        yield pa.Table.from_arrays(
+            [arrow.strings([])] * (len(kept_columns) + len(types)), [*kept_columns, *types]
+        )
 
 
 def evaluate(model: TrainedRows, source: str, options: Options) -> tuple[Evaluation, Analysis]:
-    table, errors, kept = model.open(source), options.errors, Reservoir(model.layout)
+    """Return the metrics on a labelled file, and the report's data if `options.in_detail` is set.
+
+    It also writes the wrong predictions to `options.errors`, and warns of rows that the model trained on.
+    """
+    table, errors_path, reservoir = model.open(source), options.errors, Reservoir(model.layout)
     units, has_weight = FileUnits(model.layout, model.config.inputs), False
-    with open_writer(errors, verbatim=options.verbatim) if errors else contextlib.nullcontext() as writer:
+    with (
+        open_writer(errors_path, verbatim=options.verbatim)
+        if errors_path
+        else contextlib.nullcontext() as writer
+    ):
 
-        def observe(judged: Judged) -> None:
+        def observe(scored: Judged) -> None:
             nonlocal has_weight
-            assert judged.predicted.piece
-            batch = judged.predicted.batch
-            has_weight = has_weight or any(weights_of(of_column(batch, h)).any() for h in judged.verdicts)
+            assert scored.predicted.piece
+            batch = scored.predicted.batch
+            has_weight = has_weight or any(
+                weights_of(of_column(batch, head)).any() for head in scored.verdicts
+            )
             if options.in_detail:
-                kept.add(judged.predicted)
-                units.add(judged.predicted.piece)
+                reservoir.add(scored.predicted)
+                units.add(scored.predicted.piece)
             if writer:
-                _write_mistakes(model, writer, judged)
+                _write_mistakes(model, writer, scored)
 
-        board = model.score(table, options.batch_size, observe)
-    if model.layout.weights and board.sums.rows and not has_weight:
+        evaluator = model.score(table, options.batch_size, observe)
+    if model.layout.weights and evaluator.sums.rows and not has_weight:
         notices.warn(
             f'{table.name}: column "{model.layout.weights.column}" is 0 in every row, so there are no '
             "scores. Give some rows a weight, or remove the column."
         )
-    overlap = _overlap(model, table, units)
+    overlap = _find_training_rows(model, table, units)
     if overlap and overlap.either.any():
         notices.warn(f"{table.name} has {overlap.describe()}. They flatter these scores.")
-    result = board.result() | _counts(overlap)
-    if not (options.in_detail and board.sums.rows):
+    result = evaluator.result() | _count_overlap(overlap)
+    if not (options.in_detail and evaluator.sums.rows):
         return result, {}
-    sample = kept.sample()
+    sample = reservoir.sample()
     sample = replace(sample, batch=sample.batch | units.of_rows(sample.batch["rows"]))
-    return result, of_scores(board, Scoreboard(model.decider).add(sample))
+    return result, of_scores(evaluator, Scoreboard(model.decider).add(sample))
 
 
-def _overlap(model: TrainedRows, table: Table, units: FileUnits) -> seen_rows.Overlap | None:
+def _find_training_rows(model: TrainedRows, table: Table, units: FileUnits) -> seen_rows.Overlap | None:
     """Find the model's training rows in a table that it has just scored."""
     if not (records := seen_rows.read_records(model.saved.location)):
         return None
@@ -88,7 +103,8 @@ def _overlap(model: TrainedRows, table: Table, units: FileUnits) -> seen_rows.Ov
         return seen_rows.find_overlap(records, table, model.config.data, units.fingerprints())
 
 
-def _counts(overlap: seen_rows.Overlap | None) -> Evaluation:
+def _count_overlap(overlap: seen_rows.Overlap | None) -> Evaluation:
+    """Return the numbers of training rows and related rows in a table, as entries of an evaluation."""
     if not overlap:
         return {"seen_rows": None}
     related = {"related_rows": int(overlap.related.sum())} if overlap.related.any() else {}
@@ -96,76 +112,93 @@ def _counts(overlap: seen_rows.Overlap | None) -> Evaluation:
 
 
 def merits(model: TrainedRows, source: str) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
-    parts: dict[str, list[Dense]] = {}
+    """Return the metrics on a labelled file, and each head's per-row scores, for comparing two models."""
+    batches_by_head: dict[str, list[Dense]] = {}
     units = FileUnits(model.layout, model.config.inputs)
 
-    def observe(judged: Judged) -> None:
-        assert judged.predicted.piece
-        units.add(judged.predicted.piece)
-        rows = judged.predicted.piece.start + judged.predicted.batch["rows"]
-        for head, verdict in judged.verdicts.items():
-            arrays = judged.compared(head) | {"rows": rows, "merits": verdict.merit}
-            parts.setdefault(head, []).append({name: own[verdict.labelled] for name, own in arrays.items()})
+    def observe(scored: Judged) -> None:
+        assert scored.predicted.piece
+        units.add(scored.predicted.piece)
+        rows = scored.predicted.piece.start + scored.predicted.batch["rows"]
+        for head, row_results in scored.verdicts.items():
+            arrays = scored.compared(head) | {"rows": rows, "merits": row_results.merit}
+            batches_by_head.setdefault(head, []).append(
+                {name: array[row_results.labelled] for name, array in arrays.items()}
+            )
 
     table = model.open(source)
-    scores, overlap = model.score(table, observe=observe).result(), _overlap(model, table, units)
-    joined = {
-        head: {name: np.concatenate([part[name] for part in own]) for name in own[0]}
-        for head, own in parts.items()
+    metrics, overlap = model.score(table, observe=observe).result(), _find_training_rows(model, table, units)
+    arrays_by_head = {
+        head: {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        for head, batches in batches_by_head.items()
     }
-    for arrays in joined.values():
+    for arrays in arrays_by_head.values():
         arrays |= units.of_rows(arrays["rows"]) if len(arrays["rows"]) else {}
         arrays |= {"seen_ids": np.flatnonzero(overlap.either)} if overlap else {}
-    return scores | _counts(overlap), {
-        head: comparable(type(model.layout.heads[head]), arrays) for head, arrays in joined.items()
+    return metrics | _count_overlap(overlap), {
+        head: comparable(type(model.layout.heads[head]), arrays) for head, arrays in arrays_by_head.items()
     }
 
 
 def comparable(codec: type[Head], arrays: Dense) -> list[Merits]:
+    """Return a head's per-row scores for each metric on which two models are compared."""
     units = tuple(arrays[name].astype(np.int64) for name in (UNITS, PERIODS) if name in arrays)
-    merits = Merits(codec.measure, arrays["rows"], arrays["merits"], arrays.get("weights"), units=units)
-    return codec.comparable(replace(merits, seen_ids=arrays.get("seen_ids")), arrays)
+    row_scores = Merits(codec.measure, arrays["rows"], arrays["merits"], arrays.get("weights"), units=units)
+    return codec.comparable(replace(row_scores, seen_ids=arrays.get("seen_ids")), arrays)
 
 
 def importance(model: TrainedRows, source: str) -> dict[str, Importance]:
-    layout, budget = model.layout, shuffling.affordable(model.layout, IMPORTANCE_PREDICTIONS)
-    piece = _drawn(model, source, min(budget, shuffling.MOST_ROWS))
+    """Return each head's permutation importance, measured on a sample of a labelled file."""
+    preprocessor, budget = model.layout, shuffling.affordable(model.layout, IMPORTANCE_PREDICTIONS)
+    chunk = _sample_rows(model, source, min(budget, shuffling.MOST_ROWS))
     rows, collate = (
-        shuffling.shuffled(np.arange(len(piece.rows)), budget),
-        layout.collator(layout.encode(piece)),
+        shuffling.shuffled(np.arange(len(chunk.rows)), budget),
+        preprocessor.collator(preprocessor.encode(chunk)),
     )
-    parts = np.array_split(rows, -(-len(rows) // layout.scoring_rows))
-    unseen = [shuffling.Unseen(collate(own) | {"rows": own}, model.predictor) for own in parts]
+    row_batches = np.array_split(rows, -(-len(rows) // preprocessor.scoring_rows))
+    batches = [
+        shuffling.Unseen(collate(batch_rows) | {"rows": batch_rows}, model.predictor)
+        for batch_rows in row_batches
+    ]
     return shuffling.importance(
-        model.decider, unseen, budget, lambda rows: {row: piece.only(np.array([row])) for row in rows}
+        model.decider, batches, budget, lambda rows: {row: chunk.only(np.array([row])) for row in rows}
     )
 
 
-def _drawn(model: TrainedRows, source: str, count: int) -> Piece:
-    """Usable rows from all over a file, in one pass: those that draw the lowest numbers."""
-    table, random = model.open(source), np.random.default_rng(0)
+def _sample_rows(model: TrainedRows, source: str, count: int) -> Piece:
+    """Return up to `count` random usable rows of a file, in one pass, by keeping the lowest random keys."""
+    table, rng = model.open(source), np.random.default_rng(0)
     kept: list[pa.Table] = []
-    draws = np.empty(0)
-    for piece, _, usable in model.labelled(table):
-        draws = np.append(draws, random.random(len(usable)))
-        lowest = np.argsort(draws)[:count]
-        kept, draws = (
-            [joined_tables([*kept, piece.only(usable).rows]).take(arrow.from_numpy(lowest))],
-            draws[lowest],
+    random_keys = np.empty(0)
+    for chunk, _, usable in model.labelled(table):
+        random_keys = np.append(random_keys, rng.random(len(usable)))
+        lowest = np.argsort(random_keys)[:count]
+        kept, random_keys = (
+            [joined_tables([*kept, chunk.only(usable).rows]).take(arrow.from_numpy(lowest))],
+            random_keys[lowest],
         )
-    if len(draws) < 2:
+    if len(random_keys) < 2:
         raise PacelineError(f"{table.name}: shuffling a column takes two rows or more. Give a larger file.")
-    return replace(piece, rows=kept[0], reading=piece.reading.aside(), place=str, faults={})
+    return replace(chunk, rows=kept[0], reading=chunk.reading.aside(), place=str, faults={})
 
 
-def _write_mistakes(model: TrainedRows, writer: Writer, judged: Judged) -> None:
-    """One row for each head that is wrong."""
-    piece, spelled = judged.predicted.piece, model.spelled(judged.decisions, Asked())
-    assert piece
-    for name, verdict in judged.verdicts.items():
-        at = np.flatnonzero(verdict.labelled & verdict.mistaken)
-        own, confidence = piece.only(judged.predicted.batch["rows"][at]), spelled.get(f"{name}_confidence")
-        confidences = [None] * len(at) if confidence is None else confidence[at].tolist()
+def _write_mistakes(model: TrainedRows, writer: Writer, scored: Judged) -> None:
+    """Write a batch's wrong predictions to the errors file, with one line for each row and wrong head."""
+    chunk, columns = scored.predicted.piece, model.spelled(scored.decisions, Asked())
+    assert chunk
+    for name, row_results in scored.verdicts.items():
+        wrong = np.flatnonzero(row_results.labelled & row_results.mistaken)
+        wrong_rows, confidence = (
+            chunk.only(scored.predicted.batch["rows"][wrong]),
+            columns.get(f"{name}_confidence"),
+        )
+        confidences = [None] * len(wrong) if confidence is None else confidence[wrong].tolist()
         writer.write(
-            mistakes(own, model.layout.inputs, name, spelled[f"{name}_predicted"][at].tolist(), confidences)
+            mistakes(
+                wrong_rows,
+                model.layout.inputs,
+                name,
+                columns[f"{name}_predicted"][wrong].tolist(),
+                confidences,
+            )
         )

@@ -1,4 +1,4 @@
-"""What a program hands to a model, as a table; and predictions as the same kind of frame."""
+"""Converting in-memory rows to a table source, and predictions back to the same kind of frame."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -15,28 +15,32 @@ from paceline.errors import PacelineError, quoted
 Columns = dict[str, list[Any]]
 
 
-def as_source(given: Any, inputs: Sequence[str]) -> Any:
-    """Something that the readers take. Bare values become the column of a model that has only one."""
-    if isinstance(given, Mapping):
-        return [given]
-    if _is_pandas(given) and given.ndim == 1:
-        if given.index.dtype.kind == "O" and set(inputs) <= set(map(str, given.index)):  # a row of a frame
-            return given.to_frame().T.infer_objects()
-        return given.to_frame(_only(inputs, given))
-    if _library(given) == "polars" and hasattr(given, "to_frame"):
-        return given.to_frame(_only(inputs, given))
-    if isinstance(given, pa.Array | pa.ChunkedArray):
-        return pa.table({_only(inputs, given): given})
-    is_array = isinstance(given, np.ndarray) and given.ndim > 0
-    if is_array or isinstance(given, list | tuple) or (_library(given) == "pandas" and not _is_pandas(given)):
-        if any(isinstance(row, Mapping) for row in given[:1]) or not len(given):
-            return given if isinstance(given, list | tuple) else list(given)
-        return [{_only(inputs, given): value} for value in given]
-    return os.fspath(given) if isinstance(given, os.PathLike) else given
+def as_source(data: Any, inputs: Sequence[str]) -> Any:
+    """Convert rows to a source that the readers accept. Bare values become the model's only input column."""
+    if isinstance(data, Mapping):
+        return [data]
+    if _is_pandas(data) and data.ndim == 1:
+        if data.index.dtype.kind == "O" and set(inputs) <= set(map(str, data.index)):  # a row of a frame
+            return data.to_frame().T.infer_objects()
+        return data.to_frame(_require_single_input(inputs, data))
+    if _library_name(data) == "polars" and hasattr(data, "to_frame"):
+        return data.to_frame(_require_single_input(inputs, data))
+    if isinstance(data, pa.Array | pa.ChunkedArray):
+        return pa.table({_require_single_input(inputs, data): data})
+    is_array = isinstance(data, np.ndarray) and data.ndim > 0
+    if (
+        is_array
+        or isinstance(data, list | tuple)
+        or (_library_name(data) == "pandas" and not _is_pandas(data))
+    ):
+        if any(isinstance(row, Mapping) for row in data[:1]) or not len(data):
+            return data if isinstance(data, list | tuple) else list(data)
+        return [{_require_single_input(inputs, data): value} for value in data]
+    return os.fspath(data) if isinstance(data, os.PathLike) else data
 
 
 def is_frame(source: Any) -> bool:
-    return _is_pandas(source) or _library(source) in ("polars", "pyarrow")
+    return _is_pandas(source) or _library_name(source) in ("polars", "pyarrow")
 
 
 def with_columns(frame: Any, columns: Columns, types: dict[str, type], targets: Mapping[str, str]) -> Any:
@@ -52,9 +56,12 @@ def with_columns(frame: Any, columns: Columns, types: dict[str, type], targets: 
             plain = {bool: "bool", int: "int64", float: "float64"}
             nullable = plain | {bool: "boolean", int: "Int64"}
             dtype = (nullable if None in columns[name] else plain).get(types[name])
-            truth = getattr(frame.get(targets[name]), "dtype", None) if name in targets else None
-            if isinstance(truth, pandas.CategoricalDtype) and {*columns[name]} <= {*truth.categories, None}:
-                dtype = truth
+            target_dtype = getattr(frame.get(targets[name]), "dtype", None) if name in targets else None
+            if isinstance(target_dtype, pandas.CategoricalDtype) and {*columns[name]} <= {
+                *target_dtype.categories,
+                None,
+            }:
+                dtype = target_dtype
             elif types[name] is int and max(filter(None, columns[name]), default=0) >= 2**63:
                 dtype = "UInt64"
             return pandas.Series(columns[name], frame.index, dtype)
@@ -62,8 +69,8 @@ def with_columns(frame: Any, columns: Columns, types: dict[str, type], targets: 
         added = pandas.DataFrame({name: series(name) for name in types}, frame.index)
         kept = frame.loc[:, [name not in types for name in frame.columns]]
         return pandas.concat([kept, added], axis=1)
-    table = pa.table({name: _array(columns[name], kind) for name, kind in types.items()})
-    if _library(frame) == "polars":
+    table = pa.table({name: _to_arrow(columns[name], kind) for name, kind in types.items()})
+    if _library_name(frame) == "polars":
         import polars
 
         added, schema = polars.DataFrame(table), frame.collect_schema()
@@ -90,7 +97,7 @@ def restored(rows: pa.Table, dtypes: Mapping[str, str]) -> Columns:
 
 
 def pandas_frame(rows: list[dict[str, Any]], names: Sequence[str]) -> Any:
-    """For rows that came as no frame. `names` are the columns if there are no rows."""
+    """Return a pandas frame of rows that were not given as a frame. If empty, it has the columns `names`."""
     try:
         import pandas
     except ImportError:
@@ -101,7 +108,7 @@ def pandas_frame(rows: list[dict[str, Any]], names: Sequence[str]) -> Any:
     return pandas.DataFrame(rows) if rows else pandas.DataFrame(columns=list(names))
 
 
-def _array(values: list[Any], kind: type) -> pa.Array:
+def _to_arrow(values: list[Any], kind: type) -> pa.Array:
     if kind in (str, bool, int, float):
         return arrow.typed(values, kind)
     if kind.__module__.startswith("pandas"):  # other libraries have no intervals or periods
@@ -109,16 +116,17 @@ def _array(values: list[Any], kind: type) -> pa.Array:
     return pa.array(values)
 
 
-def _only(inputs: Sequence[str], given: Any) -> str:
+def _require_single_input(inputs: Sequence[str], data: Any) -> str:
+    """Return the name of the model's only input, or raise an error if it has several."""
     if len(inputs) > 1:
         raise PacelineError(
-            f"rows: this {type(given).__name__} holds values without the names of their columns, and the "
+            f"rows: this {type(data).__name__} holds values without the names of their columns, and the "
             f"model reads {quoted(inputs, 12)}. Give a frame, or each row as {{column: value}}."
         )
     return inputs[0]
 
 
-def _library(value: Any) -> str:
+def _library_name(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 

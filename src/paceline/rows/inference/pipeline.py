@@ -1,4 +1,4 @@
-"""A trained model of rows: its codecs, a predictor and a calibration."""
+"""The inference pipeline of a trained model: preprocessing, the ensemble and postprocessing."""
 
 import functools
 import os
@@ -24,10 +24,12 @@ from paceline.rows.scoring.postprocess import Calibration, Decider
 from paceline.run.saved import SavedModel
 
 EncodedPiece = tuple[Piece, Arrays, np.ndarray]
-"""With the numbers of its usable rows."""
+"""A chunk, its encoded arrays and the indices of its usable rows."""
 
 
 class TrainedRows:
+    """A saved model, loaded to predict and score tables. It opens the network only if that is needed."""
+
     def __init__(self, saved: SavedModel, open_network: Callable[[Layout], Predictor]) -> None:
         self.saved, self.layout, self.config = saved, Layout.from_files(saved.files), saved.config()
         calibration = Calibration.from_json(saved.fitted)
@@ -35,13 +37,17 @@ class TrainedRows:
             head.check(name, self.config.heads[name], bool(calibration.of(name).counts))
         self.decider = Decider(self.layout, self.config.heads, calibration)
         self.decider.warn_of_shortfalls()
-        parts = ((name, codec.reason_parts(self.config.inputs[name])) for name, codec in self.layout.codecs())
-        self.attending = {name: own for name, own in parts if own}
-        """The inputs whose encoders explain themselves, each with the columns that it gives."""
-        is_needed = self.attending or any(NETWORK in calibration.mix_of(name) for name in self.layout.heads)
-        is_needed = is_needed or reads_features(self.config.inputs)
+        explanation_columns = (
+            (name, codec.reason_parts(self.config.inputs[name])) for name, codec in self.layout.codecs()
+        )
+        self.attending = {name: suffixes for name, suffixes in explanation_columns if suffixes}
+        """The inputs whose encoders explain predictions by attention, each with the columns that it adds."""
+        needs_network = self.attending or any(
+            NETWORK in calibration.mix_of(name) for name in self.layout.heads
+        )
+        needs_network = needs_network or reads_features(self.config.inputs)
         self._open_network, self.network = open_network, functools.cache(lambda: open_network(self.layout))
-        network = self.network() if is_needed else None
+        network = self.network() if needs_network else None
         self.imputer, members = Imputer.from_files(self.layout, saved.files), blend.from_files(saved.files)
         self.predictor: Predictor = blend.Blend(network, members, self.layout, self.imputer)
         self._extras = functools.lru_cache(8)(functools.partial(extras, self))
@@ -50,107 +56,121 @@ class TrainedRows:
         return TrainedRows, (self.saved, self._open_network)
 
     def open(self, source: Any, keep_bad_rows: bool = False) -> Table:
+        """Open a source as a table, with the reading options that training used."""
         data, names = self.config.data, [*self.layout.inputs, *self.layout.heads]
         source = os.fspath(source) if isinstance(source, os.PathLike) else source
-        allowed = 0.0 if keep_bad_rows else data.max_bad_rows
+        max_bad_rows = 0.0 if keep_bad_rows else data.max_bad_rows
         return open_table(
-            source, data.read, expected=names, max_bad_rows=allowed, keep_bad_rows=keep_bad_rows
+            source, data.read, expected=names, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows
         )
 
     def labelled(self, table: Table) -> Iterator[EncodedPiece]:
-        remarks, allowed = Remarks(), self.config.data.max_bad_rows
-        for encoded in self._encoded(table, remarks, labels=True):
-            if not allowed:
-                remarks.require_usable(table.name, 0)
+        """Yield a table's encoded chunks with their labels. Raise an error if too many rows are unusable."""
+        diagnostics, max_bad_rows = Remarks(), self.config.data.max_bad_rows
+        for encoded in self._encode_chunks(table, diagnostics, labels=True):
+            if not max_bad_rows:
+                diagnostics.require_usable(table.name, 0)
             yield encoded
-        if not remarks.rows:
+        if not diagnostics.rows:
             raise PacelineError(f"{table.name}: there are no rows here. Give a file that has some.")
-        remarks.require_usable(table.name, allowed)
-        remarks.report(table.name, self.layout)
+        diagnostics.require_usable(table.name, max_bad_rows)
+        diagnostics.report(table.name, self.layout)
 
     def score(
         self, table: Table, batch_size: int | None = None, observe: Callable[[Judged], None] | None = None
     ) -> Scoreboard:
+        """Score a labelled table and return the accumulated metrics. `observe` gets each scored batch."""
         if batch_size is not None and batch_size < 1:
             raise PacelineError(f"The batch size is {batch_size}, but it should be 1 or more.")
-        batches = (own for encoded in self.labelled(table) for own in self._predicted(*encoded, batch_size))
+        batches = (
+            batch for encoded in self.labelled(table) for batch in self._predict_batches(*encoded, batch_size)
+        )
         return score(self.decider, batches, observe)
 
     def predictions(
-        self, table: Table, asked: Asked, opens_files: bool = True
+        self, table: Table, options: Asked, opens_files: bool = True
     ) -> Iterator[tuple[Piece, dict[str, list[Any]]]]:
-        """The added columns for each piece of a table. They are empty in its unusable rows."""
-        remarks, names = Remarks(), self.added_columns(asked)
-        for piece, arrays, usable in self._encoded(table, remarks, labels=False, opens_files=opens_files):
-            columns = {name: np.full(len(piece.rows), None, object) for name in names}
-            for predicted in self._predicted(piece, arrays, usable):
+        """Yield each chunk of a table with its predicted columns, which are None in unusable rows."""
+        diagnostics, names = Remarks(), self.added_columns(options)
+        for chunk, arrays, usable in self._encode_chunks(
+            table, diagnostics, labels=False, opens_files=opens_files
+        ):
+            columns = {name: np.full(len(chunk.rows), None, object) for name in names}
+            for predicted in self._predict_batches(chunk, arrays, usable):
                 rows, decisions = (
                     predicted.batch["rows"],
                     self.decider.decide(predicted.outputs, predicted.batch),
                 )
-                added = self.spelled(decisions, asked)
-                for extra in self._extras(asked):
-                    added |= extra.columns(piece.only(rows), predicted, decisions)
+                added = self.spelled(decisions, options)
+                for extra in self._extras(options):
+                    added |= extra.columns(chunk.only(rows), predicted, decisions)
                 for name, values in added.items():
                     columns[name][rows] = values
-            yield piece, {name: values.tolist() for name, values in columns.items()}
-        remarks.report(table.name, self.layout, "left without a prediction")
+            yield chunk, {name: values.tolist() for name, values in columns.items()}
+        diagnostics.report(table.name, self.layout, "left without a prediction")
 
-    def gathered(self, table: Table, measure: Callable[[Dense], Dense]) -> Dense:
-        """What `measure` gives for each batch, joined in the table's order. An unusable row is all NaN."""
-        remarks, rows = Remarks(), []
-        parts: list[Dense] = []
-        for piece, arrays, usable in self._encoded(table, remarks, labels=False):
-            for batch in self._batches(arrays, usable):
-                rows.append(piece.start + batch["rows"])
-                parts.append(measure(batch))
-        if not parts:
-            remarks.require_usable(table.name, 0)
+    def gathered(self, table: Table, function: Callable[[Dense], Dense]) -> Dense:
+        """Apply `function` to each batch, and join the results in row order. An unusable row is all NaN."""
+        diagnostics, rows = Remarks(), []
+        results: list[Dense] = []
+        for chunk, arrays, usable in self._encode_chunks(table, diagnostics, labels=False):
+            for batch in self._iter_batches(arrays, usable):
+                rows.append(chunk.start + batch["rows"])
+                results.append(function(batch))
+        if not results:
+            diagnostics.require_usable(table.name, 0)
             raise PacelineError(f"{table.name}: there are no rows here. Give at least one.")
-        remarks.report(table.name, self.layout, "left as NaN")
-        whole = {
-            name: np.full((remarks.rows, own.shape[1]), np.nan, own.dtype) for name, own in parts[0].items()
+        diagnostics.report(table.name, self.layout, "left as NaN")
+        joined = {
+            name: np.full((diagnostics.rows, array.shape[1]), np.nan, array.dtype)
+            for name, array in results[0].items()
         }
-        for at, part in zip(rows, parts, strict=True):
-            for name, values in part.items():
-                whole[name][at] = values
-        return whole
+        for indices, result in zip(rows, results, strict=True):
+            for name, values in result.items():
+                joined[name][indices] = values
+        return joined
 
-    def added_columns(self, asked: Asked) -> dict[str, type]:
-        """The name and type of each column that predicting adds."""
+    def added_columns(self, options: Asked) -> dict[str, type]:
+        """Return the name and type of each column that predicting adds."""
         heads = self.layout.heads.items()
         columns = {
-            f"{name}_{part}": kind
+            f"{name}_{suffix}": kind
             for name, codec in heads
-            for part, kind in codec.column_types(asked).items()
+            for suffix, kind in codec.column_types(options).items()
         }
-        return columns | {name: kind for extra in self._extras(asked) for name, kind in extra.types().items()}
+        return columns | {
+            name: kind for extra in self._extras(options) for name, kind in extra.types().items()
+        }
 
-    def spelled(self, decisions: dict[str, Decision], asked: Asked) -> Dense:
+    def spelled(self, decisions: dict[str, Decision], options: Asked) -> Dense:
+        """Format each head's decisions as output columns, named `HEAD_predicted` and so on."""
         return {
-            f"{name}_{part}": values
+            f"{name}_{suffix}": values
             for name, decision in decisions.items()
-            for part, values in self.layout.heads[name].columns(decision, asked).items()
+            for suffix, values in self.layout.heads[name].columns(decision, options).items()
         }
 
-    def _encoded(
-        self, table: Table, remarks: Remarks, labels: bool, opens_files: bool = True
+    def _encode_chunks(
+        self, table: Table, diagnostics: Remarks, labels: bool, opens_files: bool = True
     ) -> Iterator[EncodedPiece]:
-        layout, reading = self.layout, Reading(self.config.data, table if opens_files else None)
-        for piece in pieces(table, layout.match(table, labels), reading, layout.piece_rows):
-            arrays = layout.encode(piece)
-            remarks.count_unexpected(piece, self.imputer.unexpected(arrays))
-            yield piece, arrays, np.flatnonzero(remarks.count(layout, piece, arrays))
+        """Yield each chunk with its encoded arrays and usable rows, and count problems in `diagnostics`."""
+        preprocessor, reading = self.layout, Reading(self.config.data, table if opens_files else None)
+        for chunk in pieces(table, preprocessor.match(table, labels), reading, preprocessor.piece_rows):
+            arrays = preprocessor.encode(chunk)
+            diagnostics.count_unexpected(chunk, self.imputer.unexpected(arrays))
+            yield chunk, arrays, np.flatnonzero(diagnostics.count(preprocessor, chunk, arrays))
 
-    def _predicted(
-        self, piece: Piece, arrays: Arrays, usable: np.ndarray, size: int | None = None
+    def _predict_batches(
+        self, chunk: Piece, arrays: Arrays, usable: np.ndarray, size: int | None = None
     ) -> Iterator[Predicted]:
         return (
-            Predicted(batch, self.predictor(batch), piece) for batch in self._batches(arrays, usable, size)
+            Predicted(batch, self.predictor(batch), chunk)
+            for batch in self._iter_batches(arrays, usable, size)
         )
 
-    def _batches(self, arrays: Arrays, usable: np.ndarray, size: int | None = None) -> Iterator[Dense]:
+    def _iter_batches(self, arrays: Arrays, usable: np.ndarray, size: int | None = None) -> Iterator[Dense]:
+        """Yield the usable rows in batches of similar length, with their indices under `rows`."""
         rows, collate = self.layout.by_length(arrays, usable), self.layout.collator(arrays)
         size = size or self.layout.scoring_rows
-        for part in (rows[at : at + size] for at in range(0, len(rows), size)):
-            yield collate(part) | {"rows": part}
+        for batch_rows in (rows[start : start + size] for start in range(0, len(rows), size)):
+            yield collate(batch_rows) | {"rows": batch_rows}

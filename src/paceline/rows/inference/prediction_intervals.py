@@ -27,55 +27,72 @@ class _NumberInput(Protocol):
 
 
 class Intervals:
+    """The provider of the `HEAD_low` and `HEAD_high` columns, at one coverage level."""
+
     def __init__(
         self,
-        decider: Decider,
+        postprocessor: Decider,
         predictor: Predictor,
         imputer: Imputer,
-        spreads: dict[str, Spread],
+        error_models: dict[str, Spread],
         level: float,
     ) -> None:
-        self._decider, self._predictor, self._imputer, self._level = decider, predictor, imputer, level
-        self._spreads = {head: spreads[head] for head in decider.layout.heads if head in spreads}
-        self._reaches = {head: spread.reach(level, head) for head, spread in self._spreads.items()}
-        self._blocks = decider.layout.blocks()
+        self._postprocessor, self._predictor, self._imputer, self._level = (
+            postprocessor,
+            predictor,
+            imputer,
+            level,
+        )
+        self._error_models = {
+            head: error_models[head] for head in postprocessor.layout.heads if head in error_models
+        }
+        self._quantiles = {
+            head: error_model.reach(level, head) for head, error_model in self._error_models.items()
+        }
+        self._blocks = postprocessor.layout.blocks()
 
     def types(self) -> dict[str, type]:
-        return {f"{head}_{end}": float for head in self._spreads for end in ("low", "high")}
+        return {f"{head}_{end}": float for head in self._error_models for end in ("low", "high")}
 
-    def columns(self, piece: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
-        batch, (times, held_for) = predicted.batch, self._times(piece)
-        features, factors, ends, trends = self._blocks.features(batch), {}, {}, {}
-        for head, spread in self._spreads.items():
-            drift = Drift(*spread.drift) if len(spread.drift) else None
-            factors[head] = self._reaches[head] * (drift.factors(times) if drift else np.ones(len(times)))
-            sizes = spread.sizes(decisions[head].chosen, features)
-            ends[head] = decisions[head].chosen + np.outer([-1, 1], factors[head] * sizes)
-            trends[head] = (drift.slope if drift else 0.0) * held_for * sizes
-        for rows, copies in self._imputer.completed(batch, self._imputer.rows(batch)):
-            drawn, features = (
-                self._decider.decide(self._predictor(copies), copies),
-                self._blocks.features(copies),
+    def columns(self, chunk: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
+        """Return each interval's bounds. A row with missing inputs pools the intervals of its imputations."""
+        batch, (times, past_horizon) = predicted.batch, self._standardize_times(chunk)
+        features, factors, bounds, trends = self._blocks.features(batch), {}, {}, {}
+        for head, error_model in self._error_models.items():
+            drift = Drift(*error_model.drift) if len(error_model.drift) else None
+            factors[head] = self._quantiles[head] * (drift.factors(times) if drift else np.ones(len(times)))
+            error_scales = error_model.sizes(decisions[head].chosen, features)
+            bounds[head] = decisions[head].chosen + np.outer([-1, 1], factors[head] * error_scales)
+            trends[head] = (drift.slope if drift else 0.0) * past_horizon * error_scales
+        for rows, imputed in self._imputer.completed(batch, self._imputer.rows(batch)):
+            imputed_decisions, features = (
+                self._postprocessor.decide(self._predictor(imputed), imputed),
+                self._blocks.features(imputed),
             )
-            for head, spread in self._spreads.items():
-                sizes = spread.sizes(drawn[head].chosen, features).reshape(len(rows), -1)
-                centres, halves = drawn[head].chosen.reshape(sizes.shape), factors[head][rows, None] * sizes
-                ends[head][:, rows] = pooled_interval(centres, halves, self._level)
+            for head, error_model in self._error_models.items():
+                error_scales = error_model.sizes(imputed_decisions[head].chosen, features).reshape(
+                    len(rows), -1
+                )
+                centres, half_widths = (
+                    imputed_decisions[head].chosen.reshape(error_scales.shape),
+                    factors[head][rows, None] * error_scales,
+                )
+                bounds[head][:, rows] = pooled_interval(centres, half_widths, self._level)
         columns = {}
-        for head, (low, high) in ends.items():
-            codec, centres = cast(_NumberHead, self._decider.layout.heads[head]), decisions[head].chosen
-            # Far ahead the prediction is held, and the interval allows for the trend going on.
-            low = np.maximum(low + trends[head].clip(max=0), self._spreads[head].floor)
+        for head, (low, high) in bounds.items():
+            codec, centres = cast(_NumberHead, self._postprocessor.layout.heads[head]), decisions[head].chosen
+            # Far ahead the prediction stays constant, and the interval allows for the trend going on.
+            low = np.maximum(low + trends[head].clip(max=0), self._error_models[head].floor)
             columns[f"{head}_low"] = codec.bounded(np.minimum(low, centres))
             columns[f"{head}_high"] = codec.bounded(np.maximum(high + trends[head].clip(0), centres))
         return columns
 
-    def _times(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's time as a standard score or NaN, and how far past the model's horizon it is."""
+    def _standardize_times(self, chunk: Piece) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's standardized time or NaN, and how far it is past the model's horizon."""
         for name, (first, *_) in self._blocks.inputs.items():
             codec = cast(_NumberInput, first)
             if first.block == "numbers" and "highest" in (scale := codec.scales[0]):
-                times = codec.features(replace(piece, reading=piece.reading.aside()).cells(name))[0]
+                times = codec.features(replace(chunk, reading=chunk.reading.aside()).cells(name))[0]
                 beyond = np.fmax(times - scale["highest"], 0)
                 return (times - scale["mean"]) / scale["spread"], beyond / scale["spread"]
-        return np.full(len(piece.rows), np.nan), np.zeros(len(piece.rows))
+        return np.full(len(chunk.rows), np.nan), np.zeros(len(chunk.rows))
