@@ -51,7 +51,7 @@ bench: .venv/bench .venv-rivals/ready
 	$(BIN)/python -m benchmarks.quality --device $(DEVICE)
 
 docs: .venv/core
-	$(BIN)/python -c "from paceline.config.describing import reference; print(reference(), end='')" > docs/config.md
+	$(BIN)/python -c "from paceline.config.reference import reference; print(reference(), end='')" > docs/config.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
