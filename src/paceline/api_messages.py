@@ -1,4 +1,4 @@
-"""Messages are written for the command. A program is told of arguments and functions in place of flags."""
+"""Rewords command-line messages for Python callers, who have arguments and functions in place of flags."""
 
 import contextlib
 import logging
@@ -17,9 +17,9 @@ _PHRASES = {
     "its own command": "its own call",
     "the command": "the call",
 }
-_SWITCHES = ("extend", "language", "pretrained", "probabilities", "explain", "trust-code")
-_RENAMED = {"input": "inputs"}
-_PART = re.compile(
+_BOOLEAN_FLAGS = ("extend", "language", "pretrained", "probabilities", "explain", "trust-code")
+_ARGUMENT_NAMES = {"input": "inputs"}
+_CLI_TERM = re.compile(
     "|".join(
         [
             r'"[^"\n]*"',  # the user's own text, which is left alone
@@ -32,20 +32,22 @@ _PART = re.compile(
 
 
 def for_programs(message: str) -> str:
-    def reworded(part: re.Match[str]) -> str:
-        if part["role"]:
-            return f'{part["role"]}="{part["column"].strip(chr(39))}"'
-        if flag := part["flag"]:
-            value = "True" if flag in _SWITCHES else part["count"] or ""
-            return f"{_RENAMED.get(flag, flag).replace('-', '_')}={value}"
-        return _PHRASES.get(part[0], part[0])
+    """Return a message with its command-line flags and phrases replaced by their Python equivalents."""
 
-    return _PART.sub(reworded, message)
+    def replacement(match: re.Match[str]) -> str:
+        if match["role"]:
+            return f'{match["role"]}="{match["column"].strip(chr(39))}"'
+        if flag := match["flag"]:
+            value = "True" if flag in _BOOLEAN_FLAGS else match["count"] or ""
+            return f"{_ARGUMENT_NAMES.get(flag, flag).replace('-', '_')}={value}"
+        return _PHRASES.get(match[0], match[0])
+
+    return _CLI_TERM.sub(replacement, message)
 
 
 @contextlib.contextmanager
 def addressing_programs() -> Iterator[None]:
-    """For a public function, as a decorator: its errors and notices are reworded."""
+    """Reword the errors and notices of a public function for Python callers. Use it as a decorator."""
 
     def reword(record: logging.LogRecord) -> bool:
         record.msg = for_programs(str(record.msg))

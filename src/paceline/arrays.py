@@ -1,4 +1,4 @@
-"""Named NumPy arrays in memory, on disk or at a URL."""
+"""Stores named NumPy arrays in memory, on disk or at a URL."""
 
 import contextlib
 import io
@@ -14,13 +14,13 @@ from paceline import storage
 from paceline.errors import PacelineError, suggest
 
 UNSLICED = "_unsliced"
-"""The key of the arrays in a batch that belong to no row, and that each slice of it gets whole."""
+"""This key of a batch holds the arrays that belong to no row. Each slice of the batch gets them whole."""
 
-_PART = re.compile(r"[^\x00-\x1f/\\:*?\"<>|\[\]]{1,200}")
+_NAME_PART = re.compile(r"[^\x00-\x1f/\\:*?\"<>|\[\]]{1,200}")
 
 
 class ArrayStore:
-    """Arrays as `.npy` files under a folder or URL; with no location, as copies in memory."""
+    """Stores arrays as `.npy` files under a folder or URL, or as copies in memory if given no location."""
 
     def __init__(self, location: str | PathLike[str] | None = None) -> None:
         self._location = None if location is None else storage.resolve(fspath(location))
@@ -28,7 +28,7 @@ class ArrayStore:
 
     def save(self, name: str, array: Any) -> None:
         """Store an array whole, in place of any other of that name. A name may have parts, as in "a/b"."""
-        file = self._file(name)
+        file = self._locate(name)
         array = np.asarray(array)
         if array.dtype.hasobject:
             raise PacelineError(
@@ -41,8 +41,8 @@ class ArrayStore:
                 npy.write_array(stream, array, allow_pickle=False)
 
     def load(self, name: str) -> np.ndarray:
-        """The array. Changing it never changes the store: from disk it is a read-only memory map."""
-        file = self._file(name)
+        """Return an array. Changing it never changes the store: from disk it is a read-only memory map."""
+        file = self._locate(name)
         if not (name in self._memory if file is None else storage.exists(file)):
             hint = suggest(name, names) if (names := self.list()) else "It is empty."
             raise PacelineError(f'The array store holds no "{name}". {hint}')
@@ -58,15 +58,17 @@ class ArrayStore:
             ) from None
 
     def list(self) -> list[str]:
+        """Return the sorted names of the stored arrays."""
         if self._location is None:
             return sorted(self._memory)
         return sorted(
             f.removesuffix(".npy") for f in storage.list_files(self._location) if f.endswith(".npy")
         )
 
-    def _file(self, name: str) -> str | None:
+    def _locate(self, name: str) -> str | None:
+        """Validate an array's name and return its file's location, or None if the store is in memory."""
         parts = name.split("/") if isinstance(name, str) else [""]
-        if not all(_PART.fullmatch(part) and not part.startswith(".") for part in parts):
+        if not all(_NAME_PART.fullmatch(part) and not part.startswith(".") for part in parts):
             raise PacelineError(
                 f"{name!r} cannot name an array. Use letters, digits and the like, with / between parts, "
                 "and start no part with a dot."
@@ -75,31 +77,32 @@ class ArrayStore:
 
 
 class GrowingArray:
-    """Rows appended to a `.npy` file, so that the array never has to fit in memory."""
+    """Appends rows to a `.npy` file, so that the array never has to fit in memory."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._first: np.ndarray | None = None
+        self._template: np.ndarray | None = None
         self.rows = 0
 
     def append(self, rows: np.ndarray) -> None:
-        if self._first is None:
-            self._first = rows[:0].copy()
+        if self._template is None:
+            self._template = rows[:0].copy()
             self.write_header()
-        assert rows.dtype == self._first.dtype and rows.shape[1:] == self._first.shape[1:]
+        assert rows.dtype == self._template.dtype and rows.shape[1:] == self._template.shape[1:]
         self._file.write(np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)
         self.rows += len(rows)
 
     def write_header(self) -> None:
-        first = np.empty(0) if self._first is None else self._first
-        header = npy.header_data_from_array_1_0(first) | {"shape": (self.rows, *first.shape[1:])}
+        """Write the `.npy` header, with the current row count, at the start of the file."""
+        template = np.empty(0) if self._template is None else self._template
+        header = npy.header_data_from_array_1_0(template) | {"shape": (self.rows, *template.shape[1:])}
         self._file.seek(0)
         npy.write_array_header_1_0(self._file, header)  # NumPy leaves room for the first axis to grow
 
 
 @contextlib.contextmanager
 def growing(folder: str, name: str) -> Iterator[GrowingArray]:
-    """An array that enters the store in `folder` when the block ends without an error."""
+    """Yield an appendable array, which enters the store in `folder` if the block ends without an error."""
     with storage.writing(storage.join(folder, f"{name}.npy")) as stream:
         array = GrowingArray(stream)
         yield array

@@ -1,4 +1,4 @@
-"""Which encoding some bytes are in, for data and for configs."""
+"""Detects the character encoding of data files and configs."""
 
 import codecs
 import re
@@ -7,7 +7,10 @@ from paceline.errors import shorten
 
 
 def is_utf8(sample: bytes, *, whole: bool = True) -> bool:
-    """Valid UTF-8 needs no guess, and loading chardet's models would slow the start of every command."""
+    """Return whether the bytes are valid UTF-8. Unless `whole`, they may end in the middle of a character.
+
+    Valid UTF-8 needs no guess, and loading chardet's models would slow the start of every command.
+    """
     try:
         codecs.getincrementaldecoder("utf-8")().decode(sample, final=whole)
     except UnicodeDecodeError:
@@ -16,17 +19,17 @@ def is_utf8(sample: bytes, *, whole: bool = True) -> bool:
 
 
 def guess_encoding(sample: bytes) -> str:
-    """Python's name for it. What is no text at all counts as UTF-8, and fails when it is read."""
+    """Return Python's name for the likeliest encoding. Binary data counts as UTF-8, and fails when read."""
     import chardet
 
-    found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
-    return codecs.lookup(found["encoding"] or "utf-8").name
+    detection = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
+    return codecs.lookup(detection["encoding"] or "utf-8").name
 
 
 def read_as(encoding: str, text: str) -> str:
-    """The encoding with a few words beyond ASCII, by which a person can tell a wrong guess."""
-    found = re.search(r"[^\x00-\x7f]", text)
-    at = found.start() if found else 0
-    start = max(at - 12, text.rfind("\n", 0, at) + 1)
-    words = re.split(r"[\r\n]", text[start : start + 50])[0]
-    return f'read as {encoding} ("{shorten(" ".join(words.split()), 40)}")'
+    """Return a phrase with the encoding and a non-ASCII excerpt, by which the user can spot a wrong guess."""
+    match = re.search(r"[^\x00-\x7f]", text)
+    position = match.start() if match else 0
+    start = max(position - 12, text.rfind("\n", 0, position) + 1)
+    excerpt = re.split(r"[\r\n]", text[start : start + 50])[0]
+    return f'read as {encoding} ("{shorten(" ".join(excerpt.split()), 40)}")'

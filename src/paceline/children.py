@@ -1,4 +1,4 @@
-"""The one way to start a child process."""
+"""Provides the one way to start a child process."""
 
 import contextlib
 import importlib
@@ -12,9 +12,9 @@ from typing import IO, Any, cast
 
 from paceline.telemetry import disable_telemetry
 
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; import paceline.children as c; c._enter(sys.argv[1])"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; import paceline.children as c; c._run_main(sys.argv[1])"
 _ANSWERS_BEGIN = b"paceline: answers begin\n"
-_SHOWN_BYTES = 4000
+_OUTPUT_TAIL_BYTES = 4000
 
 
 class Child(contextlib.AbstractContextManager["Child"]):
@@ -27,7 +27,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
     def __init__(self, module: str, *arguments: Any, environment: Mapping[str, str] | None = None) -> None:
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed on exit)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps([module, *arguments]), *_import_path()],
+            [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps([module, *arguments]), *_build_import_path()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
@@ -37,6 +37,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
         self._has_begun = False
 
     def __exit__(self, *error: object) -> None:
+        """Kill the child and close its streams."""
         self.process.kill()
         with self._output, contextlib.suppress(OSError):  # unsent input cannot be flushed any more
             self.process.__exit__(None, None, None)
@@ -52,11 +53,11 @@ class Child(contextlib.AbstractContextManager["Child"]):
 
     def output(self) -> str:
         """Return the end of what the child has printed, which includes any traceback."""
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _SHOWN_BYTES))
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES))
         return self._output.read().decode(errors="replace").strip()
 
 
-def _import_path() -> list[str]:
+def _build_import_path() -> list[str]:
     """Return this process's path, with the folders of the user's scripts last, where they hide no library."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     script_folders = {os.getcwd(), os.path.dirname(os.path.realpath(script or "-"))}
@@ -65,7 +66,8 @@ def _import_path() -> list[str]:
     return sorted(path, key=lambda entry: os.path.realpath(entry) in script_folders)
 
 
-def _enter(call: str) -> None:
+def _run_main(call: str) -> None:
+    """Run a module's `main` in the child, with the real stdout reserved for answers to the parent."""
     module, *arguments = json.loads(call)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""Errors that the user can mend, and the words that go into them."""
+"""Defines the errors that the user can fix, and formats the text that goes into them."""
 
 import difflib
 import importlib
@@ -9,31 +9,31 @@ from paceline.telemetry import disable_telemetry
 
 
 class PacelineError(Exception):
-    """A fault in the input, the settings or the environment. The message gives place, cause and remedy."""
+    """Reports a problem in the input, settings or environment, with its location, cause and remedy."""
 
 
 class RankLost(RuntimeError):
     """Another process of the run died or fell silent."""
 
 
-def require_format(found: object, newest: int, place: str, what: str) -> None:
-    """`newest` is the format that this version writes."""
-    if isinstance(found, int) and found > newest:
+def require_format(version: object, newest: int, location: str, what: str) -> None:
+    """Raise if a stored format version is newer than `newest`, the one that this release writes."""
+    if isinstance(version, int) and version > newest:
         raise PacelineError(
-            f"{place}: {what} has format {found}, and this Paceline reads up to format {newest}. "
+            f"{location}: {what} has format {version}, and this Paceline reads up to format {newest}. "
             "Upgrade Paceline to use it."
         )
 
 
 def closest(name: str, choices: Iterable[str]) -> str | None:
-    """The choice that `name` is most likely a misspelling of."""
+    """Return the choice that `name` is most likely a misspelling of, or None if none is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.6)
     return by_folded[matches[0]] if matches else None
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or lists the choices when none is near."""
+    """Return a sentence that offers the nearest choice, or lists the choices when none is near."""
     choices = list(choices)
     if match := closest(name, choices):
         return f'Did you mean "{match}"?'
@@ -41,28 +41,30 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 def quoted(values: Iterable[object], limit: int = 5) -> str:
-    """Values as a short list for a message."""
+    """Return the first `limit` values, quoted and comma-separated, with a count of the rest."""
     texts = [f'"{shorten(str(value))}"' for value in values]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
 
 
 def shorten(text: str, width: int = 60) -> str:
-    """Text on one line, with control characters made visible."""
-    cut = text if len(text) <= width else text[: width - 1] + "…"
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in cut)
+    """Return the text on one line, truncated to `width`, with control characters made visible."""
+    truncated = text if len(text) <= width else text[: width - 1] + "…"
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in truncated)
 
 
 def harmless(text: str) -> str:
-    """A cell's escape codes must not reach the terminal."""
+    """Escape control characters, so that escape codes in the data cannot reach the terminal."""
     return "".join(c if c in "\n\t" or c >= "\xa0" or " " <= c < "\x7f" else repr(c)[1:-1] for c in text)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Return a count with its noun in the singular or plural, such as "1,200 rows"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def duration(seconds: float) -> str:
+    """Return a duration as text, such as "4.2 s" or "1 h 5 min"."""
     minutes, rest = divmod(round(seconds), 60)
     if seconds < 60:
         return f"{seconds:.1f} s"

@@ -1,4 +1,4 @@
-"""The families of model, and opening a saved model of any of them."""
+"""Looks up the model families (rows and language), and loads a saved model of either."""
 
 import dataclasses
 import importlib
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from paceline.rows.model import RowModel
 
 _MODULES = {"rows": "paceline.rows.family", "language": "paceline.language.family"}
-_FREE_FOR_HEADS = ("beams", "threshold", "positive")
+_OVERRIDABLE_HEAD_KEYS = ("beams", "threshold", "positive")
 
 
 def family_named(kind: str) -> Family:
@@ -29,6 +29,7 @@ def family_named(kind: str) -> Family:
 
 
 def family_of(settings: Stated | Values) -> Family:
+    """Return the model family that the settings select: language if they have that section, or else rows."""
     values = with_recipe(settings) if isinstance(settings, Stated) else settings
     return family_named("rows" if values.get("language") is None else "language")
 
@@ -40,10 +41,10 @@ def load(
     overrides: Mapping[str, Any] | Sequence[str] = (),
     trust_code: bool = False,
 ) -> "RowModel | LanguageModel":
-    """The model in a run folder, a model folder or an export.
+    """Load the model in a run folder, a model folder or an export.
 
     `overrides` may set `data.*`, `machine.*`, and a head's `threshold`, `positive` and `beams`. A model that
-    names classes of its own imports them only with `trust_code`.
+    names custom classes imports them only with `trust_code`.
     """
     family, model = open_model(os.fspath(location), overrides, trust_code)
     return family.face(model)
@@ -52,7 +53,7 @@ def load(
 def open_model(
     location: str, overrides: Mapping[str, Any] | Sequence[str] = (), trust_code: bool = False
 ) -> tuple[Family, Any]:
-    """The family, and the model as it loads it."""
+    """Load a saved model, and return its family and the family's internal model object."""
     saved = overridden(read_model(storage.resolve(location)), overrides)
     if saved.kind == "module":
         raise PacelineError(
@@ -65,24 +66,28 @@ def open_model(
 
 
 def overridden(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str]) -> SavedModel:
-    stated = Stated()
-    apply_overrides(stated, overrides)
-    if stated.values:
-        check_stated(Config, stated)
-    for key in flattened(stated.values):
-        place, heads = stated.place(key), saved.settings.get("heads") or {}
-        if key[0] == "heads" and key[-1] in _FREE_FOR_HEADS:
+    """Return the saved model with overrides applied, rejecting any that cannot change after training.
+
+    `data.max_bad_rows` is reset to 0 unless it is overridden.
+    """
+    user_config = Stated()
+    apply_overrides(user_config, overrides)
+    if user_config.values:
+        check_stated(Config, user_config)
+    for key in flattened(user_config.values):
+        origin, heads = user_config.place(key), saved.settings.get("heads") or {}
+        if key[0] == "heads" and key[-1] in _OVERRIDABLE_HEAD_KEYS:
             if key[1] not in heads:
-                raise PacelineError(f'{place}: the model has no head "{key[1]}". {suggest(key[1], heads)}')
+                raise PacelineError(f'{origin}: the model has no head "{key[1]}". {suggest(key[1], heads)}')
             if not hasattr(head := saved.config().heads[key[1]], key[-1]):
                 raise PacelineError(
-                    f'{place}: "{key[1]}" is a {head.type} head, which has no {key[-1]}. Leave it out.'
+                    f'{origin}: "{key[1]}" is a {head.type} head, which has no {key[-1]}. Leave it out.'
                 )
         elif key[0] not in ("data", "machine"):
             raise PacelineError(
-                f'{place}: "{dotted(key)}" cannot change after training. Only data.*, machine.*, '
+                f'{origin}: "{dotted(key)}" cannot change after training. Only data.*, machine.*, '
                 "and a head's threshold, positive and beams can."
             )
     return dataclasses.replace(
-        saved, settings=merged(saved.settings, merged({"data": {"max_bad_rows": 0}}, stated.values))
+        saved, settings=merged(saved.settings, merged({"data": {"max_bad_rows": 0}}, user_config.values))
     )

@@ -1,4 +1,4 @@
-"""Things that the user should know but that do not stop the work.
+"""Reports things that the user should know but that do not stop the work.
 
 They go through the standard `paceline` logger, so a program can filter or silence them.
 """
@@ -16,13 +16,13 @@ def inform(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    """Report something that may be a fault."""
+    """Report something that may be a problem."""
     logger.warning(message)
 
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """For work that is only a trial, and whose notices would come again."""
+    """Suppress notices within the block, for trial work whose notices would be repeated later."""
     was_disabled, logger.disabled = logger.disabled, True
     try:
         yield

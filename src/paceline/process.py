@@ -1,4 +1,4 @@
-"""A process's cores, and its settings. The command makes those; importing Paceline never does."""
+"""Measures a process's resources and tunes its settings. Only the CLI tunes them; an import never does."""
 
 import contextlib
 import ctypes
@@ -15,31 +15,40 @@ from pathlib import Path
 from paceline.telemetry import disable_telemetry
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_KEPT_BYTES = 256 << 20
-_COMPILED = ("numpy.random", "pyarrow.compute", "pyarrow.csv", "safetensors", "csv", "queue", "unicodedata")
-"""What reading a file imports. Libraries load one at a time, so these would have to wait for torch's."""
+_RETAINED_HEAP_BYTES = 256 << 20
+_COMPILED_MODULES = (
+    "numpy.random",
+    "pyarrow.compute",
+    "pyarrow.csv",
+    "safetensors",
+    "csv",
+    "queue",
+    "unicodedata",
+)
+"""Reading a file imports these. Libraries load one at a time, so they would have to wait for torch's."""
 _GPU_LIBRARY = re.compile(r"libtorch_(cuda|hip|xpu)")
 _tuned = False
 
 
 def is_tuned() -> bool:
-    """Whether this process is the command's own, with no host program whose settings must be kept."""
+    """Return whether this is the CLI's process, with no host program whose settings must be kept."""
     return _tuned
 
 
 def tune_process() -> None:
+    """Set the process-wide allocator, thread and garbage collector options that suit the CLI."""
     global _tuned
     _tuned = True
     disable_telemetry()
     # glibc would hand each large tensor back to the kernel, and page-fault it in again in the next step.
     with contextlib.suppress(OSError, AttributeError):
         libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES // 4)
-        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        libc.mallopt(_M_MMAP_THRESHOLD, _RETAINED_HEAP_BYTES // 4)
+        libc.mallopt(_M_TRIM_THRESHOLD, _RETAINED_HEAP_BYTES)
     # NumPy's idle BLAS threads would spin on the cores that torch is using.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # By default a waiting thread spins for milliseconds. When another program wants one of the cores, that
-    # makes training ten times slower instead of twice. Even 10,000 turns make it four times slower.
+    # makes training ten times slower instead of twice. Even 10,000 spins make it four times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "1500")
     # Both slow the start: the collector walks each new module many times, and pydantic reads every package's
     # metadata in search of plugins.
@@ -56,12 +65,12 @@ def torch_libraries() -> Path | None:
 
 
 def preload_torch() -> None:
-    """Start torch's libraries on another core. Python's own import holds the interpreter meanwhile."""
+    """Load torch's shared libraries in a background thread, since Python's import would hold the GIL."""
     if not _tuned or sys.platform != "linux" or "torch" in sys.modules:
         return
     # Other builds choose among several copies of their GPU libraries as they are imported.
     if (folder := torch_libraries()) and not any(map(_GPU_LIBRARY.match, os.listdir(folder))):
-        for name in _COMPILED:
+        for name in _COMPILED_MODULES:
             importlib.import_module(name)
         load = ctypes.CDLL(None).dlopen
 
@@ -74,25 +83,25 @@ def preload_torch() -> None:
 
 @contextlib.contextmanager
 def lasting_imports() -> Iterator[None]:
-    """Spare the collector what the block makes, which stays until the command ends."""
-    # Once torch is in there may be a finished run's garbage, which must not be kept.
-    if is_start := _tuned and "torch" not in sys.modules:
+    """Pause garbage collection during start-up imports, then freeze their objects, which last until exit."""
+    # Once torch is imported there may be a finished run's garbage, which must not be kept.
+    if is_startup := _tuned and "torch" not in sys.modules:
         gc.disable()
     try:
         yield
     finally:
-        if is_start:
+        if is_startup:
             gc.freeze()
             gc.enable()
 
 
 def local_processes() -> int:
-    """The training processes that share this machine."""
+    """Return the number of training processes that share this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that the affinity mask and the container's quota allow."""
+    """Return the number of cores that the affinity mask and the container's quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):  # no such version of cgroups, or no quota
@@ -103,7 +112,7 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
-    """The least of the machine's memory, the container's, and what `ulimit -v` leaves."""
+    """Return the least, in bytes, of the machine's memory, the container's, and what `ulimit -v` leaves."""
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))

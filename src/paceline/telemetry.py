@@ -1,4 +1,4 @@
-"""Switching off the usage reports that some libraries send by default."""
+"""Switches off the usage reports that some libraries send by default."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Files by path or URL.
+"""Reads and writes files by path or URL.
 
 Locations are plain strings. Every failure becomes a `PacelineError` that names the location.
 """
@@ -32,7 +32,7 @@ from paceline.storage.locations import (  # noqa: F401 (callers find these here 
 )
 
 PARTIAL_SUFFIX = ".partial"
-_PARTIAL = re.compile(rf"\..+\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}")
+_PARTIAL_NAME = re.compile(rf"\..+\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}")
 
 
 def cache_folder() -> Path:
@@ -64,30 +64,34 @@ def is_folder(location: str) -> bool:
 def size(location: str) -> int:
     if is_remote(location):
         return int(remote.run("read", location, lambda fs, path: fs.size(path)) or 0)
-    with _explained("read", location):
+    with _translate_errors("read", location):
         return local_path(location).stat().st_size
 
 
 def list_names(folder: str) -> list[str]:
-    """The sorted names directly inside a folder; none if it does not exist."""
+    """Return the sorted names directly inside a folder, or an empty list if it does not exist."""
     try:
         if is_remote(folder):
             paths = remote.run("list", folder, lambda fs, path: set(fs.ls(path, detail=False)) - {path + "/"})
             return sorted({name_of(path) for path in paths})
-        with _explained("list", folder):
+        with _translate_errors("list", folder):
             return sorted(os.listdir(local_path(folder)))
     except NotFound:
         return []
 
 
 def list_files(folder: str) -> list[str]:
-    """The sorted paths of all files under a folder, relative to it."""
+    """Return the sorted paths of all files under a folder, relative to it."""
     if is_remote(folder):
-        found = remote.run("list", folder, lambda fs, path: [at[len(path) :] for at in fs.find(path)])
-        return sorted(path.lstrip("/") for path in found)
+        paths = remote.run("list", folder, lambda fs, path: [file[len(path) :] for file in fs.find(path)])
+        return sorted(path.lstrip("/") for path in paths)
     root = local_path(folder)
     walk = os.walk(root, followlinks=True)
-    return sorted((Path(at) / name).relative_to(root).as_posix() for at, _, names in walk for name in names)
+    return sorted(
+        (Path(directory) / name).relative_to(root).as_posix()
+        for directory, _, names in walk
+        for name in names
+    )
 
 
 def glob(pattern: str) -> list[str]:
@@ -97,12 +101,12 @@ def glob(pattern: str) -> list[str]:
 
 
 def open_binary(location: str) -> BinaryIO:
-    """A file to read. The caller closes it."""
+    """Open a file for reading. The caller closes it."""
     outputs.require_unreserved(location)
     if is_remote(location):
         file = remote.run("read", location, lambda fs, path: fs.open(path, "rb"))
         return cast(BinaryIO, io.BufferedReader(remote.RemoteFile(file, location), 1 << 16))
-    with _explained("read", location):
+    with _translate_errors("read", location):
         return local_path(location).open("rb")
 
 
@@ -110,17 +114,17 @@ def read(location: str) -> bytes:
     outputs.require_unreserved(location)
     if is_remote(location):
         return remote.run("read", location, lambda fs, path: fs.cat_file(path))
-    with _explained("read", location):
+    with _translate_errors("read", location):
         return local_path(location).read_bytes()
 
 
 def sha256(location: str) -> str:
-    with open_binary(location) as file, _explained("read", location):
+    with open_binary(location) as file, _translate_errors("read", location):
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def write(location: str, content: bytes) -> None:
-    """Replace a file whole: a reader sees the old content or the new, never a part."""
+    """Replace a file atomically: a reader sees the old content or the new, never a part."""
     if is_remote(location):
         remote.run("write", location, lambda fs, path: fs.pipe_file(remote.make_parent(fs, path), content))
         return
@@ -129,7 +133,7 @@ def write(location: str, content: bytes) -> None:
 
 
 def write_within(location: str, content: bytes, seconds: float) -> None:
-    """As `write`, but in one attempt, for content that is wrong if it arrives late."""
+    """Write a file in one attempt, with a timeout if remote, for content that is wrong if it is late."""
     if not is_remote(location):
         return write(location, content)
     return remote.run(
@@ -154,7 +158,7 @@ def create(location: str, content: bytes) -> None:
 
 @contextlib.contextmanager
 def writing(location: str) -> Iterator[BinaryIO]:
-    """A file that appears at `location` only if the block ends without an error.
+    """Yield a file to write, which appears at `location` only if the block ends without an error.
 
     It takes the mode of the file that it replaces, and a link to that file stays a link.
     """
@@ -162,16 +166,16 @@ def writing(location: str) -> Iterator[BinaryIO]:
     # fsspec's own files upload on close even after an exception, so remote content is staged locally.
     target = cache_folder() / "uploads" / "file" if staged else local_path(location)
     if os.path.exists(target) and not os.path.isfile(target):  # a pipe or a device cannot be replaced
-        with _explained("write", location), target.open("wb") as stream:
+        with _translate_errors("write", location), target.open("wb") as stream:
             yield stream
         return
     target = Path(os.path.realpath(target))
     partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     try:
-        with _explained("write", location):
+        with _translate_errors("write", location):
             partial.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("w+b") as file:
-                _keep_access(target, partial)
+                _copy_permissions(target, partial)
                 yield file
                 if not staged:
                     file.flush()
@@ -190,12 +194,12 @@ def writing(location: str) -> Iterator[BinaryIO]:
 
 def append(location: str, content: bytes) -> None:
     """Add to a local file. Object stores cannot do this."""
-    with _explained("write", location), local_path(location).open("ab") as file:
+    with _translate_errors("write", location), local_path(location).open("ab") as file:
         file.write(content)
 
 
 def make_folder(location: str) -> None:
-    with _explained("write", location):
+    with _translate_errors("write", location):
         local_path(location).mkdir(parents=True, exist_ok=True)
 
 
@@ -205,17 +209,19 @@ def remove_file(location: str) -> None:
         if is_remote(location):
             remote.run("delete", location, lambda fs, path: fs.rm_file(path))
         else:
-            with _explained("delete", location):
+            with _translate_errors("delete", location):
                 local_path(location).unlink()
 
 
 def remove_files(folder: str, names: Iterable[str]) -> None:
     """Delete the named files under a folder and any half-written ones, and then the folders left empty."""
-    wanted = set(names)
-    removed = [name for name in list_files(folder) if name in wanted or is_partial(name_of(name))]
+    requested = set(names)
+    removed = [name for name in list_files(folder) if name in requested or is_partial(name_of(name))]
     for name in removed:
         remove_file(join(folder, name))
-    parents = {above.as_posix() for name in (*wanted, *removed) for above in PurePosixPath(name).parents}
+    parents = {
+        ancestor.as_posix() for name in (*requested, *removed) for ancestor in PurePosixPath(name).parents
+    }
     for name in sorted(parents - {"."}, reverse=True):
         remove_if_empty(join(folder, name))
     remove_if_empty(folder)
@@ -231,11 +237,12 @@ def remove_if_empty(folder: str) -> None:
 
 
 def is_partial(name: str) -> bool:
-    """Whether `writing` gave a file this name, and so was killed before it could remove it."""
-    return bool(_PARTIAL.fullmatch(name))
+    """Return whether this names a temporary file that `writing` left behind when it was killed."""
+    return bool(_PARTIAL_NAME.fullmatch(name))
 
 
-def _keep_access(old: Path, new: Path) -> None:
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Give the new file the old one's mode and owner, where possible."""
     with contextlib.suppress(OSError):  # there is no old file, or the file system has no modes
         status = old.stat()
         new.chmod(stat.S_IMODE(status.st_mode))
@@ -253,7 +260,8 @@ def _sync_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _explained(verb: str, location: str) -> Iterator[None]:
+def _translate_errors(verb: str, location: str) -> Iterator[None]:
+    """Convert an `OSError` in the block to a `PacelineError` that names the location."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""JSON files that hold their own hash, so that damage cannot pass for another number."""
+"""Encodes JSON files that hold their own checksum, so that corruption cannot pass for another value."""
 
 import hashlib
 import json
@@ -6,12 +6,13 @@ from typing import Any
 
 
 def sealed(content: dict[str, Any], key: str = "seal") -> bytes:
-    seal = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-    return json.dumps({**content, key: seal}, indent=1).encode()
+    """Return the content as JSON, with its SHA-256 checksum added under `key`."""
+    checksum = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return json.dumps({**content, key: checksum}, indent=1).encode()
 
 
 def unsealed(file: bytes, key: str = "seal") -> tuple[dict[str, Any], bool]:
-    """As much of the content as can be read, and whether it is whole."""
+    """Return as much of a file's content as can be parsed, and whether its checksum matches."""
     try:
         content = json.loads(file)
         content.pop(key, None)

@@ -1,4 +1,4 @@
-"""Paths and URLs as plain strings, and the errors that name them."""
+"""Handles paths and URLs as plain strings, and defines the errors that name them."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ CREDENTIALS = re.compile(r"://(?:[^/\s@:]+:(?!\d*/)[^\s@]*@|(?=[^/\s]*@))(?:[^/\
 
 
 class FileError(PacelineError):
-    """Raised with a place and a cause, so that a caller can give the cause at a finer place."""
+    """Keeps a location and a cause apart, so that a caller can report the cause at a more exact location."""
 
     @property
     def cause(self) -> str:
@@ -45,12 +45,13 @@ def parent(location: str) -> str:
 
 
 def name_of(location: str) -> str:
+    """Return the last component of a path or URL, without a web address's query string."""
     path = location.partition("?")[0] if location.startswith(("http://", "https://")) else location
     return path.replace(os.sep, "/").rstrip("/").rpartition("/")[2]
 
 
 def resolve(location: str, start: str = "") -> str:
-    """An absolute location. A relative one begins at the folder `start`, or else at the working folder."""
+    """Return an absolute location. A relative one begins at the folder `start`, or the working folder."""
     if is_remote(location):
         return location
     path = local_path(location)
@@ -61,12 +62,13 @@ def resolve(location: str, start: str = "") -> str:
 
 
 def redact(text: str) -> str:
-    """Text without the passwords and signed query strings of any URLs in it."""
+    """Return the text without the passwords and signed query strings of any URLs in it."""
     text = CREDENTIALS.sub("://", text)
     return re.sub(r"(https?://[^\s?\"']+)\?[^\s\"']*", r"\1", text)
 
 
 def explain(verb: str, location: str, error: Exception) -> PacelineError:
+    """Return a user-facing error, with a remedy and no secrets, for a failed operation on a location."""
     if isinstance(error, FileNotFoundError) and verb != "write":
         return NotFound(redact(location), "there is no such file or folder. Check the path.")
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):

@@ -1,4 +1,4 @@
-"""Keeping a command's output off the files that it reads.
+"""Keeps a command from overwriting a file that it reads.
 
 The output is reserved first, and every read is then checked against it. So the rule holds for each way to
 name a file: another path, a link, a pattern, a folder, a config or a cell.
@@ -24,8 +24,10 @@ class ReadsOutput(PacelineError):
 
 @contextlib.contextmanager
 def reserved(output: str | None) -> Iterator[None]:
-    """Within the block, reading the file that is at `output` now is an error."""
-    entries = [(identity, output)] if output and output != "-" and (identity := _identity(output)) else []
+    """Make it an error, within the block, to read the file that is at `output` now."""
+    entries = (
+        [(identity, output)] if output and output != "-" and (identity := _identify_file(output)) else []
+    )
     _reserved.extend(entries)
     try:
         yield
@@ -34,26 +36,27 @@ def reserved(output: str | None) -> Iterator[None]:
 
 
 def require_unreserved(location: str) -> None:
+    """Raise if the location is the same file as a reserved output."""
     for identity, output in _reserved:
-        if identity == _identity(location):
-            raise _refusal(output, location)
+        if identity == _identify_file(location):
+            raise _make_overwrite_error(output, location)
 
 
 def require_no_copy(path: str, name: str) -> None:
-    """For what came through a pipe, where only the content tells which file it was."""
+    """Raise if a file has a reserved output's content, which is all that identifies piped input."""
     for _, output in _reserved:
         with contextlib.suppress(OSError):
-            if filecmp.cmp(path, local_path(_canonical(output)), shallow=False):
-                raise _refusal(output, name)
+            if filecmp.cmp(path, local_path(_canonicalize(output)), shallow=False):
+                raise _make_overwrite_error(output, name)
 
 
-def _canonical(location: str) -> str:
+def _canonicalize(location: str) -> str:
     return remote.canonical(location) if is_remote(location) else location
 
 
-def _identity(location: str) -> Hashable:
-    """Equal for all names of one file. None where there is no content to lose."""
-    if is_remote(location := _canonical(location)):
+def _identify_file(location: str) -> Hashable:
+    """Return a key that is equal for all names of one file, or None if there is no content to lose."""
+    if is_remote(location := _canonicalize(location)):
         return location
     try:
         status = local_path(location).stat()
@@ -62,9 +65,11 @@ def _identity(location: str) -> Hashable:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) and status.st_size else None
 
 
-def _refusal(output: str, read_as: str) -> ReadsOutput:
-    place = "standard output" if output == STANDARD_OUTPUT else output
-    alias = "" if read_as == output else f" ({read_as})"
+def _make_overwrite_error(output: str, input_name: str) -> ReadsOutput:
+    output_name = "standard output" if output == STANDARD_OUTPUT else output
+    alias = "" if input_name == output else f" ({input_name})"
     return ReadsOutput(
-        redact(f"{place}: this is the input file{alias}, and writing there would spoil it. Name another.")
+        redact(
+            f"{output_name}: this is the input file{alias}, and writing there would spoil it. Name another."
+        )
     )

@@ -1,4 +1,4 @@
-"""Operations on URLs, with retries. This is the only module that knows fsspec."""
+"""Runs operations on URLs, with retries. This is the only module that uses fsspec."""
 
 import io
 import os
@@ -11,30 +11,36 @@ from paceline.storage.locations import CREDENTIALS, explain, redact
 T = TypeVar("T")
 
 RETRY_WAITS = (0.2, 1.0, 4.0, 15.0)
-OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # each with its extra
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
+OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # scheme: the pip extra for it
+_PERMANENT_ERRORS = (
+    FileNotFoundError,
+    PermissionError,
+    IsADirectoryError,
+    NotADirectoryError,
+    FileExistsError,
+)
 
 
 def run(verb: str, location: str, operation: Callable[[Any, str], T], retry: bool = True) -> T:
     """Run an operation on a URL's file system."""
-    fs, path = _file_system(location)
+    fs, path = _open_file_system(location)
 
     def attempt() -> T:
         fs.invalidate_cache()  # another machine may have written since the last listing
         return operation(fs, path)
 
-    return _retried(verb, location, attempt, retry)
+    return _call_with_retries(verb, location, attempt, retry)
 
 
 def canonical(location: str) -> str:
-    """One spelling for all the URLs of a file."""
-    fs, path = _file_system(location)
+    """Return the one spelling that all the URLs of a file share."""
+    fs, path = _open_file_system(location)
     protocols = [fs.protocol] if isinstance(fs.protocol, str) else fs.protocol
     return f"{protocols[0]}://{path}"
 
 
 def put_within(fs: Any, path: str, content: bytes, seconds: float) -> None:
-    """fsspec cancels an asynchronous backend's request, and its own retries, when the time is up."""
+    """Upload with a timeout, after which fsspec cancels an asynchronous backend's request and retries."""
     fs.pipe_file(path, content, **({"timeout": seconds} if fs.async_impl else {}))
 
 
@@ -48,6 +54,7 @@ def _is_object_store(fs: Any) -> bool:
 
 
 def make_parent(fs: Any, path: str) -> str:
+    """Create the path's parent folder where the file system has folders, and return the path."""
     if not _is_object_store(fs):  # there, this would make a bucket
         fs.makedirs(path.rpartition("/")[0], exist_ok=True)
     return path
@@ -87,14 +94,15 @@ class RemoteFile(io.RawIOBase):
     def _read(self, count: int) -> bytes:
         # A failed read leaves the position where it was, unless the file is a plain stream.
         retry = getattr(self._file, "cache", None) is not None and bool(self._file.size)
-        return _retried("read", self._location, lambda: self._file.read(count), retry)
+        return _call_with_retries("read", self._location, lambda: self._file.read(count), retry)
 
 
-def _retried(verb: str, location: str, attempt: Callable[[], T], retry: bool) -> T:
+def _call_with_retries(verb: str, location: str, attempt: Callable[[], T], retry: bool) -> T:
+    """Call `attempt`, retrying transient errors if `retry`, and raise a `PacelineError` if it fails."""
     import tenacity
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda error: retry and not _is_lasting(error)),
+        retry=tenacity.retry_if_exception(lambda error: retry and not _is_permanent(error)),
         wait=tenacity.wait_chain(*map(tenacity.wait_fixed, RETRY_WAITS)),
         stop=tenacity.stop_after_attempt(len(RETRY_WAITS) + 1),
         reraise=True,
@@ -106,18 +114,20 @@ def _retried(verb: str, location: str, attempt: Callable[[], T], retry: bool) ->
         raise explain(verb, location, error) from (error if redact(location) == location else None)
 
 
-def _is_lasting(error: BaseException) -> bool:
+def _is_permanent(error: BaseException) -> bool:
+    """Return whether a retry cannot help, as with a missing file or wrong credentials."""
     status = getattr(error, "status", None) or getattr(error, "code", None)  # aiohttp's, and gcsfs's
     return (
         not isinstance(error, Exception)  # such as Ctrl-C
-        or isinstance(error, _LASTING)
+        or isinstance(error, _PERMANENT_ERRORS)
         or any(word in type(error).__name__ for word in ("Credential", "ParamValidation", "FileExpired"))
         or status in (400, 401, 403)
         or str(error).startswith("Forbidden")  # gcsfs raises a plain OSError for 403
     )
 
 
-def _file_system(location: str) -> tuple[Any, str]:
+def _open_file_system(location: str) -> tuple[Any, str]:
+    """Return the fsspec file system for a URL, and the path within it."""
     from fsspec.core import url_to_fs
 
     if location.partition(":")[0] in OBJECT_STORES and CREDENTIALS.search(location):

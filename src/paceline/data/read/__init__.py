@@ -1,4 +1,4 @@
-"""Files as people have them, read as tables or as running text."""
+"""Reads files as people have them, as tables or as running text."""
 
 from paceline.data.read.corpus import Corpus, open_corpus
 from paceline.data.read.opening import open_table

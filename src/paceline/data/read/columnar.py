@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, whose columns keep their types."""
+"""Reads Parquet and Arrow files, whose columns keep their types."""
 
 import contextlib
 import itertools
@@ -21,7 +21,7 @@ from paceline.data.read.pandas_types import extension_of, spell_intervals, spell
 from paceline.data.read.table import Chunk, Part, Wanted, column_names, numbered
 from paceline.storage import FileError
 
-_OF_ANY_LENGTH = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_VARIABLE_LENGTH_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _UNNAMED_INDEX = "__index_level_"
 
 
@@ -31,75 +31,81 @@ class _Column(NamedTuple):
     dtype: str = ""  # as in `Part.dtypes`
 
 
-def open_parquet(file: File, wanted: Wanted) -> Part:
+def open_parquet(file: File, request: Wanted) -> Part:
     from pyarrow.parquet import ParquetFile
 
-    opened = partial(ParquetFile, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+    open_reader = partial(ParquetFile, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
     def batches() -> Iterator[pa.RecordBatch]:
         with file.open_seekable() as stream, explained(file.name, "Parquet"):
-            parquet = opened(stream)
-            for group, rows in enumerate(steps):
+            parquet = open_reader(stream)
+            for group, rows in enumerate(chunk_rows):
                 yield from parquet.iter_batches(rows, row_groups=[group], use_threads=False)
 
-    with file.open_seekable() as stream, explained(file.name, "Parquet"), _known_types(file.name):
-        parquet, packed, total, steps = opened(stream), stream.seek(0, 2), 0, []
+    with file.open_seekable() as stream, explained(file.name, "Parquet"), _reject_int128(file.name):
+        parquet, compressed_size, total, chunk_rows = open_reader(stream), stream.seek(0, 2), 0, []
         for group in range(parquet.num_row_groups):
             rows, size = parquet.metadata.row_group(group).num_rows, 0
-            for more in _expanded_sizes(partial(opened, stream), parquet.metadata, group):
-                require_modest_expansion(file.name, total + (size := size + more), packed)
+            for increment in _iter_decoded_sizes(partial(open_reader, stream), parquet.metadata, group):
+                require_modest_expansion(file.name, total + (size := size + increment), compressed_size)
             if size > MAX_ROW_BYTES * max(rows, 1):
                 raise too_long(file.name)
             total += size
-            steps.append(_rows_per_chunk(rows, size))
+            chunk_rows.append(_rows_per_chunk(rows, size))
         return typed_part(file.name, "Parquet", parquet.schema_arrow, batches)
 
 
-def open_arrow(file: File, wanted: Wanted) -> Part:
+def open_arrow(file: File, request: Wanted) -> Part:
     from pyarrow import ipc
 
-    indexed = file.head(6) == b"ARROW1"
+    is_file_format = file.head(6) == b"ARROW1"
 
     def batches() -> Iterator[pa.RecordBatch]:
         with file.open_seekable() as stream, explained(file.name, "Arrow"):
-            reader = ipc.open_file(stream) if indexed else ipc.open_stream(stream)
+            reader = ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)
             total = 0
-            for batch in map(reader.get_batch, range(reader.num_record_batches)) if indexed else reader:
+            for batch in (
+                map(reader.get_batch, range(reader.num_record_batches)) if is_file_format else reader
+            ):
                 batch.validate(full=True)
-                require_modest_expansion(file.name, total := total + _size(batch), file.size())
+                require_modest_expansion(
+                    file.name, total := total + _measure_decoded_size(batch), file.size()
+                )
                 yield batch
 
-    with file.open_seekable() as stream, explained(file.name, "Arrow"), _known_types(file.name):
-        schema = (ipc.open_file(stream) if indexed else ipc.open_stream(stream)).schema
+    with file.open_seekable() as stream, explained(file.name, "Arrow"), _reject_int128(file.name):
+        schema = (ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)).schema
         return typed_part(file.name, "Arrow", schema, batches)
 
 
 def typed_part(
     name: str, description: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]
 ) -> Part:
-    """Return the part for typed batches, with what pandas noted about its index and its categories."""
+    """Return the part for typed batches, applying pandas' metadata about the index and the categories."""
     with explained(name, description):
         pandas = schema.pandas_metadata or {}
-        notes = {note.get("field_name"): note for note in pandas.get("columns", ())}
+        column_metadata = {entry.get("field_name"): entry for entry in pandas.get("columns", ())}
         names = {
-            i: label for i, field in enumerate(schema) if (label := _name(field, schema, notes)) is not None
+            i: label
+            for i, field in enumerate(schema)
+            if (label := _choose_column_name(field, schema, column_metadata)) is not None
         }
-        ranges = _named_ranges(pandas.get("index_columns", ()), schema, batches)
+        ranges = _find_range_indexes(pandas.get("index_columns", ()), schema, batches)
 
-        def plain(arrays: list[pa.Array], start: int, stop: int) -> list[_Column]:
-            stored = (_plain_columns(schema.field(i).with_name(names[i]), arrays[i]) for i in names)
-            counted = (
+        def to_columns(arrays: list[pa.Array], start: int, stop: int) -> list[_Column]:
+            stored = (_to_plain_columns(schema.field(i).with_name(names[i]), arrays[i]) for i in names)
+            from_ranges = (
                 _Column(label, arrow.from_numpy(np.array(values[start:stop], np.int64)))
                 for label, values in ranges.items()
             )
-            return [*itertools.chain(*stored), *counted]
+            return [*itertools.chain(*stored), *from_ranges]
 
-        empty = plain([pa.nulls(0, kind) for kind in schema.types], 0, 0)
+        empty = to_columns([pa.nulls(0, arrow_type) for arrow_type in schema.types], 0, 0)
     columns = column_names([column.name for column in empty], name)
     if not columns:
         raise EmptyFile(f"{name}: it has no columns. Check that the table was saved in full.")
-    # Parquet keeps a dictionary only for text, so categories of numbers are known only from the notes.
-    categorical = {key for key, note in notes.items() if note.get("pandas_type") == "categorical"}
+    # Parquet keeps a dictionary only for text, so categories of numbers are known only from pandas' metadata.
+    categorical = {key for key, entry in column_metadata.items() if entry.get("pandas_type") == "categorical"}
     dtypes = {
         final_name: column.dtype or CATEGORICAL
         for final_name, column in zip(columns, empty, strict=True)
@@ -107,24 +113,27 @@ def typed_part(
     }
 
     def read() -> Iterator[Chunk]:
-        done = 0
+        rows_read = 0
         for batch in batches():
-            step = _rows_per_chunk(batch.num_rows, _size(batch))
+            step = _rows_per_chunk(batch.num_rows, _measure_decoded_size(batch))
             for start in range(0, batch.num_rows, step):
-                piece = batch.slice(start, step)
+                chunk = batch.slice(start, step)
                 with explained(name, description):
-                    arrays = [column.array for column in plain(piece.columns, done, done + piece.num_rows)]
+                    arrays = [
+                        column.array
+                        for column in to_columns(chunk.columns, rows_read, rows_read + chunk.num_rows)
+                    ]
                     rows = pa.Table.from_arrays(arrays, columns)
                     rows.validate(full=True)
-                yield Chunk(rows, numbered(name, "row", done))
-                done += piece.num_rows
+                yield Chunk(rows, numbered(name, "row", rows_read))
+                rows_read += chunk.num_rows
 
     return Part(name, columns, description, read, dtypes=dtypes)
 
 
 @contextlib.contextmanager
-def _known_types(name: str) -> Iterator[None]:
-    """Tell a file with the 128-bit integers of Polars from a damaged one."""
+def _reject_int128(name: str) -> Iterator[None]:
+    """Raise a specific error for Polars' 128-bit integers, so that the file is not reported as damaged."""
     try:
         yield
     except pa.ArrowNotImplementedError as error:
@@ -135,7 +144,7 @@ def _known_types(name: str) -> Iterator[None]:
         ) from None
 
 
-def _name(field: pa.Field, schema: pa.Schema, notes: dict[str, Any]) -> str | None:
+def _choose_column_name(field: pa.Field, schema: pa.Schema, column_metadata: dict[str, Any]) -> str | None:
     """Return a field's column name, or None for an index of pandas that is row numbers or repeats a column.
 
     An index without a name gets the one that it has in the frame's CSV file.
@@ -145,11 +154,11 @@ def _name(field: pa.Field, schema: pa.Schema, notes: dict[str, Any]) -> str | No
         return field.name
     is_numbers = arrow.is_number(field.type) and not extension_of(field)[0]
     name = f"column_{int(level) + 1}"
-    is_repeat = notes.get(field.name, {}).get("name") is not None or name in schema.names
+    is_repeat = column_metadata.get(field.name, {}).get("name") is not None or name in schema.names
     return None if is_numbers or is_repeat or pa.types.is_null(field.type) else name
 
 
-def _named_ranges(
+def _find_range_indexes(
     levels: Iterable[Any], schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]
 ) -> dict[str, range]:
     """Return the named indexes, such as consecutive years, that pandas stored as a range and not a column."""
@@ -159,34 +168,39 @@ def _named_ranges(
         if isinstance(level, dict) and level["name"] is not None and str(level["name"]) not in schema.names
     }
     rows = sum(batch.num_rows for batch in batches()) if ranges else 0
-    # The notes outlive a filter on the table, and are then of other rows.
+    # The metadata survives a filter on the table, and then describes other rows.
     return {name: values for name, values in ranges.items() if len(values) == rows}
 
 
-def _expanded_sizes(reopen: Callable[..., Any], metadata: Any, group: int) -> Iterator[int]:
-    """The bytes of a row group, bit by bit. The size that it states counts a repeated value only once."""
-    sizes = metadata.row_group(group)
-    columns = [sizes.column(i) for i in range(sizes.num_columns)]
-    yield max(sizes.total_byte_size, sum(column.num_values for column in columns))
-    texts = (own for own in columns if own.physical_type == "BYTE_ARRAY" and own.has_dictionary_page)
+def _iter_decoded_sizes(reopen: Callable[..., Any], metadata: Any, group: int) -> Iterator[int]:
+    """Yield a row group's decoded size in increments, as its recorded size counts a repeated value once."""
+    row_group = metadata.row_group(group)
+    columns = [row_group.column(i) for i in range(row_group.num_columns)]
+    yield max(row_group.total_byte_size, sum(column.num_values for column in columns))
+    text_columns = (
+        column for column in columns if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page
+    )
     # A column that takes much room as it is stored is mostly not repeats, and would be slow to read twice.
-    if paths := [own.path_in_schema for own in texts if own.total_compressed_size < CHUNK_BYTES]:
+    if paths := [
+        column.path_in_schema for column in text_columns if column.total_compressed_size < CHUNK_BYTES
+    ]:
         parquet = reopen(metadata=metadata, read_dictionary=paths)
         for batch in parquet.iter_batches(row_groups=[group], columns=paths, use_threads=False):
-            yield sum(map(_repeated_bytes, batch.columns))
+            yield sum(map(_count_repeated_bytes, batch.columns))
 
 
-def _size(batch: pa.RecordBatch) -> int:
-    return batch.nbytes + sum(map(_repeated_bytes, batch.columns))
+def _measure_decoded_size(batch: pa.RecordBatch) -> int:
+    """Return a batch's size in bytes once its dictionaries are decoded."""
+    return batch.nbytes + sum(map(_count_repeated_bytes, batch.columns))
 
 
-def _repeated_bytes(array: pa.Array) -> int:
-    """What decoding its dictionaries would add."""
+def _count_repeated_bytes(array: pa.Array) -> int:
+    """Return how many bytes decoding an array's dictionaries would add."""
     if pa.types.is_struct(array.type):
-        return sum(map(_repeated_bytes, array.flatten()))
+        return sum(map(_count_repeated_bytes, array.flatten()))
     if arrow.is_list(array.type):
-        return _repeated_bytes(array.flatten())
-    if not pa.types.is_dictionary(array.type) or array.type.value_type not in _OF_ANY_LENGTH:
+        return _count_repeated_bytes(array.flatten())
+    if not pa.types.is_dictionary(array.type) or array.type.value_type not in _VARIABLE_LENGTH_TYPES:
         return 0
     lengths = pc.binary_length(array.dictionary)
     return max(0, (pc.sum(lengths.take(array.indices)).as_py() or 0) - (pc.sum(lengths).as_py() or 0))
@@ -196,13 +210,13 @@ def _rows_per_chunk(rows: int, size: int) -> int:
     return max(1, min(CHUNK_ROWS, 2 * CHUNK_BYTES * rows // max(size, 1)))
 
 
-def _plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
+def _to_plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
     """Return a field in the few types that the rest of Paceline knows. A struct gives several columns."""
     name, (extension, parameters) = field.name, extension_of(field)
     if pa.types.is_dictionary(array.type):
         return [
             _Column(column.name, column.array.take(array.indices), column.dtype or CATEGORICAL)
-            for column in _plain_columns(field.with_type(array.type.value_type), array.dictionary)
+            for column in _to_plain_columns(field.with_type(array.type.value_type), array.dictionary)
         ]
     if isinstance(array, pa.ExtensionArray) and not arrow.is_tensor(array.type):
         array = array.storage
@@ -217,13 +231,14 @@ def _plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
             _Column(name, arrow.strings([cell and str(uuid.UUID(bytes=cell)) for cell in array.to_pylist()]))
         ]
     if pa.types.is_run_end_encoded(array.type):
-        return _plain_columns(field.with_type(array.type.value_type), pc.run_end_decode(array))
+        return _to_plain_columns(field.with_type(array.type.value_type), pc.run_end_decode(array))
     if pa.types.is_struct(array.type):
         parts = {part.name: (part, values) for part, values in zip(array.type, array.flatten(), strict=True)}
-        if set(parts) == {"bytes", "path"}:  # a picture, as Hugging Face stores one
-            return _plain_columns(parts["bytes"][0].with_name(name), parts["bytes"][1])
+        if set(parts) == {"bytes", "path"}:  # an image, as Hugging Face stores one
+            return _to_plain_columns(parts["bytes"][0].with_name(name), parts["bytes"][1])
         inner = (
-            _plain_columns(part.with_name(f"{name}.{key}"), values) for key, (part, values) in parts.items()
+            _to_plain_columns(part.with_name(f"{name}.{key}"), values)
+            for key, (part, values) in parts.items()
         )
         return list(itertools.chain(*inner))
     if pa.types.is_union(array.type) or pa.types.is_interval(array.type):  # Parquet has neither

@@ -1,4 +1,4 @@
-"""Running text from one or more files."""
+"""Reads running text from one or more files."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -11,11 +11,11 @@ from paceline.data.read.formats import format_of
 from paceline.data.read.table import Wanted
 from paceline.errors import PacelineError, counted, quoted
 
-_BLOCK = 1 << 20
+_BLOCK_BYTES = 1 << 20
 
 
 class Corpus:
-    """Text that is read in blocks. Each call of `blocks` reads the files again."""
+    """Reads text in blocks. Each call of `blocks` reads the files again."""
 
     def __init__(self, name: str, texts: list[TextFile], encodings: Mapping[str, str]) -> None:
         self.name = name
@@ -28,20 +28,20 @@ class Corpus:
         return fingerprint([text.file for text in self._texts])
 
     def encodings(self) -> dict[str, str]:
-        """As a `Table` gives them. A file is read up to its first bytes beyond ASCII."""
+        """Return the guessed encodings by each file's SHA-256, reading up to its first non-ASCII bytes."""
         for text in self._texts:
-            any(text.encoding for _ in text.blocks(_BLOCK))
+            any(text.encoding for _ in text.blocks(_BLOCK_BYTES))
         return dict(self._encodings)
 
     def blocks(self) -> Iterator[str]:
-        """About a megabyte at a time, cut at line ends, or at a space where a line is many times longer."""
+        """Yield about a megabyte at a time, cut at line ends, or at a space if a line is far longer."""
         pending = ""
         for text in self._texts:
-            for piece in _checked(text):
-                pending += piece
-                if len(pending) >= _BLOCK // 2:
+            for decoded_block in _read_validated(text):
+                pending += decoded_block
+                if len(pending) >= _BLOCK_BYTES // 2:
                     cut = pending.rfind("\n") + 1
-                    if not cut and len(pending) > 8 * _BLOCK:
+                    if not cut and len(pending) > 8 * _BLOCK_BYTES:
                         cut = pending.rfind(" ") + 1 or len(pending)
                     if cut:
                         yield pending[:cut]
@@ -53,34 +53,36 @@ class Corpus:
 
 
 def open_corpus(source: str, options: ReadOptions, *, encodings: Mapping[str, str] | None = None) -> Corpus:
-    wanted = Wanted(options, encodings=dict(encodings or {}))
+    """Open the text files of a source as one corpus, skipping any images in a folder."""
+    request = Wanted(options, encodings=dict(encodings or {}))
     source = os.fspath(source)
     name = source_name(source)
     files, _ = find_files(source)
-    if files[0].path and (pictures := [file.path for file in files if file.suffix in PICTURE_SUFFIXES]):
-        notices.inform(f"{name}: passed over {counted(len(pictures), 'picture')}: {quoted(pictures, 3)}.")
+    if files[0].path and (images := [file.path for file in files if file.suffix in PICTURE_SUFFIXES]):
+        notices.inform(f"{name}: passed over {counted(len(images), 'picture')}: {quoted(images, 3)}.")
         files = [file for file in files if file.suffix not in PICTURE_SUFFIXES]
-    texts = [_text_file(file, wanted) for file in files]
-    if not any(block.strip() for text in texts for block in text.blocks(_BLOCK)):
+    texts = [_open_text_file(file, request) for file in files]
+    if not any(block.strip() for text in texts for block in text.blocks(_BLOCK_BYTES)):
         raise EmptyFile(f"{name}: it is empty. Check that the text was saved or copied in full.")
-    return Corpus(name, texts, wanted.encodings)
+    return Corpus(name, texts, request.encodings)
 
 
-def _text_file(file: File, wanted: Wanted) -> TextFile:
+def _open_text_file(file: File, request: Wanted) -> TextFile:
     if (format := format_of(file)) != "text":
         raise PacelineError(
             f"{file.name}: this is a table ({format}), not running text. Save its text as a text file."
         )
-    return TextFile(file, wanted)
+    return TextFile(file, request)
 
 
-def _checked(text: TextFile) -> Iterator[str]:
+def _read_validated(text: TextFile) -> Iterator[str]:
+    """Yield a file's text in blocks, raising an error with the line number at any undecodable bytes."""
     line = 1
-    for piece in text.pieces(_BLOCK):
-        if is_damaged(piece) and (found := UNDECODED.search(piece)):
-            line += piece.count("\n", 0, found.start())
+    for decoded_block in text.pieces(_BLOCK_BYTES):
+        if is_damaged(decoded_block) and (match := UNDECODED.search(decoded_block)):
+            line += decoded_block.count("\n", 0, match.start())
             raise PacelineError(
                 f"{text.name}:{line}: {text.undecodable()}. Mend the line, or set data.read.encoding."
             )
-        line += piece.count("\n")
-        yield piece
+        line += decoded_block.count("\n")
+        yield decoded_block

@@ -1,4 +1,4 @@
-"""A text file as UTF-8, whatever it was saved in."""
+"""Reads a text file as UTF-8, whatever encoding it was saved in."""
 
 import codecs
 import io
@@ -18,8 +18,8 @@ from paceline.storage import FileError
 # Bytes that did not decode, the hole that a failed copy leaves, or UTF-16 appended to another encoding.
 UNDECODED = re.compile("[\udc80-\udcff]|\0{256}|(?:[^\0]\0){4}")
 _SURROGATE = re.compile("[\udc80-\udcff]")
-_SELF_NAMING = ("utf-8-sig", "utf-16", "utf-32")
-_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r\f\v\x01\x1a\x1b\x1e\x1f"))
+_BOM_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
+_CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r\f\v\x01\x1a\x1b\x1e\x1f"))
 _KNOWN_BINARY = {
     rb"%PDF-": "a PDF file. Extract its text first",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture. Name a folder of pictures, or a table that lists them",
@@ -31,25 +31,25 @@ _KNOWN_BINARY = {
 
 
 class TextFile:
-    """A file's text. While it is plain ASCII the encoding stays open: the first other bytes decide it."""
+    """Reads a file's text. The encoding stays undecided until the first bytes that are not ASCII."""
 
-    def __init__(self, file: File, wanted: Wanted, *, quiet: bool = False) -> None:
+    def __init__(self, file: File, request: Wanted, *, quiet: bool = False) -> None:
         self.file = file
         self.name = file.name
-        self.encoding = wanted.options.encoding
-        self._guesses = wanted.encodings
-        self._told = quiet or self.encoding is not None
+        self.encoding = request.options.encoding
+        self._guesses = request.encodings
+        self._warned = quiet or self.encoding is not None
         start = file.head(4096)
         for magic, kind in _KNOWN_BINARY.items():
             if re.match(magic, start):
                 raise FileError(self.name, f"this is not text or a table, but {kind}.")
         # One setting has to serve files that were saved differently, and some name their own encoding.
-        stated = self.encoding and _codec(self.encoding).name
-        if stated and not start[:1].isascii() and (own := guess_encoding(start)) in _SELF_NAMING:
-            self.encoding = own.removesuffix("-sig")
+        configured = self.encoding and _look_up_codec(self.encoding).name
+        if configured and not start[:1].isascii() and (detected := guess_encoding(start)) in _BOM_ENCODINGS:
+            self.encoding = detected.removesuffix("-sig")
         if _looks_binary(start):  # as UTF-16 does
-            self.encoding = self.encoding or self._guess(file.head(SAMPLE_BYTES))
-            if not _codec(self.encoding).name.startswith(("utf-16", "utf-32")):
+            self.encoding = self.encoding or self._guess_encoding(file.head(SAMPLE_BYTES))
+            if not _look_up_codec(self.encoding).name.startswith(("utf-16", "utf-32")):
                 raise FileError(
                     self.name,
                     "this is a binary file of no known kind. "
@@ -57,26 +57,28 @@ class TextFile:
                 )
 
     def blocks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        """The text in UTF-8, cut anywhere. Bytes that make no sense in its encoding stay invalid."""
+        """Yield the text in UTF-8, cut anywhere. Bytes that are invalid in its encoding stay invalid."""
         decoder = None
         first = True
         with self.file.open() as stream:
             while block := stream.read(size):
                 if self.encoding is None and not block.isascii():
                     block += stream.read(SAMPLE_BYTES)  # the first such byte may be the block's last
-                    self._decide(block)
+                    self._detect_encoding(block)
                 if self.encoding not in (None, "utf-8"):
-                    decoder = decoder or _codec(self.encoding or "").incrementaldecoder("surrogateescape")
-                    block = self._transcoded(decoder, block)
+                    decoder = decoder or _look_up_codec(self.encoding or "").incrementaldecoder(
+                        "surrogateescape"
+                    )
+                    block = self._transcode(decoder, block)
                 if first and not block[:1].isascii():
                     block = decoded(block, "utf-8-sig").encode("utf-8", "surrogateescape")
                 yield block
                 first = False
-            if decoder and (rest := self._transcoded(decoder, b"")):
+            if decoder and (rest := self._transcode(decoder, b"")):
                 yield rest
 
     def whole_lines(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        """The text in UTF-8, cut at line ends."""
+        """Yield the text in UTF-8, in blocks that are cut at line ends."""
         rest = bytearray()
         for block in self.blocks(size):
             if len(rest) + len(block.partition(b"\n")[0]) > MAX_ROW_BYTES:
@@ -89,13 +91,13 @@ class TextFile:
             yield bytes(rest)
 
     def pieces(self, size: int = CHUNK_BYTES) -> Iterator[str]:
-        """The text, with "\\n" for every kind of line end."""
+        """Yield the text as strings, with "\\n" for every kind of line end."""
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("surrogateescape"), True)
         yield from map(decoder.decode, self.blocks(size))
         yield decoder.decode(b"", final=True)
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line that is not blank, with its number."""
+        """Yield the number and the text of each line that is not blank."""
         number = 0
         for block in self.whole_lines():
             for raw in block.splitlines():
@@ -104,7 +106,7 @@ class TextFile:
                     yield number, line
 
     def sample_after(self, skip: int) -> str:
-        """Whole lines from the start but for the first `skip`, enough to tell how the file is laid out."""
+        """Return enough whole lines, after the first `skip`, to detect the file's format."""
         sample = b""
         for block in self.whole_lines(SAMPLE_BYTES):
             if skip:
@@ -118,34 +120,42 @@ class TextFile:
         return decoded(sample)
 
     def undecodable(self) -> str:
-        """Why a row that `is_damaged` cannot be read."""
+        """Return the reason to report for a row that `is_damaged`."""
         encoding = self.encoding or "utf-8"
         return f"it holds bytes that are not {encoding} text, so the file is damaged or mixes encodings"
 
-    def describe(self, layout: str, *details: str) -> str:
-        return ", ".join(filter(None, [layout, self.file.compression(), self.encoding or "utf-8", *details]))
+    def describe(self, format_name: str, *details: str) -> str:
+        """Return a description of the file: its format, compression, encoding and any details."""
+        return ", ".join(
+            filter(None, [format_name, self.file.compression(), self.encoding or "utf-8", *details])
+        )
 
-    def _decide(self, block: bytes) -> None:
+    def _detect_encoding(self, block: bytes) -> None:
+        """Set the encoding from the first block that has non-ASCII bytes."""
         # chardet judges by the start of a sample, so that is where the bytes beyond ASCII have to be.
         start = max(int(np.argmax(np.frombuffer(block, np.uint8) > 127)) - 256, 0)
         sample = block[start : start + SAMPLE_BYTES]
-        self.encoding = "utf-8" if is_utf8(sample, whole=len(sample) < SAMPLE_BYTES) else self._guess(sample)
+        self.encoding = (
+            "utf-8" if is_utf8(sample, whole=len(sample) < SAMPLE_BYTES) else self._guess_encoding(sample)
+        )
 
-    def _guess(self, sample: bytes) -> str:
+    def _guess_encoding(self, sample: bytes) -> str:
+        """Return the encoding recorded for this file, or else guess one and record it."""
         key = self.file.digest.hex()
         if key not in self._guesses:
             self._guesses[key] = guess_encoding(sample).removesuffix("-sig")
         return self._guesses[key]
 
-    def _transcoded(self, decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
+    def _transcode(self, decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
+        """Convert a block to UTF-8, warning once if the encoding is a guess. An empty block is the last."""
         try:
             text = decoder.decode(block, final=not block)
             content = text.encode("utf-8", "surrogateescape")
         except UnicodeError:
             cause = f"it is truncated, or is not {self.encoding} text."
             raise FileError(self.name, f"{cause} Copy it again, or set data.read.encoding.") from None
-        if not self._told:
-            self._told = True
+        if not self._warned:
+            self._warned = True
             notices.warn(
                 f"{self.name}: not UTF-8, so it was {read_as(self.encoding or '', text)}. "
                 "If that is wrong, set data.read.encoding."
@@ -153,7 +163,7 @@ class TextFile:
         return content
 
 
-def _codec(encoding: str) -> codecs.CodecInfo:
+def _look_up_codec(encoding: str) -> codecs.CodecInfo:
     try:
         "a".encode(encoding)  # some codecs, such as hex, are not for text
     except (LookupError, ValueError):
@@ -164,26 +174,30 @@ def _codec(encoding: str) -> codecs.CodecInfo:
 
 
 def _looks_binary(start: bytes) -> bool:
+    """Return whether the start of a file has too many control characters to be text."""
     start = re.sub(rb"(?<=\w)\0+(?=[\t\r\n,;|\"])", b"", start)  # the padding of fixed-width fields
-    return len(start) - len(start.translate(None, _CONTROLS)) > max(1, 0.02 * len(start))
+    return len(start) - len(start.translate(None, _CONTROL_BYTES)) > max(1, 0.02 * len(start))
 
 
 def is_damaged(text: str) -> bool:
+    """Return whether text holds undecodable bytes, a long run of NULs, or embedded UTF-16."""
     return bool(UNDECODED.search(text) if "\0" in text else not text.isascii() and _SURROGATE.search(text))
 
 
 def decoded(content: bytes, encoding: str = "utf-8") -> str:
+    """Decode bytes, keeping invalid ones as surrogates so that `is_damaged` can find them."""
     return content.decode(encoding, "surrogateescape")
 
 
 def last_line_end(block: bytes, stop: int | None = None) -> int:
-    """Where the last whole line ends, or 0. A final carriage return may yet get its line feed."""
+    """Return where the last whole line ends, or 0. A final CR does not count, as its LF may follow."""
     stop = len(block) if stop is None else stop
     feed = block.rfind(b"\n", 0, stop)
     return max(feed, block.rfind(b"\r", feed + 1, max(stop - 1, 0))) + 1
 
 
 def count_lines(block: bytes) -> int:
+    """Return the number of line ends, whether LF, CR or CRLF."""
     codes = np.frombuffer(block, np.uint8)
     feeds = codes == 10
     if b"\r" not in block:
@@ -192,9 +206,10 @@ def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
 
 
-def too_long(place: str) -> PacelineError:
+def too_long(location: str) -> PacelineError:
+    """Return the error for a row that exceeds the size limit."""
     return FileError(
-        place,
+        location,
         f"a row is longer than {MAX_ROW_BYTES >> 20} MB, which is the limit. "
         "Look for a quote that never closes, or for missing line ends.",
     )

@@ -1,4 +1,4 @@
-"""The files that a source names, and their bytes with any compression taken off."""
+"""Finds the files that a source names, and reads their bytes with any compression removed."""
 
 import contextlib
 import hashlib
@@ -33,8 +33,8 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
     "xz": (rb"\xfd7zXZ\x00", lambda file: import_module("lzma").open(file)),
     "zstd": (rb"\x28\xb5\x2f\xfd", lambda file: pa.CompressedInputStream(file, "zstd")),
 }
-_PACKED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst)$")
-_STRAY = re.compile(
+_COMPRESSION_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst)$")
+_IGNORED_PATH = re.compile(
     r"(^|/)(\.[^/]+|__MACOSX|__pycache__|_[A-Z]+|_(common_)?metadata|~\$[^/]*)(/|$)"
     r"|(^|/)(?i:thumbs\.db|desktop\.ini|(readme|licen[cs]e|copying|citation)(\.\w+)?|dataset_(infos?|dict)\.json)$"
     r"|\.(crc|md5|sha256|partial)$"
@@ -42,12 +42,12 @@ _STRAY = re.compile(
 
 
 class EmptyFile(PacelineError):
-    """A file holds nothing, which is a fault unless it is one shard among others."""
+    """A file holds nothing, which is an error unless it is one shard among others."""
 
 
 @dataclass(frozen=True)
 class File:
-    """A file, or a member of a zip file."""
+    """Represents a file, or a member of a zip file."""
 
     location: str
     name: str  # for messages
@@ -57,34 +57,39 @@ class File:
 
     @property
     def suffix(self) -> str:
-        return os.path.splitext(_PACKED_SUFFIX.sub("", storage.name_of(self.name).lower()))[1]
+        """Return the lower-case extension, ignoring a compression suffix such as ".gz"."""
+        return os.path.splitext(_COMPRESSION_SUFFIX.sub("", storage.name_of(self.name).lower()))[1]
 
     def size(self) -> int:
         return self.archive.getinfo(self.location).file_size if self.archive else storage.size(self.location)
 
     def compression(self) -> str | None:
-        with self._stored() as stored:
-            return _compression(stored.read(10))
+        with self._open_raw() as stored:
+            return _detect_compression(stored.read(10))
 
     def head(self, size: int) -> bytes:
+        """Return the first `size` bytes of the decompressed content."""
         with self.open() as stream:
             return stream.read(size)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The content, to be read from start to end."""
-        with self._stored() as stored:
-            kind = _compression(stored.read(10))
+        """Yield a stream of the decompressed content, which can only be read from start to end."""
+        with self._open_raw() as stored:
+            compression = _detect_compression(stored.read(10))
             stored.seek(0)
-            if kind is None:
-                yield _Guarded(stored, self.name, "zip" if self.archive else None)  # type: ignore[misc]
+            if compression is None:
+                yield _GuardedStream(stored, self.name, "zip" if self.archive else None)  # type: ignore[misc]
             else:
-                yield _Guarded(_COMPRESSIONS[kind][1](stored), self.name, kind, self.size())  # type: ignore[misc]
+                yield _GuardedStream(
+                    _COMPRESSIONS[compression][1](stored), self.name, compression, self.size()
+                )  # type: ignore[misc]
 
     @contextlib.contextmanager
     def open_seekable(self) -> Iterator[IO[bytes]]:
+        """Yield a seekable stream of the content, through a temporary copy if it is compressed."""
         if not self.archive and not self.compression():
-            with self._stored() as stored:
+            with self._open_raw() as stored:
                 yield stored
             return
         with self.open() as stream, tempfile.TemporaryFile() as copy:
@@ -94,11 +99,12 @@ class File:
 
     @cached_property
     def digest(self) -> bytes:
-        with self._stored() as stored, _reading(self.name, "zip" if self.archive else None):
+        with self._open_raw() as stored, _translate_read_errors(self.name, "zip" if self.archive else None):
             return hashlib.file_digest(stored, "sha256").digest()  # type: ignore[call-overload]
 
     @contextlib.contextmanager
-    def _stored(self) -> Iterator[IO[bytes]]:
+    def _open_raw(self) -> Iterator[IO[bytes]]:
+        """Yield a stream of the file or zip member as it is stored, without undoing gzip or the like."""
         if self.archive is None:
             with storage.open_binary(self.location) as file:
                 yield file
@@ -116,15 +122,15 @@ def source_name(source: str) -> str:
 
 
 def find_files(source: str) -> tuple[list[File], str]:
-    """The files of a path, pattern, folder, URL or "-", and the folder where paths inside them start."""
+    """Return the files of a path, pattern, folder, URL or "-", and the base folder for paths inside them."""
     name = source_name(source)
     if source == "-":
-        return _unzipped(_spooled(sys.stdin.buffer, name)), os.getcwd()
+        return _expand_zip(_spool_to_file(sys.stdin.buffer, name)), os.getcwd()
     folder = storage.parent(storage.resolve(source))
     # A pipe can be read once, and a web server may not let us seek.
     if source.startswith(("http://", "https://")) or _is_pipe(source):
         with storage.open_binary(source) as stream:
-            return _unzipped(_spooled(_Guarded(stream, name, None), name)), folder
+            return _expand_zip(_spool_to_file(_GuardedStream(stream, name, None), name)), folder
     if storage.is_folder(source):
         paths = [path for path in storage.list_files(source) if not is_stray(path)]
         if not paths:
@@ -132,18 +138,21 @@ def find_files(source: str) -> tuple[list[File], str]:
         files = [File(storage.join(source, path), storage.join(name, path), path) for path in paths]
         return files, storage.resolve(source)
     if storage.exists(source):
-        return _unzipped(File(source, name)), folder
+        return _expand_zip(File(source, name)), folder
     if not re.search(r"[*?\[]", source):
-        raise storage.NotFound(f"{name}: there is no such file or folder. {_nearby(source)}")
-    found = [at for at in storage.glob(source) if not is_stray(storage.name_of(at))]
-    named = (File(at, storage.redact(at)) for at in found if not storage.is_folder(at))
-    files = [member for file in named for member in _unzipped(file)]
+        raise storage.NotFound(f"{name}: there is no such file or folder. {_suggest_similar_file(source)}")
+    locations = [location for location in storage.glob(source) if not is_stray(storage.name_of(location))]
+    matched_files = (
+        File(location, storage.redact(location)) for location in locations if not storage.is_folder(location)
+    )
+    files = [member for file in matched_files for member in _expand_zip(file)]
     if not files:
         raise storage.NotFound(f"{name}: no file matches this pattern. Check the path.")
-    return files, storage.parent(storage.resolve(found[0]))
+    return files, storage.parent(storage.resolve(locations[0]))
 
 
 def fingerprint(files: Sequence[File], *, with_paths: bool = False) -> str:
+    """Return a hash of the files' content, and of their relative paths too if `with_paths`."""
     digest = hashlib.sha256()
     for file in files:
         digest.update(os.fsencode(file.path) + b"\0" + file.digest if with_paths else file.digest)
@@ -152,7 +161,7 @@ def fingerprint(files: Sequence[File], *, with_paths: bool = False) -> str:
 
 @contextlib.contextmanager
 def explained(name: str, kind: str) -> Iterator[None]:
-    """Turn whatever a format's library raises on a broken file into a message."""
+    """Turn whatever a format's library raises on a broken file into a `FileError`."""
     try:
         yield
     except PacelineError:
@@ -167,8 +176,9 @@ def explained(name: str, kind: str) -> Iterator[None]:
         raise FileError(name, f"{damage}. Copy or export it again.") from None
 
 
-def require_modest_expansion(name: str, expanded: int, packed: int) -> None:
-    if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed):
+def require_modest_expansion(name: str, expanded: int, compressed_size: int) -> None:
+    """Raise if a file decompresses to so many times its size that it could be a decompression bomb."""
+    if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * compressed_size):
         raise FileError(
             name,
             f"it decompresses to more than {MAX_EXPANSION} times its size, which is the limit. "
@@ -177,38 +187,42 @@ def require_modest_expansion(name: str, expanded: int, packed: int) -> None:
 
 
 def open_zip(stream: IO[bytes], name: str) -> zipfile.ZipFile:
-    packed = stream.seek(0, io.SEEK_END)
+    """Open a zip file, checking that it does not expand beyond the limit."""
+    compressed_size = stream.seek(0, io.SEEK_END)
     with explained(name, "zip"):
         archive = zipfile.ZipFile(stream)
-    require_modest_expansion(name, sum(member.file_size for member in archive.infolist()), packed)
+    require_modest_expansion(name, sum(member.file_size for member in archive.infolist()), compressed_size)
     return archive
 
 
 def is_document_zip(names: Sequence[str]) -> str | None:
-    """The format of a zip file that is one document and not a folder of files."""
+    """Return "xlsx" or "npz" if a zip file is one document, or None if it is a folder of files."""
     if {"xl/workbook.xml", "xl/workbook.bin"} & set(names) or {"mimetype", "content.xml"} <= set(names):
         return "xlsx"
     return "npz" if names and all(name.endswith(".npy") for name in names) else None
 
 
-class _Guarded:
-    """A stream whose failures are messages, and which cannot expand without limit."""
+class _GuardedStream:
+    """Wraps a stream, so that its failures become `FileError`s and it cannot expand without limit."""
 
-    def __init__(self, stream: IO[bytes], name: str, kind: str | None, packed: int | None = None) -> None:
-        self._stream, self._name, self._kind, self._packed = stream, name, kind, packed
-        self._given = 0
+    def __init__(
+        self, stream: IO[bytes], name: str, kind: str | None, compressed_size: int | None = None
+    ) -> None:
+        self._stream, self._name, self._kind, self._compressed_size = stream, name, kind, compressed_size
+        self._bytes_read = 0
 
     def read(self, size: int) -> bytes:
-        with _reading(self._name, self._kind):
+        with _translate_read_errors(self._name, self._kind):
             block = self._stream.read(size)
-        self._given += len(block)
-        if self._packed is not None:
-            require_modest_expansion(self._name, self._given, self._packed)
+        self._bytes_read += len(block)
+        if self._compressed_size is not None:
+            require_modest_expansion(self._name, self._bytes_read, self._compressed_size)
         return block
 
 
 @contextlib.contextmanager
-def _reading(name: str, compression: str | None) -> Iterator[None]:
+def _translate_read_errors(name: str, compression: str | None) -> Iterator[None]:
+    """Convert a failed read to a `FileError`, which blames the file if it is compressed."""
     try:
         with explained(name, compression) if compression else contextlib.nullcontext():
             yield
@@ -219,7 +233,7 @@ def _reading(name: str, compression: str | None) -> Iterator[None]:
         raise FileError(name, storage.redact(cause)) from None
 
 
-def _compression(start: bytes) -> str | None:
+def _detect_compression(start: bytes) -> str | None:
     return next((kind for kind, (magic, _) in _COMPRESSIONS.items() if re.match(magic, start)), None)
 
 
@@ -228,7 +242,8 @@ def _is_pipe(source: str) -> bool:
     return not storage.is_remote(source) and os.path.exists(path) and not (path.is_file() or path.is_dir())
 
 
-def _spooled(stream: Any, name: str) -> File:
+def _spool_to_file(stream: Any, name: str) -> File:
+    """Copy a stream to a temporary file, so that it can be read more than once."""
     spool = tempfile.NamedTemporaryFile(prefix="paceline-")  # noqa: SIM115 (the File keeps it)
     shutil.copyfileobj(stream, spool, 1 << 20)
     spool.flush()
@@ -236,8 +251,8 @@ def _spooled(stream: Any, name: str) -> File:
     return File(spool.name, name, spool=spool)
 
 
-def _unzipped(file: File) -> list[File]:
-    """The members of a zip file, or else the file itself."""
+def _expand_zip(file: File) -> list[File]:
+    """Return the members of a zip file, or else the file itself."""
     with contextlib.ExitStack() as stack:
         stream = stack.enter_context(storage.open_binary(file.location))
         if stream.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
@@ -256,7 +271,8 @@ def _unzipped(file: File) -> list[File]:
     ]
 
 
-def _nearby(source: str) -> str:
+def _suggest_similar_file(source: str) -> str:
+    """Return a hint for a missing file, which offers a similar name from its folder if there is one."""
     with contextlib.suppress(PacelineError):
         neighbours = storage.list_names(storage.parent(source) or ".")[:2_000]
         if match := closest(storage.name_of(source), neighbours):
@@ -265,11 +281,11 @@ def _nearby(source: str) -> str:
 
 
 def is_stray(path: str) -> bool:
-    """Whether a file is one that systems and people leave beside data."""
-    return bool(_STRAY.search(path))
+    """Return whether a file is one that systems and people leave beside data, such as a README."""
+    return bool(_IGNORED_PATH.search(path))
 
 
 def shared_folder(paths: Sequence[str]) -> str:
-    """The deepest folder that holds all these relative paths."""
+    """Return the deepest folder that holds all these relative paths."""
     levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
     return "/".join(level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels))

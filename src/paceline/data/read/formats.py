@@ -1,4 +1,4 @@
-"""The file formats. A new one needs its reader, a line here, and its name in `config.reading.Format`."""
+"""Lists the file formats. A new one needs a reader, a line here and its name in `config.reading.Format`."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from paceline.data.read.table import Part, Wanted
 from paceline.data.read.tfrecord import is_tfrecord
 from paceline.errors import PacelineError
 
-_TEXT = "text_formats.open_text"  # it tells the text formats apart itself
+_TEXT_READER = "text_formats.open_text"  # it tells the text formats apart itself
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class FileFormat:
 
 
 FORMATS = {
-    "csv": FileFormat(_TEXT, ".csv .tsv .psv .tab"),
-    "json": FileFormat(_TEXT, ".jsonl .ndjson .json"),
+    "csv": FileFormat(_TEXT_READER, ".csv .tsv .psv .tab"),
+    "json": FileFormat(_TEXT_READER, ".jsonl .ndjson .json"),
     "parquet": FileFormat("columnar.open_parquet", ".parquet .pq", rb"PAR1[\x00-\x1f]"),
     "arrow": FileFormat("columnar.open_arrow", ".arrow .feather", rb"ARROW1\x00|\xff\xff\xff\xff"),
     "xlsx": FileFormat("workbook.open_workbook", ".xlsx .xlsm .xls .ods", rb"\xd0\xcf\x11\xe0"),
@@ -35,13 +35,13 @@ FORMATS = {
     "sas": FileFormat(
         "statistical.open_sas", ".sas7bdat .xpt", rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}"
     ),
-    **dict.fromkeys(get_args(LineFormat), FileFormat(_TEXT)),
+    **dict.fromkeys(get_args(LineFormat), FileFormat(_TEXT_READER)),
 }
 DATA_SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes.split())
 
 
 def format_of(file: File) -> str:
-    """A binary format's name, or "text". The content decides, since names are often wrong."""
+    """Return a binary format's name, or "text". The content decides, since file names are often wrong."""
     start = file.head(64)
     if is_tfrecord(start[:12]):
         return "tfrecord"
@@ -52,14 +52,15 @@ def format_of(file: File) -> str:
         raise PacelineError(
             f"{file.name}: this zip file lies inside a folder or another archive. Unpack it first."
         )
-    for name, known in FORMATS.items():
-        if known.magic and re.match(known.magic, start):
+    for name, file_format in FORMATS.items():
+        if file_format.magic and re.match(file_format.magic, start):
             return name
     # A damaged first record hides the format, and the TFRecord reader says best what is wrong with it.
-    named = any(suffix in file.name.lower() for suffix in FORMATS["tfrecord"].suffixes.split())
-    return "tfrecord" if named and b"\0" in start[:12] else "text"
+    has_tfrecord_suffix = any(suffix in file.name.lower() for suffix in FORMATS["tfrecord"].suffixes.split())
+    return "tfrecord" if has_tfrecord_suffix and b"\0" in start[:12] else "text"
 
 
 def reader_of(format: str) -> Callable[[File, Wanted], Part]:
-    module, _, function = (_TEXT if format == "text" else FORMATS[format].reader).rpartition(".")
+    """Import and return the function that opens files of a format."""
+    module, _, function = (_TEXT_READER if format == "text" else FORMATS[format].reader).rpartition(".")
     return getattr(import_module(f"paceline.data.read.{module}"), function)

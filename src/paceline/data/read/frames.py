@@ -1,4 +1,4 @@
-"""Tables that are already in memory: pandas and Polars frames, Arrow tables and lists of dicts."""
+"""Reads tables that are already in memory: pandas and Polars frames, Arrow tables and lists of dicts."""
 
 import contextlib
 import datetime
@@ -58,7 +58,7 @@ def frame_fingerprint(part: Part) -> str:
     """
     lengths = [hashlib.sha256() for _ in part.columns]
     contents = [hashlib.sha256() for _ in part.columns]
-    recast: set[str] = set()  # the columns that would be read in another way without their dtype
+    dtype_dependent: set[str] = set()  # the columns that would be read in another way without their dtype
     for chunk in part.read():
         for name, length, content in zip(part.columns, lengths, contents, strict=True):
             array = chunk.column(name)
@@ -66,16 +66,16 @@ def frame_fingerprint(part: Part) -> str:
             length.update(np.array([len(cell or b"") for cell in cells], "<i8").tobytes())
             content.update(b"".join(filter(None, cells)))
             if name in part.dtypes and matches(as_text(array), r"^\W*\d").any():
-                recast.add(name)
+                dtype_dependent.add(name)
 
-    def hashed(names: list[str], *more: str) -> str:
+    def hash_columns(names: list[str], *more: str) -> str:
         pairs = zip(part.columns * 2, lengths + contents, strict=True)
-        kept = set(names)
-        digests = [digest.hexdigest() for name, digest in pairs if name in kept]
+        included = set(names)
+        digests = [digest.hexdigest() for name, digest in pairs if name in included]
         return hashlib.sha256(json.dumps([names, [*digests, *more]]).encode()).hexdigest()
 
     labelled = [name for name in part.columns if name not in part.unnamed_index]
-    return f"{hashed(part.columns, *sorted(recast))}+{hashed(labelled)}"
+    return f"{hash_columns(part.columns, *sorted(dtype_dependent))}+{hash_columns(labelled)}"
 
 
 def _from_pandas(frame: Any) -> pa.Table:
@@ -90,7 +90,7 @@ def _from_pandas(frame: Any) -> pa.Table:
         or not (values.dtype.kind in "iuf" or values.inferred_type in ("integer", "empty"))
     ]
     levels = [(name, values) for name, values in levels if name not in taken]
-    return _side_by_side([_from_series(name, values) for name, values in levels + named])
+    return _concat_columns([_from_series(name, values) for name, values in levels + named])
 
 
 def _from_series(name: str, values: Any) -> pa.Table:
@@ -114,42 +114,43 @@ def _from_polars(frame: Any) -> pa.Table:
             tables.append(_from_dicts(cells).slice(0, len(series)))
         else:
             tables.append(series.to_frame().to_arrow())
-    return _side_by_side(tables)
+    return _concat_columns(tables)
 
 
-def _side_by_side(tables: list[pa.Table]) -> pa.Table:
+def _concat_columns(tables: list[pa.Table]) -> pa.Table:
     schema = pa.schema([field for table in tables for field in table.schema])
     return pa.Table.from_arrays([column for table in tables for column in table.columns], schema=schema)
 
 
 def _from_dicts(rows: Sequence[Any]) -> pa.Table:
+    """Return a list of dicts as a table, inferring each column's type from all the rows."""
     name = "the list of rows"
-    found = FieldKinds()
-    plain = []
+    field_kinds = FieldKinds()
+    plain_rows = []
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):
             raise PacelineError(
                 f"{name}: row {number} is a {type(row).__name__}, not a dict. "
                 f"Give each row as {{column: value}}."
             )
-        plain.append(_plain(row, 0))
-        found.observe(plain[-1], name)
-    if not found.fields:
+        plain_rows.append(_to_plain_value(row, 0))
+        field_kinds.observe(plain_rows[-1], name)
+    if not field_kinds.fields:
         raise PacelineError(f"{name} is empty. Give at least one row, as {{column: value}}.")
-    return Columns(found, name).table(plain)
+    return Columns(field_kinds, name).table(plain_rows)
 
 
-def _plain(value: Any, depth: int) -> Any:
-    """A value in JSON's types or as bytes, where it has such a form."""
+def _to_plain_value(value: Any, depth: int) -> Any:
+    """Convert a value to JSON's types or to bytes, where it has such a form."""
     if value is None or type(value) in (str, int, float, bool, bytes):
         return value
     if depth > MAX_NESTING:
         raise too_deep("the list of rows")
     if isinstance(value, Mapping):
-        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+        return {str(key): _to_plain_value(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
-        return [_plain(item, depth + 1) for item in items]
+        return [_to_plain_value(item, depth + 1) for item in items]
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, np.datetime64):

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON arrays of rows."""
+"""Reads JSON Lines, and JSON arrays of rows."""
 
 import codecs
 import json
@@ -17,75 +17,79 @@ from paceline.errors import PacelineError
 from paceline.storage import FileError
 
 _DECODER = json.JSONDecoder(strict=False)  # hand-written files hold tabs inside strings
-_GAP = re.compile(r"[\s,\x1e]*")
+_SEPARATORS = re.compile(r"[\s,\x1e]*")
 
 
 class _Item(NamedTuple):
+    """Holds one JSON value with its line and size, or the reason why it is unreadable."""
+
     line: int
     size: int
     value: Any
     fault: str | None = None
 
 
-def open_json(text: TextFile, wanted: Wanted) -> Part:
-    """The whole file is scanned first, because a field may first appear in its last row."""
+def open_json(text: TextFile, request: Wanted) -> Part:
+    """Open a JSON or JSON Lines file. It is scanned whole first, as any row may bring a new field."""
     top = [line.strip() for line in re.split(r"[\r\n]+", text.sample_after(0).strip(), maxsplit=20)[:20]]
     rest_parses = top[0] not in "[{" and top[0][0] != "[" and all(map(parses, top[1:3]))
     by_line = len(top) > 1 and (parses(top[0]) or rest_parses)
-    items, layout = (_line_items, "JSON Lines") if by_line else (_streamed_items, "JSON")
-    found = FieldKinds()
-    fault = None
-    for item in _rows(items(text)):
-        found.observe(plain_row(item.value, wanted.expected), text.name)
-        fault = fault or (item.fault and f"{text.name}:{item.line}: {item.fault}. Mend the file.")
-    if not found.fields:
+    read_items, format_name = (_read_line_items, "JSON Lines") if by_line else (_stream_items, "JSON")
+    field_kinds = FieldKinds()
+    first_error = None
+    for item in _to_dict_items(read_items(text)):
+        field_kinds.observe(plain_row(item.value, request.expected), text.name)
+        first_error = first_error or (item.fault and f"{text.name}:{item.line}: {item.fault}. Mend the file.")
+    if not field_kinds.fields:
         empty = EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
-        raise PacelineError(fault) if fault else empty
-    columns = Columns(found, text.name)
+        raise PacelineError(first_error) if first_error else empty
+    columns = Columns(field_kinds, text.name)
 
-    def chunk(batch: list[_Item]) -> Chunk:
+    def build_chunk(batch: list[_Item]) -> Chunk:
         bad = {i: item.fault for i, item in enumerate(batch) if item.fault}
-        rows = columns.table([plain_row(item.value, wanted.expected) for item in batch])
+        rows = columns.table([plain_row(item.value, request.expected) for item in batch])
         return Chunk(rows, on_lines(text.name, [item.line for item in batch]), bad)
 
     def read() -> Iterator[Chunk]:
-        return map(chunk, batched(_rows(items(text)), lambda item: item.size))
+        return map(build_chunk, batched(_to_dict_items(read_items(text)), lambda item: item.size))
 
-    return Part(text.name, columns.names, text.describe(layout), read, optional_columns=True)
+    return Part(text.name, columns.names, text.describe(format_name), read, optional_columns=True)
 
 
 def parses(line: str) -> bool:
+    """Return whether a line is a complete JSON object or array."""
     try:
         return isinstance(_DECODER.decode(line.strip("\x1e, \t\r")), dict | list)
     except (ValueError, RecursionError):
         return False
 
 
-def _rows(items: Iterator[_Item]) -> Iterator[_Item]:
-    """Items whose values are dicts. Lists get their names from a first row of names, or by position."""
+def _to_dict_items(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Yield the items as dicts. Lists get their keys from a first row of names, or by position."""
     names: list[str] | None = None
-    objects = False
+    seen_object = False
     for item in items:
         value = item.value
         if item.fault or isinstance(value, dict):
-            objects = objects or not item.fault
+            seen_object = seen_object or not item.fault
             yield item
-        elif isinstance(value, list) and not objects:
+        elif isinstance(value, list) and not seen_object:
             if names is None:
-                header = all(isinstance(cell, str) and is_name(cell) and " " not in cell for cell in value)
-                names = value if header else [f"column_{i}" for i in range(1, len(value) + 1)]
-                if header:
+                is_header = all(isinstance(cell, str) and is_name(cell) and " " not in cell for cell in value)
+                names = value if is_header else [f"column_{i}" for i in range(1, len(value) + 1)]
+                if is_header:
                     continue
             if len(value) == len(names):
                 yield item._replace(value=dict(zip(names, value, strict=True)))
             else:
-                fault = f"this row has {len(value)} values where {len(names)} are expected"
-                yield item._replace(value=None, fault=fault)
+                reason = f"this row has {len(value)} values where {len(names)} are expected"
+                yield item._replace(value=None, fault=reason)
         else:
             yield item._replace(value=None, fault="this row is not a JSON object")
 
 
-def _line_items(text: TextFile) -> Iterator[_Item]:
+def _read_line_items(text: TextFile) -> Iterator[_Item]:
+    """Yield an item for each line of a JSON Lines file."""
     for number, line in text.lines():
         if is_damaged(line):
             yield _Item(number, 0, None, text.undecodable())
@@ -95,11 +99,11 @@ def _line_items(text: TextFile) -> Iterator[_Item]:
         except RecursionError:
             raise too_deep(f"{text.name}:{number}") from None
         except ValueError as error:
-            yield _Item(number, 0, None, f"this line is not valid JSON ({_cause(error)})")
+            yield _Item(number, 0, None, f"this line is not valid JSON ({_describe_error(error)})")
 
 
-def _streamed_items(text: TextFile) -> Iterator[_Item]:
-    """The items of an array, or values one after another, without holding the whole file."""
+def _stream_items(text: TextFile) -> Iterator[_Item]:
+    """Yield the items of an array, or values one after another, without holding the whole file."""
     cursor = _Cursor(text)
     if cursor.peek() == "[":
         while cursor.peek() == "[":
@@ -109,14 +113,14 @@ def _streamed_items(text: TextFile) -> Iterator[_Item]:
             cursor.position += 1
     else:
         first = cursor.item()
-        rows = [first.value] if cursor.peek() else _unwrapped(first.value) or [first.value]
+        rows = [first.value] if cursor.peek() else _unwrap_rows(first.value) or [first.value]
         yield from (first._replace(size=first.size // len(rows), value=row) for row in rows)
     while cursor.peek():
         yield cursor.item()
 
 
-def _unwrapped(value: Any) -> list[Any] | None:
-    """The rows inside a lone object: under one key, or in one of the layouts that pandas writes."""
+def _unwrap_rows(value: Any) -> list[Any] | None:
+    """Return the rows inside a lone object, under one key or in one of pandas' orientations, or None."""
     if not isinstance(value, dict) or not value:
         return None
     names, data = value.get("columns", ()), value.get("data", ())
@@ -133,7 +137,7 @@ def _unwrapped(value: Any) -> list[Any] | None:
         if all(key.isdigit() for key in inner[0]) and not all(key.isdigit() for key in value):
             index = dict.fromkeys(key for column in inner for key in column)
             return [{name: column.get(key) for name, column in value.items()} for key in index]
-        return inner if len(inner) > 1 else _unwrapped(inner[0])
+        return inner if len(inner) > 1 else _unwrap_rows(inner[0])
     return None
 
 
@@ -142,24 +146,25 @@ def _is_list_of(kind: type, value: Any) -> bool:
 
 
 class _Cursor:
-    """A place in JSON text that is read as it is needed."""
+    """Tracks a position in JSON text that is read on demand."""
 
     def __init__(self, text: TextFile) -> None:
         self._text = text
         self._blocks = codecs.iterdecode(text.blocks(), "utf-8", "surrogateescape")
         self._content = ""
-        self._line, self._counted = 1, 0
+        self._line, self._counted_until = 1, 0
         self.position = 0
 
     def peek(self) -> str:
-        """The next character that is not a space or a comma; empty at the end."""
+        """Skip spaces and commas and return the next character, or "" at the end."""
         while True:
-            gap = _GAP.match(self._content, self.position)
+            gap = _SEPARATORS.match(self._content, self.position)
             self.position = gap.end() if gap else self.position
-            if self.position < len(self._content) or not self._extend():
+            if self.position < len(self._content) or not self._read_more():
                 return self._content[self.position : self.position + 1]
 
     def item(self) -> _Item:
+        """Parse the value at the cursor and move past it, reading more text as needed."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._content, self.position)
@@ -167,12 +172,12 @@ class _Cursor:
             except RecursionError:
                 raise too_deep(self._text.name) from None
             except ValueError as error:
-                at = getattr(error, "pos", self.position)
-                unfinished = at > len(self._content) - 20 or "Unterminated" in str(error)
-                if not (unfinished and self._extend()):
-                    cause = _cause(error) + (", so the file may be truncated" if unfinished else "")
-                    place = f"{self._text.name}:{self._line_at(at)}"
-                    raise FileError(place, f"this is not valid JSON ({cause}). Mend the file.") from None
+                error_position = getattr(error, "pos", self.position)
+                unfinished = error_position > len(self._content) - 20 or "Unterminated" in str(error)
+                if not (unfinished and self._read_more()):
+                    cause = _describe_error(error) + (", so the file may be truncated" if unfinished else "")
+                    location = f"{self._text.name}:{self._line_at(error_position)}"
+                    raise FileError(location, f"this is not valid JSON ({cause}). Mend the file.") from None
         line, start, self.position = self._line_at(self.position), self.position, end
         if end - start > MAX_ROW_BYTES:
             raise too_long(f"{self._text.name}:{line}")
@@ -181,21 +186,24 @@ class _Cursor:
         return _Item(line, end - start, value)
 
     def _line_at(self, position: int) -> int:
-        self._line += self._content.count("\n", self._counted, position)
-        self._counted = position
+        """Return the line number at a position, counting on from the position last asked for."""
+        self._line += self._content.count("\n", self._counted_until, position)
+        self._counted_until = position
         return self._line
 
-    def _extend(self) -> bool:
+    def _read_more(self) -> bool:
+        """Append the next block to the buffer and drop what is parsed. Return False if none is left."""
         if len(self._content) - self.position > MAX_ROW_BYTES:
             raise too_long(f"{self._text.name}:{self._line_at(self.position)}")
         if (block := next(self._blocks, None)) is None:
             return False
         self._line_at(self.position)
         self._content = self._content[self.position :] + block
-        self.position = self._counted = 0
+        self.position = self._counted_until = 0
         return True
 
 
-def _cause(error: ValueError) -> str:
+def _describe_error(error: ValueError) -> str:
+    """Return a JSON error's message as a lower-case phrase, without its position."""
     cause = getattr(error, "msg", str(error)[:60]).removesuffix(" at").removesuffix(" starting")
     return cause[:1].lower() + cause[1:]

@@ -1,4 +1,4 @@
-"""Sizes beyond which a file is refused, and the sizes of the pieces that files are read in."""
+"""Sets the sizes beyond which a file is refused, and the sizes of the chunks that files are read in."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -20,7 +20,7 @@ REMEMBERED_BYTES = 32 << 20
 
 
 def batched(items: Iterable[T], size_of: Callable[[T], int], rows: int = CHUNK_ROWS) -> Iterator[list[T]]:
-    """A chunk's worth of items at a time."""
+    """Yield the items in lists, each ending once it has `rows` items or more than `CHUNK_BYTES`."""
     batch, size = [], 0
     for item in items:
         batch.append(item)

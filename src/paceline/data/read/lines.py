@@ -1,4 +1,4 @@
-"""Text with a row on each line: fastText's format, a label at either end, or no label at all."""
+"""Reads text with a row on each line: fastText's format, a label at either end, or no label at all."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ from paceline.data.read.limits import batched
 from paceline.data.read.table import Chunk, Part, on_lines
 
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s+)__label__(\S+)")
-_UNLABELLED = "this line does not have both a label and a text"
+_UNLABELLED_REASON = "this line does not have both a label and a text"
 _SEPARATORS = ("\t", ",", ";", "|", "@", " ")
 _OPENING_WORDS = re.compile(
     r"(?i)the|an?|i|we|you|it|s?he|they|this|that|my|wh(at|o|en|ere|y|ich)|how|is|are|can|do|please"
@@ -23,11 +23,13 @@ _OPENING_WORDS = re.compile(
 
 @dataclass(frozen=True)
 class LabelPlace:
+    """Says whether the label comes first or last on a line, and what separates it from the text."""
+
     first: bool
     separator: str
 
     def split(self, line: str) -> tuple[str, str] | None:
-        """The label and the text."""
+        """Return a line's label and text, or None if it lacks the separator."""
         separator = None if self.separator == " " else self.separator
         parts = line.strip().split(separator, 1) if self.first else line.strip().rsplit(separator, 1)[::-1]
         return (parts[0].strip(), parts[1].strip()) if len(parts) == 2 else None
@@ -44,79 +46,103 @@ def is_fasttext(lines: Sequence[str]) -> bool:
 def find_label_place(
     lines: Sequence[str], *, first: bool | None = None, separator: str | None = None
 ) -> LabelPlace | None:
-    """Where each line has a word from a small set. With `first` stated, there is always an answer."""
+    """Find the end and separator at which each line has a label, that is, a word from a small set.
+
+    Return None if there is none, unless `first` is given, in which case there is always an answer.
+    """
     sides = (True, False) if first is None else (first,)
-    marks = [separator] if separator else _SEPARATORS
-    places = [LabelPlace(side, mark) for mark in marks for side in sides]
-    for place in places:
-        pairs = [pair for line in lines if (pair := place.split(line))]
+    separators = [separator] if separator else _SEPARATORS
+    positions = [LabelPlace(side, candidate) for candidate in separators for side in sides]
+    for position in positions:
+        pairs = [pair for line in lines if (pair := position.split(line))]
         wordy = sum(len(text) > 12 or not text.isascii() for _, text in pairs) > len(pairs) / 2
         fits = (wordy or first is not None) and len(pairs) >= 0.99 * len(lines)
-        if fits and _are_labels(Counter(label for label, _ in pairs), place):
-            return place
+        if fits and _are_labels(Counter(label for label, _ in pairs), position):
+            return position
     if first is None:
         return None
-    return places[0] if separator or all("\t" in line for line in lines) else places[-1]
+    return positions[0] if separator or all("\t" in line for line in lines) else positions[-1]
 
 
 def open_fasttext(text: TextFile, top: Sequence[str], skip: int) -> Part:
-    """A comma may take the place of the space before the text, unless what follows it is more labels."""
-    cuts = re.findall(r"(?m)^.*?__label__([^\s,;]+)[,;]([^\s,;]*)", "\n".join(top))
-    labels = {label for label, _ in cuts}
-    is_cut = len(cuts) > 0.9 * len(top) and sum(after in labels for _, after in cuts) < len(cuts) / 2
-    pattern = re.compile(r"\s?__label__([^\s,;]+)[,;]?") if is_cut else _FASTTEXT_LABEL
+    """Open a file in fastText's `__label__` format, of which `top` holds the first lines.
+
+    A comma may take the place of the space before the text, unless what follows it is more labels.
+    """
+    comma_splits = re.findall(r"(?m)^.*?__label__([^\s,;]+)[,;]([^\s,;]*)", "\n".join(top))
+    labels = {label for label, _ in comma_splits}
+    is_comma_separated = (
+        len(comma_splits) > 0.9 * len(top)
+        and sum(after in labels for _, after in comma_splits) < len(comma_splits) / 2
+    )
+    pattern = re.compile(r"\s?__label__([^\s,;]+)[,;]?") if is_comma_separated else _FASTTEXT_LABEL
 
     def split(line: str) -> tuple[str | None, str]:
-        found = (label.rstrip(",") for own in pattern.findall(line) for label in own.split(",__label__"))
+        line_labels = (
+            label.rstrip(",") for match in pattern.findall(line) for label in match.split(",__label__")
+        )
         rest = pattern.sub("", line).strip().removeprefix(", ")
-        return join_labels(list(dict.fromkeys(found))) or None, rest
+        return join_labels(list(dict.fromkeys(line_labels))) or None, rest
 
-    return _part(text, ["labels", "text"], "fastText lines", split, skip)
+    return _build_part(text, ["labels", "text"], "fastText lines", split, skip)
 
 
-def open_labelled(text: TextFile, place: LabelPlace, skip: int, *, named: bool) -> Part:
-    """The columns are "label" and "text" if `named`, or else go by position."""
-    layout = f"lines that {'start' if place.first else 'end'} with a label, set off by {place.separator!r}"
+def open_labelled(text: TextFile, position: LabelPlace, skip: int, *, named: bool) -> Part:
+    """Open labelled lines. The columns are "label" and "text" if `named`, or else are named by position."""
+    format_name = (
+        f"lines that {'start' if position.first else 'end'} with a label, set off by {position.separator!r}"
+    )
     if named:
-        return _part(text, ["label", "text"], layout, place.split, skip)
-    columns, step = ["column_1", "column_2"], 1 if place.first else -1
-    return _part(text, columns, layout, lambda line: (pair := place.split(line)) and pair[::step], skip)
+        return _build_part(text, ["label", "text"], format_name, position.split, skip)
+    columns, step = ["column_1", "column_2"], 1 if position.first else -1
+    return _build_part(
+        text, columns, format_name, lambda line: (pair := position.split(line)) and pair[::step], skip
+    )
 
 
 def open_plain(text: TextFile, column: str, skip: int) -> Part:
-    return _part(text, [column], "one text a line", lambda line: (line,), skip)
+    """Open a file with one text on each line, as a single column."""
+    return _build_part(text, [column], "one text a line", lambda line: (line,), skip)
 
 
-def _are_labels(counts: Counter[str], place: LabelPlace) -> bool:
+def _are_labels(counts: Counter[str], position: LabelPlace) -> bool:
+    """Return whether words with these counts look like class labels, and not like parts of sentences."""
     total = counts.total()
     if total < 4 or not all(re.fullmatch(r"[-+<>=]*\w[\w:./+-]{0,40}", label) for label in counts):
         return False
-    coded = all(re.fullmatch(r"[-+]?\d+|\w+[:_]\S+", label) for label in counts)
-    singles = sum(count == 1 for count in counts.values())
-    if coded or place.separator != " ":
+    are_codes = all(re.fullmatch(r"[-+]?\d+|\w+[:_]\S+", label) for label in counts)
+    singletons = sum(count == 1 for count in counts.values())
+    if are_codes or position.separator != " ":
         return len(counts) <= total / 2
     if any(label.endswith(".") or (len(label) > 1 and _OPENING_WORDS.fullmatch(label)) for label in counts):
         return False
-    return len(counts) <= min(total / 3, 200) and singles <= 0.02 * total
+    return len(counts) <= min(total / 3, 200) and singletons <= 0.02 * total
 
 
-def _part(
+def _build_part(
     text: TextFile,
     columns: list[str],
-    layout: str,
+    format_name: str,
     split: Callable[[str], Sequence[str | None] | None],
     skip: int,
 ) -> Part:
-    def chunk(numbers: Sequence[int], lines: Sequence[str]) -> Chunk:
+    """Return a part that makes a row of each line with `split`, and marks the lines that cannot be split."""
+
+    def build_chunk(numbers: Sequence[int], lines: Sequence[str]) -> Chunk:
         rows = [None if is_damaged(line) else split(line) for line in lines]
         unsplit = [i for i, row in enumerate(rows) if row is None]
-        bad = {i: text.undecodable() if is_damaged(lines[i]) else _UNLABELLED for i in unsplit}
-        whole = [row or (*[None] * (len(columns) - 1), line) for row, line in zip(rows, lines, strict=True)]
-        arrays = [arrow.strings(cells) for cells in zip(*whole, strict=True)]
+        bad = {i: text.undecodable() if is_damaged(lines[i]) else _UNLABELLED_REASON for i in unsplit}
+        padded_rows = [
+            row or (*[None] * (len(columns) - 1), line) for row, line in zip(rows, lines, strict=True)
+        ]
+        arrays = [arrow.strings(cells) for cells in zip(*padded_rows, strict=True)]
         return Chunk(pa.Table.from_arrays(arrays, columns), on_lines(text.name, numbers), bad)
 
     def read() -> Iterator[Chunk]:
-        kept = ((number, line) for number, line in text.lines() if number > skip)
-        return (chunk(*zip(*batch, strict=True)) for batch in batched(kept, lambda pair: len(pair[1])))
+        numbered_lines = ((number, line) for number, line in text.lines() if number > skip)
+        return (
+            build_chunk(*zip(*batch, strict=True))
+            for batch in batched(numbered_lines, lambda pair: len(pair[1]))
+        )
 
-    return Part(text.name, columns, text.describe(layout), read)
+    return Part(text.name, columns, text.describe(format_name), read)

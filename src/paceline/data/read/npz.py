@@ -1,4 +1,4 @@
-"""NumPy's .npz files: a column for each array, read a few rows at a time."""
+"""Reads NumPy's .npz files, with a column for each array, a few rows at a time."""
 
 import contextlib
 import math
@@ -23,9 +23,11 @@ from paceline.errors import PacelineError, quoted
 
 
 @dataclass(frozen=True)
-class _Member:
+class _StoredArray:
+    """Holds one array's header, and a stream that is positioned at its data."""
+
     shape: tuple[int, ...]
-    by_column: bool
+    fortran_order: bool
     dtype: np.dtype
     stream: IO[bytes]
 
@@ -33,9 +35,10 @@ class _Member:
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
-    def pieces(self, step: int) -> Iterator[np.ndarray]:
+    def iter_chunks(self, step: int) -> Iterator[np.ndarray]:
+        """Yield the array `step` rows at a time."""
         starts = range(0, self.shape[0], step)
-        if self.by_column and len(self.shape) > 1:
+        if self.fortran_order and len(self.shape) > 1:
             # The values of one row lie all over the array, so it is unpacked to a file and mapped.
             with tempfile.TemporaryFile() as copy:
                 shutil.copyfileobj(self.stream, copy, 1 << 20)
@@ -50,8 +53,8 @@ class _Member:
             yield np.frombuffer(content, self.dtype).reshape(count, *self.shape[1:])
 
 
-def open_npz(file: File, wanted: Wanted) -> Part:
-    with _members(file) as members:
+def open_npz(file: File, request: Wanted) -> Part:
+    with _open_arrays(file) as members:
         lengths = {name: array.shape[0] for name, array in members.items() if array.shape and array.row_bytes}
         if not lengths:
             raise EmptyFile(f"{file.name}: it holds no array with rows. Save the data again.")
@@ -82,17 +85,18 @@ def open_npz(file: File, wanted: Wanted) -> Part:
     step = max(1, min(CHUNK_ROWS, CHUNK_BYTES // row_bytes))
 
     def read() -> Iterator[Chunk]:
-        with _members(file) as members:
-            streams = [members[name].pieces(step) for name in columns]
-            for index, pieces in enumerate(zip(*streams, strict=True)):
-                table = pa.Table.from_arrays([_column(piece) for piece in pieces], columns)
+        with _open_arrays(file) as members:
+            streams = [members[name].iter_chunks(step) for name in columns]
+            for index, chunks in enumerate(zip(*streams, strict=True)):
+                table = pa.Table.from_arrays([_to_arrow(chunk) for chunk in chunks], columns)
                 yield Chunk(table, numbered(file.name, "row", index * step))
 
     return Part(file.name, columns, "NumPy arrays", read)
 
 
 @contextlib.contextmanager
-def _members(file: File) -> Iterator[dict[str, _Member]]:
+def _open_arrays(file: File) -> Iterator[dict[str, _StoredArray]]:
+    """Open the arrays of an .npz file, or the one array of an .npy file, and yield them by name."""
     with file.open_seekable() as stream, explained(file.name, "NumPy"), contextlib.ExitStack() as stack:
         if stream.read(6) == npy.MAGIC_PREFIX:
             stream.seek(0)
@@ -102,15 +106,16 @@ def _members(file: File) -> Iterator[dict[str, _Member]]:
             streams = {
                 n.removesuffix(".npy"): stack.enter_context(archive.open(n)) for n in archive.namelist()
             }
-        yield {name: _Member(*_header(member), member) for name, member in streams.items()}
+        yield {name: _StoredArray(*_read_header(member), member) for name, member in streams.items()}
 
 
-def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     return read(stream)
 
 
-def _column(values: np.ndarray) -> pa.Array:
+def _to_arrow(values: np.ndarray) -> pa.Array:
+    """Convert an array to a column. A row of several values becomes a tensor, or a list if not numeric."""
     flat = values.reshape(-1)
     if values.dtype.kind == "S":
         items = arrow.binaries(flat.tolist())
@@ -126,5 +131,5 @@ def _column(values: np.ndarray) -> pa.Array:
         return items
     if not arrow.is_number(items.type):
         return arrow.lists([size] * len(values), items)
-    kind = pa.fixed_shape_tensor(items.type, values.shape[1:])
-    return pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(items, size))
+    tensor_type = pa.fixed_shape_tensor(items.type, values.shape[1:])
+    return pa.ExtensionArray.from_storage(tensor_type, pa.FixedSizeListArray.from_arrays(items, size))

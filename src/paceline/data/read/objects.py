@@ -1,4 +1,4 @@
-"""Rows that are dicts, from JSON or from Python, as columns whose types hold for every row."""
+"""Converts rows that are dicts, from JSON or from Python, to columns whose types hold for every row."""
 
 import datetime
 import math
@@ -15,18 +15,19 @@ from paceline.data.read.limits import MAX_NESTING
 from paceline.data.read.table import column_names, require_width
 from paceline.errors import PacelineError
 
-_MAX_SPREAD = 200  # an object with more keys than this is a mapping, not a record
+_MAX_FLATTENED_KEYS = 200  # an object with more keys than this is a mapping, not a record
 
 
 @dataclass
 class FieldKinds:
-    """The kinds of value that one field was seen to hold."""
+    """Records the types of value that a field was seen to hold, and those of its subfields and items."""
 
     kinds: set[type] = field(default_factory=set)
     fields: dict[Any, "FieldKinds"] = field(default_factory=dict)
     items: "FieldKinds | None" = None
 
     def observe(self, value: Any, source: str, depth: int = 0) -> None:
+        """Record a value's type, and recurse into it if it is a dict or a list."""
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return
         kind = type(value)
@@ -42,7 +43,7 @@ class FieldKinds:
                 return
             for item in value:
                 self.items.observe(item, source, depth + 1)
-        elif not depth or len(self.fields) <= _MAX_SPREAD:
+        elif not depth or len(self.fields) <= _MAX_FLATTENED_KEYS:
             for key, item in value.items():
                 inner = self.fields.get(key) or self.fields.setdefault(key, FieldKinds())
                 inner.observe(item, source, depth + 1)
@@ -50,46 +51,49 @@ class FieldKinds:
 
 
 class Columns:
-    """A column for each field that was found. Those of an inner object are columns too, as "user.name"."""
+    """Gives a column to each field that was found. A nested object's fields are named as in "user.name"."""
 
-    def __init__(self, found: FieldKinds, source: str) -> None:
-        self._leaves = _leaves(found, ())
+    def __init__(self, field_kinds: FieldKinds, source: str) -> None:
+        self._leaves = _find_leaves(field_kinds, ())
         self.names = column_names([".".join(map(str, path)) for path, _ in self._leaves], source)
 
     def table(self, rows: Sequence[Mapping[Any, Any] | None]) -> pa.Table:
         arrays = []
-        for path, found in self._leaves:
+        for path, field_kinds in self._leaves:
             values: Sequence[Any] = rows
             for key in path:
                 values = [value.get(key) if isinstance(value, dict) else None for value in values]
-            arrays.append(_array(values, found))
+            arrays.append(_to_arrow(values, field_kinds))
         return pa.Table.from_arrays(arrays, self.names)
 
 
 def too_deep(source: str) -> PacelineError:
+    """Return the error for values that exceed the nesting limit."""
     return PacelineError(
         f"{source}: values are nested more than {MAX_NESTING} deep, which is the limit. Flatten them."
     )
 
 
-def _leaves(found: FieldKinds, path: tuple[Any, ...]) -> list[tuple[tuple[Any, ...], FieldKinds]]:
-    if path and not (found.kinds == {dict} and 0 < len(found.fields) <= _MAX_SPREAD):
-        return [(path, found)]
-    return [leaf for key, inner in found.fields.items() for leaf in _leaves(inner, (*path, key))]
+def _find_leaves(field_kinds: FieldKinds, path: tuple[Any, ...]) -> list[tuple[tuple[Any, ...], FieldKinds]]:
+    """Return the key path and the types of each field that becomes a column."""
+    if path and not (field_kinds.kinds == {dict} and 0 < len(field_kinds.fields) <= _MAX_FLATTENED_KEYS):
+        return [(path, field_kinds)]
+    return [leaf for key, inner in field_kinds.fields.items() for leaf in _find_leaves(inner, (*path, key))]
 
 
-def _array(values: Sequence[Any], found: FieldKinds) -> pa.Array:
+def _to_arrow(values: Sequence[Any], field_kinds: FieldKinds) -> pa.Array:
+    """Return values as an Arrow array of the one type that fits the field, or else as text."""
     values = [None if isinstance(value, float) and math.isnan(value) else value for value in values]
     for kinds, dtype in (({bool}, np.bool_), ({int}, np.int64), ({int, float}, np.float64)):
-        if found.kinds and found.kinds <= kinds:
+        if field_kinds.kinds and field_kinds.kinds <= kinds:
             return arrow.numbers(values, dtype)
-    if found.kinds == {datetime.timedelta}:
+    if field_kinds.kinds == {datetime.timedelta}:
         return pa.array(values, pa.duration("us"))
-    if found.kinds == {dict} and not found.fields:
+    if field_kinds.kinds == {dict} and not field_kinds.fields:
         return pa.nulls(len(values), pa.string())
-    if found.kinds == {bytes}:
+    if field_kinds.kinds == {bytes}:
         return arrow.binaries(values)
-    if found.kinds == {list} and found.items and dict not in found.items.kinds:
-        items = _array([item for value in values for item in value or ()], found.items)
+    if field_kinds.kinds == {list} and field_kinds.items and dict not in field_kinds.items.kinds:
+        items = _to_arrow([item for value in values for item in value or ()], field_kinds.items)
         return arrow.lists([None if value is None else len(value) for value in values], items)
     return arrow.strings([spell(value) for value in values])

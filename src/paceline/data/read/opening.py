@@ -1,4 +1,4 @@
-"""From a source to a table: find its files, and give each to the reader for its content."""
+"""Opens a source as a table: finds its files, and gives each to the reader for its content."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,56 +33,62 @@ def open_table(
     `keep_bad_rows` even an unreadable row stays; otherwise up to the share `max_bad_rows` is skipped.
     `encodings` are those of an earlier `Table`, and stand in for the guess.
     """
-    wanted = Wanted(options, expected, dict(encodings or {}), every_row=keep_bad_rows)
-    table = partial(Table, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows, encodings=wanted.encodings)
+    request = Wanted(options, expected, dict(encodings or {}), every_row=keep_bad_rows)
+    make_table = partial(
+        Table, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows, encodings=request.encodings
+    )
     if not isinstance(source, str | os.PathLike):
         from paceline.data.read.frames import frame_fingerprint, open_frame
 
         part = open_frame(source)
-        return table(part.name, [part], folder=os.getcwd(), fingerprint=lambda: frame_fingerprint(part))
+        return make_table(part.name, [part], folder=os.getcwd(), fingerprint=lambda: frame_fingerprint(part))
     source = os.fspath(source)
     name = source_name(source)
     files, folder = find_files(source)
     if files[0].path:  # the content of a folder or a zip file
         _refuse_mixed_splits(files, name)
-        if found := open_examples(files, name, wanted):
-            part, used = found
-            return table(name, [part], folder=folder, fingerprint=lambda: fingerprint(used, with_paths=True))
-        files = _data_files(files, name)
-    parts = [with_partitions(part, name, wanted) for part in _parts(files, wanted)]
-    return table(name, parts, folder=folder, fingerprint=lambda: fingerprint(files))
+        if examples := open_examples(files, name, request):
+            part, used_files = examples
+            return make_table(
+                name, [part], folder=folder, fingerprint=lambda: fingerprint(used_files, with_paths=True)
+            )
+        files = _select_data_files(files, name)
+    parts = [with_partitions(part, name, request) for part in _open_parts(files, request)]
+    return make_table(name, parts, folder=folder, fingerprint=lambda: fingerprint(files))
 
 
-def _parts(files: list[File], wanted: Wanted) -> list[Part]:
+def _open_parts(files: list[File], request: Wanted) -> list[Part]:
+    """Open each file with its format's reader, skipping empty shards. Later files may lack the header."""
     files = [file for file in files if file.head(1)] or files[:1]
-    formats = [wanted.options.format or format_of(file) for file in files]
+    formats = [request.options.format or format_of(file) for file in files]
     if set(formats) == {"tfrecord"}:
         return tfrecord.open_tfrecords(files)
     parts: list[Part] = []
-    empty = None
+    empty_error = None
     for file, format in zip(files, formats, strict=True):
         try:
-            parts.append(reader_of(format)(file, wanted))
+            parts.append(reader_of(format)(file, request))
         except EmptyFile as error:  # parallel jobs often leave an empty shard
-            empty = empty or error
+            empty_error = empty_error or error
             continue
         first, last = parts[0].columns, parts[-1].columns
-        if last == [f"column_{i + 1}" for i in range(len(first))]:  # a file cut into pieces has one header
-            parts[-1] = _renamed(parts[-1], first)
-        wanted = replace(wanted, expected=first)
-    if not parts and empty:
-        raise empty
+        if last == [f"column_{i + 1}" for i in range(len(first))]:  # a file cut into shards has one header
+            parts[-1] = _rename_columns(parts[-1], first)
+        request = replace(request, expected=first)
+    if not parts and empty_error:
+        raise empty_error
     return parts
 
 
-def _renamed(part: Part, columns: list[str]) -> Part:
+def _rename_columns(part: Part, columns: list[str]) -> Part:
     def read() -> Iterator[Chunk]:
         return (replace(chunk, rows=chunk.rows.rename_columns(columns)) for chunk in part.read())
 
     return replace(part, columns=columns, read=read)
 
 
-def _data_files(files: list[File], name: str) -> list[File]:
+def _select_data_files(files: list[File], name: str) -> list[File]:
+    """Return the files of a folder that hold its table, and report those that are skipped."""
     tables = [file for file in files if file.suffix in DATA_SUFFIXES]
     # JSON beside other tables describes them.
     tables = [file for file in tables if file.suffix != ".json"] or tables
@@ -92,22 +98,24 @@ def _data_files(files: list[File], name: str) -> list[File]:
     kept = {file.path for file in tables}
     others = [file.path for file in files if file.path not in kept and file.suffix not in PICTURE_SUFFIXES]
     if others:
-        passed = f"{counted(len(others), 'file')} of another kind: {quoted(others, 3)}"
-        notices.inform(f"{name}: passed over {passed}.")
+        skipped = f"{counted(len(others), 'file')} of another kind: {quoted(others, 3)}"
+        notices.inform(f"{name}: passed over {skipped}.")
     return tables
 
 
 def _refuse_mixed_splits(files: list[File], name: str) -> None:
-    """Reading training and test rows as one table would spoil every score."""
-    found = {split_of(part): part for part in {part for file in files for part in _naming_parts(file)}}
-    splits = sorted(part for split, part in found.items() if split)
-    if "train" in found and len(splits) > 1 and not are_classes([file.path for file in files]):
+    """Raise if a folder holds several splits, since reading them as one table would spoil every metric."""
+    name_by_split = {
+        split_of(part): part for part in {part for file in files for part in _list_split_candidates(file)}
+    }
+    splits = sorted(part for split, part in name_by_split.items() if split)
+    if "train" in name_by_split and len(splits) > 1 and not are_classes([file.path for file in files]):
         remedy = "Unpack it and name the folder" if files[0].archive else "Name one of them"
         raise PacelineError(f"{name}: it holds several splits, {quoted(splits)}. {remedy}.")
 
 
-def _naming_parts(file: File) -> list[str]:
-    """The parts of a path that could name a split. An example's own name does not."""
+def _list_split_candidates(file: File) -> list[str]:
+    """Return the components of a path that could name a split. An example's own file name cannot."""
     parts = file.path.split("/")
-    table = file.suffix in DATA_SUFFIXES or (len(parts) == 1 and file.suffix not in PICTURE_SUFFIXES)
-    return parts if table else parts[:-1][:1]
+    is_table = file.suffix in DATA_SUFFIXES or (len(parts) == 1 and file.suffix not in PICTURE_SUFFIXES)
+    return parts if is_table else parts[:-1][:1]

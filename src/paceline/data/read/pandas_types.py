@@ -1,7 +1,7 @@
-"""The periods and intervals of pandas, which Arrow stores as plain integers and pairs.
+"""Formats pandas' periods and intervals, which Arrow stores as plain integers and pairs.
 
-They are spelt as pandas writes them to a CSV file, so that a frame and its files hold the same cells. pandas
-itself is not used, since a Parquet file must be readable without it.
+They are formatted as pandas writes them to a CSV file, so that a frame and its files hold the same cells.
+pandas itself is not used, since a Parquet file must be readable without it.
 """
 
 import json

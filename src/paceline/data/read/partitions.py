@@ -1,4 +1,4 @@
-"""Folders named as in region=north, which hold a column of the files below them."""
+"""Reads Hive-style partitions: folders named as in region=north, which hold a column of the files below."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,14 +10,17 @@ from paceline.data.cells import arrow
 from paceline.data.read.table import Chunk, Part, Wanted, column_key
 
 
-def with_partitions(part: Part, source: str, wanted: Wanted) -> Part:
-    """A folder that the source itself names is the same for all rows, and counts only if it is asked for."""
-    expected, own = (set(map(column_key, names)) for names in (wanted.expected, part.columns))
+def with_partitions(part: Part, source: str, request: Wanted) -> Part:
+    """Return the part with a column added for each key=value folder in its path.
+
+    A folder that the source itself names is the same for all rows, and counts only if it is asked for.
+    """
+    expected, existing = (set(map(column_key, names)) for names in (request.expected, part.columns))
     values: dict[str, str | None] = {}
     for folder in part.name.split("/")[:-1]:
         key, equals, value = map(unquote, folder.partition("="))
         is_wanted = folder not in source.split("/") or column_key(key) in expected
-        if key and equals and is_wanted and column_key(key) not in own:
+        if key and equals and is_wanted and column_key(key) not in existing:
             values[key] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
 
     def read() -> Iterator[Chunk]:

@@ -1,5 +1,8 @@
-"""How far a workbook's sheets reach and which cells are merged, found before they are loaded. The library
-takes memory for the whole rectangle around a sheet's cells, and ends the process if there is not enough."""
+"""Finds how far a workbook's sheets reach and which cells are merged, before they are loaded.
+
+The library takes memory for the whole rectangle around a sheet's cells, and ends the process if there is not
+enough.
+"""
 
 import contextlib
 import io
@@ -26,7 +29,10 @@ class Outline:
 
 
 def outline_sheets(content: bytes, name: str, only: str | None) -> dict[str, Outline]:
-    """Of an .xlsx file. Other zip files are only held to the limit. An .xls sheet cannot be large."""
+    """Return the outline of each sheet of an .xlsx file, or of `only` one, raising if a sheet is too large.
+
+    Other zipped workbooks are only checked against the limit. An .xls sheet cannot be large.
+    """
     if not content.startswith(b"PK"):
         return {}
     archive = open_zip(io.BytesIO(content), name)
@@ -37,7 +43,7 @@ def outline_sheets(content: bytes, name: str, only: str | None) -> dict[str, Out
                 child.stdin.write(content)
             cells = int(child.answers().read() or 0)
             if child.process.wait() < 0 or "exceeds" in child.output() or cells > limit:
-                raise _too_large(name, limit)
+                raise _make_size_error(name, limit)
         return {}
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     paths = {link.get("Id"): "xl/" + link.get("Target", "").lstrip("/").removeprefix("xl/") for link in links}
@@ -46,30 +52,37 @@ def outline_sheets(content: bytes, name: str, only: str | None) -> dict[str, Out
         path = next((paths.get(link) for key, link in sheet.items() if key.endswith("}id")), None)
         if path and path in archive.namelist() and only in (None, sheet.get("name")):
             with archive.open(path) as stream:
-                outlines[sheet.get("name", "")] = _outline(stream, name, limit)
+                outlines[sheet.get("name", "")] = _scan_sheet(stream, name, limit)
     return outlines
 
 
-def _outline(stream: IO[bytes], name: str, limit: int) -> Outline:
-    """The size that a sheet states is of no use: it counts cells that are only formatted, or is wrong."""
+def _scan_sheet(stream: IO[bytes], name: str, limit: int) -> Outline:
+    """Scan a sheet's XML for its used columns and merged cells.
+
+    The size that a sheet declares is of no use: it counts cells that are only formatted, or is wrong.
+    """
     columns: set[int] = set()
     merged, rows, block = [], 0, b""
     while more := stream.read(CHUNK_BYTES):
         block = block[max(block.rfind(b"<"), len(block) - 200) :] + more  # a tag may have been cut
         if letters := set(_COLUMN.findall(block)):
-            columns |= set(map(_position, letters))
+            columns |= set(map(_parse_column_letters, letters))
             rows = max(rows, int(last[1]) if (last := _ROW.match(block)) else 0)
             if (max(columns) + 1 - min(columns)) * rows > limit:
-                raise _too_large(name, limit)
-        merged += [(_position(at), int(top) - 1, int(end) - 1) for at, top, end in _MERGED.findall(block)]
+                raise _make_size_error(name, limit)
+        merged += [
+            (_parse_column_letters(column), int(top) - 1, int(end) - 1)
+            for column, top, end in _MERGED.findall(block)
+        ]
     return Outline(range(min(columns, default=0), max(columns, default=-1) + 1), merged)
 
 
-def _position(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters))) - 1
+def _parse_column_letters(letters: bytes) -> int:
+    """Return the index, from 0, of a column with letters such as "AB"."""
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters))) - 1
 
 
-def _too_large(name: str, limit: int) -> PacelineError:
+def _make_size_error(name: str, limit: int) -> PacelineError:
     return PacelineError(
         f"{name}: a sheet spans more than {limit:,} cells, which is the limit with the memory here. "
         "Delete any stray cell far from the table, or save it as CSV."

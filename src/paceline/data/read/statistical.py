@@ -1,4 +1,4 @@
-"""Stata, SPSS and SAS files, with their value labels, dates and missing values."""
+"""Reads Stata, SPSS and SAS files, with their value labels, dates and missing values."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from paceline.data.read.table import Part, Wanted
 from paceline.errors import import_extra
 
 _BATCH_CELLS = 5_000_000  # the library makes a Python object of each cell
-_DAY = 86_400
+_DAY = 86_400  # seconds
 # Each program counts time from its own epoch, in a unit that only the display format tells.
 _EPOCHS = {"Stata": "1960-01-01", "SAS": "1960-01-01", "SPSS": "1582-10-14"}
 _SECONDS_PER_UNIT: dict[str, dict[str, float]] = {
@@ -34,24 +34,24 @@ _DURATION = re.compile(r"([DM]?TIME(AMPM)?|HHMM|MMSS|TOD|(B|E|IS)8601TM)[\d.]*")
 _STATA_MONTHS_PER_UNIT = {"m": 1, "q": 3, "h": 6}
 
 
-def open_stata(file: File, wanted: Wanted) -> Part:
-    return _open(file, wanted, "Stata", "read_dta")
+def open_stata(file: File, request: Wanted) -> Part:
+    return _read_table(file, request, "Stata", "read_dta")
 
 
-def open_spss(file: File, wanted: Wanted) -> Part:
-    return _open(file, wanted, "SPSS", "read_sav" if file.head(3) == b"$FL" else "read_por")
+def open_spss(file: File, request: Wanted) -> Part:
+    return _read_table(file, request, "SPSS", "read_sav" if file.head(3) == b"$FL" else "read_por")
 
 
-def open_sas(file: File, wanted: Wanted) -> Part:
-    return _open(file, wanted, "SAS", "read_xport" if file.head(6) == b"HEADER" else "read_sas7bdat")
+def open_sas(file: File, request: Wanted) -> Part:
+    return _read_table(file, request, "SAS", "read_xport" if file.head(6) == b"HEADER" else "read_sas7bdat")
 
 
-def _open(file: File, wanted: Wanted, program: str, reader: str) -> Part:
+def _read_table(file: File, request: Wanted, program: str, reader: str) -> Part:
     """Read the whole table into memory, since the library is too slow for a pass each time."""
     pyreadstat = import_extra("pyreadstat", "stats", f"{file.name}: reading a {program} file")
     options = {"output_format": "dict", "disable_datetime_conversion": True}
     encoding = (
-        {"encoding": wanted.options.encoding} if wanted.options.encoding and reader != "read_por" else {}
+        {"encoding": request.options.encoding} if request.options.encoding and reader != "read_por" else {}
     )
     with file.open_seekable() as stream, explained(file.name, program):
 
@@ -62,12 +62,12 @@ def _open(file: File, wanted: Wanted, program: str, reader: str) -> Part:
         metadata = read(row_limit=1)[1]
         labels = metadata.variable_value_labels
         if reader == "read_sas7bdat":
-            labels = _catalog_labels(file, metadata, partial(pyreadstat.read_sas7bcat, **encoding))
-        batches = list(_batches(read, metadata, labels, program))
+            labels = _read_catalog_labels(file, metadata, partial(pyreadstat.read_sas7bcat, **encoding))
+        batches = list(_read_batches(read, metadata, labels, program))
     return replace(typed_part(file.name, program, batches[0].schema, lambda: batches), decimal=".")
 
 
-def _batches(
+def _read_batches(
     read: Callable[..., Any], metadata: Any, labels: Mapping[str, Mapping[Any, str]], program: str
 ) -> Iterator[pa.RecordBatch]:
     names, types = metadata.column_names, metadata.readstat_variable_types
@@ -76,7 +76,7 @@ def _batches(
     while True:
         columns = read(row_offset=start, row_limit=size)[0]
         arrays = [
-            _array(columns[name], types[name], formats.get(name) or "", labels.get(name), program)
+            _to_arrow(columns[name], types[name], formats.get(name) or "", labels.get(name), program)
             for name in names
         ]
         yield (batch := pa.RecordBatch.from_arrays(arrays, names))
@@ -85,29 +85,28 @@ def _batches(
         start += size
 
 
-def _array(
-    values: list[Any], stored: str, format: str, labels: Mapping[Any, str] | None, program: str
+def _to_arrow(
+    values: list[Any], stored_type: str, format: str, labels: Mapping[Any, str] | None, program: str
 ) -> pa.Array:
-    if stored == "string":
+    """Convert a column to Arrow, applying its date or duration format or its value labels."""
+    if stored_type == "string":
         return arrow.strings([labels.get(value, value) for value in values] if labels else values)
-    numbers = np.array(values, np.float32 if stored == "float" else np.float64)
+    numbers = np.array(values, np.float32 if stored_type == "float" else np.float64)
     present = ~np.isnan(numbers)
-    if (
-        seconds := _seconds_since_epoch(np.nan_to_num(numbers).astype(np.float64), format, program)
-    ) is not None:
+    if (seconds := _to_epoch_seconds(np.nan_to_num(numbers).astype(np.float64), format, program)) is not None:
         epoch = np.datetime64(_EPOCHS[program], "s").astype(np.int64)
-        return _microseconds(seconds + epoch, present).cast(pa.timestamp("us"))
+        return _to_microseconds(seconds + epoch, present).cast(pa.timestamp("us"))
     if _DURATION.fullmatch(format):
-        return _microseconds(np.nan_to_num(numbers), present).cast(pa.duration("us"))
+        return _to_microseconds(np.nan_to_num(numbers), present).cast(pa.duration("us"))
     # Labels of Stata's missing values .a to .z have letters as keys, and never apply.
     if labels and not all(isinstance(key, str) for key in labels):
         return arrow.strings([labels.get(value) or spell(value) for value in values])
-    if stored.startswith("int"):
+    if stored_type.startswith("int"):
         return arrow.from_numpy(np.nan_to_num(numbers).astype(np.int64), present)
     return arrow.from_numpy(numbers, present)
 
 
-def _seconds_since_epoch(numbers: np.ndarray, format: str, program: str) -> np.ndarray | None:
+def _to_epoch_seconds(numbers: np.ndarray, format: str, program: str) -> np.ndarray | None:
     """Convert the values of a date format. For any other format, return None."""
     for pattern, unit in _SECONDS_PER_UNIT[program].items():
         if re.match(pattern, format):
@@ -121,12 +120,14 @@ def _seconds_since_epoch(numbers: np.ndarray, format: str, program: str) -> np.n
     return ((starts - np.datetime64("1960-01-01")).astype(np.int64) + days) * _DAY
 
 
-def _microseconds(seconds: np.ndarray, present: np.ndarray) -> pa.Array:
+def _to_microseconds(seconds: np.ndarray, present: np.ndarray) -> pa.Array:
     return arrow.from_numpy(np.round(seconds.clip(-9e12, 9e12) * 1e6).astype(np.int64), present)
 
 
-def _catalog_labels(file: File, metadata: Any, read_catalog: Callable[..., Any]) -> dict[str, dict[Any, str]]:
-    """SAS keeps value labels in a catalog beside the table, under the table's name or as "formats"."""
+def _read_catalog_labels(
+    file: File, metadata: Any, read_catalog: Callable[..., Any]
+) -> dict[str, dict[Any, str]]:
+    """Return the value labels in a SAS catalog beside the table, named after the table or "formats"."""
     if not metadata.variable_to_label or file.archive or file.spool:
         return {}
     for stem in (os.path.splitext(storage.name_of(file.location))[0], "formats"):

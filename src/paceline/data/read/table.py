@@ -1,4 +1,4 @@
-"""A table that is read in chunks, whatever kind of files it comes from."""
+"""Defines a table that is read in chunks, whatever kind of files it comes from."""
 
 import hashlib
 import re
@@ -21,7 +21,7 @@ from paceline.errors import PacelineError, counted, quoted
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows. `place(i)` names the file and line of row i; `bad` says why a row is unreadable."""
+    """Holds consecutive rows. `place(i)` names row i's file and line; `bad` says why a row is unreadable."""
 
     rows: pa.Table
     place: Callable[[int], str]
@@ -34,10 +34,10 @@ class Chunk:
         return arrow.contiguous(self.rows.column(name))
 
     def only(self, keep: np.ndarray) -> "Chunk":
-        """The rows where `keep` is true, which still know their places."""
-        kept = np.flatnonzero(keep)
-        bad = {int(np.searchsorted(kept, i)): reason for i, reason in self.bad.items() if keep[i]}
-        return Chunk(self.rows.filter(arrow.from_numpy(keep)), lambda i: self.place(int(kept[i])), bad)
+        """Return the rows where the mask `keep` is true, which keep their file and line."""
+        indices = np.flatnonzero(keep)
+        bad = {int(np.searchsorted(indices, i)): reason for i, reason in self.bad.items() if keep[i]}
+        return Chunk(self.rows.filter(arrow.from_numpy(keep)), lambda i: self.place(int(indices[i])), bad)
 
     def without_bad(self) -> "Chunk":
         return self.only(~np.isin(np.arange(len(self)), list(self.bad))) if self.bad else self
@@ -45,31 +45,31 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Wanted:
-    """What every reader is told."""
+    """Holds what every reader is given: the user's options, and the columns that the caller expects."""
 
     options: ReadOptions
     expected: Sequence[str] = ()
     encodings: dict[str, str] = field(default_factory=dict)  # by a file's SHA-256; readers add their guesses
-    every_row: bool = False  # rows that are no examples stay too, such as empty ones and totals
+    every_row: bool = False  # whether to keep rows that are not examples, such as empty ones and totals
 
 
 @dataclass(frozen=True)
 class Part:
-    """What a reader makes of one file. `read` yields every row, and marks those it could not read."""
+    """Describes one file of a table. `read` yields every row, and marks those that it could not read."""
 
     name: str
     columns: list[str]
     description: str
     read: Callable[[], Iterator[Chunk]]
     optional_columns: bool = False  # records name their own fields, so one file may lack a field of another
-    decimal: str | None = None  # the mark that files of this kind mostly have
+    decimal: str | None = None  # the decimal separator that files of this kind mostly have
     partitions: Mapping[str, str | None] = field(default_factory=dict)  # the columns that its path holds
     dtypes: Mapping[str, str] = field(default_factory=dict)  # a frame's, such as "category"
     unnamed_index: Sequence[str] = ()  # the columns that are levels of a frame's index without a name
 
 
 class Table:
-    """The rows of one or more files. Each call of `chunks` reads them again, unless it is `remembering`."""
+    """Reads the rows of one or more files. Each call of `chunks` reads them again, unless they are cached."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Table:
     ) -> None:
         self.name = name
         self.folder = folder
-        self.columns = _common_columns(parts)
+        self.columns = _merge_columns(parts)
         self.description = parts[0].description + (f"; {len(parts):,} files" if len(parts) > 1 else "")
         self.decimal = parts[0].decimal
         self.dtypes = parts[0].dtypes
@@ -96,30 +96,33 @@ class Table:
         self._keep_bad_rows = keep_bad_rows
         self._encodings = encodings
         self._reported = self._read_whole = False
-        self._remembers = False
-        self._kept: list[Chunk] = []
+        self._caching = False
+        self._cached_chunks: list[Chunk] = []
 
     def fingerprint(self, columns: Container[str] | None = None) -> str:
-        """A hash of the content, not of the name or the date. Of the partitions, only `columns` count."""
+        """Return a hash of the content, not of the name or date. Of the partitions, only `columns` count."""
         self._fingerprint = self._fingerprint or self._compute_fingerprint()
         pairs = (pair for part in self._parts for pair in part.partitions.items())
         used = [pair for pair in pairs if columns is None or pair[0] in columns]
         return self._fingerprint + (hashlib.sha256(repr(used).encode()).hexdigest() if used else "")
 
     def encodings(self) -> dict[str, str]:
-        """The guessed encodings, by each file's SHA-256. The last row may be the first to need a guess."""
+        """Return the guessed encodings, by each file's SHA-256.
+
+        This reads the whole table if no pass has yet, since the last row may be the first to need a guess.
+        """
         if not self._read_whole:
             deque(self.chunks(), maxlen=0)
         return dict(self._encodings)
 
     def remembering(self) -> "Table":
-        """This table, which from now on keeps its rows in memory after a whole pass, if they are few."""
-        self._remembers = True
+        """Cache the rows in memory after the next whole pass, if they are few, and return this table."""
+        self._caching = True
         return self
 
     def chunks(self) -> Iterator[Chunk]:
-        if self._kept or not self._remembers:
-            yield from self._kept or self._read()
+        if self._cached_chunks or not self._caching:
+            yield from self._cached_chunks or self._read()
             return
         seen: list[Chunk] = []
         size = 0
@@ -127,9 +130,10 @@ class Table:
             size += chunk.rows.nbytes
             seen = [*seen, chunk] if size <= REMEMBERED_BYTES else []
             yield chunk
-        self._kept = seen
+        self._cached_chunks = seen
 
     def _read(self) -> Iterator[Chunk]:
+        """Yield every part's chunks, skipping unreadable rows up to the limit unless they are to be kept."""
         rows = bad = 0
         examples: list[tuple[str, str]] = []
         for part in self._parts:
@@ -140,33 +144,37 @@ class Table:
                 if chunk.bad and not self._keep_bad_rows:
                     # Stop early when the good rows still to come can hardly make up for these.
                     if not self._max_bad_rows or bad > max(100_000, self._max_bad_rows * rows * 10):
-                        raise self._too_many(examples, bad, rows)
+                        raise self._make_bad_rows_error(examples, bad, rows)
                     chunk = chunk.without_bad()
                 if len(chunk):
-                    yield chunk if part.columns == self.columns else self._aligned(chunk, part)
+                    yield chunk if part.columns == self.columns else self._align_columns(chunk, part)
         self._read_whole = True
         if self._keep_bad_rows:
             return
         if bad > self._max_bad_rows * rows:
-            raise self._too_many(examples, bad, rows)
+            raise self._make_bad_rows_error(examples, bad, rows)
         self.skipped = bad
         if bad and not self._reported:
             self._reported = True
-            notices.warn(f"Skipped: {counted(bad, 'unreadable row')} of {rows:,}. {_listed(examples, bad)}")
+            notices.warn(
+                f"Skipped: {counted(bad, 'unreadable row')} of {rows:,}. {_list_bad_rows(examples, bad)}"
+            )
 
-    def _aligned(self, chunk: Chunk, part: Part) -> Chunk:
-        own = _matched(part.columns, self.columns)
+    def _align_columns(self, chunk: Chunk, part: Part) -> Chunk:
+        """Return a chunk with the table's column names and order, and nulls for columns that it lacks."""
+        part_names = _match_names(part.columns, self.columns)
         arrays = [
-            chunk.rows.column(own[n]) if n in own else pa.nulls(len(chunk), pa.string()) for n in self.columns
+            chunk.rows.column(part_names[n]) if n in part_names else pa.nulls(len(chunk), pa.string())
+            for n in self.columns
         ]
         return Chunk(pa.Table.from_arrays(arrays, self.columns), chunk.place, chunk.bad)
 
-    def _too_many(self, examples: list[tuple[str, str]], bad: int, rows: int) -> PacelineError:
+    def _make_bad_rows_error(self, examples: list[tuple[str, str]], bad: int, rows: int) -> PacelineError:
         allowed = "No row may be skipped here."
-        if share := self._max_bad_rows:
-            allowed = f"{bad:,} of {counted(rows, 'row')} cannot be read; {share * 100:g}% may be skipped."
+        if fraction := self._max_bad_rows:
+            allowed = f"{bad:,} of {counted(rows, 'row')} cannot be read; {fraction * 100:g}% may be skipped."
         return PacelineError(
-            f"{_listed(examples, bad)} {allowed} Mend the file, say how to read it under data.read, "
+            f"{_list_bad_rows(examples, bad)} {allowed} Mend the file, say how to read it under data.read, "
             "or allow more with data.max_bad_rows."
         )
 
@@ -176,9 +184,9 @@ def match_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
 
     An object that is null in every row has no columns for its fields, so it stands for each of them.
     """
-    found = _matched(table.columns, names)
-    parents = [name[:i] for name in names if name not in found for i, c in enumerate(name) if c == "."]
-    empty = _matched(table.columns, parents) if parents else {}
+    matches = _match_names(table.columns, names)
+    parents = [name[:i] for name in names if name not in matches for i, c in enumerate(name) if c == "."]
+    empty = _match_names(table.columns, parents) if parents else {}
     for chunk in table.chunks() if empty else ():
         empty = {
             parent: column
@@ -188,21 +196,22 @@ def match_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
     fields = {
         name: column for parent, column in empty.items() for name in names if name.startswith(f"{parent}.")
     }
-    return fields | found
+    return fields | matches
 
 
 def column_key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", _as_saved(name)).split()).casefold()
+    """Return a column name normalized for comparison, ignoring case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", _strip_bom(name)).split()).casefold()
 
 
 def column_names(cells: Sequence[str | None], source: str) -> list[str]:
-    """Usable names from a header: a blank one is named for its position, and a repeat gets a number."""
+    """Return unique names from a header: a blank is named for its position, and a repeat gets a number."""
     require_width(len(cells), source)
-    stated = [re.sub(r"\s*[\r\n]\s*", " ", _as_saved(cell or "")).strip() for cell in cells]
-    taken = set(stated)
+    cleaned = [re.sub(r"\s*[\r\n]\s*", " ", _strip_bom(cell or "")).strip() for cell in cells]
+    taken = set(cleaned)
     names: dict[str, None] = {}
     next_suffix: dict[str, int] = {}
-    for position, cell in enumerate(stated, 1):
+    for position, cell in enumerate(cleaned, 1):
         name = base = cell or f"column_{position}"
         while name in names or (name != cell and name in taken):
             next_suffix[base] = next_suffix.get(base, 1) + 1
@@ -217,6 +226,7 @@ def column_names(cells: Sequence[str | None], source: str) -> list[str]:
 
 
 def require_width(count: int, source: str) -> None:
+    """Raise if a table has more columns than the limit."""
     if count > MAX_COLUMNS:
         raise PacelineError(
             f"{source}: it has more than {MAX_COLUMNS:,} columns, which is the limit. "
@@ -225,38 +235,41 @@ def require_width(count: int, source: str) -> None:
 
 
 def numbered(name: str, unit: str, start: int) -> Callable[[int], str]:
-    """Places in a file that has no lines, for a chunk after `start` earlier rows."""
+    """Return a function that names a row by its number, for a chunk after `start` earlier rows."""
     return lambda i: f"{name}, {unit} {start + i + 1}"
 
 
 def on_lines(name: str, lines: Sequence[int]) -> Callable[[int], str]:
+    """Return a function that names a chunk's row as "file:line"."""
     return lambda i: f"{name}:{lines[i]}"
 
 
-def _as_saved(name: str) -> str:
-    """A column's name is often a file's first text, which other programs do not all decode with care."""
+def _strip_bom(name: str) -> str:
+    """Remove a byte order mark, which other programs may leave in a file's first column name."""
     return name.encode(errors="replace").decode("utf-8-sig")
 
 
-def _matched(own: Iterable[str], wanted: Sequence[str]) -> dict[str, str]:
-    exact = dict.fromkeys(own)
-    claimed = set(wanted)
-    loose: dict[str, str] = {}
+def _match_names(available: Iterable[str], requested: Sequence[str]) -> dict[str, str]:
+    """Map each requested name to an available one: the exact name, or else one with the same `column_key`."""
+    exact = dict.fromkeys(available)
+    requested_set = set(requested)
+    by_key: dict[str, str] = {}
     for name in exact:
-        if name not in claimed:
-            loose.setdefault(column_key(name), name)
-    found = {name: name if name in exact else loose.get(column_key(name)) for name in wanted}
-    return {name: match for name, match in found.items() if match is not None}
+        if name not in requested_set:
+            by_key.setdefault(column_key(name), name)
+    matches = {name: name if name in exact else by_key.get(column_key(name)) for name in requested}
+    return {name: match for name, match in matches.items() if match is not None}
 
 
-def _common_columns(parts: Sequence[Part]) -> list[str]:
+def _merge_columns(parts: Sequence[Part]) -> list[str]:
+    """Return the table's columns, raising if files disagree, unless their columns are optional."""
     first = parts[0]
     columns = list(first.columns)
     for part in parts[1:]:
-        own = _matched(part.columns, columns)
-        extra = [name for name in part.columns if name not in set(own.values())]
-        may_differ = own and part.optional_columns and first.optional_columns
-        if (extra or len(own) < len(columns)) and not may_differ:
+        matches = _match_names(part.columns, columns)
+        extra = [name for name in part.columns if name not in set(matches.values())]
+        may_differ = matches and part.optional_columns and first.optional_columns
+        if (extra or len(matches) < len(columns)) and not may_differ:
             raise PacelineError(
                 f"{part.name}: its columns are {quoted(part.columns, 8)}, but those of {first.name} are "
                 f"{quoted(first.columns, 8)}. "
@@ -266,7 +279,8 @@ def _common_columns(parts: Sequence[Part]) -> list[str]:
     return columns
 
 
-def _listed(examples: list[tuple[str, str]], count: int) -> str:
-    (place, reason), *others = examples
+def _list_bad_rows(examples: list[tuple[str, str]], count: int) -> str:
+    """Return a message with the first unreadable row's location and reason, and where others are."""
+    (location, reason), *others = examples
     more = f" and {count - len(examples):,} more" if count > len(examples) else ""
-    return f"{place}: {reason}." + (f" Also {'; '.join(p for p, _ in others)}{more}." if others else "")
+    return f"{location}: {reason}." + (f" Also {'; '.join(p for p, _ in others)}{more}." if others else "")

@@ -1,4 +1,4 @@
-"""Which of the text formats a file is in."""
+"""Detects which of the text formats a file is in."""
 
 import re
 
@@ -14,7 +14,7 @@ from paceline.data.read.table import Part, Wanted, column_key
 from paceline.errors import PacelineError
 
 # Text that would pass for a table of the wrong shape.
-_REFUSED = {
+_UNSUPPORTED_FORMATS = {
     r"(?i)\s*<(!doctype html|html|\?xml)": "a web page or XML. If it was downloaded, fetch the raw file",
     r"\s*```": "wrapped in a Markdown code fence. Delete the ``` lines around the data",
     r"\s*\|.*\|\s*\n *\|[-:| ]+\|\s": "a Markdown table. Save it as CSV",
@@ -26,38 +26,43 @@ _REFUSED = {
 }
 
 
-def open_text(file: File, wanted: Wanted) -> Part:
-    options, format = wanted.options, wanted.options.format
-    text = TextFile(file, wanted)
+def open_text(file: File, request: Wanted) -> Part:
+    """Open a text file as JSON, fastText, labelled lines, ARFF or delimited text, by option or by content."""
+    options, format = request.options, request.options.format
+    text = TextFile(file, request)
     skip = options.skip_rows or 0
     sample = text.sample_after(skip)
     top = [line for line in re.split(r"[\r\n]+", sample, maxsplit=2_000)[:2_000] if line.strip()]
     if not top:
-        raise _empty(file, skip)
+        raise _make_empty_error(file, skip)
     if format == "json" or (format is None and _is_json(sample, file.suffix)):
         from paceline.data.read.json_text import open_json
 
-        return open_json(text, wanted)
+        return open_json(text, request)
     if format == "fasttext" or (format is None and lines.is_fasttext(top)):
         return lines.open_fasttext(text, top, skip)
     if format in ("label-first", "label-last"):
-        place = lines.find_label_place(top, first=format == "label-first", separator=stated_delimiter(wanted))
-        assert place
-        return lines.open_labelled(text, place, skip, named=True)
+        position = lines.find_label_place(
+            top, first=format == "label-first", separator=stated_delimiter(request)
+        )
+        assert position
+        return lines.open_labelled(text, position, skip, named=True)
     if format == "lines":
         return lines.open_plain(text, "text", skip)
-    for pattern, kind in _REFUSED.items():
+    for pattern, kind in _UNSUPPORTED_FORMATS.items():
         if format is None and re.match(pattern, sample):
             raise PacelineError(f"{file.name}: this is {kind}.")
     if ARFF.match(sample):
-        return open_arff(text, wanted)
-    trial = detect_dialect(sample, wanted)
-    if not trial.rows:
-        raise _empty(file, skip)
-    if options.skip_rows is None and (part := open_commented(text, sample, trial, wanted)):
+        return open_arff(text, request)
+    parsed = detect_dialect(sample, request)
+    if not parsed.rows:
+        raise _make_empty_error(file, skip)
+    if options.skip_rows is None and (part := open_commented(text, sample, parsed, request)):
         return part
-    free = format is None and options.delimiter is None and not options.header
-    return (free and _as_lines(text, top, trial, wanted)) or open_delimited(text, trial, skip, wanted)
+    is_unconfigured = format is None and options.delimiter is None and not options.header
+    return (is_unconfigured and _try_open_lines(text, top, parsed, request)) or open_delimited(
+        text, parsed, skip, request
+    )
 
 
 def _is_json(sample: str, suffix: str) -> bool:
@@ -71,29 +76,35 @@ def _is_json(sample: str, suffix: str) -> bool:
     return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or parses(first)  # or is it one cell?
 
 
-def _as_lines(text: TextFile, top: list[str], trial: Trial, wanted: Wanted) -> Part | None:
-    """Unquoted sentences have no steady count of cells, so they are read by the line."""
-    expected = [column_key(name) for name in wanted.expected]
-    skip = wanted.options.skip_rows or 0
-    one_column = not trial.dialect.delimiter
+def _try_open_lines(text: TextFile, top: list[str], parsed: Trial, request: Wanted) -> Part | None:
+    """Open the file with a row on each line, or return None if it is better read as delimited text.
+
+    Unquoted sentences have no steady count of cells, so they are read by the line.
+    """
+    expected = [column_key(name) for name in request.expected]
+    skip = request.options.skip_rows or 0
+    one_column = not parsed.dialect.delimiter
     if one_column:
-        header = column_key(top[0].strip('"')) in expected or (is_name(top[0]) and len(top[0].split()) == 1)
+        has_header = column_key(top[0].strip('"')) in expected or (
+            is_name(top[0]) and len(top[0].split()) == 1
+        )
     else:
-        header = all(is_name(cell) and len(cell.split()) <= 2 for cell in trial.rows[0].cells[:200])
-    if header or trial.quoted > 0.02 * len(trial.rows):
+        has_header = all(is_name(cell) and len(cell.split()) <= 2 for cell in parsed.rows[0].cells[:200])
+    if has_header or parsed.quoted > 0.02 * len(parsed.rows):
         return None
-    ragged = sum(len(row.cells) != trial.width for row in trial.rows) > 1
-    by_line = one_column or (ragged and trial.dialect.delimiter != WHITE_SPACE)
-    if by_line and (place := lines.find_label_place(top)):
+    ragged = sum(len(row.cells) != parsed.width for row in parsed.rows) > 1
+    by_line = one_column or (ragged and parsed.dialect.delimiter != WHITE_SPACE)
+    if by_line and (position := lines.find_label_place(top)):
         # The names must not depend on whether this file's texts happen to hold the delimiter.
         named = "column_1" not in expected and "column_2" not in expected
-        named &= place.separator in " @" or "label" in expected or "text" in expected
-        if one_column or trial.width == 2 or trial.regular < 0.9:
-            return lines.open_labelled(text, place, skip, named=named)
+        named &= position.separator in " @" or "label" in expected or "text" in expected
+        if one_column or parsed.width == 2 or parsed.regular < 0.9:
+            return lines.open_labelled(text, position, skip, named=named)
     return lines.open_plain(text, "text", skip) if one_column and "text" in expected else None
 
 
-def _empty(file: File, skip: int) -> PacelineError:
+def _make_empty_error(file: File, skip: int) -> PacelineError:
+    """Return the error for a file that has no rows after its first `skip` lines."""
     if skip:
         return PacelineError(
             f"{file.name}: nothing is left after the first {skip:,} lines. Lower data.read.skip_rows."

@@ -1,4 +1,4 @@
-"""TFRecord files of tf.Example records, without TensorFlow."""
+"""Reads TFRecord files of tf.Example records, without TensorFlow."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -22,8 +22,8 @@ _TEXT_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 
 
 @dataclass
-class _Feature:
-    """What all the records say about one feature."""
+class _FeatureSpec:
+    """Describes a feature across all records: its type, and whether it holds lists or binary data."""
 
     kind: str | None = None
     several: bool = False
@@ -35,49 +35,53 @@ def is_tfrecord(start: bytes) -> bool:
     return len(start) >= 12 and start[4:8] == bytes(4) and masked_crc(start[:8]) == start[8:12]
 
 
-def open_tfrecord(file: File, wanted: Wanted) -> Part:
+def open_tfrecord(file: File, request: Wanted) -> Part:
     return open_tfrecords([file])[0]
 
 
 def open_tfrecords(files: Sequence[File]) -> list[Part]:
-    """All shards are scanned first: one record with two values makes a feature a list in every shard."""
-    features: dict[str, _Feature] = {}
+    """Return a part for each shard.
+
+    All shards are scanned first: one record with two values makes a feature a list in every shard.
+    """
+    features: dict[str, _FeatureSpec] = {}
     for file in files:
-        for number, (example, _) in enumerate(_examples(file), 1):
+        for number, (example, _) in enumerate(_read_examples(file), 1):
             for name, feature in example.items():
-                place = f'{file.name}, record {number}: feature "{name}"'
-                _observe(features.setdefault(name, _Feature()), feature, place)
+                location = f'{file.name}, record {number}: feature "{name}"'
+                _update_spec(features.setdefault(name, _FeatureSpec()), feature, location)
             require_width(len(features), file.name)
     if not features:
         raise EmptyFile(f"{files[0].name}: it is empty, or its records have no features. Write it again.")
     features = dict(sorted(features.items()))
 
-    def part(file: File) -> Part:
-        layout = ", ".join(filter(None, ["TFRecord", file.compression()]))
-        return Part(file.name, list(features), layout, lambda: _chunks(file, features))
+    def build_part(file: File) -> Part:
+        description = ", ".join(filter(None, ["TFRecord", file.compression()]))
+        return Part(file.name, list(features), description, lambda: _read_chunks(file, features))
 
-    return [part(file) for file in files]
+    return [build_part(file) for file in files]
 
 
-def _observe(known: _Feature, feature: Any, place: str) -> None:
+def _update_spec(spec: _FeatureSpec, feature: Any, location: str) -> None:
+    """Update what is known about a feature with its values in one record."""
     kind = feature.WhichOneof("kind")
     values = getattr(feature, kind).value if kind else ()
     if not values:
         return
-    if known.kind not in (None, kind):
-        if "bytes_list" in (kind, known.kind):
+    if spec.kind not in (None, kind):
+        if "bytes_list" in (kind, spec.kind):
             raise PacelineError(
-                f"{place} holds bytes in some records and numbers in others. Write it with one type."
+                f"{location} holds bytes in some records and numbers in others. Write it with one type."
             )
         kind = "float_list"
-    known.kind = kind
-    known.several |= len(values) > 1
-    if kind == "bytes_list" and not known.binary:
-        known.binary = not all(map(_is_text, values))
+    spec.kind = kind
+    spec.several |= len(values) > 1
+    if kind == "bytes_list" and not spec.binary:
+        spec.binary = not all(map(_is_text, values))
 
 
 def _is_text(value: bytes) -> bool:
-    """Dark raw pixels are valid UTF-8 too, but they are full of control characters."""
+    """Return whether bytes are text. Dark raw pixels are valid UTF-8 too, but full of control characters."""
     try:
         value.decode()
     except UnicodeDecodeError:
@@ -85,35 +89,35 @@ def _is_text(value: bytes) -> bool:
     return len(value) - len(value.translate(None, _TEXT_CONTROLS)) <= 0.02 * len(value) and b"\0" not in value
 
 
-def _chunks(file: File, features: dict[str, _Feature]) -> Iterator[Chunk]:
-    done = 0
-    for batch in batched(_examples(file), lambda record: record[1], CHUNK_ROWS // 8):
-        arrays = [_column([row.get(name) for row, _ in batch], known) for name, known in features.items()]
-        yield Chunk(pa.Table.from_arrays(arrays, list(features)), numbered(file.name, "record", done))
-        done += len(batch)
+def _read_chunks(file: File, features: dict[str, _FeatureSpec]) -> Iterator[Chunk]:
+    rows_read = 0
+    for batch in batched(_read_examples(file), lambda record: record[1], CHUNK_ROWS // 8):
+        arrays = [_to_arrow([row.get(name) for row, _ in batch], spec) for name, spec in features.items()]
+        yield Chunk(pa.Table.from_arrays(arrays, list(features)), numbered(file.name, "record", rows_read))
+        rows_read += len(batch)
 
 
-def _column(cells: list[Any], known: _Feature) -> pa.Array:
+def _to_arrow(cells: list[Any], spec: _FeatureSpec) -> pa.Array:
     kinds = [None if cell is None else cell.WhichOneof("kind") for cell in cells]
     lists = [getattr(cell, kind).value[:] if kind else None for cell, kind in zip(cells, kinds, strict=True)]
-    if known.several:
+    if spec.several:
         values = [value for items in lists for value in items or ()]
     else:
         values = [items[0] if items else None for items in lists]
-    if known.kind in ("float_list", "int64_list"):
-        dtype = np.float32 if known.kind == "float_list" else np.int64
-        array = arrow.from_numpy(np.array(values, dtype)) if known.several else arrow.numbers(values, dtype)
+    if spec.kind in ("float_list", "int64_list"):
+        dtype = np.float32 if spec.kind == "float_list" else np.int64
+        array = arrow.from_numpy(np.array(values, dtype)) if spec.several else arrow.numbers(values, dtype)
     else:
-        array = arrow.binaries(values) if known.binary else arrow.binaries(values).cast(pa.string())
+        array = arrow.binaries(values) if spec.binary else arrow.binaries(values).cast(pa.string())
     lengths = [None if items is None else len(items) for items in lists]
-    return arrow.lists(lengths, array) if known.several else array
+    return arrow.lists(lengths, array) if spec.several else array
 
 
-def _examples(file: File) -> Iterator[tuple[Any, int]]:
-    """Each record's map of features, and its size."""
+def _read_examples(file: File) -> Iterator[tuple[Any, int]]:
+    """Yield each record's map of features and its size in bytes, verifying the checksums."""
     from google.protobuf.message import DecodeError
 
-    def fault(cause: str) -> PacelineError:
+    def make_error(cause: str) -> PacelineError:
         return PacelineError(f"{file.name}, record {number}: {cause}. Copy or write the file again.")
 
     def take(size: int) -> bytes:
@@ -126,9 +130,9 @@ def _examples(file: File) -> Iterator[tuple[Any, int]]:
     with file.open() as stream:
         while header := take(12):
             if len(header) < 12:
-                raise fault("the file is truncated")
+                raise make_error("the file is truncated")
             if masked_crc(header[:8]) != header[8:]:
-                raise fault(
+                raise make_error(
                     "the checksum of its length is wrong, so the file is damaged or is not a TFRecord file"
                 )
             (length,) = struct.unpack("<Q", header[:8])
@@ -136,13 +140,13 @@ def _examples(file: File) -> Iterator[tuple[Any, int]]:
                 raise too_long(f"{file.name}, record {number}")
             payload, checksum = take(length), take(4)
             if len(checksum) < 4:
-                raise fault("the file is truncated")
+                raise make_error("the file is truncated")
             if masked_crc(payload) != checksum:
-                raise fault("its checksum is wrong, so the file is damaged")
+                raise make_error("its checksum is wrong, so the file is damaged")
             try:
-                example = _example_class().FromString(payload)
+                example = _build_example_class().FromString(payload)
             except DecodeError:
-                raise fault("it is not a tf.Example") from None
+                raise make_error("it is not a tf.Example") from None
             if example.feature_lists:
                 raise PacelineError(
                     f"{file.name}: it holds tf.SequenceExample records. Write them as tf.Example."
@@ -152,8 +156,8 @@ def _examples(file: File) -> Iterator[tuple[Any, int]]:
 
 
 @cache
-def _example_class() -> Any:
-    """tf.Example, from descriptors in a private pool, which cannot clash with TensorFlow's own."""
+def _build_example_class() -> Any:
+    """Build the tf.Example class in a private descriptor pool, which cannot clash with TensorFlow's."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     field = descriptor_pb2.FieldDescriptorProto

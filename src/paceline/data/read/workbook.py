@@ -1,4 +1,4 @@
-"""A sheet of an Excel or OpenDocument workbook, as text cells."""
+"""Reads a sheet of an Excel or OpenDocument workbook, as text cells."""
 
 import contextlib
 import logging
@@ -23,73 +23,92 @@ from paceline.data.read.table import Chunk, Part, Wanted, column_key
 from paceline.errors import PacelineError, quoted, suggest
 
 
-def open_workbook(file: File, wanted: Wanted) -> Part:
-    """The sheet is held in memory; a workbook cannot have much over a million rows."""
+def open_workbook(file: File, request: Wanted) -> Part:
+    """Open one sheet. It is held in memory, since a sheet cannot have much over a million rows."""
     import fastexcel
 
-    with file.open_seekable() as stream, explained(file.name, "workbook"), _quietly():
-        outlines = outline_sheets(content := stream.read(), file.name, wanted.options.sheet)
-        sheet, arrays = _chosen_sheet(fastexcel.read_excel(content), file.name, wanted)
+    with file.open_seekable() as stream, explained(file.name, "workbook"), _guard_fastexcel():
+        outlines = outline_sheets(content := stream.read(), file.name, request.options.sheet)
+        sheet, arrays = _choose_sheet(fastexcel.read_excel(content), file.name, request)
     filled = np.array([arrow.to_numpy(present_text(array).is_valid()) for array in arrays])
-    filled[:, : wanted.options.skip_rows or 0] = False
-    numbers = np.flatnonzero(filled.any(axis=0))
-    if not len(numbers):
+    filled[:, : request.options.skip_rows or 0] = False
+    row_indices = np.flatnonzero(filled.any(axis=0))
+    if not len(row_indices):
         raise PacelineError(f'{file.name}: nothing is left of sheet "{sheet}". Lower data.read.skip_rows.')
-    used, sample = list(map(np.any, filled)), arrow.from_numpy(numbers[:400])
-    first_rows = zip(*(array.take(sample).to_pylist() for array in compress(arrays, used)), strict=True)
+    used_columns, sample = list(map(np.any, filled)), arrow.from_numpy(row_indices[:400])
+    first_rows = zip(
+        *(array.take(sample).to_pylist() for array in compress(arrays, used_columns)), strict=True
+    )
     top = [[cell or "" for cell in row] for row in first_rows]
-    header = find_header(top, [False, *(np.diff(numbers[:400]) > 1)], file.name, wanted)
-    start = numbers[header.first_row - 1] + 1 if header.first_row else numbers[0]
-    arrays = list(compress(_unmerged(arrays, outlines.get(sheet), start, file.name), used))
+    header = find_header(top, [False, *(np.diff(row_indices[:400]) > 1)], file.name, request)
+    start = row_indices[header.first_row - 1] + 1 if header.first_row else row_indices[0]
+    arrays = list(compress(_fill_merged_cells(arrays, outlines.get(sheet), start, file.name), used_columns))
     # Unlike a line of text, a sheet has no cells that fell out of a column: what has no name is a column too.
     columns = header.columns + [f"column_{i + 1}" for i in range(len(header.columns), len(arrays))]
-    numbers = np.arange(start, numbers[-1] + 1) if wanted.every_row else numbers[header.first_row :]
-    body = {name: array.take(arrow.from_numpy(numbers)) for name, array in zip(columns, arrays, strict=True)}
+    row_indices = (
+        np.arange(start, row_indices[-1] + 1) if request.every_row else row_indices[header.first_row :]
+    )
+    body = {
+        name: array.take(arrow.from_numpy(row_indices)) for name, array in zip(columns, arrays, strict=True)
+    }
     cells = [] if header.row is None else top[header.row]
     named = {name for name, cell in zip(columns, cells, strict=False) if cell.strip()}
     body = {name: array for name, array in body.items() if name in named or array.null_count < len(array)}
     rows = pa.Table.from_arrays(list(body.values()), list(body))
 
-    def chunk(start: int) -> Chunk:
-        return Chunk(rows.slice(start, CHUNK_ROWS), lambda i: f"{file.name}:{numbers[start + i] + 1}")
+    def build_chunk(start: int) -> Chunk:
+        return Chunk(rows.slice(start, CHUNK_ROWS), lambda i: f"{file.name}:{row_indices[start + i] + 1}")
 
     description = ", ".join([f'workbook, sheet "{sheet}"', *header.details()])
-    read = without_footer(lambda: map(chunk, range(0, rows.num_rows, CHUNK_ROWS)), wanted.every_row)
+    read = without_footer(lambda: map(build_chunk, range(0, rows.num_rows, CHUNK_ROWS)), request.every_row)
     return Part(file.name, list(body), description, read, decimal=".")
 
 
-def _unmerged(arrays: list[pa.Array], outline: Outline | None, start: int, name: str) -> list[pa.Array]:
-    """A cell that is merged down a column has its value in the first row only. It belongs to them all."""
+def _fill_merged_cells(
+    arrays: list[pa.Array], outline: Outline | None, start: int, name: str
+) -> list[pa.Array]:
+    """Copy the value of each vertically merged cell, which only its first row holds, to all of its rows."""
     if outline is None or len(arrays) != len(outline.columns):
         if any(array[start:][:1].null_count == 0 < len(array) / 2 < array.null_count for array in arrays):
             notices.warn(f"{name}: a column is mostly empty. If it has merged cells, save the file as .xlsx.")
         return arrays
-    sources: dict[int, np.ndarray] = defaultdict(lambda: np.arange(len(arrays[0])))
+    source_rows: dict[int, np.ndarray] = defaultdict(lambda: np.arange(len(arrays[0])))
     for column, top, bottom in outline.merged:
         if column in outline.columns and top >= start:
-            sources[outline.columns.index(column)][top : bottom + 1] = top
-    return [own.take(arrow.from_numpy(sources[i])) if i in sources else own for i, own in enumerate(arrays)]
+            source_rows[outline.columns.index(column)][top : bottom + 1] = top
+    return [
+        array.take(arrow.from_numpy(source_rows[i])) if i in source_rows else array
+        for i, array in enumerate(arrays)
+    ]
 
 
-def _chosen_sheet(book: Any, name: str, wanted: Wanted) -> tuple[str, list[pa.Array]]:
-    stated = wanted.options.sheet
-    if stated and stated not in book.sheet_names:
-        raise PacelineError(f'{name}: there is no sheet "{stated}". {suggest(stated, book.sheet_names)}')
-    expected = {column_key(column) for column in wanted.expected}
+def _choose_sheet(book: Any, name: str, request: Wanted) -> tuple[str, list[pa.Array]]:
+    """Return the name and columns of the sheet that the user set, or else of the best one.
+
+    A visible sheet is preferred, then one with more of the expected columns, then one with more cells.
+    """
+    configured = request.options.sheet
+    if configured and configured not in book.sheet_names:
+        raise PacelineError(
+            f'{name}: there is no sheet "{configured}". {suggest(configured, book.sheet_names)}'
+        )
+    expected = {column_key(column) for column in request.expected}
     best: tuple[tuple[bool, int, int], str, list[pa.Array]] | None = None
     others = []
-    for sheet in [stated] if stated else book.sheet_names:
+    for sheet in [configured] if configured else book.sheet_names:
         loaded = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
         arrays = [as_text(array) for array in loaded.to_arrow().columns]
         if cells := sum(len(array) - array.null_count for array in arrays):
-            known = expected & {column_key(cell or "") for array in arrays for cell in array[:50].to_pylist()}
-            rank = (loaded.visible == "visible", len(known), cells)
+            matched = expected & {
+                column_key(cell or "") for array in arrays for cell in array[:50].to_pylist()
+            }
+            rank = (loaded.visible == "visible", len(matched), cells)
             others.append(sheet)
             if best is None or rank > best[0]:
                 best = (rank, sheet, arrays)
         del loaded  # it holds every cell, as the next load will
     if best is None:
-        what = "sheet" if stated else "workbook"
+        what = "sheet" if configured else "workbook"
         raise EmptyFile(f"{name}: this {what} is empty. Check that it was saved in full.")
     _, sheet, arrays = best
     others.remove(sheet)
@@ -97,26 +116,26 @@ def _chosen_sheet(book: Any, name: str, wanted: Wanted) -> tuple[str, list[pa.Ar
         notices.warn(
             f'{name}: read the sheet "{sheet}", and not {quoted(others)}. To choose, set data.read.sheet.'
         )
-    return sheet, _with_exact_numbers(book, sheet, arrays, wanted.options.decimal or ".")
+    return sheet, _restore_exact_numbers(book, sheet, arrays, request.options.decimal or ".")
 
 
-def _with_exact_numbers(book: Any, sheet: str, arrays: list[pa.Array], decimal: str) -> list[pa.Array]:
-    """The library rounds a number to nine decimals when it spells it, so numbers are fetched again."""
+def _restore_exact_numbers(book: Any, sheet: str, arrays: list[pa.Array], decimal: str) -> list[pa.Array]:
+    """Return the columns with numbers at full precision, since the library's text has nine decimals."""
     floats = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_arrow().columns
     exact = []
     for text, values in zip(arrays, floats, strict=True):
         text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
-        spelled = pc.replace_substring(as_text(values), ".", decimal)
+        exact_text = pc.replace_substring(as_text(values), ".", decimal)
         numbers = arrow.to_numpy(values)
         rounded = arrow.to_numpy(pc.match_substring_regex(text, r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$"))
-        rounded = rounded & (numbers != np.floor(numbers)) & arrow.to_numpy(spelled.is_valid())
-        exact.append(pc.if_else(arrow.from_numpy(rounded), spelled, text))
+        rounded = rounded & (numbers != np.floor(numbers)) & arrow.to_numpy(exact_text.is_valid())
+        exact.append(pc.if_else(arrow.from_numpy(rounded), exact_text, text))
     return exact
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The library logs a warning for each empty column, and its Rust core can panic on a damaged file."""
+def _guard_fastexcel() -> Iterator[None]:
+    """Silence the library's warning for each empty column, and turn its Rust panics into `ValueError`."""
     logging.getLogger("fastexcel").setLevel(logging.ERROR)
     try:
         yield

@@ -1,1 +1,1 @@
-"""Delimited text: its dialect, its header and its rows."""
+"""Reads delimited text: its dialect, its header and its rows."""

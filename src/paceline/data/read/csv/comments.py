@@ -1,4 +1,4 @@
-"""Delimited text under a block of comments, as scientific data and Weka's ARFF files are."""
+"""Reads delimited text under a block of comments, as in scientific data and Weka's ARFF files."""
 
 import re
 from dataclasses import replace
@@ -16,36 +16,40 @@ ARFF = re.compile(r"(?i)(\s*%.*\n)*+\s*@relation\s")
 _ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""")
 
 
-def open_commented(text: TextFile, sample: str, plain: Trial, wanted: Wanted) -> Part | None:
-    """None unless comments are in the way of `plain`. A few above a CSV file pass as its titles."""
-    if not (found := re.match(r"\s*([#%]).*+(?:\s*+\1.*+)*+(?=\s*+\S)", sample)):
+def open_commented(text: TextFile, sample: str, plain: Trial, request: Wanted) -> Part | None:
+    """Open a file that starts with comments, or return None if `plain`, the usual parse, handles it.
+
+    A few comments above a CSV file pass as its title rows. The last comment may hold the column names.
+    """
+    if not (match := re.match(r"\s*([#%]).*+(?:\s*+\1.*+)*+(?=\s*+\S)", sample)):
         return None
-    comments, trial = found[0].strip().splitlines(), _without_comments(sample, f"{found[1]} ", wanted)
-    mark = trial.dialect.delimiter
-    if not mark or (mark == plain.dialect.delimiter != WHITE_SPACE and len(comments) <= 10):
+    comments, parsed = match[0].strip().splitlines(), _parse_without_comments(sample, f"{match[1]} ", request)
+    delimiter = parsed.dialect.delimiter
+    if not delimiter or (delimiter == plain.dialect.delimiter != WHITE_SPACE and len(comments) <= 10):
         return None
-    names = trial.dialect.split(comments[-1].lstrip(f"{found[1]} \t"))
-    has_no_header = wanted.options.header is None and any(map(is_value, trial.rows[0].cells))
-    are_names = has_no_header and len(names) == trial.width and all(map(is_name, names))
-    return open_delimited(text, trial, 0, wanted, names if are_names else ())
+    names = parsed.dialect.split(comments[-1].lstrip(f"{match[1]} \t"))
+    has_no_header = request.options.header is None and any(map(is_value, parsed.rows[0].cells))
+    are_names = has_no_header and len(names) == parsed.width and all(map(is_name, names))
+    return open_delimited(text, parsed, 0, request, names if are_names else ())
 
 
-def open_arff(text: TextFile, wanted: Wanted) -> Part:
+def open_arff(text: TextFile, request: Wanted) -> Part:
+    """Open a dense ARFF file, with its `@attribute` lines as the column names."""
     names = []
     for number, line in text.lines():
-        if found := _ATTRIBUTE.match(line):
-            names.append(found[1] or found[2] or found[3])
+        if match := _ATTRIBUTE.match(line):
+            names.append(match[1] or match[2] or match[3])
         elif line.strip().lower().startswith("@data"):
             rows = text.sample_after(number)
             quote = "'" if re.search(r"(?m)(^|,) *'", rows) else None
-            trial = _without_comments(rows, "%", Wanted(ReadOptions(delimiter=",", quote=quote)))
-            if names and trial.rows and not trial.rows[0].cells[0].startswith("{"):
-                return open_delimited(text, trial, number, wanted, names)
+            parsed = _parse_without_comments(rows, "%", Wanted(ReadOptions(delimiter=",", quote=quote)))
+            if names and parsed.rows and not parsed.rows[0].cells[0].startswith("{"):
+                return open_delimited(text, parsed, number, request, names)
             break
     raise PacelineError(f"{text.name}: this ARFF file is sparse or cut short. Save it as CSV from Weka.")
 
 
-def _without_comments(sample: str, start: str, wanted: Wanted) -> Trial:
-    """Comments become empty lines, so that the rows keep their numbers."""
-    trial = detect_dialect(re.sub(rf"(?m)^[ \t]*{start[0]}.*", "", sample), wanted)
-    return replace(trial, dialect=replace(trial.dialect, comment=start))
+def _parse_without_comments(sample: str, prefix: str, request: Wanted) -> Trial:
+    """Detect the dialect with comments replaced by empty lines, so that the rows keep their numbers."""
+    parsed = detect_dialect(re.sub(rf"(?m)^[ \t]*{prefix[0]}.*", "", sample), request)
+    return replace(parsed, dialect=replace(parsed.dialect, comment=prefix))

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, a block at a time."""
+"""Reads CSV, TSV and other delimited text, a block at a time."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -24,48 +24,66 @@ from paceline.data.read.table import Chunk, Part, Wanted, column_names, on_lines
 from paceline.errors import counted
 from paceline.process import usable_cores
 
-_SPOKEN = {",": "commas", "\t": "tabs", ";": "semicolons", WHITE_SPACE: "white space"}
+_DELIMITER_NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", WHITE_SPACE: "white space"}
 _NO_DELIMITER = "\x1e"  # pyarrow needs one; a block that holds it is parsed the slow way
-_UNCLOSED = "a quote opens a cell and never closes, so the row is truncated or the quote is a stray one"
-_SWALLOWED = "a quoted cell runs over whole rows, which stray quotes would explain (data.read.quote=none)"
+_UNCLOSED_QUOTE_REASON = (
+    "a quote opens a cell and never closes, so the row is truncated or the quote is a stray one"
+)
+_SWALLOWED_ROWS_REASON = (
+    "a quoted cell runs over whole rows, which stray quotes would explain (data.read.quote=none)"
+)
 
 
 def open_delimited(
-    text: TextFile, trial: Trial, skipped_lines: int, wanted: Wanted, names: Sequence[str] = ()
+    text: TextFile, parsed: Trial, skipped_lines: int, request: Wanted, names: Sequence[str] = ()
 ) -> Part:
-    """`trial` is of the text after its first `skipped_lines` lines. `names` stand in for a header."""
-    rows, dialect = trial.rows, trial.dialect
-    gaps = [False, *(row.line > _line_after(above) for above, row in pairwise(rows))]
-    given = Header(column_names(names, text.name), 0, None, 0, len(names))
-    header = given if names else find_header([row.cells for row in rows], gaps, text.name, wanted)
+    """Find the header of a delimited file, and return the part that reads its rows.
+
+    `parsed` is a sample of the text after its first `skipped_lines` lines. `names` stand in for a header.
+    """
+    rows, dialect = parsed.rows, parsed.dialect
+    blank_above = [False, *(row.line > _line_after(above) for above, row in pairwise(rows))]
+    given_header = Header(column_names(names, text.name), 0, None, 0, len(names))
+    header = (
+        given_header if names else find_header([row.cells for row in rows], blank_above, text.name, request)
+    )
     body = rows[header.first_row :]
     padded = sum(row.padded for row in body)
-    trim = padded > 0.8 * len(body) > 0 if wanted.options.trim is None else wanted.options.trim
+    trim = padded > 0.8 * len(body) > 0 if request.options.trim is None else request.options.trim
     cells = None if header.row is None else rows[header.row].cells
     skipped_lines += _line_after(rows[header.first_row - 1]) if header.first_row else rows[0].line
     # In a single column an empty line is an empty cell, unless the whole file is double-spaced.
-    empty_lines = wanted.every_row and header.width == 1 and not all(gaps[1:])
-    quotes = trial.quoted > 0
-    reader = _Reader(text, dialect, header, cells, skipped_lines, trim, quotes, wanted.every_row, empty_lines)
-    mark = dialect.delimiter
+    empty_lines = request.every_row and header.width == 1 and not all(blank_above[1:])
+    quotes_seen = parsed.quoted > 0
+    reader = _Reader(
+        text, dialect, header, cells, skipped_lines, trim, quotes_seen, request.every_row, empty_lines
+    )
+    delimiter = dialect.delimiter
     details = [
         *header.details(),
         {None: "quotes are text", "'": "single quotes"}.get(dialect.quote, ""),
         "backslash escapes" if dialect.backslash else "",
         "cells trimmed" if trim else "",
     ]
-    kind = f"text delimited by {_SPOKEN.get(mark, repr(mark))}" if mark else "text in one column"
+    kind = (
+        f"text delimited by {_DELIMITER_NAMES.get(delimiter, repr(delimiter))}"
+        if delimiter
+        else "text in one column"
+    )
     description = text.describe(kind, *details)
-    read = without_footer(reader.chunks, wanted.every_row)
-    return Part(text.name, header.columns, description, read, decimal={",": ".", ";": ","}.get(mark))
+    read = without_footer(reader.chunks, request.every_row)
+    return Part(text.name, header.columns, description, read, decimal={",": ".", ";": ","}.get(delimiter))
 
 
 def _line_after(record: Record) -> int:
+    """Return the number of the line after a record, which may span several lines."""
     return record.line + 1 + count_lines(" ".join(record.cells).encode(errors="replace"))
 
 
 @dataclass
 class _Reader:
+    """Parses a delimited file into chunks, with pyarrow where a block is regular and in Python otherwise."""
+
     text: TextFile
     dialect: Dialect
     header: Header
@@ -75,21 +93,22 @@ class _Reader:
     quotes_seen: bool  # whether the sample showed that the file quotes its cells
     keeps_empty_rows: bool
     keeps_empty_lines: bool
-    told_of_spill: bool = False
+    reported_overflow: bool = False
 
     def chunks(self) -> Iterator[Chunk]:
+        """Yield the file's chunks in order, parsing several at once in a thread pool."""
         threads = min(usable_cores(), pa.cpu_count(), 8)
         with ThreadPoolExecutor(threads) as pool:
-            waiting: deque[Future[Chunk]] = deque()
-            for job in self._jobs():
-                waiting.append(pool.submit(job))
-                if len(waiting) > threads:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
+            pending: deque[Future[Chunk]] = deque()
+            for job in self._split_into_jobs():
+                pending.append(pool.submit(job))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
 
-    def _jobs(self) -> Iterator[Callable[[], Chunk]]:
-        """Cut the text between records, so that each piece can be parsed by itself."""
+    def _split_into_jobs(self) -> Iterator[Callable[[], Chunk]]:
+        """Cut the text between records, and yield a function for each block that parses it by itself."""
         line, rest = 1, b""
         # Each column of a chunk has a fixed cost later on, so a wide table gets larger chunks.
         for block in self.text.blocks(CHUNK_BYTES * min(1 + self.header.width // 400, 8)):
@@ -101,20 +120,20 @@ class _Reader:
                 above = block[:end].splitlines(keepends=True)[: self.skipped_lines - line + 1]
                 size = sum(map(len, above))
                 line, block, end = line + len(above), block[size:], end - size
-            cut = _regular_end(block, end, self.dialect)
+            cut = _find_regular_end(block, end, self.dialect)
             if cut is None:
                 content = decoded(block[:end])
                 records = list(parse_records(content, self.dialect, width=self.header.width, final=False))
                 cut = len(content[: records[-1].end].encode("utf-8", "surrogateescape")) if records else 0
-                yield partial(self._from_records, records, line)
+                yield partial(self._build_chunk, records, line)
             elif cut:
-                yield partial(self._parsed, block, cut, line)
+                yield partial(self._parse_with_arrow, block, cut, line)
             rest = block[cut:]
             line += count_lines(block) - count_lines(rest)
         if line > self.skipped_lines and (rest := rest.rstrip(b"\x1a")):
-            yield partial(self._parsed_slowly, rest, line)
+            yield partial(self._parse_in_python, rest, line)
 
-    def _parsed(self, block: bytes, size: int, line: int) -> Chunk:
+    def _parse_with_arrow(self, block: bytes, size: int, line: int) -> Chunk:
         """Parse regular text with pyarrow. Anything out of the ordinary goes to the slow parser."""
         columns, dialect = self.header.columns, self.dialect
         names = [str(i) for i in range(self.header.width)]
@@ -130,16 +149,21 @@ class _Reader:
                 csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except pa.ArrowInvalid:
-            return self._parsed_slowly(block[:size], line)
+            return self._parse_in_python(block[:size], line)
         arrays = [arrow.contiguous(column) for column in rows.columns]
         unnamed = any(arrow.to_numpy(pc.binary_length(array)).any() for array in arrays[len(columns) :])
-        if unnamed or b"\0" in block or self._has_odd_rows(arrays) or self._may_swallow_rows(block, arrays):
-            return self._parsed_slowly(block[:size], line)
-        lines = cache(lambda: line + _record_lines(block[:size], rows.num_rows, dialect))
-        return Chunk(self._table(arrays[: len(columns)]), lambda i: f"{self.text.name}:{lines()[i]}")
+        if (
+            unnamed
+            or b"\0" in block
+            or self._has_blank_or_header_rows(arrays)
+            or self._may_swallow_rows(block, arrays)
+        ):
+            return self._parse_in_python(block[:size], line)
+        lines = cache(lambda: line + _find_record_lines(block[:size], rows.num_rows, dialect))
+        return Chunk(self._build_table(arrays[: len(columns)]), lambda i: f"{self.text.name}:{lines()[i]}")
 
-    def _has_odd_rows(self, arrays: list[pa.Array]) -> bool:
-        """Whether any row is blank, or repeats the header."""
+    def _has_blank_or_header_rows(self, arrays: list[pa.Array]) -> bool:
+        """Return whether any row is blank, or may repeat the header."""
         blank = arrays
         for position in range(len(arrays)):
             empty = arrow.to_numpy(pc.binary_length(blank[position])) == 0
@@ -155,15 +179,17 @@ class _Reader:
         return pc.index(arrays[-1], arrow.string(self.header_cells[-1])).as_py() >= 0
 
     def _may_swallow_rows(self, block: bytes, arrays: list[pa.Array]) -> bool:
+        """Return whether a cell spans lines though the sample had no quoting, a sign of stray quotes."""
         if self.quotes_seen or not self.dialect.quote or self.dialect.quote.encode() not in block:
             return False
         return any(pc.any(pc.match_substring(array, "\n")).as_py() for array in arrays)
 
-    def _parsed_slowly(self, block: bytes, line: int) -> Chunk:
+    def _parse_in_python(self, block: bytes, line: int) -> Chunk:
         records = parse_records(decoded(block), self.dialect, width=self.header.width)
-        return self._from_records(list(records), line)
+        return self._build_chunk(list(records), line)
 
-    def _from_records(self, records: list[Record], line: int) -> Chunk:
+    def _build_chunk(self, records: list[Record], line: int) -> Chunk:
+        """Build a chunk from records, skipping repeated headers and marking the unreadable rows."""
         count = len(self.header.columns)
         rows: list[Sequence[str | None]] = []
         lines: list[int] = []
@@ -176,67 +202,73 @@ class _Reader:
                 rows.append([None] * count)
             elif self._repeats_header(cells):
                 continue
-            elif fault := self._fault(record):
-                bad[len(rows)] = fault
+            elif reason := self._find_problem(record):
+                bad[len(rows)] = reason
                 rest = self.dialect.delimiter.join(cells[count - 1 :])  # so that no cell is lost
                 rows.append([*cells[: count - 1], rest, *[None] * (count - 1)][:count])
             else:
-                rows.append(self._fitted(cells, line + record.line))
+                rows.append(self._fit_to_columns(cells, line + record.line))
             lines.append(line + record.line)
         arrays = [arrow.strings(column) for column in zip(*rows, strict=True)] or [arrow.strings([])] * count
-        return Chunk(self._table(arrays), on_lines(self.text.name, lines), bad)
+        return Chunk(self._build_table(arrays), on_lines(self.text.name, lines), bad)
 
     def _repeats_header(self, cells: list[str]) -> bool:
-        """Files that were joined end to end keep their headers."""
+        """Return whether a row repeats the header, as it does in files that were concatenated."""
         if self.header_cells is None or len(cells) == 1 or cells[1:] != self.header_cells[1:]:
             return False
         first = decoded(cells[0].encode(errors="surrogateescape"), "utf-8-sig")
         return first == self.header_cells[0] and not all(map(str.isdigit, cells))
 
-    def _fault(self, record: Record) -> str | None:
+    def _find_problem(self, record: Record) -> str | None:
+        """Return the reason why a record is unreadable, or None if it is fine."""
         cells, count = record.cells, len(self.header.columns)
         if is_damaged("".join(cells)):
             return self.text.undecodable()
         if record.unclosed and (self.quotes_seen or len(cells) != count):
-            return _UNCLOSED
+            return _UNCLOSED_QUOTE_REASON
         if record.quoted and not self.quotes_seen and self._holds_rows(cells):
-            return _SWALLOWED
+            return _SWALLOWED_ROWS_REASON
         spills = self.header.spill and len(cells) <= self.header.width
         if len(cells) < count or (not spills and any(cell.strip() for cell in islice(cells, count, None))):
-            fault = f"this row has {counted(len(cells), 'cell')} where {count:,} are expected"
+            reason = f"this row has {counted(len(cells), 'cell')} where {count:,} are expected"
             hint = ", perhaps because a cell with a delimiter in it is not quoted"
-            return fault + hint if len(cells) > count else fault
+            return reason + hint if len(cells) > count else reason
         return None
 
     def _holds_rows(self, cells: list[str]) -> bool:
+        """Return whether a record's text is really several lines, each with a full row of cells."""
         lines = self.dialect.delimiter.join(cells).split("\n")
         widths = {len(self.dialect.split(line)) for line in lines}
         return len(cells) > 1 and len(lines) > 2 and widths == {len(cells)}
 
-    def _fitted(self, cells: list[str], line: int) -> list[str]:
+    def _fit_to_columns(self, cells: list[str], line: int) -> list[str]:
+        """Return one cell for each column, joining any overflow into the last."""
         count = len(self.header.columns)
         if len(cells) == count:
             return cells
         if not (rest := [cell for cell in cells[count:] if cell.strip()]):
             return cells[:count]
-        if not self.told_of_spill:
-            self.told_of_spill = True
+        if not self.reported_overflow:
+            self.reported_overflow = True
             notices.inform(
                 f"{self.text.name}:{line}: here and in any rows like it, the text of "
                 f'"{self.header.columns[-1]}" spills into columns that have no name. It was joined again.'
             )
         return [*cells[: count - 1], self.dialect.delimiter.join([cells[count - 1], *rest])]
 
-    def _table(self, arrays: list[pa.Array]) -> pa.Table:
+    def _build_table(self, arrays: list[pa.Array]) -> pa.Table:
         if self.trim:
             arrays = [pc.utf8_trim(array, " \t\xa0") for array in arrays]
         return pa.Table.from_arrays(arrays, self.header.columns)
 
 
-def _regular_end(block: bytes, end: int, dialect: Dialect) -> int | None:
-    """Where the last whole record before `end` ends, or None unless all quotes follow RFC 4180."""
-    mark = dialect.delimiter
-    if len(mark.encode()) > 1 or mark in (WHITE_SPACE, dialect.quote, "\n", "\r", "\0"):
+def _find_regular_end(block: bytes, end: int, dialect: Dialect) -> int | None:
+    """Return where the last whole record before `end` ends, or None if pyarrow cannot parse the block.
+
+    pyarrow needs a one-byte delimiter, no comments, and quotes that all follow RFC 4180.
+    """
+    delimiter = dialect.delimiter
+    if len(delimiter.encode()) > 1 or delimiter in (WHITE_SPACE, dialect.quote, "\n", "\r", "\0"):
         return None
     if dialect.comment and dialect.comment[0].encode() in block:
         return None
@@ -248,18 +280,18 @@ def _regular_end(block: bytes, end: int, dialect: Dialect) -> int | None:
     quotes = np.flatnonzero(codes == ord(dialect.quote))
     # A doubled quote counts as one that closes and one that opens, so all of them alternate.
     opening, closing = quotes[0::2], quotes[1::2]
-    edge = np.zeros(256, bool)
-    edge[list(f"\r\n{mark}{dialect.quote}".encode())] = True
+    is_boundary = np.zeros(256, bool)
+    is_boundary[list(f"\r\n{delimiter}{dialect.quote}".encode())] = True
     # The text ends in a line end, so that is what position -1 finds before a quote at the very start.
-    if not (edge[codes[opening - 1]].all() and edge[codes[closing + 1]].all()):
+    if not (is_boundary[codes[opening - 1]].all() and is_boundary[codes[closing + 1]].all()):
         return None
     while (before := int(np.searchsorted(quotes, end))) % 2:
         end = last_line_end(block, int(quotes[before - 1]) + 1)
     return end
 
 
-def _record_lines(text: bytes, count: int, dialect: Dialect) -> np.ndarray:
-    """The line, from 0, on which each of the `count` records of regular text starts."""
+def _find_record_lines(text: bytes, count: int, dialect: Dialect) -> np.ndarray:
+    """Return the line, from 0, on which each of the `count` records of regular text starts."""
     if count_lines(text) == count:
         return np.arange(count)
     lines = text.splitlines()

@@ -1,4 +1,4 @@
-"""Which delimiter and quotes a sample of text uses."""
+"""Detects which delimiter and quotes a sample of text uses."""
 
 import re
 from collections import Counter
@@ -10,58 +10,68 @@ from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, Dialect, Rec
 from paceline.data.read.table import Wanted, column_key
 
 # In order of preference. A comma is more often inside a cell than a tab or a semicolon is.
-_USUAL = ("\t", ";", ",", "|")
-_RARE = ("\x1f", "\x01", "|||", "||", "::", "~", "^", "¦", ":", WHITE_SPACE)
-_NAMED = {"tab": "\t", "\\t": "\t", "space": WHITE_SPACE, "none": ONE_COLUMN}
-_ROWS = 400
+_COMMON_DELIMITERS = ("\t", ";", ",", "|")
+_RARE_DELIMITERS = ("\x1f", "\x01", "|||", "||", "::", "~", "^", "¦", ":", WHITE_SPACE)
+_NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": WHITE_SPACE, "none": ONE_COLUMN}
+_SAMPLE_ROWS = 400
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A sample as one dialect reads it."""
+    """Holds a sample of text as one candidate dialect parses it."""
 
     dialect: Dialect
-    rows: list[Record]  # the first that are not blank
+    rows: list[Record]  # the first rows that are not blank
     width: int  # the commonest count of cells
-    regular: float  # the share of rows that have it, once any titles are past
+    regular: float  # the fraction of rows with that width, after any title rows
 
     @property
     def quoted(self) -> int:
+        """Return the number of correctly quoted cells."""
         return sum(row.quoted for row in self.rows)
 
     @property
     def stray(self) -> int:
+        """Return the number of cells with a misplaced quote."""
         return sum(row.stray for row in self.rows)
 
 
-def stated_delimiter(wanted: Wanted) -> str | None:
-    stated = wanted.options.delimiter
-    return None if stated is None else _NAMED.get(stated, stated)
+def stated_delimiter(request: Wanted) -> str | None:
+    """Return the delimiter that the user set, with names such as "tab" resolved, or None if unset."""
+    delimiter = request.options.delimiter
+    return None if delimiter is None else _NAMED_DELIMITERS.get(delimiter, delimiter)
 
 
-def detect_dialect(sample: str, wanted: Wanted) -> Trial:
-    """The most regular trial. It has one column when no delimiter is convincing."""
-    if (stated := stated_delimiter(wanted)) is not None:
-        return _with_quotes(sample, stated, wanted)
-    first = sample.lstrip().partition("\n")[0].partition("\r")[0]
-    if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', first):  # Excel's own hint
-        return _with_quotes(sample, declared[1], wanted)
-    expected = {column_key(name) for name in wanted.expected}
-    if column_key(first.strip('"')) in expected:
-        return _with_quotes(sample, ONE_COLUMN, wanted)
-    trials = [_with_quotes(sample, mark, wanted) for mark in _USUAL if mark in sample]
-    best = max(trials, key=lambda trial: _score(trial, expected), default=None)
-    if best is None or _score(best, expected) < 0.9 or _is_partial(best):
-        for mark in _RARE:
-            if sample.count(mark) > 1 and _is_convincing(rare := _with_quotes(sample, mark, wanted), sample):
+def detect_dialect(sample: str, request: Wanted) -> Trial:
+    """Return the sample parsed with the dialect that fits best, or as one column if none is convincing."""
+    if (configured := stated_delimiter(request)) is not None:
+        return _parse_with_best_quoting(sample, configured, request)
+    first_line = sample.lstrip().partition("\n")[0].partition("\r")[0]
+    if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', first_line):  # Excel's own hint
+        return _parse_with_best_quoting(sample, declared[1], request)
+    expected = {column_key(name) for name in request.expected}
+    if column_key(first_line.strip('"')) in expected:
+        return _parse_with_best_quoting(sample, ONE_COLUMN, request)
+    candidates = [
+        _parse_with_best_quoting(sample, delimiter, request)
+        for delimiter in _COMMON_DELIMITERS
+        if delimiter in sample
+    ]
+    best = max(candidates, key=lambda parsed: _score_dialect(parsed, expected), default=None)
+    if best is None or _score_dialect(best, expected) < 0.9 or _is_partial_delimiter(best):
+        for delimiter in _RARE_DELIMITERS:
+            if sample.count(delimiter) > 1 and _is_convincing(
+                rare := _parse_with_best_quoting(sample, delimiter, request), sample
+            ):
                 return rare
-    if best is None or _score(best, expected) < 0.6 or _is_prose(best):
-        return _with_quotes(sample, ONE_COLUMN, wanted)
+    if best is None or _score_dialect(best, expected) < 0.6 or _is_prose(best):
+        return _parse_with_best_quoting(sample, ONE_COLUMN, request)
     return best
 
 
-def _read(sample: str, dialect: Dialect) -> Trial:
-    rows = list(islice((row for row in parse_records(sample, dialect) if not row.blank), _ROWS))
+def _parse_sample(sample: str, dialect: Dialect) -> Trial:
+    """Parse the first rows with one dialect, and measure how consistent their widths are."""
+    rows = list(islice((row for row in parse_records(sample, dialect) if not row.blank), _SAMPLE_ROWS))
     if len(rows) > 20 and rows[-1].end == len(sample):
         rows.pop()  # the sample may end inside it
     widths = [len(row.cells) for row in rows]
@@ -71,26 +81,27 @@ def _read(sample: str, dialect: Dialect) -> Trial:
     return Trial(dialect, rows, width, body.count(width) / max(len(body), 1))
 
 
-def _with_quotes(sample: str, delimiter: str, wanted: Wanted) -> Trial:
-    options = wanted.options
+def _parse_with_best_quoting(sample: str, delimiter: str, request: Wanted) -> Trial:
+    """Parse the sample with a delimiter, choosing the quote and escape style that fit it best."""
+    options = request.options
     backslash = options.escape == "backslash"
     if options.quote == "none":
-        return _read(sample, Dialect(delimiter, None))
-    best = _read(sample, Dialect(delimiter, options.quote or '"', backslash))
+        return _parse_sample(sample, Dialect(delimiter, None))
+    best = _parse_sample(sample, Dialect(delimiter, options.quote or '"', backslash))
     cell_start = rf"(^|{re.escape(delimiter or chr(10))}) ?"
     if not options.quote and not best.quoted and re.search(cell_start + "'", sample):
-        single = _read(sample, Dialect(delimiter, "'", backslash))
+        single = _parse_sample(sample, Dialect(delimiter, "'", backslash))
         # Apostrophes are everywhere, so single quotes must be needed, or be used throughout.
         throughout = single.quoted >= max(2, 0.9 * (len(single.rows) - 1)) and single.regular >= best.regular
         if throughout or (single.quoted and (single.regular > best.regular or single.width < best.width)):
             best = single
     if not options.escape and f"\\{best.dialect.quote}" in sample and (best.stray or best.regular < 1):
-        escaped = _read(sample, replace(best.dialect, backslash=True))
-        tidier = 2 * escaped.stray < best.stray + (escaped.regular > best.regular)
-        if escaped.regular >= best.regular and tidier:
+        escaped = _parse_sample(sample, replace(best.dialect, backslash=True))
+        has_fewer_strays = 2 * escaped.stray < best.stray + (escaped.regular > best.regular)
+        if escaped.regular >= best.regular and has_fewer_strays:
             best = escaped
     if not options.quote and best.dialect.quote == '"' and (best.stray or _swallows_rows(best)):
-        plain = _read(sample, Dialect(delimiter, None))
+        plain = _parse_sample(sample, Dialect(delimiter, None))
         unneeded = best.quoted <= best.stray or _swallows_rows(best)
         as_regular = plain.width == best.width and plain.regular >= best.regular
         if unneeded and as_regular and not _has_doubled_quotes(best):
@@ -98,92 +109,101 @@ def _with_quotes(sample: str, delimiter: str, wanted: Wanted) -> Trial:
     return best
 
 
-def _has_doubled_quotes(trial: Trial) -> bool:
-    """Whether a program that knows how to quote wrote some of these rows."""
-    return any(row.quoted and not row.stray and '"' in "".join(row.cells) for row in trial.rows)
+def _has_doubled_quotes(parsed: Trial) -> bool:
+    """Return whether any row escapes its quotes correctly, as a proper CSV writer would."""
+    return any(row.quoted and not row.stray and '"' in "".join(row.cells) for row in parsed.rows)
 
 
-def _swallows_rows(trial: Trial) -> bool:
-    """Whether the only quoted cells are whole rows that lie between two stray quotes."""
-    quoted = [row for row in trial.rows if row.quoted]
-    if not quoted or trial.width == 1 or any(row.quoted > 1 for row in quoted):
+def _swallows_rows(parsed: Trial) -> bool:
+    """Return whether the only quoted cells are whole rows that lie between two stray quotes."""
+    quoted = [row for row in parsed.rows if row.quoted]
+    if not quoted or parsed.width == 1 or any(row.quoted > 1 for row in quoted):
         return False
-    seen = {pair for row in trial.rows if not row.quoted for pair in enumerate(row.cells) if pair[1]}
+    seen = {pair for row in parsed.rows if not row.quoted for pair in enumerate(row.cells) if pair[1]}
     for row in quoted:
-        text = trial.dialect.delimiter.join(row.cells)
-        lines = [trial.dialect.split(line) for line in re.split(r"\r\n?|\n", text)]
-        if len(lines) < 2 or any(len(cells) != trial.width for cells in lines):
+        text = parsed.dialect.delimiter.join(row.cells)
+        lines = [parsed.dialect.split(line) for line in re.split(r"\r\n?|\n", text)]
+        if len(lines) < 2 or any(len(cells) != parsed.width for cells in lines):
             return False
         if not all(any(pair in seen or is_value(pair[1]) for pair in enumerate(cells)) for cells in lines):
             return False
     return True
 
 
-def _score(trial: Trial, expected: set[str]) -> float:
-    if trial.width == 1:
+def _score_dialect(parsed: Trial, expected: set[str]) -> float:
+    """Score a dialect: consistent widths, a header and expected names add, and stray quotes subtract."""
+    if parsed.width == 1:
         return 0.0
-    top = [row for row in trial.rows[:30] if len(row.cells) > 1]
-    known = any(column_key(cell) in expected for row in top for cell in row.cells[:2_000])
-    stray = sum(bool(row.stray) for row in trial.rows) / len(trial.rows)
+    top = [row for row in parsed.rows[:30] if len(row.cells) > 1]
+    has_expected_name = any(column_key(cell) in expected for row in top for cell in row.cells[:2_000])
+    stray = sum(bool(row.stray) for row in parsed.rows) / len(parsed.rows)
     # A wrong delimiter leaves the quotes of the right one in the middle of its cells.
-    if trial.dialect.quote is None:
-        stray = sum(any(cell.count('"') % 2 for cell in row.cells) for row in trial.rows) / len(trial.rows)
-    untitled = len(trial.rows[0].cells) > 1
-    return trial.regular + 0.3 * _has_names(trial) + 0.5 * known + 0.01 * untitled - 0.3 * stray
+    if parsed.dialect.quote is None:
+        stray = sum(any(cell.count('"') % 2 for cell in row.cells) for row in parsed.rows) / len(parsed.rows)
+    has_no_title = len(parsed.rows[0].cells) > 1
+    return (
+        parsed.regular
+        + 0.3 * _has_header(parsed)
+        + 0.5 * has_expected_name
+        + 0.01 * has_no_title
+        - 0.3 * stray
+    )
 
 
-def _has_names(trial: Trial) -> bool:
-    """Whether a row near the top splits into what could be a header."""
-    for position, row in enumerate(trial.rows[:12]):
-        if len(row.cells) == trial.width or (position == 0 and len(row.cells) > 1):
+def _has_header(parsed: Trial) -> bool:
+    """Return whether a row near the top splits into what could be a header."""
+    for position, row in enumerate(parsed.rows[:12]):
+        if len(row.cells) == parsed.width or (position == 0 and len(row.cells) > 1):
             names = [cell for cell in row.cells[:200] if cell.strip()]
-            mixed = not row.quoted and any(mark in name for name in names for mark in "\t;|")
+            mixed = not row.quoted and any(delimiter in name for name in names for delimiter in "\t;|")
             if len(names) > 1 and not mixed and sum(map(is_name, names)) >= 0.8 * len(names):
                 return True
-            if len(row.cells) == trial.width and position > 3:
+            if len(row.cells) == parsed.width and position > 3:
                 break
     return False
 
 
-def _is_prose(trial: Trial) -> bool:
-    """Whether the delimiter is only the punctuation of sentences."""
-    if trial.dialect.delimiter not in ",;" or trial.quoted > 0.5 * len(trial.rows):
+def _is_prose(parsed: Trial) -> bool:
+    """Return whether the delimiter is only the punctuation of sentences."""
+    if parsed.dialect.delimiter not in ",;" or parsed.quoted > 0.5 * len(parsed.rows):
         return False
-    later = [cell for row in trial.rows for cell in row.cells[1:200]]
-    if not later or sum(cell.startswith(" ") for cell in later) < 0.8 * len(later):
+    later_cells = [cell for row in parsed.rows for cell in row.cells[1:200]]
+    if not later_cells or sum(cell.startswith(" ") for cell in later_cells) < 0.8 * len(later_cells):
         return False
-    first = trial.rows[0].cells
-    terse = all(is_name(cell) and len(cell.split()) <= 2 for cell in first[:200])
-    if len(first) > 1 and terse:
+    first = parsed.rows[0].cells
+    has_short_names = all(is_name(cell) and len(cell.split()) <= 2 for cell in first[:200])
+    if len(first) > 1 and has_short_names:
         return False  # a header with spaces after its commas
-    if terse and trial.regular < 1 and not any(map(is_value, later)):
+    if has_short_names and parsed.regular < 1 and not any(map(is_value, later_cells)):
         return True  # sentences under the name of their one column
-    cells = [cell for row in trial.rows for cell in row.cells]
+    cells = [cell for row in parsed.rows for cell in row.cells]
     wordy = sum(len(cell.split()) > 1 for cell in cells) > 0.7 * len(cells)
-    return wordy or (trial.regular < 0.8 and not any(map(is_value, later)))
+    return wordy or (parsed.regular < 0.8 and not any(map(is_value, later_cells)))
 
 
-def _is_partial(trial: Trial) -> bool:
-    """Whether the delimiter is only part of the real one, as "|" is of "||" and a tab of white space."""
-    if trial.dialect.delimiter == "\t":
-        return all(any("  " in cell.strip() for cell in row.cells) for row in trial.rows)
-    piped = trial.dialect.delimiter == "|" and trial.width > 2
-    return piped and not any(any(row.cells[1:2]) for row in trial.rows)
+def _is_partial_delimiter(parsed: Trial) -> bool:
+    """Return whether the delimiter is only part of the real one, as "|" of "||" or a tab of white space."""
+    if parsed.dialect.delimiter == "\t":
+        return all(any("  " in cell.strip() for cell in row.cells) for row in parsed.rows)
+    piped = parsed.dialect.delimiter == "|" and parsed.width > 2
+    return piped and not any(any(row.cells[1:2]) for row in parsed.rows)
 
 
-def _is_convincing(trial: Trial, sample: str) -> bool:
-    """An unusual delimiter has to split nearly every row alike, and not just cut up sentences or times."""
-    if trial.width == 1 or trial.regular < 0.98 or len(trial.rows) < 2:
+def _is_convincing(parsed: Trial, sample: str) -> bool:
+    """Return whether a rare delimiter splits nearly all rows alike, and not just sentences or times."""
+    if parsed.width == 1 or parsed.regular < 0.98 or len(parsed.rows) < 2:
         return False
-    if trial.dialect.delimiter not in (":", WHITE_SPACE):
+    if parsed.dialect.delimiter not in (":", WHITE_SPACE):
         return True
-    rows = [row.cells for row in trial.rows if len(row.cells) == trial.width]
-    if len(rows) < 0.7 * len(trial.rows):
+    rows = [row.cells for row in parsed.rows if len(row.cells) == parsed.width]
+    if len(rows) < 0.7 * len(parsed.rows):
         return False
     numeric = sum(all(map(is_value, column[1:])) for column in zip(*rows, strict=True))
-    if trial.dialect.delimiter == ":":
-        return trial.rows[0].cells == rows[0] and all(map(is_name, rows[0])) and numeric > 0
-    if len(rows) < len(trial.rows) and len(trial.rows[0].cells) == 1 and is_name(trial.rows[0].cells[0]):
+    if parsed.dialect.delimiter == ":":
+        return parsed.rows[0].cells == rows[0] and all(map(is_name, rows[0])) and numeric > 0
+    if len(rows) < len(parsed.rows) and len(parsed.rows[0].cells) == 1 and is_name(parsed.rows[0].cells[0]):
         return False  # one column of phrases under its name
-    aligned = sum("  " in line.strip() for line in sample.splitlines()[:_ROWS]) > 0.8 * len(rows)
-    return aligned or numeric >= trial.width / 2 or bool(trial.quoted) or (numeric > 0 and _has_names(trial))
+    aligned = sum("  " in line.strip() for line in sample.splitlines()[:_SAMPLE_ROWS]) > 0.8 * len(rows)
+    return (
+        aligned or numeric >= parsed.width / 2 or bool(parsed.quoted) or (numeric > 0 and _has_header(parsed))
+    )

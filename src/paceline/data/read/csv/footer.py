@@ -1,4 +1,4 @@
-"""What lies under a table and is no example: a row of totals, notes, or empty lines."""
+"""Removes what lies under a table and is not data: a row of totals, notes, or empty lines."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -24,34 +24,34 @@ MAX_NOTE_ROWS = 100
 
 def without_footer(read: Callable[[], Iterator[Chunk]], every_row: bool) -> Callable[[], Iterator[Chunk]]:
     """Return the same chunks, less the notes, the row of totals and the empty lines that end a file."""
-    told: set[str] = set()
+    warned: set[str] = set()
 
-    def tell(message: str) -> None:
-        if message not in told:
-            told.add(message)
+    def warn_once(message: str) -> None:
+        if message not in warned:
+            warned.add(message)
             notices.warn(message)
 
     def chunks() -> Iterator[Chunk]:
-        last, joined = None, 0
+        last, joined_rows = None, 0
         for chunk in filter(len, read()):
             # The notes may begin in one chunk and end in the next.
-            if last and joined + len(chunk) <= MAX_NOTE_ROWS and _could_be_notes(chunk).all():
-                last, joined = _joined(last, chunk), joined + len(chunk)
+            if last and joined_rows + len(chunk) <= MAX_NOTE_ROWS and _could_be_notes(chunk).all():
+                last, joined_rows = _concat_chunks(last, chunk), joined_rows + len(chunk)
                 continue
             if last:
                 yield last
-            last, joined = chunk, 0
-        if last and (start := _start_of_notes(last)) is not None:
+            last, joined_rows = chunk, 0
+        if last and (start := _find_notes_start(last)) is not None:
             notes, first = counted(len(last) - start, "line"), quoted([last.rows.column(0)[start].as_py()])
-            tell(f"{last.place(start)}: left out {notes} of notes below the table, from {first} on.")
-            filled = np.flatnonzero(np.any([_filled(column[:start]) for column in last.rows.columns], 0))
+            warn_once(f"{last.place(start)}: left out {notes} of notes below the table, from {first} on.")
+            filled = np.flatnonzero(np.any([_mask_filled(column[:start]) for column in last.rows.columns], 0))
             last = last.only(np.arange(len(last)) <= filled.max(initial=-1))
         if last and every_row and last.rows.num_columns == 1:
             is_row = arrow.to_numpy(arrow.contiguous(last.rows.column(0)).is_valid())
             last = last.only(np.arange(len(last)) <= np.flatnonzero(is_row).max(initial=-1))
         if last and _ends_in_totals(last):
-            fate = "so ignore its prediction" if every_row else "so it was left out"
-            tell(f"{last.place(len(last) - 1)}: this last row holds totals, {fate}.")
+            consequence = "so ignore its prediction" if every_row else "so it was left out"
+            warn_once(f"{last.place(len(last) - 1)}: this last row holds totals, {consequence}.")
             last = last if every_row else last.only(np.arange(len(last)) < len(last) - 1)
         if last:
             yield last
@@ -59,7 +59,7 @@ def without_footer(read: Callable[[], Iterator[Chunk]], every_row: bool) -> Call
     return chunks
 
 
-def _joined(first: Chunk, second: Chunk) -> Chunk:
+def _concat_chunks(first: Chunk, second: Chunk) -> Chunk:
     count = len(first)
     return Chunk(
         pa.concat_tables([first.rows, second.rows]),
@@ -68,52 +68,60 @@ def _joined(first: Chunk, second: Chunk) -> Chunk:
     )
 
 
-def _filled(column: pa.ChunkedArray) -> np.ndarray:
+def _mask_filled(column: pa.ChunkedArray) -> np.ndarray:
+    """Return a mask of the cells that are not blank."""
     return matches(arrow.contiguous(column), r"\S")
 
 
 def _could_be_notes(chunk: Chunk, start: int = 0) -> np.ndarray:
-    """A note has the wrong count of cells, or fills only the first column, or the first two of many."""
+    """Return a mask of the rows from `start` on that could be notes.
+
+    A note has the wrong count of cells, or fills only the first column, or the first two of many.
+    """
     rows = chunk.rows.slice(start)
     is_sparse = np.full(len(rows), rows.num_columns > 1)
     for column in range(2 if rows.num_columns > 3 else 1, rows.num_columns):
-        if not (is_sparse := is_sparse & ~_filled(rows.column(column))).any():
+        if not (is_sparse := is_sparse & ~_mask_filled(rows.column(column))).any():
             break
     return is_sparse | np.isin(np.arange(start, len(chunk)), list(chunk.bad))
 
 
-def _start_of_notes(chunk: Chunk) -> int | None:
-    """Return the first of the last rows that are prose and no examples, if there are any."""
+def _find_notes_start(chunk: Chunk) -> int | None:
+    """Return the index at which the trailing rows of prose begin, or None if there are none."""
     if chunk.rows.num_columns < 2 or not _could_be_notes(chunk, len(chunk) - 1)[0]:
         return None
     offset = max(0, len(chunk) - 3 * MAX_NOTE_ROWS)
-    examples = np.flatnonzero(~_could_be_notes(chunk, offset))
-    if len(examples) < 2 or len(chunk) - (end := offset + int(examples[-1]) + 1) > MAX_NOTE_ROWS:
+    data_rows = np.flatnonzero(~_could_be_notes(chunk, offset))
+    if len(data_rows) < 2 or len(chunk) - (end := offset + int(data_rows[-1]) + 1) > MAX_NOTE_ROWS:
         return None
     cells = [(cell or "").strip() for cell in chunk.rows.column(0).slice(offset).to_pylist()]
-    above = [cells[row] for row in examples.tolist()]
-    longest, has_marks = max(len(cell.split()) for cell in above), any(map(_NOTE_START.match, above))
-    # Where the table itself has sparse rows, such as texts without a label, only a mark tells a note.
-    is_dense = len(examples) >= 0.95 * (end - offset) and (longest <= 4 or chunk.rows.num_columns > 2)
+    above = [cells[row] for row in data_rows.tolist()]
+    longest, has_markers = max(len(cell.split()) for cell in above), any(map(_NOTE_START.match, above))
+    # Where the table itself has sparse rows, such as texts without a label, only a marker identifies a note.
+    is_dense = len(data_rows) >= 0.95 * (end - offset) and (longest <= 4 or chunk.rows.num_columns > 2)
     previous = end - 1
     for row in range(end, len(chunk)):
         if not (cell := cells[row - offset]):
             continue
-        is_marked = _NOTE_START.match(cell) and not has_marks
-        is_set_off = _lines_between(chunk, previous, row) > _lines_between(chunk, end - 2, end - 1)
+        has_marker = _NOTE_START.match(cell) and not has_markers
+        is_set_off = _count_lines_between(chunk, previous, row) > _count_lines_between(
+            chunk, end - 2, end - 1
+        )
         is_unlike = len(cell.split()) > 2 * longest or (is_set_off and (row in chunk.bad or " " in cell))
-        if is_marked or ((is_dense or row in chunk.bad) and is_unlike and not is_value(cell)):
+        if has_marker or ((is_dense or row in chunk.bad) and is_unlike and not is_value(cell)):
             return row
         previous = row
     return None
 
 
-def _lines_between(chunk: Chunk, upper: int, lower: int) -> int:
+def _count_lines_between(chunk: Chunk, upper: int, lower: int) -> int:
+    """Return how many lines apart two rows start, not counting line breaks inside the upper row's cells."""
     first, second = (int(chunk.place(row).rpartition(":")[2]) for row in (upper, lower))
     return second - first - sum((column[upper].as_py() or "").count("\n") for column in chunk.rows.columns)
 
 
 def _ends_in_totals(chunk: Chunk) -> bool:
+    """Return whether the last row is a word such as "Total" followed by numbers."""
     last_row = ((column, column[-1].as_py()) for column in chunk.rows.columns)
     filled = [(column, cell) for column, cell in last_row if cell and cell.strip()]
     cells = [cell for _, cell in filled]

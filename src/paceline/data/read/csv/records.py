@@ -1,7 +1,7 @@
-"""Delimited text, one record at a time.
+"""Parses delimited text one record at a time.
 
-pyarrow parses every block that is regular. This parser takes the rest, because it can keep a stray quote
-from swallowing the rows after it, and because it knows the line that each record starts on.
+pyarrow parses every block that is regular. This parser takes the rest, because it can keep a stray quote from
+swallowing the rows after it, and because it knows the line that each record starts on.
 """
 
 import re
@@ -14,7 +14,7 @@ ONE_COLUMN = ""
 WHITE_SPACE = " "
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_BACKSLASHED = re.compile(r"""\\([\\"'])""")
+_BACKSLASH_ESCAPE = re.compile(r"""\\([\\"'])""")
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,18 @@ class Dialect:
     delimiter: str = ","
     quote: str | None = '"'
     backslash: bool = False
-    comment: str | None = None  # what the lines that are no rows start with
+    comment: str | None = None  # the prefix of comment lines
 
     def split(self, line: str) -> list[str]:
-        """The cells of a line, if quotes mean nothing."""
+        """Split a line into cells, ignoring quotes."""
         if self.delimiter == WHITE_SPACE:
             return line.split()
         return line.split(self.delimiter) if self.delimiter else [line]
 
 
 class Record(NamedTuple):
+    """Holds one parsed record: its cells, its position in the text, and how it was quoted."""
+
     line: int  # counted from 0 at the start of the text
     end: int  # where the next record starts
     cells: list[str]
@@ -42,89 +44,90 @@ class Record(NamedTuple):
 
     @property
     def blank(self) -> bool:
+        """Return whether every cell is blank. A lone quoted cell counts as a value, even if it is empty."""
         return not any(cell.strip() for cell in self.cells) and not (self.quoted == len(self.cells) == 1)
 
 
 def parse_records(text: str, dialect: Dialect, *, width: int = 0, final: bool = True) -> Iterator[Record]:
-    """Every record, blank ones too. Unless `final`, stop before one that may go on in the text to come.
+    """Yield every record, blank ones too. Unless `final`, stop before one that later text may continue.
 
-    `width`, where known, settles what a doubtful quote means.
+    `width`, the expected number of cells if known, settles what an ambiguous quote means.
     """
     position = line = 0
     while position < len(text):
-        found = _LINE.match(text, position)
-        assert found
-        if dialect.comment and f"{found[1].strip()} ".startswith(dialect.comment):
-            record = Record(line, found.end(), [])
-        elif not dialect.quote or dialect.quote not in found[1]:
-            cells = dialect.split(found[1])
+        match = _LINE.match(text, position)
+        assert match
+        if dialect.comment and f"{match[1].strip()} ".startswith(dialect.comment):
+            record = Record(line, match.end(), [])
+        elif not dialect.quote or dialect.quote not in match[1]:
+            cells = dialect.split(match[1])
             padded = not width and any(cell != cell.strip(" ") for cell in cells)
-            record = Record(line, found.end(), cells, padded=padded)
+            record = Record(line, match.end(), cells, padded=padded)
         else:
-            record = _quoted_record(text, position, line, dialect)
+            record = _parse_quoted_record(text, position, line, dialect)
             if record.unclosed and not final and record.end == len(text):
                 return
             if record.unclosed or (width and record.stray and len(record.cells) != width):
-                record = _mended_record(found[1], found.end(), line, dialect, width)
-            elif record.end > found.end():
+                record = _parse_malformed_record(match[1], match.end(), line, dialect, width)
+            elif record.end > match.end():
                 line += len(_LINE_END.findall(text[position : record.end].rstrip("\r\n")))
         yield record
         position = record.end
         line += 1
 
 
-def _quoted_record(text: str, position: int, line: int, dialect: Dialect) -> Record:
-    """A record by RFC 4180, but with spaces allowed around quotes, and quotes inside unquoted cells."""
+def _parse_quoted_record(text: str, position: int, line: int, dialect: Dialect) -> Record:
+    """Parse a record by RFC 4180, but allow spaces around quotes, and quotes inside unquoted cells."""
     quote = dialect.quote or ""
-    cell_pattern, _, open_pattern = _patterns(dialect)
+    cell_pattern, _, open_pattern = _compile_patterns(dialect)
     cells: list[str] = []
     quoted = stray = 0
     padded = False
-    while found := cell_pattern.match(text, position):
-        padded = padded or text.startswith(" ", position) or (found["plain"] or "").endswith(" ")
-        position = found.end()
-        if found["quoted"] is not None:
-            cells.append(_unescaped(found["quoted"], dialect))
+    while match := cell_pattern.match(text, position):
+        padded = padded or text.startswith(" ", position) or (match["plain"] or "").endswith(" ")
+        position = match.end()
+        if match["quoted"] is not None:
+            cells.append(_unescape(match["quoted"], dialect))
             quoted += 1
         else:
-            cells.append(found["plain"])
-            stray += quote in found["plain"]
-        if found["last"] is not None:
+            cells.append(match["plain"])
+            stray += quote in match["plain"]
+        if match["last"] is not None:
             return Record(line, position, cells, quoted, stray, padded=padded)
     return Record(line, len(text) if open_pattern.match(text, position) else position, cells, unclosed=True)
 
 
-def _mended_record(text: str, end: int, line: int, dialect: Dialect, width: int) -> Record:
-    """One line whose quotes break the rules: a quoted cell runs to the first quote before a delimiter."""
+def _parse_malformed_record(text: str, end: int, line: int, dialect: Dialect, width: int) -> Record:
+    """Parse one line with malformed quoting: a quoted cell runs to the first quote before a delimiter."""
     quote = dialect.quote or ""
     cells: list[str] = []
     position = quoted = stray = 0
     unclosed = False
-    while found := _patterns(dialect)[1].match(text, position):
-        position = found.end()
-        if found["quoted"] is not None:
-            cells.append(_unescaped(found["quoted"], dialect))
-            wrong = quote in found["quoted"].replace(quote * 2, "")
-            quoted, stray = quoted + (not wrong), stray + wrong
+    while match := _compile_patterns(dialect)[1].match(text, position):
+        position = match.end()
+        if match["quoted"] is not None:
+            cells.append(_unescape(match["quoted"], dialect))
+            has_stray_quote = quote in match["quoted"].replace(quote * 2, "")
+            quoted, stray = quoted + (not has_stray_quote), stray + has_stray_quote
         else:
-            cells.append(found["plain"])
-            stray += quote in found["plain"]
-            unclosed |= found["plain"].startswith(quote) and found["plain"].count(quote) % 2 == 1
-        if found["last"] is not None:
+            cells.append(match["plain"])
+            stray += quote in match["plain"]
+            unclosed |= match["plain"].startswith(quote) and match["plain"].count(quote) % 2 == 1
+        if match["last"] is not None:
             break
     if width and len(cells) != width and len(plain := dialect.split(text)) == width:
         cells = plain
     return Record(line, end, cells, quoted, max(stray, 1), unclosed)
 
 
-def _unescaped(cell: str, dialect: Dialect) -> str:
+def _unescape(cell: str, dialect: Dialect) -> str:
     quote = dialect.quote or ""
-    return _BACKSLASHED.sub(r"\1", cell) if dialect.backslash else cell.replace(quote * 2, quote)
+    return _BACKSLASH_ESCAPE.sub(r"\1", cell) if dialect.backslash else cell.replace(quote * 2, quote)
 
 
 @cache
-def _patterns(dialect: Dialect) -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
-    """Patterns for a regular cell, a cell of a mended line, and a quoted cell that the text ends in."""
+def _compile_patterns(dialect: Dialect) -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
+    """Return patterns for a regular cell, a malformed line's cell, and a quoted cell that never closes."""
     q = re.escape(dialect.quote or "")
     if dialect.delimiter == WHITE_SPACE:
         lead, pad, plain, between = r"[ \t]*+", "", r"[^ \t\r\n]*+", r"[ \t]++"
