@@ -1,1 +1,1 @@
-"""One module for each thing a user can ask for."""
+"""The workflows behind the commands and the Python API, with one module for each command."""

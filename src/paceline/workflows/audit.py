@@ -1,4 +1,4 @@
-"""The `audit` verb: the training rows that held-out predictions disagree with most."""
+"""The `audit` command, which finds suspected label errors in a run's training rows."""
 
 import hashlib
 import json
@@ -26,9 +26,13 @@ FOLDS = 5
 
 
 def audit(run: str, trust_code: bool = False, watcher: "Watcher | None" = None) -> pa.Table:
+    """Return the training rows whose labels disagree most with their out-of-fold predictions.
+
+    A run that has no such predictions is first repeated with cross-validation.
+    """
     record = read_record(storage.resolve(run))
-    settings, folder = _auditable(record), RunFolder(record.location)
-    dataset = open_dataset(_stated(settings, folder))
+    settings, folder = _get_audit_settings(record), RunFolder(record.location)
+    dataset = open_dataset(_to_user_config(settings, folder))
     table = dataset.tables["train"]
     if table.fingerprint([*settings["inputs"], *settings["heads"]]) != record.contents["data.train"]:
         raise PacelineError(
@@ -36,46 +40,53 @@ def audit(run: str, trust_code: bool = False, watcher: "Watcher | None" = None) 
             "audit that run."
         )
     if not (record.analysis and storage.exists(folder.path(DOUBTS))):
-        if (learnt := learnt_by_source(dataset)) is not None and learnt.any():
+        if (seen_mask := learnt_by_source(dataset)) is not None and seen_mask.any():
             notices.inform("start_from.run has learnt some of these rows, so the audit trains from scratch.")
-            settings = {name: part for name, part in settings.items() if name not in ("start_from", "freeze")}
-        folder = _in_folds(settings, folder, trust_code, watcher)
+            settings = {
+                name: section for name, section in settings.items() if name not in ("start_from", "freeze")
+            }
+        folder = _cross_validate(settings, folder, trust_code, watcher)
     return doubted_rows(
         dataset, list(settings["inputs"]), label_issues.from_file(storage.read(folder.path(DOUBTS)))
     )
 
 
-def _auditable(record: RunRecord) -> Values:
-    """The run's settings, with no file but the one that it learnt from."""
-    settings, place = record.settings, storage.redact(record.location)
+def _get_audit_settings(record: RunRecord) -> Values:
+    """Return the run's settings without validation or test data, or raise if it cannot be audited."""
+    settings, shown_path = record.settings, storage.redact(record.location)
     if not any(HEADS[head["type"]].codec.has_levels for head in (settings.get("heads") or {}).values()):
-        raise PacelineError(f"{place}: an audit is for classes and numbers, and this model predicts neither.")
+        raise PacelineError(
+            f"{shown_path}: an audit is for classes and numbers, and this model predicts neither."
+        )
     if settings["data"]["train"] in (IN_MEMORY, "-"):
         raise PacelineError(
-            f"{place}: this run's rows came from no file. Write them to one, and train on that."
+            f"{shown_path}: this run's rows came from no file. Write them to one, and train on that."
         )
     return merged(settings, {"data": {"valid": 0.0, "test": None}})
 
 
-def _in_folds(settings: Values, folder: RunFolder, trust_code: bool, watcher: "Watcher | None") -> RunFolder:
-    """The same model in folds, as a run inside the run, so that it too resumes."""
+def _cross_validate(
+    settings: Values, folder: RunFolder, trust_code: bool, watcher: "Watcher | None"
+) -> RunFolder:
+    """Repeat the run with cross-validation, as a resumable run inside `folder`, and return its folder."""
     if (code := list(loading.named_code(settings).values())) and not trust_code:
         raise PacelineError(
             f"This run needs to import and run {quoted(code)}. If you trust it, add --trust-code."
         )
     changes = {"data": {"folds": FOLDS, "time": None}, "blend": {"refit": False}, "budget": None}
-    settings = {name: own for name, own in merged(settings, changes).items() if name != "machine"}
+    settings = {name: section for name, section in merged(settings, changes).items() if name != "machine"}
     name = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
     inner = RunFolder(folder.path(AUDITS, name))
     notices.inform(
         f"This run has not predicted all its rows unseen, so it is repeated in {FOLDS} folds, in "
         f"{storage.redact(inner.location)}."
     )
-    train_stated(_stated(settings, folder), inner.location, False, watcher)
+    train_stated(_to_user_config(settings, folder), inner.location, False, watcher)
     return inner
 
 
-def _stated(settings: Values, folder: RunFolder) -> Stated:
-    stated = loading.load(settings)
-    stated.encodings = folder.encodings()
-    return stated
+def _to_user_config(settings: Values, folder: RunFolder) -> Stated:
+    """Return `settings` as a user config that reads files with the encodings that the run recorded."""
+    user_config = loading.load(settings)
+    user_config.encodings = folder.encodings()
+    return user_config

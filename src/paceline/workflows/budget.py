@@ -1,4 +1,4 @@
-"""Sizing a run to the time that the user has."""
+"""The sizing of a run to the user's time budget."""
 
 import time
 
@@ -19,55 +19,60 @@ TRIAL_SECONDS = 1.0
 TRAINING_SHARE = 0.85
 """The rest of the time is for validation, checkpoints and the report."""
 SIDE_SHARE = 0.7
-"""Other members start later, and their scoring comes on top."""
+"""The ensemble's other models get this share of the time, as they start later and must also be scored."""
 MAX_STRETCH = 2.0
 """Beyond this many times its usual length, a recipe only overfits."""
 
 
 def sized(config: Config, family: Family, dataset: Dataset, started: float) -> Config:
-    """The config with the preset and the number of steps that suit `config.budget`."""
-    stated, allowed = dataset.stated, in_seconds(config.budget or "")
-    assert allowed
-    if stated.get("train", "epochs") or stated.get("train", "steps"):
+    """Return `config` with the preset and number of steps that fit its budget, counted from `started`."""
+    user_config, budget_seconds = dataset.stated, in_seconds(config.budget or "")
+    assert budget_seconds
+    if user_config.get("train", "epochs") or user_config.get("train", "steps"):
         notices.inform("The stated length of training holds, so the budget has no effect.")
         return config
 
-    def remaining() -> float:
-        return TRAINING_SHARE * (allowed - (time.perf_counter() - started))
+    def seconds_left() -> float:
+        return TRAINING_SHARE * (budget_seconds - (time.perf_counter() - started))
 
-    if NETWORK not in config.blend.members and config.train.steps == 1:  # there is no network to time
+    if NETWORK not in config.blend.members and config.train.steps == 1:  # There is no network to time.
         notices.inform(f"For a budget of {config.budget}: the {config.preset} preset (preset, blend).")
-        within = family.side_work_within(dataset, config, SIDE_SHARE * remaining())
-        return Config.model_validate(merged(config.plain(), within))
+        member_settings = family.side_work_within(dataset, config, SIDE_SHARE * seconds_left())
+        return Config.model_validate(merged(config.plain(), member_settings))
 
-    usual_steps, step_seconds, scoring = _trial(config, family, dataset)
-    if not stated.get("preset") and not stated.get("recipe"):
-        room = remaining() / ((usual_steps + scoring) * step_seconds)
-        if room < 0.5 or room > 3:
-            config = family.plan(dataset, "fast" if room < 1 else "best").config
-            usual_steps, step_seconds, scoring = _trial(config, family, dataset)
-    # On one core, the network and the other members take turns.
+    usual_steps, step_seconds, scoring_steps = _trial(config, family, dataset)
+    if not user_config.get("preset") and not user_config.get("recipe"):
+        budget_ratio = seconds_left() / ((usual_steps + scoring_steps) * step_seconds)
+        if budget_ratio < 0.5 or budget_ratio > 3:
+            config = family.plan(dataset, "fast" if budget_ratio < 1 else "best").config
+            usual_steps, step_seconds, scoring_steps = _trial(config, family, dataset)
+    # On one core, the network and the ensemble's other models take turns.
     share = 1.0 if usable_cores() > 1 else 0.5
-    beside = family.side_work_within(dataset, config, share * SIDE_SHARE * remaining())
-    affordable = remaining() * (share if beside else 1) / step_seconds - scoring
-    steps = max(1, int(min(affordable, MAX_STRETCH * usual_steps)))
+    member_limits = family.side_work_within(dataset, config, share * SIDE_SHARE * seconds_left())
+    affordable_steps = seconds_left() * (share if member_limits else 1) / step_seconds - scoring_steps
+    steps = max(1, int(min(affordable_steps, MAX_STRETCH * usual_steps)))
     notices.inform(
         f"For a budget of {config.budget}: the {config.preset} preset and {steps:,} steps, about "
         f"{steps * step_seconds:.0f} s of training (preset, train.steps)."
     )
-    return Config.model_validate(merged(config.plain(), beside | {"train": {"steps": steps, "epochs": None}}))
+    return Config.model_validate(
+        merged(config.plain(), member_limits | {"train": {"steps": steps, "epochs": None}})
+    )
 
 
 def _trial(config: Config, family: Family, dataset: Dataset) -> tuple[int, float, float]:
-    """The config's steps, the seconds of one on a model that is thrown away, and its scoring in steps."""
+    """Time a throwaway model. Return the planned steps, seconds per step and scoring's cost in steps."""
     with notices.silenced(), Hardware(config.machine) as hardware:
-        site = Site(hardware)
-        work = family.training(family.prepare(dataset, config, None, None), site).work
-        seconds = _step_seconds(Stepper(work.model, config.train, site.place(work), site.ranks), work.batches)
+        context = Site(hardware)
+        work = family.training(family.prepare(dataset, config, None, None), context).work
+        seconds = _measure_step_seconds(
+            Stepper(work.model, config.train, context.place(work), context.ranks), work.batches
+        )
     return schedules.total_steps(config.train, len(work.batches)), seconds, work.scoring_steps
 
 
-def _step_seconds(stepper: Stepper, batches: Batches) -> float:
+def _measure_step_seconds(stepper: Stepper, batches: Batches) -> float:
+    """Return the mean seconds per training step, measured after two warm-up steps."""
     stepper.model.train()
     seconds: list[float] = []
     while len(seconds) < 4 or (sum(seconds[2:]) < TRIAL_SECONDS and len(seconds) < 200):

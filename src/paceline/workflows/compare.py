@@ -1,4 +1,4 @@
-"""The `compare` verb: runs side by side, and a paired test of each against the first."""
+"""The `compare` command, which shows runs side by side and tests each against the first, row by row."""
 
 import math
 from collections.abc import Sequence
@@ -19,10 +19,13 @@ from paceline.run.identity import values_hash
 from paceline.run.record import Measure, is_run, read_record
 
 LEVEL = 0.05
-_ON_FILE = "Add --on FILE to score them on the same data."
+"""A gap is significant if its corrected p-value is below this."""
+_ON_FILE_HINT = "Add --on FILE to score them on the same data."
 
 
 class Test(TypedDict):
+    """A paired significance test of two runs on one metric. `real` says whether the gap is significant."""
+
     run: str
     against: str
     head: str | None
@@ -32,23 +35,27 @@ class Test(TypedDict):
     interval: list[float]
     p_value: float
     better: str | None
-    real: bool
+    is_significant: bool
 
 
 class Verdict(TypedDict):
+    """The conclusion of all tests between two runs on one head."""
+
     run: str
     against: str
     head: str | None
     better: str | None
     wins: dict[str, list[str]]
-    """For each of the two, the measures on which it is really ahead."""
+    """For each of the two runs, this lists the metrics on which it is significantly better."""
 
 
 class Comparison(TypedDict):
+    """The result of `compare`: each run's scores, the settings that differ, and the paired tests."""
+
     runs: list[Values]
     settings: dict[str, list[Any]]
     tests: list[Test]
-    """On each head's first measure."""
+    """These test each head's first metric, and `more_tests` test the others."""
     more_tests: list[Test]
     verdicts: list[Verdict]
     notes: list[str]
@@ -56,16 +63,18 @@ class Comparison(TypedDict):
 
 @dataclass(frozen=True)
 class Entry:
+    """One of the compared runs, with its settings, overall scores and per-row scores."""
+
     name: str
     settings: Values
     run: Values = field(default_factory=dict)
     scores: Evaluation | None = None
     scored_on: str | None = None
     content: Any = None
-    """Equal for two entries that scored the same data."""
-    merits: dict[str | None, list[Merits]] = field(default_factory=dict)
+    """This fingerprint is equal for two entries that scored the same data."""
+    row_scores: dict[str | None, list[Merits]] = field(default_factory=dict)
     lacks_seen_rows: bool = False
-    """Whether some rows have been taken out of its merits, because it or another model trained on them."""
+    """This is true if rows were removed from `row_scores` because a compared model trained on them."""
 
     @property
     def is_cross_validated(self) -> bool:
@@ -73,49 +82,54 @@ class Entry:
 
 
 def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) -> Comparison:
-    """`on` is a file, or a table in memory."""
+    """Test each run against the first, on their held-out rows or on `on`, a file or an in-memory table."""
     if len(runs) < 2:
         raise PacelineError("There is one run, and nothing to compare it with. Name two or more.")
     file = on if isinstance(on, str | None) else IN_MEMORY
     if file == "-":
         raise PacelineError("--on: standard input can be read only once, and each run needs it. Name a file.")
-    entries = [_entry(run, file) for run in runs]
+    entries = [_read_entry(run, file) for run in runs]
     for i, entry in enumerate(entries):
         if any(entry.name == earlier.name for earlier in entries[:i]):
             entries[i] = replace(entry, name=f"{entry.name} ({i + 1})")
     if file:
         entries = [
-            _scored(entry, run, on, file, trust_code) for entry, run in zip(entries, runs, strict=True)
+            _score_on_data(entry, run, on, file, trust_code) for entry, run in zip(entries, runs, strict=True)
         ]
-    entries, notes = _without_seen_rows(entries)
+    entries, notes = _exclude_seen_rows(entries)
     first, by_head = entries[0], []
     for entry in entries[1:]:
-        own = [] if (obstacle := _obstacle(first, entry)) else _tests(first, entry)
-        if not own:
-            cause = obstacle or _lack_of_rows(first, entry, bool(file))
+        entry_tests = (
+            [] if (reason := _explain_incomparable(first, entry)) else _run_paired_tests(first, entry)
+        )
+        if not entry_tests:
+            cause = reason or _explain_missing_rows(first, entry, bool(file))
             notes.append(f"{entry.name} was not tested against {first.name}: {cause}".strip())
-        by_head += own
-    tests = _judged([own[0][1] for own in by_head])
-    more_tests = _judged([test for own in by_head for _, test in own[1:]])
+        by_head += entry_tests
+    tests = _apply_holm_correction([head_tests[0][1] for head_tests in by_head])
+    more_tests = _apply_holm_correction([test for head_tests in by_head for _, test in head_tests[1:]])
     return {
         "runs": [
             {"run": e.name, "scored_on": e.scored_on, "scores": e.scores}
             | {key: e.run.get(key) for key in ("parameters", "steps", "seconds")}
             for e in entries
         ],
-        "settings": _differing([entry.settings for entry in entries]),
+        "settings": _find_differing_settings([entry.settings for entry in entries]),
         "tests": tests,
         "more_tests": more_tests,
-        "verdicts": list(map(_verdict, by_head)),
+        "verdicts": list(map(_decide_winner, by_head)),
         "notes": notes,
     }
 
 
-def _entry(run: str, on: str | None) -> Entry:
+def _read_entry(run: str, on: str | None) -> Entry:
+    """Read a run's settings and stored held-out scores. A run without scores is accepted only with `on`."""
     location, name = storage.resolve(run), storage.redact(run)
     if not is_run(location) and storage.exists(storage.join(location, "model.json")):
         if not on:
-            raise PacelineError(f"{name}: this is a model without its run, so it has no scores. {_ON_FILE}")
+            raise PacelineError(
+                f"{name}: this is a model without its run, so it has no scores. {_ON_FILE_HINT}"
+            )
         return Entry(name, {})
     record = read_record(location)
     analysis = record.analysis
@@ -131,23 +145,29 @@ def _entry(run: str, on: str | None) -> Entry:
     # Held-out text that has no file of its own is the tail of the training text.
     tail = record.contents.get("data.train"), lookup(record.settings, ("data", "valid"))
     content = values_hash(analysis.get("content") or record.contents.get(f"data.{split}", "")) or tail
-    return replace(entry, content=content, merits=family_of(record.settings).stored_merits(analysis))
+    return replace(entry, content=content, row_scores=family_of(record.settings).stored_merits(analysis))
 
 
-def _scored(entry: Entry, run: str, on: Any, file: str, trust_code: bool) -> Entry:
+def _score_on_data(entry: Entry, run: str, on: Any, file: str, trust_code: bool) -> Entry:
+    """Load the run's model, and return `entry` with its scores on the data `on`, whose name is `file`."""
     family, model = open_model(run, trust_code=trust_code)
-    scores, merits = family.merits(model, on)
+    scores, row_scores = family.merits(model, on)
     settings = entry.settings or {k: v for k, v in model.saved.settings.items() if k != "data"}
     return replace(
-        entry, settings=settings, scores=scores, scored_on=storage.redact(file), content=file, merits=merits
+        entry,
+        settings=settings,
+        scores=scores,
+        scored_on=storage.redact(file),
+        content=file,
+        row_scores=row_scores,
     )
 
 
-def _without_seen_rows(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
+def _exclude_seen_rows(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
     """Leave out of every test the rows that any model trained on, and return notes that say so."""
     left_out, notes = np.empty(0, np.int64), []
     for entry in entries:
-        seen = next((first.seen_ids for first, *_ in entry.merits.values()), None)
+        seen = next((first.seen_ids for first, *_ in entry.row_scores.values()), None)
         if seen is not None and len(seen) and entry.content == entries[0].content:
             left_out = np.union1d(left_out, seen)
             notes.append(
@@ -157,84 +177,98 @@ def _without_seen_rows(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
         elif entry.scores and entry.scores.get("seen_rows", 0) is None:
             notes.append(f"{entry.name} has no record of its training rows, so these are taken to be new.")
 
-    def masked(merits: Merits) -> Merits:
-        return replace(merits, values=np.where(np.isin(merits.ids, left_out), np.nan, merits.values))
+    def mask_seen(row_scores: Merits) -> Merits:
+        return replace(
+            row_scores, values=np.where(np.isin(row_scores.ids, left_out), np.nan, row_scores.values)
+        )
 
-    by_entry = ({head: list(map(masked, measures)) for head, measures in e.merits.items()} for e in entries)
+    by_entry = (
+        {head: list(map(mask_seen, measures)) for head, measures in e.row_scores.items()} for e in entries
+    )
     return [
-        replace(entry, merits=merits, lacks_seen_rows=bool(len(left_out)))
-        for entry, merits in zip(entries, by_entry, strict=True)
+        replace(entry, row_scores=row_scores, lacks_seen_rows=bool(len(left_out)))
+        for entry, row_scores in zip(entries, by_entry, strict=True)
     ], notes
 
 
-def _lack_of_rows(first: Entry, entry: Entry, is_on_file: bool) -> str:
-    if entry.lacks_seen_rows and first.merits.keys() & entry.merits.keys():
+def _explain_missing_rows(first: Entry, entry: Entry, is_on_file: bool) -> str:
+    """Return the reason why two comparable runs had no rows for a paired test."""
+    if entry.lacks_seen_rows and first.row_scores.keys() & entry.row_scores.keys():
         return "too few rows are new to every model. Name a file of new rows with --on."
-    return f"they share no head of one type with scored rows in common. {'' if is_on_file else _ON_FILE}"
+    return f"they share no head of one type with scored rows in common. {'' if is_on_file else _ON_FILE_HINT}"
 
 
-def _language_measure(one: Entry, other: Entry) -> str:
-    """Return the measure that pairs up two language models: losses do only for the same tokens."""
+def _choose_language_metric(one: Entry, other: Entry) -> str:
+    """Return the metric for comparing two language models: loss if their tokens match, else bits per byte."""
     assert one.scores and other.scores
     same_tokens = all(one.scores.get(key) == other.scores.get(key) for key in ("tokens", "unknown_rate"))
     return "loss" if same_tokens else "bits_per_byte"
 
 
-def _obstacle(one: Entry, other: Entry) -> str | None:
-    """Why no pair of merits could be trusted to be about the same thing."""
+def _explain_incomparable(one: Entry, other: Entry) -> str | None:
+    """Return the reason why two runs' per-row scores cannot be paired, or None if they can."""
     for entry in (one, other):
         if "inputs" not in entry.settings:
             return f"{entry.name} came from `fit`, which records no score for each row."
-        if not entry.merits:
-            return f"{entry.name} scored no held-out data. {_ON_FILE}"
-    if (None in one.merits) != (None in other.merits):
+        if not entry.row_scores:
+            return f"{entry.name} scored no held-out data. {_ON_FILE_HINT}"
+    if (None in one.row_scores) != (None in other.row_scores):
         return "only one of them is a language model."
     if one.content != other.content:
-        return f"they scored different data, so their scores say little about each other. {_ON_FILE}"
-    if None in one.merits:
-        name = _language_measure(one, other)
-        if not all(any(m.measure.name == name for m in entry.merits[None]) for entry in (one, other)):
+        return f"they scored different data, so their scores say little about each other. {_ON_FILE_HINT}"
+    if None in one.row_scores:
+        name = _choose_language_metric(one, other)
+        if not all(any(m.measure.name == name for m in entry.row_scores[None]) for entry in (one, other)):
             return "they cut the text into different tokens, and one has no bits per byte to compare."
     return None
 
 
-def _tests(first: Entry, entry: Entry) -> list[list[tuple[Measure, Test]]]:
-    """For each head that both have, on each measure that both have."""
-    by_head, in_folds = [], first.is_cross_validated or entry.is_cross_validated
-    for head, measures in entry.merits.items():
+def _run_paired_tests(first: Entry, entry: Entry) -> list[list[tuple[Measure, Test]]]:
+    """Return the paired tests of `entry` against `first`, for each head and metric that they share."""
+    by_head, cross_validated = [], first.is_cross_validated or entry.is_cross_validated
+    for head, measures in entry.row_scores.items():
         if head is None:
-            measures = [m for m in measures if m.measure.name == _language_measure(first, entry)]
+            measures = [m for m in measures if m.measure.name == _choose_language_metric(first, entry)]
         tests = [
-            (own.measure, test)
-            for own in measures
-            for base in first.merits.get(head, [])
-            if base.measure == own.measure
-            and (test := _test((entry.name, first.name, head), own, base, in_folds))
+            (candidate.measure, test)
+            for candidate in measures
+            for baseline in first.row_scores.get(head, [])
+            if baseline.measure == candidate.measure
+            and (
+                test := _run_paired_test((entry.name, first.name, head), candidate, baseline, cross_validated)
+            )
         ]
         by_head += [tests] if tests else []
     return by_head
 
 
-def _test(
-    about: tuple[str, str, str | None], own: Merits, base: Merits, cross_validated: bool
+def _run_paired_test(
+    names: tuple[str, str, str | None], candidate: Merits, baseline: Merits, cross_validated: bool
 ) -> Test | None:
-    run, against, head = about
-    _, here, there = np.intersect1d(own.ids, base.ids, return_indices=True)
-    finite = np.isfinite(own.values[here]) & np.isfinite(base.values[there])
-    here, there = here[finite], there[finite]
-    if not len(gains := _gains(own, base, here, there)):
+    """Run a paired test on the rows that both runs scored, or return None if there are too few.
+
+    `names` holds the run's name, the baseline run's name and the head. Significance is decided later.
+    """
+    run, against, head = names
+    _, indices, baseline_indices = np.intersect1d(candidate.ids, baseline.ids, return_indices=True)
+    finite = np.isfinite(candidate.values[indices]) & np.isfinite(baseline.values[baseline_indices])
+    indices, baseline_indices = indices[finite], baseline_indices[finite]
+    if not len(gains := _compute_row_gains(candidate, baseline, indices, baseline_indices)):
         return None
-    units = (*(ids[here] for ids in own.units), *(ids[there] for ids in base.units))
-    sampling = Sampling(units, cross_validated=cross_validated)
-    sign, gain = own.measure.sign, float(gains.mean())
-    interval = _interval(sign * gains, own.measure, sampling)
+    cluster_ids = (
+        *(ids[indices] for ids in candidate.units),
+        *(ids[baseline_indices] for ids in baseline.units),
+    )
+    sampling = Sampling(cluster_ids, cross_validated=cross_validated)
+    sign, gain = candidate.measure.sign, float(gains.mean())
+    interval = _interval(sign * gains, candidate.measure, sampling)
     if not all(map(math.isfinite, interval)):
         return None
     return {
         "run": run,
         "against": against,
         "head": head,
-        "measure": own.measure.name,
+        "measure": candidate.measure.name,
         "pairs": len(gains),
         "gap": sign * gain + 0.0,
         "interval": interval,
@@ -244,24 +278,41 @@ def _test(
     }
 
 
-def _gains(own: Merits, base: Merits, here: np.ndarray, there: np.ndarray) -> np.ndarray:
-    """For each row that both scored, a value whose mean is the gap. The first run's weights hold for both."""
-    mine, theirs = own.values[here], base.values[there]
-    weights = np.ones(len(there)) if base.weights is None else base.weights[there]
+def _compute_row_gains(
+    candidate: Merits, baseline: Merits, indices: np.ndarray, baseline_indices: np.ndarray
+) -> np.ndarray:
+    """Return a difference for each shared row, such that their mean is the gain over the baseline run.
+
+    The indices locate the shared rows in each run's scores. The baseline's row weights apply to both.
+    """
+    values, baseline_values = candidate.values[indices], baseline.values[baseline_indices]
+    weights = (
+        np.ones(len(baseline_indices)) if baseline.weights is None else baseline.weights[baseline_indices]
+    )
     if not weights.any():
         return np.empty(0)
-    # Rounding differs between runtimes and thread counts, and often to one side. That is no gap.
-    mine = np.where(np.isclose(mine, theirs, rtol=1e-4, atol=1e-5 * np.abs(theirs).mean()), theirs, mine)
-    if base.is_positive is None or not own.measure.by_row:
-        return (mine - theirs) * weights / weights.mean()
-    sides = base.is_positive[there]
-    if not (weights[sides].any() and weights[~sides].any()):
+    # Rounding differs between runtimes and thread counts, and often to one side. Treat that as a tie.
+    values = np.where(
+        np.isclose(values, baseline_values, rtol=1e-4, atol=1e-5 * np.abs(baseline_values).mean()),
+        baseline_values,
+        values,
+    )
+    if baseline.is_positive is None or not candidate.measure.by_row:
+        return (values - baseline_values) * weights / weights.mean()
+    is_positive = baseline.is_positive[baseline_indices]
+    if not (weights[is_positive].any() and weights[~is_positive].any()):
         return np.empty(0)
-    return own.measure.by_row(mine, sides, weights) - own.measure.by_row(theirs, sides, weights)
+    return candidate.measure.by_row(values, is_positive, weights) - candidate.measure.by_row(
+        baseline_values, is_positive, weights
+    )
 
 
-def _verdict(tests: list[tuple[Measure, Test]]) -> Verdict:
-    """Hits depend on a threshold, which can be moved, so they alone decide nothing beside other measures."""
+def _decide_winner(tests: list[tuple[Measure, Test]]) -> Verdict:
+    """Decide which of two runs is better on one head, from the tests of all its metrics.
+
+    The first metric, such as accuracy, can depend on a movable threshold. If there are other metrics, a
+    win on the first alone therefore decides nothing.
+    """
     first = tests[0][1]
     names = first["run"], first["against"]
     wins = {name: [test["measure"] for _, test in tests if test["better"] == name] for name in names}
@@ -273,35 +324,53 @@ def _verdict(tests: list[tuple[Measure, Test]]) -> Verdict:
 
 
 def _interval(gaps: np.ndarray, measure: Measure, sampling: Sampling) -> list[float]:
-    """For hits and misses, one more pair each way keeps it from being too narrow when few rows differ."""
+    """Return the confidence interval of the mean of the per-row gaps.
+
+    For a right-or-wrong metric, one pseudo-pair is added in each direction, which keeps the interval from
+    being too narrow when few rows differ.
+    """
     bound = 1.0 if measure.is_hit else math.inf
     if measure.is_hit:
         gaps = np.append(gaps, [-1, 1])
-        units = tuple(np.append(ids, ids.max() + np.array([1, 2])) for ids in sampling.clusterings)
-        sampling = replace(sampling, clusterings=units)
-    reach = sampling.interval(of_mean(gaps), baseline=0.0)[0]
-    return (gaps.mean() + np.array([-reach, reach])).clip(-bound, bound).tolist()
+        cluster_ids = tuple(np.append(ids, ids.max() + np.array([1, 2])) for ids in sampling.clusterings)
+        sampling = replace(sampling, clusterings=cluster_ids)
+    half_width = sampling.interval(of_mean(gaps), baseline=0.0)[0]
+    return (gaps.mean() + np.array([-half_width, half_width])).clip(-bound, bound).tolist()
 
 
-def _judged(tests: list[Test]) -> list[Test]:
-    """Holm's correction: among many heads and runs, some gap would pass a test of its own by luck."""
+def _apply_holm_correction(tests: list[Test]) -> list[Test]:
+    """Apply Holm's correction to the tests' p-values in place, and mark the significant tests.
+
+    Among many heads and runs, some gap would pass an uncorrected test by luck.
+    """
     adjusted = 0.0
     for rank, test in enumerate(sorted(tests, key=lambda test: test["p_value"])):
         adjusted = min(1.0, max(adjusted, test["p_value"] * (len(tests) - rank)))
-        real = adjusted < LEVEL
-        test.update({"p_value": adjusted, "real": real, "better": test["better"] if real else None})
+        is_significant = adjusted < LEVEL
+        test.update(
+            {
+                "p_value": adjusted,
+                "real": is_significant,
+                "better": test["better"] if is_significant else None,
+            }
+        )
     return tests
 
 
-def _differing(settings: list[Values]) -> dict[str, list[Any]]:
-    """Of the sections that all have. What differs only because a `type` lacks it is left out."""
-    shared = [section for section in settings[0] if all(section in own for own in settings)]
-    flats = [flattened({section: own[section] for section in shared}) for own in settings]
-    values = {key: [flat.get(key) for flat in flats] for flat in flats for key in flat}
-    differing = {key: own for key, own in values.items() if any(value != own[0] for value in own)}
+def _find_differing_settings(settings: list[Values]) -> dict[str, list[Any]]:
+    """Return the runs' values for each setting that differs, within the sections that all runs have.
+
+    A setting that differs only because one run's `type` lacks it is left out.
+    """
+    shared = [section for section in settings[0] if all(section in run_settings for run_settings in settings)]
+    flat_settings = [
+        flattened({section: run_settings[section] for section in shared}) for run_settings in settings
+    ]
+    values = {key: [flat.get(key) for flat in flat_settings] for flat in flat_settings for key in flat}
+    differing = {key: by_run for key, by_run in values.items() if any(value != by_run[0] for value in by_run)}
     return {
-        dotted(key): own
-        for key, own in differing.items()
-        if len({repr(flat[key]) for flat in flats if key in flat}) > 1
+        dotted(key): by_run
+        for key, by_run in differing.items()
+        if len({repr(flat[key]) for flat in flat_settings if key in flat}) > 1
         or not any((*key[:n], "type") in differing and (*key[:n], "type") != key for n in range(1, len(key)))
     }

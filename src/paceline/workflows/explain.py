@@ -1,4 +1,4 @@
-"""The `explain` verb: which columns a model rests on."""
+"""The `explain` command, which reports the permutation importance of a model's input columns."""
 
 from collections.abc import Sequence
 
@@ -14,18 +14,18 @@ from paceline.run.record import Importance, is_run, read_record
 def explain(
     run: str, source: str | None, overrides: Sequence[str] = (), trust_code: bool = False
 ) -> dict[str, Importance]:
-    """By head. Without a file, it is what the run measured on its held-out rows."""
-    location, place = storage.resolve(run), storage.redact(run)
-    if source is None and is_run(location) and (found := read_record(location).analysis.get("importance")):
-        return found
+    """Return each head's permutation importance on `source`, or else as measured on the held-out rows."""
+    location, shown_path = storage.resolve(run), storage.redact(run)
+    if source is None and is_run(location) and (stored := read_record(location).analysis.get("importance")):
+        return stored
     _, model = open_model(run, overrides, trust_code)
     if model.saved.kind != "rows" or not any(head.has_levels for head in model.layout.heads.values()):
         raise PacelineError(
-            f"{place}: importance is for classes and numbers, and this model predicts neither."
+            f"{shown_path}: importance is for classes and numbers, and this model predicts neither."
         )
     if source is None and len(model.layout.inputs) == 1:
         raise PacelineError(
-            f'{place}: this model reads only "{next(iter(model.layout.inputs))}", so there are no '
+            f'{shown_path}: this model reads only "{next(iter(model.layout.inputs))}", so there are no '
             "columns to rank. "
             "`paceline predict --explain` gives the weightiest words of a text."
         )
@@ -36,7 +36,7 @@ def explain(
             else "no importance was measured in training, or this is not the run's folder"
         )
         raise PacelineError(
-            f"{place}: {cause}. Name a file of labelled rows that the model has not seen: "
-            + command("explain", short_path(place), "FILE")
+            f"{shown_path}: {cause}. Name a file of labelled rows that the model has not seen: "
+            + command("explain", short_path(shown_path), "FILE")
         )
     return files.importance(model, source)

@@ -1,4 +1,4 @@
-"""The `export` verb: a model folder whose network is an ONNX graph."""
+"""The `export` command, which writes a model folder whose network is an ONNX graph."""
 
 import dataclasses
 import json
@@ -21,6 +21,8 @@ from paceline.workflows.export_generator import generator_in
 
 
 class Traced(TypedDict):
+    """The input and output shapes of an ONNX graph, and how closely it matched torch."""
+
     inputs: dict[str, list[int | str]]
     outputs: dict[str, list[int | str]]
     checked_shapes: list[tuple[int, int]]
@@ -28,18 +30,23 @@ class Traced(TypedDict):
 
 
 class Exported(Traced):
+    """The result of an ONNX export, as `export --json` prints it."""
+
     output: str
     bytes: int
 
 
 def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> Exported:
-    """Nothing is written to `output` until the graph has passed its check and the export has predicted."""
+    """Export a run's model to the folder `output`, with its network as ONNX.
+
+    Nothing is written until the graph has matched torch and the exported model has made a prediction.
+    """
     for module in ("onnx", "onnxruntime"):
         if not find_spec(module):
             import_extra(module, "onnx", "Exporting")
-    saved = _exportable(overridden(read_model(storage.resolve(run)), overrides))
+    saved = _prepare_for_export(overridden(read_model(storage.resolve(run)), overrides))
     folder = storage.resolve(output)
-    _earlier_export(folder)
+    _check_output_folder(folder)
     require_outside(output, model_folder(storage.resolve(run)))
     graph, outcome = _traced(saved, trust_code)
     files = {name: content for name, content in saved.files.items() if name != WEIGHTS} | {GRAPH: graph}
@@ -66,18 +73,20 @@ def _try_predicting(exported: SavedModel) -> None:
 
 
 def _write_export(folder: str, model: SavedModel) -> None:
+    """Write `model` to `folder`, and remove the files that only an earlier export there had."""
     files = model.files
-    stale = _earlier_export(folder) - {*files, DESCRIPTION}
-    if _listed(folder) != set(files):
-        # An export that is cut short must not load, and must not pass for a stranger's files either.
-        claim = {"sha256": dict.fromkeys([*files, *stale], ())}
-        storage.write(storage.join(folder, DESCRIPTION), json.dumps(claim).encode())
+    stale = _check_output_folder(folder) - {*files, DESCRIPTION}
+    if _read_listed_files(folder) != set(files):
+        # An interrupted export must not load, but the next export must recognise its files as replaceable.
+        placeholder = {"sha256": dict.fromkeys([*files, *stale], ())}
+        storage.write(storage.join(folder, DESCRIPTION), json.dumps(placeholder).encode())
     for name in stale:
         storage.remove_file(storage.join(folder, name))
     write_model(folder, model)
 
 
-def _exportable(saved: SavedModel) -> SavedModel:
+def _prepare_for_export(saved: SavedModel) -> SavedModel:
+    """Return the model as it will be exported, without machine settings, or raise if it cannot be."""
     if GRAPH in saved.files:
         raise PacelineError(f"{saved.location}: this is an export already. Copy it, or export its run.")
     if saved.kind == "module":
@@ -100,22 +109,23 @@ def _exportable(saved: SavedModel) -> SavedModel:
     return dataclasses.replace(saved, settings=settings, files=files)
 
 
-def _earlier_export(folder: str) -> set[str]:
-    """The files of the export that is in a folder. Anything else there is refused."""
-    place = storage.redact(folder)
+def _check_output_folder(folder: str) -> set[str]:
+    """Return the file names of any earlier export in `folder`. Raise if it holds anything else."""
+    shown = storage.redact(folder)
     if storage.exists(folder) and not storage.is_folder(folder):
-        raise PacelineError(f"{place}: this is a file, and an export is a folder. Name another with -o.")
+        raise PacelineError(f"{shown}: this is a file, and an export is a folder. Name another with -o.")
     names = {name for name in storage.list_names(folder) if not storage.is_partial(name)}
-    listed = _listed(folder)
+    listed = _read_listed_files(folder)
     if foreign := sorted(names - ({DESCRIPTION, *listed} if GRAPH in listed else set())):
         raise PacelineError(
-            f"{place}: this folder holds {quoted(foreign)}, which no export wrote, and it was not touched. "
+            f"{shown}: this folder holds {quoted(foreign)}, which no export wrote, and it was not touched. "
             "Name a new or empty folder with -o."
         )
     return names
 
 
-def _listed(folder: str) -> set[str]:
+def _read_listed_files(folder: str) -> set[str]:
+    """Return the file names that the folder's model description lists, or none if it is unreadable."""
     try:
         return set(json.loads(storage.read(storage.join(folder, DESCRIPTION)))["sha256"])
     except (storage.NotFound, ValueError, KeyError, TypeError):
@@ -123,7 +133,10 @@ def _listed(folder: str) -> set[str]:
 
 
 def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
-    """In a process of its own: the exporter keeps global state, and a second LSTM export freezes an axis."""
+    """Convert the network to ONNX in a subprocess, and return the graph and the result of its check.
+
+    The exporter keeps global state, so a second LSTM export in one process would freeze a dynamic axis.
+    """
     with tempfile.TemporaryDirectory(prefix="paceline-export-") as name:
         write_model(name, saved)
         with Child("paceline.workflows.export_process", name, saved.location, trust_code) as child:

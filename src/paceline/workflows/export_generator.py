@@ -1,4 +1,4 @@
-"""`export --format transformers`: a tuned generator as a folder that transformers itself loads."""
+"""The `export --format transformers` command, which saves a fine-tuned generator for that library."""
 
 import tempfile
 from collections.abc import Sequence
@@ -15,21 +15,24 @@ CONFIG = "config.json"
 
 
 class Saved(TypedDict):
+    """The result of an export in the transformers format, as `export --json` prints it."""
+
     output: str
     bytes: int
     loader: str
-    """The class of transformers that opens it."""
+    """This names the transformers class that loads the folder."""
 
 
 def generator_in(saved: SavedModel) -> str | None:
-    """The class that would open its pretrained generator, if it has one."""
+    """Return the name of the transformers class that loads the model's pretrained generator, if any."""
     if (saved.settings.get("language") or {}).get("tokenizer") == "pretrained":
         return "AutoModelForCausalLM"
     heads = (saved.settings.get("heads") or {}).values()
-    return "AutoModelForSeq2SeqLM" if any(own.get("decoder") == "pretrained" for own in heads) else None
+    return "AutoModelForSeq2SeqLM" if any(head.get("decoder") == "pretrained" for head in heads) else None
 
 
 def export_generator(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> Saved:
+    """Write a run's fine-tuned generator to the new folder `output`, for `from_pretrained` to load."""
     saved, folder = overridden(read_model(storage.resolve(run)), overrides), storage.resolve(output)
     if not (loader := generator_in(saved)) or WEIGHTS not in saved.files:
         raise PacelineError(

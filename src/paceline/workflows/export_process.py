@@ -1,4 +1,4 @@
-"""The process that turns a network into an ONNX graph, and holds the two to the same answers."""
+"""The subprocess that converts a network to an ONNX graph, and checks that its outputs match torch's."""
 
 import dataclasses
 import io
@@ -20,11 +20,12 @@ from paceline.workflows.export import Traced
 
 OPSET = 18
 TOLERANCE = 1e-4
-"""Of an output's largest value, or of 1."""
+"""The tolerance is relative to an output's largest absolute value, or to 1 if that is larger."""
 MAX_BYTES = 2_000_000_000
 
 
 def convert(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
+    """Return the model's network as a serialized ONNX graph, with its shapes and the result of its check."""
     if len(saved.files[WEIGHTS]) > MAX_BYTES:
         raise PacelineError(
             f"{saved.location}: its weights are over the 2 GB that one ONNX file holds. Serve the run itself."
@@ -35,8 +36,8 @@ def convert(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
     try:
         content = _trace(module)
         session = open_session(dataclasses.replace(saved, files={GRAPH: content}))
-        difference = max(_difference(*comparison) for comparison in module.compared(session))
-    except Exception as error:  # a user's class or a pretrained model can fail in any way
+        difference = max(_compare_outputs(*comparison) for comparison in module.compared(session))
+    except Exception as error:  # A user's class or a pretrained model can fail in any way.
         cause = shorten(str(error).strip().partition("\n")[0], 400).rstrip(".")
         raise PacelineError(
             f"{saved.location}: this network cannot be exported: {cause}. If it has a class of your own, "
@@ -45,15 +46,18 @@ def convert(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
         ) from error
     ports = onnx.load_from_string(content).graph
     return content, {
-        "inputs": _shapes(ports.input),
-        "outputs": _shapes(ports.output),
+        "inputs": _get_shapes(ports.input),
+        "outputs": _get_shapes(ports.output),
         "checked_shapes": CHECKED_SHAPES,
         "largest_difference": difference,
     }
 
 
 def _trace(module: Graph) -> bytes:
-    """The tracing exporter is several times quicker than torch.export, and keeps an LSTM's time axis free."""
+    """Export `module` by tracing, and return the serialized ONNX graph.
+
+    Tracing is several times faster than `torch.export`, and keeps an LSTM's time axis dynamic.
+    """
     names, file = [*module.example, *module.outputs], io.BytesIO()
     with torch.no_grad():
         torch.onnx.export(
@@ -71,21 +75,24 @@ def _trace(module: Graph) -> bytes:
     feed = map(torch.from_numpy, module.example.values())
     with torch.no_grad():
         for port, output in zip(model.graph.output, module(*feed), strict=True):
-            free = 1 + len(module.free_axes(port.name))
-            for axis, size in list(zip(port.type.tensor_type.shape.dim, output.shape, strict=False))[free:]:
+            n_dynamic = 1 + len(module.free_axes(port.name))
+            for axis, size in list(zip(port.type.tensor_type.shape.dim, output.shape, strict=False))[
+                n_dynamic:
+            ]:
                 axis.dim_value = size
     return model.SerializeToString()
 
 
-def _difference(shape: tuple[int, int], wanted: Ports, given: Ports) -> float:
+def _compare_outputs(shape: tuple[int, int], torch_outputs: Ports, onnx_outputs: Ports) -> float:
+    """Return the largest difference between torch's and ONNX's outputs, or raise if they disagree."""
     largest = 0.0
-    for name, expected in wanted.items():
-        found = given[name]
-        if expected.dtype.kind == "i":  # choices, which torch stops making once every row has ended
-            differing = (expected != found[:, : expected.shape[1]]).any(1).sum()
-            agrees = differing <= (len(found) > 1)  # rounding may settle one near tie the other way
-        elif agrees := found.shape == expected.shape:
-            difference = float(np.abs(found - expected).max())
+    for name, expected in torch_outputs.items():
+        actual = onnx_outputs[name]
+        if expected.dtype.kind == "i":  # These are token ids. Torch stops once every row has ended.
+            differing = (expected != actual[:, : expected.shape[1]]).any(1).sum()
+            agrees = differing <= (len(actual) > 1)  # Rounding may flip one near tie.
+        elif agrees := actual.shape == expected.shape:
+            difference = float(np.abs(actual - expected).max())
             largest, agrees = (
                 max(largest, difference),
                 difference <= TOLERANCE * max(1, np.abs(expected).max()),
@@ -96,16 +103,18 @@ def _difference(shape: tuple[int, int], wanted: Ports, given: Ports) -> float:
     return largest
 
 
-def _shapes(ports: Any) -> dict[str, list[int | str]]:
+def _get_shapes(ports: Any) -> dict[str, list[int | str]]:
+    """Return the shape of each ONNX input or output, with a name for each dynamic axis."""
     return {
         p.name: [axis.dim_param or axis.dim_value for axis in p.type.tensor_type.shape.dim] for p in ports
     }
 
 
-def main(answers: BinaryIO, folder: str, place: str, trust_code: bool) -> None:
-    warnings.simplefilter("ignore")  # the tracer warns of what might go wrong, and the check finds what did
+def main(answers: BinaryIO, folder: str, location: str, trust_code: bool) -> None:
+    """Convert the model in `folder`, save the graph there, and write the result to `answers` as JSON."""
+    warnings.simplefilter("ignore")  # The tracer only warns of risks. The check finds real failures.
     try:
-        content, traced = convert(dataclasses.replace(read_model(folder), location=place), trust_code)
+        content, traced = convert(dataclasses.replace(read_model(folder), location=location), trust_code)
         Path(folder, GRAPH).write_bytes(content)
         outcome = json.dumps(traced)
     except PacelineError as error:

@@ -1,4 +1,4 @@
-"""A finished run, as a program holds it."""
+"""The `Run` object that the Python API returns after training."""
 
 import dataclasses
 import functools
@@ -17,31 +17,32 @@ if TYPE_CHECKING:
 
 
 class Run(Result):
-    """How a run ended, and where it is. It stands for its folder wherever a path is taken.
+    """A finished run's result and location. It can be passed wherever a run's path is accepted.
 
-    Its place is no field, so `dataclasses.asdict` gives only what `train --json` prints.
+    The location is not a dataclass field, so `dataclasses.asdict` gives only what `train --json` prints.
     """
 
     _location: str | None = None
 
     @classmethod
     def at(cls, location: str, result: Result) -> "Run":
+        """Return a `Run` that has the fields of `result` and points to the folder at `location`."""
         run = cls(**{field.name: getattr(result, field.name) for field in dataclasses.fields(Result)})
         run._location = location
         return run
 
     @property
     def path(self) -> Path | str:
-        """Its folder: a path, or the URL of one in object storage."""
+        """The run's folder, as a local path or as a URL in object storage."""
         location = os.fspath(self)
         return location if storage.is_remote(location) else storage.local_path(location)
 
     @functools.cached_property
     def model(self) -> "RowModel | LanguageModel":
-        """The delivered model, loaded on first use."""
+        """The run's final model, which is loaded on first use."""
         from paceline.families import load
 
-        return load(self, trust_code=True)  # its caller named any such code, and training has run it
+        return load(self, trust_code=True)  # The caller named any custom code, and training already ran it.
 
     def __fspath__(self) -> str:
         if self._location is None:
@@ -52,9 +53,10 @@ class Run(Result):
         return {name: value for name, value in vars(self).items() if name != "model"}
 
     def _repr_html_(self) -> str | None:
+        """Return the run's report for display in a notebook, or None if the run cannot be read."""
         from paceline.report.page import for_notebook
 
         try:
             return for_notebook(read_record(os.fspath(self)))
-        except PacelineError:  # the folder has gone, and the plain form will do
+        except PacelineError:  # The folder is gone, so fall back to the plain repr.
             return None

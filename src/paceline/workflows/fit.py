@@ -1,4 +1,4 @@
-"""Training a user's own module."""
+"""The `fit` function, which trains a user's own `nn.Module`."""
 
 import functools
 import hashlib
@@ -62,50 +62,53 @@ def fit(
     started, folder = time.perf_counter(), RunFolder(storage.resolve(os.fspath(out)))
     if not isinstance(model, nn.Module) or not callable(getattr(model, "step", None)):
         raise PacelineError("fit needs an nn.Module with a method step(batch, carry). Add one.")
-    stated = Stated(places={(): "fit"})
+    user_config = Stated(places={(): "fit"})
     length = {
         f"train.{name}": value for name, value in (("epochs", epochs), ("steps", steps)) if value is not None
     }
-    loading.apply_overrides(stated, {**(overrides or {}), **length})
-    check_stated(EngineSettings, stated)
-    settings = validate(EngineSettings, stated.values, stated)
+    loading.apply_overrides(user_config, {**(overrides or {}), **length})
+    check_stated(EngineSettings, user_config)
+    settings = validate(EngineSettings, user_config.values, user_config)
     if settings.machine.processes > 1:
         raise PacelineError("fit cannot start more processes itself. Start your script with torchrun.")
     train = _as_batches(batches, settings, training=True)
     held_out = None if valid is None else _as_batches(valid, settings, training=False)
     shapes = repr([(name, list(tensor.shape)) for name, tensor in weights.named_tensors(model).items()])
-    with torch_globals.random_state():  # a dataset's batches seed the global generators
+    with torch_globals.random_state():  # A dataset's batches reseed the global generators.
         contents = {"model": hashlib.sha256(shapes.encode()).hexdigest(), "batches": _fingerprint(train)}
         contents |= {"valid": _fingerprint(held_out)} if held_out is not None else {}
 
-    def training(site: Site) -> Training:
-        score = functools.partial(mean_totals, model, held_out, site.ranks) if held_out else None
-        return _OwnModule(Work(model, train, score, jobs=jobs, own_step=True))
+    def build_training(context: Site) -> Training:
+        score = functools.partial(mean_totals, model, held_out, context.ranks) if held_out else None
+        return _ModuleTraining(Work(model, train, score, jobs=jobs, own_step=True))
 
     with (
-        mirrored(stated, folder) as trackers,
+        mirrored(user_config, folder) as trackers,
         joined() as ranks,
-        Claim(Request(folder, stated, EngineSettings, lambda _: contents, extend, started)) as claim,
+        Claim(Request(folder, user_config, EngineSettings, lambda _: contents, extend, started)) as lock,
     ):
-        course = Course(training, write_page, Watchers([*trackers, *asked_for(on_record, progress)]))
-        ranks.from_first(claim.take)
-        return Run.at(
-            folder.location, carry_out(claim, open_run(claim, lambda: settings, ranks), course, ranks)
-        )
+        hooks = Course(build_training, write_page, Watchers([*trackers, *asked_for(on_record, progress)]))
+        ranks.from_first(lock.take)
+        return Run.at(folder.location, carry_out(lock, open_run(lock, lambda: settings, ranks), hooks, ranks))
 
 
-class _OwnModule:
+class _ModuleTraining:
+    """The `Training` for a user's module, which saves no preprocessing and has no test split."""
+
     saved = SavedModel("module", {}, {})
 
     def __init__(self, work: Work) -> None:
         self.work = work
 
     def conclude(self, progress: Progress) -> Outcome:
+        """Return the best validation scores, or else the latest, as the run's outcome."""
         valid = progress.best or progress.valid
         return Outcome(valid=Scores(valid, valid) if self.work.validate else None)
 
 
-class _Listed:
+class _ListBatches:
+    """A list of ready-made batches, served in the same order in every epoch."""
+
     def __init__(self, batches: Sequence[Batch]) -> None:
         self._batches = batches
 
@@ -116,8 +119,11 @@ class _Listed:
         return self._batches[index]
 
 
-class _FromDataset:
-    """Random transforms use global generators, so each batch seeds them, in the loop's own thread."""
+class _DatasetBatches:
+    """Batches that are collated from a map-style `Dataset`.
+
+    Random transforms use the global generators, so each batch seeds them, in the training loop's thread.
+    """
 
     runs_in_order = True
 
@@ -143,6 +149,7 @@ class _FromDataset:
 
 
 def _as_batches(source: Any, settings: EngineSettings, training: bool) -> Batches:
+    """Adapt a batch source, a list of batches or a map-style `Dataset` to the `Batches` protocol."""
     batches: Batches
     if (
         hasattr(source, "__len__")
@@ -151,13 +158,13 @@ def _as_batches(source: Any, settings: EngineSettings, training: bool) -> Batche
     ):
         batches = source
     elif isinstance(source, list | tuple):
-        batches = _Listed(source)
+        batches = _ListBatches(source)
     elif (
         hasattr(source, "__len__")
         and hasattr(source, "__getitem__")
         and not isinstance(source, IterableDataset | Mapping)
     ):
-        batches = _FromDataset(source, settings.train.batch_size, settings.train.seed, shuffle=training)
+        batches = _DatasetBatches(source, settings.train.batch_size, settings.train.seed, shuffle=training)
     else:
         raise PacelineError(
             f"fit cannot train from a {type(source).__name__}: an iterator cannot be asked for batch i of "
@@ -172,7 +179,7 @@ def _as_batches(source: Any, settings: EngineSettings, training: bool) -> Batche
 
 
 def _fingerprint(batches: Batches) -> str:
-    """Of the length, and of the first and last batch. Reading them all could take as long as an epoch."""
+    """Hash the number of batches and the first and last batch. Reading all could take as long as an epoch."""
     hasher = hashlib.sha256(str(len(batches)).encode())
     for index in (0, len(batches) - 1):
         for leaf in pytree.leaves(pytree.as_tensors(batches.batch(0, index))):

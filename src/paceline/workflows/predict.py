@@ -1,4 +1,4 @@
-"""The `predict`, `evaluate` and `generate` verbs."""
+"""The `predict`, `evaluate` and `generate` commands."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,8 +18,8 @@ from paceline.run.saved import model_folder
 def predict(
     run: str, source: str, output: str | None, overrides: Sequence[str], trust_code: bool, options: Options
 ) -> Iterator[pa.Table]:
-    """The tables to write to `output`."""
-    family, model = _opened(run, output, overrides, trust_code, options)
+    """Yield tables of predictions for `source`. `output` is only reserved; the caller writes it."""
+    family, model = _load_checked(run, output, overrides, trust_code, options)
     with storage.outputs.reserved(output):
         yield from family.predict(model, source, options)
 
@@ -27,7 +27,8 @@ def predict(
 def evaluate(
     run: str, source: str, overrides: Sequence[str], trust_code: bool, options: Options
 ) -> tuple[Evaluation, Analysis]:
-    family, model = _opened(run, options.errors, overrides, trust_code, options)
+    """Score a run's model on the labelled data in `source`, and return the metrics and their analysis."""
+    family, model = _load_checked(run, options.errors, overrides, trust_code, options)
     with storage.outputs.reserved(options.errors):
         return family.evaluate(model, source, options)
 
@@ -35,15 +36,17 @@ def evaluate(
 def generate(
     run: str, prompt: str, tokens: int, temperature: float, top_k: int | None, top_p: float, seed: int | None
 ) -> Iterator[str]:
+    """Return an iterator over the text with which a language model continues `prompt`."""
     _, model = open_model(run)
     if model.saved.kind != "language":
         raise PacelineError(f"{run}: this is not a language model. Use `paceline predict` with it.")
     return model.continuation(prompt, tokens, temperature, top_k, top_p, seed)
 
 
-def _opened(
+def _load_checked(
     run: str, output: str | None, overrides: Sequence[str], trust_code: bool, options: Options
 ) -> tuple[Family, Any]:
+    """Load a run's family and model. Refuse an `output` inside the model, and options that do not apply."""
     require_outside(output, model_folder(storage.resolve(run)))
     family, model = open_model(run, overrides, trust_code)
     for name in family.foreign_options:

@@ -1,4 +1,4 @@
-"""The `report` verb."""
+"""The `report` command."""
 
 from paceline import storage
 from paceline.errors import PacelineError
@@ -8,7 +8,7 @@ from paceline.run.record import RunRecord, read_record
 
 
 def write_report(run: str, output: str | None = None) -> str:
-    """Gives the page's location."""
+    """Write a run's HTML report to `output`, or else to the run's folder, and return its location."""
     if output and not output.lower().endswith((".html", ".htm")):
         raise PacelineError(
             f"{storage.redact(output)}: a report is a web page. Give a name that ends in .html."
@@ -20,4 +20,5 @@ def write_report(run: str, output: str | None = None) -> str:
 
 
 def write_page(record: RunRecord, location: str | None = None) -> None:
+    """Render a run's record as HTML, and write it to `location`, or else to the run's folder."""
     storage.write(location or storage.join(record.location, REPORT), render(record).encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""Where a training step's time goes."""
+"""The `speed` command, which profiles a training step."""
 
 import collections
 import statistics
@@ -35,6 +35,8 @@ PHASES = ("input", "forward", "backward", "update")
 
 
 class Speed(TypedDict):
+    """The result of profiling, as `speed --json` prints it."""
+
     unit: str
     steps: int
     step_seconds: float
@@ -46,50 +48,60 @@ class Speed(TypedDict):
     gflops: float
     matmul_gflops: float
     operations: dict[str, float]
-    """On a CPU, the shares of a step in `products`, in `other` operations, and `between` operations."""
+    """On a CPU, these are a step's shares in matrix `products`, `other` operations and `between` them."""
     slowest_others: list[str]
     members: dict[str, float | None]
-    """The seconds that each takes in a whole run. None is too long to wait for."""
+    """These are the seconds that each model takes in a whole run. None means that timing it took too long."""
     verdict: str
 
 
 def measure(family: Family, dataset: Dataset, steps: int, trace: str | None) -> Speed:
+    """Profile `steps` training steps, time the ensemble's other models, and add advice on the bottleneck."""
     config = planned(family, dataset)
     with Hardware(config.machine) as hardware:
-        site = Site(hardware)
-        work = family.training(family.prepare(dataset, config, None, None), site).work
-        result = _measured(work, config, site.place(work), steps, trace)
+        context = Site(hardware)
+        work = family.training(family.prepare(dataset, config, None, None), context).work
+        result = _profile_network(work, config, context.place(work), steps, trace)
     result["members"] |= family.side_work_seconds(dataset, config, MEMBER_PATIENCE_SECONDS)
     result["verdict"] = verdict(result, config)
     return result
 
 
-def _measured(work: Work, config: Config, placement: Placement, steps: int, trace: str | None) -> Speed:
+def _profile_network(
+    work: Work, config: Config, placement: Placement, steps: int, trace: str | None
+) -> Speed:
+    """Time the network's steps on real batches, on one repeated batch, and for input loading alone."""
     batches, timer = work.batches, _TimedStepper(work.model.train(), config.train, placement, Ranks())
 
-    def real(step: int) -> Any:
+    def load_batch(step: int) -> Any:
         return pytree.as_tensors(batches.batch(*divmod(step, len(batches))))
 
-    timer.run(real, range(WARM_UP_STEPS))
+    timer.run(load_batch, range(WARM_UP_STEPS))
     items, seconds, rates = 0.0, collections.Counter[str](), []
-    # In turns, since a machine's speed drifts.
+    # Alternate between timing steps and timing the peak rate, since a machine's speed drifts.
     for first in range(min(TURNS, steps)):
-        own_items, own_seconds = timer.run(real, range(first, steps, TURNS))
-        items += own_items
-        seconds.update(own_seconds)
+        round_items, round_seconds = timer.run(load_batch, range(first, steps, TURNS))
+        items += round_items
+        seconds.update(round_seconds)
         rates.append(matmul_rate(placement))
-    # The batch of middling size, since the first could be unusually short or long.
-    typical = sorted(map(real, range(min(9, len(batches)))), key=_size)[min(9, len(batches)) // 2]
-    repeated_items, repeated = timer.run(lambda _: typical, range(steps))
+    # Repeat the batch of median size, since the first could be unusually short or long.
+    median_batch = sorted(map(load_batch, range(min(9, len(batches)))), key=_count_elements)[
+        min(9, len(batches)) // 2
+    ]
+    repeated_items, repeated = timer.run(lambda _: median_batch, range(steps))
     started = time.perf_counter()
     for step in range(steps):
-        real(step)
-    input_seconds, total, peak = time.perf_counter() - started, sum(seconds.values()), _peak_bytes(placement)
+        load_batch(step)
+    input_seconds, total, peak = (
+        time.perf_counter() - started,
+        sum(seconds.values()),
+        _read_peak_memory(placement),
+    )
     with Operations() as counter:
-        counted_items, _ = timer.run(real, range(COUNTED_STEPS))
+        counted_items, _ = timer.run(load_batch, range(COUNTED_STEPS))
     if trace:
-        _write_trace(trace, lambda: timer.run(real, range(min(steps, 10))), placement)
-    operations, others = _by_operation(counter, counted_items * total / items, placement)
+        _write_trace(trace, lambda: timer.run(load_batch, range(min(steps, 10))), placement)
+    operations, others = _split_time_by_operation(counter, counted_items * total / items, placement)
     return {
         "unit": work.unit,
         "steps": steps,
@@ -108,21 +120,26 @@ def _measured(work: Work, config: Config, placement: Placement, steps: int, trac
     }
 
 
-def _by_operation(
+def _split_time_by_operation(
     counter: Operations, usual_seconds: float, placement: Placement
 ) -> tuple[dict[str, float], list[str]]:
-    """Counting slows the Python between operations, so that share is what the usual time leaves."""
+    """Return the shares of time in matrix products, other operations and overhead, and the slowest others.
+
+    Counting slows the Python between operations, so the overhead is what is left of `usual_seconds`. On a
+    device other than the CPU, both results are empty.
+    """
     if placement.device.type != "cpu":
         return {}, []
     others, products = counter.other_seconds, counter.product_seconds
     other = sum(others.values())
-    whole = max(usual_seconds, products + other)
-    shares = {"products": products / whole, "other": other / whole, "between": 1 - (products + other) / whole}
+    total = max(usual_seconds, products + other)
+    shares = {"products": products / total, "other": other / total, "between": 1 - (products + other) / total}
     return shares, sorted(others, key=lambda name: -others[name])[:3]
 
 
 def verdict(result: Speed, config: Config) -> str:
-    shares, use = result["shares"], result["gflops"] / result["matmul_gflops"]
+    """Return a message that names the bottleneck and the setting that would relieve it."""
+    shares, utilization = result["shares"], result["gflops"] / result["matmul_gflops"]
     members, operations = result["members"], result["operations"]
     slowest = max(members, key=lambda name: members[name] or float("inf"))
     if slowest != "network":
@@ -137,9 +154,9 @@ def verdict(result: Speed, config: Config) -> str:
             else "sparse: true for large embeddings"
         )
         return f"The update takes {shares['update']:.0%} of a step. Raise train.batch_size, or set {cheaper}."
-    if use < WELL_USED:
-        return f"The model uses {use:.0%} of the machine's arithmetic. " + _cause(
-            operations, use, result["slowest_others"]
+    if utilization < WELL_USED:
+        return f"The model uses {utilization:.0%} of the machine's arithmetic. " + _explain_low_utilization(
+            operations, utilization, result["slowest_others"]
         )
     unsampled = (
         config.language and not config.language.sampled_words and config.language.tokenizer in ("word", "bpe")
@@ -152,66 +169,78 @@ def verdict(result: Speed, config: Config) -> str:
         else "fewer train.epochs"
     )
     return (
-        f"The model uses {use:.0%} of the machine's arithmetic, so only less work is faster. Set {smaller}."
+        f"The model uses {utilization:.0%} of the machine's arithmetic, so only less work is faster. "
+        f"Set {smaller}."
     )
 
 
-def _cause(operations: dict[str, float], use: float, others: list[str]) -> str:
-    losses = operations | {"products": operations["products"] - use} if operations else {"between": 1 - use}
-    match max(losses, key=losses.__getitem__):
+def _explain_low_utilization(operations: dict[str, float], utilization: float, others: list[str]) -> str:
+    """Return a message on why a step reaches only the fraction `utilization` of the peak FLOP rate."""
+    wasted = (
+        operations | {"products": operations["products"] - utilization}
+        if operations
+        else {"between": 1 - utilization}
+    )
+    match max(wasted, key=wasted.__getitem__):
         case "products":
-            rate = use / operations["products"]
+            rate = utilization / operations["products"]
             return f"Its small products run at {rate:.0%} of a large one's rate. Raise train.batch_size."
         case "other":
             return (
-                f"Work that is no product takes {losses['other']:.0%} of a step, above all "
+                f"Work that is no product takes {wasted['other']:.0%} of a step, above all "
                 f"{', '.join(others)}. A larger batch will not help; narrower layers or preset=fast will."
             )
     return "Most of the rest goes into the calls of many small operations. Raise train.batch_size."
 
 
 def matmul_rate(placement: Placement) -> float:
-    """The best of a few large products, in operations a second."""
+    """Return the device's peak FLOP/s, as the fastest of three large matrix products."""
     size = 1024 if placement.device.type == "cpu" else 4096
     matrix, seconds = torch.randn(size, size, device=placement.device), []
     for _ in range(3):
-        started = _now(placement)
+        started = _read_synced_clock(placement)
         with placement.autocast():
             matrix @ matrix
-        seconds.append(_now(placement) - started)
+        seconds.append(_read_synced_clock(placement) - started)
     return 2 * size**3 / min(seconds)
 
 
 class _TimedStepper(Stepper):
-    _forward = 0.0
+    """A `Stepper` that times each phase of a training step."""
+
+    _forward_seconds = 0.0
 
     def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
-        started = _now(self.placement)
+        started = _read_synced_clock(self.placement)
         outcome = super().forward(rows, carry)
-        self._forward += _now(self.placement) - started
+        self._forward_seconds += _read_synced_clock(self.placement) - started
         return outcome
 
     def run(self, make_batch: Callable[[int], Any], steps: range) -> tuple[float, dict[str, float]]:
-        """The items, and the seconds of each phase."""
-        items, seconds, self._forward = 0.0, dict.fromkeys(PHASES, 0.0), 0.0
+        """Train on the given steps, and return the number of items and the seconds spent in each phase."""
+        items, seconds, self._forward_seconds = 0.0, dict.fromkeys(PHASES, 0.0), 0.0
         for step in steps:
-            started = _now(self.placement)
+            started = _read_synced_clock(self.placement)
             batch = make_batch(step)
-            fed = _now(self.placement)
+            input_done = _read_synced_clock(self.placement)
             totals = self.backward(batch, step)
-            derived = _now(self.placement)
+            backward_done = _read_synced_clock(self.placement)
             self.update(totals, RATE_FACTOR)
-            seconds["update"] += _now(self.placement) - derived
-            seconds["input"] += fed - started
-            seconds["backward"] += derived - fed
+            seconds["update"] += _read_synced_clock(self.placement) - backward_done
+            seconds["input"] += input_done - started
+            seconds["backward"] += backward_done - input_done
             items += sum(float(part["loss"][1]) for part in totals)
-        return items, seconds | {"forward": self._forward, "backward": seconds["backward"] - self._forward}
+        return items, seconds | {
+            "forward": self._forward_seconds,
+            "backward": seconds["backward"] - self._forward_seconds,
+        }
 
 
 def _write_trace(location: str, work: Callable[[], object], placement: Placement) -> None:
-    kinds = torch.profiler.ProfilerActivity
+    """Run `work` under the torch profiler, and write a Chrome trace to `location`."""
+    activity = torch.profiler.ProfilerActivity
     with torch.profiler.profile(
-        activities=[kinds.CPU, *([kinds.CUDA] * (placement.device.type == "cuda"))]
+        activities=[activity.CPU, *([activity.CUDA] * (placement.device.type == "cuda"))]
     ) as profile:
         work()
     with tempfile.TemporaryDirectory() as folder:
@@ -219,11 +248,12 @@ def _write_trace(location: str, work: Callable[[], object], placement: Placement
         storage.write(storage.resolve(location), Path(folder, "trace.json").read_bytes())
 
 
-def _size(batch: Any) -> int:
+def _count_elements(batch: Any) -> int:
     return sum(leaf.numel() for leaf in pytree.leaves(batch))
 
 
-def _peak_bytes(placement: Placement) -> int | None:
+def _read_peak_memory(placement: Placement) -> int | None:
+    """Return the peak memory of the CUDA device, or else of this process. It is None on Windows."""
     if placement.device.type == "cuda":
         return torch.cuda.max_memory_allocated(placement.device)
     try:
@@ -233,7 +263,8 @@ def _peak_bytes(placement: Placement) -> int | None:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _now(placement: Placement) -> float:
+def _read_synced_clock(placement: Placement) -> float:
+    """Wait for the device to finish its queued work, and return the time."""
     if placement.device.type != "cpu":
         torch.accelerator.synchronize()
     return time.perf_counter()

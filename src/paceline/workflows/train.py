@@ -1,4 +1,4 @@
-"""The `train` verb, up to the point where torch is needed."""
+"""The `train` command, up to the point where torch is needed."""
 
 import dataclasses
 import functools
@@ -24,37 +24,41 @@ from paceline.run.saved import Files
 
 @dataclasses.dataclass(frozen=True)
 class Undertaking:
-    """A run whose data is open."""
+    """A request to train whose data has been opened, but whose folder is not yet locked."""
 
     family: Family
     dataset: Dataset
     request: Request
     plan: Callable[[], Config]
-    """Asked only if the run is new."""
+    """This returns the full config, and is called only if the run is new."""
     fitted: Files | None = None
-    """The vocabularies and scales of another run that has the same, which are then not fitted again."""
+    """These are another run's fitted vocabularies and scalers, which are reused instead of being fitted."""
     has_report: bool = True
 
 
 def train_stated(
-    stated: Stated,
+    user_config: Stated,
     out: str,
     extend: bool,
     watcher: Watcher | None = None,
     started: float | None = None,
     meet: Callable[[], None] = lambda: None,
 ) -> Result:
-    """`meet` is called when this process is ready to join the others."""
-    return see_through(undertaken(stated, out, extend, started), watcher, meet)
+    """Open the configured data, and train or resume the run in `out`.
+
+    `meet` is called when this process is ready to join the process group.
+    """
+    return see_through(undertaken(user_config, out, extend, started), watcher, meet)
 
 
-def undertaken(stated: Stated, out: str, extend: bool, started: float | None = None) -> Undertaking:
+def undertaken(user_config: Stated, out: str, extend: bool, started: float | None = None) -> Undertaking:
+    """Open the configured data, and return the request to train on it in the folder `out`."""
     started, folder, family = (
         started or time.perf_counter(),
         RunFolder(storage.resolve(out)),
-        family_of(stated),
+        family_of(user_config),
     )
-    dataset = family.open(dataclasses.replace(stated, encodings=folder.encodings()))
+    dataset = family.open(dataclasses.replace(user_config, encodings=folder.encodings()))
 
     def plan() -> Config:
         if not (config := planned(family, dataset)).budget:
@@ -67,59 +71,69 @@ def undertaken(stated: Stated, out: str, extend: bool, started: float | None = N
     return Undertaking(family, dataset, request, plan)
 
 
-def in_fitting_folder(stated: Stated, stem: str, extend: bool) -> Undertaking:
-    """In the first of STEM, STEM-2, STEM-3 and so on that holds this same run, or else is unused."""
-    first = undertaken(stated, stem, extend)
+def in_fitting_folder(user_config: Stated, stem: str, extend: bool) -> Undertaking:
+    """Open a request in the first of STEM, STEM-2, STEM-3 and so on that is unused or holds this same run."""
+    first = undertaken(user_config, stem, extend)
     for number in itertools.count(1):
         folder = RunFolder(storage.resolve(stem if number == 1 else f"{stem}-{number}"))
         request = dataclasses.replace(first.request, folder=folder)
-        if not storage.exists(folder.location) or _holds(request):
+        if not storage.exists(folder.location) or _holds_same_run(request):
             break
     return dataclasses.replace(first, request=request)
 
 
 def see_through(
-    undertaking: Undertaking, watcher: Watcher | None = None, meet: Callable[[], None] = lambda: None
+    train_request: Undertaking, watcher: Watcher | None = None, meet: Callable[[], None] = lambda: None
 ) -> Result:
-    with mirrored(undertaking.request.stated, undertaking.request.folder) as trackers:
-        return _trained(undertaking, Watchers([*trackers, watcher or Watcher()]), meet)
+    """Train or resume the requested run, with MLflow logging if it is configured, and return the result."""
+    with mirrored(train_request.request.stated, train_request.request.folder) as trackers:
+        return _lock_and_train(train_request, Watchers([*trackers, watcher or Watcher()]), meet)
 
 
-def _trained(undertaking: Undertaking, watcher: Watcher, meet: Callable[[], None]) -> Result:
-    family, request = undertaking.family, undertaking.request
+def _lock_and_train(train_request: Undertaking, watcher: Watcher, meet: Callable[[], None]) -> Result:
+    """Lock the run's folder, start any worker processes, prepare the data and train.
 
-    def opened(claim: Claim, group: Group) -> tuple[Opening, Any]:
-        opening = open_run(claim, undertaking.plan, group)
-        own, files = claim if claim.is_taken else None, opening.stored_files() or undertaking.fitted
-        return opening, family.prepare(undertaking.dataset, opening.settings, files, own)
+    If the run has already finished, its stored result is returned.
+    """
+    family, request = train_request.family, train_request.request
 
-    with Claim(request) as claim:
-        # Alone, the answer needs no torch. In a group, the others must hear it or they would wait for ever.
+    def open_and_prepare(lock: Claim, group: Group) -> tuple[Opening, Any]:
+        """Create or resume the run, and prepare its data."""
+        opening = open_run(lock, train_request.plan, group)
+        held_lock, files = lock if lock.is_taken else None, opening.stored_files() or train_request.fitted
+        return opening, family.prepare(train_request.dataset, opening.settings, files, held_lock)
+
+    with Claim(request) as lock:
+        # A single process can return a finished run without importing torch. In a process group, the
+        # other ranks must be told, or they would wait for ever.
         if not processes.in_group():
-            if run := claim.take_unless_finished():
+            if run := lock.take_unless_finished():
                 return run
-            meet = claim.enter_context(
+            meet = lock.enter_context(
                 processes.launched(request.stated, request.folder.location, request.extend)
             )
-        # Whatever that starts can then run while torch is imported.
-        early = None if processes.in_group() or "torch" in sys.modules else opened(claim, Alone())
+        # Prepare the data first, so that any background work that this starts overlaps the import of torch.
+        prepared_early = (
+            None if processes.in_group() or "torch" in sys.modules else open_and_prepare(lock, Alone())
+        )
         with process.lasting_imports():
             from paceline.engine.ranks import joined
             from paceline.run.session import Course, carry_out
             from paceline.workflows.report import write_page
 
         meet()
-        ranks = claim.enter_context(joined())
-        if run := ranks.from_first(claim.take_unless_finished):
+        ranks = lock.enter_context(joined())
+        if run := ranks.from_first(lock.take_unless_finished):
             return run
-        opening, prepared = early or opened(claim, ranks)
-        report = write_page if undertaking.has_report else None
+        opening, prepared = prepared_early or open_and_prepare(lock, ranks)
+        report = write_page if train_request.has_report else None
         return carry_out(
-            claim, opening, Course(functools.partial(family.training, prepared), report, watcher), ranks
+            lock, opening, Course(functools.partial(family.training, prepared), report, watcher), ranks
         )
 
 
-def _holds(request: Request) -> bool:
+def _holds_same_run(request: Request) -> bool:
+    """Return whether the request's folder already holds this same run."""
     try:
         return request.stored() is not None
     except PacelineError:
@@ -127,5 +141,6 @@ def _holds(request: Request) -> bool:
 
 
 def default_folder(source: str) -> str:
+    """Return `runs/NAME`, where NAME is the data file's name without its extension or unsafe characters."""
     name = "".join(c for c in storage.name_of(source).partition(".")[0] if c.isalnum() or c in "-_")
     return f"runs/{name.strip('-')[:60] or 'run'}"

@@ -1,4 +1,4 @@
-"""A training process that `machine.processes` started. Its orders come as one line on standard input."""
+"""The entry point of each extra training process that `machine.processes` starts."""
 
 import json
 import os
@@ -14,21 +14,25 @@ from paceline.workflows.train import train_stated
 
 
 def main(answers: BinaryIO) -> None:
-    order = json.loads(sys.stdin.buffer.readline())
+    """Read a job as one JSON line from standard input, and train it as one rank of the process group.
+
+    A newline written to `answers` tells the parent that this process is ready to join the group.
+    """
+    job = json.loads(sys.stdin.buffer.readline())
     processes.exit_with_parent()
     notices.logger.disabled = True
     tune_process()
 
-    def meet() -> None:
+    def signal_ready() -> None:
         answers.write(b"\n")
         answers.flush()
 
     try:
-        train_stated(Stated(order["settings"]), order["out"], order["extend"], meet=meet)
+        train_stated(Stated(job["settings"]), job["out"], job["extend"], meet=signal_ready)
     except PacelineError as error:
         print(f"Process {os.environ['RANK']}: {error}", file=sys.stderr)
         sys.exit(processes.MENDABLE)
     except RankLost:
         sys.exit(processes.LOST_CONTACT)
     except KeyboardInterrupt:
-        pass  # the first process reports it
+        pass  # Rank 0 reports the interrupt.

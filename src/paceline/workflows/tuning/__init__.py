@@ -1,1 +1,1 @@
-"""The `tune` verb. `search.py` is its course."""
+"""The `tune` command, a hyperparameter search. `search.py` is the entry point."""

@@ -1,4 +1,4 @@
-"""`tune.json`: what a search has tried. It is all that a search needs to go on."""
+"""The file `tune.json`, which records a search's trials and is all that it needs to resume."""
 
 import dataclasses
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ FORMAT = 1
 
 
 class Score(TypedDict):
+    """One head's main validation metric, with its confidence interval."""
+
     head: str
     metric: str
     value: float
@@ -24,15 +26,17 @@ class Score(TypedDict):
 
 @dataclass(frozen=True)
 class Trial:
+    """One trial of a search: the settings that it tried, how it ended and what it scored."""
+
     number: int
-    """The default's is 0."""
+    """Trial 0 uses the default settings."""
     state: Literal["finished", "pruned", "failed"]
     settings: Values
     seconds: float
     curve: list[tuple[int, float]] = field(default_factory=list)
-    """The network's validation metric, by tenths of its training."""
+    """This is the network's validation metric after each tenth of its training."""
     value: float | None = None
-    """The delivered model's."""
+    """This is the validation metric of the trial's final model."""
     scores: list[Score] = field(default_factory=list)
     against_default: list[Test] = field(default_factory=list)
     error: str | None = None
@@ -40,38 +44,43 @@ class Trial:
 
 @dataclass
 class Ledger:
+    """The history of a search, as stored in `tune.json`."""
+
     folder: str
     search: Values
-    """As the user stated it."""
+    """This is the `search` section as the user wrote it."""
     trials: list[Trial] = field(default_factory=list)
     delivered: int | None = None
-    """The trial that `best` is of."""
+    """This is the number of the trial that was retrained into the folder `best`."""
 
     @staticmethod
     def read(folder: str, search: Values) -> "Ledger":
-        """A folder that holds anything else is refused, since a search replaces runs inside its own."""
-        place = storage.redact(folder)
+        """Read the history of the search in `folder`, or return an empty one if the folder is unused.
+
+        A folder that holds anything else is refused, since a search overwrites runs inside its folder.
+        """
+        shown = storage.redact(folder)
         if not storage.exists(storage.join(folder, LEDGER)):
             if storage.exists(folder) and not storage.is_folder(folder):
                 raise PacelineError(
-                    f"{place}: this is a file, and a search needs a folder. Name another with --out."
+                    f"{shown}: this is a file, and a search needs a folder. Name another with --out."
                 )
             names = storage.list_names(folder)
             found = [name for name in names if name not in (LOCK, LEASE) and not storage.is_partial(name)]
             if found := found or RunFolder(folder).names_in_the_way():
                 raise PacelineError(
-                    f"{place}: this folder is no search, and holds {quoted(found)}. Change --out."
+                    f"{shown}: this folder is no search, and holds {quoted(found)}. Change --out."
                 )
             return Ledger(folder, search)
-        stored, whole = unsealed(storage.read(storage.join(folder, LEDGER)))
-        require_format(stored.get("format"), FORMAT, place, "this search")
-        if not whole:
+        stored, is_intact = unsealed(storage.read(storage.join(folder, LEDGER)))
+        require_format(stored.get("format"), FORMAT, shown, "this search")
+        if not is_intact:
             raise PacelineError(
-                f"{place}: {LEDGER} is damaged. Restore it, or choose another folder with --out."
+                f"{shown}: {LEDGER} is damaged. Restore it, or choose another folder with --out."
             )
         if stored["search"] != search and len(stored["trials"]) > 1:
             raise PacelineError(
-                f"{place} holds a search over other values, and was not touched. Repeat its own command to "
+                f"{shown} holds a search over other values, and was not touched. Repeat its own command to "
                 "go on, or choose another folder with --out."
             )
         return Ledger(folder, search, [Trial(**trial) for trial in stored["trials"]], stored["delivered"])

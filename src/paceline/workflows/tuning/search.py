@@ -1,4 +1,4 @@
-"""A search: the default run, trials on the same prepared data, and the winner again with the test file."""
+"""The search: train the defaults, run trials on the same data, and retrain the winner with the test file."""
 
 import contextlib
 import dataclasses
@@ -32,51 +32,55 @@ if TYPE_CHECKING:
 DEFAULT, TRIAL, BEST = "default", "trial", "best"
 USUAL_TRIALS = 20
 LEAST_NETWORK_WEIGHT = 0.2
-"""With less say in the blend, the network's curve tells too little to prune by."""
+"""If the network's ensemble weight is below this, its validation curve is a poor guide for pruning."""
 
 
 class Tuned(TypedDict):
+    """The result of a search, as `tune --json` prints it."""
+
     best: str
-    """The winner's run."""
+    """This is the folder of the winner's run."""
     winner: int
     settings: Values
-    """Those in which it differs from the default."""
+    """These are the settings in which the winner differs from the default."""
     beats_default: bool
     metric: str
     valid: Evaluation | None
     test: Evaluation | None
     trials: list[Values]
-    """From the best down."""
+    """The trials are sorted from best to worst."""
     importance: dict[str, float]
     seconds: float
 
 
-def tune_stated(stated: Stated, out: str, trials: int | None, watcher: Watcher) -> Tuned:
-    """`budget` is for the whole search here, and not for each run."""
+def tune_stated(user_config: Stated, out: str, trials: int | None, watcher: Watcher) -> Tuned:
+    """Run or resume a hyperparameter search in `out`. `budget` limits the whole search, not each trial."""
     import_extra("optuna", "tune", "Tuning")
     if trials is not None and (not isinstance(trials, int) or trials < 1):
         raise PacelineError(f"--trials is {trials!r}, but it should be a whole number, 1 or more.")
-    if processes.in_group() or (stated.get("machine", "processes") or 1) > 1:
+    if processes.in_group() or (user_config.get("machine", "processes") or 1) > 1:
         raise PacelineError("machine.processes: `tune` trains its trials in one process. Leave it out.")
-    stated, folder = stated.copy(), storage.resolve(out)
-    seconds = in_seconds(budget) if (budget := stated.values.pop("budget", None)) else None
-    Ledger.read(folder, stated.get("search") or {})  # a refusal leaves no lock behind
-    whole = undertaken(stated, storage.join(folder, BEST), False)
-    with owning(folder) as confirm:
-        search = _Search(Ledger.read(folder, stated.get("search") or {}), whole, watcher, confirm)
+    user_config, folder = user_config.copy(), storage.resolve(out)
+    seconds = in_seconds(budget) if (budget := user_config.values.pop("budget", None)) else None
+    Ledger.read(folder, user_config.get("search") or {})  # Refuse a wrong folder before locking it.
+    full_request = undertaken(user_config, storage.join(folder, BEST), False)
+    with owning(folder) as confirm_lock:
+        search = _Search(
+            Ledger.read(folder, user_config.get("search") or {}), full_request, watcher, confirm_lock
+        )
         search.try_more(trials or (None if seconds else USUAL_TRIALS), seconds)
         return search.deliver(storage.redact(storage.join(out, BEST)))
 
 
 class _Pruned(Exception):
-    pass
+    """Raised inside the training loop to stop an unpromising trial."""
 
 
-class _Curve(Watcher):
-    """Notes the network's validations, and ends a trial that is behind."""
+class _ValidationCurve(Watcher):
+    """A callback that records the network's validation curve, and prunes a trial that falls behind."""
 
-    def __init__(self, metric: str, is_hopeless: Callable[[int, float], bool] | None = None) -> None:
-        self._metric, self._is_hopeless = metric, is_hopeless
+    def __init__(self, metric: str, should_prune: Callable[[int, float], bool] | None = None) -> None:
+        self._metric, self._should_prune = metric, should_prune
         self.points: dict[int, float] = {}
 
     def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
@@ -88,41 +92,52 @@ class _Curve(Watcher):
         # Trials differ in length, so each score stands for the tenths that have passed since the last.
         for tenth in range(max(self.points, default=0) + 1, round(10 * record["step"] / self._steps) + 1):
             self.points[tenth] = value
-            if self._is_hopeless and self._is_hopeless(tenth, value) and record["step"] < self._steps:
+            if self._should_prune and self._should_prune(tenth, value) and record["step"] < self._steps:
                 raise _Pruned
 
 
 class _Search:
+    """A search in progress. Creating it trains the default settings as trial 0.
+
+    `confirm_lock` raises if this process no longer holds the lock on the search's folder.
+    """
+
     def __init__(
-        self, ledger: Ledger, whole: Undertaking, watcher: Watcher, confirm: Callable[[], None]
+        self, ledger: Ledger, full_request: Undertaking, watcher: Watcher, confirm_lock: Callable[[], None]
     ) -> None:
         from paceline.workflows.tuning.study import Study
 
-        self._ledger, self._whole, self._watcher, self._confirm = ledger, whole, watcher, confirm
-        self._default = _without_test(whole, storage.join(ledger.folder, DEFAULT))
+        self._ledger, self._full_request, self._watcher, self._confirm_lock = (
+            ledger,
+            full_request,
+            watcher,
+            confirm_lock,
+        )
+        self._default = _open_without_test(full_request, storage.join(ledger.folder, DEFAULT))
         stored = self._default.request.stored()
         self._base: Config = stored.settings if stored else self._default.plan()
         if not (self._base.data.valid or self._base.data.folds):
             raise PacelineError("Trials are judged on held-out rows, and there are none. Add --folds 5.")
-        self._variants = Variants(whole.family, self._default.dataset, self._base)
+        self._variants = Variants(full_request.family, self._default.dataset, self._base)
         with notices.silenced():
             space = self._variants.space()
         self._study = Study(space, self._base.evaluate.aim, self._base.train.seed)
         self._prunes = self._run_default()
         checkpoint = Checkpoints(self._default.request.folder.location, 1).latest()
-        self._fitted = assets_of(checkpoint) if shares_codecs(space) else None
+        self._preprocessor_files = assets_of(checkpoint) if shares_codecs(space) else None
 
-    def try_more(self, most: int | None, seconds: float | None) -> None:
+    def try_more(self, max_trials: int | None, seconds: float | None) -> None:
+        """Run trials until the trial limit or the time limit is reached, or the search space is exhausted."""
         trials = self._ledger.trials
-        while len(trials) < (most or float("inf")):
+        while len(trials) < (max_trials or float("inf")):
             spent = sum(trial.seconds for trial in trials)
-            if seconds and spent + 2 * spent / len(trials) > seconds:  # one more, and then the winner
+            if seconds and spent + 2 * spent / len(trials) > seconds:  # Allow for a trial and the retraining.
                 break
             if not (suggestion := self._study.suggest(trials)):
                 notices.inform("Every combination in search has been tried.")
                 break
             try:
-                self._keep(self._tried(suggestion), most)
+                self._record_trial(self._tried(suggestion), max_trials)
             except KeyboardInterrupt as stop:
                 stop.args = (
                     f"Stopped, with {counted(len(trials), 'trial')} kept. Repeat the command to go on.",
@@ -131,29 +146,31 @@ class _Search:
         RunFolder(storage.join(self._ledger.folder, TRIAL)).clear()
 
     def deliver(self, best: str) -> Tuned:
-        ledger, whole = self._ledger, self._whole
+        """Retrain the best trial, with the test file, into the folder `best`, and return the result."""
+        ledger, full_request = self._ledger, self._full_request
         ranked = significance.ranked(ledger.trials, self._study.goal)
         winner = ranked[0]
         changes = winner.settings if winner.number else {}
         if ledger.delivered != winner.number:
-            self._confirm()
+            self._confirm_lock()
             if ledger.delivered is not None:
-                whole.request.folder.clear()
-            elif whole.request.folder.identity():
+                full_request.request.folder.clear()
+            elif full_request.request.folder.identity():
                 raise PacelineError(f"{best}: this search did not write the run that is there. Move it away.")
             ledger.delivered = winner.number
             ledger.write()
-        stated = self._variants.stated(whole.request.stated, changes)
+        user_config = self._variants.stated(full_request.request.stated, changes)
         with notices.silenced():
             config = self._variants.config(changes)
-        if changes and not config.language:  # stated parts of a network would otherwise mean that it is alone
-            stated.set(("blend", "members"), config.blend.members, "search")
-        more = {"data": {"test": stated.get("data", "test")}, "log": stated.get("log") or {}}
-        is_done = whole.request.folder.result() is not None
+        # Network settings that look user-set would otherwise turn off the ensemble's other models.
+        if changes and not config.language:
+            user_config.set(("blend", "members"), config.blend.members, "search")
+        restored = {"data": {"test": user_config.get("data", "test")}, "log": user_config.get("log") or {}}
+        is_done = full_request.request.folder.result() is not None
         with notices.silenced() if is_done else contextlib.nullcontext():
             notices.inform(f"Training trial {winner.number} again as {best}.")
-            final = Config.model_validate(merged(config.plain(), more))
-            result = see_through(self._like(whole, BEST, stated, final), self._watcher)
+            final = Config.model_validate(merged(config.plain(), restored))
+            result = see_through(self._derive_request(full_request, BEST, user_config, final), self._watcher)
         return {
             "best": best,
             "winner": winner.number,
@@ -162,16 +179,18 @@ class _Search:
             "metric": self._base.evaluate.metric,
             "valid": result.valid,
             "test": result.test,
-            "trials": [{k: v for k, v in dataclasses.asdict(own).items() if k != "curve"} for own in ranked],
+            "trials": [
+                {k: v for k, v in dataclasses.asdict(trial).items() if k != "curve"} for trial in ranked
+            ],
             "importance": self._study.importance(ledger.trials),
             "seconds": sum(trial.seconds for trial in ranked) + result.seconds,
         }
 
     def _run_default(self) -> bool:
-        """Gives whether trials are worth pruning."""
+        """Train or resume trial 0, and return whether the network matters enough to prune trials by it."""
         ledger, base, folder = self._ledger, self._base, self._default.request.folder.location
         ledger.write()
-        curve = _Curve(base.evaluate.metric)
+        curve = _ValidationCurve(base.evaluate.metric)
         with notices.silenced() if ledger.trials else contextlib.nullcontext():
             default = dataclasses.replace(self._default, plan=lambda: base)
             result = see_through(default, Watchers([curve, self._watcher]))
@@ -182,20 +201,21 @@ class _Search:
                 )
             settings = {name: lookup(base.plain(), split_key(name)) for name in self._study.space}
             points, scores = [*curve.points.items()], significance.scores_of(folder)
-            self._keep(Trial(0, "finished", settings, result.seconds, points, value, scores), None)
+            self._record_trial(Trial(0, "finished", settings, result.seconds, points, value, scores), None)
         weights = result.members.get("network", {"weights": {"": 1.0}})["weights"]
         return max(weights.values()) >= LEAST_NETWORK_WEIGHT
 
     def _tried(self, suggestion: "Suggestion") -> Trial:
+        """Train one trial with the suggested settings, and return it as finished, pruned or failed."""
         started, base, folder = time.perf_counter(), self._base, storage.join(self._ledger.folder, TRIAL)
-        curve = _Curve(base.evaluate.metric, suggestion.is_hopeless if self._prunes else None)
+        curve = _ValidationCurve(base.evaluate.metric, suggestion.is_hopeless if self._prunes else None)
         RunFolder(folder).clear()
         outcome: dict[str, Any]
         try:
             with notices.silenced():
                 config = self._variants.config(suggestion.values)
-                trial = self._like(self._default, TRIAL, self._default.request.stated, config)
-                outcome = self._judged(see_through(trial, Watchers([curve, self._watcher])), folder)
+                trial = self._derive_request(self._default, TRIAL, self._default.request.stated, config)
+                outcome = self._score_trial(see_through(trial, Watchers([curve, self._watcher])), folder)
         except _Pruned:
             outcome = {"state": "pruned"}
         except PacelineError as error:
@@ -205,7 +225,8 @@ class _Search:
             number, settings=suggestion.values, seconds=seconds, curve=[*curve.points.items()], **outcome
         )
 
-    def _judged(self, result: Result, folder: str) -> dict[str, Any]:
+    def _score_trial(self, result: Result, folder: str) -> dict[str, Any]:
+        """Return a finished trial's `Trial` fields: its scores and its paired tests against the default."""
         if (value := significance.value_of(result, self._base)) is None:
             raise PacelineError(f"its {self._base.evaluate.metric} is not a number.")
         tests = significance.against(self._default.request.folder.location, folder, self._base)
@@ -216,15 +237,21 @@ class _Search:
             "against_default": tests,
         }
 
-    def _like(self, other: Undertaking, name: str, stated: Stated, config: Config) -> Undertaking:
+    def _derive_request(
+        self, other: Undertaking, name: str, user_config: Stated, config: Config
+    ) -> Undertaking:
+        """Return a copy of `other` that trains `config` in the search's subfolder `name`."""
         folder = RunFolder(storage.join(self._ledger.folder, name))
         request = dataclasses.replace(
-            other.request, folder=folder, stated=stated, started=time.perf_counter()
+            other.request, folder=folder, stated=user_config, started=time.perf_counter()
         )
-        return dataclasses.replace(other, request=request, plan=lambda: config, fitted=self._fitted)
+        return dataclasses.replace(
+            other, request=request, plan=lambda: config, fitted=self._preprocessor_files
+        )
 
-    def _keep(self, trial: Trial, most: int | None) -> None:
-        self._confirm()
+    def _record_trial(self, trial: Trial, max_trials: int | None) -> None:
+        """Add a trial to the stored history, and print a line of progress."""
+        self._confirm_lock()
         self._ledger.trials.append(trial)
         self._ledger.write()
         leader, metric = (
@@ -234,15 +261,15 @@ class _Search:
         outcome = trial.state if trial.value is None else f"{metric} {trial.value:.4g}"
         cause = f" ({shorten(trial.error, 200)})" if trial.error else ""
         title = f"Trial {trial.number}" if trial.number else "Trial 0, the default"
-        left = f"; {most - trial.number - 1:,} to go" if most else ""
+        left = f"; {max_trials - trial.number - 1:,} to go" if max_trials else ""
         notices.inform(
             f"{title}: {outcome}{cause} in {duration(trial.seconds)}. The best is {leader.value:.4g}{left}."
         )
 
 
-def _without_test(whole: Undertaking, folder: str) -> Undertaking:
-    """Trials never open the test file, and no tracker hears of them."""
-    stated = whole.dataset.stated.copy()
-    stated.values["data"].pop("test", None)
-    stated.values.get("log", {}).pop("mlflow", None)
-    return undertaken(stated, folder, False)
+def _open_without_test(full_request: Undertaking, folder: str) -> Undertaking:
+    """Open the same run in `folder` without its test file or MLflow logging, which trials must not use."""
+    user_config = full_request.dataset.stated.copy()
+    user_config.values["data"].pop("test", None)
+    user_config.values.get("log", {}).pop("mlflow", None)
+    return undertaken(user_config, folder, False)

@@ -1,4 +1,4 @@
-"""What a trial scored, and whether the winner is really better than the default."""
+"""The trials' scores, and the test of whether the winner is significantly better than the default."""
 
 from collections.abc import Sequence
 
@@ -11,48 +11,54 @@ from paceline.workflows.tuning.ledger import Score, Trial
 
 
 def value_of(result: Result, base: Config) -> float | None:
-    """The validation metric of the delivered model, which may be a blend."""
+    """Return the validation metric being tuned, for the final model, which may be an ensemble."""
     flat = flat_scores(result.valid or {})
-    losses = [(own.weight, flat[f"{name}/loss"]) for name, own in base.heads.items()]
+    losses = [(head.weight, flat[f"{name}/loss"]) for name, head in base.heads.items()]
     known = [weight * loss for weight, loss in losses if loss is not None]
     return ({"loss": sum(known)} if known else {}).get(base.evaluate.metric, flat.get(base.evaluate.metric))
 
 
 def scores_of(run: str) -> list[Score]:
+    """Return the main validation metric of each of a run's heads, with its confidence interval."""
     analysis = read_record(run).analysis
     return [
         {
-            "head": own.head,
-            "metric": own.metric,
-            "value": own.value,
-            "interval": [*own.interval] if own.interval else None,
+            "head": score.head,
+            "metric": score.metric,
+            "value": score.value,
+            "interval": [*score.interval] if score.interval else None,
         }
-        for own in leading(flat_scores(analysis["run"]["valid"]), analysis)
+        for score in leading(flat_scores(analysis["run"]["valid"]), analysis)
     ]
 
 
 def against(default: str, run: str, base: Config) -> list[Test]:
-    """For each head, the paired test on the measure that is nearest to the metric."""
+    """Return for each head a paired test of `run` against `default`, on the metric nearest the tuned one."""
     comparison = compare_runs([default, run])
-    first = {test["head"]: test for test in comparison["tests"]}
+    by_head = {test["head"]: test for test in comparison["tests"]}
     wanted = "loss" if base.evaluate.metric.endswith("loss") else base.evaluate.metric.rpartition("/")[2]
     for test in comparison["more_tests"]:
         if test["measure"].lower().replace(" ", "_").endswith(wanted):
-            first[test["head"]] = test
+            by_head[test["head"]] = test
     names = {comparison["runs"][0]["run"]: "default", comparison["runs"][1]["run"]: "trial", None: None}
     return [
         test | {"run": "trial", "against": "default", "better": names[test["better"]]}
-        for test in first.values()
+        for test in by_head.values()
     ]
 
 
 def ranked(trials: Sequence[Trial], goal: str) -> list[Trial]:
-    """The finished ones come first, from the best down. The earlier of two equal ones wins."""
+    """Sort the finished trials from best to worst, followed by the rest. The earlier trial wins a tie."""
     sign = 1 if goal == "min" else -1
-    return sorted(trials, key=lambda own: (own.value is None, sign * (own.value or 0), own.number))
+    return sorted(trials, key=lambda trial: (trial.value is None, sign * (trial.value or 0), trial.number))
 
 
-def beats_default(winner: Trial, rivals: int) -> bool:
-    """The best of many would pass a plain test by luck, so each test counts for that many (Bonferroni)."""
-    real = {test["better"] for test in winner.against_default if test["p_value"] * rivals < LEVEL}
-    return real == {"trial"}
+def beats_default(winner: Trial, n_comparisons: int) -> bool:
+    """Return whether the winner is significantly better than the default on some head, and worse on none.
+
+    The best of many would pass a plain test by luck, so p-values are scaled by `n_comparisons` (Bonferroni).
+    """
+    significant_winners = {
+        test["better"] for test in winner.against_default if test["p_value"] * n_comparisons < LEVEL
+    }
+    return significant_winners == {"trial"}

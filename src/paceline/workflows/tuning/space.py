@@ -1,4 +1,4 @@
-"""The settings that a search may change, and the values that each may take."""
+"""The search space: the settings that a search may change, and the values that each may take."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,11 +10,11 @@ from paceline.config.user_config import Key, Stated, Values, dotted, flattened, 
 from paceline.errors import PacelineError
 
 Space = dict[str, Range | list[Any]]
-"""By dotted key. A range is of whole numbers if its ends are."""
+"""A space maps dotted keys to their options. A range holds integers if both its ends are integers."""
 
 REACH = 4.0
-"""A rate is tried from so many times less than its default to so many times more."""
-_FIXED = {
+"""A rate is searched from its default divided by this factor to its default multiplied by it."""
+_UNSEARCHABLE = {
     "data": "which rows are scored",
     "train.seed": "which rows are scored",
     "evaluate.metric": "what the score means",
@@ -24,11 +24,14 @@ _FIXED = {
 }
 
 
-def default_space(config: Config, stated: Stated) -> Space:
-    """Around the defaults, which already suit the data's size. What the user has stated stays as it is."""
+def default_space(config: Config, user_config: Stated) -> Space:
+    """Return ranges around the defaults, which already suit the data's size. User-set keys are left out."""
     values = config.plain()
-    found = [*(_of_network(values) if "network" in config.blend.members else ()), *_of_members(config)]
-    space = {dotted(key): own for key, own in found if stated.get(*key) is None}
+    ranges = [
+        *(_iter_network_ranges(values) if "network" in config.blend.members else ()),
+        *_iter_member_ranges(config),
+    ]
+    space = {dotted(key): options for key, options in ranges if user_config.get(*key) is None}
     if not space:
         raise PacelineError(
             "Every setting that `tune` would try is stated. Leave some out, or list others under search."
@@ -37,8 +40,9 @@ def default_space(config: Config, stated: Stated) -> Space:
 
 
 def require_searchable(name: str, config: Config, place: str) -> None:
+    """Raise if searching the setting `name` would make trials incomparable, or it names no known column."""
     key = split_key(name)
-    effect = _FIXED.get(key[0]) or _FIXED.get(dotted(key))
+    effect = _UNSEARCHABLE.get(key[0]) or _UNSEARCHABLE.get(dotted(key))
     if key[0] == "heads" and key[-1] in ("type", "loss") and config.evaluate.metric.endswith("loss"):
         effect = "what the score means"
     if effect:
@@ -50,40 +54,43 @@ def require_searchable(name: str, config: Config, place: str) -> None:
 
 
 def holds(options: Range | list[Any], value: Any) -> bool:
+    """Return whether `value` is one of the listed options, or lies within the range."""
     if isinstance(options, list):
         return value in options
     return isinstance(value, int | float) and options.low <= value <= options.high
 
 
-def _of_network(values: Values) -> Iterator[tuple[Key, Range | list[Any]]]:
+def _iter_network_ranges(values: Values) -> Iterator[tuple[Key, Range | list[Any]]]:
+    """Yield the key and the default search range of each of the network's tunable settings."""
     train = values["train"]
     for name in ("lr", "adamw_lr"):
         if rate := train["optimizer"].get(name):
-            yield ("train", "optimizer", name), _around(rate, REACH)
+            yield ("train", "optimizer", name), _make_log_range(rate, REACH)
     if decay := train["optimizer"]["weight_decay"]:
-        yield ("train", "optimizer", "weight_decay"), _around(decay, REACH)
+        yield ("train", "optimizer", "weight_decay"), _make_log_range(decay, REACH)
     if train["epochs"] and not train["steps"]:
-        yield ("train", "epochs"), _around(train["epochs"], 2)
+        yield ("train", "epochs"), _make_log_range(train["epochs"], 2)
     may_resize = not values["start_from"]
     if values["language"]:
         if values["language"]["tokenizer"] == "pretrained":
             return
         model = ("language", "model")
-        yield (*model, "dropout"), _share_around(lookup(values, (*model, "dropout")))
+        yield (*model, "dropout"), _make_dropout_range(lookup(values, (*model, "dropout")))
         if may_resize:
             width = lookup(values, (*model, "hidden"))
             yield (*model, "hidden"), [max(1, 3 * width // 4), width, 3 * width // 2]
         return
-    yield ("trunk", "dropout"), _share_around(values["trunk"]["dropout"])
-    ends_in_scores = any(head.get("layer") == "none" for head in values["heads"].values())
-    if (hidden := values["trunk"]["hidden"]) and may_resize and not ends_in_scores:
-        yield ("trunk", "hidden"), [[max(1, round(share * own)) for own in hidden] for share in (0.5, 1, 2)]
+    yield ("trunk", "dropout"), _make_dropout_range(values["trunk"]["dropout"])
+    trunk_outputs_logits = any(head.get("layer") == "none" for head in values["heads"].values())
+    if (hidden := values["trunk"]["hidden"]) and may_resize and not trunk_outputs_logits:
+        yield ("trunk", "hidden"), [[max(1, round(scale * size)) for size in hidden] for scale in (0.5, 1, 2)]
     for key, value in flattened(values["inputs"], ("inputs",)).items():
         if key[-1] == "dropout" and "arguments" not in key and len(values["inputs"]) <= 3:
-            yield key, _share_around(value)
+            yield key, _make_dropout_range(value)
 
 
-def _of_members(config: Config) -> Iterator[tuple[Key, Range]]:
+def _iter_member_ranges(config: Config) -> Iterator[tuple[Key, Range]]:
+    """Yield the key and the default search range of each tunable setting of the trees and linear model."""
     blend = config.blend
     if "trees" in blend.members:
         trees = blend.trees
@@ -92,12 +99,14 @@ def _of_members(config: Config) -> Iterator[tuple[Key, Range]]:
         yield ("blend", "trees", "leaves"), leaves
         yield ("blend", "trees", "min_rows"), Range(low=1, high=10 * trees.min_rows, log=True)
     if "linear" in blend.members:
-        yield ("blend", "linear", "penalty"), _around(blend.linear.penalty, 10)
+        yield ("blend", "linear", "penalty"), _make_log_range(blend.linear.penalty, 10)
 
 
-def _around(value: float, factor: float) -> Range:
+def _make_log_range(value: float, factor: float) -> Range:
+    """Return a log-scale range from `value / factor` to `value * factor`."""
     return Range(low=value / factor, high=float(value * factor), log=True)
 
 
-def _share_around(value: float) -> Range:
+def _make_dropout_range(value: float) -> Range:
+    """Return a range of dropout rates within 0.3 of `value`, clipped to [0, 0.95]."""
     return Range(low=max(0.0, round(value - 0.3, 2)), high=min(0.95, round(value + 0.3, 2)))

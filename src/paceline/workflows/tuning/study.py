@@ -1,4 +1,4 @@
-"""All that is asked of Optuna: what to try next, when to give a trial up, and which settings mattered."""
+"""The interface to Optuna, which suggests settings, prunes trials and estimates each setting's importance."""
 
 import contextlib
 import warnings
@@ -19,7 +19,7 @@ from paceline.workflows.tuning.space import Space, holds
 RANDOM_TRIALS = 6
 UNPRUNED_TRIALS = 4
 UNPRUNED_TENTHS = 4
-"""A high learning rate that decays is behind at first, and often wins."""
+"""Pruning waits this many tenths of training, since a high learning rate lags at first, yet often wins."""
 FEWEST_FOR_IMPORTANCE = 6
 _REDRAWS = 20
 _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -27,51 +27,61 @@ _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed
 
 @dataclass(frozen=True)
 class Suggestion:
+    """The settings to try next, with the Optuna trial that decides on pruning."""
+
     values: Values
     _trial: optuna.Trial
 
     def is_hopeless(self, tenth: int, value: float) -> bool:
-        """Whether it is behind the median of the finished trials."""
-        with _quietly():
+        """Report the metric at a tenth of training, and return whether it trails other trials' median."""
+        with _silence_optuna():
             self._trial.report(value, tenth)
             return self._trial.should_prune()
 
 
 @dataclass(frozen=True)
 class Study:
-    """Rebuilt from the trials for each question, so a resumed search tries what an unbroken one would."""
+    """A stateless Optuna study. Each call rebuilds it, so a resumed search matches an uninterrupted one."""
 
     space: Space
     goal: str
     seed: int
 
     def suggest(self, trials: Sequence[Trial]) -> Suggestion | None:
-        """None once a space of listed values holds nothing new."""
+        """Return settings that have not been tried, or None once a discrete search space is exhausted."""
         tried = [trial.settings for trial in trials]
-        with _quietly():
-            guided, blind = self._rebuilt(trials), self._rebuilt(trials, at_random=True)
-            for study in [guided, *[blind] * (_REDRAWS * len(trials))]:
-                asked = study.ask({name: _distribution(own) for name, own in self.space.items()})
-                values = {name: _value(self.space[name], drawn) for name, drawn in asked.params.items()}
+        with _silence_optuna():
+            tpe_study, random_study = self._rebuild(trials), self._rebuild(trials, at_random=True)
+            for study in [tpe_study, *[random_study] * (_REDRAWS * len(trials))]:
+                optuna_trial = study.ask(
+                    {name: _to_distribution(options) for name, options in self.space.items()}
+                )
+                values = {
+                    name: _from_optuna_param(self.space[name], param)
+                    for name, param in optuna_trial.params.items()
+                }
                 if values not in tried:
-                    return Suggestion(values, asked)
+                    return Suggestion(values, optuna_trial)
         return None
 
     def importance(self, trials: Sequence[Trial]) -> dict[str, float]:
-        """Shares that add up to 1. Empty if too few trials have finished to tell."""
-        whole = [own for own in trials if own.state == "finished" and self._is_inside(own)]
-        if len(whole) < FEWEST_FOR_IMPORTANCE:
+        """Return each setting's importance as shares that sum to 1, or {} if too few trials have finished."""
+        finished = [trial for trial in trials if trial.state == "finished" and self._is_in_space(trial)]
+        if len(finished) < FEWEST_FOR_IMPORTANCE:
             return {}
-        with _quietly():
+        with _silence_optuna():
             evaluator = optuna.importance.PedAnovaImportanceEvaluator()
-            found = optuna.importance.get_param_importances(self._rebuilt(whole), evaluator=evaluator)
-        return {name: float(share) for name, share in found.items()}
+            importances = optuna.importance.get_param_importances(
+                self._rebuild(finished), evaluator=evaluator
+            )
+        return {name: float(share) for name, share in importances.items()}
 
-    def _is_inside(self, trial: Trial) -> bool:
-        """The default may lie outside a space of the user's own."""
-        return all(holds(own, trial.settings.get(name)) for name, own in self.space.items())
+    def _is_in_space(self, trial: Trial) -> bool:
+        """Return whether a trial lies in the search space. The default trial may lie outside it."""
+        return all(holds(options, trial.settings.get(name)) for name, options in self.space.items())
 
-    def _rebuilt(self, trials: Sequence[Trial], at_random: bool = False) -> optuna.Study:
+    def _rebuild(self, trials: Sequence[Trial], at_random: bool = False) -> optuna.Study:
+        """Create an Optuna study that holds `trials`, with a TPE sampler or a random one."""
         seed = seeds.derive(self.seed, "trial", len(trials)) % 2**32
         study = optuna.create_study(
             direction="minimize" if self.goal == "min" else "maximize",
@@ -81,20 +91,22 @@ class Study:
             pruner=optuna.pruners.MedianPruner(UNPRUNED_TRIALS, UNPRUNED_TENTHS),
         )
         for trial in trials:
-            space = self.space if self._is_inside(trial) else {}
+            space = self.space if self._is_in_space(trial) else {}
             frozen = optuna.trial.create_trial(
                 state=_STATES[trial.state],
                 value=trial.value,
-                params={name: _drawn(own, trial.settings[name]) for name, own in space.items()},
-                distributions={name: _distribution(own) for name, own in space.items()},
+                params={
+                    name: _to_optuna_param(options, trial.settings[name]) for name, options in space.items()
+                },
+                distributions={name: _to_distribution(options) for name, options in space.items()},
                 intermediate_values=dict(trial.curve),
             )
             study.add_trial(frozen)
         return study
 
 
-def _distribution(options: Range | list[Any]) -> BaseDistribution:
-    """Listed values go by their positions, since Optuna takes no list or section as a value."""
+def _to_distribution(options: Range | list[Any]) -> BaseDistribution:
+    """Return the Optuna distribution. A list is sampled by index, as Optuna takes no list or dict values."""
     if isinstance(options, list):
         return CategoricalDistribution(range(len(options)))
     if isinstance(options.low, int) and isinstance(options.high, int):
@@ -102,20 +114,21 @@ def _distribution(options: Range | list[Any]) -> BaseDistribution:
     return FloatDistribution(options.low, options.high, options.log)
 
 
-def _value(options: Range | list[Any], drawn: Any) -> Any:
-    """With no more digits than a person would type."""
+def _from_optuna_param(options: Range | list[Any], param: Any) -> Any:
+    """Convert an Optuna parameter to a setting's value, rounding a float to three significant digits."""
     if isinstance(options, list):
-        return options[drawn]
-    short = float(f"{drawn:.3g}")
-    return short if isinstance(drawn, float) and holds(options, short) else drawn
+        return options[param]
+    rounded = float(f"{param:.3g}")
+    return rounded if isinstance(param, float) and holds(options, rounded) else param
 
 
-def _drawn(options: Range | list[Any], value: Any) -> Any:
+def _to_optuna_param(options: Range | list[Any], value: Any) -> Any:
+    """Convert a setting's value to an Optuna parameter, which for a list of options is its index."""
     return options.index(value) if isinstance(options, list) else value
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def _silence_optuna() -> Iterator[None]:
     before = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

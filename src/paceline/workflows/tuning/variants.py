@@ -1,4 +1,4 @@
-"""From the default run and a trial's values to that trial's whole config."""
+"""The construction of each trial's full config from the default run's config and the trial's values."""
 
 import json
 from dataclasses import dataclass, field
@@ -13,27 +13,29 @@ from paceline.errors import PacelineError
 from paceline.run.family import Dataset, Family
 from paceline.workflows.tuning.space import Space, default_space, require_searchable
 
-_OF_NETWORK = ("dropout", "word_dropout", "rate", "hidden", "width", "smoothing")
-"""No vocabulary or scale depends on these."""
+_NETWORK_ONLY_KEYS = ("dropout", "word_dropout", "rate", "hidden", "width", "smoothing")
+"""No fitted vocabulary or scaler depends on these settings."""
 
 
 @dataclass(frozen=True)
 class Variants:
+    """A builder of the search space, and of the trials' configs as variations of the config `base`."""
+
     family: Family
     dataset: Dataset
     base: Config
     _plans: dict[str, Values] = field(default_factory=dict)
 
     def space(self) -> Space:
-        """The user's own, if there is one. Any value in it that cannot work is refused now."""
-        stated = self.dataset.stated
+        """Return the user's search space, or else the default one. Invalid values are refused up front."""
+        user_config = self.dataset.stated
         if not self.base.search:
-            return default_space(self.base, stated)
+            return default_space(self.base, user_config)
         space: Space = {}
         for name, options in self.base.search.items():
-            require_searchable(name, self.base, stated.place(("search", name)))
+            require_searchable(name, self.base, user_config.place(("search", name)))
             self._require_valid(name, options if isinstance(options, list) else [options.low, options.high])
-            if isinstance(options, Range) and self._takes(
+            if isinstance(options, Range) and self._accepts(
                 name, options.low + (options.high - options.low) / 3.1
             ):
                 options = Range(low=float(options.low), high=float(options.high), log=options.log)
@@ -41,40 +43,50 @@ class Variants:
         return space
 
     def config(self, values: Values) -> Config:
-        """A preset or a type brings defaults of its own. Any other value is laid over the planned ones."""
-        kinds = {name: value for name, value in values.items() if _brings_defaults(loading.split_key(name))}
-        others = self._over(Stated(), {name: value for name, value in values.items() if name not in kinds})
-        return validate(Config, loading.layered(self._planned(kinds), others.values), others)
+        """Return a trial's full config. A preset or type brings new defaults; other values override them."""
+        choices = {name: value for name, value in values.items() if _brings_defaults(loading.split_key(name))}
+        others = self._apply_values(
+            Stated(), {name: value for name, value in values.items() if name not in choices}
+        )
+        return validate(Config, loading.layered(self._plan_settings(choices), others.values), others)
 
-    def stated(self, before: Stated, values: Values) -> Stated:
-        """What a user would have written to get it."""
-        stated = self._over(before.copy(), values)
-        if stated.get("inputs") and not before.get("inputs"):
-            stated.set(("data", "infer_inputs"), True, "search")
-        return stated
+    def stated(self, original: Stated, values: Values) -> Stated:
+        """Return a copy of the user's config with `values` set, as if the user had written them."""
+        user_config = self._apply_values(original.copy(), values)
+        if user_config.get("inputs") and not original.get("inputs"):
+            user_config.set(("data", "infer_inputs"), True, "search")
+        return user_config
 
-    def _planned(self, kinds: Values) -> Values:
-        if not kinds:
+    def _plan_settings(self, choices: Values) -> Values:
+        """Return the full settings, with the defaults that the given presets and types bring (cached)."""
+        if not choices:
             return self.base.plain()
-        if (key := json.dumps(kinds)) not in self._plans:
-            stated = self.stated(self.dataset.stated, kinds)
-            plan = self.family.plan(self.family.open(stated), stated.get("preset") or self.base.preset)
+        if (key := json.dumps(choices)) not in self._plans:
+            user_config = self.stated(self.dataset.stated, choices)
+            plan = self.family.plan(
+                self.family.open(user_config), user_config.get("preset") or self.base.preset
+            )
             self._plans[key] = plan.config.plain() | {"data": self.base.data.plain()}
         return self._plans[key]
 
-    def _over(self, stated: Stated, values: Values) -> Stated:
+    def _apply_values(self, user_config: Stated, values: Values) -> Stated:
+        """Set `values` in `user_config` in place, check the result and return it."""
         for name, value in values.items():
-            stated.set(loading.split_key(name), value, self.dataset.stated.place(("search", name)))
-        check_stated(Config, stated)
-        return stated
+            user_config.set(loading.split_key(name), value, self.dataset.stated.place(("search", name)))
+        check_stated(Config, user_config)
+        return user_config
 
     def _require_valid(self, name: str, values: list[Any]) -> None:
-        """Where another searched key chooses a type, it may be the one that this setting belongs to."""
+        """Raise if any of `values` is invalid for the setting `name`.
+
+        If another searched key chooses a type, the setting may belong to that type, so the check is looser.
+        """
         has_types = any(_brings_defaults(loading.split_key(other)) for other in self.base.search)
         for value in values:
-            self._over(Stated(), {name: value}) if has_types else self.config({name: value})
+            self._apply_values(Stated(), {name: value}) if has_types else self.config({name: value})
 
-    def _takes(self, name: str, value: float) -> bool:
+    def _accepts(self, name: str, value: float) -> bool:
+        """Return whether `value` is valid for the setting `name`."""
         try:
             self._require_valid(name, [value])
         except PacelineError:
@@ -83,15 +95,17 @@ class Variants:
 
 
 def shares_codecs(space: Space) -> bool:
+    """Return whether no searched setting affects preprocessing, so that trials can share fitted codecs."""
     keys = map(loading.split_key, space)
     return all(
         key[0] in ("train", "trunk")
         or key[:2] in (("blend", "trees"), ("blend", "linear"))
-        or key[-1] in _OF_NETWORK
+        or key[-1] in _NETWORK_ONLY_KEYS
         for key in keys
     )
 
 
 def _brings_defaults(key: Key) -> bool:
+    """Return whether changing this setting, such as a preset or a type, changes other settings' defaults."""
     is_kind = key[0] in ("inputs", "heads") and key[-1] in ("type", "encoder", "name")
     return is_kind or key in (("preset",), ("pretrained",), ("recipe",), ("blend", "members"))
