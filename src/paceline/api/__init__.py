@@ -1,1 +1,1 @@
-"""The verbs as Python functions. They do for a program what `cli` does for a shell."""
+"""The Python API, which offers the commands of `cli` as functions."""

@@ -14,14 +14,14 @@ Columns = str | Sequence[str]
 
 
 class Settings(TypedDict, total=False):
-    """Each is the flag of the same name."""
+    """The keyword arguments of `train`, `check` and `tune`. Each matches the flag of the same name."""
 
     target: Columns
     targets: Columns
     inputs: Columns
     language: bool
     valid: Any
-    """Data, or the share to hold out."""
+    """This is the validation data, or the share of rows to hold out."""
     test: Any
     folds: int
     time: str
@@ -37,6 +37,7 @@ class Settings(TypedDict, total=False):
 def stated_arguments(
     function: str, source: Any, settings: Mapping[str, Any], overrides: Mapping[str, Any] | None
 ) -> Stated:
+    """Build the user's config from an API call's arguments. `function` names the call in errors."""
     for name in settings.keys() - Settings.__annotations__.keys():
         hint = suggest(name, Settings.__annotations__)
         raise TypeError(
@@ -45,7 +46,8 @@ def stated_arguments(
         )
     given = dict(settings)
     lists = {
-        name: _columns(name, given.pop(name, None)) for name in ("target", "targets", "inputs", "exclude")
+        name: _to_column_names(name, given.pop(name, None))
+        for name in ("target", "targets", "inputs", "exclude")
     }
     given |= {
         "target": lists["target"] + lists["targets"],
@@ -53,13 +55,15 @@ def stated_arguments(
         "exclude": lists["exclude"],
     }
 
-    def spelled(name: str, column: str | None) -> str:
+    def get_argument_name(name: str, column: str | None) -> str:
+        """Return the name of the keyword argument that a flag came from, for use in messages."""
         return "inputs" if name == "input" else "targets" if column in lists["targets"] else name
 
-    return loading.load(source, flags_of(given, spelled), overrides or {})
+    return loading.load(source, flags_of(given, get_argument_name), overrides or {})
 
 
-def _columns(argument: str, value: Any) -> list[str]:
+def _to_column_names(argument: str, value: Any) -> list[str]:
+    """Return an argument as a list of column names. Raise if it holds a column's values instead."""
     if value is None:
         return []
     is_values = hasattr(value, "iloc") or (hasattr(value, "dtype") and argument == "target")

@@ -1,4 +1,4 @@
-"""The functions that judge and ship a trained model."""
+"""The API functions that compare and export trained models."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,17 @@ from paceline.workflows.export_generator import export_generator
 
 @addressing_programs()
 def compare(*runs: Location | Sequence[Location], on: Any = None, trust_code: bool = False) -> Comparison:
-    """Runs side by side, each tested against the first, as `paceline compare --json` gives them.
+    """Test each run against the first, and return what `paceline compare --json` prints.
 
     With `on`, a frame or a file, they are all scored on that in place of their own held-out rows.
     """
-    listed = [run for own in runs for run in ([own] if isinstance(own, str | os.PathLike) else own)]
+    all_runs = [
+        run
+        for argument in runs
+        for run in ([argument] if isinstance(argument, str | os.PathLike) else argument)
+    ]
     data = os.fspath(on) if isinstance(on, os.PathLike) else on
-    return compare_runs([os.fspath(run) for run in listed], data, trust_code)
+    return compare_runs([os.fspath(run) for run in all_runs], data, trust_code)
 
 
 @addressing_programs()

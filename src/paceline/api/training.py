@@ -1,4 +1,4 @@
-"""The functions that start from data."""
+"""The API functions that start from data: `train`, `check` and `tune`."""
 
 import os
 from collections.abc import Mapping
@@ -39,27 +39,27 @@ def train(
     than it had. `on_record` is called with each record of `metrics.jsonl`. `progress` shows a bar in a
     terminal or a notebook.
     """
-    stated = stated_arguments("train", config, settings, overrides)
+    user_config = stated_arguments("train", config, settings, overrides)
     watcher = Watchers(asked_for(on_record, progress))
-    if (folder := stated.out if out is None else os.fspath(out)) is None:
-        undertaking = training.in_fitting_folder(stated, _default_folder(stated), extend)
+    if (folder := user_config.out if out is None else os.fspath(out)) is None:
+        train_request = training.in_fitting_folder(user_config, _choose_default_folder(user_config), extend)
     else:
-        undertaking = training.undertaken(stated, folder, extend)
-    return Run.at(undertaking.request.folder.location, training.see_through(undertaking, watcher))
+        train_request = training.undertaken(user_config, folder, extend)
+    return Run.at(train_request.request.folder.location, training.see_through(train_request, watcher))
 
 
 @addressing_programs()
 def check(
     config: Any, *, head: int = 0, overrides: Mapping[str, Any] | None = None, **settings: Unpack[Settings]
 ) -> dict[str, Any]:
-    """What was read from the data, and what is wrong with it, as `paceline check --json` gives it.
+    """Return what was read from the data and what is wrong with it, as `paceline check --json` does.
 
     It takes what `train` takes. The first `head` rows are included as they were read.
     """
-    found = check_stated(stated_arguments("check", config, settings, overrides), head)
-    for warning in found.get("warnings", ()):
+    report = check_stated(stated_arguments("check", config, settings, overrides), head)
+    for warning in report.get("warnings", ()):
         warning["message"] = for_programs(warning["message"])
-    return found
+    return report
 
 
 @addressing_programs()
@@ -72,17 +72,20 @@ def tune(
     progress: bool = True,
     **settings: Unpack[Settings],
 ) -> "Tuned":
-    """Search for better settings, or resume the search in `out`. Gives what `paceline tune --json` prints.
+    """Search for better settings, or resume the search in `out`. Return what `paceline tune --json` prints.
 
     It takes what `train` takes, but `budget` is the time for the whole search. `load(result["best"])` is the
     winner.
     """
     from paceline.workflows.tuning.search import tune_stated
 
-    stated = stated_arguments("tune", config, settings, overrides)
-    return tune_stated(stated, os.fspath(out), trials, Watchers(asked_for(None, progress)))
+    user_config = stated_arguments("tune", config, settings, overrides)
+    return tune_stated(user_config, os.fspath(out), trials, Watchers(asked_for(None, progress)))
 
 
-def _default_folder(stated: Stated) -> str:
-    source = stated.get("data", "train") or ""
-    return training.default_folder("-".join(stated.get("heads") or ()) if source == IN_MEMORY else source)
+def _choose_default_folder(user_config: Stated) -> str:
+    """Return a folder under `runs/`, named after the data file, or after the targets for in-memory data."""
+    source = user_config.get("data", "train") or ""
+    return training.default_folder(
+        "-".join(user_config.get("heads") or ()) if source == IN_MEMORY else source
+    )

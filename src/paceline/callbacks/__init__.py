@@ -1,1 +1,1 @@
-"""What follows a run from outside: progress bars and trackers. None of them can change or stop it."""
+"""The training callbacks: progress bars and experiment trackers. None can change or stop a run."""

@@ -1,4 +1,4 @@
-"""A progress bar, for a terminal and for a notebook."""
+"""The progress bars for a terminal and for a notebook."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ from paceline.engine.state import Progress
 
 
 def fitting_bar() -> Watcher:
-    """Nothing is drawn where no person is looking."""
+    """Return the progress bar for a notebook or a terminal, or a callback that does nothing elsewhere."""
     shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
     if hasattr(shell, "kernel"):
         return NotebookBar()
@@ -37,7 +37,7 @@ class TerminalBar(Status):
 
 
 class NotebookBar(Status):
-    """Plain HTML, which needs no widgets in the kernel or the browser. One output serves all its runs."""
+    """A progress bar in plain HTML, which needs no widgets. It reuses one cell output for all its runs."""
 
     _output: Any = None
 

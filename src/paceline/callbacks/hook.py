@@ -1,4 +1,4 @@
-"""A program's own function, which is given each record."""
+"""The callback that passes each metrics record to the user's `on_record` function."""
 
 import copy
 from collections.abc import Callable
@@ -14,6 +14,8 @@ OnRecord = Callable[[Record], object]
 
 
 class Hook(Watcher):
+    """A callback that passes a copy of each record to a function. A failure only warns, and only once."""
+
     def __init__(self, function: OnRecord) -> None:
         if not callable(function):
             raise PacelineError(f"on_record is a {type(function).__name__}. Give a function, such as print.")
@@ -32,6 +34,6 @@ class Hook(Watcher):
 
 
 def asked_for(on_record: OnRecord | None, progress: bool) -> list[Watcher]:
-    """From the arguments of `train` and `fit`."""
+    """Return the callbacks that the `on_record` and `progress` arguments ask for, on rank 0 only."""
     watchers = [*([] if on_record is None else [Hook(on_record)]), *([fitting_bar()] if progress else [])]
     return watchers if is_first() else []

@@ -1,4 +1,4 @@
-"""Keeping a tracker's copy of a run up to date from a thread, so that training never waits for it."""
+"""The logging of a run to MLflow from a background thread, so that training never waits for the server."""
 
 import contextlib
 import threading
@@ -19,58 +19,61 @@ from paceline.run.processes import is_first
 SEND_SECONDS = 1.0
 RETRY_SECONDS = 30.0
 LAST_WAIT_SECONDS = 15.0
-"""At the end of a run, a server that has not answered for so long is given up."""
+"""At the end of a run, a server that has been silent for this long is given up on."""
 
 
 class Mirror(Watcher):
-    """The run's folder is the truth. After any failure, the next attempt starts from it afresh."""
+    """A callback that copies a run to MLflow. After any failure, it syncs again from the run's folder."""
 
     def __init__(self, server: str, folder: RunFolder, sends_report: bool) -> None:
         self._server, self._run = server, MlflowRun(server, folder, sends_report)
-        self._waiting: list[Record] = []
+        self._queued: list[Record] = []
         self._ending, self._status = threading.Event(), ""
-        self._thread = threading.Thread(target=self._keep_up, name="paceline-mlflow", daemon=True)
+        self._thread = threading.Thread(target=self._sync_until_end, name="paceline-mlflow", daemon=True)
         self._has_warned = False
 
     def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
         self._thread.start()
 
     def recorded(self, record: Record) -> None:
-        self._waiting.append(record)
+        self._queued.append(record)
 
     def end(self, status: str) -> None:
+        """Send what is left and end the MLflow run with `status`, giving up if the server stops answering."""
         if not self._thread.ident and status != "FINISHED":
-            return None  # it was refused, and the folder may be another run's
+            return None  # The run was refused, and the folder may be another run's.
         self._status, since = status, time.monotonic()
         self._ending.set()
         if not self._thread.ident:
             self._thread.start()
         while self._thread.is_alive():
             if time.monotonic() - max(since, self._run.answered) > LAST_WAIT_SECONDS:
-                return self._warn("it does not answer")
+                return self._warn_once("it does not answer")
             self._thread.join(0.1)
         return None
 
-    def _keep_up(self) -> None:
+    def _sync_until_end(self) -> None:
+        """Send the queued records at intervals until the run ends, reconnecting after a failure."""
         is_open = False
         while True:
-            is_last, pause, count = self._ending.is_set(), SEND_SECONDS, len(self._waiting)
+            is_last, pause, count = self._ending.is_set(), SEND_SECONDS, len(self._queued)
             try:
                 if not is_open:
                     self._run.open()
                     is_open = True
-                self._run.send(self._waiting[:count])
-                del self._waiting[:count]
+                self._run.send(self._queued[:count])
+                del self._queued[:count]
                 if is_last:
                     self._run.close(self._status)
             except Exception as error:
                 is_open, pause = False, RETRY_SECONDS
-                self._warn(_cause(error))
+                self._warn_once(_describe_root_cause(error))
             if is_last:
                 return
             self._ending.wait(pause)
 
-    def _warn(self, cause: str) -> None:
+    def _warn_once(self, cause: str) -> None:
+        """Warn, only once, that the server cannot be reached."""
         if not self._has_warned:
             self._has_warned = True
             notices.warn(
@@ -82,19 +85,22 @@ class Mirror(Watcher):
 
 
 @contextlib.contextmanager
-def mirrored(stated: Stated, folder: RunFolder) -> Iterator[list[Watcher]]:
-    """Around a run, even one that has finished before."""
-    if not (asked := stated.get("log", "mlflow")) or not is_first():
+def mirrored(user_config: Stated, folder: RunFolder) -> Iterator[list[Watcher]]:
+    """Log the enclosed run to MLflow, even one that finished earlier, and yield the callbacks for that.
+
+    The list is empty if `log.mlflow` is not set, or if this process is not rank 0.
+    """
+    if not (setting := user_config.get("log", "mlflow")) or not is_first():
         yield []
         return
-    if not (server := server_of(asked)):
+    if not (server := server_of(setting)):
         raise PacelineError(
-            f"{stated.place(('log', 'mlflow'))}: MLFLOW_TRACKING_URI is not set. Set it, or give the "
+            f"{user_config.place(('log', 'mlflow'))}: MLFLOW_TRACKING_URI is not set. Set it, or give the "
             "server's URL as log.mlflow."
         )
     if not find_spec("mlflow"):
         import_extra("mlflow", "mlflow", "log.mlflow")
-    mirror, status = Mirror(server, folder, bool(stated.get("log", "mlflow_report"))), "FAILED"
+    mirror, status = Mirror(server, folder, bool(user_config.get("log", "mlflow_report"))), "FAILED"
     with short_patience():
         try:
             yield [mirror]
@@ -106,9 +112,9 @@ def mirrored(stated: Stated, folder: RunFolder) -> Iterator[list[Watcher]]:
             mirror.end(status)
 
 
-def _cause(error: BaseException) -> str:
-    """The innermost error says it in the fewest words."""
+def _describe_root_cause(error: BaseException) -> str:
+    """Return the message of the innermost chained exception, which is the most concise."""
     while inner := error.__cause__ or error.__context__:
         error = inner
-    said = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return shorten(storage.redact(said), 200).rstrip(".")
+    message = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return shorten(storage.redact(message), 200).rstrip(".")

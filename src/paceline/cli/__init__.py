@@ -1,1 +1,1 @@
-"""The command line: arguments, progress display and exit codes."""
+"""The command-line interface: argument parsing, progress display and exit codes."""

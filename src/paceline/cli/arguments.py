@@ -78,7 +78,7 @@ Cache = Annotated[
 
 
 def data_flags(*values: Any) -> dict[str, Any]:
-    """From --valid, --folds, --time, --group, --weight and --exclude, in that order."""
+    """Return a dict of --valid, --folds, --time, --group, --weight and --exclude, given in that order."""
     return dict(zip(("valid", "folds", "time", "group", "weight", "exclude"), values, strict=True))
 
 
@@ -88,13 +88,14 @@ def stated_settings(
     targets: list[str] | None,
     inputs: list[str] | None,
     language: bool = False,
-    **others: Any,
+    **other_flags: Any,
 ) -> "Stated":
+    """Build the user's config from a command's data or config file, flags and KEY=VALUE overrides."""
     from paceline.config import loading
     from paceline.config.flags import flags_of
 
-    if re.fullmatch(r"\d*\.?\d+", others.get("valid") or ""):
-        others["valid"] = float(others["valid"])
-    given = {"target": targets, "input": inputs, "language": language, **others}
+    if re.fullmatch(r"\d*\.?\d+", other_flags.get("valid") or ""):
+        other_flags["valid"] = float(other_flags["valid"])
+    given = {"target": targets, "input": inputs, "language": language, **other_flags}
     flags = flags_of(given, lambda name, column: f"--{name}" if column is None else f"--{name} {column}")
     return loading.load(source, flags, overrides or ())

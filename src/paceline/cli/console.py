@@ -1,4 +1,4 @@
-"""What the command writes: notices and progress to stderr, results to stdout."""
+"""The command line's output. Notices and progress go to stderr, and results go to stdout."""
 
 import contextlib
 import io
@@ -11,7 +11,9 @@ from paceline import notices, storage
 from paceline.errors import harmless
 
 
-class _Notices(logging.Handler):
+class _NoticeHandler(logging.Handler):
+    """A logging handler that prints notices to stderr, and each distinct warning only once."""
+
     def __init__(self) -> None:
         super().__init__()
         self._warned: set[str] = set()
@@ -20,12 +22,14 @@ class _Notices(logging.Handler):
         message = record.getMessage()
         if record.levelno < logging.WARNING:
             tell(message)
-        elif message not in self._warned:  # each pass over a file finds the same faults
+        elif message not in self._warned:  # Each pass over a file repeats the same warnings.
             self._warned.add(message)
             tell(f"Warning: {message}")
 
 
-class _Results(io.FileIO):
+class _CheckedStdout(io.FileIO):
+    """A raw stdout whose write errors, except for a closed pipe, become user-facing errors."""
+
     def write(self, content: Any) -> int:
         try:
             return super().write(content)
@@ -36,34 +40,42 @@ class _Results(io.FileIO):
 
 
 def prepare_streams() -> None:
-    """A result that cannot be written is an error. An unbuffered stream would hide a short write."""
+    """Make a failed write to stdout an error, and escape any characters that the streams cannot encode.
+
+    Redirected output is buffered, since an unbuffered stream would hide a short write.
+    """
     if not sys.stdout.isatty():
-        results = io.BufferedWriter(_Results(sys.stdout.fileno(), "w", closefd=False))
+        results = io.BufferedWriter(_CheckedStdout(sys.stdout.fileno(), "w", closefd=False))
         sys.stdout = io.TextIOWrapper(results, sys.stdout.encoding)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
 def show_notices() -> None:
-    notices.logger.handlers = [_Notices()]
+    """Send the package's notices and warnings to stderr."""
+    notices.logger.handlers = [_NoticeHandler()]
     notices.logger.setLevel(logging.INFO)
     notices.logger.propagate = False
 
 
 def tell(message: str) -> None:
-    with contextlib.suppress(OSError):  # work goes on when nobody reads its notices any more
+    """Print a message to stderr, with control characters escaped."""
+    with contextlib.suppress(OSError):  # Work continues even if stderr has been closed.
         print(harmless(message), file=sys.stderr, flush=True)
 
 
 def say(text: str) -> None:
+    """Print a result to stdout, with control characters escaped."""
     print(harmless(text))
 
 
 def say_json(value: Any) -> None:
+    """Print a value to stdout as one line of strict JSON."""
     print(json.dumps(value, allow_nan=False))
 
 
 def number(value: Any) -> str:
+    """Format a table cell: a number with suitable digits, None as a dash, and anything else as a string."""
     if value is None:
         return "-"
     if isinstance(value, float):
@@ -78,7 +90,7 @@ def number(value: Any) -> str:
 
 
 def table(rows: list[list[Any]], left: int = 1) -> str:
-    """The first `left` columns are aligned left, and the others right."""
+    """Format rows as a text table, with the first `left` columns aligned left and the others right."""
     cells = [[number(cell) for cell in row] for row in rows]
     widths = [max(len(row[i]) for row in cells) for i in range(len(cells[0]))]
     lines = (

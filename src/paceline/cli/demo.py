@@ -1,4 +1,4 @@
-"""The demo: the commands that a new user would type, each shown and then run."""
+"""The `demo` command, which prints and then runs the commands that a new user would type."""
 
 import contextlib
 import shlex
@@ -36,26 +36,26 @@ def demo(
         _write_data(folder)
 
         say("1. From a docstring, tell its package, and whether it belongs to a function or a class.")
-        _show(
+        _print_command(
             "train docstrings.csv --target package --target kind --test held-out.csv --out classifier",
             overrides,
         )
         training.train(
             "docstrings.csv", overrides, ["package", "kind"], test="held-out.csv", out="classifier"
         )
-        _show("predict classifier held-out.csv")
+        _print_command("predict classifier held-out.csv")
         _show_predictions()
 
         say("\n2. Learn the language reference, to tell a sentence like its own from a jumbled one.")
-        _show("train reference.txt --language --preset fast --out writer", overrides)
+        _print_command("train reference.txt --language --preset fast --out writer", overrides)
         training.train("reference.txt", overrides, language=True, preset="fast", out="writer")
-        _show("predict writer lines.txt --lines")
-        _show_lines()
+        _print_command("predict writer lines.txt --lines")
+        _show_perplexities()
     say(f"\nThe data, the models and their reports are in {folder}.")
 
 
-def _write_data(place: str) -> None:
-    """Write the demo's files to the working folder, unless another file there has the name of one."""
+def _write_data(folder_name: str) -> None:
+    """Write the demo's files to the working folder. Raise if that would overwrite a different file."""
     from paceline.cli.demo_data import write_docstrings, write_reference
 
     with tempfile.TemporaryDirectory(prefix="paceline-demo-") as staged:
@@ -63,19 +63,20 @@ def _write_data(place: str) -> None:
         write_reference(Path(staged, "reference.txt"))
         Path(staged, "lines.txt").write_text("".join(f"{line}\n" for line in LINES), encoding="utf-8")
         files = {file.name: file.read_bytes() for file in sorted(Path(staged).iterdir())}
-    if taken := [name for name in files if storage.exists(name) and storage.read(name) != files[name]]:
+    if conflicts := [name for name in files if storage.exists(name) and storage.read(name) != files[name]]:
         raise PacelineError(
-            f"{place}: the demo would replace {quoted(taken)}. Name another folder with --out."
+            f"{folder_name}: the demo would replace {quoted(conflicts)}. Name another folder with --out."
         )
     for name, content in files.items():
         storage.write(name, content)
 
 
-def _show(command: str, overrides: list[str] | None = None) -> None:
+def _print_command(command: str, overrides: list[str] | None = None) -> None:
     print(f"\n$ paceline {command} {shlex.join(overrides or [])}".rstrip(), flush=True)
 
 
 def _show_predictions() -> None:
+    """Print a sample of the demo classifier's predictions on the held-out rows."""
     from paceline.families import load
 
     rows = load("classifier").predict("held-out.csv")
@@ -91,7 +92,8 @@ def _show_predictions() -> None:
     say(table([["docstring", "truth", "predicted", "sure"], *cells], left=3))
 
 
-def _show_lines() -> None:
+def _show_perplexities() -> None:
+    """Print the demo language model's perplexity on each of the example lines."""
     from paceline.run.family import Options
     from paceline.workflows.predict import predict
 

@@ -1,4 +1,4 @@
-"""Real text that every Python has: the standard library's docstrings and the language reference."""
+"""The demo's data, taken from Python itself: the standard library's docstrings and the language reference."""
 
 import ast
 import csv
@@ -21,23 +21,24 @@ PACKAGES = (
     "xml",
 )
 TEST_SHARE = 8
-"""One row in this many."""
+"""One row in this many goes to the test file."""
 
 
 def write_docstrings(train: Path, test: Path) -> None:
-    rows = list({row[0]: row for row in _docstrings()}.values())
+    """Write training and test CSV files of docstrings, each labelled with its package and kind."""
+    rows = list({row[0]: row for row in _iter_docstrings()}.values())
     if len(rows) < 100:
         raise PacelineError(
             "This Python has no source for its standard library, which the demo reads. Use a full one."
         )
     for path, held_out in ((train, False), (test, True)):
         with path.open("w", newline="", encoding="utf-8") as file:
-            own = [row for i, row in enumerate(rows) if (i % TEST_SHARE == 0) == held_out]
-            csv.writer(file).writerows([("docstring", "package", "kind"), *own])
+            split_rows = [row for i, row in enumerate(rows) if (i % TEST_SHARE == 0) == held_out]
+            csv.writer(file).writerows([("docstring", "package", "kind"), *split_rows])
 
 
 def write_reference(path: Path) -> None:
-    """One paragraph of prose a line, with spaces around the punctuation."""
+    """Write the language reference's prose in lower case, one paragraph a line, with punctuation spaced."""
     from pydoc_data.topics import topics
 
     paragraphs = (part for topic in topics.values() for part in topic.split("\n\n"))
@@ -49,7 +50,8 @@ def write_reference(path: Path) -> None:
     path.write_text("".join(f"{line}\n" for line in dict.fromkeys(lines)), encoding="utf-8")
 
 
-def _docstrings() -> Iterator[tuple[str, str, str]]:
+def _iter_docstrings() -> Iterator[tuple[str, str, str]]:
+    """Yield each docstring's first 40 words, its package, and whether it is a class's or a function's."""
     for package in PACKAGES:
         for path in sorted(Path(sysconfig.get_path("stdlib"), package).rglob("*.py")):
             nodes = [] if "test" in path.parent.parts[-2:] else ast.walk(ast.parse(path.read_bytes()))

@@ -1,4 +1,4 @@
-"""The commands that question a trained model and its labels."""
+"""The commands that inspect a trained model and its labels: `explain` and `audit`."""
 
 from typing import Annotated
 
@@ -20,7 +20,7 @@ def explain(
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show which columns matter to a model, and which way the leading ones move it."""
+    """Show each column's permutation importance, and how the top columns affect predictions."""
     from paceline.workflows.explain import explain as explain_model
 
     by_head = explain_model(run, file, overrides or (), trust_code)
@@ -39,7 +39,7 @@ def audit(
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the training rows that held-out predictions disagree with most, to check their labels."""
+    """Find suspected label errors: the training rows that out-of-fold predictions disagree with most."""
     from paceline import storage
     from paceline.cli.progress import Display
     from paceline.data.write import open_writer

@@ -1,4 +1,4 @@
-"""The commands that start from a trained model."""
+"""The commands that apply a trained model: `evaluate`, `predict` and `generate`."""
 
 import sys
 from typing import Annotated
@@ -123,11 +123,11 @@ def generate(
     """Continue a prompt with a language model."""
     from paceline.workflows.predict import generate as continue_prompt
 
-    pieces = continue_prompt(run, prompt, tokens, temperature, top_k, top_p, seed)
+    chunks = continue_prompt(run, prompt, tokens, temperature, top_k, top_p, seed)
     if as_json:
-        say_json({"prompt": prompt, "text": "".join(pieces)})
+        say_json({"prompt": prompt, "text": "".join(chunks)})
         return
-    print(prompt + harmless(next(pieces, "")), end="", flush=True)
-    for piece in pieces:
-        print(harmless(piece), end="", flush=True)
+    print(prompt + harmless(next(chunks, "")), end="", flush=True)
+    for chunk in chunks:
+        print(harmless(chunk), end="", flush=True)
     print()

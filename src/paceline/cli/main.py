@@ -1,4 +1,4 @@
-"""The `paceline` command: its verbs and its exit codes."""
+"""The `paceline` entry point, which registers the commands and turns errors into exit codes."""
 
 import atexit
 import contextlib
@@ -28,8 +28,8 @@ for command in (
     app.command()(command)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"paceline {version('paceline')}")
@@ -46,7 +46,11 @@ def _overview(
 
 
 def run(arguments: list[str]) -> int:
-    """The exit code: 0 done, 2 the user can mend it, 1 anything else, 128 + a signal's number."""
+    """Run a command line, and return its exit code.
+
+    The code is 0 for success, 2 for an error that the user can fix, 1 for any other error, and 128 plus the
+    signal's number for an interruption.
+    """
     show_notices()
     if not is_first():
         notices.logger.disabled = True
@@ -74,38 +78,43 @@ def run(arguments: list[str]) -> int:
     except RankLost as error:
         tell(f"Error: {error}")
         return 1
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except typer.Exit as stop:
         return stop.exit_code
     except Exception as error:
-        if hasattr(error, "show") and hasattr(error, "exit_code"):  # a fault in the arguments
+        if hasattr(error, "show") and hasattr(error, "exit_code"):  # This is a usage error.
             error.show()
             return error.exit_code
         raise
     return 0
 
 
-class _Stopped(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
-        super().__init__(f"Stopped by {signal.Signals(number).name}.")
-        self.exit_code = 128 + number
+class _SignalInterrupt(KeyboardInterrupt):
+    """A `KeyboardInterrupt` for another signal, which carries the matching exit code."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(f"Stopped by {signal.Signals(signal_number).name}.")
+        self.exit_code = 128 + signal_number
 
 
-def _stop(number: int, frame: object) -> None:
-    """Unwind as Ctrl-C does, which removes partial files and ends child processes."""
-    signal.signal(number, signal.SIG_IGN)  # a second one would cut that short
-    raise _Stopped(number)
+def _raise_interrupt(signal_number: int, frame: object) -> None:
+    """Handle a signal as Ctrl-C is handled, so that partial files are removed and child processes end."""
+    signal.signal(signal_number, signal.SIG_IGN)  # A second signal would interrupt the cleanup.
+    raise _SignalInterrupt(signal_number)
 
 
 def main() -> None:
+    """Set up the process, run the command in `sys.argv`, and exit without the interpreter's slow teardown."""
     tune_process()
     prepare_streams()
     for name in ("SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _stop)
+        if (signal_number := getattr(signal, name, None)) and signal.getsignal(
+            signal_number
+        ) == signal.SIG_DFL:
+            signal.signal(signal_number, _raise_interrupt)
     code = run(sys.argv[1:])
-    # Everything is saved by now, and taking torch apart would cost another half second.
+    # Everything is saved by now, and tearing down torch would cost another half second.
     with contextlib.suppress(OSError):
         sys.stderr.flush()
     atexit._run_exitfuncs()

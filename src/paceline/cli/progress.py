@@ -1,4 +1,4 @@
-"""Showing a run's progress: a bar on a terminal, and plain lines elsewhere."""
+"""The display of a run's progress, as a bar on a terminal and as plain lines elsewhere."""
 
 import sys
 
@@ -10,34 +10,41 @@ from paceline.engine.records import Record
 from paceline.engine.state import Progress
 from paceline.errors import shorten
 
-_HEADLINES = ("perplexity", "accuracy", "micro_f1", "rmse", "rouge_1")
+_MAIN_METRICS = ("perplexity", "accuracy", "micro_f1", "rmse", "rouge_1")
 
 
 class Display(Watchers):
+    """The command line's training callbacks, which show progress and each validation's scores."""
+
     def __init__(self) -> None:
-        super().__init__([bar_or_lines(), _Validations()])
+        super().__init__([bar_or_lines(), _ValidationPrinter()])
 
 
 def bar_or_lines() -> Watcher:
-    return TerminalBar() if sys.stderr.isatty() else _Lines()
+    """Return a progress bar if stderr is a terminal, or else a callback that prints plain lines."""
+    return TerminalBar() if sys.stderr.isatty() else _ProgressLines()
 
 
-class _Lines(Status):
+class _ProgressLines(Status):
+    """A callback that prints a line of progress every 15 seconds, for logs."""
+
     seconds = 15.0
 
     def show(self, step: int, total: int, line: str) -> None:
         tell(f"step {step:,} of {total:,}: {line}")
 
 
-class _Validations(Watcher):
+class _ValidationPrinter(Watcher):
+    """A callback that prints the main metrics of each validation, and each generated sample."""
+
     def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
-        self._per_epoch = steps_per_epoch
+        self._steps_per_epoch = steps_per_epoch
 
     def recorded(self, record: Record) -> None:
         metrics = record["metrics"]
         if record["split"] == "sample":
             tell(f"  sample: {shorten(metrics['text'], 100)}")
         elif record["split"] in ("valid", "train_sample"):
-            shown = [name for name in metrics if name == "loss" or name.endswith(_HEADLINES)][:5]
+            shown = [name for name in metrics if name == "loss" or name.endswith(_MAIN_METRICS)][:5]
             scores = ", ".join(f"{name} {number(metrics[name])}" for name in shown)
-            tell(f"epoch {record['step'] / self._per_epoch:.3g}, {record['split']}: {scores}")
+            tell(f"epoch {record['step'] / self._steps_per_epoch:.3g}, {record['split']}: {scores}")

@@ -1,4 +1,4 @@
-"""The commands that judge and ship a trained model."""
+"""The commands that review and deploy a trained model: `report`, `compare`, `export` and `serve`."""
 
 import enum
 from typing import TYPE_CHECKING, Annotated, Any
@@ -48,11 +48,11 @@ def compare(
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
-    """Set runs side by side, and test whether their gaps are real."""
+    """Show runs side by side, and test whether their differences are statistically significant."""
     from paceline.workflows.compare import compare_runs
 
     result = compare_runs(runs, on, trust_code)
-    say_json(result) if as_json else say(_comparison(result))
+    say_json(result) if as_json else say(_format_comparison(result))
 
 
 def export(
@@ -77,11 +77,11 @@ def export(
 
     if kind == Format.TRANSFORMERS:
         saved = export_generator(run, output, overrides or (), trust_code)
-        told = (
+        message = (
             f"Export:   {saved['output']} ({saved['bytes'] / 1e6:,.2f} MB)\n"
             f"Load:     {saved['loader']}.from_pretrained({saved['output']!r}), and AutoTokenizer"
         )
-        say_json(saved) if as_json else say(told)
+        say_json(saved) if as_json else say(message)
         return
     result = export_run(run, output, overrides or (), trust_code)
     if as_json:
@@ -124,7 +124,8 @@ def serve(
     serve_model(run, overrides or (), host, port, Limits(max_rows, max_bytes, max_text), trust_code)
 
 
-def _comparison(result: "Comparison") -> str:
+def _format_comparison(result: "Comparison") -> str:
+    """Format a comparison: the runs' scores, sizes, differing settings and test results."""
     runs = result["runs"]
     names = [run["run"] for run in runs]
     parts = []
@@ -136,21 +137,25 @@ def _comparison(result: "Comparison") -> str:
         ["time", *(run["seconds"] and duration(run["seconds"]) for run in runs)],
     ]
     parts.append(table([["", *names], *facts]))
-    settings = [[key, *map(_setting, values)] for key, values in result["settings"].items()]
+    settings = [[key, *map(_format_setting, values)] for key, values in result["settings"].items()]
     parts.append(table([["Settings that differ", *names], *settings]) if settings else "No settings differ.")
     tests = [*result["tests"], *result["more_tests"]]
-    parts.append("\n".join([*(_verdict(own, tests) for own in result["verdicts"]), *result["notes"]]))
+    parts.append(
+        "\n".join([*(_format_verdict(verdict, tests) for verdict in result["verdicts"]), *result["notes"]])
+    )
     return "\n\n".join(parts)
 
 
-def _setting(value: Any) -> str:
+def _format_setting(value: Any) -> str:
+    """Format a setting's value for a table cell, keeping the end of a long one."""
     text = "-" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    return shorten(text if len(text) <= 40 else "…" + text[-39:])  # paths differ at their ends
+    return shorten(text if len(text) <= 40 else "…" + text[-39:])  # Paths differ at their ends.
 
 
-def _verdict(verdict: "Verdict", tests: list["Test"]) -> str:
-    run, against, head = about = verdict["run"], verdict["against"], verdict["head"]
-    own = [test for test in tests if (test["run"], test["against"], test["head"]) == about]
+def _format_verdict(verdict: "Verdict", tests: list["Test"]) -> str:
+    """Format which of two runs is better on one head, followed by the tests that this rests on."""
+    run, against, head = names = verdict["run"], verdict["against"], verdict["head"]
+    matching = [test for test in tests if (test["run"], test["against"], test["head"]) == names]
     subject = f" on {head}" if head else ""
     if verdict["better"]:
         outcome = f"{run} is {'better' if verdict['better'] == run else 'worse'} than {against}{subject}"
@@ -158,12 +163,13 @@ def _verdict(verdict: "Verdict", tests: list["Test"]) -> str:
         outcome = f"Neither is clearly better{subject} ({'; '.join(wins)})"
     else:
         outcome = f"No real gap between {run} and {against}{subject}"
-    return f"{outcome}:" + ("\n  " if len(own) > 1 else " ") + "\n  ".join(map(_gap, own))
+    return f"{outcome}:" + ("\n  " if len(matching) > 1 else " ") + "\n  ".join(map(_format_test, matching))
 
 
-def _gap(test: "Test") -> str:
+def _format_test(test: "Test") -> str:
+    """Format a paired test's difference, confidence interval, p-value and number of pairs."""
     has_unit, figures = test["measure"] == "mean squared error", [test["gap"], *test["interval"]]
     gap, low, high = ("+" * (x >= 0) + number(x) if has_unit else f"{x:+.4f}" for x in figures)
-    chance = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.2g}"
+    p_value = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.2g}"
     pairs = counted(test["pairs"], "paired row" if test["head"] else "paired block")
-    return f"{test['measure']} {gap} (95% interval {low} to {high}; {chance}; {pairs})."
+    return f"{test['measure']} {gap} (95% interval {low} to {high}; {p_value}; {pairs})."

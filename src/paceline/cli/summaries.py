@@ -1,4 +1,4 @@
-"""Results as text for a person."""
+"""The formatting of commands' results as text for the terminal."""
 
 import textwrap
 from typing import TYPE_CHECKING, Any
@@ -21,18 +21,18 @@ WIDTH = 100
 
 
 def scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" = None) -> str:
-    """One column for each split. An analysis of the last adds its intervals and baselines."""
+    """Format metrics with a column per split. `analysis` adds the last split's intervals and baselines."""
     flat: dict[tuple[str, str], dict[str, Any]] = {}
     for split, result in by_split.items():
-        for head, own in result.get("heads", {}).items():
-            for metric, value in own.items():
+        for head, metrics in result.get("heads", {}).items():
+            for metric, value in metrics.items():
                 if value is not None and (metric, value) not in (("unseen", 0), ("rows", result["rows"])):
                     flat.setdefault((head, metric), {})[split] = value
         for metric, value in result.items():
             if metric != "heads" and value is not None:
                 flat.setdefault(("", metric), {})[split] = value
     notes = _add_intervals(flat, by_split, analysis) if analysis and by_split else []
-    columns = list(dict.fromkeys([*by_split, *(column for own in flat.values() for column in own)]))
+    columns = list(dict.fromkeys([*by_split, *(column for cells in flat.values() for column in cells)]))
     keys = sorted(flat, key=lambda key: [head for head, _ in flat].index(key[0]))
     rows = [
         [head if i == 0 or keys[i - 1][0] != head else "", metric]
@@ -47,36 +47,40 @@ def scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" = None) 
 def _add_intervals(
     flat: dict[tuple[str, str], dict[str, Any]], by_split: dict[str, Evaluation], analysis: "Analysis"
 ) -> list[str]:
-    """Each score is cut to the digits that its interval supports. Gives notes for below the table."""
+    """Add the last split's intervals and baselines to `flat` in place, and return the table's footnotes.
+
+    Each score is rounded to the digits that its confidence interval supports.
+    """
     from paceline.report.figures import separating_reach, supported
     from paceline.report.scores import headlines
     from paceline.run.record import flat_scores
 
     lines = headlines(flat_scores([*by_split.values()][-1]), analysis)
     for line in lines:
-        if own := flat.get((line.head, line.metric)):
-            reach = separating_reach(line.value, line.baseline, line.reach)
-            own |= {split: supported(value, reach) for split, value in own.items()}
+        if cells := flat.get((line.head, line.metric)):
+            half_width = separating_reach(line.value, line.baseline, line.reach)
+            cells |= {split: supported(value, half_width) for split, value in cells.items()}
             if line.interval:
-                own["95% interval"] = " to ".join(supported(end, reach) for end in line.interval)
+                cells["95% interval"] = " to ".join(supported(end, half_width) for end in line.interval)
             if line.baseline is not None:
-                own["baseline"] = supported(line.baseline, reach)
-    for own in flat.values():
-        own |= {split: supported(value, None) for split, value in own.items() if isinstance(value, float)}
-    trivial = {line.head: line.trivial for line in reversed(lines) if line.trivial}
+                cells["baseline"] = supported(line.baseline, half_width)
+    for cells in flat.values():
+        cells |= {split: supported(value, None) for split, value in cells.items() if isinstance(value, float)}
+    baseline_names = {line.head: line.trivial for line in reversed(lines) if line.trivial}
     notes = []
-    for head, baseline in reversed(trivial.items()):
+    for head, baseline in reversed(baseline_names.items()):
         positive = analysis.get("heads", {}).get(head, {}).get("positive")
-        sought = "" if positive is None else f' Precision, recall and F1 are of "{positive}".'
-        notes.append(f"The baseline{f' for {head}' * bool(head)} is {baseline}.{sought}")
+        positive_note = "" if positive is None else f' Precision, recall and F1 are of "{positive}".'
+        notes.append(f"The baseline{f' for {head}' * bool(head)} is {baseline}.{positive_note}")
     return notes
 
 
 def run(result: "Result", out: str, analysis: "Analysis", advice: list["Advice"]) -> str:
+    """Format a finished run: its scores, ensemble weights, speed, next commands and advice."""
     from paceline.report.commands import predict_command
 
     columns = {"valid, untuned": result.untuned, "valid": result.valid, "test": result.test}
-    by_split = {split: own for split, own in columns.items() if own}
+    by_split = {split: evaluation for split, evaluation in columns.items() if evaluation}
     speed = f"{duration(result.seconds)}, at {result.items_per_second:,.0f} items/s"
     lines = [
         *([scores(by_split, analysis), ""] if by_split else []),
@@ -95,33 +99,34 @@ def run(result: "Result", out: str, analysis: "Analysis", advice: list["Advice"]
 
 
 def importance(by_head: dict[str, "Importance"]) -> str:
+    """Format each head's permutation importance as a bar chart, followed by partial dependence tables."""
     from paceline.report.figures import effect_level, supported
 
     parts = []
-    for head, own in by_head.items():
-        rises, errors = own["importance"], own["standard_errors"]
-        largest = max(*rises.values(), 1e-30)
+    for head, result in by_head.items():
+        loss_increases, errors = result["importance"], result["standard_errors"]
+        largest = max(*loss_increases.values(), 1e-30)
         rows = [
             [
                 shorten(name, 30),
-                "#" * round(20 * rise / largest),
-                supported(rise, reach),
-                f"± {supported(reach, reach)}",
+                "#" * round(20 * increase / largest),
+                supported(increase, half_width),
+                f"± {supported(half_width, half_width)}",
             ]
-            for name, rise in list(rises.items())[:SHOWN_COLUMNS]
-            for reach in [2 * errors[name]]
+            for name, increase in list(loss_increases.items())[:SHOWN_COLUMNS]
+            for half_width in [2 * errors[name]]
         ]
         lines = [
-            f"{head}: the rise in its loss of {supported(own['loss'], None)} when a column is shuffled, "
-            f"on {counted(own['rows'], 'row')}",
+            f"{head}: the rise in its loss of {supported(result['loss'], None)} when a column is shuffled, "
+            f"on {counted(result['rows'], 'row')}",
             table(rows, left=2),
             *(
-                [f"and {counted(len(rises) - len(rows), 'more column')} (--json)"]
-                if len(rises) > len(rows)
+                [f"and {counted(len(loss_increases) - len(rows), 'more column')} (--json)"]
+                if len(loss_increases) > len(rows)
                 else []
             ),
         ]
-        for name, effect in own["effects"].items():
+        for name, effect in result["effects"].items():
             subject = head if effect["chance_of"] is None else f'chance of "{effect["chance_of"]}"'
             values = [shorten(value, 14) or "(empty)" for value in effect["values"]]
             levels = [effect_level(effect, level) for level in effect["predictions"]]
@@ -131,25 +136,26 @@ def importance(by_head: dict[str, "Importance"]) -> str:
 
 
 def members(by_name: dict[str, Values]) -> str:
-    """Each member of a blend alone, on the validation rows."""
+    """Format a table of each ensemble model's weight, validation score and training time."""
     from paceline.report.figures import supported
     from paceline.run.record import by_head, leading_metric
 
     rows = [["", "member", "weight", "alone", "seconds"]]
     last = None
-    for head, name, weight, own in by_head(by_name):
-        scores = own["valid"]["heads"][head]
-        alone = f"{(metric := leading_metric(scores))} {supported(scores[metric], None)}"
-        rows.append(["" if head == last else head, name, f"{weight:.0%}", alone, f"{own['seconds']:.1f}"])
+    for head, name, weight, member in by_head(by_name):
+        scores = member["valid"]["heads"][head]
+        score = f"{(metric := leading_metric(scores))} {supported(scores[metric], None)}"
+        rows.append(["" if head == last else head, name, f"{weight:.0%}", score, f"{member['seconds']:.1f}"])
         last = head
     return table(rows, left=2)
 
 
 def check(report: "Inspection") -> str:
+    """Format the result of `check`: the files, their columns, the first rows and any warnings."""
     parts = []
-    for own in [report, *(report[split] for split in ("valid", "test") if split in report)]:
-        skipped = f", {own['skipped']:,} skipped" if own["skipped"] else ""
-        parts.append(f"{own['source']}: {counted(own['rows'], 'row')}{skipped}; {own['description']}")
+    for file in [report, *(report[split] for split in ("valid", "test") if split in report)]:
+        skipped = f", {file['skipped']:,} skipped" if file["skipped"] else ""
+        parts.append(f"{file['source']}: {counted(file['rows'], 'row')}{skipped}; {file['description']}")
     rows = [["column", "type", "missing", "distinct", "values"]]
     for name, column in report["columns"].items():
         values = ", ".join(
@@ -176,6 +182,7 @@ def check(report: "Inspection") -> str:
 
 
 def speed(result: "Speed") -> str:
+    """Format the result of `speed`: throughput, where the time goes, and advice."""
     unit, shares = f"{result['unit']}/s", result["shares"]
     rows = [
         [
@@ -195,8 +202,8 @@ def speed(result: "Speed") -> str:
             4, ["by operation", ", ".join(f"{kind} {share:.0%}" for kind, share in operations.items())]
         )
     times = (
-        f"{name} {duration(own) if own else 'too long to wait for'}"
-        for name, own in result["members"].items()
+        f"{name} {duration(seconds) if seconds else 'too long to wait for'}"
+        for name, seconds in result["members"].items()
     )
     rows.append(["a whole run", ", ".join(times)])
     if peak := result["peak_memory_bytes"]:

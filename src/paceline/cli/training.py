@@ -1,4 +1,4 @@
-"""The commands that start from data. Anything slow is imported inside them."""
+"""The commands that start from data. Slow imports happen inside them, to keep startup fast."""
 
 import dataclasses
 from time import perf_counter
@@ -76,13 +76,13 @@ def train(
 
     split = data_flags(valid, folds, time, group, weight, exclude)
     flags = split | {"test": test, "preset": preset, "budget": budget, "recipe": recipe}
-    stated = stated_settings(
+    user_config = stated_settings(
         source, overrides, target, input_, language, **flags, pretrained=pretrained, processes=processes
     )
-    if not (out := out or stated.out):
+    if not (out := out or user_config.out):
         out = default_folder(source)
         tell(f"The run goes to {out} (--out).")
-    result = train_stated(stated, out, extend, Display() if is_first() else None, started)
+    result = train_stated(user_config, out, extend, Display() if is_first() else None, started)
     if not is_first():
         return
     record = read_record(storage.resolve(out))
@@ -181,9 +181,9 @@ def speed(
     flags = split | {"preset": preset, "recipe": recipe, "pretrained": pretrained}
     require_outside(trace)
     with outputs.reserved(trace):
-        stated = stated_settings(source, overrides, target, input_, language, **flags)
-        family = family_of(stated)
-        dataset = family.open(stated)
+        user_config = stated_settings(source, overrides, target, input_, language, **flags)
+        family = family_of(user_config)
+        dataset = family.open(user_config)
         from paceline.workflows.speed import measure
 
         result = measure(family, dataset, steps, trace)

@@ -52,15 +52,16 @@ def tune(
 
     flags = a.data_flags(valid, folds, time, group, weight, exclude)
     flags |= {"test": test, "preset": preset, "budget": budget, "recipe": recipe, "pretrained": pretrained}
-    stated = a.stated_settings(source, overrides, target, input_, language, **flags)
+    user_config = a.stated_settings(source, overrides, target, input_, language, **flags)
     if not out:
         out = f"{default_folder(source)}-tuned"
         tell(f"The search goes to {out} (--out).")
-    tuned = tune_stated(stated, out, trials, bar_or_lines())
-    say_json(tuned) if as_json else say(_summary(tuned))
+    tuned = tune_stated(user_config, out, trials, bar_or_lines())
+    say_json(tuned) if as_json else say(_format_summary(tuned))
 
 
-def _summary(tuned: "Tuned") -> str:
+def _format_summary(tuned: "Tuned") -> str:
+    """Format a search's result: the leaderboard, the winner's settings and scores, and next commands."""
     from paceline.report.commands import predict_command
 
     trials, by_split = tuned["trials"], {"valid": tuned["valid"], "test": tuned["test"]}
@@ -68,19 +69,20 @@ def _summary(tuned: "Tuned") -> str:
     counts = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
     parts = [
         f"{counted(len(trials), 'trial')} in {duration(tuned['seconds'])}: {counts}. On the validation data:",
-        _leaderboard(tuned),
-        _settings(tuned),
-        summaries.scores({split: own for split, own in by_split.items() if own}),
-        textwrap.fill(_verdict(tuned), summaries.WIDTH),
+        _format_leaderboard(tuned),
+        _format_settings(tuned),
+        summaries.scores({split: evaluation for split, evaluation in by_split.items() if evaluation}),
+        textwrap.fill(_format_verdict(tuned), summaries.WIDTH),
         f"Report:   {tuned['best']}/report.html\nPredict:  {predict_command(tuned['best'])}",
     ]
     return "\n\n".join(parts)
 
 
-def _leaderboard(tuned: "Tuned") -> str:
+def _format_leaderboard(tuned: "Tuned") -> str:
+    """Format a table of the best trials and the default, with each one's difference from the default."""
     finished = [trial for trial in tuned["trials"] if trial["state"] == "finished"]
     shown = [trial for rank, trial in enumerate(finished) if rank < SHOWN_TRIALS or not trial["number"]]
-    scores = [(own["head"], own["metric"]) for own in shown[0]["scores"][:2]]
+    scores = [(score["head"], score["metric"]) for score in shown[0]["scores"][:2]]
     gaps = [test["measure"] for trial in shown for test in trial["against_default"][:1]][:1]
     rows = [
         [
@@ -90,39 +92,49 @@ def _leaderboard(tuned: "Tuned") -> str:
         ]
     ]
     for trial in shown:
-        own = {(score["head"], score["metric"]): score for score in trial["scores"]}
+        by_key = {(score["head"], score["metric"]): score for score in trial["scores"]}
         tests = trial["against_default"]
         rows.append(
             [
                 *(str(trial["number"] or "default"), number(trial["value"])),
-                *(_within(own[key]["value"], own[key]["interval"]) if key in own else "" for key in scores),
-                *(_within(tests[0]["gap"], tests[0]["interval"]) if tests else "" for _ in gaps),
+                *(
+                    _format_with_interval(by_key[key]["value"], by_key[key]["interval"])
+                    if key in by_key
+                    else ""
+                    for key in scores
+                ),
+                *(
+                    _format_with_interval(tests[0]["gap"], tests[0]["interval"]) if tests else ""
+                    for _ in gaps
+                ),
             ]
         )
     return table(rows)
 
 
-def _within(value: float, interval: list[float] | None) -> str:
+def _format_with_interval(value: float, interval: list[float] | None) -> str:
+    """Format a value and its confidence interval, to the digits that the interval supports."""
     from paceline.report.figures import supported
 
-    reach = (interval[1] - interval[0]) / 2 if interval else None
-    ends = " to ".join(supported(end, reach) for end in interval or ())
-    return supported(value, reach) + (f" ({ends})" if ends else "")
+    half_width = (interval[1] - interval[0]) / 2 if interval else None
+    ends = " to ".join(supported(end, half_width) for end in interval or ())
+    return supported(value, half_width) + (f" ({ends})" if ends else "")
 
 
-def _settings(tuned: "Tuned") -> str:
-    """Those that mattered most come first."""
-    default, shares = next(own for own in tuned["trials"] if not own["number"]), tuned["importance"]
+def _format_settings(tuned: "Tuned") -> str:
+    """Format a table of the default's and the winner's settings, with the most important first."""
+    default, shares = next(trial for trial in tuned["trials"] if not trial["number"]), tuned["importance"]
     rows: list[list[Any]] = [["setting", "default", "winner", "importance"]]
     for name in sorted(default["settings"], key=lambda name: -shares.get(name, 0)):
         values = (
-            json.dumps(own["settings"][name], ensure_ascii=False) for own in (default, tuned["trials"][0])
+            json.dumps(trial["settings"][name], ensure_ascii=False) for trial in (default, tuned["trials"][0])
         )
         rows.append([name, *values, f"{shares[name]:.0%}" if name in shares else "-"])
     return table(rows)
 
 
-def _verdict(tuned: "Tuned") -> str:
+def _format_verdict(tuned: "Tuned") -> str:
+    """Return a sentence on whether the winner is significantly better than the default."""
     if not tuned["winner"]:
         return "The winner is the default: the other trials are no better than it."
     if tuned["beats_default"]:

@@ -1,4 +1,4 @@
-"""A fit is an ordinary run in a temporary folder, of which only the model is kept, in memory."""
+"""The scikit-learn estimators. Fitting trains a run in a temporary folder, and keeps its model in memory."""
 
 import dataclasses
 import numbers
@@ -24,7 +24,7 @@ from paceline.families import load
 from paceline.sklearn.features import Features, checked, is_texts
 from paceline.workflows.train import see_through, undertaken
 
-_KEYS = {
+_CONFIG_KEYS = {
     "preset": ("preset",),
     "budget": ("budget",),
     "epochs": ("train", "epochs"),
@@ -34,11 +34,13 @@ _KEYS = {
 }
 
 
-class _Refused(PacelineError, ValueError):
-    """scikit-learn's users and tools expect a `ValueError`."""
+class _InputError(PacelineError, ValueError):
+    """A `PacelineError` that is also a `ValueError`, which scikit-learn's users and tools expect."""
 
 
 class _Estimator(BaseEstimator):
+    """The parameters and the training logic that the classifier and the regressor share."""
+
     def __init__(
         self,
         *,
@@ -60,7 +62,8 @@ class _Estimator(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
 
-    def _checked_target(self, y: Any, dtype: type | None) -> np.ndarray:
+    def _validate_target(self, y: Any, dtype: type | None) -> np.ndarray:
+        """Validate `y`, and return it as a 1-D array, or as 2-D if there are several supported targets."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
@@ -68,73 +71,87 @@ class _Estimator(BaseEstimator):
         return y if is_multi_output else column_or_1d(y, warn=True)
 
     def _fit(self, X: Any, columns: pa.Table, labels: np.ndarray, kind: str, sample_weight: Any) -> Self:
+        """Join the features, labels and weights into one table, and train `model_` on it.
+
+        `columns` is `X` as a table, and `kind` is the targets' type, "category" or "number".
+        """
         check_consistent_length(np.empty(len(columns)), labels)
         if len(labels) < 2:
             raise ValueError("X has 1 sample, and nothing can be learnt from one. Give more.")
         features = Features.fit(columns, is_texts(X))
         table = features.table(columns)
-        stems = ["y"] if labels.ndim == 1 else [f"y{i}" for i in range(labels.shape[1])]
-        targets = {stem: _unused(stem, table) for stem in stems}
+        target_names = ["y"] if labels.ndim == 1 else [f"y{i}" for i in range(labels.shape[1])]
+        targets = {target_name: _make_unique_name(target_name, table) for target_name in target_names}
         for name, values in zip(targets.values(), labels.reshape(len(labels), -1).T, strict=True):
             table = table.append_column(name, pa.array(values))
         data: Values = {"train": table}
         if sample_weight is not None:
-            weights, name = _checked_weights(sample_weight, len(labels)), _unused("sample_weight", table)
-            # A row without weight would still shape the scales, the vocabulary and the folds.
+            weights, name = (
+                _validate_weights(sample_weight, len(labels)),
+                _make_unique_name("sample_weight", table),
+            )
+            # A row without weight would still affect the scalers, the vocabulary and the folds.
             data = {"train": table.append_column(name, pa.array(weights)).filter(weights > 0), "weight": name}
             if kind != "number" and len(np.unique(labels[weights > 0])) < 2:
                 raise ValueError("Only one class has rows with a sample_weight above zero. Give two or more.")
         config = {"data": data, "inputs": features.inputs, "log": {"tensorboard": False}}
         try:
-            self.model_ = self._trained(config, targets, kind)
+            self.model_ = self._train_model(config, targets, kind)
         except PacelineError as error:
-            raise _Refused(str(error)) from None
+            raise _InputError(str(error)) from None
         self._features, self._targets = features, list(targets.values())
         return self
 
     @addressing_programs()
-    def _trained(self, config: Values, targets: dict[str, str], kind: str) -> Any:
+    def _train_model(self, config: Values, targets: dict[str, str], kind: str) -> Any:
+        """Train a run in a temporary folder with the estimator's parameters, and return its model."""
         state = self.random_state
         seed = state if isinstance(state, numbers.Integral) else check_random_state(state).randint(2**31)
-        given = [(key, getattr(self, name), name) for name, key in _KEYS.items()]
-        flags = [(key, _plain(value), name) for key, value, name in given if value not in (None, False)]
-        overrides = {name: _plain(value) for name, value in (self.overrides or {}).items()}
-        stated = loading.load(config, [*flags, (("train", "seed"), int(seed), "random_state")], overrides)
-        self._state_heads(stated, targets, kind)
+        parameters = [(key, getattr(self, name), name) for name, key in _CONFIG_KEYS.items()]
+        flags = [
+            (key, _to_builtin(value), name) for key, value, name in parameters if value not in (None, False)
+        ]
+        overrides = {name: _to_builtin(value) for name, value in (self.overrides or {}).items()}
+        user_config = loading.load(
+            config, [*flags, (("train", "seed"), int(seed), "random_state")], overrides
+        )
+        self._configure_heads(user_config, targets, kind)
         with tempfile.TemporaryDirectory(prefix="paceline-") as folder, cache.kept_in(Path(folder, "cache")):
             run = str(Path(folder, "run"))
-            see_through(dataclasses.replace(undertaken(stated, run, False), has_report=False))
-            machine = {"machine": stated.get("machine")} if stated.get("machine") else {}
+            see_through(dataclasses.replace(undertaken(user_config, run, False), has_report=False))
+            machine = {"machine": user_config.get("machine")} if user_config.get("machine") else {}
             return load(run, overrides=machine, trust_code=True)
 
-    def _state_heads(self, stated: Stated, targets: dict[str, str], kind: str) -> None:
+    def _configure_heads(self, user_config: Stated, targets: dict[str, str], kind: str) -> None:
         """Give each target the user's settings under `heads.y`, and those under its name, such as `y0`.
 
         `targets` has the column for each of those names, which differs if `X` has a column of that name.
         """
-        given = stated.get("heads") or {}
-        for name in given.keys() - {"y", *targets}:
-            place = stated.place(("heads", name))
+        user_heads = user_config.get("heads") or {}
+        for name in user_heads.keys() - {"y", *targets}:
+            place = user_config.place(("heads", name))
             raise PacelineError(f'{place}: there is no target "{name}". {suggest(name, {"y", *targets})}')
-        stated.values["heads"] = {
-            column: {"type": kind} | merged(given.get("y") or {}, given.get(name) or {})
+        user_config.values["heads"] = {
+            column: {"type": kind} | merged(user_heads.get("y") or {}, user_heads.get(name) or {})
             for name, column in targets.items()
         }
 
-    def _rows(self, X: Any) -> pa.Table:
+    def _to_model_table(self, X: Any) -> pa.Table:
+        """Validate `X` against the training data, and return it as the table that the model reads."""
         check_is_fitted(self, "model_")
         return self._features.table(checked(self, X, reset=False, had_texts=self._features.is_text))
 
-    def _predictions(self, X: Any) -> np.ndarray:
-        """Return the model's decisions, as an array of [rows, targets]."""
-        rows = self._rows(X)
+    def _predict_targets(self, X: Any) -> np.ndarray:
+        """Return the model's predictions, as an array of [rows, targets]."""
+        rows = self._to_model_table(X)
         predicted = self.model_.predict(rows, as_frame=True)
         columns = [predicted[f"{target}_predicted"].to_pylist() for target in self._targets]
-        return self._whole(np.array(columns, np.float64).T)
+        return self._require_no_nan(np.array(columns, np.float64).T)
 
-    def _whole(self, values: np.ndarray) -> np.ndarray:
+    def _require_no_nan(self, values: np.ndarray) -> np.ndarray:
+        """Return `values`, or raise if a row has NaN, which means that the model could not read it."""
         if (unusable := np.flatnonzero(np.isnan(values.reshape(len(values), -1)).any(1))).size:
-            raise _Refused(f"X: row {unusable[0]} cannot be read as the training rows were. Mend it.")
+            raise _InputError(f"X: row {unusable[0]} cannot be read as the training rows were. Mend it.")
         return values
 
 
@@ -148,7 +165,7 @@ class PacelineClassifier(ClassifierMixin, _Estimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        columns, y = checked(self, X, reset=True), self._checked_target(y, None)
+        columns, y = checked(self, X, reset=True), self._validate_target(y, None)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -156,33 +173,36 @@ class PacelineClassifier(ClassifierMixin, _Estimator):
         return self._fit(X, columns, labels, "category", sample_weight)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        rows = self._rows(X)
+        """Return an array of [rows, classes] with the probabilities, in the order of `classes_`."""
+        rows = self._to_model_table(X)
         (target,), probabilities = self._targets, np.zeros((len(rows), len(self.classes_)))
         probabilities[:, self.model_.classes[target]] = self.model_.probabilities(rows)[target]
-        return self._whole(probabilities)
+        return self._require_no_nan(probabilities)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class of each row, or the one that `heads.y.threshold` decides on."""
-        positions = self._predictions(X)[:, 0].astype(int)
+        positions = self._predict_targets(X)[:, 0].astype(int)
         return self.classes_[positions]
 
-    def _state_heads(self, stated: Stated, targets: dict[str, str], kind: str) -> None:
+    def _configure_heads(self, user_config: Stated, targets: dict[str, str], kind: str) -> None:
         """Replace the labels in the settings by their positions in `classes_`, which the model learns."""
-        super()._state_heads(stated, targets, kind)
-        head, names = stated.get("heads", targets["y"]), [str(label) for label in self.classes_]
+        super()._configure_heads(user_config, targets, kind)
+        head, names = user_config.get("heads", targets["y"]), [str(label) for label in self.classes_]
         known = KnownLabels(names, merge=True)
 
-        def position(key: str, label: Any) -> str:
+        def find_class_index(key: str, label: Any) -> str:
             text = str(label)
             if (found := names.index(text) if text in names else known.find(text)) is None:
-                place = stated.place(("heads", "y", key))
+                place = user_config.place(("heads", "y", key))
                 raise PacelineError(f'{place}: y has no label "{text}". {suggest(text, names)}')
             return str(found)
 
         if isinstance(weights := head.get("class_weights"), dict):
-            head["class_weights"] = {position("class_weights", label): weights[label] for label in weights}
+            head["class_weights"] = {
+                find_class_index("class_weights", label): weights[label] for label in weights
+            }
         if head.get("positive") is not None:
-            head["positive"] = position("positive", head["positive"])
+            head["positive"] = find_class_index("positive", head["positive"])
 
 
 class PacelineRegressor(RegressorMixin, _Estimator):
@@ -199,16 +219,17 @@ class PacelineRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         columns = checked(self, X, reset=True)
-        return self._fit(X, columns, self._checked_target(y, np.float64), "number", sample_weight)
+        return self._fit(X, columns, self._validate_target(y, np.float64), "number", sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return a number for each row, or an array of [rows, targets] if there are several targets."""
-        values = self._predictions(X)
+        values = self._predict_targets(X)
         return values if len(self._targets) > 1 else values[:, 0]
 
 
-def _checked_weights(given: Any, rows: int) -> np.ndarray:
-    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+def _validate_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """Validate `sample_weight`, and return it as an array with one non-negative weight per row."""
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, and X has {rows:,} rows. Give one a row.")
     check_non_negative(weights, "sample_weight")
@@ -217,14 +238,15 @@ def _checked_weights(given: Any, rows: int) -> np.ndarray:
     return weights
 
 
-def _unused(name: str, table: pa.Table) -> str:
+def _make_unique_name(name: str, table: pa.Table) -> str:
+    """Return `name`, with underscores appended until no column of `table` has it, ignoring case."""
     while name in map(str.lower, table.column_names):
         name += "_"
     return name
 
 
-def _plain(value: Any) -> Any:
-    """A grid of parameters, or a dict of class weights, often holds NumPy's numbers."""
+def _to_builtin(value: Any) -> Any:
+    """Convert NumPy values to Python's, since parameter grids and class weights often hold them."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _to_builtin(item) for key, item in value.items()}
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value

@@ -1,4 +1,4 @@
-"""From scikit-learn's `X` to a table with typed columns."""
+"""The conversion of scikit-learn's `X` to a table with typed columns."""
 
 import numbers
 from dataclasses import dataclass
@@ -15,22 +15,23 @@ from paceline.data.cells.text import spell
 from paceline.data.read.frames import open_frame
 
 WIDEST_TABLE = 400
-"""More columns of numbers, such as pixels or embeddings, are read as one vector."""
+"""More numeric columns than this, such as pixels or embeddings, are read as one vector."""
 MOST_DENSE_CELLS = 200_000_000
 
 
 @dataclass(frozen=True)
 class Features:
-    """Columns go by their positions, as everywhere in scikit-learn."""
+    """The mapping from the columns of `X`, matched by position as in scikit-learn, to the model's inputs."""
 
     names: list[str]
     inputs: Values
-    """The config's section."""
+    """This is the config's `inputs` section."""
     is_text: bool = False
 
     @staticmethod
     def fit(columns: pa.Table, is_text: bool) -> "Features":
-        kinds = {field.name: _settings(field.type) for field in columns.schema}
+        """Choose the inputs: one text, one vector for a wide numeric table, or else one for each column."""
+        kinds = {field.name: _get_input_settings(field.type) for field in columns.schema}
         if is_text:
             return Features(["text"], {"text": {"type": "text"}}, is_text=True)
         if len(kinds) > WIDEST_TABLE and all(kinds.values()):
@@ -38,23 +39,27 @@ class Features:
         return Features(list(kinds), kinds)
 
     def table(self, columns: pa.Table) -> pa.Table:
+        """Return `columns` under the inputs' names, or packed into the single vector input."""
         if self.names:
             return columns.rename_columns(self.names)
-        matrix = np.stack([own.cast(pa.float32(), safe=False).to_numpy() for own in columns.columns], 1)
+        matrix = np.stack([column.cast(pa.float32(), safe=False).to_numpy() for column in columns.columns], 1)
         return pa.table({"x": pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])})
 
 
 def is_texts(X: Any, if_empty: bool = False) -> bool:
-    """Return whether `X` is a list, a Series or a 1-D array of strings, or `if_empty` if it has only gaps."""
+    """Return whether `X` is a list, Series or 1-D array of strings, or `if_empty` if all are missing."""
     if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) != 1:
         return False
-    return next((isinstance(item, str) for item in X if not _is_gap(item)), if_empty and len(X) > 0)
+    return next((isinstance(item, str) for item in X if not _is_missing(item)), if_empty and len(X) > 0)
 
 
 def checked(estimator: Any, X: Any, reset: bool, had_texts: bool = False) -> pa.Table:
-    """With scikit-learn's own checks, which note the columns on the estimator or compare them with it."""
+    """Validate `X` with scikit-learn's checks, and return it as an Arrow table.
+
+    With `reset`, the columns are recorded on the estimator. Otherwise they are compared with that record.
+    """
     if is_texts(X, had_texts):
-        texts = [None if _is_gap(text) else str(text) for text in X]
+        texts = [None if _is_missing(text) else str(text) for text in X]
         validate_data(estimator, np.empty((len(texts), 1)), reset=reset, skip_check_array=True)
         return pa.table({"x0": arrow.strings(texts)})
     if hasattr(X, "columns") and all(X.shape):
@@ -87,16 +92,16 @@ def checked(estimator: Any, X: Any, reset: bool, had_texts: bool = False) -> pa.
                 "texts or categories themselves, and leave out the step that encodes them."
             )
         array = array.toarray()
-    return pa.table({f"x{i}": _column(values) for i, values in enumerate(array.T)})
+    return pa.table({f"x{i}": _to_arrow_column(values) for i, values in enumerate(array.T)})
 
 
-def _column(values: np.ndarray) -> pa.Array:
-    """Return an array's column. A string stays one, so that "3.10" does not depend on the rows beside it."""
+def _to_arrow_column(values: np.ndarray) -> pa.Array:
+    """Convert a column to Arrow. Strings stay strings, so that "3.10" does not depend on the other rows."""
     if values.dtype.kind in "mM":
         return pa.array(values.astype(f"{values.dtype.kind}8[us]"), from_pandas=True)
     if values.dtype.kind in "biuf":
         return pa.array(values.astype(np.float64), from_pandas=True)
-    cells = [None if _is_gap(value) else value for value in values.tolist()]
+    cells = [None if _is_missing(value) else value for value in values.tolist()]
     cells = [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {bool}:
@@ -107,11 +112,11 @@ def _column(values: np.ndarray) -> pa.Array:
     return arrow.strings([spell(cell) for cell in cells])
 
 
-def _settings(kind: pa.DataType) -> Values:
-    """What is no number has its type inferred, as in a file."""
+def _get_input_settings(kind: pa.DataType) -> Values:
+    """Return a column's input settings, which are empty if it is not numeric, so its type is inferred."""
     return {"type": "number"} if arrow.is_number(kind) or pa.types.is_boolean(kind) else {}
 
 
-def _is_gap(value: Any) -> bool:
+def _is_missing(value: Any) -> bool:
     is_nan = isinstance(value, float | np.floating) and value != value
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
