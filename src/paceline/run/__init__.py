@@ -1,1 +1,1 @@
-"""A run folder and a model folder, for any family of model."""
+"""Run folders and model folders, for any model family."""

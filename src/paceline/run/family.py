@@ -1,4 +1,6 @@
-"""What the verbs need from a family of model. Its data passes through frozen values:
+"""The interface that the commands need from a model family.
+
+Data passes through these immutable values:
 
 Stated --open--> Dataset --plan--> Config --prepare, training--> the session --> SavedModel --load--> a model
 """
@@ -23,28 +25,30 @@ if TYPE_CHECKING:
     from paceline.run.training import Site, Training
 
 Inspection = Values
-"""As `check --json` prints it."""
+"""The result of checking the data, as `check --json` prints it."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A complete config, with a description of each default that was chosen for it."""
+
     config: Config
     choices: list[str]
-    """What was chosen for the user, each with the key that overrides it."""
+    """The choices that were made for the user, each with the key that overrides it."""
 
 
 @dataclass(frozen=True)
 class Merits:
-    """How well a head did on each row, or a language model on each block of text. Higher is better."""
+    """A head's score on each row, or a language model's on each block of text. Higher is better."""
 
     measure: Measure
     ids: "np.ndarray"
     values: "np.ndarray"
     weights: "np.ndarray | None" = None
     is_positive: "np.ndarray | None" = None
-    """For a measure that sets two classes against each other."""
+    """Whether each row is in the positive class, for a metric that ranks one class against another."""
     units: "tuple[np.ndarray, ...]" = ()
-    """Each row's independent unit, for each way in which rows go together."""
+    """Each row's cluster id, with one array for each way in which rows depend on each other."""
     seen_ids: "np.ndarray | None" = None
     """The rows that the model trained on, with their near-duplicates and the rest of their groups."""
 
@@ -64,7 +68,7 @@ class Options:
     probabilities: bool = False
     interval: float | None = None
     in_detail: bool = False
-    """Whether the scores' intervals and baselines are wanted."""
+    """Whether to compute confidence intervals and baselines for the metrics."""
 
 
 class Dataset(Protocol):
@@ -72,63 +76,75 @@ class Dataset(Protocol):
 
     @property
     def stated(self) -> Stated:
-        """The user's settings, amended by what the files hold."""
+        """Return the user's settings, amended by what the files hold."""
 
     def contents(self, config: Config) -> dict[str, str]:
-        """A hash of all that is read, by the key of the setting that names it."""
+        """Return a hash of everything that is read, keyed by the setting that names it."""
 
-    def encodings(self) -> dict[str, str]: ...
+    def encodings(self) -> dict[str, str]:
+        """Return the text encodings that the files were read with."""
 
     def warnings(self, config: Config) -> list[str]: ...
 
 
 class Family(Protocol):
-    """`dataset` is always what its own `open` gave, and `model` what its own `load` gave."""
+    """The operations that each model family implements.
+
+    `dataset` is always the result of the same family's `open`, and `model` the result of its `load`.
+    """
 
     description: str
     foreign_sections: tuple[str, ...]
-    """Those of a config that only other families use."""
+    """The config sections that only other families use."""
     foreign_options: tuple[str, ...]
 
-    def open(self, stated: Stated) -> Dataset: ...
+    def open(self, user_config: Stated) -> Dataset: ...
 
-    def check(self, stated: Stated, head: int) -> Inspection: ...
+    def check(self, user_config: Stated, head: int) -> Inspection:
+        """Inspect the data without training, for `paceline check`."""
 
-    def plan(self, dataset: Any, preset: str) -> Plan: ...
+    def plan(self, dataset: Any, preset: str) -> Plan:
+        """Choose a default for every setting that the user left out."""
 
-    def prepare(self, dataset: Any, config: Config, files: Files | None, claim: Claim | None) -> Any:
-        """Without torch. `files` are a checkpoint's. With a claim, it may start work for that run."""
+    def prepare(self, dataset: Any, config: Config, files: Files | None, lock: Claim | None) -> Any:
+        """Encode the data for training, without importing torch.
+
+        `files` come from a checkpoint. Given the run's lock, this may start background work for that run.
+        """
 
     def side_work_within(self, dataset: Any, config: Config, seconds: float) -> Values:
-        """Settings with which whatever is fitted beside the network takes no longer."""
+        """Return settings with which the models other than the network are fitted within `seconds`."""
 
-    def side_work_seconds(self, dataset: Any, config: Config, patience: float) -> dict[str, float | None]:
-        """What each of those takes, or None if that is longer than `patience`."""
+    def side_work_seconds(self, dataset: Any, config: Config, timeout: float) -> dict[str, float | None]:
+        """Return the time to fit each model other than the network, or None where it exceeds `timeout`."""
 
-    def training(self, prepared: Any, site: "Site") -> "Training": ...
+    def training(self, prepared: Any, context: "Site") -> "Training":
+        """Build the network and everything else that a session needs to train it."""
 
     def load(self, saved: SavedModel) -> Any: ...
 
     def face(self, model: Any) -> Any:
-        """The public object that `paceline.load` returns."""
+        """Wrap a loaded model in the public object that `paceline.load` returns."""
 
-    def graph(self, saved: SavedModel) -> "Graph": ...
+    def graph(self, saved: SavedModel) -> "Graph":
+        """Return the network in the form that is traced for an ONNX export."""
 
     def save_generator(self, saved: SavedModel, folder: str) -> None:
-        """Its pretrained generator, for transformers, to a local folder."""
+        """Save the model's pretrained generator to a local folder, in the format of transformers."""
 
     def predict(self, model: Any, source: str, options: Options) -> Iterator["pa.Table"]: ...
 
     def evaluate(self, model: Any, source: str, options: Options) -> tuple[Evaluation, Analysis]: ...
 
     def merits(self, model: Any, source: str) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
-        """By head."""
+        """Evaluate the model on `source`, and return its metrics and each head's per-row scores."""
 
-    def stored_merits(self, analysis: Analysis) -> dict[str | None, list[Merits]]: ...
+    def stored_merits(self, analysis: Analysis) -> dict[str | None, list[Merits]]:
+        """Return each head's per-row scores from a run's stored analysis."""
 
 
 def planned(family: Family, dataset: Dataset, preset: str | None = None) -> Config:
-    """The whole config. The user is told of each choice, and of what is wrong with the data."""
+    """Return the complete config, and tell the user of each chosen default and each problem in the data."""
     plan = family.plan(dataset, preset or dataset.stated.get("preset") or "balanced")
     for choice in plan.choices:
         notices.inform(choice)

@@ -1,4 +1,4 @@
-"""The files that say what a run is and how it ended."""
+"""The files in a run folder that record what the run is and how it ended."""
 
 import contextlib
 import dataclasses
@@ -25,6 +25,7 @@ RUN_FILES = {LOCK, LEASE}
 
 
 def _run_file(name: str) -> str:
+    """Register `name` as reserved in run folders, and return it."""
     RUN_FILES.add(name)
     return name
 
@@ -46,20 +47,20 @@ REPORT = _run_file("report.html")
 TRACKING = _run_file(".tracking-id")
 
 LEDGER = "tune.json"
-"""A search's record, which lies beside the folders of its runs."""
+"""The record of a hyperparameter search, which is stored beside the folders of its runs."""
 _DESCRIPTION = "model.json"
-_NAMED_BY_PATTERN = {
+_FILE_PATTERNS = {
     MEMBERS: r"\w+-[0-9a-f]{16}\.safetensors",
     TENSORBOARD: r"events\.out\.tfevents\.\d+\.paceline",
     CHECKPOINTS: r"frozen\.safetensors",
 }
 _CLEARED = b'{"cleared": true}\n'
-"""Stands in for the identity of a run that is being removed, or whose subfolders a user's files keep."""
+"""Replaces the identity of a run that is being removed, or whose subfolders still hold a user's files."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """How a run ended. The scores are the delivered model's."""
+    """The summary of a finished run. Its metrics are those of the final model."""
 
     steps: int
     resumed_from_step: int
@@ -70,22 +71,24 @@ class Result:
     valid: Evaluation | None
     test: Evaluation | None
     members: dict[str, Values] = dataclasses.field(default_factory=dict)
-    """Of a blend: each one's `weights` by head, its `valid` scores alone, and its `seconds`."""
+    """For each member of an ensemble: its `weights` by head, its own `valid` metrics, and its `seconds`."""
     untuned: Evaluation | None = None
-    """Of a pretrained language model: its validation scores before it was tuned."""
+    """The validation metrics of a pretrained language model before fine-tuning."""
 
 
 class RunFolder:
+    """Reads, writes and clears the files that describe the run in one folder."""
+
     def __init__(self, location: str) -> None:
         self.location = location
-        self._told_of_damage = False
+        self._warned_of_damage = False
 
     def path(self, *names: str) -> str:
         assert names[0].partition("/")[0] in RUN_FILES, f"Declare {names[0]} with `_run_file`."
         return storage.join(self.location, *names)
 
     def identity(self) -> Identity | None:
-        """None if no run has been started here."""
+        """Return the identity of the run in this folder, or None if no run has been started here."""
         place = storage.redact(self.location)
         present = storage.exists(self.path(IDENTITY))
         if present and (identity := self._read_identity(self.path(IDENTITY))):
@@ -94,9 +97,9 @@ class RunFolder:
             return None
         for name in reversed(storage.list_names(self.path(CHECKPOINTS))):
             if identity := self._read_identity(self.path(CHECKPOINTS, name, IDENTITY)):
-                if not self._told_of_damage:
+                if not self._warned_of_damage:
                     notices.warn(f"{place}: {IDENTITY} is damaged or missing. Using the copy in {name}.")
-                self._told_of_damage = True
+                self._warned_of_damage = True
                 return identity
         if present:
             raise PacelineError(
@@ -110,18 +113,18 @@ class RunFolder:
         return None
 
     def encodings(self) -> dict[str, str]:
-        """Those that the run here, if any, first read its files with."""
+        """Return the text encodings with which the run here, if any, first read its files."""
         identity = self._read_identity(self.path(IDENTITY)) if storage.exists(self.path(IDENTITY)) else None
         return identity.encodings if identity else {}
 
     def holds_work(self) -> bool:
-        """Whether starting again here would lose anything."""
+        """Return whether the folder holds a checkpoint or a model, which starting again would lose."""
         names = storage.list_names(self.path(CHECKPOINTS))
         saved = (self.path(CHECKPOINTS, name, MANIFEST) for name in reversed(names))
         return any(map(storage.exists, saved)) or storage.exists(self.path(MODEL, _DESCRIPTION))
 
     def begin(self, identity: Identity) -> bytes:
-        """Gives the identity's file, of which each checkpoint keeps a copy."""
+        """Write the run's identity and config. Return the identity file's bytes, which checkpoints copy."""
         identity = dataclasses.replace(identity, settings=_without_credentials(identity.settings))
         content = sealed({"format": FORMAT, **dataclasses.asdict(identity)})
         storage.remove_file(self.path(RESULT))
@@ -130,22 +133,23 @@ class RunFolder:
         for folder in (
             () if storage.is_remote(self.location) else (self.location, self.path(MODEL), self.path(MEMBERS))
         ):
-            for name in storage.list_names(folder):  # what a kill left half written
+            for name in storage.list_names(folder):  # A killed process may leave half-written files.
                 if storage.is_partial(name):
                     storage.remove_file(storage.join(folder, name))
         return content
 
     def finish(self, run: Result) -> None:
+        """Write the result, with hashes of the files that the finished run must keep intact."""
         model_files = [f"{MODEL}/{name}" for name in storage.list_files(self.path(MODEL))]
         names = (IDENTITY, CONFIG, LOG, *model_files)
         hashes = {name: storage.sha256(self.path(name)) for name in names}
         storage.write(self.path(RESULT), sealed(dataclasses.asdict(run) | {"sha256": hashes}))
 
     def result(self) -> Result | None:
-        """The result of a finished run, unless something that it delivered must be rebuilt."""
+        """Return the run's result, or None if it is unfinished or an output must be rebuilt."""
         with contextlib.suppress(storage.NotFound):
-            stored, whole = unsealed(storage.read(self.path(RESULT)))
-            if whole and all(storage.sha256(self.path(n)) == h for n, h in stored["sha256"].items()):
+            stored, is_intact = unsealed(storage.read(self.path(RESULT)))
+            if is_intact and all(storage.sha256(self.path(n)) == h for n, h in stored["sha256"].items()):
                 fields = {
                     field.name: stored[field.name]
                     for field in dataclasses.fields(Result)
@@ -167,13 +171,15 @@ class RunFolder:
             name for name in storage.list_names(self.path(CHECKPOINTS)) if re.fullmatch(r"step-\d+", name)
         ]
         # An unfinished checkpoint has no manifest, but its files are named as the others' are.
-        saved = {name for step in steps for name in _listed(self.path(CHECKPOINTS, step, MANIFEST), "files")}
+        saved = {
+            name for step in steps for name in _read_entries(self.path(CHECKPOINTS, step, MANIFEST), "files")
+        }
         for step in steps:
             storage.remove_files(self.path(CHECKPOINTS, step), [MANIFEST, *saved])
         storage.remove_files(
-            self.path(MODEL), [_DESCRIPTION, *_listed(self.path(MODEL, _DESCRIPTION), "sha256")]
+            self.path(MODEL), [_DESCRIPTION, *_read_entries(self.path(MODEL, _DESCRIPTION), "sha256")]
         )
-        for folder, pattern in _NAMED_BY_PATTERN.items():
+        for folder, pattern in _FILE_PATTERNS.items():
             names = storage.list_names(self.path(folder))
             storage.remove_files(self.path(folder), [name for name in names if re.fullmatch(pattern, name)])
         for name in storage.list_names(self.location):
@@ -187,10 +193,14 @@ class RunFolder:
 
     def names_in_the_way(self) -> list[str]:
         """Return the names here that a new run would write to."""
-        return [name for name in storage.list_names(self.location) if self._is_in_the_way(name)]
+        return [name for name in storage.list_names(self.location) if self._is_conflicting(name)]
 
-    def _is_in_the_way(self, name: str) -> bool:
-        """Before it has an identity, a run may have left an empty lock, a lease or a half-written file."""
+    def _is_conflicting(self, name: str) -> bool:
+        """Return whether an existing file has a name that a new run needs.
+
+        An empty lock, a lease or a half-written file does not count: a run may leave those before it has
+        an identity.
+        """
         with contextlib.suppress(storage.NotFound):
             if name == LOCK:
                 return storage.size(self.path(name)) > 0
@@ -202,11 +212,11 @@ class RunFolder:
 
     def _read_identity(self, location: str) -> Identity | None:
         try:
-            stored, whole = unsealed(storage.read(location))
+            stored, is_intact = unsealed(storage.read(location))
         except storage.NotFound:
             return None
         require_format(stored.get("format"), FORMAT, storage.redact(self.location), "this run")
-        if not whole:
+        if not is_intact:
             return None
         return Identity(
             stored["settings"],
@@ -221,19 +231,19 @@ def require_outside(output: str | None, model_folder: str | None = None, but: st
 
     `but` is the one such file that may be replaced.
     """
-    if not output or output == "-" or (but and _real(output) == _real(but)):
+    if not output or output == "-" or (but and _real_path(output) == _real_path(but)):
         return
-    if model_folder and f"{_real(output)}/".startswith(f"{_real(model_folder)}/"):
+    if model_folder and f"{_real_path(output)}/".startswith(f"{_real_path(model_folder)}/"):
         owner: str | None = model_folder
     else:
-        owner = _reserved_part(storage.resolve(output)) or _reserved_part(_real(output))
+        owner = _find_reserved_path(storage.resolve(output)) or _find_reserved_path(_real_path(output))
     if owner:
         raise PacelineError(
             storage.redact(f"{output}: this lies in {owner}, which belongs to the model. Name another place.")
         )
 
 
-def _reserved_part(location: str) -> str | None:
+def _find_reserved_path(location: str) -> str | None:
     """Return the location or the folder above it that Paceline wrote, if there is one."""
     with contextlib.suppress(PacelineError):  # a place may allow writing and no reading
         part = location
@@ -242,20 +252,20 @@ def _reserved_part(location: str) -> str | None:
                 return part
             part = storage.parent(part) if storage.parent(part) != part else ""
         folder, name = storage.parent(location), storage.name_of(location)
-        if name == LEDGER and _listed(location, "trials"):
+        if name == LEDGER and _read_entries(location, "trials"):
             return location
-        listed = _listed(storage.join(folder, _DESCRIPTION), "sha256")
+        listed = _read_entries(storage.join(folder, _DESCRIPTION), "sha256")
         if listed and name in (_DESCRIPTION, *listed):
             return folder
     return None
 
 
-def _real(location: str) -> str:
+def _real_path(location: str) -> str:
     location = storage.resolve(location)
     return storage.redact(location) if storage.is_remote(location) else os.path.realpath(location)
 
 
-def _listed(location: str, key: str) -> list[str]:
+def _read_entries(location: str, key: str) -> list[str]:
     """Return the entries under a key of a JSON file. A missing or damaged file has none."""
     try:
         return list(json.loads(storage.read(location))[key])
@@ -264,10 +274,12 @@ def _listed(location: str, key: str) -> list[str]:
 
 
 def _without_credentials(values: Values, at: Key = ()) -> Values:
+    """Return a copy of the settings with credentials removed from paths and URLs."""
+
     def clean(key: Key, value: Any) -> Any:
         if isinstance(value, dict):
             return _without_credentials(value, key)
-        names_place = is_path_key(key) or key == ("log", "mlflow")
-        return storage.redact(value) if isinstance(value, str) and names_place else value
+        is_location = is_path_key(key) or key == ("log", "mlflow")
+        return storage.redact(value) if isinstance(value, str) and is_location else value
 
     return {name: clean((*at, name), value) for name, value in values.items()}

@@ -1,4 +1,4 @@
-"""A network in the form that is traced for an export."""
+"""The form of a network that is traced for an ONNX export."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,23 +8,23 @@ from torch import nn
 
 TRACED_SHAPE = (3, 7)
 CHECKED_SHAPES = [(1, 1), (1, 12), (5, 1), (2, 4), (9, 33)]
-"""Rows and length."""
+"""The (rows, sequence length) shapes at which an export is compared with torch."""
 
 Ports = dict[str, np.ndarray]
 Comparison = tuple[tuple[int, int], Ports, Ports]
-"""A shape, and the outputs of torch and of the graph at it."""
+"""An input shape, with the outputs of torch and of the exported graph for that shape."""
 
 
 class Graph(nn.Module):
-    """`forward` takes the example's tensors in order, and gives the outputs in theirs."""
+    """A traceable module whose `forward` takes the `example` tensors and returns `outputs`, in order."""
 
     example: Ports
     outputs: list[str]
 
     def free_axes(self, port: str) -> list[str]:
-        """Its axes after the rows that may have any size."""
+        """Return the names of an input's or output's dynamic axes, other than the batch axis."""
         raise NotImplementedError
 
     def compared(self, session: Any) -> Iterator[Comparison]:
-        """At each checked shape. `session` runs the traced graph."""
+        """Yield the outputs of torch and of the ONNX Runtime `session` for each of the checked shapes."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Keeping a second process out of a run folder, without letting a dead one block it."""
+"""Locks that keep a second process out of a run folder, without letting a dead process block it."""
 
 import contextlib
 import errno
@@ -20,13 +20,13 @@ LOCK = ".lock"
 LEASE = "lease.json"
 RENEW_SECONDS = 4.0
 EXPIRY_SECONDS = 20.0
-_TRUSTED_SHARE = 0.9  # of that time, since a request that was given up may still be on its way
+_TRUSTED_SHARE = 0.9  # of the expiry time, since an abandoned request may still be on its way
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 @contextlib.contextmanager
 def owning(folder: str) -> Iterator[Callable[[], None]]:
-    """Own a run folder. The value raises an error if it has since been lost."""
+    """Lock a run folder, and yield a function that raises an error if the lock has since been lost."""
     with contextlib.ExitStack() as stack:
         if not storage.is_remote(folder) and _lock_locally(folder, stack):
             yield lambda: None
@@ -35,7 +35,7 @@ def owning(folder: str) -> Iterator[Callable[[], None]]:
 
 
 def _lock_locally(folder: str, stack: contextlib.ExitStack) -> bool:
-    """The kernel drops this lock when its process dies. False on a file system that has none."""
+    """Take a kernel file lock, which ends with its process. Return False if the file system has none."""
     if filelock.FileLock is filelock.SoftFileLock:  # this Python has no kernel locks at all
         return False
     storage.make_folder(folder)
@@ -44,17 +44,20 @@ def _lock_locally(folder: str, stack: contextlib.ExitStack) -> bool:
         # A soft lock would outlive an owner that died on another machine, which a lease does not.
         stack.enter_context(filelock.FileLock(path, blocking=False, fallback_to_soft=False))
     except filelock.Timeout:
-        raise _taken(folder) from None
+        raise _locked_error(folder) from None
     except OSError as error:
         if error.errno in _NO_LOCKS:
             return False
         raise storage.explain("write", path, error) from error
-    stack.callback(_remove_held, path)
+    stack.callback(_remove_lock_file, path)
     return True
 
 
-def _remove_held(path: str) -> None:
-    """While it is held: filelock does not take a file that is gone. Windows refuses, to no harm."""
+def _remove_lock_file(path: str) -> None:
+    """Delete the lock file while it is still held, which is safe as filelock never locks a deleted file.
+
+    Windows refuses the deletion, which does no harm.
+    """
     with contextlib.suppress(PacelineError):
         storage.remove_file(path)
 
@@ -71,28 +74,28 @@ class _Holder:
 
 
 class Lease:
-    """A file that its owner keeps changing. Others watch it change, so no two clocks need agree."""
+    """A lock file that its owner keeps rewriting. Others watch for changes, so clocks need not agree."""
 
     def __init__(self, folder: str) -> None:
         self._folder, self._location = folder, storage.join(folder, LEASE)
-        self._own = _Holder(uuid.uuid4().hex, socket.gethostname(), _space(), os.getpid())
-        self._renewed = 0.0
+        self._holder = _Holder(uuid.uuid4().hex, socket.gethostname(), _space(), os.getpid())
+        self._renewed_at = 0.0
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True, name="paceline-lease")
 
     def __enter__(self) -> "Lease":
-        if (seen := self._read()) and not _known_dead(seen):
+        if (seen := self._read()) and not _is_known_dead(seen):
             notices.inform(
                 f"The run has a lease. Waiting up to {EXPIRY_SECONDS:.0f} s to see if its owner lives."
             )
             deadline = time.monotonic() + EXPIRY_SECONDS
             while time.monotonic() < deadline and (now := self._read()):
                 if now != seen:
-                    raise _taken(self._folder, now)
+                    raise _locked_error(self._folder, now)
                 time.sleep(RENEW_SECONDS / 8)
         if seen and self._read() == seen:
             storage.remove_file(self._location)
-        self._renewed = time.monotonic()
+        self._renewed_at = time.monotonic()
         storage.create(self._location, self._content())
         self.confirm()
         self._renewer.start()
@@ -106,8 +109,9 @@ class Lease:
             storage.remove_file(self._location)
 
     def confirm(self) -> None:
-        if not (seen := self._read()) or seen.owner != self._own.owner:
-            raise _taken(self._folder, seen)
+        """Raise an error unless this process still holds the lease."""
+        if not (seen := self._read()) or seen.owner != self._holder.owner:
+            raise _locked_error(self._folder, seen)
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
@@ -115,13 +119,13 @@ class Lease:
                 self.confirm()
                 # Once the lease may have expired it could be another's, so a late renewal is no renewal.
                 now = time.monotonic()
-                if (left := self._renewed + _TRUSTED_SHARE * EXPIRY_SECONDS - now) <= 0:
+                if (left := self._renewed_at + _TRUSTED_SHARE * EXPIRY_SECONDS - now) <= 0:
                     return
                 storage.write_within(self._location, self._content(), left)
-                self._renewed = now
+                self._renewed_at = now
 
     def _content(self) -> bytes:
-        return json.dumps(asdict(self._own) | {"renewed": time.time()}).encode()
+        return json.dumps(asdict(self._holder) | {"renewed": time.time()}).encode()
 
     def _read(self) -> _Holder | None:
         try:
@@ -134,7 +138,7 @@ class Lease:
 
 
 def _space() -> str | None:
-    """Names the processes whose ids this one can see. Containers may share a host name but not these."""
+    """Return an id for this boot and PID namespace. Containers may share a host name, but not this."""
     try:
         return storage.read("/proc/sys/kernel/random/boot_id").decode().strip() + os.readlink(
             "/proc/self/ns/pid"
@@ -143,17 +147,18 @@ def _space() -> str | None:
         return None
 
 
-def _known_dead(lease: _Holder) -> bool:
+def _is_known_dead(lease: _Holder) -> bool:
+    """Return whether the lease's holder ran in this PID namespace and has exited."""
     if lease.space is None or lease.space != _space():
         return False
     try:
         status = storage.read(f"/proc/{lease.pid}/stat")
     except PacelineError as error:
         return isinstance(error, storage.NotFound)
-    return status.rpartition(b")")[2].split()[:1] == [b"Z"]  # dead, though its parent has not asked yet
+    return status.rpartition(b")")[2].split()[:1] == [b"Z"]  # a zombie: dead, but not yet reaped
 
 
-def _taken(folder: str, lease: _Holder | None = None) -> PacelineError:
+def _locked_error(folder: str, lease: _Holder | None = None) -> PacelineError:
     who = f"process {lease.pid} on {lease.host}" if lease and lease.pid else "another process"
     return PacelineError(
         f"{storage.redact(folder)}: {who} is training this run. Wait for it, stop it, or choose another "

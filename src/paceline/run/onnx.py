@@ -1,4 +1,4 @@
-"""Opening an export's graph on ONNX Runtime. No torch."""
+"""Opening an exported graph with ONNX Runtime, without importing torch."""
 
 import os
 from typing import Any
@@ -19,9 +19,11 @@ def open_session(saved: SavedModel) -> Any:
         )
     machine, options = saved.config().machine, runtime.SessionOptions()
     # Left to itself, ONNX Runtime counts the host's cores and not this process's.
-    stated = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = machine.threads or (int(stated) if stated.isdecimal() else usable_cores())
-    options.log_severity_level = 4  # what matters is raised as well
+    omp_threads = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = machine.threads or (
+        int(omp_threads) if omp_threads.isdecimal() else usable_cores()
+    )
+    options.log_severity_level = 4  # Errors that matter are also raised.
     # Spinning would take the cores from the encoding of the next rows, and from a server's requests.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers = _providers(machine.device, runtime.get_available_providers())
@@ -35,7 +37,7 @@ def open_session(saved: SavedModel) -> Any:
 
 
 def searching_head(saved: SavedModel) -> str | None:
-    """The first head that is set to decode with beam search."""
+    """Return the name of the first head that decodes with beam search, if any."""
     heads = saved.settings.get("heads") or {}
     return next((name for name, head in heads.items() if head.get("beams", 1) != 1), None)
 

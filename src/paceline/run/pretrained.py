@@ -1,4 +1,4 @@
-"""Models of the transformers library: from their source, from a stored architecture, and back to a folder."""
+"""Loading transformers models from their source or from a stored architecture, and saving them."""
 
 import json
 from typing import Any
@@ -18,22 +18,31 @@ _JOBS = {
 
 
 def built(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
-    """`source` has the `name` and the `revision`. Unless `fresh`, stored weights will follow."""
-    maker, known, _ = _JOBS[job]
+    """Build a transformers model for a `job`: "encoder", "writer" (encoder-decoder) or "causal".
 
-    def build(library: Any) -> Any:
-        if architecture["model_type"] not in library.CONFIG_MAPPING:
-            raise ValueError(f'transformers {library.__version__} has no "{architecture["model_type"]}".')
-        config = library.AutoConfig.for_model(**json.loads(json.dumps(architecture), object_hook=_untagged))
-        if known and (
-            type(config) not in getattr(library, known) or config.is_encoder_decoder != (job == "writer")
+    `source` has the `name` and the `revision`. If `fresh`, the pretrained weights are loaded. Otherwise the
+    caller loads stored weights afterwards.
+    """
+    auto_class, mapping_name, _ = _JOBS[job]
+
+    def build(transformers: Any) -> Any:
+        if architecture["model_type"] not in transformers.CONFIG_MAPPING:
+            raise ValueError(
+                f'transformers {transformers.__version__} has no "{architecture["model_type"]}".'
+            )
+        config = transformers.AutoConfig.for_model(
+            **json.loads(json.dumps(architecture), object_hook=_decode_float)
+        )
+        if mapping_name and (
+            type(config) not in getattr(transformers, mapping_name)
+            or config.is_encoder_decoder != (job == "writer")
         ):
             raise wrong_kind(source.name, config, _JOBS[job][2])
         options = {"config": config, "dtype": torch.float32, "trust_remote_code": False}
         if not fresh:
-            return getattr(library, maker).from_config(**options)
+            return getattr(transformers, auto_class).from_config(**options)
         card_of(source.name, source.revision).download_weights()
-        model, account = getattr(library, maker).from_pretrained(
+        model, loading_info = getattr(transformers, auto_class).from_pretrained(
             source.name,
             revision=source.revision,
             use_safetensors=True,
@@ -44,7 +53,7 @@ def built(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
         )
         if job == "causal":
             _require_causal(source.name, model)
-        _require_whole(source.name, model, account, job)
+        _require_all_weights(source.name, model, loading_info, job)
         return model
 
     model = loading(source.name, build)
@@ -55,6 +64,7 @@ def built(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
 
 
 def wrong_kind(name: str, config: Any, wanted: str) -> PacelineError:
+    """Build the error for a pretrained model whose architecture does not suit the job."""
     return PacelineError(
         f'The pretrained model "{name}" is a {config.model_type}, and this job needs {wanted}. Name one, or '
         "leave the name out for the default."
@@ -62,19 +72,22 @@ def wrong_kind(name: str, config: Any, wanted: str) -> PacelineError:
 
 
 def save_folder(model: Any, tokenizer: Any, folder: str, **options: Any) -> None:
-    """`tokenizer` is of the tokenizers library, or its JSON. `options` go to its wrapper."""
+    """Save a model and its tokenizer in the format of transformers.
+
+    `tokenizer` is a `tokenizers.Tokenizer` or its JSON. `options` go to `PreTrainedTokenizerFast`.
+    """
     import tokenizers
 
     if isinstance(tokenizer, str):
         tokenizer = tokenizers.Tokenizer.from_str(tokenizer)
 
-    def save(library: Any) -> None:
+    def save(transformers: Any) -> None:
         for role in ("bos", "eos", "pad"):
-            number = getattr(model.generation_config, f"{role}_token_id", None)
-            if isinstance(number, int) and number >= 0 and (token := tokenizer.id_to_token(number)):
+            token_id = getattr(model.generation_config, f"{role}_token_id", None)
+            if isinstance(token_id, int) and token_id >= 0 and (token := tokenizer.id_to_token(token_id)):
                 options[f"{role}_token"] = token
         names = ["input_ids", "attention_mask"]
-        wrapped = library.PreTrainedTokenizerFast(
+        wrapped = transformers.PreTrainedTokenizerFast(
             tokenizer_object=tokenizer, model_input_names=names, **options
         )
         wrapped.save_pretrained(folder)
@@ -83,35 +96,38 @@ def save_folder(model: Any, tokenizer: Any, folder: str, **options: Any) -> None
     loading(model.config.model_type, save)
 
 
-def _untagged(entry: Values) -> Any:
-    """JSON has no infinity, so transformers writes it as {"__float__": "Infinity"}."""
+def _decode_float(entry: Values) -> Any:
+    """Decode {"__float__": "Infinity"}, which transformers writes because JSON has no infinity."""
     return float(entry["__float__"]) if entry.keys() == {"__float__"} else entry
 
 
-def _require_whole(name: str, model: Any, account: Values, job: str) -> None:
-    """transformers leaves random what it does not find."""
-    lacking = [
-        *account["missing_keys"],
-        *(key if isinstance(key, str) else key[0] for key in account["mismatched_keys"]),
+def _require_all_weights(name: str, model: Any, loading_info: Values, job: str) -> None:
+    """Raise an error if a needed tensor was not loaded, since transformers leaves those random."""
+    missing = [
+        *loading_info["missing_keys"],
+        *(key if isinstance(key, str) else key[0] for key in loading_info["mismatched_keys"]),
     ]
-    unread = ("pooler.", "decoder.") if job == "encoder" else ()
-    if lacking := sorted(key for key in lacking if not any(part in key for part in unread)):
+    unused_prefixes = ("pooler.", "decoder.") if job == "encoder" else ()
+    if missing := sorted(key for key in missing if not any(part in key for part in unused_prefixes)):
         raise PacelineError(
             f'The weights of "{name}" do not fit a {type(model).__name__}: it would be left with '
-            f"{counted(len(lacking), 'random tensor')}, such as {quoted(lacking[:2])}. Choose another model, "
+            f"{counted(len(missing), 'random tensor')}, such as {quoted(missing[:2])}. Choose another model, "
             "or save this one again with save_pretrained."
         )
 
 
 def _require_causal(name: str, model: Any) -> None:
-    """transformers also builds BERT and its like as language models. They see the token to be predicted."""
+    """Raise an error unless the model is causal and has a working key-value cache.
+
+    transformers also builds BERT and the like as language models, but they see the token to be predicted.
+    """
     tokens = torch.tensor([[5, 6, 7, 8], [5, 9, 7, 8]]) % model.get_input_embeddings().num_embeddings
     with torch.no_grad():
-        whole = model.eval()(input_ids=tokens).logits
-        slack = 1e-4 * whole.abs().max()
-        if (whole[0, 0] - whole[1, 0]).abs().max() > slack / 10:
+        logits = model.eval()(input_ids=tokens).logits
+        tolerance = 1e-4 * logits.abs().max()
+        if (logits[0, 0] - logits[1, 0]).abs().max() > tolerance / 10:
             raise wrong_kind(name, model.config, _JOBS["causal"][2])
         cache = getattr(model(input_ids=tokens[:, :2], use_cache=True), "cache", None)
-        rest = model(input_ids=tokens[:, 2:], cache=cache).logits if cache is not None else None
-    if rest is None or (rest - whole[:, 2:]).abs().max() > slack:
+        cached_logits = model(input_ids=tokens[:, 2:], cache=cache).logits if cache is not None else None
+    if cached_logits is None or (cached_logits - logits[:, 2:]).abs().max() > tolerance:
         raise wrong_kind(name, model.config, "a causal language model with a key-value cache")

@@ -1,4 +1,4 @@
-"""What a run's folder says about the run."""
+"""Reading the settings, metrics log and analysis that a run folder holds."""
 
 import contextlib
 import json
@@ -13,25 +13,27 @@ from paceline.errors import PacelineError, require_format
 from paceline.run.folder import ANALYSIS, CONFIG, IDENTITY, LOG, RESULT
 
 FORMAT = 3
-_LEADING = ("roc_auc", "accuracy", "micro_f1", "rmse", "rouge_1")
+_MAIN_METRICS = ("roc_auc", "accuracy", "micro_f1", "rmse", "rouge_1")
 
 
 @dataclass(frozen=True)
 class Measure:
-    """What each row's merit stands for."""
+    """The metric that a set of per-row scores stands for."""
 
     name: str
     sign: int = 1
-    """Turns a merit, of which more is better, into that."""
+    """The factor that turns a row score, for which higher is better, into the metric."""
     is_hit: bool = False
-    """Whether a merit is 0 or 1."""
+    """Whether each row score is 0 or 1."""
     by_row: Callable[..., Any] | None = None
-    """Where it is no mean of merits: from those, the classes and the weights, to values whose mean it is."""
+    """For a metric that is no mean of row scores, maps scores, classes and weights to values to average."""
     decides: bool = False
-    """Whether a real gap in it settles which model is better, whatever the others say."""
+    """Whether a significant difference in this metric alone settles which model is better."""
 
 
 class Example(TypedDict, total=False):
+    """One row and its prediction, as the report shows them."""
+
     row: int
     place: str
     truth: str
@@ -42,18 +44,20 @@ class Example(TypedDict, total=False):
 
 
 class HeadDetails(TypedDict, total=False):
+    """The data behind one head's section of the report."""
+
     type: str
     examples: list[Example]
     rows: list[int]
     merits: list[float]
     compared: dict[str, list[float]]
     intervals: dict[str, list[float]]
-    """How far each score's interval reaches down and up."""
+    """How far each metric's confidence interval extends below and above it."""
     baseline: dict[str, float]
     trivial: str
-    """What the baseline does."""
+    """A description of what the baseline predicts."""
     baselines: dict[str, dict[str, float]]
-    """For a number in time: the scores of each naive forecast, strongest first, by what it does."""
+    """For a time series: the metrics of each naive forecast, strongest first, keyed by its description."""
     series: list[str]
     """The columns that tell those forecasts' series apart."""
     classes: list[str]
@@ -66,19 +70,23 @@ class HeadDetails(TypedDict, total=False):
     residuals: dict[str, list[float]]
     positive: str
     ranking: list[list[float]]
-    """Points of the rate of false positives, the recall and the precision."""
+    """Points on the ROC and precision-recall curves: false positive rate, recall and precision."""
     thresholds: dict[str, list[float]]
-    """By setting: the chance, the share of rows that reach it, the precision, the recall and the F1."""
+    """For each threshold setting: its probability, the share predicted positive, precision, recall and F1."""
 
 
 class Effect(TypedDict, total=False):
+    """The partial dependence of a prediction on one input."""
+
     values: list[str]
     predictions: list[float]
-    """The mean when every row has that value."""
+    """The mean prediction when every row is given each of the values."""
     chance_of: str | None
 
 
 class Importance(TypedDict):
+    """The permutation importance of each input for one head."""
+
     rows: int
     loss: float
     importance: dict[str, float]
@@ -88,6 +96,8 @@ class Importance(TypedDict):
 
 
 class Attended(TypedDict):
+    """The attention weights over one row's text."""
+
     place: str
     sentences: list[Any]
 
@@ -110,9 +120,9 @@ class Analysis(TypedDict, total=False):
     warnings: list[Values]
     heads: dict[str, HeadDetails]
     intervals: dict[str, list[float]]
-    """Of the scores that belong to no one head."""
+    """The confidence intervals of the metrics that belong to no single head."""
     valid: "Analysis"
-    """Where the rest is about the test file: the intervals and baselines of the validation scores."""
+    """The intervals and baselines of the validation metrics, when the rest describes the test file."""
     doubted: dict[str, list[Example]]
     importance: dict[str, Importance]
     attention: list[Attended]
@@ -125,12 +135,14 @@ class Analysis(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class RunRecord:
+    """The settings and analysis of a run, as read from its folder."""
+
     location: str
     settings: Values
     contents: dict[str, str]
     """The hashes of its data."""
     analysis: Analysis
-    """Empty until the run has finished."""
+    """The content of `analysis.json`, which is empty until the run has finished."""
     stated: list[Key]
     """The keys that the user gave."""
 
@@ -138,33 +150,38 @@ class RunRecord:
         return storage.read(storage.join(self.location, CONFIG)).decode(errors="replace")
 
     def log(self) -> list[Record]:
+        """Return the valid records of `metrics.jsonl`."""
         lines, entries = [], []
         with contextlib.suppress(storage.NotFound):
             lines = storage.read(storage.join(self.location, LOG)).splitlines()
         for line in lines:
-            with contextlib.suppress(ValueError):  # a run that is going may be in the middle of a line
+            with contextlib.suppress(ValueError):  # a live run may be in the middle of writing a line
                 entries.append(json.loads(line))
         return [e for e in entries if isinstance(e, Mapping) and {"step", "split", "metrics"} <= e.keys()]  # type: ignore[misc]
 
 
 def by_head(members: Mapping[str, Values]) -> Iterator[tuple[str, str, float, Values]]:
-    """For each head of a blend and each member that serves it: their names, its weight and its account."""
-    for head in dict.fromkeys(head for own in members.values() for head in own["weights"]):
+    """Yield (head, member, weight, member's summary) for each head and each member that predicts it."""
+    for head in dict.fromkeys(head for summary in members.values() for head in summary["weights"]):
         yield from (
-            (head, name, own["weights"][head], own) for name, own in members.items() if head in own["weights"]
+            (head, name, summary["weights"][head], summary)
+            for name, summary in members.items()
+            if head in summary["weights"]
         )
 
 
 def flat_scores(result: Mapping[str, Any]) -> Logged:
-    """Named as in `metrics.jsonl`."""
+    """Flatten an evaluation into the `HEAD/METRIC` names that `metrics.jsonl` uses."""
     result = dict(result)
     heads = result.pop("heads") if isinstance(result.get("heads"), dict) else {}
-    return {f"{head}/{name}": value for head, own in heads.items() for name, value in own.items()} | result
+    return {
+        f"{head}/{name}": value for head, metrics in heads.items() for name, value in metrics.items()
+    } | result
 
 
 def leading_metric(scores: Mapping[str, Any]) -> str:
-    """The one that says the most about a head."""
-    return next((metric for metric in _LEADING if scores.get(metric) is not None), "loss")
+    """Return the name of the most informative metric among a head's `scores`."""
+    return next((metric for metric in _MAIN_METRICS if scores.get(metric) is not None), "loss")
 
 
 def is_run(location: str) -> bool:
@@ -172,7 +189,7 @@ def is_run(location: str) -> bool:
 
 
 def read_record(location: str, analysis: Analysis | None = None) -> RunRecord:
-    """`analysis` is for a run that is finishing now."""
+    """Read a run's record from its folder. A run that is finishing now passes its `analysis` directly."""
     if not is_run(location):
         cause = (
             "it holds no run.json, so it is not a run"
@@ -184,11 +201,12 @@ def read_record(location: str, analysis: Analysis | None = None) -> RunRecord:
     # While a run is being extended it has no result, and its analysis is that of the earlier end.
     if analysis is None and all(storage.exists(storage.join(location, n)) for n in (RESULT, ANALYSIS)):
         analysis = _read(location, ANALYSIS, "run", "seconds", "machine", "versions")
-    stated = [tuple(key) for key in identity.get("stated", [])]
-    return RunRecord(location, identity["settings"], identity["contents"], analysis or {}, stated)
+    user_keys = [tuple(key) for key in identity.get("stated", [])]
+    return RunRecord(location, identity["settings"], identity["contents"], analysis or {}, user_keys)
 
 
 def _read(location: str, name: str, *keys: str) -> Any:
+    """Read one of a run's JSON files, and check its format and that each of `keys` holds a mapping."""
     place = storage.redact(location)
     with contextlib.suppress(ValueError, KeyError, TypeError):
         content = json.loads(storage.read(storage.join(location, name)))

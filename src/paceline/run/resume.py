@@ -1,4 +1,4 @@
-"""A wish to train in a folder, and whether it means the run that is there. No torch."""
+"""Requests to train in a folder, and whether they resume the run that is there. This imports no torch."""
 
 import contextlib
 import threading
@@ -21,7 +21,7 @@ from paceline.run.saved import Files
 
 @dataclass(frozen=True)
 class Stored:
-    """The run that a request means."""
+    """The existing run that a request resumes or extends."""
 
     settings: Any
     identity: Identity
@@ -30,37 +30,43 @@ class Stored:
 
 @dataclass(frozen=True)
 class Request:
+    """A request to train in a folder with the user's settings."""
+
     folder: RunFolder
     stated: Stated
     schema: type[EngineSettings]
     contents: Callable[[Any], dict[str, str]]
-    """Hashes of what is trained on with some settings."""
+    """Returns the hashes of the data that the given settings train on."""
     extend: bool
     started: float
     encodings: Callable[[], dict[str, str]] = dict
 
     def stored(self) -> Stored | None:
-        """None if a new run may start here. Another run's folder is refused."""
-        stated, location = self.stated, self.folder.location
+        """Return the run to resume, or None if a new run may start. Raise an error for a different run."""
+        user_config, location = self.stated, self.folder.location
         if (old := self.folder.identity()) is None:
             return None
         has_config = "data" in old.settings
         kinds = ("your own", "built from a config")
-        found: dict[Key, str] = {("model",): f"was {kinds[has_config]}, and is now {kinds[not has_config]}"}
+        changes: dict[Key, str] = {("model",): f"was {kinds[has_config]}, and is now {kinds[not has_config]}"}
         if has_config == ("data" in self.schema.model_fields):
             old = identity.as_read_now(old, self.schema, location)
-            values = identity.continued(old, stated.values)
-            if (named := stated.get("inputs")) and not stated.get("data", "infer_inputs"):
-                values["inputs"] = {name: entry for name, entry in values["inputs"].items() if name in named}
-            settings = validate(self.schema, values, stated)
-            new = Identity(settings.plain(), identity.stated_keys(stated.values), self.contents(settings))
-            if not (found := identity.differences(old, new)):
+            values = identity.continued(old, user_config.values)
+            if (named_inputs := user_config.get("inputs")) and not user_config.get("data", "infer_inputs"):
+                values["inputs"] = {
+                    name: entry for name, entry in values["inputs"].items() if name in named_inputs
+                }
+            settings = validate(self.schema, values, user_config)
+            new = Identity(
+                settings.plain(), identity.stated_keys(user_config.values), self.contents(settings)
+            )
+            if not (changes := identity.differences(old, new)):
                 return Stored(settings, old, False)
         if not self.folder.holds_work():
             return None  # it never saved a step, so there is nothing to lose
-        if self.extend and set(found) <= set(identity.LENGTH_KEYS):
+        if self.extend and set(changes) <= set(identity.LENGTH_KEYS):
             return Stored(settings, old, True)
-        raise identity.refusal(location, found)
+        raise identity.refusal(location, changes)
 
 
 class Claim(contextlib.ExitStack):
@@ -70,18 +76,19 @@ class Claim(contextlib.ExitStack):
         super().__init__()
         self.request = request
         self.begun = threading.Event()
-        """Set once the folder says whose it is, so that other things may be written to it."""
+        """This is set once the run's identity is written, after which other files may be written too."""
         self._confirm: Callable[[], None] | None = None
 
     @property
     def is_taken(self) -> bool:
-        """Only the first process of a run takes it."""
+        """Return whether this process holds the lock. Only rank 0 takes it."""
         return self._confirm is not None
 
     def take(self) -> None:
         self._confirm = self._confirm or self.enter_context(owning(self.request.folder.location))
 
     def take_unless_finished(self) -> Result | None:
+        """Return the result if the run has already finished. Otherwise take the lock and return None."""
         stored = None if self._confirm else self.request.stored()
         if stored and not stored.is_extended and (run := self.request.folder.result()):
             notices.inform("This run has finished. Add --extend with more epochs or steps to train on.")
@@ -90,7 +97,7 @@ class Claim(contextlib.ExitStack):
         return None
 
     def confirm(self) -> None:
-        """Raises an error if the folder has been lost since."""
+        """Raise an error if the lock has been lost since it was taken."""
         assert self._confirm
         self._confirm()
 
@@ -102,14 +109,17 @@ T = TypeVar("T")
 
 
 class Group(Protocol):
-    """The processes of a run."""
+    """The collective operations between the processes of a run."""
 
-    def from_first(self, work: Callable[[], T]) -> T: ...
+    def from_first(self, work: Callable[[], T]) -> T:
+        """Call `work` on rank 0, and return its result on every rank."""
 
     def gather(self, value: T) -> list[T]: ...
 
 
 class Alone:
+    """The `Group` of a run that has a single process."""
+
     def from_first(self, work: Callable[[], T]) -> T:
         return work()
 
@@ -119,6 +129,8 @@ class Alone:
 
 @dataclass(frozen=True)
 class Opening:
+    """The settings, identity and latest checkpoint with which a run starts or resumes."""
+
     settings: Any
     identity: Identity
     is_extended: bool
@@ -126,34 +138,39 @@ class Opening:
     checkpoint: Checkpoint | None
 
     def stored_files(self) -> Files | None:
+        """Return the model files in the latest checkpoint, if there are any."""
         return assets_of(self.checkpoint)
 
 
 def assets_of(checkpoint: Checkpoint | None) -> Files | None:
+    """Return the model files, such as vocabularies, that a checkpoint carries, or None if it has none."""
     files = checkpoint.files if checkpoint else {}
     return {n.removeprefix(ASSET): data for n, data in files.items() if n.startswith(ASSET)} or None
 
 
-def open_run(claim: Claim, plan: Callable[[], Any], group: Group) -> Opening:
-    """The first process must have taken the claim. `plan` gives the settings of a new run."""
-    request = claim.request
-    # Asked again now that the folder is locked, since another process may have written to it since.
+def open_run(lock: Claim, plan: Callable[[], Any], group: Group) -> Opening:
+    """Resolve a run's settings, identity and latest checkpoint.
+
+    Rank 0 must hold the lock. `plan` returns the settings of a new run.
+    """
+    request = lock.request
+    # This is checked again now that the folder is locked, as another process may have written to it.
     stored = group.from_first(request.stored)
     settings = stored.settings if stored else group.from_first(plan)
     contents = request.contents(settings)
     if "data.train" in contents:
-        _require_same(group.gather(contents))
+        _require_same_data(group.gather(contents))
     checkpoints = Checkpoints(request.folder.location, settings.checkpoint.keep)
-    # What the user first stated stays the run's identity, even if it is resumed from its config.yaml.
-    stated = stored.identity.stated if stored else stated_keys(request.stated.values)
+    # What the user first set stays the run's identity, even if it is resumed from its config.yaml.
+    user_keys = stored.identity.stated if stored else stated_keys(request.stated.values)
     encodings = stored.identity.encodings if stored else request.encodings()
-    identity = Identity(settings.plain(), stated, contents, encodings)
+    identity = Identity(settings.plain(), user_keys, contents, encodings)
     is_extended = bool(stored and stored.is_extended)
     return Opening(settings, identity, is_extended, checkpoints, group.from_first(checkpoints.latest))
 
 
-def _require_same(by_rank: list[dict[str, str]]) -> None:
-    """Each machine reads the data for itself, perhaps from a copy of its own."""
+def _require_same_data(by_rank: list[dict[str, str]]) -> None:
+    """Raise an error unless all ranks have the same data hashes, as each may read its own copy."""
     first, *others = by_rank
     for rank, other in enumerate(others, 1):
         if keys := [key for key in first | other if first.get(key) != other.get(key)]:

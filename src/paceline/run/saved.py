@@ -26,13 +26,15 @@ Files = dict[str, bytes]
 
 @dataclass(frozen=True)
 class SavedModel:
+    """The settings and files of a model folder, held in memory."""
+
     kind: str
-    """"rows", "language", or "module" for a user's own."""
+    """The family: "rows", "language", or "module" for a user's own network."""
     settings: Values
     """The part of the config that the model needs."""
     files: Files
     fitted: Values = field(default_factory=dict)
-    """What was fitted on the validation data after training, such as temperatures."""
+    """The values that were fitted on the validation data after training, such as temperatures."""
     location: str = ""
 
     def config(self) -> Config:
@@ -40,7 +42,10 @@ class SavedModel:
         return validate(Config, self.settings | {"data": data}, Stated(places={(): self.location}))
 
     def require_trust(self, trust_code: bool) -> None:
-        """An export runs no code of its own, and a loss is not needed to predict."""
+        """Raise an error if the model needs to run custom code and `trust_code` is false.
+
+        An export runs no custom code, and a custom loss is not needed to predict.
+        """
         code = [value for key, value in named_code(self.settings).items() if key[-1] != "loss"]
         if code and not trust_code and GRAPH not in self.files:
             raise PacelineError(
@@ -50,6 +55,7 @@ class SavedModel:
 
 
 def model_settings(config: Config) -> Values:
+    """Return the part of a config that a saved model needs."""
     plain = config.plain()
     settings = {"data": {key: plain["data"][key] for key in _DATA_KEYS}} | {
         s: plain[s] for s in _MODEL_SECTIONS
@@ -60,15 +66,17 @@ def model_settings(config: Config) -> Values:
 
 
 def write_model(folder: str, model: SavedModel) -> None:
-    """At every moment the folder holds a model that loads: the old one or the new."""
+    """Write a model so that at every moment the folder holds one that loads: the old or the new."""
     location = storage.join(folder, DESCRIPTION)
     hashes = {name: [_sha256(content)] for name, content in sorted(model.files.items())}
 
     with contextlib.suppress(storage.NotFound, ValueError, KeyError, TypeError):
         old = json.loads(storage.read(location))
         if old["sha256"] != hashes:
-            # While its files are replaced, the old model has to do with either version of each.
-            either = {name: [*hashes.get(name, []), *own][:3] for name, own in old["sha256"].items()}
+            # While its files are replaced, the old description must accept either version of each.
+            either = {
+                name: [*hashes.get(name, []), *old_hashes][:3] for name, old_hashes in old["sha256"].items()
+            }
             storage.write(location, json.dumps(old | {"sha256": either}, indent=1).encode())
     for name, content in model.files.items():
         storage.write(storage.join(folder, name), content)
@@ -77,7 +85,7 @@ def write_model(folder: str, model: SavedModel) -> None:
 
 
 def read_model(location: str) -> SavedModel:
-    """`location` is a run folder, its `model` folder, or an export."""
+    """Read and verify the model at `location`: a run folder, its `model` folder, or an export."""
     folder = model_folder(location)
     place = storage.redact(folder)
     try:
@@ -86,18 +94,19 @@ def read_model(location: str) -> SavedModel:
         hashes = dict(description["sha256"])
         kind, settings, fitted = description["kind"], description["settings"], description["fitted"]
     except (ValueError, KeyError, TypeError):
-        raise _damaged(place, DESCRIPTION) from None
+        raise _damaged_error(place, DESCRIPTION) from None
     files = {}
     for name, allowed in hashes.items():
         if name.startswith("/") or ".." in name.split("/"):
-            raise _damaged(place, DESCRIPTION)
+            raise _damaged_error(place, DESCRIPTION)
         files[name] = storage.read(storage.join(folder, name))
         if _sha256(files[name]) not in allowed:
-            raise _damaged(place, name)
+            raise _damaged_error(place, name)
     return SavedModel(kind, settings, files, fitted, place)
 
 
 def model_folder(location: str) -> str:
+    """Return the folder that holds `model.json`: either `location` or its `model` subfolder."""
     for folder in (location, storage.join(location, "model")):
         if storage.exists(storage.join(folder, DESCRIPTION)):
             return folder
@@ -108,7 +117,7 @@ def model_folder(location: str) -> str:
     raise PacelineError(f"{place}: {cause}. Give the folder of a run, a model or an export.")
 
 
-def _damaged(place: str, name: str) -> PacelineError:
+def _damaged_error(place: str, name: str) -> PacelineError:
     return PacelineError(
         f"{place}: {name} is damaged. Copy the folder again, or repeat the run's train command to rebuild it."
     )

@@ -1,4 +1,4 @@
-"""The one way to train in a folder: resume, loop, deliver and report. `train` and `fit` both come here."""
+"""The training session that `train` and `fit` share: resume, run the loop, save the model and report."""
 
 import dataclasses
 import json
@@ -33,53 +33,54 @@ SLOW_INPUT_SHARE = 0.3
 
 @dataclasses.dataclass(frozen=True)
 class Course:
-    """What differs between the callers of a session."""
+    """The callbacks that differ between the callers of a session."""
 
     training: Callable[[Site], Training]
     report: Callable[[RunRecord], None] | None
-    """Without one, the run is not analysed either."""
+    """Writes the report. If it is None, the run is not analysed either."""
     watcher: Watcher | None = None
 
 
-def carry_out(claim: Claim, opening: Opening, course: Course, ranks: Ranks) -> Result:
+def carry_out(lock: Claim, opening: Opening, hooks: Course, ranks: Ranks) -> Result:
+    """Start or resume a run, train it to the end, and write its model and report."""
     settings = opening.settings
-    site = Site(claim.enter_context(Hardware(settings.machine, ranks)), ranks, opening.checkpoint)
-    session = _Session(claim, course.training(site), settings, site, opening.checkpoints, course.watcher)
+    context = Site(lock.enter_context(Hardware(settings.machine, ranks)), ranks, opening.checkpoint)
+    session = _Session(lock, hooks.training(context), settings, context, opening.checkpoints, hooks.watcher)
     session.begin(opening.identity, opening.is_extended)
-    claim.begun.set()
+    lock.begun.set()
     session.train()
-    return session.deliver(course.report)
+    return session.deliver(hooks.report)
 
 
 class _Session:
     def __init__(
         self,
-        claim: Claim,
+        lock: Claim,
         training: Training,
         settings: Any,
-        site: Site,
+        context: Site,
         checkpoints: Checkpoints,
         watcher: Watcher | None,
     ) -> None:
-        self._folder, self._started = claim.request.folder, claim.request.started
-        self._training, self._site, self._ranks = training, site, site.ranks
+        self._folder, self._started = lock.request.folder, lock.request.started
+        self._training, self._context, self._ranks = training, context, context.ranks
         self._records = RecordFiles(self._folder.location, settings.log.tensorboard)
         self._frozen = Frozen(training.work.model, checkpoints)
         assets = {ASSET + name: content for name, content in training.saved.files.items()}
-        outlets = Outlets(
-            checkpoints, self._records, assets, claim.confirm, self._write_model, watcher or Watcher()
+        outputs = Outlets(
+            checkpoints, self._records, assets, lock.confirm, self._write_model, watcher or Watcher()
         )
-        self.loop = Loop(training.work, settings, site.place(training.work), site.ranks, outlets)
+        self.loop = Loop(training.work, settings, context.place(training.work), context.ranks, outputs)
         self._parameters = sum(parameter.numel() for parameter in training.work.model.parameters())
         self._resumed_from, self._earlier_seconds = 0, 0.0
 
-    def begin(self, identity: Identity, longer: bool) -> None:
-        """Take up the checkpoint. Only then, when nothing is left to refuse, is the folder written to."""
-        self._describe()
+    def begin(self, identity: Identity, is_extended: bool) -> None:
+        """Restore the checkpoint, if any. The folder is written to only after every check has passed."""
+        self._announce()
         loop, location = self.loop, storage.redact(self._folder.location)
-        if self._site.checkpoint is not None:
-            loop.resume(self._site.checkpoint)
-            if longer and loop.planned_steps < loop.progress.total_steps:
+        if self._context.checkpoint is not None:
+            loop.resume(self._context.checkpoint)
+            if is_extended and loop.planned_steps < loop.progress.total_steps:
                 raise PacelineError(
                     f"{location}: this run has {loop.progress.total_steps:,} steps, and --extend asks for "
                     f"{loop.planned_steps:,} in all. Ask for more than it has."
@@ -90,7 +91,7 @@ class _Session:
             restarts = sorted({*loop.settings.train.restarts, *loop.progress.segment_ends[:-1]})
             settings = merged(identity.settings, {"train": {"restarts": restarts}})
             identity = dataclasses.replace(identity, settings=settings)
-        elif longer:
+        elif is_extended:
             raise PacelineError(
                 f"{location}: this run has no whole checkpoint to extend. Train on from its model in another "
                 "folder, with start_from.run."
@@ -104,6 +105,7 @@ class _Session:
         self._ranks.from_first(store)
 
     def train(self) -> None:
+        """Run the training loop, and warn about slow input or skipped steps."""
         loop = self.loop
         loop.progress.spend("preparation", time.perf_counter() - self._started)
         if self._ranks.is_first and loop.state.best_weights is not None and not loop.progress.finished:
@@ -121,10 +123,10 @@ class _Session:
             )
 
     def deliver(self, report: Callable[[RunRecord], None] | None) -> Result:
-        """The network is left holding the delivered weights."""
+        """Write the final model, report and result. The network is left holding the final weights."""
         loop, progress, network = self.loop, self.loop.progress, self.loop.work.model
-        digest, delivered = weights.digest(network), loop.delivered_weights()
-        weights.load_changing(network, delivered, "the best model")
+        digest, final_weights = weights.digest(network), loop.delivered_weights()
+        weights.load_changing(network, final_weights, "the best model")
         if progress.best_step == 0:
             notices.warn(
                 "Tuning did not improve on the pretrained model, so that is delivered as it came. Try a "
@@ -135,7 +137,7 @@ class _Session:
             loop.record("test", outcome.test.metrics, {})
         if self._ranks.is_first:
             loop.outlets.confirm_owner()
-            self._write_model(delivered, outcome.fitted, outcome.model_files | scores_file(outcome))
+            self._write_model(final_weights, outcome.fitted, outcome.model_files | scores_file(outcome))
             self._frozen.release()
             for name, content in outcome.run_files.items():
                 storage.write(self._folder.path(name), content)
@@ -153,11 +155,12 @@ class _Session:
             untuned=without_nan(progress.start) or None,
         )
         if self._ranks.is_first and report:
-            self._analyse(run, outcome.account(), report)
+            self._write_analysis(run, outcome.account(), report)
         self._ranks.from_first(lambda: self._folder.finish(run))
         return run
 
-    def _describe(self) -> None:
+    def _announce(self) -> None:
+        """Tell the user the size of the run and its hardware, and warn if batch norm sees split batches."""
         loop, model = self.loop, self.loop.work.model
         machine = loop.stepper.placement.describe()
         processes = counted(self._ranks.count, "process", "processes")
@@ -165,13 +168,16 @@ class _Session:
             f"{counted(self._parameters, 'parameter')}, {counted(loop.planned_steps, 'step')}, on "
             f"{machine['device']} ({processes}, {counted(machine['threads'], 'thread')})."
         )
-        sliced = self._ranks.count * loop.settings.train.accumulate > 1
-        if sliced and any(isinstance(module, _BatchNorm) for module in model.modules()):
+        is_batch_split = self._ranks.count * loop.settings.train.accumulate > 1
+        if is_batch_split and any(isinstance(module, _BatchNorm) for module in model.modules()):
             notices.warn(
                 "Batch normalisation sees only a slice of each batch, so results depend on the slicing."
             )
 
-    def _analyse(self, run: Result, account: Analysis, report: Callable[[RunRecord], None]) -> None:
+    def _write_analysis(
+        self, run: Result, family_analysis: Analysis, report: Callable[[RunRecord], None]
+    ) -> None:
+        """Write `analysis.json`, and then the report."""
         analysis: Analysis = {
             "format": record.FORMAT,
             "run": dataclasses.asdict(run),
@@ -179,19 +185,21 @@ class _Session:
             "seconds": self.loop.progress.seconds,
             "machine": self.loop.stepper.placement.describe(),
             "versions": {"paceline": __version__, "python": platform.python_version()},
-            **account,
+            **family_analysis,
         }
         storage.write(self._folder.path(ANALYSIS), json.dumps(analysis).encode())
         try:
             report(record.read_record(self._folder.location, analysis))
-        except Exception as error:  # a page is not worth a run that can never finish
+        except Exception as error:  # A failing report must not keep the run from finishing.
             notices.warn(f"The report could not be written: {error!r}. Try `paceline report` on this run.")
 
-    def _write_model(self, content: bytes, fitted: Values | None = None, more: Files | None = None) -> None:
+    def _write_model(
+        self, content: bytes, fitted: Values | None = None, extra_files: Files | None = None
+    ) -> None:
         saved = self._training.saved
         model = dataclasses.replace(
             saved,
-            files=saved.files | {WEIGHTS: self._frozen.added_to(content)} | (more or {}),
+            files=saved.files | {WEIGHTS: self._frozen.added_to(content)} | (extra_files or {}),
             fitted=fitted or {},
         )
         write_model(self._folder.path(MODEL), model)

@@ -1,4 +1,4 @@
-"""What a config names, whatever the family: its splits, and the run that it starts from."""
+"""The sources that a config of any family names: its data splits, and the run that it starts from."""
 
 import hashlib
 from typing import Any
@@ -13,48 +13,54 @@ from paceline.errors import PacelineError, quoted
 from paceline.run.saved import WEIGHTS, SavedModel, read_model
 
 
-def with_split_files(stated: Stated) -> Stated:
-    """A copy in which a folder of splits has become its files."""
-    if (train := stated.get("data", "train")) is None:
-        raise PacelineError(f'{stated.place(("data",))}: "data.train" is missing. Name the training data.')
-    amended = stated.copy()
-    for split, path in {} if "train" in stated.frames else (find_splits(train) or {}).items():
-        if split == "train" or stated.get("data", split) is None:
-            amended.set(("data", split), path, stated.place(("data", "train")))
+def with_split_files(user_config: Stated) -> Stated:
+    """Return a copy of the config in which a folder of splits is replaced by each split's file."""
+    if (train := user_config.get("data", "train")) is None:
+        raise PacelineError(
+            f'{user_config.place(("data",))}: "data.train" is missing. Name the training data.'
+        )
+    amended = user_config.copy()
+    for split, path in {} if "train" in user_config.frames else (find_splits(train) or {}).items():
+        if split == "train" or user_config.get("data", split) is None:
+            amended.set(("data", split), path, user_config.place(("data", "train")))
             notices.inform(f"Using {storage.redact(path)} (data.{split}).")
     return amended
 
 
-def data_settings(stated: Stated) -> Data:
-    return validate(Data, stated.get("data"), stated)
+def data_settings(user_config: Stated) -> Data:
+    return validate(Data, user_config.get("data"), user_config)
 
 
-def split_sources(stated: Stated) -> dict[str, Any]:
-    """Each split's location, or its table in memory."""
-    return {s: stated.frames.get(s, path) for s in SPLITS if isinstance(path := stated.get("data", s), str)}
+def split_sources(user_config: Stated) -> dict[str, Any]:
+    """Return each split's location, or its table if that is in memory."""
+    return {
+        s: user_config.frames.get(s, path)
+        for s in SPLITS
+        if isinstance(path := user_config.get("data", s), str)
+    }
 
 
-def read_start(stated: Stated, kind: str) -> SavedModel | None:
-    """The model that a warm start begins with."""
-    if (location := stated.get("start_from", "run")) is None:
+def read_start(user_config: Stated, kind: str) -> SavedModel | None:
+    """Read the model that `start_from.run` names for a warm start, if there is one."""
+    if (location := user_config.get("start_from", "run")) is None:
         return None
     saved = read_model(location)
     if WEIGHTS not in saved.files or saved.kind != kind:
         raise PacelineError(
             f"{saved.location}: this is not a trained run of the same kind. Start from one that is."
         )
-    if unstated := set(named_code(saved.settings).values()) - set(named_code(stated.values).values()):
+    if untrusted := set(named_code(saved.settings).values()) - set(named_code(user_config.values).values()):
         raise PacelineError(
-            f"{saved.location}: this model runs {quoted(unstated)}. If you trust it, name it in your config."
+            f"{saved.location}: this model runs {quoted(untrusted)}. If you trust it, name it in your config."
         )
     return saved
 
 
-def side_hashes(stated: Stated, start: SavedModel | None) -> dict[str, str]:
-    """Of word vectors and of the starting weights, by the key of the setting that names each."""
+def side_hashes(user_config: Stated, start: SavedModel | None) -> dict[str, str]:
+    """Return hashes of the word vectors and the warm-start weights, keyed by the setting that names each."""
     hashes = {
         dotted(key): storage.sha256(value)
-        for key, value in flattened(stated.values).items()
+        for key, value in flattened(user_config.values).items()
         if is_path_key(key) and key[-1] == "vectors" and value
     }
     return hashes | ({"start_from.run": hashlib.sha256(start.files[WEIGHTS]).hexdigest()} if start else {})

@@ -1,4 +1,4 @@
-"""What passes between the session and whatever it trains."""
+"""The values that pass between a session and the model that it trains."""
 
 import json
 from collections.abc import Callable
@@ -32,17 +32,21 @@ Network = TypeVar("Network", bound=nn.Module)
 
 @dataclass(frozen=True)
 class Site:
-    """Where training takes place, and what it resumes from."""
+    """The hardware and processes that train a model, and the checkpoint that it resumes from."""
 
     hardware: Hardware
     ranks: Ranks = field(default_factory=Ranks)
     checkpoint: Checkpoint | None = None
 
     def place(self, work: Work) -> Placement:
+        """Choose the device and precision for the work, and move its model there."""
         return self.hardware.place(work.model, work.batches, work.own_step)
 
     def built(self, config: Config, build: Callable[[bool], Network]) -> Network:
-        """`build` is told whether its weights are fresh, and not about to be overwritten."""
+        """Build the network from the run's seed, freeze the configured parts, and load any checkpoint.
+
+        `build` receives True if its initial weights will be used, and False if they will be overwritten.
+        """
         checkpoint = self.checkpoint
         stored = self.ranks.from_first(lambda: frozen.stored_for(checkpoint)) if checkpoint else None
         torch.default_generator.manual_seed(seeds.derive(config.train.seed, "weights"))
@@ -51,10 +55,10 @@ class Site:
         for copy in getattr(network, "copies", [network]):
             warm_start.freeze(copy, config.freeze.all_but)
         require_trainable(network, config.train.optimizer, memory)
-        if checkpoint:  # what is derived from frozen weights needs them now
+        if checkpoint:  # Load now, as values derived from the frozen weights need them.
             stored = frozen.fetched_again(checkpoint, network) if stored is None else stored
-            changing = weights.from_bytes(checkpoint.files[snapshot.WEIGHTS], checkpoint.location)
-            weights.load_into(network, stored | changing, checkpoint.location)
+            trainable = weights.from_bytes(checkpoint.files[snapshot.WEIGHTS], checkpoint.location)
+            weights.load_into(network, stored | trainable, checkpoint.location)
         return network
 
 
@@ -62,46 +66,50 @@ class Site:
 class Scores:
     result: Evaluation
     metrics: Metrics
-    """The same, flat, as `metrics.jsonl` holds it."""
+    """The same metrics, flattened as `metrics.jsonl` holds it."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a family computes after training: fitted values, final metrics and extra files."""
+
     fitted: Values = field(default_factory=dict)
     valid: Scores | None = None
     test: Scores | None = None
     account: Callable[[], Analysis] = Analysis
-    """For the report. Only the first rank asks."""
+    """Computes the analysis for the report. Only rank 0 calls it."""
     members: dict[str, Values] = field(default_factory=dict)
     model_files: Files = field(default_factory=dict)
     run_files: Files = field(default_factory=dict)
-    """With `model_files`: more files for the model's folder and for the run's."""
+    """Extra files for the run's folder, as `model_files` are for the model's."""
 
 
 def scores_file(outcome: Outcome) -> Files:
-    """With it, a model that has left its run can still say how good it is."""
+    """Return `scores.json`, with which a model that is copied out of its run keeps its metrics."""
     by_split = {"valid": outcome.valid, "test": outcome.test}
-    results = {split: without_nan(own.result) for split, own in by_split.items() if own}
+    results = {split: without_nan(scores.result) for split, scores in by_split.items() if scores}
     return {SCORES: json.dumps(results).encode()} if results else {}
 
 
 class Training(Protocol):
+    """The family-specific part of a training session."""
+
     @property
     def work(self) -> Work: ...
 
     @property
     def saved(self) -> SavedModel:
-        """The model, but for its weights and what is fitted on held-out data."""
+        """Return the model without its weights and without the values fitted on held-out data."""
 
     def conclude(self, progress: Progress) -> Outcome:
-        """Called on every rank, once the network holds the weights to deliver."""
+        """Calibrate and evaluate the model. Every rank calls this once the final weights are loaded."""
 
 
 def restored(saved: SavedModel, build: Callable[[], Network]) -> Network:
-    """A stored network, on the CPU."""
+    """Build a network on the CPU, load its saved weights, and put it in eval mode."""
     with torch.random.fork_rng(devices=[]):  # loading a model should not disturb a program's random numbers
         network = build()
     weights.load_into(network, weights.from_bytes(saved.files[WEIGHTS], saved.location), saved.location)
-    for module in [own for own in network.modules() if isinstance(own, Tunable)]:
+    for module in [layer for layer in network.modules() if isinstance(layer, Tunable)]:
         module.merge_adapters()
     return network.eval()

@@ -14,17 +14,18 @@ from paceline.errors import PacelineError, counted, quoted
 from paceline.run.saved import WEIGHTS, SavedModel
 
 ClassMaps = dict[str, tuple[Tensor, Tensor]]
-"""For tensors with a row for each class, by the start of their names: the shared classes here and there."""
+"""Maps the name prefix of per-class tensors to the shared classes' rows in the new and the source model."""
 
 
 def load_weights(model: Any, settings: StartFrom, source: SavedModel, class_maps: ClassMaps) -> None:
-    own, saved = weights.named_tensors(model), weights.from_bytes(source.files[WEIGHTS], source.location)
+    """Copy the tensors that `start_from` selects from the source model into `model`."""
+    current, saved = weights.named_tensors(model), weights.from_bytes(source.files[WEIGHTS], source.location)
     wanted = matching(settings.load, saved, "start_from.load") - matching(
         settings.skip, saved, "start_from.skip"
     )
-    taken = sorted(wanted & own.keys())
-    for name in taken:
-        target, tensor = own[name], saved[name]
+    to_load = sorted(wanted & current.keys())
+    for name in to_load:
+        target, tensor = current[name], saved[name]
         rows = next((rows for prefix, rows in class_maps.items() if name.startswith(prefix)), None)
         if rows is not None and target.shape[1:] == tensor.shape[1:]:
             target[rows[0]] = tensor[rows[1]]
@@ -36,19 +37,20 @@ def load_weights(model: Any, settings: StartFrom, source: SavedModel, class_maps
                 f"{list(target.shape)} "
                 "in this model. Give both the same settings, or list it under start_from.skip."
             )
-    if not taken:
+    if not to_load:
         raise PacelineError(
-            f"{source.location}: none of its tensors ({quoted(saved)}) is in this model ({quoted(own)}). "
+            f"{source.location}: none of its tensors ({quoted(saved)}) is in this model ({quoted(current)}). "
             "Give the inputs the same names and encoders."
         )
-    fresh = sorted({".".join(name.split(".")[:2]) for name in own.keys() - set(taken)})
+    not_loaded = sorted({".".join(name.split(".")[:2]) for name in current.keys() - set(to_load)})
     notices.inform(
-        f"Took {counted(len(taken), 'tensor')} from {source.location}."
-        + (f" New: {quoted(fresh)}." if fresh else "")
+        f"Took {counted(len(to_load), 'tensor')} from {source.location}."
+        + (f" New: {quoted(not_loaded)}." if not_loaded else "")
     )
 
 
 def freeze(model: torch.nn.Module, all_but: Sequence[str] | None) -> None:
+    """Freeze every parameter that matches no pattern in `all_but`. If it is None, freeze nothing."""
     if all_but is not None:
         parameters = dict(model.named_parameters())
         for name in parameters.keys() - matching(all_but, parameters, "freeze.all_but"):
@@ -56,6 +58,7 @@ def freeze(model: torch.nn.Module, all_but: Sequence[str] | None) -> None:
 
 
 def matching(patterns: Sequence[str], names: Iterable[str], key: str) -> set[str]:
+    """Return the names that match any glob pattern. A pattern with no match is an error in setting `key`."""
     found: set[str] = set()
     for pattern in patterns:
         hits = {n for n in names if fnmatch.fnmatchcase(n, pattern) or fnmatch.fnmatchcase(n, f"{pattern}.*")}

@@ -1,4 +1,4 @@
-"""A blend as a predictor. Each member's scores are `HEAD/MEMBER`, and `decisions.py` mixes them."""
+"""An ensemble as a predictor. Each member's logits are `HEAD/MEMBER`, and postprocessing combines them."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ ARRAYS = "members.safetensors"
 
 @dataclass(frozen=True)
 class Member:
-    """One member for one head, as the mean of some of its fits."""
+    """One member fitted for one head. It predicts the mean of the fits that `fits` selects."""
 
     name: str
     head: str
@@ -27,26 +27,30 @@ class Member:
     fits: Sequence[int]
 
     def scores(self, features: Features, width: int) -> np.ndarray:
-        scores = MEMBERS[self.name].fitted().predict(self.tensors, features, self.fits)
-        return scores if scores.shape[1] == width else np.c_[-scores, scores] / 2
+        """Return `width` logits for each row. A single binary logit is split between the two classes."""
+        logits = MEMBERS[self.name].fitted().predict(self.tensors, features, self.fits)
+        return logits if logits.shape[1] == width else np.c_[-logits, logits] / 2
 
     def trimmed(self) -> "Member":
+        """Return a copy that keeps only what the selected fits need, for saving."""
         tensors, fits = MEMBERS[self.name].fitted().delivered(self.tensors, self.fits)
         return replace(self, tensors=tensors, fits=fits)
 
 
 @dataclass(frozen=True)
 class Blend:
+    """A predictor that returns the outputs of the network and of every other member."""
+
     network: Predictor | None
-    """None if no head needs it."""
+    """The network, or None if no head needs it."""
     members: Sequence[Member]
     layout: Layout
     imputer: Imputer | None = None
 
     def __call__(self, batch: Dense) -> Dense:
-        return self.imputer.predict(self._outputs, batch) if self.imputer else self._outputs(batch)
+        return self.imputer.predict(self._predict, batch) if self.imputer else self._predict(batch)
 
-    def _outputs(self, batch: Dense) -> Dense:
+    def _predict(self, batch: Dense) -> Dense:
         outputs = self.network(batch) if self.network else {}
         if self.members:
             features = self.layout.features(batch | outputs)
@@ -62,19 +66,26 @@ class Blend:
 
 
 def to_files(members: Sequence[Member]) -> dict[str, bytes]:
+    """Serialize fitted members into the files of a model folder."""
     if not members:
         return {}
-    listing = [{"name": own.name, "head": own.head, "fits": list(own.fits)} for own in members]
-    arrays = {f"{i}/{name}": array for i, own in enumerate(members) for name, array in own.tensors.items()}
+    listing = [{"name": member.name, "head": member.head, "fits": list(member.fits)} for member in members]
+    arrays = {
+        f"{i}/{name}": array for i, member in enumerate(members) for name, array in member.tensors.items()
+    }
     return {MEMBER_LIST: json.dumps(listing).encode(), ARRAYS: safetensors.numpy.save(arrays)}
 
 
 def from_files(files: Mapping[str, bytes]) -> list[Member]:
+    """Load the fitted members from the files of a model folder."""
     if MEMBER_LIST not in files:
         return []
     listing, arrays = json.loads(files[MEMBER_LIST]), safetensors.numpy.load(files[ARRAYS])
     tensors: list[Tensors] = [{} for _ in listing]
     for key, array in arrays.items():
-        number, _, name = key.partition("/")
-        tensors[int(number)][name] = array
-    return [Member(tensors=own, **entry) for entry, own in zip(listing, tensors, strict=True)]
+        index, _, name = key.partition("/")
+        tensors[int(index)][name] = array
+    return [
+        Member(tensors=member_tensors, **entry)
+        for entry, member_tensors in zip(listing, tensors, strict=True)
+    ]

@@ -1,4 +1,7 @@
-"""Timing trees and the linear model, and sizing them to a time. The run keeps what a trial has chosen."""
+"""Timing the trees and the linear model, and sizing them to a time budget from a short trial fit.
+
+The run stores the settings that the trial chose.
+"""
 
 from dataclasses import replace
 
@@ -11,46 +14,49 @@ from paceline.rows.models.base import Order
 TRIAL_ROWS, TRIAL_ROUNDS = 2_000, 8
 LINEAR_SHARE = 0.6
 FULL_LENGTH = 20.0
-"""Rounds times rate, by which trees have learnt most of what they will. Fewer rounds get a higher rate."""
+"""The rounds times learning rate at which boosting has mostly converged. Fewer rounds get a higher rate."""
 HIGHEST_RATE = 0.3
 
 
-def members_seconds(prepared: PreparedRows, patience: float) -> dict[str, float | None]:
+def members_seconds(prepared: PreparedRows, timeout: float) -> dict[str, float | None]:
+    """Return the seconds that each member takes to fit, or None for one that exceeds `timeout`."""
     seconds: dict[str, float | None] = {}
     members = other_members(prepared.config)
-    listed = orders(prepared, row_limit(prepared)) if members else []
+    jobs = orders(prepared, row_limit(prepared)) if members else []
     for member in members:
-        with Crew([member], cores_for_members(prepared.config)) as crew:
-            crew.begin([order for order in listed if order.member == member])
-            if (finished := crew.results(patience)) != []:
-                seconds[member] = None if finished is None else sum(own.seconds for own in finished)
+        with Crew([member], cores_for_members(prepared.config)) as process:
+            process.begin([job for job in jobs if job.member == member])
+            if (results := process.results(timeout)) != []:
+                seconds[member] = None if results is None else sum(result.seconds for result in results)
     return seconds
 
 
 def members_within(prepared: PreparedRows, seconds: float) -> Values:
-    """Settings with which they should take no longer. What the user stated holds."""
+    """Return settings that should fit the members within `seconds`. The user's settings take priority."""
     config = prepared.config
     blend: Values = {}
     if not (members := other_members(config)):
         return {}
     rows = min(len(prepared.splits["train"].rows), row_limit(prepared))
-    with Crew(members, cores_for_members(config)) as crew:
+    with Crew(members, cores_for_members(config)) as process:
 
-        def tried(member: str, rows: int, **changes: int) -> list[Finished]:
-            own: list[Order] = [order for order in orders(prepared, rows) if order.member == member]
-            crew.begin([replace(order, settings=order.settings.model_copy(update=changes)) for order in own])
-            return [finished for finished in crew.results(None) or () if finished.member == member]
+        def fit_trial(member: str, rows: int, **changes: int) -> list[Finished]:
+            member_jobs: list[Order] = [job for job in orders(prepared, rows) if job.member == member]
+            process.begin(
+                [replace(job, settings=job.settings.model_copy(update=changes)) for job in member_jobs]
+            )
+            return [result for result in process.results(None) or () if result.member == member]
 
         if "linear" in members:
-            few = min(rows, TRIAL_ROWS)
-            for_each_row = sum(own.seconds for own in tried("linear", few)) / few
-            if rows * for_each_row > LINEAR_SHARE * seconds:
-                rows = blend["rows"] = max(few, int(LINEAR_SHARE * seconds / for_each_row))
-            seconds -= rows * for_each_row
-        if "trees" in members and (trial := tried("trees", rows, rounds=TRIAL_ROUNDS)):
-            starting, trees = sum(own.starting for own in trial), config.blend.trees
-            for_each_round = (sum(own.seconds for own in trial) - starting) / (TRIAL_ROUNDS - 1)
-            if (rounds := max(TRIAL_ROUNDS, int((seconds - 2 * starting) / for_each_round))) < trees.rounds:
+            trial_rows = min(rows, TRIAL_ROWS)
+            row_seconds = sum(result.seconds for result in fit_trial("linear", trial_rows)) / trial_rows
+            if rows * row_seconds > LINEAR_SHARE * seconds:
+                rows = blend["rows"] = max(trial_rows, int(LINEAR_SHARE * seconds / row_seconds))
+            seconds -= rows * row_seconds
+        if "trees" in members and (trial := fit_trial("trees", rows, rounds=TRIAL_ROUNDS)):
+            startup, trees = sum(result.starting for result in trial), config.blend.trees
+            round_seconds = (sum(result.seconds for result in trial) - startup) / (TRIAL_ROUNDS - 1)
+            if (rounds := max(TRIAL_ROUNDS, int((seconds - 2 * startup) / round_seconds))) < trees.rounds:
                 rate = max(trees.rate, round(min(HIGHEST_RATE, FULL_LENGTH / rounds), 2))
                 blend["trees"] = {"rounds": rounds, "rate": rate}
     return {"blend": merged(blend, prepared.dataset.stated.get("blend") or {})}

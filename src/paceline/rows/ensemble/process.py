@@ -1,6 +1,6 @@
-"""Fitting members in a process of their own, while the network trains in this one.
+"""Fitting members in a subprocess, while the network trains in this process.
 
-LightGBM and torch each bring an OpenMP, and on macOS the two crash in one process.
+LightGBM and torch each bundle an OpenMP runtime, and on macOS the two crash in one process.
 """
 
 import contextlib
@@ -19,76 +19,80 @@ from paceline.errors import RankLost, duration
 from paceline.rows.columns.features import Tensors
 from paceline.rows.models.base import Order
 
-TELL_EVERY_SECONDS = 10.0
+PROGRESS_INTERVAL_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
 class Finished:
+    """The tensors of a member that has been fitted for one head, and the time that it took."""
+
     member: str
     head: str
     tensors: Tensors
     seconds: float
     starting: float = 0.0
-    """Those of the seconds before it first told of progress."""
+    """The part of `seconds` that passed before the first progress report."""
 
 
 class Crew(contextlib.AbstractContextManager["Crew"]):
-    """The process starts at once, so that its imports are over by the time that its orders are ready."""
+    """A subprocess that fits members. It starts at once, so its imports finish before its jobs are ready."""
 
     def __init__(self, members: list[str], cores: int) -> None:
         self._child = Child("paceline.rows.ensemble.worker", *members)
-        self._sending, self._foreman = threading.Lock(), ThreadPoolExecutor(1, "paceline-members")
-        self._work: list[Future[Finished | None]] = []
+        self._send_lock, self._dispatcher = threading.Lock(), ThreadPoolExecutor(1, "paceline-members")
+        self._futures: list[Future[Finished | None]] = []
         self._unavailable: set[str] = set()
         self.use(cores)
 
     def __exit__(self, *error: object) -> None:
         with self._child:
             self._child.process.kill()
-            self._foreman.shutdown(cancel_futures=True)
+            self._dispatcher.shutdown(cancel_futures=True)
 
     def use(self, cores: int) -> None:
+        """Set the number of cores that the subprocess may use."""
         self._send(cores)
 
     def begin(
-        self, orders: Iterable[Order], done: Callable[[Order, Finished], None] = lambda *_: None
+        self, jobs: Iterable[Order], on_done: Callable[[Order, Finished], None] = lambda *_: None
     ) -> None:
-        """`done` is called in another thread, as each is finished."""
-        self._work += [self._foreman.submit(self._carry_out, order, done) for order in orders]
+        """Queue the jobs. `on_done` is called in another thread as each one finishes."""
+        self._futures += [self._dispatcher.submit(self._run_job, job, on_done) for job in jobs]
 
     def results(self, seconds: float | None) -> list[Finished] | None:
-        """None if they are not ready within that time. A member that cannot be loaded has none."""
-        if wait(self._work, seconds).not_done:
+        """Return the results, or None after `seconds`. A member that cannot be imported has no result."""
+        if wait(self._futures, seconds).not_done:
             return None
-        return [finished for work in self._work if (finished := work.result())]
+        return [result for future in self._futures if (result := future.result())]
 
-    def _carry_out(self, order: Order, done: Callable[[Order, Finished], None]) -> Finished | None:
-        count = int(order.problem.folding.judges[:, :-1].any(1).sum())
+    def _run_job(self, job: Order, on_done: Callable[[Order, Finished], None]) -> Finished | None:
+        """Send one job to the subprocess, relay its progress, and return its result."""
+        count = int(job.problem.folding.judges[:, :-1].any(1).sum())
         folds = f", folds 1 to {count}" if count > 1 else ""
-        title, told = f'{order.member} for "{order.head}"{folds}', time.monotonic()
-        self._send(order)
+        title, last_report = f'{job.member} for "{job.head}"{folds}', time.monotonic()
+        self._send(job)
         while (answer := self._receive())[0] == "status":
-            if time.monotonic() - told > TELL_EVERY_SECONDS:
-                told = time.monotonic()
+            if time.monotonic() - last_report > PROGRESS_INTERVAL_SECONDS:
+                last_report = time.monotonic()
                 notices.inform(f"{title}: {answer[1]}")
         kind, content = answer
         if kind == "failed":
             raise RuntimeError(f"Fitting {title} failed:\n{content}")
         if kind == "unavailable":
-            if order.member not in self._unavailable:
+            if job.member not in self._unavailable:
                 notices.warn(
-                    f"Going on without {order.member}, which cannot be loaded: {content.rstrip('.')}. "
-                    + _remedy(content)
+                    f"Going on without {job.member}, which cannot be loaded: {content.rstrip('.')}. "
+                    + _suggest_fix(content)
                 )
-            self._unavailable.add(order.member)
+            self._unavailable.add(job.member)
             return None
-        finished = Finished(order.member, order.head, *content)
-        done(order, finished)
-        notices.inform(f"{title}: fitted in {duration(finished.seconds)}")
-        return finished
+        result = Finished(job.member, job.head, *content)
+        on_done(job, result)
+        notices.inform(f"{title}: fitted in {duration(result.seconds)}")
+        return result
 
     def _send(self, message: object) -> None:
-        with self._sending, contextlib.suppress(OSError):  # a death is noticed when an answer is due
+        with self._send_lock, contextlib.suppress(OSError):  # a death is noticed when an answer is due
             pickle.dump(message, self._child.stdin, pickle.HIGHEST_PROTOCOL)
             self._child.stdin.flush()
 
@@ -105,7 +109,7 @@ class Crew(contextlib.AbstractContextManager["Crew"]):
         )
 
 
-def _remedy(error: str) -> str:
+def _suggest_fix(error: str) -> str:
     if "libgomp" in error:
         return "Install OpenMP: `apt-get install libgomp1`, `dnf install libgomp` or `apk add libgomp`."
     return "Install OpenMP: `brew install libomp`." if "libomp" in error else "Reinstall Paceline."

@@ -1,4 +1,4 @@
-"""The fitting of a run's other members: their rows, their start and their results. No torch."""
+"""Scheduling the members other than the network: their rows, jobs and results. This imports no torch."""
 
 import numpy as np
 
@@ -20,87 +20,97 @@ from paceline.rows.models.registry import MEMBERS
 from paceline.run.resume import Claim
 
 MAX_CELLS = 24_000_000
-"""Members hold their rows in memory, so beyond this they learn from a sample."""
+"""Members hold their rows in memory, so beyond this many cells they train on a sample."""
 MAX_HELD_SHARE = 0.25
 BATCH_ROWS = 1024
 
 
 def other_members(config: Config) -> list[str]:
+    """Return the names of the configured members other than the network."""
     return [name for name in MEMBERS if name in config.blend.members]
 
 
 def cores_for_members(config: Config) -> int:
-    """While the network trains. Afterwards they have all."""
+    """Return the number of cores that members use while the network trains. Afterwards they use all."""
     return max(1, min(config.machine.threads or usable_cores(), usable_cores() // 2))
 
 
 def shares_cores(prepared: PreparedRows) -> bool:
-    """Whether trees will be growing for much of the time that the network trains."""
+    """Return whether trees will be fitted during much of the time that the network trains."""
     config = prepared.config
     if "trees" not in config.blend.members or any(
-        isinstance(getattr(own, "encoder", None), Pretrained) for own in config.inputs.values()
+        isinstance(getattr(settings, "encoder", None), Pretrained) for settings in config.inputs.values()
     ):
         return False
     return len(prepared.splits["train"].rows) <= 2 * row_limit(prepared)
 
 
 class SideWork:
-    def __init__(self, config: Config, claim: Claim) -> None:
-        self._shelf = claim.enter_context(Shelf(claim))
-        self._crew = claim.enter_context(Crew(other_members(config), cores_for_members(config)))
+    """Fits the members other than the network in the background, reusing any that the run has stored."""
+
+    def __init__(self, config: Config, lock: Claim) -> None:
+        self._store = lock.enter_context(Shelf(lock))
+        self._process = lock.enter_context(Crew(other_members(config), cores_for_members(config)))
         self._cores = config.machine.threads or usable_cores()
         self._config = config
         self._stored: list[Finished] = []
 
     def begin(self, prepared: PreparedRows) -> None:
-        found = [(order, self._shelf.find(order)) for order in orders(prepared, row_limit(prepared))]
-        self._require_served({order.head for order, _ in found})
-        self._stored = [stored for _, stored in found if stored]
-        self._crew.begin([order for order, stored in found if not stored], self._shelf.keep)
+        """Start fitting every member that the run has not already stored."""
+        lookups = [(job, self._store.find(job)) for job in orders(prepared, row_limit(prepared))]
+        self._require_heads_covered({job.head for job, _ in lookups})
+        self._stored = [stored for _, stored in lookups if stored]
+        self._process.begin([job for job, stored in lookups if not stored], self._store.keep)
 
     def hurry(self) -> None:
-        """The network has no more use for the cores."""
-        self._crew.use(self._cores)
+        """Give the members all the cores, once the network no longer needs them."""
+        self._process.use(self._cores)
 
     def results(self, seconds: float | None) -> list[Finished] | None:
-        """None if they are not ready within that time."""
-        if (fitted := self._crew.results(seconds)) is None:
+        """Return the fitted members, or None if they are not ready within `seconds`."""
+        if (fitted := self._process.results(seconds)) is None:
             return None
-        self._shelf.wait()
-        self._require_served({own.head for own in (*self._stored, *fitted)})
-        return sorted([*self._stored, *fitted], key=lambda own: (own.member, own.head))
+        self._store.wait()
+        self._require_heads_covered({result.head for result in (*self._stored, *fitted)})
+        return sorted([*self._stored, *fitted], key=lambda result: (result.member, result.head))
 
-    def _require_served(self, served: set[str]) -> None:
-        heads = [name for name, own in self._config.heads.items() if HEADS[own.type].is_blended]
+    def _require_heads_covered(self, covered: set[str]) -> None:
+        """Raise an error if the network is left out and some head has no other member."""
+        heads = [name for name, head in self._config.heads.items() if HEADS[head.type].is_blended]
         if NETWORK not in self._config.blend.members and (
-            left := [name for name in heads if name not in served]
+            uncovered := [name for name in heads if name not in covered]
         ):
             raise PacelineError(
-                f"blend.members: no member that is listed can be fitted for {quoted(left)}. "
+                f"blend.members: no member that is listed can be fitted for {quoted(uncovered)}. "
                 'Add "network", which serves any loss and any number of labels.'
             )
 
 
 def orders(prepared: PreparedRows, limit: int) -> list[Order]:
-    config, layout, folding = prepared.config, prepared.layout, prepared.member_folding
-    pieces: list[Features] = []
-    labels: dict[str, list[Targets]] = {name: [] for name in layout.heads}
-    parts, groups = [], []
-    for split, rows in _sample(prepared, limit).items():
-        collate = layout.collator(prepared.arrays(split))
-        parts.append(prepared.parts(split, rows))
+    """Build a fit job for each member and each head that it can predict, on at most `limit` training rows."""
+    config, preprocessor, folds = prepared.config, prepared.layout, prepared.member_folding
+    chunks: list[Features] = []
+    labels: dict[str, list[Targets]] = {name: [] for name in preprocessor.heads}
+    fold_ids, groups = [], []
+    for split, rows in _sample_rows(prepared, limit).items():
+        collate = preprocessor.collator(prepared.arrays(split))
+        fold_ids.append(prepared.parts(split, rows))
         groups.append(_inner_groups(prepared, split, rows))
         for start in range(0, len(rows), BATCH_ROWS):
-            batch = collate(own := rows[start : start + BATCH_ROWS]) | {"rows": own}
-            pieces.append(layout.features(batch))
-            for name, head in layout.heads.items():
+            batch = collate(batch_rows := rows[start : start + BATCH_ROWS]) | {"rows": batch_rows}
+            chunks.append(preprocessor.features(batch))
+            for name, head in preprocessor.heads.items():
                 if f"{name}/labelled" in batch and (
-                    found := head.targets(of_column(batch, name), config.heads[name])
+                    batch_targets := head.targets(of_column(batch, name), config.heads[name])
                 ):
-                    labels[name].append(found)
-    features, seed = Features.joined(pieces), config.train.seed
-    served = {name: Targets.joined(own) for name, own in labels.items() if len(own) == len(pieces)}
-    listed = []
+                    labels[name].append(batch_targets)
+    features, seed = Features.joined(chunks), config.train.seed
+    head_targets = {
+        name: Targets.joined(target_chunks)
+        for name, target_chunks in labels.items()
+        if len(target_chunks) == len(chunks)
+    }
+    jobs = []
     for member in other_members(config):
         if (readable := features if MEMBERS[member].reads_words else features.without_words()).is_empty:
             words = ", or text with the ngrams or hybrid encoder" if MEMBERS[member].reads_words else ""
@@ -108,11 +118,13 @@ def orders(prepared: PreparedRows, limit: int) -> list[Order]:
                 f"blend.members: {member} can read none of this model's inputs. It needs a number, date, "
                 f"category or vector{words}. Leave it out."
             )
-        for name, targets in served.items():
-            problem = Problem(readable, targets, np.concatenate(parts), folding, np.concatenate(groups), seed)
+        for name, targets in head_targets.items():
+            problem = Problem(
+                readable, targets, np.concatenate(fold_ids), folds, np.concatenate(groups), seed
+            )
             if problem.is_solvable:
-                listed.append(Order(member, name, getattr(config.blend, member), problem))
-    return listed
+                jobs.append(Order(member, name, getattr(config.blend, member), problem))
+    return jobs
 
 
 def _inner_groups(prepared: PreparedRows, split: str, rows: np.ndarray) -> np.ndarray:
@@ -124,21 +136,28 @@ def _inner_groups(prepared: PreparedRows, split: str, rows: np.ndarray) -> np.nd
 
 
 def row_limit(prepared: PreparedRows) -> int:
+    """Return the largest number of rows that members may train on, given the memory that each row takes."""
     arrays = prepared.arrays("train").values()
-    cells = sum(len(own.values) / len(own) / 2 if isinstance(own, Ragged) else own[0].size for own in arrays)
-    scores = sum(head.width() for head in prepared.layout.heads.values())
-    return min(prepared.config.blend.rows, max(1000, int(MAX_CELLS / (cells + scores))))
+    cells = sum(
+        len(array.values) / len(array) / 2 if isinstance(array, Ragged) else array[0].size for array in arrays
+    )
+    outputs = sum(head.width() for head in prepared.layout.heads.values())
+    return min(prepared.config.blend.rows, max(1000, int(MAX_CELLS / (cells + outputs))))
 
 
-def _sample(prepared: PreparedRows, limit: int) -> dict[str, np.ndarray]:
-    """The rows to learn from, and those of a hold-out."""
+def _sample_rows(prepared: PreparedRows, limit: int) -> dict[str, np.ndarray]:
+    """Sample at most `limit` training rows, and a smaller number of hold-out rows if there are any."""
     random = seeds.generator(prepared.config.train.seed, "members' rows")
     limits = {"train": limit} | (
         {"valid": max(100, int(MAX_HELD_SHARE * limit))} if prepared.has_hold_out else {}
     )
     sampled = {}
-    for split, most in limits.items():
+    for split, max_rows in limits.items():
         rows = prepared.splits[split].rows
-        own = rows if len(rows) <= most else rows[np.sort(random.choice(len(rows), most, replace=False))]
-        sampled[split] = own.astype(np.int64)
+        chosen = (
+            rows
+            if len(rows) <= max_rows
+            else rows[np.sort(random.choice(len(rows), max_rows, replace=False))]
+        )
+        sampled[split] = chosen.astype(np.int64)
     return sampled

@@ -1,4 +1,4 @@
-"""Finished members in a run's folder, so that a resumed or extended run does not fit them again."""
+"""Storing fitted members in a run's folder, so that a resumed or extended run does not fit them again."""
 
 import contextlib
 import dataclasses
@@ -15,30 +15,31 @@ from paceline.rows.models.base import Order
 from paceline.run.folder import MEMBERS
 from paceline.run.resume import Claim
 
-_SEAL, _SECONDS = "seal", "seconds"
+_CHECKSUM, _SECONDS = "seal", "seconds"
 
 
 class Shelf(contextlib.AbstractContextManager["Shelf"]):
-    """A file is named for all that its member was fitted from, and holds its own hash."""
+    """A cache of fitted members. Each file is named by a hash of its job, and holds its own checksum."""
 
-    def __init__(self, claim: Claim) -> None:
-        self._claim, self._writer = claim, ThreadPoolExecutor(1, "paceline-shelf")
-        self._writing: list[Future[None]] = []
+    def __init__(self, lock: Claim) -> None:
+        self._lock, self._writer = lock, ThreadPoolExecutor(1, "paceline-shelf")
+        self._writes: list[Future[None]] = []
         self._is_closed = False
 
     def __exit__(self, *error: object) -> None:
         self._is_closed = True
         self._writer.shutdown()
 
-    def find(self, order: Order) -> Finished | None:
-        if not storage.exists(self._claim.request.folder.path(MEMBERS)):
+    def find(self, job: Order) -> Finished | None:
+        """Return the stored result of a job, or None if it is missing or damaged."""
+        if not storage.exists(self._lock.request.folder.path(MEMBERS)):
             return None
-        location = self._location(order)
+        location = self._location(job)
         try:
             tensors = safetensors.numpy.load(storage.read(location))
-            if tensors.pop(_SEAL).tobytes() == _digest(tensors):
+            if tensors.pop(_CHECKSUM).tobytes() == _digest(tensors):
                 seconds = float(tensors.pop(_SECONDS)[0])
-                return Finished(order.member, order.head, tensors, seconds)
+                return Finished(job.member, job.head, tensors, seconds)
         except storage.NotFound:
             return None
         except (safetensors.SafetensorError, KeyError, ValueError):
@@ -46,29 +47,31 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
         notices.warn(f"{storage.redact(location)} is damaged, so that member is fitted again.")
         return None
 
-    def keep(self, order: Order, finished: Finished) -> None:
-        self._writing.append(self._writer.submit(self._write, order, finished))
+    def keep(self, job: Order, result: Finished) -> None:
+        """Write a job's result in the background."""
+        self._writes.append(self._writer.submit(self._write, job, result))
 
     def wait(self) -> None:
-        for writing in self._writing:
-            writing.result()
+        """Wait until all results are written, and raise any error from writing them."""
+        for write in self._writes:
+            write.result()
 
-    def _write(self, order: Order, finished: Finished) -> None:
-        while not self._claim.begun.wait(0.05):  # until then the run may yet be refused, and leave no trace
+    def _write(self, job: Order, result: Finished) -> None:
+        while not self._lock.begun.wait(0.05):  # until then the run may yet be refused, and leave no trace
             if self._is_closed:
                 return
-        tensors = finished.tensors | {_SECONDS: np.array([finished.seconds])}
-        content = safetensors.numpy.save(tensors | {_SEAL: np.frombuffer(_digest(tensors), np.uint8)})
-        self._claim.confirm()
-        storage.write(self._location(order), content)
+        tensors = result.tensors | {_SECONDS: np.array([result.seconds])}
+        content = safetensors.numpy.save(tensors | {_CHECKSUM: np.frombuffer(_digest(tensors), np.uint8)})
+        self._lock.confirm()
+        storage.write(self._location(job), content)
 
-    def _location(self, order: Order) -> str:
-        name = f"{order.member}-{_digest([order.settings.plain(), order.problem]).hex()[:16]}.safetensors"
-        return self._claim.request.folder.path(MEMBERS, name)
+    def _location(self, job: Order) -> str:
+        name = f"{job.member}-{_digest([job.settings.plain(), job.problem]).hex()[:16]}.safetensors"
+        return self._lock.request.folder.path(MEMBERS, name)
 
 
 def _digest(value: Any) -> bytes:
-    """Of arrays and plain values, in any nest of dataclasses, dicts and lists."""
+    """Hash arrays and plain values, nested in any dataclasses, dicts and lists."""
     if isinstance(value, np.ndarray):
         return hashlib.sha256(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data).digest() + (
             f"{value.dtype}{value.shape}".encode()

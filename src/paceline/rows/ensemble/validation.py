@@ -1,4 +1,4 @@
-"""Scoring a split of prepared rows over all the ranks, and fitting on held-out rows what is fitted there."""
+"""Predicting and scoring a split across all ranks, and finding the label hierarchies in the training rows."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,75 +23,93 @@ if TYPE_CHECKING:
 HIERARCHY_ROWS = 500_000
 
 ByPart = Callable[[int | None], Predictor]
-"""What may predict the rows of a part of the folding. For None, that is the delivered model."""
+"""Maps a fold id to the predictor that did not train on that fold, and None to the final model."""
 
 
 @dataclass(frozen=True)
 class Scored:
+    """The metrics of one split, with a sample of its predictions and its suspected label errors."""
+
     board: Scoreboard
     sample: Judged | None
-    """On the first rank."""
+    """The scored sample of rows, which only rank 0 has."""
     doubts: Doubts | None
-    """Where the rows are the training file's."""
+    """The suspected label errors, if the rows come from the training file."""
 
     def scores(self) -> Scores:
         return Scores(self.board.result(), self.board.metrics())
 
 
 class Pass:
-    """The outputs for one split. Those of a sample are kept, and the rest are scored as they are made."""
+    """One prediction pass over a split. A sample's outputs are kept, and the rest are scored as they come."""
 
     def __init__(self, prepared: PreparedRows, split: str, predictors: ByPart, ranks: "Ranks") -> None:
         self._prepared, self._split, self._predictors, self._ranks = prepared, split, predictors, ranks
-        rows, layout = prepared.splits[split].rows, prepared.layout
-        limit, keep = most_held(layout), np.zeros(len(rows), bool)
-        keep[np.linspace(0, len(keep) - 1, min(limit, len(keep))).round().astype(np.int64)] = True
-        self._rest = rows[~keep]
-        held = self._predicted(layout.by_length(prepared.arrays(split), rows[keep]))
-        by_rank = ranks.gather([of_heads(predicted, layout) for predicted in held])
+        rows, preprocessor = prepared.splits[split].rows, prepared.layout
+        limit, in_sample = most_held(preprocessor), np.zeros(len(rows), bool)
+        in_sample[np.linspace(0, len(in_sample) - 1, min(limit, len(in_sample))).round().astype(np.int64)] = (
+            True
+        )
+        self._remaining_rows = rows[~in_sample]
+        sample_batches = self._predict_batches(
+            preprocessor.by_length(prepared.arrays(split), rows[in_sample])
+        )
+        by_rank = ranks.gather([of_heads(predicted, preprocessor) for predicted in sample_batches])
         in_order = [by_rank[i % ranks.count][i // ranks.count] for i in range(sum(map(len, by_rank)))]
-        sample = joined(in_order, layout)
+        sample = joined(in_order, preprocessor)
         units = prepared.units[prepared.splits[split].table].of_rows(sample.batch["rows"])
         self.sample = Predicted(sample.batch | units, sample.outputs)
 
-    def score(self, *deciders: Decider, cross_fitted: dict[str, Decision] | None = None) -> list[Scored]:
-        """The doubts are the first decider's, and `cross_fitted` replaces its decisions on the sample."""
-        boards = [Scoreboard(decider) for decider in deciders]
+    def score(
+        self, *postprocessors: Decider, cross_fitted: dict[str, Decision] | None = None
+    ) -> list[Scored]:
+        """Score the split once with each postprocessor.
+
+        Label issues come from the first, and `cross_fitted` replaces its decisions on the sample.
+        """
+        boards = [Scoreboard(postprocessor) for postprocessor in postprocessors]
         samples: list[Judged | None] = [None] * len(boards)
         split = self._prepared.splits[self._split]
-        doubts = (
+        label_issues = (
             Doubts(self._prepared.layout, len(split.rows))
             if (self._split, split.table) == ("valid", "train")
             else None
         )
-        for predicted in chain([self.sample] * self._ranks.is_first, self._predicted(self._rest)):
-            given = cross_fitted if predicted is self.sample else None
-            judged = [boards[0].add(predicted, given), *(board.add(predicted) for board in boards[1:])]
-            samples = [*judged] if predicted is self.sample else samples
-            if doubts:
-                doubts.add(judged[0])
+        for predicted in chain(
+            [self.sample] * self._ranks.is_first, self._predict_batches(self._remaining_rows)
+        ):
+            decisions = cross_fitted if predicted is self.sample else None
+            results = [boards[0].add(predicted, decisions), *(board.add(predicted) for board in boards[1:])]
+            samples = [*results] if predicted is self.sample else samples
+            if label_issues:
+                label_issues.add(results[0])
         for board in boards:
             board.sums = reduce(added, self._ranks.gather(board.sums))
-        if doubts:
-            doubts.gather(self._ranks.gather)
-        return [Scored(board, sample, doubts) for board, sample in zip(boards, samples, strict=True)]
+        if label_issues:
+            label_issues.gather(self._ranks.gather)
+        return [Scored(board, sample, label_issues) for board, sample in zip(boards, samples, strict=True)]
 
-    def _predicted(self, rows: np.ndarray) -> Iterator[Predicted]:
-        """Ranks take whole batches in turn, so no row is padded or counted twice."""
-        layout, ranks = self._prepared.layout, self._ranks
-        collate, size = layout.collator(self._prepared.arrays(self._split)), layout.scoring_rows
+    def _predict_batches(self, rows: np.ndarray) -> Iterator[Predicted]:
+        """Yield this rank's predictions. Ranks take turns at batches, so no row is padded or repeated."""
+        preprocessor, ranks = self._prepared.layout, self._ranks
+        collate, size = preprocessor.collator(self._prepared.arrays(self._split)), preprocessor.scoring_rows
         groups: Iterator[tuple[int | None, np.ndarray]] = iter([(None, rows)])
         if self._split == "valid":
-            parts = self._prepared.parts("valid", rows)
-            groups = ((part, rows[parts == part]) for part in np.unique(parts).tolist())
-        batches = ((part, own[at : at + size]) for part, own in groups for at in range(0, len(own), size))
-        for i, (part, own) in enumerate(batches):
+            fold_ids = self._prepared.parts("valid", rows)
+            groups = ((fold, rows[fold_ids == fold]) for fold in np.unique(fold_ids).tolist())
+        batches = (
+            (fold, fold_rows[start : start + size])
+            for fold, fold_rows in groups
+            for start in range(0, len(fold_rows), size)
+        )
+        for i, (fold, batch_rows) in enumerate(batches):
             if i % ranks.count == ranks.index:
-                batch = collate(own.astype(np.int64)) | {"rows": own.astype(np.int64)}
-                yield Predicted(batch, self._predictors(part)(batch))
+                batch = collate(batch_rows.astype(np.int64)) | {"rows": batch_rows.astype(np.int64)}
+                yield Predicted(batch, self._predictors(fold)(batch))
 
 
 def hierarchies_in(prepared: PreparedRows) -> list[Hierarchy]:
+    """Find the heads whose classes nest inside another head's, from a sample of the training rows."""
     rows, labels = prepared.splits["train"].rows, {}
     for name, codec in prepared.layout.heads.items():
         if (ids := codec.sole_classes(of_column(prepared.arrays("train"), name))) is not None:

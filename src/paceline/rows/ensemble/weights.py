@@ -1,4 +1,4 @@
-"""How much each member counts for one head, from their scores on held-out rows."""
+"""Fitting each member's ensemble weight for each head, from its logits on held-out rows."""
 
 import itertools
 from dataclasses import dataclass
@@ -21,163 +21,197 @@ from paceline.rows.scoring.postprocess import Decider, Hierarchy, calibrated, le
 STEPS = 20
 DRAWS = 200
 LEAST_WEIGHT = 0.06
-"""Less would not be worth running the member for."""
+"""A member with less weight than this is not worth running."""
 
 
 @dataclass(frozen=True)
 class Mix:
+    """The ensemble weights of one head."""
+
     weights: dict[str, float]
-    """They add up to 1."""
+    """Each member's weight. The weights sum to 1."""
     factors: dict[str, float]
-    """What multiplies each member's scores: its weight, over the temperature that makes it honest alone."""
+    """The multiplier of each member's logits: its weight divided by the temperature that calibrates it."""
 
 
-def mix(scores: dict[str, np.ndarray], targets: Targets) -> Mix:
-    """The best weights are noisy, so this is their mean over held-out rows that might have been drawn."""
-    known = targets.weights.any(1)
-    truth, row_weights = targets.values[known], targets.weights[known]
-    finite = {name: own[known] for name, own in scores.items() if np.isfinite(own).all()}
-    finite = finite or {name: own[known] for name, own in scores.items()}
-    # Turned down to almost nothing, a member that points the wrong way would still seem to carry weight.
-    finite = {
-        name: own for name, own in finite.items() if known.any() and _agrees(own, truth, row_weights)
-    } or finite
-    if len(finite) == 1 or not known.any():
-        even = dict.fromkeys(finite, 1 / len(finite))
+def mix(logits: dict[str, np.ndarray], targets: Targets) -> Mix:
+    """Fit the members' ensemble weights for one head, from their held-out logits.
+
+    The best weights are noisy, so they are averaged over simulated resamples of the held-out rows.
+    """
+    labelled = targets.weights.any(1)
+    truth, row_weights = targets.values[labelled], targets.weights[labelled]
+    candidates = {name: values[labelled] for name, values in logits.items() if np.isfinite(values).all()}
+    candidates = candidates or {name: values[labelled] for name, values in logits.items()}
+    # A member that is anticorrelated with the labels would be scaled to near zero, yet seem to have weight.
+    candidates = {
+        name: values
+        for name, values in candidates.items()
+        if labelled.any() and _correlates_with_labels(values, truth, row_weights)
+    } or candidates
+    if len(candidates) == 1 or not labelled.any():
+        even = dict.fromkeys(candidates, 1 / len(candidates))
         return Mix(even, even)
-    sharpness = {
-        name: 1 / _temperature(own, truth, row_weights.mean(1), targets.loss) for name, own in finite.items()
+    inverse_temperature = {
+        name: 1 / _fit_temperature(values, truth, row_weights.mean(1), targets.loss)
+        for name, values in candidates.items()
     }
-    stacked = np.stack([own * sharpness[name] for name, own in finite.items()]).astype(np.float32)
-    shares = itertools.product(range(STEPS + 1), repeat=len(finite))
-    grid = np.array([own for own in shares if sum(own) == STEPS]) / STEPS
-
-    def best(slopes: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-        """For each row of `slopes`, the lowest point of the loss as a parabola around the present factors."""
-        along, bend = (factors @ curvature - slopes) @ grid.T, ((grid @ curvature) * grid).sum(1) + 1e-12
-        # Chances get a temperature afterwards, so for them any multiple of a mix is as good as the mix.
-        stretch = np.ones_like(along) if targets.is_number else (along / bend).clip(0.25, 4)
-        at = (stretch * (2 * along - stretch * bend)).argmax(1)
-        return grid[at] * stretch[np.arange(len(at)), at, None]
-
-    factors = np.full(len(finite), 1 / len(finite))
-    for _ in range(3):
-        by_row, curvature = _slopes(stacked, factors, truth, row_weights, targets.loss)
-        slopes, around = by_row.sum(1), factors
-        factors = best(slopes[None], curvature)[0]
-    noise = np.cov(by_row, bias=True) * by_row.shape[1]
-    factors = around
-    drawn = best(
-        seeds.generator(0, "mix").multivariate_normal(slopes, noise, DRAWS, check_valid="ignore"), curvature
+    stacked = np.stack([values * inverse_temperature[name] for name, values in candidates.items()]).astype(
+        np.float32
     )
-    weights = (drawn / drawn.sum(1, keepdims=True)).mean(0)
+    shares = itertools.product(range(STEPS + 1), repeat=len(candidates))
+    grid = np.array([share for share in shares if sum(share) == STEPS]) / STEPS
+
+    def best_factors(gradients: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+        """For each row of `gradients`, minimise the loss's quadratic approximation around `factors`."""
+        linear, quadratic = (factors @ hessian - gradients) @ grid.T, ((grid @ hessian) * grid).sum(1) + 1e-12
+        # Probabilities get a temperature afterwards, so any multiple of their weights is equally good.
+        scale = np.ones_like(linear) if targets.is_number else (linear / quadratic).clip(0.25, 4)
+        best_index = (scale * (2 * linear - scale * quadratic)).argmax(1)
+        return grid[best_index] * scale[np.arange(len(best_index)), best_index, None]
+
+    factors = np.full(len(candidates), 1 / len(candidates))
+    for _ in range(3):
+        row_gradients, hessian = _loss_derivatives(stacked, factors, truth, row_weights, targets.loss)
+        gradients, expansion_point = row_gradients.sum(1), factors
+        factors = best_factors(gradients[None], hessian)[0]
+    covariance = np.cov(row_gradients, bias=True) * row_gradients.shape[1]
+    factors = expansion_point
+    samples = best_factors(
+        seeds.generator(0, "mix").multivariate_normal(gradients, covariance, DRAWS, check_valid="ignore"),
+        hessian,
+    )
+    weights = (samples / samples.sum(1, keepdims=True)).mean(0)
     weights = np.where(weights < LEAST_WEIGHT, 0, weights)
-    earned = {
-        name: round(float(own / weights.sum()), 4) for name, own in zip(finite, weights, strict=True) if own
+    kept_weights = {
+        name: round(float(weight / weights.sum()), 4)
+        for name, weight in zip(candidates, weights, strict=True)
+        if weight
     }
-    return Mix(earned, {name: weight * sharpness[name] for name, weight in earned.items()})
+    return Mix(
+        kept_weights, {name: weight * inverse_temperature[name] for name, weight in kept_weights.items()}
+    )
 
 
-def _agrees(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> bool:
-    """Whether the scores rise with the labels."""
-    by_row = weights.mean(1)
-    return bool(by_row @ (scores * (truth - np.average(truth, 0, by_row))).sum(1) > 0)
+def _correlates_with_labels(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> bool:
+    """Return whether the logits have a positive weighted covariance with the labels."""
+    row_weights = weights.mean(1)
+    return bool(row_weights @ (logits * (truth - np.average(truth, 0, row_weights))).sum(1) > 0)
 
 
-def _temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, loss: str) -> float:
+def _fit_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray, loss: str) -> float:
     if loss == "softmax":
-        return calibration.softmax_temperature(scores, truth.argmax(1), weights)
-    return calibration.sigmoid_temperature(scores, truth, weights) if loss == "sigmoid" else 1.0
+        return calibration.softmax_temperature(logits, truth.argmax(1), weights)
+    return calibration.sigmoid_temperature(logits, truth, weights) if loss == "sigmoid" else 1.0
 
 
-def _slopes(
+def _loss_derivatives(
     stacked: np.ndarray, factors: np.ndarray, truth: np.ndarray, weights: np.ndarray, loss: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By the members' factors: each row's gradient of the loss, and the Hessian of the sum."""
-    scores = np.tensordot(factors.astype(np.float32), stacked, 1)
+    """Return each row's gradient of the loss, and the total Hessian, with respect to `factors`."""
+    logits = np.tensordot(factors.astype(np.float32), stacked, 1)
     if loss == "softmax":
-        chances = np.exp(calibration.log_softmax(scores))
-        stacked, first, second = stacked - (stacked * chances).sum(2, keepdims=True), chances - truth, chances
-    elif loss == "sigmoid":
-        chances = np.exp(calibration.log_sigmoid(scores))
-        first, second = chances - truth, chances * (1 - chances)
-    else:
-        gaps = scores - truth
-        second = (
-            1 / np.abs(gaps).clip(0.1 * np.abs(gaps).mean() + 1e-9)
-            if loss == "absolute"
-            else np.ones_like(gaps)
+        probabilities = np.exp(calibration.log_softmax(logits))
+        stacked, first, second = (
+            stacked - (stacked * probabilities).sum(2, keepdims=True),
+            probabilities - truth,
+            probabilities,
         )
-        first = gaps * second
-    rooted = (stacked * np.sqrt(weights * second)).reshape(len(stacked), -1).astype(np.float64)
-    return (stacked * (weights * first)).sum(2, dtype=np.float64), rooted @ rooted.T
+    elif loss == "sigmoid":
+        probabilities = np.exp(calibration.log_sigmoid(logits))
+        first, second = probabilities - truth, probabilities * (1 - probabilities)
+    else:
+        residuals = logits - truth
+        second = (
+            1 / np.abs(residuals).clip(0.1 * np.abs(residuals).mean() + 1e-9)
+            if loss == "absolute"
+            else np.ones_like(residuals)
+        )
+        first = residuals * second
+    hessian_root = (stacked * np.sqrt(weights * second)).reshape(len(stacked), -1).astype(np.float64)
+    return (stacked * (weights * first)).sum(2, dtype=np.float64), hessian_root @ hessian_root.T
 
 
 @dataclass(frozen=True)
 class Blended:
+    """An ensemble with fitted weights, and the validation metrics of the whole and of each member."""
+
     valid: Scored
     judges: list[Member]
-    """The members that have earned a weight, with all their fits."""
+    """The members with a nonzero weight, with all their cross-validation fits."""
     weights: dict[str, dict[str, float]]
-    """By member, and then by each head that it serves."""
+    """The weights, keyed by member and then by each head that it predicts."""
     alone: dict[str, Scored]
 
     def members(self) -> list[Member]:
-        """As they are stored."""
+        """Return the members with a nonzero weight, trimmed for saving."""
         return [member.trimmed() for member in self.judges]
 
     def network_gain(self) -> float:
-        """The share by which the blend's loss is below that of the best other member alone."""
+        """Return the fraction by which the ensemble's loss is below the best non-network member's."""
         heads = self.weights[NETWORK].keys()
-        whole = [name for name, own in self.weights.items() if name != NETWORK and own.keys() == heads]
-        losses = [
-            own.board.metrics()["loss"] or 0.0 for own in (self.valid, *(self.alone[name] for name in whole))
+        rivals = [
+            name for name, by_head in self.weights.items() if name != NETWORK and by_head.keys() == heads
         ]
-        return 1 - losses[0] / min(losses[1:]) if whole and all(losses) else 1.0
+        losses = [
+            scored.board.metrics()["loss"] or 0.0
+            for scored in (self.valid, *(self.alone[name] for name in rivals))
+        ]
+        return 1 - losses[0] / min(losses[1:]) if rivals and all(losses) else 1.0
 
     def account(self, seconds: dict[str, float]) -> dict[str, Values]:
-        account = {}
+        """Return each member's weights, own validation metrics and fitting time, for the run's result."""
+        summaries = {}
         for name, weights in self.weights.items():
             result = self.alone[name].board.result()
             if len(weights) < len(result["heads"]):
                 result = {"rows": result["rows"], "heads": {head: result["heads"][head] for head in weights}}
-            account[name] = {"weights": weights, "valid": result, "seconds": seconds[name]}
-        return account
+            summaries[name] = {"weights": weights, "valid": result, "seconds": seconds[name]}
+        return summaries
 
 
 def weigh(
-    valid: Pass, members: list[Member], plain: Decider, config: Config, hierarchies: list[Hierarchy]
+    valid: Pass, members: list[Member], uncalibrated: Decider, config: Config, hierarchies: list[Hierarchy]
 ) -> Blended:
-    serving: dict[str, list[str]] = {NETWORK: list(config.heads)}
+    """Fit the ensemble weights and calibration on validation rows, and score the ensemble and each member."""
+    heads_by_member: dict[str, list[str]] = {NETWORK: list(config.heads)}
     for member in members:
-        serving.setdefault(member.name, []).append(member.head)
+        heads_by_member.setdefault(member.name, []).append(member.head)
 
-    def mixes_on(sample: Predicted) -> tuple[Decider, dict[str, Mix]]:
-        decider, mixes = leaning(plain, config.calibrate, sample.outputs, sample.batch), {}
+    def fit_mixes(sample: Predicted) -> tuple[Decider, dict[str, Mix]]:
+        postprocessor, mixes = leaning(uncalibrated, config.calibrate, sample.outputs, sample.batch), {}
         for head in dict.fromkeys(member.head for member in members):
-            targets = plain.layout.heads[head].targets(of_column(sample.batch, head), config.heads[head])
+            targets = uncalibrated.layout.heads[head].targets(
+                of_column(sample.batch, head), config.heads[head]
+            )
             assert targets
             names = [
-                name for name, heads in serving.items() if head in heads and name in config.blend.members
+                name
+                for name, heads in heads_by_member.items()
+                if head in heads and name in config.blend.members
             ]
             mixes[head] = mix(
-                {name: decider.scores_of(name, head, sample.outputs) for name in names}, targets
+                {name: postprocessor.scores_of(name, head, sample.outputs) for name in names}, targets
             )
-        return decider.adding(mixes={head: found.factors for head, found in mixes.items()}), mixes
+        return postprocessor.adding(mixes={head: head_mix.factors for head, head_mix in mixes.items()}), mixes
 
-    def finished(decider: Decider, sample: Predicted = valid.sample) -> Decider:
-        return calibrated(decider, config.calibrate, hierarchies, sample.outputs, sample.batch)
+    def calibrate(postprocessor: Decider, sample: Predicted = valid.sample) -> Decider:
+        return calibrated(postprocessor, config.calibrate, hierarchies, sample.outputs, sample.batch)
 
-    decider, mixes = mixes_on(valid.sample)
-    solos = [{head: {name: 1.0} for head in heads if head in mixes} for name, heads in serving.items()]
-    whole, *alone = valid.score(
-        finished(decider),
-        *(finished(decider.adding(mixes=solo)) for solo in solos),
-        cross_fitted=cross_fit(valid.sample, plain, lambda rows: finished(mixes_on(rows)[0], rows)),
+    postprocessor, mixes = fit_mixes(valid.sample)
+    single_mixes = [
+        {head: {name: 1.0} for head in heads if head in mixes} for name, heads in heads_by_member.items()
+    ]
+    ensemble_result, *member_results = valid.score(
+        calibrate(postprocessor),
+        *(calibrate(postprocessor.adding(mixes=single_mix)) for single_mix in single_mixes),
+        cross_fitted=cross_fit(valid.sample, uncalibrated, lambda rows: calibrate(fit_mixes(rows)[0], rows)),
     )
     weights = {
         name: {head: mixes[head].weights.get(name, 0.0) if head in mixes else 1.0 for head in heads}
-        for name, heads in serving.items()
+        for name, heads in heads_by_member.items()
     }
-    earning = [member for member in members if weights[member.name][member.head]]
-    return Blended(whole, earning, weights, dict(zip(serving, alone, strict=True)))
+    kept_members = [member for member in members if weights[member.name][member.head]]
+    return Blended(
+        ensemble_result, kept_members, weights, dict(zip(heads_by_member, member_results, strict=True))
+    )

@@ -1,4 +1,4 @@
-"""The process that fits members. Orders come pickled on standard input, and answers go back likewise."""
+"""The subprocess that fits members. It reads pickled jobs from standard input, and pickles its answers."""
 
 import ctypes
 import os
@@ -30,28 +30,29 @@ def main(answers: BinaryIO, *members: str) -> None:
 
 
 def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
+    """Fit each job that arrives, and send back its progress and result. An integer sets the core count."""
     from paceline.rows.models.base import Order, Workshop
 
-    told: list[float] = []
+    report_times: list[float] = []
 
-    def tell(status: str) -> None:
-        told.append(time.perf_counter())
+    def report_progress(status: str) -> None:
+        report_times.append(time.perf_counter())
         _send(answers, "status", status)
 
-    workshop = Workshop(tell=tell)
-    orders: queue.Queue[Order] = queue.Queue()
+    context = Workshop(tell=report_progress)
+    jobs: queue.Queue[Order] = queue.Queue()
 
     def listen() -> None:
         try:
             while True:
                 if isinstance(message := pickle.load(sys.stdin.buffer), int):
-                    workshop.cores = message
+                    context.cores = message
                 else:
-                    orders.put(message)
+                    jobs.put(message)
         finally:  # the input closes when the parent ends, however that happens
             os._exit(0)
 
-    # Imported while the parent is still reading its data.
+    # Import these now, while the parent is still reading its data.
     fitters: dict[str, Any] = {}
     for name in members:
         try:
@@ -59,18 +60,18 @@ def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
         except (ImportError, OSError) as error:
             fitters[name] = error
     threading.Thread(target=listen, daemon=True).start()
-    while order := orders.get():
-        if isinstance(fitter := fitters[order.member], Exception):
+    while job := jobs.get():
+        if isinstance(fitter := fitters[job.member], Exception):
             _send(answers, "unavailable", str(fitter))
         else:
-            told.clear()
+            report_times.clear()
             started = time.perf_counter()
-            tensors = fitter(order.problem, order.settings, workshop)
+            tensors = fitter(job.problem, job.settings, context)
             tensors = {name: array.copy("C") for name, array in tensors.items()}  # as safetensors needs
             _send(
                 answers,
                 "fitted",
-                (tensors, time.perf_counter() - started, min(told, default=started) - started),
+                (tensors, time.perf_counter() - started, min(report_times, default=started) - started),
             )
 
 
