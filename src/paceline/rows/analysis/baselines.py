@@ -15,16 +15,18 @@ from paceline.run.record import HeadDetails
 HOUR, DAY = 3_600, 86_400
 SEASONS = {"a day": DAY, "a week": 7 * DAY, "a year": 365.25 * DAY}
 SEASON_STEPS = (4, 7, 12, 24, 52)
-"""Tried where the time is a plain number, whose unit is unknown."""
+"""These season lengths are tried where the time is a plain number, whose unit is unknown."""
 HISTORY_ROWS = 500_000
-"""Only the latest are read, so that memory stays flat."""
+"""Only this many of the latest rows are read, so that memory stays flat."""
 SEARCHED_ROWS, MAX_CANDIDATES, MAX_ID_COLUMNS = 20_000, 12, 3
 MIN_DISTINCT_SHARE = 0.95
-"""Of the rows, by their series and time. Real panels repeat a few."""
+"""This fraction of the rows must have a distinct series and time. Real panels repeat a few."""
 
 
 @dataclass(frozen=True)
 class _Observations:
+    """The time, series hash and label of each of some rows."""
+
     times: np.ndarray
     series: np.ndarray
     labels: np.ndarray
@@ -56,50 +58,62 @@ def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, s
     holds the previous label, all those before its row.
     """
     time = prepared.config.data.time
-    numbers = [name for name in heads if prepared.layout.heads[name].has_intervals]
-    if not time or not numbers:
+    number_heads = [name for name in heads if prepared.layout.heads[name].has_intervals]
+    if not time or not number_heads:
         return
     splits = [prepared.splits[name] for name in ("train", "valid") if name in prepared.splits]
-    past = np.unique(np.concatenate([part.rows for part in splits if part.table == "train"]))
-    table, train_times = prepared.splits[split].table, _times(prepared, "train")
+    past = np.unique(
+        np.concatenate([past_split.rows for past_split in splits if past_split.table == "train"])
+    )
+    table, train_times = prepared.splits[split].table, _row_times(prepared, "train")
     past = past[~np.isnan(train_times[past])]
     past = np.sort(past[np.argsort(train_times[past], kind="stable")[-HISTORY_ROWS:]])
-    ids, past_series = _find_series(prepared, past, train_times[past])
-    times = train_times if table == "train" else _times(prepared, table)
-    for name in numbers:
+    id_columns, past_series = _find_series(prepared, past, train_times[past])
+    times = train_times if table == "train" else _row_times(prepared, table)
+    for name in number_heads:
         details, arrays, rows = heads[name], prepared.arrays(split), np.array(heads[name]["rows"])
         labels = np.asarray(prepared.arrays("train")[f"{name}/values"])[past]
         history = _Observations(train_times[past], past_series, labels)
-        series = sum(_hashes(prepared, table, ids, rows).values(), np.zeros(len(rows), np.uint64))
+        series = sum(
+            _hash_columns(prepared, table, id_columns, rows).values(), np.zeros(len(rows), np.uint64)
+        )
         scored = _Observations(times[rows], series, np.asarray(arrays[f"{name}/values"])[rows])
         if _has_lag(np.asarray(arrays["numbers"])[rows] if "numbers" in arrays else None, scored):
             history = history.only(~np.isnan(labels))
             periods = [(np.arange(len(rows)), history if table == "train" else history.joined(scored))]
         else:
-            parts, past_parts = prepared.parts(split, rows), prepared.parts("train", past)
+            fold_ids, past_fold_ids = prepared.parts(split, rows), prepared.parts("train", past)
             periods = [
-                (parts == part, history.only(~np.isnan(labels) & ((past_parts < part) | (split == "test"))))
-                for part in np.unique(parts)
+                (
+                    fold_ids == fold_id,
+                    history.only(~np.isnan(labels) & ((past_fold_ids < fold_id) | (split == "test"))),
+                )
+                for fold_id in np.unique(fold_ids)
             ]
         weights = np.asarray(arrays[WEIGHTS])[rows] if WEIGHTS in arrays else np.ones(len(rows))
         is_date = prepared.dataset.profile.columns[time].is_date
-        of_each = f" of each {quoted(ids)}" * bool(ids)
-        found = _scores(scored, periods, _seasons(history.times, is_date), weights, of_each)
-        found[details["trivial"]] = details["baseline"]
-        details["baselines"] = dict(sorted(found.items(), key=lambda entry: entry[1]["rmse"]))
+        series_suffix = f" of each {quoted(id_columns)}" * bool(id_columns)
+        baselines = _score_naive_forecasts(
+            scored, periods, _candidate_seasons(history.times, is_date), weights, series_suffix
+        )
+        baselines[details["trivial"]] = details["baseline"]
+        details["baselines"] = dict(sorted(baselines.items(), key=lambda entry: entry[1]["rmse"]))
         details["trivial"], details["baseline"] = next(iter(details["baselines"].items()))
-        if ids:
-            details["series"] = ids
+        if id_columns:
+            details["series"] = id_columns
 
 
-def _scores(
+def _score_naive_forecasts(
     scored: _Observations,
     periods: list[tuple[np.ndarray, _Observations]],
     seasons: list[tuple[str, float, float]],
     weights: np.ndarray,
-    of_each: str,
+    series_suffix: str,
 ) -> dict[str, dict[str, float]]:
-    """Score the last value and the best season's. `periods` pairs some scored rows with what they know."""
+    """Return the metrics of the last-value forecast and of the best seasonal one.
+
+    `periods` pairs some scored rows with the history that their forecasts may use.
+    """
     last, seasonal = np.zeros(len(weights)), np.full((len(seasons), len(weights)), np.nan)
     for rows, history in periods:
         series, times = scored.series[rows], scored.times[rows]
@@ -113,21 +127,21 @@ def _scores(
             values, found_times = history.latest(series, wanted + slack)
             forecast[rows] = np.where(found_times >= wanted - slack, values, np.nan)
     by_season = {
-        f"last season's value{of_each} ({name} earlier)": _number_scores(
+        f"last season's value{series_suffix} ({name} earlier)": _regression_metrics(
             scored.labels, np.where(np.isnan(forecast), last, forecast), weights
         )
         for forecast, (name, _, _) in zip(seasonal, seasons, strict=True)
         if np.isnan(forecast).mean() < 0.5
     }
     best = sorted(by_season.items(), key=lambda entry: entry[1]["rmse"])[:1]
-    return {f"the last value{of_each}": _number_scores(scored.labels, last, weights), **dict(best)}
+    return {f"the last value{series_suffix}": _regression_metrics(scored.labels, last, weights), **dict(best)}
 
 
-def _number_scores(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> dict[str, float]:
-    return estimates.values_of(estimates.for_numbers(truth, forecast, weights))
+def _regression_metrics(labels: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    return estimates.values_of(estimates.for_numbers(labels, forecast, weights))
 
 
-def _seasons(times: np.ndarray, is_date: bool) -> list[tuple[str, float, float]]:
+def _candidate_seasons(times: np.ndarray, is_date: bool) -> list[tuple[str, float, float]]:
     """Return each season's name, its length, and how far from its place an earlier row may lie."""
     if not len(gaps := np.diff(np.unique(times))):
         return []
@@ -139,14 +153,14 @@ def _seasons(times: np.ndarray, is_date: bool) -> list[tuple[str, float, float]]
 
 
 def _has_lag(numbers: np.ndarray | None, scored: _Observations) -> bool:
-    """Return whether some input is the series' previous label, but for its scale."""
+    """Return whether some input is the series' previous label, up to a linear rescaling."""
     previous = scored.latest(scored.series, scored.times)[0]
     if numbers is None or (is_known := ~np.isnan(previous)).sum() < 10:
         return False
-    scores, previous = numbers[is_known, :, 1].astype(np.float64), previous[is_known]
+    standardized, previous = numbers[is_known, :, 1].astype(np.float64), previous[is_known]
     change = np.var(scored.labels[is_known] - previous)
-    scores, previous = scores - scores.mean(0), previous - previous.mean()
-    explained = np.square(previous @ scores / len(previous)) / (scores.var(0) + 1e-30)
+    standardized, previous = standardized - standardized.mean(0), previous - previous.mean()
+    explained = np.square(previous @ standardized / len(previous)) / (standardized.var(0) + 1e-30)
     return bool(previous.var() - explained.max() < 0.05 * min(change, previous.var()))
 
 
@@ -154,46 +168,48 @@ def _find_series(prepared: PreparedRows, rows: np.ndarray, times: np.ndarray) ->
     """Return the columns that tell the rows of one time apart, and each row's hash of them."""
     config, profile = prepared.config, prepared.dataset.profile
     _, steps, sizes = np.unique(times, return_inverse=True, return_counts=True)
-    group, nothing = [config.data.group] if config.data.group else [], np.zeros(len(rows), np.uint64)
+    group, zeros = [config.data.group] if config.data.group else [], np.zeros(len(rows), np.uint64)
     # A series recurs, so there are not many more of them than one time has rows.
-    most = min(3 * sizes.max(initial=0), len(rows) // 2) * (len(sizes) < MIN_DISTINCT_SHARE * len(rows))
+    max_series = min(3 * sizes.max(initial=0), len(rows) // 2) * (len(sizes) < MIN_DISTINCT_SHARE * len(rows))
     candidates = [
         name
         for name, column in profile.columns.items()
         if name not in (*config.heads, config.data.time, config.data.weight, *group)
-        and 1 < column.distinct <= most
+        and 1 < column.distinct <= max_series
         and (column.type != "number" or column.is_whole)
     ]
     candidates.sort(key=lambda name: abs(np.log(profile.columns[name].distinct / sizes.max())))
-    hashes = _hashes(prepared, "train", group + candidates[:MAX_CANDIDATES], rows)
+    hashes = _hash_columns(prepared, "train", group + candidates[:MAX_CANDIDATES], rows)
 
     latest, others = np.argsort(steps, kind="stable")[-SEARCHED_ROWS:], [n for n in hashes if n not in group]
-    ids, fewest = group, most + 1
+    ids, fewest = group, max_series + 1
     for size in range(MAX_ID_COLUMNS + 1):
         for added in itertools.combinations(others, size):
-            series = sum((hashes[name][latest] for name in (*group, *added)), nothing[latest])
+            series = sum((hashes[name][latest] for name in (*group, *added)), zeros[latest])
             pairs, count = len(np.unique(series + steps[latest].astype(np.uint64))), len(np.unique(series))
             # A measure can tell rows apart too, but it makes more series of them than an id does.
             if count < fewest and pairs >= MIN_DISTINCT_SHARE * len(latest):
                 ids, fewest = [*group, *added], count
         if fewest <= sizes.max(initial=0):
             break
-    return ids, sum((hashes[name] for name in ids), nothing)
+    return ids, sum((hashes[name] for name in ids), zeros)
 
 
-def _times(prepared: PreparedRows, table: str) -> np.ndarray:
+def _row_times(prepared: PreparedRows, table: str) -> np.ndarray:
     """Return each row's time, or NaN."""
     if (times := prepared.units[table].times) is None:
         return np.full(len(prepared.encoded[table].usable), np.nan)
     return np.where(np.isfinite(times), times, np.nan)
 
 
-def _hashes(prepared: PreparedRows, table: str, names: list[str], rows: np.ndarray) -> dict[str, np.ndarray]:
+def _hash_columns(
+    prepared: PreparedRows, table: str, names: list[str], rows: np.ndarray
+) -> dict[str, np.ndarray]:
     """Return a hash of each column's cell in some rows, which are in order. Their sum stands for them all."""
     hashes = {name: np.zeros(len(rows), np.uint64) for name in names}
-    for piece in prepared.dataset.pieces(table) if names else ():
-        at = slice(*rows.searchsorted([piece.start, piece.start + len(piece.rows)]))
-        for name in set(names) & set(piece.names):
+    for chunk in prepared.dataset.pieces(table) if names else ():
+        at = slice(*rows.searchsorted([chunk.start, chunk.start + len(chunk.rows)]))
+        for name in set(names) & set(chunk.names):
             salt = np.uint64(2 * list(prepared.dataset.profile.columns).index(name) + 1)
-            hashes[name][at] = roles.groups(piece.cells(name), piece.start)[rows[at] - piece.start] * salt
+            hashes[name][at] = roles.groups(chunk.cells(name), chunk.start)[rows[at] - chunk.start] * salt
     return hashes

@@ -1,4 +1,4 @@
-"""What was read from a table, and what is wrong with it."""
+"""The `check` command's inspection of a table: how it was read, and what is wrong with it."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -25,7 +25,10 @@ from paceline.run.family import Inspection
 
 
 def inspect(dataset: RowDataset, head: int) -> Inspection:
-    """Validation and test files are under "valid" and "test"."""
+    """Return the training table's profile, warnings and first `head` rows.
+
+    The reports of the validation and test files are under "valid" and "test".
+    """
     data, profile, targets, table = dataset.data, dataset.profile, dataset.targets, dataset.tables["train"]
     require_trainable(profile, targets)
     inputs = list(dataset.stated.get("inputs") or {})
@@ -36,24 +39,24 @@ def inspect(dataset: RowDataset, head: int) -> Inspection:
             if not column.unusable and name not in (*dataset.set_aside, *inputs)
         ]
     findings = [*dataset.findings(inputs), *(refusals(dataset) if targets else ())]
-    report = _report(table, profile, head) | {"warnings": list(map(asdict, findings))}
+    report = _describe_table(table, profile, head) | {"warnings": list(map(asdict, findings))}
     for split, other in dataset.tables.items():
         if split != "train":
-            there = match_columns(other, table.columns)
+            matched = match_columns(other, table.columns)
             types = {
-                there[name]: profile.columns[name].type
-                for name in there
+                matched[name]: profile.columns[name].type
+                for name in matched
                 if not profile.columns[name].unusable
             }
-            labels = [there[name] for name in targets if name in there]
+            labels = [matched[name] for name in targets if name in matched]
             with notices.silenced():  # its codecs have said how it is read, which training decides
-                report[split] = _report(
+                report[split] = _describe_table(
                     other, profile_table(other, data, targets=labels, declared=types), head
                 )
     return report
 
 
-def _report(table: Table, profile: TableProfile, head: int) -> Inspection:
+def _describe_table(table: Table, profile: TableProfile, head: int) -> Inspection:
     columns = {
         name: {
             "type": column.type,
@@ -70,11 +73,12 @@ def _report(table: Table, profile: TableProfile, head: int) -> Inspection:
         "rows": profile.rows,
         "skipped": table.skipped,
         "columns": columns,
-        "head": _head(table, head),
+        "head": _first_rows(table, head),
     }
 
 
-def _head(table: Table, count: int) -> list[dict[str, str]]:
+def _first_rows(table: Table, count: int) -> list[dict[str, str]]:
+    """Return a table's first `count` rows as text, with binary cells shown by their size."""
     rows: list[dict[str, str]] = []
     for chunk in table.chunks() if count > 0 else ():
         arrays = [chunk.column(name)[: count - len(rows)] for name in table.columns]
@@ -91,40 +95,48 @@ def _head(table: Table, count: int) -> list[dict[str, str]]:
 
 
 def refusals(dataset: RowDataset) -> Iterator[Finding]:
-    """What only deserves a warning gets one on the way, as in training."""
+    """Dry-run the preparation for training, and yield the error that would stop it, if any.
+
+    Lesser problems are warned of on the way, as in training.
+    """
     try:
-        layout = _layout(dataset)
+        preprocessor = _fit_quick_preprocessor(dataset)
         for split in dataset.tables:
-            _screen(dataset, layout, split)
+            _check_split(dataset, preprocessor, split)
     except PacelineError as error:
         yield Finding("refused", None, f"`train` would stop here. {error}")
 
 
-def _layout(dataset: RowDataset) -> Layout:
+def _fit_quick_preprocessor(dataset: RowDataset) -> Layout:
+    """Plan the run, fit a preprocessor without its slow codecs, and run training's checks on it."""
     config = plan(dataset, dataset.stated.get("preset") or "balanced").config
-    seen = observer(dataset, columns_of(config), None)
+    column_sample = observer(dataset, columns_of(config), None)
     inputs = {
-        name: (INPUTS[own.type].screen or INPUTS[own.type].fit)(own, seen(name))
-        for name, own in config.inputs.items()
+        name: (INPUTS[settings.type].screen or INPUTS[settings.type].fit)(settings, column_sample(name))
+        for name, settings in config.inputs.items()
     }
-    layout = Layout(
+    preprocessor = Layout(
         inputs,
-        {name: HEADS[own.type].fit(own, seen(name)) for name, own in config.heads.items()},
-        row_weights(config, seen),
+        {
+            name: HEADS[settings.type].fit(settings, column_sample(name))
+            for name, settings in config.heads.items()
+        },
+        row_weights(config, column_sample),
     )
-    for name, head in layout.heads.items():
+    for name, head in preprocessor.heads.items():
         head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
-    require_known_metric(config, layout)
+    require_known_metric(config, preprocessor)
     if config.data.time or config.data.group:
         assign_parts(dataset, config, table_units(dataset, config, "train"))
-    return layout
+    return preprocessor
 
 
-def _screen(dataset: RowDataset, layout: Layout, split: str) -> None:
-    table, remarks = dataset.tables[split], Remarks()
-    names = layout.match(table, labels=False) | match_columns(table, layout.label_columns)
-    for piece in pieces(table, names, Reading(dataset.data, table), layout.piece_rows):
-        remarks.count(layout, piece, layout.encode(piece))
+def _check_split(dataset: RowDataset, preprocessor: Layout, split: str) -> None:
+    """Encode a split without keeping the arrays, and report its problems as training would."""
+    table, diagnostics = dataset.tables[split], Remarks()
+    names = preprocessor.match(table, labels=False) | match_columns(table, preprocessor.label_columns)
+    for chunk in pieces(table, names, Reading(dataset.data, table), preprocessor.piece_rows):
+        diagnostics.count(preprocessor, chunk, preprocessor.encode(chunk))
     may_skip = split != "test" or dataset.stated.get("data", "max_bad_rows")
-    remarks.require_usable(table.name, dataset.data.max_bad_rows if may_skip else 0.0)
-    remarks.report(table.name, layout, "would be skipped", ROUTINE_SHARE)
+    diagnostics.require_usable(table.name, dataset.data.max_bad_rows if may_skip else 0.0)
+    diagnostics.report(table.name, preprocessor, "would be skipped", ROUTINE_SHARE)

@@ -1,4 +1,4 @@
-"""Conformal intervals for a number: held-out errors, each relative to the size that was expected of it."""
+"""Normalized conformal prediction intervals: held-out errors, each divided by its expected size."""
 
 import math
 from collections.abc import Mapping
@@ -15,86 +15,98 @@ MOST_ROWS = 10_000
 BAND_ROWS, MOST_BANDS = 100, 20
 FOLDS = 4
 VARIANCES = (1e-6, 0.1, 1.5)
-"""Of the columns' coefficients. With the first, only the prediction tells an error's size."""
+"""These prior variances of the coefficients are tried. With the first, only the prediction matters."""
 STRETCHES = (1.0, 1.2, 1.45)
-"""A fit to softened logarithms understates the differences."""
+"""These factors on the coefficients are tried, since a fit to softened logarithms understates differences."""
 BISECTIONS = 24
 
 
 @dataclass(frozen=True)
 class Spread:
+    """A model of the size of a regression head's errors, with the conformal scores that calibrate it."""
+
     knots: np.ndarray
     log_sizes: np.ndarray
-    """Of the mean error at some predictions."""
+    """The log of the mean error at each prediction in `knots`."""
     coefficients: np.ndarray
-    """What a table's columns add to that."""
+    """The linear model of what a table's columns add to the log error."""
     ratios: np.ndarray
-    """Sorted: each held-out error over the size that a fit without that row expected."""
+    """The sorted conformal scores: each held-out error divided by its out-of-fold expected size."""
     floor: np.ndarray = field(default_factory=lambda: np.array([-np.inf]))
-    """0 in a model whose head does not know that no label was negative."""
+    """The intervals' lower bound. It is 0 if no label was negative and the head does not record that."""
     independent: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """How many independent errors the ratios are worth, where that is fewer than they are."""
+    """The effective sample size of the ratios, where that is less than their number."""
     drift: np.ndarray = field(default_factory=lambda: np.empty(0))
     """The fields of a `Drift`, for a model that was validated in time."""
     season_column: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     volatility: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """Where time is a date: the number that is its day of the year, and what the coefficients read for it."""
+    """If time is a date, `season_column` is its day-of-year feature, which this curve replaces."""
 
     @staticmethod
     def fit(
         predicted: np.ndarray,
-        truth: np.ndarray,
+        actual: np.ndarray,
         features: Features,
         folds: np.ndarray,
         weights: np.ndarray | None = None,
         units: np.ndarray | None = None,
     ) -> "Spread":
-        """Fit it to held-out rows. Those whose errors may be alike share one of `FOLDS` folds."""
+        """Fit the error model to held-out rows.
+
+        `folds` gives each row one of `FOLDS` fold ids. Rows whose errors may be alike should share one.
+        """
         from paceline.rows.models import conjugate_gradient, linear
 
-        errors, rows = np.abs(truth - predicted), np.arange(len(truth))
-        is_learnt = (folds[:, None] != np.arange(FOLDS + 1)) | (folds == folds[0]).all()  # the last has all
-        bands = [_bands(predicted[own], errors[own]) for own in is_learnt.T]
-        expected = np.stack([np.interp(predicted, *own) for own in bands], 1)
+        errors, rows = np.abs(actual - predicted), np.arange(len(actual))
+        train_mask = (folds[:, None] != np.arange(FOLDS + 1)) | (
+            folds == folds[0]
+        ).all()  # the last fit has all
+        bands = [_bin_errors(predicted[mask], errors[mask]) for mask in train_mask.T]
+        expected = np.stack([np.interp(predicted, *band) for band in bands], 1)
         coefficients, added = np.zeros(0, np.float32), np.zeros(len(rows))
         if len(rows) >= 2 * BAND_ROWS and not features.is_empty:
             matrix, count = linear.design(features), len(VARIANCES)
             # The constant keeps an error that happens to be tiny from counting for much.
             labels = np.log(errors[:, None] / np.exp(expected) + 0.25)
-            labels, masks = (np.tile(own.astype(np.float32), count) for own in (labels, is_learnt))
+            labels, masks = (np.tile(array.astype(np.float32), count) for array in (labels, train_mask))
             variances = np.array([VARIANCES], np.float32).repeat(FOLDS + 1, 1)
             fits, biases = conjugate_gradient.solve(
                 matrix, labels, masks, variances, conjugate_gradient.squares
             )
-            unseen = (matrix @ fits + biases).reshape(len(rows), count, -1)[rows, :, folds]
-            tried = [(variance, stretch) for variance in range(count) for stretch in STRETCHES]
+            out_of_fold = (matrix @ fits + biases).reshape(len(rows), count, -1)[rows, :, folds]
+            candidates = [(variance, stretch) for variance in range(count) for stretch in STRETCHES]
             relative = errors / np.exp(expected[rows, folds])
-            best, stretch = min(tried, key=lambda own: _misfit(relative, own[1] * unseen[:, own[0]]))
-            whole = best * (FOLDS + 1) + FOLDS
+            best, stretch = min(
+                candidates,
+                key=lambda candidate: _laplace_nll(relative, candidate[1] * out_of_fold[:, candidate[0]]),
+            )
+            full_fit = best * (FOLDS + 1) + FOLDS
             coefficients, added = (
-                stretch * np.append(fits[:, whole], biases[whole]),
-                stretch * unseen[:, best],
+                stretch * np.append(fits[:, full_fit], biases[full_fit]),
+                stretch * out_of_fold[:, best],
             )
         ratios = errors / np.exp(expected[rows, folds] + added)
-        independent = _independent_count(ratios, np.ones(len(rows)) if weights is None else weights, units)
+        independent = _effective_sample_size(
+            ratios, np.ones(len(rows)) if weights is None else weights, units
+        )
         if weights is not None:  # a row takes up a share of the quantiles that goes by its weight
             ratios = np.quantile(ratios, (rows + 0.5) / len(rows), method="inverted_cdf", weights=weights)
         return Spread(*bands[-1], coefficients, np.sort(ratios), independent=np.array([independent]))
 
     def reach(self, level: float, head: str) -> float:
-        """Return the conformal quantile, in expected sizes."""
+        """Return the conformal quantile for a coverage level, as a multiple of the expected error."""
         count = len(self.ratios)
         if math.ceil((count + 1) * level - 1e-9) > count:
-            most = math.floor(1e4 * count / (count + 1)) / 1e4
+            max_level = math.floor(1e4 * count / (count + 1)) / 1e4
             raise PacelineError(
                 f'The intervals of "{head}" rest on {counted(count, "held-out row")}, too few for a '
-                f"level of {level:g}. Ask for {most:g} or less."
+                f"level of {level:g}. Ask for {max_level:g} or less."
             )
         rank = math.ceil(count * level * (1 + 1 / self.independent.min(initial=count)) - 1e-9)
         return float(self.ratios[min(count, max(1, rank)) - 1])
 
     def sizes(self, predicted: np.ndarray, features: Features) -> np.ndarray:
-        """Return the error that is expected of each prediction."""
+        """Return the expected absolute error of each prediction."""
         log_sizes = np.interp(predicted, self.knots, self.log_sizes)
         if len(self.coefficients):
             from paceline.rows.models import linear
@@ -108,21 +120,21 @@ class Spread:
 def with_volatility(features: Features, column: int, volatility: np.ndarray) -> Features:
     """Return the features with the season's volatility in place of the day of the year."""
     numbers = features.numbers.copy()
-    found = np.interp(numbers[:, column, 0], np.linspace(0, 1, len(volatility)), volatility)
+    row_volatility = np.interp(numbers[:, column, 0], np.linspace(0, 1, len(volatility)), volatility)
     # As a missing number it has only its score, which is stretched so that the penalty leaves it room.
     numbers[:, column] = (0.5, 0, 1)
-    numbers[:, column, 1] = 3 * found
+    numbers[:, column, 1] = 3 * row_volatility
     return replace(features, numbers=numbers)
 
 
-def pooled_interval(centres: np.ndarray, halves: np.ndarray, level: float) -> np.ndarray:
+def pooled_interval(centres: np.ndarray, half_widths: np.ndarray, level: float) -> np.ndarray:
     """Return [2, rows]: the central interval of a mixture, from its parts' [rows, parts] intervals.
 
     Each part is taken to be logistic, so where they all agree, the interval is theirs.
     """
-    scales = halves.clip(1e-30) / math.atanh(level)
+    scales = half_widths.clip(1e-30) / math.atanh(level)
     shape = (2, len(centres))
-    low, high = np.full(shape, (centres - halves).min(1)), np.full(shape, (centres + halves).max(1))
+    low, high = np.full(shape, (centres - half_widths).min(1)), np.full(shape, (centres + half_widths).max(1))
     for _ in range(BISECTIONS):
         middle = (low + high) / 2
         is_below = np.tanh((middle[..., None] - centres) / scales).mean(2) < [[-level], [level]]
@@ -130,32 +142,37 @@ def pooled_interval(centres: np.ndarray, halves: np.ndarray, level: float) -> np
     return (low + high) / 2
 
 
-def _independent_count(ratios: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> float:
+def _effective_sample_size(ratios: np.ndarray, weights: np.ndarray, units: np.ndarray | None) -> float:
     """Return the effective sample size: the number of units, if the errors within each are all alike."""
     rows = float(weights.sum() ** 2 / np.square(weights).sum())
     if units is None:
         return rows
-    which, is_large = np.unique(units, return_inverse=True)[1], ratios > np.median(ratios)
+    unit_ids, is_large = np.unique(units, return_inverse=True)[1], ratios > np.median(ratios)
     deviations = weights * (is_large - np.average(is_large, weights=weights))
-    count = int(which.max()) + 1
-    between = np.square(np.bincount(which, deviations)).sum() * count / max(1, count - 1)
+    count = int(unit_ids.max()) + 1
+    between = np.square(np.bincount(unit_ids, deviations)).sum() * count / max(1, count - 1)
     effective = rows * np.square(deviations).sum() / between if between > 1e-9 else 0.0
     return float(min(rows, max(count, effective)))
 
 
-def _misfit(errors: np.ndarray, log_sizes: np.ndarray) -> float:
-    """Laplace's negative log-likelihood, with the best common factor."""
+def _laplace_nll(errors: np.ndarray, log_sizes: np.ndarray) -> float:
+    """Return the errors' Laplace negative log-likelihood at these scales, with the best common factor."""
     return float(log_sizes.mean() + np.log((errors / np.exp(log_sizes)).mean() + 1e-30))
 
 
-def _bands(predicted: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _bin_errors(predicted: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Bin rows by their prediction, and return each bin's mean prediction and log mean error."""
     bands = np.array_split(np.argsort(predicted), np.clip(len(errors) // BAND_ROWS, 1, MOST_BANDS))
-    sizes = np.array([errors[own].mean() for own in bands]).clip(1e-3 * errors.mean() or 1e-30)
-    return np.array([predicted[own].mean() for own in bands]), np.log(sizes)
+    sizes = np.array([errors[band].mean() for band in bands]).clip(1e-3 * errors.mean() or 1e-30)
+    return np.array([predicted[band].mean() for band in bands]), np.log(sizes)
 
 
-def to_files(spreads: Mapping[str, Spread]) -> dict[str, bytes]:
-    arrays = {f"{head}/{name}": array for head, own in spreads.items() for name, array in vars(own).items()}
+def to_files(error_models: Mapping[str, Spread]) -> dict[str, bytes]:
+    arrays = {
+        f"{head}/{name}": array
+        for head, error_model in error_models.items()
+        for name, array in vars(error_model).items()
+    }
     return {FILE: safetensors.numpy.save(arrays)} if arrays else {}
 
 

@@ -15,34 +15,43 @@ from paceline.rows.scoring.label_issues import Doubt
 
 
 def mistakes(
-    piece: Piece,
+    chunk: Piece,
     inputs: Iterable[str],
     head: str,
     predicted: Sequence[Any],
     confidence: Sequence[float | None],
 ) -> pa.Table:
+    """Return a table of each row's inputs, location, true label and prediction for one head."""
     columns = {
-        "place": arrow.strings([piece.place(row) for row in range(len(piece.rows))]),
-        "head": arrow.strings([head] * len(piece.rows)),
-        "truth": as_text(piece.cells(head).array),
+        "place": arrow.strings([chunk.place(row) for row in range(len(chunk.rows))]),
+        "head": arrow.strings([head] * len(chunk.rows)),
+        "truth": as_text(chunk.cells(head).array),
         "predicted": arrow.strings([spell(label) for label in predicted]),
         "confidence": arrow.typed(list(confidence), float),
     }
-    cells = {f"input_{name}" if name in columns else name: piece.cells(name).array for name in inputs}
+    cells = {f"input_{name}" if name in columns else name: chunk.cells(name).array for name in inputs}
     return pa.Table.from_arrays([*cells.values(), *columns.values()], [*cells, *columns])
 
 
-def doubted_rows(dataset: RowDataset, inputs: Sequence[str], doubts: list[Doubt]) -> pa.Table:
-    """In the order of `doubts`."""
-    rows, heads = np.array([own.row for own in doubts], int), np.array([own.head for own in doubts], object)
-    tables, places = [], []
-    for piece in dataset.pieces("train"):
+def doubted_rows(dataset: RowDataset, inputs: Sequence[str], issues: list[Doubt]) -> pa.Table:
+    """Return the training rows with suspected label errors as a table, in the order of `issues`."""
+    rows, heads = (
+        np.array([issue.row for issue in issues], int),
+        np.array([issue.head for issue in issues], object),
+    )
+    tables, positions = [], []
+    for chunk in dataset.pieces("train"):
         for head in dataset.targets:
-            at = np.flatnonzero(
-                (heads == head) & (rows >= piece.start) & (rows < piece.start + len(piece.rows))
+            selected = np.flatnonzero(
+                (heads == head) & (rows >= chunk.start) & (rows < chunk.start + len(chunk.rows))
             )
-            own = [doubts[i] for i in at.tolist()]
-            predicted, confidence = [doubt.predicted for doubt in own], [doubt.confidence for doubt in own]
-            tables.append(mistakes(piece.only(rows[at] - piece.start), inputs, head, predicted, confidence))
-            places.append(at)
-    return joined_tables(tables).take(arrow.from_numpy(np.argsort(np.concatenate(places))))
+            chunk_issues = [issues[i] for i in selected.tolist()]
+            predicted, confidence = (
+                [issue.predicted for issue in chunk_issues],
+                [issue.confidence for issue in chunk_issues],
+            )
+            tables.append(
+                mistakes(chunk.only(rows[selected] - chunk.start), inputs, head, predicted, confidence)
+            )
+            positions.append(selected)
+    return joined_tables(tables).take(arrow.from_numpy(np.argsort(np.concatenate(positions))))

@@ -27,17 +27,22 @@ WORDS = 8
 PICTURES = 12
 
 
-def typical_file(layout: Layout, first_rows: Piece) -> dict[str, bytes]:
-    """The inputs come in the order of the file. Their values are those of one class, if there are classes."""
+def typical_file(preprocessor: Layout, first_rows: Piece) -> dict[str, bytes]:
+    """Return the file of the example row, with its inputs in the order of the training file.
+
+    If a target has classes, the values are typical of the commonest class.
+    """
     count = len(first_rows.rows)
-    every = like = first_rows.only(np.unique(np.linspace(0, count - 1, SURVEYED_ROWS).astype(np.int64)))
-    if head := next((name for name, codec in layout.heads.items() if codec.class_names()), None):
-        which = every.cells(head).distinct()[1]
-        like = every.only(np.flatnonzero(which == np.bincount(which).argmax()))
+    surveyed = class_rows = first_rows.only(
+        np.unique(np.linspace(0, count - 1, SURVEYED_ROWS).astype(np.int64))
+    )
+    if head := next((name for name, codec in preprocessor.heads.items() if codec.class_names()), None):
+        class_ids = surveyed.cells(head).distinct()[1]
+        class_rows = surveyed.only(np.flatnonzero(class_ids == np.bincount(class_ids).argmax()))
     row = {
-        name: _typical(layout.inputs[name][0], like.cells(name), every.cells(name))
+        name: _typical_value(preprocessor.inputs[name][0], class_rows.cells(name), surveyed.cells(name))
         for name in first_rows.names
-        if name in layout.inputs
+        if name in preprocessor.inputs
     }
     return {TYPICAL: json.dumps(row).encode()}
 
@@ -49,35 +54,44 @@ def typical_row(files: Mapping[str, bytes]) -> dict[str, str | None]:
     return dict.fromkeys(json.loads(files.get(EARLIER_TYPICAL, b"{}")))
 
 
-def _typical(codec: Input, cells: Cells, every: Cells) -> str | None:
+def _typical_value(codec: Input, cells: Cells, all_cells: Cells) -> str | None:
+    """Return a typical value of a column that enough rows share, or None if there is none.
+
+    A text without one gets the words that best distinguish `cells` from `all_cells`.
+    """
     if made_up := codec.made_up():
         return made_up
     if codec.thumbnails(cells.spread(1)) is not None:
-        return _mean_picture(codec, cells)
-    counts = Counter(every.texts())
+        return _average_images(codec, cells)
+    counts = Counter(all_cells.texts())
     for value, _ in Counter(filter(None, cells.texts())).most_common(None if codec.block else 1):
         if counts[value] >= MIN_SHARED_ROWS:
             return value
     if codec.block:
         return None
-    here, overall = _rows_with_each_word(cells), _rows_with_each_word(every)
-    shared = [word for word in here if overall[word] >= MIN_SHARED_ROWS and word.isalpha()]
-    telling = sorted(shared, key=lambda word: (-(here[word] ** 2) / overall[word] ** 1.8, word))
-    return " ".join(telling[:WORDS]) or None
+    in_class, overall = _document_frequencies(cells), _document_frequencies(all_cells)
+    shared = [word for word in in_class if overall[word] >= MIN_SHARED_ROWS and word.isalpha()]
+    distinctive = sorted(shared, key=lambda word: (-(in_class[word] ** 2) / overall[word] ** 1.8, word))
+    return " ".join(distinctive[:WORDS]) or None
 
 
-def _rows_with_each_word(cells: Cells) -> Counter[str]:
+def _document_frequencies(cells: Cells) -> Counter[str]:
     return Counter(word for text in cells.texts() for word in set(split_words(text[:1000], True)))
 
 
-def _mean_picture(codec: Input, cells: Cells) -> str | None:
+def _average_images(codec: Input, cells: Cells) -> str | None:
+    """Return the mean of a few thumbnails as a data URL, or None if they are too few to hide one."""
     from PIL import Image
 
-    ones = (replace(cells, array=cells.array.slice(row, 1)) for row in range(min(PICTURES, len(cells))))
-    shown = [base64.b64decode(picture) for one in ones for picture in codec.thumbnails(one) or ()]
-    if len(shown) < MIN_SHARED_ROWS:
+    single_cells = (
+        replace(cells, array=cells.array.slice(row, 1)) for row in range(min(PICTURES, len(cells)))
+    )
+    jpegs = [
+        base64.b64decode(thumbnail) for cell in single_cells for thumbnail in codec.thumbnails(cell) or ()
+    ]
+    if len(jpegs) < MIN_SHARED_ROWS:
         return None
-    mean, file = np.mean([np.asarray(Image.open(io.BytesIO(own))) for own in shown], 0), io.BytesIO()
+    mean, file = np.mean([np.asarray(Image.open(io.BytesIO(jpeg))) for jpeg in jpegs], 0), io.BytesIO()
     Image.fromarray(mean.round().astype(np.uint8)).save(file, "JPEG", quality=90)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
@@ -87,8 +101,8 @@ def hashed_files(files: Files) -> Files:
 
     The model predicts exactly as before.
     """
-    layout = Layout.from_files(files)
-    inputs = {name: [codec.hashed() for codec in codecs] for name, codecs in layout.inputs.items()}
+    preprocessor = Layout.from_files(files)
+    inputs = {name: [codec.hashed() for codec in codecs] for name, codecs in preprocessor.inputs.items()}
     example = {TYPICAL: json.dumps(typical_row(files)).encode()} if EARLIER_TYPICAL in files else {}
     kept = {name: content for name, content in files.items() if name != EARLIER_TYPICAL}
-    return kept | replace(layout, inputs=inputs).to_files() | example
+    return kept | replace(preprocessor, inputs=inputs).to_files() | example

@@ -30,48 +30,57 @@ ATTENDED_ROWS = 2
 
 
 def analyse(
-    board: Scoreboard,
+    evaluator: Scoreboard,
     sample: Judged,
     fetch: Fetch,
     outputs_for: Callable[[np.ndarray], Dense],
     cross_validated: bool,
 ) -> Analysis:
-    layout, batch = board.decider.layout, sample.predicted.batch
-    scores, attended = of_scores(board, sample, cross_validated), np.sort(batch["rows"])[:ATTENDED_ROWS]
-    heads = scores["heads"]
-    fetched = fetch([*attended.tolist(), *(e["row"] for head in heads.values() for e in head["examples"])])
+    """Return a split's report data: each head's details, its examples' text, and a few rows' attention."""
+    preprocessor, batch = evaluator.decider.layout, sample.predicted.batch
+    analysis, attention_rows = (
+        of_scores(evaluator, sample, cross_validated),
+        np.sort(batch["rows"])[:ATTENDED_ROWS],
+    )
+    heads = analysis["heads"]
+    fetched = fetch(
+        [
+            *attention_rows.tolist(),
+            *(example["row"] for head in heads.values() for example in head["examples"]),
+        ]
+    )
     for name, head in heads.items():
         for example in head["examples"]:
-            example.update(_as_written(fetched[example["row"]], name, layout))
-    outputs = outputs_for(attended)
+            example.update(_format_example(fetched[example["row"]], name, preprocessor))
+    outputs = outputs_for(attention_rows)
     attention: list[Attended] = []
-    for name, codec in layout.codecs():
-        for i, piece in enumerate(fetched[row] for row in attended.tolist()):
-            own = {part: array[i : i + 1] for part, array in of_column(outputs, name).items()}
-            if sentences := codec.attention(piece.cells(name), own):
-                attention.append({"place": piece.place(0), "sentences": sentences})
-    return scores | {"attention": attention}
+    for name, codec in preprocessor.codecs():
+        for i, chunk in enumerate(fetched[row] for row in attention_rows.tolist()):
+            row_outputs = {part: array[i : i + 1] for part, array in of_column(outputs, name).items()}
+            if sentences := codec.attention(chunk.cells(name), row_outputs):
+                attention.append({"place": chunk.place(0), "sentences": sentences})
+    return analysis | {"attention": attention}
 
 
-def of_scores(board: Scoreboard, sample: Judged, cross_validated: bool = False) -> Analysis:
+def of_scores(evaluator: Scoreboard, sample: Judged, cross_validated: bool = False) -> Analysis:
     """Return each head's details, with its scores' intervals and baselines."""
     batch = sample.predicted.batch
     in_order = np.argsort(batch["rows"])
     analysis: Analysis = {"heads": {}}
-    for name, verdict in sample.verdicts.items():
-        at = in_order[verdict.labelled[in_order]]
-        if weights_of(of_column(batch, name))[at].any():
-            sampling = sampling_of(batch, at, board.sums.rows, cross_validated)
-            analysis["heads"][name] = _of_head(board, sample, name, at, sampling)
+    for name, row_results in sample.verdicts.items():
+        indices = in_order[row_results.labelled[in_order]]
+        if weights_of(of_column(batch, name))[indices].any():
+            sampling = sampling_of(batch, indices, evaluator.sums.rows, cross_validated)
+            analysis["heads"][name] = _describe_head(evaluator, sample, name, indices, sampling)
     if (matches := sample.exact_matches()) and matches[1].any():
-        right, weights = matches
-        sampling = sampling_of(batch, np.arange(len(right)), board.sums.rows, cross_validated)
-        analysis["intervals"] = sampling.intervals({"all_right": of_ratio(weights * right, weights)}, {})
+        is_correct, weights = matches
+        sampling = sampling_of(batch, np.arange(len(is_correct)), evaluator.sums.rows, cross_validated)
+        analysis["intervals"] = sampling.intervals({"all_right": of_ratio(weights * is_correct, weights)}, {})
     return analysis
 
 
 def for_headlines(analysis: Analysis) -> Analysis:
-    """Return only the intervals and baselines."""
+    """Return the analysis with only the confidence intervals and baselines of each head."""
     kept = ("type", "intervals", "baseline", "trivial", "positive")
     heads: Any = {
         name: {k: v for k, v in head.items() if k in kept} for name, head in analysis["heads"].items()
@@ -79,107 +88,123 @@ def for_headlines(analysis: Analysis) -> Analysis:
     return analysis | {"heads": heads}
 
 
-def doubted_examples(doubts: list[Doubt], layout: Layout, fetch: Fetch) -> dict[str, list[Example]]:
-    """The first few of each head."""
-    shown = {name: [own for own in doubts if own.head == name][:SHOWN_EXAMPLES] for name in layout.heads}
-    fetched = fetch(doubt.row for own in shown.values() for doubt in own)
+def doubted_examples(issues: list[Doubt], preprocessor: Layout, fetch: Fetch) -> dict[str, list[Example]]:
+    """Return each head's first few suspected label errors, as examples for the report."""
+    shown = {
+        name: [issue for issue in issues if issue.head == name][:SHOWN_EXAMPLES]
+        for name in preprocessor.heads
+    }
+    fetched = fetch(issue.row for head_issues in shown.values() for issue in head_issues)
     return {
         name: [
-            {"row": doubt.row, "predicted": doubt.predicted, "confidence": doubt.confidence}
-            | _as_written(fetched[doubt.row], name, layout)
-            for doubt in own
+            {"row": issue.row, "predicted": issue.predicted, "confidence": issue.confidence}
+            | _format_example(fetched[issue.row], name, preprocessor)
+            for issue in head_issues
         ]
-        for name, own in shown.items()
-        if own
+        for name, head_issues in shown.items()
+        if head_issues
     }
 
 
-def _of_head(board: Scoreboard, sample: Judged, name: str, at: np.ndarray, sampling: Sampling) -> HeadDetails:
-    codec, batch = board.decider.layout.heads[name], sample.predicted.batch
-    decision, merits, rows = (
-        sample.decisions[name].only(at),
-        sample.verdicts[name].merit[at],
-        batch["rows"][at],
+def _describe_head(
+    evaluator: Scoreboard, sample: Judged, name: str, indices: np.ndarray, sampling: Sampling
+) -> HeadDetails:
+    """Return one head's report details, from the labelled rows at `indices` in the sample."""
+    codec, batch = evaluator.decider.layout.heads[name], sample.predicted.batch
+    decision, row_scores, rows = (
+        sample.decisions[name].only(indices),
+        sample.verdicts[name].merit[indices],
+        batch["rows"][indices],
     )
-    labels = {part: array[at] for part, array in of_column(batch, name).items()}
-    shown = codec.examples(decision, merits)
-    spelled = codec.columns(decision.only(shown), Asked())
+    labels = {part: array[indices] for part, array in of_column(batch, name).items()}
+    shown = codec.examples(decision, row_scores)
+    columns = codec.columns(decision.only(shown), Asked())
     confidences: list[Any] = (
-        spelled["confidence"].tolist() if "confidence" in spelled else [None] * len(shown)
+        columns["confidence"].tolist() if "confidence" in columns else [None] * len(shown)
     )
-    adjustment = board.decider.adjustments[name]
-    details = codec.details(decision, labels, merits, board.sums.heads[name], adjustment)
+    head_calibration = evaluator.decider.adjustments[name]
+    details = codec.details(decision, labels, row_scores, evaluator.sums.heads[name], head_calibration)
     return {
-        "type": board.decider.heads[name].type,
+        "type": evaluator.decider.heads[name].type,
         **details,
         "intervals": sampling.intervals(
-            codec.estimates(decision, labels, adjustment), details.get("baseline", {})
+            codec.estimates(decision, labels, head_calibration), details.get("baseline", {})
         ),
         "examples": [
             {"row": row, "predicted": label, "confidence": confidence}
             for row, label, confidence in zip(
-                rows[shown].tolist(), spelled["predicted"].tolist(), confidences, strict=True
+                rows[shown].tolist(), columns["predicted"].tolist(), confidences, strict=True
             )
         ],
         "rows": rows.tolist(),
-        "merits": _rounded(merits),
-        "compared": {part: _rounded(own[at]) for part, own in sample.compared(name).items()},
+        "merits": _round_to_list(row_scores),
+        "compared": {part: _round_to_list(array[indices]) for part, array in sample.compared(name).items()},
     }
 
 
-def _rounded(values: np.ndarray) -> list[float]:
+def _round_to_list(values: np.ndarray) -> list[float]:
+    """Return an array as a list, with floats rounded to six significant digits."""
     return (
         values.tolist() if values.dtype.kind == "i" else [float(f"{value:.6g}") for value in values.tolist()]
     )
 
 
-def _as_written(piece: Piece, head: str, layout: Layout) -> Example:
-    pictures = {name: codecs[0].thumbnails(piece.cells(name)) for name, codecs in layout.inputs.items()}
-    texts = [name for name, thumbnails in pictures.items() if thumbnails is None][:SHOWN_INPUTS]
+def _format_example(chunk: Piece, head: str, preprocessor: Layout) -> Example:
+    """Return one row's location, true label, inputs and thumbnails, as the report shows them."""
+    thumbnails_by_input = {
+        name: codecs[0].thumbnails(chunk.cells(name)) for name, codecs in preprocessor.inputs.items()
+    }
+    texts = [name for name, thumbnails in thumbnails_by_input.items() if thumbnails is None][:SHOWN_INPUTS]
     return {
-        "place": piece.place(0),
-        "truth": piece.shown(head, SHOWN_CHARACTERS)[0],
-        "inputs": {name: piece.shown(name, SHOWN_CHARACTERS)[0] for name in texts},
-        "thumbnails": [thumbnail for own in pictures.values() for thumbnail in own or ()],
+        "place": chunk.place(0),
+        "truth": chunk.shown(head, SHOWN_CHARACTERS)[0],
+        "inputs": {name: chunk.shown(name, SHOWN_CHARACTERS)[0] for name in texts},
+        "thumbnails": [thumbnail for images in thumbnails_by_input.values() for thumbnail in images or ()],
     }
 
 
 USUAL_ROWS = 2_000
 PREDICTIONS = {"fast": 8_000, "balanced": 24_000, "best": 100_000}
-"""Spent on the columns' importance, which comes to a few hundredths of a run's time."""
+"""Each preset spends this many predictions on permutation importance, a few percent of a run's time."""
 MOST_INPUTS = 400
 
 
 def model_files(prepared: PreparedRows, valid: Judged | None) -> Files:
-    """For a row's reasons, for intervals, and for the page on which the model is tried."""
-    blocks, random = prepared.layout.blocks(), seeds.generator(prepared.config.train.seed, "conclusions")
+    """Return the model files for attributions, prediction intervals and the demo page's example row."""
+    blocks, rng = prepared.layout.blocks(), seeds.generator(prepared.config.train.seed, "conclusions")
     rows = prepared.splits["train"].rows
     sample = blocks.collator(prepared.arrays("train"))(
-        rows[random.choice(len(rows), min(len(rows), USUAL_ROWS), replace=False)]
+        rows[rng.choice(len(rows), min(len(rows), USUAL_ROWS), replace=False)]
     )
-    fitted = {}
+    error_models = {}
     for name, head in prepared.layout.heads.items():
         is_scored = head.has_intervals and valid and name in valid.verdicts
-        if valid and is_scored and (spread := fit_spread(prepared, valid, name, random)):
-            fitted[name] = spread
+        if valid and is_scored and (error_model := fit_spread(prepared, valid, name, rng)):
+            error_models[name] = error_model
     typical = typical_file(prepared.layout, next(prepared.dataset.pieces("train")))
-    return usual_file(prepared.layout, sample) | conformal.to_files(fitted) | typical
+    return usual_file(prepared.layout, sample) | conformal.to_files(error_models) | typical
 
 
 def held_out_importance(
-    prepared: PreparedRows, decider: Decider, judges: ByPart, fetch: Fetch
+    prepared: PreparedRows, postprocessor: Decider, predictor_for_fold: ByPart, fetch: Fetch
 ) -> dict[str, Importance]:
-    layout = prepared.layout
-    if not 1 < len(layout.inputs) <= MOST_INPUTS or not any(
-        head.has_levels for head in layout.heads.values()
+    """Return each head's permutation importance on held-out rows, or nothing if it does not apply.
+
+    `predictor_for_fold` gives a model that did not train on that fold.
+    """
+    preprocessor = prepared.layout
+    if not 1 < len(preprocessor.inputs) <= MOST_INPUTS or not any(
+        head.has_levels for head in preprocessor.heads.values()
     ):
         return {}
-    budget = importance.affordable(layout, PREDICTIONS[prepared.config.preset or "balanced"])
+    budget = importance.affordable(preprocessor, PREDICTIONS[prepared.config.preset or "balanced"])
     rows = importance.shuffled(prepared.splits["valid"].rows, budget).astype(np.int64)
-    parts, collate = prepared.parts("valid", rows), layout.collator(prepared.arrays("valid"))
-    unseen = [
-        importance.Unseen(collate(own) | {"rows": own}, judges(part))
-        for part in np.unique(parts).tolist()
-        for own in np.array_split(rows[parts == part], -(-(parts == part).sum() // layout.scoring_rows))
+    fold_ids, collate = prepared.parts("valid", rows), preprocessor.collator(prepared.arrays("valid"))
+    batches = [
+        importance.Unseen(collate(batch_rows) | {"rows": batch_rows}, predictor_for_fold(fold_id))
+        for fold_id in np.unique(fold_ids).tolist()
+        for batch_rows in np.array_split(
+            rows[fold_ids == fold_id], -(-(fold_ids == fold_id).sum() // preprocessor.scoring_rows)
+        )
     ]
-    return importance.importance(decider, unseen, budget, fetch)
+    return importance.importance(postprocessor, batches, budget, fetch)

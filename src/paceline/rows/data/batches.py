@@ -15,9 +15,11 @@ DRAWS = 12
 
 
 class TrainingBatches:
+    """The training batches of each epoch, which depend only on the seed, the epoch and the index."""
+
     def __init__(
         self,
-        layout: Layout,
+        preprocessor: Layout,
         arrays: Arrays,
         rows: np.ndarray,
         size: int,
@@ -29,16 +31,17 @@ class TrainingBatches:
         parts: np.ndarray | None = None,
     ) -> None:
         self._rows, self._size, self._seed, self._shuffle = rows, size, seed, shuffle
-        self._heads, self._augmented, self._describe = layout.heads, augmented, describe
-        self._parts = parts
-        self._collate, self._grouped_by = layout.collator(arrays), layout.grouped_by(arrays)
+        self._heads, self._augmented, self._describe = preprocessor.heads, augmented, describe
+        self._fold_ids = parts
+        self._collate, self._grouped_by = preprocessor.collator(arrays), preprocessor.grouped_by(arrays)
         self._order = functools.lru_cache(1)(self._make_order)
 
     def __len__(self) -> int:
         return -(-len(self._rows) // self._size)
 
     def batch(self, epoch: int, index: int) -> Dense:
-        rows = self._rows_of(epoch, index)
+        """Return one batch, with each head's per-row loss weights under `HEAD/share`."""
+        rows = self._batch_rows(epoch, index)
         batch = self._collate(rows)
         for name, head in self._heads.items():
             for part in head.scoring_parts:
@@ -49,32 +52,34 @@ class TrainingBatches:
             batch[f"{name}/share"] = labelled * np.float32(len(rows) / max(1, labelled.sum()))
             if (weights := batch.pop(f"{name}/weights", None)) is not None:
                 batch[f"{name}/share"] *= weights.astype(np.float32)
-        if self._parts is not None:
-            batch["parts"] = self._parts[rows].astype(np.int64)
+        if self._fold_ids is not None:
+            batch["parts"] = self._fold_ids[rows].astype(np.int64)
         for name in self._augmented:
-            random = seeds.generator(self._seed, f"augment {name}", epoch, index)
-            batch[f"{name}/draws"] = random.random((len(rows), DRAWS), np.float32)
+            rng = seeds.generator(self._seed, f"augment {name}", epoch, index)
+            batch[f"{name}/draws"] = rng.random((len(rows), DRAWS), np.float32)
         return batch
 
     def name_rows(self, epoch: int, index: int, rows: list[int]) -> str:
-        return self._describe(sorted(self._rows_of(epoch, index)[rows].tolist())[:5])
+        """Describe where up to five rows of a batch are in the file, for an error message."""
+        return self._describe(sorted(self._batch_rows(epoch, index)[rows].tolist())[:5])
 
-    def _rows_of(self, epoch: int, index: int) -> np.ndarray:
+    def _batch_rows(self, epoch: int, index: int) -> np.ndarray:
         return self._order(epoch)[index * self._size : (index + 1) * self._size].astype(np.int64)
 
     def _make_order(self, epoch: int) -> np.ndarray:
+        """Return an epoch's row order, shuffled and bucketed by length where that saves padding."""
         if not self._shuffle:
             return self._rows
-        random = seeds.generator(self._seed, "order", epoch)
-        order = random.permutation(self._rows)
-        whole = len(order) // self._size * self._size
-        if self._grouped_by is not None and whole >= 8 * self._size:
+        rng = seeds.generator(self._seed, "order", epoch)
+        order = rng.permutation(self._rows)
+        rows_in_full_batches = len(order) // self._size * self._size
+        if self._grouped_by is not None and rows_in_full_batches >= 8 * self._size:
             # A batch holds rows of about one length, so that little of it is padding.
             offsets, span = self._grouped_by.offsets, POOL_BATCHES * self._size
-            for start in range(0, whole, span):
-                pool = order[start : min(whole, start + span)]
+            for start in range(0, rows_in_full_batches, span):
+                pool = order[start : min(rows_in_full_batches, start + span)]
                 batches = pool[np.argsort(offsets[pool + 1] - offsets[pool], kind="stable")].reshape(
                     -1, self._size
                 )
-                pool[:] = random.permutation(batches).reshape(-1)
+                pool[:] = rng.permutation(batches).reshape(-1)
         return order

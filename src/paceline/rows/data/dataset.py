@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RowDataset:
+    """A run's open tables, by split, with the user's config and a lazily computed profile."""
+
     stated: Stated
-    """With each column named as the training file names it."""
+    """The user's config, with each column named as the training file names it."""
     data: Data
     tables: dict[str, Table]
     _file_hashes: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -38,11 +40,12 @@ class RowDataset:
 
     @property
     def set_aside(self) -> set[str | None]:
-        """The columns that are no inputs unless they are named as such."""
+        """The columns that are not inputs unless the user names them as such."""
         return {*self.targets, *self.data.exclude, self.data.group, self.data.weight}
 
     @functools.cached_property
     def start(self) -> SavedModel | None:
+        """The saved model that a warm start begins from, if there is one."""
         return sources.read_start(self.stated, "rows")
 
     @functools.cached_property
@@ -50,16 +53,17 @@ class RowDataset:
         from paceline.data.profile.table import profile_table
 
         declared = {
-            name: _profiled_as(section, own["type"])
+            name: _profile_type(section, settings["type"])
             for section in ("inputs", "heads")
-            for name, own in (self.stated.get(section) or {}).items()
-            if own and "type" in own
+            for name, settings in (self.stated.get(section) or {}).items()
+            if settings and "type" in settings
         }
         table, heads = self.tables["train"], self.stated.get("heads") or {}
         return profile_table(table, self.data, targets=self.targets, declared=declared, heads=heads)
 
     @property
     def ties(self) -> "Ties":
+        """The group and time columns, which make rows depend on each other."""
         from paceline.rows.columns.roles import Ties
 
         return Ties.of(self.data.group, self.profile.columns[self.data.time] if self.data.time else None)
@@ -69,22 +73,30 @@ class RowDataset:
         return sources.side_hashes(self.stated, self.start)
 
     def contents(self, config: Config) -> dict[str, str]:
-        named = {
-            f"data.{s}.{name}": own for s in self.tables for name, own in self.file_hashes(config, s).items()
+        """Return a content hash of each data file that the run depends on, by config key."""
+        file_hashes = {
+            f"data.{split}.{name}": digest
+            for split in self.tables
+            for name, digest in self.file_hashes(config, split).items()
         }
         used = [*config.inputs, *config.heads]
         hashes = {f"data.{split}": table.fingerprint(used) for split, table in self.tables.items()}
-        return hashes | self._side_hashes | named
+        return hashes | self._side_hashes | file_hashes
 
     def encodings(self) -> dict[str, str]:
-        return {file: own for table in self.tables.values() for file, own in table.encodings().items()}
+        """Return the text encoding of each file."""
+        return {
+            file: encoding for table in self.tables.values() for file, encoding in table.encodings().items()
+        }
 
     def file_hashes(self, config: Config, split: str) -> dict[str, str]:
-        """For each column whose cells name files, a hash of those."""
+        """Return a hash of the files' content for each column whose cells name files."""
         from paceline.rows.columns.registry import INPUTS
 
         hashers = {
-            name: hasher for name, own in config.inputs.items() if (hasher := INPUTS[own.type].hash_files)
+            name: hasher
+            for name, settings in config.inputs.items()
+            if (hasher := INPUTS[settings.type].hash_files)
         }
         for name, hasher in hashers.items():
             if (split, name) not in self._file_hashes:
@@ -92,7 +104,7 @@ class RowDataset:
         return {name: self._file_hashes[split, name] for name in hashers}
 
     def findings(self, inputs: Sequence[str]) -> list["Finding"]:
-        """What is wrong with the data, for a model with these inputs."""
+        """Return the data's problems, for a model with these inputs."""
         from paceline.data.profile.dependence import dependence
         from paceline.data.profile.findings import find_problems
 
@@ -110,67 +122,77 @@ class RowDataset:
         return self._findings[key]
 
     def warnings(self, config: Config) -> list[str]:
-        """But for those about columns that are left out."""
+        """Return the findings' messages, except those about columns that the model does not use."""
         from paceline.data.profile.dependence import CODES
 
         used = (None, *config.inputs, *config.heads)
         findings = self.findings(list(config.inputs))
-        return [own.message for own in findings if own.column in used or own.code in CODES]
+        return [finding.message for finding in findings if finding.column in used or finding.code in CODES]
 
     def pieces(self, split: str) -> Iterator["Piece"]:
-        """A table's rows, with its columns named as in the training file."""
+        """Yield a table's rows in chunks, with its columns named as in the training file."""
         from paceline.rows.columns.row_chunk import Reading, pieces
 
         table = self.tables[split]
         return pieces(table, match_columns(table, self.tables["train"].columns), Reading(self.data, table))
 
     def fetch(self, split: str, rows: Iterable[int]) -> dict[int, "Piece"]:
-        """Some rows by their numbers, each as a piece of its own."""
+        """Return some rows by their indices, each as a chunk of one row."""
         wanted, start = sorted(set(rows)), 0
         found: dict[int, Piece] = {}
-        for piece in self.pieces(split) if wanted else ():
-            stop = start + len(piece.rows)
-            found |= {row: piece.only(np.array([row - start])) for row in wanted if start <= row < stop}
+        for chunk in self.pieces(split) if wanted else ():
+            stop = start + len(chunk.rows)
+            found |= {row: chunk.only(np.array([row - start])) for row in wanted if start <= row < stop}
             if (start := stop) > wanted[-1]:
                 break
         return found
 
     def _cells(self, split: str, column: str) -> Iterator["Cells"]:
-        return (piece.cells(column) for piece in self.pieces(split) if column in piece.names)
+        return (chunk.cells(column) for chunk in self.pieces(split) if column in chunk.names)
 
 
-def open_dataset(given: Stated, to_train: bool = True) -> RowDataset:
-    """Unless `to_train`, the files are only to be looked at, and need no target."""
-    stated = sources.with_split_files(given)
-    data, locations = sources.data_settings(stated), sources.split_sources(stated)
-    wanted = [*(stated.get("inputs") or {}), *(stated.get("heads") or {})]
-    opened = functools.partial(open_table, options=data.read, encodings=stated.encodings)
-    train = opened(locations.pop("train"), expected=wanted, max_bad_rows=data.max_bad_rows)
+def open_dataset(original_config: Stated, to_train: bool = True) -> RowDataset:
+    """Open the tables that a config names, and check its column names against them.
+
+    If `to_train` is false, the files are only inspected, and need no target.
+    """
+    user_config = sources.with_split_files(original_config)
+    data, locations = sources.data_settings(user_config), sources.split_sources(user_config)
+    expected = [*(user_config.get("inputs") or {}), *(user_config.get("heads") or {})]
+    open_split = functools.partial(open_table, options=data.read, encodings=user_config.encodings)
+    train = open_split(locations.pop("train"), expected=expected, max_bad_rows=data.max_bad_rows)
     for section in ("heads", "inputs"):
-        _adopt_spellings(stated, section, train)
-    _adopt_roles(stated, train)
+        _resolve_column_names(user_config, section, train)
+    _resolve_role_columns(user_config, train)
     if to_train:
-        _require_targets(stated, train)
+        _require_targets(user_config, train)
     tables = {"train": train.remembering()}
     for split, location in locations.items():
-        is_strict = to_train and split == "test" and not stated.get("data", "max_bad_rows")
-        allowed = 0.0 if is_strict else data.max_bad_rows
-        table = opened(location, expected=train.columns, max_bad_rows=allowed)
-        if to_train and given.get("data", split) is None and not _has_labels(table.remembering(), stated):
+        is_strict = to_train and split == "test" and not user_config.get("data", "max_bad_rows")
+        max_bad_rows = 0.0 if is_strict else data.max_bad_rows
+        table = open_split(location, expected=train.columns, max_bad_rows=max_bad_rows)
+        if (
+            to_train
+            and original_config.get("data", split) is None
+            and not _has_labels(table.remembering(), user_config)
+        ):
             notices.inform(f"{table.name} has no labels, so it is not scored.")
-            del stated.values["data"][split]
+            del user_config.values["data"][split]
         else:
             tables[split] = table.remembering()
-    return RowDataset(stated, sources.data_settings(stated), tables)
+    return RowDataset(user_config, sources.data_settings(user_config), tables)
 
 
-def _has_labels(table: Table, stated: Stated) -> bool:
-    """A published test file lacks the targets, or has them empty or with one mark such as -1 throughout."""
+def _has_labels(table: Table, user_config: Stated) -> bool:
+    """Return whether a table has real labels.
+
+    A published test file lacks the targets, or has them empty or with one mark such as -1 throughout.
+    """
     from paceline.data.cells.matching import means_no_label
     from paceline.data.cells.text import present_text
 
     seen: dict[str, set[str]] = {
-        name: set() for name in match_columns(table, list(stated.get("heads"))).values()
+        name: set() for name in match_columns(table, list(user_config.get("heads"))).values()
     }
     for chunk in table.chunks() if seen else ():
         for name, labels in seen.items():
@@ -180,31 +202,32 @@ def _has_labels(table: Table, stated: Stated) -> bool:
     return False
 
 
-def _profiled_as(section: str, kind: str) -> str:
+def _profile_type(section: str, kind: str) -> str:
+    """Return the type that the profiler should use for an input or head type."""
     from paceline.rows.columns.registry import HEADS, INPUTS
 
     return (INPUTS[kind] if section == "inputs" else HEADS[kind]).profiled_as or kind
 
 
-def _require_targets(stated: Stated, train: Table) -> None:
-    if not stated.get("heads"):
+def _require_targets(user_config: Stated, train: Table) -> None:
+    if not user_config.get("heads"):
         raise PacelineError(
             f"{train.name}: nothing says what to predict. Add --target with one of the columns "
             f"{quoted(train.columns, limit=20)}, or --language for a language model."
         )
-    if both := [name for name in stated.get("heads") if name in (stated.get("inputs") or {})]:
+    if both := [name for name in user_config.get("heads") if name in (user_config.get("inputs") or {})]:
         raise PacelineError(
-            f"{stated.place(('inputs', both[0]))}: column {quoted(both)} is both an input and a target, "
+            f"{user_config.place(('inputs', both[0]))}: column {quoted(both)} is both an input and a target, "
             "so the model would only copy it. Make it one or the other."
         )
 
 
-def _adopt_roles(stated: Stated, table: Table) -> None:
-    """The same for the columns that `data` names, each of which may have only some other uses."""
+def _resolve_role_columns(user_config: Stated, table: Table) -> None:
+    """Respell the time, group, weight and excluded columns as the file does, and reject conflicting roles."""
     for role in ("time", "group", "weight", "exclude"):
-        if not (given := stated.get("data", role)):
+        if not (given := user_config.get("data", role)):
             continue
-        names, place = given if isinstance(given, list) else [given], stated.place(("data", role))
+        names, place = given if isinstance(given, list) else [given], user_config.place(("data", role))
         found = match_columns(table, names)
         for name in names:
             if name not in found:
@@ -212,23 +235,25 @@ def _adopt_roles(stated: Stated, table: Table) -> None:
                     f'{place}: {table.name} has no column "{name}". {suggest(name, table.columns)}'
                 )
             for section in ("heads", "inputs") if role in ("weight", "exclude") else ("heads",):
-                if found[name] in (stated.get(section) or {}):
+                if found[name] in (user_config.get(section) or {}):
                     use = "a target" if section == "heads" else "an input"
                     raise PacelineError(
                         f'{place}: column "{name}" is also named as {use}. Give it one of the two roles.'
                     )
-        stated.values["data"][role] = [found[name] for name in names] if role == "exclude" else found[given]
+        user_config.values["data"][role] = (
+            [found[name] for name in names] if role == "exclude" else found[given]
+        )
 
 
-def _adopt_spellings(stated: Stated, section: str, table: Table) -> None:
-    """Name each stated column as the file does."""
-    named = stated.get(section) or {}
+def _resolve_column_names(user_config: Stated, section: str, table: Table) -> None:
+    """Respell the column names of a config section as the file does, in place."""
+    named = user_config.get(section) or {}
     found = match_columns(table, list(named))
     for name in named:
         if name not in found:
             raise PacelineError(
-                f'{stated.place((section, name))}: {table.name} has no column "{name}". '
+                f'{user_config.place((section, name))}: {table.name} has no column "{name}". '
                 f"{suggest(name, table.columns)}"
             )
     if named:
-        stated.values[section] = {found[name]: settings for name, settings in named.items()}
+        user_config.values[section] = {found[name]: settings for name, settings in named.items()}

@@ -23,7 +23,7 @@ from paceline.rows.columns.row_chunk import Piece
 from paceline.rows.data.dataset import RowDataset
 
 Similarity = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""It takes two arrays of item numbers, and gives 1 for each equal pair and about 0 for an unrelated one."""
+"""A similarity maps two arrays of item indices to 1 for an equal pair and about 0 for an unrelated one."""
 
 THRESHOLDS = (0.6, 0.7, 0.8, 0.9)
 """Items this similar are linked. A cluster that is a chain or a template is linked again by the next one."""
@@ -34,7 +34,7 @@ LARGEST_SHARE, FEW_COPIES = 0.05, 20
 IDENTIFYING_WORDS = 5
 """Texts of this mean length identify a row whatever its other columns hold. Shorter ones are names."""
 ID_WEIGHT = 0.1
-"""Of a word with a digit, such as a ticket's number, which copies often differ in."""
+"""This is the weight of a word with a digit, such as a ticket's number, which copies often differ in."""
 IMAGE_TOLERANCE = 0.14
 """How far a copy's thumbnail may be from the original's, as a share of its contrast."""
 COINCIDENCE = 0.05
@@ -42,12 +42,12 @@ COINCIDENCE = 0.05
 
 _HASH_FUNCTIONS = 12
 _WORD_BUCKETS = 1 << 23
-_BLOCK = 8_192
+_BLOCK_SIZE = 8_192
 
 
-def duplicate_clusters(pieces: Iterable[Piece], inputs: Mapping[str, Input]) -> np.ndarray:
+def duplicate_clusters(chunks: Iterable[Piece], inputs: Mapping[str, Input]) -> np.ndarray:
     """Return a uint64 key for each row, which is equal for rows whose inputs are equal or nearly so."""
-    return cluster(concatenate([fingerprint(piece, inputs) for piece in pieces]))
+    return cluster(concatenate([fingerprint(chunk, inputs) for chunk in chunks]))
 
 
 def fingerprints_of(dataset: RowDataset, config: Config, split: str = "train") -> Fingerprints:
@@ -55,12 +55,12 @@ def fingerprints_of(dataset: RowDataset, config: Config, split: str = "train") -
     inputs = {name: (value.type, getattr(value, "raw_shape", None)) for name, value in config.inputs.items()}
     contents = dataset.tables[split].fingerprint(), dataset.file_hashes(config, split)
     key = key_of("fingerprints", contents, inputs, config.data.read.plain(), config.data.missing)
-    arrays = cached(key, lambda: (fingerprint(piece, config.inputs) for piece in dataset.pieces(split)))
+    arrays = cached(key, lambda: (fingerprint(chunk, config.inputs) for chunk in dataset.pieces(split)))
     return {name: np.asarray(array) for name, array in arrays.items()}
 
 
 def concatenate(parts: list[Fingerprints]) -> Fingerprints:
-    """Return the fingerprints of several tables or pieces as those of one."""
+    """Return the fingerprints of several tables or chunks as those of one."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -73,12 +73,12 @@ def cluster(fingerprints: Fingerprints) -> np.ndarray:
     """Return the keys of `duplicate_clusters` from the rows' fingerprints. Their order does not matter."""
     keys, identifying = fingerprints["table"], None
     if (words := fingerprints.get("words")) is not None:
-        texts = _cluster_distinct(words, _link_texts)
+        texts = _cluster_distinct(words, _cluster_texts)
         keys = combine(keys, texts)
         if np.count_nonzero(words) >= IDENTIFYING_WORDS * np.count_nonzero(words[:, 0]) > 0:
             identifying = texts
     if (thumbnails := fingerprints.get("thumbnail")) is not None:
-        identifying = _cluster_distinct(thumbnails, _link_images)
+        identifying = _cluster_distinct(thumbnails, _cluster_images)
         keys = combine(keys, identifying)
     if words is None and thumbnails is None:
         return fingerprints["exact"]
@@ -100,7 +100,7 @@ def _cluster_distinct(sketches: np.ndarray, link: Callable[[np.ndarray], np.ndar
     return distinct[link(sketches[firsts])][items]
 
 
-def _link_texts(words: np.ndarray) -> np.ndarray:
+def _cluster_texts(words: np.ndarray) -> np.ndarray:
     """Cluster sets of words by Jaccard similarity, with IDF weights so that greetings count little."""
     ids = words[:, : max(1, np.count_nonzero(words.any(0)))] % np.uint32(_WORD_BUCKETS)
     buckets = np.zeros(_WORD_BUCKETS, np.uint32)
@@ -108,24 +108,26 @@ def _link_texts(words: np.ndarray) -> np.ndarray:
     vocabulary = 1 + np.flatnonzero(buckets[1:])
     idf = np.log((len(ids) + 5) / (buckets[vocabulary] + 4))
     buckets[0], buckets[vocabulary] = 0, 1 + np.arange(len(vocabulary))
-    for block in _blocks(len(ids)):
+    for block in _block_slices(len(ids)):
         ids[block] = buckets.take(ids[block])
     weights = np.r_[0, idf**2 * np.where(vocabulary & 1, ID_WEIGHT, 1)].astype(np.float32)
     two_rarest = 2 * weights.max()
 
     def jaccard(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         both = np.sort(np.hstack([ids[first], ids[second]]))
-        weighed = weights.take(both)
-        shared = np.einsum("ij,ij->i", weighed[:, 1:], both[:, 1:] == both[:, :-1])
+        word_weights = weights.take(both)
+        shared = np.einsum("ij,ij->i", word_weights[:, 1:], both[:, 1:] == both[:, :-1])
         # Several rare words in common are no coincidence, so then the differences count up to 60% less.
         leniency = (two_rarest / np.maximum(shared, 1e-12)).clip(0.4, 1)
-        return shared / np.maximum(shared + leniency * (weighed.sum(1) - 2 * shared), 1e-12)
+        return shared / np.maximum(shared + leniency * (word_weights.sum(1) - 2 * shared), 1e-12)
 
     def min_hash(number: int) -> np.ndarray:
         """Draw one word from each set. Two sets draw the same one about as often as they are similar."""
         draws = seeds.generator(0, "min hash", number).standard_exponential(len(vocabulary), np.float32)
         ranks = np.r_[np.inf, draws / weights[1:]].astype(np.float32)
-        return np.concatenate([ranks.take(ids[block]).min(1) for block in _blocks(len(ids))]).view(np.uint32)
+        return np.concatenate([ranks.take(ids[block]).min(1) for block in _block_slices(len(ids))]).view(
+            np.uint32
+        )
 
     def candidates() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         signatures = [min_hash(number) for number in range(_HASH_FUNCTIONS)]
@@ -136,15 +138,15 @@ def _link_texts(words: np.ndarray) -> np.ndarray:
             same = np.flatnonzero(np.diff(keys[order]) == 0)
             yield order[same], order[same + 1]
 
-    return _link(len(words), candidates(), jaccard)
+    return _cluster_pairs(len(words), candidates(), jaccard)
 
 
-def _link_images(thumbnails: np.ndarray) -> np.ndarray:
+def _cluster_images(thumbnails: np.ndarray) -> np.ndarray:
     """Cluster thumbnails by their distance, which resizing and compression hardly change."""
     pixels = THUMBNAIL_BRIGHTNESS**2
     planes = thumbnails.reshape(len(thumbnails), -1, pixels + 2 * THUMBNAIL_COLOUR**2)[..., :pixels]
     contrasts = (
-        np.concatenate([planes[block].var(2).sum(1) * pixels for block in _blocks(len(planes))]) ** 0.5
+        np.concatenate([planes[block].var(2).sum(1) * pixels for block in _block_slices(len(planes))]) ** 0.5
     )
 
     def closeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -155,27 +157,29 @@ def _link_images(thumbnails: np.ndarray) -> np.ndarray:
     def candidates() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Sort by SimHash, so that near copies are neighbours."""
         centre = thumbnails.mean(0).round().astype(np.float32)
-        random = seeds.generator(0, "sim hash")
+        rng = seeds.generator(0, "sim hash")
         for _ in range(_HASH_FUNCTIONS):
-            signs = random.choice(np.array([-1, 1], np.float32), (thumbnails.shape[1], 64))
+            signs = rng.choice(np.array([-1, 1], np.float32), (thumbnails.shape[1], 64))
             bits = np.concatenate(
-                [(thumbnails[block] - centre) @ signs > 0 for block in _blocks(len(planes))]
+                [(thumbnails[block] - centre) @ signs > 0 for block in _block_slices(len(planes))]
             )
             codes = np.packbits(bits, axis=1).view(">u8")[:, 0].astype(np.uint64)
             order = np.argsort(codes, kind="stable")
             close = np.flatnonzero(np.bitwise_count(codes[order[1:]] ^ codes[order[:-1]]) <= 14)
             yield order[close], order[close + 1]
 
-    return _link(len(thumbnails), candidates(), closeness)
+    return _cluster_pairs(len(thumbnails), candidates(), closeness)
 
 
-def _link(
+def _cluster_pairs(
     count: int, candidates: Iterable[tuple[np.ndarray, np.ndarray]], similarity: Similarity
 ) -> np.ndarray:
-    """Return the first item of each item's cluster."""
+    """Cluster items by linking similar candidate pairs, and return the first item of each item's cluster."""
 
     def measure(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.concatenate([similarity(first[block], second[block]) for block in _blocks(len(first))])
+        return np.concatenate(
+            [similarity(first[block], second[block]) for block in _block_slices(len(first))]
+        )
 
     pairs = np.sort(np.concatenate([np.minimum(*pair) * count + np.maximum(*pair) for pair in candidates]))
     first, second = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count)
@@ -209,5 +213,6 @@ def connected_components(count: int, first: np.ndarray, second: np.ndarray) -> n
     return roots
 
 
-def _blocks(count: int) -> list[slice]:
-    return [slice(start, start + _BLOCK) for start in range(0, max(1, count), _BLOCK)]
+def _block_slices(count: int) -> list[slice]:
+    """Return slices that cover `count` items in blocks, to bound memory."""
+    return [slice(start, start + _BLOCK_SIZE) for start in range(0, max(1, count), _BLOCK_SIZE)]

@@ -1,4 +1,4 @@
-"""A whole table as arrays in the cache, and what went wrong on the way."""
+"""Encoding a whole table into cached arrays, and reporting the problems found on the way."""
 
 import hashlib
 import json
@@ -19,48 +19,48 @@ from paceline.rows.columns.row_chunk import Note, Piece, Reading, pieces
 
 NAMED_FAULTS = 5
 ROUTINE_SHARE = 0.1
-"""Of a file that is trained on, so many rows may have rare values without a word about it."""
-_ANY_TABLE = "<<table>>"
-"""Stands for the file in cached messages, since the same content may come again under another name."""
+"""This fraction of a training file's rows may have rare values without a warning."""
+_TABLE_PLACEHOLDER = "<<table>>"
+"""This replaces the file's name in cached messages, since the same content may return under another name."""
 
 
 @dataclass
 class Remarks:
-    """What a pass over a table has to report. It is cached with the arrays, and reported again each time."""
+    """The problems found while encoding a table. They are cached with the arrays, and reported each time."""
 
     rows: int = 0
     bad_rows: int = 0
     faults: list[str] = field(default_factory=list)
     notes: list[dict[str, Any]] = field(default_factory=list)
-    """Each a `Note`, with its remark."""
+    """Each entry holds the fields of a `Note`, and its message under `remark`."""
     doubts: dict[str, str] = field(default_factory=dict)
     labels: dict[str, list[Any]] = field(default_factory=dict)
-    """For each head: labels that training had, labels that it had not, and a cell with one of those."""
+    """Each head has a count of known labels, a count of unknown labels, and an example of an unknown one."""
     incomplete_rows: int = 0
     incomplete_columns: list[str] = field(default_factory=list)
     """The inputs that those rows lack, and that training never did."""
 
-    def count_unexpected(self, piece: Piece, missing: dict[str, np.ndarray]) -> None:
-        """Count the usable rows that lack an input, given a mask of the piece's rows for each."""
+    def count_unexpected(self, chunk: Piece, missing: dict[str, np.ndarray]) -> None:
+        """Count the usable rows that lack an input, given a mask of the chunk's rows for each."""
         for name, rows in missing.items():
-            rows[list(piece.faults)] = False
+            rows[list(chunk.faults)] = False
             if rows.any() and name not in self.incomplete_columns:
                 self.incomplete_columns.append(name)
         self.incomplete_rows += int(np.any(list(missing.values()), 0).sum())
 
-    def count(self, layout: Layout, piece: Piece, arrays: Arrays) -> np.ndarray:
-        """Gives which of the piece's rows are usable."""
-        self.rows += len(piece.rows)
-        if empty := piece.empty_rows():
-            piece.reading.notes.setdefault(
+    def count(self, preprocessor: Layout, chunk: Piece, arrays: Arrays) -> np.ndarray:
+        """Record a chunk's problems, and return a mask of its usable rows."""
+        self.rows += len(chunk.rows)
+        if empty := chunk.empty_rows():
+            chunk.reading.notes.setdefault(
                 "every cell is empty", Note(example="", is_routine=True)
             ).rows += empty
-        self.bad_rows += len(piece.faults)
-        self.faults = [*self.faults, *(str(piece.faults[row]) for row in sorted(piece.faults))][:NAMED_FAULTS]
-        self.notes = [{"remark": remark, **vars(note)} for remark, note in piece.reading.notes.items()]
-        self.doubts = piece.reading.spelling.doubts
-        for name, codec in layout.heads.items():
-            labels = codec.label_ids(of_column(arrays, name)) if name in piece.names else None
+        self.bad_rows += len(chunk.faults)
+        self.faults = [*self.faults, *(str(chunk.faults[row]) for row in sorted(chunk.faults))][:NAMED_FAULTS]
+        self.notes = [{"remark": remark, **vars(note)} for remark, note in chunk.reading.notes.items()]
+        self.doubts = chunk.reading.spelling.doubts
+        for name, codec in preprocessor.heads.items():
+            labels = codec.label_ids(of_column(arrays, name)) if name in chunk.names else None
             if labels is not None:
                 entry, unseen = (
                     self.labels.setdefault(name, [0, 0, None]),
@@ -69,12 +69,13 @@ class Remarks:
                 entry[0], entry[1] = entry[0] + int((labels.values >= 0).sum()), entry[1] + len(unseen)
                 if len(unseen) and entry[2] is None:
                     row = int(labels.offsets.searchsorted(unseen[0], "right")) - 1
-                    entry[2] = f'"{piece.cells(name).array[row].as_py()}" at {piece.place(row)}'
-        usable = np.ones(len(piece.rows), bool)
-        usable[list(piece.faults)] = False
+                    entry[2] = f'"{chunk.cells(name).array[row].as_py()}" at {chunk.place(row)}'
+        usable = np.ones(len(chunk.rows), bool)
+        usable[list(chunk.faults)] = False
         return usable
 
     def require_usable(self, table: str, max_bad_rows: float) -> None:
+        """Raise an error if the fraction of unusable rows exceeds `max_bad_rows`."""
         if self.bad_rows > max_bad_rows * self.rows:
             raise PacelineError(
                 "\n".join(self.faults)
@@ -83,16 +84,19 @@ class Remarks:
             )
 
     def report(
-        self, table: str, layout: Layout, outcome: str = "skipped", routine_share: float = 0.0
+        self, table: str, preprocessor: Layout, outcome: str = "skipped", routine_share: float = 0.0
     ) -> None:
-        """A routine remark is made only if it applies to more than `routine_share` of the rows."""
-        for column, doubt in self.doubts.items():
-            notices.warn(f'{table}, column "{column}": {doubt}')
+        """Warn of the recorded problems, and raise an error if a target has only unknown labels.
+
+        A routine note is shown only if it applies to more than `routine_share` of the rows.
+        """
+        for column, warning in self.doubts.items():
+            notices.warn(f'{table}, column "{column}": {warning}')
         for name, (known, unseen, example) in self.labels.items():
             if unseen and not known:
                 raise PacelineError(
                     f'{table}: no label in column "{name}" was in training, such as {example}. '
-                    f"The training labels are {quoted(layout.heads[name].class_names())}. "
+                    f"The training labels are {quoted(preprocessor.heads[name].class_names())}. "
                     "Spell them the same way."
                 )
             if unseen:
@@ -117,6 +121,8 @@ class Remarks:
 
 @dataclass(frozen=True)
 class Encoded:
+    """A table's encoded arrays, with a mask of its usable rows."""
+
     arrays: Arrays
     usable: np.ndarray
     keys: dict[str, str]
@@ -124,42 +130,51 @@ class Encoded:
 
 
 def encode_table(
-    table: Table, layout: Layout, data: Data, file_hashes: Mapping[str, str], max_bad_rows: float
+    table: Table, preprocessor: Layout, data: Data, file_hashes: Mapping[str, str], max_bad_rows: float
 ) -> Encoded:
-    """`file_hashes` has an entry for each column that names files."""
-    names = layout.match(table, labels=True)
-    spelled = json.dumps(table.name)[1:-1]
-    # What is slow to encode has an entry of its own, which other changes leave alone.
-    costly = [name for name, codec in layout.codecs() if codec.is_costly]
-    groups = [*([name] for name in costly), [n for n in (*layout.inputs, *layout.heads) if n not in costly]]
+    """Encode a table, or load it from the cache, and report its problems.
+
+    `file_hashes` has an entry for each column that names files.
+    """
+    names = preprocessor.match(table, labels=True)
+    escaped_name = json.dumps(table.name)[1:-1]
+    # A column that is slow to encode has its own cache entry, which other changes leave valid.
+    costly = [name for name, codec in preprocessor.codecs() if codec.is_costly]
+    groups = [
+        *([name] for name in costly),
+        [name for name in (*preprocessor.inputs, *preprocessor.heads) if name not in costly],
+    ]
     arrays: Arrays = {}
     keys: dict[str, str] = {}
     usable = np.ones(1, bool)
     for group in groups:
-        part = layout.only(group)
+        subset = preprocessor.only(group)
 
-        def encode(part: Layout = part) -> Iterator[Arrays]:
-            remarks = Remarks()
-            for piece in pieces(table, names, Reading(data, table), part.piece_rows):
-                encoded = part.encode(piece)
-                yield encoded | {"usable": remarks.count(part, piece, encoded)}
-            if not remarks.rows:
+        def encode(subset: Layout = subset) -> Iterator[Arrays]:
+            diagnostics = Remarks()
+            for chunk in pieces(table, names, Reading(data, table), subset.piece_rows):
+                encoded = subset.encode(chunk)
+                yield encoded | {"usable": diagnostics.count(subset, chunk, encoded)}
+            if not diagnostics.rows:
                 raise PacelineError(f"{table.name}: there are no rows here. Give a file that has some.")
             yield {
                 "remarks": np.frombuffer(
-                    json.dumps(vars(remarks)).replace(spelled + ":", _ANY_TABLE + ":").encode(), np.uint8
+                    json.dumps(vars(diagnostics))
+                    .replace(escaped_name + ":", _TABLE_PLACEHOLDER + ":")
+                    .encode(),
+                    np.uint8,
                 )
             }
 
-        codecs = hashlib.sha256(b"".join(part.to_files().values())).hexdigest()
+        codecs = hashlib.sha256(b"".join(subset.to_files().values())).hexdigest()
         key = key_of(
             "table", table.fingerprint(), file_hashes.get(group[0]), data.read.plain(), data.missing, codecs
         )
         arrays |= cached(key, encode)
         stored = np.asarray(arrays.pop("remarks")).tobytes().decode()
-        remarks = Remarks(**json.loads(stored.replace(_ANY_TABLE, spelled)))
-        remarks.require_usable(table.name, max_bad_rows)
-        remarks.report(table.name, part, routine_share=ROUTINE_SHARE)
+        diagnostics = Remarks(**json.loads(stored.replace(_TABLE_PLACEHOLDER, escaped_name)))
+        diagnostics.require_usable(table.name, max_bad_rows)
+        diagnostics.report(table.name, subset, routine_share=ROUTINE_SHARE)
         usable = usable & np.asarray(arrays.pop("usable"))
         keys |= dict.fromkeys(group, key)
     return Encoded(arrays, usable, keys)

@@ -1,4 +1,4 @@
-"""Which rows each fit of a model learns from, and which fits predict each row that is held out."""
+"""Cross-validation schemes: which rows each fit trains on, and which fits predict each held-out row."""
 
 import json
 from collections.abc import Mapping
@@ -11,17 +11,18 @@ FILE = "folds.json"
 
 @dataclass(frozen=True)
 class Folding:
-    """The rows fall into numbered parts. The last is the hold-out, which may be empty."""
+    """A cross-validation scheme over numbered folds of rows. The last is the hold-out, which may be empty."""
 
     learns: np.ndarray
-    """[fits, parts]: whether that fit learns from that part."""
+    """This [fits, folds] mask says whether a fit trains on a fold."""
     judges: np.ndarray
-    """[fits, parts]: whether that fit is among those whose mean predicts that part without having seen it."""
+    """This [fits, folds] mask selects the fits whose mean gives a fold's out-of-fold predictions."""
     delivered: tuple[int, ...]
-    """The fits whose mean is the model."""
+    """The fits whose mean is the final model."""
 
     @staticmethod
     def of(folds: int | None) -> "Folding":
+        """Return k-fold cross-validation, or a single fit with a hold-out if `folds` is None."""
         if not folds:
             return Folding(np.array([[True, False]]), np.array([[False, True]]), (0,))
         unseen = np.c_[np.eye(folds, dtype=bool), np.ones(folds, bool)]
@@ -29,13 +30,16 @@ class Folding:
 
     @staticmethod
     def forward(folds: int) -> "Folding":
-        """Over one more period than folds. Each fit learns from the periods so far, and predicts the next."""
-        parts, fits = np.arange(folds + 2), np.arange(folds)[:, None]
-        return Folding(parts <= fits, parts == fits + 1, (folds - 1,))
+        """Return forward-chaining cross-validation over `folds + 1` periods.
+
+        Each fit trains on the periods so far, and predicts the next.
+        """
+        fold_ids, fits = np.arange(folds + 2), np.arange(folds)[:, None]
+        return Folding(fold_ids <= fits, fold_ids == fits + 1, (folds - 1,))
 
     def to_files(self) -> dict[str, bytes]:
-        """Nothing for a single fit."""
-        stored = {name: np.asarray(own).tolist() for name, own in vars(self).items()}
+        """Return the scheme as files to store. A single fit needs none."""
+        stored = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
         return {FILE: json.dumps(stored).encode()} if self.fits > 1 else {}
 
     @staticmethod
@@ -47,41 +51,48 @@ class Folding:
 
     @property
     def fits(self) -> int:
+        """The number of times that the model is fitted."""
         return len(self.learns)
 
     @property
     def hold_out(self) -> int:
+        """The fold id of the hold-out set."""
         return self.learns.shape[1] - 1
 
-    def judges_of(self, part: int) -> tuple[int, ...]:
-        return tuple(np.flatnonzero(self.judges[:, part]).tolist())
+    def judges_of(self, fold_id: int) -> tuple[int, ...]:
+        """Return the fits whose mean gives a fold's out-of-fold predictions."""
+        return tuple(np.flatnonzero(self.judges[:, fold_id]).tolist())
 
     def with_one_sided_parts(self, has_hold_out: bool) -> "Folding":
-        """Add a twin of each part that is never scored, and one of each fold that only a final fit learns.
+        """Return the scheme with extra fold ids for rows that may only train or only validate.
 
-        `has_hold_out` says whether the training file has rows in the last part.
+        Each fold and the hold-out get a twin that is never scored. Each fold also gets a twin that is scored,
+        but that only a final fit trains on. `has_hold_out` says whether the training file has hold-out rows.
         """
         folds = self.hold_out
         is_final = ~self.judges[:, : folds + has_hold_out].any(1, keepdims=True)
-        learns = [
+        train_mask = [
             self.learns[:, :folds],
             self.learns,
             self.learns[:, :folds] & is_final,
             self.learns[:, folds:],
         ]
-        judges = [self.judges[:, :folds], np.zeros_like(self.judges), self.judges]
-        return Folding(np.hstack(learns), np.hstack(judges), self.delivered)
+        valid_mask = [self.judges[:, :folds], np.zeros_like(self.judges), self.judges]
+        return Folding(np.hstack(train_mask), np.hstack(valid_mask), self.delivered)
 
-    def one_sided(self, parts: np.ndarray, unscored: np.ndarray, withheld: np.ndarray) -> np.ndarray:
-        """Renumber the parts of some rows for a folding that `with_one_sided_parts` made."""
+    def one_sided(self, fold_ids: np.ndarray, unscored: np.ndarray, withheld: np.ndarray) -> np.ndarray:
+        """Return fold ids renumbered for a scheme that `with_one_sided_parts` made.
+
+        `unscored` rows are never validated on, and `withheld` rows are trained on only by a final fit.
+        """
         folds = self.hold_out // 3
-        shift = np.where(withheld | (parts == folds), np.uint8(2 * folds + 1), np.uint8(0))
-        return parts + np.where(unscored, np.uint8(folds), shift)
+        shift = np.where(withheld | (fold_ids == folds), np.uint8(2 * folds + 1), np.uint8(0))
+        return fold_ids + np.where(unscored, np.uint8(folds), shift)
 
     def refitted(self, with_hold_out: bool) -> "Folding":
-        """With one more fit, which learns from every fold and is the one delivered."""
-        everything = np.array([[True] * self.hold_out + [with_hold_out]])
-        judges = np.concatenate([self.judges, np.zeros_like(everything)])
+        """Return the scheme with one more fit, which trains on every fold and becomes the final model."""
+        all_folds = np.array([[True] * self.hold_out + [with_hold_out]])
+        valid_mask = np.concatenate([self.judges, np.zeros_like(all_folds)])
         if not with_hold_out:
-            judges[:, -1] = np.arange(len(judges)) == self.fits
-        return Folding(np.concatenate([self.learns, everything]), judges, (self.fits,))
+            valid_mask[:, -1] = np.arange(len(valid_mask)) == self.fits
+        return Folding(np.concatenate([self.learns, all_folds]), valid_mask, (self.fits,))

@@ -24,66 +24,70 @@ from paceline.rows.data.dataset import RowDataset
 SAMPLE_ROWS = 200_000
 """What holds for a whole table is decided from this many of its rows, so that memory stays flat."""
 FEWEST_TIMES, FEWEST_PERIODS, MOST_PERIODS = 5, 8, 30
-"""Periods must be long enough to be unrelated, and many enough to measure a spread."""
+"""Periods must be long enough to be unrelated, and many enough to estimate a variance."""
 FEWEST_CLUSTERS = 20
 MANY_REPEATS = 10
 
 
 @dataclass(frozen=True)
 class Units:
-    """What ties the rows of one table together."""
+    """The groups, near-duplicate clusters and times that make a table's rows depend on each other."""
 
     keys: np.ndarray | None = None
-    """Equal for rows that a random split keeps on one side. None if each row may go anywhere."""
+    """Rows with equal keys stay on one side of a random split. None means that each row may go anywhere."""
     are_dependent: bool = True
     """Whether rows with one key are one observation, and not separate ones that coincide."""
     times: np.ndarray | None = None
 
     @property
     def clusters(self) -> np.ndarray | None:
+        """The keys if rows that share one are dependent, and otherwise None."""
         return self.keys if self.are_dependent else None
 
     def of_rows(self, rows: np.ndarray) -> Dense:
-        """Number the units of some scored rows from 0. A kind of unit is left out if it ties no two rows."""
-        found = {}
+        """Return the cluster and period ids of some rows, from 0. Ids that link no two rows are left out."""
+        ids_by_kind = {}
         if self.clusters is not None:
-            found[UNITS] = _numbered(self.clusters[rows])
+            ids_by_kind[UNITS] = _factorize(self.clusters[rows])
         if self.times is not None:
             times, ranks = np.unique(self.times[rows], return_inverse=True)
             if len(times) >= FEWEST_TIMES:
                 periods = min(len(times), int(np.clip(len(times) ** 0.5, FEWEST_PERIODS, MOST_PERIODS)))
-                found[PERIODS] = ranks * periods // len(times)
-        return {name: ids for name, ids in found.items() if ids.max() + 1 < len(rows)}
+                ids_by_kind[PERIODS] = ranks * periods // len(times)
+        return {name: ids for name, ids in ids_by_kind.items() if ids.max() + 1 < len(rows)}
 
 
-def sampling_of(batch: Dense, rows: np.ndarray, scored: int, cross_validated: bool) -> Sampling:
-    """Describe some rows of a batch, which is a sample of the `scored` rows."""
+def sampling_of(batch: Dense, rows: np.ndarray, scored_rows: int, cross_validated: bool) -> Sampling:
+    """Return how some rows of a batch were sampled, for confidence intervals.
+
+    The batch is itself a sample of `scored_rows` rows.
+    """
     clusterings = tuple(batch[name][rows] for name in (UNITS, PERIODS) if name in batch)
-    return Sampling(clusterings, len(batch["rows"]) / scored, cross_validated)
+    return Sampling(clusterings, len(batch["rows"]) / scored_rows, cross_validated)
 
 
 class FileUnits:
-    """Finds the units of a file that is read only once, as `evaluate` and `compare` do."""
+    """A collector of the units of a file that is read only once, as in `evaluate` and `compare`."""
 
-    def __init__(self, layout: Layout, inputs: Mapping[str, Input]) -> None:
-        self._layout, self._inputs = layout, inputs
+    def __init__(self, preprocessor: Layout, inputs: Mapping[str, Input]) -> None:
+        self._preprocessor, self._inputs = preprocessor, inputs
         self._keys: dict[int, Dense] = {}
 
-    def add(self, piece: Piece) -> None:
-        """A piece may be added more than once."""
-        if piece.start not in self._keys:
-            keys = fingerprint(piece, self._inputs) | _other_keys(
-                piece, self._layout.heads, self._layout.ties or roles.Ties()
+    def add(self, chunk: Piece) -> None:
+        """Record a chunk's fingerprints and keys. Adding a chunk again has no effect."""
+        if chunk.start not in self._keys:
+            keys = fingerprint(chunk, self._inputs) | _label_group_time_keys(
+                chunk, self._preprocessor.heads, self._preprocessor.ties or roles.Ties()
             )
-            self._keys[piece.start] = keys | {"rows": piece.start + np.arange(len(piece.rows))}
+            self._keys[chunk.start] = keys | {"rows": chunk.start + np.arange(len(chunk.rows))}
 
     def fingerprints(self) -> Dense | None:
-        """Return those of the rows so far, unless a piece was skipped for having no usable row."""
+        """Return the fingerprints so far, or None if a chunk was skipped for having no usable row."""
         keys = duplicates.concatenate(list(self._keys.values())) if self._keys else None
         return keys if keys and keys["rows"][-1] + 1 == len(keys["rows"]) else None
 
     def of_rows(self, rows: np.ndarray) -> Dense:
-        """`rows` are numbered through the whole file."""
+        """Return the cluster and period ids of some rows, given their indices in the whole file."""
         keys = duplicates.concatenate(list(self._keys.values()))
         return find_units(keys).of_rows(keys["rows"].searchsorted(rows))
 
@@ -100,7 +104,7 @@ def find_units(keys: Dense) -> Units:
         labels_vary = len(np.unique(combine(clusters[sample], keys["labels"][sample]))) > 1.5 * len(sizes)
         coincide = coincide or labels_vary or len(sizes) < FEWEST_CLUSTERS
     if "groups" in keys:
-        return Units(keys["groups"] if coincide else _merge(keys["groups"], clusters), times=times)
+        return Units(keys["groups"] if coincide else _merge_groups(keys["groups"], clusters), times=times)
     return Units(None if coincide and repeat_often else clusters, not coincide, times)
 
 
@@ -109,10 +113,10 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
     table, ties = dataset.tables[split], dataset.ties
 
     def keys() -> Iterator[Arrays]:
-        for piece in dataset.pieces(split):
+        for chunk in dataset.pieces(split):
             if split == "train":
-                ties.require_times(piece)
-            yield {**_other_keys(piece, config.heads, ties)}
+                ties.require_times(chunk)
+            yield {**_label_group_time_keys(chunk, config.heads, ties)}
 
     def units() -> Iterator[Arrays]:
         arrays = {name: np.asarray(array) for name, array in cached(key_of("row keys", *key), keys).items()}
@@ -135,7 +139,7 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
 def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) -> Units:
     """Return the units by which formats 1 and 2 split, so that a resumed run keeps its validation rows."""
     if config.data.group:
-        groups = [dataset.ties.encode(piece)["groups"] for piece in dataset.pieces("train")]
+        groups = [dataset.ties.encode(chunk)["groups"] for chunk in dataset.pieces("train")]
         return replace(units, keys=np.concatenate(groups))
     keys = np.concatenate(
         [hash_rows(chunk, list(config.inputs)) for chunk in dataset.tables["train"].chunks()]
@@ -143,14 +147,15 @@ def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) ->
     return replace(units, keys=None if len(np.unique(keys)) * MANY_REPEATS < len(keys) else keys)
 
 
-def _other_keys(piece: Piece, targets: Collection[str], ties: roles.Ties) -> Dense:
-    labels = np.zeros(len(piece.rows), np.uint64)
-    for name in sorted(piece.names.keys() & targets):
-        labels = combine(labels, hash_texts(piece.cells(name).array))
-    return {"labels": labels} | ties.encode(piece)
+def _label_group_time_keys(chunk: Piece, targets: Collection[str], ties: roles.Ties) -> Dense:
+    """Return each row's label hash, and its group and time if there are such columns."""
+    labels = np.zeros(len(chunk.rows), np.uint64)
+    for name in sorted(chunk.names.keys() & targets):
+        labels = combine(labels, hash_texts(chunk.cells(name).array))
+    return {"labels": labels} | ties.encode(chunk)
 
 
-def _merge(groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+def _merge_groups(groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     """Join the groups that hold copies of one row, unless stock rows would join most of them."""
     distinct, ids = np.unique(groups, return_inverse=True)
     _, firsts, cluster_ids = np.unique(clusters, return_index=True, return_inverse=True)
@@ -159,7 +164,7 @@ def _merge(groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     return groups if is_chained else distinct[roots[ids]]
 
 
-def _numbered(keys: np.ndarray) -> np.ndarray:
+def _factorize(keys: np.ndarray) -> np.ndarray:
     """Number keys in the order of their first rows, so that no result depends on the hashes themselves."""
     _, firsts, ids = np.unique(keys, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[ids]

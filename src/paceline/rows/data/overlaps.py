@@ -21,12 +21,12 @@ _BLOCK_ROWS = 4_096
 def records_of(prepared: PreparedRows) -> list[TrainedTable]:
     """Return the record of the run's own training file, and then those that its warm start inherits.
 
-    Held-out rows count as learnt too, since the ensemble's weights and the calibration are fitted on them.
+    Held-out rows count as seen too, since the ensemble's weights and the calibration are fitted on them.
     """
-    learnt, folding = _labelled(prepared), prepared.folding
-    parts = 0 if prepared.assigned is None else prepared.assigned
-    inherited = learnt & folding.learns[folding.delivered[0]][parts]
-    record = TrainedTable.of(prepared.dataset, prepared.config, learnt, inherited)
+    is_seen, folding = _labelled_mask(prepared), prepared.folding
+    fold_ids = 0 if prepared.assigned is None else prepared.assigned
+    inherited = is_seen & folding.learns[folding.delivered[0]][fold_ids]
+    record = TrainedTable.of(prepared.dataset, prepared.config, is_seen, inherited)
     return [record, *source_records(prepared.dataset)]
 
 
@@ -37,8 +37,8 @@ def with_overlaps(prepared: PreparedRows) -> PreparedRows:
         return prepared
     records = records_of(prepared)
     for split, table in others.items():
-        known = fingerprints_of(dataset, prepared.config, split)
-        if overlap := seen_rows.find_overlap(records, table, dataset.data, known):
+        fingerprints = fingerprints_of(dataset, prepared.config, split)
+        if overlap := seen_rows.find_overlap(records, table, dataset.data, fingerprints):
             overlaps[split] = overlap
     prepared = replace(prepared, overlaps=overlaps)
     if "valid" in overlaps:
@@ -53,27 +53,28 @@ def with_overlaps(prepared: PreparedRows) -> PreparedRows:
 
 def findings(prepared: PreparedRows) -> list[Finding]:
     """Return a warning for each overlap, unless it is only of equal rows, which the profile reports."""
-    found = []
+    warnings = []
     for split, overlap in prepared.overlaps.items():
         is_scored = overlap.either[prepared.splits[split].rows].any()
         if overlap.either.any() and (overlap.related.any() or prepared.dataset.start or not is_scored):
             outcome = (
-                f"They flatter the {split} score. {_remedy(prepared, overlap)}"
+                f"They flatter the {split} score. {_suggest_fix(prepared, overlap)}"
                 if is_scored
                 else f"They are left out of the {split} score."
             )
             message = f"{prepared.dataset.tables[split].name} has {overlap.describe()}. {outcome}"
-            found.append(Finding("seen-rows", None, message))
-    return found
+            warnings.append(Finding("seen-rows", None, message))
+    return warnings
 
 
-def _remedy(prepared: PreparedRows, overlap: Overlap) -> str:
+def _suggest_fix(prepared: PreparedRows, overlap: Overlap) -> str:
+    """Return the advice that ends a warning about an overlap."""
     if (group := prepared.config.data.group) and overlap.related.any():
         return f'Give a file with other values of "{group}".'
     return "Give a file of new rows."
 
 
-def _labelled(prepared: PreparedRows) -> np.ndarray:
+def _labelled_mask(prepared: PreparedRows) -> np.ndarray:
     """Return which rows of the training file are usable and have a label. The others teach nothing."""
     heads, encoded = prepared.layout.only(prepared.layout.heads), prepared.encoded["train"]
     arrays = {key: array for key, array in encoded.arrays.items() if key.rpartition("/")[0] in heads.heads}

@@ -35,6 +35,8 @@ from paceline.run.saved import Files, SavedModel
 
 @dataclass(frozen=True)
 class Split:
+    """The rows of one split, as indices into a table."""
+
     table: str
     """The split whose file holds the rows."""
     rows: np.ndarray
@@ -42,28 +44,32 @@ class Split:
 
 @dataclass(frozen=True)
 class PreparedRows:
+    """A dataset that is ready for training: split, with a fitted preprocessor and encoded arrays."""
+
     dataset: RowDataset
     config: Config
     layout: Layout
     files: Files
-    """The layout, as it is stored."""
+    """The preprocessor and the imputer, as they are stored."""
     encoded: dict[str, Encoded]
-    """By table."""
+    """Each table's encoded arrays."""
     splits: dict[str, Split]
-    """Of "train", and some of "valid", "test" and "train_sample"."""
+    """The keys are "train", and some of "valid", "test" and "train_sample"."""
     assigned: np.ndarray | None
-    """The part of each row of the training file, unless they are all in the first."""
+    """The fold id of each row of the training file, or None if they are all in the first fold."""
     units: dict[str, Units]
-    """By table."""
+    """Each table's groups, duplicate clusters and times."""
     overlaps: dict[str, Overlap] = field(default_factory=dict)
     """The rows of the validation and test files that the model trains on."""
 
     @property
     def folding(self) -> Folding:
+        """The network's cross-validation scheme."""
         return folding_of(self.config)
 
     @property
     def member_folding(self) -> Folding:
+        """The cross-validation scheme of the trees and the linear model."""
         return member_folding_of(self.config)
 
     @cached_property
@@ -78,53 +84,58 @@ class PreparedRows:
         return split == "valid" and self.config.data.is_cross_validated
 
     def learnt_rows(self) -> np.ndarray:
-        """Those of the training file that any fit of the network learns from."""
+        """Return the rows of the training file that any fit of the network trains on."""
         rows = self.splits["train"].rows
         return np.union1d(rows, self.splits["valid"].rows) if self.folding.learns[:, -1].any() else rows
 
     def parts(self, split: str, rows: np.ndarray) -> np.ndarray:
+        """Return the fold id of some rows of a split. Rows of another file count as the hold-out."""
         if self.splits[split].table != "train":
             return np.full(len(rows), self.folding.hold_out, np.uint8)
         return np.zeros(len(rows), np.uint8) if self.assigned is None else self.assigned[rows]
 
     def arrays(self, split: str) -> Arrays:
+        """Return the encoded arrays of the whole table that holds a split."""
         return self.encoded[self.splits[split].table].arrays
 
 
 def prepare(dataset: RowDataset, config: Config, files: Files | None) -> PreparedRows:
-    """With `files`, no codec is fitted again."""
+    """Split the data, fit the preprocessor and the imputer, and encode every table.
+
+    If a stored model's `files` are given, they are loaded and nothing is fitted again.
+    """
     units = {name: table_units(dataset, config, name) for name in dataset.tables}
     if files and not Layout.from_files(files).ties:
         units["train"] = with_exact_copies_only(units["train"], dataset, config)
-        assigned = parts_of_earlier_formats(dataset, config, units["train"])
+        fold_ids = parts_of_earlier_formats(dataset, config, units["train"])
     else:
-        assigned = assign_parts(dataset, config, units["train"], _train_only(dataset))
+        fold_ids = assign_parts(dataset, config, units["train"], _train_only_mask(dataset))
     folding = folding_of(config)
-    held = assigned == folding.hold_out if held_share(config) and assigned is not None else None
-    unseen = None if assigned is None else ~np.asarray(folding.learns.any(0))[assigned]
-    layout = Layout.from_files(files) if files else _fit_layout(dataset, config, unseen)
-    for name, head in layout.heads.items():
+    held_out = fold_ids == folding.hold_out if held_share(config) and fold_ids is not None else None
+    never_trained = None if fold_ids is None else ~np.asarray(folding.learns.any(0))[fold_ids]
+    preprocessor = Layout.from_files(files) if files else _fit_layout(dataset, config, never_trained)
+    for name, head in preprocessor.heads.items():
         head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
-    require_known_metric(config, layout)
+    require_known_metric(config, preprocessor)
     encoded: dict[str, Encoded] = {}
     splits: dict[str, Split] = {}
     for name, table in dataset.tables.items():
-        layout.match(table, labels=True)
+        preprocessor.match(table, labels=True)
         may_skip = name != "test" or dataset.stated.get("data", "max_bad_rows")
         encoded[name] = encode_table(
             table,
-            layout,
+            preprocessor,
             config.data,
             dataset.file_hashes(config, name),
             config.data.max_bad_rows if may_skip else 0.0,
         )
         usable = encoded[name].usable
-        if name == "train" and held is not None:
-            assert unseen is not None
-            splits[name] = Split(name, _numbers(usable & ~held & ~unseen))
-            splits["valid"] = Split(name, _numbers(usable & held))
+        if name == "train" and held_out is not None:
+            assert never_trained is not None
+            splits[name] = Split(name, _mask_to_indices(usable & ~held_out & ~never_trained))
+            splits["valid"] = Split(name, _mask_to_indices(usable & held_out))
         else:
-            splits[name] = Split(name, _numbers(usable))
+            splits[name] = Split(name, _mask_to_indices(usable))
     for name, split in splits.items():
         if not len(split.rows):
             raise PacelineError(
@@ -135,8 +146,8 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
         "Rows: " + ", ".join(f"{len(split.rows):,} {name}" for name, split in splits.items()) + "."
     )
     train = splits["train"]
-    if assigned is not None and "valid" not in splits:
-        is_scored = np.asarray(folding.judges.any(0))[assigned[train.rows]]
+    if fold_ids is not None and "valid" not in splits:
+        is_scored = np.asarray(folding.judges.any(0))[fold_ids[train.rows]]
         splits["valid"] = train if is_scored.all() else replace(train, rows=train.rows[is_scored])
     for name, split in splits.items():
         weights = encoded[split.table].arrays.get(WEIGHTS) if name != "train" else None
@@ -146,64 +157,71 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
                 f"data.{name}, so there are no scores. Give some of those rows a weight."
             )
     if count := min(config.evaluate.train_sample, len(train.rows)):
-        drawn = seeds.generator(config.train.seed, "train sample").choice(train.rows, count, replace=False)
-        splits["train_sample"] = replace(train, rows=np.sort(drawn))
+        sampled = seeds.generator(config.train.seed, "train sample").choice(train.rows, count, replace=False)
+        splits["train_sample"] = replace(train, rows=np.sort(sampled))
     prepared = PreparedRows(
-        dataset, config, layout, files or layout.to_files(), encoded, splits, assigned, units
+        dataset, config, preprocessor, files or preprocessor.to_files(), encoded, splits, fold_ids, units
     )
     if files:
         return prepared
-    imputer = Imputer.fit(layout, prepared.arrays("train"), prepared.learnt_rows(), config.train.seed)
+    imputer = Imputer.fit(preprocessor, prepared.arrays("train"), prepared.learnt_rows(), config.train.seed)
     return replace(prepared, files=prepared.files | imputer.to_files())
 
 
-def _train_only(dataset: RowDataset) -> np.ndarray | None:
-    """A new run that has too few other rows is refused, so only one from before 0.3.0 may need them all."""
-    learnt = learnt_by_source(dataset)
-    return None if learnt is None or learnt.all() else learnt
+def _train_only_mask(dataset: RowDataset) -> np.ndarray | None:
+    """Return a mask of the rows that a warm start's source has seen, or None if unknown or all are.
+
+    A new run that has too few other rows is refused, so only one from before 0.3.0 may need them all.
+    """
+    is_seen = learnt_by_source(dataset)
+    return None if is_seen is None or is_seen.all() else is_seen
 
 
-def _fit_layout(dataset: RowDataset, config: Config, held: np.ndarray | None) -> Layout:
-    seen = observer(dataset, columns_of(config), held)
-    given = _inherited_codecs(config, dataset.start) if dataset.start else {}
+def _fit_layout(dataset: RowDataset, config: Config, held_out: np.ndarray | None) -> Layout:
+    """Fit the preprocessor on a sample of the training rows that are not held out."""
+    column_sample = observer(dataset, columns_of(config), held_out)
+    inherited = _inherited_codecs(config, dataset.start) if dataset.start else {}
     inputs = {
-        name: given.get(name) or INPUTS[own.type].fit(own, seen(name)) for name, own in config.inputs.items()
+        name: inherited.get(name) or INPUTS[settings.type].fit(settings, column_sample(name))
+        for name, settings in config.inputs.items()
     }
     heads = {
-        name: HEADS[own.type].fit(own, replace(seen(name), inputs=inputs))
-        for name, own in config.heads.items()
+        name: HEADS[settings.type].fit(settings, replace(column_sample(name), inputs=inputs))
+        for name, settings in config.heads.items()
     }
-    if weights := row_weights(config, seen):
-        by_row = weights.relative(seen(weights.column).cells)
-        heads = {name: head.weighted(seen(name).cells, by_row) for name, head in heads.items()}
-    layout = Layout(inputs, heads, weights, dataset.ties)
-    return with_earlier_classes(layout, config.start_from, dataset.start)
+    if weights := row_weights(config, column_sample):
+        by_row = weights.relative(column_sample(weights.column).cells)
+        heads = {name: head.weighted(column_sample(name).cells, by_row) for name, head in heads.items()}
+    preprocessor = Layout(inputs, heads, weights, dataset.ties)
+    return with_earlier_classes(preprocessor, config.start_from, dataset.start)
 
 
 def _inherited_codecs(config: Config, source: SavedModel) -> dict[str, list[Input]]:
-    """The source's codecs for the inputs that are read in the same way, since its weights belong to those."""
-    layout, before = Layout.from_files(source.files), source.config().inputs
+    """Return the source's codecs for the inputs that are read the same way, since its weights need them."""
+    preprocessor, source_inputs = Layout.from_files(source.files), source.config().inputs
 
     def reading(settings: Any) -> tuple[Any, ...]:
         encoder = getattr(settings, "encoder", None)
-        picture = [
+        image = [
             getattr(settings, key, None) for key in ("height_and_width", "channels", "resize", "raw_shape")
         ]
         model = [getattr(encoder, key, None) for key in ("name", "prompt", "pair", "blended")]
-        return settings.type, getattr(encoder, "type", None), *model, *picture
+        return settings.type, getattr(encoder, "type", None), *model, *image
 
     return {
-        name: layout.inputs[name]
+        name: preprocessor.inputs[name]
         for name, settings in config.inputs.items()
-        if name in before and reading(before[name]) == reading(settings)
+        if name in source_inputs and reading(source_inputs[name]) == reading(settings)
     }
 
 
-def _numbers(mask: np.ndarray) -> np.ndarray:
+def _mask_to_indices(mask: np.ndarray) -> np.ndarray:
+    """Return the indices of a mask's true entries, as int32 where they fit."""
     return np.arange(len(mask), dtype=np.int32 if len(mask) < 1 << 31 else np.int64)[mask]
 
 
-def require_known_metric(config: Config, layout: Layout) -> None:
-    names = [*Scoreboard(Decider(layout, config.heads, Calibration())).metrics()]
+def require_known_metric(config: Config, preprocessor: Layout) -> None:
+    """Raise an error if the `evaluate` settings name a metric that the heads do not produce."""
+    names = [*Scoreboard(Decider(preprocessor, config.heads, Calibration())).metrics()]
     if config.data.valid or config.data.folds:
-        config.evaluate.require_among([*names, "all_right"] if len(layout.heads) > 1 else names)
+        config.evaluate.require_among([*names, "all_right"] if len(preprocessor.heads) > 1 else names)

@@ -1,4 +1,4 @@
-"""Training rows from all over a file, for what is fitted or chosen before they are all encoded."""
+"""Sampling training rows from all over a file, to fit codecs and choose defaults before encoding."""
 
 from collections.abc import Callable
 
@@ -19,61 +19,71 @@ SAMPLE_BYTES = 40 << 20
 
 
 def columns_of(config: Config) -> list[str]:
-    """Those that are encoded."""
+    """Return the columns that are encoded: the inputs, the targets and the weight column."""
     return list(dict.fromkeys(filter(None, [*config.inputs, *config.heads, config.data.weight])))
 
 
-def row_weights(config: Config, seen: Callable[[str], Observed]) -> RowWeights | None:
+def row_weights(config: Config, column_sample: Callable[[str], Observed]) -> RowWeights | None:
+    """Fit the sample weights, or return None if there is no weight column."""
     return (
-        RowWeights.fit(own.cells, own.profile)
-        if config.data.weight and (own := seen(config.data.weight))
+        RowWeights.fit(column.cells, column.profile)
+        if config.data.weight and (column := column_sample(config.data.weight))
         else None
     )
 
 
-def observer(dataset: RowDataset, names: list[str], held: np.ndarray | None) -> Callable[[str], Observed]:
-    """What the codecs of each of some columns are fitted on."""
-    sample, profile = sample_rows(dataset, names, held), dataset.profile
+def observer(dataset: RowDataset, names: list[str], held_out: np.ndarray | None) -> Callable[[str], Observed]:
+    """Sample the training rows, and return a function that gives the data to fit a column's codec on."""
+    sample, profile = sample_rows(dataset, names, held_out), dataset.profile
 
-    def seen(name: str) -> Observed:
-        return Observed(sample.cells(name), profile.columns[name], profile.rows, seen)
+    def column_sample(name: str) -> Observed:
+        return Observed(sample.cells(name), profile.columns[name], profile.rows, column_sample)
 
-    return seen
+    return column_sample
 
 
-def sample_rows(dataset: RowDataset, names: list[str], held: np.ndarray | None = None) -> Piece:
-    """All the rows but those that are held out, unless they are very many."""
+def sample_rows(dataset: RowDataset, names: list[str], held_out: np.ndarray | None = None) -> Piece:
+    """Return some columns of the training rows that are not held out, subsampled if they are very many."""
     rows = dataset.profile.rows
     stride, position, parts = 0, 0, []
-    for piece in dataset.pieces("train"):
-        own = piece.rows.select(names)
-        stride = stride or int(np.ceil(max(rows / SAMPLE_ROWS, rows * own.nbytes / len(own) / SAMPLE_BYTES)))
-        numbers = np.arange(position, position + len(own))
-        # Scrambled, since a plain stride could fall in step with a pattern in the file.
-        keep = (numbers * 0x9E3779B1 >> 12) % stride == 0
-        parts.append(own.filter(arrow.from_numpy(keep if held is None else keep & ~held[numbers])))
-        position += len(own)
+    for chunk in dataset.pieces("train"):
+        selected = chunk.rows.select(names)
+        stride = stride or int(
+            np.ceil(max(rows / SAMPLE_ROWS, rows * selected.nbytes / len(selected) / SAMPLE_BYTES))
+        )
+        indices = np.arange(position, position + len(selected))
+        # The indices are hashed, since a plain stride could fall in step with a pattern in the file.
+        keep = (indices * 0x9E3779B1 >> 12) % stride == 0
+        parts.append(
+            selected.filter(arrow.from_numpy(keep if held_out is None else keep & ~held_out[indices]))
+        )
+        position += len(selected)
     if not sum(map(len, parts)):
         name = dataset.tables["train"].name
         raise PacelineError(f"{name}: no row is left for training. Give more rows, or set data.valid=0.")
-    return Piece(joined_tables(parts), {name: name for name in names}, piece.reading, str, {})
+    return Piece(joined_tables(parts), {name: name for name in names}, chunk.reading, str, {})
 
 
 def joined_tables(parts: list[pa.Table]) -> pa.Table:
-    """Chunks of a typed file may differ in a column's type, as when it holds only whole numbers in one."""
+    """Concatenate tables, first casting each column to a common type.
+
+    Chunks of a typed file may differ in a column's type, as when it holds only whole numbers in one.
+    """
     for i, name in enumerate(parts[0].column_names):
         kinds = {part.schema.field(i).type for part in parts} - {pa.null()}
-        rich = [
+        complex_types = [
             kind
             for kind in kinds
             if pa.types.is_nested(kind) or arrow.is_bytes(kind) or arrow.is_tensor(kind)
         ]
         if len({part.schema.field(i).type for part in parts}) > 1:
 
-            def convert(column: pa.ChunkedArray, rich: list[pa.DataType] = rich) -> pa.Array:
-                if not rich:
+            def convert(
+                column: pa.ChunkedArray, complex_types: list[pa.DataType] = complex_types
+            ) -> pa.Array:
+                if not complex_types:
                     return as_text(arrow.contiguous(column))
-                return column if column.type == rich[0] else pa.nulls(len(column), rich[0])
+                return column if column.type == complex_types[0] else pa.nulls(len(column), complex_types[0])
 
             parts = [part.set_column(i, name, convert(part.column(i))) for part in parts]
     return pa.concat_tables(parts)

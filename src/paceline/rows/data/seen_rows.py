@@ -33,7 +33,7 @@ _INPUTS = TypeAdapter(dict[str, Input])
 
 @dataclass(frozen=True)
 class Overlap:
-    """Masks over a table's rows."""
+    """Masks of the rows of a table that overlap a model's training data."""
 
     seen: np.ndarray
     """The rows that were trained on."""
@@ -42,6 +42,7 @@ class Overlap:
 
     @property
     def either(self) -> np.ndarray:
+        """The mask of the rows that are seen or related."""
         return self.seen | self.related
 
     def describe(self) -> str:
@@ -55,7 +56,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class TrainedTable:
-    """One table that a model learnt from, as hashes."""
+    """The hashes of one table that a model trained on."""
 
     inputs: dict[str, Input]
     group: str | None
@@ -64,23 +65,23 @@ class TrainedTable:
     repeats: bool
     """Whether different observations often have the same inputs."""
     targets: list[str]
-    """If so, the numeric targets, which tell observations apart. A class would not, and is not hashed."""
+    """If inputs repeat, these numeric targets tell rows apart. A class would not, and is not hashed."""
     arrays: Dense
     """For each row of the table: its `key`, any `group` and sketches, whether it was `learnt`, and whether
     it was learnt by the network that a warm start takes, as `inherited`."""
 
     @staticmethod
-    def of(dataset: RowDataset, config: Config, learnt: np.ndarray, inherited: np.ndarray) -> "TrainedTable":
+    def of(dataset: RowDataset, config: Config, is_seen: np.ndarray, inherited: np.ndarray) -> "TrainedTable":
         """Return the record of a run's training file."""
-        table, prints = dataset.tables["train"], duplicates.fingerprints_of(dataset, config)
-        repeats = bool(prints["frequency"].sum(dtype=np.float64) >= COINCIDENCE)
+        table, fingerprints = dataset.tables["train"], duplicates.fingerprints_of(dataset, config)
+        repeats = bool(fingerprints["frequency"].sum(dtype=np.float64) >= COINCIDENCE)
         targets = [name for name, head in config.heads.items() if head.type == "number" and repeats]
         # A model of rows in time is meant for the later rows of the groups that it knows.
         group = None if config.data.time else config.data.group
         record = TrainedTable(config.inputs, group, table.fingerprint(), repeats, targets, {})
-        [hashes] = record.hashes_in(table, config.data, prints) or ()
-        arrays = hashes | {"learnt": learnt, "inherited": inherited}
-        skipped = _SKETCHES if len(learnt) > MOST_SKETCHED else ()
+        [hashes] = record.hashes_in(table, config.data, fingerprints) or ()
+        arrays = hashes | {"learnt": is_seen, "inherited": inherited}
+        skipped = _SKETCHES if len(is_seen) > MOST_SKETCHED else ()
         return replace(record, arrays={name: array for name, array in arrays.items() if name not in skipped})
 
     def for_warm_start(self) -> "TrainedTable":
@@ -92,51 +93,60 @@ class TrainedTable:
         names = match_columns(table, [*self.inputs, *self.targets, *filter(None, [self.group])])
         if not names.keys() >= self.inputs.keys():
             return None
-        parts = pieces(table, names, Reading(data, table))
+        chunks = pieces(table, names, Reading(data, table))
         if known is None:
-            return (_hashes(fingerprint(piece, self.inputs), self._labels(piece)) for piece in parts)
+            return (
+                _row_hashes(fingerprint(chunk, self.inputs), self._hash_targets_and_group(chunk))
+                for chunk in chunks
+            )
         needs_labels = self.group or self.targets
         return [
-            _hashes(known, duplicates.concatenate(list(map(self._labels, parts))) if needs_labels else {})
+            _row_hashes(
+                known,
+                duplicates.concatenate(list(map(self._hash_targets_and_group, chunks)))
+                if needs_labels
+                else {},
+            )
         ]
 
     def overlap(self, parts: Iterable[Dense], content: str, is_cautious: bool) -> Overlap:
-        """Find the learnt rows in a table, from its hashes and the hash of its whole content.
+        """Find the training rows in a table, from its hashes and the hash of its whole content.
 
         Near-duplicates, and equal inputs where those repeat by nature, count only if there are more of them
         than new rows would have. If `is_cautious`, they also count unless nearly every new row would match.
         """
-        learnt = self.arrays["learnt"]
-        keys = np.sort(self.arrays["key"][learnt])
-        groups = np.unique(self.arrays["group"][learnt]) if self.group else keys[:0]
-        sketches = {name: self.arrays[name][learnt] for name in _SKETCHES if name in self.arrays}
+        is_seen = self.arrays["learnt"]
+        keys = np.sort(self.arrays["key"][is_seen])
+        groups = np.unique(self.arrays["group"][is_seen]) if self.group else keys[:0]
+        sketches = {name: self.arrays[name][is_seen] for name in _SKETCHES if name in self.arrays}
         found, clusters = [], keys[:0]
-        for part in _in_blocks(parts, min(len(learnt), MOST_SKETCHED)):
+        for part in _join_into_blocks(parts, min(len(is_seen), MOST_SKETCHED)):
             in_group = similar = np.zeros(len(part["key"]), bool)
             if "group" in part:
-                in_group = _among(part["group"], groups)
+                in_group = _is_in_sorted(part["group"], groups)
             if sketches:
                 joint = duplicates.cluster(duplicates.concatenate([sketches, part]))
                 clusters = np.sort(joint[: len(keys)])
-                similar = _among(joint[len(keys) :], clusters)
-            found.append((_among(part["key"], keys), in_group, similar))
+                similar = _is_in_sorted(joint[len(keys) :], clusters)
+            found.append((_is_in_sorted(part["key"], keys), in_group, similar))
         seen, in_group, similar = map(np.concatenate, zip(*found, strict=True))
-        if self.repeats and content == self.content and len(seen) == len(learnt):
-            seen = learnt
+        if self.repeats and content == self.content and len(seen) == len(is_seen):
+            seen = is_seen
         elif self.repeats and _is_coincidence(seen, keys, is_cautious):
             seen, similar = np.zeros_like(seen), similar & ~seen
         if _is_coincidence(similar[~seen], clusters, is_cautious):
             similar = np.zeros_like(seen)
         return Overlap(seen, (in_group | similar) & ~seen)
 
-    def _labels(self, piece: Piece) -> Dense:
-        targets = {name: NumberInput() for name in self.targets if name in piece.names}
-        arrays = {"targets": fingerprint(piece, targets)["exact"]} if targets else {}
-        if self.group and self.group in piece.names:
-            cells = piece.cells(self.group)
+    def _hash_targets_and_group(self, chunk: Piece) -> Dense:
+        """Return the hashes of a chunk's numeric targets and groups, where the record uses them."""
+        targets = {name: NumberInput() for name in self.targets if name in chunk.names}
+        arrays = {"targets": fingerprint(chunk, targets)["exact"]} if targets else {}
+        if self.group and self.group in chunk.names:
+            cells = chunk.cells(self.group)
             texts, which = cells.distinct()
             has_group = np.array([text is not None for text in texts])[which]
-            arrays["group"] = np.where(has_group, roles.groups(cells, piece.start), 0)
+            arrays["group"] = np.where(has_group, roles.groups(cells, chunk.start), 0)
         return arrays
 
 
@@ -196,15 +206,16 @@ def read_records(model_folder: str) -> list[TrainedTable]:
         return []  # the model is whole without it, and callers say that they cannot tell
 
 
-def _hashes(prints: Dense, labels: Dense) -> Dense:
-    key = combine(prints["exact"], labels["targets"]) if "targets" in labels else prints["exact"]
-    sketches = {name: prints[name] for name in _SKETCHES if name in prints}
+def _row_hashes(fingerprints: Dense, labels: Dense) -> Dense:
+    """Return each row's exact key, with its group and near-duplicate sketches if there are any."""
+    key = combine(fingerprints["exact"], labels["targets"]) if "targets" in labels else fingerprints["exact"]
+    sketches = {name: fingerprints[name] for name in _SKETCHES if name in fingerprints}
     group = {"group": labels["group"]} if "group" in labels else {}
     return {"key": key} | group | (sketches if len(sketches) > 1 else {})
 
 
-def _in_blocks(parts: Iterable[Dense], rows: int) -> Iterator[Dense]:
-    """Join pieces to at least so many rows, so that the known rows are not clustered again for each."""
+def _join_into_blocks(parts: Iterable[Dense], rows: int) -> Iterator[Dense]:
+    """Join chunks to at least so many rows, so that the known rows are not clustered again for each."""
     block: list[Dense] = []
     for part in parts:
         if sum(len(joined["key"]) for joined in block) >= rows:
@@ -214,7 +225,7 @@ def _in_blocks(parts: Iterable[Dense], rows: int) -> Iterator[Dense]:
     yield duplicates.concatenate(block)
 
 
-def _among(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _is_in_sorted(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Return which hashes are among the sorted `known` ones. A hash of 0 stands for no value."""
     return (known.searchsorted(hashes, "right") > known.searchsorted(hashes)) & (hashes != 0)
 

@@ -1,4 +1,4 @@
-"""Which rows of the training file are in which part of a run's folding."""
+"""Assigning the rows of the training file to cross-validation folds and the hold-out set."""
 
 from collections.abc import Iterator
 
@@ -18,130 +18,143 @@ FEWEST_TO_VALIDATE = 20
 STRATIFIED_UP_TO = 200_000
 """With more rows, a random split balances the classes well enough, and sorting them would take memory."""
 FEW_GROUPS = 5_000
-"""So few groups are dealt one by one in a table of any size, since hashing could leave a part empty."""
+"""Up to this many groups are assigned one by one in any table, since hashing could leave a fold empty."""
 SCORED_SHARE, ENOUGH_SCORED = 1 / 3, 100
 """This share of the later rows is scored even if their groups' earlier rows must be withheld for it. So are
 this many, if that withholds no more than the same share."""
 
 
 def held_share(config: Config) -> float:
+    """Return the fraction of the training file that is held out, which is 0 with a validation file."""
     return 0.0 if isinstance(config.data.valid, str) else config.data.valid or 0.0
 
 
 def member_folding_of(config: Config) -> Folding:
-    """That of trees and the linear model."""
+    """Return the cross-validation scheme of the trees and the linear model."""
     folds, time = config.data.folds, config.data.time
     folding = Folding.forward(folds) if folds and time else Folding.of(folds)
     if config.blend.refit and held_share(config):
         folding = folding.refitted(with_hold_out=True)
     elif folds and (time or config.blend.refit):
         folding = folding.refitted(with_hold_out=False)
-    return _with_needed_parts(folding, config)
+    return _add_one_sided_folds(folding, config)
 
 
 def folding_of(config: Config) -> Folding:
-    """The network's. It is fitted again only where the held-out rows are the latest, or its folds' outputs
-    are text, which cannot be averaged."""
+    """Return the network's cross-validation scheme.
+
+    The network is refitted on all rows only if the held-out rows are the latest, or if it outputs text,
+    which cannot be averaged over folds.
+    """
     if config.data.time:
         return member_folding_of(config)
     folding = Folding.of(config.data.folds)
     if config.data.folds and not all(HEADS[head.type].is_blended for head in config.heads.values()):
         folding = folding.refitted(with_hold_out=False)
-    return _with_needed_parts(folding, config)
+    return _add_one_sided_folds(folding, config)
 
 
-def _with_needed_parts(folding: Folding, config: Config) -> Folding:
-    return folding.with_one_sided_parts(bool(held_share(config))) if _is_one_sided(config) else folding
+def _add_one_sided_folds(folding: Folding, config: Config) -> Folding:
+    """Add the train-only and validation-only folds to a scheme, if the config may need them."""
+    return (
+        folding.with_one_sided_parts(bool(held_share(config))) if _needs_one_sided_folds(config) else folding
+    )
 
 
-def _is_one_sided(config: Config) -> bool:
-    """Whether some rows may have to be kept from scoring, or from training."""
+def _needs_one_sided_folds(config: Config) -> bool:
+    """Return whether some rows may have to be kept from validation, or from training."""
     return bool(config.data.time or config.start_from)
 
 
 def assign_parts(
     dataset: RowDataset, config: Config, units: Units, train_only: np.ndarray | None = None
 ) -> np.ndarray | None:
-    """Return each training row's part, unless they are all in the first. `train_only` rows are not scored."""
-    share, folds = held_share(config), config.data.folds or 1
-    if not share and folds == 1:
+    """Return each row's fold id, or None if nothing is held out. `train_only` rows are not scored."""
+    fraction, folds = held_share(config), config.data.folds or 1
+    if not fraction and folds == 1:
         return None
     if config.data.group and units.keys is not None:
-        _require_many(dataset, config, units.keys[:: 1 + len(units.keys) // STRATIFIED_UP_TO])
-    if not _is_one_sided(config):
-        return _at_random(dataset, config, units, share)
+        _require_enough_groups(dataset, config, units.keys[:: 1 + len(units.keys) // STRATIFIED_UP_TO])
+    if not _needs_one_sided_folds(config):
+        return _split_randomly(dataset, config, units, fraction)
     unscored = np.zeros(dataset.profile.rows, bool) if train_only is None else train_only
     withheld = np.zeros_like(unscored)
     if config.data.time:
-        parts = _by_time(dataset, config, units)
+        fold_ids = _split_by_time(dataset, config, units)
         if units.clusters is not None:
-            unscored, withheld = _separate(parts, units.clusters, unscored, config)
+            unscored, withheld = _separate_clusters(fold_ids, units.clusters, unscored, config)
     else:
-        parts = _at_random(dataset, config, units, 0.0)
+        fold_ids = _split_randomly(dataset, config, units, 0.0)
         if not unscored.all():
-            parts[~unscored] = _at_random(dataset, config, units, share, ~unscored)
-    return folding_of(config).one_sided(parts, unscored, withheld)
+            fold_ids[~unscored] = _split_randomly(dataset, config, units, fraction, ~unscored)
+    return folding_of(config).one_sided(fold_ids, unscored, withheld)
 
 
 def parts_of_earlier_formats(dataset: RowDataset, config: Config, units: Units) -> np.ndarray | None:
-    """Split as formats 1 and 2 did, so that a resumed run is not scored on rows that it has learnt."""
-    data, share, count = config.data, held_share(config), dataset.profile.rows
-    if not (share or data.folds) or not (data.time or (data.group and count > STRATIFIED_UP_TO)):
+    """Return fold ids as formats 1 and 2 did, so that a resumed run is not scored on its training rows."""
+    data, fraction, count = config.data, held_share(config), dataset.profile.rows
+    if not (fraction or data.folds) or not (data.time or (data.group and count > STRATIFIED_UP_TO)):
         return assign_parts(dataset, config, units)
     if (times := units.times) is None:
         assert units.keys is not None
-        parts = parts_by_hash(units.keys, share, data.folds or 1, config.train.seed)
+        fold_ids = parts_by_hash(units.keys, fraction, data.folds or 1, config.train.seed)
     else:
         if data.group and units.keys is not None:  # a group counted from its first row
             groups = np.unique(units.keys, return_inverse=True)[1]
             np.minimum.at(firsts := np.full(groups.max() + 1, np.inf), groups, times)
             times = firsts[groups]
-        cuts = time_cuts(times[:: 1 + count // STRATIFIED_UP_TO], share, (data.folds or 0) + 1)
+        cuts = time_cuts(times[:: 1 + count // STRATIFIED_UP_TO], fraction, (data.folds or 0) + 1)
         assert cuts is not None
-        parts = cuts.searchsorted(times, "right").astype(np.uint8)
+        fold_ids = cuts.searchsorted(times, "right").astype(np.uint8)
     no_rows = np.zeros(count, bool)
-    return folding_of(config).one_sided(parts, no_rows, no_rows) if data.time or config.start_from else parts
+    return (
+        folding_of(config).one_sided(fold_ids, no_rows, no_rows)
+        if data.time or config.start_from
+        else fold_ids
+    )
 
 
-def _at_random(
-    dataset: RowDataset, config: Config, units: Units, share: float, rows: np.ndarray | slice = slice(None)
+def _split_randomly(
+    dataset: RowDataset, config: Config, units: Units, fraction: float, rows: np.ndarray | slice = slice(None)
 ) -> np.ndarray:
+    """Return random fold ids that keep groups and duplicates together, stratified in all but large tables."""
     folds, seed, count = config.data.folds or 1, config.train.seed, dataset.profile.rows
     keys = (np.arange(count, dtype=np.uint64) if units.keys is None else units.keys)[rows]
     if count > STRATIFIED_UP_TO:
-        return _without_strata(keys, share, folds, seed)
+        return _split_unstratified(keys, fraction, folds, seed)
     classes = [name for name, head in config.heads.items() if HEADS[head.type].is_stratified]
     finest = max(classes, key=lambda name: len(dataset.profile.columns[name].values), default=None)
-    strata = (_labels(dataset, config, finest) if finest else np.zeros(count, np.int64))[rows]
-    deal = grouped_parts if config.data.group else stratified_parts
-    return deal(keys, strata, share, folds, seed)
+    strata = (_class_ids(dataset, config, finest) if finest else np.zeros(count, np.int64))[rows]
+    assign = grouped_parts if config.data.group else stratified_parts
+    return assign(keys, strata, fraction, folds, seed)
 
 
-def _without_strata(keys: np.ndarray, share: float, folds: int, seed: int) -> np.ndarray:
+def _split_unstratified(keys: np.ndarray, fraction: float, folds: int, seed: int) -> np.ndarray:
+    """Return a large table's fold ids: balanced by size if groups are few, or else by hash."""
     sample = keys[:: 1 + len(keys) // STRATIFIED_UP_TO]
     distinct, firsts = np.unique(sample, return_index=True)
-    dealt = None
+    group_folds = None
     if len(distinct) <= FEW_GROUPS:
-        dealt = grouped_parts(sample, np.zeros(len(sample), np.int64), share, folds, seed)[firsts]
+        group_folds = grouped_parts(sample, np.zeros(len(sample), np.int64), fraction, folds, seed)[firsts]
 
-    def parts_of(piece: np.ndarray) -> np.ndarray:
-        parts = parts_by_hash(piece, share, folds, seed)
-        if dealt is None:
-            return parts
-        at = distinct.searchsorted(piece).clip(max=len(distinct) - 1)
-        return np.where(distinct[at] == piece, dealt[at], parts)
+    def assign_chunk(chunk: np.ndarray) -> np.ndarray:
+        fold_ids = parts_by_hash(chunk, fraction, folds, seed)
+        if group_folds is None:
+            return fold_ids
+        at = distinct.searchsorted(chunk).clip(max=len(distinct) - 1)
+        return np.where(distinct[at] == chunk, group_folds[at], fold_ids)
 
-    return np.concatenate([parts_of(piece) for piece in _pieces(keys)])
+    return np.concatenate([assign_chunk(chunk) for chunk in _split_into_chunks(keys)])
 
 
-def _by_time(dataset: RowDataset, config: Config, units: Units) -> np.ndarray:
+def _split_by_time(dataset: RowDataset, config: Config, units: Units) -> np.ndarray:
     """Return each row's period. The latest rows that have a label are held out, and any after them."""
     assert units.times is not None
     sample = slice(None, None, 1 + len(units.times) // STRATIFIED_UP_TO)
     times, periods = units.times[sample], (config.data.folds or 0) + 1
     candidates = [
         time_cuts(
-            times[np.isfinite(times) & (_labels(dataset, config, head)[sample] >= 0)],
+            times[np.isfinite(times) & (_class_ids(dataset, config, head)[sample] >= 0)],
             held_share(config),
             periods,
         )
@@ -154,17 +167,17 @@ def _by_time(dataset: RowDataset, config: Config, units: Units) -> np.ndarray:
         )
     cuts = min(possible, key=lambda cuts: cuts[-1])
     return np.concatenate(
-        [cuts.searchsorted(piece, "right").astype(np.uint8) for piece in _pieces(units.times)]
+        [cuts.searchsorted(chunk, "right").astype(np.uint8) for chunk in _split_into_chunks(units.times)]
     )
 
 
-def _separate(
+def _separate_clusters(
     periods: np.ndarray, clusters: np.ndarray, unscored: np.ndarray, config: Config
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows not to score and those not to learn from, so that no cluster is on both sides.
+    """Return masks of the rows not to score and not to train on, so that no cluster is on both sides.
 
-    A cluster that spans several periods is learnt from, and its later rows are not scored. Where that leaves
-    too few rows to score, as when every customer is there throughout, some are scored and not learnt from.
+    A cluster that spans several periods is trained on, and its later rows are not scored. Where that leaves
+    too few rows to score, as when every customer is there throughout, some are scored and not trained on.
     """
     ids = np.unique(clusters, return_inverse=True)[1]
     firsts = np.full(ids.max() + 1, 255, np.uint8)
@@ -189,7 +202,8 @@ def _separate(
     return unscored | (returning & ~withheld), withheld
 
 
-def _require_many(dataset: RowDataset, config: Config, groups: np.ndarray) -> None:
+def _require_enough_groups(dataset: RowDataset, config: Config, groups: np.ndarray) -> None:
+    """Raise an error if the groups are too few, or one is too large, for an even split."""
     sizes = np.unique(groups, return_counts=True)[1]
     place = f'{dataset.stated.place(("data", "group"))}: column "{config.data.group}"'
     if (largest := sizes.max() / len(groups)) > 0.5:
@@ -197,24 +211,24 @@ def _require_many(dataset: RowDataset, config: Config, groups: np.ndarray) -> No
             f"{place} has one value in {largest:.0%} of the rows, so its groups cannot be split evenly. "
             "Name a finer column, or list the value under data.missing if it means that there is no group."
         )
-    if len(sizes) < (parts := (config.data.folds or 1) + bool(held_share(config))):
+    if len(sizes) < (fold_count := (config.data.folds or 1) + bool(held_share(config))):
         raise PacelineError(
-            f"{place} has {counted(len(sizes), 'group')}, too few for {parts} parts. Use fewer folds."
+            f"{place} has {counted(len(sizes), 'group')}, too few for {fold_count} parts. Use fewer folds."
         )
 
 
-def _pieces(array: np.ndarray) -> list[np.ndarray]:
+def _split_into_chunks(array: np.ndarray) -> list[np.ndarray]:
     return np.array_split(array, 1 + len(array) // STRATIFIED_UP_TO)
 
 
-def _labels(dataset: RowDataset, config: Config, head: str) -> np.ndarray:
+def _class_ids(dataset: RowDataset, config: Config, head: str) -> np.ndarray:
     """Return a number for each row's class, or 0 if the head has no classes. It is -1 for no label."""
     has_classes = HEADS[config.heads[head].type].is_stratified
 
-    def numbered() -> Iterator[Arrays]:
+    def encode_labels() -> Iterator[Arrays]:
         numbers: dict[str, int] = {}
-        for piece in dataset.pieces("train"):
-            texts, which = piece.cells(head).distinct()
+        for chunk in dataset.pieces("train"):
+            texts, which = chunk.cells(head).distinct()
             keys = [label_key(text or "", dataset.data.merge_labels) if has_classes else "" for text in texts]
             ids = [
                 -1 if text is None else numbers.setdefault(key, len(numbers))
@@ -224,63 +238,84 @@ def _labels(dataset: RowDataset, config: Config, head: str) -> np.ndarray:
 
     settings = config.data.model_dump(include={"read", "missing", "merge_labels"})
     key = key_of("labels", dataset.tables["train"].fingerprint(), settings, head, has_classes)
-    return np.asarray(cached(key, numbered)["labels"])
+    return np.asarray(cached(key, encode_labels)["labels"])
 
 
 def stratified_parts(
-    hashes: np.ndarray, strata: np.ndarray, share: float, folds: int, seed: int
+    hashes: np.ndarray, strata: np.ndarray, fraction: float, folds: int, seed: int
 ) -> np.ndarray:
-    """Rows of equal hash stay together, and each stratum keeps one out of the hold-out."""
+    """Return stratified fold ids, in which the id `folds` marks the hold-out.
+
+    Rows of equal hash stay together, and each stratum keeps at least one row out of the hold-out.
+    """
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
     if len(firsts) < folds:
         firsts = groups = np.arange(len(hashes))
     # Groups are taken in the file's order, so the split does not depend on how the file spells its cells.
     in_order = np.argsort(firsts)
-    own = strata[firsts[in_order]]
-    _, starts, numbers = np.unique(own, return_index=True, return_inverse=True)
-    own = starts[numbers]
-    random = seeds.generator(seed, "split")
-    order = np.lexsort((random.random(len(own)), own))
-    spare = order[1:][own[order[1:]] == own[order[:-1]]]
-    wanted = min(len(spare), max(1, round(share * len(own)))) if share else 0
-    held = np.zeros(len(own), bool)
-    held[
-        in_order[spare[((np.arange(wanted) + random.random()) * len(spare) / max(1, wanted)).astype(int)]]
+    group_strata = strata[firsts[in_order]]
+    _, starts, stratum_ids = np.unique(group_strata, return_index=True, return_inverse=True)
+    group_strata = starts[stratum_ids]
+    rng = seeds.generator(seed, "split")
+    order = np.lexsort((rng.random(len(group_strata)), group_strata))
+    may_hold_out = order[1:][group_strata[order[1:]] == group_strata[order[:-1]]]
+    hold_out_size = min(len(may_hold_out), max(1, round(fraction * len(group_strata)))) if fraction else 0
+    held_out = np.zeros(len(group_strata), bool)
+    held_out[
+        in_order[
+            may_hold_out[
+                (
+                    (np.arange(hold_out_size) + rng.random()) * len(may_hold_out) / max(1, hold_out_size)
+                ).astype(int)
+            ]
+        ]
     ] = True
-    parts, dealt = np.full(len(own), folds, np.uint8), in_order[order]
-    parts[dealt[~held[dealt]]] = np.arange((~held).sum()) % folds
-    return parts[groups]
+    fold_ids, shuffled = np.full(len(group_strata), folds, np.uint8), in_order[order]
+    fold_ids[shuffled[~held_out[shuffled]]] = np.arange((~held_out).sum()) % folds
+    return fold_ids[groups]
 
 
-def parts_by_hash(hashes: np.ndarray, share: float, folds: int, seed: int) -> np.ndarray:
-    """For a large table, piece by piece."""
+def parts_by_hash(hashes: np.ndarray, fraction: float, folds: int, seed: int) -> np.ndarray:
+    """Return fold ids from each row's hash alone, so that a large table can be split chunk by chunk."""
     mixed = (hashes ^ np.uint64(seeds.derive(seed, "split"))) * np.uint64(0x9E3779B97F4A7C15)
     fold = (mixed >> np.uint64(24)) % np.uint64(folds)
-    return np.where(mixed < np.uint64(share * 2.0**64), folds, fold).astype(np.uint8)
+    return np.where(mixed < np.uint64(fraction * 2.0**64), folds, fold).astype(np.uint8)
 
 
-def grouped_parts(groups: np.ndarray, strata: np.ndarray, share: float, folds: int, seed: int) -> np.ndarray:
-    """Each group goes, largest first, to the part that is furthest short of rows of its stratum."""
-    _, firsts, which, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
-    wanted = [(1 - share) / folds] * folds + [share] * bool(share)
+def grouped_parts(
+    groups: np.ndarray, strata: np.ndarray, fraction: float, folds: int, seed: int
+) -> np.ndarray:
+    """Return fold ids that keep groups together.
+
+    Each group goes, roughly largest first, to the fold that is furthest short of rows of its stratum.
+    """
+    _, firsts, group_ids, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    fractions = [(1 - fraction) / folds] * folds + [fraction] * bool(fraction)
     # A little disorder, or the largest groups would never be held out.
     jitter = seeds.generator(seed, "split").uniform(0.5, 1, len(sizes))[np.argsort(np.argsort(firsts))]
-    filled: dict[int, list[float]] = {}
-    whole, parts = [0.0] * len(wanted), np.empty(len(sizes), np.uint8)
-    for left, group in zip(range(len(sizes), 0, -1), np.argsort(-sizes * jitter).tolist(), strict=True):
-        own, size = filled.setdefault(int(strata[firsts[group]]), [0.0] * len(wanted)), int(sizes[group])
-        empty = [part for part, rows in enumerate(whole) if not rows]
-        choices = empty if len(empty) >= left else range(len(wanted))
-        part = parts[group] = min(choices, key=lambda i: (own[i] + 0.1 * whole[i] + size / 2) / wanted[i])
-        own[part], whole[part] = own[part] + size, whole[part] + size
-    return parts[which]
+    rows_by_stratum: dict[int, list[float]] = {}
+    fold_rows, fold_ids = [0.0] * len(fractions), np.empty(len(sizes), np.uint8)
+    for remaining, group in zip(range(len(sizes), 0, -1), np.argsort(-sizes * jitter).tolist(), strict=True):
+        stratum_rows, size = (
+            rows_by_stratum.setdefault(int(strata[firsts[group]]), [0.0] * len(fractions)),
+            int(sizes[group]),
+        )
+        empty = [fold_id for fold_id, rows in enumerate(fold_rows) if not rows]
+        choices = empty if len(empty) >= remaining else range(len(fractions))
+        fold_id = fold_ids[group] = min(
+            choices, key=lambda i: (stratum_rows[i] + 0.1 * fold_rows[i] + size / 2) / fractions[i]
+        )
+        stratum_rows[fold_id], fold_rows[fold_id] = stratum_rows[fold_id] + size, fold_rows[fold_id] + size
+    return fold_ids[group_ids]
 
 
-def time_cuts(times: np.ndarray, share: float, periods: int) -> np.ndarray | None:
-    """The first time of each period after the first, and of the hold-out. None if there are too few times."""
+def time_cuts(times: np.ndarray, fraction: float, periods: int) -> np.ndarray | None:
+    """Return the start time of each later period and of the hold-out, or None if there are too few times."""
     distinct, counts = np.unique(times, return_counts=True)
     before = (np.cumsum(counts) - counts) / max(1, len(times))
-    wanted = [(1 - share) * period / periods for period in range(1, periods + bool(share))]
+    wanted = [(1 - fraction) * period / periods for period in range(1, periods + bool(fraction))]
     if len(distinct) <= len(wanted):
         return None
     cuts = [0]

@@ -1,4 +1,4 @@
-"""What a warm start inherits besides weights: its source's classes, and the rows that it learnt."""
+"""What a warm start inherits besides weights: its source's classes, and the rows that it trained on."""
 
 import json
 import weakref
@@ -18,11 +18,11 @@ from paceline.run.identity import is_same_content
 from paceline.run.record import is_run, read_record
 from paceline.run.saved import MEMBER_LIST, SavedModel, model_folder
 
-_found: "weakref.WeakKeyDictionary[Table, np.ndarray | None]" = weakref.WeakKeyDictionary()
+_seen_mask_cache: "weakref.WeakKeyDictionary[Table, np.ndarray | None]" = weakref.WeakKeyDictionary()
 
 
 def source_records(dataset: RowDataset) -> list[seen_rows.TrainedTable]:
-    """Return the records of the rows that the network of a warm start begins by knowing."""
+    """Return the records of the rows that a warm start's initial network was trained on."""
     records = seen_rows.read_records(_source_folder(dataset)) if dataset.start else []
     return [record.for_warm_start() for record in records]
 
@@ -34,24 +34,24 @@ def learnt_by_source(dataset: RowDataset) -> np.ndarray | None:
     """
     if not dataset.start:
         return None
-    if (table := dataset.tables["train"]) not in _found:
+    if (table := dataset.tables["train"]) not in _seen_mask_cache:
         records, run = source_records(dataset), storage.parent(_source_folder(dataset))
         overlap = seen_rows.find_overlap(records, table, dataset.data, is_cautious=True)
-        _found[table] = overlap.either if overlap else None
+        _seen_mask_cache[table] = overlap.either if overlap else None
         stored = read_record(run).contents.get("data.train") if not records and is_run(run) else None
         if is_same_content(stored, table.fingerprint()):
-            _found[table] = np.ones(dataset.profile.rows, bool)
-    return _found[table]
+            _seen_mask_cache[table] = np.ones(dataset.profile.rows, bool)
+    return _seen_mask_cache[table]
 
 
-def with_source(shape: Shape, dataset: RowDataset) -> Shape:
-    """Add to a table's shape what the defaults of a warm start depend on."""
+def with_source(summary: Shape, dataset: RowDataset) -> Shape:
+    """Return the data summary with a warm start's count of unseen rows and its source's other models."""
     if not dataset.start:
-        return shape
-    learnt, listing = learnt_by_source(dataset), json.loads(dataset.start.files.get(MEMBER_LIST, b"[]"))
+        return summary
+    is_seen, listing = learnt_by_source(dataset), json.loads(dataset.start.files.get(MEMBER_LIST, b"[]"))
     return replace(
-        shape,
-        unseen_rows=None if learnt is None else int((~learnt).sum()),
+        summary,
+        unseen_rows=None if is_seen is None else int((~is_seen).sum()),
         source_members=tuple(dict.fromkeys(member["name"] for member in listing)),
     )
 
@@ -60,14 +60,17 @@ def _source_folder(dataset: RowDataset) -> str:
     return model_folder(storage.resolve(dataset.stated.get("start_from", "run")))
 
 
-def with_earlier_classes(layout: Layout, settings: StartFrom | None, source: SavedModel | None) -> Layout:
+def with_earlier_classes(
+    preprocessor: Layout, settings: StartFrom | None, source: SavedModel | None
+) -> Layout:
+    """Add the source's classes that the new rows lack if `keep_classes` is set, or warn of their loss."""
     if not (settings and source):
-        return layout
-    heads = dict(layout.heads)
-    for name, before in Layout.from_files(source.files).heads.items():
+        return preprocessor
+    heads = dict(preprocessor.heads)
+    for name, source_head in Layout.from_files(source.files).heads.items():
         if name not in heads or not heads[name].class_names():
             continue
-        lost = [label for label in before.class_names() if heads[name].id_of(label) < 0]
+        lost = [label for label in source_head.class_names() if heads[name].id_of(label) < 0]
         if lost and settings.keep_classes:
             heads[name] = heads[name].with_classes(lost)
         elif lost:
@@ -76,4 +79,4 @@ def with_earlier_classes(layout: Layout, settings: StartFrom | None, source: Sav
                 f"new rows lack: {quoted(lost, 20)}. To keep them, set start_from.keep_classes=true, and add "
                 "rows of theirs so that they are not forgotten."
             )
-    return replace(layout, heads=heads)
+    return replace(preprocessor, heads=heads)

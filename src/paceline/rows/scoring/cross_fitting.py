@@ -1,4 +1,4 @@
-"""Decisions for each held-out row by weights, calibration and thresholds that were fitted on other rows."""
+"""Cross-fitting: deciding each held-out row with weights, calibration and thresholds fitted on other rows."""
 
 from collections.abc import Callable
 
@@ -14,13 +14,14 @@ FOLDS = 5
 
 
 def cross_fit(
-    sample: Predicted, plain: Decider, fit: Callable[[Predicted], Decider]
+    sample: Predicted, uncalibrated: Decider, fit: Callable[[Predicted], Decider]
 ) -> dict[str, Decision] | None:
     """Return each head's cross-fitted decisions, or None if the rows are too many for it to matter."""
-    batch, layout = sample.batch, plain.layout
+    batch, preprocessor = sample.batch, uncalibrated.layout
     if not any(
-        f"{name}/labelled" in batch and head.needs_cross_fitting(labels_of(batch, name), plain.heads[name])
-        for name, head in layout.heads.items()
+        f"{name}/labelled" in batch
+        and head.needs_cross_fitting(labels_of(batch, name), uncalibrated.heads[name])
+        for name, head in preprocessor.heads.items()
     ):
         return None
     units = batch.get(UNITS)
@@ -28,16 +29,21 @@ def cross_fit(
         units = np.arange(len(batch["rows"]))
     if units.max() == 0:
         return None
-    # Unrelated to the models' folds, since one fold's luck shows in the predictions for the others too.
+    # These folds are independent of the models', since one fold's luck shows in the others' predictions too.
     fold_ids = (seeds.generator(0, "cross-fitting").permutation(units.max() + 1) % FOLDS)[units]
     by_fold = []
     for fold in np.unique(fold_ids).tolist():
-        scored = of_heads(sample, layout, fold_ids == fold)
-        by_fold.append(fit(of_heads(sample, layout, fold_ids != fold)).decide(scored.outputs, scored.batch))
-    places = np.argsort(np.argsort(fold_ids, kind="stable"))
-    return {name: _joined([fold[name] for fold in by_fold]).only(places) for name in layout.heads}
+        fold_rows = of_heads(sample, preprocessor, fold_ids == fold)
+        by_fold.append(
+            fit(of_heads(sample, preprocessor, fold_ids != fold)).decide(fold_rows.outputs, fold_rows.batch)
+        )
+    original_order = np.argsort(np.argsort(fold_ids, kind="stable"))
+    return {
+        name: _concatenate([fold[name] for fold in by_fold]).only(original_order)
+        for name in preprocessor.heads
+    }
 
 
-def _joined(decisions: list[Decision]) -> Decision:
+def _concatenate(decisions: list[Decision]) -> Decision:
     fields = {name: [vars(decision)[name] for decision in decisions] for name in vars(decisions[0])}
     return Decision(**{name: np.concatenate(parts) for name, parts in fields.items() if parts[0] is not None})

@@ -1,4 +1,4 @@
-"""The one way to score a model of rows: validation, `evaluate` and `compare` all come here."""
+"""Computing a model's metrics. Validation, `evaluate` and `compare` all use this one implementation."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -26,38 +26,48 @@ _ALWAYS_REPORTED = ("loss", "threshold", "rows", "unseen")
 
 @dataclass(frozen=True)
 class Predicted:
+    """A batch together with the model's raw outputs for it."""
+
     batch: Dense
-    """With its rows' numbers under `rows`."""
+    """The encoded rows, with their indices under `rows`."""
     outputs: Dense
     piece: Piece | None = None
-    """The cells that it was encoded from, where they are at hand. Its rows are then counted within that."""
+    """The chunk that the batch was encoded from, if available. Row indices are then relative to it."""
 
 
 @dataclass(frozen=True)
 class Judged:
+    """A predicted batch with each head's decisions and per-row results against the labels."""
+
     predicted: Predicted
     decisions: dict[str, Decision]
     verdicts: dict[str, Verdict]
-    """Of the heads that the data has labels for."""
+    """The per-row results of each head that the data has labels for."""
 
     def compared(self, head: str) -> Dense:
-        """What `compare` needs of each row beside its merit."""
+        """Return the per-row arrays that `compare` needs for a head, besides the row scores."""
         labels = labels_of(self.predicted.batch, head)
         shared = {name: labels[name] for name in ("weights", UNITS, PERIODS) if name in labels}
         return self.verdicts[head].compared | shared
 
     def exact_matches(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Return whether each row has every head right, and its weight, which is 0 if a label is missing."""
-        verdicts = {name: verdict for name, verdict in self.verdicts.items() if verdict.right is not None}
-        if len(verdicts) < 2:
+        results_by_head = {
+            name: row_results for name, row_results in self.verdicts.items() if row_results.right is not None
+        }
+        if len(results_by_head) < 2:
             return None
-        labelled = np.all([verdict.labelled for verdict in verdicts.values()], 0)
-        weights = labelled * weights_of(of_column(self.predicted.batch, next(iter(verdicts))))
-        return np.logical_and.reduce(np.array([verdict.right for verdict in verdicts.values()])), weights
+        labelled = np.all([row_results.labelled for row_results in results_by_head.values()], 0)
+        weights = labelled * weights_of(of_column(self.predicted.batch, next(iter(results_by_head))))
+        return np.logical_and.reduce(
+            np.array([row_results.right for row_results in results_by_head.values()])
+        ), weights
 
 
 @dataclass
 class Sums:
+    """The running totals of an evaluation, which can be added across ranks."""
+
     heads: dict[str, Tallied]
     rows: int = 0
     fully_labelled: float = 0
@@ -65,75 +75,86 @@ class Sums:
 
 
 class Scoreboard:
-    def __init__(self, decider: Decider) -> None:
-        self.decider = decider
-        self.sums = Sums({name: codec.empty_scores() for name, codec in decider.layout.heads.items()})
+    """An accumulator of each head's metrics over batches."""
+
+    def __init__(self, postprocessor: Decider) -> None:
+        self.decider = postprocessor
+        self.sums = Sums({name: codec.empty_scores() for name, codec in postprocessor.layout.heads.items()})
 
     def add(self, predicted: Predicted, decisions: dict[str, Decision] | None = None) -> Judged:
-        """`decisions` are for rows that the board's own decider was fitted on."""
-        batch, outputs, decider = predicted.batch, predicted.outputs, self.decider
-        decisions = decisions or decider.decide(outputs, batch)
-        verdicts = {
+        """Add a batch to the totals, and return its per-row results.
+
+        Pass cross-fitted `decisions` for rows that the postprocessor was itself fitted on.
+        """
+        batch, outputs, postprocessor = predicted.batch, predicted.outputs, self.decider
+        decisions = decisions or postprocessor.decide(outputs, batch)
+        results_by_head = {
             name: codec.judge(
                 decisions[name],
                 of_column(outputs, name),
                 of_column(batch, name),
-                decider.heads[name],
+                postprocessor.heads[name],
                 self.sums.heads[name],
             )
-            for name, codec in decider.layout.heads.items()
+            for name, codec in postprocessor.layout.heads.items()
             if f"{name}/labelled" in batch
         }
         self.sums.rows += len(batch["rows"])
-        judged = Judged(predicted, decisions, verdicts)
-        if matches := judged.exact_matches():
-            right, weights = matches
+        scored = Judged(predicted, decisions, results_by_head)
+        if matches := scored.exact_matches():
+            is_correct, weights = matches
             self.sums.fully_labelled += float(weights.sum())
-            self.sums.all_right += float(weights[right].sum())
-        return judged
+            self.sums.all_right += float(weights[is_correct].sum())
+        return scored
 
     def result(self) -> Evaluation:
+        """Return each head's metrics, with None where one is not finite, and the exact-match rate if any."""
         heads = {}
-        for name, scores in self.sums.heads.items():
-            wanted = self.decider.heads[name].metrics
-            own = self.decider.layout.heads[name].result(scores, self.decider.adjustments[name])
+        for name, totals in self.sums.heads.items():
+            requested = self.decider.heads[name].metrics
+            head_metrics = self.decider.layout.heads[name].result(totals, self.decider.adjustments[name])
             heads[name] = {
                 metric: None if isinstance(value, float) and not np.isfinite(value) else value
-                for metric, value in own.items()
-                if wanted is None or metric in wanted or metric in _ALWAYS_REPORTED
+                for metric, value in head_metrics.items()
+                if requested is None or metric in requested or metric in _ALWAYS_REPORTED
             }
-        together = (
+        exact_match = (
             {"all_right": ratio(self.sums.all_right, self.sums.fully_labelled)}
             if self.sums.fully_labelled
             else {}
         )
-        return {"rows": self.sums.rows, "heads": heads, **together}
+        return {"rows": self.sums.rows, "heads": heads, **exact_match}
 
     def metrics(self) -> Metrics:
-        """The result, flat, with the heads' weighted losses summed under `loss`."""
+        """Return the metrics as a flat dict of `HEAD/METRIC`, with the heads' weighted loss under `loss`."""
         result = self.result()
         heads = result.pop("heads")
-        scored = {
-            name: scores["loss"] for name, scores in heads.items() if scores["rows"] > scores.get("unseen", 0)
+        losses = {
+            name: head_metrics["loss"]
+            for name, head_metrics in heads.items()
+            if head_metrics["rows"] > head_metrics.get("unseen", 0)
         }
-        defined = scored and None not in scored.values()
+        is_defined = losses and None not in losses.values()
         loss = (
-            sum(self.decider.heads[name].weight * value for name, value in scored.items())
-            if defined
+            sum(self.decider.heads[name].weight * value for name, value in losses.items())
+            if is_defined
             else None
         )
         flat = {
-            f"{name}/{metric}": value for name, scores in heads.items() for metric, value in scores.items()
+            f"{name}/{metric}": value
+            for name, head_metrics in heads.items()
+            for metric, value in head_metrics.items()
         }
         return {"loss": loss, **result, **flat}
 
 
 def score(
-    decider: Decider, batches: Iterable[Predicted], observe: Callable[[Judged], None] | None = None
+    postprocessor: Decider, batches: Iterable[Predicted], observe: Callable[[Judged], None] | None = None
 ) -> Scoreboard:
-    board = Scoreboard(decider)
+    """Accumulate the metrics of some predicted batches. `observe` is called with each scored batch."""
+    evaluator = Scoreboard(postprocessor)
     for predicted in batches:
-        judged = board.add(predicted)
+        scored = evaluator.add(predicted)
         if observe:
-            observe(judged)
-    return board
+            observe(scored)
+    return evaluator

@@ -1,4 +1,4 @@
-"""The training labels that held-out predictions speak against most."""
+"""Suspected label errors: the training labels that out-of-fold predictions contradict most."""
 
 import json
 from collections.abc import Callable
@@ -17,6 +17,8 @@ MOST_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Doubt:
+    """A suspected label error. Its `strength` goes up to 1, for a label that is surely wrong."""
+
     row: int
     head: str
     strength: float
@@ -25,50 +27,58 @@ class Doubt:
 
 
 class Doubts:
-    """Takes one batch after another, and keeps no more than it will list."""
+    """A collector of the strongest suspected label errors over batches, in bounded memory."""
 
-    def __init__(self, layout: Layout, rows: int) -> None:
-        self._layout, self._most = layout, int(min(MOST_ROWS, max(20, MOST_SHARE * rows)))
-        self._parts: dict[str, list[np.ndarray]] = {name: [] for name in layout.heads}
+    def __init__(self, preprocessor: Layout, rows: int) -> None:
+        self._preprocessor, self._limit = preprocessor, int(min(MOST_ROWS, max(20, MOST_SHARE * rows)))
+        self._parts: dict[str, list[np.ndarray]] = {name: [] for name in preprocessor.heads}
 
-    def add(self, judged: Judged) -> None:
-        batch = judged.predicted.batch
-        for name, verdict in judged.verdicts.items():
-            codec, decision = self._layout.heads[name], judged.decisions[name]
-            strengths = codec.doubts(decision, of_column(batch, name)) * verdict.labelled
-            at = np.flatnonzero(strengths > 0)
-            spelled = codec.columns(decision.only(at), Asked())
+    def add(self, scored: Judged) -> None:
+        batch = scored.predicted.batch
+        for name, row_results in scored.verdicts.items():
+            codec, decision = self._preprocessor.heads[name], scored.decisions[name]
+            strengths = codec.doubts(decision, of_column(batch, name)) * row_results.labelled
+            suspects = np.flatnonzero(strengths > 0)
+            columns = codec.columns(decision.only(suspects), Asked())
             part = np.empty(
-                len(at), [("row", int), ("strength", float), ("predicted", object), ("confidence", float)]
+                len(suspects),
+                [("row", int), ("strength", float), ("predicted", object), ("confidence", float)],
             )
-            part["row"], part["strength"] = batch["rows"][at], strengths[at]
-            part["predicted"], part["confidence"] = spelled["predicted"], spelled.get("confidence", np.nan)
+            part["row"], part["strength"] = batch["rows"][suspects], strengths[suspects]
+            part["predicted"], part["confidence"] = columns["predicted"], columns.get("confidence", np.nan)
             self._parts[name].append(part)
-            if sum(map(len, self._parts[name])) > 2 * self._most:
-                self._parts[name] = [self._strongest(name)]
+            if sum(map(len, self._parts[name])) > 2 * self._limit:
+                self._parts[name] = [self._select_strongest(name)]
 
-    def gather(self, from_all: Callable[[Any], list[Any]]) -> None:
-        """Take in those of the other ranks."""
-        by_rank = from_all(self._parts)
-        self._parts = {name: [part for own in by_rank for part in own[name]] for name in self._parts}
+    def gather(self, all_gather: Callable[[Any], list[Any]]) -> None:
+        """Merge in the issues that the other ranks found."""
+        by_rank = all_gather(self._parts)
+        self._parts = {
+            name: [part for rank_parts in by_rank for part in rank_parts[name]] for name in self._parts
+        }
 
     def listed(self) -> list[Doubt]:
-        """The strongest first."""
-        found = [
+        """Return the suspected label errors, strongest first."""
+        issues = [
             Doubt(row, name, round(strength, 5), predicted, None if np.isnan(confidence) else confidence)
             for name, parts in self._parts.items()
-            for row, strength, predicted, confidence in (self._strongest(name).tolist() if parts else ())
+            for row, strength, predicted, confidence in (
+                self._select_strongest(name).tolist() if parts else ()
+            )
         ]
-        return sorted(found, key=lambda doubt: -doubt.strength)
+        return sorted(issues, key=lambda issue: -issue.strength)
 
-    def _strongest(self, name: str) -> np.ndarray:
-        whole = np.concatenate(self._parts[name])
-        return whole[np.lexsort((whole["row"], -whole["strength"]))[: self._most]]
+    def _select_strongest(self, name: str) -> np.ndarray:
+        """Return a head's strongest issues, up to the limit, as a structured array."""
+        issues = np.concatenate(self._parts[name])
+        return issues[np.lexsort((issues["row"], -issues["strength"]))[: self._limit]]
 
 
-def to_file(doubts: list[Doubt]) -> bytes:
-    return json.dumps([list(vars(doubt).values()) for doubt in doubts]).encode()
+def to_file(issues: list[Doubt]) -> bytes:
+    """Serialize label issues as JSON."""
+    return json.dumps([list(vars(issue).values()) for issue in issues]).encode()
 
 
 def from_file(content: bytes) -> list[Doubt]:
-    return [Doubt(*own) for own in json.loads(content)]
+    """Parse the label issues that `to_file` wrote."""
+    return [Doubt(*fields) for fields in json.loads(content)]

@@ -1,4 +1,4 @@
-"""From a predictor's outputs to what is predicted. `evaluate`, `predict` and `serve` all decide here."""
+"""Turning a model's raw outputs into predictions, for `evaluate`, `predict` and `serve` alike."""
 
 import functools
 from dataclasses import asdict, dataclass, field, replace
@@ -19,13 +19,13 @@ FEWEST_TO_LEAN = 30
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """A head whose class tells those of others."""
+    """A fine-grained head whose class determines the classes of coarser heads."""
 
     head: str
     implies: dict[str, list[int]]
     """For each other head, the class that each of this one's implies."""
     weight: float = 1.0
-    """What the others' scores count for, beside this one's."""
+    """The weight of the other heads' log-probabilities, relative to this one's."""
 
     @property
     def names(self) -> list[str]:
@@ -34,27 +34,35 @@ class Hierarchy:
 
 @dataclass(frozen=True)
 class Calibration:
-    """What was fitted on held-out rows."""
+    """The postprocessing parameters that were fitted on held-out rows."""
 
     heads: dict[str, Adjustment] = field(default_factory=dict)
     hierarchies: list[Hierarchy] = field(default_factory=list)
     leans: dict[str, float] = field(default_factory=dict)
-    """From -1, the first of an encoder's two views alone, to 1, the second alone."""
+    """Each head's balance of an encoder's two views, from -1 (only the first) to 1 (only the second)."""
     mixes: dict[str, dict[str, float]] = field(default_factory=dict)
-    """For each head of a blend, what multiplies each member's scores."""
+    """Each head's ensemble weights, which multiply each model's logits."""
 
     def mix_of(self, head: str) -> dict[str, float]:
+        """Return a head's ensemble weights. Without an ensemble, the network has all the weight."""
         return self.mixes.get(head, {NETWORK: 1.0})
 
     def of(self, head: str) -> Adjustment:
+        """Return a head's calibration, or a neutral one if none was fitted."""
         return self.heads.get(head, Adjustment())
 
     def to_json(self) -> Values:
         return {
-            "temperatures": {n: own.temperature for n, own in self.heads.items() if own.temperature},
-            "thresholds": {n: own.thresholds for n, own in self.heads.items() if own.thresholds},
-            "counts": {n: own.counts for n, own in self.heads.items() if own.counts},
-            "effective_rows": {n: own.effective_rows for n, own in self.heads.items() if own.counts},
+            "temperatures": {
+                name: fitted.temperature for name, fitted in self.heads.items() if fitted.temperature
+            },
+            "thresholds": {
+                name: fitted.thresholds for name, fitted in self.heads.items() if fitted.thresholds
+            },
+            "counts": {name: fitted.counts for name, fitted in self.heads.items() if fitted.counts},
+            "effective_rows": {
+                name: fitted.effective_rows for name, fitted in self.heads.items() if fitted.counts
+            },
             "families": [asdict(hierarchy) for hierarchy in self.hierarchies],
             "leans": self.leans,
             "mixes": self.mixes,
@@ -64,7 +72,7 @@ class Calibration:
     def from_json(stored: Values) -> "Calibration":
         parts = [stored.get(part, {}) for part in ("temperatures", "thresholds", "counts", "effective_rows")]
         return Calibration(
-            {name: Adjustment(*(part.get(name) for part in parts)) for own in parts for name in own},
+            {name: Adjustment(*(part.get(name) for part in parts)) for by_head in parts for name in by_head},
             [Hierarchy(**entry) for entry in stored.get("families", [])],
             stored.get("leans", {}),
             stored.get("mixes", {}),
@@ -73,144 +81,176 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Decider:
+    """The postprocessor, which applies ensemble weights, calibration and thresholds to raw outputs."""
+
     layout: Layout
     heads: dict[str, Head]
     calibration: Calibration
 
     def adding(self, **parts: Any) -> "Decider":
+        """Return a copy with some fields of its calibration replaced."""
         return replace(self, calibration=replace(self.calibration, **parts))
 
     @functools.cached_property
     def adjustments(self) -> dict[str, Adjustment]:
+        """Each head's calibration, completed by the settings that may change after training."""
         heads = self.layout.heads.items()
         return {name: codec.settled(self.calibration.of(name), self.heads[name]) for name, codec in heads}
 
     def warn_of_shortfalls(self) -> None:
+        """Warn of each head whose settings ask for more than the model can achieve."""
         for name, codec in self.layout.heads.items():
             if shortfall := codec.shortfall(name, self.adjustments[name], self.heads[name]):
                 notices.warn(shortfall)
 
     def decide(self, outputs: Dense, batch: Dense) -> dict[str, Decision]:
+        """Return each head's predictions and probabilities for a batch."""
         joint: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         for hierarchy in self.calibration.hierarchies:
             joint |= self.jointly(hierarchy, outputs)
         decisions = {}
-        for name, adjustment in self.adjustments.items():
-            if name in joint and adjustment.cut is None:
-                decisions[name] = Decision.among(*joint[name], adjustment)
+        for name, head_calibration in self.adjustments.items():
+            if name in joint and head_calibration.cut is None:
+                decisions[name] = Decision.among(*joint[name], head_calibration)
             else:
-                scores = joint[name][0] if name in joint else self.scores(name, outputs)
+                logits = joint[name][0] if name in joint else self.scores(name, outputs)
                 if f"{name}/trend" in outputs:
-                    scores = scores + outputs[f"{name}/trend"]
-                decisions[name] = self.layout.heads[name].decide(scores, of_column(batch, name), adjustment)
+                    logits = logits + outputs[f"{name}/trend"]
+                decisions[name] = self.layout.heads[name].decide(
+                    logits, of_column(batch, name), head_calibration
+                )
         return decisions
 
     def scores(self, name: str, outputs: Dense) -> np.ndarray:
-        mix = self.calibration.mix_of(name).items()
+        """Return a head's logits, or a number's raw prediction, as the weighted sum over the ensemble."""
+        weights = self.calibration.mix_of(name).items()
         if name not in self.calibration.mixes:  # its outputs may be of any sort
             return self.scores_of(NETWORK, name, outputs)
-        return np.sum([factor * self.scores_of(member, name, outputs) for member, factor in mix], 0)
+        return np.sum([weight * self.scores_of(member, name, outputs) for member, weight in weights], 0)
 
     def scores_of(self, member: str, name: str, outputs: Dense) -> np.ndarray:
+        """Return one model's logits for a head. The network's include the weighting of its two views."""
         if member != NETWORK:
             return outputs[f"{name}/{member}"]
-        scores = self.layout.heads[name].scores(of_column(outputs, name), self.heads[name])
-        lean = self.calibration.leans.get(name)
-        return scores + lean * outputs[f"{name}/contrast"] if lean else scores
+        logits = self.layout.heads[name].scores(of_column(outputs, name), self.heads[name])
+        balance = self.calibration.leans.get(name)
+        return logits + balance * outputs[f"{name}/contrast"] if balance else logits
 
     def jointly(self, hierarchy: Hierarchy, outputs: Dense) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Each head's scores and choice, when only the combinations that training had are possible."""
-        scores = log_softmax(self.scores(hierarchy.head, outputs))
+        """Return each head's logits and chosen class, allowing only the combinations seen in training."""
+        logits = log_softmax(self.scores(hierarchy.head, outputs))
         for name, implied in hierarchy.implies.items():
-            scores = scores + hierarchy.weight * log_softmax(self.scores(name, outputs))[:, implied]
-        chosen = scores.argmax(1)
-        chances = np.exp(log_softmax(scores / (self.calibration.of(hierarchy.head).temperature or 1.0)))
-        decided = {hierarchy.head: (scores, chosen)}
+            logits = logits + hierarchy.weight * log_softmax(self.scores(name, outputs))[:, implied]
+        chosen = logits.argmax(1)
+        probabilities = np.exp(log_softmax(logits / (self.calibration.of(hierarchy.head).temperature or 1.0)))
+        decided = {hierarchy.head: (logits, chosen)}
         for name, implied in hierarchy.implies.items():
-            sums = np.zeros((self.layout.heads[name].width(), len(chances)))
-            np.add.at(sums, implied, chances.T)
+            sums = np.zeros((self.layout.heads[name].width(), len(probabilities)))
+            np.add.at(sums, implied, probabilities.T)
             decided[name] = (np.log(sums.T + 1e-30), np.array(implied)[chosen])
         return decided
 
 
-def leaning(decider: Decider, allowed: Calibrate, outputs: Dense, batch: Dense) -> Decider:
-    """With the network's two views weighed, where it has two."""
-    two_views = [name for name in decider.heads if f"{name}/contrast" in outputs and allowed.views]
-    return decider.adding(leans={name: _best_lean(decider, name, outputs, batch) for name in two_views})
+def leaning(postprocessor: Decider, settings: Calibrate, outputs: Dense, batch: Dense) -> Decider:
+    """Return the postprocessor with a fitted balance between the network's two views, where it has two."""
+    two_views = [name for name in postprocessor.heads if f"{name}/contrast" in outputs and settings.views]
+    return postprocessor.adding(
+        leans={name: _fit_view_balance(postprocessor, name, outputs, batch) for name in two_views}
+    )
 
 
 def calibrated(
-    decider: Decider, allowed: Calibrate, candidates: list[Hierarchy], outputs: Dense, batch: Dense
+    postprocessor: Decider, settings: Calibrate, candidates: list[Hierarchy], outputs: Dense, batch: Dense
 ) -> Decider:
-    """With all that is fitted to the mixed scores of held-out rows, each part given those before it."""
-    gaining = [_best_weight(decider, own, outputs, batch) for own in (candidates if allowed.joint else ())]
-    decider = decider.adding(hierarchies=[own for own in gaining if own])
-    within = {name: own for own in decider.calibration.hierarchies for name in own.names}
-    # A hierarchy's finest head comes first, since the others' chances are sums of its own.
-    for name in sorted(decider.layout.heads, key=lambda name: name in within and within[name].head != name):
-        scores = (
-            decider.jointly(within[name], outputs)[name][0]
-            if name in within
-            else decider.scores(name, outputs)
+    """Return the postprocessor with hierarchies, temperatures and thresholds fitted on held-out rows.
+
+    Each is fitted on the ensemble's logits, given those that were fitted before it.
+    """
+    fitted = [
+        _fit_hierarchy_weight(postprocessor, candidate, outputs, batch)
+        for candidate in (candidates if settings.joint else ())
+    ]
+    postprocessor = postprocessor.adding(hierarchies=[hierarchy for hierarchy in fitted if hierarchy])
+    hierarchy_of = {
+        name: hierarchy for hierarchy in postprocessor.calibration.hierarchies for name in hierarchy.names
+    }
+    # A hierarchy's finest head comes first, since the others' probabilities are sums of its own.
+    for name in sorted(
+        postprocessor.layout.heads, key=lambda name: name in hierarchy_of and hierarchy_of[name].head != name
+    ):
+        logits = (
+            postprocessor.jointly(hierarchy_of[name], outputs)[name][0]
+            if name in hierarchy_of
+            else postprocessor.scores(name, outputs)
         )
-        adjustment = decider.layout.heads[name].calibrate(scores, labels_of(batch, name), allowed)
-        decider = decider.adding(heads=decider.calibration.heads | {name: adjustment})
-    return decider
+        head_calibration = postprocessor.layout.heads[name].calibrate(
+            logits, labels_of(batch, name), settings
+        )
+        postprocessor = postprocessor.adding(heads=postprocessor.calibration.heads | {name: head_calibration})
+    return postprocessor
 
 
-def _best_weight(decider: Decider, hierarchy: Hierarchy, outputs: Dense, batch: Dense) -> Hierarchy | None:
-    """None if the heads do better apart."""
-    truths = np.array([batch[f"{name}/ids"] for name in hierarchy.names])
-    apart = np.array([decider.scores(name, outputs).argmax(1) for name in hierarchy.names])
+def _fit_hierarchy_weight(
+    postprocessor: Decider, hierarchy: Hierarchy, outputs: Dense, batch: Dense
+) -> Hierarchy | None:
+    """Return the hierarchy weighted for the most exact matches, or None if the heads do better apart."""
+    labels = np.array([batch[f"{name}/ids"] for name in hierarchy.names])
+    independent = np.array([postprocessor.scores(name, outputs).argmax(1) for name in hierarchy.names])
     weights = weights_of(of_column(batch, hierarchy.head))
-    best_hits, best = weights @ (apart == truths).all(0), None
-    for tried in (replace(hierarchy, weight=weight) for weight in (1.0, 0.5)):
-        together = decider.jointly(tried, outputs)
-        hits = weights @ (np.array([together[name][1] for name in hierarchy.names]) == truths).all(0)
+    best_hits, best = weights @ (independent == labels).all(0), None
+    for candidate in (replace(hierarchy, weight=weight) for weight in (1.0, 0.5)):
+        joint = postprocessor.jointly(candidate, outputs)
+        hits = weights @ (np.array([joint[name][1] for name in hierarchy.names]) == labels).all(0)
         if hits >= best_hits:
-            best_hits, best = hits, tried
+            best_hits, best = hits, candidate
     return best
 
 
-def _best_lean(decider: Decider, name: str, outputs: Dense, batch: Dense) -> float:
-    keep, codec = batch[f"{name}/labelled"], decider.layout.heads[name]
+def _fit_view_balance(postprocessor: Decider, name: str, outputs: Dense, batch: Dense) -> float:
+    """Return the balance between a head's two views that minimizes the held-out loss, or 0 if unknown."""
+    keep, codec = batch[f"{name}/labelled"], postprocessor.layout.heads[name]
     if keep.sum() < FEWEST_TO_LEAN:
         return 0.0
-    scores, contrast = outputs[f"{name}/scores"][keep], outputs[f"{name}/contrast"][keep]
+    logits, contrast = outputs[f"{name}/scores"][keep], outputs[f"{name}/contrast"][keep]
     labels = {part: array[keep] for part, array in of_column(batch, name).items()}
-    # The loss is smooth in the lean, so a few points find its low.
-    leans = np.array([-0.9, -0.5, 0.0, 0.5])
-    mixes = (scores + np.float32(lean) * contrast for lean in leans)
-    losses = np.array([codec.held_out_loss(mix, labels, decider.heads[name]) for mix in mixes], float)
+    # The loss is smooth in the balance, so a cubic through a few points finds its minimum.
+    balances = np.array([-0.9, -0.5, 0.0, 0.5])
+    candidate_logits = (logits + np.float32(balance) * contrast for balance in balances)
+    losses = np.array(
+        [codec.held_out_loss(candidate, labels, postprocessor.heads[name]) for candidate in candidate_logits],
+        float,
+    )
     if not np.isfinite(losses).all():
         return 0.0
-    fine = np.linspace(-1, 0.8, 37)
-    return round(float(fine[np.polyval(np.polyfit(leans, losses, 3), fine).argmin()]), 2)
+    grid = np.linspace(-1, 0.8, 37)
+    return round(float(grid[np.polyval(np.polyfit(balances, losses, 3), grid).argmin()]), 2)
 
 
 def find_hierarchies(labels: dict[str, tuple[np.ndarray, int]]) -> list[Hierarchy]:
-    """Heads whose label implies others'.
+    """Find the heads whose label determines the labels of other heads.
 
-    `labels` gives each head's training ids and its number of classes.
+    `labels` gives each head's training class ids and its number of classes.
     """
-    found, free = [], sorted(labels, key=lambda name: -labels[name][1])
-    while free:
-        head, implies = free.pop(0), {}
-        for other in list(free):
-            (fine, classes), (coarse, others) = labels[head], labels[other]
+    hierarchies, remaining = [], sorted(labels, key=lambda name: -labels[name][1])
+    while remaining:
+        head, implies = remaining.pop(0), {}
+        for other in list(remaining):
+            (fine, classes), (coarse, coarse_classes) = labels[head], labels[other]
             both = (fine >= 0) & (coarse >= 0)
-            pairs, counts = np.unique(fine[both].astype(np.int64) * others + coarse[both], return_counts=True)
+            pairs, counts = np.unique(
+                fine[both].astype(np.int64) * coarse_classes + coarse[both], return_counts=True
+            )
             implied = np.full(classes, -1)
             for pair in pairs[np.argsort(counts, kind="stable")].tolist():  # the most common pair comes last
-                implied[pair // others] = pair % others
+                implied[pair // coarse_classes] = pair % coarse_classes
             # A few mislabelled rows are allowed, but not so many that a class could never be predicted.
             if (
                 (implied >= 0).all()
-                and len(set(implied)) == others
+                and len(set(implied)) == coarse_classes
                 and (implied[fine[both]] == coarse[both]).mean() > 0.995
             ):
                 implies[other] = implied.tolist()
-                free.remove(other)
+                remaining.remove(other)
         if implies:
-            found.append(Hierarchy(head, implies))
-    return found
+            hierarchies.append(Hierarchy(head, implies))
+    return hierarchies

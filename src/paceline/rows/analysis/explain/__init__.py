@@ -1,1 +1,1 @@
-"""Which inputs a model rests on, and which moved one prediction. All of it is asked of the whole blend."""
+"""Permutation importance, partial dependence and per-row attributions, all of the whole ensemble."""

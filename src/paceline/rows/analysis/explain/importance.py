@@ -1,4 +1,4 @@
-"""How much worse a model does when one input is shuffled, and which way the leading inputs move it."""
+"""Permutation importance of each input, and the partial dependence on the most important ones."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,93 +23,129 @@ LEADING_COLUMNS, EFFECT_VALUES, EFFECT_ROWS = 4, 7, 200
 
 @dataclass(frozen=True)
 class Unseen:
-    """Labelled rows in random order, and a model that has not learnt from them."""
+    """A batch of labelled rows in random order, and a model that did not train on them."""
 
     batch: Dense
     predictor: Predictor
 
 
-def affordable(layout: Layout, predictions: int) -> int:
-    """The rows to predict for each input, so that all cost about as much as so many rows of a table."""
-    is_table = all(codecs[0].block for codecs in layout.inputs.values())
-    return max(FEWEST_ROWS, predictions // len(layout.inputs) // (1 if is_table else SLOW_FACTOR))
+def affordable(preprocessor: Layout, predictions: int) -> int:
+    """Return how many rows to predict for each input, for a total cost of `predictions` tabular rows."""
+    is_table = all(codecs[0].block for codecs in preprocessor.inputs.values())
+    return max(FEWEST_ROWS, predictions // len(preprocessor.inputs) // (1 if is_table else SLOW_FACTOR))
 
 
-def importance(decider: Decider, parts: Sequence[Unseen], budget: int, fetch: Fetch) -> dict[str, Importance]:
-    """By head. `budget` is what `affordable` gave."""
-    layout, swaps = decider.layout, Swaps(decider.layout)
-    heads = [n for n, own in layout.heads.items() if own.has_levels and f"{n}/labelled" in parts[0].batch]
-    shuffles = int(np.clip(budget // sum(len(part.batch["rows"]) for part in parts), 1, MOST_SHUFFLES))
-    by_part = [_losses(decider, swaps, part, heads, shuffles) for part in parts]
-    found: dict[str, Importance] = {}
+def importance(
+    postprocessor: Decider, batches: Sequence[Unseen], budget: int, fetch: Fetch
+) -> dict[str, Importance]:
+    """Return each head's permutation importance, with standard errors and partial dependence.
+
+    `budget` is the number of rows to predict for each input, from `affordable`.
+    """
+    preprocessor, perturber = postprocessor.layout, Swaps(postprocessor.layout)
+    heads = [
+        name
+        for name, codec in preprocessor.heads.items()
+        if codec.has_levels and f"{name}/labelled" in batches[0].batch
+    ]
+    shuffles = int(
+        np.clip(budget // sum(len(held_out.batch["rows"]) for held_out in batches), 1, MOST_SHUFFLES)
+    )
+    by_batch = [_permuted_losses(postprocessor, perturber, held_out, heads, shuffles) for held_out in batches]
+    results: dict[str, Importance] = {}
     for head in heads:
-        labels = [of_column(part.batch, head) for part in parts]
-        weights = np.concatenate([weights_of(own) * own["labelled"] for own in labels])
+        labels = [of_column(held_out.batch, head) for held_out in batches]
+        weights = np.concatenate(
+            [weights_of(head_labels) * head_labels["labelled"] for head_labels in labels]
+        )
         if not weights.any():
             continue
-        losses, weights = np.concatenate([own[head] for own in by_part], 1), weights / weights.sum()
-        rises = losses[1:].reshape(len(layout.inputs), shuffles, -1).mean(1) - losses[0]
-        means = (rises * weights).sum(1)
-        errors = np.sqrt(np.square((rises - means[:, None]) * weights).sum(1))
-        if not np.isfinite(errors).all():
+        losses, weights = (
+            np.concatenate([batch_losses[head] for batch_losses in by_batch], 1),
+            weights / weights.sum(),
+        )
+        increases = losses[1:].reshape(len(preprocessor.inputs), shuffles, -1).mean(1) - losses[0]
+        means = (increases * weights).sum(1)
+        standard_errors = np.sqrt(np.square((increases - means[:, None]) * weights).sum(1))
+        if not np.isfinite(standard_errors).all():
             continue
-        order, names = np.argsort(-means, kind="stable").tolist(), list(layout.inputs)
-        leading = [names[i] for i in order if means[i] > 2 * errors[i] and names[i] in swaps.leading]
-        found[head] = {
+        order, names = np.argsort(-means, kind="stable").tolist(), list(preprocessor.inputs)
+        significant = [
+            names[i] for i in order if means[i] > 2 * standard_errors[i] and names[i] in perturber.leading
+        ]
+        results[head] = {
             "rows": int((weights > 0).sum()),
             "loss": float((losses[0] * weights).sum()),
             "importance": {names[i]: float(means[i]) for i in order},
-            "standard_errors": {names[i]: float(errors[i]) for i in order},
-            "effects": {name: {} for name in leading[:LEADING_COLUMNS]},
+            "standard_errors": {names[i]: float(standard_errors[i]) for i in order},
+            "effects": {name: {} for name in significant[:LEADING_COLUMNS]},
         }
-    _add_effects(found, decider, swaps, parts, fetch)
-    return found
+    _add_partial_dependence(results, postprocessor, perturber, batches, fetch)
+    return results
 
 
-def _losses(decider: Decider, swaps: Swaps, part: Unseen, heads: list[str], shuffles: int) -> Dense:
-    """For each head: [the batch as it is and then each shuffle of each input, rows]."""
-    batch, rows = part.batch, np.arange(len(part.batch["rows"]))
+def _permuted_losses(
+    postprocessor: Decider, perturber: Swaps, held_out: Unseen, heads: list[str], shuffles: int
+) -> Dense:
+    """Return each head's per-row losses as [variants, rows]: first unchanged, then each input's shuffles."""
+    batch, rows = held_out.batch, np.arange(len(held_out.batch["rows"]))
     donors = [taken(batch, np.roll(rows, 1 + i % max(1, len(rows) - 1))) for i in range(shuffles)]
 
     def variants() -> Iterator[Dense]:
         yield batch
-        yield from (swaps.given(batch, name, own) for name in decider.layout.inputs for own in donors)
+        yield from (
+            perturber.given(batch, name, donor) for name in postprocessor.layout.inputs for donor in donors
+        )
 
     losses: dict[str, list[np.ndarray | None]] = {head: [] for head in heads}
-    for predicted in swaps.predicted(part.predictor, variants()):
-        verdicts = Scoreboard(decider).add(predicted).verdicts
+    for predicted in perturber.predicted(held_out.predictor, variants()):
+        results_by_head = Scoreboard(postprocessor).add(predicted).verdicts
         for head in heads:
-            losses[head].append(verdicts[head].losses)
-    return {head: np.where(batch[f"{head}/labelled"], np.array(own), 0) for head, own in losses.items()}
+            losses[head].append(results_by_head[head].losses)
+    return {
+        head: np.where(batch[f"{head}/labelled"], np.array(head_losses), 0)
+        for head, head_losses in losses.items()
+    }
 
 
-def _add_effects(
-    found: dict[str, Importance], decider: Decider, swaps: Swaps, parts: Sequence[Unseen], fetch: Fetch
+def _add_partial_dependence(
+    results: dict[str, Importance],
+    postprocessor: Decider,
+    perturber: Swaps,
+    batches: Sequence[Unseen],
+    fetch: Fetch,
 ) -> None:
-    """The mean prediction when every row is given one value of a column, for some of its values."""
-    names = list(dict.fromkeys(name for own in found.values() for name in own["effects"]))
-    shared = [key for key in parts[0].batch if "/" not in key]
-    pool = {key: np.concatenate([part.batch[key] for part in parts]) for key in shared}
-    donors = {name: _typical(swaps.order_of(name, pool)) for name in names}
+    """Fill in the partial dependence: the mean prediction when every row is given one value of a column."""
+    names = list(dict.fromkeys(name for result in results.values() for name in result["effects"]))
+    shared = [key for key in batches[0].batch if "/" not in key]
+    pool = {key: np.concatenate([held_out.batch[key] for held_out in batches]) for key in shared}
+    donors = {name: _choose_grid_rows(perturber.order_of(name, pool)) for name in names}
     steps = [(name, taken(pool, slice(row, row + 1))) for name in names for row in donors[name]]
-    by_part: list[list[Dense]] = []
-    for part in parts:
-        few = taken(part.batch, slice(-(-EFFECT_ROWS * len(part.batch["rows"]) // len(pool["rows"]))))
-        variants = swaps.predicted(part.predictor, (swaps.given(few, name, own) for name, own in steps))
-        by_part.append([_levels(decider, own, list(found)) for own in variants])
-    fetched = fetch(int(own["rows"][0]) for _, own in steps)
-    for head, own in found.items():
-        means = np.array(
-            [np.concatenate([levels[head] for levels in step]).mean(0) for step in zip(*by_part, strict=True)]
+    by_batch: list[list[Dense]] = []
+    for held_out in batches:
+        subset = taken(
+            held_out.batch, slice(-(-EFFECT_ROWS * len(held_out.batch["rows"]) // len(pool["rows"])))
         )
-        for name in own["effects"]:
-            at = [i for i, (column, _) in enumerate(steps) if column == name]
-            values = [fetched[int(steps[i][1]["rows"][0])].shown(name, 40)[0] for i in at]
-            own["effects"][name] = _effect(decider, head, values, means[at])
+        variants = perturber.predicted(
+            held_out.predictor, (perturber.given(subset, name, donor) for name, donor in steps)
+        )
+        by_batch.append([_predict_values(postprocessor, predicted, list(results)) for predicted in variants])
+    fetched = fetch(int(donor["rows"][0]) for _, donor in steps)
+    for head, result in results.items():
+        means = np.array(
+            [
+                np.concatenate([predictions[head] for predictions in step]).mean(0)
+                for step in zip(*by_batch, strict=True)
+            ]
+        )
+        for name in result["effects"]:
+            indices = [i for i, (column, _) in enumerate(steps) if column == name]
+            values = [fetched[int(steps[i][1]["rows"][0])].shown(name, 40)[0] for i in indices]
+            result["effects"][name] = _build_curve(postprocessor, head, values, means[indices])
 
 
-def _typical(keys: np.ndarray) -> list[int]:
-    """Rows that have the commonest categories, or numbers from all over the range."""
+def _choose_grid_rows(keys: np.ndarray) -> list[int]:
+    """Return the rows that supply the grid: the commonest categories, or quantiles of a number."""
     if keys.dtype.kind == "f":
         wanted = np.unique(np.quantile(keys, np.linspace(0.03, 0.97, EFFECT_VALUES), method="nearest"))
     else:
@@ -118,21 +154,28 @@ def _typical(keys: np.ndarray) -> list[int]:
     return [int((keys == key).argmax()) for key in wanted]
 
 
-def _levels(decider: Decider, predicted: Predicted, heads: list[str]) -> Dense:
-    decisions = decider.decide(predicted.outputs, predicted.batch)
+def _predict_values(postprocessor: Decider, predicted: Predicted, heads: list[str]) -> Dense:
+    """Return each head's class probabilities or predicted number, as [rows, outputs]."""
+    decisions = postprocessor.decide(predicted.outputs, predicted.batch)
     return {
-        head: own.levels() if (own := decisions[head]).log_chances is None else np.exp(own.log_chances)
+        head: decision.levels()
+        if (decision := decisions[head]).log_chances is None
+        else np.exp(decision.log_chances)
         for head in heads
     }
 
 
-def _effect(decider: Decider, head: str, values: list[str], means: np.ndarray) -> Effect:
-    """Of many classes, the one whose chance the column moves most."""
-    positive, classes = decider.adjustments[head].positive, decider.layout.heads[head].class_names()
-    subject = int(np.ptp(means, axis=0).argmax()) if positive is None else positive
-    label = classes[subject] if classes else None
-    return {"values": values, "predictions": means[:, subject].tolist(), "chance_of": label}
+def _build_curve(postprocessor: Decider, head: str, values: list[str], means: np.ndarray) -> Effect:
+    """Return one partial dependence curve, for the positive class or else the class that varies most."""
+    positive, classes = (
+        postprocessor.adjustments[head].positive,
+        postprocessor.layout.heads[head].class_names(),
+    )
+    output_id = int(np.ptp(means, axis=0).argmax()) if positive is None else positive
+    label = classes[output_id] if classes else None
+    return {"values": values, "predictions": means[:, output_id].tolist(), "chance_of": label}
 
 
-def shuffled(rows: np.ndarray, most: int) -> np.ndarray:
-    return seeds.generator(0, "importance").choice(rows, min(len(rows), most, MOST_ROWS), replace=False)
+def shuffled(rows: np.ndarray, limit: int) -> np.ndarray:
+    """Return up to `limit` of the rows, in a random order that is the same each time."""
+    return seeds.generator(0, "importance").choice(rows, min(len(rows), limit, MOST_ROWS), replace=False)

@@ -1,4 +1,4 @@
-"""The words of a text that a prediction rests on most, found by leaving them out."""
+"""Word occlusion: finding the words that a prediction depends on most, by leaving them out."""
 
 from collections.abc import Iterator
 
@@ -19,94 +19,113 @@ BATCH_CHARACTERS = 200_000
 
 
 class KeyWords:
-    """An encoder with attention gives its own."""
+    """The provider of the `INPUT_key_words` columns. An encoder with attention gives its own instead."""
 
-    def __init__(self, decider: Decider, predictor: Predictor, attending: dict[str, tuple[str, ...]]) -> None:
-        layout = decider.layout
-        self._decider, self._predictor, self._swaps = decider, predictor, Swaps(layout)
-        self._heads = [name for name, head in layout.heads.items() if head.has_levels]
+    def __init__(
+        self, postprocessor: Decider, predictor: Predictor, attending: dict[str, tuple[str, ...]]
+    ) -> None:
+        preprocessor = postprocessor.layout
+        self._postprocessor, self._predictor, self._perturber = postprocessor, predictor, Swaps(preprocessor)
+        self._heads = [name for name, head in preprocessor.heads.items() if head.has_levels]
         self._attending = attending
         self._texts = [
             name
-            for name, own in layout.inputs.items()
-            if own[0].is_text and name not in attending and self._heads
+            for name, codecs in preprocessor.inputs.items()
+            if codecs[0].is_text and name not in attending and self._heads
         ]
 
     def types(self) -> dict[str, type]:
-        parts = self._attending | dict.fromkeys(self._texts, ("words",))
-        return {f"{name}_key_{part}": str for name, own in parts.items() for part in own}
+        suffixes_by_input = self._attending | dict.fromkeys(self._texts, ("words",))
+        return {
+            f"{name}_key_{suffix}": str for name, suffixes in suffixes_by_input.items() for suffix in suffixes
+        }
 
-    def columns(self, piece: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
-        columns = {f"{n}_key_words": self._of_text(piece, n, predicted.batch, decisions) for n in self._texts}
+    def columns(self, chunk: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
+        columns = {
+            f"{n}_key_words": self._find_key_words(chunk, n, predicted.batch, decisions) for n in self._texts
+        }
         for name, parts in self._attending.items():
-            rows = self._decider.layout.inputs[name][0].reasons(
-                piece.cells(name), of_column(predicted.outputs, name)
+            rows = self._postprocessor.layout.inputs[name][0].reasons(
+                chunk.cells(name), of_column(predicted.outputs, name)
             )
             columns |= {f"{name}_key_{part}": np.array([row[part] for row in rows], object) for part in parts}
         return columns
 
-    def _of_text(self, piece: Piece, name: str, batch: Dense, decisions: dict[str, Decision]) -> np.ndarray:
-        texts = [split_words(text[:READ_CHARACTERS], False) for text in piece.cells(name).texts()]
-        found = np.full(len(texts), "", object)
-        open_rows = {
-            row: list(dict.fromkeys(w.lower() for w in own if w[0].isalnum()))
-            for row, own in enumerate(texts)
+    def _find_key_words(
+        self, chunk: Piece, name: str, batch: Dense, decisions: dict[str, Decision]
+    ) -> np.ndarray:
+        """Return each row's most influential words in one text input, with their shares of the effect."""
+        texts = [split_words(text[:READ_CHARACTERS], False) for text in chunk.cells(name).texts()]
+        key_words = np.full(len(texts), "", object)
+        candidates = {
+            row: list(dict.fromkeys(word.lower() for word in words if word[0].isalnum()))
+            for row, words in enumerate(texts)
         }
         while groups := {
-            row: [set(own[i::GROUPS]) for i in range(min(GROUPS, len(own)))]
-            for row, own in open_rows.items()
-            if own
+            row: [set(words[i::GROUPS]) for i in range(min(GROUPS, len(words)))]
+            for row, words in candidates.items()
+            if words
         }:
-            tries = (
+            variants = (
                 (row, " ".join(word for word in texts[row] if word.lower() not in left_out))
-                for row, own in groups.items()
-                for left_out in (set(), *own)
+                for row, row_groups in groups.items()
+                for left_out in (set(), *row_groups)
             )
-            levels, open_rows = self._levels(piece, name, batch, decisions, tries), {}
-            for row, own in groups.items():
-                shares = self._shares(np.array([next(levels) for _ in range(1 + len(own))]), decisions)
+            levels, candidates = self._predict_variants(chunk, name, batch, decisions, variants), {}
+            for row, row_groups in groups.items():
+                shares = self._effect_shares(
+                    np.array([next(levels) for _ in range(1 + len(row_groups))]), decisions
+                )
                 order = np.argsort(-shares, kind="stable").tolist()
-                if len(own[0]) > 1:
-                    open_rows[row] = sorted(set().union(*(own[i] for i in order[:KEPT_GROUPS])))
+                if len(row_groups[0]) > 1:
+                    candidates[row] = sorted(set().union(*(row_groups[i] for i in order[:KEPT_GROUPS])))
                 else:
                     shown = [i for i in order[:SHOWN_WORDS] if shares[i] >= 0.005]
-                    found[row] = " | ".join(f"{min(own[i])} ({shares[i]:.2f})" for i in shown)
-        return found
+                    key_words[row] = " | ".join(f"{min(row_groups[i])} ({shares[i]:.2f})" for i in shown)
+        return key_words
 
-    def _levels(
+    def _predict_variants(
         self,
-        piece: Piece,
+        chunk: Piece,
         name: str,
         batch: Dense,
         decisions: dict[str, Decision],
-        tries: Iterator[tuple[int, str]],
+        variants: Iterator[tuple[int, str]],
     ) -> Iterator[np.ndarray]:
-        """For each row with another text: the level of what each head predicted with its own."""
-        subjects = {head: decisions[head].subjects() for head in self._heads}
-        for some in self._in_batches(tries):
-            rows = np.array([row for row, _ in some])
-            own = self._swaps.rewritten(
-                taken(batch, rows), name, [text for _, text in some], piece.reading.aside()
+        """Yield each head's number, or log-odds of its original choice, for each row and new text."""
+        output_ids = {head: decisions[head].subjects() for head in self._heads}
+        for pending in self._batch_variants(variants):
+            rows = np.array([row for row, _ in pending])
+            occluded = self._perturber.rewritten(
+                taken(batch, rows), name, [text for _, text in pending], chunk.reading.aside()
             )
-            changed = self._decider.decide(self._predictor(own), own)
+            changed = self._postprocessor.decide(self._predictor(occluded), occluded)
             yield from np.stack(
-                [changed[h].levels()[np.arange(len(rows)), subjects[h][rows]] for h in self._heads], 1
+                [
+                    changed[head].levels()[np.arange(len(rows)), output_ids[head][rows]]
+                    for head in self._heads
+                ],
+                1,
             )
 
-    def _in_batches(self, tries: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
-        some, size = [], 0
-        for row, text in tries:
-            some.append((row, text))
+    def _batch_variants(self, variants: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
+        """Group the variants into batches with a bounded number of rows and characters."""
+        pending, size = [], 0
+        for row, text in variants:
+            pending.append((row, text))
             if (size := size + len(text)) >= BATCH_CHARACTERS or len(
-                some
-            ) == self._decider.layout.scoring_rows:
-                yield some
-                some, size = [], 0
-        if some:
-            yield some
+                pending
+            ) == self._postprocessor.layout.scoring_rows:
+                yield pending
+                pending, size = [], 0
+        if pending:
+            yield pending
 
-    def _shares(self, levels: np.ndarray, decisions: dict[str, Decision]) -> np.ndarray:
-        """`levels` starts with the whole text's. Words count for a class, or move a number either way."""
+    def _effect_shares(self, levels: np.ndarray, decisions: dict[str, Decision]) -> np.ndarray:
+        """Return each word group's share of the total effect, averaged over the heads.
+
+        `levels` starts with the whole text's. Words count for a class, or move a number either way.
+        """
         drops = levels[0] - levels[1:]
         is_number = np.array([decisions[head].log_chances is None for head in self._heads])
         weights = np.where(is_number, np.abs(drops), drops.clip(0))

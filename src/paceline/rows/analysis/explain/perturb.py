@@ -1,4 +1,4 @@
-"""Batches in which one input holds other values, and what a model decides on them."""
+"""Perturbing a batch by replacing one input's values, and predicting on the results."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -12,41 +12,46 @@ from paceline.rows.columns.row_chunk import Cells, Reading
 from paceline.rows.scoring.evaluator import Predicted
 
 CELLS_AT_ONCE = 1 << 17
-"""Rows times inputs in one call of the model, which bounds the memory that a wide table takes."""
+"""This caps rows times inputs in one call of the model, which bounds the memory that a wide table takes."""
 
 
 def taken(arrays: Dense, rows: np.ndarray | slice) -> Dense:
+    """Return some rows of each array."""
     return {key: array[rows] for key, array in arrays.items()}
 
 
 class Swaps:
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self.places: dict[str, dict[str, list[int]]] = {name: {} for name in layout.inputs}
+    """A tool that replaces inputs in encoded batches, knowing which array columns depend on each input."""
+
+    def __init__(self, preprocessor: Layout) -> None:
+        self._preprocessor = preprocessor
+        self.places: dict[str, dict[str, list[int]]] = {name: {} for name in preprocessor.inputs}
         """For each input, the columns of each block that depend on it."""
         self.leading: dict[str, tuple[str, int]] = {}
         """For each input that is all in blocks, the block and the column that stand best for its value."""
         filled: dict[str, int] = {}
-        for name, codec in layout.codecs():
+        for name, codec in preprocessor.codecs():
             if block := codec.block:
                 start = filled.get(block, 0)
                 filled[block] = start + codec.block_width()
                 for reader in (name, *codec.neighbours()):
                     self.places[reader].setdefault(block, []).extend(range(start, filled[block]))
-                if codec is layout.inputs[name][0]:
+                if codec is preprocessor.inputs[name][0]:
                     self.leading[name] = block, start
 
     def order_of(self, name: str, batch: Dense) -> np.ndarray:
-        """A key for each row: a category's id, or a number's rank, which is above 1 where it is missing."""
+        """Return each row's sort key: a category's id, or a number's rank, which is above 1 if missing."""
         block, column = self.leading[name]
-        own = batch[block][:, column]
-        return own if own.ndim == 1 else own[:, 0] + 2 * own[:, 2]
+        values = batch[block][:, column]
+        return values if values.ndim == 1 else values[:, 0] + 2 * values[:, 2]
 
     def given(self, batch: Dense, name: str, donors: Dense) -> Dense:
-        """With one input from `donors`, which has as many rows, or one for them all."""
+        """Return the batch with one input taken from `donors`, which has as many rows, or just one."""
         # Two texts that are read as a pair can only be swapped together.
         paired = [
-            own for own, codec in self._layout.codecs() if not codec.block and name in codec.neighbours()
+            other
+            for other, codec in self._preprocessor.codecs()
+            if not codec.block and name in codec.neighbours()
         ]
         changed = {key: array for key, array in donors.items() if key.rpartition("/")[0] in (name, *paired)}
         for block, columns in self.places[name].items():
@@ -75,19 +80,23 @@ class Swaps:
         return swapped
 
     def rewritten(self, batch: Dense, name: str, texts: list[str | None], reading: Reading) -> Dense:
-        """With other cells for an input that is in no block."""
+        """Return the batch with new texts encoded for an input that is in no block."""
         cells = Cells(name, arrow.strings(texts), reading)
-        codecs = [codec for codec in self._layout.inputs[name] if not codec.block]
+        codecs = [codec for codec in self._preprocessor.inputs[name] if not codec.block]
         arrays = {part: array for codec in codecs for part, array in codec.encode(cells).items()}
-        own = codecs[0].collate(arrays, np.arange(len(texts)))
-        return batch | {f"{name}/{part}": array for part, array in own.items()}
+        collated = codecs[0].collate(arrays, np.arange(len(texts)))
+        return batch | {f"{name}/{part}": array for part, array in collated.items()}
 
     def predicted(self, predictor: Predictor, batches: Iterable[Dense]) -> Iterator[Predicted]:
-        """Small batches of one shape go through the model together, since a call has a cost of its own."""
-        most_rows = min(2 * self._layout.scoring_rows, CELLS_AT_ONCE // len(self.places))
-        for shapes, alike in itertools.groupby(batches, lambda own: [array.shape for array in own.values()]):
+        """Yield each batch's outputs. Batches of one shape are joined, since each call has a fixed cost."""
+        max_rows = min(2 * self._preprocessor.scoring_rows, CELLS_AT_ONCE // len(self.places))
+        for shapes, same_shape in itertools.groupby(
+            batches, lambda variant: [array.shape for array in variant.values()]
+        ):
             rows = shapes[0][0]
-            while some := list(itertools.islice(alike, max(1, most_rows // rows))):
-                outputs = predictor({key: np.concatenate([own[key] for own in some]) for key in some[0]})
-                for i, batch in enumerate(some):
+            while group := list(itertools.islice(same_shape, max(1, max_rows // rows))):
+                outputs = predictor(
+                    {key: np.concatenate([variant[key] for variant in group]) for key in group[0]}
+                )
+                for i, batch in enumerate(group):
                     yield Predicted(batch, taken(outputs, slice(i * rows, (i + 1) * rows)))
