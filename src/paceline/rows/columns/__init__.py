@@ -1,1 +1,1 @@
-"""The codecs that turn each kind of column into arrays, and scores back into predictions."""
+"""The codecs that turn each kind of column into arrays, and model outputs back into predictions."""

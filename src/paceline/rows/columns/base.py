@@ -1,4 +1,4 @@
-"""What every kind of input and head has to answer. No other module asks which kind it has."""
+"""The interface that every kind of input and head implements, so that no other module checks the kind."""
 
 import enum
 from collections.abc import Callable, Mapping
@@ -32,94 +32,104 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Dense = dict[str, np.ndarray]
-"""A batch, or a predictor's outputs. A codec sees its own column's, named without the `COLUMN/`."""
+"""A batch, or a predictor's outputs. A codec sees only its column's arrays, without the `COLUMN/` prefix."""
 Predictor = Callable[[Dense], Dense]
-"""From a batch to each head's outputs and each encoder's attention, as `COLUMN/part`."""
+"""A function from a batch to each head's outputs and each encoder's attention, keyed `COLUMN/part`."""
 JsonSchema = dict[str, Any]
 
 NO_LABEL = -1
 """Ids below this stand for labels that were not in training, one id for each."""
 SHOWN_EXAMPLES = 10
 UNITS, PERIODS = "units", "periods"
-"""In a batch of scored rows: each row's group or cluster of copies, and its block of time."""
+"""The keys, in a batch of scored rows, of each row's group or cluster of duplicates, and its time block."""
 FEW_UNITS = 1_000
-"""A few parameters that are fitted on more units than this flatter a score by less than its last digit."""
+"""Fitting a few parameters on more independent rows than this biases a metric by less than its last digit."""
 
 
 def weights_of(batch: Dense) -> np.ndarray:
-    """How much each row of a head's batch counts."""
+    """Return the sample weight of each row in a head's batch."""
     return batch["weights"] if "weights" in batch else np.ones(len(batch["labelled"]))
 
 
 def count_units(batch: Dense, rows: np.ndarray) -> float:
-    """Return how many independent rows of equal weight would say as much as these rows of a head's batch."""
+    """Return the effective sample size of the masked rows of a head's batch, given weights and groups."""
     return effective_count(weights_of(batch) * rows, batch.get(UNITS))
 
 
 def labels_of(batch: Dense, head: str) -> Dense:
-    """Return a head's part of a batch of scored rows, with their units."""
+    """Return a head's arrays from a batch of scored rows, with each row's group and time block."""
     return of_column(batch, head) | {name: batch[name] for name in (UNITS, PERIODS) if name in batch}
 
 
 def of_column(arrays: Mapping[str, T], name: str) -> dict[str, T]:
-    return {key[len(name) + 1 :]: a for key, a in arrays.items() if key[: key.rfind("/") + 1] == f"{name}/"}
+    """Return the arrays whose keys are `name/part`, keyed by `part` alone."""
+    return {
+        key[len(name) + 1 :]: array
+        for key, array in arrays.items()
+        if key[: key.rfind("/") + 1] == f"{name}/"
+    }
 
 
 @dataclass(frozen=True)
 class Observed:
-    """What a column's codec is fitted on."""
+    """The training cells and statistics of one column, on which its codec is fitted."""
 
     cells: Cells
-    """Of training rows: all of them, unless they are very many."""
+    """The cells of all training rows, or of a sample if there are very many."""
     profile: "ColumnProfile"
     rows: int
-    """In the whole table, which the profile describes."""
+    """The number of rows in the whole table, which the profile describes."""
     neighbour: Callable[[str], "Observed"]
-    """The same for another column."""
+    """A function that returns the same data for another column."""
     inputs: Mapping[str, list[Any]] = field(default_factory=dict)
-    """For a head: the codecs of the inputs."""
+    """The fitted codecs of the inputs. They are given only when a head is fitted."""
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Made-up rows of some size, to trace a network with and to check its graph."""
+    """A generator of random dummy arrays, used to trace a network and to check its exported graph."""
 
     random: np.random.Generator
     rows: int
     length: int
 
     def ids(self, low: int, high: int, longest: int | None = None) -> np.ndarray:
-        """Rows of unequal length, padded with 0. The first is full, as some row of a real batch is."""
+        """Return random id sequences, padded with 0. The first has no padding, as in a real batch."""
         length = min(self.length, longest or self.length)
         lengths = np.concatenate([[length], self.random.integers(1, length + 1, self.rows - 1)])
         return self.random.integers(low, high, (self.rows, length)) * (np.arange(length) < lengths[:, None])
 
-    def floats(self, *shape: int) -> np.ndarray:
-        return self.random.random((self.rows, *shape), np.float32)
+    def floats(self, *summary: int) -> np.ndarray:
+        """Return uniform random numbers from 0 to 1, as [rows, *shape]."""
+        return self.random.random((self.rows, *summary), np.float32)
 
 
 class Codec:
-    """A dataclass whose fields, JSON values and arrays, are all that is stored."""
+    """A fitted encoder of one column.
+
+    Subclasses are dataclasses. Their fields, which are JSON values and arrays, are all that is stored.
+    """
 
     kind: ClassVar[str]
-    """Its name in `columns.json`, which can never change."""
+    """The codec's name in `columns.json`, which can never change."""
     free_axes: ClassVar[Mapping[str, list[str]]] = {}
-    """For an export: each array's axes after the rows that may have any size."""
+    """The names of each array's dynamic axes in an exported graph, apart from the batch axis."""
 
     def encode(self, cells: Cells) -> Arrays:
+        """Convert a column's cells to named arrays with one entry for each row."""
         raise NotImplementedError
 
     def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
-        """Some encoded rows as a batch."""
+        """Return the given rows of the encoded arrays as a batch, padding the ragged ones."""
         return {name: a.padded(rows) if isinstance(a, Ragged) else a[rows] for name, a in arrays.items()}
 
     def probe(self, probe: Probe) -> Dense:
-        """A made-up batch of what the network reads when it predicts."""
+        """Return a random dummy batch of the arrays that the network reads when it predicts."""
         return {}
 
 
 class Batching(enum.Enum):
-    """Which rows an input wants together in training."""
+    """How an input prefers training rows to be grouped into batches."""
 
     ANY = enum.auto()
     LIKE_LENGTHS = enum.auto()
@@ -134,70 +144,71 @@ class BadValue(Exception):
 
     @staticmethod
     def of(row: int, fault: Fault) -> "BadValue":
+        """Build the error for a request's row from the reason that its cell was rejected."""
         return BadValue(row, f"it {fault.cause}" + " Mend it, or send null." * fault.may_mean_missing)
 
 
 class Input(Codec):
-    """A column that a model reads. Where it has several codecs, the first collates and reads JSON for all."""
+    """A codec for an input column. If a column has several, the first collates and parses JSON for all."""
 
     block: ClassVar[str | None] = None
-    """Columns of one block share an array, so that a wide table is cheap to batch."""
+    """The name of the array that it shares with similar columns, so that a wide table is cheap to batch."""
     padded: ClassVar[str | None] = None
-    """The ragged array whose length decides how much of a batch is padding."""
+    """The name of the ragged array whose lengths decide how much of a batch is padding."""
     batching: ClassVar[Batching] = Batching.ANY
     is_costly: ClassVar[bool] = False
     """Whether it is so slow to encode that it gets a cache entry of its own."""
     is_text: ClassVar[bool] = False
-    """Whether it reads words, so that leaving some out tells their weight."""
+    """Whether it reads words, so that their importance can be measured by leaving some out."""
 
     def block_width(self) -> int:
-        """How many columns of its block it fills."""
+        """Return how many columns of the shared `block` array it fills."""
         return 1
 
     def neighbours(self) -> list[str]:
-        """The other columns that it reads."""
+        """Return the names of the other columns that it reads."""
         return []
 
     def for_members(self, batch: Dense) -> np.ndarray | Sparse | None:
-        """What trees and a linear model can read of a column that is in no block."""
+        """Return the column's features for trees and the linear model, if it is in no shared `block`."""
         return None
 
     def piece_share(self) -> float:
-        """The share of the memory for a piece that one row takes."""
+        """Return the fraction of a chunk's memory budget that one row takes."""
         return 0.0
 
     def scoring_rows(self) -> int:
-        """The most rows in a batch that is only predicted."""
+        """Return the largest batch size for inference."""
         return 2048 if self.block else 256
 
     def graph_rows(self, batch: Dense) -> int:
-        """The most rows of this batch that an exported graph should take at once."""
+        """Return how many rows of this batch an exported graph should take at once, at most."""
         return PIECE_ROWS
 
     def trimmed(self, batch: Dense) -> Dense:
-        """Some rows of a batch, without the padding that only the others needed."""
+        """Return a slice of a batch without the padding that only the other rows needed."""
         return batch
 
     def json_schema(self) -> JsonSchema:
         return {"type": ["string", "null"], "description": "Text."}
 
     def made_up(self) -> str | None:
-        """A usual cell, if that follows from what was fitted."""
+        """Return a typical cell value, or None if the fitted statistics do not give one."""
         return None
 
     def hashed(self) -> "Input":
-        """Return a codec that encodes alike and spells out no value that may be rare.
+        """Return an equivalent codec that holds only hashes of the values that may be rare.
 
-        A fitted codec is such already, unless a version before 0.3.0 stored it.
+        A fitted codec already does, unless a version before 0.3.0 stored it.
         """
         return self
 
     def public(self) -> "Input":
-        """Return a codec for remarks to strangers, which must not tell a rare value from an unseen one."""
+        """Return a codec for warnings to untrusted clients, which must not tell rare values from unseen."""
         return self
 
     def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
-        """One request's values, in a form that means the same whichever requests they are batched with."""
+        """Normalise one request's values, so that they mean the same in a batch with any other requests."""
         for row, value in enumerate(values):
             if isinstance(value, list | dict):
                 raise BadValue(
@@ -206,113 +217,117 @@ class Input(Codec):
         return [spell(value) for value in values]
 
     def json_array(self, values: list[Any]) -> pa.Array:
-        """What `from_json` gave, as cells."""
+        """Convert the values that `from_json` returned to an Arrow array."""
         return arrow.strings(values)
 
     def plainly(self, cells: Cells) -> list[str] | None:
-        """Its values in one spelling, where a file and a request may differ in theirs."""
+        """Return the values as canonical strings, or None if files and requests write them alike."""
         return None
 
     def reason_parts(self, settings: Any) -> tuple[str, ...]:
-        """The columns, after `INPUT_key_`, with which it explains a prediction."""
+        """Return the suffixes of the `INPUT_key_*` output columns that explain a prediction."""
         return ()
 
     def reasons(self, cells: Cells, outputs: Dense) -> list[dict[str, str]]:
-        """Each row's text for each of those."""
+        """Return each row's explanation, as a text for each suffix in `reason_parts`."""
         raise NotImplementedError
 
     def attention(self, cells: Cells, outputs: Dense) -> list[Any] | None:
-        """For the report: one row's sentences and words with their weights."""
+        """Return one row's sentences and words with their attention weights, for the report."""
         return None
 
     def thumbnails(self, cells: Cells) -> list[str] | None:
-        """For the report: one row as base64 JPEGs, unless it is shown as text."""
+        """Return one row as base64 JPEGs for the report, or None if it is shown as text."""
         return None
 
 
 @dataclass(frozen=True)
 class InputKind:
-    """An input's `type`, before any codec is fitted."""
+    """The registry entry for an input `type`: its codecs, and how to fit and configure them."""
 
     codecs: tuple[type[Input], ...]
     fit: Callable[[Any, Observed], list[Input]]
-    """From the input's settings."""
+    """A function that fits the codecs, given the input's settings and training data."""
     defaults: Callable[[Shape, list[str]], Values]
-    """Settings for the whole run, given the inputs of every kind that has this same function."""
+    """A function that returns the run's defaults, given the inputs of all kinds that share it."""
     check: Callable[[Config, Stated, str], None] | None = None
-    """Refuses settings of one input that do not go with the others."""
+    """A function that raises if one input's settings conflict with the rest of the config."""
     hash_files: Callable[[Callable[[], Any]], str] | None = None
-    """Where cells name files: a hash of their content, from a function that yields the cells."""
+    """A function that hashes the files that the cells name, given a function that yields the cells."""
     screen: Callable[[Any, Observed], list[Input]] | None = None
-    """In place of a `fit` that is slow or downloads, for `check`: only the codecs that can refuse a cell."""
+    """A stand-in for a slow or downloading `fit` in `check`. It fits only codecs that can reject a cell."""
     is_blended: bool = True
     """Whether trees or a linear model can read it, as it is encoded by default."""
     profiled_as: str | None = None
-    """For a type that the profile does not know: the one whose cells its own are like, such as "number"."""
+    """The profiler's type that its cells resemble, such as "number", if the profiler lacks this type."""
 
 
 @dataclass(frozen=True)
 class Adjustment:
-    """What was fitted on held-out rows for one head."""
+    """One head's temperature scaling and decision thresholds, fitted on held-out rows."""
 
     temperature: float | None = None
     thresholds: list[float] | None = None
     counts: Counts | None = None
-    """For two classes: what each threshold would give."""
+    """The class counts at each candidate threshold, for binary classification."""
     effective_rows: list[float] | None = None
-    """How many independent rows each class's counts rest on. Earlier formats lack it, and use no margin."""
+    """The effective sample size of each class. Earlier formats lack it, and use no safety margin."""
     positive: int | None = None
+    """The id of the positive class, which follows from the head's settings."""
     cut: float | None = None
-    """The least log-odds at which that class is predicted. These two follow from the head's settings."""
+    """The lowest log-odds at which the positive class is predicted. It also follows from the settings."""
 
 
 @dataclass(frozen=True)
 class Decision:
+    """One head's predictions for a batch, with their log-probabilities and confidence if it has classes."""
+
     chosen: np.ndarray
-    """Class ids, a boolean matrix of labels, numbers, or texts."""
+    """The predictions: class ids, a boolean matrix of labels, numbers, or texts."""
     log_chances: np.ndarray | None = None
     confidence: np.ndarray | None = None
 
     def only(self, rows: np.ndarray) -> "Decision":
+        """Return the predictions for a subset of the rows."""
         parts = (self.log_chances, self.confidence)
         return Decision(self.chosen[rows], *(None if part is None else part[rows] for part in parts))
 
     def levels(self) -> np.ndarray:
-        """[rows, outputs], on a scale where influences add up: each class's log-odds, or the number."""
+        """Return each class's log-odds, or the number, as [rows, outputs]. Attributions add on this scale."""
         if self.log_chances is None:
             return self.chosen[:, None]
         return self.log_chances - np.log(-np.expm1(self.log_chances.clip(max=-1e-15)))
 
     def subjects(self) -> np.ndarray:
-        """Which of those each row's prediction is about."""
+        """Return the index of each row's predicted output among the columns of `levels`."""
         is_one_class = self.log_chances is not None and self.chosen.ndim == 1
         return self.chosen if is_one_class else self.levels().argmax(1)
 
     @staticmethod
-    def among(scores: np.ndarray, chosen: np.ndarray, adjustment: Adjustment) -> "Decision":
-        """For one class among several."""
-        log_chances = log_softmax(scores / (adjustment.temperature or 1.0))
-        return Decision(chosen, log_chances, np.exp(log_chances[np.arange(len(chosen)), chosen]))
+    def among(logits: np.ndarray, chosen: np.ndarray, head_calibration: Adjustment) -> "Decision":
+        """Build single-label predictions from logits and chosen class ids, with temperature scaling."""
+        log_probs = log_softmax(logits / (head_calibration.temperature or 1.0))
+        return Decision(chosen, log_probs, np.exp(log_probs[np.arange(len(chosen)), chosen]))
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """How one head did on each row of a batch."""
+    """The evaluation results of one head for each row of a batch."""
 
     labelled: np.ndarray
     right: np.ndarray | None
-    """None where a prediction is never quite right, as a number is not."""
+    """Whether each prediction is correct. It is None for regression, where none is exact."""
     merit: np.ndarray
-    """What its headline score is the mean of, or nearly so: higher is better."""
+    """Each row's score, where higher is better. Its mean is the main metric, or close to it."""
     mistaken: np.ndarray
     losses: np.ndarray | None = None
     compared: Dense = field(default_factory=dict)
-    """What else `compare` needs of each row."""
+    """The other per-row arrays that `compare` needs."""
 
 
 @dataclass(frozen=True)
 class Asked:
-    """What a prediction should hold beyond each head's choice."""
+    """The optional outputs to add to each head's prediction."""
 
     top_k: int | None = None
     min_confidence: float | None = None
@@ -334,43 +349,43 @@ class Asked:
 
 
 class Tallied(Protocol):
-    """A dataclass of sums and counts, which `+` merges."""
+    """A metric accumulator: a dataclass of sums and counts, which `+` merges."""
 
     def result(self) -> Metrics:
-        """It has at least `loss` and `rows`."""
+        """Return the metrics, which include at least `loss` and `rows`."""
 
 
 class Head(Codec):
-    """A column that a model predicts. Its batch has `labels` to train on, and `labelled` for each row."""
+    """A codec for a target column. Its batch has `labels` to train on, and a `labelled` mask."""
 
     measure: ClassVar[Measure]
-    """What a verdict's merits are."""
+    """The metric that the per-row scores in `Verdict` measure."""
     scoring_parts: ClassVar[tuple[str, ...]] = ()
-    """The arrays of its batch that training does not need."""
+    """The names of the arrays in its batch that only evaluation needs."""
     padding: ClassVar[Mapping[str, int]] = {}
-    """What fills those of its arrays that vary in width, where that is not 0."""
+    """The padding value of each variable-width array, where that is not 0."""
     has_levels: ClassVar[bool] = True
-    """Whether it predicts chances or numbers, whose changes can be put down to the inputs."""
+    """Whether it predicts probabilities or numbers, whose changes can be attributed to the inputs."""
     has_intervals: ClassVar[bool] = False
-    """Whether it predicts the number that its batch has under `values`."""
+    """Whether it supports prediction intervals, for the number that its batch has under `values`."""
 
     def width(self) -> int:
-        """How many scores a predictor gives it for each row."""
+        """Return the number of model outputs for each row."""
         return 1
 
     def check(self, name: str, settings: Any, is_validated: bool) -> None:
-        """Refuses settings that do not suit the labels that it was fitted on."""
+        """Raise if the settings do not suit the labels that the head was fitted on."""
 
     def weighted(self, cells: Cells, weights: np.ndarray) -> "Head":
-        """Return the head with what it has counted or averaged weighted, from a sample of training rows."""
+        """Return a copy whose counts or means use sample weights, estimated from some training rows."""
         return self
 
     def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
-        """What it needs of other columns, even where there are no labels."""
+        """Encode what the head needs from other columns, even for rows without labels."""
         return {}
 
     def label_ids(self, arrays: Arrays) -> Ragged | None:
-        """Each row's classes, if it has classes."""
+        """Return each row's class ids, or None if the head has no classes."""
         return None
 
     def class_names(self) -> list[str]:
@@ -385,107 +400,121 @@ class Head(Codec):
         return []
 
     def with_classes(self, labels: list[str]) -> "Head":
-        """The same head with more classes, which no training row has."""
+        """Return a copy with additional classes, which no training row has."""
         return self
 
     def id_of(self, label: str) -> int:
-        """Below 0 for what is no class of its own."""
+        """Return a label's class id, which is negative if the label is not one of the classes."""
         return NO_LABEL
 
     def sole_classes(self, arrays: Arrays) -> np.ndarray | None:
-        """Each row's class, if it has just one. Such heads may imply each other."""
+        """Return each row's class id if the head is single-label. One such head may determine another."""
         return None
 
     def scores(self, outputs: Dense, settings: Any) -> np.ndarray:
-        """Its outputs on the scale that they are calibrated and decided on."""
+        """Return the model's outputs on the scale used for calibration and prediction: logits for classes."""
         return outputs["scores"].astype(np.float64)
 
     def targets(self, batch: Dense, settings: Any) -> Targets | None:
-        """What trees and a linear model should learn, or None if only the network can serve this head."""
+        """Return the targets for trees and the linear model, or None if only the network supports them."""
         return None
 
     def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: Any) -> float | None:
-        """The summed loss once they are calibrated, or None if that cannot tell scores apart."""
+        """Return the summed loss after calibration, or None if that cannot rank models for this head."""
         return None
 
     def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+        """Fit the temperature and thresholds that `allowed` permits on held-out outputs."""
         return Adjustment()
 
     def needs_cross_fitting(self, batch: Dense, settings: Any) -> bool:
-        """Whether weights and calibration that were fitted on these rows would flatter their own score."""
+        """Return whether fitting ensemble weights and calibration on these rows would bias their metrics."""
         return False
 
-    def settled(self, adjustment: Adjustment, settings: Any) -> Adjustment:
-        """With what follows from the settings that may change after training."""
-        return adjustment
+    def settled(self, head_calibration: Adjustment, settings: Any) -> Adjustment:
+        """Return the calibration with the settings applied that may change after training."""
+        return head_calibration
 
-    def shortfall(self, name: str, adjustment: Adjustment, settings: Any) -> str | None:
-        """What those settings ask for and cannot have."""
+    def shortfall(self, name: str, head_calibration: Adjustment, settings: Any) -> str | None:
+        """Return a message if the threshold that the settings ask for cannot be reached."""
         return None
 
-    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+    def decide(self, scores: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+        """Turn the model's outputs into calibrated predictions."""
         raise NotImplementedError
 
     def empty_scores(self) -> Tallied:
+        """Return an empty metric accumulator."""
         raise NotImplementedError
 
-    def judge(self, decision: Decision, outputs: Dense, batch: Dense, settings: Any, scores: Any) -> Verdict:
-        """It also adds the labelled rows to `scores`, which `empty_scores` made."""
+    def judge(
+        self, decision: Decision, outputs: Dense, batch: Dense, settings: Any, accumulator: Any
+    ) -> Verdict:
+        """Evaluate each row's prediction, and add the labelled rows to an accumulator from `empty_scores`."""
         raise NotImplementedError
 
-    def result(self, scores: Any, adjustment: Adjustment) -> Metrics:
-        return scores.result()
+    def result(self, accumulator: Any, head_calibration: Adjustment) -> Metrics:
+        """Return the metrics from a filled accumulator."""
+        return accumulator.result()
 
     @classmethod
-    def comparable(cls, merits: Merits, compared: Dense) -> list[Merits]:
-        """The measures on which two models are compared, of which `merits` is the first."""
-        return [merits]
+    def comparable(cls, row_scores: Merits, compared: Dense) -> list[Merits]:
+        """Return per-row scores for each metric on which models are compared, starting with `row_scores`."""
+        return [row_scores]
 
     def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
-        """Up to 1, for a label that is surely wrong. At 0 or less, nothing speaks against it."""
+        """Return how suspect each row's label is: 1 if it is surely wrong, and 0 or less with no evidence."""
         return np.zeros(len(batch["labelled"]))
 
-    def column_types(self, asked: Asked) -> dict[str, type]:
-        """The columns that predicting adds, named without the `HEAD_`: each a str, bool, int or float."""
+    def column_types(self, options: Asked) -> dict[str, type]:
+        """Return the type (str, bool, int or float) of each output column, named without `HEAD_`."""
         return {"predicted": float}
 
-    def columns(self, decision: Decision, asked: Asked) -> Dense:
+    def columns(self, decision: Decision, options: Asked) -> Dense:
+        """Return the values of the output columns that `column_types` lists."""
         return {"predicted": np.array(decision.chosen, object)}
 
     def json_values(self) -> list[Any] | None:
-        """All that it can predict, if they can be listed."""
+        """Return every value that the head can predict, or None if they cannot be listed."""
         return None
 
     def details(
-        self, decision: Decision, batch: Dense, merits: np.ndarray, scores: Any, adjustment: Adjustment
+        self,
+        decision: Decision,
+        batch: Dense,
+        row_scores: np.ndarray,
+        accumulator: Any,
+        head_calibration: Adjustment,
     ) -> HeadDetails:
-        """What the report draws, from labelled rows."""
+        """Return the data for the report's charts, computed from labelled rows."""
         return {}
 
-    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
-        """Return the headline scores of some labelled rows, for their confidence intervals."""
+    def estimates(
+        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+    ) -> dict[str, Estimate]:
+        """Return the main metrics of some labelled rows, for computing their confidence intervals."""
         return {}
 
-    def examples(self, decision: Decision, merits: np.ndarray) -> np.ndarray:
-        """The rows that the report shows."""
-        return np.argsort(merits, kind="stable")[:SHOWN_EXAMPLES]
+    def examples(self, decision: Decision, row_scores: np.ndarray) -> np.ndarray:
+        """Return the indices of the rows that the report shows, which by default are the worst."""
+        return np.argsort(row_scores, kind="stable")[:SHOWN_EXAMPLES]
 
 
 @dataclass(frozen=True)
 class HeadKind:
-    """A head's `type`, before its codec is fitted."""
+    """The registry entry for a head `type`: its codec, and how to fit and configure it."""
 
     codec: type[Head]
     fit: Callable[[Any, Observed], Head]
-    """From the head's settings."""
+    """A function that fits the codec, given the head's settings and training data."""
     has_classes: bool = False
     is_stratified: bool = False
-    """Whether a split should give each side its share of each value."""
+    """Whether splits should be stratified by this head's labels."""
     is_blended: bool = True
-    """Whether its outputs are scores, so that members and folds can be averaged."""
+    """Whether its outputs are logits or numbers, which can be averaged over models and folds."""
     defaults: Callable[[Shape, str], Values] | None = None
-    """Settings for the head of that name."""
+    """A function that returns the default settings of the named head."""
     check: Callable[[Config, Stated, str], None] | None = None
     profiled_as: str | None = None
-    """With `check`: as for an input."""
+    """This and `check` mean the same as in `InputKind`."""
     other_codecs: tuple[type[Head], ...] = ()

@@ -1,4 +1,4 @@
-"""What a member sees of some rows, and what it is asked to learn from them."""
+"""The features and targets that trees and the linear model are fitted on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 Tensors = dict[str, np.ndarray]
-"""A fitted member, as it is stored."""
+"""The arrays of a fitted model, as they are stored."""
 
 
 @dataclass(frozen=True)
 class Sparse:
-    """Rows of a wide matrix that is mostly zeros."""
+    """A sparse matrix in CSR form, with each row's length in place of offsets."""
 
     values: np.ndarray
     columns: np.ndarray
@@ -22,15 +22,18 @@ class Sparse:
 
 @dataclass(frozen=True)
 class Features:
+    """The feature matrices of some rows, grouped by the kind of input."""
+
     numbers: np.ndarray
-    """[rows, numbers, 3]: a rank from 0 to 1, a standard score, and whether it is missing."""
+    """A quantile rank, a z-score and a missing flag for each number, as [rows, numbers, 3]."""
     categories: np.ndarray
-    """[rows, categories]: ids."""
+    """The category ids, as [rows, categories]."""
     sizes: tuple[int, ...]
-    """How many ids each category has."""
+    """The number of ids in each categorical column."""
     vectors: np.ndarray
-    """[rows, width]: standard scores."""
+    """The z-scores of the vector inputs, as [rows, width]."""
     bags: tuple[Sparse, ...]
+    """The sparse features of the text inputs, such as bags of n-grams."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -44,33 +47,42 @@ class Features:
 
     @staticmethod
     def joined(parts: Sequence["Features"]) -> "Features":
+        """Concatenate the rows of several batches of features."""
         bags = tuple(
-            Sparse(_join(own, "values"), _join(own, "columns"), _join(own, "lengths"), own[0].width)
-            for own in zip(*(part.bags for part in parts), strict=True)
+            Sparse(
+                _concatenate_field(bag_parts, "values"),
+                _concatenate_field(bag_parts, "columns"),
+                _concatenate_field(bag_parts, "lengths"),
+                bag_parts[0].width,
+            )
+            for bag_parts in zip(*(part.bags for part in parts), strict=True)
         )
-        numbers, categories = _join(parts, "numbers"), _join(parts, "categories")
-        return Features(numbers, categories, parts[0].sizes, _join(parts, "vectors"), bags)
+        numbers, categories = _concatenate_field(parts, "numbers"), _concatenate_field(parts, "categories")
+        return Features(numbers, categories, parts[0].sizes, _concatenate_field(parts, "vectors"), bags)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """One head's labels, on the scale of its scores."""
+    """One head's labels, on the scale of the model's outputs."""
 
     loss: Literal["softmax", "sigmoid", "squares", "absolute"]
     values: np.ndarray
-    """[rows, scores]: ones and zeros for classes, or a standard score."""
+    """Ones and zeros for classes, or a z-score for a number, as [rows, outputs]."""
     weights: np.ndarray
-    """[rows, 1] or [rows, scores]. It is 0 where there is no label."""
+    """The sample weights, as [rows, 1] or [rows, outputs]. They are 0 where there is no label."""
     zero: float = 0.0
-    """For a number: the standard score of 0."""
+    """The z-score of the value 0, for a regression target."""
 
     @staticmethod
     def joined(parts: Sequence["Targets"]) -> "Targets":
-        return replace(parts[0], values=_join(parts, "values"), weights=_join(parts, "weights"))
+        """Concatenate the rows of several batches of targets."""
+        return replace(
+            parts[0], values=_concatenate_field(parts, "values"), weights=_concatenate_field(parts, "weights")
+        )
 
     @property
     def is_skewed_amount(self) -> bool:
-        """Whether it is never negative and has a long tail, as prices and counts have."""
+        """Whether the target is never negative and has a long tail, as prices and counts have."""
         known = self.values[self.weights[:, 0] > 0, 0].astype(np.float64)
         is_amount = self.loss == "squares" and known.min() >= self.zero - 1e-6 * abs(self.zero)
         return bool(is_amount and np.mean((known - known.mean()) ** 3) > known.std() ** 3 > 0)
@@ -84,9 +96,9 @@ class Targets:
         return self.loss == "softmax" and self.values.shape[1] == 2
 
     def distinct_values(self) -> np.ndarray:
-        """Of two classes, only the second needs a score."""
+        """Return the columns of `values` that need a model output: only the second of two classes."""
         return self.values[:, 1:] if self.is_two_classes else self.values
 
 
-def _join(owners: Sequence[object], name: str) -> np.ndarray:
-    return np.concatenate([getattr(owner, name) for owner in owners])
+def _concatenate_field(parts: Sequence[object], name: str) -> np.ndarray:
+    return np.concatenate([getattr(part, name) for part in parts])

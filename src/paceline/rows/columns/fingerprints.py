@@ -34,25 +34,25 @@ Fingerprints = dict[str, np.ndarray]
 
 SKETCH_WORDS = 32
 THUMBNAIL_BRIGHTNESS, THUMBNAIL_COLOUR = 12, 4
-"""The sides of a thumbnail's planes. JPEG keeps less of the colour than of the brightness."""
+"""The side lengths of a thumbnail's planes. JPEG keeps less of the colour than of the brightness."""
 
 _READ_CHARACTERS = 4_000
 _BLOCK_ROWS = 2_048
-_STOCK_SHARE = 0.05
-"""A text or an image that fills so much of a column is a stock value, and identifies no observation."""
+_BOILERPLATE_SHARE = 0.05
+"""A text or image that fills this share of a column is boilerplate, and identifies no observation."""
 _TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], np.float32)
 _IS_DIGIT = np.array([chr(byte) in "0123456789" for byte in range(256)])
 _IS_WORD = np.array([byte > 127 or chr(byte).isalnum() for byte in range(256)])
 
 
-def fingerprint(piece: Piece, inputs: Mapping[str, Input]) -> Fingerprints:
-    """Return the fingerprints of a piece's rows. Unreadable cells are left for the codecs to report."""
-    exact = table = np.zeros(len(piece.rows), np.uint64)
-    frequency = np.ones(len(piece.rows), np.float32)
+def fingerprint(chunk: Piece, inputs: Mapping[str, Input]) -> Fingerprints:
+    """Return the fingerprints of a chunk's rows. Unreadable cells are left for the codecs to report."""
+    exact = table = np.zeros(len(chunk.rows), np.uint64)
+    frequency = np.ones(len(chunk.rows), np.float32)
     texts, thumbnails = [], []
     for name, settings in sorted(inputs.items()):
-        cells = replace(piece.cells(name), reading=piece.reading.aside(), faults={})
-        least_share = _STOCK_SHARE
+        cells = replace(chunk.cells(name), reading=chunk.reading.aside(), faults={})
+        min_frequency = _BOILERPLATE_SHARE
         if preview := PREVIEWS.get(settings.type):
             summaries = map(_summarise_images, preview(cells, settings))
             hashes, thumbnail = map(np.concatenate, zip(*summaries, strict=True))
@@ -61,19 +61,19 @@ def fingerprint(piece: Piece, inputs: Mapping[str, Input]) -> Fingerprints:
             texts.append(present_text(cells.array, cells.reading.data.missing))
             hashes = hash_texts(texts[-1])
         else:
-            hashes, least_share = _hash_values(cells, settings), 0.0
+            hashes, min_frequency = _hash_values(cells, settings), 0.0
             table = combine(table, hashes)
         exact = combine(exact, hashes)
-        shares = _shares(hashes)
-        frequency *= np.where(shares >= least_share, shares, 0)
-    found: Fingerprints = {"exact": exact, "table": table, "frequency": frequency}
+        frequencies = _estimate_frequencies(hashes)
+        frequency *= np.where(frequencies >= min_frequency, frequencies, 0)
+    fingerprints: Fingerprints = {"exact": exact, "table": table, "frequency": frequency}
     if texts:
-        starts = range(0, len(piece.rows), _BLOCK_ROWS)
+        starts = range(0, len(chunk.rows), _BLOCK_ROWS)
         blocks = [[column.slice(start, _BLOCK_ROWS) for column in texts] for start in starts]
-        found["words"] = np.concatenate([_sketch_words(block) for block in blocks])
+        fingerprints["words"] = np.concatenate([_sketch_words(block) for block in blocks])
     if thumbnails:
-        found["thumbnail"] = np.hstack(thumbnails)
-    return found
+        fingerprints["thumbnail"] = np.hstack(thumbnails)
+    return fingerprints
 
 
 def combine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -83,7 +83,7 @@ def combine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return mixed ^ (mixed >> np.uint64(29))
 
 
-def _shares(hashes: np.ndarray) -> np.ndarray:
+def _estimate_frequencies(hashes: np.ndarray) -> np.ndarray:
     """Return the share of the other rows that have each row's value. Counting buckets saves a sort."""
     buckets = (hashes >> np.uint64(46)).astype(np.intp)
     return ((np.bincount(buckets)[buckets] - 1) / max(1, len(hashes) - 1)).astype(np.float32)
@@ -91,15 +91,15 @@ def _shares(hashes: np.ndarray) -> np.ndarray:
 
 def _hash_values(cells: Cells, settings: Input) -> np.ndarray:
     """Hash numbers and dates by their value, so that "1.50" in a CSV file matches 1.5 in a data frame."""
-    array, spelling, missing = cells.array, cells.reading.spelling, cells.reading.data.missing
-    column, is_spelt = cells.column or cells.name, arrow.is_text(array.type)
+    array, formats, missing = cells.array, cells.reading.spelling, cells.reading.data.missing
+    column, is_string = cells.column or cells.name, arrow.is_text(array.type)
     if isinstance(settings, NumberInput):
-        mark = spelling.decimal(column, None) if is_spelt else "."
-        values, unreadable = parse_numbers(array, NumberFormat(mark), missing)
+        decimal_mark = formats.decimal(column, None) if is_string else "."
+        values, unreadable = parse_numbers(array, NumberFormat(decimal_mark), missing)
     elif isinstance(settings, DateInput):
-        order = spelling.date_order(column, None) if is_spelt else "ymd"
+        order = formats.date_order(column, None) if is_string else "ymd"
         values, unreadable = parse_dates(array, DateFormat(order), missing)
-    elif isinstance(settings, CategoryInput) or is_spelt:
+    elif isinstance(settings, CategoryInput) or is_string:
         return hash_texts(pc.utf8_lower(present_text(array, missing)))
     else:
         return hash_texts(array)

@@ -1,4 +1,4 @@
-"""All the codecs of a model: rows to arrays, arrays to batches, and the codecs to files and back."""
+"""The preprocessor, which holds a model's codecs, encodes rows, collates batches, and saves and loads."""
 
 import dataclasses
 import json
@@ -27,7 +27,7 @@ WEIGHTS = "row_weights"
 Collate = Callable[[np.ndarray], Dense]
 
 
-class _Stored(TypedDict):
+class _StoredCodec(TypedDict):
     kind: str
     fields: dict[str, Any]
     tables: dict[str, str]
@@ -35,70 +35,82 @@ class _Stored(TypedDict):
 
 @dataclass(frozen=True)
 class Layout:
+    """The fitted codecs of all of a model's inputs and heads."""
+
     inputs: dict[str, list[Input]]
     heads: dict[str, Head]
     weights: RowWeights | None = None
     ties: Ties | None = None
-    """Formats 1 and 2 lack it."""
+    """The group and time columns. Formats 1 and 2 lack them."""
 
     @property
     def label_columns(self) -> list[str]:
-        """Those that only training and scoring read."""
+        """The target and weight columns, which only training and evaluation read."""
         return [*self.heads, *([self.weights.column] if self.weights else [])]
 
     def only(self, names: Collection[str]) -> "Layout":
+        """Return a preprocessor for only the named inputs and heads."""
         inputs = {name: codecs for name, codecs in self.inputs.items() if name in names}
         heads = {name: codec for name, codec in self.heads.items() if name in names}
         return Layout(inputs, heads, self.weights if heads else None)
 
     def blocks(self) -> "Layout":
-        """Only the codecs of numbers and categories."""
+        """Return a preprocessor with only the numeric and categorical input codecs."""
         inputs = {name: [codec for codec in codecs if codec.block] for name, codecs in self.inputs.items()}
         return Layout({name: codecs for name, codecs in inputs.items() if codecs}, {})
 
     def codecs(self) -> Iterator[tuple[str, Input]]:
-        """Each codec of each input."""
+        """Yield each input codec with its column's name."""
         return ((name, codec) for name, codecs in self.inputs.items() for codec in codecs)
 
     @property
     def piece_rows(self) -> int:
+        """The number of rows to encode at a time, which bounds memory use."""
         share = sum(codec.piece_share() for _, codec in self.codecs())
         return max(16, int(1 / max(share, 1 / PIECE_ROWS)))
 
     @property
     def scoring_rows(self) -> int:
+        """The largest batch size for inference that suits every input."""
         return min(codec.scoring_rows() for _, codec in self.codecs())
 
     def by_length(self, arrays: Arrays, rows: np.ndarray) -> np.ndarray:
-        """The rows in an order in which neighbours pad little."""
-        if not (padded := list(self._padded(arrays))):
+        """Return the rows sorted by sequence length, so that consecutive rows need little padding."""
+        if not (padded := list(self._find_padded_arrays(arrays))):
             return rows
         # Padding costs far more in a sequence than in a bag of n-grams.
-        offsets = max(reversed(padded), key=lambda own: own[0].batching is not Batching.ANY)[1].offsets
+        offsets = max(reversed(padded), key=lambda pair: pair[0].batching is not Batching.ANY)[1].offsets
         return rows[np.argsort(offsets[rows + 1] - offsets[rows], kind="stable")]
 
     def grouped_by(self, arrays: Arrays) -> Ragged | None:
-        """The array whose lengths should be alike within a training batch."""
+        """Return the ragged array by whose lengths training batches should be bucketed, if any."""
         if any(codec.batching is Batching.MIXED for _, codec in self.codecs()):
             return None
-        alike = [ragged for codec, ragged in self._padded(arrays) if codec.batching is Batching.LIKE_LENGTHS]
-        return max(alike, key=lambda ragged: len(ragged.values), default=None)
+        candidates = [
+            ragged
+            for codec, ragged in self._find_padded_arrays(arrays)
+            if codec.batching is Batching.LIKE_LENGTHS
+        ]
+        return max(candidates, key=lambda ragged: len(ragged.values), default=None)
 
-    def _padded(self, arrays: Arrays) -> Iterator[tuple[Input, Ragged]]:
+    def _find_padded_arrays(self, arrays: Arrays) -> Iterator[tuple[Input, Ragged]]:
         for name, codec in self.codecs():
             if codec.padded and isinstance(ragged := arrays.get(f"{name}/{codec.padded}"), Ragged):
                 yield codec, ragged
 
     def match(self, table: Table, labels: bool) -> dict[str, str]:
-        """The table's names for all the inputs and, with `labels`, for the heads that it has."""
+        """Map the inputs and, with `labels`, the other columns that the table has to its names for them.
+
+        Raise if an input is absent, or if `labels` is set and no head is present.
+        """
         names = match_columns(
             table, [*self.inputs, *(self.label_columns + (self.ties or Ties()).columns) * labels]
         )
         if absent := [name for name in self.inputs if name not in names]:
-            near = closest(absent[0], set(table.columns) - set(names.values()))
+            suggestion = closest(absent[0], set(table.columns) - set(names.values()))
             hint = (
-                f'Is it "{near}"? Rename it.'
-                if near
+                f'Is it "{suggestion}"? Rename it.'
+                if suggestion
                 else f"It has {quoted(table.columns, limit=12)}. Add it."
             )
             raise PacelineError(
@@ -113,23 +125,30 @@ class Layout:
             notices.warn(f'{table.name} has no column "{self.weights.column}", so each row counts the same.')
         return names
 
-    def encode(self, piece: Piece) -> Arrays:
-        """Arrays named `COLUMN/part`, but for the blocks. A head is encoded if the piece has its column."""
-        arrays = self._named(lambda name, codec: codec.encode(piece.cells(name)))
+    def encode(self, chunk: Piece) -> Arrays:
+        """Encode a chunk as arrays keyed `COLUMN/part`, or by their `block` if columns share them.
+
+        A head's labels are encoded only if the chunk has its column.
+        """
+        arrays = self._collect_input_arrays(lambda name, codec: codec.encode(chunk.cells(name)))
         for name, head in self.heads.items():
-            parts = head.encode(piece.cells(name)) if name in piece.names else {}
-            arrays |= {f"{name}/{part}": a for part, a in (parts | head.encode_context(piece.cells)).items()}
-        if self.weights and self.weights.column in piece.names:
-            arrays[WEIGHTS] = self.weights.encode(piece.cells(self.weights.column))
+            parts = head.encode(chunk.cells(name)) if name in chunk.names else {}
+            arrays |= {
+                f"{name}/{part}": array for part, array in (parts | head.encode_context(chunk.cells)).items()
+            }
+        if self.weights and self.weights.column in chunk.names:
+            arrays[WEIGHTS] = self.weights.encode(chunk.cells(self.weights.column))
         return arrays
 
     def probe(self, probe: Probe) -> Dense:
-        batch = self._named(lambda name, codec: codec.probe(probe))
+        """Return a random dummy batch for tracing the network."""
+        batch = self._collect_input_arrays(lambda name, codec: codec.probe(probe))
         for name, head in self.heads.items():
             batch |= {f"{name}/{part}": array for part, array in head.probe(probe).items()}
         return batch
 
     def free_axes(self, key: str) -> list[str]:
+        """Return the names of an array's dynamic axes in an exported graph, apart from the batch axis."""
         name, _, part = key.rpartition("/")
         codecs: list[Codec] = [
             *self.inputs.get(name, []),
@@ -137,49 +156,57 @@ class Layout:
         ]
         return [f"{name}_{axis}" for codec in codecs for axis in codec.free_axes.get(part, [])]
 
-    def _named(self, make: Callable[[str, Input], Mapping[str, Any]]) -> dict[str, Any]:
+    def _collect_input_arrays(self, make: Callable[[str, Input], Mapping[str, Any]]) -> dict[str, Any]:
+        """Call `make` on each input codec and key its arrays, concatenating those that share a `block`."""
         parts: dict[str, list[Any]] = {}
         for name, codec in self.codecs():
             for part, array in make(name, codec).items():
                 parts.setdefault(codec.block or f"{name}/{part}", []).append(array)
-        return {key: own[0] if len(own) == 1 else np.concatenate(own, axis=1) for key, own in parts.items()}
+        return {
+            key: arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=1)
+            for key, arrays in parts.items()
+        }
 
     def collator(self, arrays: Arrays) -> Collate:
-        """Makes the batch of any rows of some encoded arrays."""
-        owners: dict[str, Codec] = {
+        """Return a function that makes a batch from any rows of the encoded arrays."""
+        collating_codecs: dict[str, Codec] = {
             name: codecs[0] for name, codecs in self.inputs.items() if not codecs[0].block
         }
-        plan = [(f"{name}/", codec, of_column(arrays, name)) for name, codec in (owners | self.heads).items()]
+        plan = [
+            (f"{name}/", codec, of_column(arrays, name))
+            for name, codec in (collating_codecs | self.heads).items()
+        ]
         plan.append(("", Codec(), {key: array for key, array in arrays.items() if "/" not in key}))
         if WEIGHTS in arrays:
             weights = {"weights": plan[-1][2].pop(WEIGHTS)}
             plan += [(f"{name}/", Codec(), weights) for name in self.heads]
         return lambda rows: {
             prefix + part: array
-            for prefix, codec, own in plan
-            if own
-            for part, array in codec.collate(own, rows).items()
+            for prefix, codec, codec_arrays in plan
+            if codec_arrays
+            for part, array in codec.collate(codec_arrays, rows).items()
         }
 
     def features(self, batch: Dense) -> Features:
-        """A batch as trees and a linear model see it."""
+        """Convert a batch to the features that trees and the linear model read."""
         rows = len(batch["rows"])
-        others = [
+        matrices = [
             codec.for_members(of_column(batch, name)) for name, codec in self.codecs() if not codec.block
         ]
-        vectors = [own for own in others if isinstance(own, np.ndarray)]
+        vectors = [matrix for matrix in matrices if isinstance(matrix, np.ndarray)]
         return Features(
             batch.get("numbers", np.empty((rows, 0, 3), np.float32)),
             batch.get("categories", np.empty((rows, 0), np.int32)),
             tuple(codec.size for _, codec in self.codecs() if codec.block == "categories"),  # type: ignore[attr-defined]
             np.concatenate([np.empty((rows, 0), np.float32), *vectors], 1),
-            tuple(own for own in others if isinstance(own, Sparse)),
+            tuple(matrix for matrix in matrices if isinstance(matrix, Sparse)),
         )
 
     def to_files(self) -> dict[str, bytes]:
+        """Serialise the codecs, with their arrays in a safetensors file and their other fields in JSON."""
         tables: dict[str, np.ndarray] = {}
 
-        def describe(codec: Any) -> _Stored:
+        def describe(codec: Any) -> _StoredCodec:
             fields = {field.name: getattr(codec, field.name) for field in dataclasses.fields(codec)}
             keys = {}
             for name in [name for name, value in fields.items() if isinstance(value, np.ndarray)]:
@@ -199,7 +226,7 @@ class Layout:
     def from_files(files: Mapping[str, bytes]) -> "Layout":
         description, tables = json.loads(files[DESCRIPTIONS]), safetensors.numpy.load(files[TABLES])
 
-        def build(entry: _Stored) -> Any:
+        def build(entry: _StoredCodec) -> Any:
             return CODECS[entry["kind"]](
                 **entry["fields"], **{n: tables[key] for n, key in entry["tables"].items()}
             )

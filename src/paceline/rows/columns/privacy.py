@@ -1,4 +1,4 @@
-"""Keeping the values of single rows out of a model's files, which are shared more widely than its data."""
+"""Keeps the values of single rows out of a model's files, which are shared more widely than its data."""
 
 import numpy as np
 
@@ -8,10 +8,10 @@ MISSING_NUMBER = (0.5, 0.0, 1.0)
 
 
 def averaged_where_rare(chosen: np.ndarray, sample: np.ndarray) -> np.ndarray:
-    """Return some rows of a sample of the numbers block, with no number that only a few of its rows have.
+    """Return the `chosen` rows of `sample`, with each number that only a few rows have replaced.
 
-    Such a number becomes the mean of its neighbours in its column, or missing if it has too few. Both arrays
-    are [rows, columns, 3], with a rank, a standard score and a missing flag.
+    Such a number becomes the mean of the nearest values in its column, or missing if there are too few. Both
+    arrays are [rows, columns, 3], with a rank, a z-score and a missing flag.
     """
     chosen = chosen.copy()
     for column in range(chosen.shape[1]):
@@ -19,10 +19,10 @@ def averaged_where_rare(chosen: np.ndarray, sample: np.ndarray) -> np.ndarray:
         if len(present) < MIN_SHARED_ROWS:
             chosen[:, column] = MISSING_NUMBER
             continue
-        # The rank and the score both rise with the number, and either may be level where the other is not.
-        keys, wanted = (own[:, :2].sum(1, dtype=np.float64) for own in (present, chosen[:, column]))
+        # The rank and the z-score both rise with the number, and either may be flat where the other is not.
+        keys, chosen_keys = (array[:, :2].sum(1, dtype=np.float64) for array in (present, chosen[:, column]))
         order = keys.argsort()
-        first, stop = (keys.searchsorted(wanted, side, order) for side in ("left", "right"))
+        first, stop = (keys.searchsorted(chosen_keys, side, order) for side in ("left", "right"))
         starts = ((first + stop - MIN_SHARED_ROWS) // 2).clip(0, len(present) - MIN_SHARED_ROWS)
         means = present[order[starts[:, None] + np.arange(MIN_SHARED_ROWS)]].mean(1)
         is_rare = (stop - first < MIN_SHARED_ROWS) & (chosen[:, column, 2] == 0)

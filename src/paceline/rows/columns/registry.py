@@ -9,7 +9,7 @@ from paceline.rows.columns.inputs import category, date, image, mixed, text, vec
 from paceline.rows.columns.inputs.image_previews import image_previews
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 
-# Each brings its own way to train. The later in this table, the more it decides.
+# Each type brings its own training defaults. Later entries override earlier ones.
 INPUTS: dict[str, InputKind] = {
     "number": mixed.KIND,
     "date": date.KIND,
@@ -20,7 +20,7 @@ INPUTS: dict[str, InputKind] = {
     "image": image.KIND,
 }
 PREVIEWS = {"image": image_previews}
-"""For the inputs whose copies are recognised by their pixels."""
+"""The thumbnail function of each input type whose duplicates are recognised by their pixels."""
 HEADS: dict[str, HeadKind] = {
     "category": category_head.KIND,
     "multilabel": multilabel_head.KIND,
@@ -37,7 +37,7 @@ CODECS: dict[str, type[Codec]] = {
 
 
 def input_type_for(profiled: str) -> str:
-    """Several labels in a cell are read as its words."""
+    """Return the input type for a column's profiled type. Multilabel cells are read as text."""
     return "text" if profiled == "multilabel" else profiled
 
 

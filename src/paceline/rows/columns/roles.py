@@ -1,4 +1,4 @@
-"""Columns that say when a row happened, whose it is and how much it counts, and those to leave out."""
+"""The columns with a special role: each row's time, group and sample weight."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class RowWeights:
-    """Stored with the codecs, since `evaluate` weighs its scores too."""
+    """The sample weight column. It is stored with the codecs, since `evaluate` weights its metrics too."""
 
     column: str
     format: dict[str, Any]
@@ -28,20 +28,20 @@ class RowWeights:
 
     @staticmethod
     def fit(cells: Cells, profile: "ColumnProfile") -> "RowWeights":
-        unscaled = RowWeights(cells.name, dataclasses.asdict(profile.number_format), 1.0)
-        # What is wrong with a cell is told when the file is encoded, where its place is known.
+        unscaled_weights = RowWeights(cells.name, dataclasses.asdict(profile.number_format), 1.0)
+        # What is wrong with a cell is reported when the file is encoded, where its location is known.
         numbers = np.nan_to_num(cells.numbers(profile.number_format))
         if not numbers.any() and profile.type == "number":
             raise PacelineError(f'data.weight: column "{cells.name}" is 0 in every row. Name another.')
-        return dataclasses.replace(unscaled, mean=float(np.abs(numbers).mean()) or 1.0)
+        return dataclasses.replace(unscaled_weights, mean=float(np.abs(numbers).mean()) or 1.0)
 
     def relative(self, cells: Cells) -> np.ndarray:
         """Return the weights of a sample of rows. Bad cells count as 0 here, and `encode` reports them."""
         return np.nan_to_num(cells.numbers(NumberFormat(**self.format))).clip(0) / self.mean
 
     def encode(self, cells: Cells) -> np.ndarray:
-        """With a mean of about 1, so that the unit of the weights does not change the model."""
-        numbers = _complete(cells, cells.numbers(NumberFormat(**self.format)), "weight", "a number")
+        """Return weights scaled to a mean of about 1, so that their unit does not change the model."""
+        numbers = _require_complete(cells, cells.numbers(NumberFormat(**self.format)), "weight", "a number")
         for row in np.flatnonzero(numbers < 0)[:1].tolist():
             raise PacelineError(
                 f'{cells.place(row)}: the weight in column "{cells.name}" is {numbers[row]:g}. '
@@ -52,7 +52,10 @@ class RowWeights:
 
 @dataclass
 class Ties:
-    """The group and time columns. They are stored with the codecs, since `evaluate` counts units too."""
+    """The group and time columns. They are stored with the codecs, since `evaluate` needs them too.
+
+    It uses them to tell which rows are independent.
+    """
 
     group: str | None = None
     time: str | None = None
@@ -61,53 +64,61 @@ class Ties:
 
     @staticmethod
     def of(group: str | None, time: "ColumnProfile | None") -> "Ties":
+        """Build it from the group column's name and the time column's profile."""
         if not time:
             return Ties(group)
-        spelling = time.date_format if time.is_date else time.number_format
-        return Ties(group, time.name, time.is_date, dataclasses.asdict(spelling))
+        time_format = time.date_format if time.is_date else time.number_format
+        return Ties(group, time.name, time.is_date, dataclasses.asdict(time_format))
 
     @property
     def columns(self) -> list[str]:
         return [name for name in (self.group, self.time) if name]
 
-    def encode(self, piece: Piece) -> dict[str, np.ndarray]:
-        """Return each row's group and time, for those of the two columns that the piece has."""
+    def encode(self, chunk: Piece) -> dict[str, np.ndarray]:
+        """Return each row's group and time, for those of the two columns that the chunk has."""
         arrays = {}
-        if self.group and self.group in piece.names:
-            arrays["groups"] = groups(piece.cells(self.group), piece.start)
-        if self.time and self.time in piece.names:
-            cells = dataclasses.replace(piece.cells(self.time), reading=piece.reading.aside(), faults={})
-            arrays["times"] = np.nan_to_num(self._times(cells), nan=-np.inf)
+        if self.group and self.group in chunk.names:
+            arrays["groups"] = groups(chunk.cells(self.group), chunk.start)
+        if self.time and self.time in chunk.names:
+            cells = dataclasses.replace(chunk.cells(self.time), reading=chunk.reading.aside(), faults={})
+            arrays["times"] = np.nan_to_num(self._parse_times(cells), nan=-np.inf)
         return arrays
 
-    def require_times(self, piece: Piece) -> None:
+    def require_times(self, chunk: Piece) -> None:
+        """Raise if there is a time column and any row lacks a valid time."""
         if self.time:
-            cells = piece.cells(self.time)
-            _complete(cells, self._times(cells), "time", "a date" if self.is_date else "a date or a number")
+            cells = chunk.cells(self.time)
+            _require_complete(
+                cells, self._parse_times(cells), "time", "a date" if self.is_date else "a date or a number"
+            )
 
-    def _times(self, cells: Cells) -> np.ndarray:
+    def _parse_times(self, cells: Cells) -> np.ndarray:
         if self.is_date:
             return cells.seconds(DateFormat(**self.time_format))
         return cells.numbers(NumberFormat(**self.time_format))
 
 
 def groups(cells: Cells, start: int) -> np.ndarray:
-    """A hash for each row. A row without a group is one of its own; `start` is the first one's number."""
-    texts, which = cells.distinct()
+    """Return a hash of each row's group. A row without one gets a unique hash.
+
+    `start` is the index of the first row in the table.
+    """
+    texts, inverse = cells.distinct()
     merge = cells.reading.data.merge_labels
-    hashes = hash_texts(arrow.strings([label_key(text or "", merge) for text in texts]))[which]
-    is_alone = np.array([text is None for text in texts])[which]
-    return hashes + is_alone * np.arange(start + 1, start + 1 + len(cells), dtype=np.uint64)
+    hashes = hash_texts(arrow.strings([label_key(text or "", merge) for text in texts]))[inverse]
+    has_no_group = np.array([text is None for text in texts])[inverse]
+    return hashes + has_no_group * np.arange(start + 1, start + 1 + len(cells), dtype=np.uint64)
 
 
-def _complete(cells: Cells, values: np.ndarray, role: str, wanted: str) -> np.ndarray:
+def _require_complete(cells: Cells, values: np.ndarray, role: str, expected: str) -> np.ndarray:
+    """Return `values`, or raise for the first one that is NaN in an otherwise readable row."""
     for row in np.flatnonzero(np.isnan(values)).tolist():
         if row in cells.faults and cells.faults[row].column is None:
             continue  # the whole line is unreadable, which is counted elsewhere
         cell = cells.array[row].as_py()
-        found = "is empty" if cell is None or not str(cell).strip() else f'holds "{shorten(str(cell))}"'
+        problem = "is empty" if cell is None or not str(cell).strip() else f'holds "{shorten(str(cell))}"'
         raise PacelineError(
-            f'{cells.place(row)}: column "{cells.name}" {found}, and data.{role} needs {wanted} '
+            f'{cells.place(row)}: column "{cells.name}" {problem}, and data.{role} needs {expected} '
             "in every row. "
             "Fill it in, or remove the row."
         )

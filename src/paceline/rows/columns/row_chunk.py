@@ -1,4 +1,4 @@
-"""Some rows of a table as codecs see them: column by column, each cell knowing its place."""
+"""A chunk of a table's rows as codecs read it: column by column, with each cell's location for errors."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,7 +21,7 @@ PIECE_ROWS = 16_384
 
 
 class Reading:
-    """What is learnt in one pass over one table. Without a table, the cells are a request's."""
+    """The formats detected and warnings collected in one pass over a table, or a request if it has none."""
 
     def __init__(self, data: Data, table: Table | None = None) -> None:
         self.data, self.spelling = data, Spelling(data, table)
@@ -29,7 +29,7 @@ class Reading:
         self.notes: dict[str, Note] = {}
 
     def aside(self) -> "Reading":
-        """For cells that are not the file's own, so that nothing is reported about them."""
+        """Return a copy whose warnings are discarded, for cells that should not be reported on."""
         other = copy.copy(self)
         other.notes = {}
         return other
@@ -37,7 +37,7 @@ class Reading:
 
 @dataclass
 class Note:
-    """The rows that a remark applies to."""
+    """The number of rows that one warning applies to, with an example."""
 
     example: str
     is_routine: bool
@@ -47,14 +47,14 @@ class Note:
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a row is unusable."""
+    """The reason that a row is unusable."""
 
     cause: str
-    """Without a column, the whole message."""
+    """What is wrong with the cell. If `column` is None, this is the whole message."""
     column: str | None = None
     place: str = ""
     may_mean_missing: bool = False
-    """Whether the cell could be somebody's way to write a missing value. Then `cause` has no remedy yet."""
+    """Whether the cell could be a marker for a missing value. If so, `cause` suggests no fix itself."""
 
     def __str__(self) -> str:
         remedy = " Mend it, or list it under data.missing." if self.may_mean_missing else ""
@@ -67,156 +67,173 @@ class Fault:
 
 @dataclass(frozen=True)
 class Cells:
-    """One column of some rows."""
+    """One column of a chunk of rows, with methods that parse it and record problems."""
 
     name: str
     array: pa.Array
     reading: Reading
     place: Callable[[int], str] = str
+    """A function that returns a row's location in its file, for messages."""
     faults: dict[int, Fault] = field(default_factory=dict)
-    """Why each unusable row is so. All the columns of the rows share it."""
+    """The reason that each unusable row was rejected. All the columns of a chunk share this dict."""
     neighbour: Callable[[str], "Cells"] | None = None
+    """A function that returns another column of the same rows."""
     column: str | None = None
-    """The table's own name for it, if it has a table."""
+    """The column's name in the table, if it comes from a table."""
 
     def __len__(self) -> int:
         return len(self.array)
 
     def texts(self) -> list[str]:
-        """A missing cell is an empty text."""
+        """Return the cells as strings, with an empty string for a missing cell."""
         missing = {None, *self.reading.data.missing}
         return ["" if text in missing else text for text in as_text(self.array).to_pylist()]
 
     def distinct(self) -> tuple[list[str | None], np.ndarray]:
-        """The different texts, with None for a missing cell, and each row's position among them."""
+        """Return the unique strings, with None for a missing cell, and each row's index into them."""
         coded = as_text(self.array).dictionary_encode(null_encoding="encode")
         missing = {"", *self.reading.data.missing}
         texts = [None if t is None or t.strip() in missing else t for t in coded.dictionary.to_pylist()]
         return texts, arrow.to_numpy(coded.indices)
 
     def look_up(self, known: KnownLabels) -> tuple[list[str | None], list[int | None], np.ndarray]:
-        """As `distinct`, with each text's position among those that training had."""
-        texts, which = self.distinct()
-        found = [None if text is None else known.find(text) for text in texts]
-        respelt = [
-            t is not None and i is not None and known.is_respelt(t) for t, i in zip(texts, found, strict=True)
+        """Return the unique strings, the id of each in `known` or None, and each row's index into them."""
+        texts, inverse = self.distinct()
+        class_ids = [None if text is None else known.find(text) for text in texts]
+        is_respelt = [
+            t is not None and i is not None and known.is_respelt(t)
+            for t, i in zip(texts, class_ids, strict=True)
         ]
-        self.note_rows(np.array(respelt, bool)[which], "was read as a value that training spells otherwise")
-        return texts, found, which
+        self.note_rows(
+            np.array(is_respelt, bool)[inverse], "was read as a value that training spells otherwise"
+        )
+        return texts, class_ids, inverse
 
-    def numbers(self, usual: NumberFormat, are_flags: bool = False) -> np.ndarray:
-        """NaN where missing. `usual` is the training file's format, for when this file leaves it open."""
-        values, bad = self.reading.spelling.numbers(self.column or self.name, self.array, usual)
+    def numbers(self, default_format: NumberFormat, are_flags: bool = False) -> np.ndarray:
+        """Parse the cells as numbers, with NaN where missing, and reject those that cannot be parsed.
+
+        `default_format` is the training file's, and applies where this file is ambiguous. With `are_flags`,
+        boolean words are read as 1 and 0.
+        """
+        values, bad = self.reading.spelling.numbers(self.column or self.name, self.array, default_format)
         if are_flags and bad.any():
-            texts, which = self.distinct()
-            flags = np.array([flag_of(text or "") for text in texts], float)[which]
+            texts, inverse = self.distinct()
+            flags = np.array([flag_of(text or "") for text in texts], float)[inverse]
             values, bad = np.where(bad, flags, values), bad & np.isnan(flags)
-        wanted = "a time such as 01:50:07" if usual.clock else "a finite number"
-        if bad.any() and self._tolerates(usual.words):
-            words = self._among(bad, lambda text: is_word(text, usual))
-            texts, which = self.distinct()
+        expected = "a time such as 01:50:07" if default_format.clock else "a finite number"
+        if bad.any() and self._allows_words(default_format.words):
+            is_word_cell = self._filter_mask(bad, lambda text: is_word(text, default_format))
+            texts, inverse = self.distinct()
             bounds = np.full(len(texts), np.nan)
-            for i in np.unique(which[words]).tolist():
-                bounds[i] = parse_bound(texts[i] or "", usual)
-            values, bad = np.where(words, bounds[which], values), bad & ~words
-            if usual.words == "warn":
-                self._note_words(words & np.isnan(values), wanted, "missing")
-                self._note_words(words & ~np.isnan(values), wanted, "its bound")
-        self.reject_values(bad, wanted)
+            for i in np.unique(inverse[is_word_cell]).tolist():
+                bounds[i] = parse_bound(texts[i] or "", default_format)
+            values, bad = np.where(is_word_cell, bounds[inverse], values), bad & ~is_word_cell
+            if default_format.words == "warn":
+                self._note_words(is_word_cell & np.isnan(values), expected, "missing")
+                self._note_words(is_word_cell & ~np.isnan(values), expected, "its bound")
+        self.reject_values(bad, expected)
         self.reject_values(huge := np.abs(values) > LARGEST, f"a number between -{LARGEST:g} and {LARGEST:g}")
         return np.where(huge, np.nan, values)
 
-    def are_words(self, usual: NumberFormat) -> np.ndarray:
-        """Return which cells are neither numbers nor missing."""
-        bad = self.reading.spelling.numbers(self.column or self.name, self.array, usual)[1]
-        return self._among(bad, lambda text: is_word(text, usual)) if bad.any() else bad
+    def are_words(self, default_format: NumberFormat) -> np.ndarray:
+        """Return a mask of the cells that are neither numbers nor missing."""
+        bad = self.reading.spelling.numbers(self.column or self.name, self.array, default_format)[1]
+        return self._filter_mask(bad, lambda text: is_word(text, default_format)) if bad.any() else bad
 
-    def seconds(self, usual: DateFormat, local: bool = False) -> np.ndarray:
-        """The same for dates. With `local`, any zone is ignored."""
+    def seconds(self, default_format: DateFormat, local: bool = False) -> np.ndarray:
+        """Parse dates as Unix seconds, as `numbers` parses numbers. With `local`, ignore any time zone."""
         array = without_zones(self.array) if local else self.array
-        seconds, bad = self.reading.spelling.seconds(self.column or self.name, array, usual)
-        if bad.any() and self._tolerates(usual.words):
-            words = self._among(bad, is_placeholder)
+        seconds, bad = self.reading.spelling.seconds(self.column or self.name, array, default_format)
+        if bad.any() and self._allows_words(default_format.words):
+            words = self._filter_mask(bad, is_placeholder)
             bad = bad & ~words
-            if usual.words == "warn":
+            if default_format.words == "warn":
                 self._note_words(words, "a date", "missing")
         self.reject_values(bad, "a date")
         return seconds
 
-    def _tolerates(self, policy: WordPolicy) -> bool:
-        """A request is refused in place of a warning, since its sender can correct it at once."""
+    def _allows_words(self, policy: WordPolicy) -> bool:
+        """Return whether words are accepted. Under "warn" a request fails, as its sender can fix it."""
         return policy == "allow" or (policy == "warn" and self.reading.opens_files)
 
-    def _among(self, rows: np.ndarray, test: Callable[[str], bool]) -> np.ndarray:
-        """Narrow a mask to the cells that pass a test, which runs once for each distinct text."""
-        texts, which = self.distinct()
+    def _filter_mask(self, rows: np.ndarray, predicate: Callable[[str], bool]) -> np.ndarray:
+        """Narrow a mask to the cells that satisfy a predicate, which runs once for each unique string."""
+        texts, inverse = self.distinct()
         passes = np.zeros(len(texts), bool)
-        for i in np.unique(which[rows]).tolist():
-            passes[i] = test(texts[i] or "")
-        return rows & passes[which]
+        for i in np.unique(inverse[rows]).tolist():
+            passes[i] = predicate(texts[i] or "")
+        return rows & passes[inverse]
 
-    def _note_words(self, rows: np.ndarray, wanted: str, reading: str) -> None:
+    def _note_words(self, rows: np.ndarray, expected: str, read_as: str) -> None:
+        """Record a warning that the masked rows hold words, and how those were read."""
         if rows.any():
             row = int(rows.argmax())
             example = f", such as {quoted([self.array[row].as_py()])} at {self.place(row)}"
-            self.note(rows.sum(), f"is not {wanted}, and was read as {reading},", example)
+            self.note(rows.sum(), f"is not {expected}, and was read as {read_as},", example)
 
     def spread(self, count: int) -> "Cells":
-        """At most `count` cells, evenly spaced. What is wrong with them is not recorded."""
+        """Return at most `count` evenly spaced cells. Their errors are not recorded in this chunk."""
         rows = np.unique(np.linspace(0, len(self) - 1, count).astype(np.int64))
         return replace(self, array=self.array.take(arrow.from_numpy(rows)), faults={})
 
     def reject(self, row: int, cause: str, may_mean_missing: bool = False) -> None:
+        """Mark a row as unusable, unless it already is."""
         if row not in self.faults:
             self.faults[row] = Fault(cause, self.name, self.place(row), may_mean_missing)
 
-    def reject_values(self, bad: np.ndarray, wanted: str) -> None:
+    def reject_values(self, bad: np.ndarray, expected: str) -> None:
+        """Mark the masked rows as unusable because their cells are not what `expected` describes."""
         for row in np.flatnonzero(bad).tolist():
             value = shorten(str(self.array[row].as_py()))
-            self.reject(row, f'holds "{value}", which is not {wanted}.', may_mean_missing=True)
+            self.reject(row, f'holds "{value}", which is not {expected}.', may_mean_missing=True)
 
-    def note(self, count: int, remark: str, example: str = "", is_routine: bool = False) -> None:
+    def note(self, count: int, message: str, example: str = "", is_routine: bool = False) -> None:
+        """Add `count` rows to a warning about this column."""
         if count:
-            note = self.reading.notes.setdefault(f'column "{self.name}" {remark}', Note(example, is_routine))
+            note = self.reading.notes.setdefault(f'column "{self.name}" {message}', Note(example, is_routine))
             note.rows += int(count)
 
-    def note_rows(self, rows: np.ndarray, remark: str, is_routine: bool = False) -> None:
-        """`rows` is a mask, and the first of them is the example."""
+    def note_rows(self, rows: np.ndarray, message: str, is_routine: bool = False) -> None:
+        """Add the masked rows to a warning about this column, with the first of them as the example."""
         if rows.any():
             example = quoted(as_text(self.array.slice(int(rows.argmax()), 1)).to_pylist())
-            self.note(rows.sum(), remark, f", such as {example}", is_routine)
+            self.note(rows.sum(), message, f", such as {example}", is_routine)
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Some rows of a table."""
+    """A chunk of a table's rows, with what is needed to parse them and to locate errors."""
 
     rows: pa.Table
     names: Mapping[str, str]
-    """The table's own name for each of the model's columns."""
+    """The table's name for each of the model's columns."""
     reading: Reading
     place: Callable[[int], str]
     faults: dict[int, Fault]
     start: int = 0
-    """The number of its first row in the table."""
+    """The index of its first row in the table."""
 
     def cells(self, name: str) -> Cells:
         array = arrow.contiguous(self.rows.column(self.names[name]))
         return Cells(name, array, self.reading, self.place, self.faults, self.cells, self.names[name])
 
     def shown(self, name: str, width: int) -> list[str]:
-        """A column's cells, each on one short line."""
+        """Return a column's cells for display, each on one line of at most `width` characters."""
         texts = as_text(self.cells(name).array).to_pylist()
         return [shorten(" ".join((text or "")[: 4 * width].split()), width) for text in texts]
 
     def empty_rows(self) -> int:
-        """But for the unreadable ones."""
+        """Count the rows in which every cell is null, leaving out those rejected as unreadable."""
         if not all(column.null_count for column in self.rows.columns):
             return 0
-        filled = np.any([arrow.to_numpy(arrow.contiguous(own).is_valid()) for own in self.rows.columns], 0)
+        filled = np.any(
+            [arrow.to_numpy(arrow.contiguous(column).is_valid()) for column in self.rows.columns], 0
+        )
         return len(set(np.flatnonzero(~filled).tolist()) - set(self.faults))
 
     def only(self, rows: np.ndarray) -> "Piece":
+        """Return a chunk with only the given rows, and no recorded errors."""
+
         def place(row: int) -> str:
             return self.place(int(rows[row]))
 
@@ -224,20 +241,21 @@ class Piece:
 
 
 Fetch = Callable[[Iterable[int]], dict[int, Piece]]
-"""Some rows of a table by their numbers, each as a piece of its own."""
+"""A function that fetches rows of a table by index, each as a chunk of one row."""
 
 
 def pieces(
     table: Table, names: Mapping[str, str], reading: Reading, size: int = PIECE_ROWS
 ) -> Iterator[Piece]:
-    before = 0
+    """Yield a table's rows in chunks of at most `size`."""
+    rows_before = 0
     for chunk in table.chunks():
         for start in range(0, len(chunk), size):
 
             def place(row: int, chunk: Chunk = chunk, start: int = start) -> str:
                 return chunk.place(start + row)
 
-            bad = ((row, why) for row, why in chunk.bad.items() if start <= row < start + size)
-            faults = {row - start: Fault(f"{chunk.place(row)}: {why}.") for row, why in bad}
-            yield Piece(chunk.rows.slice(start, size), names, reading, place, faults, before + start)
-        before += len(chunk)
+            bad = ((row, reason) for row, reason in chunk.bad.items() if start <= row < start + size)
+            faults = {row - start: Fault(f"{chunk.place(row)}: {reason}.") for row, reason in bad}
+            yield Piece(chunk.rows.slice(start, size), names, reading, place, faults, rows_before + start)
+        rows_before += len(chunk)

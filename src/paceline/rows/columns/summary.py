@@ -1,4 +1,4 @@
-"""What the defaults for a table are chosen from."""
+"""The summary of the data and the user's config from which the defaults are chosen."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,36 +14,39 @@ T = TypeVar("T")
 
 NAME_LENGTH = 40
 LONG_TEXT = 400
-"""Characters. Beyond this, word order adds little to n-grams and costs much."""
+"""The length in characters beyond which word order adds little to n-grams and costs much."""
 TUNED_FROM = 2_000
-"""Rows. On fewer, tuning a pretrained encoder adds little to its frozen features in folds."""
+"""The row count below which fine-tuning adds little to an encoder's frozen features in cross-validation."""
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The facts about the training data and the user's config that the defaults depend on."""
+
     profile: "TableProfile"
     stated: Stated
     before: Values
     """The settings of the run that a warm start begins with."""
     first_rows: Callable[[], Piece]
     sample: Callable[[list[str]], Piece]
-    """Some columns of rows from all over the file."""
+    """A function that returns the named columns of rows sampled from all over the file."""
     preset: str
     inputs: dict[str, str]
     heads: dict[str, str]
-    """With `inputs`: the type of each column."""
+    """The type of each head, as `inputs` has the type of each input."""
     tabular: list[str]
-    """The inputs that train as a table does."""
+    """The names of the inputs that use the tabular training defaults."""
     texts: list[str]
     members: tuple[str, ...] = ("network",)
     folds: int = 1
     unseen_rows: int | None = None
-    """In a warm start: how many rows its source did not learn, if that is known. Only they can validate."""
+    """How many rows a warm start's source did not train on, if known. Only they can validate."""
     source_members: tuple[str, ...] = ()
-    """In a warm start: the models besides the network that its source predicts with."""
+    """The models besides the network in the ensemble of a warm start's source."""
 
     @property
     def is_blend(self) -> bool:
+        """Whether the run trains any model other than the network."""
         return self.members != ("network",)
 
     @property
@@ -52,33 +55,40 @@ class Shape:
 
     @property
     def scorable_rows(self) -> int:
+        """The number of rows that may be used for validation."""
         return self.rows if self.unseen_rows is None else self.unseen_rows
 
     @property
     def outputs(self) -> int:
+        """The total number of model outputs: one for each class or regression target."""
         return sum(
             1 if kind == "number" else len(self.column(name).values) or 1 for name, kind in self.heads.items()
         )
 
     @property
     def is_table(self) -> bool:
-        """Whether any text that it has is only names and codes."""
-        others = (self.column(name).mean_length for name in self.inputs if name not in self.tabular)
+        """Whether the data is tabular, with no text longer than names and codes."""
+        text_lengths = (self.column(name).mean_length for name in self.inputs if name not in self.tabular)
         return (
-            bool(self.tabular) and max(others, default=0) < NAME_LENGTH and "text" not in self.heads.values()
+            bool(self.tabular)
+            and max(text_lengths, default=0) < NAME_LENGTH
+            and "text" not in self.heads.values()
         )
 
     @property
     def suits_folds(self) -> bool:
-        """A table's network is cheap. Any other is trained in folds only if a hold-out would be tiny."""
-        most = self.pick(5_000, 50_000, 100_000) if self.is_table else self.pick(1_000, 2_000, 5_000)
+        """Whether the data is small enough to cross-validate.
+
+        A tabular network is cheap. Any other is cross-validated only if a hold-out set would be tiny.
+        """
+        max_rows = self.pick(5_000, 50_000, 100_000) if self.is_table else self.pick(1_000, 2_000, 5_000)
         if self.stated.get("pretrained") and not self.is_table:
-            most = TUNED_FROM if self.preset == "best" else self.pick(1_000, 20_000, 0)
-        return self.rows <= most and "text" not in self.heads.values()
+            max_rows = TUNED_FROM if self.preset == "best" else self.pick(1_000, 20_000, 0)
+        return self.rows <= max_rows and "text" not in self.heads.values()
 
     @property
     def default_folds(self) -> int | None:
-        """The folds to cross-validate in, or None if a hold-out is enough."""
+        """The number of cross-validation folds, or None if a hold-out set is enough."""
         if self.is_blend:
             return self.pick(3, 5, 8) if self.suits_folds else None
         images = [name for name in self.inputs if name not in (*self.tabular, *self.texts)]
@@ -91,6 +101,7 @@ class Shape:
 
     @property
     def tunes_pretrained(self) -> bool:
+        """Whether a pretrained text encoder is fine-tuned by default."""
         return self.preset == "best" and not self.is_table and (self.rows > TUNED_FROM or not self.is_blend)
 
     def column(self, name: str) -> "ColumnProfile":
@@ -100,18 +111,20 @@ class Shape:
         return self.column(name).mean_length > LONG_TEXT
 
     def of_type(self, *kinds: str) -> list[str]:
+        """Return the names of the inputs that have any of these types."""
         return [name for name, kind in self.inputs.items() if kind in kinds]
 
     def of_heads(self, kind: str) -> list[str]:
-        return [name for name, own in self.heads.items() if own == kind]
+        """Return the names of the heads of this type."""
+        return [name for name, head_type in self.heads.items() if head_type == kind]
 
     def source_of(self, head: str) -> str | None:
-        """The input that a text head writes from."""
+        """Return the input that a text head generates from, which by default is the longest text."""
         longest = max(self.texts, key=lambda text: self.column(text).mean_length, default=None)
         return self.stated.get("heads", head, "source") or longest
 
     def reader_of_pair(self, name: str) -> str | None:
-        """The input whose pretrained encoder reads this one too, where there are just two texts."""
+        """Return the other text input, if its pretrained encoder reads this one too as a sentence pair."""
         texts = self.texts
         if (
             not self.stated.get("pretrained")
@@ -122,30 +135,44 @@ class Shape:
         ):
             return None
         first, second = sorted(texts, key=lambda text: bool(self.stated.get("inputs", text, "encoder")))
-        own = self.stated.get("inputs", second, "encoder") or {}
-        reads = own.get("type", "pretrained") == "pretrained" and own.get("pair", first) == first
-        return second if name == first and reads and not self.stated.get("inputs", first, "encoder") else None
+        encoder = self.stated.get("inputs", second, "encoder") or {}
+        reads_pair = encoder.get("type", "pretrained") == "pretrained" and encoder.get("pair", first) == first
+        return (
+            second
+            if name == first and reads_pair and not self.stated.get("inputs", first, "encoder")
+            else None
+        )
 
     def pick(self, fast: T, balanced: T, best: T) -> T:
+        """Return the argument that matches the run's preset."""
         return {"fast": fast, "balanced": balanced, "best": best}[self.preset]
 
     def stated_encoder(self, name: str) -> Values:
-        """With the source's under it in a warm start, and the type that `pretrained` asks for under both."""
-        stated, before = self.stated, lookup(self.before, ("inputs", name, "encoder")) or {}
-        own = stated.get("inputs", name, "encoder") or {}
-        is_asked = stated.get("pretrained") and not self.reader_of_pair(name)
-        implied = {"type": "pretrained"} if is_asked or "name" in own else {}
-        return implied | (before if own.get("type") in (None, before.get("type")) else {}) | own
+        """Return the encoder settings that are already decided for an input.
+
+        The user's settings override those of a warm start's source, which override the type that the
+        `pretrained` option implies.
+        """
+        user_config, source_encoder = self.stated, lookup(self.before, ("inputs", name, "encoder")) or {}
+        user_encoder = user_config.get("inputs", name, "encoder") or {}
+        wants_pretrained = user_config.get("pretrained") and not self.reader_of_pair(name)
+        implied = {"type": "pretrained"} if wants_pretrained or "name" in user_encoder else {}
+        return (
+            implied
+            | (source_encoder if user_encoder.get("type") in (None, source_encoder.get("type")) else {})
+            | user_encoder
+        )
 
     def length(
-        self, epochs: float, batch_size: int, fewest_steps: int, usual_rows: int, batches: int = 20
+        self, epochs: float, batch_size: int, min_steps: int, reference_rows: int, batches: int = 20
     ) -> Values:
-        """`epochs` suit up to `usual_rows`.
+        """Return the `epochs` and `batch_size` settings, scaled to the number of rows.
 
-        More rows need fewer passes, and few rows more, in at least so many `batches`.
+        `epochs` suits up to `reference_rows`. More rows get fewer epochs, and few rows get more, to approach
+        `min_steps`. The batch size shrinks so that an epoch has at least `batches` batches.
         """
         while batch_size > 16 and self.rows < batches * batch_size:
             batch_size //= 2
-        epochs = max(min(1, epochs), epochs * min(1, usual_rows / self.rows) ** 0.6)
-        epochs = max(epochs, min(8 * epochs, fewest_steps * batch_size / self.rows))
+        epochs = max(min(1, epochs), epochs * min(1, reference_rows / self.rows) ** 0.6)
+        epochs = max(epochs, min(8 * epochs, min_steps * batch_size / self.rows))
         return {"epochs": round(epochs) or epochs, "batch_size": batch_size}

@@ -1,1 +1,1 @@
-"""One file for each kind of column that a model predicts. No torch."""
+"""One module for each kind of target column. None of them imports torch."""

@@ -1,4 +1,4 @@
-"""What a category head adds when it has two classes: one that is sought, and a threshold for it."""
+"""What a category head adds for binary classification: a positive class and a decision threshold."""
 
 import math
 from dataclasses import replace
@@ -23,6 +23,7 @@ PLOTTED_POINTS = 120
 
 
 def check(head: Classes, name: str, settings: CategoryHead, is_validated: bool) -> None:
+    """Raise if the `threshold` or `positive` setting does not suit the head's classes or validation."""
     for key in ("threshold", "positive"):
         if getattr(settings, key) is not None and len(head.classes) != 2:
             raise PacelineError(
@@ -43,60 +44,66 @@ def check(head: Classes, name: str, settings: CategoryHead, is_validated: bool) 
         )
 
 
-def settled(head: Classes, adjustment: Adjustment, settings: CategoryHead) -> Adjustment:
+def settled(head: Classes, head_calibration: Adjustment, settings: CategoryHead) -> Adjustment:
+    """Return the calibration with its positive class, by default the rarer, and its log-odds threshold."""
     rarer = int(head.counts[1] <= head.counts[0])
-    adjustment = replace(
-        adjustment, positive=rarer if settings.positive is None else head.id_of(settings.positive)
+    head_calibration = replace(
+        head_calibration, positive=rarer if settings.positive is None else head.id_of(settings.positive)
     )
-    return replace(adjustment, cut=_cut(adjustment, settings.threshold))
+    return replace(head_calibration, cut=_resolve_threshold(head_calibration, settings.threshold))
 
 
-def shortfall(name: str, adjustment: Adjustment, settings: CategoryHead) -> str | None:
-    cause = _shortfall(adjustment, settings.threshold)
+def shortfall(name: str, head_calibration: Adjustment, settings: CategoryHead) -> str | None:
+    """Return a message that names the setting, if the head's threshold rule cannot be met."""
+    cause = _explain_shortfall(head_calibration, settings.threshold)
     return cause and f"{dotted(('heads', name, 'threshold'))}: {cause}"
 
 
-def _shortfall(adjustment: Adjustment, threshold: float | str | None) -> str | None:
+def _explain_shortfall(head_calibration: Adjustment, threshold: float | str | None) -> str | None:
+    """Return why a rule such as "recall>=0.8" cannot be met on the held-out rows, or None if it can."""
     if not isinstance(threshold, str):
         return None
-    score, least = threshold_rule(threshold)
-    if not (curve := _curve(adjustment)):
+    metric, minimum = threshold_rule(threshold)
+    if not (curve := _build_curve(head_calibration)):
         return "the held-out rows lack one of the classes, so no threshold can be chosen on them."
-    if score == "f1" or (assured := curve.assured(score).max()) >= least:
+    if metric == "f1" or (lower_bound := curve.assured(metric).max()) >= minimum:
         return None
-    best = curve.precision if score == "precision" else curve.recall
-    if best.max() < least:
-        cause = f"no threshold gives a precision of {least:g} on the held-out rows"
+    observed = curve.precision if metric == "precision" else curve.recall
+    if observed.max() < minimum:
+        cause = f"no threshold gives a precision of {minimum:g} on the held-out rows"
     else:
-        cause = f"the held-out rows are too few to promise a {score} of {least:g} on new ones"
+        cause = f"the held-out rows are too few to promise a {metric} of {minimum:g} on new ones"
     return (
-        f"{cause}. Using the surest threshold, which can promise {math.floor(100 * assured) / 100:.2f}. "
+        f"{cause}. Using the surest threshold, which can promise {math.floor(100 * lower_bound) / 100:.2f}. "
         "Ask for less, or give more rows of the positive class."
     )
 
 
 def margins(decision: Decision, positive: int) -> np.ndarray:
+    """Return each row's log-odds of the positive class."""
     assert decision.log_chances is not None
     return decision.log_chances[:, positive] - decision.log_chances[:, 1 - positive]
 
 
 def chance(log_odds: float) -> float:
+    """Convert log-odds to a probability."""
     return 0.5 + 0.5 * math.tanh(log_odds / 2)
 
 
-def comparable(hits: Merits, compared: Dense) -> list[Merits]:
-    known, classes = compared["classes"] >= 0, compared["classes"] == 1
-    own = compared["log_chances"].clip(max=-1e-15)
-    scores = np.where(classes, 1, -1) * (own - np.log(-np.expm1(own)))
+def comparable(row_scores: Merits, compared: Dense) -> list[Merits]:
+    """Return the per-row scores for ROC AUC and balanced accuracy, given those for accuracy."""
+    known, is_positive = compared["classes"] >= 0, compared["classes"] == 1
+    log_probs = compared["log_chances"].clip(max=-1e-15)
+    log_odds = np.where(is_positive, 1, -1) * (log_probs - np.log(-np.expm1(log_probs)))
     return [
-        replace(hits, measure=measure, values=np.where(known, values, np.nan), is_positive=classes)
-        for measure, values in ((ROC_AUC, scores), (BALANCED_ACCURACY, hits.values))
+        replace(row_scores, measure=measure, values=np.where(known, values, np.nan), is_positive=is_positive)
+        for measure, values in ((ROC_AUC, log_odds), (BALANCED_ACCURACY, row_scores.values))
     ]
 
 
-def estimates_of(decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
-    """Return the positive class's scores, if the rows have both classes."""
-    if (positive := adjustment.positive) is None:
+def estimates_of(decision: Decision, batch: Dense, head_calibration: Adjustment) -> dict[str, Estimate]:
+    """Return the positive class's metrics, if the rows have both classes."""
+    if (positive := head_calibration.positive) is None:
         return {}
     truth, weights = batch["ids"] == positive, weights_of(batch) * (batch["ids"] >= 0)
     if not (weights[truth].any() and weights[~truth].any()):
@@ -104,57 +111,74 @@ def estimates_of(decision: Decision, batch: Dense, adjustment: Adjustment) -> di
     return estimates.for_positives(truth, decision.chosen == positive, margins(decision, positive), weights)
 
 
-def added_to(details: HeadDetails, decision: Decision, batch: Dense, adjustment: Adjustment) -> HeadDetails:
-    """The curves, what some thresholds would give, and the positive class's baselines."""
-    if (positive := adjustment.positive) is None:
+def added_to(
+    details: HeadDetails, decision: Decision, batch: Dense, head_calibration: Adjustment
+) -> HeadDetails:
+    """Return `details` plus the ROC and precision-recall curves, a table of thresholds, and baselines."""
+    if (positive := head_calibration.positive) is None:
         return details
     details = details | {"positive": details["classes"][positive]}
     known = batch["ids"] >= 0
-    scores, weights = margins(decision, positive)[known], weights_of(batch)[known]
+    log_odds, weights = margins(decision, positive)[known], weights_of(batch)[known]
     truth = batch["ids"][known] == positive
-    if not (counts := counts_below(scores, truth, weights)):
+    if not (counts := counts_below(log_odds, truth, weights)):
         return details
-    curve, share = Curve.of(counts, 1), float(np.average(truth, weights=weights))
+    curve, prevalence = Curve.of(counts, 1), float(np.average(truth, weights=weights))
     points = np.stack([curve.false / curve.false[-1], curve.recall, curve.precision], 1)
     shown = np.unique(np.linspace(0, len(points) - 1, PLOTTED_POINTS).astype(int))
     cuts = {
-        str(threshold): _cut(adjustment, threshold)
+        str(threshold): _resolve_threshold(head_calibration, threshold)
         for threshold in LISTED_THRESHOLDS
-        if not _shortfall(adjustment, threshold)
+        if not _explain_shortfall(head_calibration, threshold)
     }
     return details | {
         "ranking": points[shown].round(4).tolist(),
         "thresholds": {
-            setting: [chance(cut), *_outcome(truth * weights, weights, scores >= cut).values()]
+            setting: [chance(cut), *_score_threshold(truth * weights, weights, log_odds >= cut).values()]
             for setting, cut in cuts.items()
             if cut is not None
         },
         "baseline": details["baseline"]
-        | {"roc_auc": 0.5, "average_precision": share, "precision": share, "f1": 2 * share / (1 + share)},
+        | {
+            "roc_auc": 0.5,
+            "average_precision": prevalence,
+            "precision": prevalence,
+            "f1": 2 * prevalence / (1 + prevalence),
+        },
     }
 
 
-def _outcome(positives: np.ndarray, weights: np.ndarray, flagged: np.ndarray) -> dict[str, float]:
-    """`positives` are the weights, with 0 for the other class."""
-    hits, predicted, actual = (float(own.sum()) for own in (positives[flagged], weights[flagged], positives))
+def _score_threshold(
+    positives: np.ndarray, weights: np.ndarray, predicted_positive: np.ndarray
+) -> dict[str, float]:
+    """Return the predicted positive rate, precision, recall and F1 of some predictions.
+
+    `positives` holds the sample weights, with 0 for the negative class.
+    """
+    true_positives, predicted, actual = (
+        float(values.sum())
+        for values in (positives[predicted_positive], weights[predicted_positive], positives)
+    )
     return {
         "flagged": predicted / (float(weights.sum()) or 1),
-        "precision": hits / (predicted or 1),
-        "recall": hits / (actual or 1),
-        "f1": 2 * hits / (predicted + actual or 1),
+        "precision": true_positives / (predicted or 1),
+        "recall": true_positives / (actual or 1),
+        "f1": 2 * true_positives / (predicted + actual or 1),
     }
 
 
-def _curve(adjustment: Adjustment) -> Curve | None:
-    if not adjustment.counts:
+def _build_curve(head_calibration: Adjustment) -> Curve | None:
+    """Return the precision-recall curve of the held-out rows, if their counts were stored."""
+    if not head_calibration.counts:
         return None
-    return Curve.of(adjustment.counts, adjustment.positive or 0, adjustment.effective_rows)
+    return Curve.of(head_calibration.counts, head_calibration.positive or 0, head_calibration.effective_rows)
 
 
-def _cut(adjustment: Adjustment, threshold: float | str | None) -> float | None:
+def _resolve_threshold(head_calibration: Adjustment, threshold: float | str | None) -> float | None:
+    """Convert a `threshold` setting, which is a probability or a rule, to a threshold in log-odds."""
     if not isinstance(threshold, str):
         return None if threshold is None else math.log(threshold / (1 - threshold))
-    if not (curve := _curve(adjustment)):
+    if not (curve := _build_curve(head_calibration)):
         return None
     match threshold_rule(threshold):
         case "recall", least:

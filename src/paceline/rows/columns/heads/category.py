@@ -1,4 +1,4 @@
-"""One class for each row, as a head."""
+"""The classification head, which predicts one class for each row."""
 
 import functools
 from collections import Counter
@@ -42,16 +42,19 @@ LOG_LOSS = Measure("log loss", sign=-1)
 
 @dataclass
 class CategoryLabels(Classes):
+    """The codec of a single-label classification target."""
+
     kind, measure = "category_labels", Measure("accuracy", is_hit=True)
     is_integer: bool
     """Whether the labels are integers. Models before format 3 have this and no `dtype`."""
     is_range: bool
+    """Whether the classes are a declared range of integers, outside which a label is an error."""
     dtype: str = ""
     """The labels' type in the training table, which predictions have too. It is empty for text."""
 
     @staticmethod
-    def fit(head: CategoryHead, seen: Observed) -> "CategoryLabels":
-        cells, profile = seen.cells, seen.profile
+    def fit(head: CategoryHead, sample: Observed) -> "CategoryLabels":
+        cells, profile = sample.cells, sample.profile
         merge, dtype = cells.reading.data.merge_labels, label_types.dtype_of(cells.array.type, profile.dtype)
         codec = functools.partial(CategoryLabels, merge=merge, is_integer=dtype == "int", dtype=dtype)
         if head.first_label is None and head.classes is None:
@@ -77,18 +80,22 @@ class CategoryLabels(Classes):
 
     def encode(self, cells: Cells) -> Arrays:
         if self.is_range:
-            texts, which = cells.distinct()
+            texts, inverse = cells.distinct()
             texts = [str(int(float(t))) if t and WHOLE.fullmatch(t.strip()) else t for t in texts]
         else:
-            texts, found, which = cells.look_up(self.known)
-            marked = [i is None and means_no_label(text or "") for text, i in zip(texts, found, strict=True)]
-            cells.note_rows(np.array(marked, bool)[which], 'holds a mark that was taken for "no label"')
-            texts = [None if is_mark else text for text, is_mark in zip(texts, marked, strict=True)]
-        ids = np.array([NO_LABEL if text is None else self.id_of(text) for text in texts], np.int32)[which]
+            texts, class_ids, inverse = cells.look_up(self.known)
+            means_unlabelled = [
+                i is None and means_no_label(text or "") for text, i in zip(texts, class_ids, strict=True)
+            ]
+            cells.note_rows(
+                np.array(means_unlabelled, bool)[inverse], 'holds a mark that was taken for "no label"'
+            )
+            texts = [None if is_mark else text for text, is_mark in zip(texts, means_unlabelled, strict=True)]
+        ids = np.array([NO_LABEL if text is None else self.id_of(text) for text in texts], np.int32)[inverse]
         if self.is_range and (outside := np.flatnonzero(ids < NO_LABEL)).size:
             raise PacelineError(
                 f'{cells.place(int(outside[0]))}: column "{cells.name}" holds the label '
-                f'"{shorten(str(texts[which[outside[0]]]))}", '
+                f'"{shorten(str(texts[inverse[outside[0]]]))}", '
                 f"outside its declared range of {self.classes[0]} to "
                 f"{self.classes[-1]}. Mend it, or change the head's first label or its number of classes."
             )
@@ -133,24 +140,24 @@ class CategoryLabels(Classes):
         values = (labels[:, None] == np.arange(len(self.classes))).astype(np.float32)
         return Targets("softmax", values, weights[:, None])
 
-    def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: CategoryHead) -> float | None:
+    def held_out_loss(self, logits: np.ndarray, batch: Dense, settings: CategoryHead) -> float | None:
         if by_distance(settings):
             return None
         known = batch["ids"] >= 0
-        scores, truth, weights = scores[known], batch["ids"][known], weights_of(batch)[known]
-        scores = scores / calibration.softmax_temperature(scores, truth, weights)
-        return -float(weights @ calibration.log_softmax(scores)[np.arange(len(truth)), truth])
+        logits, truth, weights = logits[known], batch["ids"][known], weights_of(batch)[known]
+        logits = logits / calibration.softmax_temperature(logits, truth, weights)
+        return -float(weights @ calibration.log_softmax(logits)[np.arange(len(truth)), truth])
 
-    def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+    def calibrate(self, logits: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
         known = batch["ids"] >= 0
-        scores, truth, weights = scores[known], batch["ids"][known], weights_of(batch)[known]
-        temperature = calibration.softmax_temperature(scores, truth, weights) if allowed.temperature else None
+        logits, truth, weights = logits[known], batch["ids"][known], weights_of(batch)[known]
+        temperature = calibration.softmax_temperature(logits, truth, weights) if allowed.temperature else None
         if len(self.classes) != 2:
             return Adjustment(temperature)
-        margins = (scores[:, 1] - scores[:, 0]) / (temperature or 1.0)
+        log_odds = (logits[:, 1] - logits[:, 0]) / (temperature or 1.0)
         return Adjustment(
             temperature,
-            counts=thresholds.counts_below(margins, truth == 1, weights),
+            counts=thresholds.counts_below(log_odds, truth == 1, weights),
             effective_rows=[round(count_units(batch, batch["ids"] == side), 2) for side in range(2)],
         )
 
@@ -162,71 +169,90 @@ class CategoryLabels(Classes):
             or count_units(batch, (ids >= 0) & (ids != commonest)) < FEW_UNITS
         )
 
-    def settled(self, adjustment: Adjustment, settings: CategoryHead) -> Adjustment:
-        return binary.settled(self, adjustment, settings) if len(self.classes) == 2 else adjustment
+    def settled(self, head_calibration: Adjustment, settings: CategoryHead) -> Adjustment:
+        return (
+            binary.settled(self, head_calibration, settings) if len(self.classes) == 2 else head_calibration
+        )
 
-    def shortfall(self, name: str, adjustment: Adjustment, settings: CategoryHead) -> str | None:
-        return binary.shortfall(name, adjustment, settings)
+    def shortfall(self, name: str, head_calibration: Adjustment, settings: CategoryHead) -> str | None:
+        return binary.shortfall(name, head_calibration, settings)
 
-    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
-        decision = Decision.among(scores, scores.argmax(1), adjustment)
-        if adjustment.cut is None or (positive := adjustment.positive) is None:
+    def decide(self, logits: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+        decision = Decision.among(logits, logits.argmax(1), head_calibration)
+        if head_calibration.cut is None or (positive := head_calibration.positive) is None:
             return decision
-        is_positive = binary.margins(decision, positive) >= adjustment.cut
-        return Decision.among(scores, np.where(is_positive, positive, 1 - positive), adjustment)
+        is_positive = binary.margins(decision, positive) >= head_calibration.cut
+        return Decision.among(logits, np.where(is_positive, positive, 1 - positive), head_calibration)
 
     def empty_scores(self) -> CategoryScores:
         return CategoryScores.empty(len(self.classes))
 
     def judge(
-        self, decision: Decision, outputs: Dense, batch: Dense, settings: CategoryHead, scores: CategoryScores
+        self,
+        decision: Decision,
+        outputs: Dense,
+        batch: Dense,
+        settings: CategoryHead,
+        accumulator: CategoryScores,
     ) -> Verdict:
-        keep, labels, truth, log_chances = (
+        labelled, labels, truth, log_probs = (
             batch["labelled"],
             batch["labels"],
             batch["ids"],
             decision.log_chances,
         )
-        assert log_chances is not None
+        assert log_probs is not None
         if by_distance(settings):
             losses = distances(outputs, np.arange(len(self.classes)) == labels[:, None], settings)
         else:
-            losses = -log_chances[np.arange(len(labels)), labels]
-        weights, right = weights_of(batch), truth == decision.chosen
-        scores.add(truth[keep], decision.chosen[keep], log_chances[keep], losses[keep], weights[keep])
-        compared = {"log_chances": np.where(truth >= 0, log_chances[np.arange(len(labels)), labels], np.nan)}
+            losses = -log_probs[np.arange(len(labels)), labels]
+        weights, is_correct = weights_of(batch), truth == decision.chosen
+        accumulator.add(
+            truth[labelled],
+            decision.chosen[labelled],
+            log_probs[labelled],
+            losses[labelled],
+            weights[labelled],
+        )
+        compared = {"log_chances": np.where(truth >= 0, log_probs[np.arange(len(labels)), labels], np.nan)}
         compared |= {"classes": truth} if len(self.classes) == 2 else {}
-        return Verdict(keep, right, right.astype(float), ~right, losses * (truth >= 0), compared)
+        return Verdict(
+            labelled, is_correct, is_correct.astype(float), ~is_correct, losses * (truth >= 0), compared
+        )
 
-    def result(self, scores: CategoryScores, adjustment: Adjustment) -> Metrics:
-        result = scores.result()
-        if adjustment.positive is None:
+    def result(self, accumulator: CategoryScores, head_calibration: Adjustment) -> Metrics:
+        result = accumulator.result()
+        if head_calibration.positive is None:
             return result
-        first = {name: result[name] for name in ("loss", "accuracy", "macro_f1")}
-        cut = {} if adjustment.cut is None else {"threshold": binary.chance(adjustment.cut)}
-        return first | scores.of_positive(adjustment.positive) | cut | result
+        leading = {name: result[name] for name in ("loss", "accuracy", "macro_f1")}
+        threshold = {} if head_calibration.cut is None else {"threshold": binary.chance(head_calibration.cut)}
+        return leading | accumulator.of_positive(head_calibration.positive) | threshold | result
 
     @classmethod
-    def comparable(cls, merits: Merits, compared: Dense) -> list[Merits]:
+    def comparable(cls, row_scores: Merits, compared: Dense) -> list[Merits]:
         if "log_chances" not in compared:  # a run of format 1 did not record them
-            return [merits]
-        by_loss = replace(merits, measure=LOG_LOSS, values=compared["log_chances"])
-        return [merits, by_loss, *(binary.comparable(merits, compared) if "classes" in compared else ())]
+            return [row_scores]
+        by_loss = replace(row_scores, measure=LOG_LOSS, values=compared["log_chances"])
+        return [
+            row_scores,
+            by_loss,
+            *(binary.comparable(row_scores, compared) if "classes" in compared else ()),
+        ]
 
     def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
-        """How much likelier another class is."""
+        """Return how much more probable the likeliest class is than each misclassified row's label."""
         assert decision.log_chances is not None
-        chances, labels = np.exp(decision.log_chances), batch["labels"]
-        margins = chances.max(1) - chances[np.arange(len(labels)), labels]
+        probabilities, labels = np.exp(decision.log_chances), batch["labels"]
+        margins = probabilities.max(1) - probabilities[np.arange(len(labels)), labels]
         return margins * (batch["ids"] >= 0) * (decision.chosen != labels)
 
     def details(
         self,
         decision: Decision,
         batch: Dense,
-        merits: np.ndarray,
-        scores: CategoryScores,
-        adjustment: Adjustment,
+        row_scores: np.ndarray,
+        accumulator: CategoryScores,
+        head_calibration: Adjustment,
     ) -> HeadDetails:
         truth, chosen, weights = batch["ids"], decision.chosen, weights_of(batch)
         pairs: Counter[tuple[int, int]] = Counter()
@@ -235,16 +261,18 @@ class CategoryLabels(Classes):
         ):
             pairs[pair] += weight if pair[0] >= 0 else 0
         constant = np.full_like(chosen, np.argmax(self.counts))
-        details = super().details(decision, batch, merits, scores, adjustment) | {
+        details = super().details(decision, batch, row_scores, accumulator, head_calibration) | {
             "confusion": [[*pair, max(1, round(count))] for pair, count in pairs.most_common() if count],
-            "calibration": scores.bins.tolist(),
+            "calibration": accumulator.bins.tolist(),
             "baseline": estimates.values_of(estimates.for_classes(truth, constant, weights)),
         }
-        return binary.added_to(details, decision, batch, adjustment)
+        return binary.added_to(details, decision, batch, head_calibration)
 
-    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
-        found = estimates.for_classes(batch["ids"], decision.chosen, weights_of(batch))
-        return found | binary.estimates_of(decision, batch, adjustment)
+    def estimates(
+        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+    ) -> dict[str, Estimate]:
+        class_estimates = estimates.for_classes(batch["ids"], decision.chosen, weights_of(batch))
+        return class_estimates | binary.estimates_of(decision, batch, head_calibration)
 
 
 KIND = HeadKind(CategoryLabels, CategoryLabels.fit, has_classes=True, is_stratified=True)

@@ -1,4 +1,4 @@
-"""What the heads that predict classes have in common."""
+"""The base class and functions that the classification heads share."""
 
 import dataclasses
 import functools
@@ -32,19 +32,22 @@ WHOLE = re.compile(r"[+-]?\d{1,15}(\.0*)?")
 
 @dataclass
 class Classes(Head):
+    """The base codec of single-label and multilabel classification targets."""
+
     scoring_parts = ("ids",)
     classes: list[str]
     counts: list[float]
-    """The training rows of each class, or the sum of their weights."""
+    """The number of training rows in each class, or the sum of their weights."""
     merge: bool
+    """Whether labels that are spelling variants of each other count as one, as `data.merge_labels` sets."""
 
     @functools.cached_property
     def known(self) -> KnownLabels:
         return KnownLabels(self.classes, self.merge)
 
     def id_of(self, label: str) -> int:
-        if (found := self.known.find(label)) is not None:
-            return found
+        if (class_id := self.known.find(label)) is not None:
+            return class_id
         return NO_LABEL - 1 - (zlib.crc32(label_key(label, self.merge).encode()) >> 2)
 
     def with_classes(self, labels: list[str]) -> "Classes":
@@ -71,7 +74,7 @@ class Classes(Head):
         return self.counts
 
     def class_weights(self, settings: Any) -> np.ndarray | None:
-        """The stated weight of each class. A label that is none of them has been refused by now."""
+        """Return the configured weight of each class, or None. `check` has rejected unknown labels."""
         counts = np.array(self.counts, np.float32)
         if settings.class_weights in (None, "balanced"):
             mean = counts.sum() / np.float32((counts > 0).sum())
@@ -89,49 +92,60 @@ class Classes(Head):
                 )
 
     def spell(self, chosen: np.ndarray) -> list[Any]:
+        """Convert each row's prediction to the label value that is output."""
         raise NotImplementedError
 
     def spell_ids(self, ids: np.ndarray) -> list[Any]:
+        """Convert class ids to the label values that are output."""
         return [self.classes[i] for i in ids.tolist()]
 
     def label_type(self) -> type:
         return str
 
     def scores(self, outputs: Dense, settings: Any) -> np.ndarray:
-        scores = super().scores(outputs, settings)
-        # By distance they were trained to be 0 or 1, not to be log-odds.
-        return 8 * (scores - 0.5) if by_distance(settings) else scores
+        logits = super().scores(outputs, settings)
+        # An L1 or L2 loss trains the outputs to be 0 or 1, not to be logits.
+        return 8 * (logits - 0.5) if by_distance(settings) else logits
 
-    def column_types(self, asked: Asked) -> dict[str, type]:
+    def column_types(self, options: Asked) -> dict[str, type]:
         columns = {"predicted": self.label_type(), "confidence": float}
-        for rank in range(1, min(asked.top_k or 0, len(self.classes)) + 1):
+        for rank in range(1, min(options.top_k or 0, len(self.classes)) + 1):
             columns |= {f"top_{rank}": self.label_type(), f"top_{rank}_confidence": float}
-        return columns | {f"probability_{label}": float for label in self.classes if asked.probabilities}
+        return columns | {f"probability_{label}": float for label in self.classes if options.probabilities}
 
-    def columns(self, decision: Decision, asked: Asked) -> Dense:
-        confidence, log_chances = decision.confidence, decision.log_chances
-        assert confidence is not None and log_chances is not None
+    def columns(self, decision: Decision, options: Asked) -> Dense:
+        confidence, log_probs = decision.confidence, decision.log_chances
+        assert confidence is not None and log_probs is not None
         labels = np.array(self.spell(decision.chosen), object)
-        labels[confidence < (asked.min_confidence or 0)] = None
+        labels[confidence < (options.min_confidence or 0)] = None
         columns = {"predicted": labels, "confidence": confidence}
-        ranked = np.argsort(-log_chances, 1, kind="stable")[:, : asked.top_k].T if asked.top_k else ()
+        ranked = np.argsort(-log_probs, 1, kind="stable")[:, : options.top_k].T if options.top_k else ()
         for rank, ids in enumerate(ranked, 1):
             columns[f"top_{rank}"] = np.array(self.spell_ids(ids), object)
-            columns[f"top_{rank}_confidence"] = np.exp(log_chances[np.arange(len(ids)), ids])
-        for i, label in enumerate(self.classes if asked.probabilities else ()):
-            columns[f"probability_{label}"] = np.exp(log_chances[:, i])
+            columns[f"top_{rank}_confidence"] = np.exp(log_probs[np.arange(len(ids)), ids])
+        for i, label in enumerate(self.classes if options.probabilities else ()):
+            columns[f"probability_{label}"] = np.exp(log_probs[:, i])
         return columns
 
     def details(
-        self, decision: Decision, batch: Dense, merits: np.ndarray, scores: Any, adjustment: Adjustment
+        self,
+        decision: Decision,
+        batch: Dense,
+        row_scores: np.ndarray,
+        accumulator: Any,
+        head_calibration: Adjustment,
     ) -> HeadDetails:
         confidence = decision.confidence
         assert confidence is not None
         counted = weights_of(batch) > 0
-        confidence, weights, right = confidence[counted], weights_of(batch)[counted], merits[counted] == 1
+        confidence, weights, is_correct = (
+            confidence[counted],
+            weights_of(batch)[counted],
+            row_scores[counted] == 1,
+        )
         order = np.argsort(-confidence, kind="stable")
-        answered, hits = weights[order].cumsum(), (weights * right)[order].cumsum()
-        cuts = np.unique(np.linspace(1, len(order), 50).astype(int)) - 1
+        answered, hits = weights[order].cumsum(), (weights * is_correct)[order].cumsum()
+        ranks = np.unique(np.linspace(1, len(order), 50).astype(int)) - 1
 
         def point(last: int) -> list[float]:
             """Return the share of rows answered up to a rank, and their accuracy."""
@@ -140,33 +154,35 @@ class Classes(Head):
         return {
             "classes": self.classes,
             "counts": {
-                part: getattr(scores, part).round(4).tolist() for part in ("hits", "predicted", "actual")
+                part: getattr(accumulator, part).round(4).tolist() for part in ("hits", "predicted", "actual")
             },
-            "coverage": [point(last) for last in cuts.tolist()],
+            "coverage": [point(last) for last in ranks.tolist()],
             "abstaining": [
-                [least, *point(kept - 1)]
-                for least in LEAST_CONFIDENCES
-                if (kept := int((confidence >= least).sum()))
+                [min_confidence, *point(kept - 1)]
+                for min_confidence in LEAST_CONFIDENCES
+                if (kept := int((confidence >= min_confidence).sum()))
             ],
             "trivial": f'always "{self.classes[int(np.argmax(self.counts))]}"',
         }
 
-    def examples(self, decision: Decision, merits: np.ndarray) -> np.ndarray:
-        """The most confident mistakes."""
+    def examples(self, decision: Decision, row_scores: np.ndarray) -> np.ndarray:
+        """Return the indices of the most confident mistakes."""
         assert decision.confidence is not None
-        wrong = np.flatnonzero(merits < 1)
+        wrong = np.flatnonzero(row_scores < 1)
         return wrong[np.argsort(-decision.confidence[wrong], kind="stable")[:SHOWN_EXAMPLES]]
 
 
 def by_distance(settings: Any) -> bool:
+    """Return whether the head trains with an L1 or L2 loss, and not with cross-entropy."""
     return settings.loss in ("l1", "l2")
 
 
-def distances(outputs: Dense, wanted: np.ndarray, settings: Any) -> np.ndarray:
-    gaps = np.abs(outputs["scores"].astype(np.float64) - wanted)
-    return (gaps ** (1 if settings.loss == "l1" else 2)).mean(1)
+def distances(outputs: Dense, targets: np.ndarray, settings: Any) -> np.ndarray:
+    """Return each row's mean L1 or L2 loss between the raw outputs and 0/1 targets."""
+    errors = np.abs(outputs["scores"].astype(np.float64) - targets)
+    return (errors ** (1 if settings.loss == "l1" else 2)).mean(1)
 
 
 def natural(label: str) -> tuple[int, float, str]:
-    """Numbers in their order, before other labels."""
+    """Return a sort key that puts integer labels first, in numeric order."""
     return (0, float(label), label) if WHOLE.fullmatch(label) else (1, 0.0, label)

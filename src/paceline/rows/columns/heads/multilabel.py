@@ -1,4 +1,4 @@
-"""Any number of classes for each row, as a head."""
+"""The multilabel head, which predicts any number of classes for each row."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -37,6 +37,8 @@ LABEL_BINS = 10
 
 @dataclass
 class MultilabelScores(ClassCounts):
+    """The accumulator of multilabel metrics."""
+
     @staticmethod
     def empty(classes: int) -> "MultilabelScores":
         return MultilabelScores(*np.zeros((3, classes)))
@@ -44,18 +46,22 @@ class MultilabelScores(ClassCounts):
     def add(
         self,
         truth: np.ndarray,
-        strangers: list[list[int]],
+        unseen_labels: list[list[int]],
         predicted: np.ndarray,
         losses: np.ndarray,
         weights: np.ndarray,
     ) -> None:
-        """`truth` and `predicted` are boolean [rows, classes]. `strangers` lists each row's unseen labels."""
+        """Add a batch of rows to the counts.
+
+        `truth` and `predicted` are boolean [rows, classes]. `unseen_labels` lists the ids of each row's
+        labels that training lacked.
+        """
         self.hits += weights @ (truth & predicted)
         self.predicted += weights @ predicted
         self.actual += weights @ truth
-        for labels, weight in zip(strangers, weights.tolist(), strict=True):
+        for labels, weight in zip(unseen_labels, weights.tolist(), strict=True):
             self.strangers.update(dict.fromkeys(labels, weight))
-        self.count(np.array([not labels for labels in strangers], bool), losses, weights)
+        self.count(np.array([not labels for labels in unseen_labels], bool), losses, weights)
 
     def result(self) -> Metrics:
         micro, macro = self.f1()
@@ -65,6 +71,8 @@ class MultilabelScores(ClassCounts):
 
 @dataclass
 class MultiLabels(Classes):
+    """The codec of a multilabel target."""
+
     kind, measure = "multi_labels", Measure("mean F1 of a row")
     padding: ClassVar = {"ids": NO_LABEL}
     separator: str | None
@@ -73,8 +81,8 @@ class MultiLabels(Classes):
     labelled_rows: int
 
     @staticmethod
-    def fit(head: MultilabelHead, seen: Observed) -> "MultiLabels":
-        cells, counts, separator = seen.cells, seen.profile.values, head.separator
+    def fit(head: MultilabelHead, sample: Observed) -> "MultiLabels":
+        cells, counts, separator = sample.cells, sample.profile.values, head.separator
         classes = sorted(counts, key=natural)
         always_some = all(split_cell(text, separator) != [] for text in cells.distinct()[0])
         merge = cells.reading.data.merge_labels
@@ -84,18 +92,19 @@ class MultiLabels(Classes):
             merge,
             separator,
             always_some,
-            seen.rows - seen.profile.missing,
+            sample.rows - sample.profile.missing,
         )
 
     def encode(self, cells: Cells) -> Arrays:
-        texts, which = cells.distinct()
+        texts, inverse = cells.distinct()
         ids = [
-            [NO_LABEL] if text is None else self._ids_in(text, cells.reading.data.missing) for text in texts
+            [NO_LABEL] if text is None else self._parse_ids(text, cells.reading.data.missing)
+            for text in texts
         ]
-        return {"labels": Ragged.from_lists([ids[i] for i in which.tolist()])}
+        return {"labels": Ragged.from_lists([ids[i] for i in inverse.tolist()])}
 
     def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
-        """`labels` has a 1 for each known label. `ids` lists them all, padded with `NO_LABEL`."""
+        """Return a batch with multi-hot `labels`, and `ids` that has unseen ones too, padded by -1."""
         ragged = self.label_ids(arrays)
         ids = ragged.padded(rows, NO_LABEL)
         labels = np.zeros((len(rows), len(self.classes)), np.float32)
@@ -119,36 +128,38 @@ class MultiLabels(Classes):
             weights = weights * np.where(labels > 0, by_class, np.float32(1))
         return Targets("sigmoid", labels, weights)
 
-    def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: MultilabelHead) -> float | None:
+    def held_out_loss(self, logits: np.ndarray, batch: Dense, settings: MultilabelHead) -> float | None:
         if by_distance(settings):
             return None
-        scores = scores / calibration.sigmoid_temperature(scores, batch["labels"], weights_of(batch))
-        return -float(weights_of(batch) @ calibration.log_sigmoid(scores * (2 * batch["labels"] - 1)).sum(1))
+        logits = logits / calibration.sigmoid_temperature(logits, batch["labels"], weights_of(batch))
+        return -float(weights_of(batch) @ calibration.log_sigmoid(logits * (2 * batch["labels"] - 1)).sum(1))
 
-    def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+    def calibrate(self, logits: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
         if not (labelled := batch["labelled"]).any():
             return Adjustment()
-        scores, truth = scores[labelled], batch["labels"][labelled] > 0
+        logits, truth = logits[labelled], batch["labels"][labelled] > 0
         weights = weights_of(batch)[labelled]
-        temperature = calibration.sigmoid_temperature(scores, truth, weights) if allowed.temperature else 1.0
+        temperature = calibration.sigmoid_temperature(logits, truth, weights) if allowed.temperature else 1.0
         if not allowed.thresholds:
             return Adjustment(temperature)
-        cuts = calibration.thresholds(scores / temperature, truth, weights)
-        return Adjustment(temperature, cuts.round(3).tolist())
+        thresholds = calibration.thresholds(logits / temperature, truth, weights)
+        return Adjustment(temperature, thresholds.round(3).tolist())
 
     def needs_cross_fitting(self, batch: Dense, settings: MultilabelHead) -> bool:
-        """Each label has a threshold of its own."""
+        """Return whether the rows are few for the number of labels, as each gets its own threshold."""
         return count_units(batch, batch["labelled"]) < FEW_UNITS * len(self.classes) / 4
 
-    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
-        scores = scores / (adjustment.temperature or 1.0)
-        margins = scores - np.array(adjustment.thresholds or 0.0)
-        chosen, log_chances = margins > 0, calibration.log_sigmoid(scores)
+    def decide(self, logits: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+        logits = logits / (head_calibration.temperature or 1.0)
+        margins = logits - np.array(head_calibration.thresholds or 0.0)
+        chosen, log_probs = margins > 0, calibration.log_sigmoid(logits)
         chosen[np.arange(len(chosen)), margins.argmax(1)] |= self.always_some
-        # The chance of the least certain label; for none, that the likeliest is absent.
-        chances = np.exp(log_chances)
-        confidence = np.where(chosen.any(1), np.where(chosen, chances, 1).min(1), 1 - chances.max(1))
-        return Decision(chosen, log_chances, confidence)
+        # Confidence is the lowest chosen probability or, with none chosen, 1 minus the highest.
+        probabilities = np.exp(log_probs)
+        confidence = np.where(
+            chosen.any(1), np.where(chosen, probabilities, 1).min(1), 1 - probabilities.max(1)
+        )
+        return Decision(chosen, log_probs, confidence)
 
     def empty_scores(self) -> MultilabelScores:
         return MultilabelScores.empty(len(self.classes))
@@ -159,72 +170,79 @@ class MultiLabels(Classes):
         outputs: Dense,
         batch: Dense,
         settings: MultilabelHead,
-        scores: MultilabelScores,
+        accumulator: MultilabelScores,
     ) -> Verdict:
-        keep, truth, ids = batch["labelled"], batch["labels"] > 0, batch["ids"]
-        chosen, log_chances = decision.chosen, decision.log_chances
-        assert log_chances is not None
+        labelled, truth, ids = batch["labelled"], batch["labels"] > 0, batch["ids"]
+        chosen, log_probs = decision.chosen, decision.log_chances
+        assert log_probs is not None
         if by_distance(settings):
             losses = distances(outputs, batch["labels"], settings)
         else:
             with np.errstate(divide="ignore"):
-                log_against = np.log(-np.expm1(log_chances.clip(max=-1e-300)))
-            losses = -np.where(truth, log_chances, log_against).sum(1)
-        strangers = [[i for i in row if i < NO_LABEL] for row in ids[keep].tolist()]
-        scores.add(truth[keep], strangers, chosen[keep], losses[keep], weights_of(batch)[keep])
+                log_probs_absent = np.log(-np.expm1(log_probs.clip(max=-1e-300)))
+            losses = -np.where(truth, log_probs, log_probs_absent).sum(1)
+        unseen_labels = [[i for i in row if i < NO_LABEL] for row in ids[labelled].tolist()]
+        accumulator.add(
+            truth[labelled], unseen_labels, chosen[labelled], losses[labelled], weights_of(batch)[labelled]
+        )
         sizes = (ids != NO_LABEL).sum(1) + chosen.sum(1)
-        overlap = np.where(sizes > 0, 2 * (truth & chosen).sum(1) / sizes.clip(1), 1.0)
-        return Verdict(keep, overlap == 1, overlap, overlap != 1, losses)
+        row_f1 = np.where(sizes > 0, 2 * (truth & chosen).sum(1) / sizes.clip(1), 1.0)
+        return Verdict(labelled, row_f1 == 1, row_f1, row_f1 != 1, losses)
 
     def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
-        """By the label that is the most surely missing or misplaced."""
+        """Score each row by the label that is most surely missing or wrongly present."""
         assert decision.log_chances is not None
-        gaps = np.abs(np.exp(decision.log_chances) - batch["labels"]) * (decision.chosen != batch["labels"])
-        return 2 * gaps.max(1) - 1
+        errors = np.abs(np.exp(decision.log_chances) - batch["labels"]) * (decision.chosen != batch["labels"])
+        return 2 * errors.max(1) - 1
 
     def details(
         self,
         decision: Decision,
         batch: Dense,
-        merits: np.ndarray,
-        scores: MultilabelScores,
-        adjustment: Adjustment,
+        row_scores: np.ndarray,
+        accumulator: MultilabelScores,
+        head_calibration: Adjustment,
     ) -> HeadDetails:
         assert decision.log_chances is not None
         truth, weights = batch["labels"] > 0, weights_of(batch)
         constant = np.broadcast_to(np.arange(len(self.classes)) == np.argmax(self.counts), truth.shape)
-        return super().details(decision, batch, merits, scores, adjustment) | {
+        return super().details(decision, batch, row_scores, accumulator, head_calibration) | {
             "baseline": estimates.values_of(estimates.for_labels(truth, constant, weights)),
             "calibration": label_bins(np.nan_to_num(np.exp(decision.log_chances)), truth, weights),
         }
 
-    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+    def estimates(
+        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+    ) -> dict[str, Estimate]:
         return estimates.for_labels(batch["labels"] > 0, decision.chosen, weights_of(batch))
 
-    def _ids_in(self, cell: str, missing: list[str]) -> list[int]:
-        """A later file may join its labels in another way. Then the way that leaves fewest unseen holds."""
+    def _parse_ids(self, cell: str, missing: list[str]) -> list[int]:
+        """Return the ids of a cell's labels, split in the way that leaves the fewest unseen.
+
+        A later file may use another separator than the training file did.
+        """
         is_row_of_flags = len(flags_in(cell) or ()) == len(self.classes) > 2
-        readings = []
+        candidates = []
         for separator in (FLAGS if is_row_of_flags else self.separator, *SEPARATORS, "json"):
             labels = split_cell(cell, separator) or []
             if len(labels) == 1 and (labels[0] in missing or (means_no_label(cell) and self.id_of(cell) < 0)):
                 return [NO_LABEL]
-            readings.append(sorted(set(map(self.id_of, labels))))
-            if min(readings[-1], default=0) >= 0:
+            candidates.append(sorted(set(map(self.id_of, labels))))
+            if min(candidates[-1], default=0) >= 0:
                 break
-        return min(readings, key=lambda ids: sum(i < NO_LABEL for i in ids))
+        return min(candidates, key=lambda ids: sum(i < NO_LABEL for i in ids))
 
 
-def label_bins(chances: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[list[float]]:
-    """Over every label of every row: each bin's size, its labels that are present, and its summed chances."""
+def label_bins(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[list[float]]:
+    """Return each calibration bin's size, positives and summed probability, over all labels of all rows."""
     return [
-        np.histogram(chances, LABEL_BINS, (0, 1), weights=part * weights[:, None])[0].tolist()
-        for part in (np.ones_like(chances), truth, chances)
+        np.histogram(probabilities, LABEL_BINS, (0, 1), weights=part * weights[:, None])[0].tolist()
+        for part in (np.ones_like(probabilities), truth, probabilities)
     ]
 
 
-def _defaults(shape: Shape, name: str) -> Values:
-    return {"separator": shape.column(name).separator}
+def _choose_defaults(summary: Shape, name: str) -> Values:
+    return {"separator": summary.column(name).separator}
 
 
-KIND = HeadKind(MultiLabels, MultiLabels.fit, has_classes=True, defaults=_defaults)
+KIND = HeadKind(MultiLabels, MultiLabels.fit, has_classes=True, defaults=_choose_defaults)

@@ -1,4 +1,4 @@
-"""A number for each row, as a head."""
+"""The regression head, which predicts one number for each row."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -34,29 +34,30 @@ PLOTTED_POINTS = 600
 
 @dataclass
 class NumberLabels(Head):
-    """Predictors work in standard deviations from the training mean."""
+    """The codec of a regression target, which models learn and predict as a z-score."""
 
     kind, measure = "number_labels", Measure("mean squared error", sign=-1)
     scoring_parts, has_intervals = ("values",), True
     format: dict[str, Any]
     mean: float
     spread: float
+    """The standard deviation of the training labels."""
     sign: int = 0
-    """1 if no training label is negative, and -1 if none is positive. Predictions then keep to that."""
+    """It is 1 if no training label is negative, and -1 if none is positive. Predictions keep that sign."""
     trend: Trend | None = None
-    """Where there is one, the predictors learn what it leaves, and it is added to their scores."""
+    """A linear time trend, if any. Models learn the residuals, and it is added to their outputs."""
 
     @staticmethod
-    def fit(head: NumberHead, seen: Observed) -> "NumberLabels":
-        spelling = seen.profile.number_format
-        labels = seen.cells.numbers(spelling)
+    def fit(head: NumberHead, sample: Observed) -> "NumberLabels":
+        number_format = sample.profile.number_format
+        labels = sample.cells.numbers(number_format)
         values = labels[~np.isnan(labels)] if not np.isnan(labels).all() else np.zeros(1)
         mean, std = float(values.mean()), float(values.std()) or 1.0
         sign = 1 if values.min() >= 0 else -1 if values.max() <= 0 else 0
         # Skewed amounts multiply, so no one slope suits the small and the large.
         is_skewed = sign == 1 and np.mean(((values - mean) / std) ** 3) > 1
-        trend = None if is_skewed else fit_trend((labels - mean) / std, seen)
-        return NumberLabels(dataclasses.asdict(spelling), mean, std, sign, trend)
+        trend = None if is_skewed else fit_trend((labels - mean) / std, sample)
+        return NumberLabels(dataclasses.asdict(number_format), mean, std, sign, trend)
 
     def bounded(self, numbers: np.ndarray) -> np.ndarray:
         """Return the numbers, with 0 for any of a sign that the training labels lack."""
@@ -80,8 +81,8 @@ class NumberLabels(Head):
     def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
         batch = super().collate(arrays, rows)
         values, centres = batch["values"], self.mean + batch.get("trend", 0.0)
-        standard = np.nan_to_num((values - centres) / self.spread).clip(-1e15, 1e15).astype(np.float32)
-        return {"labels": standard, "values": values, "labelled": ~np.isnan(values)}
+        z_scores = np.nan_to_num((values - centres) / self.spread).clip(-1e15, 1e15).astype(np.float32)
+        return {"labels": z_scores, "values": values, "labelled": ~np.isnan(values)}
 
     def targets(self, batch: Dense, settings: NumberHead) -> Targets | None:
         if settings.loss not in ("l1", "l2"):
@@ -90,7 +91,7 @@ class NumberLabels(Head):
             "absolute" if settings.loss == "l1" else "squares",
             batch["labels"][:, None],
             (batch["labelled"] * weights_of(batch))[:, None].astype(np.float32),
-            np.nan if self.trend else -self.mean / self.spread,  # what a trend leaves is no amount
+            np.nan if self.trend else -self.mean / self.spread,  # residuals of a trend have no fixed zero
         )
 
     def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: NumberHead) -> float:
@@ -99,39 +100,51 @@ class NumberLabels(Head):
     def needs_cross_fitting(self, batch: Dense, settings: NumberHead) -> bool:
         return count_units(batch, batch["labelled"]) < FEW_UNITS
 
-    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+    def decide(self, scores: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
         return Decision(self.bounded(scores[:, 0] * self.spread + self.mean))
 
     def empty_scores(self) -> NumberScores:
         return NumberScores()
 
     def judge(
-        self, decision: Decision, outputs: Dense, batch: Dense, settings: NumberHead, scores: NumberScores
+        self,
+        decision: Decision,
+        outputs: Dense,
+        batch: Dense,
+        settings: NumberHead,
+        accumulator: NumberScores,
     ) -> Verdict:
-        keep, truth = batch["labelled"], batch["values"]
-        gaps = np.abs(decision.chosen - truth) / self.spread
-        losses = gaps ** (1 if settings.loss == "l1" else 2)
-        scores.add(truth[keep], decision.chosen[keep], losses[keep], weights_of(batch)[keep], self.mean)
-        squares = np.square(truth - decision.chosen)
-        # It is a mistake to be off by more than the labels' spread.
-        return Verdict(keep, None, -squares, squares > self.spread**2, losses)
+        labelled, truth = batch["labelled"], batch["values"]
+        errors = np.abs(decision.chosen - truth) / self.spread
+        losses = errors ** (1 if settings.loss == "l1" else 2)
+        accumulator.add(
+            truth[labelled],
+            decision.chosen[labelled],
+            losses[labelled],
+            weights_of(batch)[labelled],
+            self.mean,
+        )
+        squared_errors = np.square(truth - decision.chosen)
+        # An error of more than the labels' standard deviation counts as a mistake.
+        return Verdict(labelled, None, -squared_errors, squared_errors > self.spread**2, losses)
 
     def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
-        gaps = np.nan_to_num(np.abs(decision.chosen - batch["values"]))
-        return gaps / (gaps + self.spread)
+        """Return each row's absolute error, squashed to between 0 and 1."""
+        errors = np.nan_to_num(np.abs(decision.chosen - batch["values"]))
+        return errors / (errors + self.spread)
 
     def details(
         self,
         decision: Decision,
         batch: Dense,
-        merits: np.ndarray,
-        scores: NumberScores,
-        adjustment: Adjustment,
+        row_scores: np.ndarray,
+        accumulator: NumberScores,
+        head_calibration: Adjustment,
     ) -> HeadDetails:
-        truth, chosen, weights = batch["values"], decision.chosen, weights_of(batch)
-        counts, edges = np.histogram(np.nan_to_num(chosen - truth), 30)
+        truth, predicted, weights = batch["values"], decision.chosen, weights_of(batch)
+        counts, edges = np.histogram(np.nan_to_num(predicted - truth), 30)
         return {
-            "points": np.stack([truth, chosen], 1)[:: 1 + len(truth) // PLOTTED_POINTS].tolist(),
+            "points": np.stack([truth, predicted], 1)[:: 1 + len(truth) // PLOTTED_POINTS].tolist(),
             "residuals": {"counts": counts.tolist(), "edges": edges.tolist()},
             "baseline": estimates.values_of(
                 estimates.for_numbers(truth, np.full_like(truth, self.mean), weights)
@@ -139,7 +152,9 @@ class NumberLabels(Head):
             "trivial": "the training mean",
         }
 
-    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+    def estimates(
+        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+    ) -> dict[str, Estimate]:
         return estimates.for_numbers(batch["values"], decision.chosen, weights_of(batch))
 
 

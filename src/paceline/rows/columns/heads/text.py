@@ -1,7 +1,7 @@
-"""The column that a text head writes, together with the source that it may copy from.
+"""The target of a text head with an LSTM decoder, and the source text that it may copy words from.
 
-A word's slot is its id if the head can write it, or else the number of writable words plus its first
-position in the source.
+A word's slot is its index in the extended vocabulary: its id if the head can generate it, or else the number
+of such words plus its first position in the source.
 """
 
 import functools
@@ -40,6 +40,8 @@ _NO_SPACE = re.compile(
 
 @dataclass
 class Titles(Writing):
+    """The codec of a text target for an LSTM decoder with a copy mechanism."""
+
     kind = "titles"
     padding: ClassVar = {"written": END}
     free_axes: ClassVar = {
@@ -50,42 +52,47 @@ class Titles(Writing):
     }
     source: str
     vocabulary: list[str]
-    """In lower case: first the words that can be written, then those that only sources have."""
+    """The lower-case words: first those that can be generated, then those that only sources have."""
     spellings: list[str]
     """The usual spelling of each word that can be written."""
     source_words: int
+    """The most words that are read from the source."""
     max_words: int
     capitalized: bool
     repeats: bool
+    """Whether a word may occur more than once in a generated text."""
     typical_words: float
+    """The mean length of a training label, with its end token."""
     longest: int
+    """The limit on the length of a generated text, in words."""
     stutters: bool = True
     """Whether a word may follow itself, and a pair of words come again, where words may repeat at all."""
 
     @staticmethod
-    def fit(head: TextHead, seen: Observed) -> "Titles":
-        cells = seen.cells
+    def fit(head: TextHead, sample: Observed) -> "Titles":
+        cells = sample.cells
         assert cells.neighbour and head.source
-        labels = [words[: head.max_words] for text in cells.texts() if (words := _split(text))]
+        labels = [words[: head.max_words] for text in cells.texts() if (words := _tokenize(text))]
         lowered = [[word.lower() for word in words] for words in labels]
         writable = [*RESERVED, "<end>", *frequent_words(lowered, head.vocabulary, head.min_count)]
         sources = (
-            map(str.lower, _split(text, head.source_words)) for text in cells.neighbour(head.source).texts()
+            map(str.lower, _tokenize(text, head.source_words))
+            for text in cells.neighbour(head.source).texts()
         )
         taken = set(writable)
         readable = [word for word in frequent_words(sources, MAX_SOURCE_VOCABULARY, 3) if word not in taken]
         # A first word's capital says little about how the word is spelled elsewhere.
         counts = Counter(word for words in labels for word in words[1:])
-        usual = {
+        usual_spellings = {
             word.lower(): word
             for word in sorted({w for ws in labels for w in ws}, key=lambda w: (counts[w], w))
         }
         capitalized = sum(words[0][0].islower() for words in labels) < 0.05 * len(labels)
         # Quotes come in pairs, which is no reason to let every word repeat.
         unquoted = ([word for word in words if word not in _QUOTES] for words in lowered)
-        common = sum(len(set(words)) < len(words) for words in unquoted) > 0.05 * len(labels)
-        spellings = [usual.get(word, word) for word in writable]
-        repeats = common if head.repeats is None else head.repeats
+        often_repeats = sum(len(set(words)) < len(words) for words in unquoted) > 0.05 * len(labels)
+        spellings = [usual_spellings.get(word, word) for word in writable]
+        repeats = often_repeats if head.repeats is None else head.repeats
         lengths = [len(words) for words in labels] or [1]
         return Titles(
             source=head.source,
@@ -106,8 +113,8 @@ class Titles(Writing):
 
     def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
         cells = neighbour(self.source)
-        rows = [_split(text, self.source_words) or [RESERVED[UNKNOWN]] for text in cells.texts()]
-        slots = [self._slots(words, words) for words in rows]
+        rows = [_tokenize(text, self.source_words) or [RESERVED[UNKNOWN]] for text in cells.texts()]
+        slots = [self._to_slots(words, words) for words in rows]
         return {
             "source": Ragged.from_lists(
                 [[self._ids.get(w.lower(), UNKNOWN) for w in words] for words in rows]
@@ -120,11 +127,11 @@ class Titles(Writing):
         assert cells.neighbour
         texts, rows = cells.texts(), []
         for text, source in zip(texts, cells.neighbour(self.source).texts(), strict=True):
-            words = _split(text)
+            words = _tokenize(text)
             cells.note(
                 len(words) > self.max_words, f"was cut to {self.max_words} words (max_words of its head)"
             )
-            slots = self._slots(words[: self.max_words], _split(source, self.source_words))
+            slots = self._to_slots(words[: self.max_words], _tokenize(source, self.source_words))
             rows.append([*slots, END] if words else [])
         return {"labels": Ragged.from_lists(rows), "label_text": Ragged.from_texts(texts)}
 
@@ -134,71 +141,78 @@ class Titles(Writing):
         labels = Probe(probe.random, probe.rows, 2 * probe.length - 1).ids(END, writable + 1)
         return {"source": source, "slots": slots, "labels": labels}
 
-    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
+    def decide(self, generated: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
         texts = []
-        for row, source in zip(scores.tolist(), batch["source_text"], strict=True):
+        for row, source in zip(generated.tolist(), batch["source_text"], strict=True):
             words = self.spellings + source.split(" ")
             written = row[: row.index(END)] if END in row else row
             text = _joined([words[slot] for slot in written])
             texts.append(text[:1].upper() + text[1:] if self.capitalized else text)
         return Decision(np.array(texts, object))
 
-    def _slots(self, words: list[str], source: list[str]) -> list[int]:
+    def _to_slots(self, words: list[str], source: list[str]) -> list[int]:
+        """Return each word's vocabulary id, or else the slot that copies it from `source`, or `UNKNOWN`."""
         writable = len(self.spellings)
-        firsts = {word.lower(): writable + i for i, word in reversed(list(enumerate(source)))}
+        first_positions = {word.lower(): writable + i for i, word in reversed(list(enumerate(source)))}
         ids = (self._ids.get(word.lower(), writable) for word in words)
         return [
-            i if i < writable else firsts.get(w.lower(), UNKNOWN) for w, i in zip(words, ids, strict=True)
+            i if i < writable else first_positions.get(w.lower(), UNKNOWN)
+            for w, i in zip(words, ids, strict=True)
         ]
 
 
 def _joined(words: list[str]) -> str:
-    """With the usual spacing, and without a quote mark that has no partner."""
+    """Join words with the usual spacing around punctuation, and drop any unpaired quote mark."""
     kept = [word for word in words if word not in _QUOTES or words.count(word) > 1]
     return _QUOTED.sub(r"\1\2\1", _NO_SPACE.sub("", " ".join(kept)))
 
 
-def _split(text: str, limit: int | None = None) -> list[str]:
+def _tokenize(text: str, limit: int | None = None) -> list[str]:
+    """Split a text into words and punctuation marks, keeping at most `limit`."""
     text = text if limit is None else text[: 40 * limit]
     return _WORD.findall(unicodedata.normalize("NFC", text))[:limit]
 
 
-def _defaults(shape: Shape, name: str) -> Values:
-    texts = shape.texts
-    if (source := shape.source_of(name)) not in texts:
+def _choose_defaults(summary: Shape, name: str) -> Values:
+    texts = summary.texts
+    if (source := summary.source_of(name)) not in texts:
         as_category = shell_override(("heads", name, "type"), "category")
         choice = f"Choose from {quoted(texts)}." if texts else f"Add one, or set {as_category}."
         raise PacelineError(
-            f'{shape.stated.place(("heads", name, "source"))}: text head "{name}" needs a text input as '
+            f'{summary.stated.place(("heads", name, "source"))}: text head "{name}" needs a text input as '
             f"its source. {choice}"
         )
-    if decoder_for(shape, name) == "lstm":
+    if decoder_for(summary, name) == "lstm":
         return {"source": source}
-    words = max(30, round(shape.column(name).mean_length / 3))
-    return {"source": source, "decoder": "pretrained", "beams": shape.pick(1, 4, 4), "max_words": words}
+    words = max(30, round(summary.column(name).mean_length / 3))
+    return {"source": source, "decoder": "pretrained", "beams": summary.pick(1, 4, 4), "max_words": words}
 
 
-def _check(config: Config, stated: Stated, name: str) -> None:
+def _check(config: Config, user_config: Stated, name: str) -> None:
+    """Raise if a pretrained decoder lacks its encoder, or is given settings that only an LSTM has."""
     head = config.heads[name]
     assert isinstance(head, TextHead) and head.source
     if head.decoder != "pretrained":
         return
     if config.inputs[head.source].encoder.type != "pretrained":  # type: ignore[union-attr]
         raise PacelineError(
-            f"{stated.place(('heads', name, 'decoder'))}: that decoder belongs to a pretrained encoder, "
+            f"{user_config.place(('heads', name, 'decoder'))}: that decoder belongs to a pretrained encoder, "
             f'and "{head.source}" has none. Add --pretrained.'
         )
-    for setting in LSTM_KEYS:
-        if getattr(head, setting) != getattr(TextHead(), setting):
-            key = ("heads", name, setting)
+    for setting_name in LSTM_KEYS:
+        if getattr(head, setting_name) != getattr(TextHead(), setting_name):
+            key = ("heads", name, setting_name)
             raise PacelineError(
-                f"{stated.place(key)}: {dotted(key)} has no effect on a pretrained decoder. Leave it out."
+                f"{user_config.place(key)}: {dotted(key)} has no effect on a pretrained decoder. "
+                "Leave it out."
             )
 
 
-def _fit(head: TextHead, seen: Observed) -> Writing:
-    """`check` fits no inputs, and so has no pretrained tokenizer."""
-    return (Generated if head.decoder == "pretrained" and seen.inputs else Titles).fit(head, seen)
+def _fit(head: TextHead, sample: Observed) -> Writing:
+    """Fit the decoder's codec. `check` fits no inputs, so it has no tokenizer and gets the LSTM's codec."""
+    return (Generated if head.decoder == "pretrained" and sample.inputs else Titles).fit(head, sample)
 
 
-KIND = HeadKind(Titles, _fit, defaults=_defaults, check=_check, is_blended=False, other_codecs=(Generated,))
+KIND = HeadKind(
+    Titles, _fit, defaults=_choose_defaults, check=_check, is_blended=False, other_codecs=(Generated,)
+)

@@ -1,4 +1,4 @@
-"""How a head that writes text is batched and judged, whichever decoder it has."""
+"""The batching and evaluation that text heads share, whichever decoder they have."""
 
 import itertools
 from collections.abc import Sequence
@@ -27,7 +27,11 @@ STUTTERING_SHARE = 0.03
 
 
 class Writing(Head):
-    """Its arrays are `labels`, `label_text` and `source_text`. Its outputs are `written` and `nats`."""
+    """The base codec of a text generation target.
+
+    Its arrays are `labels`, `label_text` and `source_text`. Its outputs are `written`, the generated ids, and
+    `nats`, the negative log-likelihood of the label.
+    """
 
     measure = Measure("ROUGE-1")
     scoring_parts, has_levels = ("source_text", "label_text"), False
@@ -47,21 +51,28 @@ class Writing(Head):
         return TextScores()
 
     def judge(
-        self, decision: Decision, outputs: Dense, batch: Dense, settings: TextHead, scores: TextScores
+        self, decision: Decision, outputs: Dense, batch: Dense, settings: TextHead, accumulator: TextScores
     ) -> Verdict:
-        keep, truth = batch["labelled"], batch["label_text"]
-        weights, words = weights_of(batch)[keep], (batch["labels"][keep] > 0).sum(1)
-        nats, count = (float((weights * own).sum()) for own in (outputs["nats"][keep], words))
-        scores.add(truth[keep].tolist(), decision.chosen[keep].tolist(), weights.tolist(), nats, count)
+        labelled, truth = batch["labelled"], batch["label_text"]
+        weights, words = weights_of(batch)[labelled], (batch["labels"][labelled] > 0).sum(1)
+        nats, count = (float((weights * values).sum()) for values in (outputs["nats"][labelled], words))
+        accumulator.add(
+            truth[labelled].tolist(), decision.chosen[labelled].tolist(), weights.tolist(), nats, count
+        )
         pairs = list(zip(truth, decision.chosen, strict=True))
-        right = np.array([wanted.split() == text.split() for wanted, text in pairs], bool)
-        return Verdict(keep, right, np.array([rouge(*pair)[0] for pair in pairs]), ~right)
+        is_exact = np.array([reference.split() == text.split() for reference, text in pairs], bool)
+        return Verdict(labelled, is_exact, np.array([rouge(*pair)[0] for pair in pairs]), ~is_exact)
 
-    def column_types(self, asked: Asked) -> dict[str, type]:
+    def column_types(self, options: Asked) -> dict[str, type]:
         return {"predicted": str}
 
     def details(
-        self, decision: Decision, batch: Dense, merits: np.ndarray, scores: TextScores, adjustment: Adjustment
+        self,
+        decision: Decision,
+        batch: Dense,
+        row_scores: np.ndarray,
+        accumulator: TextScores,
+        head_calibration: Adjustment,
     ) -> HeadDetails:
         truth = batch["label_text"].tolist()
         words = round(float(np.mean([len(text.split()) for text in truth])))
@@ -71,14 +82,16 @@ class Writing(Head):
             "trivial": f"the source's first {words} words",
         }
 
-    def estimates(self, decision: Decision, batch: Dense, adjustment: Adjustment) -> dict[str, Estimate]:
+    def estimates(
+        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+    ) -> dict[str, Estimate]:
         return estimates.for_texts(batch["label_text"].tolist(), decision.chosen.tolist(), weights_of(batch))
 
-    def examples(self, decision: Decision, merits: np.ndarray) -> np.ndarray:
-        return np.arange(min(SHOWN_EXAMPLES, len(merits)))
+    def examples(self, decision: Decision, row_scores: np.ndarray) -> np.ndarray:
+        return np.arange(min(SHOWN_EXAMPLES, len(row_scores)))
 
 
 def stutter(labels: Sequence[Sequence[str]]) -> bool:
-    """Whether they often have a word twice in a row, as lists of digits do and prose does not."""
-    twice = sum(any(a == b and a.isalnum() for a, b in itertools.pairwise(words)) for words in labels)
-    return twice > STUTTERING_SHARE * len(labels)
+    """Return whether labels often have a word twice in a row, as lists of digits do and prose does not."""
+    repeating = sum(any(a == b and a.isalnum() for a, b in itertools.pairwise(words)) for words in labels)
+    return repeating > STUTTERING_SHARE * len(labels)

@@ -1,4 +1,4 @@
-"""The column that a pretrained decoder writes, in its own tokens. Ids are one higher, and 0 is padding."""
+"""The target of a pretrained decoder, in that model's tokens. Ids are shifted up by one, and 0 is padding."""
 
 import functools
 import re
@@ -21,42 +21,46 @@ from paceline.rows.columns.row_chunk import Cells
 
 BASELINE_CHARACTERS = 1000
 TOKENS_A_WORD = 4
-"""A label that has more, as in a script without spaces, is cut all the same."""
+"""The most tokens for each allowed word, so that a label in a script without spaces is truncated too."""
 UNWRITABLE_SHARE = 0.02
-SHARPNESS = 2.0
-_ECHO = re.compile(r"(?<!\S)(\w+(?: \w+)?)(?: \1(?![\w'’-]))+", re.IGNORECASE)
+INVERSE_TEMPERATURE = 2.0
+_REPEATED_WORDS = re.compile(r"(?<!\S)(\w+(?: \w+)?)(?: \1(?![\w'’-]))+", re.IGNORECASE)
 
 
 @dataclass
 class Generated(Writing):
+    """The codec of a text target for a pretrained decoder."""
+
     kind = "generated"
     source: str
     tokenizer: str
     end: int
-    """The model's own id for the end of a text."""
+    """The model's end-of-sequence id, without the shift."""
     max_words: int
     stutters: bool
+    """Whether training labels often repeat a word at once. If not, repetition is suppressed."""
     typical_tokens: float = 1.0
     shortest: int = 1
+    """With `longest`, this bounds the number of tokens that are generated."""
     longest: int = 1
 
     @staticmethod
-    def fit(head: TextHead, seen: Observed) -> "Generated":
+    def fit(head: TextHead, sample: Observed) -> "Generated":
         assert head.source
-        subwords, architecture = seen.inputs[head.source][:2]
+        subwords, architecture = sample.inputs[head.source][:2]
         if not isinstance(end := architecture.settings.get("eos_token_id"), int):
             raise PacelineError(
                 f'The model that reads "{head.source}" names no eos_token_id. Choose another.'
             )
-        texts = [text for text in seen.cells.spread(5000).texts() if text.strip()]
+        texts = [text for text in sample.cells.spread(5000).texts() if text.strip()]
         stutters = stutter([text.lower().split() for text in texts])
         codec = Generated(head.source, subwords.tokenizer, end, head.max_words, stutters)
         rows = codec._tokenized(texts) or [[end]]
-        lengths, marks = [len(row) for row in rows], set(codec._marks())
-        if sum(i in marks for row in rows for i in row) > UNWRITABLE_SHARE * sum(lengths):
+        lengths, suppressed = [len(row) for row in rows], set(codec._find_suppressed_ids())
+        if sum(i in suppressed for row in rows for i in row) > UNWRITABLE_SHARE * sum(lengths):
             notices.warn(
-                f'The pretrained model lacks many of the characters in "{seen.cells.name}", and cannot write '
-                "them. Name one that knows this script."
+                f'The pretrained model lacks many of the characters in "{sample.cells.name}", and cannot '
+                "write them. Name one that knows this script."
             )
         codec.typical_tokens, codec.longest = float(np.mean(lengths)), max(lengths) + 2
         codec.shortest = max(1, int(np.quantile(lengths, 0.02)) - 1)
@@ -64,10 +68,11 @@ class Generated(Writing):
 
     @functools.cached_property
     def inner(self) -> SubwordTokenizer:
+        """The tokenizer, loaded from its stored JSON."""
         return SubwordTokenizer(self.tokenizer)
 
     def decoding(self, beams: int) -> Values:
-        """As a `GenerationConfig` of transformers takes it."""
+        """Return the arguments for a `GenerationConfig` of transformers."""
         return {
             "num_beams": beams,
             "do_sample": False,
@@ -75,7 +80,7 @@ class Generated(Writing):
             "min_new_tokens": self.shortest,
             "max_new_tokens": self.longest,
             "no_repeat_ngram_size": 0 if self.stutters else 3,
-            "suppress_tokens": self._marks() or None,
+            "suppress_tokens": self._find_suppressed_ids() or None,
         } | ({"early_stopping": True} if beams > 1 else {})
 
     def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
@@ -89,27 +94,29 @@ class Generated(Writing):
         labels = [[i + 1 for i in row] for row in self._tokenized(texts)]
         return {"labels": Ragged.from_lists(labels), "label_text": Ragged.from_texts(texts)}
 
-    def decide(self, scores: np.ndarray, batch: Dense, adjustment: Adjustment) -> Decision:
-        return Decision(np.array(self._texts(scores), object))
+    def decide(self, generated: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+        return Decision(np.array(self._texts(generated), object))
 
-    def most_agreed(self, beams: np.ndarray, surprises: np.ndarray) -> int:
-        """Of one row's beams, that with the best ROUGE-1 against the others, which count by their chances.
+    def most_agreed(self, beams: np.ndarray, losses: np.ndarray) -> int:
+        """Return the index of the beam with the best probability-weighted ROUGE-1 against a row's beams.
 
-        It is right more often than the likeliest. A model that is sure of that one still keeps it.
+        This is minimum Bayes risk decoding, which is right more often than the likeliest beam. A model that
+        is sure of that beam still keeps it.
         """
         texts = self._texts(beams)
         overlaps = np.array([[rouge(text, other)[0] for other in texts] for text in texts])
-        return int((overlaps @ np.exp(-SHARPNESS * surprises)).argmax())
+        return int((overlaps @ np.exp(-INVERSE_TEMPERATURE * losses)).argmax())
 
     def _texts(self, written: np.ndarray) -> list[str]:
+        """Decode rows of generated ids to strings."""
         rows = [[i - 1 for i in row if i] for row in written.tolist()]
         ended = [row[: row.index(self.end)] if self.end in row else row for row in rows]
         texts = [" ".join(text.split()) for text in self.inner.decode(ended)]
-        # A search sees tokens, and a word may be several.
-        return texts if self.stutters else [_ECHO.sub(r"\1", text) for text in texts]
+        # Beam search blocks repeated tokens, but a word may be several tokens.
+        return texts if self.stutters else [_REPEATED_WORDS.sub(r"\1", text) for text in texts]
 
     def _tokenized(self, texts: list[str]) -> list[list[int]]:
-        """Each with its end. An empty label has nothing."""
+        """Return each text's token ids, with the end token. An empty label has no tokens."""
         cut = [" ".join(text.split(None, self.max_words)[: self.max_words]) for text in texts]
         before, _, after = self.inner.template()
         rows = ((before + ids + after)[: TOKENS_A_WORD * self.max_words] for ids in self.inner.encode(cut))
@@ -118,7 +125,7 @@ class Generated(Writing):
             for text, row in zip(cut, rows, strict=True)
         ]
 
-    def _marks(self) -> list[int]:
-        """The special tokens that stand for no text, such as the unknown one."""
+    def _find_suppressed_ids(self) -> list[int]:
+        """Return the ids of the special tokens that stand for no text, such as the unknown token."""
         before, _, after = self.inner.template()
         return [i for i in self.inner.special_ids if i not in {self.end, *before, *after}]

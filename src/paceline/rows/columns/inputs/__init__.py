@@ -1,1 +1,1 @@
-"""One file for each kind of column that a model reads. No torch."""
+"""One module for each kind of input column. None of them imports torch."""

@@ -1,4 +1,4 @@
-"""One of a set of values, as an input."""
+"""The categorical input."""
 
 import functools
 from collections import Counter
@@ -22,38 +22,44 @@ OTHER, MISSING = 0, 1
 
 @dataclass
 class Categories(Input):
+    """The codec that maps each value to an id, with one id for unknown values and one for missing."""
+
     kind, block = "category", "categories"
     values: list[str]
-    """The values that are spelt out, commonest first."""
+    """The values that are stored as plain text, commonest first."""
     merge: bool
+    """Whether values that are spelling variants of each other count as one, as `data.merge_labels` sets."""
     closed: bool = False
-    """Whether training had no other values, so that any other is a surprise."""
+    """Whether the codec knows every training value, so that any other is unexpected."""
     hashes: np.ndarray = field(default_factory=lambda: hash_labels([], False))
-    """The rarer values, whose ids follow those of `values`."""
+    """The hashes of the rarer values, whose ids follow those of `values`."""
     counted: bool = False
-    """Whether `values` are known to be shared by many rows. Versions before 0.3.0 spelt out all."""
+    """Whether `values` are known to be shared by many rows. Versions before 0.3.0 stored all as text."""
 
     @staticmethod
     def fit(cells: Cells, min_count: int) -> "Categories":
-        texts, which = cells.distinct()
+        texts, inverse = cells.distinct()
         merge = cells.reading.data.merge_labels
         counts: Counter[str] = Counter()
-        for text, count in zip(texts, np.bincount(which, minlength=len(texts)).tolist(), strict=True):
+        for text, count in zip(texts, np.bincount(inverse, minlength=len(texts)).tolist(), strict=True):
             if text is not None:
                 counts[label_key(text, merge)] += count
         common = sorted(
             (key for key, n in counts.items() if n >= min_count), key=lambda key: (-counts[key], key)
         )[:MAX_VALUES]
         shared = sum(counts[key] >= MIN_SHARED_ROWS for key in common)
-        return Categories(common, merge, closed=len(common) == len(counts), counted=True)._hashed_from(shared)
+        return Categories(common, merge, closed=len(common) == len(counts), counted=True)._hash_values_from(
+            shared
+        )
 
     def hashed(self) -> "Categories":
-        return self if self.counted else self._hashed_from(0)
+        return self if self.counted else self._hash_values_from(0)
 
     def public(self) -> "Categories":
         return replace(self, hashes=np.zeros_like(self.hashes)) if self.counted else self
 
-    def _hashed_from(self, start: int) -> "Categories":
+    def _hash_values_from(self, start: int) -> "Categories":
+        """Return a copy that keeps only hashes of the values from index `start` on."""
         if not len(self.hashes) and are_flags(self.values):  # true and false name nobody
             return self
         hashes = np.concatenate([hash_labels(self.values[start:], self.merge), self.hashes])
@@ -68,14 +74,14 @@ class Categories(Input):
         return KnownLabels(self.values, self.merge, self.hashes)
 
     def encode(self, cells: Cells) -> Arrays:
-        texts, found, which = cells.look_up(self._known)
+        texts, value_ids, inverse = cells.look_up(self._known)
         ids = [
             MISSING if text is None else OTHER if i is None else i + 2
-            for text, i in zip(texts, found, strict=True)
+            for text, i in zip(texts, value_ids, strict=True)
         ]
-        encoded = np.array(ids, np.int32)[which]
-        remark = "holds a value that was rare or absent in training"
-        cells.note_rows(encoded == OTHER, remark, is_routine=not self.closed)
+        encoded = np.array(ids, np.int32)[inverse]
+        message = "holds a value that was rare or absent in training"
+        cells.note_rows(encoded == OTHER, message, is_routine=not self.closed)
         return {"categories": encoded[:, None]}
 
     def probe(self, probe: Probe) -> Dense:
@@ -90,8 +96,8 @@ class Categories(Input):
         }
 
 
-def _fit(settings: CategoryInput, seen: Observed) -> list[Input]:
-    return [Categories.fit(seen.cells, settings.min_count)]
+def _fit(settings: CategoryInput, sample: Observed) -> list[Input]:
+    return [Categories.fit(sample.cells, settings.min_count)]
 
 
 KIND = InputKind((Categories,), _fit, table_defaults)

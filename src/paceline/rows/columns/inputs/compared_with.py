@@ -1,4 +1,4 @@
-"""The `compared_with` of an input: its default, and its check."""
+"""The default and the validation of an input's `compared_with` setting."""
 
 from paceline.config.schema import Config
 from paceline.config.user_config import Stated, Values, dotted
@@ -6,19 +6,24 @@ from paceline.errors import PacelineError, suggest
 
 
 def compared(names: list[str], most: int) -> Values:
-    """Each with all before it. Beyond `most` columns, the pairs would swamp the other inputs."""
+    """Return defaults that compare each column with all earlier ones, if there are at most `most`.
+
+    With more columns, the pairs would swamp the other inputs.
+    """
     later = enumerate(names) if len(names) <= most else ()
     return {"inputs": {name: {"compared_with": names[:i]} for i, name in later if i}}
 
 
-def check_compared(config: Config, stated: Stated, name: str) -> None:
-    own, key = config.inputs[name], ("inputs", name, "compared_with")
-    alike = [
-        other for other, settings in config.inputs.items() if settings.type == own.type and other != name
+def check_compared(config: Config, user_config: Stated, name: str) -> None:
+    """Raise if `compared_with` names anything but another input of the same type."""
+    column, key = config.inputs[name], ("inputs", name, "compared_with")
+    same_type = [
+        other for other, settings in config.inputs.items() if settings.type == column.type and other != name
     ]
-    for other in getattr(own, "compared_with", ()):
-        if other not in alike:
+    for other in getattr(column, "compared_with", ()):
+        if other not in same_type:
             raise PacelineError(
-                f'{stated.place(key)}: {dotted(key)} names "{other}", which is not another {own.type} input. '
-                + (suggest(other, alike) if alike else "Leave the setting out.")
+                f'{user_config.place(key)}: {dotted(key)} names "{other}", '
+                f"which is not another {column.type} input. "
+                + (suggest(other, same_type) if same_type else "Leave the setting out.")
             )

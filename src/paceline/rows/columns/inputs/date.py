@@ -1,4 +1,4 @@
-"""A date or time as an input."""
+"""The date and time input."""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -20,11 +20,11 @@ DAY = 86_400.0
 
 @dataclass
 class Dates(Numbers):
-    """Four numbers: the moment, the day of the year, the weekday and the time of day."""
+    """The codec that derives four numbers: the timestamp, day of the year, weekday and time of day."""
 
     kind = "date"
     local: bool = False
-    """Whether the last three are as written, and not in UTC, which is what older models learnt from."""
+    """Whether the last three use the time as written. Older models were trained on UTC."""
     calendar: bool = False
     """Whether the day of the year is the calendar's. Older models divided time into years of equal length."""
     zone: str | None = None
@@ -35,13 +35,14 @@ class Dates(Numbers):
     def features(self, cells: Cells) -> list[np.ndarray]:
         format = DateFormat(**self.format)
         moments = cells.seconds(format)
-        seconds = self._local_times(cells, moments) if self.local else moments
+        seconds = self._to_local_times(cells, moments) if self.local else moments
         days = np.floor(seconds / DAY)
         day_of_year = _day_of_year(days) if self.calendar else np.floor(days % 365.2425)
         return [moments, day_of_year, (days + 3) % 7, seconds % DAY]
 
-    def _local_times(self, cells: Cells, moments: np.ndarray) -> np.ndarray:
-        seconds = _as_written(cells, DateFormat(**self.format))
+    def _to_local_times(self, cells: Cells, moments: np.ndarray) -> np.ndarray:
+        """Return wall-clock times in seconds, converting those from other zones to the training zone."""
+        seconds = _parse_wall_clock(cells, DateFormat(**self.format))
         if not (self.zone or self.offsets):
             return seconds
         offsets = np.round(seconds - moments)
@@ -79,11 +80,11 @@ class Dates(Numbers):
 
 @dataclass
 class Gaps(Numbers):
-    """The time from each of some other dates to this one."""
+    """The codec for the time from each of some other date columns to this one."""
 
     kind = "date_gaps"
     others: dict[str, dict[str, Any]]
-    """The format of each."""
+    """The date format of each of the other columns."""
 
     def neighbours(self) -> list[str]:
         return list(self.others)
@@ -92,7 +93,8 @@ class Gaps(Numbers):
         assert cells.neighbour
         seconds = cells.seconds(DateFormat(**self.format))
         return [
-            seconds - cells.neighbour(name).seconds(DateFormat(**own)) for name, own in self.others.items()
+            seconds - cells.neighbour(name).seconds(DateFormat(**other_format))
+            for name, other_format in self.others.items()
         ]
 
 
@@ -104,11 +106,12 @@ def _day_of_year(days: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(days), np.nan, (same_in_2000 - np.datetime64("2000-01-01")).astype(np.int64))
 
 
-def _as_written(cells: Cells, format: DateFormat) -> np.ndarray:
+def _parse_wall_clock(cells: Cells, format: DateFormat) -> np.ndarray:
+    """Return the times in seconds as they are written, ignoring any time zone."""
     return cells.seconds(replace(format, words="allow"), local=True)
 
 
-def _training_zone(cells: Cells, format: DateFormat) -> dict[str, Any]:
+def _infer_time_zone(cells: Cells, format: DateFormat) -> dict[str, Any]:
     """Return the `zone` and `offsets` of `Dates`."""
     if pa.types.is_timestamp(cells.array.type):
         return {"zone": cells.array.type.tz}
@@ -116,22 +119,24 @@ def _training_zone(cells: Cells, format: DateFormat) -> dict[str, Any]:
         return {}
     moments = cells.seconds(format)
     zoned = zoned & ~np.isnan(moments)
-    offsets = np.round(_as_written(cells, format) - moments)[zoned].astype(np.int64)
-    zone, known = find_zone(moments[zoned], offsets), np.unique(offsets).tolist()
-    if len(known) == 1 and known[0]:
+    offsets = np.round(_parse_wall_clock(cells, format) - moments)[zoned].astype(np.int64)
+    zone, known_offsets = find_zone(moments[zoned], offsets), np.unique(offsets).tolist()
+    if len(known_offsets) == 1 and known_offsets[0]:
         # One season's rows do not show daylight saving time. UTC is a conversion, and never that.
-        known += [offset for offset in (known[0] - HOUR, known[0] + HOUR) if offset]
-    return {"zone": zone, "offsets": known}
+        known_offsets += [offset for offset in (known_offsets[0] - HOUR, known_offsets[0] + HOUR) if offset]
+    return {"zone": zone, "offsets": known_offsets}
 
 
-def _fit(settings: DateInput, seen: Observed) -> list[Input]:
+def _fit(settings: DateInput, sample: Observed) -> list[Input]:
     def lenient(column: Observed) -> DateFormat:
         return replace(column.profile.date_format, words="allow")
 
-    format = lenient(seen)
-    dates = Dates.fit(seen.cells, format, local=True, calendar=True, **_training_zone(seen.cells, format))
-    others = {name: asdict(lenient(seen.neighbour(name))) for name in settings.compared_with}
-    gaps = [Gaps(dates.format, [], others).scaled_to(seen.cells)] if others else []
+    format = lenient(sample)
+    dates = Dates.fit(
+        sample.cells, format, local=True, calendar=True, **_infer_time_zone(sample.cells, format)
+    )
+    others = {name: asdict(lenient(sample.neighbour(name))) for name in settings.compared_with}
+    gaps = [Gaps(dates.format, [], others).scaled_to(sample.cells)] if others else []
     return [replace(dates, format=dates.format | {"words": "warn"}), *gaps]
 
 

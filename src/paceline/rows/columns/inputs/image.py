@@ -1,4 +1,4 @@
-"""Pictures as an input."""
+"""The image input."""
 
 import base64
 import contextlib
@@ -29,15 +29,17 @@ from paceline.rows.columns.inputs.pretrained_defaults import check_encoder
 from paceline.rows.columns.row_chunk import Cells, Reading
 
 FITTED_PICTURES = 256
-PIECE_PIXELS = 1 << 24
+CHUNK_PIXELS = 1 << 24
 MAX_REQUEST_PIXELS = 150_000_000
-"""In all the pictures of a request. A small file can hold a picture that takes seconds to decode."""
+"""The limit for all of a request's images together. A small file can take seconds to decode."""
 THUMBNAIL = 96
 _DATA_URL = re.compile(r"^data:[\w/+.-]*;base64,")
 
 
 @dataclass
 class Images(Input):
+    """The codec that decodes images and resizes them to arrays of bytes."""
+
     kind, is_costly = "image", True
     size: list[int]
     channels: int
@@ -47,17 +49,17 @@ class Images(Input):
     """The values that are black and white in arrays."""
     means: list[float]
     spreads: list[float]
-    """With `means`, what the encoder standardises each channel by, for pixels from 0 to 1."""
+    """Each channel's standard deviation, for pixels from 0 to 1. The encoder normalises by it and `means`."""
 
     @staticmethod
     def fit(
-        cells: Cells, settings: ImageInput, usual: tuple[list[float], list[float]] | None = None
+        cells: Cells, settings: ImageInput, statistics: tuple[list[float], list[float]] | None = None
     ) -> "Images":
-        """`usual` holds a pretrained encoder's own means and spreads."""
+        """Fit the codec. `statistics` holds a pretrained encoder's channel means and standard deviations."""
         size, value_range = list(settings.height_and_width), value_range_of(contents_of(cells))
         codec = Images(size, settings.channels, settings.resize, settings.raw_shape, value_range, [], [])
-        if usual:
-            codec.means, codec.spreads = usual
+        if statistics:
+            codec.means, codec.spreads = statistics
         else:
             pixels = np.asarray(codec.encode(cells)["pixels"]).reshape(-1, settings.channels) / 255
             codec.means, codec.spreads = pixels.mean(0).tolist(), pixels.std(0).clip(0.05).tolist()
@@ -66,13 +68,14 @@ class Images(Input):
     def encode(self, cells: Cells) -> Arrays:
         contents, size = contents_of(cells), (self.size[0], self.size[1])
         pixels = np.zeros((len(cells), *size, self.channels), np.uint8)
-        ready = self.value_range == [0, 255] and not self.raw_shape
+        can_copy_arrays = self.value_range == [0, 255] and not self.raw_shape
 
         def decode(row: int) -> str | None:
+            """Write one row's image into `pixels`, and return the error message if that fails."""
             content = contents[row]
             try:
                 if (
-                    ready
+                    can_copy_arrays
                     and isinstance(content, np.ndarray)
                     and content.dtype == np.uint8
                     and (array := images.channels_last(content)).shape == pixels.shape[1:]
@@ -82,12 +85,12 @@ class Images(Input):
                     image = opened(content, cells, self.raw_shape, self.value_range, size)
                     pixels[row] = images.fitted(image, size, self.channels, self.resize)
             except images.BadPicture as fault:
-                what = (
+                subject = (
                     f'names "{shorten(storage.redact(content), 200)}", which'
                     if isinstance(content, str)
                     else ""
                 )
-                return f"{what} {fault}".strip()
+                return f"{subject} {fault}".strip()
             return None
 
         rows = range(len(cells))
@@ -106,7 +109,7 @@ class Images(Input):
         return {"pixels": (256 * probe.floats(*self.size, self.channels)).astype(np.uint8)}
 
     def piece_share(self) -> float:
-        return self.size[0] * self.size[1] * self.channels / PIECE_PIXELS
+        return self.size[0] * self.size[1] * self.channels / CHUNK_PIXELS
 
     def scoring_rows(self) -> int:
         return 32 if self.size[0] * self.size[1] > 64**2 else 256
@@ -127,7 +130,7 @@ class Images(Input):
             except (ValueError, TypeError):
                 remedy = "Send the bytes of the picture's file in base64; no path or URL is opened."
                 raise BadValue(row, f"it is not base64. {remedy}") from None
-            if (pixels := pixels + _pixels(contents[-1] or b"")) > MAX_REQUEST_PIXELS:
+            if (pixels := pixels + _count_pixels(contents[-1] or b"")) > MAX_REQUEST_PIXELS:
                 cause = f"with it the request has more than {MAX_REQUEST_PIXELS:,} pixels."
                 raise BadValue(row, f"{cause} Scale down, or send fewer.", too_large=True)
         return contents
@@ -147,8 +150,8 @@ class Images(Input):
         return []
 
 
-def _pixels(content: bytes) -> int:
-    """From the header alone. What is wrong with a picture is for its codec to say."""
+def _count_pixels(content: bytes) -> int:
+    """Return an image's pixel count from its header, or 0 if it is unreadable, which the codec reports."""
     from PIL import Image
 
     with contextlib.suppress(Exception), Image.open(io.BytesIO(content)) as image:
@@ -156,28 +159,34 @@ def _pixels(content: bytes) -> int:
     return 0
 
 
-def _fit(settings: ImageInput, seen: Observed) -> list[Input]:
-    cells, encoder = seen.cells.spread(FITTED_PICTURES), settings.encoder
+def _fit(settings: ImageInput, sample: Observed) -> list[Input]:
+    cells, encoder = sample.cells.spread(FITTED_PICTURES), settings.encoder
     if isinstance(encoder, Pretrained):
         card = card_of(encoder.name, encoder.revision)
         return [Images.fit(cells, settings, card.pixel_statistics), Architecture.of(card)]
     return [Images.fit(cells, settings)]
 
 
-def _screen(settings: ImageInput, seen: Observed) -> list[Input]:
-    return [Images.fit(seen.cells.spread(FITTED_PICTURES), settings, ([], []))]
+def _fit_for_check(settings: ImageInput, sample: Observed) -> list[Input]:
+    """Fit a codec that only validates images, with no download and no pixel statistics."""
+    return [Images.fit(sample.cells.spread(FITTED_PICTURES), settings, ([], []))]
 
 
-def _check(config: Config, stated: Stated, name: str) -> None:
-    check_encoder(config, stated, name)
-    settings, writes = config.inputs[name], any(head.type == "text" for head in config.heads.values())
-    if isinstance(settings, ImageInput) and settings.augment.mixup and (len(config.inputs) > 1 or writes):
+def _check(config: Config, user_config: Stated, name: str) -> None:
+    """Raise if the encoder's settings have no effect, or if mixup is set where it cannot apply."""
+    check_encoder(config, user_config, name)
+    settings, has_text_head = config.inputs[name], any(head.type == "text" for head in config.heads.values())
+    if (
+        isinstance(settings, ImageInput)
+        and settings.augment.mixup
+        and (len(config.inputs) > 1 or has_text_head)
+    ):
         raise PacelineError(
-            f"{stated.place(('inputs', name, 'augment', 'mixup'))}: mixup blends only the image, so that "
-            "must be the only input. Set it to 0."
+            f"{user_config.place(('inputs', name, 'augment', 'mixup'))}: mixup blends only the image, "
+            "so that must be the only input. Set it to 0."
         )
 
 
 KIND = InputKind(
-    (Images, Architecture), _fit, image_defaults, _check, fingerprint_files, _screen, is_blended=False
+    (Images, Architecture), _fit, image_defaults, _check, fingerprint_files, _fit_for_check, is_blended=False
 )

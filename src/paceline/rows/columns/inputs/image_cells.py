@@ -1,4 +1,4 @@
-"""Finding and opening the picture in a cell: a path, a file's bytes, or an array."""
+"""Finds and opens the image in a cell, which holds a path, a file's bytes, or an array."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +20,7 @@ Content = str | bytes | np.ndarray | None
 
 
 def survey(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int, int]:
-    """The usual height, width and channels of a column's pictures."""
+    """Return the median height and width of a column's images, and their largest number of channels."""
     contents, shapes = contents_of(cells), []
     value_range = value_range_of(contents)
     for content in contents:
@@ -29,7 +29,7 @@ def survey(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int, int]:
                 image = opened(content, cells, raw_shape, value_range, (224, 224))
                 shapes.append((image.height, image.width, len(image.getbands())))
         except images.BadPicture:
-            continue  # encoding names it
+            continue  # it is reported when the column is encoded
     if not shapes:
         return 32, 32, 3
     heights, widths, channels = zip(*shapes, strict=True)
@@ -37,15 +37,17 @@ def survey(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int, int]:
 
 
 def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
-    """A hash of the files that a column names.
+    """Return a hash of the files that a column names.
 
-    Local ones are read again only when their size or time changes.
+    Local files are read again only when their size or time changes.
     """
 
     def locations() -> Iterable[str]:
         for cells in columns():
             if pa.types.is_string(cells.array.type) or pa.types.is_large_string(cells.array.type):
-                yield from (_location(path, cells) for path in contents_of(cells) if isinstance(path, str))
+                yield from (
+                    _resolve_path(path, cells) for path in contents_of(cells) if isinstance(path, str)
+                )
 
     def digest(describe: Callable[[str], object]) -> str:
         hasher = hashlib.sha256()
@@ -70,11 +72,12 @@ def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
 
 
 def contents_of(cells: Cells) -> Sequence[Content]:
+    """Return each cell as a path, a file's bytes or an array, or None if it is missing."""
     if isinstance(cells.array, pa.FixedShapeTensorArray):
         return as_tensors(cells)
     contents: list[Content] = []
     for row, value in enumerate(cells.array.to_pylist()):
-        if isinstance(value, dict):  # as Hugging Face's data sets store pictures
+        if isinstance(value, dict):  # as Hugging Face's data sets store images
             value = value.get("bytes") or value.get("path")
         if isinstance(value, bytes) or (isinstance(value, str) and not value.startswith("[")):
             contents.append(value if value and value not in cells.reading.data.missing else None)
@@ -90,13 +93,14 @@ def opened(
     value_range: list[float],
     size: tuple[int, int],
 ) -> Any:
+    """Open one cell's content as a PIL image, or raise `BadPicture`."""
     if isinstance(content, str) and raw_shape and len(content.encode()) == np.prod(raw_shape):
         content = content.encode()  # dark pixels happen to be valid text
     if isinstance(content, str):
         if not cells.reading.opens_files:
             raise images.BadPicture("is a path or URL. Send the picture's bytes instead.")
         try:
-            content = _read(_location(content, cells))
+            content = _read(_resolve_path(content, cells))
         except storage.outputs.ReadsOutput:
             raise
         except storage.NotFound:
@@ -120,7 +124,7 @@ def opened(
     return images.from_array(content.reshape(raw_shape) if raw_shape else content, *value_range)
 
 
-def _location(path: str, cells: Cells) -> str:
+def _resolve_path(path: str, cells: Cells) -> str:
     return storage.resolve(path.strip(), cells.reading.folder)
 
 
@@ -133,6 +137,7 @@ def _read(location: str) -> bytes:
 
 
 def value_range_of(contents: Sequence[Content]) -> list[float]:
+    """Infer the values that stand for black and white in the array cells."""
     arrays = [content for content in contents if isinstance(content, np.ndarray) and content.size]
     low = min((float(np.nanmin(array)) for array in arrays), default=0.0)
     high = max((float(np.nanmax(array)) for array in arrays), default=255.0)

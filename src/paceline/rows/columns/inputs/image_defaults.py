@@ -1,4 +1,4 @@
-"""Defaults for pictures."""
+"""The default settings for image inputs."""
 
 import math
 
@@ -7,31 +7,32 @@ from paceline.rows.columns.inputs import pretrained_defaults
 from paceline.rows.columns.inputs.image_cells import survey
 from paceline.rows.columns.summary import Shape
 
-SURVEYED = 64
-PLENTY = 20_000
-"""Rows. A short run sees each of so many too seldom to overfit."""
+SAMPLED_IMAGES = 64
+MANY_ROWS = 20_000
+"""With this many rows, a short run sees each one too seldom to overfit."""
 MODEL = "microsoft/resnet-50"
 
 
-def image_defaults(shape: Shape, names: list[str]) -> Values:
-    inputs = {name: _input(shape, name) for name in names}
-    encoders = {name: inputs[name]["encoder"] | shape.stated_encoder(name) for name in names}
-    if pretrained := {name: own for name, own in encoders.items() if own["type"] == "pretrained"}:
-        return merged({"inputs": inputs}, pretrained_defaults.training(shape, pretrained))
+def image_defaults(summary: Shape, names: list[str]) -> Values:
+    """Return the default input, head, trunk and training settings for the named image inputs."""
+    inputs = {name: _choose_input_settings(summary, name) for name in names}
+    encoders = {name: inputs[name]["encoder"] | summary.stated_encoder(name) for name in names}
+    if pretrained := {name: encoder for name, encoder in encoders.items() if encoder["type"] == "pretrained"}:
+        return merged({"inputs": inputs}, pretrained_defaults.training(summary, pretrained))
     optimizer = {"type": "muon", "lr": 0.03, "adamw_lr": 2e-3, "weight_decay": 0.02}
-    if shape.of_type("number", "date", "category", "text", "document"):
+    if summary.of_type("number", "date", "category", "text", "document"):
         optimizer["adamw_lr"] = 6e-3  # their embeddings learn at this rate
     heads = {}
-    if is_sprint := all(_sprints(shape, name) for name in names):
+    if is_fast_cnn := all(_is_fast_cnn(summary, name) for name in names):
         optimizer["adamw_lr"] = 6e-3
-        heads = {name: {"smoothing": 0.1} for name in shape.of_heads("category")}
-    length = shape.length(
-        shape.pick(3, 9, 20), 128, shape.pick(150, 400, 1200), 30_000 if is_sprint else 60_000
+        heads = {name: {"smoothing": 0.1} for name in summary.of_heads("category")}
+    length = summary.length(
+        summary.pick(3, 9, 20), 128, summary.pick(150, 400, 1200), 30_000 if is_fast_cnn else 60_000
     )
     trunk = (
         {"hidden": [256], "members": 1, "dropout": 0.1}
-        if len(shape.inputs) > len(names)
-        else {"dropout": 0.0 if is_sprint and shape.rows >= PLENTY else 0.1}
+        if len(summary.inputs) > len(names)
+        else {"dropout": 0.0 if is_fast_cnn and summary.rows >= MANY_ROWS else 0.1}
     )
     return {
         "inputs": inputs,
@@ -42,21 +43,25 @@ def image_defaults(shape: Shape, names: list[str]) -> Values:
     }
 
 
-def _sprints(shape: Shape, name: str) -> bool:
-    """In a short run, small features with quick normalisation layers learn sooner."""
-    is_cnn = shape.stated_encoder(name).get("type", "cnn") == "cnn"
-    return shape.preset == "fast" and is_cnn and len(shape.inputs) == 1
+def _is_fast_cnn(summary: Shape, name: str) -> bool:
+    """Return whether the only input is read by a CNN under the fast preset.
+
+    In such a short run, small features with quick normalisation layers learn sooner.
+    """
+    is_cnn = summary.stated_encoder(name).get("type", "cnn") == "cnn"
+    return summary.preset == "fast" and is_cnn and len(summary.inputs) == 1
 
 
-def _input(shape: Shape, name: str) -> Values:
-    stated, encoder = shape.stated.get("inputs", name) or {}, shape.stated_encoder(name)
-    cells = shape.first_rows().cells(name).spread(SURVEYED)
-    height, width, channels = survey(cells, stated.get("raw_shape"))
+def _choose_input_settings(summary: Shape, name: str) -> Values:
+    """Return the default size, channels, augmentation and encoder of one image input."""
+    user_settings, encoder = summary.stated.get("inputs", name) or {}, summary.stated_encoder(name)
+    cells = summary.first_rows().cells(name).spread(SAMPLED_IMAGES)
+    height, width, channels = survey(cells, user_settings.get("raw_shape"))
     kind = encoder.get("type", "cnn")
     if kind == "pretrained":
-        tune, card = encoder.get("tune", "none"), pretrained_defaults.card_for(shape, name, MODEL)
+        tune, card = encoder.get("tune", "none"), pretrained_defaults.card_for(summary, name, MODEL)
         # Another model may accept only the size that it was trained at.
-        side = min(shape.pick(128, 160, 224), max(96, 2 * max(height, width)))
+        side = min(summary.pick(128, 160, 224), max(96, 2 * max(height, width)))
         rate = 1.0 if tune == "adapters" else pretrained_defaults.IMAGE_RATE
         return {
             "size": side if card.name == MODEL else card.picture_size,
@@ -70,24 +75,24 @@ def _input(shape: Shape, name: str) -> Values:
                 "rate": rate,
             },
         }
-    scale = min(1.0, shape.pick(48, 64, 96) / math.sqrt(height * width))
+    scale = min(1.0, summary.pick(48, 64, 96) / math.sqrt(height * width))
     size = [max(1, round(side * scale)) for side in (height, width)]
-    seen = stated.get("size") or size
-    side = seen if isinstance(seen, int) else min(seen)
+    input_size = user_settings.get("size") or size
+    side = input_size if isinstance(input_size, int) else min(input_size)
     stages = max(1, math.ceil(math.log2(max(1, side / (2 if side >= 56 else 1) / 5))))
-    widths = [min(256, shape.pick(24, 32, 48) * 2**stage) for stage in range(stages)]
+    widths = [min(256, summary.pick(24, 32, 48) * 2**stage) for stage in range(stages)]
     by_kind: dict[str, Values] = {
         # Thousands of features would drown those of the other columns.
         "cnn": {
             "channels": widths,
-            "depth": shape.pick(1, 2, 2),
-            "dense": 64 if len(shape.inputs) > 1 else 0,
-            "scale": 0.3 if _sprints(shape, name) else 1.0,
+            "depth": summary.pick(1, 2, 2),
+            "dense": 64 if len(summary.inputs) > 1 else 0,
+            "scale": 0.3 if _is_fast_cnn(summary, name) else 1.0,
         },
         "resnet": {"channels": widths},
     }
     # A mirror image can be another class, as of digits or letters, so only colour photographs are flipped.
-    long_run = shape.preset != "fast" or shape.rows < PLENTY
+    long_run = summary.preset != "fast" or summary.rows < MANY_ROWS
     augment = {"crop": 0.05, "flip": channels == 3 and min(height, width) >= 48} if long_run else {}
     return {
         "size": size,

@@ -18,7 +18,7 @@ _BLOCK_ROWS = 2_048
 def image_previews(cells: Cells, settings: Any) -> Iterator[np.ndarray]:
     """Yield the pixels of a block of rows at a time, as [rows, height, width, channels]."""
     sample = contents_of(cells.spread(FITTED_PICTURES))
-    height, width, channels = settings.raw_shape or _array_shape(sample[0])
+    height, width, channels = settings.raw_shape or _choose_decoded_shape(sample[0])
     if max(height, width) > _DECODED_SIDE:
         height = width = _DECODED_SIDE
     channels = 1 if channels == 1 else 3
@@ -27,7 +27,7 @@ def image_previews(cells: Cells, settings: Any) -> Iterator[np.ndarray]:
         yield np.asarray(codec.encode(replace(cells, array=cells.array.slice(start, _BLOCK_ROWS)))["pixels"])
 
 
-def _array_shape(content: object) -> tuple[int, ...]:
+def _choose_decoded_shape(content: object) -> tuple[int, ...]:
     """Return the shape to decode a column at. Arrays that keep their shape need no resizing one by one."""
     try:
         if isinstance(content, np.ndarray):

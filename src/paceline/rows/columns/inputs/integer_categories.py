@@ -1,4 +1,4 @@
-"""A number that names something, such as a store, read as a category."""
+"""Encodes integers that are identifiers, such as store numbers, as categories."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ from paceline.rows.columns.row_chunk import Cells
 
 @dataclass
 class Codes(Input):
+    """The codec that maps each recurring number to a category id."""
+
     kind, block = "codes", "categories"
     format: dict[str, Any]
     values: np.ndarray
     """The sorted hashes of the numbers that recur in training, and of infinity."""
     ids: np.ndarray | None = None
-    """The id of each. Without it, `values` are the numbers in the order of their ids, as before 0.3.0."""
+    """The id of each hash. If None, `values` holds the numbers in the order of their ids, as before 0.3.0."""
 
     def __post_init__(self) -> None:
         if self.ids is None:
@@ -30,11 +32,11 @@ class Codes(Input):
             self.values, self.ids = hashes[order], (order + 2).astype(np.int32)
 
     @staticmethod
-    def fit(cells: Cells, spelling: NumberFormat) -> "Codes":
-        numbers = cells.numbers(spelling)
+    def fit(cells: Cells, number_format: NumberFormat) -> "Codes":
+        numbers = cells.numbers(number_format)
         values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
         common = np.argsort(-counts, kind="stable")[: min(MAX_VALUES, (counts > 1).sum())]
-        return Codes(dataclasses.asdict(spelling), np.append(np.sort(values[common]), np.inf))
+        return Codes(dataclasses.asdict(number_format), np.append(np.sort(values[common]), np.inf))
 
     @property
     def size(self) -> int:
@@ -44,8 +46,10 @@ class Codes(Input):
         numbers = cells.numbers(NumberFormat(**self.format))
         assert self.ids is not None
         hashes = hash_numbers(numbers)
-        at = self.values.searchsorted(hashes).clip(max=len(self.values) - 1)
-        ids = np.where(self.values[at] == hashes, self.ids[at], np.where(np.isnan(numbers), MISSING, OTHER))
+        positions = self.values.searchsorted(hashes).clip(max=len(self.values) - 1)
+        ids = np.where(
+            self.values[positions] == hashes, self.ids[positions], np.where(np.isnan(numbers), MISSING, OTHER)
+        )
         return {"categories": ids.astype(np.int32)[:, None]}
 
     def probe(self, probe: Probe) -> Dense:

@@ -1,4 +1,4 @@
-"""The points between which a number's rank is interpolated. None is a value that only a few rows have."""
+"""The knots of a number's quantile transform. None is a value that only a few rows have."""
 
 import math
 
@@ -15,7 +15,7 @@ def fit_knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     A knot is a value that many rows share, the mean of a run of rarer ones, or a rounded end of the range.
     """
     distinct, counts = np.unique(values if len(values) else [0.0], return_counts=True)
-    # By the root of its count, a value that most rows have still leaves most of the range to the others.
+    # Weighting by the root of the count keeps a very common value from taking most of the range.
     weights = np.sqrt(counts)
     ranks = np.cumsum(weights) - weights / 2
     ranks = (ranks - ranks[0]) / ((ranks[-1] - ranks[0]) or 1)
@@ -25,7 +25,7 @@ def fit_knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     else:
         low, high = rounded_range(distinct[0], distinct[-1], strictly=True)
         ends = [low if is_rare[0] else distinct[0], high if is_rare[-1] else distinct[-1]]
-        means = _run_means(np.repeat(distinct[is_rare], counts[is_rare]), distinct)
+        means = _average_runs(np.repeat(distinct[is_rare], counts[is_rare]), distinct)
         knots = np.unique(np.concatenate([ends, distinct[~is_rare], means]))
     knot_ranks = np.interp(knots, distinct, ranks)
     if len(knots) <= MAX_KNOTS:
@@ -45,7 +45,7 @@ def rounded_range(low: float, high: float, strictly: bool = False) -> tuple[floa
     return round(ends[0], digits), round(ends[1], digits)
 
 
-def _run_means(rare: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+def _average_runs(rare: np.ndarray, distinct: np.ndarray) -> np.ndarray:
     """Return the means of equal runs of sorted values, moved off any value that they happen to equal."""
     runs = min(len(rare) // MIN_SHARED_ROWS, 4 * MAX_KNOTS)
     if not runs:

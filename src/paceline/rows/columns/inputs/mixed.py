@@ -21,12 +21,12 @@ MIN_WORD_ROWS = 2
 
 @dataclass
 class MixedNumbers(number.Numbers):
-    """The numbers of a column that had words in training."""
+    """The codec for the numbers in a column that also had words in training."""
 
     kind = "mixed_number"
 
     def plainly(self, cells: Cells) -> list[str]:
-        words = _words_only(cells, self.format).texts()
+        words = _keep_only_words(cells, self.format).texts()
         return [word or value for word, value in zip(words, super().plainly(cells) or (), strict=True)]
 
     def json_schema(self) -> JsonSchema:
@@ -36,10 +36,11 @@ class MixedNumbers(number.Numbers):
         """Return each word as it is, and each number in a spelling that other requests cannot affect."""
         numbers = super().from_json(name, values, reading)
         cells = Cells(name, self.json_array(Input.from_json(self, name, values, reading)), reading)
-        mark = reading.data.read.decimal or "."
+        decimal_mark = reading.data.read.decimal or "."
         return [
-            word or (None if value is None or math.isnan(value) else _unambiguous(value, mark))
-            for word, value in zip(_words_only(cells, self.format).texts(), numbers, strict=True)
+            word
+            or (None if value is None or math.isnan(value) else _format_unambiguously(value, decimal_mark))
+            for word, value in zip(_keep_only_words(cells, self.format).texts(), numbers, strict=True)
         ]
 
     def json_array(self, values: list[Any]) -> pa.Array:
@@ -48,39 +49,45 @@ class MixedNumbers(number.Numbers):
 
 @dataclass(kw_only=True)
 class NumberWords(Categories):
-    """The words of that column, as a category that is missing wherever the cell is a number."""
+    """The codec for the words in a numeric column, as a category that is missing for any number."""
 
     kind = "number_words"
     format: dict[str, Any]
 
     def encode(self, cells: Cells) -> Arrays:
-        return super().encode(_words_only(cells, self.format))
+        return super().encode(_keep_only_words(cells, self.format))
 
 
-def _unambiguous(value: float, mark: str) -> str:
-    """Spell a number so that its decimals cannot be taken for thousands."""
-    return re.sub(r"\.\d{3}$", r"\g<0>0", repr(value)).replace(".", mark)
+def _format_unambiguously(value: float, decimal_mark: str) -> str:
+    """Format a number so that its decimals cannot be taken for thousands."""
+    return re.sub(r"\.\d{3}$", r"\g<0>0", repr(value)).replace(".", decimal_mark)
 
 
-def _words_only(cells: Cells, format: dict[str, Any]) -> Cells:
+def _keep_only_words(cells: Cells, format: dict[str, Any]) -> Cells:
+    """Return the cells with every number replaced by a missing value."""
     is_word = cells.are_words(NumberFormat(**format))
     return replace(cells, array=blank_out(as_text(cells.array), ~is_word))
 
 
-def _fields(codec: Any) -> dict[str, Any]:
+def _get_fields(codec: Any) -> dict[str, Any]:
     return {field.name: getattr(codec, field.name) for field in fields(codec)}
 
 
-def _fit(settings: NumberInput, seen: Observed) -> list[Input]:
-    format = replace(seen.profile.number_format, words="allow")
+def _fit(settings: NumberInput, sample: Observed) -> list[Input]:
+    """Fit the numeric codecs, and a categorical one too if the column holds words."""
+    format = replace(sample.profile.number_format, words="allow")
     numbers, *codes = number.KIND.fit(
-        settings, replace(seen, profile=replace(seen.profile, number_format=format))
+        settings, replace(sample, profile=replace(sample.profile, number_format=format))
     )
     assert isinstance(numbers, number.Numbers)
-    if not seen.cells.are_words(format).any():
+    if not sample.cells.are_words(format).any():
         return [replace(numbers, format=numbers.format | {"words": "warn"}), *codes]
-    words = Categories.fit(_words_only(seen.cells, numbers.format), MIN_WORD_ROWS)
-    return [MixedNumbers(**_fields(numbers)), *codes, NumberWords(**_fields(words), format=numbers.format)]
+    words = Categories.fit(_keep_only_words(sample.cells, numbers.format), MIN_WORD_ROWS)
+    return [
+        MixedNumbers(**_get_fields(numbers)),
+        *codes,
+        NumberWords(**_get_fields(words), format=numbers.format),
+    ]
 
 
 KIND = replace(number.KIND, codecs=(*number.KIND.codecs, MixedNumbers, NumberWords), fit=_fit)

@@ -1,4 +1,4 @@
-"""A number as an input."""
+"""The numeric input."""
 
 import dataclasses
 import math
@@ -21,15 +21,21 @@ from paceline.rows.columns.inputs.table_defaults import table_defaults
 from paceline.rows.columns.row_chunk import Cells, Reading
 
 MAX_SCORE = 8.0
+"""The magnitude at which z-scores are clipped."""
 HORIZON = 0.25
-"""Of the training times' range. A trend is followed so far beyond it, as validation tried, and then held."""
+"""How far a trend is extrapolated, as a share of the training times' range. Validation tests that far."""
 FAR = 0.25
-"""Of a column's range. A value further outside it gets a remark."""
-_PLAIN = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,20})?")
-"""Forms send numbers as text, and reading one cell as a column is read costs more than predicting its row."""
+"""How far outside a column's training range a value gets a warning, as a share of that range."""
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,20})?")
+"""A number sent as text, as forms do. The full column parser would cost more than predicting its row."""
 
 
 class Scale(TypedDict):
+    """One feature's quantile transform (`knots` to `ranks`) and standardisation (`spread` is the std).
+
+    Values are capped at `highest`, which only the time column has.
+    """
+
     knots: list[float]
     ranks: list[float]
     mean: float
@@ -39,16 +45,16 @@ class Scale(TypedDict):
 
 @dataclass
 class Numbers(Input):
-    """Each number becomes its rank among the training values, a standard score, and whether it is missing."""
+    """The codec that turns a number into a quantile rank, a z-score and a missing flag."""
 
     kind, block = "number", "numbers"
     format: dict[str, Any]
     scales: list[Scale]
-    """One for each feature of the column."""
+    """The fitted scale of each feature that is derived from the column."""
 
     @classmethod
-    def fit(cls, cells: Cells, spelling: Any, **fields: Any) -> "Numbers":
-        codec = cls(dataclasses.asdict(spelling), [], **fields).scaled_to(cells)
+    def fit(cls, cells: Cells, number_format: Any, **fields: Any) -> "Numbers":
+        codec = cls(dataclasses.asdict(number_format), [], **fields).scaled_to(cells)
         if cells.name == cells.reading.data.time:
             times, scale = codec.features(cells)[0], codec.scales[0]
             if len(times := times[~np.isnan(times)]):
@@ -57,10 +63,12 @@ class Numbers(Input):
         return codec
 
     def scaled_to(self, cells: Cells) -> "Numbers":
+        """Return a copy with its `scales` fitted on the cells."""
         scales = [_fit_scale(values[~np.isnan(values)]) for values in self.features(cells)]
         return dataclasses.replace(self, scales=scales)
 
     def features(self, cells: Cells) -> list[np.ndarray]:
+        """Return the unscaled numeric features that are derived from the column, with NaN where missing."""
         are_flags = bool(self.scales) and self.scales[0]["knots"] == [0, 1]
         return [cells.numbers(NumberFormat(**self.format), are_flags)]
 
@@ -71,7 +79,7 @@ class Numbers(Input):
         encoded = np.empty((len(cells), len(self.scales), 3), np.float32)
         for i, (values, scale) in enumerate(zip(self.features(cells), self.scales, strict=True)):
             if not i and not self.neighbours():
-                self._note_far(cells, values)
+                self._warn_out_of_range(cells, values)
             missing, values = np.isnan(values), np.minimum(values, scale.get("highest", np.inf))
             encoded[:, i, 0] = np.where(missing, 0.5, np.interp(values, scale["knots"], scale["ranks"]))
             encoded[:, i, 1] = np.where(
@@ -80,8 +88,8 @@ class Numbers(Input):
             encoded[:, i, 2] = missing
         return {"numbers": encoded}
 
-    def _note_far(self, cells: Cells, values: np.ndarray) -> None:
-        """Remark on values that are far outside the training range, or of a sign that it lacks."""
+    def _warn_out_of_range(self, cells: Cells, values: np.ndarray) -> None:
+        """Warn of values that are far outside the training range, or of a sign that it lacks."""
         scale = self.scales[0]
         low, high = scale["knots"][0], scale["knots"][-1]
         if low == high:
@@ -91,9 +99,9 @@ class Numbers(Input):
         if is_number := self.kind != "date":
             is_far |= ((values < 0) & (low >= 0)) | ((values > 0) & (high <= 0))
         if is_far.any():
-            shown = "{:,.10g} to {:,.10g}".format(*rounded_range(low, high))
-            remark = f"is far outside training's range of {shown if is_number else 'dates'}"
-            cells.note_rows(is_far, remark, is_routine=True)
+            range_text = "{:,.10g} to {:,.10g}".format(*rounded_range(low, high))
+            message = f"is far outside training's range of {range_text if is_number else 'dates'}"
+            cells.note_rows(is_far, message, is_routine=True)
 
     def probe(self, probe: Probe) -> Dense:
         return {"numbers": probe.floats(len(self.scales), 3)}
@@ -102,10 +110,11 @@ class Numbers(Input):
         return ["" if math.isnan(value) else f"{value:.12g}" for value in self.features(cells)[0].tolist()]
 
     def made_up(self) -> str | None:
-        middle = self.middle()
-        return f"{middle:.0f}" if abs(middle) >= 100 else f"{middle:.3g}"
+        median = self.middle()
+        return f"{median:.0f}" if abs(median) >= 100 else f"{median:.3g}"
 
     def middle(self) -> float:
+        """Return an approximate median of the training values."""
         knots = self.scales[0]["knots"]
         return knots[min(len(knots) - 1, int(np.searchsorted(self.scales[0]["ranks"], 0.5)))]
 
@@ -113,18 +122,21 @@ class Numbers(Input):
         return {"type": ["number", "string", "null"], "description": 'A number, or a text such as "$1,200".'}
 
     def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
-        """A JSON number has no decimal mark to doubt, and says nothing about the texts beside it."""
+        """Parse a request's values as floats. JSON numbers do not affect how its strings are parsed."""
         if not self.format.get("clock") and (reading.data.read.decimal or self.format["decimal"]) == ".":
-            values = [float(v) if isinstance(v, str) and _PLAIN.fullmatch(v) else v for v in values]
-        plain = [isinstance(value, int | float) and abs(value) <= LARGEST for value in values]
-        others = [None if is_plain else value for value, is_plain in zip(values, plain, strict=True)]
+            values = [float(v) if isinstance(v, str) and _PLAIN_NUMBER.fullmatch(v) else v for v in values]
+        are_numbers = [isinstance(value, int | float) and abs(value) <= LARGEST for value in values]
+        others = [None if is_number else value for value, is_number in zip(values, are_numbers, strict=True)]
         if all(value is None for value in others):
             return [None if value is None else float(value) for value in values]
         cells = Cells(name, arrow.strings(super().from_json(name, others, reading)), reading)
         parsed = [None if math.isnan(number) else number for number in self.features(cells)[0].tolist()]
         for row, fault in cells.faults.items():
             raise BadValue.of(row, fault)
-        return [float(v) if is_plain else own for v, is_plain, own in zip(values, plain, parsed, strict=True)]
+        return [
+            float(v) if is_number else number
+            for v, is_number, number in zip(values, are_numbers, parsed, strict=True)
+        ]
 
     def json_array(self, values: list[Any]) -> pa.Array:
         return arrow.numbers(values, np.float64)
@@ -144,9 +156,9 @@ def _fit_scale(values: np.ndarray) -> Scale:
     }
 
 
-def _fit(settings: NumberInput, seen: Observed) -> list[Input]:
-    cells, spelling = seen.cells, seen.profile.number_format
-    return [Numbers.fit(cells, spelling), *([Codes.fit(cells, spelling)] if settings.codes else [])]
+def _fit(settings: NumberInput, sample: Observed) -> list[Input]:
+    cells, number_format = sample.cells, sample.profile.number_format
+    return [Numbers.fit(cells, number_format), *([Codes.fit(cells, number_format)] if settings.codes else [])]
 
 
 KIND = InputKind((Numbers, Codes), _fit, table_defaults)

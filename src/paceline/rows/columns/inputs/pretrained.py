@@ -1,4 +1,4 @@
-"""What a pretrained encoder brings with it: its architecture and its tokenizer."""
+"""The codecs that store a pretrained encoder's architecture and tokenizer."""
 
 import functools
 import json
@@ -19,7 +19,7 @@ from paceline.rows.columns.features import Sparse
 from paceline.rows.columns.row_chunk import Cells
 
 FEATURE_LENGTH = 1.4
-"""Of a row's features for the linear model, where its words and its characters each have a length of 1."""
+"""The L2 norm of a row's embedding for the linear model. Its word and character n-grams each have norm 1."""
 BATCH_TOKENS = 8192
 """The most tokens, with padding, that a graph or a decoder takes at once, unless one row has more."""
 TOKENIZED_ROWS = 512
@@ -27,7 +27,7 @@ TOKENIZED_ROWS = 512
 
 @dataclass
 class Architecture(Input):
-    """It encodes nothing. It is stored so that a saved model can be built with no network."""
+    """A codec that encodes nothing. It stores the model's config, so that a saved model loads offline."""
 
     kind = "architecture"
     settings: Values
@@ -43,7 +43,7 @@ class Architecture(Input):
         return {}
 
     def scoring_rows(self) -> int:
-        """A search goes on until the longest text of its batch ends."""
+        """Return a smaller batch size for a decoder, whose search runs until the longest text ends."""
         return (
             super().scoring_rows() if self.is_whole else 16 if self.settings.get("is_encoder_decoder") else 64
         )
@@ -51,28 +51,36 @@ class Architecture(Input):
 
 @dataclass
 class Subwords(Input):
+    """The codec that tokenizes a text, or a pair of texts, with a pretrained model's tokenizer."""
+
     kind, padded, batching = "subwords", "words", Batching.LIKE_LENGTHS
     free_axes: ClassVar = {"words": ["words"], "sides": ["words"]}
     tokenizer: str
     max_tokens: int
     prompt: str = ""
     pair: str | None = None
+    """The name of another input that is read as the first text of a sentence pair."""
     tokenizer_prompts: bool = False
     """Whether the tokenizer adds the prompt, as for a model with a decoder, whose export must read alike."""
     has_decoder: bool = False
 
     @staticmethod
     def of(card: Card, settings: PretrainedText) -> "Subwords":
-        loaded = card.tokenizer()
+        """Build the codec from a model's tokenizer. Raise if `max_tokens` leaves no room for text."""
+        tokenizer = card.tokenizer()
         # RoBERTa counts positions from 2, which only its tokenizer's limit allows for.
-        most = int(min(settings.max_tokens, loaded.model_max_length, card.positions or settings.max_tokens))
-        prompts = card.has_decoder and bool(settings.prompt.strip())
-        content = loaded.backend_tokenizer.to_str()
-        codec = Subwords(content, most, settings.prompt, settings.pair, prompts, card.has_decoder)
-        if len(loaded(settings.prompt, "a" if settings.pair else None)["input_ids"]) >= most:
+        limit = int(
+            min(settings.max_tokens, tokenizer.model_max_length, card.positions or settings.max_tokens)
+        )
+        tokenizer_prompts = card.has_decoder and bool(settings.prompt.strip())
+        tokenizer_json = tokenizer.backend_tokenizer.to_str()
+        codec = Subwords(
+            tokenizer_json, limit, settings.prompt, settings.pair, tokenizer_prompts, card.has_decoder
+        )
+        if len(tokenizer(settings.prompt, "a" if settings.pair else None)["input_ids"]) >= limit:
             raise PacelineError(
-                f'With max_tokens of {most}, "{card.name}" has no room for any text after its prompt and its '
-                "marks. Raise that, or shorten the prompt."
+                f'With max_tokens of {limit}, "{card.name}" has no room for any text after its prompt and '
+                "its marks. Raise that, or shorten the prompt."
             )
         return codec
 
@@ -82,17 +90,20 @@ class Subwords(Input):
 
     @functools.cached_property
     def inner(self) -> SubwordTokenizer:
+        """The tokenizer, loaded from its stored JSON."""
         return SubwordTokenizer(self.tokenizer)
 
     @functools.cached_property
     def template(self) -> Template:
         """The special tokens around a row's text. The prompt is among them if the tokenizer adds it."""
         template = self.inner.template(is_pair=bool(self.pair))
-        return template._replace(before=template.before + self._prompt_ids())
+        return template._replace(before=template.before + self._tokenize_prompt())
 
     def exported_tokenizer(self) -> str:
         """Return the `tokenizer.json` with which transformers reads a text as this codec does."""
-        content = self.inner.with_prefix(self._prompt_ids()) if self.tokenizer_prompts else self.tokenizer
+        content = (
+            self.inner.with_prefix(self._tokenize_prompt()) if self.tokenizer_prompts else self.tokenizer
+        )
         return json.dumps(json.loads(content) | {"padding": None, "truncation": None})
 
     def neighbours(self) -> list[str]:
@@ -100,32 +111,35 @@ class Subwords(Input):
 
     def encode(self, cells: Cells) -> Arrays:
         prompt = "" if self.tokenizer_prompts else self.prompt
-        texts, seconds = cells.texts(), None
+        texts, second_texts = cells.texts(), None
         if self.pair:
             assert cells.neighbour
-            texts, seconds = cells.neighbour(self.pair).texts(), texts
+            texts, second_texts = cells.neighbour(self.pair).texts(), texts
         before, between, after = self.template
         limit = self.max_tokens - len(before + between + after)
-        words, sides, cut = [], [], 0
+        words, sides, truncated = [], [], 0
         # A text is cut only after it is tokenized, so few whole ones are held at a time.
         for start in range(0, len(texts), TOKENIZED_ROWS):
             rows = slice(start, start + TOKENIZED_ROWS)
             first_ids = self.inner.encode([prompt + text for text in texts[rows]])
-            second_ids = self.inner.encode(seconds[rows]) if seconds else [[]] * len(first_ids)
+            second_ids = self.inner.encode(second_texts[rows]) if second_texts else [[]] * len(first_ids)
             for first, second in zip(first_ids, second_ids, strict=True):
-                cut += len(first) + len(second) > limit
+                truncated += len(first) + len(second) > limit
                 first, second = truncate_pair(first, second, limit)
                 # Ids are stored one higher, which leaves 0 for padding whatever the model uses.
                 words.append([i + 1 for i in before + first + between + second + after] or [1])
                 if self.pair:
                     side = [0] * len(before) + [1] * len(first) + [0] * len(between) + [2] * len(second)
                     sides.append(side + [0] * len(after) or [0])
-        cells.note(cut, f"was cut to {self.max_tokens} tokens (max_tokens of its encoder)")
+        cells.note(truncated, f"was cut to {self.max_tokens} tokens (max_tokens of its encoder)")
         parts = {"words": words, "sides": sides} if self.pair else {"words": words}
         return {name: Ragged.from_lists(lists) for name, lists in parts.items()}
 
     def scoring_rows(self) -> int:
-        """An encoder splits a batch by itself, but a decoder holds the states of all its rows."""
+        """Return the batch size, limited for a decoder, which holds the states of all its rows.
+
+        An encoder splits a large batch by itself.
+        """
         rows = super().scoring_rows()
         return max(1, min(rows, BATCH_TOKENS // self.max_tokens)) if self.has_decoder else rows
 
@@ -142,12 +156,12 @@ class Subwords(Input):
         return {"words": words} | ({"sides": sides} if self.pair else {})
 
     def for_members(self, batch: Dense) -> Sparse | None:
-        """As a bag, since trees would be slow on so many columns, and gain little."""
+        """Return the embeddings in sparse form, which trees skip: they would be slow and gain little."""
         if (features := batch.get("features")) is None:
             return None
         rows, width = features.shape
         values = features.ravel() * np.float32(FEATURE_LENGTH / width**0.5)
         return Sparse(values, np.tile(np.arange(width, dtype=np.int32), rows), np.full(rows, width), width)
 
-    def _prompt_ids(self) -> list[int]:
+    def _tokenize_prompt(self) -> list[int]:
         return self.inner.encode([self.prompt.rstrip()])[0] if self.tokenizer_prompts else []

@@ -1,4 +1,4 @@
-"""Which pretrained model reads a column, how it reads it, and how it trains."""
+"""The default pretrained model for a column, with its encoder and training settings."""
 
 import math
 
@@ -27,54 +27,63 @@ TUNED_TOKENS = 512
 """The longest text to tune on by default: training keeps attention weights, which grow with its square."""
 
 
-def card_for(shape: Shape, name: str, default: str | None) -> Card:
-    """Of the model that is stated for an input, or else of `default`."""
-    stated = shape.stated_encoder(name)
+def card_for(summary: Shape, name: str, default: str | None) -> Card:
+    """Return the model card of the user's model for an input, or else of `default` or an automatic choice."""
+    user_encoder = summary.stated_encoder(name)
     try:
-        return card_of(stated.get("name") or default or _model_for(shape, name), stated.get("revision"))
+        return card_of(
+            user_encoder.get("name") or default or _choose_model(summary, name), user_encoder.get("revision")
+        )
     except PacelineError as error:
-        key = ("inputs", name, "encoder", "name") if "name" in stated else ("pretrained",)
-        raise PacelineError(f"{shape.stated.place(key)}: {error}") from None
+        key = ("inputs", name, "encoder", "name") if "name" in user_encoder else ("pretrained",)
+        raise PacelineError(f"{summary.stated.place(key)}: {error}") from None
 
 
-def text_encoder(shape: Shape, name: str) -> Values:
-    if lookup(shape.before, ("inputs", name, "encoder", "type")) == "pretrained":
-        return shape.stated_encoder(name)
-    card = card_for(shape, name, None)
-    own = {"type": "pretrained", "name": card.name, "revision": card.revision}
-    if written := [head for head in _asking_heads(shape, name) if card.has_decoder]:
-        return own | _for_writing(card, max(shape.column(head).mean_length for head in written))
-    stated = shape.stated_encoder(name)
-    tune = stated.get("tune", (card.blocks or "all") if shape.tunes_pretrained else "none")
-    longest = min(card.positions or math.inf, math.inf if tune == "none" else TUNED_TOKENS)
+def text_encoder(summary: Shape, name: str) -> Values:
+    """Return the default settings of a text input's pretrained encoder."""
+    if lookup(summary.before, ("inputs", name, "encoder", "type")) == "pretrained":
+        return summary.stated_encoder(name)
+    card = card_for(summary, name, None)
+    identity = {"type": "pretrained", "name": card.name, "revision": card.revision}
+    if text_heads := [head for head in _find_heads_wanting_decoder(summary, name) if card.has_decoder]:
+        return identity | _choose_seq2seq_encoder(
+            card, max(summary.column(head).mean_length for head in text_heads)
+        )
+    user_encoder = summary.stated_encoder(name)
+    tune = user_encoder.get("tune", (card.blocks or "all") if summary.tunes_pretrained else "none")
+    token_limit = min(card.positions or math.inf, math.inf if tune == "none" else TUNED_TOKENS)
     # What the user has set is not looked up, so a cache that lacks the model's own settings will do.
-    return own | {
+    return identity | {
         "tune": tune,
-        "pooling": stated.get("pooling") or card.pooling,
+        "pooling": user_encoder.get("pooling") or card.pooling,
         "rate": 1.0 if tune == "adapters" else 0.03,
-        "max_tokens": stated.get("max_tokens") or min(card.usual_tokens or 256, longest),
-        "prompt": stated["prompt"] if "prompt" in stated else card.prompt,  # noqa: SIM401
-        "pair": next((other for other in shape.inputs if shape.reader_of_pair(other) == name), None),
-        "blended": "linear" in shape.members,
+        "max_tokens": user_encoder.get("max_tokens") or min(card.usual_tokens or 256, token_limit),
+        "prompt": user_encoder["prompt"] if "prompt" in user_encoder else card.prompt,  # noqa: SIM401
+        "pair": next((other for other in summary.inputs if summary.reader_of_pair(other) == name), None),
+        "blended": "linear" in summary.members,
     }
 
 
-def decoder_for(shape: Shape, head: str) -> str:
-    source, before = shape.source_of(head), lookup(shape.before, ("heads", head, "decoder"))
-    if not source or shape.stated_encoder(source).get("type") != "pretrained":
+def decoder_for(summary: Shape, head: str) -> str:
+    """Return a text head's decoder, "pretrained" or "lstm", and warn if it falls back to the LSTM."""
+    source, source_decoder = summary.source_of(head), lookup(summary.before, ("heads", head, "decoder"))
+    if not source or summary.stated_encoder(source).get("type") != "pretrained":
         return "lstm"
-    if lookup(shape.before, ("inputs", source)):
-        return before or "lstm"
-    is_asked = head in _asking_heads(shape, source)
-    if is_asked and (card := card_for(shape, source, _writing_model(shape, source))).has_decoder:
+    if lookup(summary.before, ("inputs", source)):
+        return source_decoder or "lstm"
+    wants_decoder = head in _find_heads_wanting_decoder(summary, source)
+    if (
+        wants_decoder
+        and (card := card_for(summary, source, _choose_seq2seq_model(summary, source))).has_decoder
+    ):
         return "pretrained"
-    if is_asked and shape.stated.get("heads", head, "decoder"):
+    if wants_decoder and summary.stated.get("heads", head, "decoder"):
         raise PacelineError(
-            f'{shape.stated.place(("heads", head, "decoder"))}: "{card.name}" has no decoder. Name an '
+            f'{summary.stated.place(("heads", head, "decoder"))}: "{card.name}" has no decoder. Name an '
             f"encoder-decoder, such as {WRITING_MODEL}."
         )
-    if not shape.stated.get("heads", head, "decoder"):
-        cause = f'"{card.name}" has no decoder' if is_asked else "settings of an LSTM are stated for it"
+    if not summary.stated.get("heads", head, "decoder"):
+        cause = f'"{card.name}" has no decoder' if wants_decoder else "settings of an LSTM are stated for it"
         notices.warn(
             f'"{head}" is written by an LSTM from scratch, since {cause}. An encoder-decoder such as '
             f"{WRITING_MODEL} writes far better."
@@ -82,41 +91,43 @@ def decoder_for(shape: Shape, head: str) -> str:
     return "lstm"
 
 
-def training(shape: Shape, encoders: dict[str, Values]) -> Values:
-    """`encoders` are the pretrained ones, with what is stated for them."""
-    if written := _writers(shape):
-        return _training_to_write(shape, encoders, written)
-    if any(own.get("tune", "none") != "none" for own in encoders.values()):
-        has_head_start = any(own["name"] == RELATING_MODEL for own in encoders.values())
-        length = shape.length(2 if has_head_start else shape.pick(1, 3, 4), 32, 100, 5_000)
-        length |= _accumulation(shape, encoders, length["batch_size"])
-        trunk = {"trunk": {"hidden": [256], "dropout": 0.2}} if shape.is_blend else {}
-        return trunk | {"train": length | _adamw(2e-3, 0.01, 50) | {"clip": 1.0}}
-    frozen = shape.length(shape.pick(6, 12, 20), 128, 200, 20_000) | _adamw(2e-3, 0.1, 20)
-    if shape.is_blend:
+def training(summary: Shape, encoders: dict[str, Values]) -> Values:
+    """Return the training defaults, given each pretrained encoder's settings with the user's merged in."""
+    if text_heads := _find_pretrained_text_heads(summary):
+        return _choose_seq2seq_training(summary, encoders, text_heads)
+    if any(encoder.get("tune", "none") != "none" for encoder in encoders.values()):
+        is_nli_model = any(encoder["name"] == RELATING_MODEL for encoder in encoders.values())
+        length = summary.length(2 if is_nli_model else summary.pick(1, 3, 4), 32, 100, 5_000)
+        length |= _choose_accumulation(summary, encoders, length["batch_size"])
+        trunk = {"trunk": {"hidden": [256], "dropout": 0.2}} if summary.is_blend else {}
+        return trunk | {"train": length | _configure_adamw(2e-3, 0.01, 50) | {"clip": 1.0}}
+    frozen = summary.length(summary.pick(6, 12, 20), 128, 200, 20_000) | _configure_adamw(2e-3, 0.1, 20)
+    if summary.is_blend:
         return {"trunk": {"hidden": [256], "members": 2, "dropout": 0.5}, "train": frozen}
-    # Alone, the network is worth the dearer optimizer.
+    # Without an ensemble, the network is worth the costlier optimizer.
     return {
         "trunk": {"hidden": [256], "members": 1, "dropout": 0.3},
         "train": frozen | {"optimizer": {"type": "muon", "lr": 0.01, "adamw_lr": 2e-3, "weight_decay": 0.1}},
     }
 
 
-def check_encoder(config: Config, stated: Stated, name: str) -> None:
-    """Refuses what would have no effect. A value that `init` writes is no request."""
+def check_encoder(config: Config, user_config: Stated, name: str) -> None:
+    """Raise for a pretrained encoder's settings that would have no effect. Values from `init` are allowed."""
     encoder, key = getattr(config.inputs[name], "encoder", None), ("inputs", name, "encoder")
     if not isinstance(encoder, Pretrained):
         return
     is_image, pair = config.inputs[name].type == "image", getattr(encoder, "pair", None)
     texts = [
-        other for other, own in config.inputs.items() if own.type in ("text", "document") and other != name
+        other
+        for other, settings in config.inputs.items()
+        if settings.type in ("text", "document") and other != name
     ]
-    writes = name in pretrained_sources(config.heads).values()
-    faults = {
+    has_decoder = name in pretrained_sources(config.heads).values()
+    problems = {
         "rate": encoder.tune == "none"
         and encoder.rate not in (0.03, IMAGE_RATE, 1.0)
         and "has no effect, since none of the encoder is tuned. Leave it out, or set its tune.",
-        "tune": writes
+        "tune": has_decoder
         and encoder.tune == "none"
         and "leaves the decoder nothing to learn with. Try adapters.",
         "max_tokens": is_image and encoder.max_tokens != 256 and "has no effect on pictures. Leave it out.",
@@ -125,95 +136,117 @@ def check_encoder(config: Config, stated: Stated, name: str) -> None:
         and f'names "{pair}", which is not another text input. '
         + (suggest(pair, texts) if texts else "Leave it out."),
         "blended": getattr(encoder, "blended", False)
-        and ("linear" not in config.blend.members or writes)
+        and ("linear" not in config.blend.members or has_decoder)
         and "has no effect without linear in blend.members, or under a pretrained decoder. Leave it out.",
     }
-    for setting, fault in faults.items():
-        if fault:
-            raise PacelineError(f"{stated.place((*key, setting))}: {dotted((*key, setting))} {fault}")
+    for setting, problem in problems.items():
+        if problem:
+            raise PacelineError(f"{user_config.place((*key, setting))}: {dotted((*key, setting))} {problem}")
 
 
-def _accumulation(shape: Shape, encoders: dict[str, Values], batch_size: int) -> Values:
+def _choose_accumulation(summary: Shape, encoders: dict[str, Values], batch_size: int) -> Values:
     """Return the setting that splits a training batch of long texts into slices of bounded size."""
     # A text has at most a token for each character, which leaves room for those longer than the mean.
     lengths = [
-        min(encoder["max_tokens"], shape.column(name).mean_length)
+        min(encoder["max_tokens"], summary.column(name).mean_length)
         for name, encoder in encoders.items()
         if encoder.get("tune", "none") != "none" and "max_tokens" in encoder
     ]
-    rows = shape.stated.get("train", "batch_size") or batch_size
+    rows = summary.stated.get("train", "batch_size") or batch_size
     slices = min(rows, math.ceil(rows * max(lengths, default=0) / BATCH_TOKENS))
     return {"accumulate": slices} if slices > 1 else {}
 
 
-def _asking_heads(shape: Shape, name: str) -> list[str]:
-    """The text heads that would take a pretrained decoder on this input."""
+def _find_heads_wanting_decoder(summary: Shape, name: str) -> list[str]:
+    """Return the text heads that would use a pretrained decoder on this input."""
 
-    def asks(own: Values) -> bool:
-        return own["decoder"] == "pretrained" if "decoder" in own else not own.keys() & set(LSTM_KEYS)
+    def wants_decoder(head_settings: Values) -> bool:
+        return (
+            head_settings["decoder"] == "pretrained"
+            if "decoder" in head_settings
+            else not head_settings.keys() & set(LSTM_KEYS)
+        )
 
-    heads = [head for head in shape.of_heads("text") if shape.source_of(head) == name]
-    return [head for head in heads if asks(shape.stated.get("heads", head) or {})]
+    heads = [head for head in summary.of_heads("text") if summary.source_of(head) == name]
+    return [head for head in heads if wants_decoder(summary.stated.get("heads", head) or {})]
 
 
-def _writers(shape: Shape) -> list[str]:
+def _find_pretrained_text_heads(summary: Shape) -> list[str]:
     with notices.silenced():
-        return [head for head in shape.of_heads("text") if decoder_for(shape, head) == "pretrained"]
+        return [head for head in summary.of_heads("text") if decoder_for(summary, head) == "pretrained"]
 
 
-def _model_for(shape: Shape, name: str) -> str:
-    texts = as_text(shape.sample([name]).cells(name).spread(3000).array).to_pylist()
+def _choose_model(summary: Shape, name: str) -> str:
+    """Return the name of the default model for a text input, given its language and task."""
+    texts = as_text(summary.sample([name]).cells(name).spread(3000).array).to_pylist()
     language = foreign_language(filter(None, texts))
-    if not _asking_heads(shape, name):
-        return MULTILINGUAL_MODEL if language else RELATING_MODEL if _relates(shape, name) else ENGLISH_MODEL
+    if not _find_heads_wanting_decoder(summary, name):
+        return (
+            MULTILINGUAL_MODEL
+            if language
+            else RELATING_MODEL
+            if _is_sentence_pair_task(summary, name)
+            else ENGLISH_MODEL
+        )
     if language:
         notices.warn(
             f'"{name}" seems to be in "{language}", and {WRITING_MODEL} knows little but English. '
             f"Name another encoder-decoder with {dotted(('inputs', name, 'encoder', 'name'))}."
         )
-    return _writing_model(shape, name)
+    return _choose_seq2seq_model(summary, name)
 
 
-def _relates(shape: Shape, name: str) -> bool:
-    """Whether it is tuned on two texts of like length. A title and its body are more like one text."""
-    lengths = [shape.column(text).mean_length for text in shape.texts]
-    is_pair = name in map(shape.reader_of_pair, shape.texts)
-    return shape.tunes_pretrained and is_pair and max(lengths) < 3 * min(lengths)
+def _is_sentence_pair_task(summary: Shape, name: str) -> bool:
+    """Return whether the encoder is fine-tuned on two texts of similar length.
+
+    A title and its body are more like one text.
+    """
+    lengths = [summary.column(text).mean_length for text in summary.texts]
+    is_pair = name in map(summary.reader_of_pair, summary.texts)
+    return summary.tunes_pretrained and is_pair and max(lengths) < 3 * min(lengths)
 
 
-def _writing_model(shape: Shape, name: str) -> str:
-    """The larger takes four times as long, which a title's few tokens can afford."""
-    length = max(shape.column(head).mean_length for head in _asking_heads(shape, name))
-    return WRITING_MODEL if shape.pick(False, length <= TITLE_CHARACTERS, True) else QUICK_WRITING_MODEL
+def _choose_seq2seq_model(summary: Shape, name: str) -> str:
+    """Return the default encoder-decoder. The larger is four times slower, which short titles can afford."""
+    length = max(summary.column(head).mean_length for head in _find_heads_wanting_decoder(summary, name))
+    return WRITING_MODEL if summary.pick(False, length <= TITLE_CHARACTERS, True) else QUICK_WRITING_MODEL
 
 
-def _training_to_write(shape: Shape, encoders: dict[str, Values], written: list[str]) -> Values:
-    """Most of the gain comes in the first hundred steps, and sooner in a wider model."""
-    source = shape.source_of(written[0])
+def _choose_seq2seq_training(summary: Shape, encoders: dict[str, Values], text_heads: list[str]) -> Values:
+    """Return the training defaults for an encoder-decoder.
+
+    Most of the gain comes in the first hundred steps, and sooner in a wider model.
+    """
+    source = summary.source_of(text_heads[0])
     assert source
-    is_wide = card_for(shape, source, encoders[source]["name"]).width > 512
-    tokens = sum(own["max_tokens"] for own in encoders.values())
-    tokens += sum(2 * shape.column(head).mean_length / CHARACTERS_A_TOKEN for head in written)
-    allowance = shape.pick(100_000, 250_000, 1_000_000) * max(1, shape.rows / USUAL_WRITTEN_ROWS) ** 0.5
-    epochs = min(allowance / (3 if is_wide else 1) / (tokens * shape.rows), shape.pick(4, 8, 12))
+    is_wide = card_for(summary, source, encoders[source]["name"]).width > 512
+    tokens = sum(encoder["max_tokens"] for encoder in encoders.values())
+    tokens += sum(2 * summary.column(head).mean_length / CHARACTERS_A_TOKEN for head in text_heads)
+    token_budget = (
+        summary.pick(100_000, 250_000, 1_000_000) * max(1, summary.rows / USUAL_WRITTEN_ROWS) ** 0.5
+    )
+    epochs = min(token_budget / (3 if is_wide else 1) / (tokens * summary.rows), summary.pick(4, 8, 12))
     length = {"epochs": float(f"{epochs:.2g}"), "batch_size": 8 if is_wide else 16, "clip": 1.0}
-    return {"train": length | _adamw(1e-3 if is_wide else 2e-3, 0.0, 10), "evaluate": {"every": "4 epochs"}}
+    return {
+        "train": length | _configure_adamw(1e-3 if is_wide else 2e-3, 0.0, 10),
+        "evaluate": {"every": "4 epochs"},
+    }
 
 
-def _for_writing(card: Card, label_length: float) -> Values:
-    """A title is found in a text's first sentences. A longer summary needs more of it."""
-    job = "Write a title for this text: " if label_length <= TITLE_CHARACTERS else "summarize: "
+def _choose_seq2seq_encoder(card: Card, label_length: float) -> Values:
+    """Return an encoder-decoder's input settings. A title needs less of the source than a summary does."""
+    prompt = "Write a title for this text: " if label_length <= TITLE_CHARACTERS else "summarize: "
     tokens = 16 * round(max(5, min(32, label_length / 8)))
     return {
         "tune": "adapters",
         "rate": 1.0,
         "max_tokens": min(tokens, card.positions or tokens),
-        "prompt": job if card.architecture["model_type"] == "t5" else "",
+        "prompt": prompt if card.architecture["model_type"] == "t5" else "",
     }
 
 
-def _adamw(rate: float, decay: float, warmup: int) -> Values:
+def _configure_adamw(lr: float, weight_decay: float, warmup: int) -> Values:
     return {
-        "optimizer": {"type": "adamw", "lr": rate, "weight_decay": decay},
+        "optimizer": {"type": "adamw", "lr": lr, "weight_decay": weight_decay},
         "schedule": {"type": "linear", "warmup": warmup},
     }

@@ -1,4 +1,4 @@
-"""Text as sentences of word ids, and which of them an encoder attended to."""
+"""Encodes text as sentences of word ids, and reports which of them an encoder attended to."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,12 +15,14 @@ from paceline.rows.columns.row_chunk import Cells
 
 KEY_SENTENCES, KEY_WORDS = 3, 8
 
-_Weighed = tuple[str, float, list[tuple[str, float]]]
-"""A sentence, its weight, and its words with theirs."""
+_WeightedSentence = tuple[str, float, list[tuple[str, float]]]
+"""A sentence, its attention weight, and its words with theirs."""
 
 
 @dataclass
 class Sentences(Words):
+    """The codec that turns a document into word ids by sentence, for the hierarchical encoder."""
+
     kind = "sentences"
     batching = Batching.MIXED  # its encoder groups the sentences of a batch by length itself
     free_axes: ClassVar = {
@@ -37,7 +39,7 @@ class Sentences(Words):
         return Sentences(vocabulary, lowercase, settings.max_words, settings.max_sentences).hashed()
 
     def split(self, text: str) -> list[tuple[str, list[str]]]:
-        """Each sentence with its words, uncut."""
+        """Return each sentence with its words, without truncation."""
         return [
             (sentence, split_words(sentence, self.lowercase)) for sentence in split_sentences(text) or [""]
         ]
@@ -61,15 +63,15 @@ class Sentences(Words):
         words, sentences = arrays["words"], arrays["lengths"]
         assert isinstance(words, Ragged) and isinstance(sentences, Ragged)
         lengths = sentences.padded(rows)
-        real = np.arange(lengths.max()) < lengths[..., None]
-        documents = np.zeros(real.shape, np.int32)  # [rows, sentences, words]
-        documents[real] = words.values[spans(words.offsets[rows], lengths.sum(1))]
+        mask = np.arange(lengths.max()) < lengths[..., None]
+        documents = np.zeros(mask.shape, np.int32)  # [rows, sentences, words]
+        documents[mask] = words.values[spans(words.offsets[rows], lengths.sum(1))]
         return {"sentences": documents}
 
     def probe(self, probe: Probe) -> Dense:
-        real = Probe(probe.random, probe.rows, 1 + probe.length // 2).ids(1, 2)
-        words = Probe(probe.random, real.size, probe.length).ids(1, len(self.vocabulary))
-        return {"sentences": words.reshape(*real.shape, -1) * real[..., None]}
+        mask = Probe(probe.random, probe.rows, 1 + probe.length // 2).ids(1, 2)
+        words = Probe(probe.random, mask.size, probe.length).ids(1, len(self.vocabulary))
+        return {"sentences": words.reshape(*mask.shape, -1) * mask[..., None]}
 
     def scoring_rows(self) -> int:
         return 32
@@ -79,37 +81,47 @@ class Sentences(Words):
 
     def reasons(self, cells: Cells, outputs: Dense) -> list[dict[str, str]]:
         rows = zip(cells.texts(), outputs["sentence_attention"], outputs["word_attention"], strict=True)
-        return [self._heaviest(self._weighed(*row)) for row in rows]
+        return [self._format_most_attended(self._attach_weights(*row)) for row in rows]
 
     def attention(self, cells: Cells, outputs: Dense) -> list[Any] | None:
         if "word_attention" not in outputs:
             return None
-        weighed = self._weighed(
+        weighted_sentences = self._attach_weights(
             cells.texts()[0], outputs["sentence_attention"][0], outputs["word_attention"][0]
         )
-        return [[float(share), [(word, float(w)) for word, w in words]] for _, share, words in weighed]
-
-    def _weighed(self, text: str, shares: np.ndarray, weights: np.ndarray) -> list[_Weighed]:
         return [
-            (sentence, share, list(zip(words, own, strict=False)))
-            for (sentence, words), share, own in zip(self.split(text), shares, weights, strict=False)
+            [float(sentence_weight), [(word, float(w)) for word, w in words]]
+            for _, sentence_weight, words in weighted_sentences
+        ]
+
+    def _attach_weights(
+        self, text: str, sentence_weights: np.ndarray, weights: np.ndarray
+    ) -> list[_WeightedSentence]:
+        """Pair a text's sentences and words with their attention weights."""
+        return [
+            (sentence, sentence_weight, list(zip(words, word_weights, strict=False)))
+            for (sentence, words), sentence_weight, word_weights in zip(
+                self.split(text), sentence_weights, weights, strict=False
+            )
         ]
 
     @staticmethod
-    def _heaviest(weighed: list[_Weighed]) -> dict[str, str]:
-        """A word's weight is its own times its sentence's."""
+    def _format_most_attended(weighted_sentences: list[_WeightedSentence]) -> dict[str, str]:
+        """Format the top sentences and words. A word's weight is multiplied by its sentence's."""
         words: dict[str, float] = {}
-        for _, share, own in weighed:
-            for word, weight in own:
+        for _, sentence_weight, word_weights in weighted_sentences:
+            for word, weight in word_weights:
                 if word[0].isalnum():
-                    words[word] = words.get(word, 0.0) + float(share * weight)
+                    words[word] = words.get(word, 0.0) + float(sentence_weight * weight)
 
-        def listed(pairs: list[tuple[str, float]], count: int) -> str:
-            heaviest = sorted(pairs, key=lambda pair: -pair[1])[:count]
-            return " | ".join(f"{item} ({weight:.2f})" for item, weight in heaviest)
+        def format_top(pairs: list[tuple[str, float]], count: int) -> str:
+            top = sorted(pairs, key=lambda pair: -pair[1])[:count]
+            return " | ".join(f"{item} ({weight:.2f})" for item, weight in top)
 
-        sentences = [(sentence, float(share)) for sentence, share, _ in weighed]
+        sentences = [
+            (sentence, float(sentence_weight)) for sentence, sentence_weight, _ in weighted_sentences
+        ]
         return {
-            "sentences": listed(sentences, KEY_SENTENCES),
-            "words": listed(list(words.items()), KEY_WORDS),
+            "sentences": format_top(sentences, KEY_SENTENCES),
+            "words": format_top(list(words.items()), KEY_WORDS),
         }

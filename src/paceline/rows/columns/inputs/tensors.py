@@ -1,4 +1,4 @@
-"""Cells that hold arrays of numbers."""
+"""Parses cells that hold arrays of numbers."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from paceline.rows.columns.row_chunk import Cells
 
 
 def as_tensors(cells: Cells) -> Sequence[np.ndarray | None]:
-    """Each cell as an array, or None if it is missing or was rejected."""
+    """Return each cell as an array, or None if it is missing or was rejected."""
     if isinstance(cells.array, pa.FixedShapeTensorArray) and not cells.array.null_count:
         flat = arrow.to_numpy(cells.array.storage.flatten(), fill=np.nan)
         return list(flat.reshape(len(cells), *cells.array.type.shape))
@@ -22,6 +22,7 @@ def as_tensors(cells: Cells) -> Sequence[np.ndarray | None]:
 
 
 def as_tensor(cells: Cells, row: int, value: Any) -> np.ndarray | None:
+    """Return one cell's value as an array, or None if it is missing. Reject the row if it is no array."""
     if value is None or value == "" or value in cells.reading.data.missing:
         return None
     try:

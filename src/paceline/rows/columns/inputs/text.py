@@ -1,4 +1,4 @@
-"""Text as an input: which encoder reads it, with which codecs, and how it trains."""
+"""The text input: its default encoder, that encoder's codecs, and its training defaults."""
 
 from paceline.config import encoders as settings
 from paceline.config.inputs import DocumentInput, TextInput
@@ -19,14 +19,17 @@ AUDITION_SHARE = 1 / 3
 MANY_CLASSES = 20
 
 
-def _fit(own: TextInput | DocumentInput, seen: Observed) -> list[Input]:
-    others = getattr(own, "compared_with", [])
-    return [*_for_encoder(own, seen), *([Overlaps({}, [], others).scaled_to(seen.cells)] if others else [])]
+def _fit(input_settings: TextInput | DocumentInput, sample: Observed) -> list[Input]:
+    others = getattr(input_settings, "compared_with", [])
+    return [
+        *_fit_encoder_codecs(input_settings, sample),
+        *([Overlaps({}, [], others).scaled_to(sample.cells)] if others else []),
+    ]
 
 
-def _for_encoder(own: TextInput | DocumentInput, seen: Observed) -> list[Input]:
-    cells, lowercase = seen.cells, own.lowercase
-    match encoder := own.encoder:
+def _fit_encoder_codecs(input_settings: TextInput | DocumentInput, sample: Observed) -> list[Input]:
+    cells, lowercase = sample.cells, input_settings.lowercase
+    match encoder := input_settings.encoder:
         case settings.Ngrams():
             return [Bag.fit(cells, encoder, lowercase)]
         case settings.Lstm():
@@ -43,45 +46,49 @@ def _for_encoder(own: TextInput | DocumentInput, seen: Observed) -> list[Input]:
             return [Words.fit(cells, settings.Lstm(min_count=2), lowercase)]
 
 
-def _defaults(shape: Shape, names: list[str]) -> Values:
-    encoders = {name: _encoder(shape, name) for name in names}
+def _choose_defaults(summary: Shape, names: list[str]) -> Values:
+    """Return the default encoder and training settings for the named text inputs."""
+    encoders = {name: _choose_encoder(summary, name) for name in names}
     values: Values = {"inputs": {name: {"encoder": encoder} for name, encoder in encoders.items()}}
-    values = merged(values, compared(shape.of_type("text"), most=3))
-    if shape.is_table:
+    values = merged(values, compared(summary.of_type("text"), most=3))
+    if summary.is_table:
         return values
-    kinds = {shape.stated_encoder(name).get("type", encoder["type"]) for name, encoder in encoders.items()}
-    stated = {name: encoders[name] | shape.stated_encoder(name) for name in names}
-    if pretrained := {name: own for name, own in stated.items() if own["type"] == "pretrained"}:
-        training = pretrained_defaults.training(shape, pretrained)
-    elif "text" in shape.heads.values():
-        training = _training(shape.length(shape.pick(3, 6, 10), 32, shape.pick(150, 250, 400), 10_000), 0.2)
+    kinds = {summary.stated_encoder(name).get("type", encoder["type"]) for name, encoder in encoders.items()}
+    resolved = {name: encoders[name] | summary.stated_encoder(name) for name in names}
+    if pretrained := {name: encoder for name, encoder in resolved.items() if encoder["type"] == "pretrained"}:
+        training = pretrained_defaults.training(summary, pretrained)
+    elif "text" in summary.heads.values():
+        training = _configure_training(
+            summary.length(summary.pick(3, 6, 10), 32, summary.pick(150, 250, 400), 10_000), 0.2
+        )
     elif "hierarchical" in kinds:
-        training = _training(shape.length(shape.pick(3, 6, 10), 16, 200, 5_000), 0.3)
+        training = _configure_training(summary.length(summary.pick(3, 6, 10), 16, 200, 5_000), 0.3)
     elif kinds == {"ngrams"}:
-        long = all(map(shape.is_long, names))
-        steps = shape.pick(120, 500, 800) if long else shape.pick(120, 250, 400)
-        epochs = shape.pick(3.0, 6, 10)
-        if shape.is_blend:  # the linear model reads the same n-grams to the end
-            epochs, steps = shape.pick(1.5, 3, 6), shape.pick(60, 150, 300)
-        training = _training(shape.length(epochs, 64, steps, 20_000), 0.0)
-        if long:  # so many n-grams fit any labels within an epoch, and then learn no more
-            classes = [name for name, kind in shape.heads.items() if kind == "category"]
+        is_long = all(map(summary.is_long, names))
+        steps = summary.pick(120, 500, 800) if is_long else summary.pick(120, 250, 400)
+        epochs = summary.pick(3.0, 6, 10)
+        if summary.is_blend:  # the linear model reads the same n-grams to the end
+            epochs, steps = summary.pick(1.5, 3, 6), summary.pick(60, 150, 300)
+        training = _configure_training(summary.length(epochs, 64, steps, 20_000), 0.0)
+        if is_long:  # so many n-grams fit any labels within an epoch, and then learn no more
+            classes = [name for name, kind in summary.heads.items() if kind == "category"]
             training["heads"] = {name: {"smoothing": 0.1} for name in classes}
     else:
-        training = _training(
-            shape.length(
-                shape.pick(3, 6, 12), 64, shape.pick(200, 400 if shape.is_blend else 600, 1000), 20_000
+        training = _configure_training(
+            summary.length(
+                summary.pick(3, 6, 12), 64, summary.pick(200, 400 if summary.is_blend else 600, 1000), 20_000
             ),
             0.2,
         )
-        if shape.members == ("network", "linear") and not shape.stated.get("budget"):
-            training = merged(training, _audition(shape, training["train"]))
-    if shape.tabular:
+        if summary.members == ("network", "linear") and not summary.stated.get("budget"):
+            training = merged(training, _plan_trial_run(summary, training["train"]))
+    if summary.tabular:
         training["trunk"] = {"hidden": [256], "members": 2, "dropout": 0.1}
     return merged(values, training)
 
 
-def _training(length: Values, dropout: float) -> Values:
+def _configure_training(length: Values, dropout: float) -> Values:
+    """Return the settings for training a text encoder from scratch, given its epochs and batch size."""
     optimizer = {"type": "muon", "lr": 0.02, "adamw_lr": 3e-3, "weight_decay": 0.02}
     return {
         "trunk": {"dropout": dropout},
@@ -89,39 +96,47 @@ def _training(length: Values, dropout: float) -> Values:
     }
 
 
-def _audition(shape: Shape, length: Values) -> Values:
-    """An LSTM is the slow member, and often adds little. It gets a short schedule to show its worth."""
-    if shape.stated.get("train", "epochs") or shape.stated.get("train", "steps"):
+def _plan_trial_run(summary: Shape, length: Values) -> Values:
+    """Return settings that give the LSTM a short trial first, as it is slow and often adds little."""
+    if summary.stated.get("train", "epochs") or summary.stated.get("train", "steps"):
         return {}
-    steps = round(AUDITION_SHARE * length["epochs"] * shape.rows / length["batch_size"])
+    steps = round(AUDITION_SHARE * length["epochs"] * summary.rows / length["batch_size"])
     return {"train": {"restarts": [steps]}, "blend": {"audition": True}}
 
 
-def _encoder(shape: Shape, name: str) -> Values:
-    long = shape.is_long(name)
-    plain = long or shape.preset == "fast" or len(shape.inputs) > 3 or set(shape.heads.values()) == {"text"}
-    if shape.is_blend and shape.preset != "best":  # an LSTM for each of several texts or folds is too slow
-        plain = (
-            plain
-            or shape.is_table
-            or len(shape.inputs) - len(shape.tabular) > 1
-            or (shape.folds > 1 and shape.suits_folds)
+def _choose_encoder(summary: Shape, name: str) -> Values:
+    """Return the default encoder settings for one text input."""
+    is_long = summary.is_long(name)
+    ngrams_only = (
+        is_long
+        or summary.preset == "fast"
+        or len(summary.inputs) > 3
+        or set(summary.heads.values()) == {"text"}
+    )
+    if (
+        summary.is_blend and summary.preset != "best"
+    ):  # an LSTM for each of several texts or folds is too slow
+        ngrams_only = (
+            ngrams_only
+            or summary.is_table
+            or len(summary.inputs) - len(summary.tabular) > 1
+            or (summary.folds > 1 and summary.suits_folds)
         )
-    plain = plain or bool(shape.reader_of_pair(name))
-    kind = shape.stated_encoder(name).get("type") or ("ngrams" if plain else "hybrid")
-    # In a vector narrower than the classes are many, a long text's stray words drown the telling ones.
-    widest = 256 if long else shape.pick(64, 128, 256)
+    ngrams_only = ngrams_only or bool(summary.reader_of_pair(name))
+    kind = summary.stated_encoder(name).get("type") or ("ngrams" if ngrams_only else "hybrid")
+    # With fewer dimensions than classes, a long text's irrelevant words drown the informative ones.
+    widest = 256 if is_long else summary.pick(64, 128, 256)
     ngrams = {
-        "width": max(16, min(widest, 8 * -(-shape.outputs // 4))),
-        "min_rows": 2 if long or shape.rows > 20_000 else 1,
-        "dropout": 0.7 if long and shape.outputs < MANY_CLASSES else 0.3,
+        "width": max(16, min(widest, 8 * -(-summary.outputs // 4))),
+        "min_rows": 2 if is_long or summary.rows > 20_000 else 1,
+        "dropout": 0.7 if is_long and summary.outputs < MANY_CLASSES else 0.3,
         "rate": 3.0,
     }
     words = {"dropout": 0.2, "word_dropout": 0.1, "sparse": True, "rate": 5.0, "min_count": 2}
-    if shape.is_blend and shape.outputs < MANY_CLASSES:
-        words |= {"embedding": shape.pick(64, 64, 128), "hidden": shape.pick(48, 48, 96)}
+    if summary.is_blend and summary.outputs < MANY_CLASSES:
+        words |= {"embedding": summary.pick(64, 64, 128), "hidden": summary.pick(48, 48, 96)}
     if kind == "pretrained":
-        return pretrained_defaults.text_encoder(shape, name)
+        return pretrained_defaults.text_encoder(summary, name)
     by_kind: dict[str, Values] = {
         "ngrams": ngrams,
         "lstm": words,
@@ -131,15 +146,15 @@ def _encoder(shape: Shape, name: str) -> Values:
     return {"type": kind, **by_kind.get(kind, {})}
 
 
-def _check(config: Config, stated: Stated, name: str) -> None:
-    check_compared(config, stated, name)
-    pretrained_defaults.check_encoder(config, stated, name)
+def _check(config: Config, user_config: Stated, name: str) -> None:
+    check_compared(config, user_config, name)
+    pretrained_defaults.check_encoder(config, user_config, name)
 
 
 KIND = InputKind(
     (Bag, Words, Sentences, Subwords, Architecture, Overlaps),
     _fit,
-    _defaults,
+    _choose_defaults,
     _check,
     screen=lambda settings, seen: [],
 )

@@ -1,4 +1,4 @@
-"""How much of its wording a text shares with another in the same row. A bag of n-grams cannot see that."""
+"""Features for the wording that two texts in a row share, which a bag of n-grams cannot see."""
 
 import itertools
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ MEASURES = 13
 
 @dataclass
 class Overlaps(Numbers):
+    """The codec for numeric features of a text's overlap with each of the `others`."""
+
     kind = "overlaps"
     others: list[str]
 
@@ -27,27 +29,31 @@ class Overlaps(Numbers):
         columns: list[np.ndarray] = []
         for name in self.others:
             pairs = zip(cells.texts(), cells.neighbour(name).texts(), strict=True)
-            columns += list(np.array([_measures(*pair) for pair in pairs], float).reshape(-1, MEASURES).T)
+            columns += list(
+                np.array([_measure_overlap(*pair) for pair in pairs], float).reshape(-1, MEASURES).T
+            )
         return columns
 
 
-def _measures(text: str, other: str) -> list[float]:
-    """For each sort of unit, the share of each text's that the other has; and what only one of them has."""
-    ours, theirs = _units(text), _units(other)
-    shares = [len(a & b) / max(1, len(side)) for a, b in zip(ours, theirs, strict=True) for side in (a, b)]
-    unshared = ours[0] ^ theirs[0]
+def _measure_overlap(text: str, other: str) -> list[float]:
+    """Return the share of each text's tokens that the other has, for each token set, and some word counts."""
+    text_sets, other_sets = _extract_token_sets(text), _extract_token_sets(other)
+    shares = [
+        len(a & b) / max(1, len(side)) for a, b in zip(text_sets, other_sets, strict=True) for side in (a, b)
+    ]
+    unshared = text_sets[0] ^ other_sets[0]
     return [
         *shares,
-        len(ours[0] - theirs[0]),
-        len(theirs[0] - ours[0]),
-        abs(len(ours[0]) - len(theirs[0])),
-        len(ours[0] & theirs[0]),
+        len(text_sets[0] - other_sets[0]),
+        len(other_sets[0] - text_sets[0]),
+        abs(len(text_sets[0]) - len(other_sets[0])),
+        len(text_sets[0] & other_sets[0]),
         sum(word[0].isdigit() for word in unshared),
     ]
 
 
-def _units(text: str) -> list[set[Any]]:
-    """Words, pairs of words, the stems of long words, and runs of three characters."""
+def _extract_token_sets(text: str) -> list[set[Any]]:
+    """Return the sets of a text's words, word bigrams, stems of long words, and character trigrams."""
     words = split_words(text[:COMPARED_CHARACTERS], True)
     joined = " ".join(words)
     stems = {word[:5] for word in words if len(word) > 3}

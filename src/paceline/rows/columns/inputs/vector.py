@@ -1,4 +1,4 @@
-"""A list of numbers as an input."""
+"""The vector input, whose cells are lists of numbers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,25 +17,28 @@ from paceline.rows.columns.row_chunk import Cells, Reading
 
 @dataclass
 class Vectors(Input):
+    """The codec that standardises each element of a fixed-length vector."""
+
     kind = "vector"
     means: np.ndarray
     spreads: np.ndarray
+    """The standard deviation of each element."""
 
     @staticmethod
     def fit(cells: Cells) -> "Vectors":
         rows = [row.reshape(-1) for row in as_tensors(cells) if row is not None and row.size]
         if not rows:
             raise PacelineError(f'Column "{cells.name}" holds no list of numbers. Give it another type.')
-        usual = np.bincount([len(row) for row in rows]).argmax()
-        matrix = np.ma.masked_invalid(np.array([row for row in rows if len(row) == usual], np.float32))
-        spreads = matrix.std(0, dtype=np.float64).filled(0)
-        # A place that barely varies, such as a corner pixel, must not be blown up.
-        floor = 0.1 * np.median(spreads) or 0.1 * spreads.mean() or 1.0
-        spreads = spreads.clip(floor)
+        usual_length = np.bincount([len(row) for row in rows]).argmax()
+        matrix = np.ma.masked_invalid(np.array([row for row in rows if len(row) == usual_length], np.float32))
+        stds = matrix.std(0, dtype=np.float64).filled(0)
+        # An element that barely varies, such as a corner pixel, must not be blown up.
+        floor = 0.1 * np.median(stds) or 0.1 * stds.mean() or 1.0
+        stds = stds.clip(floor)
         # The few values that differ from a constant could be worked out from exact moments.
-        step = 10.0 ** (np.floor(np.log10(spreads)) - 2)
+        step = 10.0 ** (np.floor(np.log10(stds)) - 2)
         means = matrix.mean(0, dtype=np.float64).filled(0)
-        return Vectors(np.round(means / step) * step, np.round(spreads / step) * step)
+        return Vectors(np.round(means / step) * step, np.round(stds / step) * step)
 
     def encode(self, cells: Cells) -> Arrays:
         matrix = np.full((len(cells), len(self.means)), np.nan)
@@ -47,8 +50,8 @@ class Vectors(Input):
                     row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Mend it."
                 )
         # To a model -0.0 is the mean, as 0 is, and by its sign the imputer knows that it is missing.
-        scores = np.nan_to_num((matrix - self.means) / self.spreads, nan=-0.0).clip(-MAX_SCORE, MAX_SCORE)
-        return {"vector": scores.astype(np.float32)}
+        z_scores = np.nan_to_num((matrix - self.means) / self.spreads, nan=-0.0).clip(-MAX_SCORE, MAX_SCORE)
+        return {"vector": z_scores.astype(np.float32)}
 
     def probe(self, probe: Probe) -> Dense:
         return {"vector": 2 * probe.floats(len(self.means)) - 1}

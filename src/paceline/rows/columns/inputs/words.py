@@ -1,4 +1,4 @@
-"""Text as word ids."""
+"""Encodes text as word ids."""
 
 import functools
 from collections.abc import Mapping
@@ -16,6 +16,8 @@ from paceline.rows.columns.row_chunk import Cells
 
 @dataclass
 class Words(Input):
+    """The codec that turns a text into a sequence of word ids."""
+
     kind, padded, batching = "words", "words", Batching.LIKE_LENGTHS
     is_text = True
     free_axes: ClassVar[Mapping[str, list[str]]] = {"words": ["words"]}
@@ -24,7 +26,7 @@ class Words(Input):
     lowercase: bool
     max_words: int
     json_lists: bool = field(default=False, kw_only=True)
-    """As for `Bag`."""
+    """This means the same as in `Bag`."""
 
     @staticmethod
     def fit(cells: Cells, settings: Lstm, lowercase: bool) -> "Words":
@@ -54,5 +56,5 @@ class Words(Input):
         return {"words": probe.ids(1, len(self.vocabulary))}
 
     def look_up(self, words: list[str]) -> list[int]:
-        """An empty text is one unknown word, so that every row has something to pool."""
+        """Return the words' ids. An empty text is one unknown word, so every row has something to pool."""
         return list(map(self._ids.__getitem__, words[: self.max_words])) or [UNKNOWN]
