@@ -1,4 +1,4 @@
-"""A language network on torch, behind the NumPy interface that a stream reads through."""
+"""Inference with a language network on PyTorch, behind the NumPy interface of `LanguageBackend`."""
 
 from typing import Any
 
@@ -21,50 +21,58 @@ from paceline.run.training import restored
 
 
 class TorchLanguage:
+    """A `LanguageBackend` for the recurrent network on PyTorch."""
+
     def __init__(self, network: LanguageNetwork, config: Config | None = None) -> None:
-        self.network, self._seat = network, Seat(network, config.machine if config else None)
-        self._is_mixed = bool(config and config.language and config.language.ngrams)
+        self.network, self._placement = network, Seat(network, config.machine if config else None)
+        self._has_ngrams = bool(config and config.language and config.language.ngrams)
 
     def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        # Another thread is then mixing n-grams into the window before.
-        with self._seat.predicting(spare=self._is_mixed and tokens.size > 1) as network:
-            features, _, state = network.read(*_beside(network, tokens, state))
-            scores = F.linear(features, network.output.weight, network.bias)
-            chances = torch.softmax(scores, -1, out=scores)
-        return _rows_first(chances), _rows_first(features), state
+        """Return probabilities [rows, time, vocabulary], the features and the new state."""
+        # Leave a core spare for the thread that mixes n-grams into the previous window.
+        with self._placement.predicting(spare=self._has_ngrams and tokens.size > 1) as network:
+            features, _, state = network.read(*_move_to_network(network, tokens, state))
+            logits = F.linear(features, network.output.weight, network.bias)
+            probs = torch.softmax(logits, -1, out=logits)
+        return _to_batch_first(probs), _to_batch_first(features), state
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        with self._seat.predicting() as network:
-            ids, wanted, state = _beside(network, tokens, targets, state)
+        """Return the targets' log-probabilities [rows, time], the features and the new state."""
+        with self._placement.predicting() as network:
+            ids, target_ids, state = _move_to_network(network, tokens, targets, state)
             features, _, state = network.read(ids, state)
-            picked = target_log_probabilities(
-                features.flatten(0, 1), network.output.weight, network.bias, wanted.T.flatten()
+            log_probs = target_log_probabilities(
+                features.flatten(0, 1), network.output.weight, network.bias, target_ids.T.flatten()
             )
-        return _rows_first(picked.view(features.shape[:2])), _rows_first(features), state
+        return _to_batch_first(log_probs.view(features.shape[:2])), _to_batch_first(features), state
 
 
 def task_for(config: Config, files: Files, counts: np.ndarray, fresh: bool) -> LanguageTask | CausalTask:
+    """Build the recurrent or the pretrained task. `fresh` is false if saved weights will be loaded next."""
     assert config.language
     model = config.language.model
     return CausalTask(model, files, fresh) if isinstance(model, Causal) else LanguageTask(model, counts)
 
 
 def backend_of(task: LanguageTask | CausalTask, tokenizer: Tokenizer, config: Config | None = None) -> Any:
+    """Wrap a task's network in the matching `LanguageBackend`."""
     if isinstance(task, CausalTask):
         return CausalBackend(task.network, tokenizer, config.machine if config else None)
     return TorchLanguage(task.network, config)
 
 
 def open_network(saved: SavedModel, tokenizer: Tokenizer) -> Any:
+    """Rebuild a saved model's network, load its weights and return its backend."""
     config = saved.config()
     task = restored(saved, lambda: task_for(config, saved.files, np.ones(len(tokenizer.tokens)), fresh=False))
     return backend_of(task, tokenizer, config)
 
 
-def _beside(network: LanguageNetwork, *parts: Any) -> Any:
-    """Tensors on the network's device. A state may be from before the network moved."""
-    return pytree.to_device(pytree.as_tensors(parts), network.bias.device)
+def _move_to_network(network: LanguageNetwork, *values: Any) -> Any:
+    """Return the values as tensors on the network's device. A state may predate a move of the network."""
+    return pytree.to_device(pytree.as_tensors(values), network.bias.device)
 
 
-def _rows_first(tensor: Tensor) -> np.ndarray:
+def _to_batch_first(tensor: Tensor) -> np.ndarray:
+    """Convert a time-first tensor to a batch-first NumPy array."""
     return tensor.transpose(0, 1).cpu().numpy()

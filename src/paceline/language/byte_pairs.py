@@ -1,4 +1,4 @@
-"""Learning a byte-level BPE vocabulary. The tokenizers library applies one, but since 1.0 it trains none."""
+"""Byte-level BPE training. The tokenizers library applies one, but since 1.0 it trains none."""
 
 import heapq
 import re
@@ -9,7 +9,7 @@ from paceline.config.user_config import Values
 
 MAX_SAMPLE_CHARACTERS = 20_000_000
 MAX_WORD_BYTES = 1_000_000
-"""Merges are learnt from the most frequent distinct words up to this size, which bounds the time."""
+"""Merges are learned from the most frequent distinct words up to this size, which bounds the time."""
 # This is GPT-2's split into words, as far as `re` can express it, with long runs cut into pieces.
 _WORD = re.compile(
     r"'(?:[stmd]|re|ve|ll)| ?[^\W\d_]{1,199}| ?\d{1,199}| ?(?:[^\s\w]|_){1,199}"
@@ -29,7 +29,7 @@ def train_byte_pairs(blocks: Iterable[str], vocabulary_size: int) -> Values:
     """Return a tokenizer for the text, in the JSON form of the tokenizers library."""
     alphabet = byte_alphabet()
     tokens, token_of_byte = list(alphabet), {byte: i for i, byte in enumerate(alphabet.values())}
-    corpus = _Corpus(([token_of_byte[byte] for byte in word], n) for word, n in _frequent_words(blocks))
+    corpus = _Corpus(([token_of_byte[byte] for byte in word], n) for word, n in _count_frequent_words(blocks))
     ids = {token: i for i, token in enumerate(tokens)}
     merges: dict[tuple[str, str], None] = {}
     while len(tokens) < vocabulary_size and (pair := corpus.most_frequent_pair()):
@@ -47,7 +47,8 @@ def train_byte_pairs(blocks: Iterable[str], vocabulary_size: int) -> Values:
     }
 
 
-def _frequent_words(blocks: Iterable[str]) -> Iterable[tuple[bytes, int]]:
+def _count_frequent_words(blocks: Iterable[str]) -> Iterable[tuple[bytes, int]]:
+    """Yield the bytes and the count of the most frequent words in a sample of the text."""
     counts: Counter[str] = Counter()
     characters = size = 0
     for block in blocks:
@@ -61,7 +62,7 @@ def _frequent_words(blocks: Iterable[str]) -> Iterable[tuple[bytes, int]]:
 
 
 class _Corpus:
-    """Distinct words as one linked list of tokens, so that a merge visits only the places of its pair."""
+    """Holds the distinct words as one linked list, so that a merge visits only its pair's positions."""
 
     def __init__(self, words: Iterable[tuple[list[int], int]]) -> None:
         self._tokens, self._weights = [_NO_TOKEN], [0]
@@ -71,11 +72,11 @@ class _Corpus:
         size = len(self._tokens)
         self._previous, self._next = list(range(-1, size - 1)), list(range(1, size + 1))
         self._counts: defaultdict[tuple[int, int], int] = defaultdict(int)
-        self._places: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+        self._positions: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
         self._changed: set[tuple[int, int]] = set()
         self._heap: list[tuple[int, tuple[int, int]]] = []
-        for place in range(size - 1):
-            self._count(place, 1)
+        for position in range(size - 1):
+            self._update_count(position, 1)
 
     def most_frequent_pair(self) -> tuple[int, int] | None:
         """Return the most frequent pair of neighbours, or None when no pair occurs twice."""
@@ -91,22 +92,23 @@ class _Corpus:
 
     def merge(self, pair: tuple[int, int], merged: int) -> None:
         """Replace each occurrence of the pair with one token."""
-        for place in self._places.pop(pair):
-            before, second = self._previous[place], self._next[place]
-            if (self._tokens[place], self._tokens[second]) != pair:
+        for position in self._positions.pop(pair):
+            before, second = self._previous[position], self._next[position]
+            if (self._tokens[position], self._tokens[second]) != pair:
                 continue
-            for start in (before, place, second):
-                self._count(start, -1)
-            self._tokens[place], self._tokens[second] = merged, _NO_TOKEN
-            self._next[place] = after = self._next[second]
-            self._previous[after] = place
-            self._count(before, 1)
-            self._count(place, 1)
+            for start in (before, position, second):
+                self._update_count(start, -1)
+            self._tokens[position], self._tokens[second] = merged, _NO_TOKEN
+            self._next[position] = after = self._next[second]
+            self._previous[after] = position
+            self._update_count(before, 1)
+            self._update_count(position, 1)
 
-    def _count(self, place: int, sign: int) -> None:
-        pair = self._tokens[place], self._tokens[self._next[place]]
+    def _update_count(self, position: int, sign: int) -> None:
+        """Add (`sign` 1) or remove (`sign` -1) the pair that starts at this position in the counts."""
+        pair = self._tokens[position], self._tokens[self._next[position]]
         if _NO_TOKEN not in pair:
-            self._counts[pair] += sign * self._weights[place]
+            self._counts[pair] += sign * self._weights[position]
             self._changed.add(pair)
             if sign > 0:
-                self._places[pair].append(place)
+                self._positions[pair].append(position)

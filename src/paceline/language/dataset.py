@@ -1,4 +1,4 @@
-"""The corpora that a config names."""
+"""Opening of the text corpora that a config names."""
 
 import functools
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from paceline.run import sources
 from paceline.run.family import Inspection
 from paceline.run.saved import SavedModel
 
-_FOR_ROWS = [
+_ROW_ONLY_KEYS = [
     *(("data", name) for name in ("folds", "time", "group", "weight", "exclude")),
     ("blend", "members"),
 ]
@@ -20,29 +20,40 @@ _FOR_ROWS = [
 
 @dataclass(frozen=True)
 class TextDataset:
+    """The corpus of each split, with the settings that it was opened with."""
+
     stated: Stated
     data: Data
     corpora: dict[str, Corpus]
 
     @functools.cached_property
     def start(self) -> SavedModel | None:
+        """The saved model that a warm start begins from, if there is one."""
         return sources.read_start(self.stated, "language")
 
     @functools.cached_property
     def fingerprints(self) -> dict[str, str]:
+        """The content hash of each split's corpus."""
         return {split: corpus.fingerprint() for split, corpus in self.corpora.items()}
 
     def contents(self, config: Config) -> dict[str, str]:
-        own = {f"data.{split}": fingerprint for split, fingerprint in self.fingerprints.items()}
-        return own | sources.side_hashes(self.stated, self.start)
+        """Return the content hashes of everything that the run reads, by config key."""
+        hashes = {f"data.{split}": fingerprint for split, fingerprint in self.fingerprints.items()}
+        return hashes | sources.side_hashes(self.stated, self.start)
 
     def encodings(self) -> dict[str, str]:
-        return {file: own for corpus in self.corpora.values() for file, own in corpus.encodings().items()}
+        """Return the text encoding of each file."""
+        return {
+            file: encoding
+            for corpus in self.corpora.values()
+            for file, encoding in corpus.encodings().items()
+        }
 
     def warnings(self, config: Config) -> list[str]:
         return []
 
     def inspect(self) -> Inspection:
+        """Count the lines, words and characters of the training corpus."""
         corpus, counts = self.corpora["train"], dict.fromkeys(("lines", "words", "characters"), 0)
         for block in corpus.blocks():
             counts["lines"] += block.count("\n") + (not block.endswith("\n"))
@@ -51,24 +62,27 @@ class TextDataset:
         return {"source": corpus.name, "description": corpus.description, **counts}
 
 
-def open_dataset(given: Stated) -> TextDataset:
-    stated = sources.with_split_files(given)
-    data = sources.data_settings(stated)
+def open_dataset(raw_config: Stated) -> TextDataset:
+    """Open each split's corpus, and reject settings that apply only to rows."""
+    user_config = sources.with_split_files(raw_config)
+    data = sources.data_settings(user_config)
     for section in ("inputs", "heads"):
-        if stated.get(section):
+        if user_config.get(section):
             raise PacelineError(
-                f"{stated.place((section,))}: a language model has no {section}, "
+                f"{user_config.place((section,))}: a language model has no {section}, "
                 "since it predicts its own text. Leave out one or the other."
             )
-    for key in _FOR_ROWS:
-        if stated.get(*key) not in (None, [], ["network"]):
+    for key in _ROW_ONLY_KEYS:
+        if user_config.get(*key) not in (None, [], ["network"]):
             raise PacelineError(
-                f'{stated.place(key)}: "{dotted(key)}" is for rows, and a language model reads running text. '
-                "Leave it out."
+                f'{user_config.place(key)}: "{dotted(key)}" is for rows, and a language model reads '
+                "running text. Leave it out."
             )
-    if stated.frames:
+    if user_config.frames:
         raise PacelineError("data: a language model reads text files, not a table. Write the text to one.")
-    opened = functools.partial(open_corpus, options=data.read, encodings=stated.encodings)
+    open_source = functools.partial(open_corpus, options=data.read, encodings=user_config.encodings)
     return TextDataset(
-        stated, data, {split: opened(own) for split, own in sources.split_sources(stated).items()}
+        user_config,
+        data,
+        {split: open_source(source) for split, source in sources.split_sources(user_config).items()},
     )

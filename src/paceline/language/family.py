@@ -1,4 +1,4 @@
-"""Language models, as a `Family`. Whatever is slow to import is imported when it is needed."""
+"""The `Family` of language models. Modules that are slow to import are imported only when needed."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -32,12 +32,14 @@ if TYPE_CHECKING:
     from paceline.run.graph import Graph
     from paceline.run.training import Site, Training
 
-_JOINED_PARTS = 32
-"""Writing a table has a cost of its own, which one window's rows would not be worth."""
+_WINDOWS_PER_TABLE = 32
+"""Writing a table has a fixed cost, so this many windows are joined into one."""
 _COLUMN_TYPES = {"tokens": int, "log_probability": float, "perplexity": float}
 
 
 class Language:
+    """Implements `Family` for language models."""
+
     description = "a language model"
     foreign_sections: tuple[str, ...] = ("inputs", "heads", "trunk", "blend", "calibrate")
     foreign_options: tuple[str, ...] = (
@@ -50,61 +52,66 @@ class Language:
     )
     open, plan, face = staticmethod(open_dataset), staticmethod(plan), LanguageModel
 
-    def check(self, stated: Stated, head: int) -> Inspection:
-        return open_dataset(stated).inspect()
+    def check(self, user_config: Stated, head: int) -> Inspection:
+        return open_dataset(user_config).inspect()
 
     def prepare(
-        self, dataset: TextDataset, config: Config, files: Files | None, claim: Claim | None
+        self, dataset: TextDataset, config: Config, files: Files | None, lock: Claim | None
     ) -> PreparedText:
         return prepare(dataset, config, files)
 
     def side_work_within(self, dataset: TextDataset, config: Config, seconds: float) -> Values:
+        """Return no settings, since a language model trains nothing beside its network."""
         return {}
 
     def side_work_seconds(
         self, dataset: TextDataset, config: Config, patience: float
     ) -> dict[str, float | None]:
+        """Return no time estimates, since a language model trains nothing beside its network."""
         return {}
 
-    def training(self, prepared: PreparedText, site: "Site") -> "Training":
+    def training(self, prepared: PreparedText, context: "Site") -> "Training":
         from paceline.language.training import LanguageTraining
 
-        return LanguageTraining(prepared, site)
+        return LanguageTraining(prepared, context)
 
     def load(self, saved: SavedModel) -> TrainedLanguage:
         tokenizer = load_tokenizer(saved.files[TOKENIZER])
         model = TrainedLanguage(saved, partial(_open_network, saved, tokenizer), tokenizer)
         if not can_write(saved):
-            model.network  # noqa: B018 - so that whatever is wrong with it is told on loading
+            model.network  # noqa: B018 - open it now, so that any error is raised on loading
         return model
 
     def graph(self, saved: SavedModel) -> "Graph":
+        """Return the network in the form that the ONNX exporter traces."""
         from paceline.language.backend import open_network
         from paceline.language.graph import LanguageGraph
 
         return LanguageGraph(open_network(saved, load_tokenizer(saved.files[TOKENIZER])))
 
     def save_generator(self, saved: SavedModel, folder: str) -> None:
+        """Save a fine-tuned pretrained model and its tokenizer to a folder that transformers can load."""
         from paceline.run.pretrained import save_folder
 
         model: Any = self.load(saved)
         save_folder(model.network.network.model, model.tokenizer.definition, folder)
 
     def predict(self, model: TrainedLanguage, source: str, options: Options) -> Iterator[pa.Table]:
+        """Yield tables with a row for each token of the file, or for each line with `options.lines`."""
         corpus, any_text = model.open(source), False
         if options.lines and options.cache:
             raise PacelineError(
                 "--lines reads each line on its own, so a cache has nothing to recall. Leave out one."
             )
         by_line = (model.line_scores(block.removesuffix("\n").split("\n")) for block in corpus.blocks())
-        parts = by_line if options.lines else model.predictions(corpus.blocks(), options.cache)
+        chunks = by_line if options.lines else model.predictions(corpus.blocks(), options.cache)
         tables = (
             pa.Table.from_arrays(
-                [arrow.typed(v, _COLUMN_TYPES.get(n, str)) for n, v in part.items()], list(part)
+                [arrow.typed(v, _COLUMN_TYPES.get(n, str)) for n, v in chunk.items()], list(chunk)
             )
-            for part in parts
+            for chunk in chunks
         )
-        for joined in batched(tables, lambda table: table.nbytes, _JOINED_PARTS):
+        for joined in batched(tables, lambda table: table.nbytes, _WINDOWS_PER_TABLE):
             any_text = True
             yield pa.concat_tables(joined).combine_chunks()
         if not any_text:
@@ -116,21 +123,24 @@ class Language:
     def merits(
         self, model: TrainedLanguage, source: str
     ) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
+        """Return a file's metrics, and the scores of its blocks for paired comparisons."""
         scored = model.score(model.open(source), in_blocks=True)
         blocks: Analysis = {"block_losses": scored.block_losses, "block_bits": scored.block_bits}
         return scored.metrics, self.stored_merits(blocks)
 
     def stored_merits(self, analysis: Analysis) -> dict[str | None, list[Merits]]:
+        """Return the blocks' scores from a run's analysis, negated so that higher is better."""
         blocks = {"loss": analysis.get("block_losses"), "bits_per_byte": analysis.get("block_bits")}
-        merits = [
+        row_scores = [
             Merits(Measure(name, sign=-1), np.arange(len(values)), -np.array(values, float))
             for name, values in blocks.items()
             if values
         ]
-        return {None: merits} if merits else {}
+        return {None: row_scores} if row_scores else {}
 
 
 def _open_network(saved: SavedModel, tokenizer: Tokenizer) -> LanguageBackend:
+    """Return the ONNX backend for an export, and otherwise the PyTorch one."""
     if GRAPH in saved.files:
         return OnnxLanguage(open_session(saved))
     from paceline.language.backend import open_network

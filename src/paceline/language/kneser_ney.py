@@ -1,6 +1,6 @@
 """An interpolated, modified Kneser-Ney model of token ids (Chen and Goodman, 1998).
 
-An n-gram is known by its position among the sorted keys of its order, and its key is
+An n-gram is identified by its position among the sorted keys of its order, and its key is
 (the position of its first n - 1 tokens) x (the vocabulary's size) + (its last token).
 """
 
@@ -19,12 +19,13 @@ class KneserNey:
         self.order = 1 + sum(name.startswith("keys") for name in tables)
 
     @staticmethod
-    def fit(tokens: np.ndarray, words: int, order: int) -> "KneserNey":
+    def fit(tokens: np.ndarray, vocab_size: int, order: int) -> "KneserNey":
+        """Count the n-grams up to `order`, and compute their discounted masses and backoff weights."""
         tokens = tokens[:MAX_TOKENS].astype(np.int64)
-        keys, counts, positions = {1: np.arange(words)}, {}, tokens
+        keys, counts, positions = {1: np.arange(vocab_size)}, {}, tokens
         for n in range(2, order + 1):
             shorter = positions
-            keys[n], positions = np.unique(shorter[:-1] * words + tokens[n - 1 :], return_inverse=True)
+            keys[n], positions = np.unique(shorter[:-1] * vocab_size + tokens[n - 1 :], return_inverse=True)
             # Below the top order, an n-gram counts once for each token that comes before it.
             suffixes = np.empty(len(keys[n]), np.int64)
             suffixes[positions] = shorter[1:]
@@ -33,78 +34,81 @@ class KneserNey:
 
         tables = {"unigrams": ((counts[1] + 0.5) / (counts[1] + 0.5).sum()).astype(np.float32)}
         for n in range(2, order + 1):
-            contexts, discounts = keys[n] // words, _discounts(counts[n])
+            contexts, discounts = keys[n] // vocab_size, _estimate_discounts(counts[n])
             totals = np.bincount(contexts, counts[n], len(keys[n - 1]))
-            freed = np.bincount(contexts, discounts, len(keys[n - 1]))
+            discounted_mass = np.bincount(contexts, discounts, len(keys[n - 1]))
             tables[f"keys{n}"] = keys[n]
             tables[f"masses{n}"] = ((counts[n] - discounts) / totals.clip(1)[contexts]).astype(np.float32)
-            tables[f"backoffs{n}"] = np.where(totals > 0, freed / totals.clip(1), 1).astype(np.float32)
+            tables[f"backoffs{n}"] = np.where(totals > 0, discounted_mass / totals.clip(1), 1).astype(
+                np.float32
+            )
         return KneserNey(tables)
 
     def probabilities(self, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The chance of each token after the first, and the length of its longest known context."""
-        chances = self._unigrams[tokens[1:]].astype(np.float64)
-        depths = np.zeros(len(chances), np.int64)
-        for n, contexts, found in self._walk(tokens):
+        """Return the probability of each token after the first, and its longest known context's length."""
+        probs = self._unigrams[tokens[1:]].astype(np.float64)
+        depths = np.zeros(len(probs), np.int64)
+        for n, contexts, found in self._match_ngrams(tokens):
             known, seen = contexts[:-1] >= 0, found[1:] >= 0
-            chances[known] *= self.tables[f"backoffs{n}"][contexts[:-1][known]]
-            chances[seen] += self.tables[f"masses{n}"][found[1:][seen]]
+            probs[known] *= self.tables[f"backoffs{n}"][contexts[:-1][known]]
+            probs[seen] += self.tables[f"masses{n}"][found[1:][seen]]
             depths += known
-        return chances, depths
+        return probs, depths
 
     def contexts_after(self, tokens: np.ndarray, last: int) -> list[list[int]]:
-        """After each of the `last` tokens: the positions of the known contexts, shortest first."""
+        """Return the positions of the known contexts, shortest first, after each of the `last` tokens."""
         if last == 1:
-            return [self._contexts_of(tokens.tolist())]
-        rows = np.stack([contexts[-last:] for _, contexts, _ in self._walk(tokens)], 1).tolist()
+            return [self._find_last_contexts(tokens.tolist())]
+        rows = np.stack([contexts[-last:] for _, contexts, _ in self._match_ngrams(tokens)], 1).tolist()
         return [row[: row.index(-1)] if -1 in row else row for row in rows]
 
-    def _contexts_of(self, tokens: list[int]) -> list[int]:
-        """The same after the last token alone, which is quicker without arrays."""
+    def _find_last_contexts(self, tokens: list[int]) -> list[int]:
+        """Return the known contexts after the final token alone, which is faster without arrays."""
         contexts: list[int] = []
         for length in range(1, min(self.order - 1, len(tokens)) + 1):
-            at, *later = tokens[-length:]
+            position, *later = tokens[-length:]
             for n, token in enumerate(later, 2):
-                keys, wanted = self.tables[f"keys{n}"], at * len(self._unigrams) + token
-                if (at := int(keys.searchsorted(wanted))) == len(keys) or keys[at] != wanted:
+                keys, query = self.tables[f"keys{n}"], position * len(self._unigrams) + token
+                if (position := int(keys.searchsorted(query))) == len(keys) or keys[position] != query:
                     return contexts
-            contexts.append(at)
+            contexts.append(position)
         return contexts
 
-    def add_to(self, chances: np.ndarray, contexts: list[int], share: float) -> None:
-        """Adds, in place, a share of its own chances of all words after those contexts."""
+    def add_to(self, probs: np.ndarray, contexts: list[int], weight: float) -> None:
+        """Add `weight` times the next-token distribution after `contexts` to `probs`, in place."""
         for depth in reversed(range(len(contexts))):
-            starts, words, masses, backoffs = self._followers[depth]
+            starts, words, masses, backoffs = self._successor_tables[depth]
             start, stop = starts[contexts[depth] : contexts[depth] + 2].tolist()
-            np.add.at(chances, words[start:stop], share * masses[start:stop])
-            share *= backoffs.item(contexts[depth])
-        chances += share * self._unigrams
+            np.add.at(probs, words[start:stop], weight * masses[start:stop])
+            weight *= backoffs.item(contexts[depth])
+        probs += weight * self._unigrams
 
     @functools.cached_property
-    def _followers(self) -> list[tuple[np.ndarray, ...]]:
-        """For each order: where each context's n-grams start, their last words and masses, and backoffs."""
-        listed: list[tuple[np.ndarray, ...]] = []
+    def _successor_tables(self) -> list[tuple[np.ndarray, ...]]:
+        """The lookup tables of each order: each context's offset, last words, masses and backoffs."""
+        by_order: list[tuple[np.ndarray, ...]] = []
         for n in range(2, self.order + 1):
             contexts, words = np.divmod(self.tables[f"keys{n}"], len(self._unigrams))
             backoffs = self.tables[f"backoffs{n}"]
             starts = np.r_[0, np.bincount(contexts, minlength=len(backoffs)).cumsum()]
-            listed.append((starts, words, self.tables[f"masses{n}"], backoffs))
-        return listed
+            by_order.append((starts, words, self.tables[f"masses{n}"], backoffs))
+        return by_order
 
-    def _walk(self, tokens: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Each order n, with the (n - 1)-gram and the n-gram that end at each token; -1 if unknown."""
+    def _match_ngrams(self, tokens: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yield each order n, with the (n - 1)-gram and the n-gram that end at each token (-1 if unseen)."""
         contexts = tokens.astype(np.int64)
         for n in range(2, self.order + 1):
             keys, found = self.tables[f"keys{n}"], np.full(len(tokens), -1)
             if len(keys):
-                wanted = contexts[:-1] * len(self._unigrams) + tokens[1:]
-                at = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-                found[1:] = np.where(keys[at] == wanted, at, -1)
+                query = contexts[:-1] * len(self._unigrams) + tokens[1:]
+                position = keys.searchsorted(query).clip(max=len(keys) - 1)
+                found[1:] = np.where(keys[position] == query, position, -1)
             yield n, contexts, found
             contexts = found
 
 
-def _discounts(counts: np.ndarray) -> np.ndarray:
+def _estimate_discounts(counts: np.ndarray) -> np.ndarray:
+    """Return each n-gram's discount, estimated separately for counts of 1, 2, and 3 or more."""
     n = np.bincount(counts.clip(max=5), minlength=6).clip(1)
     scale = n[1] / (n[1] + 2 * n[2])
     by_count = [0.0] + [np.clip(k - (k + 1) * scale * n[k + 1] / n[k], 0.1, k - 0.02) for k in (1, 2, 3)]

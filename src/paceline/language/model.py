@@ -1,4 +1,4 @@
-"""The public face of a trained language model."""
+"""The public class of a trained language model."""
 
 import os
 from typing import Any
@@ -22,14 +22,16 @@ class LanguageModel:
         return self._trained.score(self._trained.open(os.fspath(source)), cache).metrics
 
     def predict(self, text: str, *, cache: int = 0) -> list[dict[str, Any]]:
-        """For each token of a text: itself, the token that was most likely there, and its log-probability."""
+        """Return each token of a text, with its log-probability and the most likely token in its place."""
         if not isinstance(text, str):
             raise PacelineError(
                 f"A language model predicts from one string, not from a {type(text).__name__}."
             )
-        parts = self._trained.predictions([text], cache)
+        chunks = self._trained.predictions([text], cache)
         return [
-            dict(zip(part, row, strict=True)) for part in parts for row in zip(*part.values(), strict=True)
+            dict(zip(chunk, row, strict=True))
+            for chunk in chunks
+            for row in zip(*chunk.values(), strict=True)
         ]
 
     def generate(
@@ -42,5 +44,5 @@ class LanguageModel:
         top_p: float = 1.0,
         seed: int | None = None,
     ) -> str:
-        """The text that follows a prompt. A temperature of 0 always takes the most likely token."""
+        """Return text that continues a prompt. A temperature of 0 always takes the most likely token."""
         return "".join(self._trained.continuation(prompt, tokens, temperature, top_k, top_p, seed))

@@ -1,6 +1,6 @@
-"""The recurrent network in NumPy, for writing one token at a time. Its plain twin is `nn/language.py`.
+"""The recurrent network in NumPy, for generating one token at a time. It mirrors `nn/language.py`.
 
-A small network's step costs less than torch's calls do, and a whole text less than torch's import.
+A small network's step costs less than torch's call overhead, and a whole text less than importing torch.
 """
 
 import functools
@@ -19,6 +19,7 @@ REMEMBERED_TOKENS = 2048
 
 
 def can_write(saved: SavedModel) -> bool:
+    """Return whether NumPy should generate the text, as it does for a small recurrent network on a CPU."""
     config = saved.config()
     is_small = WEIGHTS in saved.files and len(saved.files[WEIGHTS]) <= LARGEST_BYTES
     is_recurrent = config.language is not None and isinstance(config.language.model, Recurrent)
@@ -26,76 +27,86 @@ def can_write(saved: SavedModel) -> bool:
 
 
 class NumpyLanguage:
-    """It reads one row, and gives no features."""
+    """A `LanguageBackend` in NumPy. It takes one row at a time, and its features are empty."""
 
     def __init__(self, saved: SavedModel) -> None:
         stored = safetensors.numpy.load(saved.files[WEIGHTS])
-        self._own = own = {name.removeprefix("network."): array for name, array in stored.items()}
+        self._weights = weights = {name.removeprefix("network."): array for name, array in stored.items()}
         kinds = ("input_weight", "hidden_weight", "bias", "hidden_bias")
-        count = sum(name.endswith(".input_weight") for name in own)
+        num_layers = sum(name.endswith(".input_weight") for name in weights)
         self._layers: list[list[Any]] = [
-            [own.get(f"layers.{i}.{kind}") for kind in kinds] for i in range(count)
+            [weights.get(f"layers.{i}.{kind}") for kind in kinds] for i in range(num_layers)
         ]
-        self._output = own.get("output.weight", own["embedding.weight"])
-        self._first_input = functools.lru_cache(REMEMBERED_TOKENS)(self._input_of)
+        self._output = weights.get("output.weight", weights["embedding.weight"])
+        self._project_input_cached = functools.lru_cache(REMEMBERED_TOKENS)(self._project_input)
 
     def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Return probabilities [1, time, vocabulary], empty features and the new state."""
         features = np.empty((tokens.shape[1], self._output.shape[1]), np.float32)
         for time, token in enumerate(tokens[0].tolist()):
-            features[time], state = self._read(token, state)
-        scores = features @ self._output.T
-        scores += self._own["bias"]
-        scores -= scores.max(1, keepdims=True)
-        chances = np.exp(scores, out=scores)
-        chances /= chances.sum(1, keepdims=True)
-        return chances[None], np.empty((*tokens.shape, 0)), state
+            features[time], state = self._step(token, state)
+        logits = features @ self._output.T
+        logits += self._weights["bias"]
+        logits -= logits.max(1, keepdims=True)
+        probs = np.exp(logits, out=logits)
+        probs /= probs.sum(1, keepdims=True)
+        return probs[None], np.empty((*tokens.shape, 0)), state
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        chances, features, state = self.foresee(tokens, state)
-        return np.log(np.take_along_axis(chances, targets[..., None], 2)[..., 0].clip(1e-45)), features, state
+        """Return the targets' log-probabilities [1, time], empty features and the new state."""
+        probs, features, state = self.foresee(tokens, state)
+        return np.log(np.take_along_axis(probs, targets[..., None], 2)[..., 0].clip(1e-45)), features, state
 
-    def _input_of(self, token: int) -> np.ndarray:
-        of_input, _, bias, _ = self._layers[0]
-        return of_input @ self._normalized(self._own["embedding.weight"][token], "input_norm") + bias
+    def _project_input(self, token: int) -> np.ndarray:
+        """Return the first layer's input projection of a token, which does not depend on the state."""
+        input_weight, _, bias, _ = self._layers[0]
+        return (
+            input_weight @ self._apply_layer_norm(self._weights["embedding.weight"][token], "input_norm")
+            + bias
+        )
 
-    def _read(self, token: int, state: Any) -> tuple[np.ndarray, Any]:
-        ends: list[tuple[np.ndarray, np.ndarray]] = []
-        for i, (of_input, of_hidden, bias, hidden_bias) in enumerate(self._layers):
-            width = of_hidden.shape[1]
+    def _step(self, token: int, state: Any) -> tuple[np.ndarray, Any]:
+        """Run one token through all layers, and return the output features and the new state."""
+        new_state: list[tuple[np.ndarray, np.ndarray]] = []
+        for i, (input_weight, hidden_weight, bias, hidden_bias) in enumerate(self._layers):
+            width = hidden_weight.shape[1]
             hidden, cell = state[i] if state else np.zeros((2, width), np.float32)
-            given = of_input @ ends[-1][0] + bias if i else self._first_input(token)
+            input_term = input_weight @ new_state[-1][0] + bias if i else self._project_input_cached(token)
             if hidden_bias is None:
-                hidden, cell = _lstm((given + of_hidden @ hidden).reshape(4, width), cell)
+                hidden, cell = _step_lstm((input_term + hidden_weight @ hidden).reshape(4, width), cell)
             else:
-                carried = of_hidden @ hidden + hidden_bias
-                hidden = _gru(given.reshape(3, width), carried.reshape(3, width), hidden)
-            ends.append((hidden, cell))
-        if "projection.weight" in self._own:
-            return self._own["projection.weight"] @ self._normalized(
+                hidden_term = hidden_weight @ hidden + hidden_bias
+                hidden = _step_gru(input_term.reshape(3, width), hidden_term.reshape(3, width), hidden)
+            new_state.append((hidden, cell))
+        if "projection.weight" in self._weights:
+            return self._weights["projection.weight"] @ self._apply_layer_norm(
                 hidden, "output_norm"
-            ) * PROJECTION_SCALE, ends
-        return hidden, ends
+            ) * PROJECTION_SCALE, new_state
+        return hidden, new_state
 
-    def _normalized(self, x: np.ndarray, name: str) -> np.ndarray:
-        if f"{name}.weight" not in self._own:
+    def _apply_layer_norm(self, x: np.ndarray, name: str) -> np.ndarray:
+        """Apply the layer normalization with this name, if the network has it."""
+        if f"{name}.weight" not in self._weights:
             return x
         x = x - float(x.sum()) / len(x)
         return (
-            x * (float(x @ x) / len(x) + 1e-5) ** -0.5 * self._own[f"{name}.weight"]
-            + self._own[f"{name}.bias"]
+            x * (float(x @ x) / len(x) + 1e-5) ** -0.5 * self._weights[f"{name}.weight"]
+            + self._weights[f"{name}.bias"]
         )
 
 
-def _lstm(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    admit, keep, _, show = _sigmoid(gates)
-    cell = keep * cell + admit * np.tanh(gates[2])
-    return show * np.tanh(cell), cell
+def _step_lstm(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return an LSTM's new hidden and cell states, from its gates' pre-activations."""
+    input_gate, forget_gate, _, output_gate = _sigmoid(gates)
+    cell = forget_gate * cell + input_gate * np.tanh(gates[2])
+    return output_gate * np.tanh(cell), cell
 
 
-def _gru(given: np.ndarray, carried: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-    reset, keep = _sigmoid(given[:2] + carried[:2])
-    new = np.tanh(given[2] + reset * carried[2])
-    return new + keep * (hidden - new)
+def _step_gru(input_term: np.ndarray, hidden_term: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """Return a GRU's new hidden state, from the projections of its input and of its previous state."""
+    reset_gate, update_gate = _sigmoid(input_term[:2] + hidden_term[:2])
+    candidate = np.tanh(input_term[2] + reset_gate * hidden_term[2])
+    return candidate + update_gate * (hidden - candidate)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Corpora as token ids in the cache."""
+"""Splitting and tokenization of corpora, with the token ids kept in the disk cache."""
 
 import hashlib
 from collections.abc import Iterator
@@ -23,11 +23,12 @@ class Passage:
 
     corpus: Corpus
     identity: list[Any]
-    """The content's hash and the settings that it is read with."""
+    """This holds the content's hash and the settings that it is read with."""
     start: int = 0
     stop: int | None = None
 
     def blocks(self) -> Iterator[str]:
+        """Yield the text in this range, block by block."""
         position = 0
         for block in self.corpus.blocks():
             stop = len(block) if self.stop is None else self.stop - position
@@ -37,38 +38,43 @@ class Passage:
                 yield part
             position += len(block)
 
-    def key(self, *more: Any) -> str:
-        return key_of(self.identity, self.start, self.stop, *more)
+    def key(self, *extra: Any) -> str:
+        """Return a cache key for this passage and the given extra values."""
+        return key_of(self.identity, self.start, self.stop, *extra)
 
 
 def passages(dataset: TextDataset, valid: float | str | None, tokenizer: str) -> dict[str, Passage]:
-    """By split."""
-    read = dataset.data.read.plain()
-    found = {
-        split: Passage(own, [dataset.fingerprints[split], read]) for split, own in dataset.corpora.items()
+    """Return each split's passage. A numeric `valid` holds out that last fraction of the training text."""
+    read_options = dataset.data.read.plain()
+    by_split = {
+        split: Passage(corpus, [dataset.fingerprints[split], read_options])
+        for split, corpus in dataset.corpora.items()
     }
     if valid and not isinstance(valid, str):
-        found["train"], found["valid"] = split_off_tail(found["train"], valid, by_lines=tokenizer != "char")
-    return found
+        by_split["train"], by_split["valid"] = split_off_tail(
+            by_split["train"], valid, by_lines=tokenizer != "char"
+        )
+    return by_split
 
 
-def split_off_tail(whole: Passage, share: float, by_lines: bool) -> tuple[Passage, Passage]:
-    """The training part and the last `share` of the characters. With `by_lines`, no word is cut."""
+def split_off_tail(passage: Passage, fraction: float, by_lines: bool) -> tuple[Passage, Passage]:
+    """Split a passage before the last `fraction` of its characters. With `by_lines`, no word is cut."""
 
     def find_cut() -> Iterator[dict[str, np.ndarray]]:
-        total = sum(map(len, whole.blocks()))
-        cut = total - max(1, round(total * share))
+        total = sum(map(len, passage.blocks()))
+        cut = total - max(1, round(total * fraction))
         if by_lines:
-            nearby = "".join(Passage(whole.corpus, [], max(0, cut - 2000), cut).blocks())
+            nearby = "".join(Passage(passage.corpus, [], max(0, cut - 2000), cut).blocks())
             boundary = nearby.rfind("\n") + 1 or nearby.rfind(" ") + 1 or len(nearby)
             cut -= len(nearby) - boundary
         yield {"cut": np.array([max(0, cut)])}
 
-    cut = int(np.asarray(cached(whole.key("cut", share, by_lines), find_cut)["cut"])[0])
-    return Passage(whole.corpus, whole.identity, 0, cut), Passage(whole.corpus, whole.identity, cut)
+    cut = int(np.asarray(cached(passage.key("cut", fraction, by_lines), find_cut)["cut"])[0])
+    return Passage(passage.corpus, passage.identity, 0, cut), Passage(passage.corpus, passage.identity, cut)
 
 
 def tokenizer_for(passage: Passage, language: Language) -> Tokenizer:
+    """Return a tokenizer fitted to the passage, from the cache."""
     settings = (language.tokenizer, language.vocabulary, language.min_count)
 
     def fit() -> Iterator[dict[str, np.ndarray]]:
@@ -87,7 +93,7 @@ def tokenize(passage: Passage, tokenizer: Tokenizer) -> np.ndarray:
         for block in passage.blocks():
             yield {"ids": tokenizer.encode(block).astype(dtype)}
 
-    return np.asarray(cached(_key(passage, "ids", tokenizer), encode)["ids"])
+    return np.asarray(cached(_make_cache_key(passage, "ids", tokenizer), encode)["ids"])
 
 
 def tokenize_for_scoring(passage: Passage, tokenizer: Tokenizer) -> Tokens:
@@ -96,35 +102,37 @@ def tokenize_for_scoring(passage: Passage, tokenizer: Tokenizer) -> Tokens:
     def encode() -> Iterator[dict[str, np.ndarray]]:
         yield {"ids": np.empty(0, np.int32), "spelling": np.empty(0, np.float32), "totals": np.zeros((1, 2))}
         for block in passage.blocks():
-            part = Tokens.of(block, tokenizer)
+            tokens = Tokens.of(block, tokenizer)
             yield {
-                "ids": part.ids,
-                "spelling": np.asarray(part.spelling_costs, np.float32),
-                "totals": np.array([[part.text_bytes, part.whitespace_cost]]),
+                "ids": tokens.ids,
+                "spelling": np.asarray(tokens.spelling_costs, np.float32),
+                "totals": np.array([[tokens.text_bytes, tokens.whitespace_cost]]),
             }
 
-    arrays = cached(_key(passage, "scored", tokenizer), encode)
+    arrays = cached(_make_cache_key(passage, "scored", tokenizer), encode)
     text_bytes, whitespace = np.asarray(arrays["totals"]).sum(0).tolist()
     return Tokens(np.asarray(arrays["ids"]), int(text_bytes), np.asarray(arrays["spelling"]), whitespace)
 
 
 def leading_tokens(passage: Passage, tokenizer: Tokenizer, count: int) -> Tokens:
     """Return the passage's first tokens. Their size in bytes is not known."""
-    parts: list[Tokens] = []
+    chunks: list[Tokens] = []
     for block in passage.blocks():
-        parts.append(Tokens.of(block, tokenizer))
-        if sum(len(part.ids) for part in parts) >= count:
+        chunks.append(Tokens.of(block, tokenizer))
+        if sum(len(chunk.ids) for chunk in chunks) >= count:
             break
-    costs = np.concatenate([part.spelling_costs for part in parts])
-    return Tokens(np.concatenate([part.ids for part in parts])[:count], 0, costs[:count])
+    costs = np.concatenate([chunk.spelling_costs for chunk in chunks])
+    return Tokens(np.concatenate([chunk.ids for chunk in chunks])[:count], 0, costs[:count])
 
 
-def _key(passage: Passage, content: str, tokenizer: Tokenizer) -> str:
+def _make_cache_key(passage: Passage, content: str, tokenizer: Tokenizer) -> str:
+    """Return the cache key of a passage's arrays under one tokenizer."""
     return passage.key(content, hashlib.sha256(tokenizer.to_json().encode()).hexdigest())
 
 
-def count_tokens(ids: np.ndarray, words: int) -> np.ndarray:
-    counts = np.zeros(words, np.int64)
+def count_tokens(ids: np.ndarray, vocab_size: int) -> np.ndarray:
+    """Return how often each id occurs, counting in blocks to bound memory."""
+    counts = np.zeros(vocab_size, np.int64)
     for start in range(0, len(ids), COUNTING_BLOCK):
-        counts += np.bincount(ids[start : start + COUNTING_BLOCK], minlength=words)
+        counts += np.bincount(ids[start : start + COUNTING_BLOCK], minlength=vocab_size)
     return counts

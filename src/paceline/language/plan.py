@@ -1,4 +1,4 @@
-"""The default language model for a corpus."""
+"""The default config of a language model, chosen from its corpus."""
 
 import math
 from collections import Counter
@@ -26,46 +26,53 @@ MAX_CHAR_BYTES = 100_000
 
 
 def plan(dataset: TextDataset, preset: str) -> Plan:
-    stated, corpus = dataset.stated, dataset.corpora["train"]
+    """Choose the validation split, tokenizer, network and schedule, and apply the user's settings on top."""
+    user_config, corpus = dataset.stated, dataset.corpora["train"]
     sample = next(iter(corpus.blocks()), "")
     if not (words := sample.split()):
         raise PacelineError(f"{corpus.name}: this corpus holds no text. Give a file that does.")
     choices = [f"{corpus.name}: {corpus.description}"]
     defaults: Values = {"preset": preset}
-    before = dataset.start.settings["language"] if dataset.start else {}
-    is_pretrained = pretrained.is_asked(stated, before)
+    start_settings = dataset.start.settings["language"] if dataset.start else {}
+    is_pretrained = pretrained.is_asked(user_config, start_settings)
     if dataset.data.valid is None:
-        most = pretrained.MAX_VALID_BYTES if is_pretrained else MAX_VALID_BYTES
-        share = 0.0 if len(words) < 20 and len(sample) < 200 else min(0.1, most / max(1, corpus.size))
-        defaults["data"] = {"valid": float(f"{share:.1g}")}
+        max_valid_bytes = pretrained.MAX_VALID_BYTES if is_pretrained else MAX_VALID_BYTES
+        valid_fraction = (
+            0.0 if len(words) < 20 and len(sample) < 200 else min(0.1, max_valid_bytes / max(1, corpus.size))
+        )
+        defaults["data"] = {"valid": float(f"{valid_fraction:.1g}")}
         choices.append(f"Validating on the last {defaults['data']['valid']:.3g} of the text (data.valid).")
     if is_pretrained:
-        return pretrained.plan(dataset, defaults, choices, before)
-    if stated.get("language", "tokenizer") == "pretrained":
+        return pretrained.plan(dataset, defaults, choices, start_settings)
+    if user_config.get("language", "tokenizer") == "pretrained":
         raise PacelineError(
-            f"{stated.place(('language', 'tokenizer'))}: that tokenizer belongs to a pretrained model. Add "
-            "--pretrained, or choose word, char or bpe."
+            f"{user_config.place(('language', 'tokenizer'))}: that tokenizer belongs to a pretrained "
+            "model. Add --pretrained, or choose word, char or bpe."
         )
-    if stated.get("recipe"):  # a recipe is complete in itself
-        return Plan(loading.resolve(defaults, stated), choices)
+    if user_config.get("recipe"):  # a recipe is complete in itself
+        return Plan(loading.resolve(defaults, user_config), choices)
 
     tokenizer = (
-        before.get("tokenizer")
-        or stated.get("language", "tokenizer")
+        start_settings.get("tokenizer")
+        or user_config.get("language", "tokenizer")
         or _default_tokenizer(sample, corpus.size)
     )
     defaults["language"] = {"tokenizer": tokenizer}
     if tokenizer == "word":
-        # The unknown word has to occur in training, or it would get no chance at all.
-        teach_unknown = len(words) > 5000 and not _has_closed_vocabulary(Counter(words))
-        defaults["language"] |= {"vocabulary": MAX_WORDS, "min_count": 2 if teach_unknown else 1}
-    first = loading.resolve(defaults, stated)
-    assert first.language
-    text = passages(dataset, first.data.valid, tokenizer)["train"]
-    fitted = tokenizer_for(text, first.language)
-    shaped = _by_shape(len(tokenize(text, fitted)), len(fitted.tokens), preset)
-    shaped["language"] |= before  # a warm start has the network of the run that it starts from
-    config = loading.resolve(_validated_often(merged(defaults, shaped), stated.get("train") or {}), stated)
+        # The unknown word has to occur in training, or it would get no probability at all.
+        needs_unknown = len(words) > 5000 and not _has_closed_vocabulary(Counter(words))
+        defaults["language"] |= {"vocabulary": MAX_WORDS, "min_count": 2 if needs_unknown else 1}
+    draft_config = loading.resolve(defaults, user_config)
+    assert draft_config.language
+    text = passages(dataset, draft_config.data.valid, tokenizer)["train"]
+    fitted_tokenizer = tokenizer_for(text, draft_config.language)
+    size_defaults = _choose_defaults_by_size(
+        len(tokenize(text, fitted_tokenizer)), len(fitted_tokenizer.tokens), preset
+    )
+    size_defaults["language"] |= start_settings  # a warm start has the network of the run that it starts from
+    config = loading.resolve(
+        _add_validation_streams(merged(defaults, size_defaults), user_config.get("train") or {}), user_config
+    )
     assert config.language
     model = config.language.model
     assert isinstance(model, Recurrent)
@@ -102,47 +109,69 @@ def _has_closed_vocabulary(counts: Counter[str]) -> bool:
     return counts[UNKNOWN] >= max(2, 0.005 * counts.total())
 
 
-def _by_shape(tokens: int, words: int, preset: str) -> Values:
+def _choose_defaults_by_size(tokens: int, vocab_size: int, preset: str) -> Values:
+    """Return the network and training defaults for a corpus and a vocabulary of these sizes."""
     level = ("fast", "balanced", "best").index(preset)
-    million = tokens / 1e6
-    if words > SMALL_VOCABULARY:
+    million_tokens = tokens / 1e6
+    if vocab_size > SMALL_VOCABULARY:
         hidden, epochs, dropout = (128, 256, 320)[level], (0.25, 2, 5)[level], (0.0, 0.1, 0.25)[level]
-        batch, window, rates = (48, 64, 64)[level], 32, ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level]
+        batch, window, learning_rates = (
+            (48, 64, 64)[level],
+            32,
+            ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level],
+        )
         embedding = None
     else:
         hidden, epochs, dropout = (192, 320, 512)[level], (1, 4, 10)[level], (0.0, 0.05, 0.15)[level]
-        batch, window, rates = 32, 64, ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level]
+        batch, window, learning_rates = 32, 64, ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level]
         embedding = 64
-    if million < 0.5:  # a small corpus needs more passes, and a smaller and more guarded network
-        hidden = max(64, round(hidden * (2 * million) ** 0.25 / 32) * 32)
-        epochs, dropout = min(4 * max(1, epochs), round(epochs * (2 * million) ** -0.4, 1)), dropout + 0.1
+    if million_tokens < 0.5:  # a small corpus needs more passes, and a smaller, more regularized network
+        hidden = max(64, round(hidden * (2 * million_tokens) ** 0.25 / 32) * 32)
+        epochs, dropout = (
+            min(4 * max(1, epochs), round(epochs * (2 * million_tokens) ** -0.4, 1)),
+            dropout + 0.1,
+        )
         window = min(window, max(1, tokens // 8))
-        batch = max(1, min(batch, round(batch * math.sqrt(2 * million)), tokens // (4 * window)))
-    elif million > 2:  # a large one needs no second pass, and can fill a wider network
-        hidden = min(2048, round(hidden * (million / 2) ** 0.2 / 64) * 64)
-        epochs, dropout = max(min(1, epochs), round(epochs * 2 / million, 1)), round(dropout * 2 / million, 2)
-    sampled = (512, 1024, 1024)[level] if words > SMALL_VOCABULARY else None
+        batch = max(1, min(batch, round(batch * math.sqrt(2 * million_tokens)), tokens // (4 * window)))
+    elif million_tokens > 2:  # a large one needs no second pass, and can fill a wider network
+        hidden = min(2048, round(hidden * (million_tokens / 2) ** 0.2 / 64) * 64)
+        epochs, dropout = (
+            max(min(1, epochs), round(epochs * 2 / million_tokens, 1)),
+            round(dropout * 2 / million_tokens, 2),
+        )
+    sampled_words = (512, 1024, 1024)[level] if vocab_size > SMALL_VOCABULARY else None
     return {
         "language": {
             "window": window,
-            "sampled_words": sampled,
-            "ngrams": (4 if words > SMALL_VOCABULARY else 6) if tokens <= MAX_COUNTED_TOKENS else None,
-            "recent": RECENT_TOKENS * (1 if words > SMALL_VOCABULARY else 3),
-            "model": {"hidden": hidden, "embedding": embedding, "dropout": dropout, "sparse": words > 20_000},
+            "sampled_words": sampled_words,
+            "ngrams": (4 if vocab_size > SMALL_VOCABULARY else 6) if tokens <= MAX_COUNTED_TOKENS else None,
+            "recent": RECENT_TOKENS * (1 if vocab_size > SMALL_VOCABULARY else 3),
+            "model": {
+                "hidden": hidden,
+                "embedding": embedding,
+                "dropout": dropout,
+                "sparse": vocab_size > 20_000,
+            },
         },
         "train": {
             "epochs": epochs,
             "batch_size": batch,
-            "optimizer": {"type": "muon", "lr": rates[0], "adamw_lr": rates[1], "weight_decay": 0.1},
+            "optimizer": {
+                "type": "muon",
+                "lr": learning_rates[0],
+                "adamw_lr": learning_rates[1],
+                "weight_decay": 0.1,
+            },
             "schedule": {"type": "linear", "warmup": 20, "decay": 0.7},
         },
     }
 
 
-def _validated_often(defaults: Values, stated_train: Values) -> Values:
-    """A run of one pass is validated once, exactly.
+def _add_validation_streams(defaults: Values, user_train: Values) -> Values:
+    """Add the number of validation streams to the defaults.
 
-    A longer one is validated each epoch, in quick streams.
+    A run of one epoch is validated once, exactly, in one stream. A longer one is validated each epoch in
+    several streams, which is faster.
     """
-    one_pass = (stated_train.get("epochs") or defaults["train"]["epochs"]) <= 1
+    one_pass = (user_train.get("epochs") or defaults["train"]["epochs"]) <= 1
     return merged(defaults, {"evaluate": {"streams": 1 if one_pass else 16}})

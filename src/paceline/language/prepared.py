@@ -1,4 +1,4 @@
-"""A dataset made ready for one config: its tokenizer, its n-grams and its cached ids."""
+"""Preparation of a text dataset for one config: its tokenizer, its n-grams and its cached token ids."""
 
 import json
 from dataclasses import dataclass
@@ -36,49 +36,53 @@ UNITS = {"word": "words", "char": "characters", "bpe": "tokens"}
 
 @dataclass(frozen=True)
 class PreparedText:
+    """The tokenizer, token ids and batches that training a language model needs."""
+
     dataset: TextDataset
     config: Config
     tokenizer: Tokenizer
     files: Files
     tokens: dict[str, Tokens]
-    """Of "train", and some of "valid", "test" and "train_sample"."""
+    """The keys are "train" and any of "valid", "test" and "train_sample"."""
     counts: np.ndarray
-    """How often each token occurs in training."""
+    """This holds how often each token occurs in the training text."""
     batches: LanguageBatches | ShuffledWindows
 
 
 def prepare(dataset: TextDataset, config: Config, files: Files | None) -> PreparedText:
-    """With `files`, nothing is fitted again."""
+    """Fit the tokenizer and n-grams, and tokenize each split. With saved `files`, nothing is refitted."""
     language = config.language
     assert language
     if config.data.valid:
         config.evaluate.require_among(Perplexity(None, False).result())
     texts = passages(dataset, config.data.valid, language.tokenizer)
-    given = files or (dataset.start.files if dataset.start else None)
+    saved_files = files or (dataset.start.files if dataset.start else None)
     if isinstance(language.model, Causal) and not files:
         card = card_of(language.model.name, language.model.revision)
-        given = files = {
+        saved_files = files = {
             TOKENIZER: ModelPieces.of(card).to_json().encode(),
             ARCHITECTURE: json.dumps(card.architecture).encode(),
         }
-    tokenizer = load_tokenizer(given[TOKENIZER]) if given else tokenizer_for(texts["train"], language)
-    if given and not files and isinstance(tokenizer, Listed):  # a warm start on another text
+    tokenizer = (
+        load_tokenizer(saved_files[TOKENIZER]) if saved_files else tokenizer_for(texts["train"], language)
+    )
+    if saved_files and not files and isinstance(tokenizer, Listed):  # a warm start on another text
         tokenizer = tokenizer.for_corpus(count_pieces(tokenizer.kind, texts["train"].blocks()))
     tokens = {"train": Tokens(tokenize(texts["train"], tokenizer), 0)}
     tokens |= {
         split: tokenize_for_scoring(text, tokenizer) for split, text in texts.items() if split != "train"
     }
-    for split, own in tokens.items():
-        if not len(own.ids):
+    for split, split_tokens in tokens.items():
+        if not len(split_tokens.ids):
             raise PacelineError(f"{texts[split].corpus.name}: there is no text for data.{split}. Give more.")
-    ids, words = tokens["train"].ids, len(tokenizer.tokens)
-    counts, size, seed = count_tokens(ids, words), config.train.batch_size, config.train.seed
+    ids, vocab_size = tokens["train"].ids, len(tokenizer.tokens)
+    counts, batch_size, seed = count_tokens(ids, vocab_size), config.train.batch_size, config.train.seed
     try:
         batches = (
-            ShuffledWindows(ids, tokenizer.line_end, size, language.window, seed)
+            ShuffledWindows(ids, tokenizer.line_end, batch_size, language.window, seed)
             if isinstance(language.model, Causal)
             else LanguageBatches(
-                TokenWindows(ids, size, language.window), counts, language.sampled_words, seed
+                TokenWindows(ids, batch_size, language.window), counts, language.sampled_words, seed
             )
         )
     except PacelineError as error:
@@ -87,10 +91,10 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
     if not files:
         files = {TOKENIZER: tokenizer.to_json().encode()}
         if language.ngrams:
-            files[NGRAMS] = safetensors.numpy.save(KneserNey.fit(ids, words, language.ngrams).tables)
-    sizes = ", ".join(f"{len(own.ids):,} {split}" for split, own in tokens.items())
+            files[NGRAMS] = safetensors.numpy.save(KneserNey.fit(ids, vocab_size, language.ngrams).tables)
+    sizes = ", ".join(f"{len(split_tokens.ids):,} {split}" for split, split_tokens in tokens.items())
     notices.inform(
-        f"{UNITS[tokenizer.kind].capitalize()}: {sizes}; a vocabulary of {counted(words, 'token')}."
+        f"{UNITS[tokenizer.kind].capitalize()}: {sizes}; a vocabulary of {counted(vocab_size, 'token')}."
     )
     if config.evaluate.train_sample:
         tokens["train_sample"] = leading_tokens(texts["train"], tokenizer, config.evaluate.train_sample)

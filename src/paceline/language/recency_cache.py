@@ -1,7 +1,7 @@
-"""A text repeats itself: a rare token that was just used is likely again, and so is a pair.
+"""A unigram and bigram cache model: a rare token or a pair that was just used is likely to recur.
 
-Each recent token adds to its own chance, by its rarity, and by more if it followed the token that is now
-the last. The chances are then divided by their new sum.
+Each recent token adds to its own probability in proportion to its rarity, and adds more if it followed the
+token that is now the last. The probabilities are then renormalized.
 """
 
 from dataclasses import dataclass, replace
@@ -14,56 +14,63 @@ PRIOR_TOKENS = 2.0
 
 @dataclass(frozen=True)
 class Recall:
+    """Boosts the probability of tokens and bigrams that occur in the last `window` tokens."""
+
     window: int
-    rarities: np.ndarray
-    """Of each token. A usual window's add up to 1."""
+    idf: np.ndarray
+    """Each token has an IDF-like weight, scaled so that those of a typical window sum to 1."""
     weights: np.ndarray
-    """Of single tokens, and of pairs."""
+    """These weight the unigram and the bigram boosts."""
 
     @staticmethod
     def of(window: int, unigrams: np.ndarray, weights: list[float] | None) -> "Recall":
-        rarities = -(np.log(unigrams.astype(np.float64)) ** 3)
-        return Recall(
-            window, rarities / (window * rarities @ unigrams), np.array(weights or UNFITTED_WEIGHTS)
-        )
+        """Build a cache from training unigram probabilities, with default weights if none are given."""
+        idf = -(np.log(unigrams.astype(np.float64)) ** 3)
+        return Recall(window, idf / (window * idf @ unigrams), np.array(weights or UNFITTED_WEIGHTS))
 
-    def fitted(self, chances: np.ndarray, tokens: np.ndarray) -> "Recall":
-        """With the weights under which the tokens are likeliest. The arguments are as for `mix`."""
-        (hits, totals), weights = self._evidence(tokens, len(chances)), np.array(UNFITTED_WEIGHTS)
+    def fitted(self, probs: np.ndarray, tokens: np.ndarray) -> "Recall":
+        """Return a copy with the weights that make the tokens most likely. The arguments are as for `mix`."""
+        (hits, totals), weights = self._compute_boosts(tokens, len(probs)), np.array(UNFITTED_WEIGHTS)
         for _ in range(15):
-            gained = weights * (hits @ (1 / (chances + weights @ hits))) + PRIOR_TOKENS
-            weights = gained / (
+            expected_counts = weights * (hits @ (1 / (probs + weights @ hits))) + PRIOR_TOKENS
+            weights = expected_counts / (
                 totals @ (1 / (1 + weights @ totals)) + PRIOR_TOKENS / np.array(UNFITTED_WEIGHTS)
             )
         return replace(self, weights=weights)
 
-    def mix(self, chances: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        """`chances` are those of the last of the `tokens`."""
-        hits, totals = self._evidence(tokens, len(chances))
-        return (chances + self.weights @ hits) / (1 + self.weights @ totals)
+    def mix(self, probs: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """Return `probs`, which belong to the final tokens of `tokens`, with the cache's boost applied."""
+        hits, totals = self._compute_boosts(tokens, len(probs))
+        return (probs + self.weights @ hits) / (1 + self.weights @ totals)
 
     def additions(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
-        """After each of the `last` tokens: the recent ones, and what each adds. Both are [last, window]."""
-        places = np.arange(len(tokens) - last, len(tokens))[:, None] - np.arange(self.window)
-        recent, before = (tokens.take(own, mode="clip") for own in (places, places - 1))
-        follows = (before == recent[:, :1]) & (places > 0)
-        added = self.weights[0] * self.rarities[recent] * (places >= 0)
-        return recent, added + follows * (self.weights[1] / (follows.sum(1, keepdims=True) + 1))
+        """Return the recent tokens and their boosts after each of the `last` tokens, both [last, window]."""
+        positions = np.arange(len(tokens) - last, len(tokens))[:, None] - np.arange(self.window)
+        recent, previous = (tokens.take(indices, mode="clip") for indices in (positions, positions - 1))
+        follows = (previous == recent[:, :1]) & (positions > 0)
+        boosts = self.weights[0] * self.idf[recent] * (positions >= 0)
+        return recent, boosts + follows * (self.weights[1] / (follows.sum(1, keepdims=True) + 1))
 
-    def _evidence(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
-        """What the two kinds add to each of the `last` tokens, and to all tokens in its place."""
-        tokens, words = tokens.astype(np.int64), len(self.rarities)
-        before, rarities = np.r_[words, tokens[:-1]], self.rarities[tokens]
-        sums, places = np.r_[0, rarities.cumsum()], np.arange(len(tokens))
-        alike = self._repeats(before)
-        hits = [self._repeats(tokens) * rarities, self._repeats(before * words + tokens) / (alike + 1)]
-        totals = [sums[:-1] - sums[(places - self.window).clip(0)], alike / (alike + 1)]
+    def _compute_boosts(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the unweighted unigram and bigram boosts at each of the `last` positions.
+
+        The first array is for the actual token, and the second is the total over the vocabulary.
+        """
+        tokens, vocab_size = tokens.astype(np.int64), len(self.idf)
+        previous, idf = np.r_[vocab_size, tokens[:-1]], self.idf[tokens]
+        sums, positions = np.r_[0, idf.cumsum()], np.arange(len(tokens))
+        context_counts = self._count_repeats(previous)
+        hits = [
+            self._count_repeats(tokens) * idf,
+            self._count_repeats(previous * vocab_size + tokens) / (context_counts + 1),
+        ]
+        totals = [sums[:-1] - sums[(positions - self.window).clip(0)], context_counts / (context_counts + 1)]
         return np.stack(hits)[:, len(tokens) - last :], np.stack(totals)[:, len(tokens) - last :]
 
-    def _repeats(self, keys: np.ndarray) -> np.ndarray:
-        """How often each key is in the window before it."""
+    def _count_repeats(self, keys: np.ndarray) -> np.ndarray:
+        """Count how often each key occurs in the window before it."""
         order, counts = keys.argsort(kind="stable"), np.empty(len(keys), np.int64)
         groups = np.r_[0, (np.diff(keys[order]) > 0).cumsum()]
-        spread = groups * (len(keys) + self.window) + order
-        counts[order] = np.arange(len(keys)) - spread.searchsorted(spread - self.window)
+        spaced_positions = groups * (len(keys) + self.window) + order
+        counts[order] = np.arange(len(keys)) - spaced_positions.searchsorted(spaced_positions - self.window)
         return counts

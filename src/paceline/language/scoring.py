@@ -1,4 +1,4 @@
-"""The one way to score a language model: validation, `evaluate` and `compare` all come here."""
+"""Scoring of a language model, which validation, `evaluate` and `compare` all share."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -16,12 +16,14 @@ BLOCKS = 40
 
 @dataclass(frozen=True)
 class Tokens:
+    """A text's token ids, with its size and the cost of what the ids leave out."""
+
     ids: np.ndarray
     text_bytes: int
     spelling_costs: np.ndarray | float = 0.0
-    """The nats that each token costs beyond its id."""
+    """Each token costs this many nats beyond its id."""
     whitespace_cost: float = 0.0
-    """The nats of the white space that the tokens leave out."""
+    """The white space that the tokens leave out costs this many nats."""
 
     @staticmethod
     def of(text: str, tokenizer: Tokenizer) -> "Tokens":
@@ -32,28 +34,34 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Scored:
+    """A text's metrics, and its losses in contiguous blocks."""
+
     metrics: Metrics
     block_losses: list[float]
     """Neighbouring tokens are not independent, so intervals and paired tests rest on long blocks."""
     block_bits: list[float]
-    """Bits per byte in equal stretches of the text, which pair up between models with different tokens."""
+    """These are bits per byte in equal spans of the text, so they pair up across tokenizers."""
 
 
 def score(
     tokenizer: Tokenizer,
-    parts: Iterable[Tokens],
-    read: Callable[[np.ndarray], np.ndarray],
+    chunks: Iterable[Tokens],
+    log_probs_fn: Callable[[np.ndarray], np.ndarray],
     in_blocks: bool = True,
 ) -> Scored:
-    """`read` gives the log-probability of each token of the next part. Blocks take memory for each token."""
+    """Compute perplexity and related metrics over consecutive chunks of a text.
+
+    `log_probs_fn` returns the log-probability of each token of the next chunk. `in_blocks` adds the losses by
+    block, which takes memory for each token.
+    """
     totals = Perplexity(tokenizer.unknown, tokenizer.keeps_characters, tokenizer.charges_unknown)
     losses, ids = [], []
-    for part in parts:
-        log_probabilities = read(part.ids) - part.spelling_costs
-        totals.add(part.ids, log_probabilities, part.text_bytes, part.whitespace_cost)
+    for chunk in chunks:
+        log_probabilities = log_probs_fn(chunk.ids) - chunk.spelling_costs
+        totals.add(chunk.ids, log_probabilities, chunk.text_bytes, chunk.whitespace_cost)
         if in_blocks:
             losses.append(-log_probabilities.astype(np.float32))
-            ids.append(part.ids)
+            ids.append(chunk.ids)
     metrics = totals.result()
     if not (in_blocks and totals.tokens):
         return Scored(metrics, [], [])
@@ -61,12 +69,12 @@ def score(
     block_losses = [float(block.mean()) for block in np.array_split(all_losses, min(BLOCKS, totals.tokens))]
     if metrics["bits_per_byte"] is None:
         return Scored(metrics, block_losses, [])
-    nats = _sums_by_stretch(all_losses, _token_lengths(tokenizer)[np.concatenate(ids)])
+    nats = _sum_by_span(all_losses, _estimate_token_lengths(tokenizer)[np.concatenate(ids)])
     bits = (BLOCKS * nats + totals.whitespace_nats) / math.log(2) / totals.text_bytes
     return Scored(metrics, block_losses, bits.tolist() if totals.tokens >= BLOCKS else [])
 
 
-def _token_lengths(tokenizer: Tokenizer) -> np.ndarray:
+def _estimate_token_lengths(tokenizer: Tokenizer) -> np.ndarray:
     """Return about how many characters each token stands for. A word includes the space after it."""
     lengths = np.array([len(token) for token in tokenizer.tokens], np.int32)
     if tokenizer.kind == "word":
@@ -75,7 +83,7 @@ def _token_lengths(tokenizer: Tokenizer) -> np.ndarray:
     return lengths
 
 
-def _sums_by_stretch(losses: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Sum the tokens' losses in `BLOCKS` stretches of equal length."""
+def _sum_by_span(losses: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Sum the tokens' losses in `BLOCKS` spans with equal numbers of characters."""
     starts = lengths.cumsum(dtype=np.int64) - lengths
     return np.bincount(starts * BLOCKS // (starts[-1] + max(1, lengths[-1])), losses, BLOCKS)

@@ -19,18 +19,18 @@ _GAPS = tuple(
     re.compile(pattern, re.MULTILINE)
     for pattern in (r"^[^\S\n]*(?=.|\n)", r"(?<=\S)[^\S\n]+(?=\S)", r"(?<=\S)[^\S\n]*$")
 )
-"""White space at the start of a line, between its words and at its end."""
+"""These match white space at the start of a line, between its words and at its end."""
 
 
 class SpellingModel:
     """A probability distribution over all strings: a byte n-gram model of the vocabulary's spellings."""
 
     def __init__(self, vocabulary: Sequence[str]) -> None:
-        self._ngrams = KneserNey.fit(_padded_bytes(vocabulary)[0], _END + 1, _ORDER)
+        self._ngrams = KneserNey.fit(_encode_padded(vocabulary)[0], _END + 1, _ORDER)
 
     def costs(self, words: Sequence[str]) -> np.ndarray:
         """Return the negative log-probability of each word's bytes and its end."""
-        symbols, starts, lengths = _padded_bytes(words)
+        symbols, starts, lengths = _encode_padded(words)
         nats = -np.log(self._ngrams.probabilities(symbols)[0])
         bounds = np.stack([starts - 1, starts + lengths], axis=1).ravel()
         return np.add.reduceat(nats, bounds)[::2]
@@ -50,7 +50,7 @@ def whitespace_cost(text: str) -> float:
     return nats
 
 
-def _padded_bytes(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _encode_padded(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the bytes, and the start and length of each word. Padding keeps the words independent."""
     encoded = [word.encode(errors="surrogatepass") for word in words]
     lengths = np.array([len(word) for word in encoded])

@@ -1,4 +1,4 @@
-"""Reading one stream of tokens with a language model, and mixing in what helps its network."""
+"""Scoring of a stream of tokens with a network, interpolated with n-grams and caches."""
 
 import functools
 from collections.abc import Callable
@@ -12,19 +12,19 @@ WINDOW = 512
 
 
 class LanguageBackend(Protocol):
-    """A network on some runtime. Tokens are [rows, time], and a state of None is the start."""
+    """A network on some runtime. Tokens are [rows, time], and a state of None starts a new text."""
 
     def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        """Chances [rows, time, words], the features [rows, time, width], and the new state."""
+        """Return probabilities [rows, time, vocabulary], features [rows, time, width] and the new state."""
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        """The same, with the log-probabilities of the targets alone."""
+        """Return the targets' log-probabilities [rows, time], the features and the new state."""
 
 
 class NeuralCache:
     """Grave, Joulin and Usunier's continuous cache: what followed similar states is likely to follow again.
 
-    Similarity is the cosine, so that one sharpness suits networks of any scale.
+    It uses cosine similarity, so that one inverse temperature suits networks of any scale.
     """
 
     SHARPNESS = 9.0
@@ -35,7 +35,11 @@ class NeuralCache:
         self._tokens = np.empty(0, np.int64)
 
     def attend(self, features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each position's weights on the earlier ones, the tokens that followed those, and its own share."""
+        """Attend from each position to the earlier ones, then add these positions to the cache.
+
+        Return the attention weights, the tokens that followed the cached states, and the cache's
+        interpolation weight at each position.
+        """
         queries = features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-12)
         keys = queries if self._keys is None else np.concatenate([self._keys, queries])
         tokens = np.concatenate([self._tokens, targets])
@@ -47,78 +51,96 @@ class NeuralCache:
 
 
 class Stream:
+    """Runs a language model through one text, keeping its hidden state and recent tokens between calls."""
+
     def __init__(
-        self, network: LanguageBackend, first: int, mixture: Mixture | None, cache: NeuralCache | None = None
+        self,
+        network: LanguageBackend,
+        start_token: int,
+        mixture: Mixture | None,
+        cache: NeuralCache | None = None,
     ) -> None:
-        """`first` is the context in which the first token is predicted."""
+        """`start_token` is the context in which the first token is predicted."""
         self._network, self._mixture, self._cache = network, mixture, cache
         self._state: Any = None
-        self._history = np.array([first])
+        self._history = np.array([start_token])
 
     def score(self, tokens: np.ndarray) -> np.ndarray:
-        """The log-probability of each token, given all before it."""
-        parts = [self._score(tokens[start : start + WINDOW]) for start in range(0, len(tokens), WINDOW)]
-        return np.concatenate([np.empty(0), *parts])
+        """Return the log-probability of each token, given all tokens before it."""
+        chunks = [
+            self._score_window(tokens[start : start + WINDOW]) for start in range(0, len(tokens), WINDOW)
+        ]
+        return np.concatenate([np.empty(0), *chunks])
 
     def foresee(self, tokens: np.ndarray) -> Callable[[], np.ndarray]:
-        """Runs the network. The result mixes in the rest, in any thread but in the order of these calls.
+        """Run the network, and return a function that gives the interpolated probabilities.
 
-        It gives the chances of all words in the place of each token, [tokens, words].
+        They are [tokens, vocabulary]. The functions may run in any thread, but must run in call order.
         """
         inputs, context = self._advance(tokens)
-        chances, features, self._state = self._network.foresee(inputs, self._state)
-        return functools.partial(self._mixed, chances[0], features[0], context)
+        probs, features, self._state = self._network.foresee(inputs, self._state)
+        return functools.partial(self._interpolate, probs[0], features[0], context)
 
     def next_chances(self) -> np.ndarray:
-        """The chances of the next token, which must then be told to `accept`."""
-        chances, _, self._state = self._network.foresee(self._history[None, -1:], self._state)
+        """Return the next token's probabilities. The chosen token must then be passed to `accept`."""
+        probs, _, self._state = self._network.foresee(self._history[None, -1:], self._state)
         if self._mixture:
-            self._mixture.mix_into(chances[0], self._history)
-        return chances[0, 0]
+            self._mixture.mix_into(probs[0], self._history)
+        return probs[0, 0]
 
     def accept(self, token: int) -> None:
+        """Append a generated token to the history."""
         self._advance(np.array([token]))
 
-    def _mixed(self, chances: np.ndarray, features: np.ndarray, context: np.ndarray) -> np.ndarray:
+    def _interpolate(self, probs: np.ndarray, features: np.ndarray, context: np.ndarray) -> np.ndarray:
+        """Interpolate the network's probabilities with the n-grams and the neural cache, in place."""
         if self._mixture:
-            self._mixture.mix_into(chances, context[:-1])
+            self._mixture.mix_into(probs, context[:-1])
         if self._cache:
-            weights, seen, shares = self._cache.attend(features, context[-len(chances) :])
-            chances *= 1 - shares[:, None]
-            for row, weight, share in zip(chances, weights, shares, strict=True):
-                row += share * np.bincount(seen, weight, len(row))
-        return chances
+            attention, cached_tokens, cache_weights = self._cache.attend(features, context[-len(probs) :])
+            probs *= 1 - cache_weights[:, None]
+            for row, row_attention, cache_weight in zip(probs, attention, cache_weights, strict=True):
+                row += cache_weight * np.bincount(cached_tokens, row_attention, len(row))
+        return probs
 
-    def _score(self, tokens: np.ndarray) -> np.ndarray:
+    def _score_window(self, tokens: np.ndarray) -> np.ndarray:
+        """Return the interpolated log-probabilities of one window of tokens."""
         inputs, context = self._advance(tokens)
-        picked, features, self._state = self._network.pick(inputs, context[None, -len(tokens) :], self._state)
-        log_chances = picked[0].astype(np.float64)
+        target_log_probs, features, self._state = self._network.pick(
+            inputs, context[None, -len(tokens) :], self._state
+        )
+        log_probs = target_log_probs[0].astype(np.float64)
         if self._mixture:
-            log_chances = self._mixture.mix(log_chances, context)
+            log_probs = self._mixture.mix(log_probs, context)
         if self._cache:
-            weights, seen, shares = self._cache.attend(features[0], tokens)
-            recalled = shares * (weights * (seen == tokens[:, None])).sum(1)
+            attention, cached_tokens, cache_weights = self._cache.attend(features[0], tokens)
+            cache_probs = cache_weights * (attention * (cached_tokens == tokens[:, None])).sum(1)
             with np.errstate(divide="ignore"):
-                log_chances = np.logaddexp(log_chances + np.log1p(-shares), np.log(recalled))
-        return log_chances
+                log_probs = np.logaddexp(log_probs + np.log1p(-cache_weights), np.log(cache_probs))
+        return log_probs
 
     def _advance(self, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The network's input for some tokens, and the tokens with what the n-grams need before them."""
+        """Add tokens to the history. Return the network's input, and the tokens with their n-gram context."""
         context = np.concatenate([self._history, tokens]).astype(np.int64)
         self._history = context[-self._mixture.reach :] if self._mixture else context[-1:]
         return context[None, -len(tokens) - 1 : -1], context
 
 
 def score_in_streams(network: LanguageBackend, tokens: np.ndarray, streams: int) -> np.ndarray:
-    """The network's log-probability of each token after the first. Each stream starts from a zero state."""
+    """Return the network's log-probability of each token after the first.
+
+    The text is cut into `streams` parts that run as one batch, each from a zero state.
+    """
     count = len(tokens) - 1
     length = -(-count // streams)
     starts = np.arange(0, count, length)[:, None]
-    scores, state = np.empty(count, np.float32), None
+    log_probs, state = np.empty(count, np.float32), None
     window = max(32, WINDOW // len(starts))
     for offset in range(0, length, window):
-        at = starts + np.arange(offset, min(length, offset + window))
-        real, at = at < count, at.clip(max=count - 1)
-        picked, _, state = network.pick(tokens[at].astype(np.int64), tokens[at + 1].astype(np.int64), state)
-        scores[at[real]] = picked[real]
-    return scores
+        positions = starts + np.arange(offset, min(length, offset + window))
+        mask, positions = positions < count, positions.clip(max=count - 1)
+        target_log_probs, _, state = network.pick(
+            tokens[positions].astype(np.int64), tokens[positions + 1].astype(np.int64), state
+        )
+        log_probs[positions[mask]] = target_log_probs[mask]
+    return log_probs

@@ -1,4 +1,4 @@
-"""Predicting the next token."""
+"""The training task of predicting the next token with a recurrent network."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from paceline.nn.language import Dropouts, LanguageNetwork
 
 class LanguageTask(nn.Module):
     def __init__(self, model: Recurrent, counts: np.ndarray) -> None:
-        """`counts` tells how often each token occurs in training."""
+        """`counts` holds each token's training frequency, from which the output bias can start."""
         super().__init__()
         self.settings = model
         self.network = LanguageNetwork(
@@ -38,25 +38,27 @@ class LanguageTask(nn.Module):
             for parameter in self.parameters():
                 nn.init.uniform_(parameter, -model.init, model.init)
         else:
-            shares = (counts + 1) / (counts + 1).sum()
-            self.network.bias.data.copy_(torch.from_numpy(np.log(shares)))
+            unigram_probs = (counts + 1) / (counts + 1).sum()
+            self.network.bias.data.copy_(torch.from_numpy(np.log(unigram_probs)))
 
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
+        """Return the summed loss and the new state. A batch with sampled words uses a sampled softmax."""
         network, targets = self.network, batch["targets"].T.flatten()
         table, weight, bias = None, network.output.weight, network.bias
         if sample := batch.get(UNSLICED):
             table = network.embedding(sample["words"])
             weight = table if self.settings.tied else network.output(sample["words"])
             bias = bias.index_select(0, sample["words"]) - sample["log_chances"]
-        features, raw, carry = network.read(batch["tokens"], carry, table)
+        features, hidden, carry = network.read(batch["tokens"], carry, table)
         loss, count = softmax_loss(features.flatten(0, 1), weight, bias, targets), len(targets)
         if self.training and (self.settings.activation_penalty or self.settings.slowness_penalty):
-            penalized = loss + count * self._penalty(features, raw)
+            penalized = loss + count * self._compute_penalty(features, hidden)
             return {"loss": (penalized, count), "cross_entropy": (loss, count)}, carry
         return {"loss": (loss, count)}, carry
 
-    def _penalty(self, features: Tensor, raw: Tensor) -> Tensor:
+    def _compute_penalty(self, features: Tensor, hidden: Tensor) -> Tensor:
+        """Return AWD-LSTM's penalties on large activations and on their change between time steps."""
         penalty = self.settings.activation_penalty * features.square().mean()
-        if len(raw) > 1:
-            penalty = penalty + self.settings.slowness_penalty * (raw[1:] - raw[:-1]).square().mean()
+        if len(hidden) > 1:
+            penalty = penalty + self.settings.slowness_penalty * (hidden[1:] - hidden[:-1]).square().mean()
         return penalty

@@ -1,4 +1,4 @@
-"""A language model's text, to token ids and back."""
+"""Tokenizers that convert a language model's text to token ids and back."""
 
 import codecs
 import functools
@@ -26,33 +26,33 @@ BPE_VOCABULARY = 8000
 class Tokenizer(Protocol):
     kind: str
     tokens: list[str]
-    """How each id is shown."""
+    """This holds the display text of each id."""
     line_end: int
-    """The context in which a text's first token is predicted."""
+    """This token is the context in which a text's first token is predicted."""
     unknown: int | None
     unwritten: list[int]
-    """The tokens that stand for no text."""
+    """These tokens stand for no text, so they are never generated."""
     keeps_characters: bool
     charges_unknown: bool
-    """Whether unknown tokens are charged for their spelling. Models stored before version 0.3 are not."""
+    """If true, an unknown token's loss includes its spelling. It is false in models from before 0.3."""
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
-        """Unless `whole`, the last line may go on, so it gets no end."""
+        """Return the text's ids. With `whole` false, the last line is unfinished and gets no end token."""
 
     def spelling_costs(self, text: str, ids: np.ndarray) -> np.ndarray:
         """Return the nats that each of the text's tokens costs beyond its id: zero, unless it is unknown."""
 
-    def writer(self, before: str = "") -> Callable[[int], str]:
-        """Turns ids into text one at a time, as a continuation of `before`."""
+    def writer(self, prompt: str = "") -> Callable[[int], str]:
+        """Return a function that decodes ids one at a time, as a continuation of `prompt`."""
 
     def to_json(self) -> str: ...
 
 
 class Listed:
-    """Words or characters, looked up in a list."""
+    """A word or character tokenizer with a fixed vocabulary."""
 
     def __init__(self, kind: str, tokens: list[str], unknown_counts: list[int] | None) -> None:
-        """`unknown_counts` are those of the training text's literal `<unk>`, and of its unlisted tokens."""
+        """`unknown_counts` counts the training text's literal `<unk>`s and its out-of-vocabulary tokens."""
         self.kind, self.tokens, self._unknown_counts = kind, tokens, unknown_counts
         self.charges_unknown = unknown_counts is not None
         self._ids = {token: i for i, token in enumerate(tokens)}
@@ -61,34 +61,34 @@ class Listed:
         self.unwritten, self.keeps_characters = [self._ids[UNKNOWN]], kind != "word"
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
-        pieces = split(self.kind, text, whole)
-        return np.fromiter(map(self._ids.get, pieces, repeat(self.unknown)), np.int32, len(pieces))
+        text_tokens = split(self.kind, text, whole)
+        return np.fromiter(map(self._ids.get, text_tokens, repeat(self.unknown)), np.int32, len(text_tokens))
 
     def spelling_costs(self, text: str, ids: np.ndarray) -> np.ndarray:
-        costs, places = np.zeros(len(ids)), np.flatnonzero(ids == self.unknown)
-        if self._unknown_counts is None or not len(places):
+        costs, positions = np.zeros(len(ids)), np.flatnonzero(ids == self.unknown)
+        if self._unknown_counts is None or not len(positions):
             return costs
-        pieces, (literal, unlisted) = split(self.kind, text), self._unknown_counts
-        words = [pieces[place] for place in places.tolist()]
-        # A corpus with its own <unk> uses it as a word, which shares one id with the unlisted words.
-        cost_of = {UNKNOWN: math.log1p(unlisted / literal)} if literal else {}
-        if spelt := list(set(words) - cost_of.keys()):
-            nats = self._spelling.costs(spelt) + math.log1p(literal / (unlisted + 1))
-            cost_of.update(zip(spelt, nats.tolist(), strict=True))
-        costs[places] = [cost_of[word] for word in words]
+        text_tokens, (literal_count, oov_count) = split(self.kind, text), self._unknown_counts
+        words = [text_tokens[position] for position in positions.tolist()]
+        # A corpus with its own <unk> uses it as a word, which shares one id with out-of-vocabulary words.
+        cost_of = {UNKNOWN: math.log1p(oov_count / literal_count)} if literal_count else {}
+        if oov_words := list(set(words) - cost_of.keys()):
+            nats = self._spelling_model.costs(oov_words) + math.log1p(literal_count / (oov_count + 1))
+            cost_of.update(zip(oov_words, nats.tolist(), strict=True))
+        costs[positions] = [cost_of[word] for word in words]
         return costs
 
     @functools.cached_property
-    def _spelling(self) -> SpellingModel:
+    def _spelling_model(self) -> SpellingModel:
         return SpellingModel([token for token in self.tokens if token not in (UNKNOWN, END_OF_LINE)] or [""])
 
     def for_corpus(self, counts: Counter[str]) -> "Listed":
         """Return the same vocabulary, for a training text whose tokens have these counts."""
-        unlisted = sum(count for token, count in counts.items() if token not in self._ids)
-        return Listed(self.kind, self.tokens, [counts[UNKNOWN], unlisted])
+        oov_count = sum(count for token, count in counts.items() if token not in self._ids)
+        return Listed(self.kind, self.tokens, [counts[UNKNOWN], oov_count])
 
-    def writer(self, before: str = "") -> Callable[[int], str]:
-        after_word = bool(before) and not before[-1].isspace()
+    def writer(self, prompt: str = "") -> Callable[[int], str]:
+        after_word = bool(prompt) and not prompt[-1].isspace()
 
         def write_word(token: int) -> str:
             nonlocal after_word
@@ -104,6 +104,8 @@ class Listed:
 
 
 class BytePairs:
+    """A byte-level BPE tokenizer, which has no unknown token."""
+
     kind = "bpe"
     unknown: int | None = None
 
@@ -113,16 +115,16 @@ class BytePairs:
         self.unwritten: list[int] = []
         byte_of, ids = byte_alphabet(), definition["model"]["vocab"]
         self._bytes = [bytes(map(byte_of.__getitem__, token)) for token in sorted(ids, key=ids.get)]
-        self.tokens = [piece.decode(errors="backslashreplace") for piece in self._bytes]
+        self.tokens = [token_bytes.decode(errors="backslashreplace") for token_bytes in self._bytes]
         self.line_end = self._bytes.index(b"\n")
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
-        return np.array([i for ids in self._inner.encode(_lines(text)) for i in ids], np.int32)
+        return np.array([i for ids in self._inner.encode(_split_lines(text)) for i in ids], np.int32)
 
     def spelling_costs(self, text: str, ids: np.ndarray) -> np.ndarray:
         return np.zeros(len(ids))
 
-    def writer(self, before: str = "") -> Callable[[int], str]:
+    def writer(self, prompt: str = "") -> Callable[[int], str]:
         decoder = codecs.getincrementaldecoder("utf-8")(
             errors="replace"
         )  # a token may end inside a character
@@ -133,6 +135,7 @@ class BytePairs:
 
 
 def fit_tokenizer(kind: str, blocks: Iterable[str], vocabulary: int | None, min_count: int) -> Tokenizer:
+    """Fit a word, character or BPE tokenizer, with at most `vocabulary` tokens."""
     if kind == "bpe":
         return BytePairs(train_byte_pairs(blocks, vocabulary or BPE_VOCABULARY))
     counts = count_pieces(kind, blocks)
@@ -155,6 +158,7 @@ def count_pieces(kind: str, blocks: Iterable[str]) -> Counter[str]:
 
 
 def load_tokenizer(content: str | bytes) -> Tokenizer:
+    """Rebuild a tokenizer from the output of its `to_json`."""
     stored = json.loads(content)
     if stored["kind"] == "pretrained":
         return ModelPieces(stored)
@@ -164,7 +168,7 @@ def load_tokenizer(content: str | bytes) -> Tokenizer:
 
 
 def split(kind: str, text: str, whole: bool = True) -> list[str] | str:
-    """The words or the characters."""
+    """Split a text into characters, or into words with a token for each line end."""
     if kind == "char":
         return text
     if whole and text and not text.endswith("\n"):
@@ -172,6 +176,6 @@ def split(kind: str, text: str, whole: bool = True) -> list[str] | str:
     return text.replace("\n", f" {END_OF_LINE} ").split()
 
 
-def _lines(text: str) -> list[str]:
-    """No token spans a line end, so the ids do not depend on where a file is cut into blocks."""
+def _split_lines(text: str) -> list[str]:
+    """Split a text into lines and newlines, so that ids do not depend on where a file is cut into blocks."""
     return re.findall(r"[^\n]+|\n", text)

@@ -1,4 +1,4 @@
-"""A trained language model: scoring text, predicting it token by token, and continuing it."""
+"""Inference with a trained language model: scoring, prediction token by token, and generation."""
 
 import copy
 import functools
@@ -29,10 +29,12 @@ ARCHITECTURE = "architecture.json"
 CACHE_SHARE = 0.12
 _PREDICTED_ELEMENTS = 1 << 22
 _LINE_TOKENS = 2048
-_BLOCK = 128
+_SAMPLING_BLOCK = 128
 
 
 class TrainedLanguage:
+    """A language model's tokenizer, network and n-gram mixture, ready for inference."""
+
     def __init__(
         self, saved: SavedModel, open_network: Callable[[], LanguageBackend], tokenizer: Tokenizer
     ) -> None:
@@ -44,92 +46,106 @@ class TrainedLanguage:
 
     @functools.cached_property
     def network(self) -> LanguageBackend:
-        """Opened on first use, since writing may not need torch."""
+        """The network's backend, which is opened on first use since generation may not need torch."""
         return self._open_network()
 
     @functools.cached_property
-    def _writer(self) -> LanguageBackend:
+    def _generation_backend(self) -> LanguageBackend:
+        """The backend for generation, which is NumPy for a small recurrent network."""
         return NumpyLanguage(self.saved) if can_write(self.saved) else self.network
 
     def mixing(self, mixture: Mixture) -> "TrainedLanguage":
+        """Return a shallow copy that uses another mixture."""
         other = copy.copy(self)
         other.mixture = mixture
         return other
 
     def open(self, source: str) -> Corpus:
+        """Open a text source with the read options that training used."""
         return open_corpus(source, self.saved.config().data.read)
 
     def stream(self, cache: int = 0) -> Stream:
+        """Return a new stream at the start of a text, with a neural cache of `cache` tokens."""
         if cache < 0:
             raise PacelineError(f"The cache's size is {cache}. Give a number of tokens, or 0 for no cache.")
         if cache and GRAPH in self.saved.files:
             raise PacelineError("An export cannot use the neural cache. Use the run that it was made from.")
-        memory = NeuralCache(cache, CACHE_SHARE) if cache else None
-        return Stream(self.network, self.tokenizer.line_end, self.mixture, memory)
+        neural_cache = NeuralCache(cache, CACHE_SHARE) if cache else None
+        return Stream(self.network, self.tokenizer.line_end, self.mixture, neural_cache)
 
     def score(self, corpus: Corpus, cache: int = 0, in_blocks: bool = False) -> Scored:
-        parts = (Tokens.of(block, self.tokenizer) for block in corpus.blocks())
-        scored = score(self.tokenizer, parts, self.stream(cache).score, in_blocks)
+        """Score a corpus as one stream. `in_blocks` adds the losses by block, for paired comparisons."""
+        chunks = (Tokens.of(block, self.tokenizer) for block in corpus.blocks())
+        scored = score(self.tokenizer, chunks, self.stream(cache).score, in_blocks)
         if not scored.metrics["tokens"]:
             raise PacelineError(f"{corpus.name}: this file holds no text. Give one that does.")
         return scored
 
     def predictions(self, blocks: Iterable[str], cache: int = 0) -> Iterator[dict[str, list[Any]]]:
-        """One window is mixed, in another thread, while the network reads the next."""
-        stream, waiting = self.stream(cache), None
+        """Yield each window's tokens, their log-probabilities and the most likely tokens, as columns.
 
-        def summary(
-            spelled: Sequence[str], ids: np.ndarray, spelling: np.ndarray, mixed: Callable[[], np.ndarray]
+        One window is interpolated in another thread while the network runs on the next.
+        """
+        stream, pending = self.stream(cache), None
+
+        def make_columns(
+            token_texts: Sequence[str],
+            ids: np.ndarray,
+            spelling_costs: np.ndarray,
+            compute_probs: Callable[[], np.ndarray],
         ) -> dict[str, Any]:
-            chances = mixed()
+            probs = compute_probs()
             return {
-                "token": list(spelled),
-                "predicted": [self.tokenizer.tokens[i] for i in chances.argmax(1)],
+                "token": list(token_texts),
+                "predicted": [self.tokenizer.tokens[i] for i in probs.argmax(1)],
                 "log_probability": (
-                    np.log(chances[np.arange(len(ids)), ids].clip(1e-45)) - spelling
+                    np.log(probs[np.arange(len(ids)), ids].clip(1e-45)) - spelling_costs
                 ).tolist(),
             }
 
-        with ThreadPoolExecutor(1, "paceline-mixing") as mixer:
-            for spelled, ids, spelling in self._windows(blocks):
-                earlier, waiting = waiting, mixer.submit(summary, spelled, ids, spelling, stream.foresee(ids))
-                if earlier:
-                    yield earlier.result()
-            if waiting:
-                yield waiting.result()
+        with ThreadPoolExecutor(1, "paceline-mixing") as executor:
+            for token_texts, ids, spelling_costs in self._iter_windows(blocks):
+                previous, pending = (
+                    pending,
+                    executor.submit(make_columns, token_texts, ids, spelling_costs, stream.foresee(ids)),
+                )
+                if previous:
+                    yield previous.result()
+            if pending:
+                yield pending.result()
 
-    def _windows(self, blocks: Iterable[str]) -> Iterator[tuple[Sequence[str], np.ndarray, np.ndarray]]:
-        """Tokens as they are spelled, their ids, and the costs of spelling the unknown ones."""
+    def _iter_windows(self, blocks: Iterable[str]) -> Iterator[tuple[Sequence[str], np.ndarray, np.ndarray]]:
+        """Yield each window's token texts, their ids, and the costs of spelling the unknown ones."""
         tokenizer = self.tokenizer
         window = min(512, max(1, _PREDICTED_ELEMENTS // len(tokenizer.tokens)))
         for block in blocks:
             ids = tokenizer.encode(block)
-            spelling = tokenizer.spelling_costs(block, ids)
-            spelled = (
+            spelling_costs = tokenizer.spelling_costs(block, ids)
+            token_texts = (
                 [tokenizer.tokens[i] for i in ids]
                 if tokenizer.kind == "bpe"
                 else split(tokenizer.kind, block)
             )
             for start in range(0, len(ids), window):
-                part = slice(start, start + window)
-                yield spelled[part], ids[part], spelling[part]
+                span = slice(start, start + window)
+                yield token_texts[span], ids[span], spelling_costs[span]
 
     def line_scores(self, lines: Sequence[str]) -> dict[str, list[Any]]:
-        """Each line with its end, read on its own."""
+        """Score each line independently, with its line end, and return the results as columns."""
         line_ids = [self.tokenizer.encode(line + "\n") for line in lines]
         encoded = Ragged.from_lists([[self.tokenizer.line_end, *ids.tolist()] for ids in line_ids])
         counts, totals = encoded.lengths() - 1, np.zeros(len(lines))
-        waiting = np.argsort(-counts, kind="stable")
-        while len(waiting):
-            rows, waiting = np.split(waiting, [max(1, _LINE_TOKENS // counts[waiting[0]])])
+        remaining = np.argsort(-counts, kind="stable")
+        while len(remaining):
+            rows, remaining = np.split(remaining, [max(1, _LINE_TOKENS // counts[remaining[0]])])
             ids = encoded.padded(rows).astype(np.int64)
-            picked = self.network.pick(ids[:, :-1], ids[:, 1:], None)[0].astype(np.float64)
-            for row, line, scores in zip(rows, ids, picked, strict=True):
-                scores = scores[: counts[row]]
+            batch_log_probs = self.network.pick(ids[:, :-1], ids[:, 1:], None)[0].astype(np.float64)
+            for row, line, log_probs in zip(rows, ids, batch_log_probs, strict=True):
+                log_probs = log_probs[: counts[row]]
                 totals[row] = (
-                    self.mixture.mix(scores, line[: counts[row] + 1]) if self.mixture else scores
+                    self.mixture.mix(log_probs, line[: counts[row] + 1]) if self.mixture else log_probs
                 ).sum()
-        totals -= self._spelling_by_line(lines, line_ids)
+        totals -= self._sum_spelling_costs(lines, line_ids)
         return {
             "line": list(lines),
             "tokens": counts.tolist(),
@@ -137,7 +153,8 @@ class TrainedLanguage:
             "perplexity": [perplexity_of(loss) for loss in (-totals / counts).tolist()],
         }
 
-    def _spelling_by_line(self, lines: Sequence[str], line_ids: list[np.ndarray]) -> np.ndarray:
+    def _sum_spelling_costs(self, lines: Sequence[str], line_ids: list[np.ndarray]) -> np.ndarray:
+        """Return each line's total cost of spelling its unknown tokens."""
         costs = self.tokenizer.spelling_costs
         if isinstance(self.tokenizer, Listed):  # one call for all lines is many times faster
             starts = np.cumsum([0, *map(len, line_ids[:-1])])
@@ -145,15 +162,18 @@ class TrainedLanguage:
         return np.array([costs(line, ids).sum() for line, ids in zip(lines, line_ids, strict=True)])
 
     def remark_on(self, prompt: str) -> str | None:
+        """Return a warning that lists the prompt's out-of-vocabulary tokens, or None if it has none."""
         tokenizer = self.tokenizer
         if tokenizer.kind == "bpe":
             return None
         ids = tokenizer.encode(prompt, whole=False)
-        pieces = zip(split(tokenizer.kind, prompt, whole=False), ids, strict=True)
-        strange = dict.fromkeys(p for p, i in pieces if i == tokenizer.unknown and p != UNKNOWN)
+        pairs = zip(split(tokenizer.kind, prompt, whole=False), ids, strict=True)
+        unknown_tokens = dict.fromkeys(
+            token for token, token_id in pairs if token_id == tokenizer.unknown and token != UNKNOWN
+        )
         return (
-            f"The model does not know {quoted(strange)} in the prompt, and reads {UNKNOWN}."
-            if strange
+            f"The model does not know {quoted(unknown_tokens)} in the prompt, and reads {UNKNOWN}."
+            if unknown_tokens
             else None
         )
 
@@ -166,56 +186,64 @@ class TrainedLanguage:
         top_p: float = 1.0,
         seed: int | None = None,
     ) -> Iterator[str]:
-        for name, value, fits, wanted in (
+        """Generate `tokens` tokens after a prompt, and yield the text of each."""
+        for name, value, is_valid, expected in (
             ("The number of tokens", tokens, tokens >= 0, "0 or more"),
             ("The temperature", temperature, 0 <= temperature < math.inf, "0 or more"),
             ("Top-k", top_k, top_k is None or top_k >= 1, "1 or more"),
             ("Top-p", top_p, 0 < top_p <= 1, "above 0 and at most 1"),
             ("The seed", seed, seed is None or seed >= 0, "0 or more"),
         ):
-            if not fits:
-                raise PacelineError(f"{name} is {value}, but it should be {wanted}.")
-        tokenizer, stream = self.tokenizer, Stream(self._writer, self.tokenizer.line_end, self.mixture)
+            if not is_valid:
+                raise PacelineError(f"{name} is {value}, but it should be {expected}.")
+        tokenizer, stream = (
+            self.tokenizer,
+            Stream(self._generation_backend, self.tokenizer.line_end, self.mixture),
+        )
         ids = tokenizer.encode(prompt, whole=False)
-        if remark := self.remark_on(prompt):
-            notices.warn(remark)
+        if warning := self.remark_on(prompt):
+            notices.warn(warning)
         for start in range(0, len(ids), WINDOW):
             if start:
-                yield ""  # a server may turn to others while a long prompt is read
+                yield ""  # a server can handle other requests while a long prompt is read
             stream.score(ids[start : start + WINDOW])
-        random, write = np.random.default_rng(seed), tokenizer.writer(prompt)
+        rng, decode = np.random.default_rng(seed), tokenizer.writer(prompt)
         for _ in range(tokens):
-            chances = stream.next_chances()
-            chances[tokenizer.unwritten] = 0
-            token = draw(chances, temperature, top_k, top_p, random)
+            probs = stream.next_chances()
+            probs[tokenizer.unwritten] = 0
+            token = draw(probs, temperature, top_k, top_p, rng)
             stream.accept(token)
-            yield write(token)
+            yield decode(token)
 
 
 def draw(
-    chances: np.ndarray, temperature: float, top_k: int | None, top_p: float, random: np.random.Generator
+    probs: np.ndarray, temperature: float, top_k: int | None, top_p: float, rng: np.random.Generator
 ) -> int:
+    """Sample a token id with temperature, top-k and top-p (nucleus) sampling."""
     if temperature == 0:
-        return int(chances.argmax())
-    weights = chances if temperature == 1 else (chances / chances.max()) ** (1 / temperature)
+        return int(probs.argmax())
+    weights = probs if temperature == 1 else (probs / probs.max()) ** (1 / temperature)
     if not top_k and top_p == 1:
-        return _drawn(weights, random.random())
-    # Sorting is slow, so it is spared what is too small to be among those kept.
-    least = np.partition(weights, -top_k)[-top_k] if top_k and top_k < len(weights) else 0
+        return _find_quantile(weights, rng.random())
+    # Sorting is slow, so weights that are too small to be kept are left out first.
+    kth_largest = np.partition(weights, -top_k)[-top_k] if top_k and top_k < len(weights) else 0
     total = weights.sum(dtype=np.float64)
-    likely = np.flatnonzero(weights >= (least if top_k else (1 - top_p) * total / len(weights)))
-    order = likely[np.argsort(-weights[likely], kind="stable")[:top_k]]
+    candidates = np.flatnonzero(weights >= (kth_largest if top_k else (1 - top_p) * total / len(weights)))
+    order = candidates[np.argsort(-weights[candidates], kind="stable")[:top_k]]
     sums = weights[order].cumsum(dtype=np.float64)
-    kept = sums[:-1].searchsorted(top_p * (sums[-1] if top_k else total))
-    return int(order[sums.searchsorted(random.random() * sums[kept], side="right")])
+    last_kept = sums[:-1].searchsorted(top_p * (sums[-1] if top_k else total))
+    return int(order[sums.searchsorted(rng.random() * sums[last_kept], side="right")])
 
 
-def _drawn(weights: np.ndarray, share: float) -> int:
-    """Where the running sum passes a share of the total. A block is found first, as running sums are slow."""
-    sums = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)).cumsum(dtype=np.float64)
-    block = int(sums.searchsorted(point := share * sums[-1], side="right"))
+def _find_quantile(weights: np.ndarray, quantile: float) -> int:
+    """Return the index at which the cumulative weight passes `quantile` of the total.
+
+    It finds the block first, since a cumulative sum of the whole vocabulary is slow.
+    """
+    sums = np.add.reduceat(weights, np.arange(0, len(weights), _SAMPLING_BLOCK)).cumsum(dtype=np.float64)
+    block = int(sums.searchsorted(point := quantile * sums[-1], side="right"))
     before = sums[block - 1] if block else 0.0
-    inner = weights[block * _BLOCK : (block + 1) * _BLOCK].cumsum(dtype=np.float64)
-    return block * _BLOCK + int(
+    inner = weights[block * _SAMPLING_BLOCK : (block + 1) * _SAMPLING_BLOCK].cumsum(dtype=np.float64)
+    return block * _SAMPLING_BLOCK + int(
         inner.searchsorted((point - before) / (sums[block] - before) * inner[-1], side="right")
     )

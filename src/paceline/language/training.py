@@ -1,4 +1,4 @@
-"""A language model at work in a session: its network, its batches and its validation."""
+"""Training of a language model: its network, its batches and its validation."""
 
 from functools import partial
 from typing import Any
@@ -22,102 +22,118 @@ from paceline.run.training import Outcome, Scores, Site
 
 BLOCK_TOKENS = 1 << 18
 SCORING_COST = 0.55
-"""Of a token for a pretrained model, as a share of what it costs in training."""
+"""Scoring a token with a pretrained model costs this fraction of training on it."""
 SAMPLE_TOKENS = {"word": 30, "bpe": 40, "char": 120}
 
 
 class LanguageTraining:
-    def __init__(self, prepared: PreparedText, site: Site) -> None:
+    """Sets up the training loop's work for a language model, and scores the result."""
+
+    def __init__(self, prepared: PreparedText, context: Site) -> None:
         config, language = prepared.config, prepared.config.language
         assert language
-        self._prepared, self._ranks, self._streams = prepared, site.ranks, config.evaluate.streams
-        task = site.built(config, partial(_build, prepared))
+        self._prepared, self._ranks, self._streams = prepared, context.ranks, config.evaluate.streams
+        task = context.built(config, partial(_build_task, prepared))
         self.saved = SavedModel("language", model_settings(config), prepared.files)
-        self._unfitted = self._model = TrainedLanguage(
+        self._unfitted_model = self._model = TrainedLanguage(
             self.saved, partial(backend_of, task, prepared.tokenizer), prepared.tokenizer
         )
-        self._valid: Scored | None = None
-        others: dict[str, Scorer] = {
-            "sample": lambda: {"text": self._sample(self._unfitted, 1.0, config.train.seed)}
+        self._valid_result: Scored | None = None
+        scorers: dict[str, Scorer] = {
+            "sample": lambda: {"text": self._sample(self._unfitted_model, 1.0, config.train.seed)}
         }
         if "train_sample" in prepared.tokens:
-            others["train_sample"] = lambda: self._score("train_sample", self._streams).metrics
+            scorers["train_sample"] = lambda: self._score("train_sample", self._streams).metrics
         validate = self._validate if "valid" in prepared.tokens else None
-        is_tuned, sizes = (
+        is_pretrained, sizes = (
             isinstance(language.model, Causal),
-            {n: len(own.ids) for n, own in prepared.tokens.items()},
+            {n: len(tokens.ids) for n, tokens in prepared.tokens.items()},
         )
-        scored = 2 * sizes.get("valid", 0) + sizes.get("test", 0)
+        scored_tokens = 2 * sizes.get("valid", 0) + sizes.get("test", 0)
         self.work = Work(
             task,
             prepared.batches,
             validate,
-            others,
+            scorers,
             unit=UNITS[prepared.tokenizer.kind],
-            judges_start=is_tuned and validate is not None,
-            scoring_steps=is_tuned * SCORING_COST * scored / (config.train.batch_size * language.window),
+            judges_start=is_pretrained and validate is not None,
+            scoring_steps=is_pretrained
+            * SCORING_COST
+            * scored_tokens
+            / (config.train.batch_size * language.window),
         )
 
     def conclude(self, progress: Progress) -> Outcome:
-        """Several streams are quick, but only one is exact."""
+        """Score the validation and test splits in one stream, since several are faster but not exact."""
         scored = {}
         if "valid" in self._prepared.tokens:
             is_exact = progress.best_is_last and self._streams == 1
-            scored["valid"] = (is_exact and self._valid) or self._score("valid", 1)
+            scored["valid"] = (is_exact and self._valid_result) or self._score("valid", 1)
         if "test" in self._prepared.tokens:
             scored["test"] = self._score("test", 1)
         mixture = self._model.mixture if "valid" in scored else None
-        scores = {split: Scores(own.metrics, own.metrics) for split, own in scored.items()}
+        scores = {split: Scores(result.metrics, result.metrics) for split, result in scored.items()}
         fitted = mixture.stored() if mixture else {}
         return Outcome(fitted, scores.get("valid"), scores.get("test"), partial(self._analyse, scored))
 
     def _validate(self) -> Metrics:
-        self._valid = self._score("valid", self._streams)
-        return self._valid.metrics
+        self._valid_result = self._score("valid", self._streams)
+        return self._valid_result.metrics
 
     def _score(self, split: str, streams: int) -> Scored:
-        """Validation fits the n-grams' shares, which the other splits then use."""
-        read = partial(self._read, streams=streams, fit=split == "valid")
+        """Score a split. Validation also fits the interpolation weights, which the other splits then use."""
+        read = partial(self._compute_log_probs, streams=streams, fit=split == "valid")
         return self._ranks.from_first(
             lambda: score(self._model.tokenizer, [self._prepared.tokens[split]], read)
         )
 
-    def _read(self, tokens: np.ndarray, streams: int, fit: bool) -> np.ndarray:
+    def _compute_log_probs(self, tokens: np.ndarray, streams: int, fit: bool) -> np.ndarray:
+        """Return each token's interpolated log-probability. With `fit`, refit the mixture's weights first."""
         ids = np.concatenate([np.array([self._model.tokenizer.line_end], tokens.dtype), tokens])
-        scores = score_in_streams(self._model.network, ids, streams)
+        log_probs = score_in_streams(self._model.network, ids, streams)
         if fit and (mixture := self._model.mixture):
-            self._model = self._model.mixing(mixture.fitted(scores[:BLOCK_TOKENS], ids[: BLOCK_TOKENS + 1]))
+            self._model = self._model.mixing(
+                mixture.fitted(log_probs[:BLOCK_TOKENS], ids[: BLOCK_TOKENS + 1])
+            )
         if mixture := self._model.mixture:
-            for start in range(0, len(scores), BLOCK_TOKENS):
+            for start in range(0, len(log_probs), BLOCK_TOKENS):
                 block = slice(start, start + BLOCK_TOKENS)
-                scores[block] = mixture.mix(
-                    scores[block], ids[max(0, start + 1 - mixture.reach) : block.stop + 1]
+                log_probs[block] = mixture.mix(
+                    log_probs[block], ids[max(0, start + 1 - mixture.reach) : block.stop + 1]
                 )
-        return scores
+        return log_probs
 
     def _sample(self, model: TrainedLanguage, temperature: float, seed: int) -> str:
+        """Generate a short text from an empty prompt."""
         return "".join(model.continuation("", SAMPLE_TOKENS[model.tokenizer.kind], temperature, seed=seed))
 
     def _analyse(self, scored: dict[str, Scored]) -> Analysis:
+        """Return the report's data: a unigram baseline, losses by block and by token, and sample texts."""
         tokens, counts, model = self._prepared.tokens, self._prepared.counts, self._model
         split = next(name for name in ("test", "valid", "train") if name in tokens)
-        ids, write = tokens[split].ids, model.tokenizer.writer()
+        ids, decode = tokens[split].ids, model.tokenizer.writer()
         shown = ids[: 8 * SAMPLE_TOKENS[model.tokenizer.kind]]
-        unigrams = np.log((counts + 1) / (counts + 1).sum())
-        spelling = np.broadcast_to(tokens[split].spelling_costs, len(ids))
-        unigram_nats = spelling.sum(dtype=np.float64) - count_tokens(ids, len(unigrams)) @ unigrams
-        surprises = spelling[: len(shown)] - model.stream().score(shown)
+        unigram_log_probs = np.log((counts + 1) / (counts + 1).sum())
+        spelling_costs = np.broadcast_to(tokens[split].spelling_costs, len(ids))
+        unigram_nats = (
+            spelling_costs.sum(dtype=np.float64)
+            - count_tokens(ids, len(unigram_log_probs)) @ unigram_log_probs
+        )
+        token_losses = spelling_costs[: len(shown)] - model.stream().score(shown)
         return {
             "split": split,
             "unigram_loss": float(unigram_nats) / len(ids),
             "block_bits": scored[split].block_bits if split in scored else [],
             "block_losses": scored[split].block_losses if split in scored else [],
-            "surprise": [[write(int(i)), nats] for i, nats in zip(shown, surprises.tolist(), strict=True)],
+            "surprise": [
+                [decode(int(i)), nats] for i, nats in zip(shown, token_losses.tolist(), strict=True)
+            ],
             "samples": [self._sample(model, 0.8, seed) for seed in (1, 2)],
         }
 
 
-def _build(prepared: PreparedText, fresh: bool) -> Any:
+def _build_task(prepared: PreparedText, fresh: bool) -> Any:
+    """Build the task, and load a warm start's weights into it if the run is new."""
     config = prepared.config
     task = task_for(config, prepared.files, prepared.counts, fresh)
     if fresh and config.start_from and (start := prepared.dataset.start):

@@ -1,4 +1,4 @@
-"""Network parts. They take plain arguments, and know no config and no files."""
+"""Network building blocks, which take plain arguments and depend on neither the config nor files."""
 
 PROJECTION_SCALE = 0.3
-"""Of a language network's last matrix. It is here so that the twin in NumPy needs no torch."""
+"""This scales a language network's output projection. It is here so that the NumPy version needs no torch."""

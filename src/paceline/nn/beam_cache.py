@@ -1,4 +1,4 @@
-"""The keys and values of a beam search. Import it late, since it needs transformers."""
+"""The key-value cache of a beam search. Import this module late, since it needs transformers."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 
 
 class BeamCache(EncoderDecoderCache):
-    """A row's beams share their source, so its keys and values need not be copied at each step."""
+    """Reorders only the self-attention cache, since a row's beams share their source's keys and values."""
 
     def __init__(self) -> None:
         super().__init__(DynamicCache(), DynamicCache())

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 
-def _convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Conv2d:
+def _make_conv(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Conv2d:
+    """Return a convolution with "same" padding and no bias."""
     return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
 
 
@@ -25,14 +26,18 @@ def avoid_narrow_strides(network: nn.Module) -> None:
 
 
 def _skip_pixels(stride: Any, layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """Subsample a layer's input by `stride`, as a forward pre-hook."""
     return inputs[0][..., :: stride[0], :: stride[1]]
 
 
-def _stem_stride(height: int, width: int) -> int:
+def _choose_stem_stride(height: int, width: int) -> int:
+    """Return the first convolution's stride, which halves images of 56 pixels or more."""
     return 2 if min(height, width) >= 56 else 1
 
 
 class Cnn(nn.Sequential):
+    """A plain convolutional network that halves the image at each stage, with an optional dense layer."""
+
     def __init__(
         self,
         shape: tuple[int, int, int],
@@ -45,19 +50,19 @@ class Cnn(nn.Sequential):
         height, width, inputs = shape
         layers: list[nn.Module] = []
         for stage, outputs in enumerate(channels):
-            stride = 1 if stage else _stem_stride(height, width)
+            stride = 1 if stage else _choose_stem_stride(height, width)
             height, width = -(-height // stride), -(-width // stride)
             window = (min(2, height), min(2, width))
             height, width = -(-height // 2), -(-width // 2)
             # ReLU and a maximum commute, so pooling first leaves ReLU a quarter of the work.
-            pair = [nn.MaxPool2d(window, ceil_mode=True), nn.BatchNorm2d(outputs)]
+            pool_and_norm = [nn.MaxPool2d(window, ceil_mode=True), nn.BatchNorm2d(outputs)]
             layers += [
-                _convolution(inputs, outputs, stride),
-                *(pair if pool_first else pair[::-1]),
+                _make_conv(inputs, outputs, stride),
+                *(pool_and_norm if pool_first else pool_and_norm[::-1]),
                 nn.ReLU(True),
             ]
             for _ in range(depth - 1 if stage else 0):
-                layers += [_convolution(outputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(True)]
+                layers += [_make_conv(outputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(True)]
             inputs = outputs
         self.width = dense or height * width * inputs
         layers += [
@@ -69,6 +74,8 @@ class Cnn(nn.Sequential):
 
 
 class _Flatten(nn.Module):
+    """Flattens channels-last feature maps and multiplies them by a constant."""
+
     def __init__(self, scale: float) -> None:
         super().__init__()
         self.scale = scale
@@ -78,16 +85,18 @@ class _Flatten(nn.Module):
         return x if self.scale == 1 else x * self.scale
 
 
-class _Residual(nn.Module):
+class _ResidualBlock(nn.Module):
+    """A basic ResNet block of two convolutions and a shortcut."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.branch = nn.Sequential(
-            *(_convolution(inputs, outputs, stride), nn.BatchNorm2d(outputs), nn.ReLU(True)),
-            *(_convolution(outputs, outputs), nn.BatchNorm2d(outputs)),
+            *(_make_conv(inputs, outputs, stride), nn.BatchNorm2d(outputs), nn.ReLU(True)),
+            *(_make_conv(outputs, outputs), nn.BatchNorm2d(outputs)),
         )
-        changes = stride > 1 or inputs != outputs
+        changes_shape = stride > 1 or inputs != outputs
         self.shortcut = nn.Sequential(
-            *([_convolution(inputs, outputs, stride, 1), nn.BatchNorm2d(outputs)] if changes else [])
+            *([_make_conv(inputs, outputs, stride, 1), nn.BatchNorm2d(outputs)] if changes_shape else [])
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -95,16 +104,21 @@ class _Residual(nn.Module):
 
 
 class ResNet(nn.Module):
+    """A residual network with `depth` blocks in each stage, and global average pooling."""
+
     def __init__(self, shape: tuple[int, int, int], channels: list[int], depth: int) -> None:
         super().__init__()
         height, width, inputs = shape
         self.width = channels[-1]
-        stem = _convolution(inputs, channels[0], _stem_stride(height, width))
+        stem = _make_conv(inputs, channels[0], _choose_stem_stride(height, width))
         self.stem = nn.Sequential(stem, nn.BatchNorm2d(channels[0]), nn.ReLU(True))
         self.blocks = nn.Sequential()
-        for before, outputs in zip([channels[0], *channels], channels, strict=False):
+        for stage_inputs, outputs in zip([channels[0], *channels], channels, strict=False):
             self.blocks.extend(
-                [_Residual(before, outputs, 2), *(_Residual(outputs, outputs, 1) for _ in range(depth - 1))]
+                [
+                    _ResidualBlock(stage_inputs, outputs, 2),
+                    *(_ResidualBlock(outputs, outputs, 1) for _ in range(depth - 1)),
+                ]
             )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -1,6 +1,7 @@
-"""An LSTM that writes a short text, attending to a source and copying from it (See, Liu and Manning, 2017).
+"""A pointer-generator LSTM, which attends to a source text and copies from it (See, Liu and Manning, 2017).
 
-It writes slots: ids below `writable` are words of its own, and `writable + i` is the source's word i.
+It outputs slots, the ids of an extended vocabulary: ids below `writable` are output vocabulary words, and
+`writable + i` is word i of the source.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,8 @@ POSITIONS = 16
 
 
 class Source(NamedTuple):
+    """The encoded source text that the decoder attends to and copies from."""
+
     states: Tensor  # [rows, words, width]
     keys: Tensor
     slots: Tensor  # [rows, words], 0 for padding
@@ -26,6 +29,11 @@ class Source(NamedTuple):
 
 
 class Decoder(nn.Module):
+    """Generates a short text, word by word, from its vocabulary or by copying from the source.
+
+    `repeats` allows a word to occur twice. `stutters` also allows it twice in a row, and repeated bigrams.
+    """
+
     def __init__(
         self,
         inputs: int,
@@ -51,91 +59,99 @@ class Decoder(nn.Module):
         self.output.is_hidden = False  # type: ignore[assignment]
 
     def read(self, vector: Tensor, ids: Tensor, slots: Tensor) -> tuple[Source, State]:
+        """Encode the source words, and compute the decoder's initial state from the row's `vector`."""
         if self.training:  # some rows lose most of their words, which teaches copying words never seen
-            chances = torch.rand(len(ids), 1, device=ids.device) ** 3
-            ids = torch.where(torch.rand(ids.shape, device=ids.device) < chances, UNKNOWN, ids)
-        ranks = (2 * torch.arange(1, ids.shape[1] + 1, device=ids.device).float().log2() + 0.01).long()
-        x = self.words(ids.T) + self.positions(ranks.clamp(max=POSITIONS - 1))[:, None]
+            drop_rates = torch.rand(len(ids), 1, device=ids.device) ** 3
+            ids = torch.where(torch.rand(ids.shape, device=ids.device) < drop_rates, UNKNOWN, ids)
+        position_buckets = (
+            2 * torch.arange(1, ids.shape[1] + 1, device=ids.device).float().log2() + 0.01
+        ).long()
+        x = self.words(ids.T) + self.positions(position_buckets.clamp(max=POSITIONS - 1))[:, None]
         states = self.reader(dropout(x, self.dropout, self.training), slots.T > 0).transpose(0, 1)
         states = dropout(states, self.dropout, self.training)
         return Source(states, self.key(states), slots, ids), tuple(self.start(vector).tanh().chunk(2, 1))
 
     def nats(self, source: Source, state: State, labels: Tensor) -> Tensor:
-        """The summed loss of each row's labels, with teacher forcing."""
+        """Return the summed cross-entropy of each row's labels, with teacher forcing."""
         previous = torch.cat([torch.full_like(labels[:, :1], END), labels[:, :-1]], 1)
-        own, copied, _ = self._chances(source, state, previous)
-        written = own.gather(2, labels.clamp(max=self.writable - 1)[..., None])[..., 0] * (
+        vocab_probs, copy_probs, _ = self._compute_probs(source, state, previous)
+        generated_probs = vocab_probs.gather(2, labels.clamp(max=self.writable - 1)[..., None])[..., 0] * (
             labels < self.writable
         )
-        chances = written + (copied * (source.slots[:, None] == labels[..., None])).sum(2)
-        return -((chances + 1e-12).log() * (labels > 0)).sum(1)
+        probs = generated_probs + (copy_probs * (source.slots[:, None] == labels[..., None])).sum(2)
+        return -((probs + 1e-12).log() * (labels > 0)).sum(1)
 
     def write(self, source: Source, state: State, beams: int) -> Tensor:
-        """[rows, words] of slots. A search compares its texts by their mean log-probability."""
+        """Generate slots [rows, words], greedily or by a beam search that ranks by mean log-probability."""
         if beams > 1:
             source = Source(*(part.repeat_interleave(beams, 0) for part in source))
             state = tuple(part.repeat_interleave(beams, 0) for part in state)
-        written = torch.full_like(source.slots[:, :1], END)
-        done = written[:, 0] != END
-        totals = torch.where(torch.arange(written.shape[0], device=done.device) % beams == 0, 0.0, MASKED)
+        generated = torch.full_like(source.slots[:, :1], END)
+        done = generated[:, 0] != END
+        beam_scores = torch.where(
+            torch.arange(generated.shape[0], device=done.device) % beams == 0, 0.0, MASKED
+        )
         for step in range(self.max_words):
-            chances, state = self._next(source, state, written, first=step == 0)
+            probs, state = self._decode_step(source, state, generated, first=step == 0)
             if beams == 1:
-                chosen = torch.where(done, END, chances.argmax(1))
+                chosen = torch.where(done, END, probs.argmax(1))
             else:
-                scores = (chances + 1e-30).log().masked_fill(done[:, None], MASKED)
-                scores[:, END] *= ~done
-                lengths = ((written[:, 1:] != END).sum(1) + 1)[:, None]
-                candidates = totals[:, None] + scores
-                best = (candidates / lengths).view(-1, beams * scores.shape[1]).topk(beams).indices
-                firsts = torch.arange(0, len(written), beams, device=done.device)[:, None]
+                log_probs = (probs + 1e-30).log().masked_fill(done[:, None], MASKED)
+                log_probs[:, END] *= ~done
+                lengths = ((generated[:, 1:] != END).sum(1) + 1)[:, None]
+                candidates = beam_scores[:, None] + log_probs
+                best = (candidates / lengths).view(-1, beams * log_probs.shape[1]).topk(beams).indices
+                beam_offsets = torch.arange(0, len(generated), beams, device=done.device)[:, None]
                 parents, chosen = (
-                    (firsts + best // scores.shape[1]).flatten(),
-                    (best % scores.shape[1]).flatten(),
+                    (beam_offsets + best // log_probs.shape[1]).flatten(),
+                    (best % log_probs.shape[1]).flatten(),
                 )
-                totals, written, state = (
+                beam_scores, generated, state = (
                     candidates[parents, chosen],
-                    written[parents],
+                    generated[parents],
                     tuple(p[parents] for p in state),
                 )
-            written, done = torch.cat([written, chosen[:, None]], 1), chosen == END
+            generated, done = torch.cat([generated, chosen[:, None]], 1), chosen == END
             if not torch.onnx.is_in_onnx_export() and done.all():
                 break
-        return written[::beams, 1:] if beams > 1 else written[:, 1:]
+        return generated[::beams, 1:] if beams > 1 else generated[:, 1:]
 
-    def _next(self, source: Source, state: State, written: Tensor, first: bool) -> tuple[Tensor, State]:
-        own, copied, state = self._chances(source, state, written[:, -1:])
-        chances = torch.cat([own[:, 0], torch.zeros_like(copied[:, 0])], 1).scatter_add(
-            1, source.slots, copied[:, 0]
+    def _decode_step(
+        self, source: Source, state: State, generated: Tensor, first: bool
+    ) -> tuple[Tensor, State]:
+        """Return the next slot's probabilities, with banned slots at zero, and the new state."""
+        vocab_probs, copy_probs, state = self._compute_probs(source, state, generated[:, -1:])
+        probs = torch.cat([vocab_probs[:, 0], torch.zeros_like(copy_probs[:, 0])], 1).scatter_add(
+            1, source.slots, copy_probs[:, 0]
         )
-        slots = torch.arange(chances.shape[1], device=chances.device)
-        allowed = chances * (slots > (END if first else UNKNOWN))
-        return allowed.scatter(1, self._barred(written), 0.0), state
+        slots = torch.arange(probs.shape[1], device=probs.device)
+        allowed = probs * (slots > (END if first else UNKNOWN))
+        return allowed.scatter(1, self._find_banned_slots(generated), 0.0), state
 
-    def _barred(self, written: Tensor) -> Tensor:
-        """The slots that may not come next, with 0 for padding."""
-        barred = written * (written != END)
+    def _find_banned_slots(self, generated: Tensor) -> Tensor:
+        """Return the slots that the repetition rules ban from coming next, padded with 0."""
+        banned = generated * (generated != END)
         if not self.repeats:
-            return barred
+            return banned
         if self.stutters:
-            return torch.zeros_like(written[:, :1])
-        last = written[:, -1:]  # neither it again, nor what has followed it before
-        return torch.cat([barred[:, -1:], barred[:, 1:] * (written[:, :-1] == last)], 1)
+            return torch.zeros_like(generated[:, :1])
+        last = generated[:, -1:]  # ban the last word, and any word that has already followed it
+        return torch.cat([banned[:, -1:], banned[:, 1:] * (generated[:, :-1] == last)], 1)
 
-    def _chances(self, source: Source, state: State, previous: Tensor) -> tuple[Tensor, Tensor, State]:
-        """After each previous slot: the chance of writing each own word, and of copying each position."""
-        # The source's states where the previous word stands tell the decoder where it has got to.
+    def _compute_probs(self, source: Source, state: State, previous: Tensor) -> tuple[Tensor, Tensor, State]:
+        """Return the probabilities of generating each word and of copying each position, and the state."""
+        # The source states at the previous word's positions tell the decoder how far it has copied.
         matches = (source.slots[:, None] == previous[..., None]).to(source.states.dtype)
-        place = matches @ source.states / matches.sum(2, keepdim=True).clamp(min=1)
+        source_context = matches @ source.states / matches.sum(2, keepdim=True).clamp(min=1)
         copied_ids = source.ids.gather(1, (previous - self.writable).clamp(min=0))
         x = self.words(torch.where(previous < self.writable, previous, copied_ids))
-        x = torch.cat([dropout(x, self.dropout, self.training), place], 2)
+        x = torch.cat([dropout(x, self.dropout, self.training), source_context], 2)
         outputs, state = self.lstm(x.transpose(0, 1), state)
         outputs = outputs.transpose(0, 1)
         queries = F.pad(outputs, (0, 1), value=1.0)
-        affinities = (queries @ source.keys.transpose(1, 2)).float()
-        attention = affinities.masked_fill(source.slots[:, None] == 0, MASKED).softmax(2)
+        attention_logits = (queries @ source.keys.transpose(1, 2)).float()
+        attention = attention_logits.masked_fill(source.slots[:, None] == 0, MASKED).softmax(2)
         mixed = self.mix(torch.cat([outputs, attention @ source.states], 2)).tanh()
-        scores = self.output(dropout(mixed, self.dropout, self.training)).float()
-        copying = scores[..., -1:].sigmoid()
-        return (1 - copying) * scores[..., :-1].softmax(2), copying * attention, state
+        logits = self.output(dropout(mixed, self.dropout, self.training)).float()
+        copy_gate = logits[..., -1:].sigmoid()
+        return (1 - copy_gate) * logits[..., :-1].softmax(2), copy_gate * attention, state

@@ -1,4 +1,4 @@
-"""Which part of a pretrained model trains."""
+"""The choice of which parameters of a pretrained model are fine-tuned."""
 
 import warnings
 from typing import Any
@@ -11,7 +11,7 @@ RANK = 16
 
 
 class Tunable(nn.Module):
-    """A model from the transformers library. `tune` is none, all, adapters, or a number of last blocks."""
+    """Wraps a transformers model. `tune` is "none", "all", "adapters" (LoRA) or a number of last blocks."""
 
     is_pretrained = True
     is_hidden = False
@@ -19,14 +19,14 @@ class Tunable(nn.Module):
     def __init__(self, model: Any, tune: str | int, rate: float = 1.0) -> None:
         super().__init__()
         self.model, self.tune, self.rate_scale = model, tune, rate
-        _choose(model, tune)
+        _set_trainable(model, tune)
 
     def train(self, mode: bool = True) -> "Tunable":
-        """Adapters are too few to need dropout, which on a CPU takes a fifth of a step."""
+        """Set the mode. Adapters stay in eval mode: they need no dropout, which is a fifth of a CPU step."""
         return super().train(mode and self.tune != "adapters")
 
     def merge_adapters(self) -> None:
-        """Leaves the plain architecture, which is faster and which transformers can save."""
+        """Merge LoRA adapters into the base weights, which is faster and lets transformers save the model."""
         for name, module in list(self.model.named_modules()) if self.tune == "adapters" else ():
             if hasattr(module, "lora_A"):
                 module.merge()
@@ -34,18 +34,20 @@ class Tunable(nn.Module):
         vars(self.model).pop("peft_config", None)
 
 
-def _choose(model: Any, tune: str | int) -> None:
+def _set_trainable(model: Any, tune: str | int) -> None:
+    """Freeze every parameter except those that `tune` selects."""
     model.requires_grad_(tune == "all")
     if tune == "adapters":
         _add_adapters(model)
     elif isinstance(tune, int):
-        writes = model.config.is_encoder_decoder and model.get_output_embeddings() is not None
-        for stack in (model.get_encoder(), model.get_decoder()) if writes else (model,):
-            for block in _blocks(stack)[-tune:]:
+        has_decoder = model.config.is_encoder_decoder and model.get_output_embeddings() is not None
+        for stack in (model.get_encoder(), model.get_decoder()) if has_decoder else (model,):
+            for block in _find_blocks(stack)[-tune:]:
                 block.requires_grad_(True)
 
 
 def _add_adapters(model: Any) -> None:
+    """Add LoRA adapters to all of the model's linear layers."""
     peft = import_extra("peft", "pretrained", "Tuning with adapters")
     try:
         with warnings.catch_warnings(action="ignore"):  # it warns of GPT-2's transposed layers
@@ -59,7 +61,7 @@ def _add_adapters(model: Any) -> None:
         ) from None
 
 
-def _blocks(model: nn.Module) -> list[nn.Module]:
-    """A transformer's layers or a convolutional network's stages: its largest list of modules."""
+def _find_blocks(model: nn.Module) -> list[nn.Module]:
+    """Return a transformer's layers or a convolutional network's stages: its largest `ModuleList`."""
     lists = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
     return list(max(lists, key=lambda blocks: sum(p.numel() for p in blocks.parameters()), default=[model]))

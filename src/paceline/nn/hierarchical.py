@@ -1,4 +1,4 @@
-"""Words to sentences to a document."""
+"""A hierarchical document encoder, which pools words into sentences and sentences into a document."""
 
 import torch
 from torch import Tensor, nn
@@ -9,14 +9,17 @@ from paceline.nn.sequences import AttentionPool, TwoWay, WordVectors, length_gro
 
 
 class Level(nn.Module):
+    """A bidirectional LSTM followed by attention pooling or max pooling."""
+
     def __init__(self, inputs: int, hidden: int, attention: bool) -> None:
         super().__init__()
         self.lstm, self.attention = TwoWay(inputs, hidden), AttentionPool(2 * hidden) if attention else None
 
-    def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor | None]:
+    def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the pooled vectors and the attention weights, which are None with max pooling."""
         if self.attention is None:
-            return self.lstm.pooled(x, real), None
-        return self.attention(self.lstm(x, real), real)
+            return self.lstm.pooled(x, mask), None
+        return self.attention(self.lstm(x, mask), mask)
 
 
 class HierarchicalEncoder(nn.Module):
@@ -27,29 +30,30 @@ class HierarchicalEncoder(nn.Module):
         self.sentence_level = Level(2 * hidden, hidden, attention)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return each document's vector, and any attention weights of its sentences and words."""
         documents = inputs["sentences"]  # [rows, sentences, words]
-        read = self.read_grouped if is_fast(documents) else self.read_padded
-        vectors, word_weights = read(documents.flatten(0, 1))
-        real = (documents[:, :, 0] > 0).T
+        encode = self.read_grouped if is_fast(documents) else self.read_padded
+        vectors, word_weights = encode(documents.flatten(0, 1))
+        mask = (documents[:, :, 0] > 0).T
         vectors = (
-            vectors.reshape(documents.shape[0], documents.shape[1], -1).transpose(0, 1) * real[..., None]
+            vectors.reshape(documents.shape[0], documents.shape[1], -1).transpose(0, 1) * mask[..., None]
         )
-        vector, sentence_weights = self.sentence_level(vectors, real)
+        vector, sentence_weights = self.sentence_level(vectors, mask)
         if word_weights is None:
             return {"vector": vector}
         return {
             "vector": vector,
             "sentence_attention": sentence_weights.T,
-            "word_attention": word_weights.reshape(documents.shape) * real.T[..., None],
+            "word_attention": word_weights.reshape(documents.shape) * mask.T[..., None],
         }
 
     def read_padded(self, sentences: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Each sentence's vector, and its words' weights."""
+        """Return each sentence's vector and its words' attention weights, from one padded batch."""
         vectors, weights = self.word_level(self.words(sentences.T), sentences.T > 0)
         return vectors, None if weights is None else weights.T
 
     def read_grouped(self, sentences: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The same, without the empty sentences and in groups of about one length."""
+        """Compute the same as `read_padded`, skipping empty sentences and grouping the rest by length."""
         lengths, order = (sentences > 0).sum(1).sort(descending=True, stable=True)
         sizes = [size for size in lengths.tolist() if size]
         groups = [sentences[order[start:stop], : sizes[start]].T for start, stop in length_groups(sizes)]
@@ -57,17 +61,18 @@ class HierarchicalEncoder(nn.Module):
         embedded = self.words(torch.cat([ids.flatten() for ids in groups])).split(
             [ids.numel() for ids in groups]
         )
-        read = [
+        encoded = [
             self.word_level(x.view(*ids.shape, -1), ids > 0) for x, ids in zip(embedded, groups, strict=True)
         ]
 
-        def in_place(parts: list[Tensor]) -> Tensor:
+        def unsort(parts: list[Tensor]) -> Tensor:
+            """Join the groups' results in the original order, with zeros for empty sentences."""
             joined = torch.cat(parts)
             return joined.new_zeros(len(sentences), joined.shape[1]).index_copy(
                 0, order[: len(sizes)], joined
             )
 
-        vectors = in_place([vectors for vectors, _ in read])
+        vectors = unsort([vectors for vectors, _ in encoded])
         if self.word_level.attention is None:
             return vectors, None
-        return vectors, in_place([F.pad(w.detach().T, (0, sentences.shape[1] - len(w))) for _, w in read])
+        return vectors, unsort([F.pad(w.detach().T, (0, sentences.shape[1] - len(w))) for _, w in encoded])

@@ -1,4 +1,4 @@
-"""A weighted sum of n-gram vectors."""
+"""A text encoder that takes a weighted sum of n-gram embeddings."""
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ class NgramEncoder(nn.Module):
     def __init__(self, ngrams: int, width: int, dropout: float, rate: float) -> None:
         super().__init__()
         self.width, self.dropout, self.rate_scale = width, dropout, rate
-        # From zero, an n-gram that training hardly saw adds nothing, where a random vector would add noise.
+        # Starting at zero, a rarely seen n-gram adds nothing, where a random vector would add noise.
         self.table = nn.Embedding(ngrams, width, sparse=True, _weight=torch.zeros(ngrams, width))
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:

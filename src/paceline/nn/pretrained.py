@@ -1,4 +1,4 @@
-"""Models from the transformers library, as encoders."""
+"""Encoders that wrap models from the transformers library."""
 
 from typing import Any
 
@@ -10,55 +10,68 @@ from paceline.nn.finetuning import Tunable
 from paceline.nn.kernels.pooling import MASKED
 
 BATCH_TOKENS = 8192
-"""The most tokens, with padding, that an encoder reads at once when it predicts, unless one row has more."""
+"""At inference an encoder takes at most this many padded tokens at once, unless one row has more."""
 
 
 class TextBackbone(Tunable):
-    """Of a pair of texts, `sides` tells each token's: 1, 2, or 0 for the marks between them."""
+    """Encodes a text, or a pair of texts, as one vector with a pretrained transformer.
+
+    For a pair, the input `sides` holds each token's segment: 1, 2, or 0 for special tokens.
+    """
 
     def __init__(
-        self, model: Any, tune: str | int, rate: float, pooling: str, is_pair: bool, gives: tuple[str, ...]
+        self,
+        model: Any,
+        tune: str | int,
+        rate: float,
+        pooling: str,
+        is_pair: bool,
+        extra_outputs: tuple[str, ...],
     ) -> None:
-        """`gives` may name `features` for a blend, and `states` for a decoder."""
+        """`extra_outputs` may list `features` for the ensemble's other models and `states` for a decoder."""
         super().__init__(model, tune, rate)
-        self.pooling, self.is_pair, self.gives = pooling, is_pair, gives
+        self.pooling, self.is_pair, self.extra_outputs = pooling, is_pair, extra_outputs
         self.width = int(model.config.hidden_size) * (3 if is_pair else 1)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Encode a batch. At inference, a large one is split into chunks to bound memory."""
         rows, length = inputs["words"].shape
         if torch.jit.is_tracing() or torch.is_grad_enabled() or rows * length <= BATCH_TOKENS:
             return self._encode(inputs)
-        step, chunks = max(1, BATCH_TOKENS // length), []
+        chunk_rows, chunks = max(1, BATCH_TOKENS // length), []
         lengths = (inputs["words"] > 0).sum(1).tolist()
-        for start in range(0, rows, step):
-            longest = max(1, *lengths[start : start + step])
-            parts = ["words", "sides"] if self.is_pair else ["words"]
-            chunk = self._encode({part: inputs[part][start : start + step, :longest] for part in parts})
+        for start in range(0, rows, chunk_rows):
+            longest = max(1, *lengths[start : start + chunk_rows])
+            keys = ["words", "sides"] if self.is_pair else ["words"]
+            chunk = self._encode({key: inputs[key][start : start + chunk_rows, :longest] for key in keys})
             if "states" in chunk:
                 chunk["states"] = F.pad(chunk["states"], (0, 0, 0, length - longest))
             chunks.append(chunk)
         return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
     def _encode(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return the pooled vector and any extra outputs. A pair adds its difference and its product."""
         ids, config = inputs["words"].long(), self.model.config
-        real = ids > 0
-        given = {
-            "input_ids": torch.where(real, ids - 1, config.pad_token_id or 0),
-            "attention_mask": real.long(),
+        mask = ids > 0
+        model_inputs = {
+            "input_ids": torch.where(mask, ids - 1, config.pad_token_id or 0),
+            "attention_mask": mask.long(),
         }
         if self.is_pair and getattr(config, "type_vocab_size", 0) > 1:
-            given["token_type_ids"] = (((inputs["sides"] == 2).long().cumsum(1) > 0) & real).long()
+            model_inputs["token_type_ids"] = (((inputs["sides"] == 2).long().cumsum(1) > 0) & mask).long()
         encoder = self.model.get_encoder() if config.is_encoder_decoder else self.model
-        states = encoder(**given).last_hidden_state
-        vector = _unit(_pooled(states, real, self.pooling))
+        states = encoder(**model_inputs).last_hidden_state
+        vector = _standardize(_pool(states, mask, self.pooling))
         if self.is_pair:
-            first, second = (_unit(_pooled(states, inputs["sides"] == side, "mean")) for side in (1, 2))
+            first, second = (_standardize(_pool(states, inputs["sides"] == side, "mean")) for side in (1, 2))
             vector = torch.cat([vector, (first - second).abs(), first * second / 2], 1)
-        return {"vector": vector} | {name: states if name == "states" else vector for name in self.gives}
+        return {"vector": vector} | {
+            name: states if name == "states" else vector for name in self.extra_outputs
+        }
 
 
 class BesideFrozen(nn.Module):
-    """An encoder as it came and a tuned copy, as two views. Validation then decides how far to trust each."""
+    """Stacks the vectors of a frozen encoder and a fine-tuned copy as two views, which validation weights."""
 
     views = 2
 
@@ -73,27 +86,31 @@ class BesideFrozen(nn.Module):
 
 
 class ImageBackbone(Tunable):
+    """Encodes an image as standardized, pooled features of a pretrained vision model."""
+
     def forward(self, pixels: Tensor) -> Tensor:
         model = getattr(self.model, "vision_model", self.model)
-        states = model(pixel_values=pixels, output_hidden_states=True)
-        last = states.last_hidden_state
-        if last.ndim == 3:  # a transformer's first token, and its patches
-            return torch.cat([_unit(last[:, 0]), _unit(last[:, 1:].mean(1))], 1)
-        # Early stages know the colours and textures that the last one has learnt to ignore.
-        stages = [*states.hidden_states[-5:-1], last]
-        return torch.cat([_unit(stage.mean((2, 3))) for stage in stages], 1)
+        outputs = model(pixel_values=pixels, output_hidden_states=True)
+        last = outputs.last_hidden_state
+        if last.ndim == 3:  # for a transformer, use the class token and the mean patch
+            return torch.cat([_standardize(last[:, 0]), _standardize(last[:, 1:].mean(1))], 1)
+        # Early stages keep the colours and textures that the last one has learned to ignore.
+        stages = [*outputs.hidden_states[-5:-1], last]
+        return torch.cat([_standardize(stage.mean((2, 3))) for stage in stages], 1)
 
 
-def _unit(x: Tensor) -> Tensor:
+def _standardize(x: Tensor) -> Tensor:
+    """Scale each vector to zero mean and unit standard deviation."""
     return (x - x.mean(-1, keepdim=True)) / (x.std(-1, keepdim=True) + 1e-6)
 
 
-def _pooled(states: Tensor, real: Tensor, pooling: str) -> Tensor:
+def _pool(states: Tensor, mask: Tensor, pooling: str) -> Tensor:
+    """Pool token states over time. For "mean" this is the sum, since callers standardize the result."""
     if pooling == "first":
         return states[:, 0]
     if pooling == "max":
-        return states.masked_fill(~real[..., None], MASKED).amax(1)
+        return states.masked_fill(~mask[..., None], MASKED).amax(1)
     if pooling == "last":
-        counts = real.long().cumsum(1)
-        real = real & (counts == counts[:, -1:])
-    return (states * real[..., None]).sum(1)
+        counts = mask.long().cumsum(1)
+        mask = mask & (counts == counts[:, -1:])
+    return (states * mask[..., None]).sum(1)

@@ -1,4 +1,4 @@
-"""One recurrent layer. Stacks are built from these, since `nn.LSTM`'s own dropout hides random state."""
+"""A single recurrent layer. Stacks are built from these, since `nn.LSTM`'s dropout hides its random state."""
 
 import warnings
 
@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from paceline.nn.kernels.dropout import dropout
 
 State = tuple[Tensor, ...]
-"""(h, c) for an LSTM and (h,) for a GRU, each [rows, hidden]."""
+"""A state is (h, c) for an LSTM and (h,) for a GRU, each [rows, hidden]."""
 
 
 class Recurrent(nn.Module):
+    """One LSTM or GRU layer, with optional dropout on its hidden-to-hidden weights."""
+
     def __init__(self, inputs: int, hidden: int, kind: str = "lstm", weight_drop: float = 0.0) -> None:
         super().__init__()
         self.kind, self.hidden, self.weight_drop = kind, hidden, weight_drop
@@ -30,17 +32,17 @@ class Recurrent(nn.Module):
         return (self.bias.new_zeros(rows, self.hidden),) * (2 if self.kind == "lstm" else 1)
 
     def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """`x` and the result are [time, rows, width]."""
+        """Return the outputs and the final state. `x` and the outputs are [time, rows, width]."""
         # cuDNN takes only a contiguous state.
-        start = [part[None].contiguous() for part in state or self.zero_state(x.shape[1])]
+        initial_state = [part[None].contiguous() for part in state or self.zero_state(x.shape[1])]
         hidden_weight = dropout(self.hidden_weight, self.weight_drop, self.training)
         weights = [self.input_weight, hidden_weight, self.bias, self.hidden_bias]
         if x.is_cuda:  # cuDNN copies the weights into one block, which a dropped matrix needs anyway
             warnings.filterwarnings("ignore", "RNN module weights are not part of single", module=__name__)
-        # Has biases, one layer, no dropout, keeps what a backward pass needs, one direction, time first.
+        # These are has_biases, num_layers, dropout, train, bidirectional and batch_first.
         options = (True, 1, 0.0, torch.is_grad_enabled(), False, False)
         if self.kind == "lstm":
-            output, *end = torch.lstm(x, start, weights, *options)
+            output, *final_state = torch.lstm(x, initial_state, weights, *options)
         else:
-            output, *end = torch.gru(x, start[0], weights, *options)
-        return output, tuple(part[0] for part in end)
+            output, *final_state = torch.gru(x, initial_state[0], weights, *options)
+        return output, tuple(part[0] for part in final_state)

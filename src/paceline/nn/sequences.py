@@ -1,4 +1,4 @@
-"""Reading padded rows in both directions. Word id 0 is padding, and tensors have time first."""
+"""Bidirectional encoders for padded sequences. Word id 0 is padding, and tensors have time first."""
 
 import itertools
 
@@ -11,53 +11,58 @@ from paceline.nn.recurrent import Recurrent
 
 UNKNOWN = 1
 GROUP_COST = 400
-"""The padded words that one more pass over a group of rows is worth."""
+"""One more pass over a group of rows costs about as much as this many padding tokens."""
 
 
 class TwoWay(nn.Module):
-    """Two one-way LSTMs. Packed sequences would do the same, but are slow on a CPU and cannot be exported."""
+    """A bidirectional LSTM, built from two one-way LSTMs.
+
+    Packed sequences would do the same, but are slow on a CPU and cannot be exported.
+    """
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
         self.ahead, self.back = Recurrent(inputs, hidden), Recurrent(inputs, hidden)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        """[time, rows, 2 x hidden]."""
-        mirrored = _mirrored_places(real)
-        backward = self.back(_mirror(x, mirrored))[0]
-        return torch.cat([self.ahead(x)[0], _mirror(backward, mirrored)], -1)
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        """Return the states of both directions, as [time, rows, 2 x hidden]."""
+        reversal = _make_reversal_indices(mask)
+        backward = self.back(_reverse(x, reversal))[0]
+        return torch.cat([self.ahead(x)[0], _reverse(backward, reversal)], -1)
 
-    def pooled(self, x: Tensor, real: Tensor) -> Tensor:
-        """The maximum over time of the same, which does not mind the backward half's order."""
-        backward = self.back(_mirror(x, _mirrored_places(real)))[0]
-        return torch.cat([max_pool(self.ahead(x)[0], real), max_pool(backward, real)], -1)
-
-
-def _mirrored_places(real: Tensor) -> Tensor:
-    time, rows = real.shape
-    steps, lengths = torch.arange(time, device=real.device)[:, None], real.sum(0)
-    return torch.where(real, lengths - 1 - steps, steps) * rows + torch.arange(rows, device=real.device)
+    def pooled(self, x: Tensor, mask: Tensor) -> Tensor:
+        """Return the maximum of `forward` over time, for which the backward states need no reordering."""
+        backward = self.back(_reverse(x, _make_reversal_indices(mask)))[0]
+        return torch.cat([max_pool(self.ahead(x)[0], mask), max_pool(backward, mask)], -1)
 
 
-class _Mirror(torch.autograd.Function):
-    """A reversal is its own inverse, so its gradient needs a gather and no scatter."""
+def _make_reversal_indices(mask: Tensor) -> Tensor:
+    """Return flat indices that reverse each sequence in time and leave its padding in place."""
+    time, rows = mask.shape
+    steps, lengths = torch.arange(time, device=mask.device)[:, None], mask.sum(0)
+    return torch.where(mask, lengths - 1 - steps, steps) * rows + torch.arange(rows, device=mask.device)
+
+
+class _Reverse(torch.autograd.Function):
+    """Reverses sequences. A reversal is its own inverse, so its gradient needs a gather and no scatter."""
 
     @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, x: Tensor, places: Tensor) -> Tensor:
-        ctx.save_for_backward(places)
-        return _gathered(x, places)
+    def forward(ctx: torch.autograd.function.FunctionCtx, x: Tensor, indices: Tensor) -> Tensor:
+        ctx.save_for_backward(indices)
+        return _gather(x, indices)
 
     @staticmethod
     def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, None]:
-        return _gathered(gradient, ctx.saved_tensors[0]), None  # type: ignore[attr-defined]
+        return _gather(gradient, ctx.saved_tensors[0]), None  # type: ignore[attr-defined]
 
 
-def _gathered(x: Tensor, places: Tensor) -> Tensor:
-    return x.flatten(0, 1).index_select(0, places.flatten()).view_as(x)
+def _gather(x: Tensor, indices: Tensor) -> Tensor:
+    """Reorder `x` by indices into its flattened time and row axes."""
+    return x.flatten(0, 1).index_select(0, indices.flatten()).view_as(x)
 
 
-def _mirror(x: Tensor, places: Tensor) -> Tensor:
-    return _Mirror.apply(x, places) if torch.is_grad_enabled() else _gathered(x, places)
+def _reverse(x: Tensor, indices: Tensor) -> Tensor:
+    return _Reverse.apply(x, indices) if torch.is_grad_enabled() else _gather(x, indices)
 
 
 class AttentionPool(nn.Module):
@@ -66,17 +71,19 @@ class AttentionPool(nn.Module):
         self.key, self.query = nn.Linear(width, width // 2), nn.Linear(width // 2, 1, bias=False)
         self.query.is_hidden = False  # type: ignore[assignment]
 
-    def forward(self, states: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        """The pooled vectors, and the weights [time, rows]."""
-        weights = self.query(self.key(states).tanh())[..., 0].masked_fill(~real, MASKED).softmax(0)
+    def forward(self, states: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the pooled vectors and the attention weights [time, rows]."""
+        weights = self.query(self.key(states).tanh())[..., 0].masked_fill(~mask, MASKED).softmax(0)
         return (weights[..., None] * states).sum(0), weights
 
 
 class WordVectors(nn.Embedding):
+    """A word embedding with dropout, and with word dropout that replaces ids by the unknown word's."""
+
     def __init__(
-        self, words: int, width: int, dropout: float, word_dropout: float, sparse: bool, rate: float
+        self, vocab_size: int, width: int, dropout: float, word_dropout: float, sparse: bool, rate: float
     ) -> None:
-        super().__init__(words, width, sparse=sparse)
+        super().__init__(vocab_size, width, sparse=sparse)
         self.dropout, self.word_dropout, self.rate_scale = dropout, word_dropout, rate
 
     def reset_parameters(self) -> None:
@@ -89,16 +96,18 @@ class WordVectors(nn.Embedding):
 
 
 def length_groups(lengths: list[int]) -> list[tuple[int, int]]:
-    """Ranges of rows, which are sorted longest first, such that each is worth a pass of its own."""
+    """Split rows, sorted longest first, into ranges wherever the padding saved pays for an extra pass."""
 
-    def cuts(start: int, stop: int) -> list[int]:
-        saved, at = max(((lengths[start] - lengths[i]) * (stop - i), i) for i in range(start, stop))
-        return [*cuts(start, at), *cuts(at, stop)] if saved > GROUP_COST else [stop]
+    def find_cuts(start: int, stop: int) -> list[int]:
+        padding_saved, cut = max(((lengths[start] - lengths[i]) * (stop - i), i) for i in range(start, stop))
+        return [*find_cuts(start, cut), *find_cuts(cut, stop)] if padding_saved > GROUP_COST else [stop]
 
-    return list(itertools.pairwise([0, *cuts(0, len(lengths))]))
+    return list(itertools.pairwise([0, *find_cuts(0, len(lengths))]))
 
 
 class LstmEncoder(nn.Module):
+    """Encodes a text with stacked bidirectional LSTMs and max pooling."""
+
     def __init__(self, words: WordVectors, hidden: int, layers: int) -> None:
         super().__init__()
         self.words, self.width = words, 2 * hidden
@@ -108,15 +117,15 @@ class LstmEncoder(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         ids = inputs["words"].T
-        x, real = self.words(ids), ids > 0
+        x, mask = self.words(ids), ids > 0
         *earlier, last = self.layers
         for layer in earlier:
-            x = layer(x, real)
-        return {"vector": last.pooled(x, real)}  # type: ignore[operator]
+            x = layer(x, mask)
+        return {"vector": last.pooled(x, mask)}  # type: ignore[operator]
 
 
 class HybridEncoder(nn.Module):
-    """Two views of a text. Each is zero where the other is not, so each member of the model sees only one."""
+    """Stacks n-gram and LSTM vectors as two zero-padded views, so that each submodel sees only one."""
 
     views = 2
 
@@ -126,6 +135,9 @@ class HybridEncoder(nn.Module):
         self.width = ngrams.width + lstm.width  # type: ignore[operator]
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        bag, read = self.ngrams(inputs)["vector"], self.lstm(inputs)["vector"]
-        views = [torch.cat([bag, torch.zeros_like(read)], 1), torch.cat([torch.zeros_like(bag), read], 1)]
+        ngram_vector, lstm_vector = self.ngrams(inputs)["vector"], self.lstm(inputs)["vector"]
+        views = [
+            torch.cat([ngram_vector, torch.zeros_like(lstm_vector)], 1),
+            torch.cat([torch.zeros_like(ngram_vector), lstm_vector], 1),
+        ]
         return {"vector": torch.stack(views)}

@@ -1,4 +1,4 @@
-"""Numbers, categories and vectors."""
+"""Encoders for numeric, categorical and vector columns."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from paceline.nn.kernels.piecewise import piecewise
 
 
 class NumberEncoder(nn.Module):
-    """Each number's vector is a piecewise-linear function of its rank (Gorishniy and others, 2022)."""
+    """Embeds each number as a piecewise-linear function of its rank (Gorishniy and others, 2022)."""
 
     is_hidden = False
 
@@ -24,13 +24,15 @@ class NumberEncoder(nn.Module):
 
 
 def embed_numbers(numbers: Tensor, slopes: Tensor, weight: Tensor) -> Tensor:
-    """From [rows, features, (rank, score, missing)] to [rows, features, width]."""
+    """Embed [rows, features, (rank, score, missing)] as [rows, features, width]."""
     numbers = numbers.transpose(0, 1)
-    plain = torch.cat([(numbers[..., :1] - 0.5) * 3, numbers[..., 1:]], -1)
-    return (piecewise(numbers[..., 0], slopes) + plain @ weight).transpose(0, 1)
+    linear_inputs = torch.cat([(numbers[..., :1] - 0.5) * 3, numbers[..., 1:]], -1)
+    return (piecewise(numbers[..., 0], slopes) + linear_inputs @ weight).transpose(0, 1)
 
 
 class CategoryEncoder(nn.Module):
+    """Embeds all categorical columns with one table, in which each column has a range of rows."""
+
     starts: Tensor
 
     def __init__(self, sizes: list[int], width: int) -> None:
@@ -45,7 +47,7 @@ class CategoryEncoder(nn.Module):
 
 
 class Passed(nn.Module):
-    """A vector as it is."""
+    """Returns an input vector unchanged."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

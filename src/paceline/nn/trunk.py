@@ -1,6 +1,6 @@
-"""The shared layers and the heads' own, for an ensemble whose members share most weights (TabM).
+"""The shared MLP and the heads' output layers of TabM, an ensemble whose submodels share most weights.
 
-Tensors here are [members, rows, width].
+Tensors here are [submodels, rows, width]. The config calls the number of submodels `trunk.members`.
 """
 
 import itertools
@@ -13,6 +13,8 @@ from paceline.nn.kernels.few_outputs import few_outputs
 
 
 class Trunk(nn.Module):
+    """An MLP that all heads share. Each submodel multiplies the input by its own learned scales."""
+
     def __init__(
         self, inputs: int, hidden: list[int], members: int, dropout: float, ends_linear: bool
     ) -> None:
@@ -20,9 +22,9 @@ class Trunk(nn.Module):
         self.ends_linear = ends_linear
         self.width, self.dropout = [inputs, *hidden][-1], dropout
         self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise([inputs, *hidden]))
-        # Random signs make the members differ from the start. Flat, so that they get no weight decay.
-        differ = members > 1 and hidden
-        self.scales = nn.Parameter(torch.randn(members * inputs).sign()) if differ else None
+        # Random signs make the submodels differ from the start. They are 1-D to avoid weight decay.
+        has_scales = members > 1 and hidden
+        self.scales = nn.Parameter(torch.randn(members * inputs).sign()) if has_scales else None
 
     def forward(self, x: Tensor) -> Tensor:
         if self.scales is not None:
@@ -35,7 +37,10 @@ class Trunk(nn.Module):
 
 
 class MemberLinear(nn.Module):
-    """Its tensors have the outputs on their first axis, so that a warm start can copy them class by class."""
+    """A linear layer with separate weights for each submodel and a shared bias.
+
+    The outputs are the first axis of its tensors, so that a warm start can copy them class by class.
+    """
 
     is_hidden = False
 

@@ -1,4 +1,4 @@
-"""The model on torch: as a task, and behind the NumPy interface that a stream reads through."""
+"""A pretrained causal model on PyTorch, as a training task and as a `LanguageBackend`."""
 
 import json
 from collections.abc import Iterator
@@ -27,6 +27,8 @@ SCORED_AT_ONCE = 512
 
 
 class CausalTask(nn.Module):
+    """The task of fine-tuning a pretrained causal model to predict the next token."""
+
     def __init__(self, settings: Causal, files: Files, fresh: bool) -> None:
         super().__init__()
         model = built("causal", settings, json.loads(files[ARCHITECTURE]), fresh)
@@ -40,54 +42,79 @@ class CausalTask(nn.Module):
 
 @dataclass(frozen=True)
 class Context:
+    """The tokens in the model's context window, and their key-value cache."""
+
     tokens: np.ndarray
     cache: Any = None
     device: torch.device | None = None
-    """Where the cache is. The network may have moved since."""
+    """The cache is on this device. The network may have moved since."""
 
 
 class CausalBackend:
-    """A context starts afresh at the same tokens however a text is handed over, so all verbs agree."""
+    """A `LanguageBackend` for a pretrained causal model.
+
+    The context restarts at the same tokens however the text is chunked, so all commands agree.
+    """
 
     def __init__(self, network: CausalNetwork, tokenizer: Tokenizer, machine: Machine | None) -> None:
-        self.network, self._seat = network, Seat(network, machine)
-        self._first, self._words = tokenizer.line_end, len(tokenizer.tokens)
+        self.network, self._placement = network, Seat(network, machine)
+        self._start_token, self._vocab_size = tokenizer.line_end, len(tokenizer.tokens)
         positions = getattr(network.model.config, "max_position_embeddings", None) or LONGEST_CONTEXT
-        self._length = min(LONGEST_CONTEXT, positions) if positions > 0 else LONGEST_CONTEXT
+        self._context_length = min(LONGEST_CONTEXT, positions) if positions > 0 else LONGEST_CONTEXT
 
     def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        with self._seat.predicting() as network:
-            read = self._read(network, tokens, state)
-            return _joined([(own[..., : self._words].exp().cpu(), *rest) for _, own, *rest in read])
-
-    def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        with self._seat.predicting() as network:
-            read, wanted = self._read(network, tokens, state), _beside(network, targets[..., None])
-            return _joined(
-                [(own.gather(2, wanted[:, span])[..., 0].cpu(), *rest) for span, own, *rest in read]
+        """Return probabilities [rows, time, vocabulary], the features and the new state."""
+        with self._placement.predicting() as network:
+            chunks = self._run_chunks(network, tokens, state)
+            return _concat_chunks(
+                [(log_probs[..., : self._vocab_size].exp().cpu(), *rest) for _, log_probs, *rest in chunks]
             )
 
-    def _read(
+    def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Return the targets' log-probabilities [rows, time], the features and the new state."""
+        with self._placement.predicting() as network:
+            chunks, target_ids = (
+                self._run_chunks(network, tokens, state),
+                _move_to_network(network, targets[..., None]),
+            )
+            return _concat_chunks(
+                [
+                    (log_probs.gather(2, target_ids[:, span])[..., 0].cpu(), *rest)
+                    for span, log_probs, *rest in chunks
+                ]
+            )
+
+    def _run_chunks(
         self, network: CausalNetwork, tokens: np.ndarray, context: Context | None
     ) -> Iterator[tuple[slice, Tensor, Tensor, Context]]:
+        """Yield each chunk's slice, log-probabilities, features and context. A full context is restarted."""
         rows, start, device = len(tokens), 0, device_of(network)
         context = context or Context(tokens[:, :0], None, device)
         while start < tokens.shape[1]:
-            if context.tokens.shape[1] >= self._length:
-                kept = context.tokens[:, self._length - int(KEPT_SHARE * self._length) :]
-                context = Context(np.c_[np.full(rows, self._first), kept])
-            known = context.tokens
-            cache = context.cache if context.device == device else network.cache_of(_beside(network, known))
-            span = slice(start, start + min(self._length - known.shape[1], max(1, SCORED_AT_ONCE // rows)))
-            log_chances, features, cache = network.read(_beside(network, tokens[:, span]), cache)
-            context, start = Context(np.c_[known, tokens[:, span]], cache, device), span.stop
-            yield span, log_chances, features.cpu(), context
+            if context.tokens.shape[1] >= self._context_length:
+                kept = context.tokens[:, self._context_length - int(KEPT_SHARE * self._context_length) :]
+                context = Context(np.c_[np.full(rows, self._start_token), kept])
+            past_tokens = context.tokens
+            cache = (
+                context.cache
+                if context.device == device
+                else network.cache_of(_move_to_network(network, past_tokens))
+            )
+            span = slice(
+                start,
+                start + min(self._context_length - past_tokens.shape[1], max(1, SCORED_AT_ONCE // rows)),
+            )
+            log_probs, features, cache = network.read(_move_to_network(network, tokens[:, span]), cache)
+            context, start = Context(np.c_[past_tokens, tokens[:, span]], cache, device), span.stop
+            yield span, log_probs, features.cpu(), context
 
 
-def _beside(network: CausalNetwork, ids: np.ndarray) -> Tensor:
+def _move_to_network(network: CausalNetwork, ids: np.ndarray) -> Tensor:
+    """Return the ids as a tensor on the network's device."""
     return torch.from_numpy(ids.astype(np.int64)).to(device_of(network))
 
 
-def _joined(parts: list[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray, Any]:
-    scores, features, contexts = zip(*parts, strict=True)
-    return torch.cat(scores, 1).numpy(), torch.cat(features, 1).numpy(), contexts[-1]
+def _concat_chunks(chunks: list[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Concatenate the chunks' outputs and features over time, and return them with the last context."""
+    outputs, features, contexts = zip(*chunks, strict=True)
+    return torch.cat(outputs, 1).numpy(), torch.cat(features, 1).numpy(), contexts[-1]

@@ -1,4 +1,4 @@
-"""The default model, and how long it is tuned."""
+"""The default pretrained causal model and its fine-tuning settings."""
 
 from paceline import notices
 from paceline.config import loading
@@ -14,7 +14,7 @@ from paceline.run.family import Plan
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 MAX_VALID_BYTES = 120_000
-"""It is scored before and after tuning, and each takes minutes on a CPU."""
+"""The validation text is scored before and after fine-tuning, which takes minutes each on a CPU."""
 TUNED_TOKENS = {"fast": 8_000, "balanced": 25_000, "best": 400_000}
 MOST_EPOCHS = {"fast": 1, "balanced": 3, "best": 4}
 LEAST_STEPS_APART = 20
@@ -23,26 +23,28 @@ ADAPTED_FROM = 256
 _MODEL = ("language", "model")
 
 
-def is_asked(stated: Stated, before: Values) -> bool:
-    model = stated.get(*_MODEL) or {}
-    return bool(stated.get("pretrained") or "name" in model) or "pretrained" in (
+def is_asked(user_config: Stated, start_settings: Values) -> bool:
+    """Return whether the user's config, or the run that it starts from, asks for a pretrained model."""
+    model = user_config.get(*_MODEL) or {}
+    return bool(user_config.get("pretrained") or "name" in model) or "pretrained" in (
         model.get("type"),
-        lookup(before, ("model", "type")),
+        lookup(start_settings, ("model", "type")),
     )
 
 
-def plan(dataset: TextDataset, defaults: Values, choices: list[str], before: Values) -> Plan:
-    stated, preset = dataset.stated, defaults["preset"]
-    _require_effect(stated, before)
-    model = (before.get("model") or {}) | (stated.get(*_MODEL) or {})
+def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_settings: Values) -> Plan:
+    """Choose the pretrained model, window and fine-tuning schedule, and apply the user's settings on top."""
+    user_config, preset = dataset.stated, defaults["preset"]
+    _reject_scratch_settings(user_config, start_settings)
+    model = (start_settings.get("model") or {}) | (user_config.get(*_MODEL) or {})
     try:
         card = card_of(model.get("name", MODEL), model.get("revision"))
         tokenizer = ModelPieces.of(card)
     except PacelineError as error:
         raise PacelineError(
-            f"{stated.place((*_MODEL, 'name') if 'name' in model else ('pretrained',))}: {error}"
+            f"{user_config.place((*_MODEL, 'name') if 'name' in model else ('pretrained',))}: {error}"
         ) from None
-    valid = merged(defaults, stated.values)["data"].get("valid")
+    valid = merged(defaults, user_config.values)["data"].get("valid")
     text = passages(dataset, valid, "pretrained")["train"]
     if "name" not in model and (language := foreign_language(next(text.blocks(), "").splitlines())):
         notices.warn(
@@ -50,19 +52,19 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], before: Val
             "another causal model with language.model.name."
         )
     tokens, positions = len(tokenize(text, tokenizer)), card.positions or 1 << 20
-    window = stated.get("language", "window") or max(2, min(256, positions, tokens // 16))
+    window = user_config.get("language", "window") or max(2, min(256, positions, tokens // 16))
     if window > positions:
         raise PacelineError(
-            f'{stated.place(("language", "window"))}: "{card.name}" reads at most {positions:,} tokens. '
+            f'{user_config.place(("language", "window"))}: "{card.name}" reads at most {positions:,} tokens. '
             "Lower language.window."
         )
     tune = model.get("tune") or ("adapters" if card.width >= ADAPTED_FROM else "all")
-    batch = stated.get("train", "batch_size") or max(1, min(2, tokens // window))
-    allowance = TUNED_TOKENS[preset] * max(1.0, 576 / card.width)
-    steps = max(1, round(min(allowance, MOST_EPOCHS[preset] * tokens) / (batch * window)))
-    chosen = {"type": "pretrained", "name": card.name, "revision": card.revision, "tune": tune}
-    shaped = {
-        "language": {"tokenizer": "pretrained", "window": window, "model": chosen},
+    batch = user_config.get("train", "batch_size") or max(1, min(2, tokens // window))
+    token_budget = TUNED_TOKENS[preset] * max(1.0, 576 / card.width)
+    steps = max(1, round(min(token_budget, MOST_EPOCHS[preset] * tokens) / (batch * window)))
+    model_defaults = {"type": "pretrained", "name": card.name, "revision": card.revision, "tune": tune}
+    size_defaults = {
+        "language": {"tokenizer": "pretrained", "window": window, "model": model_defaults},
         "train": {
             "steps": steps,
             "batch_size": batch,
@@ -79,30 +81,31 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], before: Val
     choices.append(
         f"Tuning {card.name} (language.model.name), with its own tokens (language.model.tune={tune})."
     )
-    return Plan(loading.resolve(merged(defaults, shaped), stated), choices)
+    return Plan(loading.resolve(merged(defaults, size_defaults), user_config), choices)
 
 
-def _require_effect(stated: Stated, before: Values) -> None:
-    if before and before["model"]["type"] != "pretrained":
+def _reject_scratch_settings(user_config: Stated, start_settings: Values) -> None:
+    """Raise an error if a setting or the warm start applies only to a model trained from scratch."""
+    if start_settings and start_settings["model"]["type"] != "pretrained":
         raise PacelineError(
-            f"{stated.place(('start_from', 'run'))}: that run began from scratch, so its weights do not fit "
-            "a pretrained model. Start from one or the other."
+            f"{user_config.place(('start_from', 'run'))}: that run began from scratch, so its weights "
+            "do not fit a pretrained model. Start from one or the other."
         )
-    plain, language = Language().plain(), stated.get("language") or {}
-    idle: list[tuple[str, ...]] = [("recipe",)] * bool(stated.get("recipe"))
-    idle += [("language", "tokenizer")] * (language.get("tokenizer", "pretrained") != "pretrained")
-    idle += [
+    defaults, language = Language().plain(), user_config.get("language") or {}
+    unused_keys: list[tuple[str, ...]] = [("recipe",)] * bool(user_config.get("recipe"))
+    unused_keys += [("language", "tokenizer")] * (language.get("tokenizer", "pretrained") != "pretrained")
+    unused_keys += [
         ("language", key)
         for key in ("vocabulary", "min_count", "sampled_words", "ngrams", "recent")
-        if language.get(key, plain[key]) != plain[key]
+        if language.get(key, defaults[key]) != defaults[key]
     ]
-    idle += [
+    unused_keys += [
         (*_MODEL, key)
         for key, value in (language.get("model") or {}).items()
         if key in Recurrent.model_fields and (key not in Causal.model_fields or value != "pretrained")
     ]
-    if idle:
+    if unused_keys:
         raise PacelineError(
-            f"{stated.place(idle[0])}: {dotted(idle[0])} is for a model from scratch, and has no effect on a "
-            "pretrained one. Leave out one or the other."
+            f"{user_config.place(unused_keys[0])}: {dotted(unused_keys[0])} is for a model from scratch, "
+            "and has no effect on a pretrained one. Leave out one or the other."
         )

@@ -1,4 +1,4 @@
-"""A pretrained model's own tokenizer."""
+"""The tokenizer that comes with a pretrained model."""
 
 import json
 from collections.abc import Callable
@@ -11,10 +11,12 @@ from paceline.data.subwords import SubwordTokenizer
 from paceline.errors import PacelineError
 from paceline.language.spelling import NATS_PER_RAW_BYTE
 
-_TRIAL = "Two  Spaces,\n\tand a Tab."
+_ROUND_TRIP_TEXT = "Two  Spaces,\n\tand a Tab."
 
 
 class ModelPieces:
+    """Adapts a pretrained model's tokenizer to the `Tokenizer` protocol."""
+
     kind = "bpe"
 
     def __init__(self, stored: Values) -> None:
@@ -24,29 +26,36 @@ class ModelPieces:
         self.line_end: int = stored["first"]
         self.unknown: int | None = stored["unknown"]
         self.unwritten = self._subwords.special_ids
-        self.keeps_characters = self._decoded([self.encode(_TRIAL).tolist()])[0].strip() == _TRIAL
-        # A text's first token loses its leading space, so each is spelled after another.
-        self._lead = self.encode("a").tolist()
-        lead, *spelled = self._decoded([self._lead, *([*self._lead, i] for i in range(self._subwords.size))])
-        self.tokens = [own.removeprefix(lead) for own in spelled]
+        self.keeps_characters = (
+            self._decode([self.encode(_ROUND_TRIP_TEXT).tolist()])[0].strip() == _ROUND_TRIP_TEXT
+        )
+        # A text's first token loses its leading space, so each is decoded after a prefix.
+        self._prefix_ids = self.encode("a").tolist()
+        prefix, *texts = self._decode(
+            [self._prefix_ids, *([*self._prefix_ids, i] for i in range(self._subwords.size))]
+        )
+        self.tokens = [text.removeprefix(prefix) for text in texts]
 
     @staticmethod
     def of(card: Card) -> "ModelPieces":
+        """Load a pretrained model's tokenizer, and find the token that starts a text."""
         loaded, config = card.tokenizer(), card.architecture
-        marks = (
+        boundary_ids = (
             loaded.bos_token_id,
             loaded.eos_token_id,
             config.get("bos_token_id"),
             config.get("eos_token_id"),
         )
-        if (first := next((i for i in marks if isinstance(i, int) and i < len(loaded)), None)) is None:
+        if (
+            start_token := next((i for i in boundary_ids if isinstance(i, int) and i < len(loaded)), None)
+        ) is None:
             raise PacelineError(
                 f'The pretrained model "{card.name}" has no token that starts or ends a text, so it is no '
                 "causal language model. Name one, or leave the name out for the default."
             )
-        unknown = None if loaded.unk_token_id in marks else loaded.unk_token_id
+        unknown = None if loaded.unk_token_id in boundary_ids else loaded.unk_token_id
         tokenizer = loaded.backend_tokenizer.to_str()
-        stored = {"kind": "pretrained", "tokenizer": tokenizer, "first": first, "unknown": unknown}
+        stored = {"kind": "pretrained", "tokenizer": tokenizer, "first": start_token, "unknown": unknown}
         return ModelPieces(stored | {"charges_unknown": True})
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
@@ -57,18 +66,19 @@ class ModelPieces:
         is_unknown = ids == self.unknown
         if not (self.charges_unknown and (count := int(is_unknown.sum()))):
             return np.zeros(len(ids))
-        known = self._decoded([ids[~is_unknown].tolist()])[0]
+        known = self._decode([ids[~is_unknown].tolist()])[0]
         lost = len("".join(text.split()).encode()) - len("".join(known.split()).encode())
         return is_unknown * (NATS_PER_RAW_BYTE * max(1.0, lost / count))
 
-    def writer(self, before: str = "") -> Callable[[int], str]:
-        step = self._subwords.decode_stream()  # a token may end inside a character
-        for token in self._lead if before else ():
-            step(token)
-        return step
+    def writer(self, prompt: str = "") -> Callable[[int], str]:
+        """Return a function that decodes ids one at a time, as a continuation of `prompt`."""
+        decode = self._subwords.decode_stream()  # a token may end inside a character
+        for token in self._prefix_ids if prompt else ():
+            decode(token)
+        return decode
 
     def to_json(self) -> str:
         return json.dumps(self._stored, ensure_ascii=False)
 
-    def _decoded(self, rows: list[list[int]]) -> list[str]:
+    def _decode(self, rows: list[list[int]]) -> list[str]:
         return self._subwords.decode(rows, skip_special_tokens=False)

@@ -1,1 +1,1 @@
-"""Operations that torch does slowly on a CPU. Each lies beside its plain twin."""
+"""Faster versions of operations that torch runs slowly on a CPU, each with a `plain_` reference version."""

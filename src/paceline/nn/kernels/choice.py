@@ -1,9 +1,12 @@
-"""The one choice between a kernel and its plain twin."""
+"""The choice between a custom kernel and its reference implementation."""
 
 import torch
 from torch import Tensor
 
 
-def is_fast(like: Tensor) -> bool:
-    """Torch's own operations are better on an accelerator, and are the only ones that an export can trace."""
-    return like.device.type == "cpu" and not torch.jit.is_tracing()
+def is_fast(tensor: Tensor) -> bool:
+    """Return whether to use the custom CPU kernels for this tensor.
+
+    Torch's own operations are faster on an accelerator, and are the only ones that an export can trace.
+    """
+    return tensor.device.type == "cpu" and not torch.jit.is_tracing()

@@ -1,4 +1,4 @@
-"""Dropout that draws four decisions from each random word, since torch's own is slow on a CPU."""
+"""Dropout that takes four mask entries from each 64-bit random number, since torch's is slow on a CPU."""
 
 import math
 from collections.abc import Sequence
@@ -13,62 +13,78 @@ from paceline.nn.kernels.choice import is_fast
 _LEVELS = 1 << 16
 
 
-def plain_keep_mask(shape: Sequence[int], share: float, like: Tensor) -> Tensor:
-    return like.new_empty(tuple(shape)).bernoulli_(1 - share).div_(1 - share)
+def plain_keep_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
+    """Compute `keep_mask` with standard torch operations."""
+    return like.new_empty(tuple(shape)).bernoulli_(1 - rate).div_(1 - rate)
 
 
-def keep_mask(shape: Sequence[int], share: float, like: Tensor) -> Tensor:
-    """Zeros for about `share` of the places, and elsewhere the value that makes the mean 1."""
+def keep_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
+    """Return a dropout mask: 0 with probability `rate`, and otherwise the value that makes the mean 1."""
     if not is_fast(like):
-        return plain_keep_mask(shape, share, like)
-    return _draws(shape).ge_(_dropped(share) - _LEVELS // 2).mul_(_scale(share)).to(like.dtype)
+        return plain_keep_mask(shape, rate, like)
+    return (
+        _draw_int16(shape)
+        .ge_(_count_dropped_levels(rate) - _LEVELS // 2)
+        .mul_(_compute_keep_scale(rate))
+        .to(like.dtype)
+    )
 
 
-def dropout(x: Tensor, share: float, training: bool, locked: bool = False) -> Tensor:
-    """With `locked`, one mask serves the whole first axis, which is time."""
-    if not training or not share:
+def dropout(x: Tensor, rate: float, training: bool, locked: bool = False) -> Tensor:
+    """Apply dropout. With `locked`, all time steps (the first axis) share one mask."""
+    if not training or not rate:
         return x
-    return x * keep_mask((1, *x.shape[1:]) if locked else x.shape, share, x)
+    return x * keep_mask((1, *x.shape[1:]) if locked else x.shape, rate, x)
 
 
-def plain_rectified(layer: nn.Linear, x: Tensor, share: float) -> Tensor:
-    return dropout(layer(x).relu_(), share, layer.training)
+def plain_rectified(layer: nn.Linear, x: Tensor, rate: float) -> Tensor:
+    """Compute `rectified` with standard torch operations."""
+    return dropout(layer(x).relu_(), rate, layer.training)
 
 
-def rectified(layer: nn.Linear, x: Tensor, share: float) -> Tensor:
-    """A layer, ReLU and dropout. The weights take dropout's scale, so the rest is one pass each way."""
-    if not (is_fast(x) and layer.training and share):
-        return plain_rectified(layer, x, share)
-    sums = F.linear(x.flatten(0, -2), layer.weight * _scale(share), layer.bias * _scale(share))
-    return _Rectified.apply(sums, share).view(*x.shape[:-1], -1)
+def rectified(layer: nn.Linear, x: Tensor, rate: float) -> Tensor:
+    """Apply a linear layer, ReLU and dropout.
+
+    Dropout's scale is folded into the weights, so the rest takes one pass forward and one backward.
+    """
+    if not (is_fast(x) and layer.training and rate):
+        return plain_rectified(layer, x, rate)
+    activations = F.linear(
+        x.flatten(0, -2), layer.weight * _compute_keep_scale(rate), layer.bias * _compute_keep_scale(rate)
+    )
+    return _ReluDropout.apply(activations, rate).view(*x.shape[:-1], -1)
 
 
-class _Rectified(torch.autograd.Function):
-    """ReLU's gradient kernel zeroes one tensor where another is low, which is what dropout does too."""
+class _ReluDropout(torch.autograd.Function):
+    """Applies ReLU and dropout in place. ReLU's gradient kernel does the thresholding for dropout too."""
 
     @staticmethod
-    def forward(ctx: Any, sums: Tensor, share: float) -> Tensor:
-        highest_dropped = _dropped(share) - _LEVELS // 2 - 1
-        torch.ops.aten.threshold_backward(sums, _draws(sums.shape), highest_dropped, grad_input=sums)
-        ctx.mark_dirty(sums.relu_())
-        ctx.save_for_backward(sums)
-        return sums
+    def forward(ctx: Any, activations: Tensor, rate: float) -> Tensor:
+        highest_dropped = _count_dropped_levels(rate) - _LEVELS // 2 - 1
+        torch.ops.aten.threshold_backward(
+            activations, _draw_int16(activations.shape), highest_dropped, grad_input=activations
+        )
+        ctx.mark_dirty(activations.relu_())
+        ctx.save_for_backward(activations)
+        return activations
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return torch.ops.aten.threshold_backward(gradient, ctx.saved_tensors[0], 0), None
 
 
-def _draws(shape: Sequence[int]) -> Tensor:
-    """Whole numbers round zero. A stored run resumes along these very draws, so they cannot change."""
+def _draw_int16(shape: Sequence[int]) -> Tensor:
+    """Return uniform 16-bit signed integers as floats. Resumed runs depend on this exact random sequence."""
     count = math.prod(shape)
-    words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    return words.view(torch.int16)[:count].view(tuple(shape)).float()
+    bits = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    return bits.view(torch.int16)[:count].view(tuple(shape)).float()
 
 
-def _dropped(share: float) -> int:
-    return min(round(share * _LEVELS), _LEVELS - 1)
+def _count_dropped_levels(rate: float) -> int:
+    """Return how many of the possible 16-bit values mean that an entry is dropped."""
+    return min(round(rate * _LEVELS), _LEVELS - 1)
 
 
-def _scale(share: float) -> float:
-    return _LEVELS / (_LEVELS - _dropped(share))
+def _compute_keep_scale(rate: float) -> float:
+    """Return the factor for kept entries that preserves the mean."""
+    return _LEVELS / (_LEVELS - _count_dropped_levels(rate))

@@ -1,4 +1,4 @@
-"""Batched products onto a few outputs, which BLAS does twice as fast with the short side first."""
+"""A batched matrix product with few outputs, which BLAS runs twice as fast with the short side first."""
 
 from typing import Any
 
@@ -9,18 +9,19 @@ from paceline.nn.kernels.choice import is_fast
 
 
 def plain_few_outputs(x: Tensor, weights: Tensor) -> Tensor:
+    """Compute `few_outputs` with standard torch operations."""
     return x @ weights.transpose(1, 2)
 
 
 def few_outputs(x: Tensor, weights: Tensor) -> Tensor:
-    """`x` is [members, rows, width] and `weights` is [members, outputs, width]."""
+    """Multiply `x` [submodels, rows, width] by the transpose of `weights` [submodels, outputs, width]."""
     if not is_fast(x) or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
         return plain_few_outputs(x, weights)
-    return _ShortFirst.apply(x, weights)
+    return _WeightsFirstMatmul.apply(x, weights)
 
 
-class _ShortFirst(torch.autograd.Function):
-    """Autograd alone would give the gradient of `x` transposed."""
+class _WeightsFirstMatmul(torch.autograd.Function):
+    """Multiplies with the weights on the left. Autograd alone would give `x` a transposed gradient."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weights: Tensor) -> Tensor:
@@ -30,5 +31,5 @@ class _ShortFirst(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         x, weights = ctx.saved_tensors
-        to_x = gradient * weights if weights.shape[1] == 1 else torch.bmm(gradient, weights)
-        return to_x, torch.bmm(gradient.mT, x)
+        grad_x = gradient * weights if weights.shape[1] == 1 else torch.bmm(gradient, weights)
+        return grad_x, torch.bmm(gradient.mT, x)

@@ -1,1 +1,1 @@
-"""The network of a model of rows, on torch."""
+"""The PyTorch network of a model that predicts from rows."""

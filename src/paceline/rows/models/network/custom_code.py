@@ -1,4 +1,4 @@
-"""Classes that a config names as `module:Class`."""
+"""Loading of user classes that a config names as `module:Class`."""
 
 import importlib
 import os
@@ -9,6 +9,7 @@ from paceline.errors import PacelineError
 
 
 def build_own(path: str, **arguments: Any) -> Any:
+    """Import the class named `module:Class`, also from the working folder, and call it with `arguments`."""
     module_name, _, name = path.partition(":")
     sys.path.append(os.getcwd())  # as `python script.py` would find it; the command's own path does not
     try:

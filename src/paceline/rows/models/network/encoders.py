@@ -1,6 +1,6 @@
-"""Which network reads each kind of input.
+"""Builders for the encoder of each kind of input.
 
-An encoder has a `width`, takes its column's arrays, and gives a dict with the `vector` and any attention.
+An encoder has a `width`, takes its column's arrays, and returns a dict with the `vector` and any attention.
 """
 
 from collections.abc import Callable
@@ -24,13 +24,14 @@ from paceline.rows.models.network.pretrained import Origin, image_backbone, text
 
 
 def build_encoder(settings: inputs.Input, codecs: list[Any], origin: Origin, writes: bool) -> nn.Module:
-    """With `writes`, its model's decoder serves a text head."""
+    """Build an input's encoder. With `writes`, its pretrained model's decoder serves a text head."""
     if writes:
         return text_backbone(settings.encoder, codecs[1], origin, writes)  # type: ignore[union-attr,arg-type]
     return ENCODERS[settings.type](settings, codecs, origin)
 
 
 def start_from_vectors(table: nn.Embedding, location: str, vocabulary: list[str]) -> None:
+    """Initialize an embedding from a file of word vectors, for the words that the file has."""
     ids, vectors = read_vectors(location, vocabulary)
     if vectors.shape[1] != table.embedding_dim:
         raise PacelineError(
@@ -42,38 +43,40 @@ def start_from_vectors(table: nn.Embedding, location: str, vocabulary: list[str]
 
 
 class Own(nn.Module):
-    """A user's encoder, which takes one tensor and gives [rows, width]."""
+    """Wraps a user's encoder, which takes one tensor and returns [rows, width]."""
 
-    def __init__(self, settings: encoders.Custom, part: str, example: Tensor, **facts: int) -> None:
+    def __init__(self, settings: encoders.Custom, part: str, example: Tensor, **sizes: int) -> None:
         super().__init__()
-        self.module, self.part = build_own(settings.type, **facts, **settings.arguments), part
-        self.width = _width_of(self.module, example, settings.type)
+        self.module, self.part = build_own(settings.type, **sizes, **settings.arguments), part
+        self.width = _infer_width(self.module, example, settings.type)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         x = inputs[self.part]
         return {"vector": self.module(x if x.is_floating_point() else x.long())}
 
 
-def _vector_encoder(settings: inputs.VectorInput, codecs: list[Any], origin: Origin) -> nn.Module:
-    width, own = len(codecs[0].means), settings.encoder
-    return Own(own, "vector", torch.zeros(2, width), width=width) if own else Passed(width)
+def _build_vector_encoder(settings: inputs.VectorInput, codecs: list[Any], origin: Origin) -> nn.Module:
+    width, custom = len(codecs[0].means), settings.encoder
+    return Own(custom, "vector", torch.zeros(2, width), width=width) if custom else Passed(width)
 
 
-def _text_input(settings: inputs.TextInput, codecs: list[Any], origin: Origin) -> nn.Module:
-    return _text_encoder(settings.encoder, codecs, origin)
+def _build_text_input(settings: inputs.TextInput, codecs: list[Any], origin: Origin) -> nn.Module:
+    return _build_text_encoder(settings.encoder, codecs, origin)
 
 
-def _text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], origin: Origin) -> Any:
+def _build_text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], origin: Origin) -> Any:
     match encoder:
         case encoders.Ngrams():
             return NgramEncoder(len(codecs[0].hashes), encoder.width, encoder.dropout, encoder.rate)
         case encoders.Lstm():
-            return LstmEncoder(_word_vectors(encoder, codecs[0], origin), encoder.hidden, encoder.layers)
+            return LstmEncoder(
+                _build_word_embedding(encoder, codecs[0], origin), encoder.hidden, encoder.layers
+            )
         case encoders.Hybrid():
-            ngrams = _text_encoder(encoder.ngrams, codecs[:1], origin)
-            return HybridEncoder(ngrams, _text_encoder(encoder.lstm, codecs[1:], origin))
+            ngrams = _build_text_encoder(encoder.ngrams, codecs[:1], origin)
+            return HybridEncoder(ngrams, _build_text_encoder(encoder.lstm, codecs[1:], origin))
         case encoders.Hierarchical():
-            words = _word_vectors(encoder, codecs[0], origin)
+            words = _build_word_embedding(encoder, codecs[0], origin)
             return HierarchicalEncoder(words, encoder.hidden, encoder.pooling == "attention")
         case encoders.PretrainedText():
             return text_backbone(encoder, codecs[1], origin, writes=False)
@@ -81,7 +84,7 @@ def _text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], origin: Orig
             return Own(encoder, "words", torch.ones(2, 8, dtype=torch.long), words=len(codecs[0].vocabulary))
 
 
-def _image_encoder(settings: inputs.ImageInput, codecs: list[Any], origin: Origin) -> ImageEncoder:
+def _build_image_encoder(settings: inputs.ImageInput, codecs: list[Any], origin: Origin) -> ImageEncoder:
     shape, encoder = (*settings.height_and_width, settings.channels), settings.encoder
     network: Any
     match encoder:
@@ -100,13 +103,13 @@ def _image_encoder(settings: inputs.ImageInput, codecs: list[Any], origin: Origi
         width = network.width
     else:
         example = torch.zeros(1, len(codecs[0].means), *shape[:2])
-        width = _width_of(network, example, getattr(encoder, "name", encoder.type))
+        width = _infer_width(network, example, getattr(encoder, "name", encoder.type))
     return ImageEncoder(
         network, width, codecs[0].means, codecs[0].spreads, Augmentation(**settings.augment.plain())
     )
 
 
-def _word_vectors(encoder: encoders.WordEncoder, codec: Any, origin: Origin) -> WordVectors:
+def _build_word_embedding(encoder: encoders.WordEncoder, codec: Any, origin: Origin) -> WordVectors:
     words = WordVectors(
         len(codec.vocabulary),
         encoder.embedding,
@@ -120,7 +123,8 @@ def _word_vectors(encoder: encoders.WordEncoder, codec: Any, origin: Origin) -> 
     return words
 
 
-def _width_of(module: Any, example: Tensor, name: str) -> int:
+def _infer_width(module: Any, example: Tensor, name: str) -> int:
+    """Return an encoder's output width, found by running it on an example."""
     if not isinstance(module, nn.Module):
         raise PacelineError(f'"{name}" is not an nn.Module. Make it one.')
     try:
@@ -140,12 +144,12 @@ def _width_of(module: Any, example: Tensor, name: str) -> int:
 
 
 ENCODERS: dict[str, Callable[[Any, list[Any], Origin], nn.Module]] = {
-    "vector": _vector_encoder,
-    "text": _text_input,
-    "document": _text_input,
-    "image": _image_encoder,
+    "vector": _build_vector_encoder,
+    "text": _build_text_input,
+    "document": _build_text_input,
+    "image": _build_image_encoder,
 }
-"""By an input's type."""
+"""This maps an input's type to the function that builds its encoder."""
 BLOCKS: dict[str, Callable[[list[Any], inputs.Trunk], nn.Module]] = {
     "numbers": lambda codecs, trunk: NumberEncoder(
         sum(len(codec.scales) for codec in codecs), trunk.number_bins, trunk.column_width

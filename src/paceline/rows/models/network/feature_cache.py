@@ -1,4 +1,4 @@
-"""Running a frozen pretrained encoder over each row once, instead of in every epoch."""
+"""A cache of frozen pretrained features, so that the encoder runs once per row, not in every epoch."""
 
 import contextlib
 import time
@@ -26,44 +26,46 @@ BLOCK_ROWS = 4096
 BATCH_TOKENS, PICTURE_TOKENS = 2048, 128
 ROUNDED_FROM, TRIAL_ROWS = 2000, 32
 MOST_NOISE = 0.04
-"""That 8 bits may add to the features, as a share of their variance. Outliers in a model add more."""
+"""Int8 may add this fraction of the features' variance as noise. Models with outliers add more."""
 TELL_EVERY_SECONDS = 20
 
 
 def with_features(
     prepared: PreparedRows, model: SupervisedTask, hardware: Hardware, but: list[str]
 ) -> PreparedRows:
-    """In the result, each input that a frozen encoder reads has `features` too."""
+    """Return the data with cached `features` for each frozen encoder's input, except those in `but`."""
     for name, settings in prepared.config.inputs.items():
         encoder = getattr(settings, "encoder", None)
         if (_is_frozen(encoder) or getattr(encoder, "blended", False)) and name not in but:
-            layout, network = prepared.layout.only([name]), model.encoder_of[name]
+            preprocessor, network = prepared.layout.only([name]), model.encoder_of[name]
             network = getattr(network, "frozen", network)
             identity = [weights.digest(network), getattr(encoder, "pooling", None)]
-            # What `evaluate` can be given again is read as it will be read then.
-            may_round = (
-                _is_frozen(encoder) and getattr(encoder, "blended", False) and _is_worth_rounding(prepared)
+            # Only training rows are quantized, so that `evaluate` gives the same results on the others.
+            may_quantize = (
+                _is_frozen(encoder) and getattr(encoder, "blended", False) and _is_worth_quantizing(prepared)
             )
             encoded = {
-                table: _read(own, layout, network, identity, hardware, may_round and table == "train")
-                for table, own in prepared.encoded.items()
+                table: _add_features(
+                    table_data, preprocessor, network, identity, hardware, may_quantize and table == "train"
+                )
+                for table, table_data in prepared.encoded.items()
             }
             prepared = replace(prepared, encoded=encoded)
     return prepared
 
 
 def for_network(prepared: PreparedRows) -> Arrays:
-    """The training arrays, without those that were only there to make features of."""
+    """Return the training arrays, without those that cached features replace."""
     arrays, inputs = prepared.arrays("train"), prepared.config.inputs.items()
-    read = {
+    cached_inputs = {
         name
-        for name, own in inputs
-        if f"{name}/features" in arrays and _is_frozen(getattr(own, "encoder", None))
+        for name, settings in inputs
+        if f"{name}/features" in arrays and _is_frozen(getattr(settings, "encoder", None))
     }
     return {
-        key: own
-        for key, own in arrays.items()
-        if key.rpartition("/")[0] not in read or key.endswith("/features")
+        key: array
+        for key, array in arrays.items()
+        if key.rpartition("/")[0] not in cached_inputs or key.endswith("/features")
     }
 
 
@@ -71,57 +73,64 @@ def _is_frozen(encoder: object) -> bool:
     return isinstance(encoder, Pretrained) and encoder.tune == "none"
 
 
-def _is_worth_rounding(prepared: PreparedRows) -> bool:
+def _is_worth_quantizing(prepared: PreparedRows) -> bool:
+    """Return whether the precision setting allows int8, and there are enough rows for it to pay."""
     return prepared.config.machine.precision == "auto" and len(prepared.splits["train"].rows) >= ROUNDED_FROM
 
 
-def _read(
+def _add_features(
     encoded: Encoded,
-    layout: Layout,
+    preprocessor: Layout,
     encoder: nn.Module,
     identity: list[str | None],
     hardware: Hardware,
-    may_round: bool,
+    may_quantize: bool,
 ) -> Encoded:
-    ((name, (codec, *_)),) = layout.inputs.items()
+    """Return `encoded` with one input's features added, from the cache or by running the encoder."""
+    ((name, (codec, *_)),) = preprocessor.inputs.items()
     arrays, rows = of_column(encoded.arrays, name), len(encoded.usable)
 
-    def features(listed: np.ndarray) -> np.ndarray:
-        batch = pytree.to_device(pytree.as_tensors(codec.collate(arrays, listed)), devices.device_of(encoder))
+    def encode_rows(row_ids: np.ndarray) -> np.ndarray:
+        batch = pytree.to_device(
+            pytree.as_tensors(codec.collate(arrays, row_ids)), devices.device_of(encoder)
+        )
         with evaluating(encoder):
             return encoder(batch)["vector"].float().cpu().numpy()
 
-    def survives_rounding() -> bool:
+    def tolerates_int8() -> bool:
+        """Return whether int8 adds little enough noise to the features of a sample of rows."""
         sample = np.linspace(0, rows - 1, TRIAL_ROWS).astype(np.int64)
-        exact = features(sample)
+        exact = encode_rows(sample)
         with in_eight_bits(encoder):
-            return bool(0 < np.square(features(sample) - exact).mean() <= MOST_NOISE * exact.var(0).mean())
+            return bool(0 < np.square(encode_rows(sample) - exact).mean() <= MOST_NOISE * exact.var(0).mean())
 
     def compute() -> Iterator[Arrays]:
         encoder.to(device := hardware.for_heavy_work())
-        told, rounds = time.monotonic(), may_round and has_eight_bits(device) and survives_rounding()
+        last_report, use_int8 = time.monotonic(), may_quantize and has_eight_bits(device) and tolerates_int8()
         notices.inform(
             f'Reading {rows:,} rows of "{name}" with its pretrained encoder on {device}'
-            f"{' in 8 bits (machine.precision)' * rounds}, to be cached."
+            f"{' in 8 bits (machine.precision)' * use_int8}, to be cached."
         )
-        with in_eight_bits(encoder) if rounds else contextlib.nullcontext():
+        with in_eight_bits(encoder) if use_int8 else contextlib.nullcontext():
             for start in range(0, rows, BLOCK_ROWS):
-                block = layout.by_length(encoded.arrays, np.arange(start, min(rows, start + BLOCK_ROWS)))
-                parts = []
-                for batch in _batches(block, arrays.get("words")):
-                    parts.append(features(batch))
-                    if time.monotonic() - told > TELL_EVERY_SECONDS:
-                        told = time.monotonic()
-                        notices.inform(f"  {start + sum(map(len, parts)):,} of {rows:,}")
-                yield {"features": np.concatenate(parts)[np.argsort(block)]}
+                block = preprocessor.by_length(
+                    encoded.arrays, np.arange(start, min(rows, start + BLOCK_ROWS))
+                )
+                chunks = []
+                for batch in _split_batches(block, arrays.get("words")):
+                    chunks.append(encode_rows(batch))
+                    if time.monotonic() - last_report > TELL_EVERY_SECONDS:
+                        last_report = time.monotonic()
+                        notices.inform(f"  {start + sum(map(len, chunks)):,} of {rows:,}")
+                yield {"features": np.concatenate(chunks)[np.argsort(block)]}
         encoder.cpu()  # where the model trains must not depend on whether this was cached
 
-    key = key_of("features", encoded.keys[name], name, *identity, *["rounded"] * may_round)
+    key = key_of("features", encoded.keys[name], name, *identity, *["rounded"] * may_quantize)
     return replace(encoded, arrays=encoded.arrays | {f"{name}/features": cached(key, compute)["features"]})
 
 
-def _batches(rows: np.ndarray, words: object) -> Iterator[np.ndarray]:
-    """Each is about as much as stays in the processor's cache."""
+def _split_batches(rows: np.ndarray, words: object) -> Iterator[np.ndarray]:
+    """Split the rows into batches that are about as large as fits in the CPU cache."""
     lengths = (
         words.offsets[rows + 1] - words.offsets[rows]
         if isinstance(words, Ragged)

@@ -1,4 +1,4 @@
-"""A text head's tuned encoder-decoder, as a folder for transformers."""
+"""Export of a text head's fine-tuned encoder-decoder in the transformers format."""
 
 from typing import Any
 
@@ -12,13 +12,14 @@ from paceline.run.saved import SavedModel
 
 
 def save_generator(saved: SavedModel, folder: str) -> None:
-    layout = Layout.from_files(saved.files)
+    """Save the first pretrained text head's model and tokenizer to a folder that transformers can load."""
+    preprocessor = Layout.from_files(saved.files)
     head, source = next(iter(pretrained_sources(saved.config().heads).items()))
-    if others := [name for name in layout.heads if name != head]:
+    if others := [name for name in preprocessor.heads if name != head]:
         notices.warn(f'The folder only writes "{head}". For {quoted(others)}, use the run itself.')
-    task: Any = open_network(saved, layout).task
-    task = task.copies[-1] if hasattr(task, "copies") else task  # of folds, the refit is delivered
-    subwords: Any = layout.inputs[source][0]
+    task: Any = open_network(saved, preprocessor).task
+    task = task.copies[-1] if hasattr(task, "copies") else task  # with cross-validation, use the refit
+    subwords: Any = preprocessor.inputs[source][0]
     save_folder(
         task.encoder_of[source].model,
         subwords.exported_tokenizer(),

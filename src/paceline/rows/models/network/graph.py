@@ -1,4 +1,4 @@
-"""The network of a model of rows, to be traced."""
+"""The network in the form that the ONNX exporter traces."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,11 +15,13 @@ from paceline.run.graph import CHECKED_SHAPES, TRACED_SHAPE, Comparison, Graph
 
 
 class RowGraph(Graph):
-    def __init__(self, network: TorchRows, layout: Layout) -> None:
+    """Wraps the network so that it takes and returns tuples of tensors."""
+
+    def __init__(self, network: TorchRows, preprocessor: Layout) -> None:
         super().__init__()
-        self.task, self._network, self._layout = network.task, network, layout
-        self._tokenized = [name for name, codec in layout.codecs() if isinstance(codec, Subwords)]
-        batch = self._batch(TRACED_SHAPE)
+        self.task, self._network, self._preprocessor = network.task, network, preprocessor
+        self._tokenized = [name for name, codec in preprocessor.codecs() if isinstance(codec, Subwords)]
+        batch = self._make_batch(TRACED_SHAPE)
         self.example, self.outputs = with_token_ids(batch, self._tokenized), list(network(batch))
 
     def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
@@ -32,13 +34,18 @@ class RowGraph(Graph):
         return tuple(outputs[name] for name in self.outputs)
 
     def free_axes(self, port: str) -> list[str]:
+        """Return the names of the dynamic axes of a graph's input or output."""
         name, _, part = port.rpartition("/")
-        return self._layout.free_axes(f"{name}/words" if part in ("input_ids", "attention_mask") else port)
+        return self._preprocessor.free_axes(
+            f"{name}/words" if part in ("input_ids", "attention_mask") else port
+        )
 
     def compared(self, session: Any) -> Iterator[Comparison]:
+        """Yield PyTorch's and ONNX Runtime's outputs for random batches of several shapes."""
         for shape in CHECKED_SHAPES:
-            batch = self._batch(shape)
-            yield shape, self._network(batch), OnnxRows(session, self._layout)(batch)
+            batch = self._make_batch(shape)
+            yield shape, self._network(batch), OnnxRows(session, self._preprocessor)(batch)
 
-    def _batch(self, shape: tuple[int, int]) -> Dense:
-        return self._layout.probe(Probe(np.random.default_rng(shape), *shape))
+    def _make_batch(self, shape: tuple[int, int]) -> Dense:
+        """Return a reproducible random batch of this shape."""
+        return self._preprocessor.probe(Probe(np.random.default_rng(shape), *shape))

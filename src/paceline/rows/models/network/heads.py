@@ -1,6 +1,6 @@
-"""Each kind of head: its layer and its training loss.
+"""The output layer and the training loss of each kind of head.
 
-A head takes the trunk's [members, rows, width] and its column's arrays.
+A head takes the trunk's output [submodels, rows, width] and its column's arrays.
 """
 
 from collections.abc import Callable
@@ -30,40 +30,40 @@ Tensors = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Socket:
-    """What a head is built on."""
+    """Describes the rest of the network to a head that is being built."""
 
     width: int
     members: int
     has_two_views: bool
     fresh: bool
-    """False if stored weights will follow."""
+    """This is false if saved weights will be loaded next."""
     training: bool
     encoders: dict[str, Any]
-    """By input."""
+    """This maps each input's name to its encoder."""
     sources: dict[str, str]
-    """For each head that a pretrained decoder writes: the input whose model has that."""
+    """This maps each head with a pretrained decoder to the input whose model has that decoder."""
 
 
-def build_head(name: str, settings: heads.Head, codec: Any, socket: Socket) -> Any:
-    return NETWORKS[settings.type](name, settings, codec, socket)
+def build_head(name: str, settings: heads.Head, codec: Any, context: Socket) -> Any:
+    return NETWORKS[settings.type](name, settings, codec, context)
 
 
 class ScoreLayer(nn.Module):
-    """One layer that gives a row's scores. Each kind of head adds its loss."""
+    """The base of heads that compute logits with one layer. Each subclass adds its loss."""
 
     class_weights: Tensor | None
 
-    def __init__(self, name: str, settings: Any, codec: Any, socket: Socket) -> None:
+    def __init__(self, name: str, settings: Any, codec: Any, context: Socket) -> None:
         super().__init__()
-        self.settings, self.has_two_views = settings, socket.has_two_views
-        width, outputs = socket.width, codec.width()
+        self.settings, self.has_two_views = settings, context.has_two_views
+        width, outputs = context.width, codec.width()
         self.layer: nn.Module
         if isinstance(settings.layer, Custom):
             self.layer = build_own(
                 settings.layer.type, inputs=width, outputs=outputs, **settings.layer.arguments
             )
         elif settings.layer == "linear":
-            self.layer = MemberLinear(socket.members, width, outputs)
+            self.layer = MemberLinear(context.members, width, outputs)
         elif width == outputs:
             self.layer = nn.Identity()
         else:
@@ -72,42 +72,46 @@ class ScoreLayer(nn.Module):
                 f"{outputs} scores, but it gives {width} numbers. Give the head a layer, "
                 "or end the trunk at that width."
             )
-        # In a list, so that a loss that is a module adds nothing to the weights that predicting needs.
-        self._own_loss: list[Callable[[Tensor, Tensor], Tensor]] = []
-        if socket.training and ":" in settings.loss:
-            self._own_loss.append(build_own(settings.loss))
+        # It is in a list, so that a loss that is a module adds nothing to the saved weights.
+        self._custom_loss: list[Callable[[Tensor, Tensor], Tensor]] = []
+        if context.training and ":" in settings.loss:
+            self._custom_loss.append(build_own(settings.loss))
         weights = codec.class_weights(settings) if codec.class_names() else None
         self.register_buffer(
             "class_weights", None if weights is None else torch.from_numpy(weights), persistent=False
         )
 
     def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
-        scores = self._scores(x)
+        """Return the submodels' mean logits and, with two views, half of the difference between the views."""
+        logits = self._compute_logits(x)
         if not self.has_two_views:
-            return {"scores": scores.mean(0)}
-        # Members take the views in turn. Validation decides how far to lean towards the second.
-        return {"scores": scores.mean(0), "contrast": (scores[1::2] - scores[0::2]).mean(0) / 2}
+            return {"scores": logits.mean(0)}
+        # Submodels alternate between the views. Validation decides how far to lean towards the second.
+        return {"scores": logits.mean(0), "contrast": (logits[1::2] - logits[0::2]).mean(0) / 2}
 
     def losses(self, x: Tensor, arrays: Tensors) -> Tensor:
-        """Each row's loss, averaged over the members."""
-        scores, labels = self._scores(x), arrays["labels"]
-        members = len(scores)
-        if members > 1:
-            labels = labels.expand(members, *labels.shape).flatten(0, 1)
-        losses = self.row_losses(scores.flatten(0, 1), labels)
-        return losses.view(members, -1).mean(0) if members > 1 else losses
+        """Return each row's loss, averaged over the submodels."""
+        logits, labels = self._compute_logits(x), arrays["labels"]
+        submodels = len(logits)
+        if submodels > 1:
+            labels = labels.expand(submodels, *labels.shape).flatten(0, 1)
+        losses = self.row_losses(logits.flatten(0, 1), labels)
+        return losses.view(submodels, -1).mean(0) if submodels > 1 else losses
 
-    def _scores(self, x: Tensor) -> Tensor:
+    def _compute_logits(self, x: Tensor) -> Tensor:
+        """Return float32 logits of shape [submodels, rows, outputs]."""
         if isinstance(self.layer, MemberLinear):
             return self.layer(x).float()
         return self.layer(x.flatten(0, 1)).float().unflatten(0, (x.shape[0], -1))
 
-    def row_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Return one loss for each row of logits."""
         raise NotImplementedError
 
-    def own_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
-        losses = self._own_loss[0](scores, labels)
-        if getattr(losses, "shape", None) != (len(scores),):
+    def own_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Apply the user's loss function, and check that it returns one loss for each row."""
+        losses = self._custom_loss[0](logits, labels)
+        if getattr(losses, "shape", None) != (len(logits),):
             raise PacelineError(
                 f'The loss "{self.settings.loss}" must return one number for each row. Do not reduce it.'
             )
@@ -115,53 +119,57 @@ class ScoreLayer(nn.Module):
 
 
 class CategoryLayer(ScoreLayer):
-    def row_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
-        loss, smoothing, classes = self.settings.loss, self.settings.smoothing, scores.shape[1]
-        if self._own_loss:
-            losses = self.own_losses(scores, labels)
+    def row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        loss, smoothing, classes = self.settings.loss, self.settings.smoothing, logits.shape[1]
+        if self._custom_loss:
+            losses = self.own_losses(logits, labels)
         elif loss == "cross_entropy":
-            losses = F.cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
+            losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
         else:
-            wanted = F.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
-            losses = _distance(scores, wanted, loss).mean(1)
+            targets = F.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
+            losses = _compute_error(logits, targets, loss).mean(1)
         return losses if self.class_weights is None else losses * self.class_weights[labels]
 
 
 class MultilabelLayer(ScoreLayer):
-    def __init__(self, name: str, settings: heads.MultilabelHead, codec: MultiLabels, socket: Socket) -> None:
-        super().__init__(name, settings, codec, socket)
+    def __init__(
+        self, name: str, settings: heads.MultilabelHead, codec: MultiLabels, context: Socket
+    ) -> None:
+        super().__init__(name, settings, codec, context)
         if isinstance(
             self.layer, MemberLinear
         ):  # most labels are rare, which should not take an epoch to learn
-            shares = (np.array(codec.counts) + 1) / (codec.labelled_rows + 2)
-            self.layer.bias.data.copy_(torch.logit(torch.from_numpy(shares), 1e-4))
+            label_rates = (np.array(codec.counts) + 1) / (codec.labelled_rows + 2)
+            self.layer.bias.data.copy_(torch.logit(torch.from_numpy(label_rates), 1e-4))
 
-    def row_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         loss, smoothing, weights = self.settings.loss, self.settings.smoothing, self.class_weights
-        if self._own_loss:
-            return self.own_losses(scores, labels)
-        wanted = labels * (1 - smoothing) + smoothing / 2 if smoothing else labels
+        if self._custom_loss:
+            return self.own_losses(logits, labels)
+        targets = labels * (1 - smoothing) + smoothing / 2 if smoothing else labels
         if loss == "cross_entropy":
             return F.binary_cross_entropy_with_logits(
-                scores, wanted, reduction="none", pos_weight=weights
+                logits, targets, reduction="none", pos_weight=weights
             ).sum(1)
-        distances = _distance(scores, wanted, loss)
+        distances = _compute_error(logits, targets, loss)
         return (distances if weights is None else distances * (1 + (weights - 1) * labels)).mean(1)
 
 
 class NumberLayer(ScoreLayer):
-    def row_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
-        if self._own_loss:
-            return self.own_losses(scores[:, 0], labels)
-        return _distance(scores[:, 0], labels, self.settings.loss)
+    def row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self._custom_loss:
+            return self.own_losses(logits[:, 0], labels)
+        return _compute_error(logits[:, 0], labels, self.settings.loss)
 
 
 class TextDecoder(nn.Module):
-    def __init__(self, name: str, settings: heads.TextHead, codec: Titles, socket: Socket) -> None:
+    """A text head that trains a pointer-generator decoder from scratch."""
+
+    def __init__(self, name: str, settings: heads.TextHead, codec: Titles, context: Socket) -> None:
         super().__init__()
         self.beams, self.typical_words = settings.beams, codec.typical_words
         self.decoder = Decoder(
-            socket.width,
+            context.width,
             len(codec.vocabulary),
             len(codec.spellings),
             settings.embedding,
@@ -171,7 +179,7 @@ class TextDecoder(nn.Module):
             codec.repeats,
             codec.stutters,
         )
-        if socket.fresh and settings.vectors:
+        if context.fresh and settings.vectors:
             start_from_vectors(self.decoder.words, settings.vectors, codec.vocabulary)
 
     def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
@@ -182,47 +190,53 @@ class TextDecoder(nn.Module):
         )
 
     def losses(self, x: Tensor, arrays: Tensors) -> Tensor:
-        """Every word weighs the same, and a row of typical length weighs like a class label."""
+        """Return each row's loss. All words weigh the same, and a typical row weighs like a class label."""
         source, state = self.decoder.read(x.mean(0), arrays["source"], arrays["slots"])
         return self.decoder.nats(source, state, arrays["labels"]) / self.typical_words
 
 
 class PretrainedDecoder(nn.Module):
-    def __init__(self, name: str, settings: heads.TextHead, codec: Generated, socket: Socket) -> None:
+    """A text head that uses the decoder of its input's pretrained model."""
+
+    def __init__(self, name: str, settings: heads.TextHead, codec: Generated, context: Socket) -> None:
         super().__init__()
-        source, self.typical_tokens = socket.sources[name], codec.typical_tokens
-        place = [head for head, own in socket.sources.items() if own == source].index(name)
-        self.writer = Writer(socket.encoders[source].model, place, codec.decoding(settings.beams))
-        self._most_agreed = codec.most_agreed
+        source, self.typical_tokens = context.sources[name], codec.typical_tokens
+        index = [head for head, head_source in context.sources.items() if head_source == source].index(name)
+        self.writer = Writer(context.encoders[source].model, index, codec.decoding(settings.beams))
+        self._choose_beam = codec.most_agreed
 
     def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
         source = arrays["states"], arrays["real"]
-        scored = {"nats": self.writer.nats(*source, arrays["labels"])} if "labels" in arrays else {}
-        return {"written": self._written(*source)} | scored
+        losses = {"nats": self.writer.nats(*source, arrays["labels"])} if "labels" in arrays else {}
+        return {"written": self._generate(*source)} | losses
 
-    def _written(self, states: Tensor, real: Tensor) -> Tensor:
-        if (beams := self.writer.write(states, real)).shape[1] == 1:
+    def _generate(self, states: Tensor, mask: Tensor) -> Tensor:
+        """Generate each row's text. Of several beams, choose the one that agrees most with the others."""
+        if (beams := self.writer.write(states, mask)).shape[1] == 1:
             return beams[:, 0]
-        surprises, beams = self.writer.surprises(states, real, beams).cpu(), beams.cpu()
-        pairs = zip(beams, surprises.numpy(), strict=True)
-        return torch.stack([own[self._most_agreed(own.numpy(), surprise)] for own, surprise in pairs])
+        beam_losses, beams = self.writer.surprises(states, mask, beams).cpu(), beams.cpu()
+        pairs = zip(beams, beam_losses.numpy(), strict=True)
+        return torch.stack(
+            [row_beams[self._choose_beam(row_beams.numpy(), losses)] for row_beams, losses in pairs]
+        )
 
     def losses(self, x: Tensor, arrays: Tensors) -> Tensor:
         return self.writer.nats(arrays["states"], arrays["real"], arrays["labels"]) / self.typical_tokens
 
 
-def _text_head(name: str, settings: heads.TextHead, codec: Any, socket: Socket) -> nn.Module:
-    return (PretrainedDecoder if name in socket.sources else TextDecoder)(name, settings, codec, socket)
+def _build_text_head(name: str, settings: heads.TextHead, codec: Any, context: Socket) -> nn.Module:
+    return (PretrainedDecoder if name in context.sources else TextDecoder)(name, settings, codec, context)
 
 
-def _distance(scores: Tensor, wanted: Tensor, loss: str) -> Tensor:
-    return (scores - wanted).abs() if loss == "l1" else (scores - wanted).square()
+def _compute_error(logits: Tensor, targets: Tensor, loss: str) -> Tensor:
+    """Return the elementwise absolute error for "l1", and otherwise the squared error."""
+    return (logits - targets).abs() if loss == "l1" else (logits - targets).square()
 
 
 NETWORKS: dict[str, Callable[[str, Any, Any, Socket], nn.Module]] = {
     "category": CategoryLayer,
     "multilabel": MultilabelLayer,
     "number": NumberLayer,
-    "text": _text_head,
+    "text": _build_text_head,
 }
-"""By a head's type."""
+"""This maps a head's type to the function that builds its module."""

@@ -1,4 +1,4 @@
-"""An exported network as a predictor. No torch."""
+"""Prediction with an exported network on ONNX Runtime, without torch."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -25,30 +25,38 @@ def with_token_ids(batch: Dense, columns: Iterable[str]) -> Dense:
 
 
 class OnnxRows:
-    def __init__(self, session: Any, layout: Layout) -> None:
+    """Runs an ONNX session on batches of encoded rows."""
+
+    def __init__(self, session: Any, preprocessor: Layout) -> None:
         self._session = session
         self._types = {port.name: _TYPES[port.type] for port in session.get_inputs()}
-        self._tokenized = [name for name in layout.inputs if f"{name}/input_ids" in self._types]
+        self._tokenized = [name for name in preprocessor.inputs if f"{name}/input_ids" in self._types]
         for name in self._tokenized:
             self._types[f"{name}/words"] = self._types.pop(f"{name}/input_ids")
             del self._types[f"{name}/attention_mask"]
         self._outputs = [port.name for port in session.get_outputs()]
-        # What only a blend's other members read is not in the graph.
-        self._codecs = [(n, codec) for n, codec in layout.codecs() if f"{n}/{codec.padded}" in self._types]
+        # Arrays that only the ensemble's other models use are not in the graph.
+        self._codecs = [
+            (n, codec) for n, codec in preprocessor.codecs() if f"{n}/{codec.padded}" in self._types
+        ]
 
     def __call__(self, batch: Dense) -> Dense:
+        """Return the graph's outputs for a batch, which runs in chunks as small as its codecs ask for."""
         rows = len(next(batch[name] for name in self._types if name in batch))
         # Only a head's labels can be absent. Padding in their place scores nothing.
         feed = {
-            name: np.asarray(batch[name], kind) if name in batch else np.zeros((rows, 1), kind)
-            for name, kind in self._types.items()
+            name: np.asarray(batch[name], dtype) if name in batch else np.zeros((rows, 1), dtype)
+            for name, dtype in self._types.items()
         }
-        step = min((codec.graph_rows(of_column(feed, name)) for name, codec in self._codecs), default=rows)
-        parts = [self._run(feed, slice(start, start + step)) for start in range(0, rows, step)]
-        return dict(zip(self._outputs, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+        chunk_rows = min(
+            (codec.graph_rows(of_column(feed, name)) for name, codec in self._codecs), default=rows
+        )
+        chunks = [self._run(feed, slice(start, start + chunk_rows)) for start in range(0, rows, chunk_rows)]
+        return dict(zip(self._outputs, map(np.concatenate, zip(*chunks, strict=True)), strict=True))
 
-    def _run(self, whole: Dense, rows: slice) -> list[np.ndarray]:
-        feed = {name: array[rows] for name, array in whole.items()}
+    def _run(self, batch: Dense, rows: slice) -> list[np.ndarray]:
+        """Run the graph on a slice of the batch, with its excess padding trimmed."""
+        feed = {name: array[rows] for name, array in batch.items()}
         for name, codec in self._codecs:
             feed |= {f"{name}/{part}": array for part, array in codec.trimmed(of_column(feed, name)).items()}
         feed = with_token_ids(feed, self._tokenized)

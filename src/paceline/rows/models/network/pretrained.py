@@ -1,4 +1,4 @@
-"""The pretrained models in a network of rows."""
+"""Builders for the pretrained text and image encoders of a network."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,46 +15,50 @@ from paceline.run.pretrained import built
 
 @dataclass(frozen=True)
 class Origin:
-    """Where the weights of a run's networks come from."""
+    """Says where the initial weights of a run's networks come from."""
 
     fresh: bool
-    """False if stored weights will follow, so that nothing is read from elsewhere."""
+    """This is false if saved weights will be loaded next, so that no pretrained ones are read."""
     frozen: dict[tuple[str, str | None], Any] = field(default_factory=dict)
-    """Models that never change, which all folds and inputs share."""
+    """All folds and inputs share these frozen models, which are keyed by name and revision."""
 
 
 def text_backbone(
     encoder: PretrainedText, architecture: Architecture, origin: Origin, writes: bool
 ) -> nn.Module:
-    def backbone(tune: str | int, gives: tuple[str, ...]) -> TextBackbone:
+    """Build a pretrained text encoder. With `writes`, the model keeps its decoder for a text head."""
+
+    def build(tune: str | int, extra_outputs: tuple[str, ...]) -> TextBackbone:
         key = encoder.name, encoder.revision
         if writes:
             model = built("writer", encoder, architecture.settings, origin.fresh)
         elif tune != "none" or architecture.is_whole:
-            model = _reader(encoder, architecture, origin.fresh, "text")
+            model = _build_encoder_model(encoder, architecture, origin.fresh, "text")
         elif (model := origin.frozen.get(key)) is None:
-            model = origin.frozen[key] = _reader(encoder, architecture, origin.fresh, "text")
-        return TextBackbone(model, tune, encoder.rate, encoder.pooling, bool(encoder.pair), gives)
+            model = origin.frozen[key] = _build_encoder_model(encoder, architecture, origin.fresh, "text")
+        return TextBackbone(model, tune, encoder.rate, encoder.pooling, bool(encoder.pair), extra_outputs)
 
     if encoder.blended and encoder.tune != "none":
-        return BesideFrozen(backbone("none", ()), backbone(encoder.tune, ()))
-    return backbone(encoder.tune, ("states",) if writes else ("features",) if encoder.blended else ())
+        return BesideFrozen(build("none", ()), build(encoder.tune, ()))
+    return build(encoder.tune, ("states",) if writes else ("features",) if encoder.blended else ())
 
 
 def image_backbone(encoder: Pretrained, architecture: Architecture, origin: Origin) -> nn.Module:
     network = ImageBackbone(
-        _reader(encoder, architecture, origin.fresh, "images"), encoder.tune, encoder.rate
+        _build_encoder_model(encoder, architecture, origin.fresh, "images"), encoder.tune, encoder.rate
     )
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def _reader(encoder: Pretrained, architecture: Architecture, fresh: bool, reads: str) -> Any:
-    """The part of a model that reads text or images."""
+def _build_encoder_model(encoder: Pretrained, architecture: Architecture, fresh: bool, modality: str) -> Any:
+    """Build a pretrained model, and return the part of it that encodes `modality`: text or images."""
     model = built("encoder", encoder, architecture.settings, fresh)
-    tower, port = ("text_model", "input_ids") if reads == "text" else ("vision_model", "pixel_values")
-    if model.main_input_name != port and not hasattr(model, tower):
+    tower, input_name = (
+        ("text_model", "input_ids") if modality == "text" else ("vision_model", "pixel_values")
+    )
+    if model.main_input_name != input_name and not hasattr(model, tower):
         raise PacelineError(
-            f'The pretrained model "{encoder.name}" does not read {reads}. Choose one that does.'
+            f'The pretrained model "{encoder.name}" does not read {modality}. Choose one that does.'
         )
     if architecture.is_whole:
         return model

@@ -1,4 +1,4 @@
-"""Inputs through their encoders and a shared trunk to any number of heads."""
+"""The supervised network, which passes inputs through their encoders and a shared trunk to the heads."""
 
 import math
 import re
@@ -20,129 +20,147 @@ from paceline.run.warm_start import ClassMaps
 
 
 class SupervisedTask(nn.Module):
-    def __init__(self, config: Config, layout: Layout, origin: Origin, training: bool = True) -> None:
+    """The encoders, trunk and heads that a config describes, with their training loss."""
+
+    def __init__(self, config: Config, preprocessor: Layout, origin: Origin, training: bool = True) -> None:
         super().__init__()
         trunk = config.trunk
-        own = [name for name, codecs in layout.inputs.items() if not codecs[0].block]
-        self.prefixes = [f"{name}/" for name in own]
+        separate_inputs = [name for name, codecs in preprocessor.inputs.items() if not codecs[0].block]
+        self.prefixes = [f"{name}/" for name in separate_inputs]
         self._source_of = pretrained_sources(config.heads)
-        built = {
+        encoder_of = {
             name: build_encoder(
-                config.inputs[name], layout.inputs[name], origin, name in self._source_of.values()
+                config.inputs[name], preprocessor.inputs[name], origin, name in self._source_of.values()
             )
-            for name in own
+            for name in separate_inputs
         }
-        encoders = dict(zip(_module_names(own, taken=BLOCKS), built.values(), strict=True))
+        encoders = dict(
+            zip(_make_module_names(separate_inputs, taken=BLOCKS), encoder_of.values(), strict=True)
+        )
         for block, build in BLOCKS.items():
-            if codecs := [codec for _, codec in layout.codecs() if codec.block == block]:
+            if codecs := [codec for _, codec in preprocessor.codecs() if codec.block == block]:
                 encoders[block] = build(codecs, trunk)
-        self.prefixes += [""] * (len(encoders) - len(own))
-        self.encoders, self.encoder_of = nn.ModuleDict(encoders), built
+        self.prefixes += [""] * (len(encoders) - len(separate_inputs))
+        self.encoders, self.encoder_of = nn.ModuleDict(encoders), encoder_of
 
         self.members = math.lcm(
             trunk.members, *(getattr(encoder, "views", 1) for encoder in encoders.values())
         )
         width = sum(encoder.width for encoder in encoders.values())  # type: ignore[misc]
-        gives_scores = any(getattr(head, "layer", None) == "none" for head in config.heads.values())
-        self.trunk = Trunk(width, trunk.hidden, self.members, trunk.dropout, ends_linear=gives_scores)
+        gives_logits = any(getattr(head, "layer", None) == "none" for head in config.heads.values())
+        self.trunk = Trunk(width, trunk.hidden, self.members, trunk.dropout, ends_linear=gives_logits)
         two_views = any(hasattr(encoder, "views") for encoder in encoders.values())
-        socket = Socket(
-            self.trunk.width, self.members, two_views, origin.fresh, training, built, self._source_of
+        context = Socket(
+            self.trunk.width, self.members, two_views, origin.fresh, training, encoder_of, self._source_of
         )
         self.head_of = {
-            name: build_head(name, own, layout.heads[name], socket) for name, own in config.heads.items()
+            name: build_head(name, settings, preprocessor.heads[name], context)
+            for name, settings in config.heads.items()
         }
-        self.heads = nn.ModuleDict(dict(zip(_module_names(config.heads), self.head_of.values(), strict=True)))
-        self.head_weights = {name: settings.weight for name, settings in config.heads.items()}
-        self._mixed = next(
-            (n for n, e in built.items() if getattr(getattr(e, "augment", None), "mixup", 0)), None
+        self.heads = nn.ModuleDict(
+            dict(zip(_make_module_names(config.heads), self.head_of.values(), strict=True))
         )
-        self._keeps_statistics = config.freeze.statistics
+        self.head_weights = {name: settings.weight for name, settings in config.heads.items()}
+        self._mixup_input = next(
+            (n for n, e in encoder_of.items() if getattr(getattr(e, "augment", None), "mixup", 0)), None
+        )
+        self._freezes_statistics = config.freeze.statistics
 
     def train(self, mode: bool = True) -> "SupervisedTask":
-        """What is frozen does not learn new statistics either."""
+        """Set the mode, but keep frozen modules in eval mode so that their batch statistics stay fixed."""
         super().train(mode)
         for module in self.encoders.modules() if mode else ():
             trainable = [parameter.requires_grad for parameter in module.parameters()]
-            if self._keeps_statistics or (trainable and not any(trainable)):
+            if self._freezes_statistics or (trainable and not any(trainable)):
                 module.eval()
         return self
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """Each head's scores and each encoder's attention, as `COLUMN/part`."""
-        x, outputs = self._shared(batch)
+        """Return each head's outputs and each encoder's extras, such as attention, as `COLUMN/part`."""
+        x, outputs = self._encode(batch)
         for name, head in self.head_of.items():
-            own = head(x, self._for_head(name, batch, outputs))
-            outputs |= {f"{name}/{part}": value for part, value in own.items()}
+            head_outputs = head(x, self._get_head_arrays(name, batch, outputs))
+            outputs |= {f"{name}/{part}": value for part, value in head_outputs.items()}
         return {name: value for name, value in outputs.items() if not name.endswith("/states")}
 
     def embed(self, batch: Batch) -> Tensor:
-        """[rows, width]: what the heads read, with the trunk's members side by side."""
-        return self._shared(batch)[0].transpose(0, 1).flatten(1)
+        """Return the trunk's output as [rows, width], with its submodels concatenated."""
+        return self._encode(batch)[0].transpose(0, 1).flatten(1)
 
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
-        x, encoded = self._shared(batch)
+        """Return the summed loss and its count, both in total and for each head."""
+        x, encoded = self._encode(batch)
         totals: dict[str, tuple[Any, Any]] = {}
-        whole = None
+        total_loss = None
         for name, head in self.head_of.items():
-            arrays = self._for_head(name, batch, encoded)
-            loss = torch.dot(head.losses(x, arrays), self._shares(batch, arrays["share"], partner=False))
-            if self._mixed:
+            arrays = self._get_head_arrays(name, batch, encoded)
+            loss = torch.dot(
+                head.losses(x, arrays), self._compute_row_weights(batch, arrays["share"], partner=False)
+            )
+            if self._mixup_input:
                 partners = {part: array.roll(1, 0) for part, array in arrays.items()}
                 loss = loss + torch.dot(
-                    head.losses(x, partners), self._shares(batch, partners["share"], partner=True)
+                    head.losses(x, partners),
+                    self._compute_row_weights(batch, partners["share"], partner=True),
                 )
             totals[f"{name}/loss"] = (loss, arrays["share"].sum())
             loss = loss if self.head_weights[name] == 1 else loss * self.head_weights[name]
-            whole = loss if whole is None else whole + loss
-        return {"loss": (whole, x.shape[1]), **totals}, None
+            total_loss = loss if total_loss is None else total_loss + loss
+        return {"loss": (total_loss, x.shape[1]), **totals}, None
 
-    def class_maps(self, layout: Layout, before: Layout) -> ClassMaps:
-        """For a warm start from a model with the layout `before`."""
+    def class_maps(self, preprocessor: Layout, previous: Layout) -> ClassMaps:
+        """Return each output layer's new and old indices of the classes that a warm start can copy."""
         maps = {}
-        for module_name, (name, codec) in zip(self.heads, layout.heads.items(), strict=True):
-            old, layer = before.heads.get(name), getattr(self.heads[module_name], "layer", None)
+        for module_name, (name, codec) in zip(self.heads, preprocessor.heads.items(), strict=True):
+            old, layer = previous.heads.get(name), getattr(self.heads[module_name], "layer", None)
             if old and old.class_names() and codec.class_names() and hasattr(layer, "weight"):
-                there = torch.tensor([old.id_of(label) for label in codec.class_names()])
-                maps[f"heads.{module_name}.layer."] = (torch.nonzero(there >= 0)[:, 0], there[there >= 0])
+                old_ids = torch.tensor([old.id_of(label) for label in codec.class_names()])
+                maps[f"heads.{module_name}.layer."] = (
+                    torch.nonzero(old_ids >= 0)[:, 0],
+                    old_ids[old_ids >= 0],
+                )
         return maps
 
-    def _for_head(self, name: str, batch: Batch, encoded: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _get_head_arrays(self, name: str, batch: Batch, encoded: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return a head's arrays from the batch, with the encoder's states if its decoder needs them."""
         arrays = own_arrays(batch, f"{name}/")
         if source := self._source_of.get(name):
             arrays |= {"states": encoded[f"{source}/states"], "real": batch[f"{source}/words"] > 0}
         return arrays
 
-    def _shares(self, batch: Batch, shares: Tensor, partner: bool) -> Tensor:
-        if not self._mixed:
-            return shares
-        blend = self.encoder_of[self._mixed].augment.blend(batch[f"{self._mixed}/draws"])  # type: ignore[union-attr,operator]
-        return shares * (blend if partner else 1 - blend)
+    def _compute_row_weights(self, batch: Batch, row_weights: Tensor, partner: bool) -> Tensor:
+        """Return the rows' loss weights, split between each row's label and its mixup partner's."""
+        if not self._mixup_input:
+            return row_weights
+        mixup_weights = self.encoder_of[self._mixup_input].augment.blend(batch[f"{self._mixup_input}/draws"])  # type: ignore[union-attr,operator]
+        return row_weights * (mixup_weights if partner else 1 - mixup_weights)
 
-    def _shared(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def _encode(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Run the encoders and the trunk. Return the trunk's output and the encoders' extra outputs."""
         vectors: list[Tensor] = []
-        attention: dict[str, Tensor] = {}
+        extras: dict[str, Tensor] = {}
         for prefix, encoder in zip(self.prefixes, self.encoders.values(), strict=True):
             arrays = own_arrays(batch, prefix)
-            is_known = "features" in arrays and not hasattr(encoder, "frozen")
-            outputs = {"vector": arrays["features"]} if is_known else encoder(arrays)
+            is_cached = "features" in arrays and not hasattr(encoder, "frozen")
+            outputs = {"vector": arrays["features"]} if is_cached else encoder(arrays)
             vector = outputs.pop("vector")
             vectors.append(
                 vector[None] if vector.ndim == 2 else vector.repeat(self.members // vector.shape[0], 1, 1)
             )
-            attention |= {prefix + part: value for part, value in outputs.items()}
+            extras |= {prefix + part: value for part, value in outputs.items()}
         if len(vectors) > 1:
             views = max(vector.shape[0] for vector in vectors)
             vectors = [torch.cat([vector.expand(views, -1, -1) for vector in vectors], 2)]
-        return self.trunk(vectors[0]), attention
+        return self.trunk(vectors[0]), extras
 
 
 def own_arrays(batch: Batch, prefix: str) -> dict[str, Tensor]:
+    """Return the batch's arrays that lie directly under `prefix`, without it in their keys."""
     return {key[len(prefix) :]: array for key, array in batch.items() if key[: key.rfind("/") + 1] == prefix}
 
 
-def _module_names(columns: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """The columns' names, as far as torch allows them for modules."""
+def _make_module_names(columns: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Return a unique name for each column that is valid in an `nn.ModuleDict`."""
     used, names = {*taken, *dir(nn.ModuleDict())}, []
     for column in columns:
         name = re.sub(r"\W", "_", column)
