@@ -1,1 +1,1 @@
-"""From files to batches of NumPy arrays, without torch."""
+"""Turn files into batches of NumPy arrays, without importing torch."""

@@ -1,4 +1,4 @@
-"""Batches from arrays that a program already has."""
+"""Make batches from arrays that are already in memory."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ MASK = "mask"
 
 
 class ArrayBatches:
-    """Each batch is one dict of the data, the labels and fresh zero states, by name."""
+    """A batch loader whose batches are dicts of the data, the labels and fresh zero states, by name."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class ArrayBatches:
         last: str,
         seed: int,
     ) -> None:
-        self._arrays, self._states, self._size, self._last = arrays, states, batch_size, last
+        self._arrays, self._states, self._batch_size, self._last = arrays, states, batch_size, last
         self._rows = rows = len(next(iter(arrays.values())))
         self._epochs_begun = 0
         shuffled = functools.lru_cache(2)(
@@ -34,35 +34,36 @@ class ArrayBatches:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each array in a full batch."""
+        """Return the shape of each array in a full batch."""
         row_shapes = {name: array.shape[1:] for name, array in self._arrays.items()} | self._states
-        mask = {MASK: (self._size,)} if self._last == "pad" else {}
-        return {name: (self._size, *shape) for name, shape in row_shapes.items()} | mask
+        mask = {MASK: (self._batch_size,)} if self._last == "pad" else {}
+        return {name: (self._batch_size, *shape) for name, shape in row_shapes.items()} | mask
 
     def __len__(self) -> int:
-        return self._rows // self._size if self._last == "drop" else -(-self._rows // self._size)
+        return self._rows // self._batch_size if self._last == "drop" else -(-self._rows // self._batch_size)
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
-        """Each pass is the next epoch."""
+        """Iterate over the batches of the next epoch."""
         epoch, self._epochs_begun = self._epochs_begun, self._epochs_begun + 1
         return (self.batch(epoch, index) for index in range(len(self)))
 
     def batch(self, epoch: int, index: int) -> dict[str, np.ndarray]:
         if not 0 <= index < len(self):
             raise IndexError(f"There is no batch {index} among {len(self)}.")
-        rows = self._order(epoch)[index * self._size : (index + 1) * self._size]
+        rows = self._order(epoch)[index * self._batch_size : (index + 1) * self._batch_size]
         batch = {name: array[rows] for name, array in self._arrays.items()}
         size = len(rows)
         if self._last == "pad":
-            padding, size = self._size - size, self._size
+            padding, size = self._batch_size - size, self._batch_size
             for name, array in batch.items() if padding else ():
                 batch[name] = np.concatenate([array, np.zeros((padding, *array.shape[1:]), array.dtype)])
             batch[MASK] = np.arange(size) < len(rows)
         return batch | {name: np.zeros((size, *shape), np.float32) for name, shape in self._states.items()}
 
     def name_rows(self, epoch: int, index: int, rows: list[int]) -> str:
-        own = self._order(epoch)[index * self._size : (index + 1) * self._size]
-        return f"rows {sorted(int(own[row]) for row in rows if row < len(own))[:10]} of the arrays (from 0)"
+        """Describe, for an error message, which rows of the arrays are at these positions of a batch."""
+        ids = self._order(epoch)[index * self._batch_size : (index + 1) * self._batch_size]
+        return f"rows {sorted(int(ids[row]) for row in rows if row < len(ids))[:10]} of the arrays (from 0)"
 
 
 def array_batches(
@@ -75,7 +76,7 @@ def array_batches(
     initial_states: Mapping[str, Sequence[int]] | None = None,
     seed: int = 0,
 ) -> ArrayBatches:
-    """Batches of named arrays that have the rows on their first axis.
+    """Return batches of named arrays that have the rows on their first axis.
 
     `initial_states` gives one row's shape for each state. With `last="pad"`, a short batch is filled with
     zeros, and each batch has a boolean `mask` of its real rows.
@@ -108,6 +109,7 @@ def array_batches(
 
 
 def _as_rows(name: str, values: Any) -> np.ndarray:
+    """Convert values to an array, and raise an error if they are ragged or a scalar."""
     try:
         array = np.asarray(values)
     except ValueError:
@@ -118,6 +120,8 @@ def _as_rows(name: str, values: Any) -> np.ndarray:
 
 
 class Repeated:
+    """A batch loader that yields the same batch `count` times."""
+
     def __init__(self, batch: Any, count: int) -> None:
         self._batch, self._count = batch, count
 
@@ -132,7 +136,7 @@ class Repeated:
 
 
 def repeat_first(batches: Any) -> Repeated:
-    """As many batches as `batches` has, each of them its first, to time a model without its input."""
+    """Repeat the first batch `len(batches)` times, to time a model without its input pipeline."""
     if not hasattr(batches, "__len__") or not len(batches):
         raise PacelineError("repeat_first needs batches that have a length of 1 or more. Put them in a list.")
     return Repeated(batches.batch(0, 0) if hasattr(batches, "batch") else next(iter(batches)), len(batches))

@@ -1,4 +1,4 @@
-"""Encoded data on disk, found again by the content and the settings that made it."""
+"""Cache encoded data on disk, keyed by the content and the settings that produced it."""
 
 import contextlib
 import hashlib
@@ -18,35 +18,36 @@ from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
 
 VERSION = 4
-"""Raise it when the same key would give other arrays."""
+"""Increase this whenever the same key would give different arrays."""
 _INDEX = "index.json"
 _ALWAYS_SUMMED_BYTES = 16 << 20
 """Reading a larger file would slow each start, so its checksum is taken only if it has been touched."""
-_ELSEWHERE: ContextVar[Path | None] = ContextVar("cache", default=None)
+_FOLDER_OVERRIDE: ContextVar[Path | None] = ContextVar("cache", default=None)
 
 Arrays = dict[str, np.ndarray | Ragged]
 
 
 @contextlib.contextmanager
 def kept_in(folder: Path) -> Iterator[None]:
-    """For data that will not come again, and would only fill the user's cache."""
-    before = _ELSEWHERE.set(folder)
+    """Cache in `folder` within the block, for one-off data that would only fill the user's cache."""
+    token = _FOLDER_OVERRIDE.set(folder)
     try:
         yield
     finally:
-        _ELSEWHERE.reset(before)
+        _FOLDER_OVERRIDE.reset(token)
 
 
 def key_of(*parts: Any) -> str:
+    """Return the cache key of some JSON-serialisable values."""
     return hashlib.sha256(json.dumps([VERSION, *parts], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragged]]]) -> Arrays:
-    """The arrays that `make` yields piece by piece, joined and memory-mapped.
+    """Return the arrays that `make` yields chunk by chunk, concatenated and memory-mapped.
 
-    It runs only if they are absent or damaged.
+    `make` is called only if the cache entry is absent or corrupt.
     """
-    folder = (_ELSEWHERE.get() or storage.cache_folder()) / "encoded" / key
+    folder = (_FOLDER_OVERRIDE.get() or storage.cache_folder()) / "encoded" / key
     if (arrays := _load(str(folder))) is not None:
         return arrays
     from filelock import FileLock, SoftFileLock
@@ -61,8 +62,8 @@ def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragge
             "Set PACELINE_CACHE to another folder."
         ) from None
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # without locks, processes only repeat each other's work
-            if FileLock is not SoftFileLock:  # a soft lock is a file's presence, and this file stays
+        with contextlib.suppress(OSError):  # Without locks, processes only repeat each other's work.
+            if FileLock is not SoftFileLock:  # A soft lock is a file's presence, and this file stays.
                 stack.enter_context(FileLock(lock, fallback_to_soft=False))
         if (arrays := _load(str(folder))) is None:
             shutil.rmtree(folder, ignore_errors=True)
@@ -72,15 +73,16 @@ def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragge
     return arrays
 
 
-def _save(folder: str, pieces: Iterable[Mapping[str, np.ndarray | Ragged]]) -> None:
+def _save(folder: str, chunks: Iterable[Mapping[str, np.ndarray | Ragged]]) -> None:
+    """Append each chunk's arrays to numbered .npy files, and then write an index with their checksums."""
     files: dict[str, list[GrowingArray]] = {}
     with contextlib.ExitStack() as stack:
 
         def new_file() -> GrowingArray:
             return stack.enter_context(growing(folder, str(sum(map(len, files.values())))))
 
-        for piece in pieces:
-            for name, array in piece.items():
+        for chunk in chunks:
+            for name, array in chunk.items():
                 if name not in files:
                     files[name] = [new_file()]
                     if isinstance(array, Ragged):
@@ -94,46 +96,48 @@ def _save(folder: str, pieces: Iterable[Mapping[str, np.ndarray | Ragged]]) -> N
                     files[name][0].append(array)
     count = sum(map(len, files.values()))
     index = {
-        "parts": {name: len(own) for name, own in files.items()},
-        "files": [(_stamp(path), _checksum(path)) for path in _paths(folder, count)],
+        "parts": {name: len(array_files) for name, array_files in files.items()},
+        "files": [(_stat_file(path), _checksum(path)) for path in _list_array_paths(folder, count)],
     }
-    storage.write(storage.join(folder, _INDEX), json.dumps([index, _seal(index, folder)]).encode())
+    storage.write(storage.join(folder, _INDEX), json.dumps([index, _hash_index(index, folder)]).encode())
 
 
 def _load(folder: str) -> Arrays | None:
-    """None if anything is absent or damaged."""
-    store, arrays, number = ArrayStore(folder), {}, 0
+    """Return the arrays in a cache entry, or None if anything is absent or corrupt."""
+    store, arrays, file_number = ArrayStore(folder), {}, 0
     try:
-        index, seal = json.loads(storage.read(storage.join(folder, _INDEX)))
-        if seal != _seal(index, folder):
+        index, index_hash = json.loads(storage.read(storage.join(folder, _INDEX)))
+        if index_hash != _hash_index(index, folder):
             return None
-        for path, (stamp, checksum) in zip(_paths(folder, len(index["files"])), index["files"], strict=True):
-            is_trusted = stamp[0] > _ALWAYS_SUMMED_BYTES and stamp == _stamp(path)
+        for path, (saved_stat, checksum) in zip(
+            _list_array_paths(folder, len(index["files"])), index["files"], strict=True
+        ):
+            is_trusted = saved_stat[0] > _ALWAYS_SUMMED_BYTES and saved_stat == _stat_file(path)
             if not is_trusted and _checksum(path) != checksum:
                 return None
         for name, count in index["parts"].items():
             # A plain view indexes several times faster than a `memmap`. A temporary folder's arrays are
             # copied, since Windows cannot remove a file that is mapped.
-            plain = np.array if _ELSEWHERE.get() else np.asarray
-            parts = [plain(store.load(str(number + i))) for i in range(count)]
+            to_ndarray = np.array if _FOLDER_OVERRIDE.get() else np.asarray
+            parts = [to_ndarray(store.load(str(file_number + i))) for i in range(count)]
             arrays[name] = Ragged(*parts) if count == 2 else parts[0]
-            number += count
+            file_number += count
     except (PacelineError, OSError, ValueError, TypeError):
         return None
     return arrays
 
 
-def _seal(index: Any, folder: str) -> str:
-    """The order of the parts counts, since it says which file is whose."""
+def _hash_index(index: Any, folder: str) -> str:
+    """Return a hash of the index and its folder's name. Order counts, since it maps arrays to files."""
     return key_of(json.dumps(index), Path(folder).name)
 
 
-def _paths(folder: str, count: int) -> list[Path]:
+def _list_array_paths(folder: str, count: int) -> list[Path]:
     return [Path(folder, f"{number}.npy") for number in range(count)]
 
 
-def _stamp(path: Path) -> list[int]:
-    """No program can write to a file and keep all of these."""
+def _stat_file(path: Path) -> list[int]:
+    """Return a file's size, timestamps and inode. No program can write to it and keep all of these."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 

@@ -1,6 +1,6 @@
-"""The one place that decides how a column spells its numbers and dates.
+"""Decide the decimal mark and date order of each column. No other module makes that decision.
 
-A file's column is decided once, from all its cells. A request's cells are each read alone.
+A file's column is decided once, from all its cells. The cells of a server request are each parsed alone.
 """
 
 import math
@@ -21,93 +21,116 @@ from paceline.data.read import Table
 from paceline.errors import PacelineError
 
 Parsed = tuple[np.ndarray, np.ndarray]
-"""The values, NaN where there is none, and which cells hold something else."""
+"""This pair holds the values (NaN where there is none) and a mask of the invalid cells."""
 
-_gathered: "weakref.WeakKeyDictionary[Table, tuple[dict[str, Clues], dict[str, Clues]]]" = (
+_evidence_cache: "weakref.WeakKeyDictionary[Table, tuple[dict[str, Clues], dict[str, Clues]]]" = (
     weakref.WeakKeyDictionary()
 )
 
 
 class Spelling:
-    """Without a table, it is a request's. `usual` is always the training file's, and None for that file."""
+    """A parser that detects the number and date format of each column of a table.
+
+    Without a table, it parses the cells of a server request. In every method, `trained` is the format of
+    the training file, and is None while that file itself is read.
+    """
 
     def __init__(self, data: Data, table: Table | None = None) -> None:
         self._data, self._table = data, table
         self.doubts: dict[str, str] = {}
-        """By column, what to tell the user about a reading that could be wrong."""
+        """This maps a column to a warning that its detected format could be wrong."""
 
-    def numbers(self, column: str, array: pa.Array, usual: NumberFormat) -> Parsed:
-        marks: Iterable[str] = [usual.decimal]
-        if not (usual.clock or arrow.is_number(array.type)):
+    def numbers(self, column: str, array: pa.Array, trained: NumberFormat) -> Parsed:
+        """Parse a column as numbers, and return the values and a mask of the invalid cells."""
+        marks: Iterable[str] = [trained.decimal]
+        if not (trained.clock or arrow.is_number(array.type)):
             is_decided = self._table or self._data.read.decimal
-            marks = [self.decimal(column, usual.decimal)] if is_decided else [usual.decimal, *MARKS]
+            marks = [self.decimal(column, trained.decimal)] if is_decided else [trained.decimal, *MARKS]
         missing = self._data.missing
-        return _first_fitting(lambda mark: parse_numbers(array, replace(usual, decimal=mark), missing), marks)
+        return _parse_with_fallbacks(
+            lambda mark: parse_numbers(array, replace(trained, decimal=mark), missing), marks
+        )
 
-    def seconds(self, column: str, array: pa.Array, usual: DateFormat) -> Parsed:
+    def seconds(self, column: str, array: pa.Array, trained: DateFormat) -> Parsed:
+        """Parse a column as dates, and return seconds since 1970 and a mask of the invalid cells."""
+
         def parse(order: str) -> Parsed:
-            return parse_dates(array, replace(usual, order=order), self._data.missing)
+            return parse_dates(array, replace(trained, order=order), self._data.missing)
 
         if self._table or self._data.read.date_order:
-            return parse(self.date_order(column, usual.order))
-        values, bad = _first_fitting(parse, [usual.order, *ORDERS])
+            return parse(self.date_order(column, trained.order))
+        values, invalid = _parse_with_fallbacks(parse, [trained.order, *ORDERS])
         if (dotted := matches(as_text(array), r"\d\. ?\d\d?\.")).any():
-            orders = [_dotted_order(usual.order), *ORDERS]
-            values = np.where(dotted, _first_fitting(parse, orders)[0], values)
-        return values, bad
+            orders = [_choose_dotted_order(trained.order), *ORDERS]
+            values = np.where(dotted, _parse_with_fallbacks(parse, orders)[0], values)
+        return values, invalid
 
-    def decimal(self, column: str, usual: str | None) -> str:
-        if stated := self._data.read.decimal:
-            return stated
+    def decimal(self, column: str, trained: str | None) -> str:
+        """Return a column's decimal mark, and record a warning if the choice is uncertain.
+
+        The user's setting comes first, then the column's cells, the other columns, and the kind of file or
+        the training format.
+        """
+        if user_mark := self._data.read.decimal:
+            return user_mark
         assert self._table
-        columns, hinted = self._clues()[0], self._table.decimal
-        own = columns[column]
-        settled = settled_decimal(own)
-        if not (cell := own.doubtful):
-            return settled or usual or "."
-        # The kind of file is believed about its own mark: 1.250 between commas, and 1,250 between semicolons.
-        presumed = hinted if hinted and hinted in cell else usual or "."
-        is_plain = "." in cell and "," not in (hinted, usual)
-        agreed = None if settled else _agreed(columns, settled_decimal)
-        mark = settled or agreed or presumed
-        if is_plain and usual and mark != presumed:
-            raise self._contradiction(column, cell, columns)
-        if settled:
-            is_sure = own.prove(mark) if mark != presumed else own.fits[mark] == own.readable
+        columns, file_mark = self._gather_evidence()[0], self._table.decimal
+        clues = columns[column]
+        detected = settled_decimal(clues)
+        if not (ambiguous_cell := clues.doubtful):
+            return detected or trained or "."
+        # The delimiter implies the decimal mark: 1.250 between commas, and 1,250 between semicolons.
+        default_mark = file_mark if file_mark and file_mark in ambiguous_cell else trained or "."
+        is_plain = "." in ambiguous_cell and "," not in (file_mark, trained)
+        consensus = None if detected else _find_consensus(columns, settled_decimal)
+        mark = detected or consensus or default_mark
+        if is_plain and trained and mark != default_mark:
+            raise self._make_decimal_conflict_error(column, ambiguous_cell, columns)
+        if detected:
+            is_certain = clues.prove(mark) if mark != default_mark else clues.fits[mark] == clues.readable
         else:
-            is_sure = (is_plain or agreed == ".") if mark == "." else (agreed == "," and "," in cell)
-        if not is_sure:
-            self.doubts[column] = _number_doubt(cell, mark)
+            is_certain = (
+                (is_plain or consensus == ".")
+                if mark == "."
+                else (consensus == "," and "," in ambiguous_cell)
+            )
+        if not is_certain:
+            self.doubts[column] = _describe_ambiguous_number(ambiguous_cell, mark)
         return mark
 
-    def date_order(self, column: str, usual: str | None) -> str:
-        if stated := self._data.read.date_order:
-            return stated
-        columns = self._clues()[1]
-        own = columns[column]
-        fitting = fitting_orders(own, usual)
-        if not (cell := own.doubtful):
-            return usual if usual in fitting and usual else fitting[0]
-        dotted = _dotted_order(usual) if "." in cell else None
-        if len(fitting) == 1:
-            order = fitting[0]
-            is_sure = own.fits[order] == own.readable and dotted in (None, order)
+    def date_order(self, column: str, trained: str | None) -> str:
+        """Return a column's order of day, month and year, and record a warning if it is uncertain."""
+        if user_order := self._data.read.date_order:
+            return user_order
+        columns = self._gather_evidence()[1]
+        clues = columns[column]
+        candidates = fitting_orders(clues, trained)
+        if not (cell := clues.doubtful):
+            return trained if trained in candidates and trained else candidates[0]
+        dotted_order = _choose_dotted_order(trained) if "." in cell else None
+        if len(candidates) == 1:
+            order = candidates[0]
+            is_certain = clues.fits[order] == clues.readable and dotted_order in (None, order)
         else:
-            agreed = dotted or (None if usual == "ymd" else _agreed(columns, _settled_order))
-            order = next(order for order in (agreed, usual, *fitting) if order and order in fitting)
-            is_sure = order == agreed
-        if not is_sure:
+            consensus = dotted_order or (
+                None if trained == "ymd" else _find_consensus(columns, _detect_order)
+            )
+            order = next(
+                order for order in (consensus, trained, *candidates) if order and order in candidates
+            )
+            is_certain = order == consensus
+        if not is_certain:
             self.doubts[column] = (
                 f'The day and month of dates such as "{cell}" are ambiguous. They were read {ORDERS[order]}. '
                 "Set data.read.date_order to dmy or mdy to say which is meant."
             )
         return order
 
-    def _clues(self) -> tuple[dict[str, Clues], dict[str, Clues]]:
-        """For each column, about its decimal mark and its date order, from one pass over the whole table."""
+    def _gather_evidence(self) -> tuple[dict[str, Clues], dict[str, Clues]]:
+        """Return each column's evidence on its decimal mark and its date order, from one cached pass."""
         table = self._table
         assert table
-        if table not in _gathered:
+        if table not in _evidence_cache:
             decimals, orders = ({name: Clues() for name in table.columns} for _ in range(2))
             for chunk in table.chunks():
                 chunk = chunk.without_bad()
@@ -116,66 +139,78 @@ class Spelling:
                         text = present_text(array, self._data.missing)
                         gather_decimal_clues(text, decimals[name])
                         gather_order_clues(text, orders[name])
-            _gathered[table] = decimals, orders
-        return _gathered[table]
+            _evidence_cache[table] = decimals, orders
+        return _evidence_cache[table]
 
-    def _contradiction(self, column: str, cell: str, columns: dict[str, Clues]) -> PacelineError:
-        """Alone, a row with 1.500 is read as 1.5 without a word, so other rows may not make it 1500."""
+    def _make_decimal_conflict_error(
+        self, column: str, cell: str, columns: dict[str, Clues]
+    ) -> PacelineError:
+        """Return the error for a decimal comma in a file when training had decimal points.
+
+        Alone, a row with 1.500 is silently read as 1.5, so other rows must not turn it into 1500.
+        """
         assert self._table
         name = next(name for name in (column, *columns) if settled_decimal(columns[name]) == ",")
-        witness = columns[name].witnesses[","]
+        example = columns[name].witnesses[","]
         place = next(
             chunk.place(int(row))
             for chunk in self._table.chunks()
-            for row in np.flatnonzero(among(present_text(chunk.column(name)), (witness,)))
+            for row in np.flatnonzero(among(present_text(chunk.column(name)), (example,)))
         )
         return PacelineError(
-            f'{place}: column "{name}" holds "{witness}", which has a decimal comma, where training had '
+            f'{place}: column "{name}" holds "{example}", which has a decimal comma, where training had '
             f'points. So "{cell}" in column "{column}" is ambiguous. Mend the cell, or set data.read.decimal '
             "to say which mark is meant."
         )
 
 
 def settled_decimal(clues: Clues) -> str | None:
+    """Return the decimal mark that parses the most rows, or None if the two are tied."""
     best = clues.best(MARKS)
     return best[0] if len(best) == 1 else None
 
 
-def fitting_orders(clues: Clues, usual: str | None = None) -> list[str]:
-    """A short year is last, unless it cannot be or training had it first."""
+def fitting_orders(clues: Clues, trained: str | None = None) -> list[str]:
+    """Return the date orders that parse the most rows.
+
+    A two-digit year is taken to come last, unless it cannot or it came first in training.
+    """
     best = clues.best(list(ORDERS))
-    return [order for order in best if order != "ymd" or order == usual] or best
+    return [order for order in best if order != "ymd" or order == trained] or best
 
 
-def _settled_order(clues: Clues) -> str | None:
-    fitting = fitting_orders(clues)
-    return fitting[0] if len(fitting) == 1 else "dmy" if "." in (clues.doubtful or "") else None
+def _detect_order(clues: Clues) -> str | None:
+    """Return the date order that a column's cells determine, or None if they leave it open."""
+    candidates = fitting_orders(clues)
+    return candidates[0] if len(candidates) == 1 else "dmy" if "." in (clues.doubtful or "") else None
 
 
-def _dotted_order(usual: str | None) -> str:
-    """No country writes the month first with dots."""
-    return "ymd" if usual == "ymd" else "dmy"
+def _choose_dotted_order(trained: str | None) -> str:
+    """Return the order of a date such as 01.02.03. No country writes the month first with dots."""
+    return "ymd" if trained == "ymd" else "dmy"
 
 
-def _agreed(columns: dict[str, Clues], settled: Callable[[Clues], str | None]) -> str | None:
-    """The reading of all the columns of this kind whose own cells settle it."""
-    readings = {settled(own) for own in columns.values() if own.readable > 0.8 * own.present} - {None}
-    return readings.pop() if len(readings) == 1 else None
+def _find_consensus(columns: dict[str, Clues], detect: Callable[[Clues], str | None]) -> str | None:
+    """Return the format shared by all columns of this kind whose cells determine one, or None."""
+    formats = {detect(clues) for clues in columns.values() if clues.readable > 0.8 * clues.present} - {None}
+    return formats.pop() if len(formats) == 1 else None
 
 
-def _first_fitting(parse: Callable[[str], Parsed], readings: Iterable[str]) -> Parsed:
-    first, *others = dict.fromkeys(readings)
-    values, bad = parse(first)
-    for reading in others if bad.any() else ():
-        other, still_bad = parse(reading)
-        values, bad = np.where(bad, other, values), bad & still_bad
-    return values, bad
+def _parse_with_fallbacks(parse: Callable[[str], Parsed], formats: Iterable[str]) -> Parsed:
+    """Parse each cell with the first of the formats under which it is valid."""
+    first, *others = dict.fromkeys(formats)
+    values, invalid = parse(first)
+    for format in others if invalid.any() else ():
+        other_values, still_invalid = parse(format)
+        values, invalid = np.where(invalid, other_values, values), invalid & still_invalid
+    return values, invalid
 
 
-def _number_doubt(cell: str, mark: str) -> str:
+def _describe_ambiguous_number(cell: str, mark: str) -> str:
+    """Return the warning for a number whose value depends on the decimal mark."""
     other = "," if mark == "." else "."
-    taken, left = (parse_number(cell, own) or math.nan for own in (mark, other))
+    chosen_value, other_value = (parse_number(cell, candidate) or math.nan for candidate in (mark, other))
     return (
-        f'"{cell}" is ambiguous: it was read as {taken:.10g}, but with "{other}" as the decimal mark it is '
-        f"{left:.10g}. Set data.read.decimal to say which mark is meant."
+        f'"{cell}" is ambiguous: it was read as {chosen_value:.10g}, but with "{other}" as the decimal '
+        f"mark it is {other_value:.10g}. Set data.read.decimal to say which mark is meant."
     )

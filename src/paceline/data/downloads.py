@@ -1,4 +1,4 @@
-"""Fetching a model's files from the Hugging Face hub, and explaining why that failed."""
+"""Download a model's files from the Hugging Face hub, and explain any failure."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ class Snapshot:
     name: str
     folder: Path
     sizes: dict[str, int] | None
-    """The size of each file on the hub. It is None if the hub is out of reach and was never listed."""
+    """These are the file sizes on the hub. They are None if the hub is unreachable and was never listed."""
 
     def download(self, *patterns: str) -> None:
         """Fetch the matching files that the cache lacks, with a notice and a progress bar if they are large.
@@ -38,10 +38,10 @@ class Snapshot:
             and "/" not in file
             and not (self.folder / file).exists()
         }
-        hub = _client()
+        hub = _import_hub()
         if (total := sum(missing.values())) >= ANNOUNCED_BYTES:
             notices.inform(f"Downloading {total / 1e6:,.0f} MB of {self.name} to {self.folder.parents[2]}.")
-        with _explained(self.name):
+        with _explain_errors(self.name):
             for file, size in missing.items():
                 with hidden_progress_bars() if size < ANNOUNCED_BYTES else contextlib.nullcontext():
                     hub.hf_hub_download(self.name, file, revision=self.folder.name)
@@ -51,7 +51,7 @@ class Snapshot:
         # Only a download of the whole repository brings .gitattributes.
         if self.sizes is not None or (self.folder / ".gitattributes").exists():
             return False
-        return _client().try_to_load_from_cache(self.name, file, revision=self.folder.name) is None
+        return _import_hub().try_to_load_from_cache(self.name, file, revision=self.folder.name) is None
 
     def is_known_absent(self, file: str) -> bool:
         """Return whether the model on the hub is known to have no such file."""
@@ -61,7 +61,7 @@ class Snapshot:
 @functools.cache
 def open_snapshot(name: str, revision: str | None, patterns: Sequence[str]) -> Snapshot:
     """Resolve a revision, and fetch the small files that match. Without the hub, use what is cached."""
-    hub = _client()
+    hub = _import_hub()
     from huggingface_hub import errors, utils
 
     class HiddenBar(utils.tqdm):
@@ -71,7 +71,7 @@ def open_snapshot(name: str, revision: str | None, patterns: Sequence[str]) -> S
     fetch = functools.partial(
         hub.snapshot_download, name, revision=revision, allow_patterns=list(patterns), tqdm_class=HiddenBar
     )
-    with _explained(name):
+    with _explain_errors(name):
         try:
             folder = Path(fetch())
         except Exception as error:
@@ -94,7 +94,7 @@ def hidden_progress_bars() -> Iterator[None]:
     """Hide the hub client's progress bars until the end of the block."""
     from huggingface_hub.utils import disable_progress_bars
 
-    with warnings.catch_warnings(action="ignore"):  # it warns if the user's environment demands bars
+    with warnings.catch_warnings(action="ignore"):  # It warns if the user's environment demands bars.
         hidden = disable_progress_bars("huggingface_hub")
     with hidden:
         yield
@@ -104,7 +104,7 @@ def download_error(name: str, error: BaseException) -> PacelineError | None:
     """Return the message for a failed download, or None if the hub has no part in the error."""
     from huggingface_hub import errors
 
-    chain = _causes(error)
+    chain = _list_causes(error)
 
     def caused_by(*kinds: type) -> Any:
         return next((cause for cause in chain if isinstance(cause, kinds)), None)
@@ -124,7 +124,9 @@ def download_error(name: str, error: BaseException) -> PacelineError | None:
         )
     elif proxy := next(filter(_is_from_proxy, chain), None):
         cause = f"the proxy refuses to reach the hub ({proxy}). Check HTTPS_PROXY"
-    elif (answer := caused_by(errors.HfHubHTTPError)) and (status := answer.response.status_code) != 404:
+    elif (http_error := caused_by(errors.HfHubHTTPError)) and (
+        status := http_error.response.status_code
+    ) != 404:
         cause = (
             f"the hub, or a proxy before it, refuses access with status {status}. Check your token "
             "(HF_TOKEN) and the network's rules"
@@ -133,7 +135,7 @@ def download_error(name: str, error: BaseException) -> PacelineError | None:
         )
     elif caused_by(errors.OfflineModeIsEnabled):
         cause = "some of its files have not been downloaded, and HF_HUB_OFFLINE is set. Unset that"
-    elif answer:
+    elif http_error:
         cause = "the hub answers with status 404. Check the name"
     elif caused_by(errors.LocalEntryNotFoundError, errors.HTTPError):
         cause = (
@@ -146,22 +148,24 @@ def download_error(name: str, error: BaseException) -> PacelineError | None:
 
 
 @contextlib.contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explain_errors(name: str) -> Iterator[None]:
+    """Turn any error in the block into a `PacelineError` that explains the failed download."""
     try:
         yield
-    except Exception as error:  # the client's errors have no common base
+    except Exception as error:  # The client's errors have no common base class.
         raise download_error(name, error) or PacelineError(
             f'Cannot download the pretrained model "{name}": {str(error).strip().rstrip(".")}. Check the '
             f"connection and that the cache (HF_HOME) is writable and has room, or {FOLDER_REMEDY}."
         ) from None
 
 
-def _client() -> Any:
+def _import_hub() -> Any:
     return import_extra("huggingface_hub", "pretrained", "A pretrained model")
 
 
-def _causes(error: BaseException) -> list[BaseException]:
-    return [error, *(_causes(error.__cause__) if error.__cause__ else [])]
+def _list_causes(error: BaseException) -> list[BaseException]:
+    """Return an exception followed by its chain of causes."""
+    return [error, *(_list_causes(error.__cause__) if error.__cause__ else [])]
 
 
 def _is_from_proxy(error: BaseException) -> bool:

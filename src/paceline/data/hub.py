@@ -1,4 +1,4 @@
-"""What a pretrained model says of itself, in a folder or on the Hugging Face hub. No weights are read."""
+"""Read a pretrained model's configuration from a folder or the Hugging Face hub, without its weights."""
 
 import contextlib
 import json
@@ -24,13 +24,13 @@ from paceline.errors import PacelineError, import_extra
 
 T = TypeVar("T")
 
-_CONFIG, _PICTURES, _PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
+_CONFIG, _IMAGE_PROCESSOR, _PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
 _POOLING, _LENGTH, _PROMPTS = (
     "1_Pooling/config.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
 )
-_FILES = (_CONFIG, _PICTURES, _PROCESSOR, _POOLING, _LENGTH, _PROMPTS)
+_FILES = (_CONFIG, _IMAGE_PROCESSOR, _PROCESSOR, _POOLING, _LENGTH, _PROMPTS)
 _POOLINGS = {"cls": "first", "lasttoken": "last", "max": "max", "mean": "mean"}
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _IMAGE_KEYS = "size", "crop_size", "do_center_crop", "do_normalize", "image_mean", "image_std"
@@ -38,16 +38,18 @@ _IMAGE_KEYS = "size", "crop_size", "do_center_crop", "do_normalize", "image_mean
 
 @dataclass(frozen=True)
 class Card:
+    """The configuration files of a pretrained model, and the settings that follow from them."""
+
     name: str
     revision: str | None
-    """The commit, unless it is a folder."""
+    """This is the commit on the hub, or None for a local folder."""
     files: dict[str, Values]
     snapshot: Snapshot | None = None
-    """Where the files of a model on the hub are cached."""
+    """This locates the cached files of a model on the hub."""
 
     @property
     def architecture(self) -> Values:
-        """With it, the model can be built with no network."""
+        """Return the transformers config, from which the model can be built offline."""
         return {
             k: v for k, v in self.files[_CONFIG].items() if k not in ("id2label", "label2id", "_name_or_path")
         }
@@ -58,31 +60,34 @@ class Card:
 
     @property
     def width(self) -> int:
-        return self._size("hidden_size", "d_model", "n_embd", "dim") or 768
+        """Return the hidden size."""
+        return self._get_size("hidden_size", "d_model", "n_embd", "dim") or 768
 
     @property
     def blocks(self) -> int | None:
-        return self._size("num_hidden_layers", "num_layers", "encoder_layers", "n_layers", "n_layer")
+        """Return the number of layers, if the config gives it."""
+        return self._get_size("num_hidden_layers", "num_layers", "encoder_layers", "n_layers", "n_layer")
 
     @property
     def positions(self) -> int | None:
-        """The most tokens that it can read at once."""
-        return self._size("max_position_embeddings", "n_positions")
+        """Return the maximum sequence length in tokens, if the config gives it."""
+        return self._get_size("max_position_embeddings", "n_positions")
 
     @property
     def usual_tokens(self) -> int | None:
-        """The length that it was trained to embed, if it is a sentence-transformers model."""
-        if length := self._embedding_settings(_LENGTH).get("max_seq_length"):
+        """Return the sequence length that a sentence-transformers model was trained on, or else None."""
+        if length := self._get_embedding_settings(_LENGTH).get("max_seq_length"):
             return int(length)
         if not self.files[_POOLING]:
             return None
         # Since version 5.4, sentence-transformers keeps the length in the tokenizer alone.
         length = int(self.tokenizer().model_max_length)
-        return length if length < 1 << 30 else self.positions  # transformers spells "no limit" as 1e30
+        return length if length < 1 << 30 else self.positions  # transformers writes "no limit" as 1e30.
 
     @property
     def pooling(self) -> str:
-        settings = self._embedding_settings(_POOLING)
+        """Return the pooling that the model was trained with, or "mean" if it is unknown or unsupported."""
+        settings = self._get_embedding_settings(_POOLING)
         modes = settings.get("pooling_mode") or [
             re.sub(r"^pooling_mode_|_tokens?$", "", key)
             for key, value in settings.items()
@@ -99,8 +104,8 @@ class Card:
 
     @property
     def prompt(self) -> str:
-        """The prompt for classification, or else the default one. Those for retrieval apply only if asked."""
-        settings = self._embedding_settings(_PROMPTS)
+        """Return the classification prompt, or else the default one. Retrieval prompts must be asked for."""
+        settings = self._get_embedding_settings(_PROMPTS)
         prompts = {name.lower(): text for name, text in (settings.get("prompts") or {}).items()}
         return prompts.get("classification") or prompts.get(
             str(settings.get("default_prompt_name")).lower(), ""
@@ -108,7 +113,8 @@ class Card:
 
     @property
     def picture_size(self) -> int | list[int]:
-        settings, config = self._image_settings(), self.architecture
+        """Return the expected image size, as one side or as [height, width]."""
+        settings, config = self._get_image_settings(), self.architecture
         size = (settings.get("do_center_crop", True) and settings.get("crop_size")) or settings.get("size")
         if isinstance(size, dict):
             size = size.get("shortest_edge") or (size.get("height") and [size["height"], size["width"]])
@@ -116,11 +122,11 @@ class Card:
 
     @property
     def pixel_statistics(self) -> tuple[list[float], list[float]]:
-        """The mean and the standard deviation of each channel, for pixels from 0 to 1."""
-        if not (settings := self._image_settings()):
+        """Return the mean and the standard deviation of each channel, for pixels from 0 to 1."""
+        if not (settings := self._get_image_settings()):
             notices.warn(
-                f'"{self.name}" has no {_PICTURES}, so its images are normalised as for ImageNet. If it was '
-                "trained otherwise, save its image processor in its folder."
+                f'"{self.name}" has no {_IMAGE_PROCESSOR}, so its images are normalised as for ImageNet. '
+                "If it was trained otherwise, save its image processor in its folder."
             )
         mean, std = settings.get("image_mean") or _IMAGENET[0], settings.get("image_std") or _IMAGENET[1]
         if settings.get("do_normalize") is False:
@@ -147,36 +153,45 @@ class Card:
         self.snapshot.download(*(["model.safetensors"] if "model.safetensors" in files else shards))
 
     def tokenizer(self) -> Any:
-        """As transformers loads it."""
+        """Load the model's tokenizer with transformers, and raise an error if it has none."""
         options = {"revision": self.revision, "trust_remote_code": False}
         if "num_channels" in self.architecture and "vocab_size" not in self.architecture:
             raise PacelineError(
                 f'The pretrained model "{self.name}" does not read text. Choose one that does.'
             )
         if self.snapshot:
-            whole = "tokenizer.json" in (self.snapshot.sizes or {})
-            parts = ["tokenizer.json"] if whole else ["vocab.txt", "vocab.json", "merges.txt", "*.model"]
-            self.snapshot.download("tokenizer_config.json", *parts)
-        loaded = loading(
+            has_tokenizer_json = "tokenizer.json" in (self.snapshot.sizes or {})
+            patterns = (
+                ["tokenizer.json"]
+                if has_tokenizer_json
+                else ["vocab.txt", "vocab.json", "merges.txt", "*.model"]
+            )
+            self.snapshot.download("tokenizer_config.json", *patterns)
+        tokenizer = loading(
             self.name, lambda library: library.AutoTokenizer.from_pretrained(self.name, **options)
         )
         # Where its files are missing, transformers makes one that has only the special tokens.
-        if not hasattr(loaded, "backend_tokenizer") or len(loaded) <= len(loaded.all_special_ids) + 1:
+        if (
+            not hasattr(tokenizer, "backend_tokenizer")
+            or len(tokenizer) <= len(tokenizer.all_special_ids) + 1
+        ):
             raise PacelineError(
                 f'The pretrained model "{self.name}" has no tokenizer, so it does not read text. Choose a '
                 "text model, or save its tokenizer in its folder."
             )
-        return loaded
+        return tokenizer
 
-    def _embedding_settings(self, file: str) -> Values:
+    def _get_embedding_settings(self, file: str) -> Values:
         """Return one of the files that every sentence-transformers model lists in its modules.json."""
         if self.snapshot and self.snapshot.is_known_absent("modules.json"):
             return self.files[file]
-        return self._settings(file, "set the pooling, prompt and max_tokens of its encoder")
+        return self._get_settings(file, "set the pooling, prompt and max_tokens of its encoder")
 
-    def _image_settings(self) -> Values:
+    def _get_image_settings(self) -> Values:
         """Return the image processor's settings, which transformers 5 nests in those of a processor."""
-        settings = self.files[_PROCESSOR].get("image_processor") or self._settings(_PICTURES, FOLDER_REMEDY)
+        settings = self.files[_PROCESSOR].get("image_processor") or self._get_settings(
+            _IMAGE_PROCESSOR, FOLDER_REMEDY
+        )
         kind = settings.get("image_processor_type") or settings.get("feature_extractor_type")
         if not kind or settings.keys() >= {"size", "image_mean", "image_std"}:
             return settings
@@ -186,7 +201,7 @@ class Card:
         defaults = {key: getattr(processor, key, None) for key in _IMAGE_KEYS}
         return {key: value for key, value in defaults.items() if value is not None} | settings
 
-    def _settings(self, file: str, alternative: str) -> Values:
+    def _get_settings(self, file: str, alternative: str) -> Values:
         """Return a file's content. Defaults stand in for it only if the model is known not to have it."""
         if self.snapshot and self.snapshot.may_lack(file):
             raise PacelineError(
@@ -195,7 +210,8 @@ class Card:
             )
         return self.files[file]
 
-    def _size(self, *keys: str) -> int | None:
+    def _get_size(self, *keys: str) -> int | None:
+        """Return the first positive integer that the config has under one of `keys`, or None."""
         config = self.architecture.get("text_config") or self.architecture
         return next(
             (config[key] for key in keys if isinstance(config.get(key), int) and config[key] > 0), None
@@ -203,6 +219,7 @@ class Card:
 
 
 def card_of(name: str, revision: str | None = None) -> Card:
+    """Load the configuration of a pretrained model from a local folder or the hub."""
     snapshot = None
     if os.path.isdir(name):
         if revision:
@@ -215,7 +232,7 @@ def card_of(name: str, revision: str | None = None) -> Card:
         raise PacelineError(
             f'There is no folder "{name}". Name a model on the Hugging Face hub, or {FOLDER_REMEDY}.'
         )
-    files = {file: _read(folder / file) for file in _FILES}
+    files = {file: _read_json(folder / file) for file in _FILES}
     if "model_type" not in files[_CONFIG]:
         raise PacelineError(
             f'"{name}" is not a transformers model: it has no {_CONFIG} with a model_type. Name one, or '
@@ -225,13 +242,13 @@ def card_of(name: str, revision: str | None = None) -> Card:
 
 
 def loading(name: str, load: Callable[[Any], T]) -> T:
-    """`load` is given the transformers library."""
-    library = import_extra("transformers", "pretrained", "A pretrained model")
+    """Call `load` with the transformers module, silencing its logs and explaining its errors."""
+    transformers = import_extra("transformers", "pretrained", "A pretrained model")
     from huggingface_hub.errors import HTTPError, StrictDataclassError
 
     try:
-        with _quiet(library.logging):
-            return load(library)
+        with _silence_transformers(transformers.logging):
+            return load(transformers)
     except (
         *(OSError, ValueError, KeyError, TypeError, ImportError),
         *(SafetensorError, HTTPError, StrictDataclassError),
@@ -244,7 +261,7 @@ def loading(name: str, load: Callable[[Any], T]) -> T:
 
 
 @contextlib.contextmanager
-def _quiet(logging: Any) -> Iterator[None]:
+def _silence_transformers(logging: Any) -> Iterator[None]:
     """Silence transformers until the end of the block. A program that calls Paceline keeps its settings."""
     logger = logging.get_logger()
     level = logger.level
@@ -261,7 +278,7 @@ def _quiet(logging: Any) -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _read(file: Path) -> Values:
+def _read_json(file: Path) -> Values:
     try:
         return dict(json.loads(file.read_bytes())) if file.is_file() else {}
     except (ValueError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""Rows of unequal length, as one flat array and the offsets at which they start."""
+"""Store rows of unequal length as one flat array and the offsets at which they start."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,11 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Ragged:
+    """A ragged array, in which row i is `values[offsets[i] : offsets[i + 1]]`."""
+
     values: np.ndarray
     offsets: np.ndarray
-    """One more than there are rows."""
+    """There is one more offset than there are rows."""
 
     @staticmethod
     def from_lengths(values: np.ndarray, lengths: Iterable[int] | np.ndarray) -> "Ragged":
@@ -24,6 +26,7 @@ class Ragged:
 
     @staticmethod
     def from_texts(texts: Sequence[str]) -> "Ragged":
+        """Store each text as a row of UTF-8 bytes."""
         encoded = [text.encode() for text in texts]
         return Ragged.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), map(len, encoded))
 
@@ -34,12 +37,12 @@ class Ragged:
         return np.diff(self.offsets)
 
     def padded(self, rows: np.ndarray, fill: int = 0) -> np.ndarray:
-        """Some rows as a matrix that is at least one column wide."""
+        """Return the given rows as a matrix padded with `fill`, at least one column wide."""
         starts, stops = self.offsets[rows], self.offsets[rows + 1]
         lengths = stops - starts
         width = max(1, int(lengths.max(initial=0)))
         matrix = np.full((len(rows), width), fill, self.values.dtype)
-        if width > 100:  # long rows are quicker to copy one by one than to index
+        if width > 100:  # Long rows are quicker to copy one by one than to index.
             for line, start, stop in zip(matrix, starts.tolist(), stops.tolist(), strict=True):
                 line[: stop - start] = self.values[start:stop]
         else:
@@ -47,11 +50,12 @@ class Ragged:
         return matrix
 
     def texts(self, rows: np.ndarray) -> np.ndarray:
+        """Decode the given rows from UTF-8 into an array of strings."""
         cells = [self.values[self.offsets[row] : self.offsets[row + 1]].tobytes().decode() for row in rows]
         return np.array(cells, dtype=object)
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges from each start, of each length, one after another."""
+    """Return the concatenation of `range(start, start + length)` for each start and length."""
     ends = np.cumsum(lengths)
     return np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1] if len(ends) else 0)

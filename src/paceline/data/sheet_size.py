@@ -1,18 +1,18 @@
-"""The child process that measures a workbook under a cap on memory, since a failed allocation aborts."""
+"""Measure a workbook in a child process with a memory limit, since a failed allocation aborts."""
 
 import sys
 from typing import BinaryIO
 
 
-def main(answers: BinaryIO, byte_limit: int, only: str | None) -> None:
-    """Answer with the cells in the largest sheet of the workbook on standard input."""
+def main(output: BinaryIO, byte_limit: int, sheet_name: str | None) -> None:
+    """Read a workbook from standard input, and write the number of cells in its largest sheet to `output`."""
     import resource
 
     import fastexcel
 
     resource.setrlimit(resource.RLIMIT_DATA, (byte_limit, byte_limit))
     book = fastexcel.read_excel(sys.stdin.buffer.read())
-    names = [only] if only else book.sheet_names
+    names = [sheet_name] if sheet_name else book.sheet_names
     sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in names)
-    answers.write(b"%d" % max(sheet.width * sheet.height for sheet in sheets))
-    answers.flush()
+    output.write(b"%d" % max(sheet.width * sheet.height for sheet in sheets))
+    output.flush()

@@ -1,4 +1,4 @@
-"""A stored subword tokenizer, which gives the same ids on tokenizers 0.x and 1.x.
+"""Load a stored subword tokenizer so that it gives the same ids on tokenizers 0.x and 1.x.
 
 Version 1 has another interface, and transformers does not accept it yet. So a model is often trained with
 one version and served with the other.
@@ -38,12 +38,12 @@ class SubwordTokenizer:
 
     @functools.cached_property
     def size(self) -> int:
-        """The number of tokens, with the added ones."""
+        """Return the vocabulary size, including added tokens."""
         return int(self._backend.get_vocab_size())
 
     @functools.cached_property
     def special_ids(self) -> list[int]:
-        """The ids of all special tokens, in ascending order."""
+        """Return the ids of all special tokens, in ascending order."""
         added = self._backend.added_tokens if self._is_compiled else self._backend.get_added_tokens_decoder()
         return sorted(i for i, token in added.items() if token.special)
 
@@ -87,13 +87,13 @@ class SubwordTokenizer:
             "last": pair.after,
         }
 
-        def pieces(*names: str) -> list[dict[str, Any]]:
+        def make_template(*names: str) -> list[dict[str, Any]]:
             return [{"SpecialToken" if n in parts else "Sequence": {"id": n, "type_id": 0}} for n in names]
 
         processor = {
             "type": "TemplateProcessing",
-            "single": pieces("before", "A", "after"),
-            "pair": pieces("before", "A", "between", "B", "last"),
+            "single": make_template("before", "A", "after"),
+            "pair": make_template("before", "A", "between", "B", "last"),
             "special_tokens": {
                 name: {"id": name, "ids": ids, "tokens": [self._backend.id_to_token(i) for i in ids]}
                 for name, ids in parts.items()

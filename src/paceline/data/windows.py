@@ -1,4 +1,4 @@
-"""A stream of token ids, cut into windows for truncated backpropagation."""
+"""Cut a stream of token ids into windows for truncated backpropagation."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,8 @@ from paceline.errors import PacelineError
 
 
 class TokenWindows:
+    """A batch loader of consecutive (inputs, next tokens) windows over `batch_size` parallel streams."""
+
     def __init__(self, ids: np.ndarray, batch_size: int, window: int) -> None:
         length = len(ids) // batch_size
         if length <= window:
@@ -31,14 +33,14 @@ class TokenWindows:
         return span[:, :-1].copy(), span[:, 1:].copy()
 
     def span(self, index: int) -> np.ndarray:
-        """A window with the token that follows it."""
+        """Return one window of each stream, with the token that follows it."""
         if not 0 <= index < len(self):
             raise IndexError(f"There is no window {index} among {len(self)}.")
         return np.asarray(self._streams[:, index * self.window : (index + 1) * self.window + 1], np.int64)
 
 
 def token_windows(ids: Any, batch_size: int, window: int) -> TokenWindows:
-    """Pairs `x, y` of shape [batch_size, window], with `y` one token ahead of `x`.
+    """Return pairs `x, y` of shape [batch_size, window], with `y` one token ahead of `x`.
 
     The stream is cut into `batch_size` rows of equal length, and each pair goes on where the last one ended.
     """

@@ -1,4 +1,4 @@
-"""Tables written a chunk at a time, so that a spreadsheet never runs a user's text as a formula."""
+"""Write tables a chunk at a time, in such a way that a spreadsheet never runs a cell as a formula."""
 
 import contextlib
 import json
@@ -30,19 +30,20 @@ class Writer(Protocol):
     def write(self, rows: pa.Table) -> None:
         """Add rows. Every call has the same columns."""
 
-    def finish(self) -> None: ...
+    def finish(self) -> None:
+        """Complete the output, and warn about any cells that had to be changed."""
 
 
 @contextlib.contextmanager
 def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[Writer]:
-    """A writer for the format that the name ends in; CSV on standard output for None or "-".
+    """Open a writer for the format of the file extension, or for CSV on standard output if None or "-".
 
     A file appears only if the block ends without an error.
     """
     with contextlib.ExitStack() as stack:
         if destination is None or destination == "-":
             sys.stdout.flush()
-            writer: Writer = _Delimited(_StandardOutput(), "standard output", verbatim)
+            writer: Writer = _DelimitedWriter(_StandardOutput(), "standard output", verbatim)
         else:
             name = storage.redact(destination)
             stem, suffix = os.path.splitext(storage.name_of(destination).lower())
@@ -60,7 +61,7 @@ def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[
         try:
             yield writer
         except BaseException:
-            if isinstance(writer, _Parquet | _Workbook):  # these hold resources until they are closed
+            if isinstance(writer, _ParquetWriter | _ExcelWriter):  # These hold resources until closed.
                 with contextlib.suppress(Exception):
                     writer.finish()
             raise
@@ -68,7 +69,7 @@ def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[
 
 
 class _StandardOutput:
-    """UTF-8 whatever the locale says."""
+    """A binary stream to standard output that writes UTF-8 whatever the locale."""
 
     def write(self, content: bytes) -> None:
         if sys.stdout.isatty():
@@ -80,57 +81,63 @@ class _StandardOutput:
             sys.stdout.write(content.decode())
 
 
-class _Delimited:
+class _DelimitedWriter:
     def __init__(
         self, file: IO[bytes] | _StandardOutput, name: str, verbatim: bool, delimiter: str = ","
     ) -> None:
         self._file, self._name, self._verbatim, self._delimiter = file, name, verbatim, delimiter
         self._started = False
-        self._escaped = 0
+        self._escaped_cells = 0
 
     def write(self, rows: pa.Table) -> None:
-        lines = [] if self._started else [self._line(self._cells(arrow.strings(rows.column_names)))]
+        lines = (
+            [] if self._started else [self._format_line(self._format_cells(arrow.strings(rows.column_names)))]
+        )
         self._started = True
-        lines += map(self._line, zip(*map(self._cells, rows.columns), strict=True))
+        lines += map(self._format_line, zip(*map(self._format_cells, rows.columns), strict=True))
         self._file.write("".join(lines).encode())
 
     def finish(self) -> None:
-        if self._escaped:
+        if self._escaped_cells:
             notices.warn(
-                f"{self._name}: put an apostrophe before {counted(self._escaped, 'cell')} that a spreadsheet "
-                "would run as a formula. To write every cell as it is, pass --verbatim, or write JSON Lines "
-                "or Parquet."
+                f"{self._name}: put an apostrophe before {counted(self._escaped_cells, 'cell')} that a "
+                "spreadsheet would run as a formula. To write every cell as it is, pass --verbatim, or write "
+                "JSON Lines or Parquet."
             )
 
-    def _line(self, cells: Sequence[str]) -> str:
+    def _format_line(self, cells: Sequence[str]) -> str:
         return (self._delimiter.join(cells) or '""') + "\n"
 
-    def _cells(self, array: pa.Array) -> list[str]:
-        text = _written(array)
+    def _format_cells(self, array: pa.Array) -> list[str]:
+        """Return a column's cells as text, with formulas escaped and quotes added where needed."""
+        text = _format_column(array)
         cells = [cell or "" for cell in text.to_pylist()]
         if not self._verbatim and not (arrow.is_number(array.type) or pa.types.is_temporal(array.type)):
             for row in np.flatnonzero(matches(text, _FORMULA_START)):
-                if _would_run(cells[row]):
+                if _is_formula(cells[row]):
                     cells[row] = "'" + cells[row]
-                    self._escaped += 1
+                    self._escaped_cells += 1
         # Where a spreadsheet splits at semicolons, one inside an unquoted cell could start a formula.
         for row in np.flatnonzero(matches(text, rf'["\r\n{self._delimiter}]|[;\t]\s*[-=+@]')):
             cells[row] = '"' + cells[row].replace('"', '""') + '"'
         return cells
 
 
-def _would_run(cell: str) -> bool:
-    """Signed numbers and bare signs start like formulas, but a spreadsheet takes them as they are."""
+def _is_formula(cell: str) -> bool:
+    """Return whether a spreadsheet would evaluate a cell that starts like a formula.
+
+    It leaves signed numbers and bare signs as they are.
+    """
     return bool(cell.strip().strip("-+")) and all(parse_number(cell, mark) is None for mark in ".,")
 
 
-class _Json:
+class _JsonWriter:
     def __init__(self, file: IO[bytes], name: str, verbatim: bool, as_array: bool = False) -> None:
         self._file, self._as_array = file, as_array
         self._started = False
 
     def write(self, rows: pa.Table) -> None:
-        for values in zip(*map(_values, rows.columns), strict=True):
+        for values in zip(*map(_to_json_values, rows.columns), strict=True):
             row = dict(zip(rows.column_names, values, strict=True))
             line = json.dumps(row, ensure_ascii=False, default=spell)
             before = (",\n" if self._started else "[\n") if self._as_array else ""
@@ -142,7 +149,7 @@ class _Json:
             self._file.write(b"\n]\n" if self._started else b"[]\n")
 
 
-class _Parquet:
+class _ParquetWriter:
     def __init__(self, file: IO[bytes], name: str, verbatim: bool) -> None:
         self._file, self._name = file, name
         self._writer: Any = None
@@ -167,7 +174,7 @@ class _Parquet:
         self._writer.close()
 
 
-class _Workbook:
+class _ExcelWriter:
     def __init__(self, file: IO[bytes], name: str, verbatim: bool) -> None:
         import xlsxwriter
 
@@ -175,7 +182,7 @@ class _Workbook:
         self._book = xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True})
         self._sheet = self._book.add_worksheet()
         self._row = 0
-        self._cut = 0
+        self._truncated_cells = 0
 
     def write(self, rows: pa.Table) -> None:
         if max(self._row, 1) + rows.num_rows > _SHEET_ROWS or rows.num_columns > _SHEET_COLUMNS:
@@ -184,9 +191,9 @@ class _Workbook:
                 f"{_SHEET_COLUMNS:,} columns. Write CSV or Parquet."
             )
         if not self._row:
-            self._add(rows.column_names)
-        for values in zip(*map(_sheet_values, rows.columns), strict=True):
-            self._add(values)
+            self._write_row(rows.column_names)
+        for values in zip(*map(_to_sheet_values, rows.columns), strict=True):
+            self._write_row(values)
 
     def finish(self) -> None:
         from xlsxwriter.exceptions import FileCreateError
@@ -194,72 +201,73 @@ class _Workbook:
         try:
             self._book.close()
         except FileCreateError as error:
-            raise error.args[0] from None  # the OSError inside, which storage explains
-        if self._cut:
+            raise error.args[0] from None  # This is the underlying OSError, which `storage` explains.
+        if self._truncated_cells:
             notices.warn(
-                f"{self._name}: cut {counted(self._cut, 'cell')} to the {_CELL_LENGTH:,} characters "
-                "that a sheet allows."
+                f"{self._name}: cut {counted(self._truncated_cells, 'cell')} to the {_CELL_LENGTH:,} "
+                "characters that a sheet allows."
             )
 
-    def _add(self, values: Sequence[Any]) -> None:
+    def _write_row(self, values: Sequence[Any]) -> None:
         for column, value in enumerate(values):
             if isinstance(value, bool):
                 self._sheet.write_boolean(self._row, column, value)
             elif isinstance(value, int | float) and abs(value) < (1e15 if type(value) is int else math.inf):
                 self._sheet.write_number(self._row, column, value)
             elif text := spell(value):
-                self._cut += len(text) > _CELL_LENGTH
-                if text.startswith("<r>") and text.endswith("</r>"):  # the library would take it for XML
-                    pieces = text[:1], text[1:2], text[2:_CELL_LENGTH]
-                    self._sheet.write_rich_string(self._row, column, *pieces)
+                self._truncated_cells += len(text) > _CELL_LENGTH
+                if text.startswith("<r>") and text.endswith("</r>"):  # The library would take it for XML.
+                    fragments = text[:1], text[1:2], text[2:_CELL_LENGTH]
+                    self._sheet.write_rich_string(self._row, column, *fragments)
                 else:
                     self._sheet.write_string(self._row, column, text)
         self._row += 1
 
 
-def _written(column: pa.ChunkedArray) -> pa.Array:
+def _format_column(column: pa.ChunkedArray) -> pa.Array:
     """Return the cells as text. A time keeps its zone's offset, since a model reads the local hour."""
     if pa.types.is_timestamp(column.type) and column.type.tz not in (None, "UTC"):
-        with contextlib.suppress(pa.ArrowInvalid):  # a zone that this machine does not know
+        with contextlib.suppress(pa.ArrowInvalid):  # This machine may not know the zone.
             text = pc.strftime(arrow.contiguous(column), "%Y-%m-%d %H:%M:%S%z")
             return pc.replace_substring_regex(text, r"(?:\.0+)?([-+]\d\d)(\d\d)$", r"\1:\2")
     return as_text(column)
 
 
-def _values(column: pa.ChunkedArray) -> list[Any]:
-    """Cells as JSON can hold them."""
+def _to_json_values(column: pa.ChunkedArray) -> list[Any]:
+    """Return a column's cells as values that JSON can hold."""
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-        # By way of text, so that a single float's 0.1 is not written as 0.10000000149.
-        return [_finite(float(cell)) if cell else None for cell in as_text(column).to_pylist()]
+        # Convert through text, so that a float32 0.1 is not written as 0.10000000149.
+        return [_replace_non_finite(float(cell)) if cell else None for cell in as_text(column).to_pylist()]
     if pa.types.is_temporal(column.type):
-        return _written(column).to_pylist()
+        return _format_column(column).to_pylist()
     nested = pa.types.is_nested(column.type) or arrow.is_tensor(column.type)
-    return _finite(column.to_pylist()) if nested else column.to_pylist()
+    return _replace_non_finite(column.to_pylist()) if nested else column.to_pylist()
 
 
-def _finite(value: Any) -> Any:
+def _replace_non_finite(value: Any) -> Any:
+    """Replace NaN and infinity with None, in nested lists too."""
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [_replace_non_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _sheet_values(column: pa.ChunkedArray) -> list[Any]:
-    """Numbers that came as text become numbers, unless that would change a code such as 007."""
+def _to_sheet_values(column: pa.ChunkedArray) -> list[Any]:
+    """Return cells for a spreadsheet. Numeric text becomes a number, unless it is a code such as 007."""
 
     def is_number(cell: str) -> bool:
         return len(cell.lstrip("-")) <= (18 if "." in cell else 15) and bool(_PLAIN_NUMBER.fullmatch(cell))
 
-    text = arrow.is_text(column.type)
-    return [float(cell) if text and cell and is_number(cell) else cell for cell in _values(column)]
+    is_text = arrow.is_text(column.type)
+    return [float(cell) if is_text and cell and is_number(cell) else cell for cell in _to_json_values(column)]
 
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _WRITERS: dict[str, Callable[[IO[bytes], str, bool], Writer]] = {
-    ".csv": _Delimited,
-    ".tsv": partial(_Delimited, delimiter="\t"),
-    ".jsonl": _Json,
-    ".ndjson": _Json,
-    ".json": partial(_Json, as_array=True),
-    ".parquet": _Parquet,
-    ".xlsx": _Workbook,
+    ".csv": _DelimitedWriter,
+    ".tsv": partial(_DelimitedWriter, delimiter="\t"),
+    ".jsonl": _JsonWriter,
+    ".ndjson": _JsonWriter,
+    ".json": partial(_JsonWriter, as_array=True),
+    ".parquet": _ParquetWriter,
+    ".xlsx": _ExcelWriter,
 }

@@ -1,8 +1,8 @@
-"""Scores kept as sums and counts, so that any slicing of the data gives the same result."""
+"""Metrics are accumulated as sums and counts, so that any batching of the data gives the same result."""
 
 from typing import Any
 
 Metrics = dict[str, float | None]
-"""Scores by name. One that is undefined is None."""
+"""This maps each metric's name to its value, or to None if it is undefined."""
 Evaluation = dict[str, Any]
-"""As `evaluate --json` prints it: metrics, and for a model of rows each head's own under `heads`."""
+"""This is what `evaluate --json` prints: metrics and, for a model of rows, each head's under `heads`."""

@@ -1,4 +1,4 @@
-"""Fitting how scores become chances and decisions."""
+"""Fit the temperatures and thresholds that turn logits into probabilities and decisions."""
 
 from collections.abc import Callable
 
@@ -6,76 +6,90 @@ import numpy as np
 
 LOWEST_TEMPERATURE, HIGHEST_TEMPERATURE = 0.1, 20.0
 PRIOR_ROWS = 2.0
-"""A pull towards no change, so that a few rows that are all right do not make a model certain."""
+"""This prior pulls the temperature towards 1, so that a few correct rows do not make a model certain."""
 _THRESHOLDS = np.linspace(-5, 2, 71)
 
 
-def log_softmax(scores: np.ndarray) -> np.ndarray:
-    shifted = scores - scores.max(-1, keepdims=True)
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def log_sigmoid(scores: np.ndarray) -> np.ndarray:
-    return -np.logaddexp(0, -scores)
+def log_sigmoid(logits: np.ndarray) -> np.ndarray:
+    return -np.logaddexp(0, -logits)
 
 
-def softmax_temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
-    """The temperature with the lowest cross-entropy."""
-    scores = (scores - scores.max(1, keepdims=True)).astype(np.float32)
-    wanted = float((weights * scores[np.arange(len(truth)), truth]).sum(dtype=np.float64))
+def softmax_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
+    """Return the temperature that minimises the softmax cross-entropy."""
+    logits = (logits - logits.max(1, keepdims=True)).astype(np.float32)
+    true_logit_sum = float((weights * logits[np.arange(len(truth)), truth]).sum(dtype=np.float64))
 
-    def slopes(sharpness: float) -> tuple[float, float]:
-        odds = np.exp(scores * np.float32(sharpness))
-        products, totals = odds * scores, odds.sum(1, dtype=np.float64)
+    def derivatives(inverse_temperature: float) -> tuple[float, float]:
+        exponentials = np.exp(logits * np.float32(inverse_temperature))
+        products, totals = exponentials * logits, exponentials.sum(1, dtype=np.float64)
         means = products.sum(1) / totals
-        variances = (products * scores).sum(1) / totals - means**2
-        return float((weights * means).sum()) - wanted, float((weights * variances).sum())
+        variances = (products * logits).sum(1) / totals - means**2
+        return float((weights * means).sum()) - true_logit_sum, float((weights * variances).sum())
 
-    return _minimise(slopes)
-
-
-def sigmoid_temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
-    def slopes(sharpness: float) -> tuple[float, float]:
-        chances = 0.5 + 0.5 * np.tanh(scores * (sharpness / 2))
-        first, second = ((chances - truth) * scores).sum(1), (chances * (1 - chances) * scores**2).sum(1)
-        return float((weights * first).sum()), float((weights * second).sum())
-
-    return _minimise(slopes)
+    return _fit_temperature(derivatives)
 
 
-def thresholds(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The log-odds above which each label is predicted.
+def sigmoid_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
+    """Return the temperature that minimises the binary cross-entropy over all labels."""
 
-    A label's own best F1 is noisy, so its curve is smoothed, and a rare label keeps near the common one.
+    def derivatives(inverse_temperature: float) -> tuple[float, float]:
+        probabilities = 0.5 + 0.5 * np.tanh(logits * (inverse_temperature / 2))
+        gradients, curvatures = (
+            ((probabilities - truth) * logits).sum(1),
+            (probabilities * (1 - probabilities) * logits**2).sum(1),
+        )
+        return float((weights * gradients).sum()), float((weights * curvatures).sum())
+
+    return _fit_temperature(derivatives)
+
+
+def thresholds(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the logit threshold above which each label is predicted, tuned for F1.
+
+    One label's best F1 is noisy, so its curve is smoothed, and a rare label's threshold is shrunk towards
+    the one that is best for all labels together.
     """
     weights = weights.astype(np.float32)
     positives = weights @ truth
-    hits, predicted = np.zeros((2, len(_THRESHOLDS), scores.shape[1]))
+    true_positives, predicted = np.zeros((2, len(_THRESHOLDS), logits.shape[1]))
     for i, threshold in enumerate(_THRESHOLDS):
-        above = scores > threshold
-        hits[i], predicted[i] = weights @ (above & truth), weights @ above
+        above = logits > threshold
+        true_positives[i], predicted[i] = weights @ (above & truth), weights @ above
     kernel = np.exp(-0.5 * ((_THRESHOLDS[:, None] - _THRESHOLDS) / 0.25) ** 2)
     kernel /= kernel.sum(1, keepdims=True)
-    near_even_odds = -1e-4 * np.abs(_THRESHOLDS)
-    micro = kernel @ (2 * hits.sum(1) / (predicted.sum(1) + positives.sum()).clip(1))
-    common = _THRESHOLDS[(micro + near_even_odds).argmax()]
-    own = _THRESHOLDS[
-        (kernel @ (2 * hits / (predicted + positives).clip(1)) + near_even_odds[:, None]).argmax(0)
+    tie_breaker = -1e-4 * np.abs(_THRESHOLDS)
+    micro_f1 = kernel @ (2 * true_positives.sum(1) / (predicted.sum(1) + positives.sum()).clip(1))
+    shared = _THRESHOLDS[(micro_f1 + tie_breaker).argmax()]
+    per_label = _THRESHOLDS[
+        (kernel @ (2 * true_positives / (predicted + positives).clip(1)) + tie_breaker[:, None]).argmax(0)
     ]
-    return common + (own - common) * positives / (positives + 20)
+    return shared + (per_label - shared) * positives / (positives + 20)
 
 
-def _minimise(slopes: Callable[[float], tuple[float, float]]) -> float:
-    """Newton's method on the inverse temperature, in which the loss is convex, kept inside a bracket."""
-    low, high, sharpness = 1 / HIGHEST_TEMPERATURE, 1 / LOWEST_TEMPERATURE, 1.0
+def _fit_temperature(derivatives: Callable[[float], tuple[float, float]]) -> float:
+    """Return the best temperature, given a function for the loss's first and second derivatives.
+
+    This is Newton's method on the inverse temperature, in which the loss is convex, kept inside a bracket.
+    """
+    low, high, inverse_temperature = 1 / HIGHEST_TEMPERATURE, 1 / LOWEST_TEMPERATURE, 1.0
     for _ in range(25):
-        slope, curvature = slopes(sharpness)
-        slope, curvature = slope + PRIOR_ROWS * (1 - 1 / sharpness), curvature + PRIOR_ROWS / sharpness**2
-        if not np.isfinite(slope + curvature):
+        gradient, curvature = derivatives(inverse_temperature)
+        gradient, curvature = (
+            gradient + PRIOR_ROWS * (1 - 1 / inverse_temperature),
+            curvature + PRIOR_ROWS / inverse_temperature**2,
+        )
+        if not np.isfinite(gradient + curvature):
             return 1.0
-        low, high = (low, sharpness) if slope > 0 else (sharpness, high)
-        step = -slope / curvature
-        if abs(step) < 1e-3 * sharpness:
+        low, high = (low, inverse_temperature) if gradient > 0 else (inverse_temperature, high)
+        step = -gradient / curvature
+        if abs(step) < 1e-3 * inverse_temperature:
             break
-        sharpness = sharpness + step if low < sharpness + step < high else (low * high) ** 0.5
-    return round(1 / sharpness, 4)
+        inverse_temperature = (
+            inverse_temperature + step if low < inverse_temperature + step < high else (low * high) ** 0.5
+        )
+    return round(1 / inverse_temperature, 4)

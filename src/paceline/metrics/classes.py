@@ -1,4 +1,4 @@
-"""Scores for classes, from counts that merge. True labels below 0 are ones that training did not have."""
+"""Compute classification metrics from mergeable counts. A true label below 0 was not seen in training."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,12 +11,16 @@ CALIBRATION_BINS = 15
 
 
 def ratio(total: float, count: float) -> float | None:
+    """Return `total / count`, or None if `count` is 0."""
     return float(total / count) if count else None
 
 
 @dataclass
 class ClassCounts:
-    """All but `rows` and `unseen` are sums of the rows' weights."""
+    """Per-class totals of true positives (`hits`), predictions and true labels, with the summed loss.
+
+    All fields except `rows` and `unseen` are sums of sample weights.
+    """
 
     hits: np.ndarray
     predicted: np.ndarray
@@ -28,27 +32,30 @@ class ClassCounts:
     known: float = 0.0
 
     def count(self, known: np.ndarray, losses: np.ndarray, weights: np.ndarray) -> None:
+        """Add a batch's row counts and loss. `known` marks the rows whose label was seen in training."""
         self.rows, self.unseen = self.rows + len(known), self.unseen + int((~known).sum())
         self.loss += float((losses * weights)[known].sum())
         self.known += float(weights[known].sum())
 
     def f1(self) -> tuple[float | None, float | None]:
-        """Micro and macro.
+        """Return the micro and macro F1.
 
-        The macro mean is over the labels that were predicted or true, as scikit-learn's is.
+        As in scikit-learn, the macro average is over the labels that were predicted or true.
         """
-        involved = self.predicted + self.actual
-        micro = ratio(2 * self.hits.sum(), involved.sum() + self.strangers.total())
-        scores = 2 * self.hits[involved > 0] / involved[involved > 0]
-        return micro, ratio(scores.sum(), len(scores) + len(self.strangers))
+        denominators = self.predicted + self.actual
+        micro = ratio(2 * self.hits.sum(), denominators.sum() + self.strangers.total())
+        class_f1 = 2 * self.hits[denominators > 0] / denominators[denominators > 0]
+        return micro, ratio(class_f1.sum(), len(class_f1) + len(self.strangers))
 
 
 @dataclass
 class CategoryScores(ClassCounts):
+    """An accumulator of the metrics of a single-label classifier."""
+
     bins: np.ndarray = field(default_factory=lambda: np.zeros((3, CALIBRATION_BINS)))
-    """Rows, hits and summed confidence."""
+    """Each calibration bin has its total weight, its correct weight and its summed confidence."""
     margins: list[tuple[int, np.ndarray, np.ndarray | None]] = field(default_factory=list)
-    """For two classes: some rows' true class, their log-odds of the second, and any weights."""
+    """For two classes, each entry has a true class, its rows' log-odds of class 1, and any weights."""
 
     @staticmethod
     def empty(classes: int) -> "CategoryScores":
@@ -58,50 +65,65 @@ class CategoryScores(ClassCounts):
         self,
         truth: np.ndarray,
         predicted: np.ndarray,
-        log_chances: np.ndarray,
+        log_probs: np.ndarray,
         losses: np.ndarray,
         weights: np.ndarray,
     ) -> None:
-        classes, known, right = len(self.hits), truth >= 0, truth == predicted
-        self.hits += np.bincount(truth[right], weights[right], classes)
+        """Accumulate one batch of true and predicted class ids."""
+        classes, known, correct = len(self.hits), truth >= 0, truth == predicted
+        self.hits += np.bincount(truth[correct], weights[correct], classes)
         self.predicted += np.bincount(predicted, weights, classes)
         self.actual += np.bincount(truth[known], weights[known], classes)
         for label, weight in zip(truth[~known].tolist(), weights[~known].tolist(), strict=True):
             self.strangers[label] += weight
         self.count(known, losses, weights)
-        confidence = np.exp(log_chances[np.arange(len(truth)), predicted])
-        which = (np.nan_to_num(confidence) * CALIBRATION_BINS).astype(int).clip(0, CALIBRATION_BINS - 1)
-        self.bins += [np.bincount(which, weights * own, CALIBRATION_BINS) for own in (1, right, confidence)]
-        for side in range(2) if classes == 2 else ():
-            own = truth == side
-            margins = (log_chances[own, 1] - log_chances[own, 0]).astype(np.float32)
-            self.margins.append((side, margins, weights[own] if (weights[own] != 1).any() else None))
+        confidence = np.exp(log_probs[np.arange(len(truth)), predicted])
+        bin_ids = (np.nan_to_num(confidence) * CALIBRATION_BINS).astype(int).clip(0, CALIBRATION_BINS - 1)
+        self.bins += [
+            np.bincount(bin_ids, weights * values, CALIBRATION_BINS) for values in (1, correct, confidence)
+        ]
+        for class_id in range(2) if classes == 2 else ():
+            in_class = truth == class_id
+            margins = (log_probs[in_class, 1] - log_probs[in_class, 0]).astype(np.float32)
+            self.margins.append(
+                (class_id, margins, weights[in_class] if (weights[in_class] != 1).any() else None)
+            )
 
     def result(self) -> Metrics:
-        whole = self.predicted.sum()
+        total_weight = self.predicted.sum()
         return {
             "loss": ratio(self.loss, self.known),
-            "accuracy": ratio(self.hits.sum(), whole),
+            "accuracy": ratio(self.hits.sum(), total_weight),
             "macro_f1": self.f1()[1],
-            "calibration_error": ratio(np.abs(self.bins[1] - self.bins[2]).sum(), whole),
+            "calibration_error": ratio(np.abs(self.bins[1] - self.bins[2]).sum(), total_weight),
             "rows": self.rows,
             "unseen": self.unseen,
         }
 
     def of_positive(self, positive: int) -> Metrics:
-        """For two classes. A precision without any positive prediction is 0, as scikit-learn's is."""
-        hits, predicted, actual = (float(own[positive]) for own in (self.hits, self.predicted, self.actual))
-        negatives, positives = (self._ranked(side, 2 * positive - 1) for side in (1 - positive, positive))
+        """Return the binary metrics for the given positive class.
+
+        As in scikit-learn, the precision is 0 if nothing is predicted positive.
+        """
+        true_positives, predicted, actual = (
+            float(counts[positive]) for counts in (self.hits, self.predicted, self.actual)
+        )
+        negatives, positives = (
+            self._sort_scores(class_id, 2 * positive - 1) for class_id in (1 - positive, positive)
+        )
         return {
             "roc_auc": ranking.roc_auc(negatives, positives),
             "average_precision": ranking.average_precision(negatives, positives),
-            "precision": ratio(hits, predicted or actual),
-            "recall": ratio(hits, actual),
-            "f1": ratio(2 * hits, predicted + actual),
+            "precision": ratio(true_positives, predicted or actual),
+            "recall": ratio(true_positives, actual),
+            "f1": ratio(2 * true_positives, predicted + actual),
         }
 
-    def _ranked(self, side: int, sign: int) -> ranking.Ranked:
-        parts = [(margins, weights) for own, margins, weights in self.margins if own == side]
+    def _sort_scores(self, class_id: int, sign: int) -> ranking.Ranked:
+        """Return the sorted log-odds of one true class's rows, multiplied by `sign`."""
+        parts = [
+            (margins, weights) for true_class, margins, weights in self.margins if true_class == class_id
+        ]
         scores = np.concatenate([np.empty(0, np.float32), *(sign * margins for margins, _ in parts)])
         if all(weights is None for _, weights in parts):
             return ranking.Ranked(scores)

@@ -1,4 +1,4 @@
-"""Adding up the scores of parts of the data."""
+"""Merge the metric accumulators of different parts of the data."""
 
 import dataclasses
 from typing import Any, TypeVar, cast
@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 def added(first: T, second: T) -> T:
-    """Scores are dataclasses or dicts of things that `+` joins: counts, sums and lists."""
+    """Add two accumulators, which are dataclasses or dicts of counts, sums and lists, field by field."""
     one: Any = first
     other: Any = second
     kind: Any = type(one)

@@ -1,4 +1,4 @@
-"""Scores for a predicted number."""
+"""Compute regression metrics."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from paceline.metrics.classes import ratio
 
 @dataclass
 class NumberScores:
+    """An accumulator of the weighted sums behind the loss, RMSE, MAE and R²."""
+
     rows: int = 0
     weight: float = 0.0
     loss: float = 0.0
@@ -21,7 +23,7 @@ class NumberScores:
     def add(
         self, truth: np.ndarray, predicted: np.ndarray, losses: np.ndarray, weights: np.ndarray, centre: float
     ) -> None:
-        """`centre` is near the truth's mean, so that its variance is not lost in rounding."""
+        """Accumulate one batch. `centre` is near the mean of `truth`, to keep its variance precise."""
         self.rows += len(truth)
         self.weight += float(weights.sum())
         self.loss += float((weights * losses).sum())
@@ -31,11 +33,13 @@ class NumberScores:
         self.squared_deviations += float((weights * np.square(truth - centre)).sum())
 
     def result(self) -> Metrics:
-        spread = self.squared_deviations - self.deviations**2 / (self.weight or 1)
+        total_sum_of_squares = self.squared_deviations - self.deviations**2 / (self.weight or 1)
         return {
             "loss": ratio(self.loss, self.weight),
             "rmse": (self.squared / self.weight) ** 0.5 if self.weight else None,
             "mae": ratio(self.absolute, self.weight),
-            "r2": 1 - self.squared / spread if spread > 1e-12 * self.squared_deviations else None,
+            "r2": 1 - self.squared / total_sum_of_squares
+            if total_sum_of_squares > 1e-12 * self.squared_deviations
+            else None,
             "rows": self.rows,
         }

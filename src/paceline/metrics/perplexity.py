@@ -1,4 +1,4 @@
-"""The scores of a language model."""
+"""Compute the metrics of a language model."""
 
 import math
 from dataclasses import dataclass
@@ -10,21 +10,23 @@ from paceline.metrics import Metrics
 
 @dataclass
 class Perplexity:
+    """An accumulator of a language model's loss, perplexity, unknown-token rate and bits per byte."""
+
     unknown_id: int | None
     keeps_characters: bool
     charges_unknown: bool = False
-    """Whether the log-probability of an unknown token includes that of its spelling."""
+    """This is true if the log-probability of an unknown token includes that of its spelling."""
     tokens: int = 0
     unknown: int = 0
     nats: float = 0.0
     whitespace_nats: float = 0.0
-    """The cost of white space that is no token. It counts in bits per byte, but not in perplexity."""
+    """This is the loss on whitespace outside tokens. It counts in bits per byte, but not in perplexity."""
     text_bytes: int = 0
 
-    def add(self, ids: np.ndarray, log_chances: np.ndarray, text_bytes: int, whitespace_nats: float) -> None:
+    def add(self, ids: np.ndarray, log_probs: np.ndarray, text_bytes: int, whitespace_nats: float) -> None:
         self.tokens += len(ids)
         self.unknown += int((ids == self.unknown_id).sum()) if self.unknown_id is not None else 0
-        self.nats -= float(log_chances.sum(dtype=np.float64))
+        self.nats -= float(log_probs.sum(dtype=np.float64))
         self.whitespace_nats += whitespace_nats
         self.text_bytes += text_bytes
 
@@ -42,4 +44,5 @@ class Perplexity:
 
 
 def perplexity_of(loss: float | None) -> float | None:
+    """Return `exp(loss)`, or None if the loss is missing or so large that this could overflow."""
     return math.exp(loss) if loss is not None and loss < 700 else None

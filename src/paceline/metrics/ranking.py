@@ -1,4 +1,4 @@
-"""How well scores order the rows of two classes."""
+"""Measure how well scores rank the rows of two classes."""
 
 from collections.abc import Iterator
 
@@ -8,67 +8,80 @@ _BLOCK_ROWS = 65_536
 
 
 class Ranked:
-    """The scores of one class's rows. Without weights it takes no more memory than they do."""
+    """The sorted scores of one class's rows. Without weights, it takes no more memory than the scores."""
 
     def __init__(self, scores: np.ndarray, weights: np.ndarray | None = None) -> None:
         self._scores = np.sort(scores)
-        self._sums = None if weights is None else np.append(0.0, weights[np.argsort(scores)].cumsum())
-        self.total = float(len(scores) if self._sums is None else self._sums[-1])
+        self._cumulative_weights = (
+            None if weights is None else np.append(0.0, weights[np.argsort(scores)].cumsum())
+        )
+        self.total = float(len(scores) if self._cumulative_weights is None else self._cumulative_weights[-1])
 
     def below(self, scores: np.ndarray) -> np.ndarray:
-        """The weight of the rows that score less than each."""
-        return self._up_to(self._scores.searchsorted(scores, "left"))
+        """Return the total weight of the rows that score less than each of `scores`."""
+        return self._sum_weights_before(self._scores.searchsorted(scores, "left"))
 
     def share_below(self, scores: np.ndarray) -> np.ndarray:
-        """A tie counts as one half."""
-        return (self.below(scores) + self._up_to(self._scores.searchsorted(scores, "right"))) / 2 / self.total
+        """Return the fraction of the weight that is below each of `scores`. A tie counts as one half."""
+        return (
+            (self.below(scores) + self._sum_weights_before(self._scores.searchsorted(scores, "right")))
+            / 2
+            / self.total
+        )
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Scores and weights."""
+        """Yield the sorted scores and their weights, a block at a time."""
         for start in range(0, len(self._scores), _BLOCK_ROWS):
             scores = self._scores[start : start + _BLOCK_ROWS]
-            yield scores, np.diff(self._up_to(np.arange(start, start + len(scores) + 1)))
+            yield scores, np.diff(self._sum_weights_before(np.arange(start, start + len(scores) + 1)))
 
-    def _up_to(self, places: np.ndarray) -> np.ndarray:
-        return places if self._sums is None else self._sums[places]
+    def _sum_weights_before(self, positions: np.ndarray) -> np.ndarray:
+        """Return the total weight of the rows before each position in sorted order."""
+        return positions if self._cumulative_weights is None else self._cumulative_weights[positions]
 
 
 def sides(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> tuple[Ranked, Ranked]:
-    """The negatives and the positives."""
+    """Return the sorted scores of the negative rows and of the positive rows."""
     return Ranked(scores[~is_positive], weights[~is_positive]), Ranked(
         scores[is_positive], weights[is_positive]
     )
 
 
 def roc_auc(negatives: Ranked, positives: Ranked) -> float | None:
-    """The share of pairs in the right order."""
+    """Return the weighted fraction of positive-negative pairs in the right order, or None without any."""
     if not (negatives.total and positives.total):
         return None
-    return sum(float(w @ negatives.share_below(own)) for own, w in positives.blocks()) / positives.total
+    return (
+        sum(float(weights @ negatives.share_below(scores)) for scores, weights in positives.blocks())
+        / positives.total
+    )
 
 
 def average_precision(negatives: Ranked, positives: Ranked) -> float | None:
-    """The mean precision with each positive's own score as the threshold."""
+    """Return the mean precision with each positive row's score as the threshold."""
     total = 0.0
-    for own, weights in positives.blocks():
-        hits, false = positives.total - positives.below(own), negatives.total - negatives.below(own)
-        total += float(weights @ (hits / np.maximum(hits + false, 1e-300)))
+    for scores, weights in positives.blocks():
+        true_positives, false_positives = (
+            positives.total - positives.below(scores),
+            negatives.total - negatives.below(scores),
+        )
+        total += float(weights @ (true_positives / np.maximum(true_positives + false_positives, 1e-300)))
     return total / positives.total if positives.total else None
 
 
 def auc_by_row(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Values whose mean is the ROC AUC, and whose standard error is DeLong's."""
+    """Return per-row values whose mean is the ROC AUC, and whose standard error is DeLong's."""
     negatives, positives = sides(scores, is_positive, weights)
-    in_order = np.where(is_positive, negatives.share_below(scores), 1 - positives.share_below(scores))
-    area = np.average(in_order[is_positive], weights=weights[is_positive])
-    return area + (in_order - area) * weights * len(scores) / np.where(
+    placements = np.where(is_positive, negatives.share_below(scores), 1 - positives.share_below(scores))
+    auc = np.average(placements[is_positive], weights=weights[is_positive])
+    return auc + (placements - auc) * weights * len(scores) / np.where(
         is_positive, positives.total, negatives.total
     )
 
 
-def balanced_by_row(hits: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The same for the mean of the two classes' recalls."""
-    side = is_positive.astype(int)
-    totals = np.bincount(side, weights)
-    recalls = np.bincount(side, weights * hits) / totals
-    return recalls.mean() + (hits - recalls[side]) * weights * len(hits) / 2 / totals[side]
+def balanced_by_row(correct: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return per-row values whose mean and standard error are those of the balanced accuracy."""
+    class_ids = is_positive.astype(int)
+    totals = np.bincount(class_ids, weights)
+    recalls = np.bincount(class_ids, weights * correct) / totals
+    return recalls.mean() + (correct - recalls[class_ids]) * weights * len(correct) / 2 / totals[class_ids]

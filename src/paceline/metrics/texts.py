@@ -1,4 +1,4 @@
-"""Scores for written text."""
+"""Compute metrics for generated text."""
 
 import re
 from collections import Counter
@@ -16,6 +16,8 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\
 
 @dataclass
 class TextScores:
+    """An accumulator of the loss, ROUGE and exact match of generated texts."""
+
     rows: int = 0
     weight: float = 0.0
     words: float = 0.0
@@ -27,19 +29,19 @@ class TextScores:
     def add(
         self,
         truth: Sequence[str],
-        written: Sequence[str],
+        generated: Sequence[str],
         weights: Sequence[float],
         nats: float,
         words: float,
     ) -> None:
-        """`nats` and `words` are weighted sums."""
+        """Accumulate one batch. `nats` is its weighted total loss, and `words` its weighted word count."""
         self.rows, self.words, self.nats = self.rows + len(truth), self.words + words, self.nats + nats
-        for wanted, text, weight in zip(truth, written, weights, strict=True):
-            unigrams, subsequence = rouge(wanted, text)
+        for reference, text, weight in zip(truth, generated, weights, strict=True):
+            unigrams, subsequence = rouge(reference, text)
             self.weight += weight
             self.rouge_1 += weight * unigrams
             self.rouge_l += weight * subsequence
-            self.exact += weight * (wanted.split() == text.split())
+            self.exact += weight * (reference.split() == text.split())
 
     def result(self) -> Metrics:
         loss = ratio(self.nats, self.words)
@@ -53,15 +55,15 @@ class TextScores:
         }
 
 
-def rouge(truth: str, written: str) -> tuple[float, float]:
-    """The F scores of ROUGE-1 and ROUGE-L, without stemming."""
-    wanted, found = _TOKEN.findall(truth.lower()), _TOKEN.findall(written.lower())
-    if not wanted or not found:
+def rouge(truth: str, generated: str) -> tuple[float, float]:
+    """Return the F scores of ROUGE-1 and ROUGE-L, without stemming."""
+    reference_words, generated_words = _TOKEN.findall(truth.lower()), _TOKEN.findall(generated.lower())
+    if not reference_words or not generated_words:
         return 0.0, 0.0
-    longest = [0] * (len(found) + 1)
-    for word in wanted:
-        before = longest.copy()
-        for i, other in enumerate(found):
-            longest[i + 1] = before[i] + 1 if word == other else max(before[i + 1], longest[i])
-    scale = 2 / (len(wanted) + len(found))
-    return scale * (Counter(wanted) & Counter(found)).total(), scale * longest[-1]
+    lcs_lengths = [0] * (len(generated_words) + 1)
+    for word in reference_words:
+        previous = lcs_lengths.copy()
+        for i, other in enumerate(generated_words):
+            lcs_lengths[i + 1] = previous[i] + 1 if word == other else max(previous[i + 1], lcs_lengths[i])
+    scale = 2 / (len(reference_words) + len(generated_words))
+    return scale * (Counter(reference_words) & Counter(generated_words)).total(), scale * lcs_lengths[-1]

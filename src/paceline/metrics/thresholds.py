@@ -1,4 +1,4 @@
-"""What each threshold between two classes gives, and the one that a rule asks for."""
+"""Compute a binary classifier's precision-recall curve, and choose a threshold on it."""
 
 from dataclasses import dataclass
 
@@ -8,48 +8,55 @@ from paceline.metrics.intervals import lower_bound
 from paceline.metrics.ranking import sides
 
 STEPS = 200
-"""Of each class's rows, so the recall moves by half a point at a time."""
+"""Thresholds lie at this many quantiles of each class, so recall moves by half a point at a time."""
 
 MARGINS = {"recall": 1.28, "precision": 1.65}
-"""Standard errors by which a rule must hold, so that it holds nine times in ten on new rows. Precision needs
-more, since it goes up and down along the thresholds and the luckiest is chosen."""
+"""A required recall or precision must hold by this many standard errors, so that it holds nine times in ten
+on new rows. Precision needs more, since it is not monotonic in the threshold and the luckiest is chosen."""
 
 Counts = list[list[float]]
-"""Some log-odds of the second class, in rising order, and the weight of each class's rows below each."""
+"""These are ascending thresholds on the log-odds of class 1, and each class's total weight below each."""
 
 
-def counts_below(margins: np.ndarray, is_second: np.ndarray, weights: np.ndarray) -> Counts | None:
-    """None unless both classes have rows."""
-    first, second = sides(margins, is_second, weights)
-    if not (first.total and second.total and np.isfinite(margins).all()):
+def counts_below(log_odds: np.ndarray, is_second: np.ndarray, weights: np.ndarray) -> Counts | None:
+    """Return candidate thresholds and each class's weight below them, or None unless both have rows."""
+    first, second = sides(log_odds, is_second, weights)
+    if not (first.total and second.total and np.isfinite(log_odds).all()):
         return None
-    distinct = np.unique(margins)
-    # Half-way between two rows, so that no rounding moves a row across.
-    between = np.concatenate([[distinct[0] - 1], (distinct[:-1] + distinct[1:]) / 2, [distinct[-1] + 1]])
-    shares = np.linspace(0, 1, STEPS + 1)
-    marks = [np.quantile(margins[own], shares, method="nearest") for own in (is_second, ~is_second)]
-    places = distinct.searchsorted(np.concatenate(marks))
-    cuts = between[np.union1d(places, places + 1)]
-    return [cuts.round(6).tolist(), first.below(cuts).round(4).tolist(), second.below(cuts).round(4).tolist()]
+    distinct = np.unique(log_odds)
+    # Thresholds lie half-way between two rows, so that no rounding moves a row across.
+    midpoints = np.concatenate([[distinct[0] - 1], (distinct[:-1] + distinct[1:]) / 2, [distinct[-1] + 1]])
+    levels = np.linspace(0, 1, STEPS + 1)
+    quantiles = [
+        np.quantile(log_odds[in_class], levels, method="nearest") for in_class in (is_second, ~is_second)
+    ]
+    positions = distinct.searchsorted(np.concatenate(quantiles))
+    thresholds = midpoints[np.union1d(positions, positions + 1)]
+    return [
+        thresholds.round(6).tolist(),
+        first.below(thresholds).round(4).tolist(),
+        second.below(thresholds).round(4).tolist(),
+    ]
 
 
 @dataclass(frozen=True)
 class Curve:
-    """From the highest threshold to the lowest."""
+    """The weights of true positives (`hits`) and false positives at each threshold, highest first."""
 
     log_odds: np.ndarray
     hits: np.ndarray
     false: np.ndarray
     effective_rows: tuple[float, float] | None = None
-    """The independent rows behind the negatives and the positives. Without them, a rule has no margin."""
+    """These are the effective sample sizes of the negatives and positives. If None, bounds have no margin."""
 
     @staticmethod
     def of(counts: Counts, positive: int, effective_rows: list[float] | None = None) -> "Curve":
-        cuts, first, second = np.array(counts)
+        """Build the curve for the given positive class from the result of `counts_below`."""
+        thresholds, first, second = np.array(counts)
         rows = (effective_rows[1 - positive], effective_rows[positive]) if effective_rows else None
         if positive == 0:
-            return Curve(-cuts, first, second, rows)
-        return Curve(cuts[::-1], (second[-1] - second)[::-1], (first[-1] - first)[::-1], rows)
+            return Curve(-thresholds, first, second, rows)
+        return Curve(thresholds[::-1], (second[-1] - second)[::-1], (first[-1] - first)[::-1], rows)
 
     @property
     def recall(self) -> np.ndarray:
@@ -60,32 +67,39 @@ class Curve:
         return self.hits / np.maximum(self.hits + self.false, 1e-12)
 
     def best_f1(self) -> float:
-        """One threshold's F1 is noisy, so it is averaged with those of about the same recall."""
+        """Return the threshold with the best F1. F1 is noisy, so it is averaged over nearby thresholds."""
         f1 = 2 * self.hits / (self.hits + self.false + self.hits[-1])
-        flagged = self.hits + self.false
-        near = np.abs(flagged[:, None] - flagged) <= 0.03 * flagged[:, None]
+        predicted_positives = self.hits + self.false
+        near = (
+            np.abs(predicted_positives[:, None] - predicted_positives) <= 0.03 * predicted_positives[:, None]
+        )
         return float(self.log_odds[(near @ f1 / near.sum(1)).argmax()])
 
     def assured(self, score: str) -> np.ndarray:
         """Return a lower confidence bound on each threshold's recall or precision."""
-        shares = self.recall if score == "recall" else self.precision
+        values = self.recall if score == "recall" else self.precision
         if not self.effective_rows:
-            return shares + 1e-9
+            return values + 1e-9
         negatives, positives = self.effective_rows
-        rows = np.full(len(shares), positives)
+        rows = np.full(len(values), positives)
         if score == "precision":
             # A row of each class stands for that class's mean weight.
             squares = self.hits * self.hits[-1] / positives + self.false * self.false[-1] / negatives
             rows = np.square(self.hits + self.false) / squares.clip(1e-12)
         # Half a row less makes the bound about as strict as the exact binomial one.
-        return lower_bound((shares - 0.5 / rows.clip(0.5)).clip(0), rows, MARGINS[score])
+        return lower_bound((values - 0.5 / rows.clip(0.5)).clip(0), rows, MARGINS[score])
 
-    def reaching_recall(self, least: float) -> float:
-        """Return the highest threshold that can promise it. If none can, then the one that promises most."""
-        assured = self.assured("recall")
-        return float(self.log_odds[(assured >= min(least, assured.max())).argmax()])
+    def reaching_recall(self, minimum: float) -> float:
+        """Return the highest threshold whose recall bound reaches `minimum`, or else has the best bound."""
+        lower_bounds = self.assured("recall")
+        return float(self.log_odds[(lower_bounds >= min(minimum, lower_bounds.max())).argmax()])
 
-    def reaching_precision(self, least: float) -> float:
-        """The same, with the most recall."""
-        assured = self.assured("precision")
-        return float(self.log_odds[np.where(assured >= min(least, assured.max()), self.hits, -1).argmax()])
+    def reaching_precision(self, minimum: float) -> float:
+        """Return the threshold with the most recall among those whose precision bound reaches `minimum`.
+
+        If none does, return the one with the best bound.
+        """
+        lower_bounds = self.assured("precision")
+        return float(
+            self.log_odds[np.where(lower_bounds >= min(minimum, lower_bounds.max()), self.hits, -1).argmax()]
+        )

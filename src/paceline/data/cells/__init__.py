@@ -1,1 +1,1 @@
-"""What the cells of a column mean: text, numbers, dates, labels or vectors."""
+"""Parsers that read a column's cells as text, numbers, dates, labels or vectors."""

@@ -1,4 +1,4 @@
-"""Between Arrow and Python or NumPy, by way of buffers.
+"""Convert between Arrow and Python or NumPy through raw buffers.
 
 `pa.array`, `pa.scalar` and `to_numpy` import pandas wherever it is installed, which takes longer than
 reading most files. So does any compute function that is given a plain Python value. These do not.
@@ -12,28 +12,32 @@ import pyarrow as pa
 
 
 def strings(values: Sequence[str | None]) -> pa.Array:
-    return _packed([None if v is None else v.encode("utf-8", "replace") for v in values], pa.string())
+    """Return an Arrow string array, with null for None."""
+    return _pack_bytes([None if v is None else v.encode("utf-8", "replace") for v in values], pa.string())
 
 
 def binaries(values: Sequence[bytes | None]) -> pa.Array:
-    return _packed(values, pa.binary())
+    """Return an Arrow binary array, with null for None."""
+    return _pack_bytes(values, pa.binary())
 
 
 def string(value: str | None) -> pa.Scalar:
+    """Return an Arrow string scalar."""
     return strings([value])[0]
 
 
 def from_numpy(values: np.ndarray, present: np.ndarray | None = None) -> pa.Array:
-    """Numbers or booleans, null where `present` is false."""
+    """Convert numbers or booleans to an Arrow array that is null where `present` is false."""
     values = np.ascontiguousarray(values, dtype=values.dtype.newbyteorder("="))
-    content = _bits(values) if values.dtype == bool else pa.py_buffer(values)
-    validity = None if present is None else _bits(present)
+    content = _pack_bits(values) if values.dtype == bool else pa.py_buffer(values)
+    validity = None if present is None else _pack_bits(present)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, content])
 
 
 def numbers(values: Sequence[float | None], dtype: type) -> pa.Array:
+    """Return an Arrow array of the NumPy type `dtype`, with null for None."""
     filled: np.ndarray = np.array([0 if value is None else value for value in values], dtype)
-    return from_numpy(filled, _present(values))
+    return from_numpy(filled, _mask_present(values))
 
 
 def typed(values: list[Any], kind: type) -> pa.Array:
@@ -46,28 +50,29 @@ def typed(values: list[Any], kind: type) -> pa.Array:
 
 
 def lists(lengths: Sequence[int | None], items: pa.Array) -> pa.Array:
-    """Consecutive runs of `items`, with a null where the length is None."""
-    buffers = [_bits(_present(lengths)), _offsets([length or 0 for length in lengths])]
+    """Group `items` into consecutive lists of the given lengths. A length of None gives a null."""
+    buffers = [_pack_bits(_mask_present(lengths)), _pack_offsets([length or 0 for length in lengths])]
     return pa.Array.from_buffers(pa.list_(items.type), len(lengths), buffers, children=[items])
 
 
 def to_numpy(array: pa.Array, fill: float = 0) -> np.ndarray:
-    """Numbers or booleans, with `fill` for nulls. The result may be read-only."""
+    """Convert numbers or booleans to NumPy, with `fill` for nulls. The result may be read-only."""
     start, stop = array.offset, array.offset + len(array)
     content = array.buffers()[1] or b""
     if pa.types.is_boolean(array.type):
-        values = _unpacked(content, start, stop)
+        values = _unpack_bits(content, start, stop)
     else:
-        whole = "u" if pa.types.is_unsigned_integer(array.type) else "i"
-        kind = "f" if pa.types.is_floating(array.type) else whole
+        integer_kind = "u" if pa.types.is_unsigned_integer(array.type) else "i"
+        kind = "f" if pa.types.is_floating(array.type) else integer_kind
         dtype = np.dtype(f"{kind}{array.type.bit_width // 8}")
         values = np.frombuffer(content, dtype, stop)[start:] if len(array) else np.empty(0, dtype)
     if array.null_count:
-        return np.where(_unpacked(array.buffers()[0], start, stop), values, values.dtype.type(fill))
+        return np.where(_unpack_bits(array.buffers()[0], start, stop), values, values.dtype.type(fill))
     return values
 
 
 def contiguous(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a chunked array as a single array."""
     if not isinstance(array, pa.ChunkedArray):
         return array
     if array.num_chunks == 0:
@@ -95,23 +100,30 @@ def is_tensor(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.FixedShapeTensorType)
 
 
-def _packed(values: Sequence[bytes | None], kind: pa.DataType) -> pa.Array:
+def _pack_bytes(values: Sequence[bytes | None], arrow_type: pa.DataType) -> pa.Array:
+    """Build a string or binary array from its validity, offset and data buffers."""
     filled = [value or b"" for value in values]
-    buffers = [_bits(_present(values)), _offsets(list(map(len, filled))), pa.py_buffer(b"".join(filled))]
-    return pa.Array.from_buffers(kind, len(values), buffers)
+    buffers = [
+        _pack_bits(_mask_present(values)),
+        _pack_offsets(list(map(len, filled))),
+        pa.py_buffer(b"".join(filled)),
+    ]
+    return pa.Array.from_buffers(arrow_type, len(values), buffers)
 
 
-def _present(values: Sequence[object]) -> np.ndarray:
+def _mask_present(values: Sequence[object]) -> np.ndarray:
     return np.array([value is not None for value in values], bool)
 
 
-def _offsets(lengths: Sequence[int]) -> pa.Buffer:
+def _pack_offsets(lengths: Sequence[int]) -> pa.Buffer:
     return pa.py_buffer(np.cumsum([0, *lengths], dtype=np.int32))
 
 
-def _bits(flags: np.ndarray) -> pa.Buffer:
+def _pack_bits(flags: np.ndarray) -> pa.Buffer:
+    """Pack booleans into an Arrow bitmap."""
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def _unpacked(bits: pa.Buffer, start: int, stop: int) -> np.ndarray:
+def _unpack_bits(bits: pa.Buffer, start: int, stop: int) -> np.ndarray:
+    """Return the bits from `start` to `stop` of an Arrow bitmap as booleans."""
     return np.unpackbits(np.frombuffer(bits, np.uint8), count=stop, bitorder="little")[start:].view(bool)

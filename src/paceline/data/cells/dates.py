@@ -1,4 +1,4 @@
-"""Dates and times in their usual spellings. A time without a zone is taken as UTC."""
+"""Parse dates and times in common formats. A time without a zone is taken as UTC."""
 
 import contextlib
 import datetime
@@ -35,17 +35,45 @@ _MONTHS = {
     for name in names.split()
     for length in (3, 4, None)
 }
-_ZONES: dict[str, float] = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "bst": 1, "jst": 9}
-_ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
-_ZONES |= {"wet": 0, "west": 1, "eet": 2, "eest": 3, "msk": 3, "sast": 2, "ist": 5.5, "sgt": 8, "hkt": 8}
-_ZONES |= {"kst": 9, "awst": 8, "acst": 9.5, "acdt": 10.5, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
-_ZONES |= {"ast": -4, "adt": -3, "akst": -9, "akdt": -8, "hst": -10, "brt": -3}
-_ZONE_NAMES = "|".join(sorted(_ZONES, key=len, reverse=True))
+_ZONE_OFFSETS: dict[str, float] = {
+    "z": 0,
+    "ut": 0,
+    "utc": 0,
+    "gmt": 0,
+    "cet": 1,
+    "cest": 2,
+    "bst": 1,
+    "jst": 9,
+}
+_ZONE_OFFSETS |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_ZONE_OFFSETS |= {
+    "wet": 0,
+    "west": 1,
+    "eet": 2,
+    "eest": 3,
+    "msk": 3,
+    "sast": 2,
+    "ist": 5.5,
+    "sgt": 8,
+    "hkt": 8,
+}
+_ZONE_OFFSETS |= {
+    "kst": 9,
+    "awst": 8,
+    "acst": 9.5,
+    "acdt": 10.5,
+    "aest": 10,
+    "aedt": 11,
+    "nzst": 12,
+    "nzdt": 13,
+}
+_ZONE_OFFSETS |= {"ast": -4, "adt": -3, "akst": -9, "akdt": -8, "hst": -10, "brt": -3}
+_ZONE_NAMES = "|".join(sorted(_ZONE_OFFSETS, key=len, reverse=True))
 _TIME = re.compile(
     r"(?:t|,? +(?:at |- )?)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?"
     rf" ?({_ZONE_NAMES})? ?(?:([-+])(\d\d?):?(\d\d)?(?!\d))?(?: ?\([^()]+\)$|\[[\w/+-]+\]$)?"
 )
-_ZONED = (
+_TIME_WITH_ZONE = (
     rf"(?i)(\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\pZ?[ap]\.?m\.?)?)"
     rf"(?: ?(?:{_ZONE_NAMES}))?(?: ?[-+]\d\d?:?\d?\d?)?"
 )
@@ -72,7 +100,7 @@ _PERIODS = [
 ]
 _SERIAL = re.compile(r"[2-6]\d{4}(?:[.,]\d+)?")
 _SERIAL_OF_1970 = 25_569
-_DAY_RANGE = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")  # how pandas writes a week
+_DAY_RANGE = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")  # This is how pandas writes a week.
 _MONTHS_PER_PERIOD = {"": 1, "m": 1, "q": 3, "h": 6}
 _BIRTH_NAME = re.compile(r"(?i)birth|born|(^|[\W_])(dob|bday)|geburt|geboorte|naissance|nacimiento|nasci")
 POSIX_LAST_YEAR = 2068
@@ -82,64 +110,69 @@ _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 @dataclass(frozen=True)
 class DateFormat:
-    order: str = "mdy"  # of a date such as 01/02/03; the other spellings leave no doubt
-    last_year: int = POSIX_LAST_YEAR  # two digits name one of the hundred years up to this
+    """The settings that resolve ambiguous dates in a column."""
+
+    order: str = "mdy"  # This applies to dates such as 01/02/03. Other formats are unambiguous.
+    last_year: int = POSIX_LAST_YEAR  # A two-digit year falls in the hundred years that end here.
     words: WordPolicy = "refuse"
 
 
 def parse_dates(
     array: pa.Array, format: DateFormat, missing: Sequence[str] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Seconds since 1970, NaN where there is no date, and which cells hold something else."""
+    """Return seconds since 1970 (NaN where there is no date) and a mask of the invalid cells."""
     text = present_text(array, missing, marks=True)
-    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+    for timestamp_type in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with contextlib.suppress(pa.ArrowInvalid):
-            ticks = text.cast(kind).cast(pa.int64()).cast(pa.float64(), safe=False)
-            return arrow.to_numpy(ticks, fill=np.nan) / 1e6, np.zeros(len(text), bool)
-    coded = text.dictionary_encode()
-    cells = coded.dictionary.to_pylist()
+            microseconds = text.cast(timestamp_type).cast(pa.int64()).cast(pa.float64(), safe=False)
+            return arrow.to_numpy(microseconds, fill=np.nan) / 1e6, np.zeros(len(text), bool)
+    encoded = text.dictionary_encode()
+    cells = encoded.dictionary.to_pylist()
     seconds = [
-        _serial(cell) if _SERIAL.fullmatch(cell) else parse_date_or_period(cell, format) for cell in cells
+        _parse_serial_date(cell) if _SERIAL.fullmatch(cell) else parse_date_or_period(cell, format)
+        for cell in cells
     ]
     parsed = np.array([*seconds, None], float)
-    values = parsed[arrow.to_numpy(coded.indices, fill=-1)]
+    values = parsed[arrow.to_numpy(encoded.indices, fill=-1)]
     return values, np.isnan(values) & arrow.to_numpy(text.is_valid())
 
 
 def without_zones(array: pa.Array) -> pa.Array:
-    """The cells with their times as written, which is what the clock showed there."""
+    """Drop the time zone from each cell, which leaves the local time as it was written."""
     if not pa.types.is_timestamp(array.type):
-        return pc.replace_substring_regex(as_text(array), _ZONED, r"\1")
-    with contextlib.suppress(pa.ArrowInvalid):  # a zone that this machine does not know
+        return pc.replace_substring_regex(as_text(array), _TIME_WITH_ZONE, r"\1")
+    with contextlib.suppress(pa.ArrowInvalid):  # This machine may not know the zone.
         return pc.local_timestamp(array)
     return array
 
 
 def have_zones(array: pa.Array) -> np.ndarray:
-    """Return which cells say what zone they are in."""
+    """Return a mask of the cells that specify a time zone."""
     if pa.types.is_timestamp(array.type):
         return np.full(len(array), bool(array.type.tz))
     return arrow.to_numpy(pc.not_equal(as_text(array), without_zones(array)))
 
 
 def is_placeholder(text: str) -> bool:
-    """Whether a cell among dates stands for no date, as "pending" and "0000-00-00" do."""
+    """Return whether a cell in a date column stands for no date, as "pending" and "0000-00-00" do."""
     return not re.search(r"[1-9]", text)
 
 
 def choose_last_year(name: str, text: pa.Array, seconds: np.ndarray) -> int:
-    """Return the end of the hundred years that are centred on a column's dates.
+    """Return the last year of the 100-year window for two-digit years, centred on a column's dates.
 
     `seconds` are the cells as read by POSIX's rule. Where they have two-digit years, those from the present
     on stay in the future up to the widest gap between them, and the rest go back a century.
     """
-    known = ~np.isnan(seconds)
-    years = seconds[known].astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]").astype(int) + 1970
-    is_short = ~matches(text, r"(^|[^\d.]|\d\.\d\d?\.)[12]\d{3}")[known] & (years > 1968) & (years < 2069)
+    is_valid = ~np.isnan(seconds)
+    years = (
+        seconds[is_valid].astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]").astype(int) + 1970
+    )
+    is_short = ~matches(text, r"(^|[^\d.]|\d\.\d\d?\.)[12]\d{3}")[is_valid] & (years > 1968) & (years < 2069)
     if is_short.any():
-        years, present = years[is_short], datetime.date.today().year
-        edges = np.unique([present, *years[years > present], POSIX_LAST_YEAR + 1])
-        last = present if _BIRTH_NAME.search(name) else edges[np.diff(edges).argmax()]
+        years, this_year = years[is_short], datetime.date.today().year
+        edges = np.unique([this_year, *years[years > this_year], POSIX_LAST_YEAR + 1])
+        last = this_year if _BIRTH_NAME.search(name) else edges[np.diff(edges).argmax()]
         years = np.where(years > last, years - 100, years)
     # Years such as 1900 and 9999 mostly stand for "unknown" and "never".
     if not len(years := years[(years > 1900) & (years < 2099)]):
@@ -154,9 +187,9 @@ def parse_date_or_period(text: str, format: DateFormat) -> float | None:
     if (seconds := parse_date(text, format.order, format.last_year)) is not None or len(text) > 20:
         return seconds
     text = " ".join(text.lower().split())
-    if not (found := next(filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)), None)):
+    if not (match := next(filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)), None)):
         return None
-    year, unit, number = _year(found["year"], format.last_year), found["unit"], found["number"]
+    year, unit, number = _expand_year(match["year"], format.last_year), match["unit"], match["number"]
     try:
         if unit == "w":
             start = datetime.date.fromisocalendar(year, int(number), 1)
@@ -169,14 +202,15 @@ def parse_date_or_period(text: str, format: DateFormat) -> float | None:
 
 
 def parse_date(text: str, order: str = "mdy", last_year: int = POSIX_LAST_YEAR) -> float | None:
+    """Return one date as seconds since 1970, or None if the text is not a valid date."""
     if not 6 <= len(text) <= 90:
         return None
     text = _WEEKDAY.sub("", " ".join(text.lower().split()))
     seconds: float | None = 0.0
     if time := _TIME.search(text):
-        seconds = _seconds(time)
+        seconds = _parse_time(time)
         text = f"{text[: time.start()]} {text[time.end() :]}".strip()
-    if seconds is None or not (day := _day(text, order, last_year)):
+    if seconds is None or not (day := _parse_day(text, order, last_year)):
         return None
     try:
         return (datetime.date(*day).toordinal() - _EPOCH) * 86400 + seconds
@@ -185,47 +219,54 @@ def parse_date(text: str, order: str = "mdy", last_year: int = POSIX_LAST_YEAR) 
 
 
 def gather_order_clues(text: pa.Array, clues: Clues) -> None:
+    """Add to `clues` the number of cells that parse under each order of day, month and year."""
     numeric = matches(text, r"^([A-Za-z]+,? )?\d\d?[-/.] ?\d\d?[-/.] ?\d\d")
     if not numeric.any():
         return
     clues.present += len(text) - text.null_count
     days = pc.replace_substring_regex(text.filter(arrow.from_numpy(numeric)), r"[ T,]+\d\d?:.*", "")
-    for cell, rows in zip(*(part.to_pylist() for part in pc.value_counts(days).flatten()), strict=True):
-        clues.add(cell, rows, {order: parse_date(cell, order) for order in ORDERS})
+    for cell, count in zip(*(part.to_pylist() for part in pc.value_counts(days).flatten()), strict=True):
+        clues.add(cell, count, {order: parse_date(cell, order) for order in ORDERS})
 
 
-def _serial(text: str) -> float:
-    """Read a spreadsheet's count of days, which a date becomes when it loses its format: 1954 to 2091."""
+def _parse_serial_date(text: str) -> float:
+    """Convert a spreadsheet's serial day number, from 1954 to 2091, to seconds since 1970.
+
+    A date becomes such a number when it loses its cell format.
+    """
     return round((float(text.replace(",", ".")) - _SERIAL_OF_1970) * 86400, 0)
 
 
-def _seconds(time: re.Match[str]) -> float | None:
+def _parse_time(time: re.Match[str]) -> float | None:
+    """Return a matched time as seconds after midnight UTC, or None if it is out of range."""
     hour, minute, second = int(time[1]), int(time[2]), float((time[3] or "0").replace(",", "."))
     if hour > (12 if time[4] else 24) or minute > 59 or second >= 61:
         return None
     if time[4]:
         hour = hour % 12 + (12 if time[4] == "p" else 0)
-    offset = _ZONES.get(time[5], 0) * 60
+    offset = _ZONE_OFFSETS.get(time[5], 0) * 60
     if time[6]:
         offset = (int(time[7]) * 60 + int(time[8] or 0)) * (-1 if time[6] == "-" else 1)
     return (hour * 60 + minute - offset) * 60 + second
 
 
-def _day(text: str, order: str, last_year: int) -> tuple[int, int, int] | None:
-    if found := _YEAR_FIRST.fullmatch(text):
-        year, month, day = (int(part) for part in found.groups() if part)
+def _parse_day(text: str, order: str, last_year: int) -> tuple[int, int, int] | None:
+    """Return the year, month and day of a date without a time, or None if no format matches."""
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, month, day = (int(part) for part in match.groups() if part)
         return year, month, day
-    if found := _YEAR_MONTH.fullmatch(text):
-        return int(found[1]), int(found[2]), 1
-    if found := _NUMERIC.fullmatch(text):
-        if order == "ymd" and len(found[4]) == 4:
+    if match := _YEAR_MONTH.fullmatch(text):
+        return int(match[1]), int(match[2]), 1
+    if match := _NUMERIC.fullmatch(text):
+        if order == "ymd" and len(match[4]) == 4:
             return None
-        parts = dict(zip(order, (found[1], found[3], found[4]), strict=True))
-        return _year(parts["y"], last_year), int(parts["m"]), int(parts["d"])
-    return _day_with_named_month(text, last_year)
+        parts = dict(zip(order, (match[1], match[3], match[4]), strict=True))
+        return _expand_year(parts["y"], last_year), int(parts["m"]), int(parts["d"])
+    return _parse_day_with_month_name(text, last_year)
 
 
-def _day_with_named_month(text: str, last_year: int) -> tuple[int, int, int] | None:
+def _parse_day_with_month_name(text: str, last_year: int) -> tuple[int, int, int] | None:
+    """Return the year, month and day of a date such as "3 March 2021", or None."""
     tokens = _WORDS.findall(text)
     digits = [token[0] for token in tokens if token[0]]
     words = [token[1] for token in tokens if token[1] not in ("", "of", "de")]
@@ -236,9 +277,10 @@ def _day_with_named_month(text: str, last_year: int) -> tuple[int, int, int] | N
     if len(digits) != 2:
         return None
     day, year = reversed(digits) if len(digits[0]) == 4 else digits
-    return (_year(year, last_year), _MONTHS[words[0]], int(day)) if len(year) in (2, 4) else None
+    return (_expand_year(year, last_year), _MONTHS[words[0]], int(day)) if len(year) in (2, 4) else None
 
 
-def _year(digits: str, last_year: int) -> int:
+def _expand_year(digits: str, last_year: int) -> int:
+    """Return the full year. Two digits fall in the hundred years that end at `last_year`."""
     year = int(digits)
     return year if len(digits) > 2 else last_year - (last_year - year) % 100

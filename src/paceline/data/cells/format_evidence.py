@@ -1,4 +1,4 @@
-"""What a column's cells say about how they are to be read."""
+"""Collect evidence from a column's cells about its decimal mark or date order."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,35 +7,42 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Clues:
-    """Counts, so they are the same however the column is cut. A reading is a decimal mark or a date order."""
+    """Counts of the cells that parse under each candidate format, which is a decimal mark or a date order.
+
+    The counts do not depend on how the column is split into chunks.
+    """
 
     present: int = 0
     readable: int = 0
     fits: Counter[str] = field(default_factory=Counter)
     witnesses: dict[str, str] = field(default_factory=dict)
-    """For each reading, a cell that it fits and another does not."""
+    """This maps each format to an example cell that parses under it but not under some other format."""
     doubtful: str | None = None
-    """A cell such as 1,234 or 01/02/2024, whose value depends on the reading."""
+    """This is an example cell whose value depends on the format, such as 1,234 or 01/02/2024."""
     doubtful_rows: int = 0
 
     def add(self, cell: str, rows: int, values: Mapping[str, float | None]) -> None:
-        """`values` has the cell's under each reading, or None where that does not fit."""
-        fitting = [reading for reading, value in values.items() if value is not None]
-        self.readable += rows if fitting else 0
-        self.fits.update(dict.fromkeys(fitting, rows))
-        if len(fitting) < len(values):
-            self.witnesses = dict.fromkeys(fitting, cell) | self.witnesses
-        if len({values[reading] for reading in fitting}) > 1:
+        """Count a cell that occurs in `rows` rows.
+
+        `values` maps each format to the cell's parsed value, or to None if it does not parse.
+        """
+        valid_formats = [format for format, value in values.items() if value is not None]
+        self.readable += rows if valid_formats else 0
+        self.fits.update(dict.fromkeys(valid_formats, rows))
+        if len(valid_formats) < len(values):
+            self.witnesses = dict.fromkeys(valid_formats, cell) | self.witnesses
+        if len({values[format] for format in valid_formats}) > 1:
             self.doubtful_rows += rows
-            if not self.doubtful or ("," in cell and "," not in self.doubtful):  # that is never plain
+            # An example with a comma is preferred, since it is never a plain number.
+            if not self.doubtful or ("," in cell and "," not in self.doubtful):
                 self.doubtful = cell
 
-    def best(self, readings: Sequence[str]) -> list[str]:
-        """Those that fit the most rows."""
-        most = max(self.fits[reading] for reading in readings)
-        return [reading for reading in readings if self.fits[reading] == most]
+    def best(self, formats: Sequence[str]) -> list[str]:
+        """Return the formats that parse the most rows."""
+        most = max(self.fits[format] for format in formats)
+        return [format for format in formats if self.fits[format] == most]
 
-    def prove(self, reading: str) -> bool:
-        """Whether no cell speaks against it, and those for it are too many to be slips."""
-        lead = self.fits[reading] - max((n for other, n in self.fits.items() if other != reading), default=0)
-        return self.fits[reading] == self.readable and 20 * lead >= self.doubtful_rows
+    def prove(self, format: str) -> bool:
+        """Return whether no cell contradicts the format, and too many support it to be typing errors."""
+        lead = self.fits[format] - max((n for other, n in self.fits.items() if other != format), default=0)
+        return self.fits[format] == self.readable and 20 * lead >= self.doubtful_rows

@@ -1,4 +1,4 @@
-"""64-bit hashes of cells and rows that are the same in every process and on every machine."""
+"""Compute 64-bit hashes of cells and rows that are the same in every process and on every machine."""
 
 import hashlib
 from collections.abc import Sequence
@@ -15,14 +15,16 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
-class Rows(Protocol):
+class HasColumns(Protocol):
+    """Any batch of rows that gives its columns by name as Arrow arrays."""
+
     def __len__(self) -> int: ...
 
     def column(self, name: str) -> pa.Array: ...
 
 
 def hash_texts(array: pa.Array) -> np.ndarray:
-    """One hash for each cell, of its text or its bytes. A missing cell hashes as the empty text."""
+    """Return a hash of each cell's text or bytes. A missing cell hashes as the empty string."""
     array = arrow.contiguous(array)
     if arrow.is_tensor(array.type):
         array = array.storage
@@ -31,7 +33,7 @@ def hash_texts(array: pa.Array) -> np.ndarray:
         items = items.cast(pa.float64()) if pa.types.is_decimal(items.type) else items
         content = arrow.to_numpy(items)
         lengths = arrow.to_numpy(pc.list_value_length(array)).astype(np.int64) * content.itemsize
-        return _hash_runs(content.view(np.uint8), np.cumsum(lengths) - lengths, lengths)
+        return _hash_byte_ranges(content.view(np.uint8), np.cumsum(lengths) - lengths, lengths)
     array = array.cast(pa.binary()) if arrow.is_bytes(array.type) else as_text(array)
     if not len(array):
         return np.empty(0, np.uint64)
@@ -39,15 +41,15 @@ def hash_texts(array: pa.Array) -> np.ndarray:
     bounds = np.frombuffer(offsets, np.int32, len(array) + 1, array.offset * 4).astype(np.int64)
     lengths = np.diff(bounds) * arrow.to_numpy(array.is_valid())
     used = np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]]
-    return _hash_runs(used, bounds[:-1] - bounds[0], lengths)
+    return _hash_byte_ranges(used, bounds[:-1] - bounds[0], lengths)
 
 
-def hash_rows(chunk: Rows, columns: Sequence[str]) -> np.ndarray:
-    """One hash for each row, of these columns in this order. Spaces around a cell do not count."""
+def hash_rows(chunk: HasColumns, columns: Sequence[str]) -> np.ndarray:
+    """Return a hash of each row, over `columns` in order. Whitespace around a cell is ignored."""
     hashes = np.zeros(len(chunk), np.uint64)
     for name in columns:
         array = chunk.column(name)
-        hashes = _mixed(
+        hashes = _mix_bits(
             hashes * _STEP + hash_texts(present_text(array) if arrow.is_text(array.type) else array)
         )
     return hashes
@@ -60,25 +62,27 @@ def digest(text: str) -> bytes:
 
 def hash_numbers(numbers: np.ndarray) -> np.ndarray:
     """Return a hash to store in place of each number."""
-    bits = (numbers.astype(np.float64) + 0.0).view(np.uint64)  # the sum turns -0.0 into 0.0
-    return _mixed(bits + _STEP) + bits  # the mixing alone could be run backwards
+    bits = (numbers.astype(np.float64) + 0.0).view(np.uint64)  # The sum turns -0.0 into 0.0.
+    return _mix_bits(bits + _STEP) + bits  # The mixing alone could be inverted.
 
 
-def _hash_runs(content: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Hash runs of bytes eight at a time: each word is mixed with its position, and the words are summed."""
+def _hash_byte_ranges(content: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Hash each byte range: every 8-byte word is mixed with its position, and the words are summed."""
     padded = np.concatenate([content, np.zeros(8, np.uint8)])
     word_at = np.ndarray(len(content) + 1, "<u8", padded, strides=(1,))
-    counts = np.maximum((lengths + 7) // 8, 1)
-    firsts = np.cumsum(counts) - counts
-    positions = np.arange(counts.sum()) - np.repeat(firsts, counts)
-    words = word_at[np.repeat(starts, counts) + 8 * positions]
-    words[firsts + counts - 1] &= _MASKS[lengths - 8 * (counts - 1)]
-    sums = np.add.reduceat(_mixed(words ^ _mixed((positions + 1).astype(np.uint64) * _STEP)), firsts)
-    return _mixed(sums + lengths.astype(np.uint64))
+    word_counts = np.maximum((lengths + 7) // 8, 1)
+    first_words = np.cumsum(word_counts) - word_counts
+    positions = np.arange(word_counts.sum()) - np.repeat(first_words, word_counts)
+    words = word_at[np.repeat(starts, word_counts) + 8 * positions]
+    words[first_words + word_counts - 1] &= _MASKS[lengths - 8 * (word_counts - 1)]
+    sums = np.add.reduceat(
+        _mix_bits(words ^ _mix_bits((positions + 1).astype(np.uint64) * _STEP)), first_words
+    )
+    return _mix_bits(sums + lengths.astype(np.uint64))
 
 
-def _mixed(values: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64."""
+def _mix_bits(values: np.ndarray) -> np.ndarray:
+    """Scramble the bits of each value with the finaliser of SplitMix64."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))

@@ -1,4 +1,4 @@
-"""Picture files and arrays, to upright 8-bit pixels of one size."""
+"""Convert image files and arrays to upright 8-bit pixels of a fixed size."""
 
 import io
 import warnings
@@ -13,13 +13,13 @@ _WHITE = 255
 
 
 class BadPicture(Exception):
-    """The message says what is wrong, to follow the picture's name."""
+    """An image cannot be read. The message says why, and is written to follow the image's name."""
 
 
 def open_picture(content: bytes, size: tuple[int, int] | None = None) -> Image.Image:
-    """Upright, in mode L or RGB, with white behind what is transparent.
+    """Decode an image upright, in mode L or RGB, with transparent areas on white.
 
-    JPEG decodes no more than `size` needs.
+    A JPEG is decoded at no higher resolution than `size` needs.
     """
     Image.init()
     try:
@@ -33,25 +33,29 @@ def open_picture(content: bytes, size: tuple[int, int] | None = None) -> Image.I
         image.load()
         if image.getexif().get(_ORIENTATION, 1) != 1:
             image = ImageOps.exif_transpose(image)
-        return _eight_bit(image)
+        return _to_8_bit(image)
     except Image.DecompressionBombError:
         raise BadPicture(f"has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
     except Image.UnidentifiedImageError:
         raise BadPicture("is not a picture in a known format. Replace it.") from None
-    except Exception as error:  # each of Pillow's decoders raises its own kinds
+    except Exception as error:  # Each of Pillow's decoders raises different exception types.
         raise BadPicture(f"is a damaged picture ({error}). Replace it.") from None
 
 
 def from_array(pixels: np.ndarray, low: float, high: float) -> Image.Image:
-    """`pixels` is [height, width], with or without channels first or last, and runs from `low` to `high`."""
+    """Convert an array with values from `low` to `high` to an 8-bit image.
+
+    `pixels` has shape [height, width], with an optional channel axis first or last.
+    """
     pixels = channels_last(pixels)
     if pixels.dtype != np.uint8 or (low, high) != (0, 255):
         pixels = np.rint(np.nan_to_num((pixels.astype(np.float64) - low) * (255 / (high - low))).clip(0, 255))
     pixels = pixels.astype(np.uint8)
-    return _eight_bit(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+    return _to_8_bit(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
 
 def channels_last(pixels: np.ndarray) -> np.ndarray:
+    """Return the pixels with shape [height, width, channels]. A flat array is read as a square."""
     if pixels.ndim == 1 and (side := round(len(pixels) ** 0.5)) ** 2 == len(pixels):
         pixels = pixels.reshape(side, side)
     if pixels.ndim == 2 and pixels.size:
@@ -62,7 +66,7 @@ def channels_last(pixels: np.ndarray) -> np.ndarray:
 
 
 def fitted(image: Image.Image, size: tuple[int, int], channels: int, resize: str) -> np.ndarray:
-    """[height, width, channels]."""
+    """Crop, pad or stretch an image to `size`, and return an array of shape [height, width, channels]."""
     image, box = image.convert("L" if channels == 1 else "RGB"), (size[1], size[0])
     if image.size != box and resize == "crop":
         image = ImageOps.fit(image, box)
@@ -76,11 +80,14 @@ def fitted(image: Image.Image, size: tuple[int, int], channels: int, resize: str
     return np.asarray(image).reshape(*size, channels)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these
+def _to_8_bit(image: Image.Image) -> Image.Image:
+    """Convert an image to 8-bit mode L or RGB, with transparent areas on white."""
+    if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these modes.
         values = np.asarray(image, np.float64)
-        top = 65_535 if image.mode != "F" else 1 if values.max() <= 1 else _WHITE
-        return Image.fromarray(np.rint(np.nan_to_num(values * _WHITE / top).clip(0, _WHITE)).astype(np.uint8))
+        max_value = 65_535 if image.mode != "F" else 1 if values.max() <= 1 else _WHITE
+        return Image.fromarray(
+            np.rint(np.nan_to_num(values * _WHITE / max_value).clip(0, _WHITE)).astype(np.uint8)
+        )
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

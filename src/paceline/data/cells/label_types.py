@@ -1,4 +1,4 @@
-"""Class labels in the type that the training table gave them. A model stores them as text."""
+"""Restore class labels, which a model stores as text, to the type that they had in the training table."""
 
 import datetime
 import decimal
@@ -14,7 +14,7 @@ import pyarrow as pa
 from paceline.data.cells.durations import parse_duration
 
 CATEGORICAL = "category"
-"""The dtype of a frame's categorical column."""
+"""This is the dtype name of a data frame's categorical column."""
 _JSON_TYPES = ("bool", "int", "float", "float32")
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "bool": lambda text: bool(("false", "true").index(text)),
@@ -62,25 +62,26 @@ def json_labels(classes: Sequence[str], dtype: str) -> list[Any]:
 def python_labels(classes: Sequence[str], dtype: str) -> list[Any]:
     """Return the classes as values of `dtype`.
 
-    They all stay text if one is no such value, as when a warm start keeps the classes of another table.
+    All stay text if any fails to parse, as when a warm start keeps the classes of another table.
     """
     family, _, parameter = dtype.removesuffix("]").partition("[")
     parse = _PARSERS.get(family, str)
     if parameter and find_spec("pandas"):
-        parse = partial(_interval if family == "interval" else _period, parameter)
+        parse = partial(_parse_interval if family == "interval" else _parse_period, parameter)
     try:
         return list(map(parse, classes))
     except (ValueError, TypeError, ArithmeticError):
         return list(classes)
 
 
-def _period(frequency: str, text: str) -> Any:
+def _parse_period(frequency: str, text: str) -> Any:
     import pandas
 
     return pandas.Period(text.partition("/")[0], frequency)
 
 
-def _interval(subtype: str, text: str) -> Any:
+def _parse_interval(subtype: str, text: str) -> Any:
+    """Parse text such as "(0, 5]" into a pandas Interval."""
     import pandas
 
     parsers = {"timestamp": pandas.Timestamp, "duration": pandas.Timedelta, "int": int, "uint": int}

@@ -1,11 +1,11 @@
-"""Lists of strings in one spelling, whichever program wrote them."""
+"""Normalise lists of strings to one format, whichever program wrote them."""
 
 from paceline.data.cells.labels import list_items
 from paceline.data.cells.text import spell
 
 
 def with_json_lists(texts: list[str]) -> list[str]:
-    """Return the texts, with each list that Python or NumPy printed spelt as a frame's list is.
+    """Rewrite each list that Python or NumPy printed as JSON, which is how a data frame's lists are read.
 
     A text input reads quotes and commas as tokens, so a frame and its CSV file would otherwise differ.
     """

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.5 or 1.234,5, with percent and currency signs."""
+"""Parse numbers as people write them, such as 1,234.5 or 1.234,5, with percent and currency signs."""
 
 import contextlib
 import math
@@ -21,7 +21,7 @@ _CURRENCY = (
     r"(?:(?:US|AU|CA|NZ|HK|[ACRS])?[$£¥¢\u20a0-\u20bf฿円元]|USD|EUR|GBP|JPY|CHF|CNY|RMB|INR|CAD|AUD|NZD|BRL|MXN"
     r"|SEK|NOK|DKK|PLN|CZK|RUB|ZAR|kr\.?|zł|Kč|Rs\.?|Fr\.)"
 )
-_DRESSED = re.compile(
+_FORMATTED_NUMBER = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?:{_CURRENCY} ?)?(?P<inner_sign>[-+])?"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*[\d.,])?)(?:[eE](?P<exponent>[-+]?\d{1,4}))?"
     rf"(?P<late_sign>-)? ?(?:(?P<percent>%)|{_CURRENCY})?(?(open)\))"
@@ -35,116 +35,126 @@ _GROUPED = {
     for mark, other in ((".", ","), (",", r"\."))
 }
 _LOOKALIKES = str.maketrans("−–’", "--'")
-_BOUNDED = re.compile(r"(?:[<>]=?|[≤≥~≈])\s*(.+)|(.+)\+")
-_SHAPES = 2_000
+_CENSORED = re.compile(r"(?:[<>]=?|[≤≥~≈])\s*(.+)|(.+)\+")
+_MAX_DIGIT_PATTERNS = 2_000
 MARKS = (".", ",")
 LARGEST = 1e150
 """Beyond this, a sum of squares overflows."""
 
 WordPolicy = Literal["refuse", "warn", "allow"]
-"""What a word among numbers or dates is: a bad row, a missing value with a warning, or one without."""
+"""A word among numbers or dates is a bad row, a missing value with a warning, or a silent missing value."""
 
 
 @dataclass(frozen=True)
 class NumberFormat:
     decimal: str = "."
-    clock: bool = False  # whether the cells are times such as 01:50:07, which count as seconds
+    clock: bool = False  # If true, the cells are times such as 01:50:07, which are read as seconds.
     words: WordPolicy = "refuse"
 
 
 def parse_numbers(
     array: pa.Array, format: NumberFormat, missing: Sequence[str] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The values, NaN where there is none, and which cells hold something that is not a finite number."""
+    """Return the values (NaN where there is none) and a mask of the cells that are not a finite number."""
     array = arrow.contiguous(array)
     if format.clock and not arrow.is_number(array.type):
         return parse_durations(array, missing)
     if pa.types.is_integer(array.type) or pa.types.is_float64(array.type) or pa.types.is_boolean(array.type):
         values = arrow.to_numpy(array.cast(pa.float64(), safe=False), fill=np.nan).copy()
-        bad = np.zeros(len(array), bool)
+        invalid = np.zeros(len(array), bool)
     else:
         # Single floats go by way of text, so that 0.1 is the same number here as in a CSV file.
         decimal = "." if arrow.is_number(array.type) else format.decimal
-        values, bad = _parse_text(present_text(array, missing, marks=True), decimal)
-    if stated := [value for text in missing if (value := _stated_value(text)) is not None]:
-        values[np.isin(values, stated)] = np.nan  # "-999" also means -999.0
+        values, invalid = _parse_text(present_text(array, missing, marks=True), decimal)
+    if missing_values := [value for text in missing if (value := _parse_missing_value(text)) is not None]:
+        values[np.isin(values, missing_values)] = np.nan  # "-999" also matches -999.0.
     infinite = np.isinf(values)
     values[infinite] = np.nan
-    return values, bad | infinite
+    return values, invalid | infinite
 
 
 def parse_number(text: str, decimal: str) -> float | None:
-    """One cell's value. A percentage is a share, as in a spreadsheet: 12% is 0.12."""
+    """Return one cell's value, or None if it is not a number. As in a spreadsheet, 12% is 0.12."""
     if len(text) > 400:
         return None
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
-    text = text.strip().removeprefix("'")  # a spreadsheet's mark for text
-    dressed = _DRESSED.fullmatch(text)
-    if not dressed or not (parts := _GROUPED[decimal].fullmatch(dressed["digits"])):
+    text = text.strip().removeprefix("'")  # A spreadsheet marks text with an apostrophe.
+    match = _FORMATTED_NUMBER.fullmatch(text)
+    if not match or not (parts := _GROUPED[decimal].fullmatch(match["digits"])):
         return None
-    signs = [dressed[name] for name in ("open", "sign", "inner_sign", "late_sign") if dressed[name]]
+    signs = [match[name] for name in ("open", "sign", "inner_sign", "late_sign") if match[name]]
     if len(signs) > 1:
         return None
-    exponent = int(dressed["exponent"] or 0) - (2 if dressed["percent"] else 0)
-    whole = "".join(filter(str.isdecimal, parts[1]))
-    value = float(f"{whole or 0}.{parts[3] or 0}e{exponent}")
+    exponent = int(match["exponent"] or 0) - (2 if match["percent"] else 0)
+    integer_part = "".join(filter(str.isdecimal, parts[1]))
+    value = float(f"{integer_part or 0}.{parts[3] or 0}e{exponent}")
     return -value if signs and signs != ["+"] else value
 
 
 def is_word(text: str, format: NumberFormat) -> bool:
-    """Whether a cell that failed to parse is no number with either decimal mark."""
-    return format.clock or not any(math.isfinite(value) for value in _readings(text))
+    """Return whether a cell that failed to parse is not a number under either decimal mark."""
+    return format.clock or not any(math.isfinite(value) for value in _parse_with_each_mark(text))
 
 
 def parse_bound(text: str, format: NumberFormat) -> float | None:
     """Return the number in a censored value such as "<0.5" or "65+"."""
-    if not (found := _BOUNDED.fullmatch(text.strip())):
+    if not (match := _CENSORED.fullmatch(text.strip())):
         return None
-    bound = found[1] or found[2]
+    bound = match[1] or match[2]
     return parse_duration(bound) if format.clock else parse_number(bound, format.decimal)
 
 
 def gather_decimal_clues(text: pa.Array, clues: Clues) -> None:
-    """Which digits a cell has matters only if the first is 0, so each shape of cell is parsed just once."""
+    """Add to `clues` the number of cells that parse under each decimal mark.
+
+    The digits matter only if the first is 0, so cells with the same digit pattern are parsed just once.
+    """
     content = (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
     if b"." not in content and b"," not in content:
         return
     clues.present += len(text) - text.null_count
     numeric = text.filter(arrow.from_numpy(matches(text, r"^\D{0,6}\d.{0,40}$")))
-    from_zero = matches(numeric, r"^\D*0")
-    for digit, rows in ((b"1", ~from_zero), (b"0", from_zero)):
-        if not len(cells := numeric.filter(arrow.from_numpy(rows))):
+    starts_with_zero = matches(numeric, r"^\D*0")
+    for digit, mask in ((b"1", ~starts_with_zero), (b"0", starts_with_zero)):
+        if not len(cells := numeric.filter(arrow.from_numpy(mask))):
             continue
         validity, offsets, digits = cells.buffers()
-        alike = pa.py_buffer(digits.to_pybytes().translate(bytes.maketrans(b"0123456789", digit * 10)))
-        coded = pa.Array.from_buffers(cells.type, len(cells), [validity, offsets, alike], offset=cells.offset)
-        which = arrow.to_numpy(coded.dictionary_encode().indices)
-        _, firsts, counts = np.unique(which, return_index=True, return_counts=True)
-        for first, count in zip(firsts[:_SHAPES].tolist(), counts.tolist(), strict=False):
+        masked_digits = pa.py_buffer(
+            digits.to_pybytes().translate(bytes.maketrans(b"0123456789", digit * 10))
+        )
+        patterns = pa.Array.from_buffers(
+            cells.type, len(cells), [validity, offsets, masked_digits], offset=cells.offset
+        )
+        pattern_ids = arrow.to_numpy(patterns.dictionary_encode().indices)
+        _, first_rows, counts = np.unique(pattern_ids, return_index=True, return_counts=True)
+        for first, count in zip(first_rows[:_MAX_DIGIT_PATTERNS].tolist(), counts.tolist(), strict=False):
             cell = cells[first].as_py()
             clues.add(cell, count, {mark: parse_number(cell, mark) for mark in MARKS})
 
 
-def _readings(text: str) -> list[float]:
+def _parse_with_each_mark(text: str) -> list[float]:
+    """Return the cell's value under each decimal mark with which it parses."""
     return [value for mark in MARKS if (value := parse_number(text, mark)) is not None]
 
 
-def _stated_value(text: str) -> float | None:
-    is_infinite = re.fullmatch(r"(?i)\s*[-+]?\.?inf(inity)?\s*", text)  # YAML writes .inf
+def _parse_missing_value(text: str) -> float | None:
+    """Return the number that an entry of `data.missing` stands for, which may be infinite, or None."""
+    is_infinite = re.fullmatch(r"(?i)\s*[-+]?\.?inf(inity)?\s*", text)  # YAML writes ".inf".
     return float(text.replace(".", "")) if is_infinite else parse_number(text, ".")
 
 
 def _parse_text(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values and a mask of invalid cells. Arrow casts plain numbers; Python parses the rest."""
     if decimal == ".":
         with contextlib.suppress(pa.ArrowInvalid):
             return arrow.to_numpy(text.cast(pa.float64()), fill=np.nan).copy(), np.zeros(len(text), bool)
-    plain = matches(text, rf"^-?\d+(\{decimal}\d+)?([eE][-+]?\d+)?$")
-    pointed = pc.replace_substring(blank_out(text, ~plain), ",", ".")
-    values = arrow.to_numpy(pointed.cast(pa.float64()), fill=np.nan).copy()
-    rest = ~plain & arrow.to_numpy(text.is_valid())
+    is_plain = matches(text, rf"^-?\d+(\{decimal}\d+)?([eE][-+]?\d+)?$")
+    with_points = pc.replace_substring(blank_out(text, ~is_plain), ",", ".")
+    values = arrow.to_numpy(with_points.cast(pa.float64()), fill=np.nan).copy()
+    rest = ~is_plain & arrow.to_numpy(text.is_valid())
     if rest.any():
-        coded = text.filter(arrow.from_numpy(rest)).dictionary_encode()
-        parsed = np.array([parse_number(cell, decimal) for cell in coded.dictionary.to_pylist()], float)
-        values[rest] = parsed[arrow.to_numpy(coded.indices)]
+        encoded = text.filter(arrow.from_numpy(rest)).dictionary_encode()
+        parsed = np.array([parse_number(cell, decimal) for cell in encoded.dictionary.to_pylist()], float)
+        values[rest] = parsed[arrow.to_numpy(encoded.indices)]
     return values, rest & np.isnan(values)

@@ -1,4 +1,4 @@
-"""Any column as text."""
+"""Convert a column of any type to text."""
 
 import base64
 import datetime
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
 
-# What people and programs write for a missing number or date. In text and labels these are ordinary words.
+# People and programs write these for a missing number or date. In text and labels they are ordinary words.
 MISSING_MARKS = (
     "na", "n/a", "n.a.", "n.a", "n/d", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "<na>", "\\n",
     "?", "-", "--", "---", "–", "—", ".", "..", "...", "missing", "unknown", "undefined", "(blank)",
@@ -23,30 +23,35 @@ MISSING_MARKS = (
 
 
 def as_text(array: pa.Array) -> pa.StringArray:
-    """The cells as a person would type them: whole floats as "1", lists as JSON, missing cells as null."""
-    text = _spelled(arrow.contiguous(array))
+    """Return the cells as a person would type them: whole floats as "1", lists as JSON, "" as null."""
+    text = _format_array(arrow.contiguous(array))
     return blank_out(text, arrow.to_numpy(pc.binary_length(text), fill=1) == 0)
 
 
 def present_text(array: pa.Array, missing: Sequence[str] = (), *, marks: bool = False) -> pa.StringArray:
-    """Cells without outer spaces; null where blank, listed in `missing` or, with `marks`, a usual mark."""
-    text = pc.utf8_trim_whitespace(_spelled(arrow.contiguous(array)))
-    absent = among(text, ("", *(value.strip() for value in missing)))
+    """Return the cells as stripped text, with null for those that are blank or listed in `missing`.
+
+    With `marks`, common placeholders such as "n/a" become null too.
+    """
+    text = pc.utf8_trim_whitespace(_format_array(arrow.contiguous(array)))
+    is_missing = among(text, ("", *(value.strip() for value in missing)))
     if marks:
-        absent = absent | among(pc.ascii_lower(text), MISSING_MARKS)
-    return blank_out(text, absent)
+        is_missing = is_missing | among(pc.ascii_lower(text), MISSING_MARKS)
+    return blank_out(text, is_missing)
 
 
 def blank_out(text: pa.Array, where: np.ndarray) -> pa.Array:
+    """Set the cells to null where the mask is true."""
     return pc.if_else(arrow.from_numpy(where), arrow.string(None), text) if where.any() else text
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """Return a mask of the cells that contain a match of the regular expression."""
     return arrow.to_numpy(pc.match_substring_regex(text, pattern))
 
 
 def spell(value: Any) -> str | None:
-    """One Python value as text, in the way of `as_text`."""
+    """Format one Python value as text, in the same way as `as_text`."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, bool):
@@ -69,52 +74,57 @@ def spell(value: Any) -> str | None:
 
 
 def among(text: pa.Array, values: tuple[str, ...]) -> np.ndarray:
-    return arrow.to_numpy(pc.is_in(text, value_set=_value_set(values)))
+    """Return a mask of the cells that equal one of `values`."""
+    return arrow.to_numpy(pc.is_in(text, value_set=_make_value_set(values)))
 
 
 @lru_cache(32)
-def _value_set(values: tuple[str, ...]) -> pa.Array:
+def _make_value_set(values: tuple[str, ...]) -> pa.Array:
     return arrow.strings(values)
 
 
-def _spelled(array: pa.Array) -> pa.Array:
-    kind = array.type
-    if pa.types.is_dictionary(kind):
-        return _spelled(array.dictionary_decode())
-    if pa.types.is_floating(kind):
-        return _spelled_floats(array.cast(pa.float32()) if pa.types.is_float16(kind) else array)
-    if pa.types.is_timestamp(kind):
-        # Without a zone a timestamp is in UTC, and spelling it needs no time zone database.
-        text = array.cast(pa.timestamp(kind.unit)).cast(pa.string())
+def _format_array(array: pa.Array) -> pa.Array:
+    """Cast an array of any Arrow type to strings."""
+    arrow_type = array.type
+    if pa.types.is_dictionary(arrow_type):
+        return _format_array(array.dictionary_decode())
+    if pa.types.is_floating(arrow_type):
+        return _format_floats(array.cast(pa.float32()) if pa.types.is_float16(arrow_type) else array)
+    if pa.types.is_timestamp(arrow_type):
+        # Without a zone a timestamp is in UTC, and formatting it needs no time zone database.
+        text = array.cast(pa.timestamp(arrow_type.unit)).cast(pa.string())
         text = pc.replace_substring_regex(text, r"\.0+$", "")
-        if kind.tz:
+        if arrow_type.tz:
             return pc.replace_substring_regex(text, r"(.)$", r"\1Z")
         return pc.replace_substring_regex(text, r" 00:00:00$", "")
-    if pa.types.is_duration(kind):
-        return _spelled_durations(array)
-    if pa.types.is_time(kind):
+    if pa.types.is_duration(arrow_type):
+        return _format_durations(array)
+    if pa.types.is_time(arrow_type):
         text = array.cast(pa.time64("ns")).cast(pa.string())
         return pc.replace_substring_regex(text, r"\.0+$|(\.\d{6})000$", r"\1")
-    if not pa.types.is_nested(kind) and not arrow.is_tensor(kind):
+    if not pa.types.is_nested(arrow_type) and not arrow.is_tensor(arrow_type):
         try:
             return array.cast(pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass  # bytes that are not text, or a rare type
+            pass  # These are bytes that are not text, or values of a rare type.
     return arrow.strings([spell(value) for value in array.to_pylist()])
 
 
-def _spelled_durations(array: pa.Array) -> pa.Array:
-    """Spell durations as pandas does, whatever their unit: "0 days 01:30:00" and "-1 days +23:40:00"."""
+def _format_durations(array: pa.Array) -> pa.Array:
+    """Format durations as pandas does, whatever their unit: "0 days 01:30:00" and "-1 days +23:40:00"."""
     nanoseconds = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}[array.type.unit]
     days, ticks = np.divmod(arrow.to_numpy(array.cast(pa.int64())), 86_400 * 10**9 // nanoseconds)
-    clock = _spelled(arrow.from_numpy(ticks * nanoseconds).cast(pa.time64("ns")))
+    clock = _format_array(arrow.from_numpy(ticks * nanoseconds).cast(pa.time64("ns")))
     joiner = pc.if_else(arrow.from_numpy(days < 0), arrow.string(" days +"), arrow.string(" days "))
     whole_days = arrow.from_numpy(days, arrow.to_numpy(array.is_valid())).cast(pa.string())
     return pc.binary_join_element_wise(whole_days, clock, joiner)
 
 
-def _spelled_floats(array: pa.Array) -> pa.Array:
+def _format_floats(array: pa.Array) -> pa.Array:
+    """Format floats as text, with no decimal point in whole numbers and null for NaN."""
     values = arrow.to_numpy(array, fill=np.nan)
-    whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
-    integers = arrow.from_numpy(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
-    return blank_out(pc.if_else(arrow.from_numpy(whole), integers, array.cast(pa.string())), np.isnan(values))
+    is_whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+    integers = arrow.from_numpy(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string())
+    return blank_out(
+        pc.if_else(arrow.from_numpy(is_whole), integers, array.cast(pa.string())), np.isnan(values)
+    )

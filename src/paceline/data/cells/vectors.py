@@ -1,4 +1,4 @@
-"""Vectors written as text, such as "[0.1, 0.2]"."""
+"""Parse vectors written as text, such as "[0.1, 0.2]"."""
 
 import re
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def numbers_in(cell: str) -> np.ndarray | None:
-    """The numbers of a cell that holds nothing else, between brackets, commas and spaces."""
+    """Return the numbers between a cell's brackets, commas and spaces, or None if it holds anything else."""
     try:
         return np.array(re.findall(r"[^\s,;\[\]()]+", cell.replace("null", "nan")), np.float64)
     except ValueError:

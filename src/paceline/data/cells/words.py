@@ -1,4 +1,4 @@
-"""Splitting text of any script into words and sentences."""
+"""Split text of any script into words and sentences."""
 
 import re
 import unicodedata
@@ -12,20 +12,20 @@ UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 )
 # `\w` leaves out combining marks, and would cut Indic, Arabic and Hebrew words at each vowel.
-_MARKS = (
+_COMBINING_MARKS = (
     "\u0300-\u036f\u0483-\u0489\u0591-\u05c7\u0610-\u061a\u064b-\u065f\u0670"
     "\u0900-\u0963\u0966-\u0dff\u200c\u200d"
 )
-LETTER = rf"(?:[^\W{UNSPACED}]|[{_MARKS}])"
+LETTER = rf"(?:[^\W{UNSPACED}]|[{_COMBINING_MARKS}])"
 _ASCII_WORD = re.compile(r"\w+|\S")
 _WORD = re.compile(rf"{LETTER}+|\S")
 _SENTENCE_END = re.compile(
     r"(?<=[.!?…؟۔।॥։።])\s+|(?<=[.!?…][\"'”’»)])\s+|(?<=[。！？])(?![。！？」』”）])|(?<=[。！？][」』”）])|\n+"
 )
-_SHORT_FORM = re.compile(r"(?:^|[\s.(])(?:[^\W\d_]|Mr|Mrs|Ms|Dr|Prof|St|Sr|Sra|Jr|Nr|No|vs|bzw|Mme)\.$")
+_ABBREVIATION = re.compile(r"(?:^|[\s.(])(?:[^\W\d_]|Mr|Mrs|Ms|Dr|Prof|St|Sr|Sra|Jr|Nr|No|vs|bzw|Mme)\.$")
 # Characters without width would split a word. Stored vocabularies depend on this list.
 _INVISIBLE = "\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{ZERO WIDTH NO-BREAK SPACE}"
-_STRAIGHT = str.maketrans("‘’“”", "''\"\"", _INVISIBLE)
+_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"", _INVISIBLE)
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = ["<pad>", "<unk>"]
@@ -34,25 +34,27 @@ _MAX_CACHED_WORDS, _MAX_CACHED_LENGTH = 100_000, 30
 
 
 def split_words(text: str, lowercase: bool) -> list[str]:
+    """Split text into words and single punctuation marks."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower() if lowercase else text)
-    text = unicodedata.normalize("NFKC", text).translate(_STRAIGHT)
+    text = unicodedata.normalize("NFKC", text).translate(_STRAIGHT_QUOTES)
     text = text.lower() if lowercase else text
     return [word for run in text.split() for word in (_ASCII_WORD if run.isascii() else _WORD).findall(run)]
 
 
 def split_sentences(text: str) -> list[str]:
+    """Split text at line breaks and at sentence-ending punctuation, except after an abbreviation."""
     sentences: list[str] = []
     start = 0
     for end in _SENTENCE_END.finditer(text):
-        if "\n" in end[0] or not _SHORT_FORM.search(text[max(start, end.start() - 7) : end.start()]):
+        if "\n" in end[0] or not _ABBREVIATION.search(text[max(start, end.start() - 7) : end.start()]):
             sentences.append(text[start : end.start()])
             start = end.end()
     return [sentence.strip() for sentence in (*sentences, text[start:]) if sentence.strip()]
 
 
 def frequent_words(rows: Iterable[Iterable[str]], limit: int, min_count: int) -> list[str]:
-    """By falling count, and then alphabetically."""
+    """Return up to `limit` words that occur `min_count` times or more, by count and then alphabetically."""
     counts: Counter[str] = Counter()
     for words in rows:
         counts.update(words)
@@ -60,7 +62,7 @@ def frequent_words(rows: Iterable[Iterable[str]], limit: int, min_count: int) ->
 
 
 def hash_word(word: str) -> str:
-    """Return what a vocabulary stores for a word. Hashes and reserved words are in brackets, and stay."""
+    """Return the hash that a vocabulary stores for a word. Hashes and reserved words are left unchanged."""
     return word if len(word) > 1 and word[0] == "<" else f"<{digest(word).hex()}>"
 
 
@@ -72,7 +74,7 @@ class WordIds(dict[str, int]):
         self._max_size = len(vocabulary) + _MAX_CACHED_WORDS
 
     def __missing__(self, word: str) -> int:
-        found = self.get(hash_word(word), UNKNOWN)
+        word_id = self.get(hash_word(word), UNKNOWN)
         if len(self) < self._max_size and len(word) <= _MAX_CACHED_LENGTH:
-            self[word] = found
-        return found
+            self[word] = word_id
+        return word_id

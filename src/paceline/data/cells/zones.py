@@ -1,4 +1,4 @@
-"""The time zone of a column of times, and what its clocks showed at an instant."""
+"""Infer the time zone of a column of times, and convert instants to its local time."""
 
 import datetime
 import zoneinfo
@@ -29,21 +29,24 @@ def find_zone(instants: np.ndarray, offsets: np.ndarray) -> str | None:
     epoch = datetime.datetime.fromtimestamp(0, datetime.UTC)
     try:
         times = [epoch + datetime.timedelta(seconds=instant) for instant in instants[rows].tolist()]
-        wanted = [datetime.timedelta(seconds=offset) for offset in offsets[rows].tolist()]
+        expected_offsets = [datetime.timedelta(seconds=offset) for offset in offsets[rows].tolist()]
         for name in sorted(name for name in zoneinfo.available_timezones() if "/" in name):
             zone = zoneinfo.ZoneInfo(name)
-            if all(t.astimezone(zone).utcoffset() == offset for t, offset in zip(times, wanted, strict=True)):
+            if all(
+                t.astimezone(zone).utcoffset() == offset
+                for t, offset in zip(times, expected_offsets, strict=True)
+            ):
                 return name
-    except OverflowError:  # a placeholder in the year 1 or 9999
+    except OverflowError:  # A placeholder date in the year 1 or 9999 overflows.
         pass
     return None
 
 
 def wall_clock(instants: np.ndarray, zone: str) -> np.ndarray | None:
     """Return the zone's local times in seconds, or None if this machine does not know the zone."""
-    whole = np.floor(instants)
-    times = arrow.from_numpy(whole.astype(np.int64)).cast(pa.timestamp("s", zone))
+    whole_seconds = np.floor(instants)
+    times = arrow.from_numpy(whole_seconds.astype(np.int64)).cast(pa.timestamp("s", zone))
     try:
-        return arrow.to_numpy(pc.local_timestamp(times).cast(pa.int64())) + (instants - whole)
+        return arrow.to_numpy(pc.local_timestamp(times).cast(pa.int64())) + (instants - whole_seconds)
     except pa.ArrowInvalid:
         return None

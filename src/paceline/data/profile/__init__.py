@@ -1,1 +1,1 @@
-"""What a table's columns hold, and what is wrong with them."""
+"""Infer what a table's columns hold, and check them for data quality problems."""

@@ -1,4 +1,4 @@
-"""Classes that are probably not what they were meant to be."""
+"""Detect class labels that are probably mistakes."""
 
 from collections.abc import Iterator
 
@@ -11,33 +11,41 @@ from paceline.errors import counted, quoted
 
 
 def label_findings(target: ColumnProfile) -> Iterator[Finding]:
+    """Yield findings about a target's classes: near duplicates, "no label" markers and combined labels."""
     name, labels = target.name, target.values
     if target.type == "number":
         return
     yield from lookalikes(target)
     is_signed = set(map(label_key, labels)) == {"-1", "1"} or "-2" in labels
-    if marks := [label for label in labels if means_no_label(label) and not is_signed]:
-        rows = counted(sum(labels[mark] for mark in marks), "row")
-        fault = f'"{name}" has {quoted(marks)} as a class, in {rows}.'
-        yield Finding("no-label-mark", name, f'{fault} If that means "no label", list it under data.missing.')
-    if target.type == "category" and (mark := joiner_of(labels)):
-        overrides = {"type": "multilabel", "separator": mark}
+    if placeholders := [label for label in labels if means_no_label(label) and not is_signed]:
+        rows = counted(sum(labels[placeholder] for placeholder in placeholders), "row")
+        problem = f'"{name}" has {quoted(placeholders)} as a class, in {rows}.'
+        yield Finding(
+            "no-label-mark", name, f'{problem} If that means "no label", list it under data.missing.'
+        )
+    if target.type == "category" and (separator := joiner_of(labels)):
+        overrides = {"type": "multilabel", "separator": separator}
         settings = " ".join(shell_override(("heads", name, key), value) for key, value in overrides.items())
-        example = quoted([next(label for label in labels if mark in label)])
-        fault = f'The {len(labels):,} classes of "{name}" are combinations of a few parts, such as {example}.'
-        yield Finding("combined-labels", name, f"{fault} To make each part a label, set {settings}")
+        example = quoted([next(label for label in labels if separator in label)])
+        problem = (
+            f'The {len(labels):,} classes of "{name}" are combinations of a few parts, such as {example}.'
+        )
+        yield Finding("combined-labels", name, f"{problem} To make each part a label, set {settings}")
 
 
 def lookalikes(column: ColumnProfile) -> Iterator[Finding]:
-    """Values such as "billing" and "billing.". They are not merged, since the difference could be meant."""
+    """Yield a finding if values differ only in punctuation, such as "billing" and "billing.".
+
+    They are not merged, since the difference could be intended.
+    """
     groups: dict[str, list[str]] = {}
     for label in column.values:
         groups.setdefault(loose_key(label), []).append(label)
-    if alike := [group for group in groups.values() if len(set(map(label_key, group))) > 1]:
-        rows = sum(column.values[label] for group in alike for label in group[1:])
-        fault = (
+    if similar_groups := [group for group in groups.values() if len(set(map(label_key, group))) > 1]:
+        rows = sum(column.values[label] for group in similar_groups for label in group[1:])
+        problem = (
             f'"{column.name}" has values that differ only in punctuation: '
-            f"{quoted(label for group in alike for label in group)}. "
+            f"{quoted(label for group in similar_groups for label in group)}. "
             f"The rarer spellings, in {counted(rows, 'row')}, count as other values."
         )
-        yield Finding("similar-labels", column.name, f"{fault} If they are the same, spell them alike.")
+        yield Finding("similar-labels", column.name, f"{problem} If they are the same, spell them alike.")

@@ -1,4 +1,4 @@
-"""Signs that rows are not independent, so that a random split would flatter a model."""
+"""Detect rows that are not independent, for which a random split would overestimate a model's score."""
 
 import re
 import shlex
@@ -20,48 +20,56 @@ CODES = ("ordered-in-time", "repeated-ids")
 FEWEST_ROWS = 50
 FEWEST_IDS = 12
 LOOKED_AT = 20_000
-_PERIOD = re.compile(r"(?i)^(year|week|month|day|period|time|timestamp|unix_?time|epoch)$")
-_SOMEBODY = re.compile(
+_TIME_NAME = re.compile(r"(?i)^(year|week|month|day|period|time|timestamp|unix_?time|epoch)$")
+_ENTITY_NAME = re.compile(
     r"(?i)^(person|user|customer|client|patient|subject|participant|member|student|employee|speaker|author"
     r"|account|household|session|device)[\W_]?(id|name|code|number|key)?$"
 )
 
 
 def dependence(table: Table, profile: TableProfile, data: Data, targets: Sequence[str]) -> Iterator[Finding]:
-    """At most one of each sort, and none where the user has said how to split."""
+    """Yield at most one finding about time order and one about groups, unless the user has set the split."""
     if profile.rows < FEWEST_ROWS or isinstance(data.valid, str) or data.time:
         return
-    first = next(iter(table.chunks()))
-    chunk = Chunk(first.rows.slice(0, LOOKED_AT), first.place)
-    columns = [own for name, own in profile.columns.items() if name not in (*targets, data.weight)]
-    if dated := next((own.name for own in columns if not data.group and _is_ordered(chunk, own, data)), None):
+    first_chunk = next(iter(table.chunks()))
+    chunk = Chunk(first_chunk.rows.slice(0, LOOKED_AT), first_chunk.place)
+    columns = [column for name, column in profile.columns.items() if name not in (*targets, data.weight)]
+    if time_column := next(
+        (column.name for column in columns if not data.group and _is_time_ordered(chunk, column, data)), None
+    ):
         yield Finding(
             CODES[0],
-            dated,
-            f'The rows are in the order of "{dated}". A random split tests the model on times that it has '
-            f"seen, which flatters it. If it is meant for later rows, add --time {shlex.quote(dated)}.",
+            time_column,
+            f'The rows are in the order of "{time_column}". A random split tests the model on times that '
+            "it has seen, which flatters it. If it is meant for later rows, add --time "
+            f"{shlex.quote(time_column)}.",
         )
-    labels = {name: _ids(chunk, name, data) for name in targets if profile.columns[name].type != "text"}
-    owner = next(
-        (own for own in columns if not data.group and _repeats(chunk, own, profile, labels, data)), None
+    labels = {name: _factorize(chunk, name, data) for name in targets if profile.columns[name].type != "text"}
+    group_column = next(
+        (
+            column
+            for column in columns
+            if not data.group and _is_group_id(chunk, column, profile, labels, data)
+        ),
+        None,
     )
-    if owner:
+    if group_column:
         yield Finding(
             CODES[1],
-            owner.name,
-            f'"{owner.name}" looks like an id, and has about '
-            f"{round((profile.rows - owner.missing) / owner.distinct, 1):,g} rows for each value. A random "
-            "split tests the "
+            group_column.name,
+            f'"{group_column.name}" looks like an id, and has about '
+            f"{round((profile.rows - group_column.missing) / group_column.distinct, 1):,g} rows for each "
+            "value. A random split tests the "
             "model on values that it has seen. If it is meant for new ones, add --group "
-            f"{shlex.quote(owner.name)}.",
+            f"{shlex.quote(group_column.name)}.",
         )
 
 
-def _is_ordered(chunk: Chunk, column: ColumnProfile, data: Data) -> bool:
-    """Throughout, or within runs such as each store's."""
+def _is_time_ordered(chunk: Chunk, column: ColumnProfile, data: Data) -> bool:
+    """Return whether the rows are sorted by this time column, overall or within groups such as stores."""
     if column.type == "date":
         times = parse_dates(chunk.column(column.name), column.date_format, data.missing)[0]
-    elif column.type == "number" and _PERIOD.match(column.name):
+    elif column.type == "number" and _TIME_NAME.match(column.name):
         times = parse_numbers(chunk.column(column.name), column.number_format, data.missing)[0]
     else:
         return False
@@ -70,30 +78,35 @@ def _is_ordered(chunk: Chunk, column: ColumnProfile, data: Data) -> bool:
     return rises + falls >= 8 and min(rises, falls) <= 0.12 * (rises + falls)
 
 
-def _repeats(
+def _is_group_id(
     chunk: Chunk, column: ColumnProfile, profile: TableProfile, labels: Mapping[str, np.ndarray], data: Data
 ) -> bool:
-    """By its name, or else because its values all but fix a label without being few enough to be a rule."""
+    """Return whether a column looks like a group id that several rows share.
+
+    Either its name says so, or its values nearly determine a label and are too many to be a real feature.
+    """
     is_code = (
         column.type == "category" or column.is_whole or (column.type == "text" and column.mean_length < 40)
     )
     if not is_code or not FEWEST_IDS <= column.distinct <= (profile.rows - column.missing) / 1.3:
         return False
-    if ID_NAME.search(column.name) or _SOMEBODY.match(column.name):
+    if ID_NAME.search(column.name) or _ENTITY_NAME.match(column.name):
         return True
     if column.distinct < 4 * FEWEST_IDS:
         return False
-    ids = _ids(chunk, column.name, data)
+    ids = _factorize(chunk, column.name, data)
     order = np.lexsort((np.random.default_rng(0).random(len(ids)), ids))
-    if column.type == "number":  # a measure's neighbouring values share their labels too
+    if column.type == "number":  # Neighbouring values of a measurement share their labels too.
         numbers = parse_numbers(chunk.column(column.name), column.number_format, data.missing)[0]
         order = order[np.argsort(numbers[order], kind="stable")]
-    same = (np.diff(ids[order]) == 0) & (ids[order][1:] >= 0)
-    differing = (np.diff(own[order]) != 0 for own in labels.values())
-    return min(same.sum(), (~same).sum()) > FEWEST_IDS and any(
-        own[same].mean() < 0.2 * own[~same].mean() and own[~same].mean() > 0.15 for own in differing
+    same_id = (np.diff(ids[order]) == 0) & (ids[order][1:] >= 0)
+    label_changes = (np.diff(label_ids[order]) != 0 for label_ids in labels.values())
+    return min(same_id.sum(), (~same_id).sum()) > FEWEST_IDS and any(
+        changed[same_id].mean() < 0.2 * changed[~same_id].mean() and changed[~same_id].mean() > 0.15
+        for changed in label_changes
     )
 
 
-def _ids(chunk: Chunk, name: str, data: Data) -> np.ndarray:
+def _factorize(chunk: Chunk, name: str, data: Data) -> np.ndarray:
+    """Return an integer code for each cell of a column, with -1 for a missing one."""
     return arrow.to_numpy(present_text(chunk.column(name), data.missing).dictionary_encode().indices, fill=-1)

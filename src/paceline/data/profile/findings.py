@@ -1,4 +1,4 @@
-"""What is wrong with the data, found before training."""
+"""Find data quality problems before training."""
 
 import contextlib
 import hashlib
@@ -33,6 +33,7 @@ _SORTED_ROWS = 250_000
 
 
 def require_trainable(profile: TableProfile, targets: Sequence[str]) -> None:
+    """Raise an error if the table has no rows, or if a target is empty, unusable or constant."""
     if not profile.rows:
         raise PacelineError(
             f"{profile.name}: it has a header but no rows, so it is empty. Check that it was saved in full."
@@ -63,88 +64,101 @@ def find_problems(
     targets: Sequence[str],
     others: Mapping[str, Table],
 ) -> list[Finding]:
-    """Findings about the training table, and about how the `others` ("valid", "test") sit with it."""
-    findings = list(_about_columns(profile, inputs, targets))
+    """Return the problems in the training table, and in how the `others` ("valid", "test") relate to it."""
+    findings = list(_check_columns(profile, inputs, targets))
     if not profile.rows:
         return findings
-    scan = _scan(table, profile, data, inputs, targets)
+    scan = _scan_table(table, profile, data, inputs, targets)
     if inputs:
-        findings += _about_repeats(table, profile, scan, targets)
-    suspects = [name for name in inputs if name in scan.samples and name not in (data.time, data.group)]
-    for target, name in product(targets, suspects):
-        if how := leak_of(profile.columns[name], profile.columns[target], scan.samples):
-            leak = f'"{name}" may leak the target "{target}": {how}.'
+        findings += _check_duplicates(table, profile, scan, targets)
+    leak_candidates = [
+        name for name in inputs if name in scan.samples and name not in (data.time, data.group)
+    ]
+    for target, name in product(targets, leak_candidates):
+        if reason := leak_of(profile.columns[name], profile.columns[target], scan.samples):
+            leak = f'"{name}" may leak the target "{target}": {reason}.'
             remedy = "Leave it out unless it is known when predicting."
             findings.append(Finding("target-leak", name, f"{leak} {remedy}"))
-    for name, message in scan.misfits.items():
+    for name, message in scan.invalid_cells.items():
         findings.append(Finding(f"not-a-{profile.columns[name].type}", name, message))
-    findings += [_about_outliers(name, *found) for name, found in scan.outliers.items()]
+    findings += [_describe_outliers(name, *outliers) for name, outliers in scan.outliers.items()]
     for split, other in others.items():
-        findings += _about_other(split, other, profile, data, scan.input_hashes, inputs, targets)
+        findings += _check_held_out_table(split, other, profile, data, scan.input_hashes, inputs, targets)
     return findings
 
 
 @dataclass
 class _Scan:
-    """Twelve bytes a row for one target, and an even sample of the rows."""
+    """The result of one pass over a table: hashes (12 bytes a row for one target) and a uniform sample."""
 
     input_hashes: np.ndarray
-    label_hashes: dict[str, np.ndarray]  # 0 where the label is missing
-    samples: dict[str, np.ndarray]  # a number column's values, or another's hashes with 0 for missing
-    misfits: dict[str, str] = field(default_factory=dict)
-    outliers: dict[str, tuple[int, str, float]] = field(default_factory=dict)  # how many, and the first
+    label_hashes: dict[str, np.ndarray]  # A missing label is 0.
+    samples: dict[str, np.ndarray]  # These are a number column's values, or else hashes with 0 for missing.
+    invalid_cells: dict[str, str] = field(default_factory=dict)
+    # Each entry has the number of outliers, and the location and value of the first.
+    outliers: dict[str, tuple[int, str, float]] = field(default_factory=dict)
 
 
-def _scan(
+def _scan_table(
     table: Table, profile: TableProfile, data: Data, inputs: Sequence[str], targets: Sequence[str]
 ) -> _Scan:
+    """Read the table once to hash its rows, sample its columns, and locate invalid cells and outliers."""
     label_hashes = {name: np.zeros(profile.rows, np.uint32) for name in targets}
     scan = _Scan(np.zeros(profile.rows, np.uint64), label_hashes, {})
     columns = [profile.columns[name] for name in dict.fromkeys([*inputs, *targets])]
-    compared = [column for column in columns if targets and column.type in ("number", *LABELLED)]
-    size = min(profile.rows, _SAMPLE_ROWS, _SAMPLE_CELLS // max(len(compared), 1))
-    chosen = np.sort(np.random.default_rng(0).choice(profile.rows, size, replace=False))
-    pieces: dict[str, list[np.ndarray]] = {column.name: [] for column in compared}
+    sampled_columns = [column for column in columns if targets and column.type in ("number", *LABELLED)]
+    sample_size = min(profile.rows, _SAMPLE_ROWS, _SAMPLE_CELLS // max(len(sampled_columns), 1))
+    sample_rows = np.sort(np.random.default_rng(0).choice(profile.rows, sample_size, replace=False))
+    sample_chunks: dict[str, list[np.ndarray]] = {column.name: [] for column in sampled_columns}
     start = 0
     for chunk in table.chunks():
         rows = slice(start, start + len(chunk))
         if rows.stop > profile.rows:
             raise PacelineError(f"{table.name}: it changed while it was being read. Repeat the command.")
-        scan.input_hashes[rows] = _input_hashes(chunk, {name: name for name in inputs}, profile, table.folder)
+        scan.input_hashes[rows] = _hash_inputs(chunk, {name: name for name in inputs}, profile, table.folder)
         for name in targets:
-            scan.label_hashes[name][rows] = _label_hashes(chunk.column(name), profile.columns[name], data)
-        picked = arrow.from_numpy(chosen[slice(*np.searchsorted(chosen, [rows.start, rows.stop]))] - start)
-        for column in compared:
-            array = chunk.column(column.name).take(picked)
+            scan.label_hashes[name][rows] = _hash_labels(chunk.column(name), profile.columns[name], data)
+        chunk_sample_rows = arrow.from_numpy(
+            sample_rows[slice(*np.searchsorted(sample_rows, [rows.start, rows.stop]))] - start
+        )
+        for column in sampled_columns:
+            array = chunk.column(column.name).take(chunk_sample_rows)
             if column.type == "number":
-                pieces[column.name].append(parse_numbers(array, column.number_format, data.missing)[0])
+                sample_chunks[column.name].append(parse_numbers(array, column.number_format, data.missing)[0])
             else:
-                pieces[column.name].append(_label_hashes(array, column, data))
+                sample_chunks[column.name].append(_hash_labels(array, column, data))
         for column in columns:
-            unplaced = column.misfits and column.name not in scan.misfits
-            if unplaced and (message := _first_misfit(chunk, column, column.name in inputs)):
-                scan.misfits[column.name] = message
+            needs_example = column.misfits and column.name not in scan.invalid_cells
+            if needs_example and (
+                message := _describe_first_invalid_cell(chunk, column, column.name in inputs)
+            ):
+                scan.invalid_cells[column.name] = message
             if column.usual_range:
                 values = parse_numbers(chunk.column(column.name), column.number_format, data.missing)[0]
                 if len(
-                    far := np.flatnonzero((values < column.usual_range[0]) | (values > column.usual_range[1]))
+                    outlier_rows := np.flatnonzero(
+                        (values < column.usual_range[0]) | (values > column.usual_range[1])
+                    )
                 ):
                     count, place, value = scan.outliers.get(
-                        column.name, (0, chunk.place(far[0]), values[far[0]])
+                        column.name, (0, chunk.place(outlier_rows[0]), values[outlier_rows[0]])
                     )
-                    scan.outliers[column.name] = (count + len(far), place, value)
+                    scan.outliers[column.name] = (count + len(outlier_rows), place, value)
         start = rows.stop
-    scan.samples = {name: np.concatenate(parts) for name, parts in pieces.items()}
+    scan.samples = {name: np.concatenate(parts) for name, parts in sample_chunks.items()}
     return scan
 
 
-def _input_hashes(chunk: Chunk, names: Mapping[str, str], profile: TableProfile, folder: str) -> np.ndarray:
-    """`names` has the chunk's own for each input. A picture counts by its content, and not its name."""
-    arrays = [chunk.column(own) for own in names.values()]
+def _hash_inputs(chunk: Chunk, names: Mapping[str, str], profile: TableProfile, folder: str) -> np.ndarray:
+    """Return a hash of each row's inputs. An image is hashed by its content, not by its file name.
+
+    `names` maps each input to the name of its column in the chunk.
+    """
+    arrays = [chunk.column(chunk_name) for chunk_name in names.values()]
     for i, name in enumerate(names):
         is_file = arrow.is_text(arrays[i].type) or arrow.is_bytes(arrays[i].type)
         if is_file and profile.columns[name].type == "image":
-            arrays[i] = arrow.binaries([_picture_digest(cell, folder) for cell in arrays[i].to_pylist()])
+            arrays[i] = arrow.binaries([_hash_image(cell, folder) for cell in arrays[i].to_pylist()])
     return (
         hash_rows(Chunk(pa.Table.from_arrays(arrays, list(names)), str), list(names))
         if names
@@ -152,17 +166,18 @@ def _input_hashes(chunk: Chunk, names: Mapping[str, str], profile: TableProfile,
     )
 
 
-def _picture_digest(cell: str | bytes | None, folder: str) -> bytes:
+def _hash_image(cell: str | bytes | None, folder: str) -> bytes:
+    """Return the SHA-256 of an image's bytes or local file, or else its location."""
     if not isinstance(cell, str):
         return hashlib.sha256(cell or b"").digest()
     location = storage.resolve(cell.strip(), folder)
-    with contextlib.suppress(PacelineError, OSError, ValueError):  # its codec says what is wrong with it
+    with contextlib.suppress(PacelineError, OSError, ValueError):  # The image codec reports the error later.
         if not storage.is_remote(location) and storage.local_path(location).is_file():
             return bytes.fromhex(storage.sha256(location))
-    return location.encode(errors="replace")  # a URL is not fetched just for this
+    return location.encode(errors="replace")  # A URL is not fetched just for this.
 
 
-def _about_outliers(target: str, count: int, place: str, value: float) -> Finding:
+def _describe_outliers(target: str, count: int, place: str, value: float) -> Finding:
     others = f" So {'is' if count == 2 else 'are'} {counted(count - 1, 'other row')}." if count > 1 else ""
     return Finding(
         "outlier",
@@ -172,24 +187,26 @@ def _about_outliers(target: str, count: int, place: str, value: float) -> Findin
     )
 
 
-def _label_hashes(array: pa.Array, column: ColumnProfile, data: Data) -> np.ndarray:
-    """Equal for cells that mean the same, however they are spelled."""
-    coded = present_text(array, data.missing).dictionary_encode()
-    keys = coded.dictionary
+def _hash_labels(array: pa.Array, column: ColumnProfile, data: Data) -> np.ndarray:
+    """Return a hash of each cell that is equal for all spellings of a label, and 0 for a missing cell."""
+    encoded = present_text(array, data.missing).dictionary_encode()
+    keys = encoded.dictionary
     if column.type in LABELLED:
         cells = (
-            [label_key(x, data.merge_labels) for x in _labels(cell, column)] for cell in keys.to_pylist()
+            [label_key(label, data.merge_labels) for label in _split_labels(cell, column)]
+            for cell in keys.to_pylist()
         )
         keys = arrow.strings(["|".join(sorted(cell)) for cell in cells])
     hashes = np.append(hash_texts(keys).astype(np.uint32) | np.uint32(1), np.uint32(0))
-    return hashes[arrow.to_numpy(coded.indices, fill=-1)]
+    return hashes[arrow.to_numpy(encoded.indices, fill=-1)]
 
 
-def _labels(cell: str, column: ColumnProfile) -> list[str]:
+def _split_labels(cell: str, column: ColumnProfile) -> list[str]:
     return split_cell(cell, column.separator) or [] if column.separator else [cell]
 
 
-def _first_misfit(chunk: Chunk, column: ColumnProfile, is_input: bool) -> str | None:
+def _describe_first_invalid_cell(chunk: Chunk, column: ColumnProfile, is_input: bool) -> str | None:
+    """Return a message about the chunk's first cell that is not a valid number or date, or None."""
     cells = as_text(chunk.column(column.name)).to_pylist()
     row = next((i for i, cell in enumerate(cells) if cell in column.misfits), None)
     if row is None:
@@ -205,16 +222,17 @@ def _first_misfit(chunk: Chunk, column: ColumnProfile, is_input: bool) -> str | 
     )
 
 
-def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequence[str]) -> Iterator[Finding]:
+def _check_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequence[str]) -> Iterator[Finding]:
+    """Yield findings about unusable columns, similar values, missing labels and very small classes."""
     unusable: dict[str, list[ColumnProfile]] = {}
     for column in profile.columns.values():
         if column.unusable and column.name not in targets and profile.rows:
             unusable.setdefault(column.unusable, []).append(column)
     for reason, columns in unusable.items():
-        for position, column in enumerate(columns[:10], 1):  # a table of pixels has dozens
-            named = column.name in inputs
-            fate = "an input all the same, because it was named" if named else "left out of the inputs"
-            message = f'Column "{column.name}" {reason.removeprefix("it ")}. It is {fate}.'
+        for position, column in enumerate(columns[:10], 1):  # A table of pixels has dozens.
+            is_input = column.name in inputs
+            outcome = "an input all the same, because it was named" if is_input else "left out of the inputs"
+            message = f'Column "{column.name}" {reason.removeprefix("it ")}. It is {outcome}.'
             if position == 10 < len(columns):
                 message += f" The same goes for {len(columns) - 10:,} more."
             yield Finding(column.unusable_code or "unusable", column.name, message)
@@ -223,39 +241,41 @@ def _about_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
     for name in targets:
         column = profile.columns[name]
         if 0 < column.missing < profile.rows:
-            fault = f'"{name}" has no label in {counted(column.missing, "row")} of {profile.rows:,}.'
-            fault += " They do not train this target."
+            problem = f'"{name}" has no label in {counted(column.missing, "row")} of {profile.rows:,}.'
+            problem += " They do not train this target."
             if column.missing > profile.rows * {"text": 0.2, "category": 0.5}.get(column.type, 1):
-                fault += (
+                problem += (
                     " So a value will be predicted for every row, even for one that has none. "
                     'If a blank means that there is none, fill it with a word such as "absent".'
                 )
-            yield Finding("missing-labels", name, fault)
+            yield Finding("missing-labels", name, problem)
         yield from label_findings(column)
-        tiny = [label for label, count in column.values.items() if count < TINY_CLASS]
-        if tiny and column.type != "number":
+        tiny_classes = [label for label, count in column.values.items() if count < TINY_CLASS]
+        if tiny_classes and column.type != "number":
             message = (
-                f'"{name}" has {counted(len(tiny), "class", "classes")} with fewer than {TINY_CLASS} rows, '
-                f"too few to learn or to score: {quoted(tiny)}. Add rows, or merge them with others."
+                f'"{name}" has {counted(len(tiny_classes), "class", "classes")} with fewer than '
+                f"{TINY_CLASS} rows, too few to learn or to score: {quoted(tiny_classes)}. "
+                "Add rows, or merge them with others."
             )
             yield Finding("tiny-classes", name, message)
 
 
-def _about_repeats(
+def _check_duplicates(
     table: Table, profile: TableProfile, scan: _Scan, targets: Sequence[str]
 ) -> Iterator[Finding]:
-    classes = [name for name in targets if profile.columns[name].type in LABELLED]
+    """Yield findings about duplicate rows, and about equal inputs with conflicting labels."""
+    class_targets = [name for name in targets if profile.columns[name].type in LABELLED]
     counts: Counter[str | None] = Counter()
     pairs: dict[str | None, tuple[int, int]] = {}
-    # Sorting all rows at once would take five times their hashes' memory. Equal inputs fall in one part.
-    parts = min(255, 1 + profile.rows // _SORTED_ROWS)
-    part_of = scan.input_hashes.view(np.uint8)[::8] % np.uint8(parts)
-    for part in range(parts):
-        for name, count, pair in _repeats(scan, np.flatnonzero(part_of == part), classes):
+    # Sorting all rows at once would take five times their hashes' memory. Equal inputs share a bucket.
+    bucket_count = min(255, 1 + profile.rows // _SORTED_ROWS)
+    bucket_ids = scan.input_hashes.view(np.uint8)[::8] % np.uint8(bucket_count)
+    for bucket in range(bucket_count):
+        for name, count, pair in _find_duplicates(scan, np.flatnonzero(bucket_ids == bucket), class_targets):
             counts[name] += count
             pairs[name] = min(pair, pairs.get(name, pair), key=lambda rows: rows[1])
-    places = _places(table, {row for pair in pairs.values() for row in pair})
-    for name in [name for name in (None, *classes) if name in pairs]:
+    places = _locate_rows(table, {row for pair in pairs.values() for row in pair})
+    for name in [name for name in (None, *class_targets) if name in pairs]:
         if name is None:
             code = "duplicate-rows"
             message = counted(counts[name], "row is a duplicate", "rows are duplicates")
@@ -268,30 +288,35 @@ def _about_repeats(
         yield Finding(code, name, f"{message}, such as {places[first]} and {places[second]}.")
 
 
-def _repeats(
-    scan: _Scan, rows: np.ndarray, classes: Sequence[str]
+def _find_duplicates(
+    scan: _Scan, rows: np.ndarray, class_targets: Sequence[str]
 ) -> Iterator[tuple[str | None, int, tuple[int, int]]]:
-    """The count and the earliest pair of duplicate rows, under None, and of each target's conflicts."""
-    whole = scan.input_hashes[rows]
+    """Yield (target, count, earliest pair of rows) for each target with conflicting labels.
+
+    Duplicate rows are yielded first, with None as the target.
+    """
+    row_hashes = scan.input_hashes[rows]
     for hashes in scan.label_hashes.values():
-        whole = whole * np.uint64(0x9E3779B97F4A7C15) + hashes[rows]
-    order = np.argsort(whole, kind="stable")
-    if len(same := np.flatnonzero(np.diff(whole[order]) == 0)):
-        yield None, len(same), _earliest_pair(rows[order], same)
+        row_hashes = row_hashes * np.uint64(0x9E3779B97F4A7C15) + hashes[rows]
+    order = np.argsort(row_hashes, kind="stable")
+    if len(duplicates := np.flatnonzero(np.diff(row_hashes[order]) == 0)):
+        yield None, len(duplicates), _find_earliest_pair(rows[order], duplicates)
     order = rows[np.argsort(scan.input_hashes[rows], kind="stable")]
-    for name in classes:
+    for name in class_targets:
         labelled = order[scan.label_hashes[name][order] != 0]
         inputs, labels = scan.input_hashes[labelled], scan.label_hashes[name][labelled]
-        if len(clash := np.flatnonzero((inputs[1:] == inputs[:-1]) & (labels[1:] != labels[:-1]))):
-            yield name, len(np.unique(inputs[clash])), _earliest_pair(labelled, clash)
+        if len(conflicts := np.flatnonzero((inputs[1:] == inputs[:-1]) & (labels[1:] != labels[:-1]))):
+            yield name, len(np.unique(inputs[conflicts])), _find_earliest_pair(labelled, conflicts)
 
 
-def _earliest_pair(order: np.ndarray, positions: np.ndarray) -> tuple[int, int]:
+def _find_earliest_pair(order: np.ndarray, positions: np.ndarray) -> tuple[int, int]:
+    """Return the pair of rows (`order[p]`, `order[p + 1]`), for p in `positions`, that ends earliest."""
     position = positions[np.argmin(order[positions + 1])]
     return int(order[position]), int(order[position + 1])
 
 
-def _places(table: Table, rows: set[int]) -> dict[int, str]:
+def _locate_rows(table: Table, rows: set[int]) -> dict[int, str]:
+    """Map row numbers to their locations in the source file, for use in messages."""
     places: dict[int, str] = {}
     start = 0
     for chunk in table.chunks() if rows else ():
@@ -302,7 +327,7 @@ def _places(table: Table, rows: set[int]) -> dict[int, str]:
     return places
 
 
-def _about_other(
+def _check_held_out_table(
     split: str,
     other: Table,
     profile: TableProfile,
@@ -311,25 +336,39 @@ def _about_other(
     inputs: Sequence[str],
     targets: Sequence[str],
 ) -> Iterator[Finding]:
-    own = match_columns(other, [*inputs, *targets])
-    if absent := [name for name in dict.fromkeys([*inputs, *targets]) if name not in own]:
-        yield Finding("missing-columns", absent[0], f"{other.name} has no column {quoted(absent)}.")
-    comparable = bool(inputs) and all(name in own for name in inputs)
-    known = np.sort(train_hashes)
-    classes = [name for name in targets if name in own and profile.columns[name].type in LABELLED]
-    labels = {name: Counter[str]() for name in classes}
-    rows = shared = 0
+    """Yield findings about a validation or test table: missing columns, training rows and unseen classes."""
+    column_names = match_columns(other, [*inputs, *targets])
+    if missing_columns := [name for name in dict.fromkeys([*inputs, *targets]) if name not in column_names]:
+        yield Finding(
+            "missing-columns", missing_columns[0], f"{other.name} has no column {quoted(missing_columns)}."
+        )
+    has_all_inputs = bool(inputs) and all(name in column_names for name in inputs)
+    sorted_train_hashes = np.sort(train_hashes)
+    class_targets = [
+        name for name in targets if name in column_names and profile.columns[name].type in LABELLED
+    ]
+    labels = {name: Counter[str]() for name in class_targets}
+    rows = shared_rows = 0
     for chunk in other.chunks():
         rows += len(chunk)
-        if comparable:
-            hashes = _input_hashes(chunk, {name: own[name] for name in inputs}, profile, other.folder)
-            shared += int((known[np.searchsorted(known, hashes) % len(known)] == hashes).sum())
+        if has_all_inputs:
+            hashes = _hash_inputs(chunk, {name: column_names[name] for name in inputs}, profile, other.folder)
+            shared_rows += int(
+                (
+                    sorted_train_hashes[
+                        np.searchsorted(sorted_train_hashes, hashes) % len(sorted_train_hashes)
+                    ]
+                    == hashes
+                ).sum()
+            )
         for name, counts in labels.items():
-            counts.update(present_text(chunk.column(own[name]), data.missing).drop_null().to_pylist())
-    if shared:
+            counts.update(
+                present_text(chunk.column(column_names[name]), data.missing).drop_null().to_pylist()
+            )
+    if shared_rows:
         message = (
-            f"{shared:,} of the {counted(rows, 'row')} in {other.name} ({shared / rows:.1%}) "
-            f"{'has its' if shared == 1 else 'have their'} inputs in the training data too, "
+            f"{shared_rows:,} of the {counted(rows, 'row')} in {other.name} ({shared_rows / rows:.1%}) "
+            f"{'has its' if shared_rows == 1 else 'have their'} inputs in the training data too, "
             f"which flatters the {split} score."
         )
         yield Finding("shared-rows", None, message)
@@ -338,7 +377,7 @@ def _about_other(
         known_labels = KnownLabels(map(str.strip, column.values), data.merge_labels)
         unseen: Counter[str] = Counter()
         for cell, count in counts.items():
-            for label in _labels(cell, column):
+            for label in _split_labels(cell, column):
                 if known_labels.find(label) is None and not means_no_label(label):
                     unseen[label] += count
         if unseen:

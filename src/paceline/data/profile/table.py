@@ -1,4 +1,4 @@
-"""What each column of a table holds, from one pass in bounded memory."""
+"""Profile each column of a table, in one pass and in bounded memory."""
 
 import sys
 from collections import Counter
@@ -24,28 +24,31 @@ from paceline.data.profile.types import Evidence, Inferred, bookkeeping, input_t
 from paceline.data.read import Table
 from paceline.errors import PacelineError, counted, quoted, suggest
 
-_CELLS_HELD = 1_000_000  # distinct cells in memory, over all columns
+_MAX_DISTINCT_CELLS = 1_000_000  # This limits the distinct cells in memory, over all columns.
 LABELLED = ("category", "multilabel")
 
 
 @dataclass(frozen=True)
 class ColumnProfile:
+    """A column's inferred type, format and summary statistics."""
+
     name: str
     type: str
     missing: int
     distinct: int
-    values: dict[str, int] = field(default_factory=dict)  # labels in their commonest spelling, largest first
+    # This counts each label under its most common spelling, largest first.
+    values: dict[str, int] = field(default_factory=dict)
     mean_length: float = 0.0
     number_format: NumberFormat = field(default_factory=NumberFormat)
     date_format: DateFormat = field(default_factory=DateFormat)
     separator: str | None = None
     shape: tuple[int, ...] | None = None
-    unusable: str | None = None  # why it is not an input by default, as a clause: "it is constant"
-    unusable_code: str | None = None  # the same for programs: "constant"
-    is_whole: bool = False  # whether a number column holds only whole numbers
-    misfits: tuple[str, ...] = ()  # some cells of a number or date column that are neither that nor missing
-    usual_range: tuple[float, float] | None = None  # of a target's numbers; any beyond it are outliers
-    dtype: str = ""  # what a frame declares, as in Part.dtypes
+    unusable: str | None = None  # This clause says why it is not a default input: "it is constant".
+    unusable_code: str | None = None  # This is the same reason as a code: "constant".
+    is_whole: bool = False  # This is true if a number column holds only whole numbers.
+    misfits: tuple[str, ...] = ()  # These are examples of invalid cells in a number or date column.
+    usual_range: tuple[float, float] | None = None  # A target's values outside this range are outliers.
+    dtype: str = ""  # This is the dtype that a data frame declares, as in `Part.dtypes`.
 
     @property
     def is_date(self) -> bool:
@@ -67,20 +70,24 @@ def profile_table(
     declared: Mapping[str, str] = MappingProxyType({}),
     heads: Mapping[str, Values] = MappingProxyType({}),
 ) -> TableProfile:
-    """`declared` holds the stated types, and `heads` the stated settings. Names are the table's own."""
+    """Infer the type, format and statistics of every column.
+
+    `declared` holds the column types that the user set, and `heads` the user's settings for each target.
+    All names are spelt as in the table.
+    """
     for name in targets:
         if name not in table.columns:
             raise PacelineError(f'{table.name}: there is no column "{name}". {suggest(name, table.columns)}')
-    capacity = max(2_000, min(50_000, _CELLS_HELD // len(table.columns)))
+    capacity = max(2_000, min(50_000, _MAX_DISTINCT_CELLS // len(table.columns)))
     tallies = {name: Tally(data.missing, capacity) for name in table.columns}
-    rows = _count(table, tallies, targets, declared)
+    rows = _fill_tallies(table, tallies, targets, declared)
     columns = {name: Evidence(name, tally, data.read) for name, tally in tallies.items()}
     types = {
-        name: _inferred(cells, table.columns, name in targets, declared.get(name))
+        name: _infer_type(cells, table.columns, name in targets, declared.get(name))
         for name, cells in columns.items()
     }
     for name, dtype in table.dtypes.items():
-        # A frame's categories are names, whatever they look like. Texts and dates keep their richer reading.
+        # A data frame's categoricals stay categories, whatever they look like, unless they are text or dates.
         is_categorical = dtype.startswith(("category", "interval")) and name not in declared
         if is_categorical and types[name].type in ("number", "multilabel", "vector"):
             types[name] = Inferred("category", types[name].flaw)
@@ -90,25 +97,30 @@ def profile_table(
         and time.flaw.code == "id-like"
         and time.type == "number"
     ):
-        types[data.time or ""] = replace(time, flaw=None)  # each row may well have a time of its own
+        types[data.time or ""] = replace(time, flaw=None)  # A time may well be unique to each row.
     # Labels have to be counted in full, and only now is it known which columns hold them.
-    labelled = (name for name, inferred in types.items() if inferred.type in LABELLED and not inferred.flaw)
-    if again := {name: Tally(data.missing, sys.maxsize) for name in labelled if tallies[name].full}:
-        _count(table, again, targets, declared)
-        columns |= {name: Evidence(name, tally, data.read) for name, tally in again.items()}
-    spelling, profiles = Spelling(data, table), {}
+    label_columns = (
+        name for name, inferred in types.items() if inferred.type in LABELLED and not inferred.flaw
+    )
+    if full_tallies := {
+        name: Tally(data.missing, sys.maxsize) for name in label_columns if tallies[name].full
+    }:
+        _fill_tallies(table, full_tallies, targets, declared)
+        columns |= {name: Evidence(name, tally, data.read) for name, tally in full_tallies.items()}
+    formats, profiles = Spelling(data, table), {}
     for name, cells in columns.items():
         place, head = f'{table.name}, column "{name}"', (heads.get(name) or {}) if name in targets else None
-        profile = _profile(cells, types[name], spelling, place, data, head)
+        profile = _profile_column(cells, types[name], formats, place, data, head)
         profiles[name] = replace(profile, dtype=table.dtypes.get(name, ""))
-        if name in spelling.doubts:
-            notices.warn(f"{place}: {spelling.doubts[name]}")
+        if name in formats.doubts:
+            notices.warn(f"{place}: {formats.doubts[name]}")
     return TableProfile(rows, profiles, table.name)
 
 
-def _count(
+def _fill_tallies(
     table: Table, tallies: dict[str, Tally], targets: Sequence[str], declared: Mapping[str, str]
 ) -> int:
+    """Add every chunk of the table to the tallies, and return the number of rows."""
     rows = 0
     for chunk in table.chunks():
         rows += len(chunk)
@@ -116,13 +128,15 @@ def _count(
             array = chunk.column(name)
             if name in targets and arrow.is_tensor(array.type) and len(array.type.shape) == 1:
                 array = array.storage
-            listed = declared.get(name) == "multilabel" or (name in targets and _are_label_lists(array))
-            tally.add(array, lists_as_labels=listed)
+            is_multilabel = declared.get(name) == "multilabel" or (
+                name in targets and _are_label_lists(array)
+            )
+            tally.add(array, lists_as_labels=is_multilabel)
     return rows
 
 
 def _are_label_lists(array: pa.Array) -> bool:
-    """Whether a target's lists are of label ids, or of a yes or no for each label."""
+    """Return whether a target's lists hold label ids or multi-hot indicators."""
     if not arrow.is_list(array.type):
         return False
     if pa.types.is_floating(array.type.value_type):
@@ -130,7 +144,8 @@ def _are_label_lists(array: pa.Array) -> bool:
     return pa.types.is_integer(array.type.value_type) or pa.types.is_boolean(array.type.value_type)
 
 
-def _inferred(cells: Evidence, columns: Sequence[str], is_target: bool, declared: str | None) -> Inferred:
+def _infer_type(cells: Evidence, columns: Sequence[str], is_target: bool, declared: str | None) -> Inferred:
+    """Return a column's type, as the user declared it or else as inferred, with any reason not to use it."""
     inferred = target_type(cells) if is_target else input_type(cells)
     if declared:
         is_flawed = (is_target and inferred.type != "text") or not cells.tally.present
@@ -140,12 +155,12 @@ def _inferred(cells: Evidence, columns: Sequence[str], is_target: bool, declared
     return inferred
 
 
-def _profile(
-    cells: Evidence, inferred: Inferred, spelling: Spelling, place: str, data: Data, head: Values | None
+def _profile_column(
+    cells: Evidence, inferred: Inferred, formats: Spelling, place: str, data: Data, head: Values | None
 ) -> ColumnProfile:
-    """`head` has what was stated about a target, and is None for another column."""
+    """Build one column's profile. `head` has the user's settings for a target, and is None otherwise."""
     tally = cells.tally
-    known = ColumnProfile(
+    profile = ColumnProfile(
         cells.name,
         inferred.type,
         tally.blank + (tally.marked if inferred.type in ("number", "date") else 0),
@@ -156,42 +171,48 @@ def _profile(
         unusable_code=inferred.flaw.code if inferred.flaw else None,
     )
     if inferred.type == "number":
-        is_spelled = not (cells.is_clock or arrow.is_number(tally.kind))
-        format = NumberFormat(spelling.decimal(cells.name, None) if is_spelled else ".", cells.is_clock)
-        numbers, bad = (
+        is_text = not (cells.is_clock or arrow.is_number(tally.kind))
+        format = NumberFormat(formats.decimal(cells.name, None) if is_text else ".", cells.is_clock)
+        numbers, invalid = (
             cells.numbers if format.decimal == cells.decimal else parse_numbers(cells.array, format)
         )
-        known = replace(known, number_format=format, misfits=_misfits(cells, bad))
-        known = replace(known, is_whole=not np.nan_to_num(numbers % 1).any())
-        if cells.is_clock and (doubt := _clock_doubt(cells)):
-            notices.warn(f"{place}: {doubt}")
+        profile = replace(profile, number_format=format, misfits=_sample_invalid_cells(cells, invalid))
+        profile = replace(profile, is_whole=not np.nan_to_num(numbers % 1).any())
+        if cells.is_clock and (warning := _describe_ambiguous_time(cells)):
+            notices.warn(f"{place}: {warning}")
         if head is None:
-            return known
-        values = _merged(tally.counts, place, data, quiet=True) if tally.distinct <= 100 else {}
-        return replace(known, values=values, usual_range=_usual_range(numbers))
+            return profile
+        values = _merge_spellings(tally.counts, place, data, quiet=True) if tally.distinct <= 100 else {}
+        return replace(profile, values=values, usual_range=_compute_inlier_range(numbers))
     if inferred.type == "date":
-        order = DateFormat(spelling.date_order(cells.name, None))
-        seconds, bad = cells.dates if order.order == cells.order else parse_dates(cells.array, order)
-        order = replace(order, last_year=choose_last_year(cells.name, cells.array, seconds))
-        return replace(known, date_format=order, misfits=_misfits(cells, bad))
+        date_format = DateFormat(formats.date_order(cells.name, None))
+        seconds, invalid = (
+            cells.dates if date_format.order == cells.order else parse_dates(cells.array, date_format)
+        )
+        date_format = replace(date_format, last_year=choose_last_year(cells.name, cells.array, seconds))
+        return replace(profile, date_format=date_format, misfits=_sample_invalid_cells(cells, invalid))
     if inferred.type == "multilabel":
-        seen = (mark for mark in "|;," if any(mark in cell for cell in tally.counts))
-        separator = (head or {}).get("separator") or cells.separator or next(seen, "|")
-        values = _merged(_split_counts(tally.counts, separator, data), place, data)
-        return replace(known, values=values, distinct=len(values), separator=separator)
-    if inferred.type == "category" and known.unusable_code != "id-like" and tally.counts:
-        values = _merged(tally.counts, place, data)
+        found_separators = (mark for mark in "|;," if any(mark in cell for cell in tally.counts))
+        separator = (head or {}).get("separator") or cells.separator or next(found_separators, "|")
+        values = _merge_spellings(_count_labels(tally.counts, separator, data), place, data)
+        return replace(profile, values=values, distinct=len(values), separator=separator)
+    if inferred.type == "category" and profile.unusable_code != "id-like" and tally.counts:
+        values = _merge_spellings(tally.counts, place, data)
         if head is not None and head.get("first_label") is None:
-            known = replace(known, missing=known.missing + sum(map(values.pop, _marks_among_ids(values))))
-        return replace(known, values=values, distinct=len(values))
-    return known
+            profile = replace(
+                profile, missing=profile.missing + sum(map(values.pop, _find_no_label_placeholders(values)))
+            )
+        return replace(profile, values=values, distinct=len(values))
+    return profile
 
 
-def _misfits(cells: Evidence, bad: np.ndarray) -> tuple[str, ...]:
-    return tuple(cells.array.filter(arrow.from_numpy(bad))[:5].to_pylist())
+def _sample_invalid_cells(cells: Evidence, invalid: np.ndarray) -> tuple[str, ...]:
+    """Return up to five of the invalid cells."""
+    return tuple(cells.array.filter(arrow.from_numpy(invalid))[:5].to_pylist())
 
 
-def _clock_doubt(cells: Evidence) -> str | None:
+def _describe_ambiguous_time(cells: Evidence) -> str | None:
+    """Return a warning if a column mixes times such as 8:57 and 1:08:57, which makes the first ambiguous."""
     short = matches(cells.array, r"^\s*\d+:\d\d\s*$")
     if not short.any() or not matches(cells.array, r":\d\d:\d").any():
         return None
@@ -199,8 +220,11 @@ def _clock_doubt(cells: Evidence) -> str | None:
     return f'"{cell}" is ambiguous, and was read as hours and minutes. If it is minutes, put "0:" before it.'
 
 
-def _usual_range(numbers: np.ndarray) -> tuple[float, float] | None:
-    """Twenty times as wide, on each side, as the middle nine tenths of the distinct values."""
+def _compute_inlier_range(numbers: np.ndarray) -> tuple[float, float] | None:
+    """Return the range outside which a value is an outlier, or None if there are too few values.
+
+    It extends the middle 90% of the distinct values by twenty times their width on each side.
+    """
     distinct = np.unique(numbers[np.abs(numbers) <= LARGEST])
     if len(distinct) < 6:
         return None
@@ -209,16 +233,17 @@ def _usual_range(numbers: np.ndarray) -> tuple[float, float] | None:
     return low - 20 * (high - low), high + 20 * (high - low)
 
 
-def _marks_among_ids(labels: Mapping[str, int]) -> list[str]:
-    """The marks for "no label" beside class ids. -1 is a class where it could be the opposite of 1."""
-    marks = [label for label in labels if means_no_label(label)]
-    ids = {label_key(label) for label in labels if label not in marks}
+def _find_no_label_placeholders(labels: Mapping[str, int]) -> list[str]:
+    """Return the "no label" placeholders among class ids. -1 is a class if it could be the opposite of 1."""
+    placeholders = [label for label in labels if means_no_label(label)]
+    ids = {label_key(label) for label in labels if label not in placeholders}
     if len(ids) < 2 or not all(map(str.isdecimal, ids)):
         return []
-    return [mark for mark in marks if label_key(mark) != "-1" or {"0", "1", "2"} <= ids]
+    return [label for label in placeholders if label_key(label) != "-1" or {"0", "1", "2"} <= ids]
 
 
-def _split_counts(counts: Mapping[str, int], separator: str, data: Data) -> Counter[str]:
+def _count_labels(counts: Mapping[str, int], separator: str, data: Data) -> Counter[str]:
+    """Turn counts of multilabel cells into counts of single labels."""
     labels: Counter[str] = Counter()
     for cell, count in counts.items():
         for label in split_cell(cell, separator) or ():
@@ -227,7 +252,10 @@ def _split_counts(counts: Mapping[str, int], separator: str, data: Data) -> Coun
     return labels
 
 
-def _merged(counts: Mapping[str, int], place: str, data: Data, *, quiet: bool = False) -> dict[str, int]:
+def _merge_spellings(
+    counts: Mapping[str, int], place: str, data: Data, *, quiet: bool = False
+) -> dict[str, int]:
+    """Merge the counts of different spellings of a label, and warn about it unless `quiet` is set."""
     values, merged = merge_counts(counts, data.merge_labels)
     if merged and not quiet:
         examples = "; ".join(quoted(spellings, 3) for spellings in list(merged.values())[:3])
