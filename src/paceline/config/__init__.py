@@ -1,1 +1,1 @@
-"""The settings schema, and loading settings with the place that each came from."""
+"""Define the config schema, and load settings while tracking where each one came from."""

@@ -1,4 +1,4 @@
-"""Settings of the models that are blended with the network."""
+"""Define the settings of the ensemble and of its tree and linear models."""
 
 from typing import Annotated, Literal
 
@@ -11,40 +11,42 @@ MemberName = Literal["network", "trees", "linear"]
 
 
 class Trees(Section):
-    """Boosted trees over numbers, dates and categories, fitted by LightGBM."""
+    """Gradient-boosted trees on numbers, dates and categories, fitted by LightGBM."""
 
     rounds: Count = 2000
-    """The most trees for each score. Held-out rows decide when to stop."""
+    """The maximum number of trees for each output. Early stopping on the validation rows decides how many are
+    used."""
     rate: Annotated[float, Field(gt=0, le=1)] = 0.05
-    """The share of each tree's correction that is applied."""
+    """The learning rate: the fraction of each tree's correction that is applied."""
     leaves: Annotated[int, Field(ge=2, le=255)] = 31
-    """The most leaves in a tree."""
+    """The maximum number of leaves in a tree."""
     min_rows: Count = 4
-    """The fewest rows in a leaf."""
+    """The minimum number of rows in a leaf."""
     crosses: Annotated[int, Field(ge=0)] = 16
-    """The most pairs of large categories that get a count and a target mean of their own."""
+    """The maximum number of feature crosses: pairs of high-cardinality categories that get their own count
+    and target encoding."""
 
 
 class Linear(Section):
-    """A linear model over n-grams, categories and pieces of each number's range."""
+    """A linear model on n-grams, categories and bins of each number's range."""
 
     penalty: Positive = 1.0
-    """The L2 penalty on its weights, against a loss that is summed over rows."""
+    """The L2 penalty on the weights, relative to a loss that is summed over rows."""
 
 
 class Blend(Section):
-    """The models whose scores are mixed. Each head's weights over them are fitted on held-out rows."""
+    """The ensemble of models. Each target's ensemble weights are fitted on held-out rows."""
 
     members: Annotated[list[MemberName], Field(min_length=1)] = ["network"]
-    """Of `network`, `trees` and `linear`. By default the data and the preset choose, unless you state an
-    encoder, a trunk, a recipe or a class of your own. A network that is left out is only trained briefly, and
-    has no say in the heads that the others serve."""
+    """The models in the ensemble, from `network`, `trees` and `linear`. By default they depend on the data
+    and the preset, unless you set an encoder, a trunk, a recipe or a custom class. A network that is left out
+    is trained only briefly, and does not contribute to the targets that the other models predict."""
     audition: bool = False
-    """At the first of `train.restarts`, stop the network unless it makes the blend clearly better."""
+    """Stop the network early, at the first of `train.restarts`, unless it clearly improves the ensemble."""
     rows: Count = 100_000
-    """Trees and the linear model learn from a sample of at most so many rows; fewer, if they are wide."""
+    """The maximum number of rows sampled to train the trees and the linear model. Wide data gets fewer."""
     refit: bool = False
-    """Fit trees and the linear model once more with the held-out share, and deliver those. With `data.time`,
-    the network too."""
+    """Refit the trees and the linear model with the validation rows included, and keep those as the final
+    models. With `data.time`, the network is refitted too."""
     trees: Trees = Field(default_factory=Trees)
     linear: Linear = Field(default_factory=Linear)

@@ -1,4 +1,4 @@
-"""Settings of the networks that turn one input column into a vector."""
+"""Define the settings of the encoders, which turn one input column into a vector."""
 
 from typing import Annotated, Any, Literal
 
@@ -15,42 +15,42 @@ class Ngrams(Section):
 
     type: Literal["ngrams"] = "ngrams"
     width: Count = 128
-    """The width of an n-gram's vector."""
+    """The size of each n-gram's embedding."""
     words: Annotated[int, Field(ge=1, le=5)] = 2
-    """The longest run of words."""
+    """The maximum length of a word n-gram."""
     characters: Annotated[int, Field(ge=0, le=8)] = 5
-    """The longest run of characters within a word; 0 for none."""
+    """The maximum length of a character n-gram within a word. Use 0 for none."""
     vocabulary: Count = 300_000
-    """The most n-grams to keep, by the number of rows that hold them."""
+    """The maximum number of n-grams to keep, ranked by document frequency."""
     min_rows: Count = 1
-    """Leave out n-grams that are in fewer training rows than this."""
+    """Ignore n-grams that occur in fewer training rows than this."""
     dropout: Share = 0.3
-    """The share of a row's n-grams that is hidden in training."""
+    """The fraction of a row's n-grams that is dropped in training."""
     rate: Positive = 1.0
-    """Multiplies the learning rate of the n-grams' vectors."""
+    """The learning rate multiplier for the n-gram embeddings."""
 
 
 class WordEncoder(Section):
-    """What the encoders that read words in order have in common."""
+    """The settings shared by the encoders that read a sequence of words."""
 
     embedding: Count = 128
-    """The width of a word's vector."""
+    """The size of each word embedding."""
     hidden: Count = 128
-    """The width of each direction of the LSTM."""
+    """The hidden size of each direction of the LSTM."""
     vocabulary: Count = 50_000
-    """The most words to keep."""
+    """The maximum number of words to keep."""
     min_count: Count = 1
-    """Words that are rarer than this in training are unknown."""
+    """Words that occur fewer times than this in training are treated as unknown."""
     dropout: Share = 0.0
-    """Dropout on the word vectors."""
+    """The dropout rate on the word embeddings."""
     word_dropout: Share = 0.0
-    """The share of words that is replaced by the unknown word in training."""
+    """The fraction of words that is replaced by the unknown token in training."""
     sparse: bool = False
-    """Update only the vectors of the words in each batch, which is faster with a large vocabulary."""
+    """Update only the embeddings of the words in each batch, which is faster with a large vocabulary."""
     rate: Positive = 1.0
-    """Multiplies the learning rate of the word vectors."""
+    """The learning rate multiplier for the word embeddings."""
     vectors: str | None = None
-    """A GloVe or word2vec text file to start the word vectors from. It sets `embedding`."""
+    """A GloVe or word2vec text file that initialises the word embeddings. It sets `embedding`."""
 
 
 class Lstm(WordEncoder):
@@ -58,25 +58,26 @@ class Lstm(WordEncoder):
 
     type: Literal["lstm"] = "lstm"
     layers: Count = 1
-    """Stacked layers."""
+    """The number of stacked layers."""
     max_words: Count = 256
-    """Later words are cut, with a notice."""
+    """The maximum number of words. Longer texts are truncated, with a notice."""
 
 
 class Hierarchical(WordEncoder):
-    """An LSTM over the words of each sentence, under an LSTM over the sentences."""
+    """An LSTM over the words of each sentence, followed by an LSTM over the sentences."""
 
     type: Literal["hierarchical"] = "hierarchical"
     pooling: Literal["attention", "max"] = "attention"
-    """How words make a sentence, and sentences a document. `predict --explain` needs `attention`."""
+    """How words are pooled into a sentence, and sentences into a document. `predict --explain` needs
+    `attention`."""
     max_sentences: Count = 50
-    """Later sentences are cut, with a notice."""
+    """The maximum number of sentences. Longer documents are truncated, with a notice."""
     max_words: Count = 100
-    """Later words of a sentence are cut, with a notice."""
+    """The maximum number of words in a sentence. Longer sentences are truncated, with a notice."""
 
 
 class Hybrid(Section):
-    """N-grams and an LSTM side by side. Each has its own heads and loss, and their scores are mixed."""
+    """N-grams and an LSTM side by side. Each has its own heads and loss, and their outputs are combined."""
 
     type: Literal["hybrid"] = "hybrid"
     ngrams: Ngrams = Field(default_factory=Ngrams)
@@ -84,37 +85,38 @@ class Hybrid(Section):
 
 
 class Cnn(Section):
-    """A small convolutional network. Each stage halves the image."""
+    """A small convolutional network. Each stage halves the image's height and width."""
 
     type: Literal["cnn"] = "cnn"
     channels: Widths = [32, 64]
-    """The channels of each stage."""
+    """The number of channels in each stage."""
     depth: Count = 1
-    """Convolutions in each stage after the first, which has one."""
+    """The number of convolutions in each stage after the first, which has one."""
     pool_first: bool = True
     """Pool before batch normalisation instead of after it, which is faster."""
     dense: Annotated[int, Field(ge=0)] = 0
-    """The width of a last, fully connected layer; 0 for none."""
+    """The size of a final fully connected layer. Use 0 for none."""
     scale: Positive = 1.0
-    """Multiplies its features. Below 1, the layer that reads them starts small and learns slowly."""
+    """A multiplier for the output features. Below 1, the layer that reads them starts small and learns
+    slowly."""
 
 
 class ResNet(Section):
-    """A residual network, averaged over the image at the end."""
+    """A residual network that ends in global average pooling."""
 
     type: Literal["resnet"] = "resnet"
     channels: Widths = [32, 64, 128]
-    """The channels of each stage."""
+    """The number of channels in each stage."""
     depth: Count = 1
-    """Residual blocks in each stage."""
+    """The number of residual blocks in each stage."""
 
 
 class FromHub(Section):
-    """What all pretrained models have in common."""
+    """The settings shared by all pretrained models."""
 
     type: Literal["pretrained"] = "pretrained"
     name: str
-    """Its name on the Hugging Face hub, or its folder."""
+    """The model's name on the Hugging Face hub, or its folder."""
     revision: str | None = None
     """A branch, a tag or a commit on the hub. By default, the newest commit, which the run records."""
 
@@ -123,31 +125,32 @@ class Pretrained(FromHub):
     """An image model from the transformers library."""
 
     tune: Literal["none", "adapters", "all"] | Count = "none"
-    """The part that is trained: `none`, low-rank `adapters`, `all`, or this many last blocks. With `none` it
-    reads each row once."""
+    """The part to fine-tune: `none`, low-rank `adapters` (LoRA), `all`, or this many final blocks. With
+    `none` the model is frozen, and encodes each row once."""
     rate: Positive = 0.03
-    """Multiplies its learning rate."""
+    """The learning rate multiplier for the pretrained model."""
     max_tokens: Count = 256
-    """Later tokens of a text are cut, with a notice. By default, the length that the model was made for,
-    but at most 512 if it is tuned."""
+    """The maximum number of tokens. Longer texts are truncated, with a notice. By default, the length that
+    the model was made for, but at most 512 if it is fine-tuned."""
 
 
 class PretrainedText(Pretrained):
     """A text model from the transformers library."""
 
     pooling: Literal["mean", "first", "last", "max"] = "mean"
-    """How the tokens' states make one vector. By default, as the model was trained to."""
+    """How the tokens' hidden states are pooled into one vector. By default, the pooling that the model was
+    trained with."""
     prompt: str = ""
-    """Goes before each text. By default, the model's own prompt for classification, or its default one."""
+    """A prefix for each text. By default, the model's own classification prompt, or its default prompt."""
     pair: str | None = None
-    """Another text input, which it reads together with this one."""
+    """Another text input, which is encoded together with this one as a text pair."""
     blended: bool = False
-    """Let the blend's linear model read its untuned features, with the text's n-grams. If it is tuned, the
-    network then reads an untuned copy too."""
+    """Give the ensemble's linear model this encoder's frozen features, along with the text's n-grams. If the
+    encoder is fine-tuned, the network then also reads a frozen copy."""
 
 
 class Custom(Section):
-    """Your own `nn.Module`. The guide to own models gives the arguments that it is built and called with."""
+    """Your own `nn.Module`. The guide to own models lists the arguments that it is built and called with."""
 
     type: Annotated[str, Field(pattern=CLASS_PATH)]
     """The class, as `module:Class`."""
@@ -156,25 +159,25 @@ class Custom(Section):
 
 
 def kind_of(settings: Any) -> str | None:
-    """The variant that some settings belong to."""
+    """Return the `type` of a section or dict, with every custom class reported as "module:Class"."""
     kind = settings.get("type") if isinstance(settings, dict) else getattr(settings, "type", None)
     return None if kind is None else "module:Class" if ":" in str(kind) else str(kind)
 
 
-OwnEncoder = Annotated[Custom, Tag("module:Class")]
+CustomEncoder = Annotated[Custom, Tag("module:Class")]
 TextEncoder = Annotated[
     Annotated[Hybrid, Tag("hybrid")]
     | Annotated[Ngrams, Tag("ngrams")]
     | Annotated[Lstm, Tag("lstm")]
     | Annotated[Hierarchical, Tag("hierarchical")]
     | Annotated[PretrainedText, Tag("pretrained")]
-    | OwnEncoder,
+    | CustomEncoder,
     Discriminator(kind_of),
 ]
 ImageEncoder = Annotated[
     Annotated[Cnn, Tag("cnn")]
     | Annotated[ResNet, Tag("resnet")]
     | Annotated[Pretrained, Tag("pretrained")]
-    | OwnEncoder,
+    | CustomEncoder,
     Discriminator(kind_of),
 ]

@@ -1,4 +1,4 @@
-"""Settings of the columns that a model reads."""
+"""Define the settings of the input columns and of the network's shared layers."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -17,7 +17,7 @@ class TextInput(Section):
     """Ignore case."""
     encoder: TextEncoder = Field(default_factory=Ngrams)
     compared_with: list[str] = Field(default_factory=list)
-    """Other text inputs. How much of its wording this one shares with each of them is read too."""
+    """Other text inputs. This text's overlap in wording with each of them is added as a feature."""
 
 
 class DocumentInput(Section):
@@ -30,30 +30,31 @@ class DocumentInput(Section):
 
 
 class Augment(Section):
-    """Random changes to training images."""
+    """Data augmentation: random changes to the training images."""
 
     crop: Annotated[float, Field(ge=0, le=0.5)] = 0.0
-    """The most that the crop is shifted, as a share of each side."""
+    """The maximum shift of the random crop, as a fraction of each side."""
     flip: bool = False
-    """Mirror half of the images."""
+    """Mirror half of the images, at random."""
     jitter: Share = 0.0
-    """The most that brightness, contrast and saturation change, as a share."""
+    """Colour jitter: the maximum change in brightness, contrast and saturation, as a fraction."""
     erase: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """The share of images in which a rectangle is blanked."""
+    """Random erasing: the fraction of images in which a rectangle is blanked."""
     mixup: Annotated[float, Field(ge=0, le=0.5)] = 0.0
-    """The most of another image, and of its labels, that is blended in. The image must be the only input."""
+    """Mixup: the maximum weight with which another image and its labels are mixed in. The image must be the
+    only input."""
 
 
 class ImageInput(Section):
-    """A picture: a path or URL, a file's bytes, or an array of pixels."""
+    """An image: a path or URL, a file's bytes, or an array of pixels."""
 
     type: Literal["image"] = "image"
     size: Count | Annotated[list[Count], Field(min_length=2, max_length=2)] = 64
-    """The side, or the height and width, that the encoder sees."""
+    """The size of the image that the encoder receives: one side, or the height and width."""
     channels: Literal[1, 3] = 3
-    """1 for grey and 3 for colour."""
+    """The number of channels: 1 for greyscale and 3 for colour."""
     resize: Literal["stretch", "crop", "pad"] = "stretch"
-    """How a picture of another shape is brought to that size."""
+    """How an image with another aspect ratio is brought to that size."""
     raw_shape: Annotated[list[Count], Field(min_length=3, max_length=3)] | None = None
     """The height, width and channels of cells that hold raw bytes or a flat list of pixels."""
     augment: Augment = Field(default_factory=Augment)
@@ -65,28 +66,28 @@ class ImageInput(Section):
 
 
 class NumberInput(Section):
-    """A number, seen as its rank among the training values and as a standard score."""
+    """A number, encoded as its rank among the training values and as a z-score."""
 
     type: Literal["number"] = "number"
     codes: bool = False
-    """Read it as a category too, as a store's or a product's number should be. By default, whole numbers are
-    if rows with the same one have far more alike labels than rows with neighbouring ones."""
+    """Also treat it as a category, as suits a store or product id. By default, integers are treated so if
+    rows with the same value have far more similar labels than rows with neighbouring values."""
 
 
 class DateInput(Section):
-    """A date or time, seen as the moment, the day of the year, the weekday and the time of day."""
+    """A date or time, encoded as the timestamp, the day of the year, the weekday and the time of day."""
 
     type: Literal["date"] = "date"
     compared_with: list[str] = Field(default_factory=list)
-    """Other date inputs. The time between this one and each of them is read too."""
+    """Other date inputs. The time between this date and each of them is added as a feature."""
 
 
 class CategoryInput(Section):
-    """One of a set of values."""
+    """A categorical column: one of a set of values."""
 
     type: Literal["category"] = "category"
     min_count: Count = 2
-    """Values that are rarer than this in training share one vector with unseen values."""
+    """Values that occur fewer times than this in training share one embedding with unseen values."""
 
 
 class VectorInput(Section):
@@ -94,7 +95,7 @@ class VectorInput(Section):
 
     type: Literal["vector"] = "vector"
     encoder: Custom | None = None
-    """By default the standardised numbers go straight to the trunk."""
+    """A custom encoder. By default the standardised numbers go straight to the trunk."""
 
 
 Input = Annotated[
@@ -107,17 +108,18 @@ class Trunk(Section):
     """The layers that all heads share."""
 
     hidden: list[Count] = Field(default_factory=list)
-    """The widths of the layers. With none, the heads read the encoders directly."""
+    """The sizes of the hidden layers. With none, the heads read the encoders' outputs directly."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """Dropout before each head and between layers."""
+    """The dropout rate before each head and between layers."""
     members: Count = 1
-    """Members of a cheap ensemble: they share the layers' weights, and each has its own scales and heads."""
+    """The number of submodels in a cheap ensemble inside the network. They share the layers' weights, and
+    each has its own scales and heads."""
     number_bins: Count = 32
-    """The pieces of the piecewise-linear curve that embeds each number."""
+    """The number of bins in each number's piecewise-linear embedding."""
     column_width: Count = 8
-    """The width of the vector for each number or category."""
+    """The size of the embedding of each number or category."""
 
 
 def reads_features(inputs: Mapping[str, Input]) -> bool:
-    """Whether a blend's members need what a pretrained encoder makes of the rows."""
-    return any(getattr(getattr(own, "encoder", None), "blended", False) for own in inputs.values())
+    """Return whether the ensemble needs the frozen features of a pretrained encoder."""
+    return any(getattr(getattr(settings, "encoder", None), "blended", False) for settings in inputs.values())

@@ -1,4 +1,4 @@
-"""Settings of a language model."""
+"""Define the settings of a language model."""
 
 from typing import Annotated, Literal
 
@@ -13,64 +13,69 @@ class Recurrent(Section):
 
     type: Literal["lstm", "gru"] = "lstm"
     hidden: Count = 256
-    """The width of each layer."""
+    """The hidden size of each layer."""
     embedding: Count | None = None
-    """The width of a token's vector. By default, `hidden`."""
+    """The size of each token embedding. By default, `hidden`."""
     layers: Count = 1
-    """Recurrent layers."""
+    """The number of recurrent layers."""
     tied: bool = True
-    """Use the embedding as the output layer. Without `normalize`, the last layer then has its width."""
+    """Tie the output layer's weights to the embedding. Without `normalize`, the last layer then has the
+    embedding's size."""
     normalize: bool = True
-    """Layer-normalise the embedding and the stack's output, and map that output to the embedding's width."""
+    """Apply layer normalisation to the embedding and the stack's output, and project that output to the
+    embedding's size."""
     sparse: bool = False
-    """Update only the embedding's rows that a step uses. With plain SGD this changes nothing but the
-    speed."""
+    """Update only the embedding rows that a step uses. With plain SGD this changes only the speed."""
     init: Positive | None = None
-    """Start every weight uniform within plus or minus this. By default the output starts at the tokens'
+    """Initialise every weight uniformly within plus or minus this. By default the output starts at the token
     frequencies, and each matrix is scaled to its size."""
     dropout: Share = 0.0
-    """Dropout on the embedding and on each layer's output."""
+    """The dropout rate on the embedding and on each layer's output."""
     input_dropout: Share | None = None
-    """In place of `dropout` on the embedding."""
+    """The dropout rate on the embedding, instead of `dropout`."""
     hidden_dropout: Share | None = None
-    """In place of `dropout` between layers."""
+    """The dropout rate between layers, instead of `dropout`."""
     locked_dropout: bool = False
-    """Keep one dropout mask for a whole window."""
+    """Use one dropout mask for a whole window (variational dropout)."""
     embedding_dropout: Share = 0.0
-    """The share of the vocabulary whose input vectors are zeroed in each step."""
+    """The fraction of the vocabulary whose input embeddings are zeroed in each step."""
     weight_drop: Share = 0.0
-    """Dropout on the hidden-to-hidden weights."""
+    """The dropout rate on the hidden-to-hidden weights (DropConnect)."""
     activation_penalty: NonNegative = 0.0
-    """The weight of the last layer's mean square in the loss."""
+    """Activation regularisation: the weight in the loss of the last layer's mean squared output."""
     slowness_penalty: NonNegative = 0.0
-    """The weight of the mean square of its change from token to token."""
+    """Temporal activation regularisation: the weight in the loss of that output's mean squared change from
+    token to token."""
 
 
 class Causal(FromHub):
-    """A causal model from the transformers library, with its own tokenizer."""
+    """A causal language model from the transformers library, with its own tokenizer."""
 
     tune: Literal["adapters", "all"] | Count = "adapters"
-    """The part that is trained: low-rank `adapters`, `all`, or this many last blocks."""
+    """The part to fine-tune: low-rank `adapters` (LoRA), `all`, or this many final blocks."""
 
 
 class Language(Section):
-    """A language model, in place of `inputs` and `heads`."""
+    """A language model, used instead of `inputs` and `heads`."""
 
     tokenizer: Literal["word", "char", "bpe", "pretrained"] = "word"
     """`word` splits on white space and ends each line with `<eos>`. `char` and `bpe` keep every character. By
     default it is chosen to suit the text. A pretrained model has its own."""
     vocabulary: Annotated[int, Field(ge=3)] | None = None
-    """The most tokens to keep; rarer words become `<unk>`, and scores include their spelling. For
-    `bpe`, 8,000 by default."""
+    """The maximum vocabulary size. Rarer words become `<unk>`, and the metrics include the cost of spelling
+    them out. For `bpe`, the default is 8,000."""
     min_count: Count = 1
-    """Words or characters that are rarer than this in training become `<unk>`."""
+    """Words or characters that occur fewer times than this in training become `<unk>`."""
     window: Count = 32
-    """Tokens of each stream in a step. An LSTM's state is carried on, but gradients stop at the window's
-    edge."""
+    """The number of tokens from each stream in a step. An LSTM's state is carried over, but backpropagation
+    is truncated at the window's edge."""
     sampled_words: Count | None = None
-    """Train the softmax on a step's targets and about this many other words. Scoring uses all words."""
+    """Use a sampled softmax in training, over a step's targets and about this many other words. Evaluation
+    uses all words."""
     ngrams: Annotated[int, Field(ge=2, le=8)] | None = None
-    """Mix the network with a Kneser-Ney model of this order, in shares fitted on the validation text."""
+    """Interpolate the network with a Kneser-Ney n-gram model of this order, with weights fitted on the
+    validation text."""
     recent: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """Beside `ngrams`, raise the chance of the rare tokens and the pairs among this many last tokens."""
+    """With `ngrams`, add a cache of this many recent tokens, which raises the probability of the rare tokens
+    and the bigrams in it."""
     model: Annotated[Recurrent | Causal, Field(discriminator="type")] = Field(default_factory=Recurrent)

@@ -1,4 +1,4 @@
-"""From a config file, a dict, flags and overrides to one set of stated settings."""
+"""Combine a config file or dict, flags and overrides into the user's config."""
 
 import os
 import re
@@ -28,31 +28,40 @@ _CONFIG_START = re.compile(
 def load(
     source: Any, flags: Sequence[tuple[Key, Any, str]] = (), overrides: Sequence[str] | Mapping[str, Any] = ()
 ) -> Stated:
-    """`source` is a config file, a dict of settings or data. `flags` are (key, value, flag as typed)."""
-    stated = _from_source(source)
-    _check(stated)
+    """Return the user's config from `source`, with `flags` and then `overrides` applied.
+
+    `source` is a config file, a dict of settings or the training data. Each flag is a tuple of a key, its
+    value and the flag as it was typed.
+    """
+    user_config = _load_source(source)
+    _validate_partial(user_config)
     for key, value, place in flags:
-        stated.set(key, _without_objects(value, key, stated), place)
-    names_inputs = bool(stated.get("inputs"))
-    apply_overrides(stated, overrides)
-    if stated.get("inputs") and not names_inputs and stated.get("data", "infer_inputs") is None:
-        # An override amends the inferred inputs, where a file or a flag lists them all.
-        stated.set(("data", "infer_inputs"), True, "settings")
-    _check(stated)
-    if (train := stated.get("train") or {}).get("epochs", 1) is None and not train.get("steps"):
+        user_config.set(key, _to_plain_values(value, key, user_config), place)
+    has_listed_inputs = bool(user_config.get("inputs"))
+    apply_overrides(user_config, overrides)
+    if (
+        user_config.get("inputs")
+        and not has_listed_inputs
+        and user_config.get("data", "infer_inputs") is None
+    ):
+        # An override adds to the inferred inputs, whereas a file or a flag lists them all.
+        user_config.set(("data", "infer_inputs"), True, "settings")
+    _validate_partial(user_config)
+    if (train := user_config.get("train") or {}).get("epochs", 1) is None and not train.get("steps"):
         raise PacelineError(
-            f'{stated.place(("train", "epochs"))}: "train.epochs" is empty, and there is no "train.steps". '
-            "Give one of them, or leave both out for the default."
+            f'{user_config.place(("train", "epochs"))}: "train.epochs" is empty, and there is no '
+            '"train.steps". Give one of them, or leave both out for the default.'
         )
-    _resolve_paths(stated.values, start="")
-    return stated
+    _resolve_paths(user_config.values, start="")
+    return user_config
 
 
-def apply_overrides(stated: Stated, overrides: Sequence[str] | Mapping[str, Any]) -> None:
+def apply_overrides(user_config: Stated, overrides: Sequence[str] | Mapping[str, Any]) -> None:
+    """Apply `key=value` strings, or a mapping from dotted keys to values, to `user_config` in place."""
     if isinstance(overrides, Mapping):
         for name, value in overrides.items():
             key = split_key(name)
-            stated.set(key, _without_objects(value, key, stated), f"override {name}")
+            user_config.set(key, _to_plain_values(value, key, user_config), f"override {name}")
         return
     for override in overrides:
         if not (match := _OVERRIDE.fullmatch(override)):
@@ -62,28 +71,28 @@ def apply_overrides(stated: Stated, overrides: Sequence[str] | Mapping[str, Any]
             )
         key, text = split_key(match[1]), match[2]
         try:
-            value, notes = yaml_text.parse(text, override, at=key, numbered=False)
+            value, metadata = yaml_text.parse(text, override, at=key, numbered=False)
         except PacelineError:
             if text.startswith(("[", "{")):
                 raise
-            value, notes = text, Stated()  # such as a lone quote or comma
+            value, metadata = text, Stated()  # Invalid YAML, such as a lone quote, is plain text.
         if not text.startswith(("[", "{", "null", "~", '""', "''")) and value in (None, "", [None]) and text:
-            value = text  # such as | or #, which YAML reads as syntax
-        stated.set(key, value, storage.redact(override))
-        stated.spellings |= notes.spellings
+            value = text  # YAML reads text such as | or # as syntax.
+        user_config.set(key, value, storage.redact(override))
+        user_config.spellings |= metadata.spellings
 
 
-def with_recipe(stated: Stated) -> Values:
-    """The stated values over those of the recipe that they name."""
-    if (name := stated.get("recipe")) is None:
-        return stated.values
+def with_recipe(user_config: Stated) -> Values:
+    """Return the user's settings merged over those of the recipe that they name, if any."""
+    if (name := user_config.get("recipe")) is None:
+        return user_config.values
     folder = resources.files("paceline.config") / "recipes"
     if name not in (names := recipe_names()):
         raise PacelineError(
-            f'{stated.place(("recipe",))}: there is no recipe "{name}". {suggest(name, names)}'
+            f'{user_config.place(("recipe",))}: there is no recipe "{name}". {suggest(name, names)}'
         )
     recipe, _ = yaml_text.parse((folder / f"{name}.yaml").read_text("utf-8"), name)
-    return layered(recipe, stated.values)
+    return layered(recipe, user_config.values)
 
 
 def recipe_names() -> list[str]:
@@ -92,7 +101,7 @@ def recipe_names() -> list[str]:
 
 
 def layered(defaults: Values, values: Values) -> Values:
-    """`values` over `defaults`. A stated length replaces the default one, in either unit."""
+    """Merge `values` over `defaults`. Setting `train.epochs` or `train.steps` replaces both defaults."""
     result = merged(defaults, values)
     train = values.get("train") or {}
     if train.get("epochs") or train.get("steps"):
@@ -100,29 +109,32 @@ def layered(defaults: Values, values: Values) -> Values:
     return result
 
 
-def resolve(defaults: Values, stated: Stated) -> Config:
-    """The whole config: what was stated, over the recipe, over `defaults`."""
-    return validate(Config, layered(defaults, with_recipe(stated)), stated)
+def resolve(defaults: Values, user_config: Stated) -> Config:
+    """Return the full validated config: the user's settings over the recipe's, over `defaults`."""
+    return validate(Config, layered(defaults, with_recipe(user_config)), user_config)
 
 
-def _check(stated: Stated) -> None:
-    if isinstance(search := stated.get("search"), dict):
-        stated.values["search"] = by_dotted_key(search)
-    check_stated(Config, stated)
+def _validate_partial(user_config: Stated) -> None:
+    """Flatten the keys under `search` and validate the settings given so far, in place."""
+    if isinstance(search := user_config.get("search"), dict):
+        user_config.values["search"] = by_dotted_key(search)
+    check_stated(Config, user_config)
 
 
-def _from_source(source: Any) -> Stated:
-    stated = Stated()
+def _load_source(source: Any) -> Stated:
+    """Return the config for a dict of settings, a config file, or data to use as `data.train`."""
+    user_config = Stated()
     if isinstance(source, Mapping):
-        stated.values = _without_objects(source, (), stated)
-        return stated
+        user_config.values = _to_plain_values(source, (), user_config)
+        return user_config
     if isinstance(source, str | os.PathLike) and _is_config(os.fspath(source)):
-        return _from_file(os.fspath(source))
-    stated.set(("data", "train"), _without_objects(source, ("data", "train"), stated), "the data")
-    return stated
+        return _load_file(os.fspath(source))
+    user_config.set(("data", "train"), _to_plain_values(source, ("data", "train"), user_config), "the data")
+    return user_config
 
 
 def _is_config(location: str) -> bool:
+    """Return whether a path is a config rather than data, from its extension or else its content."""
     name = storage.name_of(location).lower()
     if name.endswith((".yaml", ".yml", ".config", ".pbtxt")):
         return True
@@ -131,7 +143,7 @@ def _is_config(location: str) -> bool:
     if not storage.exists(location) or storage.is_folder(location) or storage.size(location) > 100_000:
         return False
     if not storage.is_remote(location) and not storage.local_path(location).is_file():
-        return False  # a pipe, which reading would use up
+        return False  # This may be a pipe, which reading would consume.
     try:
         with notices.silenced():
             text = yaml_text.decode(storage.read(location), location)
@@ -142,49 +154,52 @@ def _is_config(location: str) -> bool:
         return False
 
 
-def _from_file(location: str) -> Stated:
+def _load_file(location: str) -> Stated:
+    """Load a YAML config or a TensorFlow `pipeline.config`, resolving paths from the file's folder."""
     name = storage.redact(location)
     text = yaml_text.decode(storage.read(location), name)
     if _PIPELINE.search(text):
         from paceline.config.pipeline import translate
 
         return translate(text, location)
-    values, stated = yaml_text.parse(text, name)
+    values, user_config = yaml_text.parse(text, name)
     if not isinstance(values, dict) or not values:
         raise PacelineError(
             f'{name}: this holds no settings. A config has sections such as "data:" and "heads:"; '
             "`paceline init` writes one."
         )
-    stated.values, stated.places[()] = values, name
-    _check(stated)
-    _resolve_paths(stated.values, start=storage.parent(storage.resolve(location)))
-    return stated
+    user_config.values, user_config.places[()] = values, name
+    _validate_partial(user_config)
+    _resolve_paths(user_config.values, start=storage.parent(storage.resolve(location)))
+    return user_config
 
 
-def _without_objects(value: Any, key: Key, stated: Stated) -> Any:
-    """Plain values. Tables given in place of paths are set aside in `stated.frames`."""
+def _to_plain_values(value: Any, key: Key, user_config: Stated) -> Any:
+    """Convert path objects to strings, and move in-memory tables to `user_config.frames`."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if key in _SPLIT_KEYS and not isinstance(value, str | int | float | None):
-        stated.frames[key[1]] = value
+        user_config.frames[key[1]] = value
         return IN_MEMORY
     if isinstance(value, Mapping):
-        return {str(name): _without_objects(item, (*key, name), stated) for name, item in value.items()}
+        return {str(name): _to_plain_values(item, (*key, name), user_config) for name, item in value.items()}
     return value
 
 
 def named_code(values: Values) -> dict[Key, str]:
-    """The settings that name a class to import."""
+    """Return the settings that name a class to import, as `module:Class`."""
     leaves = flattened(values).items()
     return {key: value for key, value in leaves if key[-1] in ("type", "loss") and ":" in str(value)}
 
 
 def is_path_key(key: Key) -> bool:
+    """Return whether the setting at `key` holds a path."""
     vectors = key[0] in ("inputs", "heads") and len(key) > 2 and key[-1] == "vectors"
     return key in (*_SPLIT_KEYS, ("start_from", "run")) or (vectors and "arguments" not in key)
 
 
 def _resolve_paths(values: Values, start: str) -> None:
+    """Resolve every path in `values` against the folder `start`, in place."""
     for key, value in flattened(values).items():
         if is_path_key(key) and isinstance(value, str) and value not in (IN_MEMORY, "-"):
             lookup(values, key[:-1])[key[-1]] = storage.resolve(value, start)

@@ -1,4 +1,4 @@
-"""Lengths of time: in steps, in epochs or by the clock."""
+"""Parse periods that are given in steps, epochs or wall-clock time."""
 
 import re
 from typing import Annotated
@@ -10,7 +10,7 @@ _SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h"
 
 
 def _parse(period: int | str) -> tuple[float, str]:
-    """An amount and its unit: "step", "epoch" or "second"."""
+    """Return a period's amount and its unit, which is "step", "epoch" or "second"."""
     match = _PERIOD.fullmatch(str(period).lower())
     if match and (amount := float(match[1])) > 0:
         unit = match[2] if match[2] == "s" else match[2].removesuffix("s")
@@ -24,7 +24,7 @@ def _parse(period: int | str) -> tuple[float, str]:
 
 
 def in_steps(period: int | str, steps_per_epoch: int) -> int | None:
-    """None for a period of the clock."""
+    """Return a period as a number of steps, or None if it is in wall-clock time."""
     amount, unit = _parse(period)
     if unit == "second":
         return None
@@ -32,28 +32,28 @@ def in_steps(period: int | str, steps_per_epoch: int) -> int | None:
 
 
 def in_seconds(period: int | str) -> float | None:
-    """None for a period of steps or epochs."""
+    """Return a period in seconds, or None if it is in steps or epochs."""
     amount, unit = _parse(period)
     return amount if unit == "second" else None
 
 
-def _any(period: int | str) -> int | str:
+def _validate_period(period: int | str) -> int | str:
     _parse(period)
     return period
 
 
-def _counted(period: int | str) -> int | str:
+def _validate_step_period(period: int | str) -> int | str:
     if in_seconds(period) is not None:
         raise ValueError('should be in steps or epochs, such as 500 or "1 epoch", so that the run repeats')
     return period
 
 
-def _clocked(period: str) -> str:
+def _validate_duration(period: str) -> str:
     if in_seconds(period) is None:
         raise ValueError('should be a time such as "90s", "5m" or "2h"')
     return period
 
 
-Period = Annotated[int | str, AfterValidator(_any)]
-StepPeriod = Annotated[int | str, AfterValidator(_counted)]
-Duration = Annotated[str, AfterValidator(_clocked)]
+Period = Annotated[int | str, AfterValidator(_validate_period)]
+StepPeriod = Annotated[int | str, AfterValidator(_validate_step_period)]
+Duration = Annotated[str, AfterValidator(_validate_duration)]

@@ -1,4 +1,4 @@
-"""A TensorFlow multi-task classifier's `pipeline.config`, as Paceline's own settings."""
+"""Translate a TensorFlow multi-task classifier's `pipeline.config` into Paceline's settings."""
 
 import re
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from paceline.errors import PacelineError, suggest
 
 IMAGE = "input"
 UNLIMITED_EPOCHS, PATIENCE = 1000, 5
-_OWN_ENCODERS = ("cnn", "resnet", "pretrained")
-_NEAREST = {
+_BUILT_IN_ENCODERS = ("cnn", "resnet", "pretrained")
+_NEAREST_ENCODERS = {
     **dict.fromkeys(("inception_v3", "inception_v4", "resnet_v2_50", "nasnet_mobile"), "resnet"),
     **dict.fromkeys(("mobile_nets", "mobilenet_v2"), "cnn"),
 }
@@ -20,7 +20,7 @@ _READER_EXTRAS = (
     *("num_examples", "num_threads", "prefetch_queue_capacity", "eval_batch_mode"),
     *("fraction_of_examples_in_queue", "num_batches_past_min_queue_size"),
 )
-_WITHOUT_MEANING = {
+_IGNORED_FIELDS = {
     "train_input_reader": _READER_EXTRAS,
     "eval_input_reader": (*_READER_EXTRAS, "batch_size", "shuffle", "num_epochs"),
     "train_config": ("scopes_or_names_for_update_ops",),
@@ -30,6 +30,7 @@ _EXTRACTOR_SCOPE = re.compile(r"(inception|resnet_v|mobile_?net|nasnet)[^/]*/?",
 
 
 def translate(text: str, location: str) -> Stated:
+    """Return the config that is equivalent to the text of the `pipeline.config` at `location`."""
     name = storage.redact(location)
     pipeline, folder = parse(text, name), storage.parent(storage.resolve(location))
     for section in ("model", "train_input_reader"):
@@ -41,10 +42,10 @@ def translate(text: str, location: str) -> Stated:
             f"{name}: eval_while_training_is_training would score with dropout on, "
             "and Paceline scores only in evaluation mode. Remove the field."
         )
-    heads, train = _heads(pipeline, name), _records(reader, folder, name)
+    heads, train = _translate_heads(pipeline, name), _find_records(reader, folder, name)
     values: Values = {
         "data": {"train": train, "read": {"format": "tfrecord"}, "shuffle": reader.shuffle},
-        "inputs": {IMAGE: _image(pipeline, name)},
+        "inputs": {IMAGE: _translate_image(pipeline, name)},
         "heads": heads,
         "train": {
             "optimizer": {"type": "adamw", "lr": config.learning_rate, "weight_decay": 0.0},
@@ -55,7 +56,7 @@ def translate(text: str, location: str) -> Stated:
         "checkpoint": {"every": f"{60 * config.keep_checkpoint_every_n_minutes or 60:g}s"},
         "evaluate": {"every": "1 epoch"},
     }
-    if limited := bool(config.num_steps or reader.num_epochs):
+    if has_limit := bool(config.num_steps or reader.num_epochs):
         values["train"] |= {"steps": config.num_steps or None, "epochs": reader.num_epochs or None}
         values["data"]["valid"] = 0.0
     else:
@@ -64,53 +65,70 @@ def translate(text: str, location: str) -> Stated:
             f"{name} sets no step or epoch limit, so training runs until early stopping (train.patience)."
         )
     if pipeline.HasField("eval_input_reader"):
-        split = "valid" if config.eval_while_training or not limited else "test"
-        values["data"][split] = _records(pipeline.eval_input_reader, folder, name)
-    values |= _transfer(config, list(heads), folder, name)
+        split = "valid" if config.eval_while_training or not has_limit else "test"
+        values["data"][split] = _find_records(pipeline.eval_input_reader, folder, name)
+    values |= _translate_transfer(config, list(heads), folder, name)
 
-    idle = [
+    ignored = [
         f"{section}.{field.name}"
-        for section, fields in _WITHOUT_MEANING.items()
+        for section, fields in _IGNORED_FIELDS.items()
         for field, _ in getattr(pipeline, section).ListFields()
         if field.name in fields
     ]
-    if idle:
-        notices.inform(f"{name}: these fields have no meaning here and are passed over: {', '.join(idle)}.")
+    if ignored:
+        notices.inform(
+            f"{name}: these fields have no meaning here and are passed over: {', '.join(ignored)}."
+        )
     out = config.from_classification_checkpoint
     return Stated(values, places={(): name}, out=storage.resolve(out, folder) if out else None)
 
 
-def _records(reader: Any, folder: str, name: str) -> str:
+def _find_records(reader: Any, folder: str, name: str) -> str:
+    """Return the path or glob of an input reader's TFRecord files."""
     if not reader.HasField("tf_record_input_reader"):
         raise PacelineError(f"{name}: a reader has no tf_record_input_reader. Add one with its input_path.")
-    location = _located(reader.tf_record_input_reader.input_path, folder)
+    location = _resolve_path(reader.tf_record_input_reader.input_path, folder)
     return storage.join(location, "*") if storage.is_folder(location) else location
 
 
-def _located(path: str, folder: str) -> str:
-    """Beside the config, or else in the working folder, where TensorFlow looked."""
-    beside, here = storage.resolve(path, folder), storage.resolve(path)
-    return here if not storage.glob(beside) and storage.glob(here) else beside
+def _resolve_path(path: str, folder: str) -> str:
+    """Resolve a path from the config's folder, or else from the working folder, where TensorFlow looked."""
+    in_config_folder, in_working_folder = storage.resolve(path, folder), storage.resolve(path)
+    return (
+        in_working_folder
+        if not storage.glob(in_config_folder) and storage.glob(in_working_folder)
+        else in_config_folder
+    )
 
 
-def _image(pipeline: Any, name: str) -> Values:
+def _translate_image(pipeline: Any, name: str) -> Values:
+    """Return the image input's settings, from the readers' image shape and the model's extractor."""
+
     def shape_of(reader: Any) -> list[int]:
         return [reader.image_height, reader.image_width, reader.image_channels]
 
     shape, extractor = shape_of(pipeline.train_input_reader), pipeline.model.extractor
-    if pipeline.HasField("eval_input_reader") and (other := shape_of(pipeline.eval_input_reader)) != shape:
+    if (
+        pipeline.HasField("eval_input_reader")
+        and (eval_shape := shape_of(pipeline.eval_input_reader)) != shape
+    ):
         raise PacelineError(
-            f"{name}: the readers' images differ in shape, {shape} and {other}. Make them equal."
+            f"{name}: the readers' images differ in shape, {shape} and {eval_shape}. Make them equal."
         )
-    if extractor not in (*_OWN_ENCODERS, *_NEAREST):
+    if extractor not in (*_BUILT_IN_ENCODERS, *_NEAREST_ENCODERS):
         raise PacelineError(
-            f'{name}: there is no extractor "{extractor}". {suggest(extractor, [*_OWN_ENCODERS, *_NEAREST])}'
+            f'{name}: there is no extractor "{extractor}". '
+            f"{suggest(extractor, [*_BUILT_IN_ENCODERS, *_NEAREST_ENCODERS])}"
         )
-    image = {"type": "image", "raw_shape": shape, "encoder": {"type": _NEAREST.get(extractor, extractor)}}
-    if extractor in _NEAREST:
+    image = {
+        "type": "image",
+        "raw_shape": shape,
+        "encoder": {"type": _NEAREST_ENCODERS.get(extractor, extractor)},
+    }
+    if extractor in _NEAREST_ENCODERS:
         notices.inform(
             f"Paceline has no {extractor}, and uses its nearest encoder, "
-            f"{_NEAREST[extractor]} (inputs.{IMAGE}.encoder)."
+            f"{_NEAREST_ENCODERS[extractor]} (inputs.{IMAGE}.encoder)."
         )
     if extractor == "pretrained":
         return image
@@ -118,7 +136,8 @@ def _image(pipeline: Any, name: str) -> Values:
     return image | {"size": shape[:2], "channels": channels, "augment": {"crop": 0.0, "flip": False}}
 
 
-def _heads(pipeline: Any, name: str) -> Values:
+def _translate_heads(pipeline: Any, name: str) -> Values:
+    """Return a head's settings for each `multi_task_label`."""
     heads: Values = {}
     for label in pipeline.model.multi_task_label:
         place = f'{name}: multi_task_label "{label.name}"'
@@ -149,15 +168,17 @@ def _heads(pipeline: Any, name: str) -> Values:
     return heads
 
 
-def _transfer(config: Any, heads: list[str], folder: str, name: str) -> Values:
+def _translate_transfer(config: Any, heads: list[str], folder: str, name: str) -> Values:
+    """Return the `freeze` and `start_from` settings for the fine-tuning fields of `train_config`."""
+
     def patterns(scopes: Sequence[str]) -> list[str]:
-        found = (_pattern(scope.strip(), heads) for text in scopes for scope in text.split(","))
+        found = (_translate_scope(scope.strip(), heads) for text in scopes for scope in text.split(","))
         return list(dict.fromkeys(found))
 
     values: Values = {"freeze": {"all_but": patterns(config.scopes_or_variables_to_train) or None}}
     values["freeze"]["statistics"] = not config.is_training
     if config.fine_tune_checkpoint:
-        run = _located(config.fine_tune_checkpoint, folder)
+        run = _resolve_path(config.fine_tune_checkpoint, folder)
         if not any(storage.exists(storage.join(run, path)) for path in ("model.json", "model/model.json")):
             raise PacelineError(
                 f'{name}: fine_tune_checkpoint "{storage.redact(config.fine_tune_checkpoint)}" is not a '
@@ -169,8 +190,9 @@ def _transfer(config: Any, heads: list[str], folder: str, name: str) -> Values:
     return values
 
 
-def _pattern(scope: str, heads: list[str]) -> str:
+def _translate_scope(scope: str, heads: list[str]) -> str:
+    """Return the tensor name pattern that corresponds to a TensorFlow variable scope."""
     if "logits" in scope.lower():
-        own = [head for head in heads if head in scope.split("/")]
-        return f"heads.{own[0]}" if own else "heads"
+        matching = [head for head in heads if head in scope.split("/")]
+        return f"heads.{matching[0]}" if matching else "heads"
     return "encoders" if _EXTRACTOR_SCOPE.fullmatch(scope) else scope

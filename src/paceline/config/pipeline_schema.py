@@ -1,4 +1,4 @@
-"""The messages of `pipeline.config`, and its text parsed by protobuf."""
+"""Define the protobuf messages of `pipeline.config`, and parse its text format."""
 
 import re
 from typing import Any
@@ -34,6 +34,7 @@ _DETECTOR = re.compile(r"^[^#\n]*\b(ssd|faster_rcnn|center_net|experimental_mode
 
 
 def parse(text: str, name: str) -> Any:
+    """Parse a `pipeline.config` into a protobuf message. `name` is the file's name in error messages."""
     if detector := _DETECTOR.search(text):
         raise PacelineError(
             f"{name}: this is an object-detection pipeline.config ({detector[1]}), and Paceline does not "
@@ -41,7 +42,7 @@ def parse(text: str, name: str) -> Any:
         )
 
     def as_messages(match: re.Match[str]) -> str:
-        """Older files give a bare string here. The line count is kept, for messages."""
+        """Expand older files' bare label names into messages, keeping the line numbers for errors."""
         names = " ".join(f"multi_task_label_name {{ name: {text} }}" for text in re.findall(_TEXT, match[1]))
         return names + "\n" * match[0].count("\n")
 

@@ -1,4 +1,4 @@
-"""Settings that overrule what Paceline detects about a file."""
+"""Define the settings that override what Paceline detects about a file."""
 
 from typing import Annotated, Literal
 
@@ -16,11 +16,12 @@ class ReadOptions(Section):
     """How files are read. Whatever is left empty is detected for each file."""
 
     format: Format | None = None
-    """The kind of file. `csv` is any delimited text, `json` is also JSON Lines, `lines` is a text a line."""
+    """The file format. `csv` is any delimited text, `json` includes JSON Lines, and `lines` is one text on
+    each line."""
     encoding: str | None = None
     """The text encoding, such as `utf-8`, `cp1252` or `gbk`."""
     delimiter: Annotated[str, Field(min_length=1)] | None = None
-    """What separates cells: any text, `tab`, `space` for runs of white space, or `none` for one column."""
+    """The cell delimiter: any text, `tab`, `space` for runs of white space, or `none` for a single column."""
     quote: Annotated[str, Field(pattern=r"^([!-~]|none)$")] | None = None
     """The character around cells that hold a delimiter, or `none` if quotes are ordinary text."""
     escape: Literal["double", "backslash"] | None = None
@@ -28,9 +29,9 @@ class ReadOptions(Section):
     header: bool | None = None
     """Whether the first row names the columns. Without a header they are `column_1`, `column_2` and so on."""
     skip_rows: Annotated[int, Field(ge=0)] | None = None
-    """How many lines or sheet rows lie above the table, empty ones included."""
+    """The number of lines or sheet rows above the table, including empty ones."""
     trim: bool | None = None
-    """Whether to take the spaces off both ends of every cell of delimited text."""
+    """Whether to strip the spaces from both ends of every cell of delimited text."""
     sheet: str | None = None
     """The name of the workbook sheet that holds the table."""
     decimal: Literal[".", ","] | None = None

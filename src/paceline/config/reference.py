@@ -1,4 +1,4 @@
-"""The schema's own descriptions, as comments in a config and as the reference page."""
+"""Turn the schema's docstrings into the comments of a config file and into the reference page."""
 
 import ast
 import functools
@@ -17,7 +17,10 @@ WIDTH = 110
 
 @functools.cache
 def descriptions(section: type[Section]) -> dict[str, str]:
-    """The docstring under each field. They are read only here, since pydantic would do it on every start."""
+    """Return the docstring under each field of a section.
+
+    They are parsed here on demand, because pydantic would parse them on every start.
+    """
     found = {}
     for owner in reversed(section.__mro__[: section.__mro__.index(Section)]):
         body = ast.parse(inspect.getsource(owner)).body[0].body  # type: ignore[attr-defined]
@@ -28,52 +31,60 @@ def descriptions(section: type[Section]) -> dict[str, str]:
 
 
 def commented(section: Section, depth: int = 0, left_out: tuple[str, ...] = ()) -> str:
-    """YAML with each key's description above it, the first time that the key appears in a list of columns."""
-    return "\n".join(_lines(section, depth, left_out, set())) + "\n"
+    """Return a section as YAML, with each key's description as a comment the first time that it appears."""
+    return "\n".join(_format_section(section, depth, left_out, set())) + "\n"
 
 
-def _lines(section: Section, depth: int, left_out: tuple[str, ...], told: set[str]) -> list[str]:
+def _format_section(
+    section: Section, depth: int, left_out: tuple[str, ...], seen_comments: set[str]
+) -> list[str]:
+    """Return a section's YAML lines, skipping the comments in `seen_comments` and adding new ones to it."""
     indent = "  " * depth
     lines: list[str] = []
-    last = () if depth else _ENGINE_KEYS
-    for name in sorted(type(section).model_fields, key=lambda name: (name != "type", name in last)):
+    last_keys = () if depth else _ENGINE_KEYS
+    for name in sorted(type(section).model_fields, key=lambda name: (name != "type", name in last_keys)):
         if name in left_out:
             continue
         value = getattr(section, name)
-        summary = _summary(type(value)) if isinstance(value, Section) else ""
+        summary = _get_summary(type(value)) if isinstance(value, Section) else ""
         text = descriptions(type(section)).get(name) or summary
         if not depth and lines:
             lines.append("")
-        if text not in told:
-            told.add(text)
+        if text not in seen_comments:
+            seen_comments.add(text)
             lines += textwrap.wrap(text, WIDTH, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
         if isinstance(value, Section):
-            lines += [f"{indent}{name}:", *_lines(value, depth + 1, (), told)]
+            lines += [f"{indent}{name}:", *_format_section(value, depth + 1, (), seen_comments)]
         elif isinstance(value, dict) and value and all(isinstance(item, Section) for item in value.values()):
             lines.append(f"{indent}{name}:")
             for column, item in value.items():
-                lines += [f"{indent}  {_flow(column)}:", *_lines(item, depth + 2, (), told)]
+                lines += [
+                    f"{indent}  {_format_value(column)}:",
+                    *_format_section(item, depth + 2, (), seen_comments),
+                ]
         else:
-            lines.append(f"{indent}{name}: {_flow(value)}")
+            lines.append(f"{indent}{name}: {_format_value(value)}")
     return lines
 
 
 _ENGINE_KEYS = ("train", "evaluate", "checkpoint", "log", "machine")
 
 
-def _flow(value: Any) -> str:
+def _format_value(value: Any) -> str:
+    """Return a value as one line of YAML."""
     if isinstance(value, str) and value.isprintable() and value == value.strip():
-        spelled = yaml_text.dump([value])[2:].rstrip("\n")
-        return spelled if "\n" not in spelled else json.dumps(value, ensure_ascii=False)
+        text = yaml_text.dump([value])[2:].rstrip("\n")
+        return text if "\n" not in text else json.dumps(value, ensure_ascii=False)
     return json.dumps(value, ensure_ascii=False)
 
 
-def _summary(section: type[Section]) -> str:
+def _get_summary(section: type[Section]) -> str:
+    """Return the first paragraph of a section's docstring as one line."""
     return " ".join((section.__doc__ or "").split("\n\n")[0].split())
 
 
 def reference() -> str:
-    """Every section and key, in Markdown."""
+    """Return the Markdown reference page, which lists every section and key."""
     parts = [_PREAMBLE]
     queue: list[tuple[str, type[Section]]] = [("", Config)]
     seen: set[type[Section]] = {Config}
@@ -85,21 +96,27 @@ def reference() -> str:
         rows = ["| Key | Default | Meaning |", "|---|---|---|"]
         for name, field in section.model_fields.items():
             allowed = shapes.alternatives(field.annotation)
-            named = shapes.sections(shapes.items(allowed, dict))
-            inner = shapes.sections(allowed) + named
-            at = ".".join(filter(None, [path, name, "NAME" if named else ""]))
-            queue += [(at, kind) for kind in inner if kind not in seen]
-            seen.update(inner)
+            named_sections = shapes.sections(shapes.items(allowed, dict))
+            subsections = shapes.sections(allowed) + named_sections
+            field_path = ".".join(filter(None, [path, name, "NAME" if named_sections else ""]))
+            queue += [(field_path, kind) for kind in subsections if kind not in seen]
+            seen.update(subsections)
             if name == "type" and name not in descriptions(section):
                 continue
             default = "required" if field.is_required() else field.get_default(call_default_factory=True)
-            spelled = not inner and default is not None
-            shown = (default if field.is_required() else f"`{json.dumps(default)}`") if spelled else ""
-            variants = [kind for other in inner for kind in shapes.type_names(other)]
+            has_default = not subsections and default is not None
+            default_text = (
+                (default if field.is_required() else f"`{json.dumps(default)}`") if has_default else ""
+            )
+            variants = [kind for other in subsections for kind in shapes.type_names(other)]
             choices = variants or shapes.literals(allowed)
-            meaning = descriptions(section).get(name) or (_summary(inner[0]) if len(inner) == 1 else "")
-            listed = f" One of `{'`, `'.join(map(str, choices))}`." if len(choices) > 1 else ""
-            rows.append(f"| `{name}` | {shown} | {(meaning + listed).strip().replace('|', '&#124;')} |")
+            meaning = descriptions(section).get(name) or (
+                _get_summary(subsections[0]) if len(subsections) == 1 else ""
+            )
+            choices_text = f" One of `{'`, `'.join(map(str, choices))}`." if len(choices) > 1 else ""
+            rows.append(
+                f"| `{name}` | {default_text} | {(meaning + choices_text).strip().replace('|', '&#124;')} |"
+            )
         if len(rows) > 2:
             parts.append("\n".join(rows))
     return "\n\n".join(parts) + "\n"

@@ -1,4 +1,4 @@
-"""The whole config."""
+"""Define the top level of the config."""
 
 from typing import Literal
 
@@ -20,9 +20,9 @@ class Config(EngineSettings):
 
     data: Data
     inputs: dict[str, Input] = Field(default_factory=dict)
-    """The columns to read, by name."""
+    """The input columns, by name."""
     heads: dict[str, Head] = Field(default_factory=dict)
-    """The columns to predict, by name."""
+    """The targets: the columns to predict, by name."""
     trunk: Trunk = Field(default_factory=Trunk)
     blend: Blend = Field(default_factory=Blend)
     language: Language | None = None
@@ -32,12 +32,12 @@ class Config(EngineSettings):
     freeze: Freeze = Field(default_factory=Freeze)
     calibrate: Calibrate = Field(default_factory=Calibrate)
     recipe: str | None = None
-    """A set of settings that ships with Paceline, to start from."""
+    """A built-in set of settings to start from."""
     preset: Literal["fast", "balanced", "best"] = "balanced"
     """How the defaults trade time for quality."""
     budget: Duration | None = None
-    """The time that training should take, such as `5m`. It chooses the steps and the trees' rounds once,
-    and the run records them."""
+    """The time that training should take, such as `5m`. The numbers of steps and boosting rounds are chosen
+    from it once, and the run records them."""
     search: dict[str, Range | Choices] = Field(default_factory=dict, exclude=True)
-    """What `tune` tries in place of its own space: for each dotted key, a list of values or a range. Other
-    commands ignore it."""
+    """The hyperparameter search space that `tune` uses instead of its own: a list of values or a range for
+    each dotted key. Other commands ignore it."""

@@ -1,4 +1,4 @@
-"""The values that `tune` may give a setting."""
+"""Define the hyperparameter search space of `tune`."""
 
 from typing import Annotated, Any
 
@@ -11,24 +11,24 @@ Choices = Annotated[list[Any], Field(min_length=1)]
 
 
 class Range(Section):
-    """Numbers between two ends. They are whole if both ends are, and the setting takes no others."""
+    """A range of numbers. Only integers are tried if both bounds are integers and the setting needs one."""
 
     low: int | float
-    """The least value."""
+    """The lower bound."""
     high: int | float
-    """The greatest value."""
+    """The upper bound."""
     log: bool = False
-    """Draw evenly on a logarithmic scale, as suits a rate or a penalty."""
+    """Sample log-uniformly, as suits a learning rate or a penalty."""
 
     @model_validator(mode="after")
-    def _is_ordered(self) -> "Range":
+    def _validate_bounds(self) -> "Range":
         if self.low >= self.high or (self.log and self.low <= 0):
             raise ValueError("should have low below high" + ", and above 0 on a log scale" * self.log)
         return self
 
 
 def by_dotted_key(search: Values, prefix: str = "") -> Values:
-    """A key may be written as nested sections too, which is how an override arrives."""
+    """Flatten a search space to dotted keys, since an override arrives as nested sections."""
     flat: Values = {}
     for name, value in search.items():
         if isinstance(value, dict) and value and not value.keys() & {"low", "high"}:

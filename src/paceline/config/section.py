@@ -1,4 +1,4 @@
-"""The base of every group of settings."""
+"""Define the base class of all config sections, and the common field types."""
 
 from typing import Annotated
 
@@ -13,12 +13,14 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Section(BaseModel):
-    """Strict, because lax pydantic takes `true` for an integer and "nan" for a float.
+    """A section is an immutable, validated group of settings.
 
-    The docstring under each field is its one description: the reference page and `init` are made from it.
+    Validation is strict, because lax pydantic accepts `true` as an integer and "nan" as a float. The
+    docstring under each field is its only description: the reference page and `init` are generated from it.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
     def plain(self) -> Values:
+        """Return the settings as a dict of JSON values."""
         return self.model_dump(mode="json")

@@ -1,4 +1,4 @@
-"""Questions about the schema's types, for checking keys and for documenting them."""
+"""Inspect the schema's type annotations, to validate keys and to document them."""
 
 import types
 import typing
@@ -8,7 +8,7 @@ from paceline.config.section import Section
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The plain types that an annotation allows."""
+    """Return the types that an annotation allows, with unions and `Annotated` unwrapped."""
     origin = typing.get_origin(annotation)
     if origin is Annotated:
         return alternatives(typing.get_args(annotation)[0])
@@ -18,21 +18,23 @@ def alternatives(annotation: Any) -> list[Any]:
 
 
 def sections(allowed: list[Any]) -> list[type[Section]]:
+    """Return the types in `allowed` that are config sections."""
     return [kind for kind in allowed if isinstance(kind, type) and issubclass(kind, Section)]
 
 
 def items(allowed: list[Any], container: type) -> list[Any]:
-    """The types allowed for the values of a `dict` or `list`."""
+    """Return the item types of the `dict` or `list` types in `allowed`, as chosen by `container`."""
     containers = [kind for kind in allowed if typing.get_origin(kind) is container]
     return [plain for kind in containers for plain in alternatives(typing.get_args(kind)[-1])]
 
 
 def literals(allowed: list[Any]) -> list[Any]:
+    """Return the values of the `Literal` types in `allowed`."""
     return [value for kind in allowed if typing.get_origin(kind) is Literal for value in kind.__args__]
 
 
 def type_names(section: type[Section]) -> list[str]:
-    """The values of `type` that select a section."""
+    """Return the values of the `type` key that select a section."""
     if "type" not in section.model_fields:
         return []
     return literals(alternatives(section.model_fields["type"].annotation)) or ["module:Class"]

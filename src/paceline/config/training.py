@@ -1,4 +1,4 @@
-"""Settings of the engine. They are the same for every task."""
+"""Define the settings of the training engine, which are the same for every task."""
 
 from collections.abc import Collection
 from typing import Annotated, Literal
@@ -12,7 +12,7 @@ from paceline.errors import PacelineError, suggest
 Betas = Annotated[list[Share], Field(min_length=2, max_length=2)]
 Steps = Annotated[int, Field(ge=0)]
 
-_LOW_IS_GOOD = ("loss", "perplexity", "rmse", "mae", "mse", "error", "bits_per_byte")
+_LOWER_IS_BETTER = ("loss", "perplexity", "rmse", "mae", "mse", "error", "bits_per_byte")
 
 
 class Sgd(Section):
@@ -22,25 +22,25 @@ class Sgd(Section):
     lr: Positive = 0.1
     """The learning rate, for a loss that is a mean over rows or tokens."""
     momentum: Share = 0.0
-    """The decay of the velocity."""
+    """The momentum factor."""
     nesterov: bool = False
-    """Look ahead along the velocity."""
+    """Use Nesterov momentum."""
     weight_decay: NonNegative = 0.0
-    """An L2 penalty on matrices, added to the gradient."""
+    """An L2 penalty on weight matrices, added to the gradient."""
 
 
 class AdamW(Section):
-    """Adam with decoupled weight decay. The rows of a sparse table move only in steps that use them."""
+    """Adam with decoupled weight decay. A sparse embedding's rows are updated only in steps that use them."""
 
     type: Literal["adamw"] = "adamw"
     lr: Positive = 1e-3
     """The learning rate."""
     betas: Betas = [0.9, 0.999]
-    """The decays of the gradient's mean and of its square."""
+    """The decay rates of the running means of the gradient and of its square."""
     eps: Positive = 1e-8
-    """Added to the denominator."""
+    """A constant that is added to the denominator."""
     weight_decay: NonNegative = 0.0
-    """Matrices shrink by this times the learning rate in each step."""
+    """In each step, weight matrices shrink by this times the learning rate."""
 
 
 class Muon(Section):
@@ -52,53 +52,53 @@ class Muon(Section):
     adamw_lr: Positive = 3e-3
     """The learning rate of everything else."""
     momentum: Share = 0.9
-    """The decay of the Nesterov momentum."""
+    """The Nesterov momentum factor."""
     iterations: Count = 4
-    """Newton-Schulz iterations in each step."""
+    """The number of Newton-Schulz iterations in each step."""
     betas: Betas = [0.9, 0.98]
-    """AdamW's decays."""
+    """AdamW's decay rates."""
     weight_decay: NonNegative = 0.0
-    """Matrices shrink by this times their learning rate in each step."""
+    """In each step, weight matrices shrink by this times their learning rate."""
 
 
 class Constant(Section):
-    """The same rate throughout."""
+    """A constant learning rate."""
 
     type: Literal["constant"] = "constant"
     warmup: Steps = 0
-    """Steps in which the rate rises from zero."""
+    """The number of warm-up steps, in which the learning rate rises from zero."""
 
 
 class Decay(Section):
-    """A warm-up, a hold, and then a fall to zero."""
+    """The learning rate warms up, stays constant, and then decays to zero."""
 
     type: Literal["linear", "cosine"] = "linear"
     warmup: Steps = 0
-    """Steps in which the rate rises from zero."""
+    """The number of warm-up steps, in which the learning rate rises from zero."""
     decay: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The share of the steps after the warm-up over which the rate falls."""
+    """The fraction of the steps after the warm-up over which the learning rate decays."""
 
 
 class Stepped(Section):
-    """The rate falls by a factor at fixed intervals."""
+    """The learning rate is reduced by a factor at fixed intervals."""
 
     type: Literal["step"] = "step"
     hold: StepPeriod = "1 epoch"
-    """The time until the first fall."""
+    """The period before the first reduction."""
     every: StepPeriod = "1 epoch"
-    """The time between later falls."""
+    """The period between later reductions."""
     factor: Positive = 0.5
-    """Multiplies the rate at each fall."""
+    """The learning rate is multiplied by this at each reduction."""
 
 
 class Plateau(Section):
-    """The rate falls when validation stops improving."""
+    """The learning rate is reduced when validation stops improving."""
 
     type: Literal["plateau"] = "plateau"
     patience: Count = 2
-    """Validations in a row without a new best, before each fall."""
+    """The number of consecutive validations without a new best before each reduction."""
     factor: Annotated[float, Field(gt=0, lt=1)] = 0.25
-    """Multiplies the rate at each fall."""
+    """The learning rate is multiplied by this at each reduction."""
 
 
 OptimizerSettings = Annotated[AdamW | Sgd | Muon, Field(discriminator="type")]
@@ -109,66 +109,70 @@ class Train(Section):
     """How the weights are fitted."""
 
     epochs: Positive | None = None
-    """Passes over the training data."""
+    """The number of passes over the training data."""
     steps: Count | None = None
-    """Updates of the weights. With `epochs` too, training ends at whichever comes first."""
+    """The number of optimizer steps. If `epochs` is set too, training ends at whichever comes first."""
     batch_size: Count = 64
-    """Rows or token streams in each update, over all processes."""
+    """The number of rows or token streams in each step, summed over all processes."""
     accumulate: Count = 1
-    """Slices that each process cuts its part of a batch into, to save memory. It may change on resuming."""
+    """Gradient accumulation: the number of micro-batches that each process splits its part of a batch into,
+    to save memory. It can be changed on resuming."""
     seed: Annotated[int, Field(ge=0)] = 0
-    """Decides the initial weights, the split, the order of rows and all dropout."""
+    """The random seed for the initial weights, the split, the order of rows and all dropout."""
     optimizer: OptimizerSettings = Field(default_factory=AdamW)
     schedule: ScheduleSettings = Field(default_factory=Constant)
     restarts: list[Count] = Field(default_factory=list)
-    """Steps at which a warm-up and decay start afresh. `--extend` adds one."""
+    """Warm restarts: the steps at which the warm-up and decay start again. `--extend` adds one."""
     clip: Positive | None = None
-    """The largest norm of the whole gradient."""
+    """Gradient clipping: the maximum norm of the whole gradient."""
     patience: Count | None = None
-    """Stop after this many validations in a row without a new best."""
+    """Early stopping: stop after this many consecutive validations without a new best."""
     average_from: Share | Literal["plateau"] | None = None
-    """Score and deliver the mean of the weights since this share of the run; with `plateau`, since five
-    validations in a row brought no new best."""
+    """Weight averaging: evaluate and keep the mean of the weights from this fraction of the run onwards. With
+    `plateau`, averaging starts after five consecutive validations without a new best."""
 
 
 class Evaluate(Section):
-    """Scoring during training."""
+    """Validation during training."""
 
     every: StepPeriod = "1 epoch"
-    """The time between validations. The last step is always validated."""
+    """The period between validations. The last step is always validated."""
     metric: str = "loss"
-    """The validation metric that picks the best model, as `metrics.jsonl` names it."""
+    """The validation metric that selects the best checkpoint, as `metrics.jsonl` names it."""
     goal: Literal["min", "max"] | None = None
-    """Whether that metric should be low or high. By default, low for losses and errors."""
+    """Whether to minimise or maximise that metric. By default, losses and errors are minimised."""
     train_sample: Steps = 0
-    """Rows or tokens of the training data to score at each validation, to show overfitting."""
+    """The number of training rows or tokens to score at each validation, to show overfitting."""
     streams: Count = 1
-    """Parallel streams in a language model's validation. More are faster; only 1 equals `evaluate`."""
+    """The number of parallel streams in a language model's validation. More are faster, but only 1 gives the
+    same result as `evaluate`."""
 
     @property
     def aim(self) -> str:
-        return self.goal or ("min" if self.metric.endswith(_LOW_IS_GOOD) else "max")
+        """Return "min" or "max": `goal` if it is set, and otherwise what the metric's name implies."""
+        return self.goal or ("min" if self.metric.endswith(_LOWER_IS_BETTER) else "max")
 
     def require_among(self, metrics: Collection[str]) -> None:
+        """Raise an error unless the selected metric is one of `metrics`."""
         if self.metric not in metrics:
             hint = suggest(self.metric, metrics)
             raise PacelineError(f'evaluate.metric: validation has no "{self.metric}". {hint}')
 
 
-class Checkpoint(Section):
-    """Saving the state that a run resumes from."""
+class Checkpointing(Section):
+    """The checkpoints that a run resumes from."""
 
     every: Period = "60s"
-    """The time between checkpoints."""
+    """The period between checkpoints."""
     keep: Count = 2
-    """Checkpoints to keep. With 2 or more, a damaged one is not the end of the run."""
+    """The number of checkpoints to keep. With 2 or more, a run can recover from a damaged one."""
 
 
 class Log(Section):
-    """The record of training."""
+    """Logging during training."""
 
     every: StepPeriod = 50
-    """The time between records of the training loss."""
+    """The period between log entries of the training loss."""
     tensorboard: bool = True
     """Write TensorBoard events too."""
     mlflow: str | bool = False
@@ -180,28 +184,30 @@ class Log(Section):
 
 
 class Machine(Section):
-    """Where the work runs. These may change between the parts of a run."""
+    """The hardware to run on. These settings can be changed when a run is resumed."""
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
-    """`cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes a GPU if it works and the job should gain from it."""
+    """The device: `cpu`, `cuda`, `cuda:1` or `mps`. `auto` uses a GPU if it works and the job should benefit
+    from it."""
     threads: Count | None = None
-    """Threads in each process. By default, the processes share the cores that this container may use."""
+    """The number of threads in each process. By default, the processes share the cores that this container
+    may use."""
     processes: Count = 1
-    """Training processes on this machine."""
+    """The number of training processes on this machine."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """In training, `auto` is mixed bfloat16 on CUDA cards that have it, except in `fit`, and else float32.
-    It also lets a CPU read the training file in 8 bits with a frozen encoder."""
+    """In training, `auto` is bfloat16 mixed precision on CUDA cards that support it, except in `fit`, and
+    float32 otherwise. It also lets a frozen encoder on a CPU encode the training file in int8."""
     deterministic: bool = True
-    """On CUDA, use only kernels that repeat exactly. Turning it off can be faster."""
+    """On CUDA, use only deterministic kernels. Turning this off can be faster."""
     prefetch: Steps | None = None
-    """Threads that make batches ahead. By default, some are started if the input proves slow."""
+    """The number of threads that prefetch batches. By default, some are started if loading proves slow."""
 
 
 class EngineSettings(Section):
-    """All that the engine needs to know."""
+    """All the settings that the training engine reads."""
 
     train: Train = Field(default_factory=Train)
     evaluate: Evaluate = Field(default_factory=Evaluate)
-    checkpoint: Checkpoint = Field(default_factory=Checkpoint)
+    checkpoint: Checkpointing = Field(default_factory=Checkpointing)
     log: Log = Field(default_factory=Log)
     machine: Machine = Field(default_factory=Machine)

@@ -1,4 +1,4 @@
-"""Settings for starting from another run, and for training only part of a model.
+"""Define the settings for transfer learning: starting from another run, and freezing part of a model.
 
 A pattern is a tensor's name, a dotted prefix of one such as `encoders.body`, or either with `*` in it.
 """
@@ -9,20 +9,21 @@ from paceline.config.section import Section
 
 
 class StartFrom(Section):
-    """Another run, whose vocabularies, network and weights this one starts with. It is left unchanged."""
+    """Warm-start from another run's vocabularies, network and weights. That run is left unchanged."""
 
     run: str
-    """Its run folder or model folder."""
+    """The other run's folder, or its model folder."""
     load: list[str] = Field(default_factory=lambda: ["*"])
-    """Patterns of the tensors to take, such as `encoders.body`. Heads keep the classes that they share."""
+    """Name patterns of the tensors to load, such as `encoders.body`. Heads keep the classes that both runs
+    share."""
     skip: list[str] = Field(default_factory=list)
-    """Patterns of the tensors to leave out."""
+    """Name patterns of the tensors not to load."""
     keep_classes: bool = False
     """Give each head the classes that it has in that run too, even those that the new rows lack."""
 
 
 class Freeze(Section):
-    """The parts of the model that training leaves alone."""
+    """The parts of the model that are frozen in training."""
 
     all_but: list[str] | None = None
     """Train only the tensors that match these patterns, such as `heads`."""

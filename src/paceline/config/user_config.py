@@ -1,4 +1,4 @@
-"""Settings as the user gave them, with the place that each came from."""
+"""Hold the settings that the user gave, and track where each one came from."""
 
 import copy
 import json
@@ -15,26 +15,29 @@ IN_MEMORY = "<in memory>"
 
 @dataclass
 class Stated:
+    """This holds only the settings that the user gave, before defaults are filled in."""
+
     values: Values = field(default_factory=dict)
     places: dict[Key, str] = field(default_factory=dict)
-    """For messages: "run.yaml:12", or an override as it was typed."""
+    """Each key's source is kept for error messages: "run.yaml:12", or an override as it was typed."""
     spellings: dict[Key, str] = field(default_factory=dict)
-    """Scalars as written, for settings that want text where YAML sees a number."""
+    """Scalars are also kept as written, for settings that expect text where YAML sees a number."""
     frames: dict[str, Any] = field(default_factory=dict)
-    """Tables that a program passed in place of paths, by split."""
+    """In-memory tables that were passed instead of paths are kept here, by split."""
     encodings: dict[str, str] = field(default_factory=dict)
-    """What a run first took its files' encodings to be, by each file's hash."""
+    """These are the text encodings that the run first detected, by each file's hash."""
     out: str | None = None
-    """The run folder, for a kind of config that names one."""
+    """This is the run folder, if the config's format can name one."""
 
     def get(self, *key: str) -> Any:
+        """Return the value at a nested key, or None if it is not set."""
         return lookup(self.values, key)
 
     def copy(self) -> "Stated":
         return replace(self, values=copy.deepcopy(self.values), places=dict(self.places))
 
     def set(self, key: Key, value: Any, place: str) -> None:
-        """State a value over what is there. Sections merge, unless their type changes."""
+        """Set a value and record its source, `place`. Sections are merged, unless their `type` changes."""
         for part in reversed(key):
             value = {part: value}
         self.values = merged(self.values, value)
@@ -43,7 +46,7 @@ class Stated:
         self.places[key] = place
 
     def place(self, key: Key) -> str:
-        """Where a key was stated: itself, or else something inside it, or else what holds it."""
+        """Return where a key was set, falling back to a key inside it and then to its parent sections."""
         for length in range(len(key), 0, -1):
             if key[:length] in self.places:
                 return self.places[key[:length]]
@@ -55,30 +58,35 @@ class Stated:
 
 
 def lookup(values: Any, key: Key) -> Any:
+    """Return the value at `key` in nested dicts, or None if it is absent."""
     for part in key:
         values = values.get(part) if isinstance(values, dict) else None
     return values
 
 
-def merged(base: Values, over: Values) -> Values:
-    """`over` laid on `base`. A section of another `type` replaces the old one, whose keys would not fit."""
+def merged(base: Values, overrides: Values) -> Values:
+    """Return a copy of `base` with `overrides` merged in recursively.
+
+    A section with a different `type` replaces the old one, whose keys would not apply.
+    """
     result = copy.deepcopy(base)
-    for name, value in over.items():
+    for name, value in overrides.items():
         old = result.get(name)
-        if isinstance(old, dict) and isinstance(value, dict) and _same_kind(old, value):
+        if isinstance(old, dict) and isinstance(value, dict) and _have_compatible_types(old, value):
             result[name] = merged(old, value)
         else:
             result[name] = copy.deepcopy(value)
     return result
 
 
-def _same_kind(old: Values, new: Values) -> bool:
+def _have_compatible_types(old: Values, new: Values) -> bool:
+    """Return whether two sections can be merged: their `type`s are equal, unset or interchangeable."""
     kinds = [kind for kind in (old.get("type"), new.get("type")) if isinstance(kind, str)]
     return len(set(kinds)) < 2 or set(kinds) in ({"lstm", "gru"}, {"linear", "cosine"}, {"text", "document"})
 
 
 def flattened(values: Values, prefix: Key = ()) -> dict[Key, Any]:
-    """Every leaf by its key. An empty section counts as a leaf."""
+    """Return every leaf value by its full key. An empty section counts as a leaf."""
     leaves: dict[Key, Any] = {}
     for name, value in values.items():
         if isinstance(value, dict) and value:
@@ -89,7 +97,7 @@ def flattened(values: Values, prefix: Key = ()) -> dict[Key, Any]:
 
 
 def dotted(key: Key) -> str:
-    """A key as an override spells it. A quote within a quoted part is doubled, as in CSV."""
+    """Return a key in the dotted form of an override. A quote in a quoted part is doubled, as in CSV."""
     return ".".join(
         part if re.fullmatch(r'[^".=][^.=]*', part) else '"' + part.replace('"', '""') + '"' for part in key
     )

@@ -1,4 +1,4 @@
-"""Checking settings against the schema, with errors that name the file and line."""
+"""Validate settings against the schema, with errors that name the file and line."""
 
 import json
 import re
@@ -17,35 +17,39 @@ from paceline.errors import PacelineError, closest, quoted, shorten, suggest
 
 S = TypeVar("S", bound=Section)
 
-_NOT_STATED_YET = ("missing", "union_tag_not_found")
+_MISSING_VALUE_ERRORS = ("missing", "union_tag_not_found")
 
 
-def check_stated(schema: type[Section], stated: Stated) -> None:
-    """Check what can be checked before the data has supplied the rest, and tidy it in place."""
-    stated.values = _tidied([schema], stated.values, (), stated, schema)
+def check_stated(schema: type[Section], user_config: Stated) -> None:
+    """Validate and normalise the user's settings in place, allowing for keys that the data will supply."""
+    user_config.values = _normalize([schema], user_config.values, (), user_config, schema)
     try:
-        schema.model_validate(stated.values)
+        schema.model_validate(user_config.values)
     except ValidationError as error:
-        if faults := [fault for fault in error.errors() if fault["type"] not in _NOT_STATED_YET]:
-            raise _explain(faults, stated.values, stated) from None
+        if errors := [detail for detail in error.errors() if detail["type"] not in _MISSING_VALUE_ERRORS]:
+            raise _build_error(errors, user_config.values, user_config) from None
 
 
-def validate(schema: type[S], values: Values, stated: Stated) -> S:
-    """The typed settings for `values`, of which the user gave the `stated` part."""
-    values = _tidied([schema], values, (), stated, schema, complete=True)
+def validate(schema: type[S], values: Values, user_config: Stated) -> S:
+    """Return `values` as a validated `schema`. `user_config` tells errors where each setting came from."""
+    values = _normalize([schema], values, (), user_config, schema, complete=True)
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        raise _explain(error.errors(), values, stated) from None
+        raise _build_error(error.errors(), values, user_config) from None
 
 
-def _tidied(
-    allowed: list[Any], value: Any, key: Key, stated: Stated, root: type[Section], complete: bool = False
+def _normalize(
+    allowed: list[Any], value: Any, key: Key, user_config: Stated, root: type[Section], complete: bool = False
 ) -> Any:
-    """Refuse unknown keys and types, and expand the short forms."""
+    """Return `value` with its shorthand forms expanded, and reject unknown keys and types.
 
-    def inner(kinds: list[Any], name: str, item: Any) -> Any:
-        return _tidied(kinds, item, (*key, name), stated, root, complete)
+    `allowed` lists the types that the schema permits at `key`. With `complete`, a section that has several
+    variants and no `type` gets the first one.
+    """
+
+    def normalize_child(kinds: list[Any], name: str, item: Any) -> Any:
+        return _normalize(kinds, item, (*key, name), user_config, root, complete)
 
     sections = shapes.sections(allowed)
     typed = any(shapes.type_names(section) for section in sections)
@@ -60,29 +64,31 @@ def _tidied(
     if isinstance(value, dict) and sections:
         if complete and len(sections) > 1 and "type" not in value:
             value = {"type": shapes.type_names(sections[0])[0], **value}
-        fields = _fields(sections, value, key, stated, root)
-        return {name: inner(fields[name], name, item) for name, item in value.items()}
+        fields = _resolve_fields(sections, value, key, user_config, root)
+        return {name: normalize_child(fields[name], name, item) for name, item in value.items()}
     if isinstance(value, dict) and (kinds := shapes.items(allowed, dict)):
-        return {str(name): inner(kinds, str(name), item) for name, item in value.items()}
+        return {str(name): normalize_child(kinds, str(name), item) for name, item in value.items()}
     if isinstance(value, list | tuple) and (kinds := shapes.items(allowed, list)):
-        return [inner(kinds, str(i), item) for i, item in enumerate(value)]
+        return [normalize_child(kinds, str(i), item) for i, item in enumerate(value)]
     if isinstance(value, int | float) and set(allowed) - {type(None)} == {str}:
-        return stated.spellings.get(key, str(value))
+        return user_config.spellings.get(key, str(value))
     return value
 
 
-def _fields(
-    sections: list[type[Section]], value: Values, key: Key, stated: Stated, root: type[Section]
+def _resolve_fields(
+    sections: list[type[Section]], value: Values, key: Key, user_config: Stated, root: type[Section]
 ) -> dict[str, list[Any]]:
-    """The types allowed for each key of a section."""
+    """Return the types allowed for each key of a section, and raise on an unknown key or `type`."""
     kind, variants = kind_of(value), sections
     if kind is not None and (names := [name for section in sections for name in shapes.type_names(section)]):
         variants = [section for section in sections if kind in shapes.type_names(section)]
         if not variants:
             at, hint = (*key, "type"), suggest(kind, names)
             if len(key) == 2 and (cut := re.fullmatch(r"(.*?)\.(\w+=.*)", kind)):  # inputs.a=b.type=number
-                hint = _quoting(f"{dotted((key[0], f'{key[1]}={cut[1]}'))}.{cut[2]}")
-            raise PacelineError(f'{stated.place(at)}: "{dotted(at)}" cannot be "{shorten(kind)}". {hint}')
+                hint = _format_quoting_hint(f"{dotted((key[0], f'{key[1]}={cut[1]}'))}.{cut[2]}")
+            raise PacelineError(
+                f'{user_config.place(at)}: "{dotted(at)}" cannot be "{shorten(kind)}". {hint}'
+            )
     fields: dict[str, list[Any]] = {}
     for section in variants:
         for name, field in section.model_fields.items():
@@ -94,29 +100,30 @@ def _fields(
             hint = (
                 f'It belongs to type {quoted(owners)}, and "{dotted((*key, "type"))}" is "{kind}".'
                 if owners
-                else _dot_hint(at, value[name], fields) or _key_hint(at, list(fields), root)
+                else _suggest_quoted_column(at, value[name], fields) or _suggest_key(at, list(fields), root)
             )
-            raise PacelineError(f'{stated.place(at)}: unknown key "{shorten(dotted(at))}". {hint}')
+            raise PacelineError(f'{user_config.place(at)}: unknown key "{shorten(dotted(at))}". {hint}')
     return fields
 
 
-def _dot_hint(key: Key, value: Any, known: Collection[str]) -> str | None:
-    """For a column such as Sepal.Length, whose name an override has cut at its dots."""
+def _suggest_quoted_column(key: Key, value: Any, known: Collection[str]) -> str | None:
+    """Return a hint to quote a column name, such as Sepal.Length, if an override split it at its dots."""
     if len(key) != 3 or key[0] not in ("inputs", "heads") or not isinstance(value, dict) or not value:
         return None
     rest = (key[2], *next(iter(flattened(value))))
     cut = next((i for i, part in enumerate(rest) if part in known), 0)
-    if not cut or closest(key[2], ["encoder", "augment"]):  # or is it a misspelt section?
+    if not cut or closest(key[2], ["encoder", "augment"]):  # It may be a misspelt section.
         return None
-    return _quoting(dotted((key[0], ".".join([key[1], *rest[:cut]]), *rest[cut:])) + "=VALUE")
+    return _format_quoting_hint(dotted((key[0], ".".join([key[1], *rest[:cut]]), *rest[cut:])) + "=VALUE")
 
 
-def _quoting(override: str) -> str:
+def _format_quoting_hint(override: str) -> str:
     return f"If a column's name has a dot or an equals sign, put it in double quotes: {shlex.quote(override)}"
 
 
-def _key_hint(key: Key, siblings: list[str], root: type[Section]) -> str:
-    elsewhere = _keys_by_name(root)
+def _suggest_key(key: Key, siblings: list[str], root: type[Section]) -> str:
+    """Return a hint for an unknown key: a similar key here or elsewhere, or else the valid keys."""
+    elsewhere = _index_keys_by_name(root)
     if key[-1] in elsewhere:
         return f'Did you mean "{dotted(elsewhere[key[-1]])}"?'
     if match := closest(key[-1], siblings):
@@ -126,8 +133,8 @@ def _key_hint(key: Key, siblings: list[str], root: type[Section]) -> str:
     return f"The keys here are {quoted(siblings, limit=30)}."
 
 
-def _keys_by_name(root: type[Section]) -> dict[str, Key]:
-    """The shallowest key that ends in each name."""
+def _index_keys_by_name(root: type[Section]) -> dict[str, Key]:
+    """Map each field name to the shallowest key that ends in it."""
     found: dict[str, Key] = {}
     queue: list[tuple[Key, type[Section]]] = [((), root)]
     for prefix, section in queue:
@@ -138,32 +145,34 @@ def _keys_by_name(root: type[Section]) -> dict[str, Key]:
     return found | {"learning_rate": found["lr"]}
 
 
-def _explain(faults: list[ErrorDetails], values: Values, stated: Stated) -> PacelineError:
-    located = [(_locate(fault, values), fault) for fault in faults]
+def _build_error(errors: list[ErrorDetails], values: Values, user_config: Stated) -> PacelineError:
+    """Turn pydantic's errors into one error that names the deepest invalid key and where it was set."""
+    located = [(_locate_error(detail, values), detail) for detail in errors]
     key, value = max((place for place, _ in located), key=lambda place: len(place[0]))
-    faults = [fault for (at, _), fault in located if at == key]
-    if faults[0]["type"] == "missing":
-        return PacelineError(f'{stated.place(key)}: "{dotted(key)}" is missing. Add it.')
+    errors = [detail for (at, _), detail in located if at == key]
+    if errors[0]["type"] == "missing":
+        return PacelineError(f'{user_config.place(key)}: "{dotted(key)}" is missing. Add it.')
     # A union fails once for each alternative; those that got past the type check say the most.
-    specific = [fault for fault in faults if not fault["type"].endswith("_type")] or faults
-    wanted = " or ".join(dict.fromkeys(_wanted(fault) for fault in specific))
-    shown = shorten(json.dumps(value, default=str, ensure_ascii=False))
-    return PacelineError(f'{stated.place(key)}: "{dotted(key)}" is {shown}, but it {wanted}.')
+    specific = [detail for detail in errors if not detail["type"].endswith("_type")] or errors
+    expected = " or ".join(dict.fromkeys(_describe_expected(detail) for detail in specific))
+    value_text = shorten(json.dumps(value, default=str, ensure_ascii=False))
+    return PacelineError(f'{user_config.place(key)}: "{dotted(key)}" is {value_text}, but it {expected}.')
 
 
-def _wanted(fault: ErrorDetails) -> str:
-    if fault["type"] in ("model_type", "dict_type", "model_attributes_type", "union_tag_not_found"):
+def _describe_expected(detail: ErrorDetails) -> str:
+    """Return what a pydantic error expected, as a phrase such as "should be true or false"."""
+    if detail["type"] in ("model_type", "dict_type", "model_attributes_type", "union_tag_not_found"):
         return "should be a section of keys and values"
-    if fault["type"] == "bool_type":
+    if detail["type"] == "bool_type":
         return "should be true or false"
-    return fault["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+    return detail["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
 
 
-def _locate(fault: ErrorDetails, values: Any) -> tuple[Key, Any]:
-    """The key and value of a fault. Its `loc` also holds the names of union members, which are no keys."""
+def _locate_error(detail: ErrorDetails, values: Any) -> tuple[Key, Any]:
+    """Return the key and value of a pydantic error, skipping the union tags that its `loc` also holds."""
     key: list[str] = []
     tag_passed = False
-    for part in fault["loc"]:
+    for part in detail["loc"]:
         if isinstance(values, dict) and not tag_passed and part == kind_of(values):
             tag_passed = True
         elif (isinstance(values, dict) and part in values) or (
@@ -171,6 +180,6 @@ def _locate(fault: ErrorDetails, values: Any) -> tuple[Key, Any]:
         ):
             key.append(str(part))
             values, tag_passed = values[part], False  # type: ignore[index]
-    if fault["type"] == "missing":
-        key.append(str(fault["loc"][-1]))
+    if detail["type"] == "missing":
+        key.append(str(detail["loc"][-1]))
     return tuple(key), values

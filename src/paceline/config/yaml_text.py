@@ -1,4 +1,4 @@
-"""YAML to plain values with their line numbers, and back."""
+"""Parse YAML into plain values with their line numbers, and write values as YAML."""
 
 import io
 from typing import Any
@@ -14,10 +14,11 @@ from paceline.errors import PacelineError
 
 MAX_BYTES = 4_000_000
 MAX_DEPTH = 32
-MAX_VALUES = 200_000  # counted with aliases expanded
+MAX_VALUES = 200_000  # Values are counted with aliases expanded.
 
 
 def decode(content: bytes, name: str) -> str:
+    """Return a config file's text, with a warning if it is not UTF-8."""
     if len(content) > MAX_BYTES:
         raise PacelineError(f"{name}: a config may hold {MAX_BYTES:,} bytes at most. Is this a data file?")
     encoding = "utf-8-sig" if is_utf8(content) else guess_encoding(content)
@@ -34,7 +35,11 @@ def decode(content: bytes, name: str) -> str:
 
 
 def parse(text: str, name: str, at: Key = (), numbered: bool = True) -> tuple[Any, Stated]:
-    """The value of a YAML text, and the places and spellings of its parts as if it stood at key `at`."""
+    """Return a YAML text's value, and a `Stated` that holds each key's location and each scalar's text.
+
+    Keys are recorded as if the text were nested under `at`. A location is `name`, followed by the line number
+    if `numbered` is true.
+    """
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids
     converter = _Converter(name, numbered)
@@ -64,7 +69,7 @@ def dump(values: Any) -> str:
 
 
 class _Converter:
-    """Walks the nodes itself: keys stay text (`07` is not 7), and aliases cannot blow up."""
+    """Convert YAML nodes directly, so that keys stay text (`07` is not 7) and alias expansion is bounded."""
 
     def __init__(self, name: str, numbered: bool) -> None:
         self.name, self.numbered = name, numbered
@@ -72,9 +77,11 @@ class _Converter:
         self.values_seen = 0
 
     def place(self, mark: Any) -> str:
+        """Return the file name and line of a YAML mark, for error messages."""
         return f"{self.name}:{mark.line + 1}" if self.numbered and mark else self.name
 
     def convert(self, node: Node, key: Key, depth: int = 0) -> Any:
+        """Return a node's plain value, and record its locations and scalar texts in `notes`."""
         self.values_seen += 1
         if depth > MAX_DEPTH or self.values_seen > MAX_VALUES:
             raise PacelineError(
@@ -85,14 +92,15 @@ class _Converter:
             raise PacelineError(f"{self.place(node.start_mark)}: YAML tags are not read. Remove {node.tag}.")
         if isinstance(node, ScalarNode):
             self.notes.spellings[key] = node.value
-            return _scalar(node)
+            return _convert_scalar(node)
         if isinstance(node, MappingNode):
-            return self._mapping(node, key, depth)
+            return self._convert_mapping(node, key, depth)
         return [self.convert(item, (*key, str(i)), depth + 1) for i, item in enumerate(node.value)]
 
-    def _mapping(self, node: MappingNode, key: Key, depth: int) -> Values:
+    def _convert_mapping(self, node: MappingNode, key: Key, depth: int) -> Values:
+        """Return a mapping node as a dict, applying `<<` merges and rejecting duplicate keys."""
         inherited: Values = {}
-        own: Values = {}
+        explicit: Values = {}
         for name_node, value_node in node.value:
             place = self.place(name_node.start_mark)
             if not isinstance(name_node, ScalarNode):
@@ -103,15 +111,15 @@ class _Converter:
                     if not isinstance(base, MappingNode):
                         raise PacelineError(f'{place}: "<<" takes a section. Point it at one.')
                     inherited = self.convert(base, key, depth + 1) | inherited
-            elif name in own:
+            elif name in explicit:
                 raise PacelineError(f'{place}: key "{dotted((*key, name))}" is given twice. Keep one.')
             else:
                 self.notes.places[(*key, name)] = place
-                own[name] = self.convert(value_node, (*key, name), depth + 1)
-        return inherited | own
+                explicit[name] = self.convert(value_node, (*key, name), depth + 1)
+        return inherited | explicit
 
 
-def _scalar(node: ScalarNode) -> Any:
+def _convert_scalar(node: ScalarNode) -> Any:
     kind, text = str(node.tag).rpartition(":")[2], node.value
     if kind == "null":
         return None
@@ -123,5 +131,5 @@ def _scalar(node: ScalarNode) -> Any:
         if kind == "float":
             return float(text)
     except ValueError:
-        pass  # such as .nan, which no setting accepts
+        pass  # A value such as .nan stays text, since no setting accepts it.
     return text

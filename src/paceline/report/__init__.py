@@ -1,1 +1,1 @@
-"""A run's report: one HTML page, made from the run's folder alone."""
+"""Build a run's report, which is one HTML page made from the run's folder alone."""

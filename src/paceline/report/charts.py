@@ -1,4 +1,4 @@
-"""The geometry of a plot, which the page draws as SVG. Importing a plotting library would take longer."""
+"""Compute the geometry of the plots that the page draws as SVG. A plotting library would load too slowly."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,8 @@ Range = tuple[float, float]
 class Series:
     points: Iterable[Sequence[Any]]
     mark: str = "line"
-    """`line`, `dots`, `bars`, or a `guide`, which the axes do not stretch to fit."""
+    """The mark is `line`, `dots`, `bars`, or `guide`: a reference line that the axes do not stretch to
+    fit."""
     name: str = ""
     colour: int = 0
 
@@ -31,30 +32,36 @@ class Chart:
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     paths: list[tuple[str, str]]
-    """Each one's classes and its SVG path."""
+    """Each entry holds the CSS classes and the data of one SVG path."""
     legend: list[tuple[str, str]] = field(default_factory=list)
     note: str = ""
 
 
 @dataclass(frozen=True)
 class _Axis:
+    """An axis maps values from `low` to `high` onto the pixels from `start` to `end`."""
+
     low: float
     high: float
     start: int
     end: int
 
-    def place(self, value: float) -> float:
-        share = min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
-        return round(self.start + share * (self.end - self.start), 1)
+    def to_pixel(self, value: float) -> float:
+        fraction = min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
+        return round(self.start + fraction * (self.end - self.start), 1)
 
-    def ticks(self, as_share: bool) -> list[tuple[float, str]]:
-        rough = (self.high - self.low) / 5.5
-        unit = 10.0 ** math.floor(math.log10(rough))
-        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+    def ticks(self, as_percent: bool) -> list[tuple[float, str]]:
+        """Return the pixel position and label of each tick, at round values."""
+        rough_step = (self.high - self.low) / 5.5
+        unit = 10.0 ** math.floor(math.log10(rough_step))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough_step)
         values = (
             n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1)
         )
-        return [(self.place(value), f"{100 * value:.6g}%" if as_share else _short(value)) for value in values]
+        return [
+            (self.to_pixel(value), f"{100 * value:.6g}%" if as_percent else _format_tick(value))
+            for value in values
+        ]
 
 
 def chart(
@@ -67,35 +74,45 @@ def chart(
     shares: str = "",
     note: str = "",
 ) -> Chart | None:
-    """None if no point is finite. `shares` names the axes that are percentages, such as "xy"."""
-    kept = [
+    """Lay out `series` as a chart, or return None if no point is finite.
+
+    `shares` names the axes that show percentages, such as "xy".
+    """
+    finite_series = [
         (s, points)
         for s in series
         if (points := [(x, y) for x, y in s.points if is_finite(x) and is_finite(y)])
     ]
-    data = [point for own, points in kept if own.mark != "guide" for point in points]
+    data = [point for one_series, points in finite_series if one_series.mark != "guide" for point in points]
     if not data:
         return None
     x = _Axis(*(x_range or span([p[0] for p in data], 0.02)), LEFT, RIGHT)
     y = _Axis(*(y_range or span([p[1] for p in data])), BOTTOM, TOP)
     paths, legend = [], []
-    for own, points in kept:
-        placed = [(x.place(a), y.place(b)) for a, b in (_thinned(points) if own.mark == "line" else points)]
-        paths += [(f"{mark} c{own.colour}", path) for mark, path in _paths(own.mark, placed)]
-        legend += [(f"{own.mark} c{own.colour}", own.name)] if own.name else []
+    for one_series, points in finite_series:
+        pixels = [
+            (x.to_pixel(a), y.to_pixel(b))
+            for a, b in (_downsample(points) if one_series.mark == "line" else points)
+        ]
+        paths += [
+            (f"{mark} c{one_series.colour}", path) for mark, path in _build_paths(one_series.mark, pixels)
+        ]
+        legend += [(f"{one_series.mark} c{one_series.colour}", one_series.name)] if one_series.name else []
     return Chart(title, x_title, x.ticks("x" in shares), y.ticks("y" in shares), paths, legend, note)
 
 
 def span(values: Iterable[Any], margin: float = 0.06) -> Range:
+    """Return an axis range that covers the finite values, padded by the fraction `margin`."""
     finite = [value for value in values if is_finite(value)] or [0.0]
     low, high = min(finite), max(finite)
     if high - low <= 1e-6 * max(abs(low), abs(high), 1e-100):
-        reach = abs(low) / 10 if abs(low) > 1e-100 else 1.0
-        return low - reach, high + reach
+        padding = abs(low) / 10 if abs(low) > 1e-100 else 1.0
+        return low - padding, high + padding
     return low - margin * (high - low), high + margin * (high - low)
 
 
-def _paths(mark: str, points: list[Point]) -> list[tuple[str, str]]:
+def _build_paths(mark: str, points: list[Point]) -> list[tuple[str, str]]:
+    """Return the CSS class and SVG path data of each element that draws the points as `mark`."""
     if mark == "bars":
         half = round(0.45 * (RIGHT - LEFT) / max(len(points) + 1, 10), 1)
         return [(mark, "".join(f"M{x - half:.1f},{BOTTOM}V{y}h{2 * half}V{BOTTOM}z" for x, y in points))]
@@ -106,14 +123,15 @@ def _paths(mark: str, points: list[Point]) -> list[tuple[str, str]]:
     return [*line, ("knots", dots)] if mark == "line" and len(points) <= 20 else line
 
 
-def _thinned(points: list[Point]) -> list[Point]:
-    """Means of neighbours, so that a long run makes no long page."""
+def _downsample(points: list[Point]) -> list[Point]:
+    """Average neighbouring points, so that a long run does not make a large page."""
     size = math.ceil(len(points) / MAX_LINE_POINTS)
     groups = (points[start : start + size] for start in range(0, len(points), size))
     return [(sum(x for x, _ in g) / len(g), sum(y for _, y in g) / len(g)) for g in groups]
 
 
-def _short(value: float) -> str:
+def _format_tick(value: float) -> str:
+    """Format a tick's value, with a suffix of k, M or G if it is large."""
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
         if size <= abs(value) < 1e12:
             return f"{value / (1e3 if suffix == 'k' else size):.6g}{suffix}"

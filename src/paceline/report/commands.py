@@ -1,4 +1,4 @@
-"""Commands that a user can paste, made from what a run was given."""
+"""Build commands that a user can paste into a shell, from a run's settings."""
 
 import os
 import re
@@ -17,11 +17,11 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\udc80-\udcff]")
 
 def command(*words: str) -> str:
     """Return a `paceline` command for a POSIX shell."""
-    return " ".join(map(_shell_word, ["paceline", *words]))
+    return " ".join(map(_quote_for_shell, ["paceline", *words]))
 
 
-def _shell_word(word: str) -> str:
-    """A control character is spelled as an escape, since neither a terminal nor a page would keep it."""
+def _quote_for_shell(word: str) -> str:
+    """Quote a word, escaping control characters because neither a terminal nor a page would keep them."""
     if not _CONTROL.search(word):
         return shlex.quote(word)
     escaped = word.replace("\\", "\\\\").replace("'", "\\'")
@@ -31,7 +31,7 @@ def _shell_word(word: str) -> str:
 
 
 def short_path(location: str) -> str:
-    """Return a path as briefly as it can be typed, yet not so that it reads as a flag, a home or a share."""
+    """Return the shortest form of a path that cannot be misread as a flag, a home folder or a fraction."""
     if location in (IN_MEMORY, "-"):
         return "FILE"
     path = location.removeprefix(os.getcwd() + os.sep)
@@ -44,30 +44,31 @@ def predict_command(run: str) -> str:
     return command("predict", short_path(run), "FILE")
 
 
-def train_command(record: RunRecord, out: str, changes: dict[Key, Any], *more: str) -> str:
-    """The run's own, with some settings changed. None leaves one out."""
+def train_command(record: RunRecord, out: str, changes: dict[Key, Any], *extra_arguments: str) -> str:
+    """Return the run's own train command with `changes` applied. A change to None drops that setting."""
     settings = record.settings
     values = {
         key: lookup(settings, key) for key in record.stated if key[:2] != ("data", "infer_inputs")
     } | changes
     values.pop(("data", "train"), None)
-    left_out = changes.get(("data", "exclude")) or []
+    excluded = changes.get(("data", "exclude")) or []
     values = {
         key: value
         for key, value in values.items()
-        if key[0] != "inputs" or key[1:2] not in [(n,) for n in left_out]
+        if key[0] != "inputs" or key[1:2] not in [(n,) for n in excluded]
     }
-    named = {key[1] for key in values if key[0] == "inputs" and len(key) > 1}
-    lists_inputs = named and named >= set(settings["inputs"]) - set(left_out)
+    named_inputs = {key[1] for key in values if key[0] == "inputs" and len(key) > 1}
+    lists_inputs = named_inputs and named_inputs >= set(settings["inputs"]) - set(excluded)
     words = ["train", short_path(settings["data"]["train"])]
     words += [word for name in settings.get("heads") or () for word in ("--target", name)]
-    words += [word for name in sorted(named) if lists_inputs for word in ("--input", name)]
+    words += [word for name in sorted(named_inputs) if lists_inputs for word in ("--input", name)]
     words += ["--language"] if settings.get("language") else []
-    words += [word for key, value in values.items() for word in _words(key, value)]
-    return command(*words, *more, "--out", out)
+    words += [word for key, value in values.items() for word in _format_setting(key, value)]
+    return command(*words, *extra_arguments, "--out", out)
 
 
-def _words(key: Key, value: Any) -> Iterator[str]:
+def _format_setting(key: Key, value: Any) -> Iterator[str]:
+    """Yield the command-line words for a setting: its flag if it has one, and otherwise `key=value`."""
     if value is None or isinstance(value, dict):
         return
     value = short_path(value) if is_path_key(key) and isinstance(value, str) else value
@@ -76,5 +77,5 @@ def _words(key: Key, value: Any) -> Iterator[str]:
     elif isinstance(value, bool):
         yield from [f"--{_FLAGS[key]}"] * value
     else:
-        for own in value if isinstance(value, list) else [value]:
-            yield from (f"--{_FLAGS[key]}", str(own))
+        for item in value if isinstance(value, list) else [value]:
+            yield from (f"--{_FLAGS[key]}", str(item))

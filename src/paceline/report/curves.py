@@ -1,4 +1,4 @@
-"""Learning curves, from the run's log."""
+"""Plot learning curves from the run's log."""
 
 from collections import defaultdict
 
@@ -8,48 +8,54 @@ from paceline.report.figures import SHARES, is_finite, title
 
 MAX_CHARTS = 12
 _SPLITS = {"train": "training", "valid": "validation", "train_sample": "training sample"}
-_LEADING = ("accuracy", "micro_f1", "rmse", "rouge_1", "perplexity")
+_MAIN_METRICS = ("accuracy", "micro_f1", "rmse", "rouge_1", "perplexity")
 _BOOKKEEPING = {"last_loss", "smoothed_loss", "lr", "epoch", "skipped_steps"}
 
 Lines = dict[str, dict[str, list[tuple[int, float]]]]
-"""Steps and values, by metric and split."""
+"""This maps a metric and then a split to its pairs of step and value."""
 
 
-def learning_curves(log: list[Record], best_step: int | None, own_task: bool) -> list[Chart]:
-    """The loss, each head's leading score or all that a user's own task names, and the learning rate."""
+def learning_curves(log: list[Record], best_step: int | None, is_custom_task: bool) -> list[Chart]:
+    """Plot the loss, each head's main metric (or every metric of a custom task), and the learning rate."""
     lines: Lines = defaultdict(lambda: defaultdict(list))
     for entry in log:
         for name, value in entry["metrics"].items() if entry["split"] in _SPLITS else ():
             if is_finite(value):
                 lines[name][entry["split"]].append((entry["step"], value))
-    shown = [
+    plotted = [
         name
         for name in lines
         if name != "loss"
-        and _has_trend(lines[name])
-        and (name not in _BOOKKEEPING if own_task else name.rpartition("/")[2] in _LEADING)
+        and _has_several_points(lines[name])
+        and (name not in _BOOKKEEPING if is_custom_task else name.rpartition("/")[2] in _MAIN_METRICS)
     ]
     steps = (0, max([1, *(entry["step"] for entry in log)]) * 1.02)
-    charts = [_curve(name, lines[name], steps, best_step) for name in ["loss", *shown][: MAX_CHARTS - 1]]
+    charts = [
+        _plot_metric(name, lines[name], steps, best_step) for name in ["loss", *plotted][: MAX_CHARTS - 1]
+    ]
     rates = [Series(lines["lr"]["train"])]
     return [c for c in (*charts, chart("Learning rate", "step", rates, x_range=steps)) if c]
 
 
-def _has_trend(splits: dict[str, list[tuple[int, float]]]) -> bool:
+def _has_several_points(splits: dict[str, list[tuple[int, float]]]) -> bool:
     return sum(map(len, splits.values())) > 1
 
 
-def _curve(
-    name: str, splits: dict[str, list[tuple[int, float]]], steps: tuple[float, float], best_step: int | None
+def _plot_metric(
+    name: str,
+    splits: dict[str, list[tuple[int, float]]],
+    step_range: tuple[float, float],
+    best_step: int | None,
 ) -> Chart | None:
+    """Plot one metric for each split, and mark the step of the best checkpoint."""
     head, _, metric = name.rpartition("/")
     series = [Series(splits.get(s, []), "line", label, i) for i, (s, label) in enumerate(_SPLITS.items())]
     values = [value for points in splits.values() for _, value in points]
     low, high = span(values)
-    is_share = metric in SHARES and all(0 <= value <= 1 for value in values)
-    if is_share:
+    is_fraction = metric in SHARES and all(0 <= value <= 1 for value in values)
+    if is_fraction:
         low, high = max(low, 0), min(high, 1)
     if best_step is not None and "valid" in splits:
         series.append(Series([(best_step, low), (best_step, high)], "guide", "kept"))
     heading = f"{title(metric)}: {head}" if head else title(metric)
-    return chart(heading, "step", series, x_range=steps, y_range=(low, high), shares="y" * is_share)
+    return chart(heading, "step", series, x_range=step_range, y_range=(low, high), shares="y" * is_fraction)

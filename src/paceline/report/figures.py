@@ -1,4 +1,4 @@
-"""Numbers as a reader wants them."""
+"""Format numbers and metric names for people to read."""
 
 import math
 from typing import Any, TypeGuard
@@ -18,6 +18,7 @@ SHARES = {
     "recall",
     "f1",
 }
+"""These metrics are fractions, and are shown as percentages."""
 _TITLES = {
     "all_right": "All heads right",
     "macro_f1": "Macro F1",
@@ -31,7 +32,7 @@ _TITLES = {
     "rouge_l": "ROUGE-L",
     "unseen": "Rows with an unseen label",
 }
-_HIGHER = {
+_HIGHER_IS_BETTER = {
     "accuracy": "The share of rows that it gets right.",
     "all_right": "The share of rows in which every prediction is right.",
     "macro_f1": "Precision and recall in one, with each class counting the same.",
@@ -46,7 +47,7 @@ _HIGHER = {
     "rouge_l": "The overlap of its words with the true text's, in order.",
     "exact_match": "The share of rows that it matches exactly.",
 }
-_LOWER = {
+_LOWER_IS_BETTER = {
     "loss": "The error that training reduces.",
     "rmse": "Its typical error in the column's units, with large ones counting more.",
     "mae": "Its mean error in the column's units.",
@@ -58,10 +59,10 @@ _LOWER = {
 
 
 def meaning(metric: str) -> str:
-    """Empty for a count, and for a score of the user's own."""
-    if metric in _HIGHER:
-        return f"{_HIGHER[metric]} Higher is better."
-    return f"{_LOWER[metric]} Lower is better." if metric in _LOWER else ""
+    """Return a plain explanation of a metric, or "" for a count or a custom metric."""
+    if metric in _HIGHER_IS_BETTER:
+        return f"{_HIGHER_IS_BETTER[metric]} Higher is better."
+    return f"{_LOWER_IS_BETTER[metric]} Lower is better." if metric in _LOWER_IS_BETTER else ""
 
 
 def is_finite(value: Any) -> TypeGuard[float]:
@@ -70,6 +71,7 @@ def is_finite(value: Any) -> TypeGuard[float]:
 
 
 def number(value: Any) -> str:
+    """Format a number with a precision that suits its size, or as a dash if it is not finite."""
     if not is_finite(value):
         return ABSENT
     if isinstance(value, int) or 1000 <= abs(value) < 1e12:
@@ -82,43 +84,47 @@ def percent(value: Any) -> str:
 
 
 def score(metric: str, value: Any) -> str:
+    """Format a metric's value, as a percentage if the metric is a fraction."""
     return percent(value) if metric in SHARES else number(value)
 
 
-def supported(value: Any, reach: float | None, as_percent: bool = False) -> str:
-    """With the digits that an interval of that reach supports. Without one, three."""
+def supported(value: Any, margin: float | None, as_percent: bool = False) -> str:
+    """Format a value with the digits that its margin of error justifies, or with three if it has none."""
     if not is_finite(value):
         return ABSENT
     scale = 100 if as_percent else 1
-    if reach and is_finite(reach):
+    if margin and is_finite(margin):
         decimals = min(
-            -math.floor(math.log10(scale * reach / 3)), _three_digits(scale * max(abs(value), reach)) + 2
+            -math.floor(math.log10(scale * margin / 3)), _count_decimals(scale * max(abs(value), margin)) + 2
         )
     else:
-        decimals = _three_digits(scale * value)
+        decimals = _count_decimals(scale * value)
     if not -12 < decimals < 7:
         return f"{value:.3g}"
     return f"{round(scale * value, decimals) + 0.0:,.{max(0, decimals)}f}" + "%" * as_percent
 
 
-def separating_reach(value: float, other: float | None, reach: float | None) -> float | None:
-    """Return a reach for `supported` with which two different figures do not look the same."""
-    if other is None or value == other or supported(value, reach) != supported(other, reach):
-        return reach
+def separating_reach(value: float, other: float | None, margin: float | None) -> float | None:
+    """Return a margin of error with which `supported` formats two different values differently."""
+    if other is None or value == other or supported(value, margin) != supported(other, margin):
+        return margin
     return 3 * abs(value - other)
 
 
-def _three_digits(value: float) -> int:
+def _count_decimals(value: float) -> int:
+    """Return the number of decimal places that gives three significant digits."""
     return 2 - math.floor(math.log10(abs(value) or 1))
 
 
-def effect_level(effect: Effect, level: float) -> str:
+def effect_level(effect: Effect, prediction: float) -> str:
+    """Format one prediction of a partial dependence plot, as a percentage if it is a probability."""
     if effect["chance_of"] is not None:
-        return percent(level)
-    return supported(level, (max(effect["predictions"]) - min(effect["predictions"])) / 10)
+        return percent(prediction)
+    return supported(prediction, (max(effect["predictions"]) - min(effect["predictions"])) / 10)
 
 
 def title(metric: str) -> str:
+    """Return a metric's display name."""
     return _TITLES.get(metric) or metric.replace("_", " ").capitalize()
 
 
@@ -127,4 +133,5 @@ def duration(seconds: Any) -> str:
 
 
 def exp(value: Any) -> float:
+    """Return e to the power of `value`, or NaN if the value is missing or would overflow."""
     return math.exp(value) if is_finite(value) and value < 700 else math.nan

@@ -1,4 +1,4 @@
-"""The columns' importance and effects, as bars."""
+"""Show permutation importance and partial dependence as bar charts."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from paceline.run.record import Effect, Importance
 SHOWN_COLUMNS = 16
 
 Bars = list[tuple[str, float, str]]
-"""A label, the share of the width to fill, and a figure."""
+"""Each bar has a label, the fraction of the width to fill, and its formatted value."""
 
 
 @dataclass(frozen=True)
@@ -19,28 +19,37 @@ class ImportanceView:
     effects: list[tuple[str, str, Bars]]
 
 
-def importance_view(head: str, own: Importance) -> ImportanceView:
-    rises, largest = own["importance"], max(*own["importance"].values(), 1e-30)
-    reaches = {name: 2 * error for name, error in own["standard_errors"].items()}
+def importance_view(head: str, importance: Importance) -> ImportanceView:
+    """Build the bars of a target's permutation importance (± 2 standard errors) and partial dependence."""
+    loss_increases, largest = importance["importance"], max(*importance["importance"].values(), 1e-30)
+    margins = {name: 2 * error for name, error in importance["standard_errors"].items()}
     columns = [
         (
             name,
-            max(0, rise / largest),
-            f"{supported(rise, reaches[name])} ± {supported(reaches[name], reaches[name])}",
+            max(0, increase / largest),
+            f"{supported(increase, margins[name])} ± {supported(margins[name], margins[name])}",
         )
-        for name, rise in list(rises.items())[:SHOWN_COLUMNS]
+        for name, increase in list(loss_increases.items())[:SHOWN_COLUMNS]
     ]
-    some = f"; {len(columns)} of {len(rises):,} columns" * (len(rises) > len(columns))
-    note = f"the rise in loss when a column is shuffled, on {counted(own['rows'], 'held-out row')}{some}"
-    return ImportanceView(note, columns, [_effect(head, *named) for named in own["effects"].items()])
+    truncation_note = f"; {len(columns)} of {len(loss_increases):,} columns" * (
+        len(loss_increases) > len(columns)
+    )
+    note = (
+        "the rise in loss when a column is shuffled, on "
+        f"{counted(importance['rows'], 'held-out row')}{truncation_note}"
+    )
+    return ImportanceView(
+        note, columns, [_build_partial_dependence(head, *item) for item in importance["effects"].items()]
+    )
 
 
-def _effect(head: str, column: str, effect: Effect) -> tuple[str, str, Bars]:
-    levels, label = effect["predictions"], effect["chance_of"]
-    low, high = min(0.0, *levels), max(0.0, *levels)
+def _build_partial_dependence(head: str, column: str, effect: Effect) -> tuple[str, str, Bars]:
+    """Return the title, note and bars that show the mean prediction at each value of a column."""
+    predictions, label = effect["predictions"], effect["chance_of"]
+    low, high = min(0.0, *predictions), max(0.0, *predictions)
     bars = [
-        (value or "(empty)", (level - low) / (high - low or 1), effect_level(effect, level))
-        for value, level in zip(effect["values"], levels, strict=True)
+        (value or "(empty)", (prediction - low) / (high - low or 1), effect_level(effect, prediction))
+        for value, prediction in zip(effect["values"], predictions, strict=True)
     ]
     subject = head if label is None else f'chance of "{label}"'
     return column, f"mean {subject} if every row had this value", bars

@@ -1,4 +1,4 @@
-"""Filling in the page."""
+"""Render the report from its Jinja templates."""
 
 import functools
 
@@ -23,14 +23,14 @@ _ACTIVITIES = {
 
 
 @functools.cache
-def _templates() -> jinja2.Environment:
+def _load_templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("paceline.report", "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
-        optimized=False,  # the page is rendered once, so only compiling takes time
+        optimized=False,  # The page is rendered once, so only compiling takes time.
     )
     environment.filters |= {
         "number": figures.number,
@@ -43,37 +43,38 @@ def _templates() -> jinja2.Environment:
 
 
 def render(record: RunRecord) -> str:
-    return _filled("page.html", record)
+    """Return a run's report as an HTML page."""
+    return _render_template("page.html", record)
 
 
 def for_notebook(record: RunRecord) -> str:
-    """The scores and the curves, with styles that reach nothing else in the notebook."""
-    return _filled("notebook.html", record)
+    """Return the scores and learning curves as HTML whose styles affect nothing else in a notebook."""
+    return _render_template("notebook.html", record)
 
 
-def _filled(template: str, record: RunRecord) -> str:
+def _render_template(template: str, record: RunRecord) -> str:
     analysis, settings, log = record.analysis, record.settings, record.log()
     by_split = scores.results(analysis, log)
     split = "test" if "test" in by_split else "valid"
-    flat = by_split.get(split, {})
+    metrics = by_split.get(split, {})
     is_split_by_time = bool(settings.get("data", {}).get("time"))
     return (
-        _templates()
+        _load_templates()
         .get_template(template)
         .render(
             folder=short_path(storage.redact(record.location)),
             name=storage.name_of(storage.redact(record.location)),
             task=task_of(settings),
             finished=bool(analysis),
-            facts=_facts(analysis, log, settings),
+            facts=_summarize_run(analysis, log, settings),
             split=scores.SPLITS[split],
-            scored=_scored(flat),
-            rows=flat.get("rows"),
-            headlines=scores.headlines(flat, analysis),
+            scored=_format_sample_size(metrics),
+            rows=metrics.get("rows"),
+            headlines=scores.headlines(metrics, analysis),
             splits=[scores.SPLITS[name] for name in by_split],
             scores=scores.score_table(by_split),
             members=scores.member_table(analysis.get("run", {})),
-            curves=learning_curves(log, analysis.get("best_step"), own_task="data" not in settings),
+            curves=learning_curves(log, analysis.get("best_step"), is_custom_task="data" not in settings),
             heads=[heads.head_view(name, analysis, is_split_by_time) for name in analysis.get("heads", {})],
             weakest=heads.WEAKEST_CLASSES,
             samples=analysis.get("samples")
@@ -82,7 +83,7 @@ def _filled(template: str, record: RunRecord) -> str:
             surprise_split=scores.SPLITS.get(analysis.get("split", "")),
             documents=[texts.attention(document) for document in analysis.get("attention", [])],
             warnings=analysis.get("warnings"),
-            times=_times(analysis),
+            times=_build_time_bars(analysis),
             versions=analysis.get("versions", {}) | analysis.get("machine", {}),
             advice=advice_for(record, storage.redact(record.location)),
             config=record.config_text(),
@@ -92,6 +93,7 @@ def _filled(template: str, record: RunRecord) -> str:
 
 
 def task_of(settings: Values) -> str:
+    """Return a sentence that describes what the model does."""
     if language := settings.get("language"):
         if name := language["model"].get("name"):
             return f"A language model, tuned from {name}."
@@ -100,20 +102,25 @@ def task_of(settings: Values) -> str:
         return f"A language model: {kind} on {language['tokenizer']} tokens{mixed}."
     if not settings.get("heads"):
         return "A model of your own."
-    return f"Predicts {_listed(list(settings['heads']))} from {_listed(list(settings['inputs']))}."
+    return f"Predicts {_join_names(list(settings['heads']))} from {_join_names(list(settings['inputs']))}."
 
 
-def _listed(names: list[str]) -> str:
+def _join_names(names: list[str]) -> str:
+    """Join column names as "a, b and c", abbreviating a list of more than six."""
     *first, last = names if len(names) <= 6 else [*names[:5], f"{len(names) - 5:,} more columns"]
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def _scored(flat: Metrics) -> str:
-    return next((f"{figures.number(flat[unit])} {unit}" for unit in ("rows", "tokens") if unit in flat), "")
+def _format_sample_size(metrics: Metrics) -> str:
+    """Return the number of rows or tokens that were scored, such as "1,000 rows"."""
+    return next(
+        (f"{figures.number(metrics[unit])} {unit}" for unit in ("rows", "tokens") if unit in metrics), ""
+    )
 
 
-def _facts(analysis: Analysis, log: list[Record], settings: Values) -> dict[str, str]:
-    rate = (
+def _summarize_run(analysis: Analysis, log: list[Record], settings: Values) -> dict[str, str]:
+    """Return the header's figures, such as steps and throughput. An unfinished run's come from its log."""
+    rate_label = (
         f"{'Tokens' if settings.get('language') else 'Rows' if settings.get('heads') else 'Items'} a second"
     )
     if run := analysis.get("run"):
@@ -121,7 +128,7 @@ def _facts(analysis: Analysis, log: list[Record], settings: Values) -> dict[str,
             "Time": figures.duration(run["seconds"]),
             "Steps": figures.number(run["steps"]),
             "Parameters": figures.number(run["parameters"]),
-            rate: figures.number(run["items_per_second"]),
+            rate_label: figures.number(run["items_per_second"]),
         }
     last = next((entry for entry in reversed(log) if entry["split"] == "train"), None)
     if last is None:
@@ -129,16 +136,17 @@ def _facts(analysis: Analysis, log: list[Record], settings: Values) -> dict[str,
     return {
         "Steps so far": figures.number(last["step"]),
         "Epochs": figures.number(last["metrics"].get("epoch")),
-        rate: figures.number(last.get("timing", {}).get("items_per_second")),
+        rate_label: figures.number(last.get("timing", {}).get("items_per_second")),
     }
 
 
-def _times(analysis: Analysis) -> list[tuple[str, float, str]]:
+def _build_time_bars(analysis: Analysis) -> list[tuple[str, float, str]]:
+    """Return each activity's name, its fraction of the run's time, and its formatted duration."""
     if not analysis:
         return []
     spent = {
         _ACTIVITIES.get(n, n.capitalize()): s for n, s in analysis["seconds"].items() if figures.is_finite(s)
     }
-    if figures.is_finite(whole := analysis["run"]["seconds"]) and whole > sum(spent.values()):
-        spent["Final scoring, and the rest"] = whole - sum(spent.values())
+    if figures.is_finite(total := analysis["run"]["seconds"]) and total > sum(spent.values()):
+        spent["Final scoring, and the rest"] = total - sum(spent.values())
     return [(name, s / (sum(spent.values()) or 1), figures.duration(s)) for name, s in spent.items()]

@@ -1,4 +1,4 @@
-"""The headline scores, each with its interval and the trivial baseline, and the table of all scores."""
+"""Build the headline metrics, with their confidence intervals and baselines, and the table of all metrics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ from paceline.report.figures import (
 from paceline.run.record import Analysis, by_head, flat_scores, leading_metric
 
 SPLITS = {"valid": "validation", "test": "test", "train": "training", "untuned": "validation, untuned"}
-_OF_POSITIVE = ("average_precision", "precision", "recall", "f1")
-_HEADLINES = (
+_POSITIVE_CLASS_METRICS = ("average_precision", "precision", "recall", "f1")
+_HEADLINE_METRICS = (
     "accuracy",
     "micro_f1",
     "macro_f1",
     "roc_auc",
-    *_OF_POSITIVE,
+    *_POSITIVE_CLASS_METRICS,
     "rmse",
     "mae",
     "r2",
@@ -38,94 +38,106 @@ _HEADLINES = (
     "rouge_l",
 )
 _NOT_SCORES = ("rows", "unseen", "seen_rows", "related_rows", "threshold")
-_BOUNDED = {*SHARES, "roc_auc", "average_precision", "rouge_1", "rouge_l"}
+_UNIT_INTERVAL_METRICS = {*SHARES, "roc_auc", "average_precision", "rouge_1", "rouge_l"}
 
 
 @dataclass(frozen=True)
 class Headline:
+    """A headline is one metric of one target, with its confidence interval and a naive baseline's score."""
+
     head: str
     metric: str
     value: float
     interval: tuple[float, float] | None = None
     baseline: float | None = None
     trivial: str = ""
-    """What the baseline does."""
+    """This describes what the baseline predicts."""
 
     @property
     def reach(self) -> float | None:
+        """Return the margin of error, which is half the width of the confidence interval."""
         return (self.interval[1] - self.interval[0]) / 2 if self.interval else None
 
     def beats_baseline(self, value: float) -> bool:
         if self.baseline is None:
             return True
-        return value > self.baseline if self.metric in (*_BOUNDED, "r2") else value < self.baseline
+        return (
+            value > self.baseline if self.metric in (*_UNIT_INTERVAL_METRICS, "r2") else value < self.baseline
+        )
 
     def shown(self, value: float) -> str:
+        """Format a value of this metric, with enough digits to tell the score from the baseline."""
         return supported(
             value, separating_reach(self.value, self.baseline, self.reach), self.metric in SHARES
         )
 
 
 def results(analysis: Analysis, log: list[Record]) -> dict[str, Logged]:
-    """Flat scores by split. For a run that has not finished, those of its last validation."""
+    """Return each split's flattened metrics. For an unfinished run, return those of its last validation."""
     if not analysis:
         return {entry["split"]: entry["metrics"] for entry in log if entry["split"] == "valid"}
     splits = ("untuned", "valid", "test")
-    return {split: flat_scores(own) for split in splits if (own := analysis["run"].get(split))}
+    return {split: flat_scores(evaluation) for split in splits if (evaluation := analysis["run"].get(split))}
 
 
 def score_table(by_split: dict[str, Logged]) -> list[list[str]]:
-    """The head, the metric, a value for each split, and what it means."""
+    """Return a row for each metric: the head, the metric's name, its value in each split, and its meaning."""
     rows = []
-    for key in dict.fromkeys(key for flat in by_split.values() for key in flat):
+    for key in dict.fromkeys(key for metrics in by_split.values() for key in metrics):
         head, _, metric = key.rpartition("/")
-        values = [flat.get(key) for flat in by_split.values()]
-        repeats = head and metric == "rows" and values == [flat.get("rows") for flat in by_split.values()]
-        if any(map(is_finite, values)) and not repeats and (metric != "unseen" or any(values)):
+        values = [metrics.get(key) for metrics in by_split.values()]
+        is_redundant = (
+            head and metric == "rows" and values == [metrics.get("rows") for metrics in by_split.values()]
+        )
+        if any(map(is_finite, values)) and not is_redundant and (metric != "unseen" or any(values)):
             rows.append([head, title(metric), *(score(metric, value) for value in values), meaning(metric)])
     return rows
 
 
 def member_table(run: Values) -> list[list[str]]:
+    """Return a row for each target and ensemble model, with its weight, its own scores and its time."""
     rows = []
-    for head, name, weight, own in by_head(run.get("members") or {}):
-        scores = own["valid"]["heads"][head]
+    for head, name, weight, member in by_head(run.get("members") or {}):
+        scores = member["valid"]["heads"][head]
         metric = leading_metric(scores)
-        shown = [title(metric), score(metric, scores[metric]), score("loss", scores["loss"])]
-        rows.append([head, name, f"{weight:.0%}", *shown, duration(own["seconds"])])
+        cells = [title(metric), score(metric, scores[metric]), score("loss", scores["loss"])]
+        rows.append([head, name, f"{weight:.0%}", *cells, duration(member["seconds"])])
     return rows
 
 
-def headlines(flat: Logged, analysis: Analysis) -> list[Headline]:
-    if "tokens" in flat and "perplexity" in flat:
-        return _of_language(flat, analysis)
+def headlines(metrics: Logged, analysis: Analysis) -> list[Headline]:
+    """Return the metrics to feature. If no standard metric is present, return up to six of the others."""
+    if "tokens" in metrics and "perplexity" in metrics:
+        return _build_language_headlines(metrics, analysis)
     found = []
-    for key, value in flat.items():
+    for key, value in metrics.items():
         head, _, metric = key.rpartition("/")
-        if head and metric in _HEADLINES and is_finite(value):
+        if head and metric in _HEADLINE_METRICS and is_finite(value):
             details = analysis.get("heads", {}).get(head, {})
-            reach, baseline = (
+            margins, baseline = (
                 details.get("intervals", {}).get(metric),
                 details.get("baseline", {}).get(metric),
             )
-            trivial = (
+            baseline_name = (
                 f'always "{details.get("positive")}"'
-                if metric in _OF_POSITIVE
+                if metric in _POSITIVE_CLASS_METRICS
                 else details.get("trivial", "")
             )
-            found.append(_headline(head, metric, value, reach, baseline, trivial))
-    if is_finite(share := flat.get("all_right")):
-        found.append(_headline("", "all_right", share, analysis.get("intervals", {}).get("all_right")))
-    plain = [
+            found.append(_build_headline(head, metric, value, margins, baseline, baseline_name))
+    if is_finite(exact_match := metrics.get("all_right")):
+        found.append(
+            _build_headline("", "all_right", exact_match, analysis.get("intervals", {}).get("all_right"))
+        )
+    fallback = [
         (key, value)
-        for key, value in flat.items()
+        for key, value in metrics.items()
         if is_finite(value) and key.rpartition("/")[2] not in _NOT_SCORES
     ]
-    return found or [_headline("", key, value) for key, value in plain[:6]]
+    return found or [_build_headline("", key, value) for key, value in fallback[:6]]
 
 
 def headline_records(by_split: Mapping[str, Evaluation | None], analysis: Analysis) -> list[Values]:
-    """Return the headlines of each scored split as JSON. `analysis` is that of the last."""
+    """Return the headlines of each scored split as JSON. `analysis` belongs to the last of those splits."""
     scored = {split: scores for split, scores in by_split.items() if scores}
     return [
         {"split": split, "head": line.head or None, "metric": line.metric, "value": line.value}
@@ -138,41 +150,56 @@ def headline_records(by_split: Mapping[str, Evaluation | None], analysis: Analys
     ]
 
 
-def leading(flat: Logged, analysis: Analysis) -> list[Headline]:
-    """For each head, the one that says the most about it."""
+def leading(metrics: Logged, analysis: Analysis) -> list[Headline]:
+    """Return the most informative headline of each target."""
     by_head: dict[str, dict[str, Headline]] = {}
-    for line in headlines(flat, analysis):
+    for line in headlines(metrics, analysis):
         by_head.setdefault(line.head, {})[line.metric] = line
-    return [own.get(leading_metric(own)) or next(iter(own.values())) for own in by_head.values()]
+    return [
+        by_metric.get(leading_metric(by_metric)) or next(iter(by_metric.values()))
+        for by_metric in by_head.values()
+    ]
 
 
-def _of_language(flat: Logged, analysis: Analysis) -> list[Headline]:
-    blocks, loss = analysis.get("block_losses") or [], flat["loss"]
+def _build_language_headlines(metrics: Logged, analysis: Analysis) -> list[Headline]:
+    """Return a language model's perplexity, loss and bits per byte, each with a unigram baseline."""
+    block_losses, loss = analysis.get("block_losses") or [], metrics["loss"]
     if not is_finite(loss):
         return []
-    is_measured = len(blocks) > 1 and all(map(is_finite, blocks))
-    reach = Sampling().interval(of_mean(np.array(blocks)))[0] if is_measured else np.nan
-    unigrams, trivial = analysis.get("unigram_loss"), "each token by its frequency"
-    reaches = [exp(loss) - exp(loss - reach), exp(loss + reach) - exp(loss)]
+    is_measured = len(block_losses) > 1 and all(map(is_finite, block_losses))
+    margin = Sampling().interval(of_mean(np.array(block_losses)))[0] if is_measured else np.nan
+    unigram_loss, baseline_name = analysis.get("unigram_loss"), "each token by its frequency"
+    perplexity_margins = [exp(loss) - exp(loss - margin), exp(loss + margin) - exp(loss)]
     found = [
-        _headline("", "perplexity", exp(loss), reaches, exp(unigrams), trivial),
-        _headline("", "loss", loss, [reach, reach], unigrams, trivial),
+        _build_headline("", "perplexity", exp(loss), perplexity_margins, exp(unigram_loss), baseline_name),
+        _build_headline("", "loss", loss, [margin, margin], unigram_loss, baseline_name),
     ]
-    if is_finite(bits := flat.get("bits_per_byte")) and loss:
+    if is_finite(bits := metrics.get("bits_per_byte")) and loss:
         scale = bits / loss
         found.append(
-            _headline("", "bits_per_byte", bits, [reach * scale] * 2, unigrams and unigrams * scale, trivial)
+            _build_headline(
+                "",
+                "bits_per_byte",
+                bits,
+                [margin * scale] * 2,
+                unigram_loss and unigram_loss * scale,
+                baseline_name,
+            )
         )
     return found
 
 
-def _headline(
-    head: str, metric: str, value: float, reach: Any = None, baseline: Any = None, trivial: str = ""
+def _build_headline(
+    head: str, metric: str, value: float, margins: Any = None, baseline: Any = None, baseline_name: str = ""
 ) -> Headline:
+    """Build a headline whose interval spans `margins` below and above `value`, within the metric's range."""
     interval = None
-    if reach and all(map(is_finite, reach)):
-        low = value - reach[0] if metric == "r2" else max(0.0, value - reach[0])
-        interval = low, min(1.0, value + reach[1]) if metric in (*_BOUNDED, "r2") else value + reach[1]
+    if margins and all(map(is_finite, margins)):
+        low = value - margins[0] if metric == "r2" else max(0.0, value - margins[0])
+        interval = (
+            low,
+            min(1.0, value + margins[1]) if metric in (*_UNIT_INTERVAL_METRICS, "r2") else value + margins[1],
+        )
     return Headline(
-        head, metric, value, interval, *((baseline, trivial) if is_finite(baseline) else (None, ""))
+        head, metric, value, interval, *((baseline, baseline_name) if is_finite(baseline) else (None, ""))
     )

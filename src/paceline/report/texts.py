@@ -1,4 +1,4 @@
-"""Words with a shade each: a language model's surprise, and a document encoder's attention."""
+"""Shade words by a language model's surprisal, or by a document encoder's attention."""
 
 from typing import Any
 
@@ -9,38 +9,51 @@ SHADES = 6
 SENTENCES = 30
 
 Shaded = tuple[str, str, int, str]
-"""The space before a text, the text, its shade from 0, and the figure that the shade stands for."""
+"""A shaded word is its leading space, its text, its shade from 0, and the value that the shade shows."""
 
 
 def surprise(tokens: list[list[Any]]) -> list[Shaded]:
-    """Two nats to a shade, so that reports can be compared."""
+    """Shade each token by its surprisal. A shade is always two nats, so that reports can be compared."""
     return [
-        (*_set_off(text), _shade(nats, 2 * SHADES), f"chance {exp(-nats):.2g}" if is_finite(nats) else "")
+        (
+            *_split_leading_space(text),
+            _to_shade(nats, 2 * SHADES),
+            f"chance {exp(-nats):.2g}" if is_finite(nats) else "",
+        )
         for text, nats in tokens
     ]
 
 
 def attention(document: Attended) -> dict[str, Any]:
-    """A word's weight is its own times its sentence's, as in `predict --explain`."""
+    """Shade each word by its attention weight times its sentence's, as `predict --explain` does."""
     sentences = [
-        (share, [(word, share * weight) for word, weight in words])
-        for share, words in document["sentences"][:SENTENCES]
+        (sentence_weight, [(word, sentence_weight * weight) for word, weight in words])
+        for sentence_weight, words in document["sentences"][:SENTENCES]
     ]
-    top = max((weight for _, words in sentences for _, weight in words if is_finite(weight)), default=0)
+    max_weight = max(
+        (weight for _, words in sentences for _, weight in words if is_finite(weight)), default=0
+    )
     return {
         "place": document["place"],
         "omitted": len(document["sentences"]) - len(sentences),
         "sentences": [
-            (share, [(" ", word, _shade(weight**0.5, top**0.5), "") for word, weight in words])
-            for share, words in sentences
+            (
+                sentence_weight,
+                [(" ", word, _to_shade(weight**0.5, max_weight**0.5), "") for word, weight in words],
+            )
+            for sentence_weight, words in sentences
         ],
     }
 
 
-def _set_off(token: str) -> tuple[str, str]:
-    """A word's space is left unshaded, so that words stand apart. A lone space is a token, and is shaded."""
+def _split_leading_space(token: str) -> tuple[str, str]:
+    """Split off a token's leading space, which is left unshaded so that words stand apart.
+
+    A lone space is a token in its own right, and is shaded.
+    """
     return (" ", token[1:]) if token[:1] == " " and token[1:] else ("", token)
 
 
-def _shade(value: Any, top: float) -> int:
-    return max(0, min(SHADES - 1, int(SHADES * value / top))) if is_finite(value) and top else 0
+def _to_shade(value: Any, maximum: float) -> int:
+    """Map a value between 0 and `maximum` to the index of a shade."""
+    return max(0, min(SHADES - 1, int(SHADES * value / maximum))) if is_finite(value) and maximum else 0

@@ -1,4 +1,4 @@
-"""What the page says of a model: what it predicts, and how well."""
+"""Describe a model for the demo page: what it predicts, and how well."""
 
 import contextlib
 import json
@@ -12,33 +12,35 @@ from paceline.run.saved import SCORES, SavedModel
 from paceline.serving.service import Json
 
 
-def about(saved: SavedModel, order: list[str]) -> Json:
-    """`order` is that of the inputs on the page."""
+def about(saved: SavedModel, input_order: list[str]) -> Json:
+    """Return the model's task and headline metrics. `input_order` lists the inputs as the page shows them."""
     results = json.loads(saved.files.get(SCORES, b"{}"))
-    analysis = _analysis_beside(saved)
+    analysis = _load_run_analysis(saved)
     results = results or {
-        split: own for split in ("valid", "test") if (own := analysis.get("run", {}).get(split))
+        split: evaluation for split in ("valid", "test") if (evaluation := analysis.get("run", {}).get(split))
     }
     split = "test" if "test" in results else "valid"
-    flat = flat_scores(results.get(split, {}))
-    lines = scores.headlines(flat, analysis) if flat else []
-    # A person understands an accuracy or a mean error sooner than the score that says the most.
-    plain = {own.head: own for own in lines if own.metric in ("accuracy", "mae", "perplexity")}
+    metrics = flat_scores(results.get(split, {}))
+    lines = scores.headlines(metrics, analysis) if metrics else []
+    # A person understands an accuracy or a mean error more easily than the most informative metric.
+    simplest = {
+        headline.head: headline for headline in lines if headline.metric in ("accuracy", "mae", "perplexity")
+    }
     shown = [
         line
-        for own in (scores.leading(flat, analysis) if flat else ())
-        if own.metric != "all_right"
-        for line in dict.fromkeys([plain.get(own.head, own), own])
+        for headline in (scores.leading(metrics, analysis) if metrics else ())
+        if headline.metric != "all_right"
+        for line in dict.fromkeys([simplest.get(headline.head, headline), headline])
     ]
-    unit = "token" if "tokens" in flat else "row"
+    unit = "token" if "tokens" in metrics else "row"
     return {
-        "task": task_of(saved.settings | {"inputs": order}),
-        "scores": list(map(_shown, shown)),
-        "scored_on": counted(flat.get(f"{unit}s", 0), f"{scores.SPLITS[split]} {unit}"),
+        "task": task_of(saved.settings | {"inputs": input_order}),
+        "scores": list(map(_format_headline, shown)),
+        "scored_on": counted(metrics.get(f"{unit}s", 0), f"{scores.SPLITS[split]} {unit}"),
     }
 
 
-def _shown(line: scores.Headline) -> Json:
+def _format_headline(line: scores.Headline) -> Json:
     return {
         "title": " · ".join(filter(None, [line.head, figures.title(line.metric)])),
         "value": line.shown(line.value),
@@ -48,8 +50,8 @@ def _shown(line: scores.Headline) -> Json:
     }
 
 
-def _analysis_beside(saved: SavedModel) -> Analysis:
-    """A model that is still in its run has intervals and baselines too."""
+def _load_run_analysis(saved: SavedModel) -> Analysis:
+    """Return the run's analysis, with intervals and baselines, if the model is still in its run folder."""
     if storage.name_of(saved.location) == "model":
         with contextlib.suppress(PacelineError):
             return read_record(storage.parent(saved.location)).analysis

@@ -1,4 +1,4 @@
-"""The routes."""
+"""Define the server's routes."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,12 @@ from paceline.serving.rows import RowService
 from paceline.serving.service import Json, Service
 
 _SERVICES: dict[str, Callable[[Any, Limits], Service]] = {"rows": RowService, "language": LanguageService}
-_FEW_VALUES = 1_000
+_MAX_SMALL_BODY_VALUES = 1_000
 _ROUTES = "POST /predict, POST /generate, GET /health, GET /openapi.json and GET /"
 
 
 def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
+    """Return the FastAPI app that serves a trained model, with its OpenAPI description and demo page."""
     # FastAPI's own documentation pages load scripts from other sites.
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
     service = _SERVICES[model.saved.kind](model, limits)
@@ -31,70 +32,78 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
         schema.describe(service, name, limits),
         page.render(service, model.saved, name, limits),
     )
-    predictions = _Predictions(service, limits)
+    endpoint = _PredictionEndpoint(service, limits)
     # These read their own bodies, and a plain route spares each request FastAPI's search for parameters.
     for route in ("predict", "generate"):
-        app.add_route(f"/{route}", predictions, ["POST"], route)  # type: ignore[arg-type]
+        app.add_route(f"/{route}", endpoint, ["POST"], route)  # type: ignore[arg-type]
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
-        return _json({"status": "ok"})
+        return _json_response({"status": "ok"})
 
     @app.get("/openapi.json")
     async def openapi() -> Response:
-        return _json(description)
+        return _json_response(description)
 
     @app.get("/")
-    async def try_it() -> Response:
+    async def demo_page() -> Response:
         return Response(html.encode(errors="replace"), 200, {"Content-Security-Policy": policy}, "text/html")
 
     @app.exception_handler(Refusal)
-    async def refuse(request: Request, refusal: Refusal) -> Response:
-        return _json(refusal.reply, refusal.status)
+    async def handle_request_error(request: Request, error: Refusal) -> Response:
+        return _json_response(error.reply, error.status)
 
     @app.exception_handler(HTTPException)
-    async def misdirected(request: Request, error: HTTPException) -> Response:
+    async def handle_unknown_route(request: Request, error: HTTPException) -> Response:
         cause = f"There is no {request.method} {shorten(request.scope['path'])}. The routes are {_ROUTES}."
-        return _json({"error": cause, "field": None}, error.status_code, error.headers)
+        return _json_response({"error": cause, "field": None}, error.status_code, error.headers)
 
     @app.exception_handler(Exception)
-    async def fail(request: Request, error: Exception) -> Response:
-        return _json(
+    async def handle_server_error(request: Request, error: Exception) -> Response:
+        return _json_response(
             {"error": "The model failed on this request. The server's log says why.", "field": None}, 500
         )
 
     return app
 
 
-class _Predictions:
-    """The routes that use the model."""
+class _PredictionEndpoint:
+    """This ASGI endpoint handles the routes that run the model: /predict and /generate."""
 
     def __init__(self, service: Service, limits: Limits) -> None:
         self._service, self._limits = service, limits
         self._batcher = Batcher(service.answer, service.batch_rows)
-        self._room, self._large_lane = transfer.Room(limits.body_bytes), asyncio.Lock()
+        self._memory_budget, self._large_body_lock = transfer.Room(limits.body_bytes), asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, kind = Request(scope, receive), self._service.routes.get(scope["path"].rpartition("/")[2])
-        if kind is None:
+        request, body_type = (
+            Request(scope, receive),
+            self._service.routes.get(scope["path"].rpartition("/")[2]),
+        )
+        if body_type is None:
             raise Refusal(None, "This is not a language model, so it generates nothing. Use /predict.", 404)
-        with self._room.share() as share:
-            content = await transfer.received(request, self._limits.body_bytes, share)
-            answer = await transfer.unless_abandoned(request, self._answer(content, kind))
+        with self._memory_budget.reserve() as reservation:
+            content = await transfer.received(request, self._limits.body_bytes, reservation)
+            response = await transfer.unless_abandoned(request, self._handle_body(content, body_type))
             content.clear()
-            if isinstance(answer, bytes):
-                share.grow_to(len(answer))
-                await transfer.reply(send, answer)
+            if isinstance(response, bytes):
+                reservation.grow_to(len(response))
+                await transfer.reply(send, response)
             else:
-                await transfer.reply_in_lines(request, send, answer)
+                await transfer.reply_in_lines(request, send, response)
 
-    async def _answer(self, content: bytearray, kind: type[Body]) -> bytes | AsyncIterator[Json]:
-        """A body takes many times its size once it is parsed, so large ones take turns."""
-        is_large = len(content) > transfer.SMALL_BYTES or content.count(b",") > _FEW_VALUES
-        async with self._large_lane if is_large else contextlib.nullcontext():
-            answer = await self._service.respond(parse(content, kind, self._limits), self._batcher.submit)
-            return json.dumps(answer, allow_nan=False).encode() if isinstance(answer, dict) else answer
+    async def _handle_body(self, content: bytearray, body_type: type[Body]) -> bytes | AsyncIterator[Json]:
+        """Parse a body and return the JSON reply, or a stream of events.
+
+        A parsed body takes many times its size in memory, so large ones are handled one at a time.
+        """
+        is_large = len(content) > transfer.SMALL_BYTES or content.count(b",") > _MAX_SMALL_BODY_VALUES
+        async with self._large_body_lock if is_large else contextlib.nullcontext():
+            response = await self._service.respond(
+                parse(content, body_type, self._limits), self._batcher.submit
+            )
+            return json.dumps(response, allow_nan=False).encode() if isinstance(response, dict) else response
 
 
-def _json(value: Any, status: int = 200, headers: Any = None) -> Response:
+def _json_response(value: Any, status: int = 200, headers: Any = None) -> Response:
     return Response(json.dumps(value, allow_nan=False), status, headers, "application/json")

@@ -1,4 +1,4 @@
-"""Requests that arrive while the model is busy go through it together."""
+"""Batch the requests that arrive while the model is busy."""
 
 import asyncio
 import contextlib
@@ -13,50 +13,59 @@ MAX_WAITING = 1024
 
 
 class Batcher:
-    """A lone request starts at once: there is no timer. `work` gives each job an answer or an exception."""
+    """Run jobs in batches on one worker thread. There is no timer, so a lone request starts at once."""
 
-    def __init__(self, work: Callable[[list[Any]], Sequence[Any]], rows: int) -> None:
-        """A batch takes jobs until it has `rows`."""
-        self._work, self._rows = work, rows
+    def __init__(self, process_batch: Callable[[list[Any]], Sequence[Any]], batch_rows: int) -> None:
+        """Set up batches that take jobs until they have `batch_rows` rows.
+
+        `process_batch` returns a result or an exception for each job.
+        """
+        self._process_batch, self._batch_rows = process_batch, batch_rows
         self._waiting: deque[tuple[Any, int, asyncio.Future[Any]]] = deque()
-        self._jobs = 0
-        self._slow_lane = asyncio.Lock()
+        self._pending_jobs = 0
+        self._slow_job_lock = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "paceline-model")
-        self._draining: asyncio.Task[None] | None = None
+        self._drain_task: asyncio.Task[None] | None = None
 
     async def submit(self, job: Any, rows: int, is_slow: bool = False) -> Any:
-        """Slow jobs join the queue one at a time, so a quick one never waits for more than one of them."""
-        if self._jobs > MAX_WAITING:
-            raise Refusal(None, "Too many requests are waiting. Try again shortly.", 503)
-        self._jobs += 1
-        try:
-            async with self._slow_lane if is_slow else contextlib.nullcontext():
-                return await self._answered(job, rows)
-        finally:
-            self._jobs -= 1
+        """Queue a job and return its result.
 
-    async def _answered(self, job: Any, rows: int) -> Any:
+        Slow jobs join the queue one at a time, so a quick job never waits for more than one of them.
+        """
+        if self._pending_jobs > MAX_WAITING:
+            raise Refusal(None, "Too many requests are waiting. Try again shortly.", 503)
+        self._pending_jobs += 1
+        try:
+            async with self._slow_job_lock if is_slow else contextlib.nullcontext():
+                return await self._enqueue_and_wait(job, rows)
+        finally:
+            self._pending_jobs -= 1
+
+    async def _enqueue_and_wait(self, job: Any, rows: int) -> Any:
         future = asyncio.get_running_loop().create_future()
         self._waiting.append((job, rows, future))
-        if self._draining is None or self._draining.done():
-            self._draining = asyncio.create_task(self._drain())
-        if isinstance(answer := await future, Exception):
-            raise answer
-        return answer
+        if self._drain_task is None or self._drain_task.done():
+            self._drain_task = asyncio.create_task(self._drain())
+        if isinstance(result := await future, Exception):
+            raise result
+        return result
 
     async def _drain(self) -> None:
+        """Process batches on the worker thread until the queue is empty."""
         while self._waiting:
-            jobs, futures, taken = [], [], 0
-            while self._waiting and taken < self._rows:
+            jobs, futures, rows_taken = [], [], 0
+            while self._waiting and rows_taken < self._batch_rows:
                 job, rows, future = self._waiting.popleft()
-                if not future.cancelled():  # its client has hung up
+                if not future.cancelled():  # A job is cancelled when its client disconnects.
                     jobs.append(job)
                     futures.append(future)
-                    taken += max(1, rows)
+                    rows_taken += max(1, rows)
             try:
-                answers = await asyncio.get_running_loop().run_in_executor(self._thread, self._work, jobs)
+                results = await asyncio.get_running_loop().run_in_executor(
+                    self._thread, self._process_batch, jobs
+                )
             except Exception as error:
-                answers = [error] * len(jobs)
-            for future, answer in zip(futures, answers, strict=True):
+                results = [error] * len(jobs)
+            for future, result in zip(futures, results, strict=True):
                 if not future.done():
-                    future.set_result(answer)
+                    future.set_result(result)

@@ -1,4 +1,4 @@
-"""Reading a request's JSON, and refusing it with the name of the field at fault."""
+"""Parse a request's JSON body, and reject an invalid one with the name of the field at fault."""
 
 import json
 import math
@@ -20,29 +20,31 @@ B = TypeVar("B", bound="Body")
 
 @dataclass(frozen=True)
 class Limits:
+    """These are the maximum sizes that the server accepts in one request."""
+
     rows: int
     body_bytes: int
     text_characters: int = 100_000
 
 
 class Refusal(Exception):
-    """The client can mend it. `field` is a path into the body, such as `rows[2].price`."""
+    """The request has an error that the client can fix. `field` is a path such as `rows[2].price`."""
 
-    def __init__(self, field: str | None, cause: str, status: int = 422, **more: Any) -> None:
+    def __init__(self, field: str | None, cause: str, status: int = 422, **extra_fields: Any) -> None:
         super().__init__(f"{field}: {cause}" if field else cause)
         self.field, self.status = field, status
-        self.reply = {"error": str(self), "field": field, **more}
+        self.reply = {"error": str(self), "field": field, **extra_fields}
 
 
 class Body(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(strict=True, extra="forbid")
 
 
-class Rows(Body):
+class RowsBody(Body):
     rows: list[dict[str, Any]]
 
 
-class AskedRows(Rows):
+class AskedRows(RowsBody):
     top_k: int | None = Field(None, ge=1, description="Add each head's K likeliest labels.")
     min_confidence: float | None = Field(None, ge=0, le=1, description="Predict null below this confidence.")
     explain: bool = Field(False, description="Add the columns, sentences and words that weighed most.")
@@ -65,47 +67,56 @@ class Prompt(Body):
     )
 
 
-def parse(content: bytes | bytearray, kind: type[B], limits: Limits) -> B:
-    # Three bytes of [], become sixty, so these are counted first. Any inside strings count too.
+def parse(content: bytes | bytearray, body_type: type[B], limits: Limits) -> B:
+    """Parse and validate a JSON body, and raise `Refusal` if it is invalid or over a limit."""
+    # Three bytes of "[]," parse into sixty, so brackets are counted first, even those inside strings.
     if content.count(b"[") + content.count(b"{") > max(MAX_CONTAINERS, 10 * limits.rows):
         raise Refusal(None, "The body has too many lists and objects. Send less at a time.", 413)
     try:
-        value = json.loads(content, parse_float=_finite_or_text, parse_constant=_constant)
+        value = json.loads(content, parse_float=_parse_float, parse_constant=_parse_constant)
     except (ValueError, RecursionError) as error:
         raise Refusal(None, f"The body is not JSON ({shorten(str(error), 100)}). Mend it.", 400) from None
     if not isinstance(value, dict):
-        example = '{"rows": [{...}]}' if issubclass(kind, Rows) else '{"prompt": "..."}'
+        example = '{"rows": [{...}]}' if issubclass(body_type, RowsBody) else '{"prompt": "..."}'
         raise Refusal(None, f"The body is not a JSON object. Send one such as {example}.")
-    if _is_deep(value):
+    if _is_nested_too_deeply(value):
         raise Refusal(None, f"The body is nested more than {MAX_DEPTH} deep. Flatten it.")
     if isinstance(rows := value.get("rows"), list) and len(rows) > limits.rows:
         raise Refusal(
             "rows", f"there are {len(rows):,}, and the limit is {limits.rows:,}. Send fewer at a time.", 413
         )
     try:
-        return kind.model_validate(value)
+        return body_type.model_validate(value)
     except pydantic.ValidationError as error:
-        fault = error.errors()[0]
-    field = "".join(f"[{part}]" if isinstance(part, int) else shorten(part) for part in fault["loc"])
-    if fault["type"] == "extra_forbidden":
-        raise Refusal(field, f"there is no such field. {suggest(field, kind.model_fields)}")
-    cause = fault["msg"].replace("Input", "it").replace("Field required", "it is missing. Add it")
+        detail = error.errors()[0]
+    field = "".join(f"[{part}]" if isinstance(part, int) else shorten(part) for part in detail["loc"])
+    if detail["type"] == "extra_forbidden":
+        raise Refusal(field, f"there is no such field. {suggest(field, body_type.model_fields)}")
+    cause = detail["msg"].replace("Input", "it").replace("Field required", "it is missing. Add it")
     raise Refusal(field or None, cause.replace("dictionary", "object") + ".")
 
 
-def _finite_or_text(literal: str) -> float | str:
-    """An answer repeats its rows, and JSON has no infinity. As text, a number column refuses it by name."""
+def _parse_float(literal: str) -> float | str:
+    """Parse a float, but keep one that overflows as text, which a number column then rejects by name.
+
+    A reply repeats the request's rows, and JSON has no infinity.
+    """
     return number if math.isfinite(number := float(literal)) else literal
 
 
-def _constant(name: str) -> str | None:
-    return None if name == "NaN" else name  # Python's own JSON spells a frame's missing cell so
+def _parse_constant(name: str) -> str | None:
+    """Parse NaN as a missing value, and keep an infinity as text."""
+    return None if name == "NaN" else name  # Python's json writes a DataFrame's missing cell as NaN.
 
 
-def _is_deep(value: Any) -> bool:
+def _is_nested_too_deeply(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
-        inside = (item for own in level for item in (own.values() if isinstance(own, dict) else own))
-        if not (level := [item for item in inside if isinstance(item, dict | list)]):
+        children = (
+            item
+            for container in level
+            for item in (container.values() if isinstance(container, dict) else container)
+        )
+        if not (level := [item for item in children if isinstance(item, dict | list)]):
             return False
     return True

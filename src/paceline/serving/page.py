@@ -1,4 +1,4 @@
-"""The page on which a person can try the model."""
+"""Render the demo page, on which a person can try the model."""
 
 import base64
 import hashlib
@@ -13,7 +13,7 @@ from paceline.serving.service import Service
 
 
 def render(service: Service, saved: SavedModel, name: str, limits: Limits) -> tuple[str, str]:
-    """The page, and a content security policy that lets only its own script run."""
+    """Return the page's HTML, and a content security policy that lets only its own script run."""
     script = resources.files("paceline.serving").joinpath("page.js").read_text("utf-8")
     environment = jinja2.Environment(loader=jinja2.PackageLoader("paceline.serving", "."), autoescape=True)
     form = service.form()

@@ -1,4 +1,4 @@
-"""A model of rows as a service. A request is cut into slices, and those of several are batched."""
+"""Serve a model that predicts from rows. Requests are split into slices, which are batched together."""
 
 import asyncio
 import contextlib
@@ -23,20 +23,20 @@ from paceline.serving.service import Answer, Json, Submit, finite, object_of
 
 SLICE_CHARACTERS = 50_000
 QUICK_ROWS, QUICK_CHARACTERS = 32, 5_000
-"""A request within both does not wait behind the others."""
+"""A request within both limits does not wait behind slow ones."""
 EXPLAINING_COST = 64
-"""About how many predictions it takes to explain one."""
+"""Explaining a row costs about as much as this many predictions."""
 FEW_REPLY_VALUES = 2_000
-"""Larger replies are made one at a time, since each takes memory until it is whole."""
+"""Larger replies are built one at a time, since each stays in memory until it is complete."""
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _ABSENT = object()
-_WISHES = {"explain": True, "interval": 0.9}
-"""What the page asks for, if the model has it."""
+_PAGE_OPTIONS = {"explain": True, "interval": 0.9}
+"""The demo page requests these options if the model supports them."""
 
 
 @dataclass(frozen=True)
 class Slice:
-    """Some rows of a request."""
+    """This job predicts a range of a request's rows."""
 
     asked: Asked
     columns: Columns
@@ -44,61 +44,76 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class Doubted:
-    """A row that is to be checked."""
+class RowCheck:
+    """This job validates one row, and returns its errors and warnings."""
 
     row: Json
 
 
 class RowService:
+    """Validate JSON rows and predict them in short jobs, so that concurrent requests share the model."""
+
     batch_rows = 256
 
     def __init__(self, model: TrainedRows, limits: Limits) -> None:
         self.routes: dict[str, type[Body]] = {"predict": AskedRows}
         self._model, self._inputs = model, {name: codecs[0] for name, codecs in model.layout.inputs.items()}
-        self._limits, self._wide_lane = limits, asyncio.Lock()
-        self._public = Layout(
+        self._limits, self._large_reply_lock = limits, asyncio.Lock()
+        self._public_preprocessor = Layout(
             {name: [codec.public() for codec in codecs] for name, codecs in model.layout.inputs.items()}, {}
         )
 
     async def respond(self, body: AskedRows, submit: Submit) -> Json:
-        asked = Asked(body.top_k, body.min_confidence, body.explain, body.probabilities, body.interval)
-        notes = {"warnings": await self._checked(body.rows, submit)} if body.check else {}
-        is_few = len(body.rows) <= (1 if asked.explain else QUICK_ROWS)
-        is_wide = self._reply_values(asked, len(body.rows)) > FEW_REPLY_VALUES
-        columns = self._cells(body.rows) if is_few else await asyncio.to_thread(self._cells, body.rows)
-        added: list[Json] = []
-        async with self._wide_lane if is_wide else contextlib.nullcontext():
-            for rows, size in self._cuts(columns, len(body.rows), EXPLAINING_COST if asked.explain else 1):
-                job = Slice(asked, {name: own[rows.start : rows.stop] for name, own in columns.items()}, rows)
-                added += await submit(job, len(rows), not is_few or size > QUICK_CHARACTERS)
-        return {"predictions": [row | own for row, own in zip(body.rows, added, strict=True)]} | notes
+        """Return the request's rows with their predictions added, and any warnings that it asked for."""
+        options = Asked(body.top_k, body.min_confidence, body.explain, body.probabilities, body.interval)
+        warnings = {"warnings": await self._check_row(body.rows, submit)} if body.check else {}
+        is_few = len(body.rows) <= (1 if options.explain else QUICK_ROWS)
+        is_large_reply = self._count_reply_values(options, len(body.rows)) > FEW_REPLY_VALUES
+        columns = (
+            self._read_columns(body.rows)
+            if is_few
+            else await asyncio.to_thread(self._read_columns, body.rows)
+        )
+        predictions: list[Json] = []
+        async with self._large_reply_lock if is_large_reply else contextlib.nullcontext():
+            for rows, size in self._split_rows(
+                columns, len(body.rows), EXPLAINING_COST if options.explain else 1
+            ):
+                job = Slice(
+                    options, {name: cells[rows.start : rows.stop] for name, cells in columns.items()}, rows
+                )
+                predictions += await submit(job, len(rows), not is_few or size > QUICK_CHARACTERS)
+        return {
+            "predictions": [row | prediction for row, prediction in zip(body.rows, predictions, strict=True)]
+        } | warnings
 
-    def answer(self, jobs: list[Slice | Doubted]) -> list[Answer]:
-        """Slices that ask for the same columns go through the model together."""
-        answers = {i: self._remarks(job) for i, job in enumerate(jobs) if isinstance(job, Doubted)}
+    def answer(self, jobs: list[Slice | RowCheck]) -> list[Answer]:
+        """Run the jobs, predicting in one batch all slices that have the same options."""
+        answers = {i: self._run_row_check(job) for i, job in enumerate(jobs) if isinstance(job, RowCheck)}
         slices = {i: job for i, job in enumerate(jobs) if isinstance(job, Slice)}
-        for asked in dict.fromkeys(job.asked for job in slices.values()):
-            group = {i: job for i, job in slices.items() if job.asked == asked}
-            answers |= zip(group, self._together(list(group.values())), strict=True)
+        for options in dict.fromkeys(job.asked for job in slices.values()):
+            group = {i: job for i, job in slices.items() if job.asked == options}
+            answers |= zip(group, self._predict_batch(list(group.values())), strict=True)
         return [answers[i] for i in range(len(jobs))]
 
     def schemas(self) -> tuple[Json, Json]:
+        """Return the JSON schemas of a row and its prediction. Classes are not listed if any is rare."""
         columns = self._model.added_columns(Asked())
         added: Json = {name: {"type": [_JSON_TYPES[kind], "null"]} for name, kind in columns.items()}
         for name, codec in self._model.layout.heads.items():
             has_rare_class = any(0 < count < MIN_SHARED_ROWS for count in codec.class_counts())
             if (values := codec.json_values()) and not has_rare_class:
-                added[f"{name}_predicted"]["enum"] = [*values, None]
+                added[f"{name}_predict_rows"]["enum"] = [*values, None]
         row = object_of({name: codec.json_schema() for name, codec in self._inputs.items()})
         return row, object_of(added) | {"description": "The row's own fields come back too."}
 
     def form(self) -> Json:
+        """Return the demo page's fields, targets, prediction options and example row."""
         model, example = self._model, typical_row(self._model.saved.files)
-        asked: Json = {"top_k": 3} | {
-            name: value for name, value in _WISHES.items() if self._offers(name, value)
+        options: Json = {"top_k": 3} | {
+            name: value for name, value in _PAGE_OPTIONS.items() if self._supports(name, value)
         }
-        columns = model.added_columns(Asked(**asked))
+        columns = model.added_columns(Asked(**options))
         fields = [
             {
                 "name": name,
@@ -113,85 +128,106 @@ class RowService:
                 "name": name,
                 "has_one_class": bool(codec.json_values()),
                 "has_interval": f"{name}_low" in columns,
-                "overruled_by": self._overruling(name),
+                "overruled_by": self._explain_decision_rule(name),
             }
             for name, codec in model.layout.heads.items()
         ]
-        weighed = {
+        attribution_titles = {
             column: f"The {part} of {name} that weighed most"
             for name in self._inputs
             for part in ("sentences", "words")
             if (column := f"{name}_key_{part}") in columns
         }
         example = example if any(example.values()) else {}
-        return {"fields": fields, "heads": heads, "asked": asked, "weighed": weighed, "example": example}
+        return {
+            "fields": fields,
+            "heads": heads,
+            "asked": options,
+            "weighed": attribution_titles,
+            "example": example,
+        }
 
-    def _offers(self, option: str, value: Any) -> bool:
+    def _supports(self, option: str, value: Any) -> bool:
+        """Return whether the model supports a prediction option, such as `explain`."""
         try:
             self._model.added_columns(Asked(**{option: value}))
         except PacelineError:
             return False
         return True
 
-    def _overruling(self, head: str) -> str:
-        """Why a class other than the likeliest may be predicted."""
-        decider = self._model.decider
-        others = [name for own in decider.calibration.hierarchies if head in own.names for name in own.names]
-        if others and decider.adjustments[head].cut is None:
+    def _explain_decision_rule(self, head: str) -> str:
+        """Return the reason why a class other than the most probable one may be predicted."""
+        postprocessor = self._model.decider
+        others = [
+            name
+            for hierarchy in postprocessor.calibration.hierarchies
+            if head in hierarchy.names
+            for name in hierarchy.names
+        ]
+        if others and postprocessor.adjustments[head].cut is None:
             return f"the answer has to go with that for {quoted(name for name in others if name != head)}"
         return "the model is set to decide at another chance than 50%"
 
-    async def _checked(self, rows: list[Json], submit: Submit) -> list[Json]:
-        """Gives the warnings."""
+    async def _check_row(self, rows: list[Json], submit: Submit) -> list[Json]:
+        """Return the warnings for a request's single row, or raise `Refusal` with all of its errors."""
         if len(rows) != 1:
             raise Refusal("check", "it is for one row. Send one, or leave it out.")
-        errors, warnings = await submit(Doubted(rows[0]), 1, len(str(rows)) > QUICK_CHARACTERS)
+        errors, warnings = await submit(RowCheck(rows[0]), 1, len(str(rows)) > QUICK_CHARACTERS)
         if errors:
             raise Refusal(errors[0]["field"], errors[0]["message"], errors=errors)
         return warnings
 
-    def _remarks(self, job: Doubted) -> Answer:
+    def _run_row_check(self, job: RowCheck) -> Answer:
+        """Return a row's errors and warnings, or the exception that checking it raised."""
         try:
-            read = functools.partial(self._column, [job.row])
-            return [*remarks(self._public, self._model.config.data, read, self._table)]
+            read = functools.partial(self._read_column, [job.row])
+            return [*remarks(self._public_preprocessor, self._model.config.data, read, self._make_table)]
         except Exception as error:
             return error
 
-    def _reply_values(self, asked: Asked, rows: int) -> int:
-        for field in [name for name in ("explain", "probabilities", "interval") if getattr(asked, name)]:
+    def _count_reply_values(self, options: Asked, rows: int) -> int:
+        """Return the number of predicted values, rejecting unsupported options and oversized replies."""
+        for field in [name for name in ("explain", "probabilities", "interval") if getattr(options, name)]:
             try:
-                self._model.added_columns(replace(Asked(), **{field: getattr(asked, field)}))
+                self._model.added_columns(replace(Asked(), **{field: getattr(options, field)}))
             except PacelineError as error:
                 raise Refusal(field, str(error)) from None
-        values = rows * len(self._model.added_columns(asked))
-        if (asked.top_k or asked.probabilities) and values > MAX_REPLY_VALUES:
+        values = rows * len(self._model.added_columns(options))
+        if (options.top_k or options.probabilities) and values > MAX_REPLY_VALUES:
             cause = (
                 f"the reply would have {values:,} predicted values, and the limit is {MAX_REPLY_VALUES:,}."
             )
             raise Refusal(
-                "top_k" if asked.top_k else "probabilities", f"{cause} Ask for less, or send fewer rows.", 413
+                "top_k" if options.top_k else "probabilities",
+                f"{cause} Ask for less, or send fewer rows.",
+                413,
             )
         return values
 
-    def _cells(self, rows: list[Json]) -> Columns:
+    def _read_columns(self, rows: list[Json]) -> Columns:
+        """Convert JSON rows to the model's input columns, and reject the first invalid value."""
         columns, reading = {}, Reading(self._model.config.data)
         for name in self._inputs:
             try:
-                columns[name] = self._column(rows, name, reading)
-            except BadValue as bad:
-                raise _refusal(name, bad) from None
+                columns[name] = self._read_column(rows, name, reading)
+            except BadValue as error:
+                raise _make_request_error(name, error) from None
         return columns
 
-    def _column(self, rows: list[Json], name: str, reading: Reading) -> list[Any]:
-        codec, longest = self._inputs[name], self._limits.text_characters
-        values = [row[name] if name in row else _looked_up(row, name, i) for i, row in enumerate(rows)]
+    def _read_column(self, rows: list[Json], name: str, reading: Reading) -> list[Any]:
+        """Return one input's cells from JSON rows, and reject a text that is too long."""
+        codec, max_characters = self._inputs[name], self._limits.text_characters
+        values = [row[name] if name in row else _look_up_field(row, name, i) for i, row in enumerate(rows)]
         for i, value in enumerate(() if codec.is_costly else values):
-            if isinstance(value, str) and len(value) > longest:
-                cause = f"it has {len(value):,} characters, and the limit is {longest:,}. Send its start."
+            if isinstance(value, str) and len(value) > max_characters:
+                cause = (
+                    f"it has {len(value):,} characters, and the limit is {max_characters:,}. Send its start."
+                )
                 raise BadValue(i, cause, too_large=True)
         return codec.from_json(name, values, reading)
 
-    def _table(self, *parts: Columns) -> Table:
+    def _make_table(self, *parts: Columns) -> Table:
+        """Concatenate sets of input columns into one in-memory table."""
         arrays = [
             codec.json_array([v for part in parts for v in part[name]])
             for name, codec in self._inputs.items()
@@ -200,8 +236,11 @@ class RowService:
         part = Part("request", rows.column_names, "", lambda: iter([Chunk(rows, lambda row: "")]))
         return Table(part.name, [part], folder="", fingerprint=str)
 
-    def _cuts(self, columns: Columns, count: int, cost: int) -> Iterator[tuple[range, int]]:
-        """Runs of rows that are each a short job, with their characters and bytes."""
+    def _split_rows(self, columns: Columns, count: int, cost: int) -> Iterator[tuple[range, int]]:
+        """Yield ranges of rows that each make a short job, with their size in characters and bytes.
+
+        Rows and sizes are multiplied by `cost`, the relative work of one row.
+        """
         start = size = 0
         for stop, cells in enumerate(zip(*columns.values(), strict=True), 1):
             size += cost * sum(len(cell) for cell in cells if isinstance(cell, str | bytes))
@@ -213,31 +252,36 @@ class RowService:
                 yield range(start, stop), size
                 start, size = stop, 0
 
-    def _together(self, jobs: list[Slice]) -> list[Answer]:
+    def _predict_batch(self, jobs: list[Slice]) -> list[Answer]:
+        """Return each slice's predictions or error. If the batch fails, retry each slice alone."""
         try:
-            results = iter(self._predicted(jobs[0].asked, [job.columns for job in jobs]))
+            results = iter(self._predict_rows(jobs[0].asked, [job.columns for job in jobs]))
         except Exception as error:
-            return [error] if len(jobs) == 1 else [self._together([job])[0] for job in jobs]
+            return [error] if len(jobs) == 1 else [self._predict_batch([job])[0] for job in jobs]
         answers: list[Answer] = []
         for job in jobs:
-            own = {row: next(results) for row in job.rows}
-            faults = (
-                _refusal(f.column, BadValue.of(row, f)) for row, f in own.items() if isinstance(f, Fault)
+            by_row = {row: next(results) for row in job.rows}
+            errors = (
+                _make_request_error(f.column, BadValue.of(row, f))
+                for row, f in by_row.items()
+                if isinstance(f, Fault)
             )
-            answers.append(next(faults, None) or list(own.values()))
+            answers.append(next(errors, None) or list(by_row.values()))
         return answers
 
-    def _predicted(self, asked: Asked, parts: list[Columns]) -> list[Json | Fault]:
-        """For each row, the columns to add or why it is unusable."""
+    def _predict_rows(self, options: Asked, parts: list[Columns]) -> list[Json | Fault]:
+        """Return each row's prediction columns, or the reason why the row is unusable."""
         return [
-            piece.faults.get(row) or dict(zip(columns, map(finite, values), strict=True))
-            for piece, columns in self._model.predictions(self._table(*parts), asked, opens_files=False)
+            chunk.faults.get(row) or dict(zip(columns, map(finite, values), strict=True))
+            for chunk, columns in self._model.predictions(
+                self._make_table(*parts), options, opens_files=False
+            )
             for row, values in enumerate(zip(*columns.values(), strict=True))
         ]
 
 
-def _looked_up(row: Json, name: str, index: int) -> Any:
-    """As in a file: "user.name" may be inside an object, and case and outer spaces do not matter."""
+def _look_up_field(row: Json, name: str, index: int) -> Any:
+    """Find a field as in a file: "user.name" may be nested, and case and surrounding spaces are ignored."""
     value: Any = row
     for part in name.split("."):
         value = value.get(part, _ABSENT) if isinstance(value, dict) else None if value is None else _ABSENT
@@ -247,11 +291,14 @@ def _looked_up(row: Json, name: str, index: int) -> Any:
     if value is _ABSENT:
         near = closest(name, [key for key in list(row)[:200] if len(key) < 200])
         hint = f'Is it "{near}"? Rename it.' if near else "Add it, or send null for a missing value."
-        raise _refusal(name, BadValue(index, f"the model reads this field, and it is not here. {hint}"))
+        raise _make_request_error(
+            name, BadValue(index, f"the model reads this field, and it is not here. {hint}")
+        )
     return value
 
 
-def _refusal(column: str | None, bad: BadValue) -> Refusal:
+def _make_request_error(column: str | None, error: BadValue) -> Refusal:
+    """Convert an invalid value's error to a `Refusal` that names its row and column."""
     return Refusal(
-        f"rows[{bad.row}]" + (f".{column}" if column else ""), bad.cause, 413 if bad.too_large else 422
+        f"rows[{error.row}]" + (f".{column}" if column else ""), error.cause, 413 if error.too_large else 422
     )
