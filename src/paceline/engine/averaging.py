@@ -10,16 +10,18 @@ from paceline.engine.weights import changing_tensors
 
 
 class Average:
+    """The running mean of a model's weights, as in stochastic weight averaging."""
+
     def __init__(self, model: nn.Module) -> None:
         self._live = {name: t for name, t in changing_tensors(model).items() if t.is_floating_point()}
         self.tensors: dict[str, Tensor] = {}
-        """Empty until averaging starts."""
+        """The averaged weights, which are empty until averaging starts."""
 
     def load(self, tensors: dict[str, Tensor]) -> None:
         self.tensors = {n: torch.empty_like(t).copy_(tensors[n]) for n, t in self._live.items() if tensors}
 
     def add(self, count: int) -> None:
-        """Take in the present weights as the `count`-th sample."""
+        """Add the model's current weights to the mean, as its `count`-th sample."""
         if count == 1:
             self.load(self._live)
         else:
@@ -27,7 +29,7 @@ class Average:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """Put the mean in the model for a while."""
+        """Swap the averaged weights into the model for the duration of the block."""
         originals = {name: self._live[name].clone() for name in self.tensors}
         for name, mean in self.tensors.items():
             self._live[name].copy_(mean)

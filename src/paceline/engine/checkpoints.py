@@ -31,6 +31,8 @@ class _Damaged(Exception):
 
 
 class Checkpoints:
+    """Writes, prunes and reads the checkpoints of one run."""
+
     def __init__(self, run_folder: str, keep: int) -> None:
         self.folder, self.keep = storage.join(run_folder, "checkpoints"), keep
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="paceline-checkpoint")
@@ -38,7 +40,7 @@ class Checkpoints:
         self._damaged: set[str] = set()
 
     def latest(self) -> Checkpoint | None:
-        """The newest checkpoint whose files are all whole."""
+        """Return the newest checkpoint whose files are all intact, if there is one."""
         for step, location in self._newest_first():
             try:
                 return Checkpoint(location, step, _read_verified(location))
@@ -66,6 +68,7 @@ class Checkpoints:
         self._writing = self._writer.submit(commit)
 
     def poll(self) -> None:
+        """Raise the error of a background write that has failed, without blocking."""
         if self._writing is not None and self._writing.done():
             self.wait()
 
@@ -88,6 +91,7 @@ class Checkpoints:
         storage.write(storage.join(location, MANIFEST), sealed(manifest, "sha256"))
 
     def _prune(self, newest: int, names: Iterable[str]) -> None:
+        """Delete damaged checkpoints, and older ones beyond the number to keep."""
         kept = 1
         for step, location in self._newest_first():
             if location in self._damaged:
@@ -107,8 +111,8 @@ def _delete(location: str, usual_names: Iterable[str]) -> None:
     """Delete a checkpoint's files and no others. An unfinished one has no manifest to list them."""
     names = set(usual_names)
     with contextlib.suppress(storage.NotFound, _Damaged):
-        manifest, whole = unsealed(_read(location, MANIFEST), "sha256")
-        names.update(manifest["files"] if whole else ())
+        manifest, is_intact = unsealed(_read(location, MANIFEST), "sha256")
+        names.update(manifest["files"] if is_intact else ())
     # The manifest goes first, so that a half-deleted folder is no checkpoint.
     storage.remove_file(storage.join(location, MANIFEST))
     storage.remove_files(location, names)
@@ -125,9 +129,9 @@ def _read(location: str, name: str) -> bytes:
 
 
 def _read_verified(location: str) -> Files:
-    manifest, whole = unsealed(_read(location, MANIFEST), "sha256")
+    manifest, is_intact = unsealed(_read(location, MANIFEST), "sha256")
     require_format(manifest.get("format"), FORMAT, storage.redact(location), "this checkpoint")
-    if not whole:
+    if not is_intact:
         raise _Damaged(f"{MANIFEST} does not match its own hash")
     files = {}
     for name, entry in manifest["files"].items():

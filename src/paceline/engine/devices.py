@@ -15,21 +15,23 @@ CPU = torch.device("cpu")
 
 
 class Unusable(PacelineError):
-    """Says why a device cannot be used."""
+    """The error for a device that cannot be used. Its message says why."""
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The device, precision and number of threads that a model trains with."""
+
     device: torch.device
     mixed_precision: bool = False
     threads: int = field(default_factory=torch.get_num_threads)
-    """Those that it starts with. A blend's network gets more later."""
+    """The number of threads at the start. An ensemble's network gets more later."""
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
         return precision.mixed(self.device) if self.mixed_precision else contextlib.nullcontext()
 
     def seed(self, seed: int) -> None:
-        """Like `torch.manual_seed`, which takes longer than a small model's whole step."""
+        """Seed this device's generators. `torch.manual_seed` takes longer than a small model's whole step."""
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
@@ -37,7 +39,7 @@ class Placement:
             torch.mps.manual_seed(seed)
 
     def describe(self) -> dict[str, Any]:
-        """What must stay the same for a resumed run to be bit-identical."""
+        """Return the properties that must stay the same for a resumed run to be bit-identical."""
         cuda = self.device.type == "cuda"
         return {
             "device": torch.cuda.get_device_name(self.device) if cuda else self.device.type,
@@ -53,28 +55,30 @@ def device_of(model: torch.nn.Module) -> torch.device:
 
 
 def listed_gpu() -> str | None:
-    """The kind of GPU that torch lists. It may not work, but asking starts no driver."""
+    """Return "cuda" or "mps" if torch lists such a GPU. It may not work, but this starts no driver."""
     return "cuda" if torch.cuda.device_count() else "mps" if torch.backends.mps.is_available() else None
 
 
 def working_gpu() -> torch.device:
-    """The GPU that `auto` may take."""
+    """Return the GPU that `auto` may use, or raise `Unusable`."""
     if (kind := listed_gpu()) is None:
         raise Unusable("torch finds no GPU")
     if kind == "cuda" and not torch.cuda.is_available():
         raise Unusable("torch lists a GPU but cannot start CUDA, which usually means a driver too old for it")
-    return _working(kind)
+    return _probe_device(kind)
 
 
 def stated_device(name: str) -> torch.device:
+    """Return the device that the user named in `machine.device`, or raise `Unusable`."""
     try:
-        return CPU if name == "cpu" else _working(name)
+        return CPU if name == "cpu" else _probe_device(name)
     except Unusable as reason:
         raise Unusable(f"machine.device: {reason}. Mend that, or set machine.device=cpu.") from None
 
 
-def _working(name: str) -> torch.device:
-    device = _apple() if name == "mps" else _nvidia(name)
+def _probe_device(name: str) -> torch.device:
+    """Return the named GPU after running a small kernel on it, or raise `Unusable`."""
+    device = _mps_device() if name == "mps" else _cuda_device(name)
     try:  # only a kernel can tell: a virtual Mac lists a GPU that has no memory, and a card may be taken
         (torch.ones(2, device=device) + 1).sum().item()
     except Exception as error:  # torch's errors here have no common base
@@ -83,7 +87,7 @@ def _working(name: str) -> torch.device:
     return device
 
 
-def _apple() -> torch.device:
+def _mps_device() -> torch.device:
     if not torch.backends.mps.is_available():
         raise Unusable("torch sees no device mps here")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -91,7 +95,8 @@ def _apple() -> torch.device:
     return torch.device("mps", 0)
 
 
-def _nvidia(name: str) -> torch.device:
+def _cuda_device(name: str) -> torch.device:
+    """Return this process's CUDA device, after checking that it exists and that torch supports it."""
     gpus, processes = torch.cuda.device_count(), local_processes()
     if name != "cuda" and processes > 1:
         raise Unusable(

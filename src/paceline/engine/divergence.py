@@ -1,4 +1,4 @@
-"""Saying why training keeps producing numbers that are not finite."""
+"""Explaining why training keeps producing losses or gradients that are not finite."""
 
 import contextlib
 import math
@@ -13,9 +13,12 @@ MAX_SKIPPED_IN_A_ROW = 10
 
 
 def explain(stepper: Stepper, batches: Batches, batch: Batch, step: int, skipped: int) -> PacelineError:
-    """`batch` is that of `step`, which counts from 1. Its rows are tried one at a time."""
+    """Build the error for a diverged run, trying each row of `batch` alone to find those at fault.
+
+    `batch` is the batch of `step`, which counts from 1.
+    """
     names: dict[str, None] = {}
-    faulty: list[int] = []
+    bad_rows: list[int] = []
     rows = 0
     # A model that cannot run one row alone still gets the rest of the message.
     with evaluating(stepper.model), contextlib.suppress(PacelineError, RuntimeError):
@@ -23,21 +26,21 @@ def explain(stepper: Stepper, batches: Batches, batch: Batch, step: int, skipped
         for row in range(rows):
             single = pytree.to_device(pytree.slice_rows(batch, row, row + 1), stepper.placement.device)
             sums = as_sums(stepper.model.step(single, None)[0])
-            if broken := [name for name, (total, _) in sums.items() if not math.isfinite(total)]:
-                names |= dict.fromkeys(broken)
-                faulty.append(row)
+            if non_finite := [name for name, (total, _) in sums.items() if not math.isfinite(total)]:
+                names |= dict.fromkeys(non_finite)
+                bad_rows.append(row)
 
     epoch, index = divmod(step - 1, len(batches))
-    shown = faulty or list(range(rows))
+    shown = bad_rows or list(range(rows))
     if name_rows := getattr(batches, "name_rows", None):
         where = name_rows(epoch, index, shown)
     else:
         where = f"rows {', '.join(map(str, shown[:10]))} of batch {index} in epoch {epoch} (all from 0)"
     heads = [name.removesuffix("/loss") for name in names if name.endswith("/loss")]
-    what = f"the loss of head {quoted(heads)}" if heads else "the loss" if faulty else "the gradient"
+    what = f"the loss of head {quoted(heads)}" if heads else "the loss" if bad_rows else "the gradient"
     remedy = (
         "Check those rows for extreme or undefined values."
-        if 0 < len(faulty) < rows
+        if 0 < len(bad_rows) < rows
         else "Lower train.optimizer.lr or set train.clip, in a new run folder; or check the data's scale."
     )
     return PacelineError(

@@ -1,4 +1,4 @@
-"""The one evaluation loop."""
+"""The evaluation loop that every task shares."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 @contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode without gradients. Each module gets its own mode back, since some may be frozen."""
+    """Enter eval mode without gradients. Each module's own mode is restored, since some may be frozen."""
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
     try:
@@ -36,10 +36,10 @@ def sweep(
     forward: Callable[[Batch, Carry], tuple[T, Carry]],
     ranks: Ranks,
 ) -> Iterator[tuple[int, T]]:
-    """The index and the result of each of this rank's batches.
+    """Run `forward` in eval mode, and yield the index and result of each of this rank's batches.
 
     Ranks take whole batches in turn, so nothing is padded or counted twice. Once a carry appears the
-    batches depend on each other, and the first rank takes them all. Every rank runs batch 0 to find out.
+    batches depend on each other, and rank 0 takes them all. Every rank runs batch 0 to find out.
     """
     carry, stateful = None, False
     with evaluating(model):
@@ -54,16 +54,16 @@ def sweep(
 
 
 def mean_totals(model: Any, batches: Batches, ranks: Ranks) -> dict[str, float | None]:
-    """Each of a task's named sums over all the batches, divided once by its count."""
+    """Return the mean of each of a task's metrics: its sum over all batches, divided by its count."""
 
     def forward(batch: Batch, carry: Carry) -> tuple[Sums, Carry]:
         totals, carry = checked_outcome(model.step(batch, carry))
         return as_sums(totals), carry
 
-    own: Sums = {}
+    local_sums: Sums = {}
     for _, sums in sweep(model, batches, forward, ranks):
-        add_sums(own, sums)
-    whole: Sums = {}
-    for sums in ranks.gather(own):
-        add_sums(whole, sums)
-    return {name: total / count if count else None for name, (total, count) in whole.items()}
+        add_sums(local_sums, sums)
+    global_sums: Sums = {}
+    for sums in ranks.gather(local_sums):
+        add_sums(global_sums, sums)
+    return {name: total / count if count else None for name, (total, count) in global_sums.items()}

@@ -1,4 +1,4 @@
-"""TensorBoard's events. Its libraries' writers would bypass storage, and are slow to import."""
+"""Encoding TensorBoard event files. The usual writers would bypass `storage`, and are slow to import."""
 
 import functools
 import struct
@@ -19,10 +19,12 @@ _STRING = 7
 
 
 def header() -> bytes:
-    return _framed(_event_class()(wall_time=time.time(), file_version="brain.Event:2"))
+    """Return the record that starts an event file."""
+    return _to_tfrecord(_event_class()(wall_time=time.time(), file_version="brain.Event:2"))
 
 
 def event(step: int, seconds: float, values: dict[str, Any]) -> bytes:
+    """Return the record of one step's scalars and texts, at the wall time `seconds`."""
     message = _event_class()(wall_time=seconds, step=step)
     for tag, value in values.items():
         if isinstance(value, str):
@@ -32,10 +34,10 @@ def event(step: int, seconds: float, values: dict[str, Any]) -> bytes:
             entry.tensor.string_val.append(value.encode())
         elif value is not None:
             message.summary.value.add(tag=tag, simple_value=min(max(value, -3e38), 3e38))
-    return _framed(message)
+    return _to_tfrecord(message)
 
 
-def _framed(message: Any) -> bytes:
+def _to_tfrecord(message: Any) -> bytes:
     payload = message.SerializeToString()
     length = struct.pack("<Q", len(payload))
     return length + masked_crc(length) + payload + masked_crc(payload)

@@ -1,4 +1,4 @@
-"""Counting a model's arithmetic, and judging from it whether a GPU or more threads should pay."""
+"""Counting a model's floating-point operations, to decide whether a GPU or more threads would help."""
 
 import math
 import time
@@ -13,21 +13,24 @@ from paceline.engine.evaluation import evaluating
 from paceline.engine.task import Batches
 
 WORTH_A_GPU = 100_000_000
-"""Operations in a forward pass. With the backward pass, a few cores need about 3 ms for so many, which is
-about what a GPU takes merely to launch a step's few hundred kernels."""
+"""The FLOPs of a forward pass at which a GPU pays. With the backward pass, a few cores need about 3 ms for
+this many, which is about what a GPU takes merely to launch a step's few hundred kernels."""
 WORTH_A_THREAD = 10_000_000
-"""Likewise. With less, a thread spends longer on being woken for each product than on its part of it."""
+"""The FLOPs at which a thread pays. With fewer, waking it for each product takes longer than its work."""
 UPDATE_OPERATIONS = 10
-"""What updating one parameter counts for."""
+"""The FLOPs that are counted for updating one parameter."""
 
 
-class _Enough(BaseException):
-    """Not an `Exception`, which a user's step might catch."""
+class _LimitReached(BaseException):
+    """Stops the count early. It is not an `Exception`, which a user's step might catch."""
 
 
 class Operations(TorchDispatchMode):
-    """Counts the arithmetic of products, convolutions and recurrent layers. torch's own counter skips the
-    last, and its profiler scatters the heap, so that whatever first writes to a tensor seems slow."""
+    """Counts the FLOPs of matrix products, convolutions and recurrent layers.
+
+    torch's own counter skips recurrent layers, and its profiler fragments the heap, so that whatever first
+    writes to a tensor seems slow.
+    """
 
     def __init__(self, limit: float = math.inf) -> None:
         super().__init__()
@@ -58,34 +61,38 @@ class Operations(TorchDispatchMode):
         elif not function.is_view:
             self.other_seconds[name] = self.other_seconds.get(name, 0.0) + seconds
         if self.count >= self._limit:
-            raise _Enough
+            raise _LimitReached
         return output
 
 
 def is_tiny(model: Any, batches: Batches) -> bool:
-    return _work_of_step(model, batches, WORTH_A_GPU) < WORTH_A_GPU
+    """Return whether a step of the model is too small to gain from a GPU."""
+    return _count_step_flops(model, batches, WORTH_A_GPU) < WORTH_A_GPU
 
 
-def useful_threads(model: Any, batches: Batches, most: int) -> int:
-    """Never fewer than two of them, since look-ups and elementwise work are not counted."""
-    if most <= 2:
-        return most
-    return max(2, _work_of_step(model, batches, most * WORTH_A_THREAD) // WORTH_A_THREAD)
+def useful_threads(model: Any, batches: Batches, available: int) -> int:
+    """Return the threads that a step can use: at least two, as lookups and elementwise work go uncounted."""
+    if available <= 2:
+        return available
+    return max(2, _count_step_flops(model, batches, available * WORTH_A_THREAD) // WORTH_A_THREAD)
 
 
-def _work_of_step(model: Any, batches: Batches, limit: int) -> int:
-    """Tries the first batch on the CPU, but only up to the limit. The model learns nothing."""
+def _count_step_flops(model: Any, batches: Batches, limit: int) -> int:
+    """Count the FLOPs of the first batch on the CPU, stopping at `limit`. The weights do not change."""
     sparse = {
         id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag) and m.sparse
     }
     updated = sum(p.numel() for p in model.parameters() if p.requires_grad and id(p) not in sparse)
-    if (left := limit - UPDATE_OPERATIONS * updated) <= 0:
+    if (remaining := limit - UPDATE_OPERATIONS * updated) <= 0:
         return limit
     batch = pytree.as_tensors(batches.batch(0, 0))
     try:
         # With gradients on, torch keeps off the fused inference kernels, which would not be counted.
-        with evaluating(model), torch.enable_grad(), Operations(left) as counter:
+        with evaluating(model), torch.enable_grad(), Operations(remaining) as counter:
             model.step(batch, None)
-    except (_Enough, Exception):  # a step may be written for a GPU alone; any other fault will come again
+    except (
+        _LimitReached,
+        Exception,
+    ):  # a step may be written for a GPU alone; any other fault will come again
         return limit
     return UPDATE_OPERATIONS * updated + counter.count

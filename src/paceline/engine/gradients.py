@@ -1,4 +1,4 @@
-"""The gradient of a whole batch: adding it up over the ranks, and measuring it."""
+"""Summing gradients over the ranks, and computing their norm."""
 
 import math
 
@@ -28,18 +28,18 @@ def add_over_ranks(parameters: list[Tensor], extras: Tensor, ranks: Ranks) -> Te
 
     sparse = [parameter for parameter, kind in zip(parameters, kinds, strict=True) if kind == _SPARSE]
     if sparse:
-        own = [None if p.grad is None else p.grad.coalesce().cpu() for p in sparse]
-        packed = [None if g is None else (g.indices().numpy(), g.values().numpy()) for g in own]
-        for parameter, pieces in zip(sparse, zip(*ranks.gather(packed), strict=True), strict=True):
-            rows = torch.cat([torch.from_numpy(piece[0]) for piece in pieces if piece], dim=1)
-            values = torch.cat([torch.from_numpy(piece[1]) for piece in pieces if piece])
+        local_gradients = [None if p.grad is None else p.grad.coalesce().cpu() for p in sparse]
+        packed = [None if g is None else (g.indices().numpy(), g.values().numpy()) for g in local_gradients]
+        for parameter, by_rank in zip(sparse, zip(*ranks.gather(packed), strict=True), strict=True):
+            rows = torch.cat([torch.from_numpy(entry[0]) for entry in by_rank if entry], dim=1)
+            values = torch.cat([torch.from_numpy(entry[1]) for entry in by_rank if entry])
             total = torch.sparse_coo_tensor(rows, values, parameter.shape, check_invariants=False)
             parameter.grad = total.to(parameter.device)
     return extras
 
 
 def gradient_values(parameters: list[Tensor]) -> tuple[list[Tensor], bool]:
-    """The numbers in each gradient, and whether any is sparse. Repeated rows are merged first."""
+    """Return each gradient's values, and whether any is sparse. Sparse gradients are coalesced first."""
     values, any_sparse = [], False
     for parameter in parameters:
         if (gradient := parameter.grad) is not None:
@@ -59,6 +59,7 @@ def _coalesced(gradient: Tensor) -> Tensor:
 
 
 def norm_on_host(values: list[Tensor]) -> float:
+    """Return the global L2 norm as a Python float."""
     if values and values[0].device.type != "cpu":
         return float(norm_on_device(values))
     squares, small = 0.0, []
@@ -73,6 +74,7 @@ def norm_on_host(values: list[Tensor]) -> float:
 
 
 def norm_on_device(values: list[Tensor]) -> Tensor:
+    """Return the global L2 norm as a tensor, without waiting for the device."""
     if not values:
         return torch.zeros(())
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values))).float()

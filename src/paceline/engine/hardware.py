@@ -1,4 +1,4 @@
-"""Where a run trains: the device, the precision and the threads."""
+"""Choosing the device, the precision and the number of threads that a run trains with."""
 
 import contextlib
 import functools
@@ -17,79 +17,85 @@ from paceline.process import local_processes, usable_cores
 
 
 class Hardware(contextlib.ExitStack):
-    """Sets torch up until the end of the block. `auto` starts a GPU only once there is work for it."""
+    """Configures torch until the end of the block. `auto` starts a GPU only once there is work for it."""
 
     def __init__(self, machine: Machine, ranks: Ranks | None = None) -> None:
         super().__init__()
         self._machine, self._ranks = machine, ranks or Ranks()
 
     def __enter__(self) -> "Hardware":
-        if self._machine.device != "auto" and isinstance(found := self._agreed(self._strongest), Unusable):
-            raise found
+        if self._machine.device != "auto" and isinstance(
+            candidate := self._agree_across_ranks(self._best_device), Unusable
+        ):
+            raise candidate
         self.enter_context(torch_globals.random_state())
-        self._useful = torch_globals.thread_count(self._machine.threads)
-        self.enter_context(torch_globals.threads(self._useful))
+        self._useful_threads = torch_globals.thread_count(self._machine.threads)
+        self.enter_context(torch_globals.threads(self._useful_threads))
         self.enter_context(memory.explained())
         return self
 
     def leave(self, cores: int) -> None:
-        """Use fewer threads, unless their number is stated, so that other work has some cores."""
+        """Leave `cores` free for other work by using fewer threads, unless the user set their number."""
         free = max(1, (usable_cores() - cores) // local_processes())
-        self.enter_context(torch_globals.threads(self._machine.threads or min(free, self._useful)))
+        self.enter_context(torch_globals.threads(self._machine.threads or min(free, self._useful_threads)))
 
     def wants_more(self) -> bool:
-        """Whether the cores that were left would be of use."""
-        return torch.get_num_threads() < self._useful
+        """Return whether the model could use the cores that were left free."""
+        return torch.get_num_threads() < self._useful_threads
 
     def for_heavy_work(self) -> torch.device:
-        """For what is known to pay on a GPU. A rank may ask alone."""
-        return CPU if isinstance(self._strongest, Unusable) else self._taken(self._strongest)
+        """Return the best device, for work that is known to gain from a GPU. A rank may call this alone."""
+        return CPU if isinstance(self._best_device, Unusable) else self._activate(self._best_device)
 
-    def place(self, model: nn.Module, batches: Batches, own_step: bool = False) -> Placement:
-        """Where a model is to train. Every rank must ask."""
+    def place(self, model: nn.Module, batches: Batches, has_custom_step: bool = False) -> Placement:
+        """Choose the device, precision and threads for training a model. Every rank must call this."""
         if self._machine.device == "auto":
-            device, reason = self._choose(model, batches)
+            device, reason = self._choose_device(model, batches)
             # A GPU that ought to have worked may be a fault of the machine's.
-            say = notices.warn if isinstance(reason, Unusable) and devices.listed_gpu() else notices.inform
-            say(f"Training on {device}: {reason} (machine.device).")
+            notify = notices.warn if isinstance(reason, Unusable) and devices.listed_gpu() else notices.inform
+            notify(f"Training on {device}: {reason} (machine.device).")
         else:
             device = self.for_heavy_work()
-            if lack := _lack(device, model):
-                raise Unusable(f"machine.device: {lack}. Call .float() on it, or set machine.device=cpu.")
-        if device == CPU and not (self._machine.threads or own_step):
-            self._useful = useful_threads(model, batches, self._useful)
-            self.enter_context(torch_globals.threads(min(self._useful, torch.get_num_threads())))
-        return Placement(device, precision.is_mixed(self._machine.precision, device, own_step))
+            if problem := _find_incompatibility(device, model):
+                raise Unusable(f"machine.device: {problem}. Call .float() on it, or set machine.device=cpu.")
+        if device == CPU and not (self._machine.threads or has_custom_step):
+            self._useful_threads = useful_threads(model, batches, self._useful_threads)
+            self.enter_context(torch_globals.threads(min(self._useful_threads, torch.get_num_threads())))
+        return Placement(device, precision.is_mixed(self._machine.precision, device, has_custom_step))
 
-    def _choose(self, model: nn.Module, batches: Batches) -> tuple[torch.device, str | Unusable]:
+    def _choose_device(self, model: nn.Module, batches: Batches) -> tuple[torch.device, str | Unusable]:
+        """Return the device that `auto` selects, and the reason."""
         if (present := devices.device_of(model)).type in ("cuda", "mps") and self._ranks.count == 1:
-            return self._taken(present), "the model is there already"
+            return self._activate(present), "the model is there already"
         if any(self._ranks.gather(present == CPU and devices.listed_gpu() and is_tiny(model, batches))):
             return CPU, "a step of this model is too small to gain from a GPU"
-        if isinstance(found := self._agreed(self._strongest), Unusable):
-            return CPU, found
-        if lack := _lack(found, model):
-            return CPU, lack
-        return self._taken(found), "it works, and a step of this model is large enough to gain from it"
+        if isinstance(candidate := self._agree_across_ranks(self._best_device), Unusable):
+            return CPU, candidate
+        if problem := _find_incompatibility(candidate, model):
+            return CPU, problem
+        return self._activate(candidate), "it works, and a step of this model is large enough to gain from it"
 
     @functools.cached_property
-    def _strongest(self) -> torch.device | Unusable:
+    def _best_device(self) -> torch.device | Unusable:
         name = self._machine.device
         try:
             return devices.working_gpu() if name == "auto" else devices.stated_device(name)
         except Unusable as reason:
             return reason
 
-    def _agreed(self, own: torch.device | Unusable) -> torch.device | Unusable:
-        """If one rank has no device, none has."""
-        return next((found for found in self._ranks.gather(own) if isinstance(found, Unusable)), own)
+    def _agree_across_ranks(self, local: torch.device | Unusable) -> torch.device | Unusable:
+        """Return this rank's device, or an error if any rank has no usable device."""
+        return next(
+            (candidate for candidate in self._ranks.gather(local) if isinstance(candidate, Unusable)), local
+        )
 
-    def _taken(self, device: torch.device) -> torch.device:
+    def _activate(self, device: torch.device) -> torch.device:
         self.enter_context(torch_globals.gpu(device, self._machine.deterministic))
         return device
 
 
-def _lack(device: torch.device, model: nn.Module) -> str | None:
+def _find_incompatibility(device: torch.device, model: nn.Module) -> str | None:
+    """Return the reason why the model cannot run on the device, if there is one."""
     tensors = [*model.parameters(), *model.buffers()]
     if device.type == "mps" and any(tensor.dtype == torch.float64 for tensor in tensors):
         return "the model holds float64, which mps does not have"

@@ -1,4 +1,4 @@
-"""Where a trained network predicts."""
+"""Choosing the device on which a trained network predicts."""
 
 import contextlib
 import copy
@@ -22,9 +22,9 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class Seat(Generic[Network]):
-    """With `auto`, a network starts on the CPU, and moves to a GPU once its work has proved long.
+    """Holds a network for prediction. With `auto`, it starts on the CPU and moves to a GPU if work is long.
 
-    Without a machine, the network is one that is being trained, and is left where and as it is.
+    If `machine` is None, the network is being trained, and its device and threads are left alone.
     """
 
     def __init__(self, network: Network, machine: Machine | None = None) -> None:
@@ -39,12 +39,12 @@ class Seat(Generic[Network]):
 
     @contextlib.contextmanager
     def predicting(self, spare: int = 0) -> Iterator[Network]:
-        """The network, in evaluation mode. It may be on another device than in the last call.
+        """Yield the network in eval mode. It may be on another device than in the last call.
 
         `spare` threads are left for other work.
         """
         if self._may_move and self._slow_seconds >= PATIENCE_SECONDS:
-            self._move()
+            self._move_to_gpu()
         network, started = self._network, time.perf_counter()
         threads = (
             torch_globals.threads(max(1, self._threads - spare))
@@ -56,7 +56,7 @@ class Seat(Generic[Network]):
         if (seconds := time.perf_counter() - started) >= SLOW_CALL_SECONDS:
             self._slow_seconds += seconds
 
-    def _move(self) -> None:
+    def _move_to_gpu(self) -> None:
         self._may_move = False
         try:
             device = devices.working_gpu()

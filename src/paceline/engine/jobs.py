@@ -1,4 +1,4 @@
-"""Periodic work of a user's own, and what watches a run from outside."""
+"""A user's periodic callbacks, and the watchers that display a run's progress."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from paceline.errors import PacelineError
 
 @dataclass(frozen=True)
 class View:
-    """What a job is shown."""
+    """The state of training that a job's function receives."""
 
     step: int
-    """Steps completed."""
+    """The number of steps completed."""
     metrics: dict[str, Any]
     """The last step's means, and the last validation's under `valid/`."""
     batch: Any
@@ -32,15 +32,15 @@ class Job:
 
     def __post_init__(self) -> None:
         try:
-            counted = in_steps(self.every, 1) is not None
+            is_valid = in_steps(self.every, 1) is not None
         except ValueError:
-            counted = False
-        if not counted:
+            is_valid = False
+        if not is_valid:
             raise PacelineError(f'A job\'s "every" is {self.every!r}. Give steps, such as 500, or "1 epoch".')
 
 
 class Watcher:
-    """Told of a run's progress, to display it. This one displays nothing."""
+    """Receives a run's progress in order to display it. This base class displays nothing."""
 
     def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None: ...
 
@@ -52,7 +52,7 @@ class Watcher:
 
 
 class Watchers(Watcher):
-    """Several, as one."""
+    """A watcher that forwards every event to several others."""
 
     def __init__(self, watchers: Sequence[Watcher]) -> None:
         self._watchers = watchers

@@ -1,4 +1,4 @@
-"""The training loop: one step counter, and periodic jobs on it."""
+"""The training loop, which counts steps and runs periodic jobs such as validation."""
 
 import contextlib
 import time
@@ -32,33 +32,33 @@ Scorer = Callable[[], Logged]
 
 @dataclass(frozen=True)
 class Work:
-    """What there is to train."""
+    """The model, data and callbacks that a `Loop` trains with."""
 
     model: nn.Module
     batches: Batches
     validate: Scorer | None = None
     other_scorers: dict[str, Scorer] = field(default_factory=dict)
-    """More records for each validation, by the name of their split."""
+    """Further scorers that run at each validation, keyed by the name of their split."""
     jobs: Sequence[Job] = ()
     unit: str = "items"
     goes_on: Callable[[Progress], bool] | None = None
-    """Asked on every rank at the end of the first schedule, if there is another."""
+    """Decides whether to continue after the first schedule, if another follows. Every rank calls it."""
     can_decide: Callable[[], bool] = lambda: True
-    """Whether `goes_on` would answer at once. It is asked until it says yes, and may wait a moment."""
+    """Whether `goes_on` would answer at once. It is polled until it is true, and may block briefly."""
     own_step: bool = False
     """Whether the user wrote `step`."""
     judges_start: bool = False
-    """Whether the weights that it starts with are validated too, and kept unless training beats them."""
+    """Whether the initial weights are validated too, and kept unless training beats them."""
     scoring_steps: float = 0.0
-    """The steps that take as long as all its scoring does, where that is much."""
+    """The cost of one round of scoring, measured in training steps, if it is significant."""
     may_step: Callable[[Progress, bool], bool] | None = None
-    """Asked before each step on a CPU, until it says yes. It may wait a moment for other work to end,
-    unless it is told that the run is stopping."""
+    """Polled before each step on a CPU until it returns True. It may block briefly for other work to end,
+    unless its second argument says that the run is stopping."""
 
 
 @dataclass(frozen=True)
 class Outlets:
-    """Where a run's state goes. Only the first rank uses them."""
+    """The destinations of a run's checkpoints, logs and best model. Only rank 0 writes to them."""
 
     checkpoints: Checkpoints
     records: RecordFiles
@@ -71,10 +71,12 @@ class Outlets:
 
 
 class Loop:
+    """Trains a model step by step, with logging, validation, early stopping and checkpoints."""
+
     def __init__(
-        self, work: Work, settings: EngineSettings, placement: Placement, ranks: Ranks, outlets: Outlets
+        self, work: Work, settings: EngineSettings, placement: Placement, ranks: Ranks, outputs: Outlets
     ) -> None:
-        self.work, self.settings, self.ranks, self.outlets = work, settings, ranks, outlets
+        self.work, self.settings, self.ranks, self.outlets = work, settings, ranks, outputs
         self.steps_per_epoch = len(work.batches)
         self.stepper = Stepper(work.model, settings.train, placement, ranks)
         ranks.copy_first(list(weights.named_tensors(work.model).values()))
@@ -86,13 +88,15 @@ class Loop:
         self.state = snapshot.TrainingState(Progress(ends), self.stepper, Average(work.model))
         self._batch: Batch = None
         self._rate_factor = 1.0
-        self._delivered: bytes | None = None
+        self._last_written_best: bytes | None = None
 
     @property
     def progress(self) -> Progress:
         return self.state.progress
 
     def resume(self, checkpoint: Checkpoint) -> None:
+        """Restore the state from a checkpoint, and add any steps that the settings now plan beyond it."""
+
         def rows_of_last_batch() -> int:
             return pytree.count_rows(
                 self.work.batches.batch(*divmod(checkpoint.step - 1, self.steps_per_epoch))
@@ -117,10 +121,11 @@ class Loop:
             self.outlets.checkpoints.wait()
 
     def delivered_weights(self) -> bytes:
-        """The best weights, or the last if nothing was validated."""
-        return self.state.best_weights or self._scored_weights()
+        """Return the best weights, or the last ones if nothing was validated."""
+        return self.state.best_weights or self._serialize_weights()
 
     def record(self, split: str, metrics: Logged, timing: dict[str, float]) -> None:
+        """Append metrics to the run's log at the current step, and notify the watcher."""
         record = make_record(self.progress.steps_completed, split, metrics, timing | {"time": time.time()})
         self.state.log += as_line(record)
         if self.ranks.is_first:
@@ -128,8 +133,9 @@ class Loop:
         self.outlets.watcher.recorded(record)
 
     def _train(self) -> None:
+        """Run the remaining steps, with the periodic jobs and checkpoints that fall due."""
         settings, progress, stepper = self.settings, self.progress, self.stepper
-        jobs = self._jobs()
+        jobs = self._periodic_jobs()
         save_steps = in_steps(settings.checkpoint.every, self.steps_per_epoch)
         save_seconds = in_seconds(settings.checkpoint.every)
         on_cpu = stepper.placement.device.type == "cpu"
@@ -143,7 +149,7 @@ class Loop:
             settings.machine.prefetch,
             spare_cores,
         )
-        next_due, may_step = self._next_due(jobs), self.work.may_step
+        next_due, may_step = self._next_job_step(jobs), self.work.may_step
         if self.work.judges_start and not progress.steps_completed:
             self._evaluate()
             progress.start = progress.valid
@@ -152,27 +158,30 @@ class Loop:
         with stop_requests() as stop, contextlib.closing(batches):  # type: ignore[type-var]
             last_saved = clock = time.perf_counter()
             for self._batch in batches:
-                fed = time.perf_counter()
-                waited = fed - clock
+                step_started = time.perf_counter()
+                input_seconds = step_started - clock
                 while on_cpu and may_step and not may_step(progress, bool(stop.signal_number)):
-                    fed = time.perf_counter()
+                    step_started = time.perf_counter()
                 if self.work.goes_on and progress.steps_completed + 1 == progress.segment_ends[0]:
                     self._wait_to_decide(stop)
-                    fed = time.perf_counter()
+                    step_started = time.perf_counter()
                 self._step()
                 step = progress.steps_completed
-                signal_number, clock_says_save = self.ranks.highest(
-                    [stop.signal_number, int(save_seconds is not None and fed - last_saved >= save_seconds)]
+                signal_number, save_is_overdue = self.ranks.highest(
+                    [
+                        stop.signal_number,
+                        int(save_seconds is not None and step_started - last_saved >= save_seconds),
+                    ]
                 )
-                save = signal_number or clock_says_save or (save_steps and step % save_steps == 0)
+                save = signal_number or save_is_overdue or (save_steps and step % save_steps == 0)
                 any_due = step == next_due
                 if any_due or save or step % read_every == 0:
                     self._read_results()
-                self._count_time(waited, time.perf_counter() - fed)
+                self._record_time(input_seconds, time.perf_counter() - step_started)
 
                 if any_due:
                     self._run_jobs(jobs)
-                    next_due = self._next_due(jobs)
+                    next_due = self._next_job_step(jobs)
                 if save or progress.finished:
                     self._save()
                     last_saved = time.perf_counter()
@@ -212,6 +221,7 @@ class Loop:
             self.state.average.add(progress.averaged_steps)
 
     def _read_results(self) -> None:
+        """Add the pending steps' metrics to the progress, and raise an error if training has diverged."""
         progress = self.progress
         for sums, applied in self.stepper.read_results():
             progress.count_step(sums, applied)
@@ -224,47 +234,50 @@ class Loop:
                 progress.skipped_in_a_row,
             )
 
-    def _count_time(self, waited: float, worked: float) -> None:
-        self.progress.spend("input", waited)
-        self.progress.spend("steps", worked)
-        self.progress.window.seconds += waited + worked
-        self.progress.window.input_seconds += waited
+    def _record_time(self, input_seconds: float, step_seconds: float) -> None:
+        self.progress.spend("input", input_seconds)
+        self.progress.spend("steps", step_seconds)
+        self.progress.window.seconds += input_seconds + step_seconds
+        self.progress.window.input_seconds += input_seconds
 
-    def _jobs(self) -> list[tuple[int, Callable[[], object]]]:
-        def own(job: Job) -> Callable[[], object]:
-            return lambda: self._run_own(job)
+    def _periodic_jobs(self) -> list[tuple[int, Callable[[], object]]]:
+        """Return (interval in steps, function) for logging, validation and each of the user's jobs."""
+
+        def bind(job: Job) -> Callable[[], object]:
+            return lambda: self._run_user_job(job)
 
         periodic: list[tuple[int | str, Callable[[], object]]] = [
             (self.settings.log.every, self._log),
             (self.settings.evaluate.every, self._evaluate),
-            *((job.every, own(job)) for job in self.work.jobs),
+            *((job.every, bind(job)) for job in self.work.jobs),
         ]
         return [(in_steps(every, self.steps_per_epoch) or 1, job) for every, job in periodic]
 
-    def _next_due(self, jobs: list[tuple[int, Callable[[], object]]]) -> int:
+    def _next_job_step(self, jobs: list[tuple[int, Callable[[], object]]]) -> int:
         step = self.progress.steps_completed
         ends = [end for end in self.progress.segment_ends if end > step]
         return min(ends + [step - step % every + every for every, _ in jobs])
 
     def _run_jobs(self, jobs: list[tuple[int, Callable[[], object]]]) -> None:
+        """Run the jobs that are due at this step. All of them run at the end of a schedule."""
         step = self.progress.steps_completed
         self.stepper.placement.seed(seeds.derive(self.settings.train.seed, "jobs", step))
         # A segment ends as a run does, so that an extended run equals one that was planned so from the start.
-        ending, passed_over = step in self.progress.segment_ends, []
+        ending, not_due = step in self.progress.segment_ends, []
         for every, job in jobs:
             if ending or step % every == 0:
                 job()
             else:
-                passed_over.append(job)
+                not_due.append(job)
         if self.work.goes_on and step == self.progress.segment_ends[0] and not self.progress.finished:
             self.progress.stopped_early = not self.work.goes_on(self.progress)
         if self.progress.finished:  # validation may just have stopped the run, and each job runs at the end
-            for job in passed_over:
+            for job in not_due:
                 job()
         elif ending:
             self.progress.validations_since_best = 0
 
-    def _run_own(self, job: Job) -> None:
+    def _run_user_job(self, job: Job) -> None:
         if self.ranks.is_first:
             progress, model = self.progress, self.work.model
             metrics = progress.latest | {f"valid/{name}": value for name, value in progress.valid.items()}
@@ -291,7 +304,7 @@ class Loop:
 
     def _evaluate(self) -> None:
         validate = {"valid": self.work.validate} if self.work.validate else {}
-        with self._as_scored():
+        with self._evaluation_weights():
             for split, score in (validate | self.work.other_scorers).items():
                 started = time.perf_counter()
                 metrics = score()
@@ -299,51 +312,52 @@ class Loop:
                 self.progress.spend("validation", seconds)
                 self.record(split, metrics, {"seconds": seconds})
                 if split == "valid":
-                    self._judge(metrics)
+                    self._track_best(metrics)
 
-    def _judge(self, metrics: Logged) -> None:
-        """Keep the best weights, and act on a lack of progress."""
+    def _track_best(self, metrics: Logged) -> None:
+        """Keep the best weights. On a plateau, lower the learning rate, start averaging or stop early."""
         progress, train, metric = self.progress, self.settings.train, self.settings.evaluate.metric
         self.settings.evaluate.require_among(metrics)
         if progress.count_validation(metrics, metric, self.settings.evaluate.aim):
             self.state.best_weights = weights.to_bytes(weights.changing_tensors(self.work.model))
             return
-        waited = progress.validations_since_best
-        if isinstance(train.schedule, Plateau) and waited % train.schedule.patience == 0:
+        since_best = progress.validations_since_best
+        if isinstance(train.schedule, Plateau) and since_best % train.schedule.patience == 0:
             progress.plateau_factor *= train.schedule.factor
-        if train.average_from == "plateau" and waited >= AVERAGING_PATIENCE:
+        if train.average_from == "plateau" and since_best >= AVERAGING_PATIENCE:
             progress.averaging_since = progress.averaging_since or progress.steps_completed + 1
         if (
             train.patience
-            and waited >= train.patience
+            and since_best >= train.patience
             and progress.steps_completed not in progress.segment_ends
         ):
             progress.stopped_early = True
-            notices.inform(f"Stopping early: {waited} validations in a row brought no better {metric}.")
+            notices.inform(f"Stopping early: {since_best} validations in a row brought no better {metric}.")
 
     @contextlib.contextmanager
-    def _as_scored(self) -> Iterator[None]:
+    def _evaluation_weights(self) -> Iterator[None]:
+        """Temporarily give the model its averaged weights, if any. Every rank also gets rank 0's buffers."""
         with self.state.average.applied():
             self.ranks.copy_first(list(self.work.model.buffers()))  # each has its own running statistics
             yield
 
-    def _scored_weights(self) -> bytes:
-        with self._as_scored():
+    def _serialize_weights(self) -> bytes:
+        with self._evaluation_weights():
             return weights.to_bytes(weights.changing_tensors(self.work.model))
 
     def _save(self) -> None:
-        """The one place where state is saved."""
-        started, outlets = time.perf_counter(), self.outlets
+        """Save a checkpoint, and then publish the log and the best model. State is saved nowhere else."""
+        started, outputs = time.perf_counter(), self.outlets
         files = snapshot.capture(self.state)
         if self.ranks.is_first:
             best, finished = self.state.best_weights, self.progress.finished
 
             def publish() -> None:
-                outlets.records.upload(files[snapshot.LOG])
-                if best is not None and best is not self._delivered and not finished:
-                    outlets.deliver(best)
-                    self._delivered = best
+                outputs.records.upload(files[snapshot.LOG])
+                if best is not None and best is not self._last_written_best and not finished:
+                    outputs.deliver(best)
+                    self._last_written_best = best
 
             step = self.progress.steps_completed
-            outlets.checkpoints.save(step, files | outlets.assets, outlets.confirm_owner, publish)
+            outputs.checkpoints.save(step, files | outputs.assets, outputs.confirm_owner, publish)
         self.progress.spend("checkpoints", time.perf_counter() - started)

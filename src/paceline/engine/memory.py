@@ -1,4 +1,4 @@
-"""Running out of memory, as an error with a remedy."""
+"""Turning a lack of memory into an error that suggests a fix."""
 
 import contextlib
 import re
@@ -22,34 +22,40 @@ def is_exhausted(error: BaseException) -> bool:
 
 @contextlib.contextmanager
 def explained(remedy: Callable[[], str | None] = lambda: None) -> Iterator[None]:
-    """`remedy` may know a better one than to free memory."""
+    """Turn torch's out-of-memory errors into a `PacelineError`. `remedy` may return more specific advice."""
     try:
         yield
     except RuntimeError as error:
         if not is_exhausted(error):
             raise
         if _ON_A_GPU.search(str(error)):
-            place, otherwise = "The GPU", "Stop other programs that use it, or set machine.device=cpu."
+            place, default_remedy = "The GPU", "Stop other programs that use it, or set machine.device=cpu."
         else:
-            place, otherwise = "This machine", "Stop other programs, or choose a smaller model."
-        asked = re.search(r"[Tt]ried to allocate ([\d.]+ \w+)", str(error))
-        size = f" when asked for {asked[1]} more" if asked else ""
-        raise PacelineError(f"{place} ran out of memory{size}. {remedy() or otherwise}") from error
+            place, default_remedy = "This machine", "Stop other programs, or choose a smaller model."
+        requested = re.search(r"[Tt]ried to allocate ([\d.]+ \w+)", str(error))
+        size = f" when asked for {requested[1]} more" if requested else ""
+        raise PacelineError(f"{place} ran out of memory{size}. {remedy() or default_remedy}") from error
 
 
 BYTES_TO_HOLD = 12
-"""For each parameter: itself, the best copy, and the one that is being saved."""
+"""The bytes for each parameter: itself, its best copy, and the copy that is being saved."""
 
 
 def bytes_to_train(optimizer: OptimizerSettings) -> int:
-    """With its gradient, a copy to spare, and the optimizer's moments, which are copied to be saved."""
+    """Return the bytes needed for each trainable parameter.
+
+    That adds its gradient, a spare copy, and the optimizer's moments, which are copied to be saved.
+    """
     moments = 2 if optimizer.type != "sgd" else int(optimizer.momentum > 0)
     return BYTES_TO_HOLD + 8 + 8 * moments
 
 
 @contextlib.contextmanager
 def within_memory(memory: float) -> Iterator[None]:
-    """A parameter is counted as it is registered, when it has been allocated but not yet written to."""
+    """Raise an error as soon as the parameters that the block creates would exceed `memory` bytes.
+
+    A parameter is counted when it is registered, at which point it is allocated but not yet written to.
+    """
     builder, sizes = threading.get_ident(), dict[int, int]()
     count = 0
 
@@ -57,7 +63,7 @@ def within_memory(memory: float) -> Iterator[None]:
         nonlocal count
         if threading.get_ident() == builder and not parameter.is_meta and id(parameter) not in sizes:
             count += sizes.setdefault(id(parameter), parameter.numel())
-            _require(count, count * BYTES_TO_HOLD, memory)
+            _require_memory(count, count * BYTES_TO_HOLD, memory)
 
     hook = register_module_parameter_registration_hook(add)
     try:
@@ -65,23 +71,28 @@ def within_memory(memory: float) -> Iterator[None]:
     except (RuntimeError, TypeError, OverflowError) as error:
         if not any(word in str(error).lower() for word in ("allocate", "overflow")):
             raise
-        raise _too_large("one of its layers is", memory) from None
+        raise _too_large_error("one of its layers is", memory) from None
     finally:
         hook.remove()
 
 
 def require_trainable(network: nn.Module, optimizer: OptimizerSettings, memory: float) -> None:
-    trained = bytes_to_train(optimizer)
-    sizes = [(own.numel(), trained if own.requires_grad else BYTES_TO_HOLD) for own in network.parameters()]
-    _require(sum(size for size, _ in sizes), sum(size * each for size, each in sizes), memory)
+    """Raise an error if training the network would need more than `memory` bytes."""
+    trainable_bytes = bytes_to_train(optimizer)
+    sizes = [(p.numel(), trainable_bytes if p.requires_grad else BYTES_TO_HOLD) for p in network.parameters()]
+    _require_memory(
+        sum(size for size, _ in sizes), sum(size * bytes_each for size, bytes_each in sizes), memory
+    )
 
 
-def _require(parameters: int, needed: int, memory: float) -> None:
+def _require_memory(parameters: int, needed: int, memory: float) -> None:
     if needed > memory:
-        raise _too_large(f"{parameters:,} parameters take {needed / 1e9:,.1f} GB to train, which is", memory)
+        raise _too_large_error(
+            f"{parameters:,} parameters take {needed / 1e9:,.1f} GB to train, which is", memory
+        )
 
 
-def _too_large(what: str, memory: float) -> PacelineError:
+def _too_large_error(what: str, memory: float) -> PacelineError:
     return PacelineError(
         f"The model is too large: {what} more than the {memory / 1e9:,.1f} GB of memory here. Lower "
         "trunk.hidden, language.model.hidden, or an encoder's width or vocabulary."

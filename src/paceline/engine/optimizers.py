@@ -12,18 +12,18 @@ from torch import Tensor, nn
 
 from paceline.config.training import AdamW, Muon, OptimizerSettings, Sgd
 
-MOST_STACKED = 1 << 17
-"""Numbers in a matrix. A larger one gains nothing from sharing its calls."""
+MAX_STACKED_ELEMENTS = 1 << 17
+"""The most elements that a matrix may have to be stacked. A larger one gains nothing from batched calls."""
 FLUSH_EVERY, NEGLIGIBLE = 100, 1e-30
 """Moments fade where there is no gradient, and some CPUs take twenty times as long on subnormal numbers."""
 
 Scale = float | Tensor
-Member = tuple[str, Tensor, Tensor]  # name, parameter, gradient
+ParameterEntry = tuple[str, Tensor, Tensor]  # name, parameter, gradient
 
 
 @dataclass(frozen=True)
 class Group:
-    """Parameters that are updated alike."""
+    """The properties shared by parameters that are updated alike."""
 
     rate_scale: float
     is_matrix: bool
@@ -31,16 +31,18 @@ class Group:
 
 
 class Optimizer:
+    """Updates a model's trainable parameters with SGD, AdamW or Muon."""
+
     def __init__(self, settings: OptimizerSettings, model: nn.Module) -> None:
         self.settings = settings
         self.groups: dict[Group, list[tuple[str, Tensor]]] = {}
-        for name, parameter, group in _grouped(model):
+        for name, parameter, group in _group_parameters(model):
             self.groups.setdefault(group, []).append((name, parameter))
-        self.parameters = [parameter for members in self.groups.values() for _, parameter in members]
+        self.parameters = [parameter for entries in self.groups.values() for _, parameter in entries]
         self.state: dict[str, Tensor] = {"updates": torch.zeros((), device=self.parameters[0].device)}
 
     def load(self, state: dict[str, Tensor]) -> None:
-        by_name = {name: parameter for members in self.groups.values() for name, parameter in members}
+        by_name = {name: parameter for entries in self.groups.values() for name, parameter in entries}
         for key, saved in state.items():
             parameter = by_name.get(key.partition("/")[2])
             if parameter is not None and parameter.shape == saved.shape:
@@ -58,41 +60,48 @@ class Optimizer:
         settings = self.settings
         self.state["updates"] += 1 if skip is None else 1 - skip
         for group, parameters in self.groups.items():
-            members = [(name, p, p.grad) for name, p in parameters if p.grad is not None]
+            entries = [(name, p, p.grad) for name, p in parameters if p.grad is not None]
             rate = factor * group.rate_scale
             decay = settings.weight_decay if group.is_matrix else 0.0
             if isinstance(settings, Sgd):
-                self._sgd(settings, members, rate * settings.lr, decay, scale, skip)
+                self._step_sgd(settings, entries, rate * settings.lr, decay, scale, skip)
             elif isinstance(settings, Muon) and group.is_matrix and group.is_hidden:
-                self._muon(settings, members, rate * settings.lr, decay, scale, skip)
+                self._step_muon(settings, entries, rate * settings.lr, decay, scale, skip)
             else:
                 lr = rate * (settings.adamw_lr if isinstance(settings, Muon) else settings.lr)
-                self._adamw(settings, [m for m in members if not m[2].is_sparse], lr, decay, scale, skip)
-                for member in members:
-                    if member[2].is_sparse:
-                        self._used_rows(settings, member, lr, decay, float(scale))
+                self._step_adamw(settings, [m for m in entries if not m[2].is_sparse], lr, decay, scale, skip)
+                for entry in entries:
+                    if entry[2].is_sparse:
+                        self._step_sparse_adam(settings, entry, lr, decay, float(scale))
         if self.state["updates"].is_cpu and int(self.state["updates"]) % FLUSH_EVERY == 0:
-            for own in self.state.values():
-                own.masked_fill_(own.abs() < NEGLIGIBLE, 0.0)
+            for moment in self.state.values():
+                moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0.0)
 
-    def _slot(self, kind: str, name: str, like: Tensor) -> Tensor:
+    def _state_tensor(self, kind: str, name: str, like: Tensor) -> Tensor:
+        """Return a parameter's optimizer state of the given kind, creating it as zeros on first use."""
         key = f"{kind}/{name}"
         if key not in self.state:
             self.state[key] = torch.zeros_like(like)
         return self.state[key]
 
-    def _sgd(
-        self, sgd: Sgd, members: list[Member], lr: float, decay: float, scale: Scale, skip: Tensor | None
+    def _step_sgd(
+        self,
+        sgd: Sgd,
+        entries: list[ParameterEntry],
+        lr: float,
+        decay: float,
+        scale: Scale,
+        skip: Tensor | None,
     ) -> None:
         if skip is None and not sgd.momentum and not decay:
-            for _, parameter, gradient in members:
+            for _, parameter, gradient in entries:
                 parameter.add_(gradient, alpha=-lr * float(scale))
-        elif members:
-            gradients = [gradient.to_dense() for _, _, gradient in members]
+        elif entries:
+            gradients = [gradient.to_dense() for _, _, gradient in entries]
             torch._fused_sgd_(
-                [parameter for _, parameter, _ in members],
+                [parameter for _, parameter, _ in entries],
                 gradients,
-                [self._slot("velocity", name, p) for name, p, _ in members] if sgd.momentum else [],
+                [self._state_tensor("velocity", name, p) for name, p, _ in entries] if sgd.momentum else [],
                 weight_decay=decay,
                 momentum=sgd.momentum,
                 lr=lr,
@@ -100,29 +109,29 @@ class Optimizer:
                 nesterov=sgd.nesterov,
                 maximize=False,
                 is_first_step=False,
-                grad_scale=_divisor(gradients, scale),
+                grad_scale=_fused_grad_scale(gradients, scale),
                 found_inf=skip,
             )
 
-    def _adamw(
+    def _step_adamw(
         self,
         adam: AdamW | Muon,
-        members: list[Member],
+        entries: list[ParameterEntry],
         lr: float,
         decay: float,
         scale: Scale,
         skip: Tensor | None,
     ) -> None:
-        if not members:
+        if not entries:
             return
-        gradients = [gradient for _, _, gradient in members]
+        gradients = [gradient for _, _, gradient in entries]
         torch._fused_adamw_(
-            [parameter for _, parameter, _ in members],
+            [parameter for _, parameter, _ in entries],
             gradients,
-            [self._slot("mean", name, parameter) for name, parameter, _ in members],
-            [self._slot("square", name, parameter) for name, parameter, _ in members],
+            [self._state_tensor("mean", name, parameter) for name, parameter, _ in entries],
+            [self._state_tensor("square", name, parameter) for name, parameter, _ in entries],
             [],
-            [self.state["updates"]] * len(members),
+            [self.state["updates"]] * len(entries),
             lr=lr,
             beta1=adam.betas[0],
             beta2=adam.betas[1],
@@ -130,17 +139,19 @@ class Optimizer:
             eps=adam.eps if isinstance(adam, AdamW) else 1e-8,
             amsgrad=False,
             maximize=False,
-            grad_scale=_divisor(gradients, scale),
+            grad_scale=_fused_grad_scale(gradients, scale),
             found_inf=skip,
         )
 
-    def _used_rows(self, adam: AdamW | Muon, member: Member, lr: float, decay: float, scale: float) -> None:
-        """Adam without momentum and with one second moment a row, so a step costs only the rows it used."""
-        name, table, gradient = member
+    def _step_sparse_adam(
+        self, adam: AdamW | Muon, entry: ParameterEntry, lr: float, decay: float, scale: float
+    ) -> None:
+        """Update only the rows with a gradient, by Adam with no momentum and one second moment per row."""
+        name, table, gradient = entry
         rows, values = gradient.indices()[0], gradient.values()
         beta, eps = adam.betas[1], adam.eps if isinstance(adam, AdamW) else 1e-8
-        squares = self._slot("row_square", name, table.view(len(table), -1)[:, 0])
-        last_used = self._slot("row_step", name, squares)
+        squares = self._state_tensor("row_square", name, table.view(len(table), -1)[:, 0])
+        last_used = self._state_tensor("row_step", name, squares)
         now = self.state["updates"]
         # The moment decays for the steps in which the row's gradient was zero, as it does in dense Adam.
         square = squares[rows] * beta ** (now - last_used[rows])
@@ -154,19 +165,25 @@ class Optimizer:
         updated.view_as(flat).addcmul_(flat, size[:, None])
         table.index_copy_(0, rows, updated)
 
-    def _muon(
-        self, muon: Muon, members: list[Member], lr: float, decay: float, scale: Scale, skip: Tensor | None
+    def _step_muon(
+        self,
+        muon: Muon,
+        entries: list[ParameterEntry],
+        lr: float,
+        decay: float,
+        scale: Scale,
+        skip: Tensor | None,
     ) -> None:
-        """Small matrices of one shape, such as those of a run's folds, are stepped as one stack."""
-        stacks: dict[object, list[Member]] = {}
-        for member in members:
-            stacks.setdefault(member[1].shape if member[1].numel() <= MOST_STACKED else member[0], []).append(
-                member
-            )
+        """Apply Muon. Small matrices of one shape, such as those of the folds, are updated as one stack."""
+        stacks: dict[object, list[ParameterEntry]] = {}
+        for entry in entries:
+            stacks.setdefault(
+                entry[1].shape if entry[1].numel() <= MAX_STACKED_ELEMENTS else entry[0], []
+            ).append(entry)
         for stack in stacks.values():
             parameters = [parameter for _, parameter, _ in stack]
-            velocities = [self._slot("velocity", name, parameter) for name, parameter, _ in stack]
-            gradients = [own.to_dense() for _, _, own in stack]
+            velocities = [self._state_tensor("velocity", name, parameter) for name, parameter, _ in stack]
+            gradients = [gradient.to_dense() for _, _, gradient in stack]
             # Tall matrices step further, so that every output's weights move by about `lr`.
             size = lr * max(1.0, len(parameters[0]) / parameters[0][0].numel()) ** 0.5
             directions = torch.stack(gradients).mul_(scale)
@@ -191,35 +208,36 @@ class Optimizer:
 def orthogonalize(matrices: Tensor, iterations: int) -> Tensor:
     """Push each matrix's singular values towards 1 with Jordan's quintic Newton-Schulz iteration."""
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
-    # Products of a dead unit's fading numbers would be subnormal.
+    # Products of a dead unit's decaying values would be subnormal.
     torch.ops.aten.hardshrink(x, 1e-8, out=x)
     # A square one counts as tall, since BLAS is faster when the transposed factor is on the left.
     wide = x.shape[1] < x.shape[2]
     if max(x.shape[1:]) < 2 * min(x.shape[1:]):
         for _ in range(iterations):
             x = (
-                torch.bmm(_factor(torch.bmm(x, x.mT)), x)
+                torch.bmm(_newton_schulz_factor(torch.bmm(x, x.mT)), x)
                 if wide
-                else torch.bmm(x, _factor(torch.bmm(x.mT, x)))
+                else torch.bmm(x, _newton_schulz_factor(torch.bmm(x.mT, x)))
             )
         return x
     # For a long matrix it is cheaper to iterate on the small square and apply the product once.
     gram = torch.bmm(x, x.mT) if wide else torch.bmm(x.mT, x)
-    product = factor = _factor(gram)
+    product = factor = _newton_schulz_factor(gram)
     for _ in range(iterations - 1):
         gram = torch.bmm(torch.bmm(factor, gram), factor)
-        product = torch.bmm(factor := _factor(gram), product)
+        product = torch.bmm(factor := _newton_schulz_factor(gram), product)
     return torch.bmm(product, x) if wide else torch.bmm(x, product.mT)
 
 
-def _factor(gram: Tensor) -> Tensor:
+def _newton_schulz_factor(gram: Tensor) -> Tensor:
+    """Return the polynomial of the Gram matrix by which one Newton-Schulz step multiplies."""
     factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
     factor.diagonal(0, 1, 2).add_(3.4445)
     return factor
 
 
-def _divisor(gradients: list[Tensor], scale: Scale) -> Tensor | None:
-    """The scale in the form that the fused kernels take."""
+def _fused_grad_scale(gradients: list[Tensor], scale: Scale) -> Tensor | None:
+    """Return `scale` as the divisor that fused kernels take, or apply it to the gradients and return None."""
     if isinstance(scale, Tensor):
         return 1 / scale
     if gradients[0].device.type != "cpu":
@@ -228,8 +246,8 @@ def _divisor(gradients: list[Tensor], scale: Scale) -> Tensor | None:
     return torch.scalar_tensor(1 / scale)
 
 
-def _grouped(model: nn.Module) -> Iterator[tuple[str, Tensor, Group]]:
-    """Each trainable parameter once. A matrix tied to an embedding is not hidden."""
+def _group_parameters(model: nn.Module) -> Iterator[tuple[str, Tensor, Group]]:
+    """Yield each trainable parameter once, with its group. A matrix tied to an embedding is not hidden."""
     embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:

@@ -24,41 +24,48 @@ _IN_FLOAT32 = {*_RECURRENT, *_LOSSES, F.kl_div}
 _PRODUCTS = {F.linear, Tensor.matmul}
 
 
-def is_mixed(asked: str, device: torch.device, own_step: bool) -> bool:
-    """`asked` is `machine.precision`. With `own_step`, the user wrote the code that would be autocast."""
+def is_mixed(requested: str, device: torch.device, has_custom_step: bool) -> bool:
+    """Return whether to train in mixed precision, given the `machine.precision` that was `requested`.
+
+    `auto` does not autocast a step that the user wrote.
+    """
     has_bfloat16 = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
-    if asked == "bfloat16" and not has_bfloat16:
+    if requested == "bfloat16" and not has_bfloat16:
         notices.warn("machine.precision: this GPU has no bfloat16, so the model trains in float32.")
     return has_bfloat16 and (
-        asked == "bfloat16" or (asked == "auto" and device.type == "cuda" and not own_step)
+        requested == "bfloat16" or (requested == "auto" and device.type == "cuda" and not has_custom_step)
     )
 
 
 @contextlib.contextmanager
 def mixed(device: torch.device) -> Iterator[None]:
-    """Products in bfloat16. Recurrent layers and losses stay in float32, whoever wrote them."""
+    """Autocast to bfloat16, but keep recurrent layers and losses in float32, even in a user's code."""
     # `nn.LSTM` checks its input's type first, and makes no allowance for Apple's autocast.
     hook = (
-        register_module_forward_pre_hook(_widen_for_rnn) if device.type == "mps" else contextlib.nullcontext()
+        register_module_forward_pre_hook(_cast_rnn_inputs)
+        if device.type == "mps"
+        else contextlib.nullcontext()
     )
-    with hook, torch.autocast(device.type, dtype=torch.bfloat16), _Exceptions(device.type):
+    with hook, torch.autocast(device.type, dtype=torch.bfloat16), _Float32Overrides(device.type):
         yield
 
 
-class _Exceptions(TorchFunctionMode):
+class _Float32Overrides(TorchFunctionMode):
+    """Runs recurrent layers and losses in float32 under autocast."""
+
     def __init__(self, device_type: str) -> None:
         self._device_type = device_type
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function not in _IN_FLOAT32:
             return function(*arguments, **keywords or {})
-        arguments, keywords = pytree.map_leaves(_widened, (arguments, keywords or {}))
+        arguments, keywords = pytree.map_leaves(_to_float32, (arguments, keywords or {}))
         with torch.autocast(self._device_type, enabled=False):
             return function(*arguments, **keywords)
 
 
 class RoundedOnce(TorchFunctionMode):
-    """A CPU adds up products in float64, so that a row's result does not depend on its batch's size."""
+    """Computes matrix products on a CPU in float64, so that a row's result does not depend on batch size."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function not in _PRODUCTS or not arguments[0].is_cpu:
@@ -66,9 +73,9 @@ class RoundedOnce(TorchFunctionMode):
         return function(*pytree.map_leaves(Tensor.double, arguments), **keywords or {}).float()
 
 
-def _widen_for_rnn(module: nn.Module, arguments: Any) -> Any:
-    return pytree.map_leaves(_widened, arguments) if isinstance(module, nn.RNNBase) else None
+def _cast_rnn_inputs(module: nn.Module, arguments: Any) -> Any:
+    return pytree.map_leaves(_to_float32, arguments) if isinstance(module, nn.RNNBase) else None
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def _to_float32(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype == torch.bfloat16 else tensor

@@ -1,4 +1,4 @@
-"""Batches in their fixed order, made ahead on threads when that helps."""
+"""Producing batches in their fixed order, prefetched on threads when that helps."""
 
 import time
 from collections import deque
@@ -14,7 +14,7 @@ WORTH_A_THREAD_SECONDS = 0.002
 
 
 def feed(batches: Batches, start: int, stop: int, threads: int | None, spare_cores: int) -> Iterator[Batch]:
-    """The batches of steps `start` to `stop`. With `threads` None, the first few decide how many to use."""
+    """Yield the batches of steps `start` to `stop`. If `threads` is None, time a few batches to choose it."""
     per_epoch = len(batches)
 
     def make(step: int) -> Batch:
@@ -23,16 +23,16 @@ def feed(batches: Batches, start: int, stop: int, threads: int | None, spare_cor
     if getattr(batches, "runs_in_order", False):
         threads = 0
     if threads is None:
-        waiting = []
+        wait_times = []
         for step in range(start, min(stop, start + TRIAL_BATCHES)):
-            wall, processor = time.perf_counter(), time.thread_time()
+            wall, cpu_time = time.perf_counter(), time.thread_time()
             batch = make(step)
             elapsed = time.perf_counter() - wall
             # Without a spare core, a thread can hide only the time spent waiting, as for a disk.
-            waiting.append(elapsed if spare_cores else elapsed - (time.thread_time() - processor))
+            wait_times.append(elapsed if spare_cores else elapsed - (time.thread_time() - cpu_time))
             yield batch
-        start += len(waiting)
-        slow = bool(waiting) and sorted(waiting)[len(waiting) // 2] > WORTH_A_THREAD_SECONDS
+        start += len(wait_times)
+        slow = bool(wait_times) and sorted(wait_times)[len(wait_times) // 2] > WORTH_A_THREAD_SECONDS
         threads = min(4, max(2, spare_cores)) if slow else 0
     if not threads:
         yield from map(make, range(start, stop))

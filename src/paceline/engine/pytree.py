@@ -11,35 +11,37 @@ from paceline.arrays import UNSLICED
 from paceline.errors import PacelineError
 
 
-def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
-    if isinstance(nest, Tensor | np.ndarray):
-        return function(nest)
-    if isinstance(nest, Mapping):
-        return {name: map_leaves(function, item) for name, item in nest.items()}
-    if isinstance(nest, tuple | list):
-        items = [map_leaves(function, item) for item in nest]
-        return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
-    return nest
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, Tensor | np.ndarray):
+        return function(tree)
+    if isinstance(tree, Mapping):
+        return {name: map_leaves(function, item) for name, item in tree.items()}
+    if isinstance(tree, tuple | list):
+        items = [map_leaves(function, item) for item in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return tree
 
 
-def leaves(nest: Any) -> list[Tensor]:
+def leaves(tree: Any) -> list[Tensor]:
     found: list[Tensor] = []
-    map_leaves(found.append, nest)
+    map_leaves(found.append, tree)
     return found
 
 
-def as_tensors(nest: Any) -> Any:
+def as_tensors(tree: Any) -> Any:
+    """Convert the NumPy arrays in a tree to tensors, except arrays of strings or objects."""
+
     def convert(array: np.ndarray | Tensor) -> Any:
         if isinstance(array, Tensor) or array.dtype.kind in "OUS":
             return array
         return torch.from_numpy(array if array.flags.writeable and array.flags.c_contiguous else array.copy())
 
-    return map_leaves(convert, nest)
+    return map_leaves(convert, tree)
 
 
-def to_device(nest: Any, device: torch.device) -> Any:
+def to_device(tree: Any, device: torch.device) -> Any:
     if device.type == "cpu":
-        return nest
+        return tree
 
     def move(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
@@ -50,7 +52,7 @@ def to_device(nest: Any, device: torch.device) -> Any:
             leaf = leaf.float()
         return leaf.to(device)
 
-    return map_leaves(move, nest)
+    return map_leaves(move, tree)
 
 
 def count_rows(batch: Any) -> int:
@@ -69,30 +71,32 @@ def slice_rows(batch: Any, start: int, stop: int) -> Any:
 
 
 def by_rows(batch: Any) -> Any:
+    """Return the part of a batch that has one entry per row, leaving out its `UNSLICED` entry."""
     return (
         {name: item for name, item in batch.items() if name != UNSLICED} if isinstance(batch, dict) else batch
     )
 
 
-def flatten(nest: Any, tensors: list[Tensor]) -> Any:
-    """The nest's outline as JSON. Its tensors are appended to `tensors`."""
-    if isinstance(nest, Tensor):
-        tensors.append(nest)
+def flatten(tree: Any, tensors: list[Tensor]) -> Any:
+    """Return the tree's structure in a form that JSON can hold, and append its tensors to `tensors`."""
+    if isinstance(tree, Tensor):
+        tensors.append(tree)
         return {"tensor": len(tensors) - 1}
-    if isinstance(nest, Mapping):
-        return {"dict": [[name, flatten(item, tensors)] for name, item in nest.items()]}
-    if type(nest) in (tuple, list):
-        return {type(nest).__name__: [flatten(item, tensors) for item in nest]}
-    if isinstance(nest, bool | int | float | str | None):
-        return {"value": nest}
+    if isinstance(tree, Mapping):
+        return {"dict": [[name, flatten(item, tensors)] for name, item in tree.items()]}
+    if type(tree) in (tuple, list):
+        return {type(tree).__name__: [flatten(item, tensors) for item in tree]}
+    if isinstance(tree, bool | int | float | str | None):
+        return {"value": tree}
     raise PacelineError(
-        f"step() returned a carry that holds a {type(nest).__name__}, which a checkpoint cannot store. "
+        f"step() returned a carry that holds a {type(tree).__name__}, which a checkpoint cannot store. "
         "Use tensors and numbers in plain dicts, tuples and lists."
     )
 
 
-def unflatten(outline: Any, tensors: list[Tensor]) -> Any:
-    ((kind, content),) = outline.items()
+def unflatten(structure: Any, tensors: list[Tensor]) -> Any:
+    """Rebuild the tree that `flatten` took apart."""
+    ((kind, content),) = structure.items()
     if kind == "tensor":
         return tensors[content]
     if kind == "dict":

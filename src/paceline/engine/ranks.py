@@ -1,4 +1,4 @@
-"""The processes of a run. With one process, every method here is trivial."""
+"""Communication between the processes of a run. With one process, every method here is trivial."""
 
 import contextlib
 import datetime
@@ -29,6 +29,8 @@ _BROKEN_CONNECTION = re.compile(
 
 
 class Ranks:
+    """This process's rank, the world size, and the collective operations between the ranks."""
+
     def __init__(self, index: int = 0, count: int = 1) -> None:
         self.index, self.count = index, count
         self._gpu_group: Any = None
@@ -38,16 +40,16 @@ class Ranks:
         return self.index == 0
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, in rank order."""
+        """Return every rank's value, in rank order."""
         if self.count == 1:
             return [value]
         values: list[Any] = [None] * self.count
-        with self._watched():
+        with self._detect_lost_rank():
             dist.all_gather_object(values, value)
         return values
 
     def from_first(self, work: Callable[[], T]) -> T:
-        """Do some work on the first rank alone. Its result, or its error, reaches all."""
+        """Call `work` on rank 0 only, and broadcast its result or its `PacelineError` to all ranks."""
         if self.count == 1:
             return work()
         outcome: list[Any] = [None]
@@ -56,30 +58,31 @@ class Ranks:
                 outcome = [work()]
             except PacelineError as error:
                 outcome = [error]
-        with self._watched():
+        with self._detect_lost_rank():
             dist.broadcast_object_list(outcome, src=0)
         if isinstance(outcome[0], PacelineError):
             raise outcome[0]
         return outcome[0]
 
     def highest(self, values: list[int]) -> list[int]:
-        """Each position's maximum over the ranks, so that they all act on a signal that one received."""
+        """Return the elementwise maximum over the ranks, so that all act on a signal that one received."""
         if self.count == 1:
             return values
         tensor = torch.tensor(values)
-        with self._watched():
+        with self._detect_lost_rank():
             dist.all_reduce(tensor, op=dist.ReduceOp.MAX)
         return tensor.tolist()
 
     def add_up(self, tensor: Tensor) -> None:
-        with self._watched():
+        """Sum a tensor over the ranks, in place."""
+        with self._detect_lost_rank():
             dist.all_reduce(tensor, group=self._group_for(tensor))
 
     def copy_first(self, tensors: list[Tensor]) -> None:
         """Overwrite tensors with the first rank's."""
         for tensor in tensors if self.count > 1 else []:
             shared = tensor.detach().contiguous()
-            with self._watched():
+            with self._detect_lost_rank():
                 dist.broadcast(shared, src=0, group=self._group_for(shared))
             tensor.detach().copy_(shared)
 
@@ -89,7 +92,8 @@ class Ranks:
         return self._gpu_group if tensor.is_cuda else None
 
     @contextlib.contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _detect_lost_rank(self) -> Iterator[None]:
+        """Turn a broken connection into `RankLost`."""
         try:
             yield
         except RuntimeError as error:
@@ -118,7 +122,7 @@ def joined() -> Iterator[Ranks]:
             store.set_timeout(TIMEOUT)
         else:
             store, index, count = next(dist.rendezvous("env://", timeout=TIMEOUT))
-            store = dist.PrefixStore(_agreed_prefix(store, index, count), store)
+            store = dist.PrefixStore(_agree_on_prefix(store, index, count), store)
         # Gloo carries the small decisions even on GPUs, so that reading them never waits for a kernel.
         dist.init_process_group("gloo", store=store, rank=index, world_size=count, timeout=TIMEOUT)
     except RuntimeError as error:
@@ -132,30 +136,30 @@ def joined() -> Iterator[Ranks]:
         dist.destroy_process_group()
 
 
-def _agreed_prefix(store: Any, index: int, count: int) -> str:
-    """A name for this attempt that all its processes know, and that no earlier attempt had.
+def _agree_on_prefix(store: Any, index: int, count: int) -> str:
+    """Return a key prefix that all processes of this attempt share, and that no earlier attempt had.
 
     torchrun's store outlives a restart, and still holds the dead workers' addresses. Its restart count would
-    not do as the name: each machine counts only the failures that it saw.
+    not do as the prefix: each machine counts only the failures that it saw.
     """
-    own = uuid.uuid4().hex
+    token = uuid.uuid4().hex
     if index:
-        store.set(f"asking/{index}", own)
-        prefix = store.get(f"answer/{own}").decode()
+        store.set(f"asking/{index}", token)
+        prefix = store.get(f"answer/{token}").decode()
         store.set(f"heard/{prefix}/{index}", "yes")
         return prefix
     deadline = time.monotonic() + TIMEOUT.total_seconds()
-    while waiting := [other for other in range(1, count) if not store.check([f"heard/{own}/{other}"])]:
+    while waiting := [other for other in range(1, count) if not store.check([f"heard/{token}/{other}"])]:
         if time.monotonic() > deadline:
             raise RankLost(f"process {waiting[0]} never joined")
         for other in waiting:  # the question may still be a dead process's, so it is read again each time
-            store.set(f"answer/{store.get(f'asking/{other}').decode()}", own)
+            store.set(f"answer/{store.get(f'asking/{other}').decode()}", token)
         time.sleep(0.02)
-    return own
+    return token
 
 
 def split_evenly(rows: int, parts: int) -> list[tuple[int, int]]:
-    """Consecutive (start, stop) ranges that differ by one row at most. The later ones may be empty."""
+    """Return consecutive (start, stop) ranges whose sizes differ by at most one. Later ones may be empty."""
     size, extra = divmod(rows, parts)
     edges = [i * size + min(i, extra) for i in range(parts + 1)]
     return [(edges[i], edges[i + 1]) for i in range(parts)]

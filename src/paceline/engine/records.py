@@ -1,4 +1,4 @@
-"""The record of a run: `metrics.jsonl`, and the same numbers as TensorBoard events."""
+"""A run's metrics log: `metrics.jsonl`, and the same numbers as TensorBoard events."""
 
 import json
 import math
@@ -12,10 +12,12 @@ from paceline.engine import events
 _EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.paceline")
 
 Logged = dict[str, Any]
-"""Scores by name, or a sample of text."""
+"""Logged values by name. Each is a metric or a sample of text."""
 
 
 class Record(TypedDict):
+    """One line of `metrics.jsonl`."""
+
     step: int
     split: str
     metrics: Logged
@@ -27,14 +29,14 @@ def make_record(step: int, split: str, metrics: Logged, timing: dict[str, float]
 
 
 def without_nan(value: Any) -> Any:
-    """JSON has no NaN, so an undefined score is null."""
+    """Replace NaN and infinity with None in nested dicts, since JSON has neither."""
     if isinstance(value, dict):
         return {name: without_nan(item) for name, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def tagged(record: Record) -> Logged:
-    """Its values, by the names that they have in a tracker."""
+    """Return a record's values under the names that trackers show, such as `valid/loss`."""
     values = {f"{record['split']}/{name}": value for name, value in record["metrics"].items()}
     return values | {f"timing/{record['split']}_{k}": v for k, v in record["timing"].items() if k != "time"}
 
@@ -55,6 +57,7 @@ class RecordFiles:
         self._events = storage.join(self._events_folder, name) if tensorboard else None
 
     def rewrite(self, log: bytes) -> None:
+        """Replace the files with the whole `log`, and delete earlier TensorBoard files."""
         storage.write(self._lines, log)
         if self._events:
             earlier = b"".join(_event(json.loads(line)) for line in log.splitlines())
@@ -65,12 +68,14 @@ class RecordFiles:
                     storage.remove_file(storage.join(self._events_folder, name))
 
     def add(self, record: Record) -> None:
+        """Append a record to local files. Remote files wait for `upload`."""
         if not self._remote:
             storage.append(self._lines, as_line(record))
             if self._events:
                 storage.append(self._events, _event(record))
 
     def upload(self, log: bytes) -> None:
+        """Rewrite the files if they are remote, where appending is not possible."""
         if self._remote:
             self.rewrite(log)
 

@@ -1,4 +1,4 @@
-"""The learning rate, as a share of its peak."""
+"""Learning rate schedules, as a fraction of the peak rate."""
 
 import math
 
@@ -13,7 +13,7 @@ def total_steps(train: Train, steps_per_epoch: int) -> int:
 
 
 def rate_factor(schedule: ScheduleSettings, progress: Progress, steps_per_epoch: int) -> float:
-    """The factor for the step that comes next. An extension warms up and decays afresh."""
+    """Return the fraction of the peak rate for the next step. An extension warms up and decays afresh."""
     step = progress.steps_completed
     if isinstance(schedule, Plateau):
         return progress.plateau_factor

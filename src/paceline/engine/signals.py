@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
 
-INSIST_SECONDS = 1.0
-"""A second SIGINT sooner than this is the same one, passed on by a launcher."""
+DUPLICATE_SIGINT_SECONDS = 1.0
+"""A second SIGINT within this time is taken to be the first one, forwarded by a launcher."""
 
 
 class Interrupted(KeyboardInterrupt, SystemExit):
@@ -23,23 +23,26 @@ class Interrupted(KeyboardInterrupt, SystemExit):
 
 @dataclass
 class StopRequest:
+    """The stop signal that was received, or 0 if there was none, and when it arrived."""
+
     signal_number: int = 0
     since: float = 0.0
 
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[StopRequest]:
+    """Record SIGINT and SIGTERM in the yielded request instead of exiting. A second SIGINT stops at once."""
     request = StopRequest()
 
-    def note(number: int, frame: FrameType | None) -> None:
+    def handle(number: int, frame: FrameType | None) -> None:
         if not request.signal_number:
             request.signal_number, request.since = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - request.since > INSIST_SECONDS:
+        elif number == signal.SIGINT and time.monotonic() - request.since > DUPLICATE_SIGINT_SECONDS:
             raise KeyboardInterrupt("Stopped at once. Repeat the command to resume from the last checkpoint.")
 
     # Only the main thread may handle signals.
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
+    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield request
     finally:

@@ -1,4 +1,4 @@
-"""A run's whole state, to and from the files of a checkpoint."""
+"""Converting a run's whole state to and from the files of a checkpoint."""
 
 import dataclasses
 import json
@@ -34,10 +34,10 @@ class TrainingState:
 
 
 def capture(state: TrainingState) -> Files:
-    """The files, on the first rank. Every rank must call it, to hand over its carry and its buffers."""
+    """Return the checkpoint's files on rank 0. Every rank must call this, to send its carry and buffers."""
     stepper, ranks = state.stepper, state.stepper.ranks
-    own_buffers = [] if ranks.is_first else stepper.buffers()
-    by_rank = ranks.gather(pytree.map_leaves(Tensor.cpu, (stepper.carries, own_buffers)))
+    local_buffers = [] if ranks.is_first else stepper.buffers()
+    by_rank = ranks.gather(pytree.map_leaves(Tensor.cpu, (stepper.carries, local_buffers)))
     carries = [carry for slices, _ in by_rank for carry in slices]
     if not ranks.is_first:
         return {}
@@ -45,7 +45,7 @@ def capture(state: TrainingState) -> Files:
     record = {
         "progress": dataclasses.asdict(state.progress),
         "carries": pytree.flatten(carries, carry_tensors),
-        "machine": _machine(stepper),
+        "machine": _describe_machine(stepper),
     }
     tensors = {f"carry/{i}": tensor for i, tensor in enumerate(carry_tensors)}
     tensors |= {f"optimizer/{name}": tensor for name, tensor in stepper.optimizer.state.items()}
@@ -61,7 +61,7 @@ def capture(state: TrainingState) -> Files:
 
 
 def restore(state: TrainingState, checkpoint: Checkpoint, count_rows: Callable[[], int]) -> None:
-    """`count_rows` gives the size of the batch that the carry came from."""
+    """Load a checkpoint into `state`. `count_rows` returns the size of the batch that the carry came from."""
     stepper, files = state.stepper, checkpoint.files
     record = json.loads(files[STATE])
     state.progress = Progress(**record["progress"] | {"window": Window(**record["progress"]["window"])})
@@ -71,24 +71,26 @@ def restore(state: TrainingState, checkpoint: Checkpoint, count_rows: Callable[[
 
     tensors = weights.from_bytes(files[TRAINING], checkpoint.location)
 
-    def part(prefix: str) -> dict[str, Tensor]:
+    def with_prefix(prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
-    stepper.optimizer.load(part("optimizer/"))
-    state.average.load(part("average/"))
-    by_index = part("carry/")
+    stepper.optimizer.load(with_prefix("optimizer/"))
+    state.average.load(with_prefix("average/"))
+    by_index = with_prefix("carry/")
     carry_tensors = pytree.to_device(
         [by_index[str(i)].clone() for i in range(len(by_index))], stepper.placement.device
     )
     slices, ranks = stepper.train.accumulate, stepper.ranks
-    carries = _resliced(pytree.unflatten(record["carries"], carry_tensors), slices * ranks.count, count_rows)
+    carries = _reslice_carries(
+        pytree.unflatten(record["carries"], carry_tensors), slices * ranks.count, count_rows
+    )
     stepper.carries = carries[ranks.index * slices : (ranks.index + 1) * slices]
 
-    if own_buffers := part(f"buffer/{ranks.index}/"):
+    if local_buffers := with_prefix(f"buffer/{ranks.index}/"):
         for i, buffer in enumerate(stepper.buffers()):
-            buffer.copy_(own_buffers[str(i)])
+            buffer.copy_(local_buffers[str(i)])
 
-    before, now = record["machine"], _machine(stepper)
+    before, now = record["machine"], _describe_machine(stepper)
     changed = [name for name in now if before.get(name, now[name]) != now[name]]
     if changes := [f"{name} {before[name]} then, {now[name]} now" for name in changed]:
         notices.warn(
@@ -97,13 +99,13 @@ def restore(state: TrainingState, checkpoint: Checkpoint, count_rows: Callable[[
         )
 
 
-def _machine(stepper: Stepper) -> dict[str, Any]:
+def _describe_machine(stepper: Stepper) -> dict[str, Any]:
     slicing = {"processes": stepper.ranks.count, "train.accumulate": stepper.train.accumulate}
     return stepper.placement.describe() | slicing
 
 
-def _resliced(carries: list[Any], count: int, count_rows: Callable[[], int]) -> list[Any]:
-    """The carries for another number of slices, which is possible when they have the rows first."""
+def _reslice_carries(carries: list[Any], count: int, count_rows: Callable[[], int]) -> list[Any]:
+    """Split the carries into `count` micro-batches, or reset them if their first axis is not the rows."""
     if len(carries) == count:
         return carries
     present = [carry for carry in carries if carry is not None]

@@ -1,4 +1,4 @@
-"""Where a run stands. With the tensors of the model, the optimizer and the carry, this is all its state."""
+"""A run's progress. With the tensors of the model, the optimizer and the carry, this is all its state."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,12 +8,12 @@ from paceline.metrics import Metrics
 SMOOTHING = 0.9
 
 Sums = dict[str, list[float]]
-"""[sum, count] by name."""
+"""A [sum, count] pair for each metric's name."""
 
 
 @dataclass
 class Window:
-    """What has been added up since the last record of the training loss."""
+    """The totals accumulated since the training loss was last logged."""
 
     sums: Sums = field(default_factory=dict)
     steps: int = 0
@@ -24,13 +24,15 @@ class Window:
 
 @dataclass
 class Progress:
+    """The counters, metrics and timings of a run, which every checkpoint stores."""
+
     segment_ends: list[int]
     """The last step of the first schedule, and of each extension."""
     steps_completed: int = 0
     stopped_early: bool = False
 
     latest: dict[str, float] = field(default_factory=dict)
-    """The means of the last step that counted."""
+    """The mean metrics of the last step that was not skipped."""
     smoothed_loss: float | None = None
     window: Window = field(default_factory=Window)
     skipped_steps: int = 0
@@ -39,7 +41,7 @@ class Progress:
     valid: Metrics = field(default_factory=dict)
     """The last validation's metrics."""
     start: Metrics = field(default_factory=dict)
-    """Those before the first step, if it was validated then."""
+    """The validation metrics before the first step, if the model was validated then."""
     best: Metrics = field(default_factory=dict)
     best_step: int | None = None
     validations_since_best: int = 0
@@ -49,7 +51,7 @@ class Progress:
 
     items: float = 0.0
     seconds: dict[str, float] = field(default_factory=dict)
-    """Time by activity. It is the only part that differs between equal runs, with the window's."""
+    """The time spent on each activity. Only this and the window's times differ between identical runs."""
 
     @property
     def total_steps(self) -> int:
@@ -69,9 +71,11 @@ class Progress:
         return self.items / seconds if seconds else 0.0
 
     def spend(self, activity: str, seconds: float) -> None:
+        """Add `seconds` to the time spent on an activity."""
         self.seconds[activity] = self.seconds.get(activity, 0.0) + seconds
 
     def count_step(self, sums: Sums, applied: bool) -> None:
+        """Record one step's sums. A step that was not `applied` counts as skipped."""
         items = sums["loss"][1]
         self.items += items
         self.window.items += items
@@ -88,7 +92,7 @@ class Progress:
             self.smoothed_loss = SMOOTHING * previous + (1 - SMOOTHING) * loss
 
     def count_validation(self, metrics: Metrics, metric: str, goal: str) -> bool:
-        """Whether these are the best metrics so far. An undefined score never is."""
+        """Record a validation, and return whether it is the best so far. An undefined score never is."""
         self.valid = metrics
         score, best = metrics[metric], self.best.get(metric)
         sign = 1 if goal == "min" else -1

@@ -1,4 +1,4 @@
-"""One update of the weights."""
+"""One training step: the forward pass, the backward pass and the optimizer's update."""
 
 import functools
 import math
@@ -21,7 +21,7 @@ from paceline.errors import PacelineError
 
 
 class Stepper:
-    """Holds the model, the optimizer and the carry of each slice of the batch."""
+    """Runs training steps. It holds the model, the optimizer and each micro-batch's recurrent state."""
 
     def __init__(self, model: nn.Module, train: Train, placement: Placement, ranks: Ranks) -> None:
         if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -32,55 +32,57 @@ class Stepper:
         self.carries: list[Carry] = [None] * train.accumulate
         self.checks_on_device = placement.device.type == "cuda"
         # A forward pass changes running statistics, so a skipped step has to put them back.
-        kept = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
-        self._buffer_places = [
+        persistent = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
+        self._buffer_slots = [
             (module, name)
             for module in model.modules()
             for name, buffer in module.named_buffers(recurse=False)
-            if id(buffer) in kept
+            if id(buffer) in persistent
         ]
         self._buffers_before = [buffer.clone() for buffer in self.buffers()]
         self._carry_checked = False
         self._determinism = Determinism(placement.device)
-        self._unread: list[tuple[list[Totals], bool | Tensor]] = []
+        self._pending: list[tuple[list[Totals], bool | Tensor]] = []
 
     def buffers(self) -> list[Tensor]:
-        """Looked up each time, since a module may replace a buffer instead of changing it."""
-        return [module._buffers[name].detach() for module, name in self._buffer_places]  # type: ignore[union-attr]
+        """Return the persistent buffers. They are looked up each time, since a module may replace one."""
+        return [module._buffers[name].detach() for module, name in self._buffer_slots]  # type: ignore[union-attr]
 
     def forget_carry(self) -> None:
+        """Reset the recurrent state."""
         self.carries = [None] * self.train.accumulate
 
     def step(self, batch: Batch, step: int, rate_factor: float) -> None:
-        if self._buffer_places:
+        """Train on one batch, at `rate_factor` times the peak rate. `read_results` returns the metrics."""
+        if self._buffer_slots:
             torch._foreach_copy_(self._buffers_before, self.buffers())
         totals = self.backward(batch, step)
-        self._unread.append((totals, self.update(totals, rate_factor)))
+        self._pending.append((totals, self.update(totals, rate_factor)))
 
     def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
         with self.placement.autocast():
             return checked_outcome(self.model.step(pytree.to_device(rows, self.placement.device), carry))
 
     def backward(self, batch: Batch, step: int) -> list[Totals]:
-        """Add up the gradient of this rank's slices' summed losses."""
+        """Accumulate the gradients of this rank's micro-batches, and return each one's totals."""
         carries = list(self.carries)
 
         def undo() -> None:
             self.carries = carries
             for parameter in self.optimizer.parameters:
                 parameter.grad = None
-            if self._buffer_places:
+            if self._buffer_slots:
                 torch._foreach_copy_(self.buffers(), self._buffers_before)
 
         return self._determinism.run(functools.partial(self._accumulate, batch, step), undo)
 
     def _accumulate(self, batch: Batch, step: int) -> list[Totals]:
         results: list[Totals] = []
-        for i, (start, rows) in enumerate(self._slices(batch)):
+        for i, (start, rows) in enumerate(self._micro_batches(batch)):
             self.placement.seed(seeds.derive(self.train.seed, "step", step, start))
-            with memory.explained(functools.partial(self._thinner_slices, rows)):
+            with memory.explained(functools.partial(self._suggest_accumulation, rows)):
                 totals, carry = self.forward(rows, self.carries[i])
-                _differentiate(*totals["loss"])
+                _backpropagate(*totals["loss"])
             if carry is not None and not self._carry_checked:
                 pytree.flatten(carry, [])  # refuses now what the first checkpoint would refuse later
                 self._carry_checked = True
@@ -89,7 +91,7 @@ class Stepper:
         return results
 
     def update(self, totals: list[Totals], rate_factor: float) -> bool | Tensor:
-        """Apply the gradient unless it or the loss is not finite. Says whether it was applied."""
+        """Apply the gradient unless it or the loss is not finite, and return whether it was applied."""
         parameters = self.optimizer.parameters
         loss, count = totals[0]["loss"] if totals else (0.0, 0)
         for more in totals[1:]:
@@ -110,24 +112,24 @@ class Stepper:
         return applied
 
     def read_results(self) -> list[tuple[Sums, bool]]:
-        """The global sums of each step since the last call, and whether it was applied. A GPU waits here."""
-        own = [[as_sums(part) for part in totals] for totals, _ in self._unread]
-        by_rank = self.ranks.gather(own)
+        """Return each pending step's global sums, and whether it was applied. This waits for a GPU."""
+        local_sums = [[as_sums(part) for part in totals] for totals, _ in self._pending]
+        by_rank = self.ranks.gather(local_sums)
         results = []
-        for i, (_, applied) in enumerate(self._unread):
+        for i, (_, applied) in enumerate(self._pending):
             sums: Sums = {}
             for steps in by_rank:
                 for part in steps[i]:
                     add_sums(sums, part)
             results.append((sums, bool(applied)))
-        self._unread.clear()
+        self._pending.clear()
         return results
 
     def _update_on_host(self, values: list[Tensor], loss: float, count: float, rate_factor: float) -> bool:
         scale = 1 / count if count > 0 else 1.0
         norm = gradients.norm_on_host(values) * scale
         if not (math.isfinite(norm) and math.isfinite(loss)):
-            if self._buffer_places:
+            if self._buffer_slots:
                 torch._foreach_copy_(self.buffers(), self._buffers_before)
             self.forget_carry()
             return False
@@ -139,6 +141,7 @@ class Stepper:
     def _update_on_device(
         self, values: list[Tensor], loss: Tensor, count: Tensor, rate_factor: float
     ) -> Tensor:
+        """Clip and apply the gradient, masking a non-finite step on the GPU so the host need not wait."""
         scale = 1 / torch.where(count > 0, count, 1.0)
         norm = gradients.norm_on_device(values) * scale
         finite = (norm + loss).isfinite()
@@ -155,7 +158,8 @@ class Stepper:
             return value.to(self.placement.device, torch.float32)
         return torch.full((), float(value), device=self.placement.device)
 
-    def _thinner_slices(self, rows: Batch) -> str | None:
+    def _suggest_accumulation(self, rows: Batch) -> str | None:
+        """Return advice to raise `train.accumulate`, or None if the micro-batch is already a single row."""
         if not any(leaf.ndim and len(leaf) > 1 for leaf in pytree.leaves(pytree.by_rows(rows))):
             return None
         return (
@@ -163,17 +167,19 @@ class Stepper:
             "whole batch, but takes half as many rows at a time. The run resumes from its last checkpoint."
         )
 
-    def _slices(self, batch: Batch) -> list[tuple[int, Batch]]:
-        """This rank's slices of the global batch, each with its first row."""
+    def _micro_batches(self, batch: Batch) -> list[tuple[int, Batch]]:
+        """Return this rank's slices of the global batch, each with the index of its first row."""
         slices = self.train.accumulate
         if slices * self.ranks.count == 1:
             return [(0, batch)]
         ranges = split_evenly(pytree.count_rows(batch), slices * self.ranks.count)
-        own = ranges[self.ranks.index * slices : (self.ranks.index + 1) * slices]
-        return [(start, pytree.slice_rows(batch, start, stop)) for start, stop in own if stop > start]
+        local_ranges = ranges[self.ranks.index * slices : (self.ranks.index + 1) * slices]
+        return [
+            (start, pytree.slice_rows(batch, start, stop)) for start, stop in local_ranges if stop > start
+        ]
 
 
-def _differentiate(loss: Tensor | float, count: Tensor | float) -> None:
+def _backpropagate(loss: Tensor | float, count: Tensor | float) -> None:
     if isinstance(loss, Tensor) and loss.requires_grad:
         loss.backward()
     elif count:  # a slice with no labels may well return a plain zero
@@ -184,7 +190,7 @@ def _differentiate(loss: Tensor | float, count: Tensor | float) -> None:
 
 
 def checked_outcome(outcome: Any) -> tuple[Totals, Carry]:
-    """What a task's `step` returned, if it has the right form."""
+    """Return the result of a task's `step`, or raise an error if it has the wrong form."""
     if isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[0], Mapping):
         pairs = outcome[0].values()
         if "loss" in outcome[0] and all(

@@ -8,7 +8,7 @@ from torch import Tensor
 Batch = Any
 """Tensors in a dict, tuple or list, each with the rows on its first axis."""
 Carry = Any
-"""Recurrent state: tensors in any nest of dicts, tuples and lists. None at the start of an epoch."""
+"""Recurrent state, as tensors in nested dicts, tuples and lists. It is None at the start of an epoch."""
 Totals = Mapping[str, tuple[Tensor | float, Tensor | float]]
 """A (sum, count) for each name. `loss` is minimised, and all are averaged and logged."""
 
@@ -22,7 +22,7 @@ class Task(Protocol):
     """
 
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
-        """Named sums with their counts, and the recurrent state for the next batch."""
+        """Return named sums with their counts, and the recurrent state for the next batch."""
 
 
 class Batches(Protocol):
@@ -32,7 +32,7 @@ class Batches(Protocol):
     """
 
     def __len__(self) -> int:
-        """Batches in an epoch."""
+        """Return the number of batches in an epoch."""
 
     def batch(self, epoch: int, index: int) -> Batch:
-        """Always the same for the same arguments, and safe to call from any thread. NumPy arrays will do."""
+        """Return a batch of tensors or NumPy arrays. This must be deterministic and thread-safe."""

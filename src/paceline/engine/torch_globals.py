@@ -1,4 +1,4 @@
-"""Torch's global settings, each changed for a while and then put back as the host program had it."""
+"""Context managers that change torch's global settings, and then restore the host program's values."""
 
 import contextlib
 import os
@@ -11,16 +11,20 @@ import torch
 from paceline import process
 
 
-def thread_count(stated: int | None) -> int:
+def thread_count(requested: int | None) -> int:
+    """Return the `requested` number of threads, or else this process's share of the cores."""
     share = max(1, process.usable_cores() // process.local_processes())
     # torchrun sets one thread for each process whatever the cores, so its choice is not a limit.
-    launched = "TORCHELASTIC_RUN_ID" in os.environ
-    return stated or (share if launched else min(share, torch.get_num_threads()))
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    return requested or (share if under_torchrun else min(share, torch.get_num_threads()))
 
 
 @contextlib.contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Each change empties oneDNN's cache and rebuilds a pool, so the command is not put back."""
+    """Set torch's thread count for the block.
+
+    Each change empties oneDNN's cache and rebuilds a pool, so Paceline's own command does not restore it.
+    """
     before = torch.get_num_threads()
     if count != before:
         torch.set_num_threads(count)
@@ -33,8 +37,8 @@ def threads(count: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def random_state() -> Iterator[None]:
-    """The global generators of Python, NumPy and torch's CPU."""
-    of_python, of_numpy, of_torch = (
+    """Restore the global random generators of Python, NumPy and torch's CPU after the block."""
+    python_state, numpy_state, torch_state = (
         random.getstate(),
         np.random.get_state(legacy=False),
         torch.get_rng_state(),
@@ -42,14 +46,14 @@ def random_state() -> Iterator[None]:
     try:
         yield
     finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)
-        torch.set_rng_state(of_torch)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
 
 
 @contextlib.contextmanager
 def gpu(device: torch.device, deterministic: bool) -> Iterator[None]:
-    """Make a GPU that has been started the one to train on."""
+    """Make an initialised GPU the current device for the block, and then restore its settings and RNG."""
     with contextlib.ExitStack() as undo:
         if device.type == "mps" and torch.backends.mps.is_built():
             undo.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())

@@ -1,4 +1,4 @@
-"""A model's tensors as safetensors bytes."""
+"""Saving, loading and hashing a model's tensors as safetensors bytes."""
 
 import hashlib
 from collections.abc import Mapping
@@ -12,11 +12,11 @@ from paceline.errors import PacelineError, quoted
 
 
 class Damaged(PacelineError):
-    pass
+    """The error for weights that cannot be parsed."""
 
 
 def named_tensors(model: nn.Module) -> dict[str, Tensor]:
-    """The parameters and persistent buffers. A tied tensor appears once, under its first name."""
+    """Return the parameters and persistent buffers. A tied tensor appears once, under its first name."""
     by_identity: dict[int, tuple[str, Tensor]] = {}
     for name, tensor in model.state_dict(keep_vars=True).items():
         if not isinstance(tensor, Tensor):
@@ -26,16 +26,16 @@ def named_tensors(model: nn.Module) -> dict[str, Tensor]:
 
 
 def frozen_tensors(model: nn.Module) -> dict[str, Tensor]:
-    """The parameters of pretrained parts that do not train."""
-    parts = [module for module in model.modules() if getattr(module, "is_pretrained", False)]
-    frozen = {id(own) for part in parts for own in part.parameters() if not own.requires_grad}
-    return {name: own.detach() for name, own in model.named_parameters() if id(own) in frozen}
+    """Return the frozen parameters of the model's pretrained modules."""
+    pretrained = [module for module in model.modules() if getattr(module, "is_pretrained", False)]
+    frozen = {id(p) for module in pretrained for p in module.parameters() if not p.requires_grad}
+    return {name: p.detach() for name, p in model.named_parameters() if id(p) in frozen}
 
 
 def changing_tensors(model: nn.Module) -> dict[str, Tensor]:
-    """Those that a checkpoint holds."""
+    """Return the tensors that a checkpoint holds: all except the frozen pretrained parameters."""
     frozen = frozen_tensors(model)
-    return {name: own for name, own in named_tensors(model).items() if name not in frozen}
+    return {name: tensor for name, tensor in named_tensors(model).items() if name not in frozen}
 
 
 def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
@@ -52,6 +52,7 @@ def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
 
 
 def from_bytes(content: bytes, place: str) -> dict[str, Tensor]:
+    """Parse safetensors bytes. `place` names their source in an error message."""
     try:
         return safetensors.torch.load(content)
     except SafetensorError as error:
@@ -59,23 +60,25 @@ def from_bytes(content: bytes, place: str) -> dict[str, Tensor]:
 
 
 def load_into(model: nn.Module, tensors: Mapping[str, Tensor], place: str) -> None:
-    own = named_tensors(model)
-    if own.keys() != tensors.keys():
+    """Copy `tensors` into the model, after checking that all names and shapes match."""
+    targets = named_tensors(model)
+    if targets.keys() != tensors.keys():
         raise PacelineError(
             f"{place}: these weights are for another model: only one of the two has "
-            f"{quoted(sorted(own.keys() ^ tensors.keys()))}. Use the model that they were saved from."
+            f"{quoted(sorted(targets.keys() ^ tensors.keys()))}. Use the model that they were saved from."
         )
-    for name, tensor in own.items():
+    for name, tensor in targets.items():
         if tensor.shape != tensors[name].shape:
             raise PacelineError(
                 f'{place}: tensor "{name}" has shape {list(tensors[name].shape)} there and '
                 f"{list(tensor.shape)} in the model. Use the model that it was saved from."
             )
-    for name, tensor in own.items():
+    for name, tensor in targets.items():
         tensor.copy_(tensors[name])
 
 
 def load_changing(model: nn.Module, content: bytes, place: str) -> None:
+    """Load a checkpoint's serialized weights, leaving the frozen pretrained parameters as they are."""
     load_into(model, frozen_tensors(model) | from_bytes(content, place), place)
 
 

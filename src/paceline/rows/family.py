@@ -1,4 +1,4 @@
-"""Models of rows, as a `Family`. Whatever is slow to import is imported when it is needed."""
+"""The `Family` for models of rows. Modules that are slow to import are imported when they are needed."""
 
 import functools
 from collections.abc import Iterator
@@ -29,15 +29,17 @@ if TYPE_CHECKING:
 
 
 class Rows:
+    """The family of supervised models that map a row's inputs to its heads. See `Family` for the methods."""
+
     description = "a model of rows"
     foreign_sections: tuple[str, ...] = ("language",)
     foreign_options: tuple[str, ...] = ("lines", "cache")
 
-    def open(self, stated: Stated) -> RowDataset:
-        return open_dataset(stated)
+    def open(self, user_config: Stated) -> RowDataset:
+        return open_dataset(user_config)
 
-    def check(self, stated: Stated, head: int) -> Inspection:
-        dataset = open_dataset(stated, to_train=False)
+    def check(self, user_config: Stated, head: int) -> Inspection:
+        dataset = open_dataset(user_config, to_train=False)
         from paceline.rows.analysis.check import inspect
 
         return inspect(dataset, head)
@@ -48,17 +50,17 @@ class Rows:
         return plan(dataset, preset)
 
     def prepare(
-        self, dataset: RowDataset, config: Config, files: Files | None, claim: Claim | None
+        self, dataset: RowDataset, config: Config, files: Files | None, lock: Claim | None
     ) -> tuple["PreparedRows", "SideWork | None"]:
         from paceline.rows.data.overlaps import with_overlaps
         from paceline.rows.data.prepared import prepare
         from paceline.rows.ensemble.scheduler import SideWork, other_members
 
-        side = SideWork(config, claim) if claim and other_members(config) else None
+        scheduler = SideWork(config, lock) if lock and other_members(config) else None
         prepared = with_overlaps(prepare(dataset, config, files))
-        if side and not reads_features(config.inputs):
-            side.begin(prepared)
-        return prepared, side
+        if scheduler and not reads_features(config.inputs):
+            scheduler.begin(prepared)
+        return prepared, scheduler
 
     def side_work_within(self, dataset: RowDataset, config: Config, seconds: float) -> Values:
         from paceline.rows.data.prepared import prepare
@@ -68,18 +70,18 @@ class Rows:
             return members_within(prepare(dataset, config, None), seconds)
 
     def side_work_seconds(
-        self, dataset: RowDataset, config: Config, patience: float
+        self, dataset: RowDataset, config: Config, timeout: float
     ) -> dict[str, float | None]:
         from paceline.rows.data.prepared import prepare
         from paceline.rows.ensemble.budget import members_seconds
 
         with notices.silenced():
-            return members_seconds(prepare(dataset, config, None), patience)
+            return members_seconds(prepare(dataset, config, None), timeout)
 
-    def training(self, prepared: tuple["PreparedRows", "SideWork | None"], site: "Site") -> "Training":
+    def training(self, prepared: tuple["PreparedRows", "SideWork | None"], context: "Site") -> "Training":
         from paceline.rows.training import RowTraining
 
-        return RowTraining(*prepared, site)
+        return RowTraining(*prepared, context)
 
     def load(self, saved: SavedModel) -> "TrainedRows":
         from paceline.rows.inference.pipeline import TrainedRows
@@ -96,8 +98,8 @@ class Rows:
         from paceline.rows.models.network.backend import open_network
         from paceline.rows.models.network.graph import RowGraph
 
-        layout = Layout.from_files(saved.files)
-        return RowGraph(open_network(saved, layout), layout)
+        preprocessor = Layout.from_files(saved.files)
+        return RowGraph(open_network(saved, preprocessor), preprocessor)
 
     def save_generator(self, saved: SavedModel, folder: str) -> None:
         from paceline.rows.models.network.generator import save_generator
@@ -125,24 +127,25 @@ class Rows:
         from paceline.rows.columns.registry import HEADS
         from paceline.rows.inference.files import comparable
 
-        found: dict[str | None, list[Merits]] = {}
-        for head, own in analysis.get("heads", {}).items():
-            arrays = {name: np.array(values, float) for name, values in own.get("compared", {}).items()}
-            arrays |= {"rows": np.array(own["rows"]), "merits": np.array(own["merits"], float)}
+        row_scores: dict[str | None, list[Merits]] = {}
+        for head, details in analysis.get("heads", {}).items():
+            arrays = {name: np.array(values, float) for name, values in details.get("compared", {}).items()}
+            arrays |= {"rows": np.array(details["rows"]), "merits": np.array(details["merits"], float)}
             arrays["seen_ids"] = np.array(analysis.get("seen_rows", []), np.int64)
-            found[head] = comparable(HEADS[own["type"]].codec, arrays)
-        return found
+            row_scores[head] = comparable(HEADS[details["type"]].codec, arrays)
+        return row_scores
 
 
-def _open_network(saved: SavedModel, layout: "Layout") -> "Predictor":
+def _open_network(saved: SavedModel, preprocessor: "Layout") -> "Predictor":
+    """Open the saved network with ONNX Runtime if it is an export, and otherwise with torch."""
     if GRAPH in saved.files:
         from paceline.rows.models.network.onnx import OnnxRows
         from paceline.run.onnx import open_session
 
-        return OnnxRows(open_session(saved), layout)
+        return OnnxRows(open_session(saved), preprocessor)
     from paceline.rows.models.network.backend import open_network
 
-    return open_network(saved, layout)
+    return open_network(saved, preprocessor)
 
 
 FAMILY = Rows()

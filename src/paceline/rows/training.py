@@ -1,4 +1,4 @@
-"""A model of rows at work in a session: its network, its batches and its validation."""
+"""Training a model of rows in a session: its network, batches, validation and final ensemble."""
 
 import time
 from dataclasses import asdict, replace
@@ -43,32 +43,37 @@ from paceline.run.saved import SavedModel, model_settings
 from paceline.run.training import Outcome, Site
 
 WAIT_SECONDS = 0.1
-LEAST_GAIN = 0.02
+MIN_NETWORK_GAIN = 0.02
 SHARED_STEPS = 0.5
-"""The share of the network's steps that trees grow beside. They then have all the cores, and then it has."""
+"""The fraction of the network's steps run beside the trees. Then the trees finish on all the cores."""
 
 
 class RowTraining:
-    def __init__(self, prepared: PreparedRows, side: SideWork | None, site: Site) -> None:
-        config, self._ranks, self._side = prepared.config, site.ranks, side
+    """The `Training` of a model of rows: it builds the network's work, and fits the ensemble afterwards."""
+
+    def __init__(self, prepared: PreparedRows, scheduler: SideWork | None, context: Site) -> None:
+        config, self._ranks, self._scheduler = prepared.config, context.ranks, scheduler
         if shares_cores(prepared):
-            site.hardware.leave(cores_for_members(config))
-        self._hardware = site.hardware
-        self._model = site.built(
-            config, lambda fresh: network_for(partial(_build, prepared, Origin(fresh)), prepared.folding)
+            context.hardware.leave(cores_for_members(config))
+        self._hardware = context.hardware
+        self._model = context.built(
+            config,
+            lambda fresh: network_for(partial(_build_network, prepared, Origin(fresh)), prepared.folding),
         )
         self._copies: list[SupervisedTask] = getattr(self._model, "copies", [self._model])
         augmented = [
-            name for name, own in config.inputs.items() if getattr(own, "augment", Augment()) != Augment()
+            name
+            for name, settings in config.inputs.items()
+            if getattr(settings, "augment", Augment()) != Augment()
         ]
-        self._prepared = prepared = with_features(prepared, self._copies[0], site.hardware, but=augmented)
-        if side and reads_features(config.inputs):
-            side.begin(prepared)
+        self._prepared = prepared = with_features(prepared, self._copies[0], context.hardware, but=augmented)
+        if scheduler and reads_features(config.inputs):
+            scheduler.begin(prepared)
         self._hierarchies = hierarchies_in(prepared)
-        self._last: tuple[Pass, Scored] | None = None
+        self._last_validation: tuple[Pass, Scored] | None = None
 
         def describe(rows: list[int]) -> str:
-            return ", ".join(piece.place(0) for piece in prepared.dataset.fetch("train", rows).values())
+            return ", ".join(chunk.place(0) for chunk in prepared.dataset.fetch("train", rows).values())
 
         batches = TrainingBatches(
             prepared.layout,
@@ -82,158 +87,188 @@ class RowTraining:
             parts=prepared.assigned if len(self._copies) > 1 else None,
         )
         validate = self._validate if "valid" in prepared.splits else None
-        others = {"train_sample": self._sample_training} if "train_sample" in prepared.splits else {}
+        other_scorers = (
+            {"train_sample": self._score_train_sample} if "train_sample" in prepared.splits else {}
+        )
         if config.data.folds:
             notices.inform(f"network, folds 1 to {config.data.folds}: training side by side")
-        scored = sum(len(own.rows) for name, own in prepared.splits.items() if name != "train")
+        scored_rows = sum(len(split.rows) for name, split in prepared.splits.items() if name != "train")
         self.work = Work(
             self._model,
             batches,
             validate,
-            others,
+            other_scorers,
             unit="rows",
-            goes_on=self._passes_audition if config.blend.audition and other_members(config) else None,
+            goes_on=self._network_improves_ensemble
+            if config.blend.audition and other_members(config)
+            else None,
             can_decide=self._members_are_fitted,
-            scoring_steps=scored / config.train.batch_size if pretrained_sources(config.heads) else 0.0,
-            may_step=self._has_its_cores if self._ranks.count == 1 else None,
+            scoring_steps=scored_rows / config.train.batch_size if pretrained_sources(config.heads) else 0.0,
+            may_step=self._hand_over_cores if self._ranks.count == 1 else None,
         )
         self.saved = SavedModel("rows", model_settings(config), prepared.files | prepared.folding.to_files())
 
     def conclude(self, progress: Progress) -> Outcome:
+        """Wait for the other members, fit the weights and calibration, and score the final model."""
         prepared = self._prepared
-        finished = self._other_members(progress)
+        fit_results = self._wait_for_members(progress)
         self._hardware.leave(0)
-        blended = self._blended(finished) if finished else None
-        valid, members = (blended.valid, blended.members()) if blended else (self._alone(progress), [])
-        decider = valid.board.decider if valid else self._plain_decider()
-        test = self._pass("test", members).score(decider)[0] if "test" in prepared.splits else None
-        seconds = {NETWORK: sum(progress.seconds.get(own, 0.0) for own in ("input", "steps", "validation"))}
-        for own in finished:
-            seconds[own.member] = seconds.get(own.member, 0.0) + own.seconds
-        decider.warn_of_shortfalls()
+        ensemble = self._fit_ensemble(fit_results) if fit_results else None
+        valid, members = (
+            (ensemble.valid, ensemble.members()) if ensemble else (self._validate_final_network(progress), [])
+        )
+        postprocessor = valid.board.decider if valid else self._uncalibrated_postprocessor()
+        test = (
+            self._predict_split("test", members).score(postprocessor)[0]
+            if "test" in prepared.splits
+            else None
+        )
+        seconds = {
+            NETWORK: sum(progress.seconds.get(activity, 0.0) for activity in ("input", "steps", "validation"))
+        }
+        for result in fit_results:
+            seconds[result.member] = seconds.get(result.member, 0.0) + result.seconds
+        postprocessor.warn_of_shortfalls()
         outcome = Outcome(
-            decider.calibration.to_json() if valid else {},
+            postprocessor.calibration.to_json() if valid else {},
             valid.scores() if valid else None,
             test.scores() if test else None,
-            members=blended.account(seconds) if blended else {},
+            members=ensemble.account(seconds) if ensemble else {},
         )
         if not self._ranks.is_first:
             return outcome
-        doubted = valid.doubts.listed() if valid and valid.doubts else []
+        suspected_errors = valid.doubts.listed() if valid and valid.doubts else []
         run_files = {HELD_OUT: held_out_file(valid.sample.predicted)} if valid and valid.sample else {}
         run_files[SEEN_ROWS] = seen_rows.to_file(overlaps.records_of(prepared))
         if valid and prepared.splits["valid"].rows is prepared.splits["train"].rows:
-            run_files[DOUBTS] = label_issues.to_file(doubted)
+            run_files[DOUBTS] = label_issues.to_file(suspected_errors)
         return replace(
             outcome,
-            account=partial(self._analyse, valid, test, doubted, blended.judges if blended else []),
+            account=partial(
+                self._analyse, valid, test, suspected_errors, ensemble.judges if ensemble else []
+            ),
             model_files=blend.to_files(members)
             | report_data.model_files(prepared, valid.sample if valid else None),
             run_files=run_files,
         )
 
-    def _has_its_cores(self, progress: Progress, is_stopping: bool) -> bool:
-        """The cores change hands at a fixed step, since a step's rounding depends on its threads."""
+    def _hand_over_cores(self, progress: Progress, is_stopping: bool) -> bool:
+        """Return whether the network may step. At a fixed step it awaits the trees, then takes all cores.
+
+        The step is fixed because a step's rounding depends on its number of threads.
+        """
         if (
             progress.steps_completed < SHARED_STEPS * progress.segment_ends[0]
             or not self._hardware.wants_more()
         ):
             return True
-        if self._side and not is_stopping:
+        if self._scheduler and not is_stopping:
             started = time.perf_counter()
-            self._side.hurry()
-            is_over = self._side.results(WAIT_SECONDS) is not None
+            self._scheduler.hurry()
+            members_done = self._scheduler.results(WAIT_SECONDS) is not None
             progress.spend("members", time.perf_counter() - started)
-            if not is_over:
+            if not members_done:
                 return False
         self._hardware.leave(0)
         return True
 
     def _members_are_fitted(self) -> bool:
-        return self._ranks.from_first(lambda: not self._side or self._side.results(WAIT_SECONDS) is not None)
+        return self._ranks.from_first(
+            lambda: not self._scheduler or self._scheduler.results(WAIT_SECONDS) is not None
+        )
 
-    def _passes_audition(self, progress: Progress) -> bool:
-        finished = self._ranks.from_first(lambda: self._side.results(None) if self._side else [])
-        if not finished or (gain := self._blended(finished).network_gain()) >= LEAST_GAIN:
+    def _network_improves_ensemble(self, progress: Progress) -> bool:
+        """Return whether the network lowers the ensemble's loss enough to train on (`blend.audition`)."""
+        fit_results = self._ranks.from_first(lambda: self._scheduler.results(None) if self._scheduler else [])
+        if not fit_results or (gain := self._fit_ensemble(fit_results).network_gain()) >= MIN_NETWORK_GAIN:
             return True
         notices.inform(
             f"Stopping the network here: it lowers the loss by only {max(0, gain):.1%} (blend.audition)."
         )
         return False
 
-    def _other_members(self, progress: Progress) -> list[Finished]:
-        def waited(side: SideWork) -> list[Finished] | int:
-            side.hurry()
+    def _wait_for_members(self, progress: Progress) -> list[Finished]:
+        """Wait until the other members are fitted. Raise `Interrupted` if a stop signal arrives first."""
+
+        def wait(scheduler: SideWork) -> list[Finished] | int:
+            scheduler.hurry()
             with stop_requests() as stop:
-                while (results := side.results(WAIT_SECONDS)) is None and not stop.signal_number:
+                while (results := scheduler.results(WAIT_SECONDS)) is None and not stop.signal_number:
                     pass
             return stop.signal_number or results or []
 
         if not other_members(self._prepared.config):
             return []
         started = time.perf_counter()
-        outcome = self._ranks.from_first(lambda: waited(self._side) if self._side else [])
+        outcome = self._ranks.from_first(lambda: wait(self._scheduler) if self._scheduler else [])
         if isinstance(outcome, int):
             raise Interrupted(outcome, progress.steps_completed)
         progress.spend("members", time.perf_counter() - started)
         return outcome
 
-    def _blended(self, finished: list[Finished]) -> Blended:
+    def _fit_ensemble(self, fit_results: list[Finished]) -> Blended:
         members = [
-            Member(own.member, own.head, own.tensors, self._prepared.member_folding.delivered)
-            for own in finished
+            Member(result.member, result.head, result.tensors, self._prepared.member_folding.delivered)
+            for result in fit_results
         ]
         return weigh(
-            self._pass("valid", members),
+            self._predict_split("valid", members),
             members,
-            self._plain_decider(),
+            self._uncalibrated_postprocessor(),
             self._prepared.config,
             self._hierarchies,
         )
 
     def _validate(self) -> Metrics:
-        """Of the network alone. It fits the calibration that a sample of the training rows then uses."""
-        outputs = self._pass("valid", [])
-        self._last = outputs, outputs.score(self._calibrated(outputs.sample))[0]
-        return self._last[1].board.metrics()
+        """Validate the network alone, and fit the calibration for scoring the training sample."""
+        outputs = self._predict_split("valid", [])
+        self._last_validation = outputs, outputs.score(self._calibrate(outputs.sample))[0]
+        return self._last_validation[1].board.metrics()
 
-    def _alone(self, progress: Progress) -> Scored | None:
+    def _validate_final_network(self, progress: Progress) -> Scored | None:
         """Return the final validation of a network that has no other members beside it."""
         if "valid" not in self._prepared.splits:
             return None
-        if not (progress.best_is_last and self._last):
+        if not (progress.best_is_last and self._last_validation):
             self._validate()
-        assert self._last
-        outputs, scored = self._last
-        decisions = cross_fit(outputs.sample, self._plain_decider(), self._calibrated)
+        assert self._last_validation
+        outputs, scored = self._last_validation
+        decisions = cross_fit(outputs.sample, self._uncalibrated_postprocessor(), self._calibrate)
         return outputs.score(scored.board.decider, cross_fitted=decisions)[0] if decisions else scored
 
-    def _calibrated(self, sample: Predicted) -> Decider:
+    def _calibrate(self, sample: Predicted) -> Decider:
         allowed = self._prepared.config.calibrate
-        decider = leaning(self._plain_decider(), allowed, sample.outputs, sample.batch)
-        return calibrated(decider, allowed, self._hierarchies, sample.outputs, sample.batch)
+        postprocessor = leaning(self._uncalibrated_postprocessor(), allowed, sample.outputs, sample.batch)
+        return calibrated(postprocessor, allowed, self._hierarchies, sample.outputs, sample.batch)
 
-    def _sample_training(self) -> Metrics:
-        decider = self._last[1].board.decider if self._last else self._plain_decider()
-        return self._pass("train_sample", []).score(decider)[0].board.metrics()
+    def _score_train_sample(self) -> Metrics:
+        postprocessor = (
+            self._last_validation[1].board.decider
+            if self._last_validation
+            else self._uncalibrated_postprocessor()
+        )
+        return self._predict_split("train_sample", []).score(postprocessor)[0].board.metrics()
 
-    def _plain_decider(self) -> Decider:
+    def _uncalibrated_postprocessor(self) -> Decider:
         return Decider(self._prepared.layout, self._prepared.config.heads, Calibration())
 
-    def _pass(self, split: str, members: list[Member]) -> Pass:
+    def _predict_split(self, split: str, members: list[Member]) -> Pass:
         return Pass(self._prepared, split, self._predictors(members), self._ranks)
 
     def _predictors(self, members: list[Member]) -> ByPart:
+        """Return a function from a fold id to its out-of-fold predictor, or from None to the final model."""
         prepared = self._prepared
 
         @cache
-        def predictor(part: int | None) -> Predictor:
-            if part is None:
+        def predictor(fold: int | None) -> Predictor:
+            if fold is None:
                 return Blend(TorchRows(self._model), members, prepared.layout, prepared.imputer)
-            network = Mean([self._copies[fit] for fit in prepared.folding.judges_of(part)])
-            judges = [replace(own, fits=prepared.member_folding.judges_of(part)) for own in members]
+            network = Mean([self._copies[fit] for fit in prepared.folding.judges_of(fold)])
+            fold_members = [
+                replace(member, fits=prepared.member_folding.judges_of(fold)) for member in members
+            ]
             backend = TorchRows(network, is_rough=not prepared.has_hold_out)
-            return Blend(backend, judges, prepared.layout, prepared.imputer)
+            return Blend(backend, fold_members, prepared.layout, prepared.imputer)
 
         return predictor
 
@@ -241,9 +276,10 @@ class RowTraining:
         self,
         valid: Scored | None,
         test: Scored | None,
-        doubted: list[label_issues.Doubt],
-        judges: list[Member],
+        suspected_errors: list[label_issues.Doubt],
+        members: list[Member],
     ) -> Analysis:
+        """Compute the report's data, from the test split if there is one and otherwise from validation."""
         prepared, dataset = self._prepared, self._prepared.dataset
         findings = [*dataset.findings(list(prepared.config.inputs)), *overlaps.findings(prepared)]
         warnings = [asdict(finding) for finding in findings]
@@ -269,9 +305,9 @@ class RowTraining:
         details["train_rows"] = len(prepared.splits["train"].rows)
         if valid:
             fetch = partial(dataset.fetch, prepared.splits["valid"].table)
-            details["doubted"] = doubted_examples(doubted, prepared.layout, fetch)
+            details["doubted"] = doubted_examples(suspected_errors, prepared.layout, fetch)
             details["importance"] = report_data.held_out_importance(
-                prepared, valid.board.decider, self._predictors(judges), fetch
+                prepared, valid.board.decider, self._predictors(members), fetch
             )
         return {
             "warnings": warnings,
@@ -281,7 +317,8 @@ class RowTraining:
         }
 
 
-def _build(prepared: PreparedRows, origin: Origin) -> SupervisedTask:
+def _build_network(prepared: PreparedRows, origin: Origin) -> SupervisedTask:
+    """Build the network, and load the warm-start weights if the run is new and has `start_from`."""
     config, model = prepared.config, SupervisedTask(prepared.config, prepared.layout, origin)
     if origin.fresh and config.start_from and (start := prepared.dataset.start):
         class_maps = model.class_maps(prepared.layout, Layout.from_files(start.files))

@@ -39,7 +39,7 @@ class Site:
     checkpoint: Checkpoint | None = None
 
     def place(self, work: Work) -> Placement:
-        """Choose the device and precision for the work, and move its model there."""
+        """Choose the device, precision and threads for training the work's model."""
         return self.hardware.place(work.model, work.batches, work.own_step)
 
     def built(self, config: Config, build: Callable[[bool], Network]) -> Network:

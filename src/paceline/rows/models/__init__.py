@@ -1,1 +1,1 @@
-"""The members of a blend beside the network: how each is fitted, stored and run. No torch."""
+"""The members of an ensemble, and how each is fitted, stored and run. Only `network/` imports torch."""

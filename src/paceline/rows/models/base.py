@@ -1,4 +1,4 @@
-"""What a member is given while it is fitted: its order, some cores, and a way to tell its progress."""
+"""What a member receives while it is fitted: its job, some cores, and a progress callback."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,32 +16,35 @@ U = TypeVar("U")
 
 @dataclass(frozen=True)
 class Problem:
+    """The features, targets and cross-validation folds on which a member is fitted for one head."""
+
     features: Features
     targets: Targets
     parts: np.ndarray
-    """Each row's part in the folding."""
+    """Each row's fold id."""
     folding: Folding
     groups: np.ndarray
-    """A random number for each row. Rows that must not vouch for each other share one."""
+    """A random number for each row. Rows that could leak their labels to each other share one."""
     seed: int
 
     @property
     def is_solvable(self) -> bool:
-        """With very few labels, a fit may have none to learn from, or there may be none to judge by."""
+        """Return whether every fit has at least two training rows, and some fit has a validation row."""
         fits = range(self.folding.fits)
         return all(len(self.learnt(fit)) > 1 for fit in fits) and any(len(self.judged(fit)) for fit in fits)
 
     def learnt(self, fit: int) -> np.ndarray:
-        """The labelled rows that a fit learns from."""
+        """Return the indices of the labelled rows that a fit trains on."""
         return np.flatnonzero(self.folding.learns[fit][self.parts] & self.targets.weights.any(1))
 
     def judged(self, fit: int) -> np.ndarray:
+        """Return the indices of the labelled rows that a fit is validated on."""
         return np.flatnonzero(self.folding.judges[fit][self.parts] & self.targets.weights.any(1))
 
 
 @dataclass(frozen=True)
 class Order:
-    """All the fits of one member for one head."""
+    """A job that runs all the cross-validation fits of one member for one head."""
 
     member: str
     head: str
@@ -51,10 +54,13 @@ class Order:
 
 @dataclass
 class Workshop:
+    """The cores and the progress callback that a member may use while it is fitted."""
+
     cores: int = 1
-    """It may change at any moment, so no result may depend on it."""
+    """The number of cores can change at any moment, so no result may depend on it."""
     tell: Callable[[str], None] = lambda status: None
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        """Map `work` over `items` in a pool of `cores` threads."""
         with ThreadPoolExecutor(self.cores) as pool:
             return list(pool.map(work, items))

@@ -1,4 +1,4 @@
-"""Fitting the `trees` member. Only the members' own process imports this, since LightGBM and torch clash."""
+"""Fitting the `trees` member with LightGBM. Only the members' subprocess imports this, as torch clashes."""
 
 import re
 from functools import partial
@@ -14,12 +14,12 @@ from paceline.rows.models import target_encoding, trees
 from paceline.rows.models.base import Problem, Workshop
 from paceline.rows.models.tree_arrays import NEVER, Forest
 
-STRIDE = 10
-"""Rounds between looks at the held-out rows."""
+VALIDATE_EVERY = 10
+"""The largest number of boosting rounds between validations."""
 PATIENCE = 2.0
-"""Rounds without progress, times the rate."""
-PROGRESS = 1e-3
-"""The share by which the loss has to fall."""
+"""The early stopping patience, in rounds times the learning rate."""
+MIN_IMPROVEMENT = 1e-3
+"""The fraction by which the loss must fall to count as an improvement."""
 _OBJECTIVES = {
     "softmax": ("multiclass", "multi_logloss"),
     "sigmoid": ("binary", "binary_logloss"),
@@ -28,39 +28,54 @@ _OBJECTIVES = {
 }
 
 
-def fit(problem: Problem, settings: Trees, workshop: Workshop) -> Tensors:
-    """All the fits grow side by side and stop together, so no fold's labels choose its own length."""
+def fit(problem: Problem, settings: Trees, context: Workshop) -> Tensors:
+    """Fit boosted trees for every fold, and return them as tensors.
+
+    All the fits grow side by side and stop together, so no fold's labels choose its own number of rounds.
+    """
     tensors = target_encoding.choose_groups(problem.features, settings.crosses)
-    plain, at = trees.plain_columns(problem.features), target_encoding.places(tensors, problem.features)
-    labels, options = _objective(problem)
+    plain, key_indices = (
+        trees.plain_columns(problem.features),
+        target_encoding.places(tensors, problem.features),
+    )
+    labels, options = _choose_objective(problem)
     if options["objective"] == "tweedie":
         tensors["log_from"] = np.array([problem.targets.zero])
 
-    def begin(number: int) -> _Fit:
-        learnt, judged = problem.learnt(number), problem.judged(number)
-        table, own = target_encoding.fit_means(tensors, at, problem, learnt)
-        columns = trees.all_columns(plain[:, learnt], own)
-        held = trees.all_columns(plain[:, judged], target_encoding.looked_up(table, at[:, judged]))
-        seed = seeds.derive(problem.seed, "trees", number) % 2**31
-        parameters = options | _parameters(settings, len(columns)) | {"seed": seed}
-        return _Fit(parameters, table, (columns, learnt), (held, judged), labels, problem.targets.weights)
+    def start_fit(index: int) -> _Fit:
+        train_rows, valid_rows = problem.learnt(index), problem.judged(index)
+        table, train_encoded = target_encoding.fit_means(tensors, key_indices, problem, train_rows)
+        train_columns = trees.all_columns(plain[:, train_rows], train_encoded)
+        valid_columns = trees.all_columns(
+            plain[:, valid_rows], target_encoding.looked_up(table, key_indices[:, valid_rows])
+        )
+        seed = seeds.derive(problem.seed, "trees", index) % 2**31
+        parameters = options | _lightgbm_parameters(settings, len(train_columns)) | {"seed": seed}
+        return _Fit(
+            parameters,
+            table,
+            (train_columns, train_rows),
+            (valid_columns, valid_rows),
+            labels,
+            problem.targets.weights,
+        )
 
-    fits = workshop.each(begin, range(problem.folding.fits))
-    rounds = _grown(fits, settings, workshop)
-    for number, own in enumerate(fits):
-        tensors |= own.forest(rounds).to_tensors(f"{number}/") | {f"{number}/means": own.table}
+    fits = context.each(start_fit, range(problem.folding.fits))
+    rounds = _boost(fits, settings, context)
+    for index, fold_fit in enumerate(fits):
+        tensors |= fold_fit.forest(rounds).to_tensors(f"{index}/") | {f"{index}/means": fold_fit.table}
     return tensors
 
 
-def _objective(problem: Problem) -> tuple[np.ndarray, dict[str, Any]]:
-    """A column of labels for each booster, and LightGBM's names for the loss."""
+def _choose_objective(problem: Problem) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return a column of labels for each booster, and LightGBM's options for the loss."""
     targets, values = problem.targets, problem.targets.distinct_values()
     objective, metric = _OBJECTIVES["sigmoid" if targets.is_two_classes else targets.loss]
     options: dict[str, Any] = {"objective": objective, "metric": metric}
     if objective == "multiclass":
         return values.argmax(1)[:, None], options | {"num_class": values.shape[1]}
     if targets.is_skewed_amount and _every_fit_has_amounts(problem):
-        # Amounts multiply. With a log link the trees still aim at the mean, as logs of labels would not.
+        # Effects on amounts multiply. A log link still predicts the mean, unlike taking logs of the labels.
         return (values - targets.zero).clip(0), options | {
             "objective": "tweedie",
             "tweedie_variance_power": 1.3,
@@ -75,7 +90,7 @@ def _every_fit_has_amounts(problem: Problem) -> bool:
     return all(is_positive[problem.learnt(fit)].any() for fit in range(problem.folding.fits))
 
 
-def _parameters(settings: Trees, columns: int) -> dict[str, Any]:
+def _lightgbm_parameters(settings: Trees, columns: int) -> dict[str, Any]:
     return {
         "learning_rate": settings.rate,
         "num_leaves": settings.leaves,
@@ -92,97 +107,103 @@ def _parameters(settings: Trees, columns: int) -> dict[str, Any]:
     }
 
 
-def _grown(fits: list["_Fit"], settings: Trees, workshop: Workshop) -> int:
-    """The number of rounds with the lowest loss over all the held-out rows."""
+def _boost(fits: list["_Fit"], settings: Trees, context: Workshop) -> int:
+    """Boost until early stopping, and return the round with the lowest total validation loss."""
     losses: dict[int, float] = {}
-    rounds = progressed = 0
-    while rounds < settings.rounds and (rounds - progressed) * settings.rate < PATIENCE:
-        # At first it looks after every round, since a few may be all that the labels support.
-        stride = min(STRIDE, 1 + rounds // 4, settings.rounds - rounds)
+    rounds = last_improved = 0
+    while rounds < settings.rounds and (rounds - last_improved) * settings.rate < PATIENCE:
+        # Validate after every round at first, since a few may be all that the labels support.
+        stride = min(VALIDATE_EVERY, 1 + rounds // 4, settings.rounds - rounds)
         rounds += stride
-        losses[rounds] = sum(workshop.each(partial(_Fit.grow, rounds=stride), fits))
-        if not progressed or losses[rounds] < (1 - PROGRESS) * losses[progressed]:
-            progressed = rounds
-        workshop.tell(f"round {rounds:,}")
+        losses[rounds] = sum(context.each(partial(_Fit.grow, rounds=stride), fits))
+        if not last_improved or losses[rounds] < (1 - MIN_IMPROVEMENT) * losses[last_improved]:
+            last_improved = rounds
+        context.tell(f"round {rounds:,}")
     return min(losses, key=losses.__getitem__)
 
 
 class _Fit:
-    """One booster, or one for each label of a multilabel head."""
+    """The trees of one fold: one booster, or one for each label of a multilabel head."""
 
     def __init__(
         self,
         parameters: dict[str, Any],
         table: np.ndarray,
-        learnt: tuple[np.ndarray, np.ndarray],
-        judged: tuple[np.ndarray, np.ndarray],
+        train: tuple[np.ndarray, np.ndarray],
+        valid: tuple[np.ndarray, np.ndarray],
         labels: np.ndarray,
         weights: np.ndarray,
     ) -> None:
-        self.table, self._width, self._boosters, self._held_weights = table, len(learnt[0]), [], []
+        self.table, self._width, self._boosters, self._valid_weights = table, len(train[0]), [], []
         weights = np.broadcast_to(weights, labels.shape)
 
-        def dataset(columns: np.ndarray, rows: np.ndarray, i: int, like: Any = None) -> lightgbm.Dataset:
-            own = weights[rows, i]
-            weight = None if (own == 1).all() else own
-            return lightgbm.Dataset(columns.T, labels[rows, i], like, weight, params=parameters)
+        def dataset(columns: np.ndarray, rows: np.ndarray, i: int, reference: Any = None) -> lightgbm.Dataset:
+            row_weights = weights[rows, i]
+            weight = None if (row_weights == 1).all() else row_weights
+            return lightgbm.Dataset(columns.T, labels[rows, i], reference, weight, params=parameters)
 
         first = None
         for i in range(labels.shape[1]):
-            training = dataset(*learnt, i, first)
+            training = dataset(*train, i, first)
             first = first or training
             self._boosters.append(lightgbm.Booster(parameters, training))
-            if len(judged[1]):
-                self._boosters[-1].add_valid(dataset(*judged, i, training), "held")
-            self._held_weights.append(float(weights[judged[1], i].sum()))
+            if len(valid[1]):
+                self._boosters[-1].add_valid(dataset(*valid, i, training), "held")
+            self._valid_weights.append(float(weights[valid[1], i].sum()))
 
     def grow(self, rounds: int) -> float:
-        """The summed loss on its held-out rows."""
+        """Add `rounds` boosting rounds, and return the summed loss on the validation rows."""
         loss = 0.0
-        for booster, weight in zip(self._boosters, self._held_weights, strict=True):
+        for booster, weight in zip(self._boosters, self._valid_weights, strict=True):
             for _ in range(rounds):
                 booster.update()
             loss += sum(weight * result[2] for result in booster.eval_valid())
         return loss
 
     def forest(self, rounds: int) -> Forest:
-        by_score = []
+        """Return the trees of the first `rounds` rounds as plain arrays."""
+        by_output = []
         for booster in self._boosters:
-            text, scores = booster.model_to_string(rounds), booster.num_model_per_iteration()
-            found = [re.findall(rf"\n{key}=(.*)", text) for key in _KEYS]
-            by_score += [[lines[i::scores] for lines in found] for i in range(scores)]
-        return _forest(by_score, self._width)
+            text, outputs = booster.model_to_string(rounds), booster.num_model_per_iteration()
+            lines_by_key = [re.findall(rf"\n{key}=(.*)", text) for key in _KEYS]
+            by_output += [[lines[i::outputs] for lines in lines_by_key] for i in range(outputs)]
+        return _parse_forest(by_output, self._width)
 
 
 _KEYS = ("split_feature", "threshold", "left_child", "leaf_value")
 
 
-def _forest(by_score: list[list[list[str]]], width: int) -> Forest:
-    """For each score and each of `_KEYS`, a line of numbers for each tree."""
-    count = max(len(own[0]) for own in by_score)
-    most = max(line.count(" ") + 1 for own in by_score for line in own[-1])
+def _parse_forest(by_output: list[list[list[str]]], width: int) -> Forest:
+    """Build a `Forest` from LightGBM's text format.
+
+    `by_output` holds, for each output and each of `_KEYS`, a line of numbers for each tree.
+    """
+    tree_count = max(len(output[0]) for output in by_output)
+    max_leaves = max(line.count(" ") + 1 for output in by_output for line in output[-1])
 
     def padded(key: int, size: int, fill: float) -> np.ndarray:
-        lines = [line for own in by_score for line in own[key] + [""] * (count - len(own[key]))]
+        lines = [
+            line for output in by_output for line in output[key] + [""] * (tree_count - len(output[key]))
+        ]
         lengths = np.array([line.count(" ") + bool(line) for line in lines])
         numbers = np.full((len(lines), size), fill)
         numbers[np.arange(size) < lengths[:, None]] = np.array(" ".join(lines).split(), float)
         return numbers
 
-    columns, thresholds = padded(0, most - 1, 0).astype(np.int32), padded(1, most - 1, np.inf)
+    columns, thresholds = padded(0, max_leaves - 1, 0).astype(np.int32), padded(1, max_leaves - 1, np.inf)
     # A left child keeps its parent's number as a leaf, so a split's leftmost leaf is the one that it split.
-    parents = padded(2, most - 1, -1).astype(int)
-    for split in reversed(range(most - 1)):
+    parents = padded(2, max_leaves - 1, -1).astype(int)
+    for split in reversed(range(max_leaves - 1)):
         inner = np.flatnonzero(parents[:, split] >= 0)
         parents[inner, split] = parents[inner, parents[inner, split]]
     bins, cuts = np.full(columns.shape, NEVER, np.uint8), []
     for column in range(width):
-        own = (columns == column) & np.isfinite(thresholds)
-        distinct, bins[own] = np.unique(thresholds[own], return_inverse=True)
+        in_column = (columns == column) & np.isfinite(thresholds)
+        distinct, bins[in_column] = np.unique(thresholds[in_column], return_inverse=True)
         cuts.append(distinct)
 
     def by_split(array: np.ndarray) -> np.ndarray:
-        return array.reshape(len(by_score), count, most - 1).transpose(0, 2, 1)
+        return array.reshape(len(by_output), tree_count, max_leaves - 1).transpose(0, 2, 1)
 
     return Forest(
         np.concatenate(cuts),
@@ -190,5 +211,5 @@ def _forest(by_score: list[list[list[str]]], width: int) -> Forest:
         by_split(columns),
         by_split(bins),
         by_split((~parents).astype(np.uint8)),
-        padded(3, most, 0.0).astype(np.float32).reshape(len(by_score), count, most),
+        padded(3, max_leaves, 0.0).astype(np.float32).reshape(len(by_output), tree_count, max_leaves),
     )

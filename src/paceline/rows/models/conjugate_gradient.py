@@ -1,4 +1,4 @@
-"""Many linear models on one sparse matrix at once, by conjugate gradients."""
+"""Fitting many linear models on one sparse matrix at once, by nonlinear conjugate gradients."""
 
 from collections.abc import Callable
 
@@ -6,73 +6,92 @@ import numpy as np
 from scipy import sparse
 
 Slopes = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray | float]]
-"""From scores and labels to the loss's first and second derivative."""
+"""Maps scores and labels to the first and second derivatives of a loss."""
 
 MAX_ITERATIONS = 200
 TOLERANCE = 1e-2
-"""It has converged when an iteration moves the scores by this share of their spread."""
+"""The solver stops when an iteration moves the scores by less than this fraction of their std."""
 FEWEST_FULL_COLUMNS = 64
 
 
 def squares(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the first and second derivatives of the squared error."""
     return scores - labels, 1.0
 
 
 def squared_hinge(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For labels of -1 and 1, as is the next."""
-    within = scores * labels < 1
-    return (scores - labels) * within, within
+    """Return the first and second derivatives of the squared hinge loss, for labels of -1 and 1."""
+    in_margin = scores * labels < 1
+    return (scores - labels) * in_margin, in_margin
 
 
 def logistic(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of four times the score, so that it is about as steep as the others."""
+    """Return the first and second derivatives of the logistic loss, for labels of -1 and 1.
+
+    The logit is four times the score, so that this loss is about as steep as the others.
+    """
     expected = np.tanh(2 * scores)
     return (expected - labels) / 2, 1 - expected**2
 
 
-def losses(scores: np.ndarray, labels: np.ndarray, slopes: Slopes) -> np.ndarray:
-    return np.logaddexp(0, -4 * scores * labels) if slopes is logistic else slopes(scores, labels)[0] ** 2
+def losses(scores: np.ndarray, labels: np.ndarray, derivatives: Slopes) -> np.ndarray:
+    """Return each score's loss, for the loss function that `derivatives` belongs to."""
+    return (
+        np.logaddexp(0, -4 * scores * labels)
+        if derivatives is logistic
+        else derivatives(scores, labels)[0] ** 2
+    )
 
 
 def solve(
-    matrix: sparse.csr_array, labels: np.ndarray, weights: np.ndarray, variances: np.ndarray, slopes: Slopes
+    matrix: sparse.csr_array,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    variances: np.ndarray,
+    derivatives: Slopes,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each model's coefficients and bias, with the least weighted loss plus coefficient² / 2 variance.
+    """Return each model's coefficients and bias, minimising its weighted loss plus coefficient² / 2 variance.
 
     `labels` and `weights` are [rows, models], and `variances` is [columns or 1, models].
     """
     totals = weights.sum(0) + np.float32(1e-6)
-    shares, sizes = weights / totals, np.bincount(matrix.indices, matrix.data**2, matrix.shape[1])
-    # Half-way to the Hessian's diagonal: all of it would slow the rare columns, which most are.
-    damping = variances / (1 + 0.05 * variances * sizes.astype(np.float32)[:, None])
-    coefficients = np.zeros_like(damping)
-    direction, biases = np.zeros_like(damping), _dots(shares, labels) * (0.5 if slopes is logistic else 1)
-    scores, last, last_size = np.zeros_like(labels) + biases, direction.copy(), np.ones_like(totals)
+    shares, column_norms = weights / totals, np.bincount(matrix.indices, matrix.data**2, matrix.shape[1])
+    # Use only part of the Hessian's diagonal: all of it would slow the rare columns, which are the majority.
+    preconditioner = variances / (1 + 0.05 * variances * column_norms.astype(np.float32)[:, None])
+    coefficients = np.zeros_like(preconditioner)
+    direction, biases = (
+        np.zeros_like(preconditioner),
+        _column_dots(shares, labels) * (0.5 if derivatives is logistic else 1),
+    )
+    scores, last_descent, last_norm = np.zeros_like(labels) + biases, direction.copy(), np.ones_like(totals)
     precisions, products = 1 / variances, _Products(matrix)
     for _ in range(MAX_ITERATIONS):
-        first, second = slopes(scores, labels)
-        shift = (-_dots(weights, first) / ((weights * second).sum(0) + 1)).clip(-0.5, 0.5)
+        first, second = derivatives(scores, labels)
+        shift = (-_column_dots(weights, first) / ((weights * second).sum(0) + 1)).clip(-0.5, 0.5)
         biases, scores = biases + shift, scores + shift
-        # All is done as if the columns were centred, which takes the steepest direction out of the problem.
-        first = weights * slopes(scores, labels)[0]
-        pull = coefficients * precisions
+        # Work as if the columns were centred, which removes the steepest direction from the problem.
+        first = weights * derivatives(scores, labels)[0]
+        penalty_gradient = coefficients * precisions
         gradient = products.by_column(first - shares * first.sum(0))
-        gradient += pull
-        descent = gradient * damping
-        size = _dots(gradient, descent)
-        direction *= ((size - _dots(gradient, last)) / last_size).clip(0)
+        gradient += penalty_gradient
+        descent = gradient * preconditioner
+        gradient_norm = _column_dots(gradient, descent)
+        direction *= ((gradient_norm - _column_dots(gradient, last_descent)) / last_norm).clip(0)
         direction -= descent
-        last, last_size = descent, size + np.float32(1e-20)
+        last_descent, last_norm = descent, gradient_norm + np.float32(1e-20)
         change = products.by_row(direction)
-        centre = _dots(shares, change)
+        centre = _column_dots(shares, change)
         change -= centre
-        slope, curvature = _dots(pull, direction), _dots(direction * precisions, direction)
+        slope, curvature = (
+            _column_dots(penalty_gradient, direction),
+            _column_dots(direction * precisions, direction),
+        )
         step = np.zeros_like(totals)
-        for _ in range(1 if slopes is squares else 2):
-            first, second = slopes(scores + step * change, labels)
+        for _ in range(1 if derivatives is squares else 2):
+            first, second = derivatives(scores + step * change, labels)
             weighted = weights * change
-            step -= (_dots(first, weighted) + slope + step * curvature) / (
-                _dots(second * change, weighted) + curvature + np.float32(1e-20)
+            step -= (_column_dots(first, weighted) + slope + step * curvature) / (
+                _column_dots(second * change, weighted) + curvature + np.float32(1e-20)
             )
         coefficients += step * direction
         biases, change = biases - step * centre, step * change
@@ -83,7 +102,7 @@ def solve(
 
 
 class _Products:
-    """With a sparse matrix. Full columns, such as an encoder's features, are far quicker as a dense one."""
+    """Products with a sparse matrix. Mostly full columns, such as embeddings, are faster kept dense."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         is_full = np.bincount(matrix.indices, minlength=matrix.shape[1]) > matrix.shape[0] / 2
@@ -94,15 +113,18 @@ class _Products:
             self._sparse.eliminate_zeros()
 
     def by_row(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return `matrix @ coefficients`."""
         sums = self._sparse @ coefficients
         return sums if self._dense is None else sums + self._dense @ coefficients[self._full]
 
-    def by_column(self, slopes: np.ndarray) -> np.ndarray:
-        sums = self._sparse.T @ slopes
+    def by_column(self, gradients: np.ndarray) -> np.ndarray:
+        """Return `matrix.T @ gradients`."""
+        sums = self._sparse.T @ gradients
         if self._dense is not None:
-            sums[self._full] = self._dense.T @ slopes
+            sums[self._full] = self._dense.T @ gradients
         return sums
 
 
-def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _column_dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return the dot product of each column of `a` with the same column of `b`."""
     return np.einsum("ij,ij->j", a, b)

@@ -1,4 +1,4 @@
-"""The members beside the network, by their name in `blend.members`."""
+"""The members other than the network, by their names in `blend.members`."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -12,31 +12,33 @@ from paceline.rows.models.base import Problem, Workshop
 
 
 class Fitted(Protocol):
-    """A module that runs a member."""
+    """The interface of a module that predicts with a fitted member."""
 
     def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
-        """The mean scores of some fits. Of two classes, only the second has one."""
+        """Return the mean scores of the given fits. With two classes, only the second has a logit."""
 
     def delivered(self, tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:
-        """No more than is needed for the mean of some fits, and the fits to ask for then."""
+        """Return only the tensors needed for the mean of the given fits, and those fits' new indices."""
 
 
 @dataclass(frozen=True)
 class MemberKind:
-    """Its modules are named, since only the members' own process may import those that fit."""
+    """The modules that run and fit a member. They are named, as only the subprocess may import a fitter."""
 
     runs: str
     fits: str
     reads_words: bool
 
     def fitted(self) -> Fitted:
+        """Import the module that predicts with this member."""
         return cast(Fitted, importlib.import_module(f"{__package__}.{self.runs}"))
 
     def fitter(self) -> Callable[[Problem, Any, Workshop], Tensors]:
+        """Import the function that fits this member."""
         return importlib.import_module(f"{__package__}.{self.fits}").fit
 
 
-# In the order of their fitting: the quickest first.
+# Members are fitted in this order, the fastest first.
 MEMBERS = {
     "linear": MemberKind("linear", "linear_fitting", reads_words=True),
     "trees": MemberKind("trees", "boosting", reads_words=False),

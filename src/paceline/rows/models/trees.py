@@ -1,4 +1,4 @@
-"""The `trees` member, once it is fitted: the columns that it reads, and its scores."""
+"""Prediction with the `trees` member: its input columns and its scores."""
 
 from collections.abc import Sequence
 
@@ -13,22 +13,22 @@ LARGEST_LOG = 30.0
 
 
 def plain_columns(features: Features) -> np.ndarray:
-    """[columns, rows]: all that needs no label."""
+    """Return the numeric and vector inputs, which need no target encoding, as [columns, rows]."""
     ranks = np.where(features.numbers[..., 2] > 0, np.float32(MISSING_RANK), features.numbers[..., 0])
     return np.concatenate([ranks.T, features.vectors.T])
 
 
-def all_columns(plain: np.ndarray, described: np.ndarray) -> np.ndarray:
-    """`described` is [groups, columns, rows]."""
-    return np.concatenate([plain, *described], dtype=np.float32)
+def all_columns(plain: np.ndarray, encoded: np.ndarray) -> np.ndarray:
+    """Append the target-encoded columns, of shape [groups, columns, rows], to the plain ones."""
+    return np.concatenate([plain, *encoded], dtype=np.float32)
 
 
 def predict(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
-    """The mean score of some fits."""
-    plain, at = plain_columns(features), target_encoding.places(tensors, features)
+    """Return the mean scores of the given fits."""
+    plain, key_indices = plain_columns(features), target_encoding.places(tensors, features)
 
     def scores(fit: int) -> np.ndarray:
-        columns = all_columns(plain, target_encoding.looked_up(tensors[f"{fit}/means"], at))
+        columns = all_columns(plain, target_encoding.looked_up(tensors[f"{fit}/means"], key_indices))
         sums = Forest.from_tensors(tensors, f"{fit}/")(columns)
         return np.exp(sums.clip(max=LARGEST_LOG)) + tensors["log_from"] if "log_from" in tensors else sums
 
@@ -36,6 +36,6 @@ def predict(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.nda
 
 
 def delivered(tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:
-    """Only what some fits need, and their numbers there."""
+    """Return only the tensors that the given fits need, and the fits' unchanged indices."""
     kept = {"", *map(str, fits)}
     return {name: array for name, array in tensors.items() if name.rpartition("/")[0] in kept}, fits
