@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from paceline import ArrayStore, PacelineError
-from paceline.arrays import growing
+from paceline.arrays import open_growing_array
 
 
 @pytest.fixture(params=["memory", "disk"])
@@ -63,7 +63,7 @@ def test_a_truncated_array_is_named(tmp_path):
 
 def test_a_growing_array_appears_only_when_it_is_whole(tmp_path):
     store, rows = ArrayStore(tmp_path), np.arange(3000).reshape(1000, 3)
-    with growing(str(tmp_path), "rows") as array:
+    with open_growing_array(str(tmp_path), "rows") as array:
         for part in np.split(rows, [1, 1, 400]):
             array.append(part)
         assert store.list() == []

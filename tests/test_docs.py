@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.summary import DataSummary
 from tests import samples
 from tests.config.test_pipeline import CURRENT, records
 
@@ -20,7 +20,7 @@ BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Shape, "length", lambda *_, **__: {"epochs": 1, "batch_size": 32})
+    monkeypatch.setattr(DataSummary, "length", lambda *_, **__: {"epochs": 1, "batch_size": 32})
     rows = samples.tickets()
     samples.write_csv("tickets.csv", rows)
     samples.write_csv("new-tickets.csv", [dict(list(row.items())[:6]) for row in samples.tickets(9, seed=1)])

@@ -37,6 +37,6 @@ def test_a_second_run_in_the_command_freezes_no_garbage(monkeypatch):
     monkeypatch.setattr(process, "_tuned", True)
     monkeypatch.setitem(sys.modules, "torch", sys.modules.get("torch", sys))
     before = gc.get_freeze_count()
-    with process.lasting_imports():
+    with process.freeze_imports():
         pass
     assert gc.get_freeze_count() == before and gc.isenabled()

@@ -30,7 +30,7 @@ def test_files_are_written_listed_read_and_removed(folder):
 
 def test_a_failed_write_keeps_the_old_content_and_leaves_nothing_behind(folder):
     storage.write(f"{folder}/file", b"old")
-    with pytest.raises(ZeroDivisionError), storage.writing(f"{folder}/file") as file:
+    with pytest.raises(ZeroDivisionError), storage.open_atomic(f"{folder}/file") as file:
         file.write(b"new")
         file.flush()
         assert storage.read(f"{folder}/file") == b"old"

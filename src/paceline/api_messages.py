@@ -31,7 +31,7 @@ _CLI_TERM = re.compile(
 )
 
 
-def for_programs(message: str) -> str:
+def reword_for_python(message: str) -> str:
     """Return a message with its command-line flags and phrases replaced by their Python equivalents."""
 
     def replacement(match: re.Match[str]) -> str:
@@ -46,18 +46,18 @@ def for_programs(message: str) -> str:
 
 
 @contextlib.contextmanager
-def addressing_programs() -> Iterator[None]:
+def python_messages() -> Iterator[None]:
     """Reword the errors and notices of a public function for Python callers. Use it as a decorator."""
 
     def reword(record: logging.LogRecord) -> bool:
-        record.msg = for_programs(str(record.msg))
+        record.msg = reword_for_python(str(record.msg))
         return True
 
     notices.logger.addFilter(reword)
     try:
         yield
     except PacelineError as error:
-        error.args = (for_programs(str(error)),)
+        error.args = (reword_for_python(str(error)),)
         raise
     finally:
         notices.logger.removeFilter(reword)

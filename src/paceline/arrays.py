@@ -37,7 +37,7 @@ class ArrayStore:
         if file is None:
             self._memory[name] = array.copy()
         else:
-            with storage.writing(file) as stream:
+            with storage.open_atomic(file) as stream:
                 npy.write_array(stream, array, allow_pickle=False)
 
     def load(self, name: str) -> np.ndarray:
@@ -101,9 +101,9 @@ class GrowingArray:
 
 
 @contextlib.contextmanager
-def growing(folder: str, name: str) -> Iterator[GrowingArray]:
+def open_growing_array(folder: str, name: str) -> Iterator[GrowingArray]:
     """Yield an appendable array, which enters the store in `folder` if the block ends without an error."""
-    with storage.writing(storage.join(folder, f"{name}.npy")) as stream:
+    with storage.open_atomic(storage.join(folder, f"{name}.npy")) as stream:
         array = GrowingArray(stream)
         yield array
         array.write_header()

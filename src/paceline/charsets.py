@@ -26,7 +26,7 @@ def guess_encoding(sample: bytes) -> str:
     return codecs.lookup(detection["encoding"] or "utf-8").name
 
 
-def read_as(encoding: str, text: str) -> str:
+def describe_encoding(encoding: str, text: str) -> str:
     """Return a phrase with the encoding and a non-ASCII excerpt, by which the user can spot a wrong guess."""
     match = re.search(r"[^\x00-\x7f]", text)
     position = match.start() if match else 0

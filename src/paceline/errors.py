@@ -25,7 +25,7 @@ def require_format(version: object, newest: int, location: str, what: str) -> No
         )
 
 
-def closest(name: str, choices: Iterable[str]) -> str | None:
+def find_closest(name: str, choices: Iterable[str]) -> str | None:
     """Return the choice that `name` is most likely a misspelling of, or None if none is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.6)
@@ -35,12 +35,12 @@ def closest(name: str, choices: Iterable[str]) -> str | None:
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the nearest choice, or lists the choices when none is near."""
     choices = list(choices)
-    if match := closest(name, choices):
+    if match := find_closest(name, choices):
         return f'Did you mean "{match}"?'
-    return f"Choose from {quoted(choices, limit=20)}."
+    return f"Choose from {quote_all(choices, limit=20)}."
 
 
-def quoted(values: Iterable[object], limit: int = 5) -> str:
+def quote_all(values: Iterable[object], limit: int = 5) -> str:
     """Return the first `limit` values, quoted and comma-separated, with a count of the rest."""
     texts = [f'"{shorten(str(value))}"' for value in values]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
@@ -53,17 +53,17 @@ def shorten(text: str, width: int = 60) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in truncated)
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escape control characters, so that escape codes in the data cannot reach the terminal."""
     return "".join(c if c in "\n\t" or c >= "\xa0" or " " <= c < "\x7f" else repr(c)[1:-1] for c in text)
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
+def pluralize(count: int, noun: str, plural: str | None = None) -> str:
     """Return a count with its noun in the singular or plural, such as "1,200 rows"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Return a duration as text, such as "4.2 s" or "1 h 5 min"."""
     minutes, rest = divmod(round(seconds), 60)
     if seconds < 60:

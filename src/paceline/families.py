@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from paceline import storage
-from paceline.api_messages import addressing_programs
-from paceline.config.loading import apply_overrides, with_recipe
+from paceline.api_messages import python_messages
+from paceline.config.loading import apply_overrides, apply_recipe
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values, dotted, flattened, merged
-from paceline.config.validation import check_stated
+from paceline.config.user_config import UserConfig, Values, deep_merge, flatten_settings, to_dotted_key
+from paceline.config.validation import check_user_config
 from paceline.errors import PacelineError, suggest
 from paceline.run.family import Family
 from paceline.run.saved import WEIGHTS, SavedModel, read_model
@@ -24,17 +24,17 @@ _MODULES = {"rows": "paceline.rows.family", "language": "paceline.language.famil
 _OVERRIDABLE_HEAD_KEYS = ("beams", "threshold", "positive")
 
 
-def family_named(kind: str) -> Family:
+def get_family(kind: str) -> Family:
     return importlib.import_module(_MODULES[kind]).FAMILY
 
 
-def family_of(settings: Stated | Values) -> Family:
+def family_of(settings: UserConfig | Values) -> Family:
     """Return the model family that the settings select: language if they have that section, or else rows."""
-    values = with_recipe(settings) if isinstance(settings, Stated) else settings
-    return family_named("rows" if values.get("language") is None else "language")
+    values = apply_recipe(settings) if isinstance(settings, UserConfig) else settings
+    return get_family("rows" if values.get("language") is None else "language")
 
 
-@addressing_programs()
+@python_messages()
 def load(
     location: str | os.PathLike[str],
     *,
@@ -54,27 +54,27 @@ def open_model(
     location: str, overrides: Mapping[str, Any] | Sequence[str] = (), trust_code: bool = False
 ) -> tuple[Family, Any]:
     """Load a saved model, and return its family and the family's internal model object."""
-    saved = overridden(read_model(storage.resolve(location)), overrides)
+    saved = override_settings(read_model(storage.resolve(location)), overrides)
     if saved.kind == "module":
         raise PacelineError(
             f"{saved.location}: this model came from `fit`, so only your own class can run it. Build that, "
             f"and load {WEIGHTS} into it with safetensors.torch.load_model."
         )
     saved.require_trust(trust_code)
-    family = family_named(saved.kind)
+    family = get_family(saved.kind)
     return family, family.load(saved)
 
 
-def overridden(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str]) -> SavedModel:
+def override_settings(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str]) -> SavedModel:
     """Return the saved model with overrides applied, rejecting any that cannot change after training.
 
     `data.max_bad_rows` is reset to 0 unless it is overridden.
     """
-    user_config = Stated()
+    user_config = UserConfig()
     apply_overrides(user_config, overrides)
     if user_config.values:
-        check_stated(Config, user_config)
-    for key in flattened(user_config.values):
+        check_user_config(Config, user_config)
+    for key in flatten_settings(user_config.values):
         origin, heads = user_config.place(key), saved.settings.get("heads") or {}
         if key[0] == "heads" and key[-1] in _OVERRIDABLE_HEAD_KEYS:
             if key[1] not in heads:
@@ -85,9 +85,10 @@ def overridden(saved: SavedModel, overrides: Mapping[str, Any] | Sequence[str]) 
                 )
         elif key[0] not in ("data", "machine"):
             raise PacelineError(
-                f'{origin}: "{dotted(key)}" cannot change after training. Only data.*, machine.*, '
+                f'{origin}: "{to_dotted_key(key)}" cannot change after training. Only data.*, machine.*, '
                 "and a head's threshold, positive and beams can."
             )
     return dataclasses.replace(
-        saved, settings=merged(saved.settings, merged({"data": {"max_bad_rows": 0}}, user_config.values))
+        saved,
+        settings=deep_merge(saved.settings, deep_merge({"data": {"max_bad_rows": 0}}, user_config.values)),
     )

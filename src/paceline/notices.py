@@ -21,7 +21,7 @@ def warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
+def silence() -> Iterator[None]:
     """Suppress notices within the block, for trial work whose notices would be repeated later."""
     was_disabled, logger.disabled = logger.disabled, True
     try:

@@ -82,7 +82,7 @@ def preload_torch() -> None:
 
 
 @contextlib.contextmanager
-def lasting_imports() -> Iterator[None]:
+def freeze_imports() -> Iterator[None]:
     """Pause garbage collection during start-up imports, then freeze their objects, which last until exit."""
     # Once torch is imported there may be a finished run's garbage, which must not be kept.
     if is_startup := _tuned and "torch" not in sys.modules:

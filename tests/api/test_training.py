@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import paceline
-from paceline.api_messages import for_programs
+from paceline.api_messages import reword_for_python
 from tests import samples
 from tests.serving.shipped import SCRIPT, hostile_run, language_run, small_run
 
@@ -110,7 +110,7 @@ def test_a_misspelt_argument_is_a_type_error_with_a_hint(frame):
     ],
 )
 def test_flags_are_reworded_and_the_users_text_is_not(message, reworded):
-    assert for_programs(message) == reworded
+    assert reword_for_python(message) == reworded
 
 
 def test_check_compare_and_export_give_what_their_commands_print(frame, command, monkeypatch):

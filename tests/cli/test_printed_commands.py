@@ -4,7 +4,7 @@ import itertools
 import subprocess
 
 from paceline.config.loading import apply_overrides, split_key
-from paceline.config.user_config import Stated, dotted, flattened, override
+from paceline.config.user_config import UserConfig, flatten_settings, override, to_dotted_key
 from paceline.report import commands
 from tests import samples
 
@@ -18,9 +18,9 @@ def words_of(line):
 def test_any_column_can_be_named_in_a_key():
     names = ("".join(letters) for size in range(5) for letters in itertools.product('a."= ', repeat=size))
     for name in names:
-        key, stated = ("heads", name, "positive"), Stated()
+        key, stated = ("heads", name, "positive"), UserConfig()
         apply_overrides(stated, [override(key, name)])
-        assert flattened(stated.values) == {key: name} and split_key(dotted(key)) == key
+        assert flatten_settings(stated.values) == {key: name} and split_key(to_dotted_key(key)) == key
     assert split_key('heads."len.in "cm"".threshold') == ("heads", 'len.in "cm"', "threshold")
 
 
@@ -38,9 +38,9 @@ def test_a_shell_and_the_parser_give_back_every_value():
         1e-9,
     ]
     line = commands.command(*(override(("heads", str(value), "positive"), value) for value in values))
-    apply_overrides(stated := Stated(), words_of(line))
+    apply_overrides(stated := UserConfig(), words_of(line))
     assert line.isprintable()
-    assert flattened(stated.values) == {("heads", str(value), "positive"): value for value in values}
+    assert flatten_settings(stated.values) == {("heads", str(value), "positive"): value for value in values}
 
 
 def test_the_commands_after_training_run(command, tmp_path, monkeypatch):

@@ -121,7 +121,7 @@ def test_an_empty_length_of_training_is_refused_by_line(tmp_path):
 
 def test_an_unknown_recipe_gets_a_suggestion():
     with pytest.raises(PacelineError, match='Did you mean "zaremba-small"'):
-        loading.with_recipe(loading.load({"data": {"train": "a.txt"}, "recipe": "zaremba-smal"}))
+        loading.apply_recipe(loading.load({"data": {"train": "a.txt"}, "recipe": "zaremba-smal"}))
 
 
 def test_the_reference_page_is_current():

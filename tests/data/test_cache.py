@@ -36,7 +36,7 @@ def load(tmp_path, monkeypatch):
         yield {"labels": LABELS, "words": Ragged.from_lists([[1], [2, 3]])}
 
     def load():
-        return cache.cached("key", make)
+        return cache.load_or_compute("key", make)
 
     load.made = 0
     return load

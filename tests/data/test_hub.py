@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from paceline.data.hub import card_of
+from paceline.data.hub import load_pretrained_info
 from tests import samples
 from tests.data.hub_server import COMMIT, serving
 
@@ -25,7 +25,7 @@ def card_with(folder, files):
     for name, content in encoded(files).items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
-    return card_of(str(folder))
+    return load_pretrained_info(str(folder))
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_loading_is_silent_and_leaves_the_hosts_logging_and_progress_bars_as_the
     from huggingface_hub.utils import are_progress_bars_disabled
 
     from paceline.config.encoders import PretrainedText
-    from paceline.run.pretrained import built
+    from paceline.run.pretrained import build_pretrained
 
     def settings():
         hidden = are_progress_bars_disabled("huggingface_hub.http_get")
@@ -113,7 +113,12 @@ def test_loading_is_silent_and_leaves_the_hosts_logging_and_progress_bars_as_the
     name = str(samples.write_bert(tmp_path / "bert"))
     transformers.logging.set_verbosity_warning()
     capfd.readouterr()
-    built("encoder", PretrainedText(type="pretrained", name=name), card_of(name).architecture, fresh=True)
+    build_pretrained(
+        "encoder",
+        PretrainedText(type="pretrained", name=name),
+        load_pretrained_info(name).architecture,
+        fresh=True,
+    )
     assert settings() == (logging.WARNING, True, False) and capfd.readouterr().err == ""
 
 
@@ -138,7 +143,7 @@ def test_loading_is_silent_and_leaves_the_hosts_logging_and_progress_bars_as_the
 )
 def test_images_are_prepared_as_the_models_processor_does(tmp_path, files, size, mean, std):
     card = card_with(tmp_path, CONFIG | files)
-    assert (card.picture_size, card.pixel_statistics) == (size, ([mean] * 3, [std] * 3))
+    assert (card.image_size, card.pixel_statistics) == (size, ([mean] * 3, [std] * 3))
 
 
 def test_a_folder_from_sentence_transformers_6_gives_its_pooling_and_length(tmp_path):
@@ -148,7 +153,7 @@ def test_a_folder_from_sentence_transformers_6_gives_its_pooling_and_length(tmp_
     card = card_with(
         folder, files | {"sentence_bert_config.json": {"module_output_name": "token_embeddings"}}
     )
-    assert (card.pooling, card.usual_tokens) == ("first", 384)
+    assert (card.pooling, card.trained_max_tokens) == ("first", 384)
 
 
 def test_a_default_that_stands_in_for_a_models_setting_gets_a_warning(tmp_path, caplog):

@@ -59,8 +59,8 @@ class Bench:
 
 def _skip_unless_working(kind):
     try:
-        devices.stated_device(kind)
-    except devices.Unusable as reason:
+        devices.requested_device(kind)
+    except devices.UnusableDevice as reason:
         pytest.skip(str(reason))
 
 

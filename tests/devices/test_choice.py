@@ -101,7 +101,7 @@ def test_a_mac_takes_float64_batches_but_no_float64_model(bench, folder):
 def test_prediction_starts_on_the_cpu_and_moves_in_mid_text_once_it_has_proved_long(bench, folder):
     config = samples.language_config(samples.write_corpus(folder / "corpus.txt", 30), steps=1)
     paceline.train(config, out=folder / "run")
-    numpy_rnn.LARGEST_BYTES = 0  # or so small a model would write without torch
+    numpy_rnn.MAX_WEIGHT_BYTES = 0  # or so small a model would write without torch
     with heard() as said:
         expected = paceline.load(folder / "run").generate("the cat", tokens=5, seed=0)
     assert "Predicting on cpu" in said.getvalue() and bench.kind not in said.getvalue()

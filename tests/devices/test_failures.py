@@ -8,7 +8,7 @@ import torch
 
 import paceline
 from paceline import PacelineError
-from paceline.engine.ranks import joined
+from paceline.engine.ranks import join_process_group
 from paceline.rows.models.network.task import SupervisedTask
 from tests import samples
 from tests.engine.models import QUIET, Line, line_rows
@@ -68,8 +68,8 @@ def test_thinner_slices_are_not_offered_where_they_cannot_help(ticket_run, tmp_p
 
 
 def add_up_what_gloo_refuses():
-    with joined() as ranks:
-        ranks.add_up(torch.zeros(2, dtype=torch.uint16))
+    with join_process_group() as ranks:
+        ranks.all_reduce_sum(torch.zeros(2, dtype=torch.uint16))
 
 
 def test_a_fault_in_an_exchange_is_not_called_lost_contact():

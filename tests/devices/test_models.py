@@ -6,7 +6,7 @@ import safetensors.numpy
 
 import paceline
 from paceline.config import encoders
-from paceline.config.user_config import flattened
+from paceline.config.user_config import flatten_settings
 from paceline.engine.loop import Loop
 from paceline.rows.columns.registry import HEADS, INPUTS
 from paceline.run.saved import read_model
@@ -68,7 +68,9 @@ def test_the_models_have_every_kind_and_encoder(tmp_path, monkeypatch):
     named = set()
     for model in models.MODELS:
         (folder := tmp_path / model.__name__).mkdir()
-        named |= {(key[0], value) for key, value in flattened(model(folder)).items() if key[-1] == "type"}
+        named |= {
+            (key[0], value) for key, value in flatten_settings(model(folder)).items() if key[-1] == "type"
+        }
     classes = [own for own in vars(encoders).values() if "type" in getattr(own, "model_fields", ())]
     kinds = {
         own.model_fields["type"].default for own in classes if not own.model_fields["type"].is_required()

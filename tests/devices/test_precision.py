@@ -4,7 +4,7 @@ from torch import nn
 import paceline
 from paceline.config.training import Machine
 from paceline.engine.hardware import Hardware
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.summary import DataSummary
 from tests import samples
 from tests.devices.benches import CPU, CUDA, MPS, STAND_IN_CUDA, STAND_IN_MPS, heard, on
 from tests.reliability import forks, runs
@@ -52,7 +52,7 @@ def test_auto_is_mixed_only_on_a_cuda_card_that_has_bfloat16(bench, folder):
 
 
 def train_the_default_models(folder):
-    Shape.length = lambda *_, **__: {"epochs": 1, "batch_size": 16}
+    DataSummary.length = lambda *_, **__: {"epochs": 1, "batch_size": 16}
     tickets = samples.write_csv(folder / "tickets.csv", samples.tickets(40))
     columns = {
         "text": {"inputs": ["body"], "heads": ["team", "tags"]},

@@ -5,7 +5,7 @@ import pytest
 
 import paceline
 from paceline.engine.evaluation import mean_totals
-from paceline.engine.ranks import joined
+from paceline.engine.ranks import join_process_group
 from tests import samples
 from tests.engine.models import QUIET, Line, line_loss_and_gradient, line_rows
 from tests.reliability import forks, runs
@@ -15,7 +15,7 @@ RATE, CLIP, WARMUP = 0.1, 2.0, 3
 
 
 def print_evaluations():
-    with joined() as ranks:
+    with join_process_group() as ranks:
         sources = [paceline.array_batches(line_rows(rows), batch_size=size) for rows, size in CASES]
         print(json.dumps([mean_totals(Line(), batches, ranks)["loss"] for batches in sources]))
 

@@ -11,8 +11,8 @@ import torch
 
 import paceline
 from paceline.language import stream
-from paceline.language.numpy_rnn import NumpyLanguage
-from paceline.language.trained import draw
+from paceline.language.numpy_rnn import NumpyLanguageBackend
+from paceline.language.trained import sample_token
 from tests import samples
 
 TEXT = "the cat sees a mouse\nmy bird likes nothing\n" * 3
@@ -75,7 +75,9 @@ def test_later_tokens_never_change_an_earlier_tokens_chance(model, cache):
 
 def test_chances_sum_to_one_with_ngrams_and_the_cache(model):
     np.testing.assert_allclose(
-        model._trained.stream(cache=20).foresee(model._trained.tokenizer.encode(TEXT))().sum(1), 1, rtol=1e-5
+        model._trained.stream(cache=20).next_token_probs(model._trained.tokenizer.encode(TEXT))().sum(1),
+        1,
+        rtol=1e-5,
     )
 
 
@@ -109,7 +111,9 @@ def test_an_unknown_prompt_word_is_named_and_generation_goes_on(run, command):
 )
 def test_top_k_and_top_p_cut_the_tail(top_k, top_p, allowed):
     random = np.random.default_rng(0)
-    assert {draw(np.array([0.2, 0.4, 0.1, 0.3]), 1, top_k, top_p, random) for _ in range(200)} == allowed
+    assert {
+        sample_token(np.array([0.2, 0.4, 0.1, 0.3]), 1, top_k, top_p, random) for _ in range(200)
+    } == allowed
 
 
 @pytest.mark.parametrize("tokenizer", ["char", "bpe"])
@@ -141,10 +145,10 @@ def test_the_network_that_writes_equals_the_one_that_trains(tmp_path, network):
     config = samples.language_config(samples.write_corpus(tmp_path / "corpus.txt"), steps=20)
     config["language"]["model"] |= network
     trained = paceline.train(config, out=tmp_path / "run").model._trained
-    ids, writer = trained.tokenizer.encode(TEXT).astype(np.int64)[None], NumpyLanguage(trained.saved)
-    first, _, state = writer.foresee(ids[:, :5], None)
-    written = np.concatenate([first, writer.foresee(ids[:, 5:], state)[0]], 1)
-    np.testing.assert_allclose(written, trained.network.foresee(ids, None)[0], rtol=1e-4)
+    ids, writer = trained.tokenizer.encode(TEXT).astype(np.int64)[None], NumpyLanguageBackend(trained.saved)
+    first, _, state = writer.next_token_probs(ids[:, :5], None)
+    written = np.concatenate([first, writer.next_token_probs(ids[:, 5:], state)[0]], 1)
+    np.testing.assert_allclose(written, trained.network.next_token_probs(ids, None)[0], rtol=1e-4)
 
 
 def test_a_small_model_writes_without_torch(run, model):
@@ -165,6 +169,6 @@ def test_a_draw_is_that_of_sorting_all_the_chances(temperature, top_k, top_p):
         sums = weights[order].cumsum()
         point = np.random.default_rng(seed).random() * sums[sums.searchsorted(top_p * sums[-1])]
         assert (
-            draw(chances, temperature, top_k, top_p, np.random.default_rng(seed))
+            sample_token(chances, temperature, top_k, top_p, np.random.default_rng(seed))
             == order[sums.searchsorted(point)]
         )

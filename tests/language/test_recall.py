@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import paceline
-from paceline.language.recency_cache import Recall
+from paceline.language.recency_cache import RecencyCache
 from tests import samples
 
 UNIGRAMS = np.array([0.5, 0.2, 0.2, 0.05, 0.05])
@@ -13,8 +13,8 @@ UNIGRAMS = np.array([0.5, 0.2, 0.2, 0.05, 0.05])
 @pytest.mark.parametrize("window", [1, 4, 100])
 def test_counting_by_sorting_equals_adding_up_each_window(window):
     tokens = np.random.default_rng(0).choice(5, 60, p=UNIGRAMS)
-    recall = Recall.of(window, UNIGRAMS, [0.3, 0.7])
-    recent, added = recall.additions(tokens[:-1], 59)
+    recall = RecencyCache.of(window, UNIGRAMS, [0.3, 0.7])
+    recent, added = recall.recent_boosts(tokens[:-1], 59)
     hits = (added * (recent == tokens[1:, None])).sum(1)
     chances = UNIGRAMS[tokens[1:]]
     assert recall.mix(chances, tokens) == pytest.approx((chances + hits) / (1 + added.sum(1)))
@@ -22,7 +22,7 @@ def test_counting_by_sorting_equals_adding_up_each_window(window):
 
 def test_the_weights_grow_only_for_a_text_that_repeats_itself():
     random, even = np.random.default_rng(0), np.full(200, 1 / 200)
-    recall, chances = Recall.of(50, even, None), np.full(3999, 1 / 200)
+    recall, chances = RecencyCache.of(50, even, None), np.full(3999, 1 / 200)
     assert recall.fitted(chances, random.integers(200, size=4000)).weights.max() < 0.03
     topics = np.concatenate([random.choice(random.integers(200, size=10), 200) for _ in range(20)])
     fitted = recall.fitted(chances, topics)

@@ -6,8 +6,8 @@ from scipy import stats
 from sklearn import metrics
 
 from paceline.metrics import calibration, estimates
-from paceline.metrics.intervals import Sampling, of_mean, of_ratio
-from paceline.metrics.thresholds import Curve, counts_below
+from paceline.metrics.intervals import Sampling, estimate_mean, estimate_ratio
+from paceline.metrics.thresholds import ThresholdCurve, counts_below
 
 ROWS = 600
 RANDOM = np.random.default_rng(0)
@@ -19,15 +19,33 @@ CLASSES, LABELS = (SIGNAL.argmax(1), GUESS.argmax(1)), (SIGNAL > 0.5, GUESS > 0.
 POSITIVES, NUMBERS = (SIGNAL[:, 0] > 0.5, GUESS[:, 0] > 0.5), (SIGNAL[:, 0], GUESS[:, 0] / 2)
 RANKED = (POSITIVES[0], GUESS[:, 0])
 CASES = {
-    "accuracy": (estimates.for_classes, CLASSES, metrics.accuracy_score, CLASSES, {}),
-    "macro_f1": (estimates.for_classes, CLASSES, metrics.f1_score, CLASSES, {"average": "macro"}),
-    "micro_f1": (estimates.for_labels, LABELS, metrics.f1_score, LABELS, {"average": "micro"}),
-    "macro_f1 of labels": (estimates.for_labels, LABELS, metrics.f1_score, LABELS, {"average": "macro"}),
-    "rmse": (estimates.for_numbers, NUMBERS, metrics.root_mean_squared_error, NUMBERS, {}),
-    "mae": (estimates.for_numbers, NUMBERS, metrics.mean_absolute_error, NUMBERS, {}),
-    "r2": (estimates.for_numbers, NUMBERS, metrics.r2_score, NUMBERS, {}),
+    "accuracy": (estimates.estimate_class_metrics, CLASSES, metrics.accuracy_score, CLASSES, {}),
+    "macro_f1": (estimates.estimate_class_metrics, CLASSES, metrics.f1_score, CLASSES, {"average": "macro"}),
+    "micro_f1": (
+        estimates.estimate_multilabel_metrics,
+        LABELS,
+        metrics.f1_score,
+        LABELS,
+        {"average": "micro"},
+    ),
+    "macro_f1 of labels": (
+        estimates.estimate_multilabel_metrics,
+        LABELS,
+        metrics.f1_score,
+        LABELS,
+        {"average": "macro"},
+    ),
+    "rmse": (estimates.estimate_regression_metrics, NUMBERS, metrics.root_mean_squared_error, NUMBERS, {}),
+    "mae": (estimates.estimate_regression_metrics, NUMBERS, metrics.mean_absolute_error, NUMBERS, {}),
+    "r2": (estimates.estimate_regression_metrics, NUMBERS, metrics.r2_score, NUMBERS, {}),
 } | {
-    name: (estimates.for_positives, (*POSITIVES, RANKED[1]), getattr(metrics, f"{name}_score"), given, {})
+    name: (
+        estimates.estimate_binary_metrics,
+        (*POSITIVES, RANKED[1]),
+        getattr(metrics, f"{name}_score"),
+        given,
+        {},
+    )
     for names, given in (
         (("precision", "recall", "f1"), POSITIVES),
         (("roc_auc", "average_precision"), RANKED),
@@ -63,15 +81,15 @@ def test_a_sample_of_the_rows_gives_the_interval_of_all():
         0.3 * random.normal(size=2000)[groups] + random.normal(size=40_000),
         random.random(40_000) < 0.25,
     )
-    whole = Sampling((groups,)).interval(of_mean(values))
-    assert Sampling((groups[kept],), share=0.25).interval(of_mean(values[kept])) == pytest.approx(
+    whole = Sampling((groups,)).interval(estimate_mean(values))
+    assert Sampling((groups[kept],), share=0.25).interval(estimate_mean(values[kept])) == pytest.approx(
         whole, rel=0.15
     )
 
 
 def test_a_perfect_score_on_few_rows_is_not_certain():
     ones = np.ones(12)
-    assert 1 - Sampling().interval(of_ratio(ones, ones))[0] == pytest.approx(
+    assert 1 - Sampling().interval(estimate_ratio(ones, ones))[0] == pytest.approx(
         stats.binomtest(12, 12).proportion_ci(method="wilson").low, abs=1e-4
     )
 
@@ -93,8 +111,8 @@ def test_a_threshold_that_promises_a_score_mostly_keeps_it(score, rows):
         random = np.random.default_rng([seed, rows])
         truth = random.random(rows) < 0.4
         counts = counts_below(random.normal(size=rows) + 2.5 * truth, truth, np.ones(rows))
-        curve = Curve.of(counts, 1, [(~truth).sum(), truth.sum()])
-        if curve.assured(score).max() >= 0.8:
+        curve = ThresholdCurve.of(counts, 1, [(~truth).sum(), truth.sum()])
+        if curve.confidence_bound(score).max() >= 0.8:
             cut = getattr(curve, f"reaching_{score}")(0.8)
             recall, false = stats.norm.sf(cut - 2.5), stats.norm.sf(cut)
             held.append(recall if score == "recall" else 0.4 * recall / (0.4 * recall + 0.6 * false))
@@ -105,6 +123,6 @@ def test_a_threshold_that_promises_a_score_mostly_keeps_it(score, rows):
 def test_a_weight_of_two_counts_as_two_rows_in_a_labels_threshold():
     weights = np.where(LABELS[0][:, 0], 1, 4)
     repeated = [np.repeat(array, weights, 0) for array in (GUESS, LABELS[0])]
-    weighted = calibration.thresholds(GUESS, LABELS[0], weights)
-    assert weighted == pytest.approx(calibration.thresholds(*repeated, np.ones(weights.sum())))
-    assert weighted[0] > calibration.thresholds(GUESS, LABELS[0], np.ones(ROWS))[0]
+    weighted = calibration.fit_label_thresholds(GUESS, LABELS[0], weights)
+    assert weighted == pytest.approx(calibration.fit_label_thresholds(*repeated, np.ones(weights.sum())))
+    assert weighted[0] > calibration.fit_label_thresholds(GUESS, LABELS[0], np.ones(ROWS))[0]

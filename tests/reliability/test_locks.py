@@ -23,7 +23,7 @@ def url(tmp_path):
 
 def test_a_second_process_is_refused_until_the_first_is_gone(unbroken, tmp_path):
     config, _ = unbroken("language")
-    with locking.owning(str(tmp_path)):
+    with locking.lock_folder(str(tmp_path)):
         code, _, said = forks.Fork(forks.train, config, tmp_path).wait()
     assert code == 2 and "is training this run" in said
     assert not runs.contents(tmp_path)
@@ -31,14 +31,14 @@ def test_a_second_process_is_refused_until_the_first_is_gone(unbroken, tmp_path)
 
 
 def die_owning(folder):
-    with locking.owning(folder):
+    with locking.lock_folder(folder):
         signal.raise_signal(signal.SIGKILL)
 
 
 def test_the_lock_of_a_dead_process_is_taken_and_then_removed(tmp_path):
     assert forks.Fork(die_owning, str(tmp_path)).wait()[0] == -signal.SIGKILL
     assert os.listdir(tmp_path) == [locking.LOCK]
-    with locking.owning(str(tmp_path)):
+    with locking.lock_folder(str(tmp_path)):
         pass
     assert not os.listdir(tmp_path)
 
@@ -48,14 +48,14 @@ def test_a_file_system_without_locks_gets_a_lease(tmp_path, monkeypatch):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
-    with locking.owning(str(tmp_path)):
+    with locking.lock_folder(str(tmp_path)):
         assert json.loads((tmp_path / "lease.json").read_text())["pid"] == os.getpid()
 
 
 def test_a_lease_that_is_being_renewed_refuses_a_second_owner(url, monkeypatch):
     monkeypatch.setattr(locking, "RENEW_SECONDS", 0.02)
-    with locking.owning(url) as confirm:
-        with pytest.raises(paceline.PacelineError, match="is training this run"), locking.owning(url):
+    with locking.lock_folder(url) as confirm:
+        with pytest.raises(paceline.PacelineError, match="is training this run"), locking.lock_folder(url):
             pass
         confirm()
     assert storage.list_files(url) == []
@@ -66,7 +66,7 @@ def test_a_lease_that_nobody_renews_expires(lease, url, monkeypatch):
     monkeypatch.setattr(locking, "EXPIRY_SECONDS", 0.01)
     monkeypatch.setattr(locking, "RENEW_SECONDS", 0.02)
     storage.write(f"{url}/lease.json", lease)
-    with locking.owning(url):
+    with locking.lock_folder(url):
         assert storage.read(f"{url}/lease.json") != lease
 
 
@@ -109,7 +109,7 @@ def test_a_failed_renewal_is_not_retried_over_the_next_owners_lease(url, monkeyp
         failed.set()
         raise ConnectionError
 
-    with locking.owning(url):
+    with locking.lock_folder(url):
         monkeypatch.setattr(MemoryFileSystem, "pipe_file", fail_and_be_succeeded)
         assert failed.wait(forks.PATIENCE_SECONDS)
     assert storage.read(f"{url}/lease.json") == successor
@@ -130,5 +130,5 @@ def test_a_lock_that_cannot_be_deleted_while_held_as_on_windows_is_still_release
 
     monkeypatch.setattr("pathlib.Path.unlink", refuse)
     for _ in range(2):
-        with locking.owning(str(tmp_path)):
+        with locking.lock_folder(str(tmp_path)):
             assert os.listdir(tmp_path) == [locking.LOCK]

@@ -107,7 +107,7 @@ def test_passing_errors_are_retried_and_lasting_ones_are_not(server, url):
 
 
 def test_a_write_that_fails_half_way_uploads_nothing(url):
-    with pytest.raises(ZeroDivisionError), storage.writing(f"{url}/file") as file:
+    with pytest.raises(ZeroDivisionError), storage.open_atomic(f"{url}/file") as file:
         file.write(b"half")
         raise ZeroDivisionError
     assert not storage.exists(f"{url}/file")

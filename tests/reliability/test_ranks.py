@@ -63,9 +63,9 @@ def assert_follows(out, reference):
 
 
 def score_two_rows_a_batch():
-    from paceline.rows.columns.preprocessor import Layout
+    from paceline.rows.columns.preprocessor import Preprocessor
 
-    Layout.scoring_rows = 2
+    Preprocessor.scoring_rows = 2
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -137,12 +137,12 @@ def test_the_processes_flag_starts_its_own_ranks_and_reports_the_death_of_one(al
 
 
 def meet_at(port):
-    from paceline.engine.ranks import joined
+    from paceline.engine.ranks import join_process_group
 
     os.environ.pop("PACELINE_MEETING_FILE")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE="True")
     os.environ["TORCHELASTIC_RESTART_COUNT"] = os.environ["RANK"]
-    with joined() as ranks:
+    with join_process_group() as ranks:
         print(ranks.gather(ranks.index), flush=True)
 
 

@@ -6,7 +6,7 @@ import pytest
 import safetensors
 
 import paceline
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.data.batches import TrainingBatches
 from tests import samples
 from tests.reliability import forks, runs
@@ -76,7 +76,7 @@ def test_resuming_late_decodes_and_batches_no_earlier_row(tmp_path, monkeypatch)
     runs.stopped_run(config, tmp_path / "run", 18)
     asked, batch = [], TrainingBatches.batch
     monkeypatch.setattr(TrainingBatches, "batch", lambda self, *at: asked.append(at) or batch(self, *at))
-    monkeypatch.setattr(Layout, "encode", lambda *_: pytest.fail("rows were decoded again"))
+    monkeypatch.setattr(Preprocessor, "encode", lambda *_: pytest.fail("rows were decoded again"))
     paceline.train(config, out=tmp_path / "run")
     assert asked == [(1, 8), (1, 9)]
 

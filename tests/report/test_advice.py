@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import pytest
 
-from paceline.report.figures import supported
+from paceline.report.figures import format_with_margin
 from tests import samples
 from tests.rows.test_blend import table
 
@@ -87,4 +87,4 @@ def test_few_rows_of_text_suggest_a_pretrained_encoder(tmp_path, command):
     ],
 )
 def test_a_score_has_no_more_digits_than_its_interval_supports(value, reach, shown):
-    assert supported(value, reach) == shown
+    assert format_with_margin(value, reach) == shown

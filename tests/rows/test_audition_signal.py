@@ -21,7 +21,7 @@ def test_a_signal_ends_the_wait_for_an_audition_and_the_resumed_run_still_holds_
         signal.raise_signal(signal.SIGTERM)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt, match="saved at step 2"):
-        patch.setattr("paceline.rows.ensemble.scheduler.SideWork.results", never_ready)
+        patch.setattr("paceline.rows.ensemble.scheduler.MemberScheduler.results", never_ready)
         paceline.train(config, out=tmp_path / "run")
     resumed = paceline.train(config, out=tmp_path / "run")
     assert (resumed.resumed_from_step, resumed.steps) == (2, 3)

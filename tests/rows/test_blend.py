@@ -18,7 +18,7 @@ from paceline.engine import pytree
 from paceline.engine.hardware import Hardware
 from paceline.engine.stepper import Stepper
 from paceline.rows.family import FAMILY
-from paceline.run.training import Site
+from paceline.run.training import TrainContext
 from tests import samples
 from tests.serving.shipped import assert_same_rows, export_here, serving
 
@@ -119,7 +119,7 @@ def test_stacked_folds_equal_folds_one_by_one_and_learn_nothing_from_their_own_r
     dataset = FAMILY.open(loading.load(config))
     config = FAMILY.plan(dataset, "fast").config
     with Hardware(config.machine) as hardware:
-        work = FAMILY.training(FAMILY.prepare(dataset, config, None, None), Site(hardware)).work
+        work = FAMILY.training(FAMILY.prepare(dataset, config, None, None), TrainContext(hardware)).work
     model, batch = work.model, pytree.as_tensors(work.batches.batch(0, 0))
 
     def gradients(batch, stacks):
@@ -173,7 +173,8 @@ def test_the_network_takes_all_the_cores_at_a_fixed_step_once_the_trees_are_done
 def test_a_stop_while_it_waits_for_the_trees_changes_no_steps_threads(steps_on_two_cores, tmp_path, caplog):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "paceline.rows.ensemble.scheduler.SideWork.results", lambda *_: signal.raise_signal(signal.SIGINT)
+            "paceline.rows.ensemble.scheduler.MemberScheduler.results",
+            lambda *_: signal.raise_signal(signal.SIGINT),
         )
         six_steps(tmp_path)
     assert six_steps(tmp_path).resumed_from_step == 4

@@ -11,8 +11,8 @@ from paceline.config.data import Data
 from paceline.config.inputs import CategoryInput, DateInput, ImageInput, NumberInput, TextInput
 from paceline.data.read import open_table
 from paceline.rows.columns.fingerprints import fingerprint
-from paceline.rows.columns.row_chunk import Reading, pieces
-from paceline.rows.data.duplicates import duplicate_clusters, repeats_by_nature
+from paceline.rows.columns.row_chunk import ReadContext, iter_chunks
+from paceline.rows.data.duplicates import common_value_mask, duplicate_clusters
 
 TEXT = {"text": TextInput()}
 
@@ -21,7 +21,7 @@ def pieces_of(path, columns, size=500):
     frame, data = pd.DataFrame(columns), Data(train=str(path))
     frame.to_parquet(path) if path.suffix == ".parquet" else frame.to_csv(path, index=False)
     table = open_table(str(path), options=data.read)
-    return list(pieces(table, {name: name for name in table.columns}, Reading(data, table), size))
+    return list(iter_chunks(table, {name: name for name in table.columns}, ReadContext(data, table), size))
 
 
 @pytest.fixture
@@ -114,4 +114,4 @@ def test_few_possible_inputs_repeat_by_nature_and_copied_measurements_do_not(tmp
     random, inputs = np.random.default_rng(0), dict.fromkeys("abcd", NumberInput())
     for values, expected in ((random.integers(0, 3, (480, 4)), 1), (random.random((40, 4)).repeat(12, 0), 0)):
         [piece] = pieces_of(tmp_path / f"{expected}.csv", dict(zip("abcd", values.T, strict=True)))
-        assert repeats_by_nature(fingerprint(piece, inputs)).mean() == expected
+        assert common_value_mask(fingerprint(piece, inputs)).mean() == expected

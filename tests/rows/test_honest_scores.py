@@ -12,7 +12,7 @@ from paceline.report.scores import headline_records
 from paceline.rows.columns.features import Targets
 from paceline.rows.data import splits
 from paceline.rows.data.prepared import prepare
-from paceline.rows.ensemble.weights import mix
+from paceline.rows.ensemble.weights import fit_weights
 from paceline.run.record import read_record
 from tests import samples
 
@@ -86,15 +86,15 @@ def test_no_scored_row_has_its_future_or_its_group_in_training(prepared, setting
     table = panel(customers=customers)
     rows = prepared(table, time="day", group="customer", **settings)
     folding, scoring = rows.folding, 0
-    for learns, judges in zip(folding.learns, folding.judges, strict=True):
-        learnt, scored = table[learns[rows.assigned]], table[judges[rows.assigned]]
+    for learns, judges in zip(folding.train_mask, folding.valid_mask, strict=True):
+        learnt, scored = table[learns[rows.train_fold_ids]], table[judges[rows.train_fold_ids]]
         scoring += len(scored)
         if len(scored):
             assert learnt["day"].max() < scored["day"].min()
             assert not set(learnt["customer"]) & set(scored["customer"])
     assert scoring >= 35
     if "overrides" not in settings:
-        assert folding.learns[folding.delivered[0]][rows.assigned].all()
+        assert folding.train_mask[folding.delivered[0]][rows.train_fold_ids].all()
 
 
 def test_a_label_that_depends_on_the_day_alone_cannot_be_forecast(tmp_path):
@@ -126,7 +126,9 @@ def test_many_copies_stay_together_and_a_design_does_not(prepared, monkeypatch, 
     design = panel(720).assign(day=lambda rows: rows["day"] % 6, x=lambda rows: rows["customer"] % 5)
     design = design.assign(y=design["day"] * design["x"]).drop(columns="customer")
     for table, stays_together in ((copies, True), (design, False)):
-        parts = table.assign(part=prepared(table, folds=3).assigned).groupby(["day", "x"])["part"].nunique()
+        parts = (
+            table.assign(part=prepared(table, folds=3).train_fold_ids).groupby(["day", "x"])["part"].nunique()
+        )
         assert (parts.max() == 1) == stays_together
 
 
@@ -186,4 +188,6 @@ def test_a_member_that_points_the_wrong_way_gets_no_weight():
         name: sign * truth + random.normal(size=(500, 2)) + [2, 0]
         for name, sign in (("right", 1), ("wrong", -1))
     }
-    assert mix(logits, Targets("softmax", truth, np.ones((500, 1), np.float32))).weights == {"right": 1.0}
+    assert fit_weights(logits, Targets("softmax", truth, np.ones((500, 1), np.float32))).weights == {
+        "right": 1.0
+    }

@@ -26,8 +26,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def decoded(monkeypatch):
     """Grows by one for each picture that is decoded."""
-    calls, fitted = [], pictures.fitted
-    monkeypatch.setattr(pictures, "fitted", lambda *arguments: calls.append(1) or fitted(*arguments))
+    calls, fitted = [], pictures.resize_image
+    monkeypatch.setattr(pictures, "resize_image", lambda *arguments: calls.append(1) or fitted(*arguments))
     return calls
 
 
@@ -114,7 +114,7 @@ def test_a_resumed_run_decodes_only_the_pictures_of_the_models_example(folder, t
     assert len(decoded) >= 36
     decoded.clear()
     assert paceline.train(config, out=tmp_path / "run").resumed_from_step == 18
-    assert len(decoded) <= example_row.PICTURES + 1
+    assert len(decoded) <= example_row.AVERAGED_IMAGES + 1
 
 
 def test_a_changed_picture_is_a_different_run(folder, tmp_path, command):

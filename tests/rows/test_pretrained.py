@@ -10,7 +10,7 @@ from transformers import AutoTokenizer, BertModel
 
 import paceline
 from paceline.config import loading
-from paceline.data.languages import foreign_language
+from paceline.data.languages import detect_foreign_language
 from paceline.nn import int8
 from paceline.nn.pretrained import TextBackbone
 from paceline.rows.columns.inputs import pretrained_defaults
@@ -108,7 +108,7 @@ def test_a_blend_reads_the_features_and_its_export_agrees(tmp_path, tune):
         assert scores == pytest.approx(run.test["heads"]["topic"], abs=1e-3)
 
 
-@pytest.mark.skipif(not int8.has_eight_bits(torch.device("cpu")), reason="this CPU has no VNNI")
+@pytest.mark.skipif(not int8.supports_int8(torch.device("cpu")), reason="this CPU has no VNNI")
 @pytest.mark.parametrize(
     ("precision", "noise", "rounds"), [("auto", 0.04, True), ("auto", 1e-9, False), ("float32", 0.04, False)]
 )
@@ -116,9 +116,9 @@ def test_only_training_rows_are_read_in_8_bits_and_only_if_the_features_bear_it(
     precision, noise, rounds, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(int8, "NARROWEST", 8)
-    monkeypatch.setattr(feature_cache, "ROUNDED_FROM", 10)
-    monkeypatch.setattr(feature_cache, "MOST_NOISE", noise)
+    monkeypatch.setattr(int8, "MIN_QUANTIZED_WIDTH", 8)
+    monkeypatch.setattr(feature_cache, "MIN_QUANTIZED_ROWS", 10)
+    monkeypatch.setattr(feature_cache, "MAX_QUANTIZATION_NOISE", noise)
     config = tiny_models.blended_config(tmp_path, steps=20)
     test = config["data"]["test"] = samples.write_csv(tmp_path / "test.csv", samples.tickets(50))
     with caplog.at_level("INFO", "paceline"):
@@ -272,4 +272,4 @@ def test_a_table_of_numbers_has_no_use_for_a_pretrained_model(tmp_path):
     ],
 )
 def test_the_language_is_told_by_words_and_not_by_letters(texts, language):
-    assert str(foreign_language(texts * 20)) in str(language).split()
+    assert str(detect_foreign_language(texts * 20)) in str(language).split()

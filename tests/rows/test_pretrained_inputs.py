@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, BertModel
 
 import paceline
 from paceline.config import loading
-from paceline.data.languages import foreign_language
+from paceline.data.languages import detect_foreign_language
 from paceline.data.subwords import SubwordTokenizer, truncate_pair
 from paceline.nn import pretrained as backbones
 from paceline.rows.columns.inputs import pretrained as codecs
@@ -122,5 +122,7 @@ def test_a_model_with_only_a_sentencepiece_vocabulary_trains(tmp_path):
 def test_numbers_and_identifiers_are_no_foreign_language():
     draw = random.Random(0)
     codes = [f"{draw.getrandbits(128):032x} {draw.random()}" for _ in range(100)]
-    assert foreign_language(codes + ["Please help, my card was declined at the shop."] * 100) is None
-    assert foreign_language(codes + ["Das Essen war sehr gut und der Preis ist in Ordnung."] * 40) == "de"
+    assert detect_foreign_language(codes + ["Please help, my card was declined at the shop."] * 100) is None
+    assert (
+        detect_foreign_language(codes + ["Das Essen war sehr gut und der Preis ist in Ordnung."] * 40) == "de"
+    )

@@ -9,8 +9,8 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import paceline
 from paceline.data.ragged import Ragged
-from paceline.rows.columns.base import Adjustment
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.base import HeadCalibration
+from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.run.saved import read_model
 from tests import samples, tiny_models
 
@@ -39,7 +39,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def layout(run):
-    return Layout.from_files(read_model(str(run.path)).files)
+    return Preprocessor.from_files(read_model(str(run.path)).files)
 
 
 @pytest.mark.parametrize("beams", [1, 3])
@@ -92,7 +92,7 @@ def test_a_generator_reads_its_prompt_apart_from_the_text(layout, prompt):
 def test_an_echo_is_dropped(layout):
     codec = layout.heads["title"]
     texts = ["card card Card declined", "money back money back now", "the then"]
-    written = [codec.decide(np.array(codec.inner.encode([own])) + 1, {}, Adjustment()) for own in texts]
+    written = [codec.decide(np.array(codec.inner.encode([own])) + 1, {}, HeadCalibration()) for own in texts]
     assert [own.chosen[0] for own in written] == ["card declined", "money back now", "the then"]
 
 
@@ -118,4 +118,7 @@ def test_a_setting_without_effect_is_refused(setting, message, tmp_path):
 def test_the_beam_that_others_agree_with_wins_unless_the_model_is_sure(layout, surprises, chosen):
     codec = layout.heads["title"]
     beams = codec._tokenized(["name change", "card declined", "card help", "refund declined"])
-    assert codec.most_agreed(Ragged.from_lists(beams).padded(np.arange(4)) + 1, np.array(surprises)) == chosen
+    assert (
+        codec.select_consensus_beam(Ragged.from_lists(beams).padded(np.arange(4)) + 1, np.array(surprises))
+        == chosen
+    )

@@ -17,7 +17,7 @@ from paceline.rows.columns import preprocessor
 from paceline.rows.columns.inputs.category import Categories
 from paceline.rows.columns.inputs.date import Dates
 from paceline.rows.columns.inputs.number import Numbers
-from paceline.rows.columns.row_chunk import Cells, Reading, pieces
+from paceline.rows.columns.row_chunk import Cells, ReadContext, iter_chunks
 from tests import samples
 from tests.serving.shipped import serving, small_run
 
@@ -73,7 +73,7 @@ def test_a_rows_prediction_depends_neither_on_other_rows_nor_on_the_cuts(
     for row, together in zip(rows, whole or (), strict=False):
         (alone,) = predicted([row])
         assert together is None or together == pytest.approx(alone, abs=1e-5) or "ambiguous" in caplog.text
-    monkeypatch.setattr(preprocessor.Layout, "piece_rows", chance.randint(1, 3))
+    monkeypatch.setattr(preprocessor.Preprocessor, "chunk_rows", chance.randint(1, 3))
     monkeypatch.setattr(delimited, "CHUNK_BYTES", chance.randint(20, 90))
     order = chance.sample(range(len(rows)), len(rows))
     assert predicted([rows[i] for i in order]) == (
@@ -97,9 +97,10 @@ def test_a_requests_other_rows_never_change_an_answer(model):
 
 def read(path, usual):
     table = open_table(path, DATA.read)
-    reading = Reading(DATA, table)
+    reading = ReadContext(DATA, table)
     parts = [
-        piece.cells("size").numbers(NumberFormat(usual)) for piece in pieces(table, {"size": "size"}, reading)
+        piece.cells("size").numbers(NumberFormat(usual))
+        for piece in iter_chunks(table, {"size": "size"}, reading)
     ]
     return np.concatenate(parts).tolist(), reading.spelling.doubts
 
@@ -128,7 +129,7 @@ def test_check_and_predict_read_a_file_alike_with_the_same_warning(model, tmp_pa
 
 
 def cells(values):
-    return Cells("x", pa.array(values), Reading(DATA))
+    return Cells("x", pa.array(values), ReadContext(DATA))
 
 
 def test_true_and_false_match_however_they_are_respelt():

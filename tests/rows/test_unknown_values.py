@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import paceline
-from paceline.rows.analysis.conformal import Spread
+from paceline.rows.analysis.conformal import ErrorModel
 from paceline.rows.columns.features import Features
 from paceline.rows.columns.inputs.knots import fit_knots
 
@@ -63,7 +63,7 @@ def test_an_emptied_input_gives_the_mean_and_an_interval_that_allows_for_it(run,
 def test_every_member_takes_it_as_unknown_and_a_class_gets_its_base_rate(run):
     model, rows = paceline.load(run), people(40, 1).assign(salary=None)
     trained = model._trained
-    scores = trained.gathered(trained.open(rows), trained.predictor)
+    scores = trained.map_batches(trained.open(rows), trained.predictor)
     members = [own for name, own in scores.items() if name.startswith("by_salary/")]
     assert len(members) > 1 and all(abs(own.mean()) < 0.15 for own in members)
     rich = model.probabilities(rows)["rich"][:, model.classes["rich"].index("yes")]
@@ -128,7 +128,7 @@ def test_the_conformal_margin_counts_units_whose_errors_are_alike():
     nothing = Features(np.empty((150, 0, 3)), np.empty((150, 0)), (), np.empty((150, 0)), ())
 
     def covered(errors, units):
-        spread = Spread.fit(np.zeros(150), errors, nothing, np.zeros(150, int), units=units)
+        spread = ErrorModel.fit(np.zeros(150), errors, nothing, np.zeros(150, int), units=units)
         return (spread.ratios <= spread.reach(0.8, "y")).mean()
 
     copied = np.arange(15.0)[units] + 1e-3 * random.random(150)

@@ -5,7 +5,7 @@ import pytest
 
 import paceline
 from paceline.rows.analysis.explain import attributions
-from paceline.rows.ensemble.blend import Blend
+from paceline.rows.ensemble.blend import Ensemble
 from tests import samples
 
 COLUMNS = 420
@@ -26,13 +26,13 @@ def wide(tmp_path_factory):
 
 
 def test_screening_finds_the_reasons_of_a_full_search_with_a_fixed_number_of_predictions(wide, monkeypatch):
-    model, predicted, predict = paceline.load(wide[0]), [], Blend.__call__
+    model, predicted, predict = paceline.load(wide[0]), [], Ensemble.__call__
     monkeypatch.setattr(
-        Blend, "__call__", lambda self, batch: predicted.append(len(batch["rows"])) or predict(self, batch)
+        Ensemble, "__call__", lambda self, batch: predicted.append(len(batch["rows"])) or predict(self, batch)
     )
     screened = [row["y_reasons"] for row in model.predict(wide[1], explain=True)]
     assert sum(predicted) == 1025 * len(wide[1])
-    monkeypatch.setattr(attributions, "MOST_UNSCREENED", 2 * COLUMNS)
+    monkeypatch.setattr(attributions, "MAX_UNSCREENED", 2 * COLUMNS)
     assert screened == [row["y_reasons"] for row in model.predict(wide[1], explain=True)]
     assert all("kind=" in text for text in screened)
 

@@ -13,7 +13,7 @@ from PIL import Image
 import paceline
 from paceline.rows.columns.inputs import image
 from paceline.serving import batching
-from paceline.serving.bodies import AskedRows, Limits, Refusal
+from paceline.serving.bodies import AskedRows, Limits, RequestError
 from paceline.serving.rows import RowService
 from tests import samples
 from tests.serving.shipped import HOME, assert_same_rows, exported, language_run, picture_run, serving
@@ -155,7 +155,7 @@ def test_requests_that_wait_are_batched_and_too_many_are_turned_away(monkeypatch
 
     *answers, last = asyncio.run(clients())
     assert batches == [[0], [1, 2, 3], [4, 5]] and answers == [0, -1, -2, -3, -4, -5]
-    assert isinstance(last, Refusal) and last.status == 503
+    assert isinstance(last, RequestError) and last.status == 503
 
 
 def test_pictures_come_as_bytes_and_no_path_is_opened(monkeypatch):

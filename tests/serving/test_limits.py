@@ -56,7 +56,7 @@ def test_a_request_in_slices_is_answered_whole_and_names_its_own_rows(model, mon
 
 def test_stalled_uploads_fill_only_the_room_for_large_ones(model):
     with serving(model, body_bytes=100_000) as client, pytest.MonkeyPatch.context() as patch:
-        taken, take = threading.Semaphore(0), transfer.Room.take
+        taken, take = threading.Semaphore(0), transfer.MemoryBudget.take
 
         def take_from_a_small_room(room, size, is_small):
             room._size = 200_000
@@ -64,7 +64,7 @@ def test_stalled_uploads_fill_only_the_room_for_large_ones(model):
             if room._held == 180_000:
                 taken.release()
 
-        patch.setattr(transfer.Room, "take", take_from_a_small_room)
+        patch.setattr(transfer.MemoryBudget, "take", take_from_a_small_room)
         with sending(client, b" " * 90_000, withheld=1), sending(client, b" " * 90_000, withheld=1):
             assert taken.acquire(timeout=PATIENCE_SECONDS)
             assert refusal(client, rows=[ROW | {"other": "a" * 90_000}]) == (503, None)

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import paceline
-from paceline.rows.analysis.example_row import typical_row
+from paceline.rows.analysis.example_row import read_example_row
 from tests import samples
 from tests.report.browser import WIDTHS, chromium
 from tests.serving.shipped import SCRIPT, hostile_run, language_run, picture_run, serving, small_run, text_run
@@ -226,6 +226,6 @@ def test_a_model_without_its_run_still_says_how_good_it_is(tmp_path):
 
 
 def test_the_example_is_no_training_row():
-    example = typical_row(paceline.load(small_run())._trained.saved.files)
+    example = read_example_row(paceline.load(small_run())._trained.saved.files)
     assert list(example) == ["body", "size", "plan", "opened"] and all(example.values())
     assert example["body"] not in [row["body"] for row in samples.tickets(80)]

@@ -16,9 +16,9 @@ from paceline.data.cells.matching import KnownLabels, hash_labels
 from paceline.data.cells.numbers import NumberFormat
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.rows.columns.inputs.category import Categories
-from paceline.rows.columns.inputs.integer_categories import Codes
-from paceline.rows.columns.privacy import averaged_where_rare
-from paceline.rows.columns.row_chunk import Cells, Reading
+from paceline.rows.columns.inputs.integer_categories import IntegerCategories
+from paceline.rows.columns.privacy import average_rare_values
+from paceline.rows.columns.row_chunk import Cells, ReadContext
 from paceline.serving.bodies import Limits
 from paceline.serving.rows import RowService
 from tests import samples
@@ -196,7 +196,7 @@ def test_an_export_of_an_earlier_run_is_hashed_and_predicts_the_same(tmp_path):
 
 
 def cells(values):
-    return Cells("x", pa.array(values), Reading(Data(train="")))
+    return Cells("x", pa.array(values), ReadContext(Data(train="")))
 
 
 @pytest.mark.parametrize("merge", [True, False])
@@ -206,8 +206,8 @@ def test_hashed_labels_are_found_as_spelt_ones_are(merge):
     spelt = KnownLabels(labels, merge)
     for start in range(len(labels)):
         hashed = KnownLabels(labels[:start], merge, hash_labels(labels[start:], merge))
-        assert [(hashed.find(text), hashed.is_respelt(text)) for text in asked] == [
-            (spelt.find(text), spelt.is_respelt(text)) for text in asked
+        assert [(hashed.find(text), hashed.is_loose_match(text)) for text in asked] == [
+            (spelt.find(text), spelt.is_loose_match(text)) for text in asked
         ]
 
 
@@ -218,7 +218,7 @@ def test_a_value_is_spelt_out_from_the_limit_on():
 
 
 def test_codes_keep_the_ids_of_their_numeric_order():
-    codec = Codes.fit(cells([9.0, 9, 0, 0, -4, -4, 5]), NumberFormat())
+    codec = IntegerCategories.fit(cells([9.0, 9, 0, 0, -4, -4, 5]), NumberFormat())
     assert codec.encode(cells([-4, -0.0, 9, 5, None]))["categories"][:, 0].tolist() == [2, 3, 4, 0, 1]
 
 
@@ -227,5 +227,5 @@ def test_only_rare_numbers_are_averaged():
     sample[:, 0, :2] = (np.arange(40) // 20)[:, None]
     sample[:, 1, :2] = np.arange(40)[:, None]
     sample[2:, 2] = 0.5, 0, 1
-    usual = averaged_where_rare(sample[[0, 25]], sample)
+    usual = average_rare_values(sample[[0, 25]], sample)
     assert usual[..., 1].tolist() == [[0, 4.5, 0], [1, 24.5, 0]] and usual[:, 2, 2].all()

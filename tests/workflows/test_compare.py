@@ -8,7 +8,7 @@ from scipy import stats
 import paceline
 from paceline.metrics.intervals import Sampling
 from paceline.run.record import Measure
-from paceline.workflows.compare import _interval, compare_runs
+from paceline.workflows.compare import _compute_interval, compare_runs
 from tests import samples
 from tests.serving.shipped import HOME, exported, language_run
 
@@ -56,7 +56,7 @@ def test_a_barely_trained_run_is_worse_by_mcnemars_test(runs, command):
 
 def test_the_interval_of_a_gap_in_accuracy_holds_the_truth_on_few_rows():
     draws = np.random.default_rng(0).choice([-1.0, 0.0, 1.0], (500, 20), p=[0.01, 0.91, 0.08])
-    intervals = [_interval(own, Measure("accuracy", is_hit=True), Sampling()) for own in draws]
+    intervals = [_compute_interval(own, Measure("accuracy", is_hit=True), Sampling()) for own in draws]
     assert np.mean([low <= 0.07 <= high for low, high in intervals]) >= 0.95
 
 

@@ -53,7 +53,7 @@ def test_an_export_and_its_server_lean_between_the_views_as_the_run_does(ticket_
     hours = []
     for lean in (-0.7, 0.7):
         for model in (run, export):
-            model._trained.decider.calibration.leans.update(
+            model._trained.postprocessor.calibration.leans.update(
                 dict.fromkeys(["topic", "team", "tags", "hours"], lean)
             )
         wanted = run.predict(rows)

@@ -16,7 +16,7 @@ from paceline.data.cells.text import as_text
 from paceline.data.read import open_table, statistical
 from paceline.data.read.csv import delimited
 from paceline.rows.columns.inputs.date import Dates
-from paceline.rows.columns.row_chunk import Cells, Reading
+from paceline.rows.columns.row_chunk import Cells, ReadContext
 from tests import samples
 from tests.serving.shipped import serving
 
@@ -134,7 +134,7 @@ def test_the_server_reads_words_as_a_file_does_and_refuses_new_kinds(model):
 
 def test_the_day_of_the_year_is_the_calendars_except_in_stored_models():
     days = ["2020-01-01", "2021-01-01", "2020-12-25", "2021-12-25"]
-    cells = Cells("day", pa.array(days), Reading(Data(train="")))
+    cells = Cells("day", pa.array(days), ReadContext(Data(train="")))
     assert Dates({}, [], calendar=True).features(cells)[1].tolist() == [0, 0, 359, 359]
     assert Dates({}, []).features(cells)[1].tolist()[:2] == [365, 0]
 

@@ -66,7 +66,9 @@ def test_the_verdict_names_the_cause_and_the_setting_to_change(measured, said):
         "matmul_gflops": 100,
         "members": {"network": 5},
     }
-    assert said in speed.verdict(sound | {"operations": {}, "slowest_others": ["clamp"]} | measured, config)
+    assert said in speed.describe_bottleneck(
+        sound | {"operations": {}, "slowest_others": ["clamp"]} | measured, config
+    )
 
 
 def test_threads_follow_the_size_of_a_step():

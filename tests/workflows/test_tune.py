@@ -10,7 +10,7 @@ from paceline.families import family_of
 from paceline.rows.data import prepared
 from paceline.workflows.tuning import significance
 from paceline.workflows.tuning.ledger import Trial
-from paceline.workflows.tuning.space import default_space, holds
+from paceline.workflows.tuning.space import contains, default_space
 from tests import samples
 from tests.reliability import forks
 
@@ -40,14 +40,14 @@ def config_in(folder, search=SEARCH):
 def killed_in_a_trial(config, out):
     from paceline.workflows.tuning.search import _Search
 
-    tried = _Search._tried
+    tried = _Search._run_trial
 
     def trapped(search, suggestion):
         if len(search._ledger.trials) == 4:
             forks.signal_in_step(3)
         return tried(search, suggestion)
 
-    _Search._tried = trapped
+    _Search._run_trial = trapped
     paceline.tune(config, trials=10, out=out)
 
 
@@ -120,7 +120,7 @@ def test_the_default_space_holds_the_default_and_leaves_stated_settings_alone(tm
     assert {"train.optimizer.lr", "blend.trees.leaves", "blend.linear.penalty"} <= space.keys()
     assert "train.epochs" not in space
     assert all(
-        holds(own, loading.lookup(config.plain(), loading.split_key(name))) for name, own in space.items()
+        contains(own, loading.lookup(config.plain(), loading.split_key(name))) for name, own in space.items()
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from paceline.config import loading
-from paceline.config.flags import flags_of
-from paceline.config.user_config import Stated
+from paceline.config.flags import options_to_flags
+from paceline.config.user_config import UserConfig
 from paceline.errors import PacelineError, suggest
 
 Location = str | os.PathLike[str]
@@ -34,9 +34,9 @@ class Settings(TypedDict, total=False):
     pretrained: bool
 
 
-def stated_arguments(
+def build_user_config(
     function: str, source: Any, settings: Mapping[str, Any], overrides: Mapping[str, Any] | None
-) -> Stated:
+) -> UserConfig:
     """Build the user's config from an API call's arguments. `function` names the call in errors."""
     for name in settings.keys() - Settings.__annotations__.keys():
         hint = suggest(name, Settings.__annotations__)
@@ -59,7 +59,7 @@ def stated_arguments(
         """Return the name of the keyword argument that a flag came from, for use in messages."""
         return "inputs" if name == "input" else "targets" if column in lists["targets"] else name
 
-    return loading.load(source, flags_of(given, get_argument_name), overrides or {})
+    return loading.load(source, options_to_flags(given, get_argument_name), overrides or {})
 
 
 def _to_column_names(argument: str, value: Any) -> list[str]:

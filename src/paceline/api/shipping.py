@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from paceline.api.arguments import Location
-from paceline.api_messages import addressing_programs
+from paceline.api_messages import python_messages
 from paceline.errors import PacelineError, suggest
 from paceline.workflows import export as exporting
 from paceline.workflows.compare import Comparison, compare_runs
 from paceline.workflows.export_generator import export_generator
 
 
-@addressing_programs()
+@python_messages()
 def compare(*runs: Location | Sequence[Location], on: Any = None, trust_code: bool = False) -> Comparison:
     """Test each run against the first, and return what `paceline compare --json` prints.
 
@@ -27,7 +27,7 @@ def compare(*runs: Location | Sequence[Location], on: Any = None, trust_code: bo
     return compare_runs([os.fspath(run) for run in all_runs], data, trust_code)
 
 
-@addressing_programs()
+@python_messages()
 def export(
     run: Location,
     output: Location,

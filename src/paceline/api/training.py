@@ -4,20 +4,20 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from paceline.api.arguments import Location, Settings, stated_arguments
-from paceline.api_messages import addressing_programs, for_programs
-from paceline.callbacks.hook import OnRecord, asked_for
-from paceline.config.user_config import IN_MEMORY, Stated
+from paceline.api.arguments import Location, Settings, build_user_config
+from paceline.api_messages import python_messages, reword_for_python
+from paceline.callbacks.hook import OnRecord, make_callbacks
+from paceline.config.user_config import IN_MEMORY, UserConfig
 from paceline.engine.jobs import Watchers
 from paceline.workflows import train as training
-from paceline.workflows.check import check_stated
+from paceline.workflows.check import check_data
 from paceline.workflows.finished import Run
 
 if TYPE_CHECKING:
-    from paceline.workflows.tuning.search import Tuned
+    from paceline.workflows.tuning.search import TuneResult
 
 
-@addressing_programs()
+@python_messages()
 def train(
     config: Any,
     *,
@@ -39,16 +39,18 @@ def train(
     than it had. `on_record` is called with each record of `metrics.jsonl`. `progress` shows a bar in a
     terminal or a notebook.
     """
-    user_config = stated_arguments("train", config, settings, overrides)
-    watcher = Watchers(asked_for(on_record, progress))
+    user_config = build_user_config("train", config, settings, overrides)
+    watcher = Watchers(make_callbacks(on_record, progress))
     if (folder := user_config.out if out is None else os.fspath(out)) is None:
-        train_request = training.in_fitting_folder(user_config, _choose_default_folder(user_config), extend)
+        train_request = training.open_request_in_numbered_folder(
+            user_config, _choose_default_folder(user_config), extend
+        )
     else:
-        train_request = training.undertaken(user_config, folder, extend)
-    return Run.at(train_request.request.folder.location, training.see_through(train_request, watcher))
+        train_request = training.open_request(user_config, folder, extend)
+    return Run.at(train_request.request.folder.location, training.train(train_request, watcher))
 
 
-@addressing_programs()
+@python_messages()
 def check(
     config: Any, *, head: int = 0, overrides: Mapping[str, Any] | None = None, **settings: Unpack[Settings]
 ) -> dict[str, Any]:
@@ -56,13 +58,13 @@ def check(
 
     It takes what `train` takes. The first `head` rows are included as they were read.
     """
-    report = check_stated(stated_arguments("check", config, settings, overrides), head)
+    report = check_data(build_user_config("check", config, settings, overrides), head)
     for warning in report.get("warnings", ()):
-        warning["message"] = for_programs(warning["message"])
+        warning["message"] = reword_for_python(warning["message"])
     return report
 
 
-@addressing_programs()
+@python_messages()
 def tune(
     config: Any,
     *,
@@ -71,19 +73,19 @@ def tune(
     overrides: Mapping[str, Any] | None = None,
     progress: bool = True,
     **settings: Unpack[Settings],
-) -> "Tuned":
+) -> "TuneResult":
     """Search for better settings, or resume the search in `out`. Return what `paceline tune --json` prints.
 
     It takes what `train` takes, but `budget` is the time for the whole search. `load(result["best"])` is the
     winner.
     """
-    from paceline.workflows.tuning.search import tune_stated
+    from paceline.workflows.tuning.search import tune_from_config
 
-    user_config = stated_arguments("tune", config, settings, overrides)
-    return tune_stated(user_config, os.fspath(out), trials, Watchers(asked_for(None, progress)))
+    user_config = build_user_config("tune", config, settings, overrides)
+    return tune_from_config(user_config, os.fspath(out), trials, Watchers(make_callbacks(None, progress)))
 
 
-def _choose_default_folder(user_config: Stated) -> str:
+def _choose_default_folder(user_config: UserConfig) -> str:
     """Return a folder under `runs/`, named after the data file, or after the targets for in-memory data."""
     source = user_config.get("data", "train") or ""
     return training.default_folder(

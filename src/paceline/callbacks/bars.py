@@ -8,7 +8,7 @@ from paceline.engine.jobs import Watcher
 from paceline.engine.state import Progress
 
 
-def fitting_bar() -> Watcher:
+def make_progress_bar() -> Watcher:
     """Return the progress bar for a notebook or a terminal, or a callback that does nothing elsewhere."""
     shell = ipython.get_ipython() if (ipython := sys.modules.get("IPython")) else None
     if hasattr(shell, "kernel"):

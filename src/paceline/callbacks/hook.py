@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 
 from paceline import notices
-from paceline.callbacks.bars import fitting_bar
+from paceline.callbacks.bars import make_progress_bar
 from paceline.engine.jobs import Watcher
 from paceline.engine.records import Record
 from paceline.errors import PacelineError, shorten
@@ -13,7 +13,7 @@ from paceline.run.processes import is_first
 OnRecord = Callable[[Record], object]
 
 
-class Hook(Watcher):
+class RecordHook(Watcher):
     """A callback that passes a copy of each record to a function. A failure only warns, and only once."""
 
     def __init__(self, function: OnRecord) -> None:
@@ -33,7 +33,10 @@ class Hook(Watcher):
             self._has_failed = True
 
 
-def asked_for(on_record: OnRecord | None, progress: bool) -> list[Watcher]:
+def make_callbacks(on_record: OnRecord | None, progress: bool) -> list[Watcher]:
     """Return the callbacks that the `on_record` and `progress` arguments ask for, on rank 0 only."""
-    watchers = [*([] if on_record is None else [Hook(on_record)]), *([fitting_bar()] if progress else [])]
+    watchers = [
+        *([] if on_record is None else [RecordHook(on_record)]),
+        *([make_progress_bar()] if progress else []),
+    ]
     return watchers if is_first() else []

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from paceline import notices, storage
-from paceline.callbacks.mlflow_run import MlflowRun, server_of, short_patience
-from paceline.config.user_config import Stated
+from paceline.callbacks.mlflow_run import MlflowRun, get_tracking_uri, use_short_timeouts
+from paceline.config.user_config import UserConfig
 from paceline.engine.jobs import Watcher
 from paceline.engine.records import Record
 from paceline.engine.state import Progress
@@ -22,7 +22,7 @@ LAST_WAIT_SECONDS = 15.0
 """At the end of a run, a server that has been silent for this long is given up on."""
 
 
-class Mirror(Watcher):
+class MlflowCallback(Watcher):
     """A callback that copies a run to MLflow. After any failure, it syncs again from the run's folder."""
 
     def __init__(self, server: str, folder: RunFolder, sends_report: bool) -> None:
@@ -85,7 +85,7 @@ class Mirror(Watcher):
 
 
 @contextlib.contextmanager
-def mirrored(user_config: Stated, folder: RunFolder) -> Iterator[list[Watcher]]:
+def log_to_mlflow(user_config: UserConfig, folder: RunFolder) -> Iterator[list[Watcher]]:
     """Log the enclosed run to MLflow, even one that finished earlier, and yield the callbacks for that.
 
     The list is empty if `log.mlflow` is not set, or if this process is not rank 0.
@@ -93,15 +93,15 @@ def mirrored(user_config: Stated, folder: RunFolder) -> Iterator[list[Watcher]]:
     if not (setting := user_config.get("log", "mlflow")) or not is_first():
         yield []
         return
-    if not (server := server_of(setting)):
+    if not (server := get_tracking_uri(setting)):
         raise PacelineError(
             f"{user_config.place(('log', 'mlflow'))}: MLFLOW_TRACKING_URI is not set. Set it, or give the "
             "server's URL as log.mlflow."
         )
     if not find_spec("mlflow"):
         import_extra("mlflow", "mlflow", "log.mlflow")
-    mirror, status = Mirror(server, folder, bool(user_config.get("log", "mlflow_report"))), "FAILED"
-    with short_patience():
+    mirror, status = MlflowCallback(server, folder, bool(user_config.get("log", "mlflow_report"))), "FAILED"
+    with use_short_timeouts():
         try:
             yield [mirror]
             status = "FINISHED"

@@ -12,10 +12,10 @@ from typing import Any
 
 from paceline import storage
 from paceline.config.loading import is_path_key
-from paceline.config.user_config import dotted, flattened
-from paceline.engine.records import Record, tagged
+from paceline.config.user_config import flatten_settings, to_dotted_key
+from paceline.engine.records import Record, tracker_values
 from paceline.run.folder import CONFIG, REPORT, TRACKING, RunFolder
-from paceline.run.identity import FREE_SECTIONS
+from paceline.run.identity import CHANGEABLE_SECTIONS
 from paceline.run.record import RunRecord, flat_scores, read_record
 from paceline.telemetry import disable_telemetry
 
@@ -30,13 +30,13 @@ _ENVIRONMENT = {
 }
 
 
-def server_of(setting: str | bool) -> str | None:
+def get_tracking_uri(setting: str | bool) -> str | None:
     """Return the tracking URI: the `log.mlflow` setting if it is a string, or else the environment's."""
     return setting if isinstance(setting, str) else os.environ.get("MLFLOW_TRACKING_URI")
 
 
 @contextlib.contextmanager
-def short_patience() -> Iterator[None]:
+def use_short_timeouts() -> Iterator[None]:
     """Temporarily give MLflow a short timeout, no retries and no printing, unless the user set these.
 
     MLflow reads these settings only from environment variables.
@@ -77,11 +77,11 @@ class MlflowRun:
             for name in run.data.metrics
         }
         settings = {
-            _sanitize_key(dotted(key)): (value if isinstance(value, str) else json.dumps(value))[
+            _sanitize_key(to_dotted_key(key)): (value if isinstance(value, str) else json.dumps(value))[
                 :_LONGEST_VALUE
             ]
-            for key, value in flattened(record.settings).items()
-            if value is not None and key[0] not in FREE_SECTIONS
+            for key, value in flatten_settings(record.settings).items()
+            if value is not None and key[0] not in CHANGEABLE_SECTIONS
         }
         new = [Param(name, value) for name, value in settings.items() if name not in run.data.params]
         for start in range(0, len(new), _PARAMETERS_AT_ONCE):
@@ -100,7 +100,7 @@ class MlflowRun:
             (name, record["step"]): Metric(name, value, int(1000 * timestamp), record["step"])
             for record in records
             for timestamp in [record["timing"].get("time", time.time())]
-            for tag, value in tagged(record).items()
+            for tag, value in tracker_values(record).items()
             if isinstance(value, int | float)
             and record["step"] not in self._logged_steps.get(name := _sanitize_key(tag), ())
         }
@@ -179,9 +179,9 @@ def _make_run_tag(record: RunRecord, folder: RunFolder) -> str:
     if not storage.exists(location := folder.path(TRACKING)):
         storage.write(location, uuid.uuid4().hex.encode())
     fixed = sorted(
-        (dotted(key), json.dumps(value))
-        for key, value in flattened(record.settings).items()
-        if key[0] not in FREE_SECTIONS and key[-1] not in _MAY_CHANGE and not is_path_key(key)
+        (to_dotted_key(key), json.dumps(value))
+        for key, value in flatten_settings(record.settings).items()
+        if key[0] not in CHANGEABLE_SECTIONS and key[-1] not in _MAY_CHANGE and not is_path_key(key)
     )
     identity = json.dumps([fixed, record.contents], sort_keys=True).encode()
     return hashlib.sha256(storage.read(location) + identity).hexdigest()[:32]

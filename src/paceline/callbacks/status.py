@@ -5,7 +5,7 @@ import time
 
 from paceline.engine.jobs import Watcher
 from paceline.engine.state import Progress
-from paceline.errors import duration
+from paceline.errors import format_duration
 
 
 class Status(Watcher):
@@ -22,7 +22,7 @@ class Status(Watcher):
             return
         self._last_shown_time, step, loss = now, progress.steps_completed, progress.smoothed_loss
         seconds_left = (now - self._start_time) / (step - self._first_step) * (progress.total_steps - step)
-        parts = [f"{progress.items_per_second:,.0f} {self._unit}/s", f"{duration(seconds_left)} left"]
+        parts = [f"{progress.items_per_second:,.0f} {self._unit}/s", f"{format_duration(seconds_left)} left"]
         if loss is not None:
             is_text = self._unit not in ("rows", "items")
             parts.insert(0, f"perplexity {math.exp(min(loss, 30)):,.2f}" if is_text else f"loss {loss:.4f}")

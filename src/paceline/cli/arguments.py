@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from paceline.config.user_config import Stated
+    from paceline.config.user_config import UserConfig
 
 
 Source = Annotated[
@@ -82,20 +82,22 @@ def data_flags(*values: Any) -> dict[str, Any]:
     return dict(zip(("valid", "folds", "time", "group", "weight", "exclude"), values, strict=True))
 
 
-def stated_settings(
+def build_user_config(
     source: str,
     overrides: list[str] | None,
     targets: list[str] | None,
     inputs: list[str] | None,
     language: bool = False,
     **other_flags: Any,
-) -> "Stated":
+) -> "UserConfig":
     """Build the user's config from a command's data or config file, flags and KEY=VALUE overrides."""
     from paceline.config import loading
-    from paceline.config.flags import flags_of
+    from paceline.config.flags import options_to_flags
 
     if re.fullmatch(r"\d*\.?\d+", other_flags.get("valid") or ""):
         other_flags["valid"] = float(other_flags["valid"])
     given = {"target": targets, "input": inputs, "language": language, **other_flags}
-    flags = flags_of(given, lambda name, column: f"--{name}" if column is None else f"--{name} {column}")
+    flags = options_to_flags(
+        given, lambda name, column: f"--{name}" if column is None else f"--{name} {column}"
+    )
     return loading.load(source, flags, overrides or ())

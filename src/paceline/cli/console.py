@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from paceline import notices, storage
-from paceline.errors import harmless
+from paceline.errors import escape_controls
 
 
 class _NoticeHandler(logging.Handler):
@@ -21,10 +21,10 @@ class _NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if record.levelno < logging.WARNING:
-            tell(message)
+            print_notice(message)
         elif message not in self._warned:  # Each pass over a file repeats the same warnings.
             self._warned.add(message)
-            tell(f"Warning: {message}")
+            print_notice(f"Warning: {message}")
 
 
 class _CheckedStdout(io.FileIO):
@@ -36,7 +36,7 @@ class _CheckedStdout(io.FileIO):
         except BrokenPipeError:
             raise
         except OSError as error:
-            raise storage.explain("write", "standard output", error) from None
+            raise storage.make_file_error("write", "standard output", error) from None
 
 
 def prepare_streams() -> None:
@@ -58,23 +58,23 @@ def show_notices() -> None:
     notices.logger.propagate = False
 
 
-def tell(message: str) -> None:
+def print_notice(message: str) -> None:
     """Print a message to stderr, with control characters escaped."""
     with contextlib.suppress(OSError):  # Work continues even if stderr has been closed.
-        print(harmless(message), file=sys.stderr, flush=True)
+        print(escape_controls(message), file=sys.stderr, flush=True)
 
 
-def say(text: str) -> None:
+def print_result(text: str) -> None:
     """Print a result to stdout, with control characters escaped."""
-    print(harmless(text))
+    print(escape_controls(text))
 
 
-def say_json(value: Any) -> None:
+def print_json(value: Any) -> None:
     """Print a value to stdout as one line of strict JSON."""
     print(json.dumps(value, allow_nan=False))
 
 
-def number(value: Any) -> str:
+def format_cell(value: Any) -> str:
     """Format a table cell: a number with suitable digits, None as a dash, and anything else as a string."""
     if value is None:
         return "-"
@@ -89,9 +89,9 @@ def number(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) and not isinstance(value, bool) else str(value)
 
 
-def table(rows: list[list[Any]], left: int = 1) -> str:
+def format_table(rows: list[list[Any]], left: int = 1) -> str:
     """Format rows as a text table, with the first `left` columns aligned left and the others right."""
-    cells = [[number(cell) for cell in row] for row in rows]
+    cells = [[format_cell(cell) for cell in row] for row in rows]
     widths = [max(len(row[i]) for row in cells) for i in range(len(cells[0]))]
     lines = (
         "  ".join(

@@ -11,8 +11,8 @@ import typer
 from paceline import storage
 from paceline.cli import training
 from paceline.cli.arguments import Overrides
-from paceline.cli.console import say, table
-from paceline.errors import PacelineError, quoted, shorten
+from paceline.cli.console import format_table, print_result
+from paceline.errors import PacelineError, quote_all, shorten
 
 SHOWN_ROWS = 8
 LINES = [
@@ -35,7 +35,9 @@ def demo(
     with contextlib.chdir(storage.local_path(folder)):
         _write_data(folder)
 
-        say("1. From a docstring, tell its package, and whether it belongs to a function or a class.")
+        print_result(
+            "1. From a docstring, tell its package, and whether it belongs to a function or a class."
+        )
         _print_command(
             "train docstrings.csv --target package --target kind --test held-out.csv --out classifier",
             overrides,
@@ -46,12 +48,12 @@ def demo(
         _print_command("predict classifier held-out.csv")
         _show_predictions()
 
-        say("\n2. Learn the language reference, to tell a sentence like its own from a jumbled one.")
+        print_result("\n2. Learn the language reference, to tell a sentence like its own from a jumbled one.")
         _print_command("train reference.txt --language --preset fast --out writer", overrides)
         training.train("reference.txt", overrides, language=True, preset="fast", out="writer")
         _print_command("predict writer lines.txt --lines")
         _show_perplexities()
-    say(f"\nThe data, the models and their reports are in {folder}.")
+    print_result(f"\nThe data, the models and their reports are in {folder}.")
 
 
 def _write_data(folder_name: str) -> None:
@@ -65,7 +67,7 @@ def _write_data(folder_name: str) -> None:
         files = {file.name: file.read_bytes() for file in sorted(Path(staged).iterdir())}
     if conflicts := [name for name in files if storage.exists(name) and storage.read(name) != files[name]]:
         raise PacelineError(
-            f"{folder_name}: the demo would replace {quoted(conflicts)}. Name another folder with --out."
+            f"{folder_name}: the demo would replace {quote_all(conflicts)}. Name another folder with --out."
         )
     for name, content in files.items():
         storage.write(name, content)
@@ -89,7 +91,7 @@ def _show_predictions() -> None:
         ]
         for row in rows[:: max(1, len(rows) // SHOWN_ROWS)]
     ]
-    say(table([["docstring", "truth", "predicted", "sure"], *cells], left=3))
+    print_result(format_table([["docstring", "truth", "predicted", "sure"], *cells], left=3))
 
 
 def _show_perplexities() -> None:
@@ -102,4 +104,6 @@ def _show_perplexities() -> None:
         for part in predict("writer", "lines.txt", None, (), False, Options(lines=True))
         for row in part.to_pylist()
     ]
-    say(table([["line", "perplexity"], *([row["line"], f"{row['perplexity']:,.0f}"] for row in rows)]))
+    print_result(
+        format_table([["line", "perplexity"], *([row["line"], f"{row['perplexity']:,.0f}"] for row in rows)])
+    )

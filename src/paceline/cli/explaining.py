@@ -6,8 +6,8 @@ import typer
 
 from paceline.cli import summaries
 from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode, Verbatim
-from paceline.cli.console import say, say_json, tell
-from paceline.errors import counted
+from paceline.cli.console import print_json, print_notice, print_result
+from paceline.errors import pluralize
 
 
 def explain(
@@ -24,7 +24,7 @@ def explain(
     from paceline.workflows.explain import explain as explain_model
 
     by_head = explain_model(run, file, overrides or (), trust_code)
-    say_json({"heads": by_head}) if as_json else say(summaries.importance(by_head))
+    print_json({"heads": by_head}) if as_json else print_result(summaries.format_importance(by_head))
 
 
 def audit(
@@ -47,13 +47,13 @@ def audit(
     from paceline.workflows.audit import audit as audit_run
 
     require_outside(output, storage.join(run, MODEL))
-    with storage.outputs.reserved(output):
+    with storage.outputs.reserve(output):
         if as_json and output in (None, "-"):
-            say_json({"rows": audit_run(run, trust_code, Display()).to_pylist()})
+            print_json({"rows": audit_run(run, trust_code, Display()).to_pylist()})
             return
         with open_writer(output, verbatim=verbatim) as writer:
             writer.write(table := audit_run(run, trust_code, Display()))
     if as_json:
-        say_json({"rows": len(table), "output": output})
+        print_json({"rows": len(table), "output": output})
     elif output not in (None, "-"):
-        tell(f"Wrote {counted(len(table), 'row')} to {output}, the largest disagreement first.")
+        print_notice(f"Wrote {pluralize(len(table), 'row')} to {output}, the largest disagreement first.")

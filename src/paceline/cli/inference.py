@@ -7,8 +7,8 @@ import typer
 
 from paceline.cli import summaries
 from paceline.cli.arguments import AsJson, Cache, Overrides, RunArgument, TrustCode, Verbatim
-from paceline.cli.console import say, say_json, tell
-from paceline.errors import PacelineError, harmless
+from paceline.cli.console import print_json, print_notice, print_result
+from paceline.errors import PacelineError, escape_controls
 
 
 def evaluate(
@@ -37,9 +37,9 @@ def evaluate(
     options = Options(cache=cache, errors=errors, verbatim=verbatim, batch_size=batch_size, in_detail=True)
     result, analysis = evaluate_file(run, file, overrides or (), trust_code, options)
     if as_json:
-        say_json({**result, "headlines": headline_records({"test": result}, analysis)})
+        print_json({**result, "headlines": headline_records({"test": result}, analysis)})
     else:
-        say(summaries.scores({"score": result}, analysis))
+        print_result(summaries.format_scores({"score": result}, analysis))
 
 
 def predict(
@@ -93,7 +93,7 @@ def predict(
     )
     tables = predict_file(run, file, output, overrides or (), trust_code, options)
     if as_json and output in (None, "-"):
-        say_json({"predictions": [row for table in tables for row in table.to_pylist()]})
+        print_json({"predictions": [row for table in tables for row in table.to_pylist()]})
         return
     count = 0
     with open_writer(output, verbatim=verbatim) as writer:
@@ -101,9 +101,9 @@ def predict(
             writer.write(table)
             count += len(table)
     if as_json:
-        say_json({"rows": count, "output": output})
+        print_json({"rows": count, "output": output})
     elif output not in (None, "-"):
-        tell(f"Wrote {count:,} rows to {output}.")
+        print_notice(f"Wrote {count:,} rows to {output}.")
 
 
 def generate(
@@ -125,9 +125,9 @@ def generate(
 
     chunks = continue_prompt(run, prompt, tokens, temperature, top_k, top_p, seed)
     if as_json:
-        say_json({"prompt": prompt, "text": "".join(chunks)})
+        print_json({"prompt": prompt, "text": "".join(chunks)})
         return
-    print(prompt + harmless(next(chunks, "")), end="", flush=True)
+    print(prompt + escape_controls(next(chunks, "")), end="", flush=True)
     for chunk in chunks:
-        print(harmless(chunk), end="", flush=True)
+        print(escape_controls(chunk), end="", flush=True)
     print()

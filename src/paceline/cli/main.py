@@ -11,7 +11,7 @@ import typer
 
 from paceline import notices, storage
 from paceline.cli import demo, explaining, inference, shipping, training, tuning
-from paceline.cli.console import prepare_streams, show_notices, tell
+from paceline.cli.console import prepare_streams, print_notice, show_notices
 from paceline.errors import PacelineError, RankLost
 from paceline.process import tune_process
 from paceline.run.processes import is_first
@@ -58,25 +58,25 @@ def run(arguments: list[str]) -> int:
     try:
         try:
             with (
-                storage.outputs.reserved(storage.outputs.STANDARD_OUTPUT),
+                storage.outputs.reserve(storage.outputs.STANDARD_OUTPUT),
                 command.make_context("paceline", arguments) as context,
             ):
                 command.invoke(context)
         finally:
             sys.stdout.flush()
     except PacelineError as error:
-        tell(storage.redact(f"Error: {error}"))
+        print_notice(storage.redact(f"Error: {error}"))
         return 2
     except KeyboardInterrupt as interrupt:
-        tell(str(interrupt) or "Stopped.")
+        print_notice(str(interrupt) or "Stopped.")
         return getattr(interrupt, "exit_code", 130)
     except MemoryError:
-        tell(
+        print_notice(
             "Error: This machine ran out of memory. Stop other programs, or use less data or a smaller model."
         )
         return 2
     except RankLost as error:
-        tell(f"Error: {error}")
+        print_notice(f"Error: {error}")
         return 1
     except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

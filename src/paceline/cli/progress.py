@@ -4,7 +4,7 @@ import sys
 
 from paceline.callbacks.bars import TerminalBar
 from paceline.callbacks.status import Status
-from paceline.cli.console import number, tell
+from paceline.cli.console import format_cell, print_notice
 from paceline.engine.jobs import Watcher, Watchers
 from paceline.engine.records import Record
 from paceline.engine.state import Progress
@@ -17,10 +17,10 @@ class Display(Watchers):
     """The command line's training callbacks, which show progress and each validation's scores."""
 
     def __init__(self) -> None:
-        super().__init__([bar_or_lines(), _ValidationPrinter()])
+        super().__init__([make_progress_display(), _ValidationPrinter()])
 
 
-def bar_or_lines() -> Watcher:
+def make_progress_display() -> Watcher:
     """Return a progress bar if stderr is a terminal, or else a callback that prints plain lines."""
     return TerminalBar() if sys.stderr.isatty() else _ProgressLines()
 
@@ -31,7 +31,7 @@ class _ProgressLines(Status):
     seconds = 15.0
 
     def show(self, step: int, total: int, line: str) -> None:
-        tell(f"step {step:,} of {total:,}: {line}")
+        print_notice(f"step {step:,} of {total:,}: {line}")
 
 
 class _ValidationPrinter(Watcher):
@@ -43,8 +43,8 @@ class _ValidationPrinter(Watcher):
     def recorded(self, record: Record) -> None:
         metrics = record["metrics"]
         if record["split"] == "sample":
-            tell(f"  sample: {shorten(metrics['text'], 100)}")
+            print_notice(f"  sample: {shorten(metrics['text'], 100)}")
         elif record["split"] in ("valid", "train_sample"):
             shown = [name for name in metrics if name == "loss" or name.endswith(_MAIN_METRICS)][:5]
-            scores = ", ".join(f"{name} {number(metrics[name])}" for name in shown)
-            tell(f"epoch {record['step'] / self._steps_per_epoch:.3g}, {record['split']}: {scores}")
+            scores = ", ".join(f"{name} {format_cell(metrics[name])}" for name in shown)
+            print_notice(f"epoch {record['step'] / self._steps_per_epoch:.3g}, {record['split']}: {scores}")

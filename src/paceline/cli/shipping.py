@@ -7,11 +7,11 @@ import typer
 
 from paceline.cli import summaries
 from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode
-from paceline.cli.console import number, say, say_json, table
-from paceline.errors import counted, duration, shorten
+from paceline.cli.console import format_cell, format_table, print_json, print_result
+from paceline.errors import format_duration, pluralize, shorten
 
 if TYPE_CHECKING:
-    from paceline.workflows.compare import Comparison, Test, Verdict
+    from paceline.workflows.compare import Comparison, PairedTest, Verdict
 
 
 class Format(enum.StrEnum):
@@ -31,7 +31,7 @@ def report(
     from paceline.workflows.report import write_report
 
     location = write_report(run, output)
-    say_json({"output": location}) if as_json else say(location)
+    print_json({"output": location}) if as_json else print_result(location)
 
 
 def compare(
@@ -52,7 +52,7 @@ def compare(
     from paceline.workflows.compare import compare_runs
 
     result = compare_runs(runs, on, trust_code)
-    say_json(result) if as_json else say(_format_comparison(result))
+    print_json(result) if as_json else print_result(_format_comparison(result))
 
 
 def export(
@@ -81,19 +81,19 @@ def export(
             f"Export:   {saved['output']} ({saved['bytes'] / 1e6:,.2f} MB)\n"
             f"Load:     {saved['loader']}.from_pretrained({saved['output']!r}), and AutoTokenizer"
         )
-        say_json(saved) if as_json else say(message)
+        print_json(saved) if as_json else print_result(message)
         return
     result = export_run(run, output, overrides or (), trust_code)
     if as_json:
-        say_json(result)
+        print_json(result)
         return
     ports = [
         [side, name, f"[{', '.join(map(str, shape))}]"]
         for side, shapes in (("input", result["inputs"]), ("output", result["outputs"]))
         for name, shape in shapes.items()
     ]
-    say(
-        f"{table(ports, left=3)}\n\n"
+    print_result(
+        f"{format_table(ports, left=3)}\n\n"
         f"ONNX Runtime agrees with torch at {len(result['checked_shapes'])} other shapes, "
         f"to within {result['largest_difference']:.1e}.\n"
         f"Export:   {result['output']} ({result['bytes'] / 1e6:,.2f} MB)\n"
@@ -130,15 +130,17 @@ def _format_comparison(result: "Comparison") -> str:
     names = [run["run"] for run in runs]
     parts = []
     if any(run["scores"] for run in runs):
-        parts.append(summaries.scores({run["run"]: run["scores"] or {} for run in runs}))
+        parts.append(summaries.format_scores({run["run"]: run["scores"] or {} for run in runs}))
     facts = [
         ["scored on", *(run["scored_on"] for run in runs)],
         *([key, *(run[key] for run in runs)] for key in ("parameters", "steps")),
-        ["time", *(run["seconds"] and duration(run["seconds"]) for run in runs)],
+        ["time", *(run["seconds"] and format_duration(run["seconds"]) for run in runs)],
     ]
-    parts.append(table([["", *names], *facts]))
+    parts.append(format_table([["", *names], *facts]))
     settings = [[key, *map(_format_setting, values)] for key, values in result["settings"].items()]
-    parts.append(table([["Settings that differ", *names], *settings]) if settings else "No settings differ.")
+    parts.append(
+        format_table([["Settings that differ", *names], *settings]) if settings else "No settings differ."
+    )
     tests = [*result["tests"], *result["more_tests"]]
     parts.append(
         "\n".join([*(_format_verdict(verdict, tests) for verdict in result["verdicts"]), *result["notes"]])
@@ -152,7 +154,7 @@ def _format_setting(value: Any) -> str:
     return shorten(text if len(text) <= 40 else "…" + text[-39:])  # Paths differ at their ends.
 
 
-def _format_verdict(verdict: "Verdict", tests: list["Test"]) -> str:
+def _format_verdict(verdict: "Verdict", tests: list["PairedTest"]) -> str:
     """Format which of two runs is better on one head, followed by the tests that this rests on."""
     run, against, head = names = verdict["run"], verdict["against"], verdict["head"]
     matching = [test for test in tests if (test["run"], test["against"], test["head"]) == names]
@@ -166,10 +168,10 @@ def _format_verdict(verdict: "Verdict", tests: list["Test"]) -> str:
     return f"{outcome}:" + ("\n  " if len(matching) > 1 else " ") + "\n  ".join(map(_format_test, matching))
 
 
-def _format_test(test: "Test") -> str:
+def _format_test(test: "PairedTest") -> str:
     """Format a paired test's difference, confidence interval, p-value and number of pairs."""
     has_unit, figures = test["measure"] == "mean squared error", [test["gap"], *test["interval"]]
-    gap, low, high = ("+" * (x >= 0) + number(x) if has_unit else f"{x:+.4f}" for x in figures)
+    gap, low, high = ("+" * (x >= 0) + format_cell(x) if has_unit else f"{x:+.4f}" for x in figures)
     p_value = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.2g}"
-    pairs = counted(test["pairs"], "paired row" if test["head"] else "paired block")
+    pairs = pluralize(test["pairs"], "paired row" if test["head"] else "paired block")
     return f"{test['measure']} {gap} (95% interval {low} to {high}; {p_value}; {pairs})."

@@ -3,9 +3,9 @@
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from paceline.cli.console import number, table
+from paceline.cli.console import format_cell, format_table
 from paceline.config.user_config import Values
-from paceline.errors import counted, duration, shorten
+from paceline.errors import format_duration, pluralize, shorten
 from paceline.metrics import Evaluation
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ SHOWN_COLUMNS = 20
 WIDTH = 100
 
 
-def scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" = None) -> str:
+def format_scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" = None) -> str:
     """Format metrics with a column per split. `analysis` adds the last split's intervals and baselines."""
     flat: dict[tuple[str, str], dict[str, Any]] = {}
     for split, result in by_split.items():
@@ -40,7 +40,11 @@ def scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" = None) 
         for i, (head, metric) in enumerate(keys)
     ]
     rows = [["", "", *columns], *rows]
-    shown = table(rows, left=2) if any(head for head, _ in keys) else table([row[1:] for row in rows])
+    shown = (
+        format_table(rows, left=2)
+        if any(head for head, _ in keys)
+        else format_table([row[1:] for row in rows])
+    )
     return "\n".join([shown, *notes])
 
 
@@ -51,21 +55,27 @@ def _add_intervals(
 
     Each score is rounded to the digits that its confidence interval supports.
     """
-    from paceline.report.figures import separating_reach, supported
+    from paceline.report.figures import distinguishing_margin, format_with_margin
     from paceline.report.scores import headlines
     from paceline.run.record import flat_scores
 
     lines = headlines(flat_scores([*by_split.values()][-1]), analysis)
     for line in lines:
         if cells := flat.get((line.head, line.metric)):
-            half_width = separating_reach(line.value, line.baseline, line.reach)
-            cells |= {split: supported(value, half_width) for split, value in cells.items()}
+            half_width = distinguishing_margin(line.value, line.baseline, line.reach)
+            cells |= {split: format_with_margin(value, half_width) for split, value in cells.items()}
             if line.interval:
-                cells["95% interval"] = " to ".join(supported(end, half_width) for end in line.interval)
+                cells["95% interval"] = " to ".join(
+                    format_with_margin(end, half_width) for end in line.interval
+                )
             if line.baseline is not None:
-                cells["baseline"] = supported(line.baseline, half_width)
+                cells["baseline"] = format_with_margin(line.baseline, half_width)
     for cells in flat.values():
-        cells |= {split: supported(value, None) for split, value in cells.items() if isinstance(value, float)}
+        cells |= {
+            split: format_with_margin(value, None)
+            for split, value in cells.items()
+            if isinstance(value, float)
+        }
     baseline_names = {line.head: line.trivial for line in reversed(lines) if line.trivial}
     notes = []
     for head, baseline in reversed(baseline_names.items()):
@@ -75,17 +85,17 @@ def _add_intervals(
     return notes
 
 
-def run(result: "Result", out: str, analysis: "Analysis", advice: list["Advice"]) -> str:
+def format_run(result: "Result", out: str, analysis: "Analysis", advice: list["Advice"]) -> str:
     """Format a finished run: its scores, ensemble weights, speed, next commands and advice."""
     from paceline.report.commands import predict_command
 
     columns = {"valid, untuned": result.untuned, "valid": result.valid, "test": result.test}
     by_split = {split: evaluation for split, evaluation in columns.items() if evaluation}
-    speed = f"{duration(result.seconds)}, at {result.items_per_second:,.0f} items/s"
+    speed = f"{format_duration(result.seconds)}, at {result.items_per_second:,.0f} items/s"
     lines = [
-        *([scores(by_split, analysis), ""] if by_split else []),
-        *([members(result.members), ""] if result.members else []),
-        f"{counted(result.steps, 'step')} in {speed}; {counted(result.parameters, 'parameter')}.",
+        *([format_scores(by_split, analysis), ""] if by_split else []),
+        *([format_members(result.members), ""] if result.members else []),
+        f"{pluralize(result.steps, 'step')} in {speed}; {pluralize(result.parameters, 'parameter')}.",
         f"Report:   {out.rstrip('/')}/report.html",
         f"Predict:  {predict_command(out)}",
         *(["", "What to do next"] if advice else []),
@@ -98,9 +108,9 @@ def run(result: "Result", out: str, analysis: "Analysis", advice: list["Advice"]
     return "\n".join(lines)
 
 
-def importance(by_head: dict[str, "Importance"]) -> str:
+def format_importance(by_head: dict[str, "Importance"]) -> str:
     """Format each head's permutation importance as a bar chart, followed by partial dependence tables."""
-    from paceline.report.figures import effect_level, supported
+    from paceline.report.figures import format_partial_dependence, format_with_margin
 
     parts = []
     for head, result in by_head.items():
@@ -110,18 +120,19 @@ def importance(by_head: dict[str, "Importance"]) -> str:
             [
                 shorten(name, 30),
                 "#" * round(20 * increase / largest),
-                supported(increase, half_width),
-                f"± {supported(half_width, half_width)}",
+                format_with_margin(increase, half_width),
+                f"± {format_with_margin(half_width, half_width)}",
             ]
             for name, increase in list(loss_increases.items())[:SHOWN_COLUMNS]
             for half_width in [2 * errors[name]]
         ]
         lines = [
-            f"{head}: the rise in its loss of {supported(result['loss'], None)} when a column is shuffled, "
-            f"on {counted(result['rows'], 'row')}",
-            table(rows, left=2),
+            f"{head}: the rise in its loss of {format_with_margin(result['loss'], None)} when a column "
+            "is shuffled, "
+            f"on {pluralize(result['rows'], 'row')}",
+            format_table(rows, left=2),
             *(
-                [f"and {counted(len(loss_increases) - len(rows), 'more column')} (--json)"]
+                [f"and {pluralize(len(loss_increases) - len(rows), 'more column')} (--json)"]
                 if len(loss_increases) > len(rows)
                 else []
             ),
@@ -129,33 +140,33 @@ def importance(by_head: dict[str, "Importance"]) -> str:
         for name, effect in result["effects"].items():
             subject = head if effect["chance_of"] is None else f'chance of "{effect["chance_of"]}"'
             values = [shorten(value, 14) or "(empty)" for value in effect["values"]]
-            levels = [effect_level(effect, level) for level in effect["predictions"]]
-            lines += ["", table([[shorten(name, 30), *values], [shorten(subject, 30), *levels]])]
+            levels = [format_partial_dependence(effect, level) for level in effect["predictions"]]
+            lines += ["", format_table([[shorten(name, 30), *values], [shorten(subject, 30), *levels]])]
         parts.append("\n".join(lines))
     return "\n\n".join(parts)
 
 
-def members(by_name: dict[str, Values]) -> str:
+def format_members(by_name: dict[str, Values]) -> str:
     """Format a table of each ensemble model's weight, validation score and training time."""
-    from paceline.report.figures import supported
-    from paceline.run.record import by_head, leading_metric
+    from paceline.report.figures import format_with_margin
+    from paceline.run.record import main_metric, member_weights_by_head
 
     rows = [["", "member", "weight", "alone", "seconds"]]
     last = None
-    for head, name, weight, member in by_head(by_name):
+    for head, name, weight, member in member_weights_by_head(by_name):
         scores = member["valid"]["heads"][head]
-        score = f"{(metric := leading_metric(scores))} {supported(scores[metric], None)}"
+        score = f"{(metric := main_metric(scores))} {format_with_margin(scores[metric], None)}"
         rows.append(["" if head == last else head, name, f"{weight:.0%}", score, f"{member['seconds']:.1f}"])
         last = head
-    return table(rows, left=2)
+    return format_table(rows, left=2)
 
 
-def check(report: "Inspection") -> str:
-    """Format the result of `check`: the files, their columns, the first rows and any warnings."""
+def format_check(report: "Inspection") -> str:
+    """Format the result of `format_check`: the files, their columns, the first rows and any warnings."""
     parts = []
     for file in [report, *(report[split] for split in ("valid", "test") if split in report)]:
         skipped = f", {file['skipped']:,} skipped" if file["skipped"] else ""
-        parts.append(f"{file['source']}: {counted(file['rows'], 'row')}{skipped}; {file['description']}")
+        parts.append(f"{file['source']}: {pluralize(file['rows'], 'row')}{skipped}; {file['description']}")
     rows = [["column", "type", "missing", "distinct", "values"]]
     for name, column in report["columns"].items():
         values = ", ".join(
@@ -163,13 +174,13 @@ def check(report: "Inspection") -> str:
         )
         remark = f"left out: {column['unusable']}" if column["unusable"] else shorten(values, 60)
         share = f"{column['missing'] / report['rows']:.1%}" if column["missing"] else "0"
-        rows.append([shorten(name, 30), column["type"], share, number(column["distinct"]), remark])
-    parts += ["", table(rows, left=5)]
+        rows.append([shorten(name, 30), column["type"], share, format_cell(column["distinct"]), remark])
+    parts += ["", format_table(rows, left=5)]
     if report["head"]:
         names = list(report["head"][0])
         parts += [
             "",
-            table(
+            format_table(
                 [
                     [shorten(cell, 30) for cell in row]
                     for row in (names, *(r.values() for r in report["head"]))
@@ -181,8 +192,8 @@ def check(report: "Inspection") -> str:
     return "\n".join(parts)
 
 
-def speed(result: "Speed") -> str:
-    """Format the result of `speed`: throughput, where the time goes, and advice."""
+def format_speed(result: "Speed") -> str:
+    """Format the result of `format_speed`: throughput, where the time goes, and advice."""
     unit, shares = f"{result['unit']}/s", result["shares"]
     rows = [
         [
@@ -202,10 +213,10 @@ def speed(result: "Speed") -> str:
             4, ["by operation", ", ".join(f"{kind} {share:.0%}" for kind, share in operations.items())]
         )
     times = (
-        f"{name} {duration(seconds) if seconds else 'too long to wait for'}"
+        f"{name} {format_duration(seconds) if seconds else 'too long to wait for'}"
         for name, seconds in result["members"].items()
     )
     rows.append(["a whole run", ", ".join(times)])
     if peak := result["peak_memory_bytes"]:
         rows.append(["peak memory", f"{peak / 2**20:,.0f} MB"])
-    return f"{table(rows, left=2)}\n\n{result['verdict']}"
+    return f"{format_table(rows, left=2)}\n\n{result['verdict']}"

@@ -24,11 +24,11 @@ from paceline.cli.arguments import (
     Time,
     Valid,
     Weight,
+    build_user_config,
     data_flags,
-    stated_settings,
 )
-from paceline.cli.console import say, say_json, tell
-from paceline.process import lasting_imports, preload_torch
+from paceline.cli.console import print_json, print_notice, print_result
+from paceline.process import freeze_imports, preload_torch
 
 
 def train(
@@ -63,7 +63,7 @@ def train(
 ) -> None:
     """Train a model. The same command again resumes it."""
     started = perf_counter()
-    with lasting_imports():
+    with freeze_imports():
         preload_torch()
         from paceline import storage
         from paceline.cli.progress import Display
@@ -72,29 +72,29 @@ def train(
         from paceline.report.scores import headline_records
         from paceline.run.processes import is_first
         from paceline.run.record import read_record
-        from paceline.workflows.train import default_folder, train_stated
+        from paceline.workflows.train import default_folder, train_from_config
 
     split = data_flags(valid, folds, time, group, weight, exclude)
     flags = split | {"test": test, "preset": preset, "budget": budget, "recipe": recipe}
-    user_config = stated_settings(
+    user_config = build_user_config(
         source, overrides, target, input_, language, **flags, pretrained=pretrained, processes=processes
     )
     if not (out := out or user_config.out):
         out = default_folder(source)
-        tell(f"The run goes to {out} (--out).")
-    result = train_stated(user_config, out, extend, Display() if is_first() else None, started)
+        print_notice(f"The run goes to {out} (--out).")
+    result = train_from_config(user_config, out, extend, Display() if is_first() else None, started)
     if not is_first():
         return
     record = read_record(storage.resolve(out))
     advice = advice_for(record, short_path(storage.redact(out)))
     if as_json:
         headlines = headline_records({"valid": result.valid, "test": result.test}, record.analysis)
-        say_json(
+        print_json(
             dataclasses.asdict(result)
             | {"headlines": headlines, "advice": list(map(dataclasses.asdict, advice))}
         )
     else:
-        say(summaries.run(result, storage.redact(out), record.analysis, advice))
+        print_result(summaries.format_run(result, storage.redact(out), record.analysis, advice))
 
 
 def check(
@@ -114,16 +114,18 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Show what was read from a file, and what is wrong with it."""
-    from paceline.workflows.check import check_stated
+    from paceline.workflows.check import check_data
 
     split = data_flags(valid, folds, time, group, weight, exclude)
-    report = check_stated(
-        stated_settings(source, overrides, target, input_, language, **split, test=test), head
+    report = check_data(
+        build_user_config(source, overrides, target, input_, language, **split, test=test), head
     )
     if as_json:
-        say_json(report)
+        print_json(report)
     else:
-        say(summaries.check(report) if "columns" in report else summaries.scores({"": report}))
+        print_result(
+            summaries.format_check(report) if "columns" in report else summaries.format_scores({"": report})
+        )
 
 
 def init(
@@ -144,11 +146,14 @@ def init(
     pretrained: IsPretrained = False,
 ) -> None:
     """Print the commented config that train would use."""
-    from paceline.workflows.check import commented_config
+    from paceline.workflows.check import render_commented_config
 
     split = data_flags(valid, folds, time, group, weight, exclude)
     flags = split | {"test": test, "preset": preset, "recipe": recipe, "pretrained": pretrained}
-    print(commented_config(stated_settings(source, overrides, target, input_, language, **flags)), end="")
+    print(
+        render_commented_config(build_user_config(source, overrides, target, input_, language, **flags)),
+        end="",
+    )
 
 
 def speed(
@@ -180,11 +185,11 @@ def speed(
     split = data_flags(valid, folds, time, group, weight, exclude)
     flags = split | {"preset": preset, "recipe": recipe, "pretrained": pretrained}
     require_outside(trace)
-    with outputs.reserved(trace):
-        user_config = stated_settings(source, overrides, target, input_, language, **flags)
+    with outputs.reserve(trace):
+        user_config = build_user_config(source, overrides, target, input_, language, **flags)
         family = family_of(user_config)
         dataset = family.open(user_config)
         from paceline.workflows.speed import measure
 
         result = measure(family, dataset, steps, trace)
-    say_json(result) if as_json else say(summaries.speed(result))
+    print_json(result) if as_json else print_result(summaries.format_speed(result))

@@ -8,11 +8,11 @@ import typer
 
 from paceline.cli import arguments as a
 from paceline.cli import summaries
-from paceline.cli.console import number, say, say_json, table, tell
-from paceline.errors import counted, duration
+from paceline.cli.console import format_cell, format_table, print_json, print_notice, print_result
+from paceline.errors import format_duration, pluralize
 
 if TYPE_CHECKING:
-    from paceline.workflows.tuning.search import Tuned
+    from paceline.workflows.tuning.search import TuneResult
 
 SHOWN_TRIALS = 8
 
@@ -46,21 +46,21 @@ def tune(
     as_json: a.AsJson = False,
 ) -> None:
     """Search for better settings. The same command again resumes."""
-    from paceline.cli.progress import bar_or_lines
+    from paceline.cli.progress import make_progress_display
     from paceline.workflows.train import default_folder
-    from paceline.workflows.tuning.search import tune_stated
+    from paceline.workflows.tuning.search import tune_from_config
 
     flags = a.data_flags(valid, folds, time, group, weight, exclude)
     flags |= {"test": test, "preset": preset, "budget": budget, "recipe": recipe, "pretrained": pretrained}
-    user_config = a.stated_settings(source, overrides, target, input_, language, **flags)
+    user_config = a.build_user_config(source, overrides, target, input_, language, **flags)
     if not out:
         out = f"{default_folder(source)}-tuned"
-        tell(f"The search goes to {out} (--out).")
-    tuned = tune_stated(user_config, out, trials, bar_or_lines())
-    say_json(tuned) if as_json else say(_format_summary(tuned))
+        print_notice(f"The search goes to {out} (--out).")
+    tuned = tune_from_config(user_config, out, trials, make_progress_display())
+    print_json(tuned) if as_json else print_result(_format_summary(tuned))
 
 
-def _format_summary(tuned: "Tuned") -> str:
+def _format_summary(tuned: "TuneResult") -> str:
     """Format a search's result: the leaderboard, the winner's settings and scores, and next commands."""
     from paceline.report.commands import predict_command
 
@@ -68,17 +68,18 @@ def _format_summary(tuned: "Tuned") -> str:
     states = [trial["state"] for trial in trials]
     counts = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
     parts = [
-        f"{counted(len(trials), 'trial')} in {duration(tuned['seconds'])}: {counts}. On the validation data:",
+        f"{pluralize(len(trials), 'trial')} in {format_duration(tuned['seconds'])}: {counts}. "
+        "On the validation data:",
         _format_leaderboard(tuned),
         _format_settings(tuned),
-        summaries.scores({split: evaluation for split, evaluation in by_split.items() if evaluation}),
+        summaries.format_scores({split: evaluation for split, evaluation in by_split.items() if evaluation}),
         textwrap.fill(_format_verdict(tuned), summaries.WIDTH),
         f"Report:   {tuned['best']}/report.html\nPredict:  {predict_command(tuned['best'])}",
     ]
     return "\n\n".join(parts)
 
 
-def _format_leaderboard(tuned: "Tuned") -> str:
+def _format_leaderboard(tuned: "TuneResult") -> str:
     """Format a table of the best trials and the default, with each one's difference from the default."""
     finished = [trial for trial in tuned["trials"] if trial["state"] == "finished"]
     shown = [trial for rank, trial in enumerate(finished) if rank < SHOWN_TRIALS or not trial["number"]]
@@ -96,7 +97,7 @@ def _format_leaderboard(tuned: "Tuned") -> str:
         tests = trial["against_default"]
         rows.append(
             [
-                *(str(trial["number"] or "default"), number(trial["value"])),
+                *(str(trial["number"] or "default"), format_cell(trial["value"])),
                 *(
                     _format_with_interval(by_key[key]["value"], by_key[key]["interval"])
                     if key in by_key
@@ -109,19 +110,19 @@ def _format_leaderboard(tuned: "Tuned") -> str:
                 ),
             ]
         )
-    return table(rows)
+    return format_table(rows)
 
 
 def _format_with_interval(value: float, interval: list[float] | None) -> str:
     """Format a value and its confidence interval, to the digits that the interval supports."""
-    from paceline.report.figures import supported
+    from paceline.report.figures import format_with_margin
 
     half_width = (interval[1] - interval[0]) / 2 if interval else None
-    ends = " to ".join(supported(end, half_width) for end in interval or ())
-    return supported(value, half_width) + (f" ({ends})" if ends else "")
+    ends = " to ".join(format_with_margin(end, half_width) for end in interval or ())
+    return format_with_margin(value, half_width) + (f" ({ends})" if ends else "")
 
 
-def _format_settings(tuned: "Tuned") -> str:
+def _format_settings(tuned: "TuneResult") -> str:
     """Format a table of the default's and the winner's settings, with the most important first."""
     default, shares = next(trial for trial in tuned["trials"] if not trial["number"]), tuned["importance"]
     rows: list[list[Any]] = [["setting", "default", "winner", "importance"]]
@@ -130,10 +131,10 @@ def _format_settings(tuned: "Tuned") -> str:
             json.dumps(trial["settings"][name], ensure_ascii=False) for trial in (default, tuned["trials"][0])
         )
         rows.append([name, *values, f"{shares[name]:.0%}" if name in shares else "-"])
-    return table(rows)
+    return format_table(rows)
 
 
-def _format_verdict(tuned: "Tuned") -> str:
+def _format_verdict(tuned: "TuneResult") -> str:
     """Return a sentence on whether the winner is significantly better than the default."""
     if not tuned["winner"]:
         return "The winner is the default: the other trials are no better than it."

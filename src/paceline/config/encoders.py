@@ -158,7 +158,7 @@ class Custom(Section):
     """Keyword arguments for the class."""
 
 
-def kind_of(settings: Any) -> str | None:
+def get_section_type(settings: Any) -> str | None:
     """Return the `type` of a section or dict, with every custom class reported as "module:Class"."""
     kind = settings.get("type") if isinstance(settings, dict) else getattr(settings, "type", None)
     return None if kind is None else "module:Class" if ":" in str(kind) else str(kind)
@@ -172,12 +172,12 @@ TextEncoder = Annotated[
     | Annotated[Hierarchical, Tag("hierarchical")]
     | Annotated[PretrainedText, Tag("pretrained")]
     | CustomEncoder,
-    Discriminator(kind_of),
+    Discriminator(get_section_type),
 ]
 ImageEncoder = Annotated[
     Annotated[Cnn, Tag("cnn")]
     | Annotated[ResNet, Tag("resnet")]
     | Annotated[Pretrained, Tag("pretrained")]
     | CustomEncoder,
-    Discriminator(kind_of),
+    Discriminator(get_section_type),
 ]

@@ -16,7 +16,9 @@ KEYS: dict[str, Key] = {
 _COLUMNS = {"target": "heads", "input": "inputs"}
 
 
-def flags_of(options: Mapping[str, Any], format_option: Callable[[str, str | None], str]) -> list[Flag]:
+def options_to_flags(
+    options: Mapping[str, Any], format_option: Callable[[str, str | None], str]
+) -> list[Flag]:
     """Convert command-line or Python options to flags, skipping those that are unset.
 
     `options` may hold the names in `KEYS`, and lists of columns under `target` and `input`. `format_option`

@@ -21,7 +21,7 @@ def _make_loss_validator(*names: str) -> Any:
     return AfterValidator(check)
 
 
-def threshold_rule(text: str) -> tuple[str, float]:
+def parse_threshold_rule(text: str) -> tuple[str, float]:
     """Parse a rule such as "precision>=0.8" into the metric and its minimum, which is 0 for "f1"."""
     if text.strip().lower() == "f1":
         return "f1", 0.0
@@ -37,7 +37,7 @@ def threshold_rule(text: str) -> tuple[str, float]:
 def _validate_threshold(threshold: float | str | None) -> float | str | None:
     """Return `threshold` if it is None, a probability or a valid rule, and raise ValueError otherwise."""
     if threshold is not None and not (isinstance(threshold, float) and 0 < threshold < 1):
-        threshold_rule(str(threshold))
+        parse_threshold_rule(str(threshold))
     return threshold
 
 

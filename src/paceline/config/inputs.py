@@ -120,6 +120,6 @@ class Trunk(Section):
     """The size of the embedding of each number or category."""
 
 
-def reads_features(inputs: Mapping[str, Input]) -> bool:
+def needs_frozen_features(inputs: Mapping[str, Input]) -> bool:
     """Return whether the ensemble needs the frozen features of a pretrained encoder."""
     return any(getattr(getattr(settings, "encoder", None), "blended", False) for settings in inputs.values())

@@ -9,9 +9,17 @@ from typing import Any
 from paceline import notices, storage
 from paceline.config import yaml_text
 from paceline.config.schema import Config
-from paceline.config.search import by_dotted_key
-from paceline.config.user_config import IN_MEMORY, Key, Stated, Values, flattened, lookup, merged
-from paceline.config.validation import check_stated, validate
+from paceline.config.search import flatten_search_space
+from paceline.config.user_config import (
+    IN_MEMORY,
+    Key,
+    UserConfig,
+    Values,
+    deep_merge,
+    flatten_settings,
+    lookup,
+)
+from paceline.config.validation import check_user_config, validate
 from paceline.errors import PacelineError, suggest
 
 SPLITS = ("train", "valid", "test")
@@ -27,7 +35,7 @@ _CONFIG_START = re.compile(
 
 def load(
     source: Any, flags: Sequence[tuple[Key, Any, str]] = (), overrides: Sequence[str] | Mapping[str, Any] = ()
-) -> Stated:
+) -> UserConfig:
     """Return the user's config from `source`, with `flags` and then `overrides` applied.
 
     `source` is a config file, a dict of settings or the training data. Each flag is a tuple of a key, its
@@ -56,7 +64,7 @@ def load(
     return user_config
 
 
-def apply_overrides(user_config: Stated, overrides: Sequence[str] | Mapping[str, Any]) -> None:
+def apply_overrides(user_config: UserConfig, overrides: Sequence[str] | Mapping[str, Any]) -> None:
     """Apply `key=value` strings, or a mapping from dotted keys to values, to `user_config` in place."""
     if isinstance(overrides, Mapping):
         for name, value in overrides.items():
@@ -75,14 +83,14 @@ def apply_overrides(user_config: Stated, overrides: Sequence[str] | Mapping[str,
         except PacelineError:
             if text.startswith(("[", "{")):
                 raise
-            value, metadata = text, Stated()  # Invalid YAML, such as a lone quote, is plain text.
+            value, metadata = text, UserConfig()  # Invalid YAML, such as a lone quote, is plain text.
         if not text.startswith(("[", "{", "null", "~", '""', "''")) and value in (None, "", [None]) and text:
             value = text  # YAML reads text such as | or # as syntax.
         user_config.set(key, value, storage.redact(override))
         user_config.spellings |= metadata.spellings
 
 
-def with_recipe(user_config: Stated) -> Values:
+def apply_recipe(user_config: UserConfig) -> Values:
     """Return the user's settings merged over those of the recipe that they name, if any."""
     if (name := user_config.get("recipe")) is None:
         return user_config.values
@@ -92,7 +100,7 @@ def with_recipe(user_config: Stated) -> Values:
             f'{user_config.place(("recipe",))}: there is no recipe "{name}". {suggest(name, names)}'
         )
     recipe, _ = yaml_text.parse((folder / f"{name}.yaml").read_text("utf-8"), name)
-    return layered(recipe, user_config.values)
+    return merge_over_defaults(recipe, user_config.values)
 
 
 def recipe_names() -> list[str]:
@@ -100,30 +108,30 @@ def recipe_names() -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
-def layered(defaults: Values, values: Values) -> Values:
+def merge_over_defaults(defaults: Values, values: Values) -> Values:
     """Merge `values` over `defaults`. Setting `train.epochs` or `train.steps` replaces both defaults."""
-    result = merged(defaults, values)
+    result = deep_merge(defaults, values)
     train = values.get("train") or {}
     if train.get("epochs") or train.get("steps"):
         result["train"] |= {"epochs": train.get("epochs"), "steps": train.get("steps")}
     return result
 
 
-def resolve(defaults: Values, user_config: Stated) -> Config:
+def resolve(defaults: Values, user_config: UserConfig) -> Config:
     """Return the full validated config: the user's settings over the recipe's, over `defaults`."""
-    return validate(Config, layered(defaults, with_recipe(user_config)), user_config)
+    return validate(Config, merge_over_defaults(defaults, apply_recipe(user_config)), user_config)
 
 
-def _validate_partial(user_config: Stated) -> None:
+def _validate_partial(user_config: UserConfig) -> None:
     """Flatten the keys under `search` and validate the settings given so far, in place."""
     if isinstance(search := user_config.get("search"), dict):
-        user_config.values["search"] = by_dotted_key(search)
-    check_stated(Config, user_config)
+        user_config.values["search"] = flatten_search_space(search)
+    check_user_config(Config, user_config)
 
 
-def _load_source(source: Any) -> Stated:
+def _load_source(source: Any) -> UserConfig:
     """Return the config for a dict of settings, a config file, or data to use as `data.train`."""
-    user_config = Stated()
+    user_config = UserConfig()
     if isinstance(source, Mapping):
         user_config.values = _to_plain_values(source, (), user_config)
         return user_config
@@ -145,7 +153,7 @@ def _is_config(location: str) -> bool:
     if not storage.is_remote(location) and not storage.local_path(location).is_file():
         return False  # This may be a pipe, which reading would consume.
     try:
-        with notices.silenced():
+        with notices.silence():
             text = yaml_text.decode(storage.read(location), location)
         if _PIPELINE.search(text):
             return True
@@ -154,7 +162,7 @@ def _is_config(location: str) -> bool:
         return False
 
 
-def _load_file(location: str) -> Stated:
+def _load_file(location: str) -> UserConfig:
     """Load a YAML config or a TensorFlow `pipeline.config`, resolving paths from the file's folder."""
     name = storage.redact(location)
     text = yaml_text.decode(storage.read(location), name)
@@ -174,7 +182,7 @@ def _load_file(location: str) -> Stated:
     return user_config
 
 
-def _to_plain_values(value: Any, key: Key, user_config: Stated) -> Any:
+def _to_plain_values(value: Any, key: Key, user_config: UserConfig) -> Any:
     """Convert path objects to strings, and move in-memory tables to `user_config.frames`."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -186,9 +194,9 @@ def _to_plain_values(value: Any, key: Key, user_config: Stated) -> Any:
     return value
 
 
-def named_code(values: Values) -> dict[Key, str]:
+def find_custom_classes(values: Values) -> dict[Key, str]:
     """Return the settings that name a class to import, as `module:Class`."""
-    leaves = flattened(values).items()
+    leaves = flatten_settings(values).items()
     return {key: value for key, value in leaves if key[-1] in ("type", "loss") and ":" in str(value)}
 
 
@@ -200,7 +208,7 @@ def is_path_key(key: Key) -> bool:
 
 def _resolve_paths(values: Values, start: str) -> None:
     """Resolve every path in `values` against the folder `start`, in place."""
-    for key, value in flattened(values).items():
+    for key, value in flatten_settings(values).items():
         if is_path_key(key) and isinstance(value, str) and value not in (IN_MEMORY, "-"):
             lookup(values, key[:-1])[key[-1]] = storage.resolve(value, start)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from paceline import notices, storage
 from paceline.config.pipeline_schema import parse
-from paceline.config.user_config import Stated, Values
+from paceline.config.user_config import UserConfig, Values
 from paceline.errors import PacelineError, suggest
 
 IMAGE = "input"
@@ -29,7 +29,7 @@ _IGNORED_FIELDS = {
 _EXTRACTOR_SCOPE = re.compile(r"(inception|resnet_v|mobile_?net|nasnet)[^/]*/?", re.IGNORECASE)
 
 
-def translate(text: str, location: str) -> Stated:
+def translate(text: str, location: str) -> UserConfig:
     """Return the config that is equivalent to the text of the `pipeline.config` at `location`."""
     name = storage.redact(location)
     pipeline, folder = parse(text, name), storage.parent(storage.resolve(location))
@@ -80,7 +80,7 @@ def translate(text: str, location: str) -> Stated:
             f"{name}: these fields have no meaning here and are passed over: {', '.join(ignored)}."
         )
     out = config.from_classification_checkpoint
-    return Stated(values, places={(): name}, out=storage.resolve(out, folder) if out else None)
+    return UserConfig(values, places={(): name}, out=storage.resolve(out, folder) if out else None)
 
 
 def _find_records(reader: Any, folder: str, name: str) -> str:

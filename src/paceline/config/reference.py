@@ -30,7 +30,7 @@ def descriptions(section: type[Section]) -> dict[str, str]:
     return found
 
 
-def commented(section: Section, depth: int = 0, left_out: tuple[str, ...] = ()) -> str:
+def to_commented_yaml(section: Section, depth: int = 0, left_out: tuple[str, ...] = ()) -> str:
     """Return a section as YAML, with each key's description as a comment the first time that it appears."""
     return "\n".join(_format_section(section, depth, left_out, set())) + "\n"
 

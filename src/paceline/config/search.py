@@ -27,12 +27,12 @@ class Range(Section):
         return self
 
 
-def by_dotted_key(search: Values, prefix: str = "") -> Values:
+def flatten_search_space(search: Values, prefix: str = "") -> Values:
     """Flatten a search space to dotted keys, since an override arrives as nested sections."""
     flat: Values = {}
     for name, value in search.items():
         if isinstance(value, dict) and value and not value.keys() & {"low", "high"}:
-            flat |= by_dotted_key(value, f"{prefix}{name}.")
+            flat |= flatten_search_space(value, f"{prefix}{name}.")
         else:
             flat[f"{prefix}{name}"] = value
     return flat

@@ -148,7 +148,7 @@ class Evaluate(Section):
     same result as `evaluate`."""
 
     @property
-    def aim(self) -> str:
+    def direction(self) -> str:
         """Return "min" or "max": `goal` if it is set, and otherwise what the metric's name implies."""
         return self.goal or ("min" if self.metric.endswith(_LOWER_IS_BETTER) else "max")
 

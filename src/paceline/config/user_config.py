@@ -14,7 +14,7 @@ IN_MEMORY = "<in memory>"
 
 
 @dataclass
-class Stated:
+class UserConfig:
     """This holds only the settings that the user gave, before defaults are filled in."""
 
     values: Values = field(default_factory=dict)
@@ -33,14 +33,14 @@ class Stated:
         """Return the value at a nested key, or None if it is not set."""
         return lookup(self.values, key)
 
-    def copy(self) -> "Stated":
+    def copy(self) -> "UserConfig":
         return replace(self, values=copy.deepcopy(self.values), places=dict(self.places))
 
     def set(self, key: Key, value: Any, place: str) -> None:
         """Set a value and record its source, `place`. Sections are merged, unless their `type` changes."""
         for part in reversed(key):
             value = {part: value}
-        self.values = merged(self.values, value)
+        self.values = deep_merge(self.values, value)
         for stale in [known for known in self.places if known[: len(key)] == key]:
             del self.places[stale]
         self.places[key] = place
@@ -64,7 +64,7 @@ def lookup(values: Any, key: Key) -> Any:
     return values
 
 
-def merged(base: Values, overrides: Values) -> Values:
+def deep_merge(base: Values, overrides: Values) -> Values:
     """Return a copy of `base` with `overrides` merged in recursively.
 
     A section with a different `type` replaces the old one, whose keys would not apply.
@@ -73,7 +73,7 @@ def merged(base: Values, overrides: Values) -> Values:
     for name, value in overrides.items():
         old = result.get(name)
         if isinstance(old, dict) and isinstance(value, dict) and _have_compatible_types(old, value):
-            result[name] = merged(old, value)
+            result[name] = deep_merge(old, value)
         else:
             result[name] = copy.deepcopy(value)
     return result
@@ -85,18 +85,18 @@ def _have_compatible_types(old: Values, new: Values) -> bool:
     return len(set(kinds)) < 2 or set(kinds) in ({"lstm", "gru"}, {"linear", "cosine"}, {"text", "document"})
 
 
-def flattened(values: Values, prefix: Key = ()) -> dict[Key, Any]:
+def flatten_settings(values: Values, prefix: Key = ()) -> dict[Key, Any]:
     """Return every leaf value by its full key. An empty section counts as a leaf."""
     leaves: dict[Key, Any] = {}
     for name, value in values.items():
         if isinstance(value, dict) and value:
-            leaves |= flattened(value, (*prefix, name))
+            leaves |= flatten_settings(value, (*prefix, name))
         else:
             leaves[(*prefix, name)] = value
     return leaves
 
 
-def dotted(key: Key) -> str:
+def to_dotted_key(key: Key) -> str:
     """Return a key in the dotted form of an override. A quote in a quoted part is doubled, as in CSV."""
     return ".".join(
         part if re.fullmatch(r'[^".=][^.=]*', part) else '"' + part.replace('"', '""') + '"' for part in key
@@ -108,9 +108,8 @@ def override(key: Key, value: Any) -> str:
     is_plain = (
         isinstance(value, str) and value.isidentifier() and value.lower() not in ("null", "true", "false")
     )
-    return (
-        f"{dotted(key)}={value if is_plain else json.dumps(value, ensure_ascii=not str(value).isprintable())}"
-    )
+    text = value if is_plain else json.dumps(value, ensure_ascii=not str(value).isprintable())
+    return f"{to_dotted_key(key)}={text}"
 
 
 def shell_override(key: Key, value: Any) -> str:

@@ -10,17 +10,17 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from paceline.config import shapes
-from paceline.config.encoders import kind_of
+from paceline.config.encoders import get_section_type
 from paceline.config.section import Section
-from paceline.config.user_config import Key, Stated, Values, dotted, flattened
-from paceline.errors import PacelineError, closest, quoted, shorten, suggest
+from paceline.config.user_config import Key, UserConfig, Values, flatten_settings, to_dotted_key
+from paceline.errors import PacelineError, find_closest, quote_all, shorten, suggest
 
 S = TypeVar("S", bound=Section)
 
 _MISSING_VALUE_ERRORS = ("missing", "union_tag_not_found")
 
 
-def check_stated(schema: type[Section], user_config: Stated) -> None:
+def check_user_config(schema: type[Section], user_config: UserConfig) -> None:
     """Validate and normalise the user's settings in place, allowing for keys that the data will supply."""
     user_config.values = _normalize([schema], user_config.values, (), user_config, schema)
     try:
@@ -30,7 +30,7 @@ def check_stated(schema: type[Section], user_config: Stated) -> None:
             raise _build_error(errors, user_config.values, user_config) from None
 
 
-def validate(schema: type[S], values: Values, user_config: Stated) -> S:
+def validate(schema: type[S], values: Values, user_config: UserConfig) -> S:
     """Return `values` as a validated `schema`. `user_config` tells errors where each setting came from."""
     values = _normalize([schema], values, (), user_config, schema, complete=True)
     try:
@@ -40,7 +40,12 @@ def validate(schema: type[S], values: Values, user_config: Stated) -> S:
 
 
 def _normalize(
-    allowed: list[Any], value: Any, key: Key, user_config: Stated, root: type[Section], complete: bool = False
+    allowed: list[Any],
+    value: Any,
+    key: Key,
+    user_config: UserConfig,
+    root: type[Section],
+    complete: bool = False,
 ) -> Any:
     """Return `value` with its shorthand forms expanded, and reject unknown keys and types.
 
@@ -76,18 +81,18 @@ def _normalize(
 
 
 def _resolve_fields(
-    sections: list[type[Section]], value: Values, key: Key, user_config: Stated, root: type[Section]
+    sections: list[type[Section]], value: Values, key: Key, user_config: UserConfig, root: type[Section]
 ) -> dict[str, list[Any]]:
     """Return the types allowed for each key of a section, and raise on an unknown key or `type`."""
-    kind, variants = kind_of(value), sections
+    kind, variants = get_section_type(value), sections
     if kind is not None and (names := [name for section in sections for name in shapes.type_names(section)]):
         variants = [section for section in sections if kind in shapes.type_names(section)]
         if not variants:
             at, hint = (*key, "type"), suggest(kind, names)
             if len(key) == 2 and (cut := re.fullmatch(r"(.*?)\.(\w+=.*)", kind)):  # inputs.a=b.type=number
-                hint = _format_quoting_hint(f"{dotted((key[0], f'{key[1]}={cut[1]}'))}.{cut[2]}")
+                hint = _format_quoting_hint(f"{to_dotted_key((key[0], f'{key[1]}={cut[1]}'))}.{cut[2]}")
             raise PacelineError(
-                f'{user_config.place(at)}: "{dotted(at)}" cannot be "{shorten(kind)}". {hint}'
+                f'{user_config.place(at)}: "{to_dotted_key(at)}" cannot be "{shorten(kind)}". {hint}'
             )
     fields: dict[str, list[Any]] = {}
     for section in variants:
@@ -98,11 +103,13 @@ def _resolve_fields(
             at = (*key, str(name))
             owners = [shapes.type_names(other)[0] for other in sections if name in other.model_fields]
             hint = (
-                f'It belongs to type {quoted(owners)}, and "{dotted((*key, "type"))}" is "{kind}".'
+                f'It belongs to type {quote_all(owners)}, and "{to_dotted_key((*key, "type"))}" is "{kind}".'
                 if owners
                 else _suggest_quoted_column(at, value[name], fields) or _suggest_key(at, list(fields), root)
             )
-            raise PacelineError(f'{user_config.place(at)}: unknown key "{shorten(dotted(at))}". {hint}')
+            raise PacelineError(
+                f'{user_config.place(at)}: unknown key "{shorten(to_dotted_key(at))}". {hint}'
+            )
     return fields
 
 
@@ -110,11 +117,13 @@ def _suggest_quoted_column(key: Key, value: Any, known: Collection[str]) -> str 
     """Return a hint to quote a column name, such as Sepal.Length, if an override split it at its dots."""
     if len(key) != 3 or key[0] not in ("inputs", "heads") or not isinstance(value, dict) or not value:
         return None
-    rest = (key[2], *next(iter(flattened(value))))
+    rest = (key[2], *next(iter(flatten_settings(value))))
     cut = next((i for i, part in enumerate(rest) if part in known), 0)
-    if not cut or closest(key[2], ["encoder", "augment"]):  # It may be a misspelt section.
+    if not cut or find_closest(key[2], ["encoder", "augment"]):  # It may be a misspelt section.
         return None
-    return _format_quoting_hint(dotted((key[0], ".".join([key[1], *rest[:cut]]), *rest[cut:])) + "=VALUE")
+    return _format_quoting_hint(
+        to_dotted_key((key[0], ".".join([key[1], *rest[:cut]]), *rest[cut:])) + "=VALUE"
+    )
 
 
 def _format_quoting_hint(override: str) -> str:
@@ -125,12 +134,12 @@ def _suggest_key(key: Key, siblings: list[str], root: type[Section]) -> str:
     """Return a hint for an unknown key: a similar key here or elsewhere, or else the valid keys."""
     elsewhere = _index_keys_by_name(root)
     if key[-1] in elsewhere:
-        return f'Did you mean "{dotted(elsewhere[key[-1]])}"?'
-    if match := closest(key[-1], siblings):
-        return f'Did you mean "{dotted((*key[:-1], match))}"?'
-    if match := closest(key[-1], elsewhere):
-        return f'Did you mean "{dotted(elsewhere[match])}"?'
-    return f"The keys here are {quoted(siblings, limit=30)}."
+        return f'Did you mean "{to_dotted_key(elsewhere[key[-1]])}"?'
+    if match := find_closest(key[-1], siblings):
+        return f'Did you mean "{to_dotted_key((*key[:-1], match))}"?'
+    if match := find_closest(key[-1], elsewhere):
+        return f'Did you mean "{to_dotted_key(elsewhere[match])}"?'
+    return f"The keys here are {quote_all(siblings, limit=30)}."
 
 
 def _index_keys_by_name(root: type[Section]) -> dict[str, Key]:
@@ -145,18 +154,20 @@ def _index_keys_by_name(root: type[Section]) -> dict[str, Key]:
     return found | {"learning_rate": found["lr"]}
 
 
-def _build_error(errors: list[ErrorDetails], values: Values, user_config: Stated) -> PacelineError:
+def _build_error(errors: list[ErrorDetails], values: Values, user_config: UserConfig) -> PacelineError:
     """Turn pydantic's errors into one error that names the deepest invalid key and where it was set."""
     located = [(_locate_error(detail, values), detail) for detail in errors]
     key, value = max((place for place, _ in located), key=lambda place: len(place[0]))
     errors = [detail for (at, _), detail in located if at == key]
     if errors[0]["type"] == "missing":
-        return PacelineError(f'{user_config.place(key)}: "{dotted(key)}" is missing. Add it.')
+        return PacelineError(f'{user_config.place(key)}: "{to_dotted_key(key)}" is missing. Add it.')
     # A union fails once for each alternative; those that got past the type check say the most.
     specific = [detail for detail in errors if not detail["type"].endswith("_type")] or errors
     expected = " or ".join(dict.fromkeys(_describe_expected(detail) for detail in specific))
     value_text = shorten(json.dumps(value, default=str, ensure_ascii=False))
-    return PacelineError(f'{user_config.place(key)}: "{dotted(key)}" is {value_text}, but it {expected}.')
+    return PacelineError(
+        f'{user_config.place(key)}: "{to_dotted_key(key)}" is {value_text}, but it {expected}.'
+    )
 
 
 def _describe_expected(detail: ErrorDetails) -> str:
@@ -173,7 +184,7 @@ def _locate_error(detail: ErrorDetails, values: Any) -> tuple[Key, Any]:
     key: list[str] = []
     tag_passed = False
     for part in detail["loc"]:
-        if isinstance(values, dict) and not tag_passed and part == kind_of(values):
+        if isinstance(values, dict) and not tag_passed and part == get_section_type(values):
             tag_passed = True
         elif (isinstance(values, dict) and part in values) or (
             isinstance(values, list) and isinstance(part, int)

@@ -8,8 +8,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from paceline import notices
-from paceline.charsets import guess_encoding, is_utf8, read_as
-from paceline.config.user_config import Key, Stated, Values, dotted
+from paceline.charsets import describe_encoding, guess_encoding, is_utf8
+from paceline.config.user_config import Key, UserConfig, Values, to_dotted_key
 from paceline.errors import PacelineError
 
 MAX_BYTES = 4_000_000
@@ -29,13 +29,14 @@ def decode(content: bytes, name: str) -> str:
         raise PacelineError(f"{name}:{line}: this is not UTF-8 text. Save the config as UTF-8.") from None
     if not encoding.startswith("utf-8"):
         notices.warn(
-            f"{name}: not UTF-8, so it was {read_as(encoding, text)}. If that is wrong, save it as UTF-8."
+            f"{name}: not UTF-8, so it was {describe_encoding(encoding, text)}. If that is wrong, "
+            "save it as UTF-8."
         )
     return text
 
 
-def parse(text: str, name: str, at: Key = (), numbered: bool = True) -> tuple[Any, Stated]:
-    """Return a YAML text's value, and a `Stated` that holds each key's location and each scalar's text.
+def parse(text: str, name: str, at: Key = (), numbered: bool = True) -> tuple[Any, UserConfig]:
+    """Return a YAML text's value, and a `UserConfig` that holds each key's location and each scalar's text.
 
     Keys are recorded as if the text were nested under `at`. A location is `name`, followed by the line number
     if `numbered` is true.
@@ -73,7 +74,7 @@ class _Converter:
 
     def __init__(self, name: str, numbered: bool) -> None:
         self.name, self.numbered = name, numbered
-        self.notes = Stated()
+        self.notes = UserConfig()
         self.values_seen = 0
 
     def place(self, mark: Any) -> str:
@@ -112,7 +113,7 @@ class _Converter:
                         raise PacelineError(f'{place}: "<<" takes a section. Point it at one.')
                     inherited = self.convert(base, key, depth + 1) | inherited
             elif name in explicit:
-                raise PacelineError(f'{place}: key "{dotted((*key, name))}" is given twice. Keep one.')
+                raise PacelineError(f'{place}: key "{to_dotted_key((*key, name))}" is given twice. Keep one.')
             else:
                 self.notes.places[(*key, name)] = place
                 explicit[name] = self.convert(value_node, (*key, name), depth + 1)

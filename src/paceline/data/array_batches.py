@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from paceline import seeds
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quote_all
 
 MASK = "mask"
 
@@ -91,7 +91,7 @@ def array_batches(
     names = [*data, *labels, *initial_states, *([MASK] if last == "pad" else [])]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise PacelineError(
-            f"array_batches: two arrays of a batch would be named {quoted(repeated)}. Rename one."
+            f"array_batches: two arrays of a batch would be named {quote_all(repeated)}. Rename one."
         )
     arrays = {name: _as_rows(name, array) for name, array in {**data, **labels}.items()}
     if len({len(array) for array in arrays.values()}) > 1:
@@ -119,7 +119,7 @@ def _as_rows(name: str, values: Any) -> np.ndarray:
     return array
 
 
-class Repeated:
+class RepeatedBatches:
     """A batch loader that yields the same batch `count` times."""
 
     def __init__(self, batch: Any, count: int) -> None:
@@ -135,8 +135,10 @@ class Repeated:
         return self._batch
 
 
-def repeat_first(batches: Any) -> Repeated:
+def repeat_first(batches: Any) -> RepeatedBatches:
     """Repeat the first batch `len(batches)` times, to time a model without its input pipeline."""
     if not hasattr(batches, "__len__") or not len(batches):
         raise PacelineError("repeat_first needs batches that have a length of 1 or more. Put them in a list.")
-    return Repeated(batches.batch(0, 0) if hasattr(batches, "batch") else next(iter(batches)), len(batches))
+    return RepeatedBatches(
+        batches.batch(0, 0) if hasattr(batches, "batch") else next(iter(batches)), len(batches)
+    )

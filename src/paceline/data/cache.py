@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from paceline import storage
-from paceline.arrays import ArrayStore, GrowingArray, growing
+from paceline.arrays import ArrayStore, GrowingArray, open_growing_array
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
 
@@ -28,7 +28,7 @@ Arrays = dict[str, np.ndarray | Ragged]
 
 
 @contextlib.contextmanager
-def kept_in(folder: Path) -> Iterator[None]:
+def use_cache_folder(folder: Path) -> Iterator[None]:
     """Cache in `folder` within the block, for one-off data that would only fill the user's cache."""
     token = _FOLDER_OVERRIDE.set(folder)
     try:
@@ -37,12 +37,12 @@ def kept_in(folder: Path) -> Iterator[None]:
         _FOLDER_OVERRIDE.reset(token)
 
 
-def key_of(*parts: Any) -> str:
+def make_cache_key(*parts: Any) -> str:
     """Return the cache key of some JSON-serialisable values."""
     return hashlib.sha256(json.dumps([VERSION, *parts], sort_keys=True).encode()).hexdigest()[:32]
 
 
-def cached(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragged]]]) -> Arrays:
+def load_or_compute(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragged]]]) -> Arrays:
     """Return the arrays that `make` yields chunk by chunk, concatenated and memory-mapped.
 
     `make` is called only if the cache entry is absent or corrupt.
@@ -79,7 +79,7 @@ def _save(folder: str, chunks: Iterable[Mapping[str, np.ndarray | Ragged]]) -> N
     with contextlib.ExitStack() as stack:
 
         def new_file() -> GrowingArray:
-            return stack.enter_context(growing(folder, str(sum(map(len, files.values())))))
+            return stack.enter_context(open_growing_array(folder, str(sum(map(len, files.values())))))
 
         for chunk in chunks:
             for name, array in chunk.items():
@@ -129,7 +129,7 @@ def _load(folder: str) -> Arrays | None:
 
 def _hash_index(index: Any, folder: str) -> str:
     """Return a hash of the index and its folder's name. Order counts, since it maps arrays to files."""
-    return key_of(json.dumps(index), Path(folder).name)
+    return make_cache_key(json.dumps(index), Path(folder).name)
 
 
 def _list_array_paths(folder: str, count: int) -> list[Path]:

@@ -13,22 +13,27 @@ import pyarrow as pa
 
 from paceline.config.data import Data
 from paceline.data.cells import arrow
-from paceline.data.cells.dates import ORDERS, DateFormat, gather_order_clues, parse_dates
-from paceline.data.cells.format_evidence import Clues
-from paceline.data.cells.numbers import MARKS, NumberFormat, gather_decimal_clues, parse_number, parse_numbers
-from paceline.data.cells.text import among, as_text, matches, present_text
+from paceline.data.cells.dates import ORDERS, DateFormat, gather_order_evidence, parse_dates
+from paceline.data.cells.format_evidence import FormatEvidence
+from paceline.data.cells.numbers import (
+    DECIMAL_MARKS,
+    NumberFormat,
+    gather_decimal_evidence,
+    parse_number,
+    parse_numbers,
+)
+from paceline.data.cells.text import as_text, clean_cells, mask_isin, matches
 from paceline.data.read import Table
 from paceline.errors import PacelineError
 
 Parsed = tuple[np.ndarray, np.ndarray]
 """This pair holds the values (NaN where there is none) and a mask of the invalid cells."""
 
-_evidence_cache: "weakref.WeakKeyDictionary[Table, tuple[dict[str, Clues], dict[str, Clues]]]" = (
-    weakref.WeakKeyDictionary()
-)
+_ByColumn = dict[str, FormatEvidence]
+_evidence_cache: "weakref.WeakKeyDictionary[Table, tuple[_ByColumn, _ByColumn]]" = weakref.WeakKeyDictionary()
 
 
-class Spelling:
+class FormatDetector:
     """A parser that detects the number and date format of each column of a table.
 
     Without a table, it parses the cells of a server request. In every method, `trained` is the format of
@@ -45,7 +50,9 @@ class Spelling:
         marks: Iterable[str] = [trained.decimal]
         if not (trained.clock or arrow.is_number(array.type)):
             is_decided = self._table or self._data.read.decimal
-            marks = [self.decimal(column, trained.decimal)] if is_decided else [trained.decimal, *MARKS]
+            marks = (
+                [self.decimal(column, trained.decimal)] if is_decided else [trained.decimal, *DECIMAL_MARKS]
+            )
         missing = self._data.missing
         return _parse_with_fallbacks(
             lambda mark: parse_numbers(array, replace(trained, decimal=mark), missing), marks
@@ -76,18 +83,20 @@ class Spelling:
         assert self._table
         columns, file_mark = self._gather_evidence()[0], self._table.decimal
         clues = columns[column]
-        detected = settled_decimal(clues)
-        if not (ambiguous_cell := clues.doubtful):
+        detected = detect_decimal_mark(clues)
+        if not (ambiguous_cell := clues.ambiguous_cell):
             return detected or trained or "."
         # The delimiter implies the decimal mark: 1.250 between commas, and 1,250 between semicolons.
         default_mark = file_mark if file_mark and file_mark in ambiguous_cell else trained or "."
         is_plain = "." in ambiguous_cell and "," not in (file_mark, trained)
-        consensus = None if detected else _find_consensus(columns, settled_decimal)
+        consensus = None if detected else _find_consensus(columns, detect_decimal_mark)
         mark = detected or consensus or default_mark
         if is_plain and trained and mark != default_mark:
             raise self._make_decimal_conflict_error(column, ambiguous_cell, columns)
         if detected:
-            is_certain = clues.prove(mark) if mark != default_mark else clues.fits[mark] == clues.readable
+            is_certain = (
+                clues.is_conclusive(mark) if mark != default_mark else clues.fits[mark] == clues.readable
+            )
         else:
             is_certain = (
                 (is_plain or consensus == ".")
@@ -104,8 +113,8 @@ class Spelling:
             return user_order
         columns = self._gather_evidence()[1]
         clues = columns[column]
-        candidates = fitting_orders(clues, trained)
-        if not (cell := clues.doubtful):
+        candidates = find_date_orders(clues, trained)
+        if not (cell := clues.ambiguous_cell):
             return trained if trained in candidates and trained else candidates[0]
         dotted_order = _choose_dotted_order(trained) if "." in cell else None
         if len(candidates) == 1:
@@ -126,36 +135,36 @@ class Spelling:
             )
         return order
 
-    def _gather_evidence(self) -> tuple[dict[str, Clues], dict[str, Clues]]:
+    def _gather_evidence(self) -> tuple[dict[str, FormatEvidence], dict[str, FormatEvidence]]:
         """Return each column's evidence on its decimal mark and its date order, from one cached pass."""
         table = self._table
         assert table
         if table not in _evidence_cache:
-            decimals, orders = ({name: Clues() for name in table.columns} for _ in range(2))
+            decimals, orders = ({name: FormatEvidence() for name in table.columns} for _ in range(2))
             for chunk in table.chunks():
                 chunk = chunk.without_bad()
                 for name in table.columns:
                     if arrow.is_text((array := chunk.column(name)).type):
-                        text = present_text(array, self._data.missing)
-                        gather_decimal_clues(text, decimals[name])
-                        gather_order_clues(text, orders[name])
+                        text = clean_cells(array, self._data.missing)
+                        gather_decimal_evidence(text, decimals[name])
+                        gather_order_evidence(text, orders[name])
             _evidence_cache[table] = decimals, orders
         return _evidence_cache[table]
 
     def _make_decimal_conflict_error(
-        self, column: str, cell: str, columns: dict[str, Clues]
+        self, column: str, cell: str, columns: dict[str, FormatEvidence]
     ) -> PacelineError:
         """Return the error for a decimal comma in a file when training had decimal points.
 
         Alone, a row with 1.500 is silently read as 1.5, so other rows must not turn it into 1500.
         """
         assert self._table
-        name = next(name for name in (column, *columns) if settled_decimal(columns[name]) == ",")
-        example = columns[name].witnesses[","]
+        name = next(name for name in (column, *columns) if detect_decimal_mark(columns[name]) == ",")
+        example = columns[name].example_cells[","]
         place = next(
             chunk.place(int(row))
             for chunk in self._table.chunks()
-            for row in np.flatnonzero(among(present_text(chunk.column(name)), (example,)))
+            for row in np.flatnonzero(mask_isin(clean_cells(chunk.column(name)), (example,)))
         )
         return PacelineError(
             f'{place}: column "{name}" holds "{example}", which has a decimal comma, where training had '
@@ -164,13 +173,13 @@ class Spelling:
         )
 
 
-def settled_decimal(clues: Clues) -> str | None:
+def detect_decimal_mark(clues: FormatEvidence) -> str | None:
     """Return the decimal mark that parses the most rows, or None if the two are tied."""
-    best = clues.best(MARKS)
+    best = clues.best(DECIMAL_MARKS)
     return best[0] if len(best) == 1 else None
 
 
-def fitting_orders(clues: Clues, trained: str | None = None) -> list[str]:
+def find_date_orders(clues: FormatEvidence, trained: str | None = None) -> list[str]:
     """Return the date orders that parse the most rows.
 
     A two-digit year is taken to come last, unless it cannot or it came first in training.
@@ -179,10 +188,10 @@ def fitting_orders(clues: Clues, trained: str | None = None) -> list[str]:
     return [order for order in best if order != "ymd" or order == trained] or best
 
 
-def _detect_order(clues: Clues) -> str | None:
+def _detect_order(clues: FormatEvidence) -> str | None:
     """Return the date order that a column's cells determine, or None if they leave it open."""
-    candidates = fitting_orders(clues)
-    return candidates[0] if len(candidates) == 1 else "dmy" if "." in (clues.doubtful or "") else None
+    candidates = find_date_orders(clues)
+    return candidates[0] if len(candidates) == 1 else "dmy" if "." in (clues.ambiguous_cell or "") else None
 
 
 def _choose_dotted_order(trained: str | None) -> str:
@@ -190,7 +199,9 @@ def _choose_dotted_order(trained: str | None) -> str:
     return "ymd" if trained == "ymd" else "dmy"
 
 
-def _find_consensus(columns: dict[str, Clues], detect: Callable[[Clues], str | None]) -> str | None:
+def _find_consensus(
+    columns: dict[str, FormatEvidence], detect: Callable[[FormatEvidence], str | None]
+) -> str | None:
     """Return the format shared by all columns of this kind whose cells determine one, or None."""
     formats = {detect(clues) for clues in columns.values() if clues.readable > 0.8 * clues.present} - {None}
     return formats.pop() if len(formats) == 1 else None

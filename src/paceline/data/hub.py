@@ -37,7 +37,7 @@ _IMAGE_KEYS = "size", "crop_size", "do_center_crop", "do_normalize", "image_mean
 
 
 @dataclass(frozen=True)
-class Card:
+class PretrainedInfo:
     """The configuration files of a pretrained model, and the settings that follow from them."""
 
     name: str
@@ -74,7 +74,7 @@ class Card:
         return self._get_size("max_position_embeddings", "n_positions")
 
     @property
-    def usual_tokens(self) -> int | None:
+    def trained_max_tokens(self) -> int | None:
         """Return the sequence length that a sentence-transformers model was trained on, or else None."""
         if length := self._get_embedding_settings(_LENGTH).get("max_seq_length"):
             return int(length)
@@ -112,7 +112,7 @@ class Card:
         )
 
     @property
-    def picture_size(self) -> int | list[int]:
+    def image_size(self) -> int | list[int]:
         """Return the expected image size, as one side or as [height, width]."""
         settings, config = self._get_image_settings(), self.architecture
         size = (settings.get("do_center_crop", True) and settings.get("crop_size")) or settings.get("size")
@@ -167,7 +167,7 @@ class Card:
                 else ["vocab.txt", "vocab.json", "merges.txt", "*.model"]
             )
             self.snapshot.download("tokenizer_config.json", *patterns)
-        tokenizer = loading(
+        tokenizer = load_with_transformers(
             self.name, lambda library: library.AutoTokenizer.from_pretrained(self.name, **options)
         )
         # Where its files are missing, transformers makes one that has only the special tokens.
@@ -197,7 +197,7 @@ class Card:
             return settings
         # What a file leaves out is the default of its class. Only the Pil classes need no torchvision.
         name = re.sub(r"(FeatureExtractor|ImageProcessor\w*)$", "ImageProcessorPil", kind)
-        processor = loading(self.name, lambda library: getattr(library, name, None))
+        processor = load_with_transformers(self.name, lambda library: getattr(library, name, None))
         defaults = {key: getattr(processor, key, None) for key in _IMAGE_KEYS}
         return {key: value for key, value in defaults.items() if value is not None} | settings
 
@@ -218,7 +218,7 @@ class Card:
         )
 
 
-def card_of(name: str, revision: str | None = None) -> Card:
+def load_pretrained_info(name: str, revision: str | None = None) -> PretrainedInfo:
     """Load the configuration of a pretrained model from a local folder or the hub."""
     snapshot = None
     if os.path.isdir(name):
@@ -238,10 +238,10 @@ def card_of(name: str, revision: str | None = None) -> Card:
             f'"{name}" is not a transformers model: it has no {_CONFIG} with a model_type. Name one, or '
             f"{FOLDER_REMEDY}."
         )
-    return Card(name, revision, files, snapshot)
+    return PretrainedInfo(name, revision, files, snapshot)
 
 
-def loading(name: str, load: Callable[[Any], T]) -> T:
+def load_with_transformers(name: str, load: Callable[[Any], T]) -> T:
     """Call `load` with the transformers module, silencing its logs and explaining its errors."""
     transformers = import_extra("transformers", "pretrained", "A pretrained model")
     from huggingface_hub.errors import HTTPError, StrictDataclassError

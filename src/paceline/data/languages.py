@@ -12,7 +12,7 @@ PASSAGES = 300
 FOREIGN_SHARE = 0.1
 
 
-def foreign_language(texts: Iterable[str]) -> str | None:
+def detect_foreign_language(texts: Iterable[str]) -> str | None:
     """Return the code of the most common language other than English, or None if nearly all is English."""
     classify = import_extra("py3langid", "pretrained", "Choosing a pretrained model").classify
     counts = Counter(classify(passage)[0] for passage in islice(_join_into_passages(texts), PASSAGES))

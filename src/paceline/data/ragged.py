@@ -46,7 +46,7 @@ class Ragged:
             for line, start, stop in zip(matrix, starts.tolist(), stops.tolist(), strict=True):
                 line[: stop - start] = self.values[start:stop]
         else:
-            matrix[np.arange(width) < lengths[:, None]] = self.values[spans(starts, lengths)]
+            matrix[np.arange(width) < lengths[:, None]] = self.values[concatenate_ranges(starts, lengths)]
         return matrix
 
     def texts(self, rows: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ class Ragged:
         return np.array(cells, dtype=object)
 
 
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def concatenate_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Return the concatenation of `range(start, start + length)` for each start and length."""
     ends = np.cumsum(lengths)
     return np.repeat(starts - (ends - lengths), lengths) + np.arange(ends[-1] if len(ends) else 0)

@@ -18,15 +18,15 @@ import pyarrow.compute as pc
 from paceline import notices, storage
 from paceline.data.cells import arrow
 from paceline.data.cells.numbers import parse_number
-from paceline.data.cells.text import as_text, matches, spell
-from paceline.errors import PacelineError, counted, harmless, quoted
+from paceline.data.cells.text import as_text, format_cell, matches
+from paceline.errors import PacelineError, escape_controls, pluralize, quote_all
 
 _FORMULA_START = r"^\s*[-=+@＝＋－＠]"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_576, 16_384, 32_767
 
 
-class Writer(Protocol):
+class TableWriter(Protocol):
     def write(self, rows: pa.Table) -> None:
         """Add rows. Every call has the same columns."""
 
@@ -35,7 +35,7 @@ class Writer(Protocol):
 
 
 @contextlib.contextmanager
-def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[Writer]:
+def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[TableWriter]:
     """Open a writer for the format of the file extension, or for CSV on standard output if None or "-".
 
     A file appears only if the block ends without an error.
@@ -43,7 +43,7 @@ def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[
     with contextlib.ExitStack() as stack:
         if destination is None or destination == "-":
             sys.stdout.flush()
-            writer: Writer = _DelimitedWriter(_StandardOutput(), "standard output", verbatim)
+            writer: TableWriter = _DelimitedWriter(_StandardOutput(), "standard output", verbatim)
         else:
             name = storage.redact(destination)
             stem, suffix = os.path.splitext(storage.name_of(destination).lower())
@@ -52,9 +52,9 @@ def open_writer(destination: str | None, *, verbatim: bool = False) -> Iterator[
             if suffix not in _WRITERS or (compression and suffix in (".parquet", ".xlsx")):
                 raise PacelineError(
                     f"{name}: the name does not say which format to write. "
-                    f"End it in one of {quoted(_WRITERS, 10)}."
+                    f"End it in one of {quote_all(_WRITERS, 10)}."
                 )
-            file = stack.enter_context(storage.writing(destination))
+            file = stack.enter_context(storage.open_atomic(destination))
             if compression:
                 file = stack.enter_context(import_module(compression).open(file, "wb"))
             writer = _WRITERS[suffix](file, name, verbatim)
@@ -73,7 +73,7 @@ class _StandardOutput:
 
     def write(self, content: bytes) -> None:
         if sys.stdout.isatty():
-            content = harmless(content.decode()).encode()
+            content = escape_controls(content.decode()).encode()
         if hasattr(sys.stdout, "buffer"):
             sys.stdout.buffer.write(content)
             sys.stdout.buffer.flush()
@@ -100,7 +100,7 @@ class _DelimitedWriter:
     def finish(self) -> None:
         if self._escaped_cells:
             notices.warn(
-                f"{self._name}: put an apostrophe before {counted(self._escaped_cells, 'cell')} that a "
+                f"{self._name}: put an apostrophe before {pluralize(self._escaped_cells, 'cell')} that a "
                 "spreadsheet would run as a formula. To write every cell as it is, pass --verbatim, or write "
                 "JSON Lines or Parquet."
             )
@@ -139,7 +139,7 @@ class _JsonWriter:
     def write(self, rows: pa.Table) -> None:
         for values in zip(*map(_to_json_values, rows.columns), strict=True):
             row = dict(zip(rows.column_names, values, strict=True))
-            line = json.dumps(row, ensure_ascii=False, default=spell)
+            line = json.dumps(row, ensure_ascii=False, default=format_cell)
             before = (",\n" if self._started else "[\n") if self._as_array else ""
             self._file.write(f"{before}{line}{'' if self._as_array else chr(10)}".encode())
             self._started = True
@@ -204,7 +204,7 @@ class _ExcelWriter:
             raise error.args[0] from None  # This is the underlying OSError, which `storage` explains.
         if self._truncated_cells:
             notices.warn(
-                f"{self._name}: cut {counted(self._truncated_cells, 'cell')} to the {_CELL_LENGTH:,} "
+                f"{self._name}: cut {pluralize(self._truncated_cells, 'cell')} to the {_CELL_LENGTH:,} "
                 "characters that a sheet allows."
             )
 
@@ -214,7 +214,7 @@ class _ExcelWriter:
                 self._sheet.write_boolean(self._row, column, value)
             elif isinstance(value, int | float) and abs(value) < (1e15 if type(value) is int else math.inf):
                 self._sheet.write_number(self._row, column, value)
-            elif text := spell(value):
+            elif text := format_cell(value):
                 self._truncated_cells += len(text) > _CELL_LENGTH
                 if text.startswith("<r>") and text.endswith("</r>"):  # The library would take it for XML.
                     fragments = text[:1], text[1:2], text[2:_CELL_LENGTH]
@@ -262,7 +262,7 @@ def _to_sheet_values(column: pa.ChunkedArray) -> list[Any]:
 
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
-_WRITERS: dict[str, Callable[[IO[bytes], str, bool], Writer]] = {
+_WRITERS: dict[str, Callable[[IO[bytes], str, bool], TableWriter]] = {
     ".csv": _DelimitedWriter,
     ".tsv": partial(_DelimitedWriter, delimiter="\t"),
     ".jsonl": _JsonWriter,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from paceline import notices, storage
 from paceline.errors import PacelineError, require_format
-from paceline.storage.checksummed_json import sealed, unsealed
+from paceline.storage.checksummed_json import decode_checksummed, encode_checksummed
 
 FORMAT = 3
 MANIFEST = "manifest.json"
@@ -88,7 +88,7 @@ class Checkpoints:
         manifest = {"format": FORMAT, "step": step, "files": entries}
         confirm_owner()  # again, since a machine can be suspended during an upload and replaced
         # The manifest goes last: object stores cannot rename, so its presence is the commit.
-        storage.write(storage.join(location, MANIFEST), sealed(manifest, "sha256"))
+        storage.write(storage.join(location, MANIFEST), encode_checksummed(manifest, "sha256"))
 
     def _prune(self, newest: int, names: Iterable[str]) -> None:
         """Delete damaged checkpoints, and older ones beyond the number to keep."""
@@ -111,7 +111,7 @@ def _delete(location: str, usual_names: Iterable[str]) -> None:
     """Delete a checkpoint's files and no others. An unfinished one has no manifest to list them."""
     names = set(usual_names)
     with contextlib.suppress(storage.NotFound, _Damaged):
-        manifest, is_intact = unsealed(_read(location, MANIFEST), "sha256")
+        manifest, is_intact = decode_checksummed(_read(location, MANIFEST), "sha256")
         names.update(manifest["files"] if is_intact else ())
     # The manifest goes first, so that a half-deleted folder is no checkpoint.
     storage.remove_file(storage.join(location, MANIFEST))
@@ -129,7 +129,7 @@ def _read(location: str, name: str) -> bytes:
 
 
 def _read_verified(location: str) -> Files:
-    manifest, is_intact = unsealed(_read(location, MANIFEST), "sha256")
+    manifest, is_intact = decode_checksummed(_read(location, MANIFEST), "sha256")
     require_format(manifest.get("format"), FORMAT, storage.redact(location), "this checkpoint")
     if not is_intact:
         raise _Damaged(f"{MANIFEST} does not match its own hash")

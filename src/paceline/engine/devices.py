@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from paceline.engine import precision
-from paceline.errors import PacelineError, counted
+from paceline.errors import PacelineError, pluralize
 from paceline.process import local_processes
 
 CPU = torch.device("cpu")
 
 
-class Unusable(PacelineError):
+class UnusableDevice(PacelineError):
     """The error for a device that cannot be used. Its message says why."""
 
 
@@ -28,7 +28,9 @@ class Placement:
     """The number of threads at the start. An ensemble's network gets more later."""
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return precision.mixed(self.device) if self.mixed_precision else contextlib.nullcontext()
+        return (
+            precision.mixed_precision_mode(self.device) if self.mixed_precision else contextlib.nullcontext()
+        )
 
     def seed(self, seed: int) -> None:
         """Seed this device's generators. `torch.manual_seed` takes longer than a small model's whole step."""
@@ -60,38 +62,40 @@ def listed_gpu() -> str | None:
 
 
 def working_gpu() -> torch.device:
-    """Return the GPU that `auto` may use, or raise `Unusable`."""
+    """Return the GPU that `auto` may use, or raise `UnusableDevice`."""
     if (kind := listed_gpu()) is None:
-        raise Unusable("torch finds no GPU")
+        raise UnusableDevice("torch finds no GPU")
     if kind == "cuda" and not torch.cuda.is_available():
-        raise Unusable("torch lists a GPU but cannot start CUDA, which usually means a driver too old for it")
+        raise UnusableDevice(
+            "torch lists a GPU but cannot start CUDA, which usually means a driver too old for it"
+        )
     return _probe_device(kind)
 
 
-def stated_device(name: str) -> torch.device:
-    """Return the device that the user named in `machine.device`, or raise `Unusable`."""
+def requested_device(name: str) -> torch.device:
+    """Return the device that the user named in `machine.device`, or raise `UnusableDevice`."""
     try:
         return CPU if name == "cpu" else _probe_device(name)
-    except Unusable as reason:
-        raise Unusable(f"machine.device: {reason}. Mend that, or set machine.device=cpu.") from None
+    except UnusableDevice as reason:
+        raise UnusableDevice(f"machine.device: {reason}. Mend that, or set machine.device=cpu.") from None
 
 
 def _probe_device(name: str) -> torch.device:
-    """Return the named GPU after running a small kernel on it, or raise `Unusable`."""
+    """Return the named GPU after running a small kernel on it, or raise `UnusableDevice`."""
     device = _mps_device() if name == "mps" else _cuda_device(name)
     try:  # only a kernel can tell: a virtual Mac lists a GPU that has no memory, and a card may be taken
         (torch.ones(2, device=device) + 1).sum().item()
     except Exception as error:  # torch's errors here have no common base
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise Unusable(f"torch cannot compute on {device} ({cause})") from None
+        raise UnusableDevice(f"torch cannot compute on {device} ({cause})") from None
     return device
 
 
 def _mps_device() -> torch.device:
     if not torch.backends.mps.is_available():
-        raise Unusable("torch sees no device mps here")
+        raise UnusableDevice("torch sees no device mps here")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise Unusable("mps works for one process only, and there are several")
+        raise UnusableDevice("mps works for one process only, and there are several")
     return torch.device("mps", 0)
 
 
@@ -99,21 +103,23 @@ def _cuda_device(name: str) -> torch.device:
     """Return this process's CUDA device, after checking that it exists and that torch supports it."""
     gpus, processes = torch.cuda.device_count(), local_processes()
     if name != "cuda" and processes > 1:
-        raise Unusable(
+        raise UnusableDevice(
             f"{name} is one card, and {processes} processes need one each. Say cuda, and choose the cards "
             "with CUDA_VISIBLE_DEVICES"
         )
     if 0 < gpus < processes:
-        raise Unusable(f"{processes} processes need a GPU each, and torch sees {counted(gpus, 'GPU')}")
+        raise UnusableDevice(
+            f"{processes} processes need a GPU each, and torch sees {pluralize(gpus, 'GPU')}"
+        )
     current = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
     device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', current)}" if name == "cuda" else name)
     if device.index >= gpus:
-        raise Unusable(f"torch sees no device {device} here (CUDA devices: {gpus})")
+        raise UnusableDevice(f"torch sees no device {device} here (CUDA devices: {gpus})")
     built_for = [int(arch[3:].rstrip("af")) for arch in torch.cuda.get_arch_list() if arch.startswith("sm_")]
     if built_for and torch.cuda.is_available():
         major, minor = torch.cuda.get_device_capability(device)
         if 10 * major + minor < (oldest := min(built_for)):
-            raise Unusable(
+            raise UnusableDevice(
                 f"{torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, and this "
                 f"build of torch needs {oldest / 10} or more"
             )

@@ -7,7 +7,7 @@ from paceline.engine import pytree
 from paceline.engine.evaluation import evaluating
 from paceline.engine.stepper import Stepper, as_sums
 from paceline.engine.task import Batch, Batches
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quote_all
 
 MAX_SKIPPED_IN_A_ROW = 10
 
@@ -37,7 +37,7 @@ def explain(stepper: Stepper, batches: Batches, batch: Batch, step: int, skipped
     else:
         where = f"rows {', '.join(map(str, shown[:10]))} of batch {index} in epoch {epoch} (all from 0)"
     heads = [name.removesuffix("/loss") for name in names if name.endswith("/loss")]
-    what = f"the loss of head {quoted(heads)}" if heads else "the loss" if bad_rows else "the gradient"
+    what = f"the loss of head {quote_all(heads)}" if heads else "the loss" if bad_rows else "the gradient"
     remedy = (
         "Check those rows for extreme or undefined values."
         if 0 < len(bad_rows) < rows

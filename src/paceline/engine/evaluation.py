@@ -11,7 +11,7 @@ from paceline.engine import pytree
 from paceline.engine.devices import device_of
 from paceline.engine.ranks import Ranks
 from paceline.engine.state import Sums, add_sums
-from paceline.engine.stepper import as_sums, checked_outcome
+from paceline.engine.stepper import as_sums, check_step_output
 from paceline.engine.task import Batch, Batches, Carry
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def sweep(
+def evaluate_batches(
     model: nn.Module,
     batches: Batches,
     forward: Callable[[Batch, Carry], tuple[T, Carry]],
@@ -57,11 +57,11 @@ def mean_totals(model: Any, batches: Batches, ranks: Ranks) -> dict[str, float |
     """Return the mean of each of a task's metrics: its sum over all batches, divided by its count."""
 
     def forward(batch: Batch, carry: Carry) -> tuple[Sums, Carry]:
-        totals, carry = checked_outcome(model.step(batch, carry))
+        totals, carry = check_step_output(model.step(batch, carry))
         return as_sums(totals), carry
 
     local_sums: Sums = {}
-    for _, sums in sweep(model, batches, forward, ranks):
+    for _, sums in evaluate_batches(model, batches, forward, ranks):
         add_sums(local_sums, sums)
     global_sums: Sums = {}
     for sums in ranks.gather(local_sums):

@@ -25,7 +25,7 @@ class _LimitReached(BaseException):
     """Stops the count early. It is not an `Exception`, which a user's step might catch."""
 
 
-class Operations(TorchDispatchMode):
+class FlopCounter(TorchDispatchMode):
     """Counts the FLOPs of matrix products, convolutions and recurrent layers.
 
     torch's own counter skips recurrent layers, and its profiler fragments the heap, so that whatever first
@@ -88,7 +88,7 @@ def _count_step_flops(model: Any, batches: Batches, limit: int) -> int:
     batch = pytree.as_tensors(batches.batch(0, 0))
     try:
         # With gradients on, torch keeps off the fused inference kernels, which would not be counted.
-        with evaluating(model), torch.enable_grad(), Operations(remaining) as counter:
+        with evaluating(model), torch.enable_grad(), FlopCounter(remaining) as counter:
             model.step(batch, None)
     except (
         _LimitReached,

@@ -21,7 +21,7 @@ def add_over_ranks(parameters: list[Tensor], extras: Tensor, ranks: Ranks) -> Te
     dense = [parameter for parameter, kind in zip(parameters, kinds, strict=True) if kind == _DENSE]
     parts = [(torch.zeros_like(p) if p.grad is None else p.grad.to_dense()).reshape(-1) for p in dense]
     buffer = torch.cat([*parts, extras])
-    ranks.add_up(buffer)
+    ranks.all_reduce_sum(buffer)
     *sums, extras = buffer.split([*(part.numel() for part in parts), len(extras)])
     for parameter, total in zip(dense, sums, strict=True):
         parameter.grad = torch.empty_like(parameter).copy_(total.view(parameter.shape))

@@ -9,7 +9,7 @@ from torch import nn
 from paceline import notices
 from paceline.config.training import Machine
 from paceline.engine import devices, memory, precision, torch_globals
-from paceline.engine.devices import CPU, Placement, Unusable
+from paceline.engine.devices import CPU, Placement, UnusableDevice
 from paceline.engine.flops import is_tiny, useful_threads
 from paceline.engine.ranks import Ranks
 from paceline.engine.task import Batches
@@ -25,68 +25,75 @@ class Hardware(contextlib.ExitStack):
 
     def __enter__(self) -> "Hardware":
         if self._machine.device != "auto" and isinstance(
-            candidate := self._agree_across_ranks(self._best_device), Unusable
+            candidate := self._agree_across_ranks(self._best_device), UnusableDevice
         ):
             raise candidate
         self.enter_context(torch_globals.random_state())
         self._useful_threads = torch_globals.thread_count(self._machine.threads)
         self.enter_context(torch_globals.threads(self._useful_threads))
-        self.enter_context(memory.explained())
+        self.enter_context(memory.explain_out_of_memory())
         return self
 
-    def leave(self, cores: int) -> None:
+    def reserve_cores(self, cores: int) -> None:
         """Leave `cores` free for other work by using fewer threads, unless the user set their number."""
         free = max(1, (usable_cores() - cores) // local_processes())
         self.enter_context(torch_globals.threads(self._machine.threads or min(free, self._useful_threads)))
 
-    def wants_more(self) -> bool:
+    def wants_more_threads(self) -> bool:
         """Return whether the model could use the cores that were left free."""
         return torch.get_num_threads() < self._useful_threads
 
     def for_heavy_work(self) -> torch.device:
         """Return the best device, for work that is known to gain from a GPU. A rank may call this alone."""
-        return CPU if isinstance(self._best_device, Unusable) else self._activate(self._best_device)
+        return CPU if isinstance(self._best_device, UnusableDevice) else self._activate(self._best_device)
 
     def place(self, model: nn.Module, batches: Batches, has_custom_step: bool = False) -> Placement:
         """Choose the device, precision and threads for training a model. Every rank must call this."""
         if self._machine.device == "auto":
             device, reason = self._choose_device(model, batches)
             # A GPU that ought to have worked may be a fault of the machine's.
-            notify = notices.warn if isinstance(reason, Unusable) and devices.listed_gpu() else notices.inform
+            notify = (
+                notices.warn
+                if isinstance(reason, UnusableDevice) and devices.listed_gpu()
+                else notices.inform
+            )
             notify(f"Training on {device}: {reason} (machine.device).")
         else:
             device = self.for_heavy_work()
             if problem := _find_incompatibility(device, model):
-                raise Unusable(f"machine.device: {problem}. Call .float() on it, or set machine.device=cpu.")
+                raise UnusableDevice(
+                    f"machine.device: {problem}. Call .float() on it, or set machine.device=cpu."
+                )
         if device == CPU and not (self._machine.threads or has_custom_step):
             self._useful_threads = useful_threads(model, batches, self._useful_threads)
             self.enter_context(torch_globals.threads(min(self._useful_threads, torch.get_num_threads())))
         return Placement(device, precision.is_mixed(self._machine.precision, device, has_custom_step))
 
-    def _choose_device(self, model: nn.Module, batches: Batches) -> tuple[torch.device, str | Unusable]:
+    def _choose_device(self, model: nn.Module, batches: Batches) -> tuple[torch.device, str | UnusableDevice]:
         """Return the device that `auto` selects, and the reason."""
         if (present := devices.device_of(model)).type in ("cuda", "mps") and self._ranks.count == 1:
             return self._activate(present), "the model is there already"
         if any(self._ranks.gather(present == CPU and devices.listed_gpu() and is_tiny(model, batches))):
             return CPU, "a step of this model is too small to gain from a GPU"
-        if isinstance(candidate := self._agree_across_ranks(self._best_device), Unusable):
+        if isinstance(candidate := self._agree_across_ranks(self._best_device), UnusableDevice):
             return CPU, candidate
         if problem := _find_incompatibility(candidate, model):
             return CPU, problem
         return self._activate(candidate), "it works, and a step of this model is large enough to gain from it"
 
     @functools.cached_property
-    def _best_device(self) -> torch.device | Unusable:
+    def _best_device(self) -> torch.device | UnusableDevice:
         name = self._machine.device
         try:
-            return devices.working_gpu() if name == "auto" else devices.stated_device(name)
-        except Unusable as reason:
+            return devices.working_gpu() if name == "auto" else devices.requested_device(name)
+        except UnusableDevice as reason:
             return reason
 
-    def _agree_across_ranks(self, local: torch.device | Unusable) -> torch.device | Unusable:
+    def _agree_across_ranks(self, local: torch.device | UnusableDevice) -> torch.device | UnusableDevice:
         """Return this rank's device, or an error if any rank has no usable device."""
         return next(
-            (candidate for candidate in self._ranks.gather(local) if isinstance(candidate, Unusable)), local
+            (candidate for candidate in self._ranks.gather(local) if isinstance(candidate, UnusableDevice)),
+            local,
         )
 
     def _activate(self, device: torch.device) -> torch.device:

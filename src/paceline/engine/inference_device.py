@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 5.0
 Network = TypeVar("Network", bound=nn.Module)
 
 
-class Seat(Generic[Network]):
+class InferenceDevice(Generic[Network]):
     """Holds a network for prediction. With `auto`, it starts on the CPU and moves to a GPU if work is long.
 
     If `machine` is None, the network is being trained, and its device and threads are left alone.
@@ -31,8 +31,8 @@ class Seat(Generic[Network]):
         self._network, self._threads = network, machine and torch_globals.thread_count(machine.threads)
         self._may_move, self._slow_seconds = False, 0.0
         if machine and machine.device != "auto":
-            with memory.explained():
-                network.to(devices.stated_device(machine.device))
+            with memory.explain_out_of_memory():
+                network.to(devices.requested_device(machine.device))
         elif machine and devices.listed_gpu():
             self._may_move = True
             notices.inform("Predicting on cpu unless the work proves long enough for a GPU (machine.device).")
@@ -51,7 +51,7 @@ class Seat(Generic[Network]):
             if self._threads
             else contextlib.nullcontext()
         )
-        with threads, memory.explained(), evaluating(network):
+        with threads, memory.explain_out_of_memory(), evaluating(network):
             yield network
         if (seconds := time.perf_counter() - started) >= SLOW_CALL_SECONDS:
             self._slow_seconds += seconds
@@ -60,7 +60,9 @@ class Seat(Generic[Network]):
         self._may_move = False
         try:
             device = devices.working_gpu()
-            with memory.explained():  # a copy, since another thread may be in the middle of a call
+            with (
+                memory.explain_out_of_memory()
+            ):  # a copy, since another thread may be in the middle of a call
                 self._network = copy.deepcopy(self._network).to(device)
         except Exception as reason:  # the CPU was doing the job, so no fault here is worth stopping for
             notices.warn(f"Predicting stays on cpu: {str(reason).rstrip('.')} (machine.device).")

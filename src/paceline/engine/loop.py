@@ -15,7 +15,7 @@ from paceline.engine.averaging import Average
 from paceline.engine.checkpoints import Checkpoint, Checkpoints, Files
 from paceline.engine.devices import Placement
 from paceline.engine.jobs import Job, View, Watcher
-from paceline.engine.prefetch import feed
+from paceline.engine.prefetch import prefetch_batches
 from paceline.engine.ranks import Ranks
 from paceline.engine.records import Logged, RecordFiles, as_line, make_record
 from paceline.engine.signals import Interrupted, StopRequest, stop_requests
@@ -41,13 +41,13 @@ class Work:
     """Further scorers that run at each validation, keyed by the name of their split."""
     jobs: Sequence[Job] = ()
     unit: str = "items"
-    goes_on: Callable[[Progress], bool] | None = None
+    should_continue: Callable[[Progress], bool] | None = None
     """Decides whether to continue after the first schedule, if another follows. Every rank calls it."""
     can_decide: Callable[[], bool] = lambda: True
-    """Whether `goes_on` would answer at once. It is polled until it is true, and may block briefly."""
-    own_step: bool = False
+    """Whether `should_continue` would answer at once. It is polled until it is true."""
+    has_custom_step: bool = False
     """Whether the user wrote `step`."""
-    judges_start: bool = False
+    validates_initial: bool = False
     """Whether the initial weights are validated too, and kept unless training beats them."""
     scoring_steps: float = 0.0
     """The cost of one round of scoring, measured in training steps, if it is significant."""
@@ -57,7 +57,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Outlets:
+class RunOutputs:
     """The destinations of a run's checkpoints, logs and best model. Only rank 0 writes to them."""
 
     checkpoints: Checkpoints
@@ -74,12 +74,12 @@ class Loop:
     """Trains a model step by step, with logging, validation, early stopping and checkpoints."""
 
     def __init__(
-        self, work: Work, settings: EngineSettings, placement: Placement, ranks: Ranks, outputs: Outlets
+        self, work: Work, settings: EngineSettings, placement: Placement, ranks: Ranks, outputs: RunOutputs
     ) -> None:
         self.work, self.settings, self.ranks, self.outlets = work, settings, ranks, outputs
         self.steps_per_epoch = len(work.batches)
         self.stepper = Stepper(work.model, settings.train, placement, ranks)
-        ranks.copy_first(list(weights.named_tensors(work.model).values()))
+        ranks.broadcast_from_first(list(weights.named_tensors(work.model).values()))
         self.planned_steps = schedules.total_steps(settings.train, self.steps_per_epoch)
         ends = [
             *sorted(step for step in settings.train.restarts if step < self.planned_steps),
@@ -120,7 +120,7 @@ class Loop:
             self.outlets.watcher.stopped()
             self.outlets.checkpoints.wait()
 
-    def delivered_weights(self) -> bytes:
+    def final_weights(self) -> bytes:
         """Return the best weights, or the last ones if nothing was validated."""
         return self.state.best_weights or self._serialize_weights()
 
@@ -142,7 +142,7 @@ class Loop:
         read_every = 1 if on_cpu and self.ranks.count == 1 else MAX_UNREAD_STEPS
         busy_cores = stepper.placement.describe()["threads"] * self.ranks.count if on_cpu else 1
         spare_cores = max(0, usable_cores() - busy_cores)
-        batches = feed(
+        batches = prefetch_batches(
             self.work.batches,
             progress.steps_completed,
             progress.total_steps,
@@ -150,7 +150,7 @@ class Loop:
             spare_cores,
         )
         next_due, may_step = self._next_job_step(jobs), self.work.may_step
-        if self.work.judges_start and not progress.steps_completed:
+        if self.work.validates_initial and not progress.steps_completed:
             self._evaluate()
             progress.start = progress.valid
         self.work.model.train()
@@ -162,7 +162,7 @@ class Loop:
                 input_seconds = step_started - clock
                 while on_cpu and may_step and not may_step(progress, bool(stop.signal_number)):
                     step_started = time.perf_counter()
-                if self.work.goes_on and progress.steps_completed + 1 == progress.segment_ends[0]:
+                if self.work.should_continue and progress.steps_completed + 1 == progress.segment_ends[0]:
                     self._wait_to_decide(stop)
                     step_started = time.perf_counter()
                 self._step()
@@ -197,7 +197,7 @@ class Loop:
                 raise Interrupted(signal_number, progress.steps_completed)
 
     def _wait_to_decide(self, stop: StopRequest) -> None:
-        """Wait before the step that `goes_on` follows, where a stop can still be saved and resumed."""
+        """Wait before the step that `should_continue` follows, where a stop can still be saved."""
         while not self.work.can_decide():
             if signal_number := self.ranks.highest([stop.signal_number])[0]:
                 self._read_results()
@@ -235,8 +235,8 @@ class Loop:
             )
 
     def _record_time(self, input_seconds: float, step_seconds: float) -> None:
-        self.progress.spend("input", input_seconds)
-        self.progress.spend("steps", step_seconds)
+        self.progress.add_seconds("input", input_seconds)
+        self.progress.add_seconds("steps", step_seconds)
         self.progress.window.seconds += input_seconds + step_seconds
         self.progress.window.input_seconds += input_seconds
 
@@ -269,8 +269,8 @@ class Loop:
                 job()
             else:
                 not_due.append(job)
-        if self.work.goes_on and step == self.progress.segment_ends[0] and not self.progress.finished:
-            self.progress.stopped_early = not self.work.goes_on(self.progress)
+        if self.work.should_continue and step == self.progress.segment_ends[0] and not self.progress.finished:
+            self.progress.stopped_early = not self.work.should_continue(self.progress)
         if self.progress.finished:  # validation may just have stopped the run, and each job runs at the end
             for job in not_due:
                 job()
@@ -309,7 +309,7 @@ class Loop:
                 started = time.perf_counter()
                 metrics = score()
                 seconds = time.perf_counter() - started
-                self.progress.spend("validation", seconds)
+                self.progress.add_seconds("validation", seconds)
                 self.record(split, metrics, {"seconds": seconds})
                 if split == "valid":
                     self._track_best(metrics)
@@ -318,7 +318,7 @@ class Loop:
         """Keep the best weights. On a plateau, lower the learning rate, start averaging or stop early."""
         progress, train, metric = self.progress, self.settings.train, self.settings.evaluate.metric
         self.settings.evaluate.require_among(metrics)
-        if progress.count_validation(metrics, metric, self.settings.evaluate.aim):
+        if progress.count_validation(metrics, metric, self.settings.evaluate.direction):
             self.state.best_weights = weights.to_bytes(weights.changing_tensors(self.work.model))
             return
         since_best = progress.validations_since_best
@@ -338,7 +338,9 @@ class Loop:
     def _evaluation_weights(self) -> Iterator[None]:
         """Temporarily give the model its averaged weights, if any. Every rank also gets rank 0's buffers."""
         with self.state.average.applied():
-            self.ranks.copy_first(list(self.work.model.buffers()))  # each has its own running statistics
+            self.ranks.broadcast_from_first(
+                list(self.work.model.buffers())
+            )  # each has its own running statistics
             yield
 
     def _serialize_weights(self) -> bytes:
@@ -360,4 +362,4 @@ class Loop:
 
             step = self.progress.steps_completed
             outputs.checkpoints.save(step, files | outputs.assets, outputs.confirm_owner, publish)
-        self.progress.spend("checkpoints", time.perf_counter() - started)
+        self.progress.add_seconds("checkpoints", time.perf_counter() - started)

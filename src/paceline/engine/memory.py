@@ -16,17 +16,17 @@ _ON_A_GPU = re.compile(r"out of memory|_ALLOC(ATION)?_FAILED")
 _ON_THE_CPU = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory")
 
 
-def is_exhausted(error: BaseException) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(p.search(str(error)) for p in (_ON_A_GPU, _ON_THE_CPU))
 
 
 @contextlib.contextmanager
-def explained(remedy: Callable[[], str | None] = lambda: None) -> Iterator[None]:
+def explain_out_of_memory(remedy: Callable[[], str | None] = lambda: None) -> Iterator[None]:
     """Turn torch's out-of-memory errors into a `PacelineError`. `remedy` may return more specific advice."""
     try:
         yield
     except RuntimeError as error:
-        if not is_exhausted(error):
+        if not is_out_of_memory(error):
             raise
         if _ON_A_GPU.search(str(error)):
             place, default_remedy = "The GPU", "Stop other programs that use it, or set machine.device=cpu."

@@ -22,7 +22,7 @@ ParameterEntry = tuple[str, Tensor, Tensor]  # name, parameter, gradient
 
 
 @dataclass(frozen=True)
-class Group:
+class ParameterGroup:
     """The properties shared by parameters that are updated alike."""
 
     rate_scale: float
@@ -35,7 +35,7 @@ class Optimizer:
 
     def __init__(self, settings: OptimizerSettings, model: nn.Module) -> None:
         self.settings = settings
-        self.groups: dict[Group, list[tuple[str, Tensor]]] = {}
+        self.groups: dict[ParameterGroup, list[tuple[str, Tensor]]] = {}
         for name, parameter, group in _group_parameters(model):
             self.groups.setdefault(group, []).append((name, parameter))
         self.parameters = [parameter for entries in self.groups.values() for _, parameter in entries]
@@ -246,7 +246,7 @@ def _fused_grad_scale(gradients: list[Tensor], scale: Scale) -> Tensor | None:
     return torch.scalar_tensor(1 / scale)
 
 
-def _group_parameters(model: nn.Module) -> Iterator[tuple[str, Tensor, Group]]:
+def _group_parameters(model: nn.Module) -> Iterator[tuple[str, Tensor, ParameterGroup]]:
     """Yield each trainable parameter once, with its group. A matrix tied to an embedding is not hidden."""
     embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)}
     for name, parameter in model.named_parameters():
@@ -257,4 +257,8 @@ def _group_parameters(model: nn.Module) -> Iterator[tuple[str, Tensor, Group]]:
             for owner in owners:
                 rate_scale *= getattr(owner, "rate_scale", 1.0)
             hidden = id(parameter) not in embeddings and all(getattr(o, "is_hidden", True) for o in owners)
-            yield name, parameter, Group(rate_scale, parameter.ndim >= 2, hidden and parameter.ndim >= 2)
+            yield (
+                name,
+                parameter,
+                ParameterGroup(rate_scale, parameter.ndim >= 2, hidden and parameter.ndim >= 2),
+            )

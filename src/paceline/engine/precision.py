@@ -38,7 +38,7 @@ def is_mixed(requested: str, device: torch.device, has_custom_step: bool) -> boo
 
 
 @contextlib.contextmanager
-def mixed(device: torch.device) -> Iterator[None]:
+def mixed_precision_mode(device: torch.device) -> Iterator[None]:
     """Autocast to bfloat16, but keep recurrent layers and losses in float32, even in a user's code."""
     # `nn.LSTM` checks its input's type first, and makes no allowance for Apple's autocast.
     hook = (
@@ -64,7 +64,7 @@ class _Float32Overrides(TorchFunctionMode):
             return function(*arguments, **keywords)
 
 
-class RoundedOnce(TorchFunctionMode):
+class Float64Matmul(TorchFunctionMode):
     """Computes matrix products on a CPU in float64, so that a row's result does not depend on batch size."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:

@@ -13,7 +13,9 @@ TRIAL_BATCHES = 8
 WORTH_A_THREAD_SECONDS = 0.002
 
 
-def feed(batches: Batches, start: int, stop: int, threads: int | None, spare_cores: int) -> Iterator[Batch]:
+def prefetch_batches(
+    batches: Batches, start: int, stop: int, threads: int | None, spare_cores: int
+) -> Iterator[Batch]:
     """Yield the batches of steps `start` to `stop`. If `threads` is None, time a few batches to choose it."""
     per_epoch = len(batches)
 

@@ -73,12 +73,12 @@ class Ranks:
             dist.all_reduce(tensor, op=dist.ReduceOp.MAX)
         return tensor.tolist()
 
-    def add_up(self, tensor: Tensor) -> None:
+    def all_reduce_sum(self, tensor: Tensor) -> None:
         """Sum a tensor over the ranks, in place."""
         with self._detect_lost_rank():
             dist.all_reduce(tensor, group=self._group_for(tensor))
 
-    def copy_first(self, tensors: list[Tensor]) -> None:
+    def broadcast_from_first(self, tensors: list[Tensor]) -> None:
         """Overwrite tensors with the first rank's."""
         for tensor in tensors if self.count > 1 else []:
             shared = tensor.detach().contiguous()
@@ -106,7 +106,7 @@ class Ranks:
 
 
 @contextlib.contextmanager
-def joined() -> Iterator[Ranks]:
+def join_process_group() -> Iterator[Ranks]:
     """Join the processes that torchrun or `--processes` started, if there are any."""
     if dist.is_available() and dist.is_initialized():
         yield Ranks(dist.get_rank(), dist.get_world_size())

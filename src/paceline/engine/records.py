@@ -35,7 +35,7 @@ def without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def tagged(record: Record) -> Logged:
+def tracker_values(record: Record) -> Logged:
     """Return a record's values under the names that trackers show, such as `valid/loss`."""
     values = {f"{record['split']}/{name}": value for name, value in record["metrics"].items()}
     return values | {f"timing/{record['split']}_{k}": v for k, v in record["timing"].items() if k != "time"}
@@ -81,4 +81,4 @@ class RecordFiles:
 
 
 def _event(record: Record) -> bytes:
-    return events.event(record["step"], record["timing"].get("time", time.time()), tagged(record))
+    return events.event(record["step"], record["timing"].get("time", time.time()), tracker_values(record))

@@ -70,7 +70,7 @@ class Progress:
         seconds = self.seconds.get("steps", 0.0) + self.seconds.get("input", 0.0)
         return self.items / seconds if seconds else 0.0
 
-    def spend(self, activity: str, seconds: float) -> None:
+    def add_seconds(self, activity: str, seconds: float) -> None:
         """Add `seconds` to the time spent on an activity."""
         self.seconds[activity] = self.seconds.get(activity, 0.0) + seconds
 

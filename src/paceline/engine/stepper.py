@@ -61,7 +61,7 @@ class Stepper:
 
     def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
         with self.placement.autocast():
-            return checked_outcome(self.model.step(pytree.to_device(rows, self.placement.device), carry))
+            return check_step_output(self.model.step(pytree.to_device(rows, self.placement.device), carry))
 
     def backward(self, batch: Batch, step: int) -> list[Totals]:
         """Accumulate the gradients of this rank's micro-batches, and return each one's totals."""
@@ -80,7 +80,7 @@ class Stepper:
         results: list[Totals] = []
         for i, (start, rows) in enumerate(self._micro_batches(batch)):
             self.placement.seed(seeds.derive(self.train.seed, "step", step, start))
-            with memory.explained(functools.partial(self._suggest_accumulation, rows)):
+            with memory.explain_out_of_memory(functools.partial(self._suggest_accumulation, rows)):
                 totals, carry = self.forward(rows, self.carries[i])
                 _backpropagate(*totals["loss"])
             if carry is not None and not self._carry_checked:
@@ -189,7 +189,7 @@ def _backpropagate(loss: Tensor | float, count: Tensor | float) -> None:
         )
 
 
-def checked_outcome(outcome: Any) -> tuple[Totals, Carry]:
+def check_step_output(outcome: Any) -> tuple[Totals, Carry]:
     """Return the result of a task's `step`, or raise an error if it has the wrong form."""
     if isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[0], Mapping):
         pairs = outcome[0].values()

@@ -8,10 +8,10 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quote_all
 
 
-class Damaged(PacelineError):
+class DamagedWeights(PacelineError):
     """The error for weights that cannot be parsed."""
 
 
@@ -56,7 +56,7 @@ def from_bytes(content: bytes, place: str) -> dict[str, Tensor]:
     try:
         return safetensors.torch.load(content)
     except SafetensorError as error:
-        raise Damaged(f"{place}: the weights are damaged ({error}). Copy the file again.") from None
+        raise DamagedWeights(f"{place}: the weights are damaged ({error}). Copy the file again.") from None
 
 
 def load_into(model: nn.Module, tensors: Mapping[str, Tensor], place: str) -> None:
@@ -65,7 +65,7 @@ def load_into(model: nn.Module, tensors: Mapping[str, Tensor], place: str) -> No
     if targets.keys() != tensors.keys():
         raise PacelineError(
             f"{place}: these weights are for another model: only one of the two has "
-            f"{quoted(sorted(targets.keys() ^ tensors.keys()))}. Use the model that they were saved from."
+            f"{quote_all(sorted(targets.keys() ^ tensors.keys()))}. Use the model that they were saved from."
         )
     for name, tensor in targets.items():
         if tensor.shape != tensors[name].shape:

@@ -10,24 +10,24 @@ from torch.nn import functional as F
 from paceline.config.language import Causal
 from paceline.config.schema import Config
 from paceline.engine import pytree
-from paceline.engine.inference_device import Seat
+from paceline.engine.inference_device import InferenceDevice
 from paceline.language.pretrained.network import CausalBackend, CausalTask
 from paceline.language.task import LanguageTask
 from paceline.language.tokenizers import Tokenizer
 from paceline.nn.kernels.softmax_loss import target_log_probabilities
 from paceline.nn.language import LanguageNetwork
 from paceline.run.saved import Files, SavedModel
-from paceline.run.training import restored
+from paceline.run.training import load_network
 
 
-class TorchLanguage:
+class TorchLanguageBackend:
     """A `LanguageBackend` for the recurrent network on PyTorch."""
 
     def __init__(self, network: LanguageNetwork, config: Config | None = None) -> None:
-        self.network, self._placement = network, Seat(network, config.machine if config else None)
+        self.network, self._placement = network, InferenceDevice(network, config.machine if config else None)
         self._has_ngrams = bool(config and config.language and config.language.ngrams)
 
-    def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return probabilities [rows, time, vocabulary], the features and the new state."""
         # Leave a core spare for the thread that mixes n-grams into the previous window.
         with self._placement.predicting(spare=self._has_ngrams and tokens.size > 1) as network:
@@ -47,25 +47,29 @@ class TorchLanguage:
         return _to_batch_first(log_probs.view(features.shape[:2])), _to_batch_first(features), state
 
 
-def task_for(config: Config, files: Files, counts: np.ndarray, fresh: bool) -> LanguageTask | CausalTask:
+def build_language_task(
+    config: Config, files: Files, counts: np.ndarray, fresh: bool
+) -> LanguageTask | CausalTask:
     """Build the recurrent or the pretrained task. `fresh` is false if saved weights will be loaded next."""
     assert config.language
     model = config.language.model
     return CausalTask(model, files, fresh) if isinstance(model, Causal) else LanguageTask(model, counts)
 
 
-def backend_of(task: LanguageTask | CausalTask, tokenizer: Tokenizer, config: Config | None = None) -> Any:
+def make_backend(task: LanguageTask | CausalTask, tokenizer: Tokenizer, config: Config | None = None) -> Any:
     """Wrap a task's network in the matching `LanguageBackend`."""
     if isinstance(task, CausalTask):
         return CausalBackend(task.network, tokenizer, config.machine if config else None)
-    return TorchLanguage(task.network, config)
+    return TorchLanguageBackend(task.network, config)
 
 
 def open_network(saved: SavedModel, tokenizer: Tokenizer) -> Any:
     """Rebuild a saved model's network, load its weights and return its backend."""
     config = saved.config()
-    task = restored(saved, lambda: task_for(config, saved.files, np.ones(len(tokenizer.tokens)), fresh=False))
-    return backend_of(task, tokenizer, config)
+    task = load_network(
+        saved, lambda: build_language_task(config, saved.files, np.ones(len(tokenizer.tokens)), fresh=False)
+    )
+    return make_backend(task, tokenizer, config)
 
 
 def _move_to_network(network: LanguageNetwork, *values: Any) -> Any:

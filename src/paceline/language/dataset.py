@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from paceline.config.data import Data
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, dotted
+from paceline.config.user_config import UserConfig, to_dotted_key
 from paceline.data.read import Corpus, open_corpus
 from paceline.errors import PacelineError
 from paceline.run import sources
@@ -22,14 +22,14 @@ _ROW_ONLY_KEYS = [
 class TextDataset:
     """The corpus of each split, with the settings that it was opened with."""
 
-    stated: Stated
+    stated: UserConfig
     data: Data
     corpora: dict[str, Corpus]
 
     @functools.cached_property
     def start(self) -> SavedModel | None:
         """The saved model that a warm start begins from, if there is one."""
-        return sources.read_start(self.stated, "language")
+        return sources.read_warm_start(self.stated, "language")
 
     @functools.cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -39,7 +39,7 @@ class TextDataset:
     def contents(self, config: Config) -> dict[str, str]:
         """Return the content hashes of everything that the run reads, by config key."""
         hashes = {f"data.{split}": fingerprint for split, fingerprint in self.fingerprints.items()}
-        return hashes | sources.side_hashes(self.stated, self.start)
+        return hashes | sources.weight_source_hashes(self.stated, self.start)
 
     def encodings(self) -> dict[str, str]:
         """Return the text encoding of each file."""
@@ -62,7 +62,7 @@ class TextDataset:
         return {"source": corpus.name, "description": corpus.description, **counts}
 
 
-def open_dataset(raw_config: Stated) -> TextDataset:
+def open_dataset(raw_config: UserConfig) -> TextDataset:
     """Open each split's corpus, and reject settings that apply only to rows."""
     user_config = sources.with_split_files(raw_config)
     data = sources.data_settings(user_config)
@@ -75,7 +75,7 @@ def open_dataset(raw_config: Stated) -> TextDataset:
     for key in _ROW_ONLY_KEYS:
         if user_config.get(*key) not in (None, [], ["network"]):
             raise PacelineError(
-                f'{user_config.place(key)}: "{dotted(key)}" is for rows, and a language model reads '
+                f'{user_config.place(key)}: "{to_dotted_key(key)}" is for rows, and a language model reads '
                 "running text. Leave it out."
             )
     if user_config.frames:

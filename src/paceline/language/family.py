@@ -8,36 +8,36 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values
+from paceline.config.user_config import UserConfig, Values
 from paceline.data.cells import arrow
 from paceline.data.read.limits import batched
 from paceline.errors import PacelineError
 from paceline.language.dataset import TextDataset, open_dataset
 from paceline.language.model import LanguageModel
-from paceline.language.numpy_rnn import can_write
-from paceline.language.onnx import OnnxLanguage
+from paceline.language.numpy_rnn import can_generate_in_numpy
+from paceline.language.onnx import OnnxLanguageBackend
 from paceline.language.plan import plan
 from paceline.language.prepared import PreparedText, prepare
 from paceline.language.stream import LanguageBackend
 from paceline.language.tokenizers import Tokenizer, load_tokenizer
 from paceline.language.trained import TOKENIZER, TrainedLanguage
 from paceline.metrics import Evaluation
-from paceline.run.family import Inspection, Merits, Options
+from paceline.run.family import Inspection, Options, RowScores
 from paceline.run.onnx import open_session
 from paceline.run.record import Analysis, Measure
-from paceline.run.resume import Claim
+from paceline.run.resume import RunLock
 from paceline.run.saved import GRAPH, Files, SavedModel
 
 if TYPE_CHECKING:
     from paceline.run.graph import Graph
-    from paceline.run.training import Site, Training
+    from paceline.run.training import TrainContext, Training
 
 _WINDOWS_PER_TABLE = 32
 """Writing a table has a fixed cost, so this many windows are joined into one."""
 _COLUMN_TYPES = {"tokens": int, "log_probability": float, "perplexity": float}
 
 
-class Language:
+class LanguageFamily:
     """Implements `Family` for language models."""
 
     description = "a language model"
@@ -52,25 +52,23 @@ class Language:
     )
     open, plan, face = staticmethod(open_dataset), staticmethod(plan), LanguageModel
 
-    def check(self, user_config: Stated, head: int) -> Inspection:
+    def check(self, user_config: UserConfig, head: int) -> Inspection:
         return open_dataset(user_config).inspect()
 
     def prepare(
-        self, dataset: TextDataset, config: Config, files: Files | None, lock: Claim | None
+        self, dataset: TextDataset, config: Config, files: Files | None, lock: RunLock | None
     ) -> PreparedText:
         return prepare(dataset, config, files)
 
-    def side_work_within(self, dataset: TextDataset, config: Config, seconds: float) -> Values:
+    def member_settings_within(self, dataset: TextDataset, config: Config, seconds: float) -> Values:
         """Return no settings, since a language model trains nothing beside its network."""
         return {}
 
-    def side_work_seconds(
-        self, dataset: TextDataset, config: Config, patience: float
-    ) -> dict[str, float | None]:
+    def time_members(self, dataset: TextDataset, config: Config, patience: float) -> dict[str, float | None]:
         """Return no time estimates, since a language model trains nothing beside its network."""
         return {}
 
-    def training(self, prepared: PreparedText, context: "Site") -> "Training":
+    def training(self, prepared: PreparedText, context: "TrainContext") -> "Training":
         from paceline.language.training import LanguageTraining
 
         return LanguageTraining(prepared, context)
@@ -78,7 +76,7 @@ class Language:
     def load(self, saved: SavedModel) -> TrainedLanguage:
         tokenizer = load_tokenizer(saved.files[TOKENIZER])
         model = TrainedLanguage(saved, partial(_open_network, saved, tokenizer), tokenizer)
-        if not can_write(saved):
+        if not can_generate_in_numpy(saved):
             model.network  # noqa: B018 - open it now, so that any error is raised on loading
         return model
 
@@ -122,17 +120,17 @@ class Language:
 
     def merits(
         self, model: TrainedLanguage, source: str
-    ) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
+    ) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
         """Return a file's metrics, and the scores of its blocks for paired comparisons."""
         scored = model.score(model.open(source), in_blocks=True)
         blocks: Analysis = {"block_losses": scored.block_losses, "block_bits": scored.block_bits}
-        return scored.metrics, self.stored_merits(blocks)
+        return scored.metrics, self.stored_row_scores(blocks)
 
-    def stored_merits(self, analysis: Analysis) -> dict[str | None, list[Merits]]:
+    def stored_row_scores(self, analysis: Analysis) -> dict[str | None, list[RowScores]]:
         """Return the blocks' scores from a run's analysis, negated so that higher is better."""
         blocks = {"loss": analysis.get("block_losses"), "bits_per_byte": analysis.get("block_bits")}
         row_scores = [
-            Merits(Measure(name, sign=-1), np.arange(len(values)), -np.array(values, float))
+            RowScores(Measure(name, sign=-1), np.arange(len(values)), -np.array(values, float))
             for name, values in blocks.items()
             if values
         ]
@@ -142,10 +140,10 @@ class Language:
 def _open_network(saved: SavedModel, tokenizer: Tokenizer) -> LanguageBackend:
     """Return the ONNX backend for an export, and otherwise the PyTorch one."""
     if GRAPH in saved.files:
-        return OnnxLanguage(open_session(saved))
+        return OnnxLanguageBackend(open_session(saved))
     from paceline.language.backend import open_network
 
     return open_network(saved, tokenizer)
 
 
-FAMILY = Language()
+FAMILY = LanguageFamily()

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from paceline.language.backend import TorchLanguage
-from paceline.language.onnx import LOG_PROBABILITIES, NEXT, TOKENS, OnnxLanguage
+from paceline.language.backend import TorchLanguageBackend
+from paceline.language.onnx import LOG_PROBABILITIES, NEXT, TOKENS, OnnxLanguageBackend
 from paceline.run.graph import CHECKED_SHAPES, TRACED_SHAPE, Comparison, Graph
 
 
 class LanguageGraph(Graph):
     """Wraps the recurrent network so that its state is passed in and out as flat tensors."""
 
-    def __init__(self, backend: TorchLanguage) -> None:
+    def __init__(self, backend: TorchLanguageBackend) -> None:
         super().__init__()
         self.network = backend.network
         states = {
@@ -43,11 +43,11 @@ class LanguageGraph(Graph):
 
     def compared(self, session: Any) -> Iterator[Comparison]:
         """Yield PyTorch's and ONNX Runtime's outputs. The graph runs in two calls, to test its state too."""
-        graph = OnnxLanguage(session)
+        graph = OnnxLanguageBackend(session)
         for shape in CHECKED_SHAPES:
             tokens = self._make_tokens(shape)
-            first, _, state = graph.distribute(tokens, None)
-            actual = np.concatenate([first, graph.distribute(tokens, state)[0]], 1)
+            first, _, state = graph.next_token_log_probs(tokens, None)
+            actual = np.concatenate([first, graph.next_token_log_probs(tokens, state)[0]], 1)
             expected = self.network(torch.from_numpy(np.tile(tokens, 2)))[0].detach().numpy()
             yield shape, {LOG_PROBABILITIES: expected}, {LOG_PROBABILITIES: actual}
 

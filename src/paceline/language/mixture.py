@@ -6,9 +6,9 @@ import numpy as np
 
 from paceline.config.user_config import Values
 from paceline.language.kneser_ney import KneserNey
-from paceline.language.recency_cache import Recall
+from paceline.language.recency_cache import RecencyCache
 
-UNFITTED_NGRAM_SHARE = 0.25
+DEFAULT_NGRAM_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,16 @@ class Mixture:
     ngrams: KneserNey
     shares: np.ndarray
     """These are the n-grams' interpolation weights, by the length of the longest known context."""
-    recall: Recall | None = None
+    recall: RecencyCache | None = None
 
     @staticmethod
     def of(ngrams: KneserNey, recent: int | None, fitted: Values) -> "Mixture":
         """Build a mixture with the weights in `fitted`, or defaults. `recent` is the cache size in tokens."""
-        ngram_weights = np.array(fitted.get("ngram_shares") or [UNFITTED_NGRAM_SHARE] * ngrams.order)
+        ngram_weights = np.array(fitted.get("ngram_shares") or [DEFAULT_NGRAM_WEIGHT] * ngrams.order)
         unigrams, cache_weights = ngrams.tables["unigrams"], fitted.get("recall_weights")
-        return Mixture(ngrams, ngram_weights, Recall.of(recent, unigrams, cache_weights) if recent else None)
+        return Mixture(
+            ngrams, ngram_weights, RecencyCache.of(recent, unigrams, cache_weights) if recent else None
+        )
 
     @property
     def reach(self) -> int:
@@ -41,13 +43,13 @@ class Mixture:
         """Return a copy with weights fitted by EM, under a weak prior for rarely seen context lengths."""
         (ngram_probs, depths), order = self.ngrams.probabilities(tokens), self.ngrams.order
         probs = np.exp(log_probs.astype(np.float64))
-        weights, totals = np.full(order, UNFITTED_NGRAM_SHARE), np.bincount(depths, minlength=order)
+        weights, totals = np.full(order, DEFAULT_NGRAM_WEIGHT), np.bincount(depths, minlength=order)
         for _ in range(20):
             weighted = weights[depths] * ngram_probs
             responsibilities = np.bincount(
                 depths, weighted / (mixed := weighted + (1 - weights[depths]) * probs), order
             )
-            weights = (responsibilities + 4 * UNFITTED_NGRAM_SHARE) / (totals + 4)
+            weights = (responsibilities + 4 * DEFAULT_NGRAM_WEIGHT) / (totals + 4)
         return replace(self, shares=weights, recall=self.recall and self.recall.fitted(mixed, tokens))
 
     def mix(self, log_probs: np.ndarray, tokens: np.ndarray) -> np.ndarray:
@@ -63,7 +65,7 @@ class Mixture:
         """Interpolate in place the network's next-token distributions after the final tokens of `tokens`."""
         count, scales = len(probs), np.ones(len(probs))
         if self.recall:
-            recent, boosts = self.recall.additions(tokens, count)
+            recent, boosts = self.recall.recent_boosts(tokens, count)
             scales /= 1 + boosts.sum(1)
             boosts = (boosts * scales[:, None]).astype(probs.dtype)
         known_contexts = self.ngrams.contexts_after(tokens[-count - self.ngrams.order :], count)

@@ -13,20 +13,20 @@ from paceline.config.language import Recurrent
 from paceline.nn import PROJECTION_SCALE
 from paceline.run.saved import WEIGHTS, SavedModel
 
-LARGEST_BYTES = 40_000_000
+MAX_WEIGHT_BYTES = 40_000_000
 """Beyond this, a step is bound by memory, which torch's threads read faster."""
-REMEMBERED_TOKENS = 2048
+INPUT_CACHE_SIZE = 2048
 
 
-def can_write(saved: SavedModel) -> bool:
+def can_generate_in_numpy(saved: SavedModel) -> bool:
     """Return whether NumPy should generate the text, as it does for a small recurrent network on a CPU."""
     config = saved.config()
-    is_small = WEIGHTS in saved.files and len(saved.files[WEIGHTS]) <= LARGEST_BYTES
+    is_small = WEIGHTS in saved.files and len(saved.files[WEIGHTS]) <= MAX_WEIGHT_BYTES
     is_recurrent = config.language is not None and isinstance(config.language.model, Recurrent)
     return is_small and is_recurrent and config.machine.device in ("auto", "cpu")
 
 
-class NumpyLanguage:
+class NumpyLanguageBackend:
     """A `LanguageBackend` in NumPy. It takes one row at a time, and its features are empty."""
 
     def __init__(self, saved: SavedModel) -> None:
@@ -38,9 +38,9 @@ class NumpyLanguage:
             [weights.get(f"layers.{i}.{kind}") for kind in kinds] for i in range(num_layers)
         ]
         self._output = weights.get("output.weight", weights["embedding.weight"])
-        self._project_input_cached = functools.lru_cache(REMEMBERED_TOKENS)(self._project_input)
+        self._project_input_cached = functools.lru_cache(INPUT_CACHE_SIZE)(self._project_input)
 
-    def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return probabilities [1, time, vocabulary], empty features and the new state."""
         features = np.empty((tokens.shape[1], self._output.shape[1]), np.float32)
         for time, token in enumerate(tokens[0].tolist()):
@@ -54,7 +54,7 @@ class NumpyLanguage:
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return the targets' log-probabilities [1, time], empty features and the new state."""
-        probs, features, state = self.foresee(tokens, state)
+        probs, features, state = self.next_token_probs(tokens, state)
         return np.log(np.take_along_axis(probs, targets[..., None], 2)[..., 0].clip(1e-45)), features, state
 
     def _project_input(self, token: int) -> np.ndarray:

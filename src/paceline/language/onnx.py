@@ -9,7 +9,7 @@ TOKENS, LOG_PROBABILITIES, NEXT = "tokens", "log_probabilities", "next_"
 _MAX_OUTPUT_ELEMENTS = 1 << 23
 
 
-class OnnxLanguage:
+class OnnxLanguageBackend:
     """A `LanguageBackend` on ONNX Runtime. Its features are empty, since only the neural cache needs them."""
 
     def __init__(self, session: Any) -> None:
@@ -18,16 +18,16 @@ class OnnxLanguage:
         self._outputs = [LOG_PROBABILITIES, *(NEXT + name for name in self._widths)]
         self._vocab_size = session.get_outputs()[0].shape[2]
 
-    def distribute(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_log_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return log-probabilities [rows, time, vocabulary], empty features and the new state."""
         state = state or {name: np.zeros((len(tokens), n), np.float32) for name, n in self._widths.items()}
         feed = {TOKENS: np.ascontiguousarray(tokens, np.int64), **state}
         log_probs, *final_states = self._session.run(self._outputs, feed)
         return log_probs, np.empty((*tokens.shape, 0)), dict(zip(self._widths, final_states, strict=True))
 
-    def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return probabilities [rows, time, vocabulary], empty features and the new state."""
-        log_probs, features, state = self.distribute(tokens, state)
+        log_probs, features, state = self.next_token_log_probs(tokens, state)
         return np.exp(log_probs, out=log_probs), features, state
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -36,6 +36,6 @@ class OnnxLanguage:
         window = max(1, _MAX_OUTPUT_ELEMENTS // (len(tokens) * self._vocab_size))
         for start in range(0, tokens.shape[1], window):
             span = np.s_[:, start : start + window]
-            log_probs, _, state = self.distribute(tokens[span], state)
+            log_probs, _, state = self.next_token_log_probs(tokens[span], state)
             target_log_probs[span] = np.take_along_axis(log_probs, targets[span][..., None], 2)[..., 0]
         return target_log_probs, np.empty((*tokens.shape, 0)), state

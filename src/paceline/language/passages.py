@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from paceline.config.language import Language
-from paceline.data.cache import cached, key_of
+from paceline.data.cache import load_or_compute, make_cache_key
 from paceline.data.read import Corpus
 from paceline.language.dataset import TextDataset
 from paceline.language.scoring import Tokens
@@ -40,10 +40,10 @@ class Passage:
 
     def key(self, *extra: Any) -> str:
         """Return a cache key for this passage and the given extra values."""
-        return key_of(self.identity, self.start, self.stop, *extra)
+        return make_cache_key(self.identity, self.start, self.stop, *extra)
 
 
-def passages(dataset: TextDataset, valid: float | str | None, tokenizer: str) -> dict[str, Passage]:
+def split_passages(dataset: TextDataset, valid: float | str | None, tokenizer: str) -> dict[str, Passage]:
     """Return each split's passage. A numeric `valid` holds out that last fraction of the training text."""
     read_options = dataset.data.read.plain()
     by_split = {
@@ -69,11 +69,11 @@ def split_off_tail(passage: Passage, fraction: float, by_lines: bool) -> tuple[P
             cut -= len(nearby) - boundary
         yield {"cut": np.array([max(0, cut)])}
 
-    cut = int(np.asarray(cached(passage.key("cut", fraction, by_lines), find_cut)["cut"])[0])
+    cut = int(np.asarray(load_or_compute(passage.key("cut", fraction, by_lines), find_cut)["cut"])[0])
     return Passage(passage.corpus, passage.identity, 0, cut), Passage(passage.corpus, passage.identity, cut)
 
 
-def tokenizer_for(passage: Passage, language: Language) -> Tokenizer:
+def fit_cached_tokenizer(passage: Passage, language: Language) -> Tokenizer:
     """Return a tokenizer fitted to the passage, from the cache."""
     settings = (language.tokenizer, language.vocabulary, language.min_count)
 
@@ -81,7 +81,9 @@ def tokenizer_for(passage: Passage, language: Language) -> Tokenizer:
         tokenizer = fit_tokenizer(settings[0], passage.blocks(), *settings[1:])
         yield {"json": np.frombuffer(tokenizer.to_json().encode(), np.uint8)}
 
-    return load_tokenizer(np.asarray(cached(passage.key("vocabulary", settings), fit)["json"]).tobytes())
+    return load_tokenizer(
+        np.asarray(load_or_compute(passage.key("vocabulary", settings), fit)["json"]).tobytes()
+    )
 
 
 def tokenize(passage: Passage, tokenizer: Tokenizer) -> np.ndarray:
@@ -93,7 +95,7 @@ def tokenize(passage: Passage, tokenizer: Tokenizer) -> np.ndarray:
         for block in passage.blocks():
             yield {"ids": tokenizer.encode(block).astype(dtype)}
 
-    return np.asarray(cached(_make_cache_key(passage, "ids", tokenizer), encode)["ids"])
+    return np.asarray(load_or_compute(_make_cache_key(passage, "ids", tokenizer), encode)["ids"])
 
 
 def tokenize_for_scoring(passage: Passage, tokenizer: Tokenizer) -> Tokens:
@@ -109,7 +111,7 @@ def tokenize_for_scoring(passage: Passage, tokenizer: Tokenizer) -> Tokens:
                 "totals": np.array([[tokens.text_bytes, tokens.whitespace_cost]]),
             }
 
-    arrays = cached(_make_cache_key(passage, "scored", tokenizer), encode)
+    arrays = load_or_compute(_make_cache_key(passage, "scored", tokenizer), encode)
     text_bytes, whitespace = np.asarray(arrays["totals"]).sum(0).tolist()
     return Tokens(np.asarray(arrays["ids"]), int(text_bytes), np.asarray(arrays["spelling"]), whitespace)
 

@@ -5,10 +5,10 @@ from collections import Counter
 
 from paceline.config import loading
 from paceline.config.language import Recurrent
-from paceline.config.user_config import Values, merged
+from paceline.config.user_config import Values, deep_merge
 from paceline.errors import PacelineError
 from paceline.language.dataset import TextDataset
-from paceline.language.passages import passages, tokenize, tokenizer_for
+from paceline.language.passages import fit_cached_tokenizer, split_passages, tokenize
 from paceline.language.pretrained import plan as pretrained
 from paceline.language.spelling import whitespace_cost
 from paceline.language.tokenizers import UNKNOWN
@@ -34,7 +34,7 @@ def plan(dataset: TextDataset, preset: str) -> Plan:
     choices = [f"{corpus.name}: {corpus.description}"]
     defaults: Values = {"preset": preset}
     start_settings = dataset.start.settings["language"] if dataset.start else {}
-    is_pretrained = pretrained.is_asked(user_config, start_settings)
+    is_pretrained = pretrained.is_requested(user_config, start_settings)
     if dataset.data.valid is None:
         max_valid_bytes = pretrained.MAX_VALID_BYTES if is_pretrained else MAX_VALID_BYTES
         valid_fraction = (
@@ -64,14 +64,15 @@ def plan(dataset: TextDataset, preset: str) -> Plan:
         defaults["language"] |= {"vocabulary": MAX_WORDS, "min_count": 2 if needs_unknown else 1}
     draft_config = loading.resolve(defaults, user_config)
     assert draft_config.language
-    text = passages(dataset, draft_config.data.valid, tokenizer)["train"]
-    fitted_tokenizer = tokenizer_for(text, draft_config.language)
+    text = split_passages(dataset, draft_config.data.valid, tokenizer)["train"]
+    fitted_tokenizer = fit_cached_tokenizer(text, draft_config.language)
     size_defaults = _choose_defaults_by_size(
         len(tokenize(text, fitted_tokenizer)), len(fitted_tokenizer.tokens), preset
     )
     size_defaults["language"] |= start_settings  # a warm start has the network of the run that it starts from
     config = loading.resolve(
-        _add_validation_streams(merged(defaults, size_defaults), user_config.get("train") or {}), user_config
+        _add_validation_streams(deep_merge(defaults, size_defaults), user_config.get("train") or {}),
+        user_config,
     )
     assert config.language
     model = config.language.model
@@ -174,4 +175,4 @@ def _add_validation_streams(defaults: Values, user_train: Values) -> Values:
     several streams, which is faster.
     """
     one_pass = (user_train.get("epochs") or defaults["train"]["epochs"]) <= 1
-    return merged(defaults, {"evaluate": {"streams": 1 if one_pass else 16}})
+    return deep_merge(defaults, {"evaluate": {"streams": 1 if one_pass else 16}})

@@ -9,24 +9,24 @@ import safetensors.numpy
 from paceline import notices
 from paceline.config.language import Causal
 from paceline.config.schema import Config
-from paceline.data.hub import card_of
+from paceline.data.hub import load_pretrained_info
 from paceline.data.windows import TokenWindows
-from paceline.errors import PacelineError, counted
+from paceline.errors import PacelineError, pluralize
 from paceline.language.batches import LanguageBatches
 from paceline.language.dataset import TextDataset
 from paceline.language.kneser_ney import KneserNey
 from paceline.language.passages import (
     count_tokens,
+    fit_cached_tokenizer,
     leading_tokens,
-    passages,
+    split_passages,
     tokenize,
     tokenize_for_scoring,
-    tokenizer_for,
 )
 from paceline.language.pretrained.batches import ShuffledWindows
-from paceline.language.pretrained.tokenizer import ModelPieces
+from paceline.language.pretrained.tokenizer import PretrainedTokenizer
 from paceline.language.scoring import Tokens
-from paceline.language.tokenizers import Listed, Tokenizer, count_pieces, load_tokenizer
+from paceline.language.tokenizers import Tokenizer, VocabularyTokenizer, count_text_tokens, load_tokenizer
 from paceline.language.trained import ARCHITECTURE, NGRAMS, TOKENIZER
 from paceline.metrics.perplexity import Perplexity
 from paceline.run.saved import Files
@@ -55,19 +55,23 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
     assert language
     if config.data.valid:
         config.evaluate.require_among(Perplexity(None, False).result())
-    texts = passages(dataset, config.data.valid, language.tokenizer)
+    texts = split_passages(dataset, config.data.valid, language.tokenizer)
     saved_files = files or (dataset.start.files if dataset.start else None)
     if isinstance(language.model, Causal) and not files:
-        card = card_of(language.model.name, language.model.revision)
+        card = load_pretrained_info(language.model.name, language.model.revision)
         saved_files = files = {
-            TOKENIZER: ModelPieces.of(card).to_json().encode(),
+            TOKENIZER: PretrainedTokenizer.of(card).to_json().encode(),
             ARCHITECTURE: json.dumps(card.architecture).encode(),
         }
     tokenizer = (
-        load_tokenizer(saved_files[TOKENIZER]) if saved_files else tokenizer_for(texts["train"], language)
+        load_tokenizer(saved_files[TOKENIZER])
+        if saved_files
+        else fit_cached_tokenizer(texts["train"], language)
     )
-    if saved_files and not files and isinstance(tokenizer, Listed):  # a warm start on another text
-        tokenizer = tokenizer.for_corpus(count_pieces(tokenizer.kind, texts["train"].blocks()))
+    if (
+        saved_files and not files and isinstance(tokenizer, VocabularyTokenizer)
+    ):  # a warm start on another text
+        tokenizer = tokenizer.for_corpus(count_text_tokens(tokenizer.kind, texts["train"].blocks()))
     tokens = {"train": Tokens(tokenize(texts["train"], tokenizer), 0)}
     tokens |= {
         split: tokenize_for_scoring(text, tokenizer) for split, text in texts.items() if split != "train"
@@ -94,7 +98,7 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
             files[NGRAMS] = safetensors.numpy.save(KneserNey.fit(ids, vocab_size, language.ngrams).tables)
     sizes = ", ".join(f"{len(split_tokens.ids):,} {split}" for split, split_tokens in tokens.items())
     notices.inform(
-        f"{UNITS[tokenizer.kind].capitalize()}: {sizes}; a vocabulary of {counted(vocab_size, 'token')}."
+        f"{UNITS[tokenizer.kind].capitalize()}: {sizes}; a vocabulary of {pluralize(vocab_size, 'token')}."
     )
     if config.evaluate.train_sample:
         tokens["train_sample"] = leading_tokens(texts["train"], tokenizer, config.evaluate.train_sample)

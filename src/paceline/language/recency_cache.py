@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-UNFITTED_WEIGHTS = (0.05, 0.05)
+DEFAULT_CACHE_WEIGHTS = (0.05, 0.05)
 PRIOR_TOKENS = 2.0
 
 
 @dataclass(frozen=True)
-class Recall:
+class RecencyCache:
     """Boosts the probability of tokens and bigrams that occur in the last `window` tokens."""
 
     window: int
@@ -23,18 +23,20 @@ class Recall:
     """These weight the unigram and the bigram boosts."""
 
     @staticmethod
-    def of(window: int, unigrams: np.ndarray, weights: list[float] | None) -> "Recall":
+    def of(window: int, unigrams: np.ndarray, weights: list[float] | None) -> "RecencyCache":
         """Build a cache from training unigram probabilities, with default weights if none are given."""
         idf = -(np.log(unigrams.astype(np.float64)) ** 3)
-        return Recall(window, idf / (window * idf @ unigrams), np.array(weights or UNFITTED_WEIGHTS))
+        return RecencyCache(
+            window, idf / (window * idf @ unigrams), np.array(weights or DEFAULT_CACHE_WEIGHTS)
+        )
 
-    def fitted(self, probs: np.ndarray, tokens: np.ndarray) -> "Recall":
+    def fitted(self, probs: np.ndarray, tokens: np.ndarray) -> "RecencyCache":
         """Return a copy with the weights that make the tokens most likely. The arguments are as for `mix`."""
-        (hits, totals), weights = self._compute_boosts(tokens, len(probs)), np.array(UNFITTED_WEIGHTS)
+        (hits, totals), weights = self._compute_boosts(tokens, len(probs)), np.array(DEFAULT_CACHE_WEIGHTS)
         for _ in range(15):
             expected_counts = weights * (hits @ (1 / (probs + weights @ hits))) + PRIOR_TOKENS
             weights = expected_counts / (
-                totals @ (1 / (1 + weights @ totals)) + PRIOR_TOKENS / np.array(UNFITTED_WEIGHTS)
+                totals @ (1 / (1 + weights @ totals)) + PRIOR_TOKENS / np.array(DEFAULT_CACHE_WEIGHTS)
             )
         return replace(self, weights=weights)
 
@@ -43,7 +45,7 @@ class Recall:
         hits, totals = self._compute_boosts(tokens, len(probs))
         return (probs + self.weights @ hits) / (1 + self.weights @ totals)
 
-    def additions(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
+    def recent_boosts(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the recent tokens and their boosts after each of the `last` tokens, both [last, window]."""
         positions = np.arange(len(tokens) - last, len(tokens))[:, None] - np.arange(self.window)
         recent, previous = (tokens.take(indices, mode="clip") for indices in (positions, positions - 1))

@@ -33,7 +33,7 @@ class Tokens:
 
 
 @dataclass(frozen=True)
-class Scored:
+class CorpusScores:
     """A text's metrics, and its losses in contiguous blocks."""
 
     metrics: Metrics
@@ -48,7 +48,7 @@ def score(
     chunks: Iterable[Tokens],
     log_probs_fn: Callable[[np.ndarray], np.ndarray],
     in_blocks: bool = True,
-) -> Scored:
+) -> CorpusScores:
     """Compute perplexity and related metrics over consecutive chunks of a text.
 
     `log_probs_fn` returns the log-probability of each token of the next chunk. `in_blocks` adds the losses by
@@ -64,14 +64,14 @@ def score(
             ids.append(chunk.ids)
     metrics = totals.result()
     if not (in_blocks and totals.tokens):
-        return Scored(metrics, [], [])
+        return CorpusScores(metrics, [], [])
     all_losses = np.concatenate(losses)
     block_losses = [float(block.mean()) for block in np.array_split(all_losses, min(BLOCKS, totals.tokens))]
     if metrics["bits_per_byte"] is None:
-        return Scored(metrics, block_losses, [])
+        return CorpusScores(metrics, block_losses, [])
     nats = _sum_by_span(all_losses, _estimate_token_lengths(tokenizer)[np.concatenate(ids)])
     bits = (BLOCKS * nats + totals.whitespace_nats) / math.log(2) / totals.text_bytes
-    return Scored(metrics, block_losses, bits.tolist() if totals.tokens >= BLOCKS else [])
+    return CorpusScores(metrics, block_losses, bits.tolist() if totals.tokens >= BLOCKS else [])
 
 
 def _estimate_token_lengths(tokenizer: Tokenizer) -> np.ndarray:

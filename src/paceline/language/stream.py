@@ -14,7 +14,7 @@ WINDOW = 512
 class LanguageBackend(Protocol):
     """A network on some runtime. Tokens are [rows, time], and a state of None starts a new text."""
 
-    def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return probabilities [rows, time, vocabulary], features [rows, time, width] and the new state."""
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -27,7 +27,7 @@ class NeuralCache:
     It uses cosine similarity, so that one inverse temperature suits networks of any scale.
     """
 
-    SHARPNESS = 9.0
+    INVERSE_TEMPERATURE = 9.0
 
     def __init__(self, size: int, share: float) -> None:
         self.size, self.share = size, share
@@ -44,7 +44,7 @@ class NeuralCache:
         keys = queries if self._keys is None else np.concatenate([self._keys, queries])
         tokens = np.concatenate([self._tokens, targets])
         age = len(self._tokens) + np.arange(len(targets))[:, None] - np.arange(len(tokens))
-        weights = np.exp(self.SHARPNESS * (queries @ keys.T)) * ((age > 0) & (age <= self.size))
+        weights = np.exp(self.INVERSE_TEMPERATURE * (queries @ keys.T)) * ((age > 0) & (age <= self.size))
         totals = weights.sum(1, keepdims=True)
         self._keys, self._tokens = keys[-self.size :], tokens[-self.size :]
         return weights / totals.clip(1e-30), tokens, np.where(totals[:, 0] > 0, self.share, 0.0)
@@ -72,18 +72,18 @@ class Stream:
         ]
         return np.concatenate([np.empty(0), *chunks])
 
-    def foresee(self, tokens: np.ndarray) -> Callable[[], np.ndarray]:
+    def next_token_probs(self, tokens: np.ndarray) -> Callable[[], np.ndarray]:
         """Run the network, and return a function that gives the interpolated probabilities.
 
         They are [tokens, vocabulary]. The functions may run in any thread, but must run in call order.
         """
         inputs, context = self._advance(tokens)
-        probs, features, self._state = self._network.foresee(inputs, self._state)
+        probs, features, self._state = self._network.next_token_probs(inputs, self._state)
         return functools.partial(self._interpolate, probs[0], features[0], context)
 
-    def next_chances(self) -> np.ndarray:
+    def predict_next(self) -> np.ndarray:
         """Return the next token's probabilities. The chosen token must then be passed to `accept`."""
-        probs, _, self._state = self._network.foresee(self._history[None, -1:], self._state)
+        probs, _, self._state = self._network.next_token_probs(self._history[None, -1:], self._state)
         if self._mixture:
             self._mixture.mix_into(probs[0], self._history)
         return probs[0, 0]

@@ -15,7 +15,7 @@ import numpy as np
 from paceline.config.user_config import Values
 from paceline.data.subwords import SubwordTokenizer
 from paceline.language.byte_pairs import byte_alphabet, train_byte_pairs
-from paceline.language.pretrained.tokenizer import ModelPieces
+from paceline.language.pretrained.tokenizer import PretrainedTokenizer
 from paceline.language.spelling import SpellingModel
 
 UNKNOWN = "<unk>"
@@ -30,7 +30,7 @@ class Tokenizer(Protocol):
     line_end: int
     """This token is the context in which a text's first token is predicted."""
     unknown: int | None
-    unwritten: list[int]
+    non_text_ids: list[int]
     """These tokens stand for no text, so they are never generated."""
     keeps_characters: bool
     charges_unknown: bool
@@ -48,7 +48,7 @@ class Tokenizer(Protocol):
     def to_json(self) -> str: ...
 
 
-class Listed:
+class VocabularyTokenizer:
     """A word or character tokenizer with a fixed vocabulary."""
 
     def __init__(self, kind: str, tokens: list[str], unknown_counts: list[int] | None) -> None:
@@ -58,7 +58,7 @@ class Listed:
         self._ids = {token: i for i, token in enumerate(tokens)}
         self.line_end = self._ids[END_OF_LINE if kind == "word" else "\n"]
         self.unknown: int | None = self._ids[UNKNOWN]
-        self.unwritten, self.keeps_characters = [self._ids[UNKNOWN]], kind != "word"
+        self.non_text_ids, self.keeps_characters = [self._ids[UNKNOWN]], kind != "word"
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
         text_tokens = split(self.kind, text, whole)
@@ -82,10 +82,10 @@ class Listed:
     def _spelling_model(self) -> SpellingModel:
         return SpellingModel([token for token in self.tokens if token not in (UNKNOWN, END_OF_LINE)] or [""])
 
-    def for_corpus(self, counts: Counter[str]) -> "Listed":
+    def for_corpus(self, counts: Counter[str]) -> "VocabularyTokenizer":
         """Return the same vocabulary, for a training text whose tokens have these counts."""
         oov_count = sum(count for token, count in counts.items() if token not in self._ids)
-        return Listed(self.kind, self.tokens, [counts[UNKNOWN], oov_count])
+        return VocabularyTokenizer(self.kind, self.tokens, [counts[UNKNOWN], oov_count])
 
     def writer(self, prompt: str = "") -> Callable[[int], str]:
         after_word = bool(prompt) and not prompt[-1].isspace()
@@ -103,7 +103,7 @@ class Listed:
         return json.dumps(stored, ensure_ascii=False)
 
 
-class BytePairs:
+class BpeTokenizer:
     """A byte-level BPE tokenizer, which has no unknown token."""
 
     kind = "bpe"
@@ -112,7 +112,7 @@ class BytePairs:
     def __init__(self, definition: Values) -> None:
         self._definition, self._inner = definition, SubwordTokenizer(json.dumps(definition))
         self.keeps_characters = self.charges_unknown = True
-        self.unwritten: list[int] = []
+        self.non_text_ids: list[int] = []
         byte_of, ids = byte_alphabet(), definition["model"]["vocab"]
         self._bytes = [bytes(map(byte_of.__getitem__, token)) for token in sorted(ids, key=ids.get)]
         self.tokens = [token_bytes.decode(errors="backslashreplace") for token_bytes in self._bytes]
@@ -137,8 +137,8 @@ class BytePairs:
 def fit_tokenizer(kind: str, blocks: Iterable[str], vocabulary: int | None, min_count: int) -> Tokenizer:
     """Fit a word, character or BPE tokenizer, with at most `vocabulary` tokens."""
     if kind == "bpe":
-        return BytePairs(train_byte_pairs(blocks, vocabulary or BPE_VOCABULARY))
-    counts = count_pieces(kind, blocks)
+        return BpeTokenizer(train_byte_pairs(blocks, vocabulary or BPE_VOCABULARY))
+    counts = count_text_tokens(kind, blocks)
     required = {END_OF_LINE if kind == "word" else "\n", UNKNOWN}
 
     def by_count(token: str) -> tuple[int, str]:
@@ -146,10 +146,10 @@ def fit_tokenizer(kind: str, blocks: Iterable[str], vocabulary: int | None, min_
 
     frequent = sorted((t for t, n in counts.items() if n >= min_count and t not in required), key=by_count)
     kept = frequent[: vocabulary - len(required)] if vocabulary else frequent
-    return Listed(kind, sorted([*kept, *required], key=by_count), None).for_corpus(counts)
+    return VocabularyTokenizer(kind, sorted([*kept, *required], key=by_count), None).for_corpus(counts)
 
 
-def count_pieces(kind: str, blocks: Iterable[str]) -> Counter[str]:
+def count_text_tokens(kind: str, blocks: Iterable[str]) -> Counter[str]:
     """Count the words or the characters of a text."""
     counts: Counter[str] = Counter()
     for block in blocks:
@@ -161,10 +161,10 @@ def load_tokenizer(content: str | bytes) -> Tokenizer:
     """Rebuild a tokenizer from the output of its `to_json`."""
     stored = json.loads(content)
     if stored["kind"] == "pretrained":
-        return ModelPieces(stored)
+        return PretrainedTokenizer(stored)
     if stored["kind"] == "bpe":
-        return BytePairs(stored["tokenizer"])
-    return Listed(stored["kind"], stored["tokens"], stored.get("unknown_counts"))
+        return BpeTokenizer(stored["tokenizer"])
+    return VocabularyTokenizer(stored["kind"], stored["tokens"], stored.get("unknown_counts"))
 
 
 def split(kind: str, text: str, whole: bool = True) -> list[str] | str:

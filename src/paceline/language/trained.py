@@ -13,20 +13,20 @@ import safetensors.numpy
 from paceline import notices
 from paceline.data.ragged import Ragged
 from paceline.data.read import Corpus, open_corpus
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quote_all
 from paceline.language.kneser_ney import KneserNey
 from paceline.language.mixture import Mixture
-from paceline.language.numpy_rnn import NumpyLanguage, can_write
-from paceline.language.scoring import Scored, Tokens, score
+from paceline.language.numpy_rnn import NumpyLanguageBackend, can_generate_in_numpy
+from paceline.language.scoring import CorpusScores, Tokens, score
 from paceline.language.stream import WINDOW, LanguageBackend, NeuralCache, Stream
-from paceline.language.tokenizers import UNKNOWN, Listed, Tokenizer, split
+from paceline.language.tokenizers import UNKNOWN, Tokenizer, VocabularyTokenizer, split
 from paceline.metrics.perplexity import perplexity_of
 from paceline.run.saved import GRAPH, SavedModel
 
 TOKENIZER = "tokenizer.json"
 NGRAMS = "ngrams.safetensors"
 ARCHITECTURE = "architecture.json"
-CACHE_SHARE = 0.12
+NEURAL_CACHE_WEIGHT = 0.12
 _PREDICTED_ELEMENTS = 1 << 22
 _LINE_TOKENS = 2048
 _SAMPLING_BLOCK = 128
@@ -52,9 +52,9 @@ class TrainedLanguage:
     @functools.cached_property
     def _generation_backend(self) -> LanguageBackend:
         """The backend for generation, which is NumPy for a small recurrent network."""
-        return NumpyLanguage(self.saved) if can_write(self.saved) else self.network
+        return NumpyLanguageBackend(self.saved) if can_generate_in_numpy(self.saved) else self.network
 
-    def mixing(self, mixture: Mixture) -> "TrainedLanguage":
+    def with_mixture(self, mixture: Mixture) -> "TrainedLanguage":
         """Return a shallow copy that uses another mixture."""
         other = copy.copy(self)
         other.mixture = mixture
@@ -70,10 +70,10 @@ class TrainedLanguage:
             raise PacelineError(f"The cache's size is {cache}. Give a number of tokens, or 0 for no cache.")
         if cache and GRAPH in self.saved.files:
             raise PacelineError("An export cannot use the neural cache. Use the run that it was made from.")
-        neural_cache = NeuralCache(cache, CACHE_SHARE) if cache else None
+        neural_cache = NeuralCache(cache, NEURAL_CACHE_WEIGHT) if cache else None
         return Stream(self.network, self.tokenizer.line_end, self.mixture, neural_cache)
 
-    def score(self, corpus: Corpus, cache: int = 0, in_blocks: bool = False) -> Scored:
+    def score(self, corpus: Corpus, cache: int = 0, in_blocks: bool = False) -> CorpusScores:
         """Score a corpus as one stream. `in_blocks` adds the losses by block, for paired comparisons."""
         chunks = (Tokens.of(block, self.tokenizer) for block in corpus.blocks())
         scored = score(self.tokenizer, chunks, self.stream(cache).score, in_blocks)
@@ -107,7 +107,9 @@ class TrainedLanguage:
             for token_texts, ids, spelling_costs in self._iter_windows(blocks):
                 previous, pending = (
                     pending,
-                    executor.submit(make_columns, token_texts, ids, spelling_costs, stream.foresee(ids)),
+                    executor.submit(
+                        make_columns, token_texts, ids, spelling_costs, stream.next_token_probs(ids)
+                    ),
                 )
                 if previous:
                     yield previous.result()
@@ -156,12 +158,12 @@ class TrainedLanguage:
     def _sum_spelling_costs(self, lines: Sequence[str], line_ids: list[np.ndarray]) -> np.ndarray:
         """Return each line's total cost of spelling its unknown tokens."""
         costs = self.tokenizer.spelling_costs
-        if isinstance(self.tokenizer, Listed):  # one call for all lines is many times faster
+        if isinstance(self.tokenizer, VocabularyTokenizer):  # one call for all lines is many times faster
             starts = np.cumsum([0, *map(len, line_ids[:-1])])
             return np.add.reduceat(costs("\n".join(lines) + "\n", np.concatenate(line_ids)), starts)
         return np.array([costs(line, ids).sum() for line, ids in zip(lines, line_ids, strict=True)])
 
-    def remark_on(self, prompt: str) -> str | None:
+    def describe_unknown_tokens(self, prompt: str) -> str | None:
         """Return a warning that lists the prompt's out-of-vocabulary tokens, or None if it has none."""
         tokenizer = self.tokenizer
         if tokenizer.kind == "bpe":
@@ -172,7 +174,7 @@ class TrainedLanguage:
             token for token, token_id in pairs if token_id == tokenizer.unknown and token != UNKNOWN
         )
         return (
-            f"The model does not know {quoted(unknown_tokens)} in the prompt, and reads {UNKNOWN}."
+            f"The model does not know {quote_all(unknown_tokens)} in the prompt, and reads {UNKNOWN}."
             if unknown_tokens
             else None
         )
@@ -201,7 +203,7 @@ class TrainedLanguage:
             Stream(self._generation_backend, self.tokenizer.line_end, self.mixture),
         )
         ids = tokenizer.encode(prompt, whole=False)
-        if warning := self.remark_on(prompt):
+        if warning := self.describe_unknown_tokens(prompt):
             notices.warn(warning)
         for start in range(0, len(ids), WINDOW):
             if start:
@@ -209,14 +211,14 @@ class TrainedLanguage:
             stream.score(ids[start : start + WINDOW])
         rng, decode = np.random.default_rng(seed), tokenizer.writer(prompt)
         for _ in range(tokens):
-            probs = stream.next_chances()
-            probs[tokenizer.unwritten] = 0
-            token = draw(probs, temperature, top_k, top_p, rng)
+            probs = stream.predict_next()
+            probs[tokenizer.non_text_ids] = 0
+            token = sample_token(probs, temperature, top_k, top_p, rng)
             stream.accept(token)
             yield decode(token)
 
 
-def draw(
+def sample_token(
     probs: np.ndarray, temperature: float, top_k: int | None, top_p: float, rng: np.random.Generator
 ) -> int:
     """Sample a token id with temperature, top-k and top-p (nucleus) sampling."""

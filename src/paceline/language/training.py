@@ -8,17 +8,17 @@ import numpy as np
 from paceline.config.language import Causal
 from paceline.engine.loop import Scorer, Work
 from paceline.engine.state import Progress
-from paceline.language.backend import backend_of, task_for
+from paceline.language.backend import build_language_task, make_backend
 from paceline.language.passages import count_tokens
 from paceline.language.prepared import UNITS, PreparedText
-from paceline.language.scoring import Scored, score
+from paceline.language.scoring import CorpusScores, score
 from paceline.language.stream import score_in_streams
 from paceline.language.trained import TrainedLanguage
 from paceline.metrics import Metrics
 from paceline.run import warm_start
 from paceline.run.record import Analysis
 from paceline.run.saved import SavedModel, model_settings
-from paceline.run.training import Outcome, Scores, Site
+from paceline.run.training import Outcome, Scores, TrainContext
 
 BLOCK_TOKENS = 1 << 18
 SCORING_COST = 0.55
@@ -29,16 +29,16 @@ SAMPLE_TOKENS = {"word": 30, "bpe": 40, "char": 120}
 class LanguageTraining:
     """Sets up the training loop's work for a language model, and scores the result."""
 
-    def __init__(self, prepared: PreparedText, context: Site) -> None:
+    def __init__(self, prepared: PreparedText, context: TrainContext) -> None:
         config, language = prepared.config, prepared.config.language
         assert language
         self._prepared, self._ranks, self._streams = prepared, context.ranks, config.evaluate.streams
         task = context.built(config, partial(_build_task, prepared))
         self.saved = SavedModel("language", model_settings(config), prepared.files)
         self._unfitted_model = self._model = TrainedLanguage(
-            self.saved, partial(backend_of, task, prepared.tokenizer), prepared.tokenizer
+            self.saved, partial(make_backend, task, prepared.tokenizer), prepared.tokenizer
         )
-        self._valid_result: Scored | None = None
+        self._valid_result: CorpusScores | None = None
         scorers: dict[str, Scorer] = {
             "sample": lambda: {"text": self._sample(self._unfitted_model, 1.0, config.train.seed)}
         }
@@ -56,7 +56,7 @@ class LanguageTraining:
             validate,
             scorers,
             unit=UNITS[prepared.tokenizer.kind],
-            judges_start=is_pretrained and validate is not None,
+            validates_initial=is_pretrained and validate is not None,
             scoring_steps=is_pretrained
             * SCORING_COST
             * scored_tokens
@@ -80,7 +80,7 @@ class LanguageTraining:
         self._valid_result = self._score("valid", self._streams)
         return self._valid_result.metrics
 
-    def _score(self, split: str, streams: int) -> Scored:
+    def _score(self, split: str, streams: int) -> CorpusScores:
         """Score a split. Validation also fits the interpolation weights, which the other splits then use."""
         read = partial(self._compute_log_probs, streams=streams, fit=split == "valid")
         return self._ranks.from_first(
@@ -92,7 +92,7 @@ class LanguageTraining:
         ids = np.concatenate([np.array([self._model.tokenizer.line_end], tokens.dtype), tokens])
         log_probs = score_in_streams(self._model.network, ids, streams)
         if fit and (mixture := self._model.mixture):
-            self._model = self._model.mixing(
+            self._model = self._model.with_mixture(
                 mixture.fitted(log_probs[:BLOCK_TOKENS], ids[: BLOCK_TOKENS + 1])
             )
         if mixture := self._model.mixture:
@@ -107,7 +107,7 @@ class LanguageTraining:
         """Generate a short text from an empty prompt."""
         return "".join(model.continuation("", SAMPLE_TOKENS[model.tokenizer.kind], temperature, seed=seed))
 
-    def _analyse(self, scored: dict[str, Scored]) -> Analysis:
+    def _analyse(self, scored: dict[str, CorpusScores]) -> Analysis:
         """Return the report's data: a unigram baseline, losses by block and by token, and sample texts."""
         tokens, counts, model = self._prepared.tokens, self._prepared.counts, self._model
         split = next(name for name in ("test", "valid", "train") if name in tokens)
@@ -135,7 +135,7 @@ class LanguageTraining:
 def _build_task(prepared: PreparedText, fresh: bool) -> Any:
     """Build the task, and load a warm start's weights into it if the run is new."""
     config = prepared.config
-    task = task_for(config, prepared.files, prepared.counts, fresh)
+    task = build_language_task(config, prepared.files, prepared.counts, fresh)
     if fresh and config.start_from and (start := prepared.dataset.start):
         warm_start.load_weights(task, config.start_from, start, {})
     return task

@@ -19,7 +19,9 @@ def log_sigmoid(logits: np.ndarray) -> np.ndarray:
     return -np.logaddexp(0, -logits)
 
 
-def softmax_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
+def fit_softmax_temperature(
+    logits: np.ndarray, truth: np.ndarray, weights: np.ndarray | float = 1.0
+) -> float:
     """Return the temperature that minimises the softmax cross-entropy."""
     logits = (logits - logits.max(1, keepdims=True)).astype(np.float32)
     true_logit_sum = float((weights * logits[np.arange(len(truth)), truth]).sum(dtype=np.float64))
@@ -34,7 +36,9 @@ def softmax_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarr
     return _fit_temperature(derivatives)
 
 
-def sigmoid_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
+def fit_sigmoid_temperature(
+    logits: np.ndarray, truth: np.ndarray, weights: np.ndarray | float = 1.0
+) -> float:
     """Return the temperature that minimises the binary cross-entropy over all labels."""
 
     def derivatives(inverse_temperature: float) -> tuple[float, float]:
@@ -48,7 +52,7 @@ def sigmoid_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarr
     return _fit_temperature(derivatives)
 
 
-def thresholds(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def fit_label_thresholds(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the logit threshold above which each label is predicted, tuned for F1.
 
     One label's best F1 is noisy, so its curve is smoothed, and a rare label's threshold is shrunk towards

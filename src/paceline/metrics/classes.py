@@ -25,7 +25,7 @@ class ClassCounts:
     hits: np.ndarray
     predicted: np.ndarray
     actual: np.ndarray
-    strangers: Counter[int] = field(default_factory=Counter)
+    unseen_weights: Counter[int] = field(default_factory=Counter)
     rows: int = 0
     unseen: int = 0
     loss: float = 0.0
@@ -43,9 +43,9 @@ class ClassCounts:
         As in scikit-learn, the macro average is over the labels that were predicted or true.
         """
         denominators = self.predicted + self.actual
-        micro = ratio(2 * self.hits.sum(), denominators.sum() + self.strangers.total())
+        micro = ratio(2 * self.hits.sum(), denominators.sum() + self.unseen_weights.total())
         class_f1 = 2 * self.hits[denominators > 0] / denominators[denominators > 0]
-        return micro, ratio(class_f1.sum(), len(class_f1) + len(self.strangers))
+        return micro, ratio(class_f1.sum(), len(class_f1) + len(self.unseen_weights))
 
 
 @dataclass
@@ -75,7 +75,7 @@ class CategoryScores(ClassCounts):
         self.predicted += np.bincount(predicted, weights, classes)
         self.actual += np.bincount(truth[known], weights[known], classes)
         for label, weight in zip(truth[~known].tolist(), weights[~known].tolist(), strict=True):
-            self.strangers[label] += weight
+            self.unseen_weights[label] += weight
         self.count(known, losses, weights)
         confidence = np.exp(log_probs[np.arange(len(truth)), predicted])
         bin_ids = (np.nan_to_num(confidence) * CALIBRATION_BINS).astype(int).clip(0, CALIBRATION_BINS - 1)
@@ -100,7 +100,7 @@ class CategoryScores(ClassCounts):
             "unseen": self.unseen,
         }
 
-    def of_positive(self, positive: int) -> Metrics:
+    def binary_metrics(self, positive: int) -> Metrics:
         """Return the binary metrics for the given positive class.
 
         As in scikit-learn, the precision is 0 if nothing is predicted positive.
@@ -119,12 +119,14 @@ class CategoryScores(ClassCounts):
             "f1": ratio(2 * true_positives, predicted + actual),
         }
 
-    def _sort_scores(self, class_id: int, sign: int) -> ranking.Ranked:
+    def _sort_scores(self, class_id: int, sign: int) -> ranking.SortedScores:
         """Return the sorted log-odds of one true class's rows, multiplied by `sign`."""
         parts = [
             (margins, weights) for true_class, margins, weights in self.margins if true_class == class_id
         ]
         scores = np.concatenate([np.empty(0, np.float32), *(sign * margins for margins, _ in parts)])
         if all(weights is None for _, weights in parts):
-            return ranking.Ranked(scores)
-        return ranking.Ranked(scores, np.concatenate([np.ones(len(m)) if w is None else w for m, w in parts]))
+            return ranking.SortedScores(scores)
+        return ranking.SortedScores(
+            scores, np.concatenate([np.ones(len(m)) if w is None else w for m, w in parts])
+        )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from paceline.metrics import ranking
-from paceline.metrics.intervals import Estimate, of_mean, of_ratio
+from paceline.metrics.intervals import Estimate, estimate_mean, estimate_ratio
 from paceline.metrics.texts import rouge
 
 
@@ -13,7 +13,9 @@ def values_of(estimates: Mapping[str, Estimate]) -> dict[str, float]:
     return {name: estimate.value for name, estimate in estimates.items()}
 
 
-def for_classes(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> dict[str, Estimate]:
+def estimate_class_metrics(
+    truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+) -> dict[str, Estimate]:
     """Estimate accuracy and macro F1. Labels below 0 were not seen in training, and count as one class."""
     truth, predicted, true_positives = truth.clip(-1) + 1, predicted + 1, weights * (truth == predicted)
     class_count = max(truth.max(), predicted.max()) + 1
@@ -24,10 +26,15 @@ def for_classes(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -
     influence = true_positives * tp_gain[truth] - weights * (
         denominator_cost[truth] + denominator_cost[predicted]
     )
-    return {"accuracy": of_ratio(true_positives, weights), "macro_f1": Estimate(macro, influence, (weights,))}
+    return {
+        "accuracy": estimate_ratio(true_positives, weights),
+        "macro_f1": Estimate(macro, influence, (weights,)),
+    }
 
 
-def for_labels(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> dict[str, Estimate]:
+def estimate_multilabel_metrics(
+    truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+) -> dict[str, Estimate]:
     """Estimate micro and macro F1. `truth` and `predicted` are boolean arrays of shape [rows, labels]."""
     true_positives, denominators = (
         (truth & predicted).astype(np.float32),
@@ -35,14 +42,14 @@ def for_labels(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) ->
     )
     macro, tp_gain, denominator_cost = _compute_macro_f1(weights @ true_positives, weights @ denominators)
     return {
-        "micro_f1": of_ratio(2 * weights * true_positives.sum(1), weights * denominators.sum(1)),
+        "micro_f1": estimate_ratio(2 * weights * true_positives.sum(1), weights * denominators.sum(1)),
         "macro_f1": Estimate(
             macro, weights * (true_positives @ tp_gain - denominators @ denominator_cost), (weights,)
         ),
     }
 
 
-def for_positives(
+def estimate_binary_metrics(
     truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, weights: np.ndarray
 ) -> dict[str, Estimate]:
     """Estimate ROC AUC, average precision, precision, recall and F1.
@@ -54,35 +61,39 @@ def for_positives(
         weights * predicted,
         weights * (truth & predicted),
     )
-    auc = of_mean(ranking.auc_by_row(scores, truth, weights))
+    auc = estimate_mean(ranking.auc_by_row(scores, truth, weights))
     return {
         "roc_auc": Estimate(auc.value, auc.influence, (positives, weights - positives)),
         "average_precision": _estimate_average_precision(truth, scores, weights),
-        "precision": of_ratio(true_positives, predicted_positives),
-        "recall": of_ratio(true_positives, positives),
-        "f1": of_ratio(2 * true_positives, positives + predicted_positives),
+        "precision": estimate_ratio(true_positives, predicted_positives),
+        "recall": estimate_ratio(true_positives, positives),
+        "f1": estimate_ratio(2 * true_positives, positives + predicted_positives),
     }
 
 
-def for_numbers(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> dict[str, Estimate]:
+def estimate_regression_metrics(
+    truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+) -> dict[str, Estimate]:
     """Estimate RMSE, MAE and R²."""
-    mse = of_mean(np.square(truth - predicted), weights)
-    variance = of_mean(np.square(truth - of_mean(truth, weights).value), weights)
+    mse = estimate_mean(np.square(truth - predicted), weights)
+    variance = estimate_mean(np.square(truth - estimate_mean(truth, weights).value), weights)
     rmse, scale = mse.value**0.5, variance.value or 1.0
     unexplained = mse.value / scale
     return {
         "rmse": Estimate(rmse, mse.influence / (2 * rmse or 1.0)),
-        "mae": of_mean(np.abs(truth - predicted), weights),
+        "mae": estimate_mean(np.abs(truth - predicted), weights),
         "r2": Estimate(1 - unexplained, (unexplained * variance.influence - mse.influence) / scale),
     }
 
 
-def for_texts(truth: Sequence[str], generated: Sequence[str], weights: np.ndarray) -> dict[str, Estimate]:
+def estimate_text_metrics(
+    truth: Sequence[str], generated: Sequence[str], weights: np.ndarray
+) -> dict[str, Estimate]:
     """Estimate ROUGE-1 and ROUGE-L of generated texts."""
     unigrams, subsequences = np.array([rouge(*pair) for pair in zip(truth, generated, strict=True)]).T
     return {
-        "rouge_1": of_ratio(weights * unigrams, weights),
-        "rouge_l": of_ratio(weights * subsequences, weights),
+        "rouge_1": estimate_ratio(weights * unigrams, weights),
+        "rouge_l": estimate_ratio(weights * subsequences, weights),
     }
 
 
@@ -104,7 +115,7 @@ def _estimate_average_precision(truth: np.ndarray, scores: np.ndarray, weights: 
     is_positive, sorted_weights = truth[order], weights[order]
     positives, predicted_positives = sorted_weights * is_positive, sorted_weights.cumsum().clip(1e-12)
     precisions = positives.cumsum() / predicted_positives
-    mean_precision = of_mean(precisions, positives)
+    mean_precision = estimate_mean(precisions, positives)
     # A row also moves the precision at each positive that is ranked below it.
     rise, fall = (np.cumsum((positives * part / predicted_positives)[::-1])[::-1] for part in (1, precisions))
     influence = np.empty(len(order))

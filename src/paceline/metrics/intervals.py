@@ -25,7 +25,7 @@ class Estimate:
     value: float
     influence: np.ndarray
     """This is the derivative of the score with respect to the logarithm of each row's weight."""
-    share_of: tuple[np.ndarray, ...] = ()
+    denominator_weights: tuple[np.ndarray, ...] = ()
     """For a score from 0 to 1, these are the row weights of each of its denominators."""
 
 
@@ -53,21 +53,21 @@ class Sampling:
         error, quantile = max(self._compute_standard_errors(estimate.influence), key=math.prod)
         value, gap = estimate.value, 0.0 if baseline is None else estimate.value - baseline
         error *= self._compute_cv_inflation(gap, error)
-        if not estimate.share_of:
+        if not estimate.denominator_weights:
             return [quantile * error] * 2
         if error > 1e-12 and 0 < value < 1:
-            return wilson(value, value * (1 - value) / error**2, quantile)
+            return wilson_interval(value, value * (1 - value) / error**2, quantile)
         # A perfect score does not vary among the rows, so only their number limits it.
         counts = [
-            effective_count(weights, units)
-            for weights in estimate.share_of
+            effective_sample_size(weights, units)
+            for weights in estimate.denominator_weights
             for units in self._list_clusterings()
         ]
-        return wilson(value, min(counts) / self.share)
+        return wilson_interval(value, min(counts) / self.share)
 
     def p_value(self, differences: np.ndarray) -> float:
         """Return the two-sided p-value of a paired sign-flip test, for the most conservative clustering."""
-        error = max(error for error, _ in self._compute_standard_errors(of_mean(differences).influence))
+        error = max(error for error, _ in self._compute_standard_errors(estimate_mean(differences).influence))
         observed = abs(float(differences.sum())) / self._compute_cv_inflation(
             float(differences.mean()), error
         )
@@ -84,7 +84,7 @@ class Sampling:
         """Yield the standard error and Student's quantile for the rows, and then for each clustering."""
         row_variance = float(np.square(influence).sum())
         for units in self._list_clusterings():
-            count = max(2.0, effective_count(np.abs(influence), units))
+            count = max(2.0, effective_sample_size(np.abs(influence), units))
             # The rows outside the sample would average out some of the noise within each unit.
             variance = (
                 float(np.square(_sum_by_cluster(influence, units)).sum()) - (1 - self.share) * row_variance
@@ -102,7 +102,7 @@ class Sampling:
         return math.sqrt(1 + 1 / (1 + (gap / error / STABLE_GAP) ** 2))
 
 
-def of_mean(values: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
+def estimate_mean(values: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
     """Estimate a weighted mean, with each row's influence on it."""
     weights = np.ones(len(values)) if weights is None else weights
     total = float(weights.sum()) or 1.0
@@ -110,28 +110,28 @@ def of_mean(values: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
     return Estimate(mean, weights * (values - mean) / total)
 
 
-def of_ratio(numerators: np.ndarray, denominators: np.ndarray) -> Estimate:
+def estimate_ratio(numerators: np.ndarray, denominators: np.ndarray) -> Estimate:
     """Estimate a ratio of sums from each row's weighted contribution to its numerator and denominator."""
     total = float(denominators.sum()) or 1.0
     ratio = float(numerators.sum()) / total
     return Estimate(ratio, (numerators - ratio * denominators) / total, (denominators,))
 
 
-def effective_count(weights: np.ndarray, units: np.ndarray | None = None) -> float:
+def effective_sample_size(weights: np.ndarray, units: np.ndarray | None = None) -> float:
     """Return Kish's effective sample size of weighted rows, or of their clusters if `units` is given."""
     totals = _sum_by_cluster(weights, units).astype(np.float64)
     return float(totals.sum() ** 2 / (np.square(totals).sum() or 1.0))
 
 
-def wilson(proportion: float, count: float, quantile: float = Z) -> Interval:
+def wilson_interval(proportion: float, count: float, quantile: float = Z) -> Interval:
     """Return Wilson's interval for a proportion of `count` trials, which stays sensible near 0 and 1."""
     return [
-        proportion - lower_bound(proportion, count, quantile),
-        1 - lower_bound(1 - proportion, count, quantile) - proportion,
+        proportion - wilson_lower_bound(proportion, count, quantile),
+        1 - wilson_lower_bound(1 - proportion, count, quantile) - proportion,
     ]
 
 
-def lower_bound(proportion: Any, count: Any, quantile: float) -> Any:
+def wilson_lower_bound(proportion: Any, count: Any, quantile: float) -> Any:
     """Return the lower end of Wilson's interval, for numbers or arrays."""
     half_width = quantile * (count * proportion * (1 - proportion) + quantile**2 / 4) ** 0.5
     return (proportion * count + quantile**2 / 2 - half_width) / (count + quantile**2)

@@ -7,7 +7,7 @@ import numpy as np
 _BLOCK_ROWS = 65_536
 
 
-class Ranked:
+class SortedScores:
     """The sorted scores of one class's rows. Without weights, it takes no more memory than the scores."""
 
     def __init__(self, scores: np.ndarray, weights: np.ndarray | None = None) -> None:
@@ -40,14 +40,16 @@ class Ranked:
         return positions if self._cumulative_weights is None else self._cumulative_weights[positions]
 
 
-def sides(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> tuple[Ranked, Ranked]:
+def split_scores_by_class(
+    scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray
+) -> tuple[SortedScores, SortedScores]:
     """Return the sorted scores of the negative rows and of the positive rows."""
-    return Ranked(scores[~is_positive], weights[~is_positive]), Ranked(
+    return SortedScores(scores[~is_positive], weights[~is_positive]), SortedScores(
         scores[is_positive], weights[is_positive]
     )
 
 
-def roc_auc(negatives: Ranked, positives: Ranked) -> float | None:
+def roc_auc(negatives: SortedScores, positives: SortedScores) -> float | None:
     """Return the weighted fraction of positive-negative pairs in the right order, or None without any."""
     if not (negatives.total and positives.total):
         return None
@@ -57,7 +59,7 @@ def roc_auc(negatives: Ranked, positives: Ranked) -> float | None:
     )
 
 
-def average_precision(negatives: Ranked, positives: Ranked) -> float | None:
+def average_precision(negatives: SortedScores, positives: SortedScores) -> float | None:
     """Return the mean precision with each positive row's score as the threshold."""
     total = 0.0
     for scores, weights in positives.blocks():
@@ -71,7 +73,7 @@ def average_precision(negatives: Ranked, positives: Ranked) -> float | None:
 
 def auc_by_row(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return per-row values whose mean is the ROC AUC, and whose standard error is DeLong's."""
-    negatives, positives = sides(scores, is_positive, weights)
+    negatives, positives = split_scores_by_class(scores, is_positive, weights)
     placements = np.where(is_positive, negatives.share_below(scores), 1 - positives.share_below(scores))
     auc = np.average(placements[is_positive], weights=weights[is_positive])
     return auc + (placements - auc) * weights * len(scores) / np.where(
@@ -79,7 +81,7 @@ def auc_by_row(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray)
     )
 
 
-def balanced_by_row(correct: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def balanced_accuracy_by_row(correct: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return per-row values whose mean and standard error are those of the balanced accuracy."""
     class_ids = is_positive.astype(int)
     totals = np.bincount(class_ids, weights)

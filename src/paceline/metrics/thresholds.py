@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paceline.metrics.intervals import lower_bound
-from paceline.metrics.ranking import sides
+from paceline.metrics.intervals import wilson_lower_bound
+from paceline.metrics.ranking import split_scores_by_class
 
 STEPS = 200
 """Thresholds lie at this many quantiles of each class, so recall moves by half a point at a time."""
@@ -20,7 +20,7 @@ Counts = list[list[float]]
 
 def counts_below(log_odds: np.ndarray, is_second: np.ndarray, weights: np.ndarray) -> Counts | None:
     """Return candidate thresholds and each class's weight below them, or None unless both have rows."""
-    first, second = sides(log_odds, is_second, weights)
+    first, second = split_scores_by_class(log_odds, is_second, weights)
     if not (first.total and second.total and np.isfinite(log_odds).all()):
         return None
     distinct = np.unique(log_odds)
@@ -40,7 +40,7 @@ def counts_below(log_odds: np.ndarray, is_second: np.ndarray, weights: np.ndarra
 
 
 @dataclass(frozen=True)
-class Curve:
+class ThresholdCurve:
     """The weights of true positives (`hits`) and false positives at each threshold, highest first."""
 
     log_odds: np.ndarray
@@ -50,13 +50,13 @@ class Curve:
     """These are the effective sample sizes of the negatives and positives. If None, bounds have no margin."""
 
     @staticmethod
-    def of(counts: Counts, positive: int, effective_rows: list[float] | None = None) -> "Curve":
+    def of(counts: Counts, positive: int, effective_rows: list[float] | None = None) -> "ThresholdCurve":
         """Build the curve for the given positive class from the result of `counts_below`."""
         thresholds, first, second = np.array(counts)
         rows = (effective_rows[1 - positive], effective_rows[positive]) if effective_rows else None
         if positive == 0:
-            return Curve(-thresholds, first, second, rows)
-        return Curve(thresholds[::-1], (second[-1] - second)[::-1], (first[-1] - first)[::-1], rows)
+            return ThresholdCurve(-thresholds, first, second, rows)
+        return ThresholdCurve(thresholds[::-1], (second[-1] - second)[::-1], (first[-1] - first)[::-1], rows)
 
     @property
     def recall(self) -> np.ndarray:
@@ -75,7 +75,7 @@ class Curve:
         )
         return float(self.log_odds[(near @ f1 / near.sum(1)).argmax()])
 
-    def assured(self, score: str) -> np.ndarray:
+    def confidence_bound(self, score: str) -> np.ndarray:
         """Return a lower confidence bound on each threshold's recall or precision."""
         values = self.recall if score == "recall" else self.precision
         if not self.effective_rows:
@@ -87,19 +87,19 @@ class Curve:
             squares = self.hits * self.hits[-1] / positives + self.false * self.false[-1] / negatives
             rows = np.square(self.hits + self.false) / squares.clip(1e-12)
         # Half a row less makes the bound about as strict as the exact binomial one.
-        return lower_bound((values - 0.5 / rows.clip(0.5)).clip(0), rows, MARGINS[score])
+        return wilson_lower_bound((values - 0.5 / rows.clip(0.5)).clip(0), rows, MARGINS[score])
 
-    def reaching_recall(self, minimum: float) -> float:
+    def threshold_for_recall(self, minimum: float) -> float:
         """Return the highest threshold whose recall bound reaches `minimum`, or else has the best bound."""
-        lower_bounds = self.assured("recall")
+        lower_bounds = self.confidence_bound("recall")
         return float(self.log_odds[(lower_bounds >= min(minimum, lower_bounds.max())).argmax()])
 
-    def reaching_precision(self, minimum: float) -> float:
+    def threshold_for_precision(self, minimum: float) -> float:
         """Return the threshold with the most recall among those whose precision bound reaches `minimum`.
 
         If none does, return the one with the best bound.
         """
-        lower_bounds = self.assured("precision")
+        lower_bounds = self.confidence_bound("precision")
         return float(
             self.log_odds[np.where(lower_bounds >= min(minimum, lower_bounds.max()), self.hits, -1).argmax()]
         )

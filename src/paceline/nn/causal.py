@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from paceline.nn.finetuning import Tunable
+from paceline.nn.finetuning import TunableModel
 
 
-class CausalNetwork(Tunable):
+class CausalNetwork(TunableModel):
     def nats(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """Return the summed cross-entropy of the targets."""
         logits = self.model(input_ids=tokens, use_cache=False).logits
@@ -19,6 +19,6 @@ class CausalNetwork(Tunable):
         outputs = self.model(input_ids=tokens, cache=cache, use_cache=True, output_hidden_states=True)
         return outputs.logits.log_softmax(-1), outputs.hidden_states[-1], outputs.cache
 
-    def cache_of(self, tokens: Tensor) -> Any:
+    def prefill_cache(self, tokens: Tensor) -> Any:
         """Return the tokens' key-value cache, skipping the output layer, which is up to half of the work."""
         return self.model.base_model(input_ids=tokens, use_cache=True).cache

@@ -35,7 +35,7 @@ def _choose_stem_stride(height: int, width: int) -> int:
     return 2 if min(height, width) >= 56 else 1
 
 
-class Cnn(nn.Sequential):
+class CnnBackbone(nn.Sequential):
     """A plain convolutional network that halves the image at each stage, with an optional dense layer."""
 
     def __init__(
@@ -103,7 +103,7 @@ class _ResidualBlock(nn.Module):
         return (self.branch(x) + self.shortcut(x)).relu_()
 
 
-class ResNet(nn.Module):
+class ResNetBackbone(nn.Module):
     """A residual network with `depth` blocks in each stage, and global average pooling."""
 
     def __init__(self, shape: tuple[int, int, int], channels: list[int], depth: int) -> None:

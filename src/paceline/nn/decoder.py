@@ -12,14 +12,14 @@ from torch.nn import functional as F
 
 from paceline.nn.kernels.dropout import dropout
 from paceline.nn.kernels.pooling import MASKED
-from paceline.nn.recurrent import Recurrent, State
-from paceline.nn.sequences import UNKNOWN, TwoWay
+from paceline.nn.recurrent import RecurrentLayer, State
+from paceline.nn.sequences import UNKNOWN, BiLSTM
 
 END = 2
 POSITIONS = 16
 
 
-class Source(NamedTuple):
+class EncodedSource(NamedTuple):
     """The encoded source text that the decoder attends to and copies from."""
 
     states: Tensor  # [rows, words, width]
@@ -28,7 +28,7 @@ class Source(NamedTuple):
     ids: Tensor
 
 
-class Decoder(nn.Module):
+class PointerGenerator(nn.Module):
     """Generates a short text, word by word, from its vocabulary or by copying from the source.
 
     `repeats` allows a word to occur twice. `stutters` also allows it twice in a row, and repeated bigrams.
@@ -52,13 +52,13 @@ class Decoder(nn.Module):
         self.words, self.positions = nn.Embedding(words, embedding), nn.Embedding(POSITIONS, embedding)
         for table in (self.words, self.positions):
             nn.init.normal_(table.weight, std=0.3)
-        self.reader, self.start = TwoWay(embedding, hidden), nn.Linear(inputs, 2 * hidden)
-        self.lstm = Recurrent(embedding + 2 * hidden, hidden)
+        self.reader, self.start = BiLSTM(embedding, hidden), nn.Linear(inputs, 2 * hidden)
+        self.lstm = RecurrentLayer(embedding + 2 * hidden, hidden)
         self.key, self.mix = nn.Linear(2 * hidden, hidden + 1), nn.Linear(3 * hidden, hidden)
         self.output = nn.Linear(hidden, writable + 1)
         self.output.is_hidden = False  # type: ignore[assignment]
 
-    def read(self, vector: Tensor, ids: Tensor, slots: Tensor) -> tuple[Source, State]:
+    def read(self, vector: Tensor, ids: Tensor, slots: Tensor) -> tuple[EncodedSource, State]:
         """Encode the source words, and compute the decoder's initial state from the row's `vector`."""
         if self.training:  # some rows lose most of their words, which teaches copying words never seen
             drop_rates = torch.rand(len(ids), 1, device=ids.device) ** 3
@@ -69,9 +69,11 @@ class Decoder(nn.Module):
         x = self.words(ids.T) + self.positions(position_buckets.clamp(max=POSITIONS - 1))[:, None]
         states = self.reader(dropout(x, self.dropout, self.training), slots.T > 0).transpose(0, 1)
         states = dropout(states, self.dropout, self.training)
-        return Source(states, self.key(states), slots, ids), tuple(self.start(vector).tanh().chunk(2, 1))
+        return EncodedSource(states, self.key(states), slots, ids), tuple(
+            self.start(vector).tanh().chunk(2, 1)
+        )
 
-    def nats(self, source: Source, state: State, labels: Tensor) -> Tensor:
+    def nats(self, source: EncodedSource, state: State, labels: Tensor) -> Tensor:
         """Return the summed cross-entropy of each row's labels, with teacher forcing."""
         previous = torch.cat([torch.full_like(labels[:, :1], END), labels[:, :-1]], 1)
         vocab_probs, copy_probs, _ = self._compute_probs(source, state, previous)
@@ -81,10 +83,10 @@ class Decoder(nn.Module):
         probs = generated_probs + (copy_probs * (source.slots[:, None] == labels[..., None])).sum(2)
         return -((probs + 1e-12).log() * (labels > 0)).sum(1)
 
-    def write(self, source: Source, state: State, beams: int) -> Tensor:
+    def write(self, source: EncodedSource, state: State, beams: int) -> Tensor:
         """Generate slots [rows, words], greedily or by a beam search that ranks by mean log-probability."""
         if beams > 1:
-            source = Source(*(part.repeat_interleave(beams, 0) for part in source))
+            source = EncodedSource(*(part.repeat_interleave(beams, 0) for part in source))
             state = tuple(part.repeat_interleave(beams, 0) for part in state)
         generated = torch.full_like(source.slots[:, :1], END)
         done = generated[:, 0] != END
@@ -117,7 +119,7 @@ class Decoder(nn.Module):
         return generated[::beams, 1:] if beams > 1 else generated[:, 1:]
 
     def _decode_step(
-        self, source: Source, state: State, generated: Tensor, first: bool
+        self, source: EncodedSource, state: State, generated: Tensor, first: bool
     ) -> tuple[Tensor, State]:
         """Return the next slot's probabilities, with banned slots at zero, and the new state."""
         vocab_probs, copy_probs, state = self._compute_probs(source, state, generated[:, -1:])
@@ -138,7 +140,9 @@ class Decoder(nn.Module):
         last = generated[:, -1:]  # ban the last word, and any word that has already followed it
         return torch.cat([banned[:, -1:], banned[:, 1:] * (generated[:, :-1] == last)], 1)
 
-    def _compute_probs(self, source: Source, state: State, previous: Tensor) -> tuple[Tensor, Tensor, State]:
+    def _compute_probs(
+        self, source: EncodedSource, state: State, previous: Tensor
+    ) -> tuple[Tensor, Tensor, State]:
         """Return the probabilities of generating each word and of copying each position, and the state."""
         # The source states at the previous word's positions tell the decoder how far it has copied.
         matches = (source.slots[:, None] == previous[..., None]).to(source.states.dtype)

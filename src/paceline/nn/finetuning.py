@@ -7,10 +7,10 @@ from torch import nn
 
 from paceline.errors import PacelineError, import_extra
 
-RANK = 16
+LORA_RANK = 16
 
 
-class Tunable(nn.Module):
+class TunableModel(nn.Module):
     """Wraps a transformers model. `tune` is "none", "all", "adapters" (LoRA) or a number of last blocks."""
 
     is_pretrained = True
@@ -21,7 +21,7 @@ class Tunable(nn.Module):
         self.model, self.tune, self.rate_scale = model, tune, rate
         _set_trainable(model, tune)
 
-    def train(self, mode: bool = True) -> "Tunable":
+    def train(self, mode: bool = True) -> "TunableModel":
         """Set the mode. Adapters stay in eval mode: they need no dropout, which is a fifth of a CPU step."""
         return super().train(mode and self.tune != "adapters")
 
@@ -52,7 +52,7 @@ def _add_adapters(model: Any) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):  # it warns of GPT-2's transposed layers
             peft.inject_adapter_in_model(
-                peft.LoraConfig(r=RANK, lora_alpha=RANK, target_modules="all-linear"), model
+                peft.LoraConfig(r=LORA_RANK, lora_alpha=LORA_RANK, target_modules="all-linear"), model
             )
     except ValueError:
         raise PacelineError(

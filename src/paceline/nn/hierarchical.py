@@ -4,16 +4,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from paceline.nn.kernels.choice import is_fast
-from paceline.nn.sequences import AttentionPool, TwoWay, WordVectors, length_groups
+from paceline.nn.kernels.choice import can_use_kernel
+from paceline.nn.sequences import AttentionPool, BiLSTM, WordVectors, group_by_length
 
 
-class Level(nn.Module):
+class PooledBiLSTM(nn.Module):
     """A bidirectional LSTM followed by attention pooling or max pooling."""
 
     def __init__(self, inputs: int, hidden: int, attention: bool) -> None:
         super().__init__()
-        self.lstm, self.attention = TwoWay(inputs, hidden), AttentionPool(2 * hidden) if attention else None
+        self.lstm, self.attention = BiLSTM(inputs, hidden), AttentionPool(2 * hidden) if attention else None
 
     def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the pooled vectors and the attention weights, which are None with max pooling."""
@@ -26,13 +26,13 @@ class HierarchicalEncoder(nn.Module):
     def __init__(self, words: WordVectors, hidden: int, attention: bool) -> None:
         super().__init__()
         self.words, self.width = words, 2 * hidden
-        self.word_level = Level(words.embedding_dim, hidden, attention)
-        self.sentence_level = Level(2 * hidden, hidden, attention)
+        self.word_level = PooledBiLSTM(words.embedding_dim, hidden, attention)
+        self.sentence_level = PooledBiLSTM(2 * hidden, hidden, attention)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return each document's vector, and any attention weights of its sentences and words."""
         documents = inputs["sentences"]  # [rows, sentences, words]
-        encode = self.read_grouped if is_fast(documents) else self.read_padded
+        encode = self.read_grouped if can_use_kernel(documents) else self.read_padded
         vectors, word_weights = encode(documents.flatten(0, 1))
         mask = (documents[:, :, 0] > 0).T
         vectors = (
@@ -56,7 +56,7 @@ class HierarchicalEncoder(nn.Module):
         """Compute the same as `read_padded`, skipping empty sentences and grouping the rest by length."""
         lengths, order = (sentences > 0).sum(1).sort(descending=True, stable=True)
         sizes = [size for size in lengths.tolist() if size]
-        groups = [sentences[order[start:stop], : sizes[start]].T for start, stop in length_groups(sizes)]
+        groups = [sentences[order[start:stop], : sizes[start]].T for start, stop in group_by_length(sizes)]
         # One look-up serves all groups, since each would make a gradient as large as the whole table.
         embedded = self.words(torch.cat([ids.flatten() for ids in groups])).split(
             [ids.numel() for ids in groups]

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-NARROWEST = 256
+MIN_QUANTIZED_WIDTH = 256
 """In a narrower layer, quantizing the input costs more than the product saves."""
 
 
-def has_eight_bits(device: torch.device) -> bool:
+def supports_int8(device: torch.device) -> bool:
     """Return whether int8 is worth using on this device. Without VNNI it is no faster than floats."""
     capabilities = torch.cpu.get_capabilities()
     has_vnni = any(capabilities.get(name) for name in ("avx512_vnni", "avx_vnni"))
@@ -18,12 +18,12 @@ def has_eight_bits(device: torch.device) -> bool:
 
 
 @contextlib.contextmanager
-def in_eight_bits(network: nn.Module) -> Iterator[None]:
+def quantize_to_int8(network: nn.Module) -> Iterator[None]:
     """Quantize the wide linear layers within the block. A row's output then depends a little on its batch."""
     layers = {
         name: layer
         for name, layer in network.named_modules()
-        if type(layer) is nn.Linear and min(layer.weight.shape) >= NARROWEST
+        if type(layer) is nn.Linear and min(layer.weight.shape) >= MIN_QUANTIZED_WIDTH
     }
     quantizer = _Quantizer()
     try:

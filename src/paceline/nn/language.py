@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from paceline.nn import PROJECTION_SCALE
 from paceline.nn.kernels.dropout import dropout, keep_mask
-from paceline.nn.recurrent import Recurrent, State
+from paceline.nn.recurrent import RecurrentLayer, State
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class LanguageNetwork(nn.Module):
         self.embedding = nn.Embedding(vocab_size, embedding, sparse=sparse)
         widths = [embedding] + [hidden] * (layers - 1) + [embedding if tied and not normalize else hidden]
         self.layers = nn.ModuleList(
-            Recurrent(widths[i], widths[i + 1], kind, dropouts.weights) for i in range(layers)
+            RecurrentLayer(widths[i], widths[i + 1], kind, dropouts.weights) for i in range(layers)
         )
         self.input_norm = nn.LayerNorm(embedding) if normalize else nn.Identity()
         self.output_norm = nn.LayerNorm(hidden) if normalize else nn.Identity()

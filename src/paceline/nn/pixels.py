@@ -41,19 +41,19 @@ class ImageEncoder(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         pixels, draws, augment = inputs["pixels"], inputs.get("draws"), self.augment
         if draws is not None and (augment.crop or augment.flip):
-            pixels = shifted_and_flipped(pixels, draws, augment.crop, augment.flip)
+            pixels = random_shift_and_flip(pixels, draws, augment.crop, augment.flip)
         x = pixels.float()
         if draws is not None and augment.jitter:
-            x = jittered(x, draws, augment.jitter)
+            x = random_color_jitter(x, draws, augment.jitter)
         x = x * self.scale + self.shift
         if draws is not None and augment.erase:
-            x = erased(x, draws, augment.erase)
+            x = random_erase(x, draws, augment.erase)
         if draws is not None and augment.mixup:
             x = x.lerp(x.roll(1, 0), augment.blend(draws)[:, None, None, None])
         return {"vector": self.network(x.permute(0, 3, 1, 2))}
 
 
-def shifted_and_flipped(pixels: Tensor, draws: Tensor, crop: float, flip: bool) -> Tensor:
+def random_shift_and_flip(pixels: Tensor, draws: Tensor, crop: float, flip: bool) -> Tensor:
     """Randomly shift and flip images in one gather. Edge pixels fill what a shift uncovers."""
     rows, height, width, channels = pixels.shape
 
@@ -69,14 +69,14 @@ def shifted_and_flipped(pixels: Tensor, draws: Tensor, crop: float, flip: bool) 
     return pixels.reshape(rows, -1, channels).gather(1, flat).view(pixels.shape)
 
 
-def jittered(x: Tensor, draws: Tensor, strength: float) -> Tensor:
+def random_color_jitter(x: Tensor, draws: Tensor, strength: float) -> Tensor:
     """Randomly change each image's brightness, contrast and saturation."""
     brightness, contrast, saturation = (1 + strength * (2 * draws[:, 3:6] - 1)).T[:, :, None, None, None]
     x = x.mean(3, keepdim=True).lerp(x, saturation)
     return (x.mean((1, 2, 3), keepdim=True).lerp(x, contrast) * brightness).clamp(0, 255)
 
 
-def erased(x: Tensor, draws: Tensor, probability: float) -> Tensor:
+def random_erase(x: Tensor, draws: Tensor, probability: float) -> Tensor:
     """Set a random rectangle of each image to zero, with the given probability."""
 
     def make_span_mask(size: int, extent: Tensor, start: Tensor) -> Tensor:

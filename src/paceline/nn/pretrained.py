@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from paceline.nn.finetuning import Tunable
+from paceline.nn.finetuning import TunableModel
 from paceline.nn.kernels.pooling import MASKED
 
 BATCH_TOKENS = 8192
 """At inference an encoder takes at most this many padded tokens at once, unless one row has more."""
 
 
-class TextBackbone(Tunable):
+class TextBackbone(TunableModel):
     """Encodes a text, or a pair of texts, as one vector with a pretrained transformer.
 
     For a pair, the input `sides` holds each token's segment: 1, 2, or 0 for special tokens.
@@ -70,7 +70,7 @@ class TextBackbone(Tunable):
         }
 
 
-class BesideFrozen(nn.Module):
+class FrozenAndTunedEncoder(nn.Module):
     """Stacks the vectors of a frozen encoder and a fine-tuned copy as two views, which validation weights."""
 
     views = 2
@@ -85,7 +85,7 @@ class BesideFrozen(nn.Module):
         return {"vector": torch.stack([features.to(tuned.dtype), tuned]), "features": features}
 
 
-class ImageBackbone(Tunable):
+class ImageBackbone(TunableModel):
     """Encodes an image as standardized, pooled features of a pretrained vision model."""
 
     def forward(self, pixels: Tensor) -> Tensor:

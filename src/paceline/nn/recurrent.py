@@ -11,7 +11,7 @@ State = tuple[Tensor, ...]
 """A state is (h, c) for an LSTM and (h,) for a GRU, each [rows, hidden]."""
 
 
-class Recurrent(nn.Module):
+class RecurrentLayer(nn.Module):
     """One LSTM or GRU layer, with optional dropout on its hidden-to-hidden weights."""
 
     def __init__(self, inputs: int, hidden: int, kind: str = "lstm", weight_drop: float = 0.0) -> None:

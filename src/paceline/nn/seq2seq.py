@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class Writer(nn.Module):
+class Seq2SeqDecoder(nn.Module):
     """Scores and generates one text head's output with a pretrained model's decoder."""
 
     def __init__(self, model: Any, index: int, decoding: dict[str, Any]) -> None:
@@ -59,7 +59,7 @@ class Writer(nn.Module):
         is_eos = (generated == self.decoding.eos_token_id).long()
         return ((generated + 1) * (is_eos.cumsum(1) == is_eos)).unflatten(0, (len(states), -1))
 
-    def surprises(self, states: Tensor, mask: Tensor, generated: Tensor) -> Tensor:
+    def beam_losses(self, states: Tensor, mask: Tensor, generated: Tensor) -> Tensor:
         """Return each beam's mean loss per token. Beam search gives it only by keeping all its logits."""
         losses = torch.stack([self.nats(states, mask, beam) for beam in generated.unbind(1)], 1)
         return losses / (generated > 0).sum(2)

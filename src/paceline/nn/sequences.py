@@ -7,14 +7,14 @@ from torch import Tensor, nn
 
 from paceline.nn.kernels.dropout import dropout, keep_mask
 from paceline.nn.kernels.pooling import MASKED, max_pool
-from paceline.nn.recurrent import Recurrent
+from paceline.nn.recurrent import RecurrentLayer
 
 UNKNOWN = 1
 GROUP_COST = 400
 """One more pass over a group of rows costs about as much as this many padding tokens."""
 
 
-class TwoWay(nn.Module):
+class BiLSTM(nn.Module):
     """A bidirectional LSTM, built from two one-way LSTMs.
 
     Packed sequences would do the same, but are slow on a CPU and cannot be exported.
@@ -22,7 +22,7 @@ class TwoWay(nn.Module):
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.ahead, self.back = Recurrent(inputs, hidden), Recurrent(inputs, hidden)
+        self.ahead, self.back = RecurrentLayer(inputs, hidden), RecurrentLayer(inputs, hidden)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """Return the states of both directions, as [time, rows, 2 x hidden]."""
@@ -95,7 +95,7 @@ class WordVectors(nn.Embedding):
         return dropout(super().forward(ids), self.dropout, self.training)
 
 
-def length_groups(lengths: list[int]) -> list[tuple[int, int]]:
+def group_by_length(lengths: list[int]) -> list[tuple[int, int]]:
     """Split rows, sorted longest first, into ranges wherever the padding saved pays for an extra pass."""
 
     def find_cuts(start: int, stop: int) -> list[int]:
@@ -112,7 +112,7 @@ class LstmEncoder(nn.Module):
         super().__init__()
         self.words, self.width = words, 2 * hidden
         self.layers = nn.ModuleList(
-            TwoWay(2 * hidden if i else words.embedding_dim, hidden) for i in range(layers)
+            BiLSTM(2 * hidden if i else words.embedding_dim, hidden) for i in range(layers)
         )
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:

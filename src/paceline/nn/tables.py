@@ -46,7 +46,7 @@ class CategoryEncoder(nn.Module):
         return {"vector": self.table(inputs["categories"] + self.starts).flatten(1)}
 
 
-class Passed(nn.Module):
+class IdentityEncoder(nn.Module):
     """Returns an input vector unchanged."""
 
     def __init__(self, width: int) -> None:

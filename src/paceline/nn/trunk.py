@@ -8,11 +8,11 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from paceline.nn.kernels.dropout import dropout, rectified
+from paceline.nn.kernels.dropout import dropout, linear_relu_dropout
 from paceline.nn.kernels.few_outputs import few_outputs
 
 
-class Trunk(nn.Module):
+class MlpTrunk(nn.Module):
     """An MLP that all heads share. Each submodel multiplies the input by its own learned scales."""
 
     def __init__(
@@ -32,11 +32,11 @@ class Trunk(nn.Module):
         for layer in self.layers:
             if self.ends_linear and layer is self.layers[-1]:
                 return layer(x)
-            x = rectified(layer, x, self.dropout)  # type: ignore[arg-type]
+            x = linear_relu_dropout(layer, x, self.dropout)  # type: ignore[arg-type]
         return x if self.layers else dropout(x, self.dropout, self.training)
 
 
-class MemberLinear(nn.Module):
+class SubmodelLinear(nn.Module):
     """A linear layer with separate weights for each submodel and a shared bias.
 
     The outputs are the first axis of its tensors, so that a warm start can copy them class by class.

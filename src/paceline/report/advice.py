@@ -8,12 +8,12 @@ from typing import Any
 from paceline.config.heads import LSTM_KEYS
 from paceline.config.user_config import Key, lookup, override
 from paceline.data.profile.leaks import is_named_like_a_lag
-from paceline.errors import counted, quoted
+from paceline.errors import pluralize, quote_all
 from paceline.report import scores
 from paceline.report.commands import command, short_path, train_command
-from paceline.report.figures import is_finite, separating_reach, supported, title
+from paceline.report.figures import distinguishing_margin, format_with_margin, is_finite, title
 from paceline.report.scores import Headline
-from paceline.run.record import HeadDetails, RunRecord, leading_metric
+from paceline.run.record import HeadDetails, RunRecord, main_metric
 
 FEW_ROWS = 200
 MIN_CLASS_ROWS = 10
@@ -57,7 +57,7 @@ class _RunSummary:
             record.settings,
             record.analysis,
         )
-        by_split = scores.results(record.analysis, [])
+        by_split = scores.metrics_by_split(record.analysis, [])
         self.by_split = by_split
         self.metrics = by_split.get("test") or by_split.get("valid") or {}
         self.heads: dict[str, HeadDetails] = record.analysis.get("heads", {})
@@ -65,7 +65,7 @@ class _RunSummary:
             (line.head, line.metric): line for line in scores.headlines(self.metrics, record.analysis)
         }
         main_metrics = {
-            head: leading_metric({m: line.value for (h, m), line in headlines.items() if h == head})
+            head: main_metric({m: line.value for (h, m), line in headlines.items() if h == head})
             for head in self.heads
         }
         self.main_headlines: dict[str, Headline] = {
@@ -171,7 +171,7 @@ def _check_target_leakage(run: _RunSummary) -> Iterator[Advice]:
     if (columns := list(dict.fromkeys(columns))) and len(columns) < len(run.settings["inputs"]):
         excluded = [*(run.settings["data"].get("exclude") or []), *columns]
         message = (
-            f"The target can be all but read from {quoted(columns)} alone. Leave out what is not known "
+            f"The target can be all but read from {quote_all(columns)} alone. Leave out what is not known "
             "when predicting."
         )
         yield Advice("leak", message, run.retrain_command("without", {("data", "exclude"): excluded}))
@@ -202,7 +202,7 @@ def _check_split(run: _RunSummary) -> Iterator[Advice]:
     ):
         for column in run.warned_columns(code):
             message = (
-                f"{symptom.format(quoted([column]))}, so a random split flatters a model that is meant "
+                f"{symptom.format(quote_all([column]))}, so a random split flatters a model that is meant "
                 f"for {purpose}."
             )
             yield Advice(code, message, run.retrain_command(f"by-{role}", {("data", role): column}))
@@ -241,7 +241,7 @@ def _check_baseline(run: _RunSummary) -> Iterator[Advice]:
                 command("check", short_path(run.settings["data"]["train"]), "--target", head, "--head", "5"),
             )
             continue
-        message = f'{counted(rows, "row")} are too few to tell whether "{head}" is learnt: {score}.'
+        message = f'{pluralize(rows, "row")} are too few to tell whether "{head}" is learnt: {score}.'
         data = run.settings["data"]
         if data.get("folds") or data.get("time") or run.analysis.get("split") == "test":
             yield Advice(
@@ -291,7 +291,7 @@ def _check_missed_classes(run: _RunSummary) -> Iterator[Advice]:
         if never_predicted and "positive" not in details and not settings.get("class_weights"):
             message = (
                 f"On the {scores.SPLITS[run.analysis['split']]} rows it never predicts "
-                f'{quoted(never_predicted)} for "{head}". If rare classes matter as much as common ones, '
+                f'{quote_all(never_predicted)} for "{head}". If rare classes matter as much as common ones, '
                 "weigh them up."
             )
             yield Advice(
@@ -326,10 +326,11 @@ def _check_undertraining(run: _RunSummary) -> Iterator[Advice]:
         bool(run.settings.get("language")) and loss_drop > -math.log1p(-MIN_PERPLEXITY_DROP)
     )
     if is_falling and _has_headroom(run, 0.995 if loss_drop > FAST_LOSS_DROP * earlier else 0.95):
-        margin = separating_reach(earlier, last, None)
+        margin = distinguishing_margin(earlier, last, None)
         message = (
             f"It was still improving: the network's {name} fell by {1 - last / earlier:.0%}, from "
-            f"{supported(earlier, margin)} at step {start:,} to {supported(last, margin)} at step {end:,}."
+            f"{format_with_margin(earlier, margin)} at step {start:,} to {format_with_margin(last, margin)} "
+            f"at step {end:,}."
         )
         train = run.settings["train"]
         unit, other = ("epochs", "steps") if train.get("epochs") else ("steps", "epochs")
@@ -428,7 +429,7 @@ def _suggest_pretrained_decoder(run: _RunSummary) -> str | None:
         ):
             return (
                 f'"{head}" is written by a model that knows only these rows, and its ROUGE-1 is '
-                f"{supported(rouge_1, None)}. For natural language, a pretrained one would probably "
+                f"{format_with_margin(rouge_1, None)}. For natural language, a pretrained one would probably "
                 "do better."
             )
     return None
@@ -452,7 +453,7 @@ def _suggest_pretrained_encoder(run: _RunSummary) -> str | None:
             and rows < FEW_ROWS_PER_CLASS * classes
         ):
             return (
-                f"There are only {counted(int(rows), 'training row')} for the {classes:,} classes of "
+                f"There are only {pluralize(int(rows), 'training row')} for the {classes:,} classes of "
                 f'"{head}". A pretrained encoder would probably do better.'
             )
     return None

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from paceline.engine.records import Record
 from paceline.report.charts import Chart, Series, chart, span
-from paceline.report.figures import SHARES, is_finite, title
+from paceline.report.figures import FRACTION_METRICS, is_finite, title
 
 MAX_CHARTS = 12
 _SPLITS = {"train": "training", "valid": "validation", "train_sample": "training sample"}
@@ -52,7 +52,7 @@ def _plot_metric(
     series = [Series(splits.get(s, []), "line", label, i) for i, (s, label) in enumerate(_SPLITS.items())]
     values = [value for points in splits.values() for _, value in points]
     low, high = span(values)
-    is_fraction = metric in SHARES and all(0 <= value <= 1 for value in values)
+    is_fraction = metric in FRACTION_METRICS and all(0 <= value <= 1 for value in values)
     if is_fraction:
         low, high = max(low, 0), min(high, 1)
     if best_step is not None and "valid" in splits:

@@ -7,7 +7,7 @@ from paceline import errors
 from paceline.run.record import Effect
 
 ABSENT = "–"
-SHARES = {
+FRACTION_METRICS = {
     "accuracy",
     "macro_f1",
     "micro_f1",
@@ -85,10 +85,10 @@ def percent(value: Any) -> str:
 
 def score(metric: str, value: Any) -> str:
     """Format a metric's value, as a percentage if the metric is a fraction."""
-    return percent(value) if metric in SHARES else number(value)
+    return percent(value) if metric in FRACTION_METRICS else number(value)
 
 
-def supported(value: Any, margin: float | None, as_percent: bool = False) -> str:
+def format_with_margin(value: Any, margin: float | None, as_percent: bool = False) -> str:
     """Format a value with the digits that its margin of error justifies, or with three if it has none."""
     if not is_finite(value):
         return ABSENT
@@ -104,9 +104,13 @@ def supported(value: Any, margin: float | None, as_percent: bool = False) -> str
     return f"{round(scale * value, decimals) + 0.0:,.{max(0, decimals)}f}" + "%" * as_percent
 
 
-def separating_reach(value: float, other: float | None, margin: float | None) -> float | None:
-    """Return a margin of error with which `supported` formats two different values differently."""
-    if other is None or value == other or supported(value, margin) != supported(other, margin):
+def distinguishing_margin(value: float, other: float | None, margin: float | None) -> float | None:
+    """Return a margin of error with which `format_with_margin` formats two different values differently."""
+    if (
+        other is None
+        or value == other
+        or format_with_margin(value, margin) != format_with_margin(other, margin)
+    ):
         return margin
     return 3 * abs(value - other)
 
@@ -116,11 +120,11 @@ def _count_decimals(value: float) -> int:
     return 2 - math.floor(math.log10(abs(value) or 1))
 
 
-def effect_level(effect: Effect, prediction: float) -> str:
+def format_partial_dependence(effect: Effect, prediction: float) -> str:
     """Format one prediction of a partial dependence plot, as a percentage if it is a probability."""
     if effect["chance_of"] is not None:
         return percent(prediction)
-    return supported(prediction, (max(effect["predictions"]) - min(effect["predictions"])) / 10)
+    return format_with_margin(prediction, (max(effect["predictions"]) - min(effect["predictions"])) / 10)
 
 
 def title(metric: str) -> str:
@@ -129,7 +133,7 @@ def title(metric: str) -> str:
 
 
 def duration(seconds: Any) -> str:
-    return errors.duration(seconds) if is_finite(seconds) else ABSENT
+    return errors.format_duration(seconds) if is_finite(seconds) else ABSENT
 
 
 def exp(value: Any) -> float:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from paceline.errors import counted
-from paceline.report.figures import effect_level, supported
+from paceline.errors import pluralize
+from paceline.report.figures import format_partial_dependence, format_with_margin
 from paceline.run.record import Effect, Importance
 
 SHOWN_COLUMNS = 16
@@ -27,7 +27,8 @@ def importance_view(head: str, importance: Importance) -> ImportanceView:
         (
             name,
             max(0, increase / largest),
-            f"{supported(increase, margins[name])} ± {supported(margins[name], margins[name])}",
+            f"{format_with_margin(increase, margins[name])} ± "
+            f"{format_with_margin(margins[name], margins[name])}",
         )
         for name, increase in list(loss_increases.items())[:SHOWN_COLUMNS]
     ]
@@ -36,7 +37,7 @@ def importance_view(head: str, importance: Importance) -> ImportanceView:
     )
     note = (
         "the rise in loss when a column is shuffled, on "
-        f"{counted(importance['rows'], 'held-out row')}{truncation_note}"
+        f"{pluralize(importance['rows'], 'held-out row')}{truncation_note}"
     )
     return ImportanceView(
         note, columns, [_build_partial_dependence(head, *item) for item in importance["effects"].items()]
@@ -48,7 +49,11 @@ def _build_partial_dependence(head: str, column: str, effect: Effect) -> tuple[s
     predictions, label = effect["predictions"], effect["chance_of"]
     low, high = min(0.0, *predictions), max(0.0, *predictions)
     bars = [
-        (value or "(empty)", (prediction - low) / (high - low or 1), effect_level(effect, prediction))
+        (
+            value or "(empty)",
+            (prediction - low) / (high - low or 1),
+            format_partial_dependence(effect, prediction),
+        )
         for value, prediction in zip(effect["values"], predictions, strict=True)
     ]
     subject = head if label is None else f'chance of "{label}"'

@@ -47,14 +47,14 @@ def render(record: RunRecord) -> str:
     return _render_template("page.html", record)
 
 
-def for_notebook(record: RunRecord) -> str:
+def render_for_notebook(record: RunRecord) -> str:
     """Return the scores and learning curves as HTML whose styles affect nothing else in a notebook."""
     return _render_template("notebook.html", record)
 
 
 def _render_template(template: str, record: RunRecord) -> str:
     analysis, settings, log = record.analysis, record.settings, record.log()
-    by_split = scores.results(analysis, log)
+    by_split = scores.metrics_by_split(analysis, log)
     split = "test" if "test" in by_split else "valid"
     metrics = by_split.get(split, {})
     is_split_by_time = bool(settings.get("data", {}).get("time"))
@@ -64,7 +64,7 @@ def _render_template(template: str, record: RunRecord) -> str:
         .render(
             folder=short_path(storage.redact(record.location)),
             name=storage.name_of(storage.redact(record.location)),
-            task=task_of(settings),
+            task=describe_task(settings),
             finished=bool(analysis),
             facts=_summarize_run(analysis, log, settings),
             split=scores.SPLITS[split],
@@ -92,7 +92,7 @@ def _render_template(template: str, record: RunRecord) -> str:
     )
 
 
-def task_of(settings: Values) -> str:
+def describe_task(settings: Values) -> str:
     """Return a sentence that describes what the model does."""
     if language := settings.get("language"):
         if name := language["model"].get("name"):

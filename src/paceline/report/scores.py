@@ -9,19 +9,19 @@ import numpy as np
 from paceline.config.user_config import Values
 from paceline.engine.records import Logged, Record
 from paceline.metrics import Evaluation
-from paceline.metrics.intervals import Sampling, of_mean
+from paceline.metrics.intervals import Sampling, estimate_mean
 from paceline.report.figures import (
-    SHARES,
+    FRACTION_METRICS,
+    distinguishing_margin,
     duration,
     exp,
+    format_with_margin,
     is_finite,
     meaning,
     score,
-    separating_reach,
-    supported,
     title,
 )
-from paceline.run.record import Analysis, by_head, flat_scores, leading_metric
+from paceline.run.record import Analysis, flat_scores, main_metric, member_weights_by_head
 
 SPLITS = {"valid": "validation", "test": "test", "train": "training", "untuned": "validation, untuned"}
 _POSITIVE_CLASS_METRICS = ("average_precision", "precision", "recall", "f1")
@@ -38,7 +38,7 @@ _HEADLINE_METRICS = (
     "rouge_l",
 )
 _NOT_SCORES = ("rows", "unseen", "seen_rows", "related_rows", "threshold")
-_UNIT_INTERVAL_METRICS = {*SHARES, "roc_auc", "average_precision", "rouge_1", "rouge_l"}
+_UNIT_INTERVAL_METRICS = {*FRACTION_METRICS, "roc_auc", "average_precision", "rouge_1", "rouge_l"}
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,14 @@ class Headline:
 
     def shown(self, value: float) -> str:
         """Format a value of this metric, with enough digits to tell the score from the baseline."""
-        return supported(
-            value, separating_reach(self.value, self.baseline, self.reach), self.metric in SHARES
+        return format_with_margin(
+            value,
+            distinguishing_margin(self.value, self.baseline, self.reach),
+            self.metric in FRACTION_METRICS,
         )
 
 
-def results(analysis: Analysis, log: list[Record]) -> dict[str, Logged]:
+def metrics_by_split(analysis: Analysis, log: list[Record]) -> dict[str, Logged]:
     """Return each split's flattened metrics. For an unfinished run, return those of its last validation."""
     if not analysis:
         return {entry["split"]: entry["metrics"] for entry in log if entry["split"] == "valid"}
@@ -97,9 +99,9 @@ def score_table(by_split: dict[str, Logged]) -> list[list[str]]:
 def member_table(run: Values) -> list[list[str]]:
     """Return a row for each target and ensemble model, with its weight, its own scores and its time."""
     rows = []
-    for head, name, weight, member in by_head(run.get("members") or {}):
+    for head, name, weight, member in member_weights_by_head(run.get("members") or {}):
         scores = member["valid"]["heads"][head]
-        metric = leading_metric(scores)
+        metric = main_metric(scores)
         cells = [title(metric), score(metric, scores[metric]), score("loss", scores["loss"])]
         rows.append([head, name, f"{weight:.0%}", *cells, duration(member["seconds"])])
     return rows
@@ -150,13 +152,13 @@ def headline_records(by_split: Mapping[str, Evaluation | None], analysis: Analys
     ]
 
 
-def leading(metrics: Logged, analysis: Analysis) -> list[Headline]:
+def main_headlines(metrics: Logged, analysis: Analysis) -> list[Headline]:
     """Return the most informative headline of each target."""
     by_head: dict[str, dict[str, Headline]] = {}
     for line in headlines(metrics, analysis):
         by_head.setdefault(line.head, {})[line.metric] = line
     return [
-        by_metric.get(leading_metric(by_metric)) or next(iter(by_metric.values()))
+        by_metric.get(main_metric(by_metric)) or next(iter(by_metric.values()))
         for by_metric in by_head.values()
     ]
 
@@ -167,7 +169,7 @@ def _build_language_headlines(metrics: Logged, analysis: Analysis) -> list[Headl
     if not is_finite(loss):
         return []
     is_measured = len(block_losses) > 1 and all(map(is_finite, block_losses))
-    margin = Sampling().interval(of_mean(np.array(block_losses)))[0] if is_measured else np.nan
+    margin = Sampling().interval(estimate_mean(np.array(block_losses)))[0] if is_measured else np.nan
     unigram_loss, baseline_name = analysis.get("unigram_loss"), "each token by its frequency"
     perplexity_margins = [exp(loss) - exp(loss - margin), exp(loss + margin) - exp(loss)]
     found = [

@@ -3,7 +3,7 @@
 from typing import Any
 
 from paceline.report.figures import exp, is_finite
-from paceline.run.record import Attended
+from paceline.run.record import AttentionExample
 
 SHADES = 6
 SENTENCES = 30
@@ -24,7 +24,7 @@ def surprise(tokens: list[list[Any]]) -> list[Shaded]:
     ]
 
 
-def attention(document: Attended) -> dict[str, Any]:
+def attention(document: AttentionExample) -> dict[str, Any]:
     """Shade each word by its attention weight times its sentence's, as `predict --explain` does."""
     sentences = [
         (sentence_weight, [(word, sentence_weight * weight) for word, weight in words])

@@ -5,40 +5,40 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from paceline import notices
-from paceline.config.inputs import reads_features
+from paceline.config.inputs import needs_frozen_features
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values
+from paceline.config.user_config import UserConfig, Values
 from paceline.metrics import Evaluation
 from paceline.rows.data.dataset import RowDataset, open_dataset
-from paceline.run.family import Inspection, Merits, Options, Plan
+from paceline.run.family import Inspection, Options, Plan, RowScores
 from paceline.run.record import Analysis
-from paceline.run.resume import Claim
+from paceline.run.resume import RunLock
 from paceline.run.saved import GRAPH, Files, SavedModel
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from paceline.rows.columns.base import Predictor
-    from paceline.rows.columns.preprocessor import Layout
+    from paceline.rows.columns.preprocessor import Preprocessor
     from paceline.rows.data.prepared import PreparedRows
-    from paceline.rows.ensemble.scheduler import SideWork
-    from paceline.rows.inference.pipeline import TrainedRows
+    from paceline.rows.ensemble.scheduler import MemberScheduler
+    from paceline.rows.inference.pipeline import InferencePipeline
     from paceline.rows.model import RowModel
     from paceline.run.graph import Graph
-    from paceline.run.training import Site, Training
+    from paceline.run.training import TrainContext, Training
 
 
-class Rows:
+class RowFamily:
     """The family of supervised models that map a row's inputs to its heads. See `Family` for the methods."""
 
     description = "a model of rows"
     foreign_sections: tuple[str, ...] = ("language",)
     foreign_options: tuple[str, ...] = ("lines", "cache")
 
-    def open(self, user_config: Stated) -> RowDataset:
+    def open(self, user_config: UserConfig) -> RowDataset:
         return open_dataset(user_config)
 
-    def check(self, user_config: Stated, head: int) -> Inspection:
+    def check(self, user_config: UserConfig, head: int) -> Inspection:
         dataset = open_dataset(user_config, to_train=False)
         from paceline.rows.analysis.check import inspect
 
@@ -50,55 +50,55 @@ class Rows:
         return plan(dataset, preset)
 
     def prepare(
-        self, dataset: RowDataset, config: Config, files: Files | None, lock: Claim | None
-    ) -> tuple["PreparedRows", "SideWork | None"]:
+        self, dataset: RowDataset, config: Config, files: Files | None, lock: RunLock | None
+    ) -> tuple["PreparedRows", "MemberScheduler | None"]:
         from paceline.rows.data.overlaps import with_overlaps
         from paceline.rows.data.prepared import prepare
-        from paceline.rows.ensemble.scheduler import SideWork, other_members
+        from paceline.rows.ensemble.scheduler import MemberScheduler, other_members
 
-        scheduler = SideWork(config, lock) if lock and other_members(config) else None
+        scheduler = MemberScheduler(config, lock) if lock and other_members(config) else None
         prepared = with_overlaps(prepare(dataset, config, files))
-        if scheduler and not reads_features(config.inputs):
+        if scheduler and not needs_frozen_features(config.inputs):
             scheduler.begin(prepared)
         return prepared, scheduler
 
-    def side_work_within(self, dataset: RowDataset, config: Config, seconds: float) -> Values:
+    def member_settings_within(self, dataset: RowDataset, config: Config, seconds: float) -> Values:
         from paceline.rows.data.prepared import prepare
-        from paceline.rows.ensemble.budget import members_within
+        from paceline.rows.ensemble.budget import member_settings_within
 
-        with notices.silenced():
-            return members_within(prepare(dataset, config, None), seconds)
+        with notices.silence():
+            return member_settings_within(prepare(dataset, config, None), seconds)
 
-    def side_work_seconds(
-        self, dataset: RowDataset, config: Config, timeout: float
-    ) -> dict[str, float | None]:
+    def time_members(self, dataset: RowDataset, config: Config, timeout: float) -> dict[str, float | None]:
         from paceline.rows.data.prepared import prepare
-        from paceline.rows.ensemble.budget import members_seconds
+        from paceline.rows.ensemble.budget import time_members
 
-        with notices.silenced():
-            return members_seconds(prepare(dataset, config, None), timeout)
+        with notices.silence():
+            return time_members(prepare(dataset, config, None), timeout)
 
-    def training(self, prepared: tuple["PreparedRows", "SideWork | None"], context: "Site") -> "Training":
+    def training(
+        self, prepared: tuple["PreparedRows", "MemberScheduler | None"], context: "TrainContext"
+    ) -> "Training":
         from paceline.rows.training import RowTraining
 
         return RowTraining(*prepared, context)
 
-    def load(self, saved: SavedModel) -> "TrainedRows":
-        from paceline.rows.inference.pipeline import TrainedRows
+    def load(self, saved: SavedModel) -> "InferencePipeline":
+        from paceline.rows.inference.pipeline import InferencePipeline
 
-        return TrainedRows(saved, functools.partial(_open_network, saved))
+        return InferencePipeline(saved, functools.partial(_open_network, saved))
 
-    def face(self, model: "TrainedRows") -> "RowModel":
+    def face(self, model: "InferencePipeline") -> "RowModel":
         from paceline.rows.model import RowModel
 
         return RowModel(model)
 
     def graph(self, saved: SavedModel) -> "Graph":
-        from paceline.rows.columns.preprocessor import Layout
+        from paceline.rows.columns.preprocessor import Preprocessor
         from paceline.rows.models.network.backend import open_network
         from paceline.rows.models.network.graph import RowGraph
 
-        preprocessor = Layout.from_files(saved.files)
+        preprocessor = Preprocessor.from_files(saved.files)
         return RowGraph(open_network(saved, preprocessor), preprocessor)
 
     def save_generator(self, saved: SavedModel, folder: str) -> None:
@@ -106,37 +106,41 @@ class Rows:
 
         save_generator(saved, folder)
 
-    def predict(self, model: "TrainedRows", source: str, options: Options) -> Iterator["pa.Table"]:
+    def predict(self, model: "InferencePipeline", source: str, options: Options) -> Iterator["pa.Table"]:
         from paceline.rows.inference import files
 
         return files.predict(model, source, options)
 
-    def evaluate(self, model: "TrainedRows", source: str, options: Options) -> tuple[Evaluation, Analysis]:
+    def evaluate(
+        self, model: "InferencePipeline", source: str, options: Options
+    ) -> tuple[Evaluation, Analysis]:
         from paceline.rows.inference import files
 
         return files.evaluate(model, source, options)
 
-    def merits(self, model: "TrainedRows", source: str) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
+    def merits(
+        self, model: "InferencePipeline", source: str
+    ) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
         from paceline.rows.inference import files
 
-        return files.merits(model, source)
+        return files.score_rows(model, source)
 
-    def stored_merits(self, analysis: Analysis) -> dict[str | None, list[Merits]]:
+    def stored_row_scores(self, analysis: Analysis) -> dict[str | None, list[RowScores]]:
         import numpy as np
 
         from paceline.rows.columns.registry import HEADS
-        from paceline.rows.inference.files import comparable
+        from paceline.rows.inference.files import comparable_scores
 
-        row_scores: dict[str | None, list[Merits]] = {}
+        row_scores: dict[str | None, list[RowScores]] = {}
         for head, details in analysis.get("heads", {}).items():
             arrays = {name: np.array(values, float) for name, values in details.get("compared", {}).items()}
             arrays |= {"rows": np.array(details["rows"]), "merits": np.array(details["merits"], float)}
             arrays["seen_ids"] = np.array(analysis.get("seen_rows", []), np.int64)
-            row_scores[head] = comparable(HEADS[details["type"]].codec, arrays)
+            row_scores[head] = comparable_scores(HEADS[details["type"]].codec, arrays)
         return row_scores
 
 
-def _open_network(saved: SavedModel, preprocessor: "Layout") -> "Predictor":
+def _open_network(saved: SavedModel, preprocessor: "Preprocessor") -> "Predictor":
     """Open the saved network with ONNX Runtime if it is an export, and otherwise with torch."""
     if GRAPH in saved.files:
         from paceline.rows.models.network.onnx import OnnxRows
@@ -148,4 +152,4 @@ def _open_network(saved: SavedModel, preprocessor: "Layout") -> "Predictor":
     return open_network(saved, preprocessor)
 
 
-FAMILY = Rows()
+FAMILY = RowFamily()

@@ -5,14 +5,14 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from paceline.api_messages import addressing_programs
+from paceline.api_messages import python_messages
 from paceline.config.blend import NETWORK
 from paceline.data.read import Table
-from paceline.errors import PacelineError, quoted
-from paceline.rows.columns.base import Asked, Dense
-from paceline.rows.columns.row_chunk import Piece
+from paceline.errors import PacelineError, quote_all
+from paceline.rows.columns.base import Dense, OutputOptions
+from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.inference import files, frames
-from paceline.rows.inference.pipeline import TrainedRows
+from paceline.rows.inference.pipeline import InferencePipeline
 from paceline.run.family import Options
 from paceline.run.saved import GRAPH
 
@@ -24,12 +24,12 @@ class RowModel:
     of a file. A model with one input also takes its bare values: a list of strings, a Series or an array.
     """
 
-    def __init__(self, pipeline: TrainedRows) -> None:
+    def __init__(self, pipeline: InferencePipeline) -> None:
         self._trained = pipeline
 
     def __repr__(self) -> str:
         preprocessor = self._trained.layout
-        return f"<RowModel: predicts {quoted(preprocessor.heads)} from {quoted(preprocessor.inputs)}>"
+        return f"<RowModel: predicts {quote_all(preprocessor.heads)} from {quote_all(preprocessor.inputs)}>"
 
     @property
     def classes(self) -> dict[str, list[Any]]:
@@ -53,7 +53,7 @@ class RowModel:
     @overload
     def predict(self, rows: Any, *, as_frame: bool, **options: Any) -> Any: ...
 
-    @addressing_programs()  # type: ignore[misc]
+    @python_messages()  # type: ignore[misc]
     def predict(
         self,
         rows: Any,
@@ -75,7 +75,7 @@ class RowModel:
         """
         source, options = (
             self._as_source(rows),
-            Asked(top_k, min_confidence, explain, probabilities, interval),
+            OutputOptions(top_k, min_confidence, explain, probabilities, interval),
         )
         if not as_frame:
             return self._predict_dicts(source, options)
@@ -90,24 +90,26 @@ class RowModel:
         types |= {name: type(classes[target][0]) for name, target in targets.items()}
         return frames.with_columns(source, columns, types, targets)
 
-    @addressing_programs()
+    @python_messages()
     def probabilities(self, rows: Any) -> dict[str, np.ndarray]:
         """Return the class probabilities of each classification target, as an array of [rows, classes].
 
         An unusable row is all NaN.
         """
         pipeline, heads = self._trained, self.classes
-        pipeline.added_columns(Asked(probabilities=True))  # raises an error for a model without classes
+        pipeline.added_columns(
+            OutputOptions(probabilities=True)
+        )  # raises an error for a model without classes
 
         def batch_probabilities(batch: Dense) -> Dense:
-            decisions = pipeline.decider.decide(pipeline.predictor(batch), batch)
-            return {name: np.exp(np.asarray(decisions[name].log_chances)) for name in heads}
+            decisions = pipeline.postprocessor.decide(pipeline.predictor(batch), batch)
+            return {name: np.exp(np.asarray(decisions[name].log_probs)) for name in heads}
 
-        return pipeline.gathered(
+        return pipeline.map_batches(
             pipeline.open(self._as_source(rows), keep_bad_rows=True), batch_probabilities
         )
 
-    @addressing_programs()
+    @python_messages()
     def embed(self, rows: Any) -> np.ndarray:
         """Return the embeddings that the network's heads read, as an array of [rows, width].
 
@@ -119,18 +121,18 @@ class RowModel:
                 f"{pipeline.saved.location}: an export gives only predictions. Load the run that it came "
                 "from."
             )
-        ensemble_weights = map(pipeline.decider.calibration.mix_of, pipeline.layout.heads)
+        ensemble_weights = map(pipeline.postprocessor.calibration.ensemble_weights_of, pipeline.layout.heads)
         members = pipeline.saved.settings.get("blend", {}).get("members", [NETWORK])
         if NETWORK not in members and not any(NETWORK in weights for weights in ensemble_weights):
             raise PacelineError(
                 f"{pipeline.saved.location}: the vectors are a network's, and this model was trained without "
-                f'one, as {quoted(members)}. Train it again with "network" in blend.members.'
+                f'one, as {quote_all(members)}. Train it again with "network" in blend.members.'
             )
         network: Any = pipeline.network()
         table = pipeline.open(self._as_source(rows), keep_bad_rows=True)
-        return pipeline.gathered(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
+        return pipeline.map_batches(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
 
-    @addressing_programs()
+    @python_messages()
     def evaluate(self, rows: Any, *, batch_size: int | None = None) -> dict[str, Any]:
         """Return the scores on labelled rows. If the model trained on some, `seen_rows` says how many."""
         scores = files.evaluate(self._trained, rows, Options(batch_size=batch_size))[0]
@@ -150,7 +152,9 @@ class RowModel:
                 ) from None
             raise
 
-    def _predict_chunks(self, table: Table, options: Asked) -> Iterator[tuple[Piece, frames.Columns]]:
+    def _predict_chunks(
+        self, table: Table, options: OutputOptions
+    ) -> Iterator[tuple[RowChunk, frames.Columns]]:
         """Yield each chunk of a table with its predicted columns, whose labels have their training types."""
         heads, targets = self._trained.layout.heads, self._label_columns(options)
         # Files and the server get labels that JSON can hold, so the other types are restored here.
@@ -165,7 +169,7 @@ class RowModel:
                     columns[name] = list(map(label_maps[target].get, columns[name]))
             yield chunk, columns
 
-    def _label_columns(self, options: Asked) -> dict[str, str]:
+    def _label_columns(self, options: OutputOptions) -> dict[str, str]:
         """Return the target of each added column that holds one class for a row."""
         return {
             f"{name}_{suffix}": name
@@ -175,13 +179,13 @@ class RowModel:
             if suffix == "predicted" or suffix.removeprefix("top_").isdecimal()
         }
 
-    def _predict_dicts(self, source: Any, options: Asked) -> list[dict[str, Any]]:
+    def _predict_dicts(self, source: Any, options: OutputOptions) -> list[dict[str, Any]]:
         """Return each row as a dict of its input values and its predictions."""
         if isinstance(source, list | tuple) and not source:
             return []
         results, table = [], self._open(source)
         for chunk, added in self._predict_chunks(table, options):
-            columns = frames.restored(chunk.rows, table.dtypes) | added
+            columns = frames.restore_values(chunk.rows, table.dtypes) | added
             for row, values in zip(chunk.rows.to_pylist(), zip(*columns.values(), strict=True), strict=True):
                 results.append(row | dict(zip(columns, values, strict=True)))
         # Reading as a table cast each column to one type, so restore the caller's values.

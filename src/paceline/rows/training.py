@@ -7,40 +7,45 @@ from functools import cache, partial
 from paceline import notices
 from paceline.config.blend import NETWORK
 from paceline.config.heads import pretrained_sources
-from paceline.config.inputs import Augment, reads_features
+from paceline.config.inputs import Augment, needs_frozen_features
 from paceline.engine.loop import Work
 from paceline.engine.signals import Interrupted, stop_requests
 from paceline.engine.state import Progress
 from paceline.metrics import Metrics
 from paceline.rows.analysis import report_data
 from paceline.rows.analysis.baselines import add_naive_baselines
-from paceline.rows.analysis.report_data import analyse, doubted_examples, for_headlines, of_scores
+from paceline.rows.analysis.report_data import analyse, analyse_scores, keep_headlines, label_issue_examples
 from paceline.rows.columns.base import Predictor
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.data import overlaps, seen_rows
 from paceline.rows.data.batches import TrainingBatches
 from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.ensemble import blend
-from paceline.rows.ensemble.blend import Blend, Member
-from paceline.rows.ensemble.process import Finished
-from paceline.rows.ensemble.scheduler import SideWork, cores_for_members, other_members, shares_cores
-from paceline.rows.ensemble.validation import ByPart, Pass, Scored, hierarchies_in
-from paceline.rows.ensemble.weights import Blended, weigh
+from paceline.rows.ensemble.blend import Ensemble, FittedMember
+from paceline.rows.ensemble.process import FitResult
+from paceline.rows.ensemble.scheduler import MemberScheduler, cores_for_members, other_members, shares_cores
+from paceline.rows.ensemble.validation import (
+    PredictionPass,
+    PredictorForFold,
+    ScoredSplit,
+    find_train_hierarchies,
+)
+from paceline.rows.ensemble.weights import WeightedEnsemble, fit_ensemble
 from paceline.rows.models.network.backend import TorchRows
-from paceline.rows.models.network.cross_validation import Mean, network_for
-from paceline.rows.models.network.feature_cache import for_network, with_features
-from paceline.rows.models.network.pretrained import Origin
+from paceline.rows.models.network.cross_validation import AveragedNetworks, build_network
+from paceline.rows.models.network.feature_cache import add_cached_features, select_network_arrays
+from paceline.rows.models.network.pretrained import WeightSource
 from paceline.rows.models.network.task import SupervisedTask
 from paceline.rows.scoring import label_issues
 from paceline.rows.scoring.cross_fitting import cross_fit
-from paceline.rows.scoring.evaluator import Predicted
-from paceline.rows.scoring.out_of_fold import held_out_file
-from paceline.rows.scoring.postprocess import Calibration, Decider, calibrated, leaning
+from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.out_of_fold import serialize_predictions
+from paceline.rows.scoring.postprocess import Calibration, Postprocessor, fit_calibration, fit_view_balances
 from paceline.run import warm_start
-from paceline.run.folder import DOUBTS, HELD_OUT, SEEN_ROWS
+from paceline.run.folder import HELD_OUT, LABEL_ISSUES, SEEN_ROWS
 from paceline.run.record import Analysis
 from paceline.run.saved import SavedModel, model_settings
-from paceline.run.training import Outcome, Site
+from paceline.run.training import Outcome, TrainContext
 
 WAIT_SECONDS = 0.1
 MIN_NETWORK_GAIN = 0.02
@@ -51,14 +56,18 @@ SHARED_STEPS = 0.5
 class RowTraining:
     """The `Training` of a model of rows: it builds the network's work, and fits the ensemble afterwards."""
 
-    def __init__(self, prepared: PreparedRows, scheduler: SideWork | None, context: Site) -> None:
+    def __init__(
+        self, prepared: PreparedRows, scheduler: MemberScheduler | None, context: TrainContext
+    ) -> None:
         config, self._ranks, self._scheduler = prepared.config, context.ranks, scheduler
         if shares_cores(prepared):
-            context.hardware.leave(cores_for_members(config))
+            context.hardware.reserve_cores(cores_for_members(config))
         self._hardware = context.hardware
         self._model = context.built(
             config,
-            lambda fresh: network_for(partial(_build_network, prepared, Origin(fresh)), prepared.folding),
+            lambda fresh: build_network(
+                partial(_build_network, prepared, WeightSource(fresh)), prepared.folding
+            ),
         )
         self._copies: list[SupervisedTask] = getattr(self._model, "copies", [self._model])
         augmented = [
@@ -66,25 +75,27 @@ class RowTraining:
             for name, settings in config.inputs.items()
             if getattr(settings, "augment", Augment()) != Augment()
         ]
-        self._prepared = prepared = with_features(prepared, self._copies[0], context.hardware, but=augmented)
-        if scheduler and reads_features(config.inputs):
+        self._prepared = prepared = add_cached_features(
+            prepared, self._copies[0], context.hardware, but=augmented
+        )
+        if scheduler and needs_frozen_features(config.inputs):
             scheduler.begin(prepared)
-        self._hierarchies = hierarchies_in(prepared)
-        self._last_validation: tuple[Pass, Scored] | None = None
+        self._hierarchies = find_train_hierarchies(prepared)
+        self._last_validation: tuple[PredictionPass, ScoredSplit] | None = None
 
         def describe(rows: list[int]) -> str:
             return ", ".join(chunk.place(0) for chunk in prepared.dataset.fetch("train", rows).values())
 
         batches = TrainingBatches(
             prepared.layout,
-            for_network(prepared),
-            prepared.learnt_rows(),
+            select_network_arrays(prepared),
+            prepared.trained_rows(),
             config.train.batch_size,
             config.train.seed,
             shuffle=config.data.shuffle,
             augmented=augmented,
             describe=describe,
-            parts=prepared.assigned if len(self._copies) > 1 else None,
+            parts=prepared.train_fold_ids if len(self._copies) > 1 else None,
         )
         validate = self._validate if "valid" in prepared.splits else None
         other_scorers = (
@@ -99,7 +110,7 @@ class RowTraining:
             validate,
             other_scorers,
             unit="rows",
-            goes_on=self._network_improves_ensemble
+            should_continue=self._network_improves_ensemble
             if config.blend.audition and other_members(config)
             else None,
             can_decide=self._members_are_fitted,
@@ -112,12 +123,12 @@ class RowTraining:
         """Wait for the other members, fit the weights and calibration, and score the final model."""
         prepared = self._prepared
         fit_results = self._wait_for_members(progress)
-        self._hardware.leave(0)
+        self._hardware.reserve_cores(0)
         ensemble = self._fit_ensemble(fit_results) if fit_results else None
         valid, members = (
             (ensemble.valid, ensemble.members()) if ensemble else (self._validate_final_network(progress), [])
         )
-        postprocessor = valid.board.decider if valid else self._uncalibrated_postprocessor()
+        postprocessor = valid.board.postprocessor if valid else self._uncalibrated_postprocessor()
         test = (
             self._predict_split("test", members).score(postprocessor)[0]
             if "test" in prepared.splits
@@ -137,15 +148,17 @@ class RowTraining:
         )
         if not self._ranks.is_first:
             return outcome
-        suspected_errors = valid.doubts.listed() if valid and valid.doubts else []
-        run_files = {HELD_OUT: held_out_file(valid.sample.predicted)} if valid and valid.sample else {}
+        suspected_errors = valid.doubts.ranked_issues() if valid and valid.doubts else []
+        run_files = (
+            {HELD_OUT: serialize_predictions(valid.sample.predicted)} if valid and valid.sample else {}
+        )
         run_files[SEEN_ROWS] = seen_rows.to_file(overlaps.records_of(prepared))
         if valid and prepared.splits["valid"].rows is prepared.splits["train"].rows:
-            run_files[DOUBTS] = label_issues.to_file(suspected_errors)
+            run_files[LABEL_ISSUES] = label_issues.to_file(suspected_errors)
         return replace(
             outcome,
             account=partial(
-                self._analyse, valid, test, suspected_errors, ensemble.judges if ensemble else []
+                self._analyse, valid, test, suspected_errors, ensemble.earning_members if ensemble else []
             ),
             model_files=blend.to_files(members)
             | report_data.model_files(prepared, valid.sample if valid else None),
@@ -159,17 +172,17 @@ class RowTraining:
         """
         if (
             progress.steps_completed < SHARED_STEPS * progress.segment_ends[0]
-            or not self._hardware.wants_more()
+            or not self._hardware.wants_more_threads()
         ):
             return True
         if self._scheduler and not is_stopping:
             started = time.perf_counter()
-            self._scheduler.hurry()
+            self._scheduler.use_all_cores()
             members_done = self._scheduler.results(WAIT_SECONDS) is not None
-            progress.spend("members", time.perf_counter() - started)
+            progress.add_seconds("members", time.perf_counter() - started)
             if not members_done:
                 return False
-        self._hardware.leave(0)
+        self._hardware.reserve_cores(0)
         return True
 
     def _members_are_fitted(self) -> bool:
@@ -187,11 +200,11 @@ class RowTraining:
         )
         return False
 
-    def _wait_for_members(self, progress: Progress) -> list[Finished]:
+    def _wait_for_members(self, progress: Progress) -> list[FitResult]:
         """Wait until the other members are fitted. Raise `Interrupted` if a stop signal arrives first."""
 
-        def wait(scheduler: SideWork) -> list[Finished] | int:
-            scheduler.hurry()
+        def wait(scheduler: MemberScheduler) -> list[FitResult] | int:
+            scheduler.use_all_cores()
             with stop_requests() as stop:
                 while (results := scheduler.results(WAIT_SECONDS)) is None and not stop.signal_number:
                     pass
@@ -203,15 +216,15 @@ class RowTraining:
         outcome = self._ranks.from_first(lambda: wait(self._scheduler) if self._scheduler else [])
         if isinstance(outcome, int):
             raise Interrupted(outcome, progress.steps_completed)
-        progress.spend("members", time.perf_counter() - started)
+        progress.add_seconds("members", time.perf_counter() - started)
         return outcome
 
-    def _fit_ensemble(self, fit_results: list[Finished]) -> Blended:
+    def _fit_ensemble(self, fit_results: list[FitResult]) -> WeightedEnsemble:
         members = [
-            Member(result.member, result.head, result.tensors, self._prepared.member_folding.delivered)
+            FittedMember(result.member, result.head, result.tensors, self._prepared.member_folding.delivered)
             for result in fit_results
         ]
-        return weigh(
+        return fit_ensemble(
             self._predict_split("valid", members),
             members,
             self._uncalibrated_postprocessor(),
@@ -225,7 +238,7 @@ class RowTraining:
         self._last_validation = outputs, outputs.score(self._calibrate(outputs.sample))[0]
         return self._last_validation[1].board.metrics()
 
-    def _validate_final_network(self, progress: Progress) -> Scored | None:
+    def _validate_final_network(self, progress: Progress) -> ScoredSplit | None:
         """Return the final validation of a network that has no other members beside it."""
         if "valid" not in self._prepared.splits:
             return None
@@ -234,50 +247,52 @@ class RowTraining:
         assert self._last_validation
         outputs, scored = self._last_validation
         decisions = cross_fit(outputs.sample, self._uncalibrated_postprocessor(), self._calibrate)
-        return outputs.score(scored.board.decider, cross_fitted=decisions)[0] if decisions else scored
+        return outputs.score(scored.board.postprocessor, cross_fitted=decisions)[0] if decisions else scored
 
-    def _calibrate(self, sample: Predicted) -> Decider:
+    def _calibrate(self, sample: PredictedBatch) -> Postprocessor:
         allowed = self._prepared.config.calibrate
-        postprocessor = leaning(self._uncalibrated_postprocessor(), allowed, sample.outputs, sample.batch)
-        return calibrated(postprocessor, allowed, self._hierarchies, sample.outputs, sample.batch)
+        postprocessor = fit_view_balances(
+            self._uncalibrated_postprocessor(), allowed, sample.outputs, sample.batch
+        )
+        return fit_calibration(postprocessor, allowed, self._hierarchies, sample.outputs, sample.batch)
 
     def _score_train_sample(self) -> Metrics:
         postprocessor = (
-            self._last_validation[1].board.decider
+            self._last_validation[1].board.postprocessor
             if self._last_validation
             else self._uncalibrated_postprocessor()
         )
         return self._predict_split("train_sample", []).score(postprocessor)[0].board.metrics()
 
-    def _uncalibrated_postprocessor(self) -> Decider:
-        return Decider(self._prepared.layout, self._prepared.config.heads, Calibration())
+    def _uncalibrated_postprocessor(self) -> Postprocessor:
+        return Postprocessor(self._prepared.layout, self._prepared.config.heads, Calibration())
 
-    def _predict_split(self, split: str, members: list[Member]) -> Pass:
-        return Pass(self._prepared, split, self._predictors(members), self._ranks)
+    def _predict_split(self, split: str, members: list[FittedMember]) -> PredictionPass:
+        return PredictionPass(self._prepared, split, self._predictors(members), self._ranks)
 
-    def _predictors(self, members: list[Member]) -> ByPart:
+    def _predictors(self, members: list[FittedMember]) -> PredictorForFold:
         """Return a function from a fold id to its out-of-fold predictor, or from None to the final model."""
         prepared = self._prepared
 
         @cache
         def predictor(fold: int | None) -> Predictor:
             if fold is None:
-                return Blend(TorchRows(self._model), members, prepared.layout, prepared.imputer)
-            network = Mean([self._copies[fit] for fit in prepared.folding.judges_of(fold)])
+                return Ensemble(TorchRows(self._model), members, prepared.layout, prepared.imputer)
+            network = AveragedNetworks([self._copies[fit] for fit in prepared.folding.out_of_fold_fits(fold)])
             fold_members = [
-                replace(member, fits=prepared.member_folding.judges_of(fold)) for member in members
+                replace(member, fits=prepared.member_folding.out_of_fold_fits(fold)) for member in members
             ]
             backend = TorchRows(network, is_rough=not prepared.has_hold_out)
-            return Blend(backend, fold_members, prepared.layout, prepared.imputer)
+            return Ensemble(backend, fold_members, prepared.layout, prepared.imputer)
 
         return predictor
 
     def _analyse(
         self,
-        valid: Scored | None,
-        test: Scored | None,
-        suspected_errors: list[label_issues.Doubt],
-        members: list[Member],
+        valid: ScoredSplit | None,
+        test: ScoredSplit | None,
+        suspected_errors: list[label_issues.LabelIssue],
+        members: list[FittedMember],
     ) -> Analysis:
         """Compute the report's data, from the test split if there is one and otherwise from validation."""
         prepared, dataset = self._prepared, self._prepared.dataset
@@ -296,8 +311,8 @@ class RowTraining:
         )
         add_naive_baselines(details["heads"], prepared, split)
         if test and valid and valid.sample:
-            details["valid"] = for_headlines(
-                of_scores(valid.board, valid.sample, prepared.is_cross_validated("valid"))
+            details["valid"] = keep_headlines(
+                analyse_scores(valid.board, valid.sample, prepared.is_cross_validated("valid"))
             )
         if overlap := prepared.overlaps.get(split):
             scored_rows = scored.sample.predicted.batch["rows"]
@@ -305,9 +320,9 @@ class RowTraining:
         details["train_rows"] = len(prepared.splits["train"].rows)
         if valid:
             fetch = partial(dataset.fetch, prepared.splits["valid"].table)
-            details["doubted"] = doubted_examples(suspected_errors, prepared.layout, fetch)
+            details["doubted"] = label_issue_examples(suspected_errors, prepared.layout, fetch)
             details["importance"] = report_data.held_out_importance(
-                prepared, valid.board.decider, self._predictors(members), fetch
+                prepared, valid.board.postprocessor, self._predictors(members), fetch
             )
         return {
             "warnings": warnings,
@@ -317,10 +332,10 @@ class RowTraining:
         }
 
 
-def _build_network(prepared: PreparedRows, origin: Origin) -> SupervisedTask:
+def _build_network(prepared: PreparedRows, origin: WeightSource) -> SupervisedTask:
     """Build the network, and load the warm-start weights if the run is new and has `start_from`."""
     config, model = prepared.config, SupervisedTask(prepared.config, prepared.layout, origin)
     if origin.fresh and config.start_from and (start := prepared.dataset.start):
-        class_maps = model.class_maps(prepared.layout, Layout.from_files(start.files))
+        class_maps = model.class_maps(prepared.layout, Preprocessor.from_files(start.files))
         warm_start.load_weights(model, config.start_from, start, class_maps)
     return model

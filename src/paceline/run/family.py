@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from paceline import notices
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values
+from paceline.config.user_config import UserConfig, Values
 from paceline.metrics import Evaluation
 from paceline.run.record import Analysis, Measure
-from paceline.run.resume import Claim
+from paceline.run.resume import RunLock
 from paceline.run.saved import Files, SavedModel
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from paceline.run.graph import Graph
-    from paceline.run.training import Site, Training
+    from paceline.run.training import TrainContext, Training
 
 Inspection = Values
 """The result of checking the data, as `check --json` prints it."""
@@ -38,7 +38,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Merits:
+class RowScores:
     """A head's score on each row, or a language model's on each block of text. Higher is better."""
 
     measure: Measure
@@ -75,7 +75,7 @@ class Dataset(Protocol):
     """The opened files of a config."""
 
     @property
-    def stated(self) -> Stated:
+    def stated(self) -> UserConfig:
         """Return the user's settings, amended by what the files hold."""
 
     def contents(self, config: Config) -> dict[str, str]:
@@ -98,27 +98,27 @@ class Family(Protocol):
     """The config sections that only other families use."""
     foreign_options: tuple[str, ...]
 
-    def open(self, user_config: Stated) -> Dataset: ...
+    def open(self, user_config: UserConfig) -> Dataset: ...
 
-    def check(self, user_config: Stated, head: int) -> Inspection:
+    def check(self, user_config: UserConfig, head: int) -> Inspection:
         """Inspect the data without training, for `paceline check`."""
 
     def plan(self, dataset: Any, preset: str) -> Plan:
         """Choose a default for every setting that the user left out."""
 
-    def prepare(self, dataset: Any, config: Config, files: Files | None, lock: Claim | None) -> Any:
+    def prepare(self, dataset: Any, config: Config, files: Files | None, lock: RunLock | None) -> Any:
         """Encode the data for training, without importing torch.
 
         `files` come from a checkpoint. Given the run's lock, this may start background work for that run.
         """
 
-    def side_work_within(self, dataset: Any, config: Config, seconds: float) -> Values:
+    def member_settings_within(self, dataset: Any, config: Config, seconds: float) -> Values:
         """Return settings with which the models other than the network are fitted within `seconds`."""
 
-    def side_work_seconds(self, dataset: Any, config: Config, timeout: float) -> dict[str, float | None]:
+    def time_members(self, dataset: Any, config: Config, timeout: float) -> dict[str, float | None]:
         """Return the time to fit each model other than the network, or None where it exceeds `timeout`."""
 
-    def training(self, prepared: Any, context: "Site") -> "Training":
+    def training(self, prepared: Any, context: "TrainContext") -> "Training":
         """Build the network and everything else that a session needs to train it."""
 
     def load(self, saved: SavedModel) -> Any: ...
@@ -136,14 +136,14 @@ class Family(Protocol):
 
     def evaluate(self, model: Any, source: str, options: Options) -> tuple[Evaluation, Analysis]: ...
 
-    def merits(self, model: Any, source: str) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
+    def merits(self, model: Any, source: str) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
         """Evaluate the model on `source`, and return its metrics and each head's per-row scores."""
 
-    def stored_merits(self, analysis: Analysis) -> dict[str | None, list[Merits]]:
+    def stored_row_scores(self, analysis: Analysis) -> dict[str | None, list[RowScores]]:
         """Return each head's per-row scores from a run's stored analysis."""
 
 
-def planned(family: Family, dataset: Dataset, preset: str | None = None) -> Config:
+def plan_config(family: Family, dataset: Dataset, preset: str | None = None) -> Config:
     """Return the complete config, and tell the user of each chosen default and each problem in the data."""
     plan = family.plan(dataset, preset or dataset.stated.get("preset") or "balanced")
     for choice in plan.choices:

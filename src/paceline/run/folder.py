@@ -13,11 +13,11 @@ from paceline.config import yaml_text
 from paceline.config.loading import is_path_key
 from paceline.config.user_config import Key, Values
 from paceline.engine.checkpoints import MANIFEST
-from paceline.errors import PacelineError, quoted, require_format
+from paceline.errors import PacelineError, quote_all, require_format
 from paceline.metrics import Evaluation
 from paceline.run.identity import Identity
 from paceline.run.locking import LEASE, LOCK
-from paceline.storage.checksummed_json import sealed, unsealed
+from paceline.storage.checksummed_json import decode_checksummed, encode_checksummed
 
 FORMAT = 3
 RUN_FILES = {LOCK, LEASE}
@@ -38,7 +38,7 @@ MEMBERS = _run_file("members")
 CHECKPOINTS = _run_file("checkpoints")
 TENSORBOARD = _run_file("tensorboard")
 HELD_OUT = _run_file("held_out.safetensors")
-DOUBTS = _run_file("doubts.json")
+LABEL_ISSUES = _run_file("doubts.json")
 SEEN_ROWS = _run_file("seen_rows.safetensors")
 AUDITS = _run_file("audits")
 LOG = _run_file("metrics.jsonl")
@@ -105,9 +105,10 @@ class RunFolder:
             raise PacelineError(
                 f"{place}: {IDENTITY} is damaged. Restore it, or choose another folder with --out."
             )
-        if taken := self.names_in_the_way():
+        if taken := self.conflicting_names():
             raise PacelineError(
-                f"{place}: this folder has no {IDENTITY}, so it is not a run, yet it holds {quoted(taken)}, "
+                f"{place}: this folder has no {IDENTITY}, so it is not a run, "
+                f"yet it holds {quote_all(taken)}, "
                 "and a run keeps such names for its own files. Choose another folder with --out."
             )
         return None
@@ -126,7 +127,7 @@ class RunFolder:
     def begin(self, identity: Identity) -> bytes:
         """Write the run's identity and config. Return the identity file's bytes, which checkpoints copy."""
         identity = dataclasses.replace(identity, settings=_without_credentials(identity.settings))
-        content = sealed({"format": FORMAT, **dataclasses.asdict(identity)})
+        content = encode_checksummed({"format": FORMAT, **dataclasses.asdict(identity)})
         storage.remove_file(self.path(RESULT))
         storage.write(self.path(IDENTITY), content)
         storage.write(self.path(CONFIG), yaml_text.dump(identity.settings).encode())
@@ -143,12 +144,12 @@ class RunFolder:
         model_files = [f"{MODEL}/{name}" for name in storage.list_files(self.path(MODEL))]
         names = (IDENTITY, CONFIG, LOG, *model_files)
         hashes = {name: storage.sha256(self.path(name)) for name in names}
-        storage.write(self.path(RESULT), sealed(dataclasses.asdict(run) | {"sha256": hashes}))
+        storage.write(self.path(RESULT), encode_checksummed(dataclasses.asdict(run) | {"sha256": hashes}))
 
     def result(self) -> Result | None:
         """Return the run's result, or None if it is unfinished or an output must be rebuilt."""
         with contextlib.suppress(storage.NotFound):
-            stored, is_intact = unsealed(storage.read(self.path(RESULT)))
+            stored, is_intact = decode_checksummed(storage.read(self.path(RESULT)))
             if is_intact and all(storage.sha256(self.path(n)) == h for n, h in stored["sha256"].items()):
                 fields = {
                     field.name: stored[field.name]
@@ -187,11 +188,11 @@ class RunFolder:
             is_written = name in RUN_FILES - {IDENTITY} or storage.is_partial(name)
             if is_written and not storage.is_folder(location):
                 storage.remove_file(location)
-        if self.names_in_the_way() == [IDENTITY]:
+        if self.conflicting_names() == [IDENTITY]:
             storage.remove_file(self.path(IDENTITY))
             storage.remove_if_empty(self.location)
 
-    def names_in_the_way(self) -> list[str]:
+    def conflicting_names(self) -> list[str]:
         """Return the names here that a new run would write to."""
         return [name for name in storage.list_names(self.location) if self._is_conflicting(name)]
 
@@ -212,7 +213,7 @@ class RunFolder:
 
     def _read_identity(self, location: str) -> Identity | None:
         try:
-            stored, is_intact = unsealed(storage.read(location))
+            stored, is_intact = decode_checksummed(storage.read(location))
         except storage.NotFound:
             return None
         require_format(stored.get("format"), FORMAT, storage.redact(self.location), "this run")

@@ -19,7 +19,7 @@ LISTING = "frozen.json"
 FILE = "frozen.safetensors"
 
 
-class Frozen:
+class FrozenWeights:
     """A network's frozen tensors, and the file that holds them during training."""
 
     def __init__(self, network: nn.Module, checkpoints: Checkpoints) -> None:
@@ -46,19 +46,19 @@ class Frozen:
             storage.remove_file(self._location)
 
 
-def stored_for(checkpoint: Checkpoint) -> dict[str, Tensor] | None:
+def load_frozen(checkpoint: Checkpoint) -> dict[str, Tensor] | None:
     """Load the frozen tensors that a checkpoint lists, or return None if the run has lost them."""
     if LISTING not in checkpoint.files:
         return {}
     folder = storage.parent(checkpoint.location)
     for location in (storage.join(folder, FILE), storage.join(storage.parent(folder), MODEL, WEIGHTS)):
-        with contextlib.suppress(storage.NotFound, weights.Damaged):
+        with contextlib.suppress(storage.NotFound, weights.DamagedWeights):
             if found := _select_listed(checkpoint, weights.from_bytes(storage.read(location), location)):
                 return found
     return None
 
 
-def fetched_again(checkpoint: Checkpoint, network: nn.Module) -> dict[str, Tensor]:
+def recover_frozen(checkpoint: Checkpoint, network: nn.Module) -> dict[str, Tensor]:
     """Take the checkpoint's frozen tensors from a network that was rebuilt from its pretrained source."""
     if found := _select_listed(checkpoint, weights.named_tensors(network)):
         return found

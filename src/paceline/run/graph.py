@@ -10,15 +10,15 @@ TRACED_SHAPE = (3, 7)
 CHECKED_SHAPES = [(1, 1), (1, 12), (5, 1), (2, 4), (9, 33)]
 """The (rows, sequence length) shapes at which an export is compared with torch."""
 
-Ports = dict[str, np.ndarray]
-Comparison = tuple[tuple[int, int], Ports, Ports]
+NamedArrays = dict[str, np.ndarray]
+Comparison = tuple[tuple[int, int], NamedArrays, NamedArrays]
 """An input shape, with the outputs of torch and of the exported graph for that shape."""
 
 
 class Graph(nn.Module):
     """A traceable module whose `forward` takes the `example` tensors and returns `outputs`, in order."""
 
-    example: Ports
+    example: NamedArrays
     outputs: list[str]
 
     def free_axes(self, port: str) -> list[str]:

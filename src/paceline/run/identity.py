@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paceline import storage
-from paceline.config.loading import is_path_key, layered, named_code
+from paceline.config.loading import find_custom_classes, is_path_key, merge_over_defaults
 from paceline.config.training import EngineSettings
-from paceline.config.user_config import Key, Stated, Values, dotted, flattened, lookup
+from paceline.config.user_config import Key, UserConfig, Values, flatten_settings, lookup, to_dotted_key
 from paceline.config.validation import validate
 from paceline.errors import PacelineError, shorten
 
-FREE_SECTIONS = ("machine", "log", "checkpoint", "search")
+CHANGEABLE_SECTIONS = ("machine", "log", "checkpoint", "search")
 _ACCUMULATE = ("train", "accumulate")
 """Like the number of processes, this may change on resuming, as it is the fix for running out of memory."""
 _RESTARTS = ("train", "restarts")
@@ -31,15 +31,16 @@ class Identity:
     encodings: dict[str, str] = field(default_factory=dict)
 
 
-def stated_keys(values: Values) -> list[Key]:
+def user_set_keys(values: Values) -> list[Key]:
     """Return the keys that the user set, except those that may change when a run resumes."""
-    return [key for key in flattened(values) if not _may_change(key)]
+    return [key for key in flatten_settings(values) if not _may_change(key)]
 
 
-def continued(old: Identity, user_values: Values) -> Values:
+def merge_with_stored(old: Identity, user_values: Values) -> Values:
     """Lay the user's values over the run's stored ones. Settings that may change are not carried over."""
-    values = layered(
-        old.settings | {section: {} for section in FREE_SECTIONS if section in old.settings}, user_values
+    values = merge_over_defaults(
+        old.settings | {section: {} for section in CHANGEABLE_SECTIONS if section in old.settings},
+        user_values,
     )
     recorded, given = lookup(old.settings, _RESTARTS) or [], lookup(values, _RESTARTS)
     if isinstance(given, list) and recorded[: len(given)] == given:  # --extend added the others
@@ -53,7 +54,7 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
     `new.settings` must be the user's values laid over the old settings.
     """
     changes: dict[Key, str] = {}
-    old_flat, new_flat = flattened(old.settings), flattened(new.settings)
+    old_flat, new_flat = flatten_settings(old.settings), flatten_settings(new.settings)
     for key in old_flat | new_flat:
         old_value, value = old_flat.get(key), new_flat.get(key)
         names_file = is_path_key(key) and isinstance(old_value, str) and isinstance(value, str)
@@ -72,7 +73,7 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
             elif not any(key[:2] == other[:2] for other in new.stated):
                 changes.setdefault(key[:2], "was stated, and is now left out")
     # A folder from elsewhere must not choose what is imported.
-    for key, path in named_code(old.settings).items():
+    for key, path in find_custom_classes(old.settings).items():
         if key not in new.stated:
             changes.setdefault(key, f'was "{path}", and is now left out')
     for name in old.contents | new.contents:
@@ -95,15 +96,15 @@ def is_same_content(stored: str | None, current: str | None) -> bool:
     return stored in (current, current and values_hash(current))
 
 
-def as_read_now(old: Identity, schema: type[EngineSettings], folder: str) -> Identity:
+def with_current_defaults(old: Identity, schema: type[EngineSettings], folder: str) -> Identity:
     """Return the identity with defaults for any settings added to Paceline since the run began."""
-    settings = validate(schema, old.settings, Stated(places={(): storage.redact(folder)}))
+    settings = validate(schema, old.settings, UserConfig(places={(): storage.redact(folder)}))
     return replace(old, settings=settings.plain())
 
 
-def refusal(folder: str, changes: dict[Key, str]) -> PacelineError:
+def mismatch_error(folder: str, changes: dict[Key, str]) -> PacelineError:
     """Build the error that lists how a command differs from the run in `folder`."""
-    lines = [f"  {dotted(key)} {change}" for key, change in list(changes.items())[:12]]
+    lines = [f"  {to_dotted_key(key)} {change}" for key, change in list(changes.items())[:12]]
     remedy = (
         "Add --extend to train it for longer, or choose another folder with --out."
         if set(changes) <= set(LENGTH_KEYS)
@@ -115,7 +116,7 @@ def refusal(folder: str, changes: dict[Key, str]) -> PacelineError:
 
 def _may_change(key: Key) -> bool:
     """Return whether a setting may change when a run is resumed."""
-    return key[0] in FREE_SECTIONS or key == _ACCUMULATE
+    return key[0] in CHANGEABLE_SECTIONS or key == _ACCUMULATE
 
 
 def _is_section_replaced(old: Identity, new: Identity, key: Key) -> bool:

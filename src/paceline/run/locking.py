@@ -25,7 +25,7 @@ _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 @contextlib.contextmanager
-def owning(folder: str) -> Iterator[Callable[[], None]]:
+def lock_folder(folder: str) -> Iterator[Callable[[], None]]:
     """Lock a run folder, and yield a function that raises an error if the lock has since been lost."""
     with contextlib.ExitStack() as stack:
         if not storage.is_remote(folder) and _lock_locally(folder, stack):
@@ -48,7 +48,7 @@ def _lock_locally(folder: str, stack: contextlib.ExitStack) -> bool:
     except OSError as error:
         if error.errno in _NO_LOCKS:
             return False
-        raise storage.explain("write", path, error) from error
+        raise storage.make_file_error("write", path, error) from error
     stack.callback(_remove_lock_file, path)
     return True
 

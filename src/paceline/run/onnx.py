@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from paceline.config.user_config import dotted
+from paceline.config.user_config import to_dotted_key
 from paceline.errors import PacelineError, import_extra
 from paceline.process import usable_cores
 from paceline.run.saved import GRAPH, SavedModel
@@ -11,10 +11,10 @@ from paceline.run.saved import GRAPH, SavedModel
 
 def open_session(saved: SavedModel) -> Any:
     runtime = import_extra("onnxruntime", "onnx", "Running an export")
-    if name := searching_head(saved):
+    if name := beam_search_head(saved):
         raise PacelineError(
             f"{saved.location}: an export decodes greedily, and cannot do the beam search that "
-            f"{dotted(('heads', name, 'beams'))} asks for. Leave that out, or use the run that it was "
+            f"{to_dotted_key(('heads', name, 'beams'))} asks for. Leave that out, or use the run that it was "
             "made from."
         )
     machine, options = saved.config().machine, runtime.SessionOptions()
@@ -36,7 +36,7 @@ def open_session(saved: SavedModel) -> Any:
         ) from None
 
 
-def searching_head(saved: SavedModel) -> str | None:
+def beam_search_head(saved: SavedModel) -> str | None:
     """Return the name of the first head that decodes with beam search, if any."""
     heads = saved.settings.get("heads") or {}
     return next((name for name, head in heads.items() if head.get("beams", 1) != 1), None)

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from paceline.config.user_config import Values
-from paceline.data.hub import card_of, loading
-from paceline.errors import PacelineError, counted, quoted
+from paceline.data.hub import load_pretrained_info, load_with_transformers
+from paceline.errors import PacelineError, pluralize, quote_all
 
 _JOBS = {
     "encoder": ("AutoModel", "", "an encoder"),
@@ -17,7 +17,7 @@ _JOBS = {
 }
 
 
-def built(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
+def build_pretrained(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
     """Build a transformers model for a `job`: "encoder", "writer" (encoder-decoder) or "causal".
 
     `source` has the `name` and the `revision`. If `fresh`, the pretrained weights are loaded. Otherwise the
@@ -37,11 +37,11 @@ def built(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
             type(config) not in getattr(transformers, mapping_name)
             or config.is_encoder_decoder != (job == "writer")
         ):
-            raise wrong_kind(source.name, config, _JOBS[job][2])
+            raise wrong_architecture_error(source.name, config, _JOBS[job][2])
         options = {"config": config, "dtype": torch.float32, "trust_remote_code": False}
         if not fresh:
             return getattr(transformers, auto_class).from_config(**options)
-        card_of(source.name, source.revision).download_weights()
+        load_pretrained_info(source.name, source.revision).download_weights()
         model, loading_info = getattr(transformers, auto_class).from_pretrained(
             source.name,
             revision=source.revision,
@@ -56,14 +56,14 @@ def built(job: str, source: Any, architecture: Values, fresh: bool) -> Any:
         _require_all_weights(source.name, model, loading_info, job)
         return model
 
-    model = loading(source.name, build)
+    model = load_with_transformers(source.name, build)
     if job == "writer":  # whether T5's output is tied depends on weights that a stored model lacks as yet
         output = model.get_output_embeddings()
         output.weight = nn.Parameter(output.weight.detach().clone())
     return model
 
 
-def wrong_kind(name: str, config: Any, wanted: str) -> PacelineError:
+def wrong_architecture_error(name: str, config: Any, wanted: str) -> PacelineError:
     """Build the error for a pretrained model whose architecture does not suit the job."""
     return PacelineError(
         f'The pretrained model "{name}" is a {config.model_type}, and this job needs {wanted}. Name one, or '
@@ -93,7 +93,7 @@ def save_folder(model: Any, tokenizer: Any, folder: str, **options: Any) -> None
         wrapped.save_pretrained(folder)
         model.save_pretrained(folder)
 
-    loading(model.config.model_type, save)
+    load_with_transformers(model.config.model_type, save)
 
 
 def _decode_float(entry: Values) -> Any:
@@ -111,7 +111,8 @@ def _require_all_weights(name: str, model: Any, loading_info: Values, job: str) 
     if missing := sorted(key for key in missing if not any(part in key for part in unused_prefixes)):
         raise PacelineError(
             f'The weights of "{name}" do not fit a {type(model).__name__}: it would be left with '
-            f"{counted(len(missing), 'random tensor')}, such as {quoted(missing[:2])}. Choose another model, "
+            f"{pluralize(len(missing), 'random tensor')}, such as {quote_all(missing[:2])}. "
+            "Choose another model, "
             "or save this one again with save_pretrained."
         )
 
@@ -126,8 +127,8 @@ def _require_causal(name: str, model: Any) -> None:
         logits = model.eval()(input_ids=tokens).logits
         tolerance = 1e-4 * logits.abs().max()
         if (logits[0, 0] - logits[1, 0]).abs().max() > tolerance / 10:
-            raise wrong_kind(name, model.config, _JOBS["causal"][2])
+            raise wrong_architecture_error(name, model.config, _JOBS["causal"][2])
         cache = getattr(model(input_ids=tokens[:, :2], use_cache=True), "cache", None)
         cached_logits = model(input_ids=tokens[:, 2:], cache=cache).logits if cache is not None else None
     if cached_logits is None or (cached_logits - logits[:, 2:]).abs().max() > tolerance:
-        raise wrong_kind(name, model.config, "a causal language model with a key-value cache")
+        raise wrong_architecture_error(name, model.config, "a causal language model with a key-value cache")

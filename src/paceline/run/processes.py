@@ -13,26 +13,26 @@ from pathlib import Path
 
 from paceline import storage
 from paceline.children import Child
-from paceline.config.user_config import Stated, Values
+from paceline.config.user_config import UserConfig, Values
 from paceline.errors import PacelineError, RankLost
 
 EXIT_WAIT_SECONDS = 10
-FAILED, MENDABLE, LOST_CONTACT = 1, 2, 3
+FAILED, USER_ERROR, LOST_CONTACT = 1, 2, 3
 """A worker's exit codes: after a traceback (Python's own code), a user's error, and a lost connection."""
 
 
-def in_group() -> bool:
+def is_distributed() -> bool:
     """Return whether a launcher started this process as one of several."""
     return int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 def is_first() -> bool:
     """Return whether this process is rank 0, or the only process."""
-    return int(os.environ.get("RANK", 0)) == 0 or not in_group()
+    return int(os.environ.get("RANK", 0)) == 0 or not is_distributed()
 
 
 @contextlib.contextmanager
-def launched(user_config: Stated, out: str, extend: bool) -> Iterator[Callable[[], None]]:
+def launch_workers(user_config: UserConfig, out: str, extend: bool) -> Iterator[Callable[[], None]]:
     """Start the worker processes, and yield a function that waits until they are ready.
 
     The wait is needed because joining the process group would not notice that a worker has died.
@@ -73,7 +73,7 @@ def _find_cause(lost: RankLost, workers: list[Child]) -> Exception:
             worker.process.wait(max(0, deadline - time.monotonic()))
     output = storage.redact("\n".join(filter(None, (worker.output() for worker in workers))))[-4000:]
     codes = [worker.process.returncode for worker in workers]
-    if MENDABLE in codes:
+    if USER_ERROR in codes:
         return PacelineError(output)
     if FAILED in codes:
         return RankLost(f"Process {codes.index(FAILED) + 1} of {len(codes) + 1} failed:\n{output}")

@@ -95,7 +95,7 @@ class Importance(TypedDict):
     effects: dict[str, Effect]
 
 
-class Attended(TypedDict):
+class AttentionExample(TypedDict):
     """The attention weights over one row's text."""
 
     place: str
@@ -125,7 +125,7 @@ class Analysis(TypedDict, total=False):
     """The intervals and baselines of the validation metrics, when the rest describes the test file."""
     doubted: dict[str, list[Example]]
     importance: dict[str, Importance]
-    attention: list[Attended]
+    attention: list[AttentionExample]
     unigram_loss: float
     block_losses: list[float]
     block_bits: list[float]
@@ -160,7 +160,7 @@ class RunRecord:
         return [e for e in entries if isinstance(e, Mapping) and {"step", "split", "metrics"} <= e.keys()]  # type: ignore[misc]
 
 
-def by_head(members: Mapping[str, Values]) -> Iterator[tuple[str, str, float, Values]]:
+def member_weights_by_head(members: Mapping[str, Values]) -> Iterator[tuple[str, str, float, Values]]:
     """Yield (head, member, weight, member's summary) for each head and each member that predicts it."""
     for head in dict.fromkeys(head for summary in members.values() for head in summary["weights"]):
         yield from (
@@ -179,7 +179,7 @@ def flat_scores(result: Mapping[str, Any]) -> Logged:
     } | result
 
 
-def leading_metric(scores: Mapping[str, Any]) -> str:
+def main_metric(scores: Mapping[str, Any]) -> str:
     """Return the name of the most informative metric among a head's `scores`."""
     return next((metric for metric in _MAIN_METRICS if scores.get(metric) is not None), "loss")
 

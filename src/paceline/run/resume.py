@@ -8,19 +8,19 @@ from typing import Any, Protocol, TypeVar
 
 from paceline import notices
 from paceline.config.training import EngineSettings
-from paceline.config.user_config import Key, Stated
+from paceline.config.user_config import Key, UserConfig
 from paceline.config.validation import validate
 from paceline.engine.checkpoints import Checkpoint, Checkpoints
 from paceline.errors import PacelineError
 from paceline.run import identity
 from paceline.run.folder import Result, RunFolder
-from paceline.run.identity import Identity, stated_keys
-from paceline.run.locking import owning
+from paceline.run.identity import Identity, user_set_keys
+from paceline.run.locking import lock_folder
 from paceline.run.saved import Files
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredRun:
     """The existing run that a request resumes or extends."""
 
     settings: Any
@@ -33,7 +33,7 @@ class Request:
     """A request to train in a folder with the user's settings."""
 
     folder: RunFolder
-    stated: Stated
+    stated: UserConfig
     schema: type[EngineSettings]
     contents: Callable[[Any], dict[str, str]]
     """Returns the hashes of the data that the given settings train on."""
@@ -41,7 +41,7 @@ class Request:
     started: float
     encodings: Callable[[], dict[str, str]] = dict
 
-    def stored(self) -> Stored | None:
+    def stored(self) -> StoredRun | None:
         """Return the run to resume, or None if a new run may start. Raise an error for a different run."""
         user_config, location = self.stated, self.folder.location
         if (old := self.folder.identity()) is None:
@@ -50,26 +50,26 @@ class Request:
         kinds = ("your own", "built from a config")
         changes: dict[Key, str] = {("model",): f"was {kinds[has_config]}, and is now {kinds[not has_config]}"}
         if has_config == ("data" in self.schema.model_fields):
-            old = identity.as_read_now(old, self.schema, location)
-            values = identity.continued(old, user_config.values)
+            old = identity.with_current_defaults(old, self.schema, location)
+            values = identity.merge_with_stored(old, user_config.values)
             if (named_inputs := user_config.get("inputs")) and not user_config.get("data", "infer_inputs"):
                 values["inputs"] = {
                     name: entry for name, entry in values["inputs"].items() if name in named_inputs
                 }
             settings = validate(self.schema, values, user_config)
             new = Identity(
-                settings.plain(), identity.stated_keys(user_config.values), self.contents(settings)
+                settings.plain(), identity.user_set_keys(user_config.values), self.contents(settings)
             )
             if not (changes := identity.differences(old, new)):
-                return Stored(settings, old, False)
+                return StoredRun(settings, old, False)
         if not self.folder.holds_work():
             return None  # it never saved a step, so there is nothing to lose
         if self.extend and set(changes) <= set(identity.LENGTH_KEYS):
-            return Stored(settings, old, True)
-        raise identity.refusal(location, changes)
+            return StoredRun(settings, old, True)
+        raise identity.mismatch_error(location, changes)
 
 
-class Claim(contextlib.ExitStack):
+class RunLock(contextlib.ExitStack):
     """The lock on a request's folder, from `take` to the end of the block."""
 
     def __init__(self, request: Request) -> None:
@@ -85,7 +85,7 @@ class Claim(contextlib.ExitStack):
         return self._confirm is not None
 
     def take(self) -> None:
-        self._confirm = self._confirm or self.enter_context(owning(self.request.folder.location))
+        self._confirm = self._confirm or self.enter_context(lock_folder(self.request.folder.location))
 
     def take_unless_finished(self) -> Result | None:
         """Return the result if the run has already finished. Otherwise take the lock and return None."""
@@ -108,7 +108,7 @@ ASSET = "model/"
 T = TypeVar("T")
 
 
-class Group(Protocol):
+class ProcessGroup(Protocol):
     """The collective operations between the processes of a run."""
 
     def from_first(self, work: Callable[[], T]) -> T:
@@ -117,8 +117,8 @@ class Group(Protocol):
     def gather(self, value: T) -> list[T]: ...
 
 
-class Alone:
-    """The `Group` of a run that has a single process."""
+class SingleProcess:
+    """The `ProcessGroup` of a run that has a single process."""
 
     def from_first(self, work: Callable[[], T]) -> T:
         return work()
@@ -128,7 +128,7 @@ class Alone:
 
 
 @dataclass(frozen=True)
-class Opening:
+class OpenedRun:
     """The settings, identity and latest checkpoint with which a run starts or resumes."""
 
     settings: Any
@@ -139,16 +139,16 @@ class Opening:
 
     def stored_files(self) -> Files | None:
         """Return the model files in the latest checkpoint, if there are any."""
-        return assets_of(self.checkpoint)
+        return checkpoint_assets(self.checkpoint)
 
 
-def assets_of(checkpoint: Checkpoint | None) -> Files | None:
+def checkpoint_assets(checkpoint: Checkpoint | None) -> Files | None:
     """Return the model files, such as vocabularies, that a checkpoint carries, or None if it has none."""
     files = checkpoint.files if checkpoint else {}
     return {n.removeprefix(ASSET): data for n, data in files.items() if n.startswith(ASSET)} or None
 
 
-def open_run(lock: Claim, plan: Callable[[], Any], group: Group) -> Opening:
+def open_run(lock: RunLock, plan: Callable[[], Any], group: ProcessGroup) -> OpenedRun:
     """Resolve a run's settings, identity and latest checkpoint.
 
     Rank 0 must hold the lock. `plan` returns the settings of a new run.
@@ -162,11 +162,11 @@ def open_run(lock: Claim, plan: Callable[[], Any], group: Group) -> Opening:
         _require_same_data(group.gather(contents))
     checkpoints = Checkpoints(request.folder.location, settings.checkpoint.keep)
     # What the user first set stays the run's identity, even if it is resumed from its config.yaml.
-    user_keys = stored.identity.stated if stored else stated_keys(request.stated.values)
+    user_keys = stored.identity.stated if stored else user_set_keys(request.stated.values)
     encodings = stored.identity.encodings if stored else request.encodings()
     identity = Identity(settings.plain(), user_keys, contents, encodings)
     is_extended = bool(stored and stored.is_extended)
-    return Opening(settings, identity, is_extended, checkpoints, group.from_first(checkpoints.latest))
+    return OpenedRun(settings, identity, is_extended, checkpoints, group.from_first(checkpoints.latest))
 
 
 def _require_same_data(by_rank: list[dict[str, str]]) -> None:

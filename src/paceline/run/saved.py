@@ -6,11 +6,11 @@ import json
 from dataclasses import dataclass, field
 
 from paceline import storage
-from paceline.config.loading import named_code
+from paceline.config.loading import find_custom_classes
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values
+from paceline.config.user_config import UserConfig, Values
 from paceline.config.validation import validate
-from paceline.errors import PacelineError, quoted, require_format
+from paceline.errors import PacelineError, quote_all, require_format
 
 FORMAT = 3
 DESCRIPTION = "model.json"
@@ -39,17 +39,18 @@ class SavedModel:
 
     def config(self) -> Config:
         data = self.settings.get("data", {}) | {"train": ""}
-        return validate(Config, self.settings | {"data": data}, Stated(places={(): self.location}))
+        return validate(Config, self.settings | {"data": data}, UserConfig(places={(): self.location}))
 
     def require_trust(self, trust_code: bool) -> None:
         """Raise an error if the model needs to run custom code and `trust_code` is false.
 
         An export runs no custom code, and a custom loss is not needed to predict.
         """
-        code = [value for key, value in named_code(self.settings).items() if key[-1] != "loss"]
+        code = [value for key, value in find_custom_classes(self.settings).items() if key[-1] != "loss"]
         if code and not trust_code and GRAPH not in self.files:
             raise PacelineError(
-                f"{self.location}: this model needs to import and run {quoted(code)}. If you trust it, add "
+                f"{self.location}: this model needs to import and run {quote_all(code)}. "
+                "If you trust it, add "
                 "--trust-code, or trust_code=True in Python."
             )
 

@@ -10,41 +10,41 @@ from typing import Any
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from paceline import __version__, notices, storage
-from paceline.config.user_config import Values, merged
+from paceline.config.user_config import Values, deep_merge
 from paceline.engine import weights
 from paceline.engine.checkpoints import Checkpoints
 from paceline.engine.hardware import Hardware
 from paceline.engine.jobs import Watcher
-from paceline.engine.loop import Loop, Outlets
+from paceline.engine.loop import Loop, RunOutputs
 from paceline.engine.ranks import Ranks
 from paceline.engine.records import RecordFiles, without_nan
-from paceline.errors import PacelineError, counted
+from paceline.errors import PacelineError, pluralize
 from paceline.run import record
 from paceline.run.folder import ANALYSIS, IDENTITY, MODEL, Result
-from paceline.run.frozen import Frozen
+from paceline.run.frozen import FrozenWeights
 from paceline.run.identity import Identity
 from paceline.run.record import Analysis, RunRecord
-from paceline.run.resume import ASSET, Claim, Opening
+from paceline.run.resume import ASSET, OpenedRun, RunLock
 from paceline.run.saved import WEIGHTS, Files, write_model
-from paceline.run.training import Site, Training, scores_file
+from paceline.run.training import TrainContext, Training, scores_file
 
 SLOW_INPUT_SHARE = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
-class Course:
+class SessionHooks:
     """The callbacks that differ between the callers of a session."""
 
-    training: Callable[[Site], Training]
+    training: Callable[[TrainContext], Training]
     report: Callable[[RunRecord], None] | None
     """Writes the report. If it is None, the run is not analysed either."""
     watcher: Watcher | None = None
 
 
-def carry_out(lock: Claim, opening: Opening, hooks: Course, ranks: Ranks) -> Result:
+def run_session(lock: RunLock, opening: OpenedRun, hooks: SessionHooks, ranks: Ranks) -> Result:
     """Start or resume a run, train it to the end, and write its model and report."""
     settings = opening.settings
-    context = Site(lock.enter_context(Hardware(settings.machine, ranks)), ranks, opening.checkpoint)
+    context = TrainContext(lock.enter_context(Hardware(settings.machine, ranks)), ranks, opening.checkpoint)
     session = _Session(lock, hooks.training(context), settings, context, opening.checkpoints, hooks.watcher)
     session.begin(opening.identity, opening.is_extended)
     lock.begun.set()
@@ -55,19 +55,19 @@ def carry_out(lock: Claim, opening: Opening, hooks: Course, ranks: Ranks) -> Res
 class _Session:
     def __init__(
         self,
-        lock: Claim,
+        lock: RunLock,
         training: Training,
         settings: Any,
-        context: Site,
+        context: TrainContext,
         checkpoints: Checkpoints,
         watcher: Watcher | None,
     ) -> None:
         self._folder, self._started = lock.request.folder, lock.request.started
         self._training, self._context, self._ranks = training, context, context.ranks
         self._records = RecordFiles(self._folder.location, settings.log.tensorboard)
-        self._frozen = Frozen(training.work.model, checkpoints)
+        self._frozen = FrozenWeights(training.work.model, checkpoints)
         assets = {ASSET + name: content for name, content in training.saved.files.items()}
-        outputs = Outlets(
+        outputs = RunOutputs(
             checkpoints, self._records, assets, lock.confirm, self._write_model, watcher or Watcher()
         )
         self.loop = Loop(training.work, settings, context.place(training.work), context.ranks, outputs)
@@ -89,7 +89,7 @@ class _Session:
             self._earlier_seconds = sum(loop.progress.seconds.values())
             notices.inform(f"Resuming from step {self._resumed_from:,}.")
             restarts = sorted({*loop.settings.train.restarts, *loop.progress.segment_ends[:-1]})
-            settings = merged(identity.settings, {"train": {"restarts": restarts}})
+            settings = deep_merge(identity.settings, {"train": {"restarts": restarts}})
             identity = dataclasses.replace(identity, settings=settings)
         elif is_extended:
             raise PacelineError(
@@ -107,7 +107,7 @@ class _Session:
     def train(self) -> None:
         """Run the training loop, and warn about slow input or skipped steps."""
         loop = self.loop
-        loop.progress.spend("preparation", time.perf_counter() - self._started)
+        loop.progress.add_seconds("preparation", time.perf_counter() - self._started)
         if self._ranks.is_first and loop.state.best_weights is not None and not loop.progress.finished:
             self._write_model(loop.state.best_weights)
         loop.run()
@@ -119,13 +119,14 @@ class _Session:
             )
         if loop.progress.skipped_steps:
             notices.warn(
-                f"{counted(loop.progress.skipped_steps, 'step')} had no finite gradient and changed nothing."
+                f"{pluralize(loop.progress.skipped_steps, 'step')} had no finite gradient and "
+                "changed nothing."
             )
 
     def deliver(self, report: Callable[[RunRecord], None] | None) -> Result:
         """Write the final model, report and result. The network is left holding the final weights."""
         loop, progress, network = self.loop, self.loop.progress, self.loop.work.model
-        digest, final_weights = weights.digest(network), loop.delivered_weights()
+        digest, final_weights = weights.digest(network), loop.final_weights()
         weights.load_changing(network, final_weights, "the best model")
         if progress.best_step == 0:
             notices.warn(
@@ -163,10 +164,10 @@ class _Session:
         """Tell the user the size of the run and its hardware, and warn if batch norm sees split batches."""
         loop, model = self.loop, self.loop.work.model
         machine = loop.stepper.placement.describe()
-        processes = counted(self._ranks.count, "process", "processes")
+        processes = pluralize(self._ranks.count, "process", "processes")
         notices.inform(
-            f"{counted(self._parameters, 'parameter')}, {counted(loop.planned_steps, 'step')}, on "
-            f"{machine['device']} ({processes}, {counted(machine['threads'], 'thread')})."
+            f"{pluralize(self._parameters, 'parameter')}, {pluralize(loop.planned_steps, 'step')}, on "
+            f"{machine['device']} ({processes}, {pluralize(machine['threads'], 'thread')})."
         )
         is_batch_split = self._ranks.count * loop.settings.train.accumulate > 1
         if is_batch_split and any(isinstance(module, _BatchNorm) for module in model.modules()):

@@ -5,15 +5,15 @@ from typing import Any
 
 from paceline import notices, storage
 from paceline.config.data import Data
-from paceline.config.loading import SPLITS, is_path_key, named_code
-from paceline.config.user_config import Stated, dotted, flattened
+from paceline.config.loading import SPLITS, find_custom_classes, is_path_key
+from paceline.config.user_config import UserConfig, flatten_settings, to_dotted_key
 from paceline.config.validation import validate
 from paceline.data.read import find_splits
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quote_all
 from paceline.run.saved import WEIGHTS, SavedModel, read_model
 
 
-def with_split_files(user_config: Stated) -> Stated:
+def with_split_files(user_config: UserConfig) -> UserConfig:
     """Return a copy of the config in which a folder of splits is replaced by each split's file."""
     if (train := user_config.get("data", "train")) is None:
         raise PacelineError(
@@ -27,11 +27,11 @@ def with_split_files(user_config: Stated) -> Stated:
     return amended
 
 
-def data_settings(user_config: Stated) -> Data:
+def data_settings(user_config: UserConfig) -> Data:
     return validate(Data, user_config.get("data"), user_config)
 
 
-def split_sources(user_config: Stated) -> dict[str, Any]:
+def split_sources(user_config: UserConfig) -> dict[str, Any]:
     """Return each split's location, or its table if that is in memory."""
     return {
         s: user_config.frames.get(s, path)
@@ -40,7 +40,7 @@ def split_sources(user_config: Stated) -> dict[str, Any]:
     }
 
 
-def read_start(user_config: Stated, kind: str) -> SavedModel | None:
+def read_warm_start(user_config: UserConfig, kind: str) -> SavedModel | None:
     """Read the model that `start_from.run` names for a warm start, if there is one."""
     if (location := user_config.get("start_from", "run")) is None:
         return None
@@ -49,18 +49,21 @@ def read_start(user_config: Stated, kind: str) -> SavedModel | None:
         raise PacelineError(
             f"{saved.location}: this is not a trained run of the same kind. Start from one that is."
         )
-    if untrusted := set(named_code(saved.settings).values()) - set(named_code(user_config.values).values()):
+    if untrusted := set(find_custom_classes(saved.settings).values()) - set(
+        find_custom_classes(user_config.values).values()
+    ):
         raise PacelineError(
-            f"{saved.location}: this model runs {quoted(untrusted)}. If you trust it, name it in your config."
+            f"{saved.location}: this model runs {quote_all(untrusted)}. If you trust it, "
+            "name it in your config."
         )
     return saved
 
 
-def side_hashes(user_config: Stated, start: SavedModel | None) -> dict[str, str]:
+def weight_source_hashes(user_config: UserConfig, start: SavedModel | None) -> dict[str, str]:
     """Return hashes of the word vectors and the warm-start weights, keyed by the setting that names each."""
     hashes = {
-        dotted(key): storage.sha256(value)
-        for key, value in flattened(user_config.values).items()
+        to_dotted_key(key): storage.sha256(value)
+        for key, value in flatten_settings(user_config.values).items()
         if is_path_key(key) and key[-1] == "vectors" and value
     }
     return hashes | ({"start_from.run": hashlib.sha256(start.files[WEIGHTS]).hexdigest()} if start else {})

@@ -21,7 +21,7 @@ from paceline.engine.ranks import Ranks
 from paceline.engine.records import without_nan
 from paceline.engine.state import Progress
 from paceline.metrics import Evaluation, Metrics
-from paceline.nn.finetuning import Tunable
+from paceline.nn.finetuning import TunableModel
 from paceline.process import usable_memory
 from paceline.run import frozen, warm_start
 from paceline.run.record import Analysis
@@ -31,7 +31,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True)
-class Site:
+class TrainContext:
     """The hardware and processes that train a model, and the checkpoint that it resumes from."""
 
     hardware: Hardware
@@ -40,7 +40,7 @@ class Site:
 
     def place(self, work: Work) -> Placement:
         """Choose the device, precision and threads for training the work's model."""
-        return self.hardware.place(work.model, work.batches, work.own_step)
+        return self.hardware.place(work.model, work.batches, work.has_custom_step)
 
     def built(self, config: Config, build: Callable[[bool], Network]) -> Network:
         """Build the network from the run's seed, freeze the configured parts, and load any checkpoint.
@@ -48,7 +48,7 @@ class Site:
         `build` receives True if its initial weights will be used, and False if they will be overwritten.
         """
         checkpoint = self.checkpoint
-        stored = self.ranks.from_first(lambda: frozen.stored_for(checkpoint)) if checkpoint else None
+        stored = self.ranks.from_first(lambda: frozen.load_frozen(checkpoint)) if checkpoint else None
         torch.default_generator.manual_seed(seeds.derive(config.train.seed, "weights"))
         with within_memory(memory := usable_memory()):
             network = build(stored is None)
@@ -56,7 +56,7 @@ class Site:
             warm_start.freeze(copy, config.freeze.all_but)
         require_trainable(network, config.train.optimizer, memory)
         if checkpoint:  # Load now, as values derived from the frozen weights need them.
-            stored = frozen.fetched_again(checkpoint, network) if stored is None else stored
+            stored = frozen.recover_frozen(checkpoint, network) if stored is None else stored
             trainable = weights.from_bytes(checkpoint.files[snapshot.WEIGHTS], checkpoint.location)
             weights.load_into(network, stored | trainable, checkpoint.location)
         return network
@@ -105,11 +105,11 @@ class Training(Protocol):
         """Calibrate and evaluate the model. Every rank calls this once the final weights are loaded."""
 
 
-def restored(saved: SavedModel, build: Callable[[], Network]) -> Network:
+def load_network(saved: SavedModel, build: Callable[[], Network]) -> Network:
     """Build a network on the CPU, load its saved weights, and put it in eval mode."""
     with torch.random.fork_rng(devices=[]):  # loading a model should not disturb a program's random numbers
         network = build()
     weights.load_into(network, weights.from_bytes(saved.files[WEIGHTS], saved.location), saved.location)
-    for module in [layer for layer in network.modules() if isinstance(layer, Tunable)]:
+    for module in [layer for layer in network.modules() if isinstance(layer, TunableModel)]:
         module.merge_adapters()
     return network.eval()

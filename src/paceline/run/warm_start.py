@@ -10,7 +10,7 @@ from torch import Tensor
 from paceline import notices
 from paceline.config.transfer import StartFrom
 from paceline.engine import weights
-from paceline.errors import PacelineError, counted, quoted
+from paceline.errors import PacelineError, pluralize, quote_all
 from paceline.run.saved import WEIGHTS, SavedModel
 
 ClassMaps = dict[str, tuple[Tensor, Tensor]]
@@ -20,7 +20,7 @@ ClassMaps = dict[str, tuple[Tensor, Tensor]]
 def load_weights(model: Any, settings: StartFrom, source: SavedModel, class_maps: ClassMaps) -> None:
     """Copy the tensors that `start_from` selects from the source model into `model`."""
     current, saved = weights.named_tensors(model), weights.from_bytes(source.files[WEIGHTS], source.location)
-    wanted = matching(settings.load, saved, "start_from.load") - matching(
+    wanted = match_names(settings.load, saved, "start_from.load") - match_names(
         settings.skip, saved, "start_from.skip"
     )
     to_load = sorted(wanted & current.keys())
@@ -39,13 +39,14 @@ def load_weights(model: Any, settings: StartFrom, source: SavedModel, class_maps
             )
     if not to_load:
         raise PacelineError(
-            f"{source.location}: none of its tensors ({quoted(saved)}) is in this model ({quoted(current)}). "
+            f"{source.location}: none of its tensors ({quote_all(saved)}) is in this model "
+            f"({quote_all(current)}). "
             "Give the inputs the same names and encoders."
         )
     not_loaded = sorted({".".join(name.split(".")[:2]) for name in current.keys() - set(to_load)})
     notices.inform(
-        f"Took {counted(len(to_load), 'tensor')} from {source.location}."
-        + (f" New: {quoted(not_loaded)}." if not_loaded else "")
+        f"Took {pluralize(len(to_load), 'tensor')} from {source.location}."
+        + (f" New: {quote_all(not_loaded)}." if not_loaded else "")
     )
 
 
@@ -53,11 +54,11 @@ def freeze(model: torch.nn.Module, all_but: Sequence[str] | None) -> None:
     """Freeze every parameter that matches no pattern in `all_but`. If it is None, freeze nothing."""
     if all_but is not None:
         parameters = dict(model.named_parameters())
-        for name in parameters.keys() - matching(all_but, parameters, "freeze.all_but"):
+        for name in parameters.keys() - match_names(all_but, parameters, "freeze.all_but"):
             parameters[name].requires_grad_(False)
 
 
-def matching(patterns: Sequence[str], names: Iterable[str], key: str) -> set[str]:
+def match_names(patterns: Sequence[str], names: Iterable[str], key: str) -> set[str]:
     """Return the names that match any glob pattern. A pattern with no match is an error in setting `key`."""
     found: set[str] = set()
     for pattern in patterns:
@@ -65,7 +66,7 @@ def matching(patterns: Sequence[str], names: Iterable[str], key: str) -> set[str
         if not hits:
             parts = sorted({".".join(name.split(".")[:2]) for name in names})
             raise PacelineError(
-                f'{key}: "{pattern}" matches no tensor. The model\'s parts are {quoted(parts, 20)}.'
+                f'{key}: "{pattern}" matches no tensor. The model\'s parts are {quote_all(parts, 20)}.'
             )
         found |= hits
     return found

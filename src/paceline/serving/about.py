@@ -4,15 +4,15 @@ import contextlib
 import json
 
 from paceline import storage
-from paceline.errors import PacelineError, counted
+from paceline.errors import PacelineError, pluralize
 from paceline.report import figures, scores
-from paceline.report.page import task_of
+from paceline.report.page import describe_task
 from paceline.run.record import Analysis, flat_scores, read_record
 from paceline.run.saved import SCORES, SavedModel
 from paceline.serving.service import Json
 
 
-def about(saved: SavedModel, input_order: list[str]) -> Json:
+def describe_for_page(saved: SavedModel, input_order: list[str]) -> Json:
     """Return the model's task and headline metrics. `input_order` lists the inputs as the page shows them."""
     results = json.loads(saved.files.get(SCORES, b"{}"))
     analysis = _load_run_analysis(saved)
@@ -28,15 +28,15 @@ def about(saved: SavedModel, input_order: list[str]) -> Json:
     }
     shown = [
         line
-        for headline in (scores.leading(metrics, analysis) if metrics else ())
+        for headline in (scores.main_headlines(metrics, analysis) if metrics else ())
         if headline.metric != "all_right"
         for line in dict.fromkeys([simplest.get(headline.head, headline), headline])
     ]
     unit = "token" if "tokens" in metrics else "row"
     return {
-        "task": task_of(saved.settings | {"inputs": input_order}),
+        "task": describe_task(saved.settings | {"inputs": input_order}),
         "scores": list(map(_format_headline, shown)),
-        "scored_on": counted(metrics.get(f"{unit}s", 0), f"{scores.SPLITS[split]} {unit}"),
+        "scored_on": pluralize(metrics.get(f"{unit}s", 0), f"{scores.SPLITS[split]} {unit}"),
     }
 
 

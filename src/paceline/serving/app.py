@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from paceline.errors import shorten
 from paceline.serving import page, schema, transfer
 from paceline.serving.batching import Batcher
-from paceline.serving.bodies import Body, Limits, Refusal, parse
+from paceline.serving.bodies import Body, Limits, RequestError, parse
 from paceline.serving.language import LanguageService
 from paceline.serving.rows import RowService
 from paceline.serving.service import Json, Service
@@ -49,8 +49,8 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
     async def demo_page() -> Response:
         return Response(html.encode(errors="replace"), 200, {"Content-Security-Policy": policy}, "text/html")
 
-    @app.exception_handler(Refusal)
-    async def handle_request_error(request: Request, error: Refusal) -> Response:
+    @app.exception_handler(RequestError)
+    async def handle_request_error(request: Request, error: RequestError) -> Response:
         return _json_response(error.reply, error.status)
 
     @app.exception_handler(HTTPException)
@@ -73,7 +73,7 @@ class _PredictionEndpoint:
     def __init__(self, service: Service, limits: Limits) -> None:
         self._service, self._limits = service, limits
         self._batcher = Batcher(service.answer, service.batch_rows)
-        self._memory_budget, self._large_body_lock = transfer.Room(limits.body_bytes), asyncio.Lock()
+        self._memory_budget, self._large_body_lock = transfer.MemoryBudget(limits.body_bytes), asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, body_type = (
@@ -81,16 +81,18 @@ class _PredictionEndpoint:
             self._service.routes.get(scope["path"].rpartition("/")[2]),
         )
         if body_type is None:
-            raise Refusal(None, "This is not a language model, so it generates nothing. Use /predict.", 404)
+            raise RequestError(
+                None, "This is not a language model, so it generates nothing. Use /predict.", 404
+            )
         with self._memory_budget.reserve() as reservation:
-            content = await transfer.received(request, self._limits.body_bytes, reservation)
-            response = await transfer.unless_abandoned(request, self._handle_body(content, body_type))
+            content = await transfer.receive_body(request, self._limits.body_bytes, reservation)
+            response = await transfer.run_unless_disconnected(request, self._handle_body(content, body_type))
             content.clear()
             if isinstance(response, bytes):
                 reservation.grow_to(len(response))
                 await transfer.reply(send, response)
             else:
-                await transfer.reply_in_lines(request, send, response)
+                await transfer.stream_json_lines(request, send, response)
 
     async def _handle_body(self, content: bytearray, body_type: type[Body]) -> bytes | AsyncIterator[Json]:
         """Parse a body and return the JSON reply, or a stream of events.

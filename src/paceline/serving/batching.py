@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from paceline.serving.bodies import Refusal
+from paceline.serving.bodies import RequestError
 
 MAX_WAITING = 1024
 
@@ -33,7 +33,7 @@ class Batcher:
         Slow jobs join the queue one at a time, so a quick job never waits for more than one of them.
         """
         if self._pending_jobs > MAX_WAITING:
-            raise Refusal(None, "Too many requests are waiting. Try again shortly.", 503)
+            raise RequestError(None, "Too many requests are waiting. Try again shortly.", 503)
         self._pending_jobs += 1
         try:
             async with self._slow_job_lock if is_slow else contextlib.nullcontext():

@@ -27,7 +27,7 @@ class Limits:
     text_characters: int = 100_000
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """The request has an error that the client can fix. `field` is a path such as `rows[2].price`."""
 
     def __init__(self, field: str | None, cause: str, status: int = 422, **extra_fields: Any) -> None:
@@ -68,21 +68,23 @@ class Prompt(Body):
 
 
 def parse(content: bytes | bytearray, body_type: type[B], limits: Limits) -> B:
-    """Parse and validate a JSON body, and raise `Refusal` if it is invalid or over a limit."""
+    """Parse and validate a JSON body, and raise `RequestError` if it is invalid or over a limit."""
     # Three bytes of "[]," parse into sixty, so brackets are counted first, even those inside strings.
     if content.count(b"[") + content.count(b"{") > max(MAX_CONTAINERS, 10 * limits.rows):
-        raise Refusal(None, "The body has too many lists and objects. Send less at a time.", 413)
+        raise RequestError(None, "The body has too many lists and objects. Send less at a time.", 413)
     try:
         value = json.loads(content, parse_float=_parse_float, parse_constant=_parse_constant)
     except (ValueError, RecursionError) as error:
-        raise Refusal(None, f"The body is not JSON ({shorten(str(error), 100)}). Mend it.", 400) from None
+        raise RequestError(
+            None, f"The body is not JSON ({shorten(str(error), 100)}). Mend it.", 400
+        ) from None
     if not isinstance(value, dict):
         example = '{"rows": [{...}]}' if issubclass(body_type, RowsBody) else '{"prompt": "..."}'
-        raise Refusal(None, f"The body is not a JSON object. Send one such as {example}.")
+        raise RequestError(None, f"The body is not a JSON object. Send one such as {example}.")
     if _is_nested_too_deeply(value):
-        raise Refusal(None, f"The body is nested more than {MAX_DEPTH} deep. Flatten it.")
+        raise RequestError(None, f"The body is nested more than {MAX_DEPTH} deep. Flatten it.")
     if isinstance(rows := value.get("rows"), list) and len(rows) > limits.rows:
-        raise Refusal(
+        raise RequestError(
             "rows", f"there are {len(rows):,}, and the limit is {limits.rows:,}. Send fewer at a time.", 413
         )
     try:
@@ -91,9 +93,9 @@ def parse(content: bytes | bytearray, body_type: type[B], limits: Limits) -> B:
         detail = error.errors()[0]
     field = "".join(f"[{part}]" if isinstance(part, int) else shorten(part) for part in detail["loc"])
     if detail["type"] == "extra_forbidden":
-        raise Refusal(field, f"there is no such field. {suggest(field, body_type.model_fields)}")
+        raise RequestError(field, f"there is no such field. {suggest(field, body_type.model_fields)}")
     cause = detail["msg"].replace("Input", "it").replace("Field required", "it is missing. Add it")
-    raise Refusal(field or None, cause.replace("dictionary", "object") + ".")
+    raise RequestError(field or None, cause.replace("dictionary", "object") + ".")
 
 
 def _parse_float(literal: str) -> float | str:

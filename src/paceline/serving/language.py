@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from paceline.language.trained import TrainedLanguage
-from paceline.serving.bodies import MAX_TOKENS, Body, Limits, Prompt, Refusal, RowsBody
-from paceline.serving.service import Answer, Json, Submit, finite, object_of
+from paceline.serving.bodies import MAX_TOKENS, Body, Limits, Prompt, RequestError, RowsBody
+from paceline.serving.service import Answer, Json, Submit, finite_or_none, object_schema
 
 TURN_SECONDS = 0.03
 QUICK_CHARACTERS = 500
@@ -54,7 +54,7 @@ class LanguageService:
             "predicted": {"type": "string"},
             "log_probability": {"type": ["number", "null"]},
         }
-        return object_of({"text": {"type": "string"}}), object_of(token)
+        return object_schema({"text": {"type": "string"}}), object_schema(token)
 
     def form(self) -> Json:
         """Return the demo page's form, with an example prompt that the model generates."""
@@ -67,7 +67,7 @@ class LanguageService:
         """Yield the text as it is generated. The first event also holds warnings, and the last has `done`."""
         steps = self._generate(body)
         outputs = await submit(steps, 1, _is_long(body))  # This rejects a prompt that is too long.
-        warning = await asyncio.to_thread(self._model.remark_on, body.prompt)
+        warning = await asyncio.to_thread(self._model.describe_unknown_tokens, body.prompt)
         event: Json = {"warnings": [{"field": "prompt", "message": warning}] if warning else []}
         while outputs[-1] is not _END:
             yield event | {"text": "".join(outputs)}
@@ -79,13 +79,17 @@ class LanguageService:
         texts, tokens_left = [], MAX_TOKENS
         for i, row in enumerate(body.rows):
             if not isinstance(text := row.get("text"), str):
-                raise Refusal(f"rows[{i}].text", "a language model reads this field, as a string. Send one.")
+                raise RequestError(
+                    f"rows[{i}].text", "a language model reads this field, as a string. Send one."
+                )
             tokens_left -= _count_tokens(self._model, text, f"rows[{i}].text", tokens_left)
             texts.append(text)
         for i, text in enumerate(texts):
             for part in self._model.predictions([text]):
                 tokens = zip(*part.values(), strict=True)
-                yield [{"row": i} | dict(zip(part, map(finite, token), strict=True)) for token in tokens]
+                yield [
+                    {"row": i} | dict(zip(part, map(finite_or_none, token), strict=True)) for token in tokens
+                ]
 
     def _generate(self, body: Prompt) -> Iterator[str]:
         """Check the prompt's length, and then yield its continuation in fragments."""
@@ -112,9 +116,9 @@ def _count_tokens(model: TrainedLanguage, text: str, field: str, tokens_left: in
     try:
         size = len(text.encode())
     except UnicodeEncodeError:
-        raise Refusal(field, "it holds half of a surrogate pair. Send valid Unicode.") from None
+        raise RequestError(field, "it holds half of a surrogate pair. Send valid Unicode.") from None
     if size > 100 * tokens_left or (count := len(model.tokenizer.encode(text))) > tokens_left:
-        raise Refusal(
+        raise RequestError(
             field, f"with it the request has more than {MAX_TOKENS:,} tokens. Send less at a time.", 413
         )
     return count

@@ -7,7 +7,7 @@ from importlib import resources
 import jinja2
 
 from paceline.run.saved import SavedModel
-from paceline.serving.about import about
+from paceline.serving.about import describe_for_page
 from paceline.serving.bodies import MAX_TOKENS, Limits
 from paceline.serving.service import Service
 
@@ -18,7 +18,7 @@ def render(service: Service, saved: SavedModel, name: str, limits: Limits) -> tu
     environment = jinja2.Environment(loader=jinja2.PackageLoader("paceline.serving", "."), autoescape=True)
     form = service.form()
     page = environment.get_template("page.html").render(
-        about(saved, [field["name"] for field in form["fields"]]),
+        describe_for_page(saved, [field["name"] for field in form["fields"]]),
         form=form | {"body_bytes": limits.body_bytes},
         name=name,
         script=script,

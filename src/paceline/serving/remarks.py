@@ -7,10 +7,10 @@ from typing import Any
 
 from paceline.config.data import Data
 from paceline.data.read.table import Table
-from paceline.errors import closest
+from paceline.errors import find_closest
 from paceline.rows.columns.base import BadValue, Input
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Piece, Reading, pieces
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import ReadContext, RowChunk, iter_chunks
 from paceline.serving.service import Json
 
 Columns = dict[str, list[Any]]
@@ -18,10 +18,10 @@ Columns = dict[str, list[Any]]
 _API_ADVICE = re.compile(r" (Mend it|Send |Scale down).*", re.DOTALL)
 
 
-def remarks(
-    preprocessor: Layout,
+def validate_row(
+    preprocessor: Preprocessor,
     data: Data,
-    read_column: Callable[[str, Reading], list[Any]],
+    read_column: Callable[[str, ReadContext], list[Any]],
     make_table: Callable[[Columns], Table],
 ) -> tuple[list[Json], list[Json]]:
     """Validate one row, and return its errors and its warnings.
@@ -31,13 +31,13 @@ def remarks(
     Encoding keeps only one error for each row, so each input is encoded separately here.
     """
     errors: dict[str, str] = {}
-    readings, columns = {name: Reading(data) for name in preprocessor.inputs}, {}
+    readings, columns = {name: ReadContext(data) for name in preprocessor.inputs}, {}
     for name, reading in readings.items():
         try:
             columns[name] = read_column(name, reading)
         except BadValue as error:
             errors[name], columns[name] = error.cause.removeprefix("it "), [None]
-    (chunk,) = pieces(make_table(columns), {name: name for name in columns}, Reading(data))
+    (chunk,) = iter_chunks(make_table(columns), {name: name for name in columns}, ReadContext(data))
     empty = [name for name, (cell,) in columns.items() if cell in (None, "") and name not in errors]
     warnings = []
     for name, codecs in preprocessor.inputs.items():
@@ -56,12 +56,12 @@ def remarks(
     return [_make_field_message(name, _simplify_message(cause)) for name, cause in errors.items()], warnings
 
 
-def _collect_warnings(name: str, codec: Input, chunk: Piece) -> list[str]:
+def _collect_warnings(name: str, codec: Input, chunk: RowChunk) -> list[str]:
     """Return the warnings from encoding one input, with the closest known value if there is one."""
     prefix = f'column "{name}" '
     notes = [f"This {note.removeprefix(prefix)}." for note in chunk.reading.notes if note.startswith(prefix)]
     known = codec.json_schema().get("examples") or []
-    if notes and known and (nearest := closest(chunk.cells(name).texts()[0][:200], known)):
+    if notes and known and (nearest := find_closest(chunk.cells(name).texts()[0][:200], known)):
         notes[0] += f' Did you mean "{nearest}"?' if "absent" in notes[0] else f' It was read as "{nearest}".'
     return [*notes, *(warning for column, warning in chunk.reading.spelling.doubts.items() if column == name)]
 

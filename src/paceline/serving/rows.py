@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.read.table import Chunk, Part, Table, column_key
-from paceline.errors import PacelineError, closest, quoted
-from paceline.rows.analysis.example_row import typical_row
-from paceline.rows.columns.base import Asked, BadValue
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Fault, Reading
-from paceline.rows.inference.pipeline import TrainedRows
-from paceline.serving.bodies import MAX_REPLY_VALUES, AskedRows, Body, Limits, Refusal
-from paceline.serving.remarks import Columns, remarks
-from paceline.serving.service import Answer, Json, Submit, finite, object_of
+from paceline.errors import PacelineError, find_closest, quote_all
+from paceline.rows.analysis.example_row import read_example_row
+from paceline.rows.columns.base import BadValue, OutputOptions
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import ReadContext, RowFault
+from paceline.rows.inference.pipeline import InferencePipeline
+from paceline.serving.bodies import MAX_REPLY_VALUES, AskedRows, Body, Limits, RequestError
+from paceline.serving.remarks import Columns, validate_row
+from paceline.serving.service import Answer, Json, Submit, finite_or_none, object_schema
 
 SLICE_CHARACTERS = 50_000
 QUICK_ROWS, QUICK_CHARACTERS = 32, 5_000
@@ -38,7 +38,7 @@ _PAGE_OPTIONS = {"explain": True, "interval": 0.9}
 class Slice:
     """This job predicts a range of a request's rows."""
 
-    asked: Asked
+    asked: OutputOptions
     columns: Columns
     rows: range
 
@@ -55,17 +55,19 @@ class RowService:
 
     batch_rows = 256
 
-    def __init__(self, model: TrainedRows, limits: Limits) -> None:
+    def __init__(self, model: InferencePipeline, limits: Limits) -> None:
         self.routes: dict[str, type[Body]] = {"predict": AskedRows}
         self._model, self._inputs = model, {name: codecs[0] for name, codecs in model.layout.inputs.items()}
         self._limits, self._large_reply_lock = limits, asyncio.Lock()
-        self._public_preprocessor = Layout(
+        self._public_preprocessor = Preprocessor(
             {name: [codec.public() for codec in codecs] for name, codecs in model.layout.inputs.items()}, {}
         )
 
     async def respond(self, body: AskedRows, submit: Submit) -> Json:
         """Return the request's rows with their predictions added, and any warnings that it asked for."""
-        options = Asked(body.top_k, body.min_confidence, body.explain, body.probabilities, body.interval)
+        options = OutputOptions(
+            body.top_k, body.min_confidence, body.explain, body.probabilities, body.interval
+        )
         warnings = {"warnings": await self._check_row(body.rows, submit)} if body.check else {}
         is_few = len(body.rows) <= (1 if options.explain else QUICK_ROWS)
         is_large_reply = self._count_reply_values(options, len(body.rows)) > FEW_REPLY_VALUES
@@ -98,22 +100,22 @@ class RowService:
 
     def schemas(self) -> tuple[Json, Json]:
         """Return the JSON schemas of a row and its prediction. Classes are not listed if any is rare."""
-        columns = self._model.added_columns(Asked())
+        columns = self._model.added_columns(OutputOptions())
         added: Json = {name: {"type": [_JSON_TYPES[kind], "null"]} for name, kind in columns.items()}
         for name, codec in self._model.layout.heads.items():
             has_rare_class = any(0 < count < MIN_SHARED_ROWS for count in codec.class_counts())
             if (values := codec.json_values()) and not has_rare_class:
                 added[f"{name}_predict_rows"]["enum"] = [*values, None]
-        row = object_of({name: codec.json_schema() for name, codec in self._inputs.items()})
-        return row, object_of(added) | {"description": "The row's own fields come back too."}
+        row = object_schema({name: codec.json_schema() for name, codec in self._inputs.items()})
+        return row, object_schema(added) | {"description": "The row's own fields come back too."}
 
     def form(self) -> Json:
         """Return the demo page's fields, targets, prediction options and example row."""
-        model, example = self._model, typical_row(self._model.saved.files)
+        model, example = self._model, read_example_row(self._model.saved.files)
         options: Json = {"top_k": 3} | {
             name: value for name, value in _PAGE_OPTIONS.items() if self._supports(name, value)
         }
-        columns = model.added_columns(Asked(**options))
+        columns = model.added_columns(OutputOptions(**options))
         fields = [
             {
                 "name": name,
@@ -150,54 +152,54 @@ class RowService:
     def _supports(self, option: str, value: Any) -> bool:
         """Return whether the model supports a prediction option, such as `explain`."""
         try:
-            self._model.added_columns(Asked(**{option: value}))
+            self._model.added_columns(OutputOptions(**{option: value}))
         except PacelineError:
             return False
         return True
 
     def _explain_decision_rule(self, head: str) -> str:
         """Return the reason why a class other than the most probable one may be predicted."""
-        postprocessor = self._model.decider
+        postprocessor = self._model.postprocessor
         others = [
             name
             for hierarchy in postprocessor.calibration.hierarchies
             if head in hierarchy.names
             for name in hierarchy.names
         ]
-        if others and postprocessor.adjustments[head].cut is None:
-            return f"the answer has to go with that for {quoted(name for name in others if name != head)}"
+        if others and postprocessor.head_calibrations[head].cut is None:
+            return f"the answer has to go with that for {quote_all(name for name in others if name != head)}"
         return "the model is set to decide at another chance than 50%"
 
     async def _check_row(self, rows: list[Json], submit: Submit) -> list[Json]:
-        """Return the warnings for a request's single row, or raise `Refusal` with all of its errors."""
+        """Return the warnings for a request's single row, or raise `RequestError` with all of its errors."""
         if len(rows) != 1:
-            raise Refusal("check", "it is for one row. Send one, or leave it out.")
+            raise RequestError("check", "it is for one row. Send one, or leave it out.")
         errors, warnings = await submit(RowCheck(rows[0]), 1, len(str(rows)) > QUICK_CHARACTERS)
         if errors:
-            raise Refusal(errors[0]["field"], errors[0]["message"], errors=errors)
+            raise RequestError(errors[0]["field"], errors[0]["message"], errors=errors)
         return warnings
 
     def _run_row_check(self, job: RowCheck) -> Answer:
         """Return a row's errors and warnings, or the exception that checking it raised."""
         try:
             read = functools.partial(self._read_column, [job.row])
-            return [*remarks(self._public_preprocessor, self._model.config.data, read, self._make_table)]
+            return [*validate_row(self._public_preprocessor, self._model.config.data, read, self._make_table)]
         except Exception as error:
             return error
 
-    def _count_reply_values(self, options: Asked, rows: int) -> int:
+    def _count_reply_values(self, options: OutputOptions, rows: int) -> int:
         """Return the number of predicted values, rejecting unsupported options and oversized replies."""
         for field in [name for name in ("explain", "probabilities", "interval") if getattr(options, name)]:
             try:
-                self._model.added_columns(replace(Asked(), **{field: getattr(options, field)}))
+                self._model.added_columns(replace(OutputOptions(), **{field: getattr(options, field)}))
             except PacelineError as error:
-                raise Refusal(field, str(error)) from None
+                raise RequestError(field, str(error)) from None
         values = rows * len(self._model.added_columns(options))
         if (options.top_k or options.probabilities) and values > MAX_REPLY_VALUES:
             cause = (
                 f"the reply would have {values:,} predicted values, and the limit is {MAX_REPLY_VALUES:,}."
             )
-            raise Refusal(
+            raise RequestError(
                 "top_k" if options.top_k else "probabilities",
                 f"{cause} Ask for less, or send fewer rows.",
                 413,
@@ -206,7 +208,7 @@ class RowService:
 
     def _read_columns(self, rows: list[Json]) -> Columns:
         """Convert JSON rows to the model's input columns, and reject the first invalid value."""
-        columns, reading = {}, Reading(self._model.config.data)
+        columns, reading = {}, ReadContext(self._model.config.data)
         for name in self._inputs:
             try:
                 columns[name] = self._read_column(rows, name, reading)
@@ -214,7 +216,7 @@ class RowService:
                 raise _make_request_error(name, error) from None
         return columns
 
-    def _read_column(self, rows: list[Json], name: str, reading: Reading) -> list[Any]:
+    def _read_column(self, rows: list[Json], name: str, reading: ReadContext) -> list[Any]:
         """Return one input's cells from JSON rows, and reject a text that is too long."""
         codec, max_characters = self._inputs[name], self._limits.text_characters
         values = [row[name] if name in row else _look_up_field(row, name, i) for i, row in enumerate(rows)]
@@ -264,15 +266,15 @@ class RowService:
             errors = (
                 _make_request_error(f.column, BadValue.of(row, f))
                 for row, f in by_row.items()
-                if isinstance(f, Fault)
+                if isinstance(f, RowFault)
             )
             answers.append(next(errors, None) or list(by_row.values()))
         return answers
 
-    def _predict_rows(self, options: Asked, parts: list[Columns]) -> list[Json | Fault]:
+    def _predict_rows(self, options: OutputOptions, parts: list[Columns]) -> list[Json | RowFault]:
         """Return each row's prediction columns, or the reason why the row is unusable."""
         return [
-            chunk.faults.get(row) or dict(zip(columns, map(finite, values), strict=True))
+            chunk.faults.get(row) or dict(zip(columns, map(finite_or_none, values), strict=True))
             for chunk, columns in self._model.predictions(
                 self._make_table(*parts), options, opens_files=False
             )
@@ -289,7 +291,7 @@ def _look_up_field(row: Json, name: str, index: int) -> Any:
         wanted = column_key(name)
         value = next((row[key] for key in row if column_key(key) == wanted), _ABSENT)
     if value is _ABSENT:
-        near = closest(name, [key for key in list(row)[:200] if len(key) < 200])
+        near = find_closest(name, [key for key in list(row)[:200] if len(key) < 200])
         hint = f'Is it "{near}"? Rename it.' if near else "Add it, or send null for a missing value."
         raise _make_request_error(
             name, BadValue(index, f"the model reads this field, and it is not here. {hint}")
@@ -297,8 +299,8 @@ def _look_up_field(row: Json, name: str, index: int) -> Any:
     return value
 
 
-def _make_request_error(column: str | None, error: BadValue) -> Refusal:
-    """Convert an invalid value's error to a `Refusal` that names its row and column."""
-    return Refusal(
+def _make_request_error(column: str | None, error: BadValue) -> RequestError:
+    """Convert an invalid value's error to a `RequestError` that names its row and column."""
+    return RequestError(
         f"rows[{error.row}]" + (f".{column}" if column else ""), error.cause, 413 if error.too_large else 422
     )

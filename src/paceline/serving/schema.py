@@ -2,7 +2,7 @@
 
 from paceline import __version__
 from paceline.serving.bodies import Limits
-from paceline.serving.service import Json, Service, object_of
+from paceline.serving.service import Json, Service, object_schema
 
 _FIELD = {"type": ["string", "null"]}
 
@@ -15,20 +15,20 @@ def describe(service: Service, name: str, limits: Limits) -> Json:
         "items": _make_reference("Row"),
         "maxItems": limits.rows,
     }
-    predictions = object_of({"predictions": {"type": "array", "items": _make_reference("Prediction")}})
-    messages = {"type": "array", "items": object_of({"field": _FIELD, "message": {"type": "string"}})}
+    predictions = object_schema({"predictions": {"type": "array", "items": _make_reference("Prediction")}})
+    messages = {"type": "array", "items": object_schema({"field": _FIELD, "message": {"type": "string"}})}
     predictions["properties"]["warnings"] = messages
-    health = {"200": _describe_response("The model is loaded.", object_of({"status": {"const": "ok"}}))}
+    health = {"200": _describe_response("The model is loaded.", object_schema({"status": {"const": "ok"}}))}
     paths = {
         "/predict": _describe_post("predict", "Add predictions to rows.", request, predictions),
         "/health": {"get": {"operationId": "health", "summary": "Whether it is up.", "responses": health}},
     }
     if prompt := service.routes.get("generate"):
-        generated = object_of({"prompt": {"type": "string"}, "text": {"type": "string"}})
+        generated = object_schema({"prompt": {"type": "string"}, "text": {"type": "string"}})
         paths["/generate"] = _describe_post(
             "generate", "Continue a prompt.", prompt.model_json_schema(), generated
         )
-    error = object_of({"error": {"type": "string"}, "field": _FIELD})
+    error = object_schema({"error": {"type": "string"}, "field": _FIELD})
     error["properties"]["errors"] = messages
     return {
         "openapi": "3.1.0",

@@ -36,11 +36,11 @@ class Service(Protocol):
         """Return what the demo page needs: its `fields`, `heads`, an `example`, and the options to send."""
 
 
-def finite(value: Any) -> Any:
+def finite_or_none(value: Any) -> Any:
     """Replace NaN and infinity, which JSON lacks, with None."""
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def object_of(properties: Json) -> Json:
+def object_schema(properties: Json) -> Json:
     """Return the JSON schema of an object that requires all of `properties`."""
     return {"type": "object", "properties": properties, "required": list(properties)}

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Send
 
-from paceline.serving.bodies import Refusal
+from paceline.serving.bodies import RequestError
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ TRANSFER_SECONDS = 60.0
 STALL_SECONDS = 10.0
 
 
-class Room:
+class MemoryBudget:
     """This tracks and limits the bytes that all requests hold together."""
 
     def __init__(self, body_bytes: int) -> None:
@@ -39,14 +39,14 @@ class Room:
     def take(self, size: int, is_small: bool) -> None:
         """Count `size` more bytes as held, or reject the request with status 503 if they do not fit."""
         if self._held + size > self._size * (2 if is_small else 1):
-            raise Refusal(None, "The server holds too many large requests. Try again shortly.", 503)
+            raise RequestError(None, "The server holds too many large requests. Try again shortly.", 503)
         self._held += size
 
 
 class Reservation:
     """A reservation is one request's part of the memory budget."""
 
-    def __init__(self, budget: Room) -> None:
+    def __init__(self, budget: MemoryBudget) -> None:
         self._budget, self.size = budget, 0
 
     def grow_to(self, size: int) -> None:
@@ -55,9 +55,11 @@ class Reservation:
             self.size = size
 
 
-async def received(request: Request, limit: int, reservation: Reservation) -> bytearray:
+async def receive_body(request: Request, limit: int, reservation: Reservation) -> bytearray:
     """Read a request's body, counting its bytes as they arrive because it need not declare its length."""
-    too_large = Refusal(None, f"The body is over the limit of {limit:,} bytes. Send less at a time.", 413)
+    too_large = RequestError(
+        None, f"The body is over the limit of {limit:,} bytes. Send less at a time.", 413
+    )
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     content, parts = bytearray(), request.stream()
@@ -70,21 +72,21 @@ async def received(request: Request, limit: int, reservation: Reservation) -> by
                 content += part
         return content
     except ClientDisconnect:
-        raise Refusal(None, "The body was cut short. Send it again.", 400) from None
+        raise RequestError(None, "The body was cut short. Send it again.", 400) from None
     except TimeoutError:
-        raise Refusal(None, "The body came too slowly. Send it again.", 408) from None
-    except Refusal:
+        raise RequestError(None, "The body came too slowly. Send it again.", 408) from None
+    except RequestError:
         content.clear()  # The traceback would keep it alive until the next garbage collection.
         raise
 
 
-async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
+async def run_unless_disconnected(request: Request, work: Awaitable[T]) -> T:
     """Await `work`, and cancel it if the client disconnects, the only event that can follow a full body."""
     task, disconnect = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([task, disconnect], return_when=asyncio.FIRST_COMPLETED)
         if not task.done():
-            raise Refusal(None, "The client hung up.", 400)
+            raise RequestError(None, "The client hung up.", 400)
         return task.result()
     finally:
         task.cancel()
@@ -107,7 +109,7 @@ async def reply(send: Send, content: bytes) -> None:
                 await _await_with_timeout(send(part))
 
 
-async def reply_in_lines(request: Request, send: Send, events: AsyncIterator[Any]) -> None:
+async def stream_json_lines(request: Request, send: Send, events: AsyncIterator[Any]) -> None:
     """Stream events as JSON Lines.
 
     The status is sent only after the first event, so an invalid request still gets an error status. After
@@ -122,9 +124,9 @@ async def reply_in_lines(request: Request, send: Send, events: AsyncIterator[Any
             await _await_with_timeout(send({"type": "http.response.body", "body": line, "more_body": True}))
             event = await anext(events, None)
 
-    first = await unless_abandoned(request, anext(events))
-    with contextlib.suppress(Refusal, TimeoutError):
-        await unless_abandoned(request, send_events(first))
+    first = await run_unless_disconnected(request, anext(events))
+    with contextlib.suppress(RequestError, TimeoutError):
+        await run_unless_disconnected(request, send_events(first))
     with contextlib.suppress(TimeoutError):
         await _await_with_timeout(send({"type": "http.response.body"}))
 

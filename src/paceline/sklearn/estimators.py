@@ -14,15 +14,15 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from paceline.api_messages import addressing_programs
+from paceline.api_messages import python_messages
 from paceline.config import loading
-from paceline.config.user_config import Stated, Values, merged
+from paceline.config.user_config import UserConfig, Values, deep_merge
 from paceline.data import cache
 from paceline.data.cells.matching import KnownLabels
 from paceline.errors import PacelineError, suggest
 from paceline.families import load
-from paceline.sklearn.features import Features, checked, is_texts
-from paceline.workflows.train import see_through, undertaken
+from paceline.sklearn.features import InputSchema, is_texts, validate_to_table
+from paceline.workflows.train import open_request, train
 
 _CONFIG_KEYS = {
     "preset": ("preset",),
@@ -78,7 +78,7 @@ class _Estimator(BaseEstimator):
         check_consistent_length(np.empty(len(columns)), labels)
         if len(labels) < 2:
             raise ValueError("X has 1 sample, and nothing can be learnt from one. Give more.")
-        features = Features.fit(columns, is_texts(X))
+        features = InputSchema.fit(columns, is_texts(X))
         table = features.table(columns)
         target_names = ["y"] if labels.ndim == 1 else [f"y{i}" for i in range(labels.shape[1])]
         targets = {target_name: _make_unique_name(target_name, table) for target_name in target_names}
@@ -102,7 +102,7 @@ class _Estimator(BaseEstimator):
         self._features, self._targets = features, list(targets.values())
         return self
 
-    @addressing_programs()
+    @python_messages()
     def _train_model(self, config: Values, targets: dict[str, str], kind: str) -> Any:
         """Train a run in a temporary folder with the estimator's parameters, and return its model."""
         state = self.random_state
@@ -116,13 +116,16 @@ class _Estimator(BaseEstimator):
             config, [*flags, (("train", "seed"), int(seed), "random_state")], overrides
         )
         self._configure_heads(user_config, targets, kind)
-        with tempfile.TemporaryDirectory(prefix="paceline-") as folder, cache.kept_in(Path(folder, "cache")):
+        with (
+            tempfile.TemporaryDirectory(prefix="paceline-") as folder,
+            cache.use_cache_folder(Path(folder, "cache")),
+        ):
             run = str(Path(folder, "run"))
-            see_through(dataclasses.replace(undertaken(user_config, run, False), has_report=False))
+            train(dataclasses.replace(open_request(user_config, run, False), has_report=False))
             machine = {"machine": user_config.get("machine")} if user_config.get("machine") else {}
             return load(run, overrides=machine, trust_code=True)
 
-    def _configure_heads(self, user_config: Stated, targets: dict[str, str], kind: str) -> None:
+    def _configure_heads(self, user_config: UserConfig, targets: dict[str, str], kind: str) -> None:
         """Give each target the user's settings under `heads.y`, and those under its name, such as `y0`.
 
         `targets` has the column for each of those names, which differs if `X` has a column of that name.
@@ -132,14 +135,14 @@ class _Estimator(BaseEstimator):
             place = user_config.place(("heads", name))
             raise PacelineError(f'{place}: there is no target "{name}". {suggest(name, {"y", *targets})}')
         user_config.values["heads"] = {
-            column: {"type": kind} | merged(user_heads.get("y") or {}, user_heads.get(name) or {})
+            column: {"type": kind} | deep_merge(user_heads.get("y") or {}, user_heads.get(name) or {})
             for name, column in targets.items()
         }
 
     def _to_model_table(self, X: Any) -> pa.Table:
         """Validate `X` against the training data, and return it as the table that the model reads."""
         check_is_fitted(self, "model_")
-        return self._features.table(checked(self, X, reset=False, had_texts=self._features.is_text))
+        return self._features.table(validate_to_table(self, X, reset=False, had_texts=self._features.is_text))
 
     def _predict_targets(self, X: Any) -> np.ndarray:
         """Return the model's predictions, as an array of [rows, targets]."""
@@ -165,7 +168,7 @@ class PacelineClassifier(ClassifierMixin, _Estimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        columns, y = checked(self, X, reset=True), self._validate_target(y, None)
+        columns, y = validate_to_table(self, X, reset=True), self._validate_target(y, None)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -184,7 +187,7 @@ class PacelineClassifier(ClassifierMixin, _Estimator):
         positions = self._predict_targets(X)[:, 0].astype(int)
         return self.classes_[positions]
 
-    def _configure_heads(self, user_config: Stated, targets: dict[str, str], kind: str) -> None:
+    def _configure_heads(self, user_config: UserConfig, targets: dict[str, str], kind: str) -> None:
         """Replace the labels in the settings by their positions in `classes_`, which the model learns."""
         super()._configure_heads(user_config, targets, kind)
         head, names = user_config.get("heads", targets["y"]), [str(label) for label in self.classes_]
@@ -218,7 +221,7 @@ class PacelineRegressor(RegressorMixin, _Estimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        columns = checked(self, X, reset=True)
+        columns = validate_to_table(self, X, reset=True)
         return self._fit(X, columns, self._validate_target(y, np.float64), "number", sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -11,16 +11,16 @@ from sklearn.utils.validation import validate_data
 
 from paceline.config.user_config import Values
 from paceline.data.cells import arrow
-from paceline.data.cells.text import spell
+from paceline.data.cells.text import format_cell
 from paceline.data.read.frames import open_frame
 
-WIDEST_TABLE = 400
+MAX_SEPARATE_COLUMNS = 400
 """More numeric columns than this, such as pixels or embeddings, are read as one vector."""
-MOST_DENSE_CELLS = 200_000_000
+MAX_DENSE_CELLS = 200_000_000
 
 
 @dataclass(frozen=True)
-class Features:
+class InputSchema:
     """The mapping from the columns of `X`, matched by position as in scikit-learn, to the model's inputs."""
 
     names: list[str]
@@ -29,14 +29,14 @@ class Features:
     is_text: bool = False
 
     @staticmethod
-    def fit(columns: pa.Table, is_text: bool) -> "Features":
+    def fit(columns: pa.Table, is_text: bool) -> "InputSchema":
         """Choose the inputs: one text, one vector for a wide numeric table, or else one for each column."""
         kinds = {field.name: _get_input_settings(field.type) for field in columns.schema}
         if is_text:
-            return Features(["text"], {"text": {"type": "text"}}, is_text=True)
-        if len(kinds) > WIDEST_TABLE and all(kinds.values()):
-            return Features([], {"x": {"type": "vector"}})
-        return Features(list(kinds), kinds)
+            return InputSchema(["text"], {"text": {"type": "text"}}, is_text=True)
+        if len(kinds) > MAX_SEPARATE_COLUMNS and all(kinds.values()):
+            return InputSchema([], {"x": {"type": "vector"}})
+        return InputSchema(list(kinds), kinds)
 
     def table(self, columns: pa.Table) -> pa.Table:
         """Return `columns` under the inputs' names, or packed into the single vector input."""
@@ -53,7 +53,7 @@ def is_texts(X: Any, if_empty: bool = False) -> bool:
     return next((isinstance(item, str) for item in X if not _is_missing(item)), if_empty and len(X) > 0)
 
 
-def checked(estimator: Any, X: Any, reset: bool, had_texts: bool = False) -> pa.Table:
+def validate_to_table(estimator: Any, X: Any, reset: bool, had_texts: bool = False) -> pa.Table:
     """Validate `X` with scikit-learn's checks, and return it as an Arrow table.
 
     With `reset`, the columns are recorded on the estimator. Otherwise they are compared with that record.
@@ -86,7 +86,7 @@ def checked(estimator: Any, X: Any, reset: bool, had_texts: bool = False) -> pa.
         ensure_all_finite="allow-nan",
     )
     if sparse.issparse(array):
-        if array.shape[0] * array.shape[1] > MOST_DENSE_CELLS:
+        if array.shape[0] * array.shape[1] > MAX_DENSE_CELLS:
             raise ValueError(
                 f"X is a sparse matrix of shape {array.shape}, which is too large to make dense. Pass the "
                 "texts or categories themselves, and leave out the step that encodes them."
@@ -109,7 +109,7 @@ def _to_arrow_column(values: np.ndarray) -> pa.Array:
     if bool not in kinds and all(issubclass(kind, numbers.Real) for kind in kinds):
         is_exact = kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)
         return arrow.typed(cells, int if is_exact else float)
-    return arrow.strings([spell(cell) for cell in cells])
+    return arrow.strings([format_cell(cell) for cell in cells])
 
 
 def _get_input_settings(kind: pa.DataType) -> Values:

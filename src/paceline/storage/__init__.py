@@ -21,10 +21,10 @@ from paceline.storage import outputs, remote
 from paceline.storage.locations import (  # noqa: F401 (callers find these here too)
     FileError,
     NotFound,
-    explain,
     is_remote,
     join,
     local_path,
+    make_file_error,
     name_of,
     parent,
     redact,
@@ -128,7 +128,7 @@ def write(location: str, content: bytes) -> None:
     if is_remote(location):
         remote.run("write", location, lambda fs, path: fs.pipe_file(remote.make_parent(fs, path), content))
         return
-    with writing(location) as file:
+    with open_atomic(location) as file:
         file.write(content)
 
 
@@ -157,7 +157,7 @@ def create(location: str, content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def writing(location: str) -> Iterator[BinaryIO]:
+def open_atomic(location: str) -> Iterator[BinaryIO]:
     """Yield a file to write, which appears at `location` only if the block ends without an error.
 
     It takes the mode of the file that it replaces, and a link to that file stays a link.
@@ -237,7 +237,7 @@ def remove_if_empty(folder: str) -> None:
 
 
 def is_partial(name: str) -> bool:
-    """Return whether this names a temporary file that `writing` left behind when it was killed."""
+    """Return whether this names a temporary file that `open_atomic` left behind when it was killed."""
     return bool(_PARTIAL_NAME.fullmatch(name))
 
 
@@ -265,4 +265,4 @@ def _translate_errors(verb: str, location: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise explain(verb, location, error) from error
+        raise make_file_error(verb, location, error) from error

@@ -67,7 +67,7 @@ def redact(text: str) -> str:
     return re.sub(r"(https?://[^\s?\"']+)\?[^\s\"']*", r"\1", text)
 
 
-def explain(verb: str, location: str, error: Exception) -> PacelineError:
+def make_file_error(verb: str, location: str, error: Exception) -> PacelineError:
     """Return a user-facing error, with a remedy and no secrets, for a failed operation on a location."""
     if isinstance(error, FileNotFoundError) and verb != "write":
         return NotFound(redact(location), "there is no such file or folder. Check the path.")

@@ -18,12 +18,12 @@ STANDARD_OUTPUT = "/dev/stdout"
 _reserved: list[tuple[Hashable, str]] = []
 
 
-class ReadsOutput(PacelineError):
+class OutputIsInput(PacelineError):
     """The file to be written is one that is read."""
 
 
 @contextlib.contextmanager
-def reserved(output: str | None) -> Iterator[None]:
+def reserve(output: str | None) -> Iterator[None]:
     """Make it an error, within the block, to read the file that is at `output` now."""
     entries = (
         [(identity, output)] if output and output != "-" and (identity := _identify_file(output)) else []
@@ -51,7 +51,7 @@ def require_no_copy(path: str, name: str) -> None:
 
 
 def _canonicalize(location: str) -> str:
-    return remote.canonical(location) if is_remote(location) else location
+    return remote.canonicalize(location) if is_remote(location) else location
 
 
 def _identify_file(location: str) -> Hashable:
@@ -65,10 +65,10 @@ def _identify_file(location: str) -> Hashable:
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) and status.st_size else None
 
 
-def _make_overwrite_error(output: str, input_name: str) -> ReadsOutput:
+def _make_overwrite_error(output: str, input_name: str) -> OutputIsInput:
     output_name = "standard output" if output == STANDARD_OUTPUT else output
     alias = "" if input_name == output else f" ({input_name})"
-    return ReadsOutput(
+    return OutputIsInput(
         redact(
             f"{output_name}: this is the input file{alias}, and writing there would spoil it. Name another."
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from paceline.errors import PacelineError
-from paceline.storage.locations import CREDENTIALS, explain, redact
+from paceline.storage.locations import CREDENTIALS, make_file_error, redact
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ def run(verb: str, location: str, operation: Callable[[Any, str], T], retry: boo
     return _call_with_retries(verb, location, attempt, retry)
 
 
-def canonical(location: str) -> str:
+def canonicalize(location: str) -> str:
     """Return the one spelling that all the URLs of a file share."""
     fs, path = _open_file_system(location)
     protocols = [fs.protocol] if isinstance(fs.protocol, str) else fs.protocol
@@ -111,7 +111,7 @@ def _call_with_retries(verb: str, location: str, attempt: Callable[[], T], retry
         return retrying(attempt)
     except Exception as error:  # each backend raises its own kinds
         # A traceback would show the backend's message, and any secret in it.
-        raise explain(verb, location, error) from (error if redact(location) == location else None)
+        raise make_file_error(verb, location, error) from (error if redact(location) == location else None)
 
 
 def _is_permanent(error: BaseException) -> bool:

@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from paceline import notices, storage
 from paceline.config import loading
-from paceline.config.user_config import IN_MEMORY, Stated, Values, merged
-from paceline.errors import PacelineError, quoted
-from paceline.rows.analysis.errors import doubted_rows
+from paceline.config.user_config import IN_MEMORY, UserConfig, Values, deep_merge
+from paceline.errors import PacelineError, quote_all
+from paceline.rows.analysis.errors import build_label_issue_table
 from paceline.rows.columns.registry import HEADS
 from paceline.rows.data.dataset import open_dataset
-from paceline.rows.data.warm_start import learnt_by_source
+from paceline.rows.data.warm_start import seen_by_source
 from paceline.rows.scoring import label_issues
-from paceline.run.folder import AUDITS, DOUBTS, RunFolder
+from paceline.run.folder import AUDITS, LABEL_ISSUES, RunFolder
 from paceline.run.record import RunRecord, read_record
-from paceline.workflows.train import train_stated
+from paceline.workflows.train import train_from_config
 
 if TYPE_CHECKING:
     from paceline.engine.jobs import Watcher
@@ -39,22 +39,24 @@ def audit(run: str, trust_code: bool = False, watcher: "Watcher | None" = None) 
             f"{table.name} has changed since this run learnt from it. Train on it as it is now, and "
             "audit that run."
         )
-    if not (record.analysis and storage.exists(folder.path(DOUBTS))):
-        if (seen_mask := learnt_by_source(dataset)) is not None and seen_mask.any():
+    if not (record.analysis and storage.exists(folder.path(LABEL_ISSUES))):
+        if (seen_mask := seen_by_source(dataset)) is not None and seen_mask.any():
             notices.inform("start_from.run has learnt some of these rows, so the audit trains from scratch.")
             settings = {
                 name: section for name, section in settings.items() if name not in ("start_from", "freeze")
             }
         folder = _cross_validate(settings, folder, trust_code, watcher)
-    return doubted_rows(
-        dataset, list(settings["inputs"]), label_issues.from_file(storage.read(folder.path(DOUBTS)))
+    return build_label_issue_table(
+        dataset, list(settings["inputs"]), label_issues.from_file(storage.read(folder.path(LABEL_ISSUES)))
     )
 
 
 def _get_audit_settings(record: RunRecord) -> Values:
     """Return the run's settings without validation or test data, or raise if it cannot be audited."""
     settings, shown_path = record.settings, storage.redact(record.location)
-    if not any(HEADS[head["type"]].codec.has_levels for head in (settings.get("heads") or {}).values()):
+    if not any(
+        HEADS[head["type"]].codec.supports_attribution for head in (settings.get("heads") or {}).values()
+    ):
         raise PacelineError(
             f"{shown_path}: an audit is for classes and numbers, and this model predicts neither."
         )
@@ -62,30 +64,30 @@ def _get_audit_settings(record: RunRecord) -> Values:
         raise PacelineError(
             f"{shown_path}: this run's rows came from no file. Write them to one, and train on that."
         )
-    return merged(settings, {"data": {"valid": 0.0, "test": None}})
+    return deep_merge(settings, {"data": {"valid": 0.0, "test": None}})
 
 
 def _cross_validate(
     settings: Values, folder: RunFolder, trust_code: bool, watcher: "Watcher | None"
 ) -> RunFolder:
     """Repeat the run with cross-validation, as a resumable run inside `folder`, and return its folder."""
-    if (code := list(loading.named_code(settings).values())) and not trust_code:
+    if (code := list(loading.find_custom_classes(settings).values())) and not trust_code:
         raise PacelineError(
-            f"This run needs to import and run {quoted(code)}. If you trust it, add --trust-code."
+            f"This run needs to import and run {quote_all(code)}. If you trust it, add --trust-code."
         )
     changes = {"data": {"folds": FOLDS, "time": None}, "blend": {"refit": False}, "budget": None}
-    settings = {name: section for name, section in merged(settings, changes).items() if name != "machine"}
+    settings = {name: section for name, section in deep_merge(settings, changes).items() if name != "machine"}
     name = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
     inner = RunFolder(folder.path(AUDITS, name))
     notices.inform(
         f"This run has not predicted all its rows unseen, so it is repeated in {FOLDS} folds, in "
         f"{storage.redact(inner.location)}."
     )
-    train_stated(_to_user_config(settings, folder), inner.location, False, watcher)
+    train_from_config(_to_user_config(settings, folder), inner.location, False, watcher)
     return inner
 
 
-def _to_user_config(settings: Values, folder: RunFolder) -> Stated:
+def _to_user_config(settings: Values, folder: RunFolder) -> UserConfig:
     """Return `settings` as a user config that reads files with the encodings that the run recorded."""
     user_config = loading.load(settings)
     user_config.encodings = folder.encodings()

@@ -6,25 +6,25 @@ from paceline import notices
 from paceline.config.blend import NETWORK
 from paceline.config.periods import in_seconds
 from paceline.config.schema import Config
-from paceline.config.user_config import merged
+from paceline.config.user_config import deep_merge
 from paceline.engine import pytree, schedules
 from paceline.engine.hardware import Hardware
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batches
 from paceline.process import usable_cores
 from paceline.run.family import Dataset, Family
-from paceline.run.training import Site
+from paceline.run.training import TrainContext
 
 TRIAL_SECONDS = 1.0
 TRAINING_SHARE = 0.85
 """The rest of the time is for validation, checkpoints and the report."""
-SIDE_SHARE = 0.7
+OTHER_MODELS_SHARE = 0.7
 """The ensemble's other models get this share of the time, as they start later and must also be scored."""
 MAX_STRETCH = 2.0
 """Beyond this many times its usual length, a recipe only overfits."""
 
 
-def sized(config: Config, family: Family, dataset: Dataset, started: float) -> Config:
+def fit_to_budget(config: Config, family: Family, dataset: Dataset, started: float) -> Config:
     """Return `config` with the preset and number of steps that fit its budget, counted from `started`."""
     user_config, budget_seconds = dataset.stated, in_seconds(config.budget or "")
     assert budget_seconds
@@ -37,8 +37,8 @@ def sized(config: Config, family: Family, dataset: Dataset, started: float) -> C
 
     if NETWORK not in config.blend.members and config.train.steps == 1:  # There is no network to time.
         notices.inform(f"For a budget of {config.budget}: the {config.preset} preset (preset, blend).")
-        member_settings = family.side_work_within(dataset, config, SIDE_SHARE * seconds_left())
-        return Config.model_validate(merged(config.plain(), member_settings))
+        member_settings = family.member_settings_within(dataset, config, OTHER_MODELS_SHARE * seconds_left())
+        return Config.model_validate(deep_merge(config.plain(), member_settings))
 
     usual_steps, step_seconds, scoring_steps = _trial(config, family, dataset)
     if not user_config.get("preset") and not user_config.get("recipe"):
@@ -48,7 +48,9 @@ def sized(config: Config, family: Family, dataset: Dataset, started: float) -> C
             usual_steps, step_seconds, scoring_steps = _trial(config, family, dataset)
     # On one core, the network and the ensemble's other models take turns.
     share = 1.0 if usable_cores() > 1 else 0.5
-    member_limits = family.side_work_within(dataset, config, share * SIDE_SHARE * seconds_left())
+    member_limits = family.member_settings_within(
+        dataset, config, share * OTHER_MODELS_SHARE * seconds_left()
+    )
     affordable_steps = seconds_left() * (share if member_limits else 1) / step_seconds - scoring_steps
     steps = max(1, int(min(affordable_steps, MAX_STRETCH * usual_steps)))
     notices.inform(
@@ -56,14 +58,14 @@ def sized(config: Config, family: Family, dataset: Dataset, started: float) -> C
         f"{steps * step_seconds:.0f} s of training (preset, train.steps)."
     )
     return Config.model_validate(
-        merged(config.plain(), member_limits | {"train": {"steps": steps, "epochs": None}})
+        deep_merge(config.plain(), member_limits | {"train": {"steps": steps, "epochs": None}})
     )
 
 
 def _trial(config: Config, family: Family, dataset: Dataset) -> tuple[int, float, float]:
     """Time a throwaway model. Return the planned steps, seconds per step and scoring's cost in steps."""
-    with notices.silenced(), Hardware(config.machine) as hardware:
-        context = Site(hardware)
+    with notices.silence(), Hardware(config.machine) as hardware:
+        context = TrainContext(hardware)
         work = family.training(family.prepare(dataset, config, None, None), context).work
         seconds = _measure_step_seconds(
             Stepper(work.model, config.train, context.place(work), context.ranks), work.batches

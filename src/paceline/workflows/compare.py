@@ -9,21 +9,21 @@ import numpy as np
 
 from paceline import storage
 from paceline.config.data import Data
-from paceline.config.user_config import IN_MEMORY, Values, dotted, flattened, lookup
+from paceline.config.user_config import IN_MEMORY, Values, flatten_settings, lookup, to_dotted_key
 from paceline.errors import PacelineError
 from paceline.families import family_of, open_model
 from paceline.metrics import Evaluation
-from paceline.metrics.intervals import Sampling, of_mean
-from paceline.run.family import Merits
+from paceline.metrics.intervals import Sampling, estimate_mean
+from paceline.run.family import RowScores
 from paceline.run.identity import values_hash
 from paceline.run.record import Measure, is_run, read_record
 
-LEVEL = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 """A gap is significant if its corrected p-value is below this."""
 _ON_FILE_HINT = "Add --on FILE to score them on the same data."
 
 
-class Test(TypedDict):
+class PairedTest(TypedDict):
     """A paired significance test of two runs on one metric. `real` says whether the gap is significant."""
 
     run: str
@@ -35,7 +35,7 @@ class Test(TypedDict):
     interval: list[float]
     p_value: float
     better: str | None
-    is_significant: bool
+    real: bool
 
 
 class Verdict(TypedDict):
@@ -54,15 +54,15 @@ class Comparison(TypedDict):
 
     runs: list[Values]
     settings: dict[str, list[Any]]
-    tests: list[Test]
+    tests: list[PairedTest]
     """These test each head's first metric, and `more_tests` test the others."""
-    more_tests: list[Test]
+    more_tests: list[PairedTest]
     verdicts: list[Verdict]
     notes: list[str]
 
 
 @dataclass(frozen=True)
-class Entry:
+class ComparedRun:
     """One of the compared runs, with its settings, overall scores and per-row scores."""
 
     name: str
@@ -72,7 +72,7 @@ class Entry:
     scored_on: str | None = None
     content: Any = None
     """This fingerprint is equal for two entries that scored the same data."""
-    row_scores: dict[str | None, list[Merits]] = field(default_factory=dict)
+    row_scores: dict[str | None, list[RowScores]] = field(default_factory=dict)
     lacks_seen_rows: bool = False
     """This is true if rows were removed from `row_scores` because a compared model trained on them."""
 
@@ -122,7 +122,7 @@ def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) 
     }
 
 
-def _read_entry(run: str, on: str | None) -> Entry:
+def _read_entry(run: str, on: str | None) -> ComparedRun:
     """Read a run's settings and stored held-out scores. A run without scores is accepted only with `on`."""
     location, name = storage.resolve(run), storage.redact(run)
     if not is_run(location) and storage.exists(storage.join(location, "model.json")):
@@ -130,7 +130,7 @@ def _read_entry(run: str, on: str | None) -> Entry:
             raise PacelineError(
                 f"{name}: this is a model without its run, so it has no scores. {_ON_FILE_HINT}"
             )
-        return Entry(name, {})
+        return ComparedRun(name, {})
     record = read_record(location)
     analysis = record.analysis
     if not analysis:
@@ -139,16 +139,16 @@ def _read_entry(run: str, on: str | None) -> Entry:
                 f"{name}: this run has not finished. Repeat its train command, or add --on FILE to score its "
                 "best model so far."
             )
-        return Entry(name, record.settings)
+        return ComparedRun(name, record.settings)
     split = next((split for split in ("test", "valid") if analysis["run"][split]), None)
-    entry = Entry(name, record.settings, analysis["run"], analysis["run"].get(split or ""), split)
+    entry = ComparedRun(name, record.settings, analysis["run"], analysis["run"].get(split or ""), split)
     # Held-out text that has no file of its own is the tail of the training text.
     tail = record.contents.get("data.train"), lookup(record.settings, ("data", "valid"))
     content = values_hash(analysis.get("content") or record.contents.get(f"data.{split}", "")) or tail
-    return replace(entry, content=content, row_scores=family_of(record.settings).stored_merits(analysis))
+    return replace(entry, content=content, row_scores=family_of(record.settings).stored_row_scores(analysis))
 
 
-def _score_on_data(entry: Entry, run: str, on: Any, file: str, trust_code: bool) -> Entry:
+def _score_on_data(entry: ComparedRun, run: str, on: Any, file: str, trust_code: bool) -> ComparedRun:
     """Load the run's model, and return `entry` with its scores on the data `on`, whose name is `file`."""
     family, model = open_model(run, trust_code=trust_code)
     scores, row_scores = family.merits(model, on)
@@ -163,7 +163,7 @@ def _score_on_data(entry: Entry, run: str, on: Any, file: str, trust_code: bool)
     )
 
 
-def _exclude_seen_rows(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
+def _exclude_seen_rows(entries: list[ComparedRun]) -> tuple[list[ComparedRun], list[str]]:
     """Leave out of every test the rows that any model trained on, and return notes that say so."""
     left_out, notes = np.empty(0, np.int64), []
     for entry in entries:
@@ -177,7 +177,7 @@ def _exclude_seen_rows(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
         elif entry.scores and entry.scores.get("seen_rows", 0) is None:
             notes.append(f"{entry.name} has no record of its training rows, so these are taken to be new.")
 
-    def mask_seen(row_scores: Merits) -> Merits:
+    def mask_seen(row_scores: RowScores) -> RowScores:
         return replace(
             row_scores, values=np.where(np.isin(row_scores.ids, left_out), np.nan, row_scores.values)
         )
@@ -191,21 +191,21 @@ def _exclude_seen_rows(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
     ], notes
 
 
-def _explain_missing_rows(first: Entry, entry: Entry, is_on_file: bool) -> str:
+def _explain_missing_rows(first: ComparedRun, entry: ComparedRun, is_on_file: bool) -> str:
     """Return the reason why two comparable runs had no rows for a paired test."""
     if entry.lacks_seen_rows and first.row_scores.keys() & entry.row_scores.keys():
         return "too few rows are new to every model. Name a file of new rows with --on."
     return f"they share no head of one type with scored rows in common. {'' if is_on_file else _ON_FILE_HINT}"
 
 
-def _choose_language_metric(one: Entry, other: Entry) -> str:
+def _choose_language_metric(one: ComparedRun, other: ComparedRun) -> str:
     """Return the metric for comparing two language models: loss if their tokens match, else bits per byte."""
     assert one.scores and other.scores
     same_tokens = all(one.scores.get(key) == other.scores.get(key) for key in ("tokens", "unknown_rate"))
     return "loss" if same_tokens else "bits_per_byte"
 
 
-def _explain_incomparable(one: Entry, other: Entry) -> str | None:
+def _explain_incomparable(one: ComparedRun, other: ComparedRun) -> str | None:
     """Return the reason why two runs' per-row scores cannot be paired, or None if they can."""
     for entry in (one, other):
         if "inputs" not in entry.settings:
@@ -223,7 +223,7 @@ def _explain_incomparable(one: Entry, other: Entry) -> str | None:
     return None
 
 
-def _run_paired_tests(first: Entry, entry: Entry) -> list[list[tuple[Measure, Test]]]:
+def _run_paired_tests(first: ComparedRun, entry: ComparedRun) -> list[list[tuple[Measure, PairedTest]]]:
     """Return the paired tests of `entry` against `first`, for each head and metric that they share."""
     by_head, cross_validated = [], first.is_cross_validated or entry.is_cross_validated
     for head, measures in entry.row_scores.items():
@@ -243,8 +243,8 @@ def _run_paired_tests(first: Entry, entry: Entry) -> list[list[tuple[Measure, Te
 
 
 def _run_paired_test(
-    names: tuple[str, str, str | None], candidate: Merits, baseline: Merits, cross_validated: bool
-) -> Test | None:
+    names: tuple[str, str, str | None], candidate: RowScores, baseline: RowScores, cross_validated: bool
+) -> PairedTest | None:
     """Run a paired test on the rows that both runs scored, or return None if there are too few.
 
     `names` holds the run's name, the baseline run's name and the head. Significance is decided later.
@@ -261,7 +261,7 @@ def _run_paired_test(
     )
     sampling = Sampling(cluster_ids, cross_validated=cross_validated)
     sign, gain = candidate.measure.sign, float(gains.mean())
-    interval = _interval(sign * gains, candidate.measure, sampling)
+    interval = _compute_interval(sign * gains, candidate.measure, sampling)
     if not all(map(math.isfinite, interval)):
         return None
     return {
@@ -279,7 +279,7 @@ def _run_paired_test(
 
 
 def _compute_row_gains(
-    candidate: Merits, baseline: Merits, indices: np.ndarray, baseline_indices: np.ndarray
+    candidate: RowScores, baseline: RowScores, indices: np.ndarray, baseline_indices: np.ndarray
 ) -> np.ndarray:
     """Return a difference for each shared row, such that their mean is the gain over the baseline run.
 
@@ -307,7 +307,7 @@ def _compute_row_gains(
     )
 
 
-def _decide_winner(tests: list[tuple[Measure, Test]]) -> Verdict:
+def _decide_winner(tests: list[tuple[Measure, PairedTest]]) -> Verdict:
     """Decide which of two runs is better on one head, from the tests of all its metrics.
 
     The first metric, such as accuracy, can depend on a movable threshold. If there are other metrics, a
@@ -323,7 +323,7 @@ def _decide_winner(tests: list[tuple[Measure, Test]]) -> Verdict:
     return {"run": names[0], "against": names[1], "head": first["head"], "better": better, "wins": wins}
 
 
-def _interval(gaps: np.ndarray, measure: Measure, sampling: Sampling) -> list[float]:
+def _compute_interval(gaps: np.ndarray, measure: Measure, sampling: Sampling) -> list[float]:
     """Return the confidence interval of the mean of the per-row gaps.
 
     For a right-or-wrong metric, one pseudo-pair is added in each direction, which keeps the interval from
@@ -334,11 +334,11 @@ def _interval(gaps: np.ndarray, measure: Measure, sampling: Sampling) -> list[fl
         gaps = np.append(gaps, [-1, 1])
         cluster_ids = tuple(np.append(ids, ids.max() + np.array([1, 2])) for ids in sampling.clusterings)
         sampling = replace(sampling, clusterings=cluster_ids)
-    half_width = sampling.interval(of_mean(gaps), baseline=0.0)[0]
+    half_width = sampling.interval(estimate_mean(gaps), baseline=0.0)[0]
     return (gaps.mean() + np.array([-half_width, half_width])).clip(-bound, bound).tolist()
 
 
-def _apply_holm_correction(tests: list[Test]) -> list[Test]:
+def _apply_holm_correction(tests: list[PairedTest]) -> list[PairedTest]:
     """Apply Holm's correction to the tests' p-values in place, and mark the significant tests.
 
     Among many heads and runs, some gap would pass an uncorrected test by luck.
@@ -346,7 +346,7 @@ def _apply_holm_correction(tests: list[Test]) -> list[Test]:
     adjusted = 0.0
     for rank, test in enumerate(sorted(tests, key=lambda test: test["p_value"])):
         adjusted = min(1.0, max(adjusted, test["p_value"] * (len(tests) - rank)))
-        is_significant = adjusted < LEVEL
+        is_significant = adjusted < SIGNIFICANCE_LEVEL
         test.update(
             {
                 "p_value": adjusted,
@@ -364,12 +364,12 @@ def _find_differing_settings(settings: list[Values]) -> dict[str, list[Any]]:
     """
     shared = [section for section in settings[0] if all(section in run_settings for run_settings in settings)]
     flat_settings = [
-        flattened({section: run_settings[section] for section in shared}) for run_settings in settings
+        flatten_settings({section: run_settings[section] for section in shared}) for run_settings in settings
     ]
     values = {key: [flat.get(key) for flat in flat_settings] for flat in flat_settings for key in flat}
     differing = {key: by_run for key, by_run in values.items() if any(value != by_run[0] for value in by_run)}
     return {
-        dotted(key): by_run
+        to_dotted_key(key): by_run
         for key, by_run in differing.items()
         if len({repr(flat[key]) for flat in flat_settings if key in flat}) > 1
         or not any((*key[:n], "type") in differing and (*key[:n], "type") != key for n in range(1, len(key)))

@@ -6,7 +6,7 @@ from paceline import storage
 from paceline.errors import PacelineError
 from paceline.families import open_model
 from paceline.report.commands import command, short_path
-from paceline.rows.analysis.report_data import MOST_INPUTS
+from paceline.rows.analysis.report_data import MAX_INPUTS
 from paceline.rows.inference import files
 from paceline.run.record import Importance, is_run, read_record
 
@@ -19,7 +19,9 @@ def explain(
     if source is None and is_run(location) and (stored := read_record(location).analysis.get("importance")):
         return stored
     _, model = open_model(run, overrides, trust_code)
-    if model.saved.kind != "rows" or not any(head.has_levels for head in model.layout.heads.values()):
+    if model.saved.kind != "rows" or not any(
+        head.supports_attribution for head in model.layout.heads.values()
+    ):
         raise PacelineError(
             f"{shown_path}: importance is for classes and numbers, and this model predicts neither."
         )
@@ -31,8 +33,8 @@ def explain(
         )
     if source is None:
         cause = (
-            f"training measures importance for up to {MOST_INPUTS} inputs, and this model has {inputs:,}"
-            if (inputs := len(model.layout.inputs)) > MOST_INPUTS
+            f"training measures importance for up to {MAX_INPUTS} inputs, and this model has {inputs:,}"
+            if (inputs := len(model.layout.inputs)) > MAX_INPUTS
             else "no importance was measured in training, or this is not the run's folder"
         )
         raise PacelineError(

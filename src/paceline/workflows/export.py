@@ -11,16 +11,16 @@ from typing import TypedDict
 from paceline import notices, storage
 from paceline.children import Child
 from paceline.config.user_config import shell_override
-from paceline.errors import PacelineError, import_extra, quoted
-from paceline.families import family_named, overridden
-from paceline.rows.analysis.example_row import hashed_files, typical_row
+from paceline.errors import PacelineError, import_extra, quote_all
+from paceline.families import get_family, override_settings
+from paceline.rows.analysis.example_row import hash_legacy_values, read_example_row
 from paceline.run.folder import require_outside
-from paceline.run.onnx import searching_head
+from paceline.run.onnx import beam_search_head
 from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, model_folder, read_model, write_model
-from paceline.workflows.export_generator import generator_in
+from paceline.workflows.export_generator import find_generator_class
 
 
-class Traced(TypedDict):
+class TraceResult(TypedDict):
     """The input and output shapes of an ONNX graph, and how closely it matched torch."""
 
     inputs: dict[str, list[int | str]]
@@ -29,14 +29,14 @@ class Traced(TypedDict):
     largest_difference: float
 
 
-class Exported(Traced):
+class ExportResult(TraceResult):
     """The result of an ONNX export, as `export --json` prints it."""
 
     output: str
     bytes: int
 
 
-def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> Exported:
+def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> ExportResult:
     """Export a run's model to the folder `output`, with its network as ONNX.
 
     Nothing is written until the graph has matched torch and the exported model has made a prediction.
@@ -44,7 +44,7 @@ def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: boo
     for module in ("onnx", "onnxruntime"):
         if not find_spec(module):
             import_extra(module, "onnx", "Exporting")
-    saved = _prepare_for_export(overridden(read_model(storage.resolve(run)), overrides))
+    saved = _prepare_for_export(override_settings(read_model(storage.resolve(run)), overrides))
     folder = storage.resolve(output)
     _check_output_folder(folder)
     require_outside(output, model_folder(storage.resolve(run)))
@@ -63,11 +63,11 @@ def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: boo
 
 def _try_predicting(exported: SavedModel) -> None:
     """Load the export as its user will, and predict for a made-up input."""
-    family = family_named(exported.kind)
-    with notices.silenced():
+    family = get_family(exported.kind)
+    with notices.silence():
         model = family.face(family.load(exported))
         if inputs := exported.settings.get("inputs"):
-            model.predict([dict.fromkeys(inputs) | typical_row(exported.files)])
+            model.predict([dict.fromkeys(inputs) | read_example_row(exported.files)])
         else:
             model.predict("a short text")
 
@@ -94,18 +94,18 @@ def _prepare_for_export(saved: SavedModel) -> SavedModel:
             f"{saved.location}: this model came from `fit`, so only your own class can run it. "
             f"Load {WEIGHTS} into that, and call torch.onnx.export."
         )
-    if generator_in(saved):
+    if find_generator_class(saved):
         raise PacelineError(
             f"{saved.location}: a pretrained generator cannot be exported to ONNX. Add --format "
             "transformers, or serve the run itself."
         )
-    if name := searching_head(saved):
+    if name := beam_search_head(saved):
         raise PacelineError(
             f'{saved.location}: head "{name}" decodes with beam search, which cannot be exported. '
             f"To export it with greedy decoding, add {shell_override(('heads', name, 'beams'), 1)}."
         )
     settings = {name: section for name, section in saved.settings.items() if name != "machine"}
-    files = hashed_files(saved.files) if saved.kind == "rows" else saved.files
+    files = hash_legacy_values(saved.files) if saved.kind == "rows" else saved.files
     return dataclasses.replace(saved, settings=settings, files=files)
 
 
@@ -118,7 +118,8 @@ def _check_output_folder(folder: str) -> set[str]:
     listed = _read_listed_files(folder)
     if foreign := sorted(names - ({DESCRIPTION, *listed} if GRAPH in listed else set())):
         raise PacelineError(
-            f"{shown}: this folder holds {quoted(foreign)}, which no export wrote, and it was not touched. "
+            f"{shown}: this folder holds {quote_all(foreign)}, which no export wrote, "
+            "and it was not touched. "
             "Name a new or empty folder with -o."
         )
     return names
@@ -132,7 +133,7 @@ def _read_listed_files(folder: str) -> set[str]:
         return set()
 
 
-def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
+def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, TraceResult]:
     """Convert the network to ONNX in a subprocess, and return the graph and the result of its check.
 
     The exporter keeps global state, so a second LSTM export in one process would freeze a dynamic axis.

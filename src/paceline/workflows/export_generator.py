@@ -7,14 +7,14 @@ from typing import TypedDict
 
 from paceline import storage
 from paceline.errors import PacelineError
-from paceline.families import family_named, overridden
+from paceline.families import get_family, override_settings
 from paceline.run.folder import require_outside
 from paceline.run.saved import WEIGHTS, SavedModel, model_folder, read_model
 
 CONFIG = "config.json"
 
 
-class Saved(TypedDict):
+class GeneratorExportResult(TypedDict):
     """The result of an export in the transformers format, as `export --json` prints it."""
 
     output: str
@@ -23,7 +23,7 @@ class Saved(TypedDict):
     """This names the transformers class that loads the folder."""
 
 
-def generator_in(saved: SavedModel) -> str | None:
+def find_generator_class(saved: SavedModel) -> str | None:
     """Return the name of the transformers class that loads the model's pretrained generator, if any."""
     if (saved.settings.get("language") or {}).get("tokenizer") == "pretrained":
         return "AutoModelForCausalLM"
@@ -31,10 +31,12 @@ def generator_in(saved: SavedModel) -> str | None:
     return "AutoModelForSeq2SeqLM" if any(head.get("decoder") == "pretrained" for head in heads) else None
 
 
-def export_generator(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> Saved:
+def export_generator(
+    run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False
+) -> GeneratorExportResult:
     """Write a run's fine-tuned generator to the new folder `output`, for `from_pretrained` to load."""
-    saved, folder = overridden(read_model(storage.resolve(run)), overrides), storage.resolve(output)
-    if not (loader := generator_in(saved)) or WEIGHTS not in saved.files:
+    saved, folder = override_settings(read_model(storage.resolve(run)), overrides), storage.resolve(output)
+    if not (loader := find_generator_class(saved)) or WEIGHTS not in saved.files:
         raise PacelineError(
             f"{saved.location}: the transformers format is for a language model or a text head that was "
             "trained with --pretrained, and this has neither. Leave out --format for ONNX."
@@ -47,7 +49,7 @@ def export_generator(run: str, output: str, overrides: Sequence[str] = (), trust
         )
     saved.require_trust(trust_code)
     with tempfile.TemporaryDirectory(prefix="paceline-export-") as staged:
-        family_named(saved.kind).save_generator(saved, staged)
+        get_family(saved.kind).save_generator(saved, staged)
         # The config goes last, so that a folder that is cut short does not load.
         files = sorted(Path(staged).iterdir(), key=lambda file: file.name == CONFIG)
         try:

@@ -11,12 +11,12 @@ import numpy as np
 import onnx
 import torch
 
-from paceline.errors import PacelineError, counted, shorten
-from paceline.families import family_named
-from paceline.run.graph import CHECKED_SHAPES, Graph, Ports
+from paceline.errors import PacelineError, pluralize, shorten
+from paceline.families import get_family
+from paceline.run.graph import CHECKED_SHAPES, Graph, NamedArrays
 from paceline.run.onnx import open_session
 from paceline.run.saved import GRAPH, WEIGHTS, SavedModel, read_model
-from paceline.workflows.export import Traced
+from paceline.workflows.export import TraceResult
 
 OPSET = 18
 TOLERANCE = 1e-4
@@ -24,7 +24,7 @@ TOLERANCE = 1e-4
 MAX_BYTES = 2_000_000_000
 
 
-def convert(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
+def convert(saved: SavedModel, trust_code: bool) -> tuple[bytes, TraceResult]:
     """Return the model's network as a serialized ONNX graph, with its shapes and the result of its check."""
     if len(saved.files[WEIGHTS]) > MAX_BYTES:
         raise PacelineError(
@@ -32,7 +32,7 @@ def convert(saved: SavedModel, trust_code: bool) -> tuple[bytes, Traced]:
         )
     saved = dataclasses.replace(saved, settings=saved.settings | {"machine": {"device": "cpu"}})
     saved.require_trust(trust_code)
-    module = family_named(saved.kind).graph(saved)
+    module = get_family(saved.kind).graph(saved)
     try:
         content = _trace(module)
         session = open_session(dataclasses.replace(saved, files={GRAPH: content}))
@@ -83,7 +83,7 @@ def _trace(module: Graph) -> bytes:
     return model.SerializeToString()
 
 
-def _compare_outputs(shape: tuple[int, int], torch_outputs: Ports, onnx_outputs: Ports) -> float:
+def _compare_outputs(shape: tuple[int, int], torch_outputs: NamedArrays, onnx_outputs: NamedArrays) -> float:
     """Return the largest difference between torch's and ONNX's outputs, or raise if they disagree."""
     largest = 0.0
     for name, expected in torch_outputs.items():
@@ -98,7 +98,7 @@ def _compare_outputs(shape: tuple[int, int], torch_outputs: Ports, onnx_outputs:
                 difference <= TOLERANCE * max(1, np.abs(expected).max()),
             )
         if not agrees:
-            size = f"{counted(shape[0], 'row')} of length {shape[1]}"
+            size = f"{pluralize(shape[0], 'row')} of length {shape[1]}"
             raise ValueError(f'the graph gives another "{name}" than torch for {size}')
     return largest
 

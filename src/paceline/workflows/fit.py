@@ -14,31 +14,31 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset, IterableDataset, default_collate
 
 from paceline import seeds, storage
-from paceline.api_messages import addressing_programs
-from paceline.callbacks.hook import OnRecord, asked_for
-from paceline.callbacks.mirror import mirrored
+from paceline.api_messages import python_messages
+from paceline.callbacks.hook import OnRecord, make_callbacks
+from paceline.callbacks.mirror import log_to_mlflow
 from paceline.config import loading
 from paceline.config.training import EngineSettings
-from paceline.config.user_config import Stated
-from paceline.config.validation import check_stated, validate
+from paceline.config.user_config import UserConfig
+from paceline.config.validation import check_user_config, validate
 from paceline.engine import pytree, torch_globals, weights
 from paceline.engine.evaluation import mean_totals
 from paceline.engine.jobs import Job, Watchers
 from paceline.engine.loop import Work
-from paceline.engine.ranks import joined
+from paceline.engine.ranks import join_process_group
 from paceline.engine.state import Progress
 from paceline.engine.task import Batch, Batches
 from paceline.errors import PacelineError
 from paceline.run.folder import RunFolder
-from paceline.run.resume import Claim, Request, open_run
+from paceline.run.resume import Request, RunLock, open_run
 from paceline.run.saved import SavedModel
-from paceline.run.session import Course, carry_out
-from paceline.run.training import Outcome, Scores, Site, Training
+from paceline.run.session import SessionHooks, run_session
+from paceline.run.training import Outcome, Scores, TrainContext, Training
 from paceline.workflows.finished import Run
 from paceline.workflows.report import write_page
 
 
-@addressing_programs()
+@python_messages()
 def fit(
     model: nn.Module,
     batches: Any,
@@ -62,12 +62,12 @@ def fit(
     started, folder = time.perf_counter(), RunFolder(storage.resolve(os.fspath(out)))
     if not isinstance(model, nn.Module) or not callable(getattr(model, "step", None)):
         raise PacelineError("fit needs an nn.Module with a method step(batch, carry). Add one.")
-    user_config = Stated(places={(): "fit"})
+    user_config = UserConfig(places={(): "fit"})
     length = {
         f"train.{name}": value for name, value in (("epochs", epochs), ("steps", steps)) if value is not None
     }
     loading.apply_overrides(user_config, {**(overrides or {}), **length})
-    check_stated(EngineSettings, user_config)
+    check_user_config(EngineSettings, user_config)
     settings = validate(EngineSettings, user_config.values, user_config)
     if settings.machine.processes > 1:
         raise PacelineError("fit cannot start more processes itself. Start your script with torchrun.")
@@ -78,18 +78,22 @@ def fit(
         contents = {"model": hashlib.sha256(shapes.encode()).hexdigest(), "batches": _fingerprint(train)}
         contents |= {"valid": _fingerprint(held_out)} if held_out is not None else {}
 
-    def build_training(context: Site) -> Training:
+    def build_training(context: TrainContext) -> Training:
         score = functools.partial(mean_totals, model, held_out, context.ranks) if held_out else None
-        return _ModuleTraining(Work(model, train, score, jobs=jobs, own_step=True))
+        return _ModuleTraining(Work(model, train, score, jobs=jobs, has_custom_step=True))
 
     with (
-        mirrored(user_config, folder) as trackers,
-        joined() as ranks,
-        Claim(Request(folder, user_config, EngineSettings, lambda _: contents, extend, started)) as lock,
+        log_to_mlflow(user_config, folder) as trackers,
+        join_process_group() as ranks,
+        RunLock(Request(folder, user_config, EngineSettings, lambda _: contents, extend, started)) as lock,
     ):
-        hooks = Course(build_training, write_page, Watchers([*trackers, *asked_for(on_record, progress)]))
+        hooks = SessionHooks(
+            build_training, write_page, Watchers([*trackers, *make_callbacks(on_record, progress)])
+        )
         ranks.from_first(lock.take)
-        return Run.at(folder.location, carry_out(lock, open_run(lock, lambda: settings, ranks), hooks, ranks))
+        return Run.at(
+            folder.location, run_session(lock, open_run(lock, lambda: settings, ranks), hooks, ranks)
+        )
 
 
 class _ModuleTraining:

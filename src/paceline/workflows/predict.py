@@ -20,7 +20,7 @@ def predict(
 ) -> Iterator[pa.Table]:
     """Yield tables of predictions for `source`. `output` is only reserved; the caller writes it."""
     family, model = _load_checked(run, output, overrides, trust_code, options)
-    with storage.outputs.reserved(output):
+    with storage.outputs.reserve(output):
         yield from family.predict(model, source, options)
 
 
@@ -29,7 +29,7 @@ def evaluate(
 ) -> tuple[Evaluation, Analysis]:
     """Score a run's model on the labelled data in `source`, and return the metrics and their analysis."""
     family, model = _load_checked(run, options.errors, overrides, trust_code, options)
-    with storage.outputs.reserved(options.errors):
+    with storage.outputs.reserve(options.errors):
         return family.evaluate(model, source, options)
 
 

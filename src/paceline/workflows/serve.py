@@ -42,7 +42,7 @@ def serve(run: str, overrides: Sequence[str], host: str, port: int, limits: Limi
         notices.inform(f"Serving {name} at http://{f'[{address}]' if ':' in address else address}:{port}")
         # uvicorn stops on SIGINT and then raises it again, which a background job would inherit as ignored.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        with notices.silenced():  # Warnings about one request's rows do not belong in the server's log.
+        with notices.silence():  # Warnings about one request's rows do not belong in the server's log.
             uvicorn.Server(config).run([listener])
 
 

@@ -16,20 +16,20 @@ from paceline.config.schema import Config
 from paceline.config.training import Muon
 from paceline.engine import pytree, schedules
 from paceline.engine.devices import Placement
-from paceline.engine.flops import Operations
+from paceline.engine.flops import FlopCounter
 from paceline.engine.hardware import Hardware
 from paceline.engine.loop import Work
 from paceline.engine.ranks import Ranks
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batch, Carry, Totals
-from paceline.run.family import Dataset, Family, planned
-from paceline.run.training import Site
+from paceline.run.family import Dataset, Family, plan_config
+from paceline.run.training import TrainContext
 
 WARM_UP_STEPS = 3
 COUNTED_STEPS = 3
-TURNS = 5
-WELL_USED = 0.6
-MEMBER_PATIENCE_SECONDS = 20.0
+TIMING_ROUNDS = 5
+GOOD_UTILIZATION = 0.6
+MEMBER_TIMEOUT_SECONDS = 20.0
 RATE_FACTOR = 0.1
 PHASES = ("input", "forward", "backward", "update")
 
@@ -57,13 +57,13 @@ class Speed(TypedDict):
 
 def measure(family: Family, dataset: Dataset, steps: int, trace: str | None) -> Speed:
     """Profile `steps` training steps, time the ensemble's other models, and add advice on the bottleneck."""
-    config = planned(family, dataset)
+    config = plan_config(family, dataset)
     with Hardware(config.machine) as hardware:
-        context = Site(hardware)
+        context = TrainContext(hardware)
         work = family.training(family.prepare(dataset, config, None, None), context).work
         result = _profile_network(work, config, context.place(work), steps, trace)
-    result["members"] |= family.side_work_seconds(dataset, config, MEMBER_PATIENCE_SECONDS)
-    result["verdict"] = verdict(result, config)
+    result["members"] |= family.time_members(dataset, config, MEMBER_TIMEOUT_SECONDS)
+    result["verdict"] = describe_bottleneck(result, config)
     return result
 
 
@@ -79,11 +79,11 @@ def _profile_network(
     timer.run(load_batch, range(WARM_UP_STEPS))
     items, seconds, rates = 0.0, collections.Counter[str](), []
     # Alternate between timing steps and timing the peak rate, since a machine's speed drifts.
-    for first in range(min(TURNS, steps)):
-        round_items, round_seconds = timer.run(load_batch, range(first, steps, TURNS))
+    for first in range(min(TIMING_ROUNDS, steps)):
+        round_items, round_seconds = timer.run(load_batch, range(first, steps, TIMING_ROUNDS))
         items += round_items
         seconds.update(round_seconds)
-        rates.append(matmul_rate(placement))
+        rates.append(measure_matmul_rate(placement))
     # Repeat the batch of median size, since the first could be unusually short or long.
     median_batch = sorted(map(load_batch, range(min(9, len(batches)))), key=_count_elements)[
         min(9, len(batches)) // 2
@@ -97,7 +97,7 @@ def _profile_network(
         sum(seconds.values()),
         _read_peak_memory(placement),
     )
-    with Operations() as counter:
+    with FlopCounter() as counter:
         counted_items, _ = timer.run(load_batch, range(COUNTED_STEPS))
     if trace:
         _write_trace(trace, lambda: timer.run(load_batch, range(min(steps, 10))), placement)
@@ -121,7 +121,7 @@ def _profile_network(
 
 
 def _split_time_by_operation(
-    counter: Operations, usual_seconds: float, placement: Placement
+    counter: FlopCounter, usual_seconds: float, placement: Placement
 ) -> tuple[dict[str, float], list[str]]:
     """Return the shares of time in matrix products, other operations and overhead, and the slowest others.
 
@@ -137,7 +137,7 @@ def _split_time_by_operation(
     return shares, sorted(others, key=lambda name: -others[name])[:3]
 
 
-def verdict(result: Speed, config: Config) -> str:
+def describe_bottleneck(result: Speed, config: Config) -> str:
     """Return a message that names the bottleneck and the setting that would relieve it."""
     shares, utilization = result["shares"], result["gflops"] / result["matmul_gflops"]
     members, operations = result["members"], result["operations"]
@@ -154,7 +154,7 @@ def verdict(result: Speed, config: Config) -> str:
             else "sparse: true for large embeddings"
         )
         return f"The update takes {shares['update']:.0%} of a step. Raise train.batch_size, or set {cheaper}."
-    if utilization < WELL_USED:
+    if utilization < GOOD_UTILIZATION:
         return f"The model uses {utilization:.0%} of the machine's arithmetic. " + _explain_low_utilization(
             operations, utilization, result["slowest_others"]
         )
@@ -193,7 +193,7 @@ def _explain_low_utilization(operations: dict[str, float], utilization: float, o
     return "Most of the rest goes into the calls of many small operations. Raise train.batch_size."
 
 
-def matmul_rate(placement: Placement) -> float:
+def measure_matmul_rate(placement: Placement) -> float:
     """Return the device's peak FLOP/s, as the fastest of three large matrix products."""
     size = 1024 if placement.device.type == "cpu" else 4096
     matrix, seconds = torch.randn(size, size, device=placement.device), []

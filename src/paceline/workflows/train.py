@@ -9,21 +9,21 @@ from collections.abc import Callable
 from typing import Any
 
 from paceline import process, storage
-from paceline.callbacks.mirror import mirrored
+from paceline.callbacks.mirror import log_to_mlflow
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated
+from paceline.config.user_config import UserConfig
 from paceline.engine.jobs import Watcher, Watchers
 from paceline.errors import PacelineError
 from paceline.families import family_of
 from paceline.run import processes
-from paceline.run.family import Dataset, Family, planned
+from paceline.run.family import Dataset, Family, plan_config
 from paceline.run.folder import Result, RunFolder
-from paceline.run.resume import Alone, Claim, Group, Opening, Request, open_run
+from paceline.run.resume import OpenedRun, ProcessGroup, Request, RunLock, SingleProcess, open_run
 from paceline.run.saved import Files
 
 
 @dataclasses.dataclass(frozen=True)
-class Undertaking:
+class TrainRequest:
     """A request to train whose data has been opened, but whose folder is not yet locked."""
 
     family: Family
@@ -36,8 +36,8 @@ class Undertaking:
     has_report: bool = True
 
 
-def train_stated(
-    user_config: Stated,
+def train_from_config(
+    user_config: UserConfig,
     out: str,
     extend: bool,
     watcher: Watcher | None = None,
@@ -48,10 +48,12 @@ def train_stated(
 
     `meet` is called when this process is ready to join the process group.
     """
-    return see_through(undertaken(user_config, out, extend, started), watcher, meet)
+    return train(open_request(user_config, out, extend, started), watcher, meet)
 
 
-def undertaken(user_config: Stated, out: str, extend: bool, started: float | None = None) -> Undertaking:
+def open_request(
+    user_config: UserConfig, out: str, extend: bool, started: float | None = None
+) -> TrainRequest:
     """Open the configured data, and return the request to train on it in the folder `out`."""
     started, folder, family = (
         started or time.perf_counter(),
@@ -61,19 +63,19 @@ def undertaken(user_config: Stated, out: str, extend: bool, started: float | Non
     dataset = family.open(dataclasses.replace(user_config, encodings=folder.encodings()))
 
     def plan() -> Config:
-        if not (config := planned(family, dataset)).budget:
+        if not (config := plan_config(family, dataset)).budget:
             return config
-        from paceline.workflows.budget import sized
+        from paceline.workflows.budget import fit_to_budget
 
-        return sized(config, family, dataset, started)
+        return fit_to_budget(config, family, dataset, started)
 
     request = Request(folder, dataset.stated, Config, dataset.contents, extend, started, dataset.encodings)
-    return Undertaking(family, dataset, request, plan)
+    return TrainRequest(family, dataset, request, plan)
 
 
-def in_fitting_folder(user_config: Stated, stem: str, extend: bool) -> Undertaking:
+def open_request_in_numbered_folder(user_config: UserConfig, stem: str, extend: bool) -> TrainRequest:
     """Open a request in the first of STEM, STEM-2, STEM-3 and so on that is unused or holds this same run."""
-    first = undertaken(user_config, stem, extend)
+    first = open_request(user_config, stem, extend)
     for number in itertools.count(1):
         folder = RunFolder(storage.resolve(stem if number == 1 else f"{stem}-{number}"))
         request = dataclasses.replace(first.request, folder=folder)
@@ -82,53 +84,55 @@ def in_fitting_folder(user_config: Stated, stem: str, extend: bool) -> Undertaki
     return dataclasses.replace(first, request=request)
 
 
-def see_through(
-    train_request: Undertaking, watcher: Watcher | None = None, meet: Callable[[], None] = lambda: None
+def train(
+    train_request: TrainRequest, watcher: Watcher | None = None, meet: Callable[[], None] = lambda: None
 ) -> Result:
     """Train or resume the requested run, with MLflow logging if it is configured, and return the result."""
-    with mirrored(train_request.request.stated, train_request.request.folder) as trackers:
+    with log_to_mlflow(train_request.request.stated, train_request.request.folder) as trackers:
         return _lock_and_train(train_request, Watchers([*trackers, watcher or Watcher()]), meet)
 
 
-def _lock_and_train(train_request: Undertaking, watcher: Watcher, meet: Callable[[], None]) -> Result:
+def _lock_and_train(train_request: TrainRequest, watcher: Watcher, meet: Callable[[], None]) -> Result:
     """Lock the run's folder, start any worker processes, prepare the data and train.
 
     If the run has already finished, its stored result is returned.
     """
     family, request = train_request.family, train_request.request
 
-    def open_and_prepare(lock: Claim, group: Group) -> tuple[Opening, Any]:
+    def open_and_prepare(lock: RunLock, group: ProcessGroup) -> tuple[OpenedRun, Any]:
         """Create or resume the run, and prepare its data."""
         opening = open_run(lock, train_request.plan, group)
         held_lock, files = lock if lock.is_taken else None, opening.stored_files() or train_request.fitted
         return opening, family.prepare(train_request.dataset, opening.settings, files, held_lock)
 
-    with Claim(request) as lock:
+    with RunLock(request) as lock:
         # A single process can return a finished run without importing torch. In a process group, the
         # other ranks must be told, or they would wait for ever.
-        if not processes.in_group():
+        if not processes.is_distributed():
             if run := lock.take_unless_finished():
                 return run
             meet = lock.enter_context(
-                processes.launched(request.stated, request.folder.location, request.extend)
+                processes.launch_workers(request.stated, request.folder.location, request.extend)
             )
         # Prepare the data first, so that any background work that this starts overlaps the import of torch.
         prepared_early = (
-            None if processes.in_group() or "torch" in sys.modules else open_and_prepare(lock, Alone())
+            None
+            if processes.is_distributed() or "torch" in sys.modules
+            else open_and_prepare(lock, SingleProcess())
         )
-        with process.lasting_imports():
-            from paceline.engine.ranks import joined
-            from paceline.run.session import Course, carry_out
+        with process.freeze_imports():
+            from paceline.engine.ranks import join_process_group
+            from paceline.run.session import SessionHooks, run_session
             from paceline.workflows.report import write_page
 
         meet()
-        ranks = lock.enter_context(joined())
+        ranks = lock.enter_context(join_process_group())
         if run := ranks.from_first(lock.take_unless_finished):
             return run
         opening, prepared = prepared_early or open_and_prepare(lock, ranks)
         report = write_page if train_request.has_report else None
-        return carry_out(
-            lock, opening, Course(functools.partial(family.training, prepared), report, watcher), ranks
+        return run_session(
+            lock, opening, SessionHooks(functools.partial(family.training, prepared), report, watcher), ranks
         )
 
 

@@ -6,11 +6,11 @@ import sys
 from typing import BinaryIO
 
 from paceline import notices
-from paceline.config.user_config import Stated
+from paceline.config.user_config import UserConfig
 from paceline.errors import PacelineError, RankLost
 from paceline.process import tune_process
 from paceline.run import processes
-from paceline.workflows.train import train_stated
+from paceline.workflows.train import train_from_config
 
 
 def main(answers: BinaryIO) -> None:
@@ -28,10 +28,10 @@ def main(answers: BinaryIO) -> None:
         answers.flush()
 
     try:
-        train_stated(Stated(job["settings"]), job["out"], job["extend"], meet=signal_ready)
+        train_from_config(UserConfig(job["settings"]), job["out"], job["extend"], meet=signal_ready)
     except PacelineError as error:
         print(f"Process {os.environ['RANK']}: {error}", file=sys.stderr)
-        sys.exit(processes.MENDABLE)
+        sys.exit(processes.USER_ERROR)
     except RankLost:
         sys.exit(processes.LOST_CONTACT)
     except KeyboardInterrupt:

@@ -6,20 +6,26 @@ import pyarrow as pa
 import pytest
 
 from paceline.config.data import Data
-from paceline.data.cells.dates import DateFormat, parse_dates, without_zones
+from paceline.data.cells.dates import DateFormat, drop_time_zones, parse_dates
 from paceline.data.cells.durations import parse_duration
-from paceline.data.cells.labels import join_labels, joiner_of, label_key, separator_of, split_cell
+from paceline.data.cells.labels import (
+    detect_separator,
+    detect_unusual_separator,
+    join_labels,
+    label_key,
+    split_cell,
+)
 from paceline.data.cells.matching import KnownLabels
 from paceline.data.cells.numbers import NumberFormat, parse_numbers
 from paceline.data.cells.text import as_text
-from paceline.data.cells.vectors import numbers_in
-from paceline.data.column_formats import Spelling
+from paceline.data.cells.vectors import parse_vector
+from paceline.data.column_formats import FormatDetector
 from paceline.data.read import open_table
 
 
 def spelling_of(array, **settings):
     data = Data(train="", **settings)
-    return Spelling(data, open_table(pa.table({"x": array}), data.read))
+    return FormatDetector(data, open_table(pa.table({"x": array}), data.read))
 
 
 def test_any_column_is_text():
@@ -107,7 +113,7 @@ def test_a_short_year_stays_first_where_training_had_it_so():
     ],
 )
 def test_the_hour_as_written_can_be_had(cell):
-    assert parse_dates(without_zones(pa.array([cell])), DateFormat())[0] % 86_400 == 22 * 3600
+    assert parse_dates(drop_time_zones(pa.array([cell])), DateFormat())[0] % 86_400 == 22 * 3600
 
 
 @pytest.mark.parametrize(
@@ -158,20 +164,20 @@ def test_different_labels_stay_apart(pair):
 )
 def test_lists_of_labels_are_told_from_labels_with_commas(cells, separator):
     texts = as_text(pa.array(cells)).drop_null().to_pylist()
-    assert separator_of(dict.fromkeys(texts, 1)) == separator
+    assert detect_separator(dict.fromkeys(texts, 1)) == separator
     assert split_cell(texts[0], separator) == (["a", "b"] if separator else [cells[0]])
 
 
 def test_vectors_written_as_text():
-    assert numbers_in("[1, 2e1]").tolist() == numbers_in("1 20").tolist() == [1, 20]
-    assert numbers_in("[1, two]") is None
+    assert parse_vector("[1, 2e1]").tolist() == parse_vector("1 20").tolist() == [1, 20]
+    assert parse_vector("[1, two]") is None
 
 
 @pytest.mark.parametrize(
     "cell", ["[0, 1, 0, 1]", "[0. 1. 0. 1.]", "0,1,0,1", "0 1 0 1", "[false, True, 0, 1.0]"]
 )
 def test_a_flag_for_each_label_names_the_labels_by_position(cell):
-    assert split_cell(cell, separator_of({cell: 1, "[1, 0, 0, 0]": 1})) == ["1", "3"]
+    assert split_cell(cell, detect_separator({cell: 1, "[1, 0, 0, 0]": 1})) == ["1", "3"]
 
 
 @pytest.mark.parametrize("labels", [["a", "b"], ["a|b", "c"], ["a|b"], ['["x"]'], ["é|", "'"]])
@@ -182,8 +188,11 @@ def test_any_labels_survive_being_written(labels):
 @pytest.mark.parametrize("mark", ["+", "&", "/", "::", " ", "_"])
 def test_classes_that_are_combinations_show_their_mark(mark):
     parts = ["bug", "login", "billing", "mail"]
-    assert joiner_of([*parts, *map(mark.join, itertools.combinations(parts, 2))]) == mark
-    assert joiner_of(list(map(mark.join, itertools.product(parts, ["new", "old", "lost"])))) is None
+    assert detect_unusual_separator([*parts, *map(mark.join, itertools.combinations(parts, 2))]) == mark
+    assert (
+        detect_unusual_separator(list(map(mark.join, itertools.product(parts, ["new", "old", "lost"]))))
+        is None
+    )
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_every_exif_orientation_comes_out_upright(orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     content = saved(Image.fromarray(np.ascontiguousarray(STORED[orientation])), exif=exif)
-    np.testing.assert_array_equal(images.open_picture(content), UPRIGHT)
+    np.testing.assert_array_equal(images.decode_image(content), UPRIGHT)
 
 
 def palette_picture():
@@ -57,10 +57,10 @@ def palette_picture():
     ids=["16-bit", "CMYK", "palette", "alpha"],
 )
 def test_every_pixel_format_gives_the_reference_pixels(content, pixels):
-    assert images.fitted(images.open_picture(content), (1, 2), 3, "stretch")[0].tolist() == pixels
+    assert images.resize_image(images.decode_image(content), (1, 2), 3, "stretch")[0].tolist() == pixels
 
 
 def test_an_oversized_picture_is_refused_before_it_is_decoded(monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 99)
-    with pytest.raises(images.BadPicture, match="more than 99 pixels"):
-        images.open_picture(saved(Image.new("L", (10, 10))))
+    with pytest.raises(images.InvalidImageError, match="more than 99 pixels"):
+        images.decode_image(saved(Image.new("L", (10, 10))))

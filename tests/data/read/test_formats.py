@@ -276,7 +276,7 @@ def test_every_format_that_can_be_stated_has_a_reader():
 
 
 def test_a_small_table_is_remembered_and_a_large_one_is_read_again(save, cells_of, monkeypatch):
-    small, large = (open_table(save(CSV), ReadOptions()).remembering() for _ in range(2))
+    small, large = (open_table(save(CSV), ReadOptions()).enable_cache() for _ in range(2))
     next(small.chunks())  # an unfinished pass is not kept
     assert cells_of(small) == CELLS
     monkeypatch.setattr("paceline.data.read.table.REMEMBERED_BYTES", 1)

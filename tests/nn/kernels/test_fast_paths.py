@@ -7,10 +7,10 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from paceline.nn.hierarchical import HierarchicalEncoder
 from paceline.nn.kernels import piecewise, softmax_loss, weighted_sum
-from paceline.nn.kernels.dropout import dropout, plain_rectified, rectified
+from paceline.nn.kernels.dropout import dropout, linear_relu_dropout, plain_linear_relu_dropout
 from paceline.nn.kernels.few_outputs import few_outputs, plain_few_outputs
 from paceline.nn.kernels.pooling import max_pool, plain_max_pool
-from paceline.nn.sequences import TwoWay, WordVectors, length_groups
+from paceline.nn.sequences import BiLSTM, WordVectors, group_by_length
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,7 @@ def test_a_target_whose_chance_underflows_has_its_true_loss():
 
 
 def test_piecewise_look_up_equals_plain():
-    slopes = torch.randn(3, 2 * piecewise.FEWEST_PIECES, 4, requires_grad=True)
+    slopes = torch.randn(3, 2 * piecewise.MIN_LOOKUP_BINS, 4, requires_grad=True)
     ranks = torch.cat([torch.rand(3, 20), torch.tensor([[0.0, 0.5, 1.0]] * 3)], 1)
     assert_twins(
         lambda: piecewise.piecewise(ranks, slopes), lambda: piecewise.plain_piecewise(ranks, slopes), [slopes]
@@ -65,7 +65,9 @@ def test_a_layer_fused_with_its_dropout_equals_plain():
         return function(layer, x, 0.3)
 
     assert_twins(
-        lambda: with_one_mask(rectified), lambda: with_one_mask(plain_rectified), [x, *layer.parameters()]
+        lambda: with_one_mask(linear_relu_dropout),
+        lambda: with_one_mask(plain_linear_relu_dropout),
+        [x, *layer.parameters()],
     )
 
 
@@ -102,7 +104,7 @@ def test_pooling_as_an_image_equals_plain():
 
 @pytest.mark.parametrize("pooled", [False, True])
 def test_two_one_way_lstms_equal_a_packed_bidirectional_one(pooled):
-    own, stock = TwoWay(3, 4), nn.LSTM(3, 4, bidirectional=True)
+    own, stock = BiLSTM(3, 4), nn.LSTM(3, 4, bidirectional=True)
     for layer, suffix in ((own.ahead, "l0"), (own.back, "l0_reverse")):
         layer.bias.data.normal_()
         sources = (layer.input_weight, layer.hidden_weight, layer.bias, layer.hidden_bias)
@@ -128,7 +130,7 @@ def test_sentences_in_length_groups_equal_padded_ones(attention):
     encoder = HierarchicalEncoder(WordVectors(30, 4, 0, 0, False, 1), 3, attention)
     lengths = torch.tensor([90, 0, *([2] * 20), 40, 0, 41])
     sentences = torch.randint(2, 30, (len(lengths), 90)) * (torch.arange(90) < lengths[:, None])
-    assert len(length_groups(sorted(lengths[lengths > 0].tolist(), reverse=True))) > 1
+    assert len(group_by_length(sorted(lengths[lengths > 0].tolist(), reverse=True))) > 1
     assert_twins(
         lambda: encoder.read_grouped(sentences)[0][lengths > 0],
         lambda: encoder.read_padded(sentences)[0][lengths > 0],

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
 from paceline.rows.columns.features import Features, Sparse, Targets
-from paceline.rows.ensemble.weights import mix
+from paceline.rows.ensemble.weights import fit_weights
 from paceline.rows.models import conjugate_gradient, linear
 
 # In a process of its own, as in a run: on macOS, LightGBM crashes beside torch.
@@ -55,7 +55,7 @@ def test_trees_as_arrays_give_lightgbms_own_scores():
 )
 @pytest.mark.parametrize("full_columns", [0, 10])
 def test_the_solver_finds_scikit_learns_optimum(slopes, oracle, scale, full_columns, monkeypatch):
-    monkeypatch.setattr(conjugate_gradient, "FEWEST_FULL_COLUMNS", 5)
+    monkeypatch.setattr(conjugate_gradient, "MIN_DENSE_COLUMNS", 5)
     monkeypatch.setattr(conjugate_gradient, "TOLERANCE", 1e-4)
     random = np.random.default_rng(0)
     dense = (random.random((300, 40)) * (random.random((300, 40)) < 0.2)).astype(np.float32)
@@ -83,7 +83,7 @@ def test_the_linear_models_scores_are_its_matrix_times_its_weights(rows, scores)
         random.random((rows, 2)),
         (bag,),
     )
-    matrix = linear.design(features).toarray()
+    matrix = linear.design_matrix(features).toarray()
     weights, biases = random.normal(size=(3, 7, scores)).astype(np.float32), random.normal(size=(3, scores))
     places = random.integers(7, size=matrix.shape[1])
     np.testing.assert_allclose(
@@ -97,7 +97,7 @@ def test_members_are_weighed_by_what_they_add():
     random = np.random.default_rng(0)
     truth, (one, two, three) = random.normal(size=(4000, 1)), random.normal(size=(3, 4000, 1))
     scores = {"good": truth + one, "worse": truth + 2 * two, "biased": truth + 3 * one + three}
-    found = mix(scores, Targets("squares", truth, np.ones_like(truth)))
+    found = fit_weights(scores, Targets("squares", truth, np.ones_like(truth)))
     assert found.weights == pytest.approx({"good": 0.8, "worse": 0.2}, abs=0.03)
 
 
@@ -111,7 +111,7 @@ def test_a_members_weight_does_not_depend_on_the_scale_of_its_scores():
         "lost": np.full_like(one, np.nan),
         "noise": noise,
     }
-    found = mix(scores, Targets("softmax", truth, np.ones((3000, 1))))
+    found = fit_weights(scores, Targets("softmax", truth, np.ones((3000, 1))))
     assert (
         found.weights["timid"] == pytest.approx(found.weights["rash"], abs=0.08)
         and "lost" not in found.weights

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
-from paceline.data.cells.format_evidence import Clues
+from paceline.data.cells.format_evidence import FormatEvidence
 from paceline.data.cells.numbers import WordPolicy
-from paceline.data.cells.text import as_text, matches, present_text
+from paceline.data.cells.text import as_text, clean_cells, matches
 
 _MONTH_NAMES = (
     "january januar janvier enero gennaio janeiro januari",
@@ -121,7 +121,7 @@ def parse_dates(
     array: pa.Array, format: DateFormat, missing: Sequence[str] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return seconds since 1970 (NaN where there is no date) and a mask of the invalid cells."""
-    text = present_text(array, missing, marks=True)
+    text = clean_cells(array, missing, marks=True)
     for timestamp_type in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with contextlib.suppress(pa.ArrowInvalid):
             microseconds = text.cast(timestamp_type).cast(pa.int64()).cast(pa.float64(), safe=False)
@@ -137,7 +137,7 @@ def parse_dates(
     return values, np.isnan(values) & arrow.to_numpy(text.is_valid())
 
 
-def without_zones(array: pa.Array) -> pa.Array:
+def drop_time_zones(array: pa.Array) -> pa.Array:
     """Drop the time zone from each cell, which leaves the local time as it was written."""
     if not pa.types.is_timestamp(array.type):
         return pc.replace_substring_regex(as_text(array), _TIME_WITH_ZONE, r"\1")
@@ -150,7 +150,7 @@ def have_zones(array: pa.Array) -> np.ndarray:
     """Return a mask of the cells that specify a time zone."""
     if pa.types.is_timestamp(array.type):
         return np.full(len(array), bool(array.type.tz))
-    return arrow.to_numpy(pc.not_equal(as_text(array), without_zones(array)))
+    return arrow.to_numpy(pc.not_equal(as_text(array), drop_time_zones(array)))
 
 
 def is_placeholder(text: str) -> bool:
@@ -218,7 +218,7 @@ def parse_date(text: str, order: str = "mdy", last_year: int = POSIX_LAST_YEAR) 
         return None
 
 
-def gather_order_clues(text: pa.Array, clues: Clues) -> None:
+def gather_order_evidence(text: pa.Array, clues: FormatEvidence) -> None:
     """Add to `clues` the number of cells that parse under each order of day, month and year."""
     numeric = matches(text, r"^([A-Za-z]+,? )?\d\d?[-/.] ?\d\d?[-/.] ?\d\d")
     if not numeric.any():

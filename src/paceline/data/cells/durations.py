@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import present_text
+from paceline.data.cells.text import clean_cells
 
 _CLOCK = re.compile(
     r"(?:(?P<days>[-+]?\d{1,9}) days?,? |1899-12-3[01] )?"  # A spreadsheet gives a bare time this date.
@@ -59,7 +59,7 @@ def parse_durations(array: pa.Array, missing: Sequence[str] = ()) -> tuple[np.nd
         values = ticks / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[array.type.unit]
         values[np.isin(values, np.array([*map(parse_duration, missing)], float))] = np.nan
         return values, np.zeros(len(array), bool)
-    text = present_text(array, missing, marks=True)
+    text = clean_cells(array, missing, marks=True)
     encoded = text.dictionary_encode()
     parsed = np.array([*map(parse_duration, encoded.dictionary.to_pylist()), None], float)
     values = parsed[arrow.to_numpy(encoded.indices, fill=-1)]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import as_text, present_text
+from paceline.data.cells.text import as_text, clean_cells
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
@@ -50,7 +50,7 @@ def hash_rows(chunk: HasColumns, columns: Sequence[str]) -> np.ndarray:
     for name in columns:
         array = chunk.column(name)
         hashes = _mix_bits(
-            hashes * _STEP + hash_texts(present_text(array) if arrow.is_text(array.type) else array)
+            hashes * _STEP + hash_texts(clean_cells(array) if arrow.is_text(array.type) else array)
         )
     return hashes
 

@@ -12,11 +12,11 @@ _ORIENTATION = 0x0112
 _WHITE = 255
 
 
-class BadPicture(Exception):
+class InvalidImageError(Exception):
     """An image cannot be read. The message says why, and is written to follow the image's name."""
 
 
-def open_picture(content: bytes, size: tuple[int, int] | None = None) -> Image.Image:
+def decode_image(content: bytes, size: tuple[int, int] | None = None) -> Image.Image:
     """Decode an image upright, in mode L or RGB, with transparent areas on white.
 
     A JPEG is decoded at no higher resolution than `size` needs.
@@ -35,11 +35,11 @@ def open_picture(content: bytes, size: tuple[int, int] | None = None) -> Image.I
             image = ImageOps.exif_transpose(image)
         return _to_8_bit(image)
     except Image.DecompressionBombError:
-        raise BadPicture(f"has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
+        raise InvalidImageError(f"has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
     except Image.UnidentifiedImageError:
-        raise BadPicture("is not a picture in a known format. Replace it.") from None
+        raise InvalidImageError("is not a picture in a known format. Replace it.") from None
     except Exception as error:  # Each of Pillow's decoders raises different exception types.
-        raise BadPicture(f"is a damaged picture ({error}). Replace it.") from None
+        raise InvalidImageError(f"is a damaged picture ({error}). Replace it.") from None
 
 
 def from_array(pixels: np.ndarray, low: float, high: float) -> Image.Image:
@@ -62,10 +62,12 @@ def channels_last(pixels: np.ndarray) -> np.ndarray:
         return pixels[..., None]
     if pixels.ndim == 3 and pixels.size and min(pixels.shape[0], pixels.shape[2]) <= 4:
         return pixels if pixels.shape[2] <= 4 else pixels.transpose(1, 2, 0)
-    raise BadPicture(f"has shape {list(pixels.shape)}, which is no picture's. Give the input's raw_shape.")
+    raise InvalidImageError(
+        f"has shape {list(pixels.shape)}, which is no picture's. Give the input's raw_shape."
+    )
 
 
-def fitted(image: Image.Image, size: tuple[int, int], channels: int, resize: str) -> np.ndarray:
+def resize_image(image: Image.Image, size: tuple[int, int], channels: int, resize: str) -> np.ndarray:
     """Crop, pad or stretch an image to `size`, and return an array of shape [height, width, channels]."""
     image, box = image.convert("L" if channels == 1 else "RGB"), (size[1], size[0])
     if image.size != box and resize == "crop":

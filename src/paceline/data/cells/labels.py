@@ -8,10 +8,10 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from paceline.data.cells.text import MISSING_MARKS, spell
+from paceline.data.cells.text import MISSING_MARKS, format_cell
 
 SEPARATORS = "|;,#"
-FLAGS = "one-hot"
+MULTI_HOT = "one-hot"
 """This separator means that each cell has a 0 or 1 for every label, and labels are named by position."""
 _FLAG = r"(?:[01](?:\.0*)?|true|false)"
 _MULTI_HOT = re.compile(rf"(?i)\s*+[\[(]?\s*+{_FLAG}(?:[\s,;|]++{_FLAG})++\s*+[\])]?\s*")
@@ -59,13 +59,13 @@ def split_cell(cell: str | None, separator: str | None) -> list[str] | None:
     """Return a cell's distinct labels, or None if it is blank. A JSON list is read with any separator."""
     if cell is None or not cell.strip():
         return None
-    if separator == FLAGS and (flags := flags_in(cell)):
+    if separator == MULTI_HOT and (flags := parse_multi_hot(cell)):
         return [str(position) for position, flag in enumerate(flags) if flag]
-    if (items := list_items(cell)) is not None:
+    if (items := parse_list_cell(cell)) is not None:
         return _clean_labels(items)
     if separator == "json" and (items := _parse_unquoted_list(cell)) is not None:
         return _clean_labels(items)
-    if separator in ("json", FLAGS):
+    if separator in ("json", MULTI_HOT):
         separator = "|"  # `predict` writes this, so its output can be read back.
     return _clean_labels(cell.split(separator) if separator else [cell])
 
@@ -73,28 +73,28 @@ def split_cell(cell: str | None, separator: str | None) -> list[str] | None:
 def join_labels(labels: list[str]) -> str:
     """Join labels into one cell that `split_cell` can read back."""
     joined = "|".join(labels)
-    is_safe = joined.count("|") < len(labels) and list_items(joined) is None
+    is_safe = joined.count("|") < len(labels) and parse_list_cell(joined) is None
     return joined if is_safe or not labels else json.dumps(labels, ensure_ascii=False)
 
 
-def flags_in(cell: str) -> list[bool] | None:
+def parse_multi_hot(cell: str) -> list[bool] | None:
     """Parse a multi-hot cell such as [0, 1, 0, 1] into booleans. Return None for any other cell."""
     if not _MULTI_HOT.fullmatch(cell):
         return None
     return [item[0] in "1tT" for item in re.findall(r"[\w.]+", cell)]
 
 
-def separator_of(counts: Mapping[str, int]) -> str | None:
+def detect_separator(counts: Mapping[str, int]) -> str | None:
     """Detect the label separator from counts of distinct cells. Return None if each holds one label."""
     cells = [cell for cell in list(counts)[:5_000] if cell.strip().lower() not in MISSING_MARKS]
-    widths = {len(flags_in(cell) or ()) for cell in cells}
+    widths = {len(parse_multi_hot(cell) or ()) for cell in cells}
     if len(widths) == 1 and (min(widths) > 2 or (min(widths) == 2 and cells[0][0] in "[(")):
-        return FLAGS
-    lists = [items for cell in cells if (items := list_items(cell)) is not None]
+        return MULTI_HOT
+    lists = [items for cell in cells if (items := parse_list_cell(cell)) is not None]
     unquoted_lists = [
         items
         for cell in cells
-        if (items := _parse_unquoted_list(cell)) is not None and list_items(cell) is None
+        if (items := _parse_unquoted_list(cell)) is not None and parse_list_cell(cell) is None
     ]
     if any(len(items) > 1 for items in (*lists, *unquoted_lists)):  # Alone, "[deleted]" is a plain value.
         lists += unquoted_lists
@@ -110,7 +110,7 @@ def separator_of(counts: Mapping[str, int]) -> str | None:
     return "json" if single_label_cells > 1 and any(len(items) > 1 for items in lists) else None
 
 
-def joiner_of(labels: Collection[str]) -> str | None:
+def detect_unusual_separator(labels: Collection[str]) -> str | None:
     """Detect an unusual separator that builds many labels from a few reordered parts, or return None."""
     labels = list(labels)[:5_000]
     candidates = Counter(separator for label in labels for separator in set(_JOINER.findall(label)))
@@ -160,7 +160,7 @@ def _fold_case(word: re.Match[str]) -> str:
     return text if is_symbol else text.casefold()
 
 
-def list_items(cell: str) -> list[object] | None:
+def parse_list_cell(cell: str) -> list[object] | None:
     """Parse a list as JSON, Python or NumPy prints it. Return None if the cell is not a flat list."""
     cell = cell.strip()
     if cell[:1] + cell[-1:] not in ("[]", "()", "{}") or len(cell) > 100_000:
@@ -193,5 +193,5 @@ def _parse_unquoted_list(cell: str) -> list[object] | None:
 
 def _clean_labels(items: list) -> list[str]:
     """Return the items as stripped strings, without blanks or duplicates."""
-    labels = ((spell(item) or "").strip() for item in items)
+    labels = ((format_cell(item) or "").strip() for item in items)
     return list(dict.fromkeys(label for label in labels if label))

@@ -26,7 +26,7 @@ _ASCII_PUNCTUATION = str.maketrans(
 _NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d{1,15}|,(?!\d{3}$)\d{1,15})?")  # "1,000" is ambiguous.
 
 
-def flag_of(text: str) -> int | None:
+def parse_boolean(text: str) -> int | None:
     """Return 1 for any spelling of true, 0 for any spelling of false, and None otherwise."""
     return _BOOLEANS.get(label_key(text).casefold())
 
@@ -41,9 +41,9 @@ def loose_key(text: str) -> str:
     return re.sub(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])", " ", text)
 
 
-def are_flags(labels: Sequence[str]) -> bool:
+def are_booleans(labels: Sequence[str]) -> bool:
     """Return whether the labels are just a true and a false, or one of the two."""
-    flags = [flag_of(label) for label in labels[:3]]
+    flags = [parse_boolean(label) for label in labels[:3]]
     return None not in flags and len(set(flags)) == len(flags)
 
 
@@ -64,20 +64,22 @@ class KnownLabels:
         self._hashes = hash_labels([], merge) if hashes is None else hashes
         self._exact_index = {label_key(label, merge): i for i, label in enumerate(self._labels)}
         self._hashed_index = {key: i for i, key in enumerate(self._hashes[:, 0].tolist(), len(self._labels))}
-        has_flags = merge and not self._hashed_index and are_flags(self._labels)
-        self._boolean_index = {flag_of(label): i for i, label in enumerate(self._labels)} if has_flags else {}
+        has_flags = merge and not self._hashed_index and are_booleans(self._labels)
+        self._boolean_index = (
+            {parse_boolean(label): i for i, label in enumerate(self._labels)} if has_flags else {}
+        )
 
     def find(self, text: str) -> int | None:
         """Return the index of the label that matches `text`, exactly or else loosely, or None."""
         if (index := self._find_exact(text)) is not None or not self._merge:
             return index
-        if self._boolean_index and (flag := flag_of(text)) in self._boolean_index:
+        if self._boolean_index and (flag := parse_boolean(text)) in self._boolean_index:
             return self._boolean_index[flag]
         return self._loose_index.get(_hash(_canonicalize(text)))
 
-    def is_respelt(self, text: str) -> bool:
+    def is_loose_match(self, text: str) -> bool:
         """Return whether `find` has to guess, as it does for "7" and "007" but not for "1" and "True"."""
-        return self._find_exact(text) is None and flag_of(text) not in self._boolean_index
+        return self._find_exact(text) is None and parse_boolean(text) not in self._boolean_index
 
     def _find_exact(self, text: str) -> int | None:
         key = label_key(text, self._merge)

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
 from paceline.data.cells.durations import parse_duration, parse_durations
-from paceline.data.cells.format_evidence import Clues
-from paceline.data.cells.text import blank_out, matches, present_text
+from paceline.data.cells.format_evidence import FormatEvidence
+from paceline.data.cells.text import blank_out, clean_cells, matches
 
 _CURRENCY = (
     r"(?:(?:US|AU|CA|NZ|HK|[ACRS])?[$£¥¢\u20a0-\u20bf฿円元]|USD|EUR|GBP|JPY|CHF|CNY|RMB|INR|CAD|AUD|NZD|BRL|MXN"
@@ -37,7 +37,7 @@ _GROUPED = {
 _LOOKALIKES = str.maketrans("−–’", "--'")
 _CENSORED = re.compile(r"(?:[<>]=?|[≤≥~≈])\s*(.+)|(.+)\+")
 _MAX_DIGIT_PATTERNS = 2_000
-MARKS = (".", ",")
+DECIMAL_MARKS = (".", ",")
 LARGEST = 1e150
 """Beyond this, a sum of squares overflows."""
 
@@ -65,7 +65,7 @@ def parse_numbers(
     else:
         # Single floats go by way of text, so that 0.1 is the same number here as in a CSV file.
         decimal = "." if arrow.is_number(array.type) else format.decimal
-        values, invalid = _parse_text(present_text(array, missing, marks=True), decimal)
+        values, invalid = _parse_text(clean_cells(array, missing, marks=True), decimal)
     if missing_values := [value for text in missing if (value := _parse_missing_value(text)) is not None]:
         values[np.isin(values, missing_values)] = np.nan  # "-999" also matches -999.0.
     infinite = np.isinf(values)
@@ -105,7 +105,7 @@ def parse_bound(text: str, format: NumberFormat) -> float | None:
     return parse_duration(bound) if format.clock else parse_number(bound, format.decimal)
 
 
-def gather_decimal_clues(text: pa.Array, clues: Clues) -> None:
+def gather_decimal_evidence(text: pa.Array, clues: FormatEvidence) -> None:
     """Add to `clues` the number of cells that parse under each decimal mark.
 
     The digits matter only if the first is 0, so cells with the same digit pattern are parsed just once.
@@ -130,12 +130,12 @@ def gather_decimal_clues(text: pa.Array, clues: Clues) -> None:
         _, first_rows, counts = np.unique(pattern_ids, return_index=True, return_counts=True)
         for first, count in zip(first_rows[:_MAX_DIGIT_PATTERNS].tolist(), counts.tolist(), strict=False):
             cell = cells[first].as_py()
-            clues.add(cell, count, {mark: parse_number(cell, mark) for mark in MARKS})
+            clues.add(cell, count, {mark: parse_number(cell, mark) for mark in DECIMAL_MARKS})
 
 
 def _parse_with_each_mark(text: str) -> list[float]:
     """Return the cell's value under each decimal mark with which it parses."""
-    return [value for mark in MARKS if (value := parse_number(text, mark)) is not None]
+    return [value for mark in DECIMAL_MARKS if (value := parse_number(text, mark)) is not None]
 
 
 def _parse_missing_value(text: str) -> float | None:

@@ -28,15 +28,15 @@ def as_text(array: pa.Array) -> pa.StringArray:
     return blank_out(text, arrow.to_numpy(pc.binary_length(text), fill=1) == 0)
 
 
-def present_text(array: pa.Array, missing: Sequence[str] = (), *, marks: bool = False) -> pa.StringArray:
+def clean_cells(array: pa.Array, missing: Sequence[str] = (), *, marks: bool = False) -> pa.StringArray:
     """Return the cells as stripped text, with null for those that are blank or listed in `missing`.
 
     With `marks`, common placeholders such as "n/a" become null too.
     """
     text = pc.utf8_trim_whitespace(_format_array(arrow.contiguous(array)))
-    is_missing = among(text, ("", *(value.strip() for value in missing)))
+    is_missing = mask_isin(text, ("", *(value.strip() for value in missing)))
     if marks:
-        is_missing = is_missing | among(pc.ascii_lower(text), MISSING_MARKS)
+        is_missing = is_missing | mask_isin(pc.ascii_lower(text), MISSING_MARKS)
     return blank_out(text, is_missing)
 
 
@@ -50,7 +50,7 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return arrow.to_numpy(pc.match_substring_regex(text, pattern))
 
 
-def spell(value: Any) -> str | None:
+def format_cell(value: Any) -> str | None:
     """Format one Python value as text, in the same way as `as_text`."""
     if value is None or isinstance(value, str):
         return value
@@ -69,11 +69,11 @@ def spell(value: Any) -> str | None:
         clock = (datetime.datetime.min + datetime.timedelta(0, value.seconds, value.microseconds)).time()
         return f"{value.days} days {'+' * (value.days < 0)}{clock}"
     if isinstance(value, list | tuple | dict):
-        return json.dumps(value, ensure_ascii=False, default=spell)
+        return json.dumps(value, ensure_ascii=False, default=format_cell)
     return str(value)
 
 
-def among(text: pa.Array, values: tuple[str, ...]) -> np.ndarray:
+def mask_isin(text: pa.Array, values: tuple[str, ...]) -> np.ndarray:
     """Return a mask of the cells that equal one of `values`."""
     return arrow.to_numpy(pc.is_in(text, value_set=_make_value_set(values)))
 
@@ -107,7 +107,7 @@ def _format_array(array: pa.Array) -> pa.Array:
             return array.cast(pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             pass  # These are bytes that are not text, or values of a rare type.
-    return arrow.strings([spell(value) for value in array.to_pylist()])
+    return arrow.strings([format_cell(value) for value in array.to_pylist()])
 
 
 def _format_durations(array: pa.Array) -> pa.Array:

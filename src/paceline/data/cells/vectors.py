@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 
-def numbers_in(cell: str) -> np.ndarray | None:
+def parse_vector(cell: str) -> np.ndarray | None:
     """Return the numbers between a cell's brackets, commas and spaces, or None if it holds anything else."""
     try:
         return np.array(re.findall(r"[^\s,;\[\]()]+", cell.replace("null", "nan")), np.float64)

@@ -42,7 +42,7 @@ def find_zone(instants: np.ndarray, offsets: np.ndarray) -> str | None:
     return None
 
 
-def wall_clock(instants: np.ndarray, zone: str) -> np.ndarray | None:
+def to_local_time(instants: np.ndarray, zone: str) -> np.ndarray | None:
     """Return the zone's local times in seconds, or None if this machine does not know the zone."""
     whole_seconds = np.floor(instants)
     times = arrow.from_numpy(whole_seconds.astype(np.int64)).cast(pa.timestamp("s", zone))

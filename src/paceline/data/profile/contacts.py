@@ -17,7 +17,7 @@ _PHONE_NAME = re.compile(
 )
 
 
-def contact_details(name: str, sample: list[str]) -> str | None:
+def detect_contact_details(name: str, sample: list[str]) -> str | None:
     """Return "e-mail addresses" or "phone numbers" if most of a column's sampled cells are such."""
     short = [cell for cell in sample if len(cell) <= 300]
     if sum("@" in cell and bool(_EMAILS.fullmatch(cell)) for cell in short) > len(sample) / 2:

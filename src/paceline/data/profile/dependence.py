@@ -10,7 +10,7 @@ from paceline.config.data import Data
 from paceline.data.cells import arrow
 from paceline.data.cells.dates import parse_dates
 from paceline.data.cells.numbers import parse_numbers
-from paceline.data.cells.text import present_text
+from paceline.data.cells.text import clean_cells
 from paceline.data.profile.finding import Finding
 from paceline.data.profile.table import ColumnProfile, TableProfile
 from paceline.data.profile.types import ID_NAME
@@ -19,7 +19,7 @@ from paceline.data.read import Chunk, Table
 CODES = ("ordered-in-time", "repeated-ids")
 FEWEST_ROWS = 50
 FEWEST_IDS = 12
-LOOKED_AT = 20_000
+MAX_CHECKED_ROWS = 20_000
 _TIME_NAME = re.compile(r"(?i)^(year|week|month|day|period|time|timestamp|unix_?time|epoch)$")
 _ENTITY_NAME = re.compile(
     r"(?i)^(person|user|customer|client|patient|subject|participant|member|student|employee|speaker|author"
@@ -27,12 +27,14 @@ _ENTITY_NAME = re.compile(
 )
 
 
-def dependence(table: Table, profile: TableProfile, data: Data, targets: Sequence[str]) -> Iterator[Finding]:
+def find_dependent_rows(
+    table: Table, profile: TableProfile, data: Data, targets: Sequence[str]
+) -> Iterator[Finding]:
     """Yield at most one finding about time order and one about groups, unless the user has set the split."""
     if profile.rows < FEWEST_ROWS or isinstance(data.valid, str) or data.time:
         return
     first_chunk = next(iter(table.chunks()))
-    chunk = Chunk(first_chunk.rows.slice(0, LOOKED_AT), first_chunk.place)
+    chunk = Chunk(first_chunk.rows.slice(0, MAX_CHECKED_ROWS), first_chunk.place)
     columns = [column for name, column in profile.columns.items() if name not in (*targets, data.weight)]
     if time_column := next(
         (column.name for column in columns if not data.group and _is_time_ordered(chunk, column, data)), None
@@ -109,4 +111,4 @@ def _is_group_id(
 
 def _factorize(chunk: Chunk, name: str, data: Data) -> np.ndarray:
     """Return an integer code for each cell of a column, with -1 for a missing one."""
-    return arrow.to_numpy(present_text(chunk.column(name), data.missing).dictionary_encode().indices, fill=-1)
+    return arrow.to_numpy(clean_cells(chunk.column(name), data.missing).dictionary_encode().indices, fill=-1)

@@ -18,13 +18,13 @@ from paceline.data.cells.hashing import hash_rows, hash_texts
 from paceline.data.cells.labels import label_key, split_cell
 from paceline.data.cells.matching import KnownLabels, means_no_label
 from paceline.data.cells.numbers import is_word, parse_numbers
-from paceline.data.cells.text import as_text, present_text
-from paceline.data.profile.classes import label_findings, lookalikes
+from paceline.data.cells.text import as_text, clean_cells
+from paceline.data.profile.classes import find_label_problems, find_similar_labels
 from paceline.data.profile.finding import Finding
-from paceline.data.profile.leaks import leak_of
-from paceline.data.profile.table import LABELLED, ColumnProfile, TableProfile
+from paceline.data.profile.leaks import describe_leak
+from paceline.data.profile.table import LABEL_TYPES, ColumnProfile, TableProfile
 from paceline.data.read import Chunk, Table, match_columns
-from paceline.errors import PacelineError, counted, quoted
+from paceline.errors import PacelineError, pluralize, quote_all
 
 TINY_CLASS = 5
 _SAMPLE_ROWS = 20_000
@@ -48,7 +48,7 @@ def require_trainable(profile: TableProfile, targets: Sequence[str]) -> None:
                 f"{place} cannot be learned: {column.unusable}. Give it one label or number a row."
             )
         if column.distinct == 1 and column.type != "multilabel":
-            only = f"class, {quoted(column.values)}" if column.type == "category" else "value"
+            only = f"class, {quote_all(column.values)}" if column.type == "category" else "value"
             raise PacelineError(
                 f"{place} has only a single {only}, so there is nothing to learn. "
                 "Add rows with another, or name another column."
@@ -75,7 +75,7 @@ def find_problems(
         name for name in inputs if name in scan.samples and name not in (data.time, data.group)
     ]
     for target, name in product(targets, leak_candidates):
-        if reason := leak_of(profile.columns[name], profile.columns[target], scan.samples):
+        if reason := describe_leak(profile.columns[name], profile.columns[target], scan.samples):
             leak = f'"{name}" may leak the target "{target}": {reason}.'
             remedy = "Leave it out unless it is known when predicting."
             findings.append(Finding("target-leak", name, f"{leak} {remedy}"))
@@ -106,7 +106,7 @@ def _scan_table(
     label_hashes = {name: np.zeros(profile.rows, np.uint32) for name in targets}
     scan = _Scan(np.zeros(profile.rows, np.uint64), label_hashes, {})
     columns = [profile.columns[name] for name in dict.fromkeys([*inputs, *targets])]
-    sampled_columns = [column for column in columns if targets and column.type in ("number", *LABELLED)]
+    sampled_columns = [column for column in columns if targets and column.type in ("number", *LABEL_TYPES)]
     sample_size = min(profile.rows, _SAMPLE_ROWS, _SAMPLE_CELLS // max(len(sampled_columns), 1))
     sample_rows = np.sort(np.random.default_rng(0).choice(profile.rows, sample_size, replace=False))
     sample_chunks: dict[str, list[np.ndarray]] = {column.name: [] for column in sampled_columns}
@@ -128,16 +128,16 @@ def _scan_table(
             else:
                 sample_chunks[column.name].append(_hash_labels(array, column, data))
         for column in columns:
-            needs_example = column.misfits and column.name not in scan.invalid_cells
+            needs_example = column.invalid_cells and column.name not in scan.invalid_cells
             if needs_example and (
                 message := _describe_first_invalid_cell(chunk, column, column.name in inputs)
             ):
                 scan.invalid_cells[column.name] = message
-            if column.usual_range:
+            if column.inlier_range:
                 values = parse_numbers(chunk.column(column.name), column.number_format, data.missing)[0]
                 if len(
                     outlier_rows := np.flatnonzero(
-                        (values < column.usual_range[0]) | (values > column.usual_range[1])
+                        (values < column.inlier_range[0]) | (values > column.inlier_range[1])
                     )
                 ):
                     count, place, value = scan.outliers.get(
@@ -178,7 +178,7 @@ def _hash_image(cell: str | bytes | None, folder: str) -> bytes:
 
 
 def _describe_outliers(target: str, count: int, place: str, value: float) -> Finding:
-    others = f" So {'is' if count == 2 else 'are'} {counted(count - 1, 'other row')}." if count > 1 else ""
+    others = f" So {'is' if count == 2 else 'are'} {pluralize(count - 1, 'other row')}." if count > 1 else ""
     return Finding(
         "outlier",
         target,
@@ -189,9 +189,9 @@ def _describe_outliers(target: str, count: int, place: str, value: float) -> Fin
 
 def _hash_labels(array: pa.Array, column: ColumnProfile, data: Data) -> np.ndarray:
     """Return a hash of each cell that is equal for all spellings of a label, and 0 for a missing cell."""
-    encoded = present_text(array, data.missing).dictionary_encode()
+    encoded = clean_cells(array, data.missing).dictionary_encode()
     keys = encoded.dictionary
-    if column.type in LABELLED:
+    if column.type in LABEL_TYPES:
         cells = (
             [label_key(label, data.merge_labels) for label in _split_labels(cell, column)]
             for cell in keys.to_pylist()
@@ -208,7 +208,7 @@ def _split_labels(cell: str, column: ColumnProfile) -> list[str]:
 def _describe_first_invalid_cell(chunk: Chunk, column: ColumnProfile, is_input: bool) -> str | None:
     """Return a message about the chunk's first cell that is not a valid number or date, or None."""
     cells = as_text(chunk.column(column.name)).to_pylist()
-    row = next((i for i, cell in enumerate(cells) if cell in column.misfits), None)
+    row = next((i for i, cell in enumerate(cells) if cell in column.invalid_cells), None)
     if row is None:
         return None
     remedy = "Mend it, or list it under data.missing."
@@ -217,7 +217,7 @@ def _describe_first_invalid_cell(chunk: Chunk, column: ColumnProfile, is_input: 
     elif is_input and not column.is_date and is_word(cells[row], column.number_format):
         remedy = "Such words are read as categories beside the numbers, unless data.missing lists them."
     return (
-        f'{chunk.place(row)}: column "{column.name}" holds {quoted([cells[row]])}, '
+        f'{chunk.place(row)}: column "{column.name}" holds {quote_all([cells[row]])}, '
         f"which is not a {column.type}. {remedy}"
     )
 
@@ -237,11 +237,11 @@ def _check_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
                 message += f" The same goes for {len(columns) - 10:,} more."
             yield Finding(column.unusable_code or "unusable", column.name, message)
     for name in inputs:
-        yield from lookalikes(profile.columns[name])
+        yield from find_similar_labels(profile.columns[name])
     for name in targets:
         column = profile.columns[name]
         if 0 < column.missing < profile.rows:
-            problem = f'"{name}" has no label in {counted(column.missing, "row")} of {profile.rows:,}.'
+            problem = f'"{name}" has no label in {pluralize(column.missing, "row")} of {profile.rows:,}.'
             problem += " They do not train this target."
             if column.missing > profile.rows * {"text": 0.2, "category": 0.5}.get(column.type, 1):
                 problem += (
@@ -249,12 +249,12 @@ def _check_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
                     'If a blank means that there is none, fill it with a word such as "absent".'
                 )
             yield Finding("missing-labels", name, problem)
-        yield from label_findings(column)
+        yield from find_label_problems(column)
         tiny_classes = [label for label, count in column.values.items() if count < TINY_CLASS]
         if tiny_classes and column.type != "number":
             message = (
-                f'"{name}" has {counted(len(tiny_classes), "class", "classes")} with fewer than '
-                f"{TINY_CLASS} rows, too few to learn or to score: {quoted(tiny_classes)}. "
+                f'"{name}" has {pluralize(len(tiny_classes), "class", "classes")} with fewer than '
+                f"{TINY_CLASS} rows, too few to learn or to score: {quote_all(tiny_classes)}. "
                 "Add rows, or merge them with others."
             )
             yield Finding("tiny-classes", name, message)
@@ -264,7 +264,7 @@ def _check_duplicates(
     table: Table, profile: TableProfile, scan: _Scan, targets: Sequence[str]
 ) -> Iterator[Finding]:
     """Yield findings about duplicate rows, and about equal inputs with conflicting labels."""
-    class_targets = [name for name in targets if profile.columns[name].type in LABELLED]
+    class_targets = [name for name in targets if profile.columns[name].type in LABEL_TYPES]
     counts: Counter[str | None] = Counter()
     pairs: dict[str | None, tuple[int, int]] = {}
     # Sorting all rows at once would take five times their hashes' memory. Equal inputs share a bucket.
@@ -278,11 +278,11 @@ def _check_duplicates(
     for name in [name for name in (None, *class_targets) if name in pairs]:
         if name is None:
             code = "duplicate-rows"
-            message = counted(counts[name], "row is a duplicate", "rows are duplicates")
+            message = pluralize(counts[name], "row is a duplicate", "rows are duplicates")
             message += " of an earlier one"
         else:
             code = "conflicting-labels"
-            inputs = counted(counts[name], "input occurs", "inputs occur")
+            inputs = pluralize(counts[name], "input occurs", "inputs occur")
             message = f'{inputs} with conflicting labels in "{name}"'
         first, second = pairs[name]
         yield Finding(code, name, f"{message}, such as {places[first]} and {places[second]}.")
@@ -340,12 +340,12 @@ def _check_held_out_table(
     column_names = match_columns(other, [*inputs, *targets])
     if missing_columns := [name for name in dict.fromkeys([*inputs, *targets]) if name not in column_names]:
         yield Finding(
-            "missing-columns", missing_columns[0], f"{other.name} has no column {quoted(missing_columns)}."
+            "missing-columns", missing_columns[0], f"{other.name} has no column {quote_all(missing_columns)}."
         )
     has_all_inputs = bool(inputs) and all(name in column_names for name in inputs)
     sorted_train_hashes = np.sort(train_hashes)
     class_targets = [
-        name for name in targets if name in column_names and profile.columns[name].type in LABELLED
+        name for name in targets if name in column_names and profile.columns[name].type in LABEL_TYPES
     ]
     labels = {name: Counter[str]() for name in class_targets}
     rows = shared_rows = 0
@@ -362,12 +362,10 @@ def _check_held_out_table(
                 ).sum()
             )
         for name, counts in labels.items():
-            counts.update(
-                present_text(chunk.column(column_names[name]), data.missing).drop_null().to_pylist()
-            )
+            counts.update(clean_cells(chunk.column(column_names[name]), data.missing).drop_null().to_pylist())
     if shared_rows:
         message = (
-            f"{shared_rows:,} of the {counted(rows, 'row')} in {other.name} ({shared_rows / rows:.1%}) "
+            f"{shared_rows:,} of the {pluralize(rows, 'row')} in {other.name} ({shared_rows / rows:.1%}) "
             f"{'has its' if shared_rows == 1 else 'have their'} inputs in the training data too, "
             f"which flatters the {split} score."
         )
@@ -382,8 +380,8 @@ def _check_held_out_table(
                     unseen[label] += count
         if unseen:
             message = (
-                f'{other.name}: "{name}" has {counted(len(unseen), "class", "classes")} absent from '
-                f"the training data: {quoted(label for label, _ in unseen.most_common())}. "
-                f"{counted(unseen.total(), 'label')} will count as wrong."
+                f'{other.name}: "{name}" has {pluralize(len(unseen), "class", "classes")} absent from '
+                f"the training data: {quote_all(label for label, _ in unseen.most_common())}. "
+                f"{pluralize(unseen.total(), 'label')} will count as wrong."
             )
             yield Finding("unseen-classes", name, message)

@@ -22,7 +22,9 @@ def is_named_like_a_lag(column: str) -> bool:
     return bool(_LAG_NAME.search(column))
 
 
-def leak_of(column: ColumnProfile, target: ColumnProfile, samples: Mapping[str, np.ndarray]) -> str | None:
+def describe_leak(
+    column: ColumnProfile, target: ColumnProfile, samples: Mapping[str, np.ndarray]
+) -> str | None:
     """Describe how `column` leaks `target`, or return None.
 
     `samples` holds numbers, or hashes with 0 for missing. An id or a lag of the target can predict it just

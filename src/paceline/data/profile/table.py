@@ -18,14 +18,20 @@ from paceline.data.cells.labels import label_key, merge_counts, split_cell
 from paceline.data.cells.matching import means_no_label
 from paceline.data.cells.numbers import LARGEST, NumberFormat, parse_numbers
 from paceline.data.cells.text import matches
-from paceline.data.column_formats import Spelling
-from paceline.data.profile.tally import Tally
-from paceline.data.profile.types import Evidence, Inferred, bookkeeping, input_type, target_type
+from paceline.data.column_formats import FormatDetector
+from paceline.data.profile.tally import ColumnTally
+from paceline.data.profile.types import (
+    ColumnEvidence,
+    InferredType,
+    detect_export_metadata,
+    infer_input_type,
+    infer_target_type,
+)
 from paceline.data.read import Table
-from paceline.errors import PacelineError, counted, quoted, suggest
+from paceline.errors import PacelineError, pluralize, quote_all, suggest
 
 _MAX_DISTINCT_CELLS = 1_000_000  # This limits the distinct cells in memory, over all columns.
-LABELLED = ("category", "multilabel")
+LABEL_TYPES = ("category", "multilabel")
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,8 @@ class ColumnProfile:
     unusable: str | None = None  # This clause says why it is not a default input: "it is constant".
     unusable_code: str | None = None  # This is the same reason as a code: "constant".
     is_whole: bool = False  # This is true if a number column holds only whole numbers.
-    misfits: tuple[str, ...] = ()  # These are examples of invalid cells in a number or date column.
-    usual_range: tuple[float, float] | None = None  # A target's values outside this range are outliers.
+    invalid_cells: tuple[str, ...] = ()  # These are examples of invalid cells in a number or date column.
+    inlier_range: tuple[float, float] | None = None  # A target's values outside this range are outliers.
     dtype: str = ""  # This is the dtype that a data frame declares, as in `Part.dtypes`.
 
     @property
@@ -79,9 +85,9 @@ def profile_table(
         if name not in table.columns:
             raise PacelineError(f'{table.name}: there is no column "{name}". {suggest(name, table.columns)}')
     capacity = max(2_000, min(50_000, _MAX_DISTINCT_CELLS // len(table.columns)))
-    tallies = {name: Tally(data.missing, capacity) for name in table.columns}
+    tallies = {name: ColumnTally(data.missing, capacity) for name in table.columns}
     rows = _fill_tallies(table, tallies, targets, declared)
-    columns = {name: Evidence(name, tally, data.read) for name, tally in tallies.items()}
+    columns = {name: ColumnEvidence(name, tally, data.read) for name, tally in tallies.items()}
     types = {
         name: _infer_type(cells, table.columns, name in targets, declared.get(name))
         for name, cells in columns.items()
@@ -90,7 +96,7 @@ def profile_table(
         # A data frame's categoricals stay categories, whatever they look like, unless they are text or dates.
         is_categorical = dtype.startswith(("category", "interval")) and name not in declared
         if is_categorical and types[name].type in ("number", "multilabel", "vector"):
-            types[name] = Inferred("category", types[name].flaw)
+            types[name] = InferredType("category", types[name].flaw)
     if (
         (time := types.get(data.time or ""))
         and time.flaw
@@ -100,14 +106,14 @@ def profile_table(
         types[data.time or ""] = replace(time, flaw=None)  # A time may well be unique to each row.
     # Labels have to be counted in full, and only now is it known which columns hold them.
     label_columns = (
-        name for name, inferred in types.items() if inferred.type in LABELLED and not inferred.flaw
+        name for name, inferred in types.items() if inferred.type in LABEL_TYPES and not inferred.flaw
     )
     if full_tallies := {
-        name: Tally(data.missing, sys.maxsize) for name in label_columns if tallies[name].full
+        name: ColumnTally(data.missing, sys.maxsize) for name in label_columns if tallies[name].full
     }:
         _fill_tallies(table, full_tallies, targets, declared)
-        columns |= {name: Evidence(name, tally, data.read) for name, tally in full_tallies.items()}
-    formats, profiles = Spelling(data, table), {}
+        columns |= {name: ColumnEvidence(name, tally, data.read) for name, tally in full_tallies.items()}
+    formats, profiles = FormatDetector(data, table), {}
     for name, cells in columns.items():
         place, head = f'{table.name}, column "{name}"', (heads.get(name) or {}) if name in targets else None
         profile = _profile_column(cells, types[name], formats, place, data, head)
@@ -118,7 +124,7 @@ def profile_table(
 
 
 def _fill_tallies(
-    table: Table, tallies: dict[str, Tally], targets: Sequence[str], declared: Mapping[str, str]
+    table: Table, tallies: dict[str, ColumnTally], targets: Sequence[str], declared: Mapping[str, str]
 ) -> int:
     """Add every chunk of the table to the tallies, and return the number of rows."""
     rows = 0
@@ -144,19 +150,26 @@ def _are_label_lists(array: pa.Array) -> bool:
     return pa.types.is_integer(array.type.value_type) or pa.types.is_boolean(array.type.value_type)
 
 
-def _infer_type(cells: Evidence, columns: Sequence[str], is_target: bool, declared: str | None) -> Inferred:
+def _infer_type(
+    cells: ColumnEvidence, columns: Sequence[str], is_target: bool, declared: str | None
+) -> InferredType:
     """Return a column's type, as the user declared it or else as inferred, with any reason not to use it."""
-    inferred = target_type(cells) if is_target else input_type(cells)
+    inferred = infer_target_type(cells) if is_target else infer_input_type(cells)
     if declared:
         is_flawed = (is_target and inferred.type != "text") or not cells.tally.present
-        return Inferred(declared, inferred.flaw if is_flawed else None, inferred.shape)
-    if not is_target and (flaw := bookkeeping(cells, inferred, columns)):
+        return InferredType(declared, inferred.flaw if is_flawed else None, inferred.shape)
+    if not is_target and (flaw := detect_export_metadata(cells, inferred, columns)):
         return replace(inferred, flaw=flaw)
     return inferred
 
 
 def _profile_column(
-    cells: Evidence, inferred: Inferred, formats: Spelling, place: str, data: Data, head: Values | None
+    cells: ColumnEvidence,
+    inferred: InferredType,
+    formats: FormatDetector,
+    place: str,
+    data: Data,
+    head: Values | None,
 ) -> ColumnProfile:
     """Build one column's profile. `head` has the user's settings for a target, and is None otherwise."""
     tally = cells.tally
@@ -176,21 +189,21 @@ def _profile_column(
         numbers, invalid = (
             cells.numbers if format.decimal == cells.decimal else parse_numbers(cells.array, format)
         )
-        profile = replace(profile, number_format=format, misfits=_sample_invalid_cells(cells, invalid))
+        profile = replace(profile, number_format=format, invalid_cells=_sample_invalid_cells(cells, invalid))
         profile = replace(profile, is_whole=not np.nan_to_num(numbers % 1).any())
         if cells.is_clock and (warning := _describe_ambiguous_time(cells)):
             notices.warn(f"{place}: {warning}")
         if head is None:
             return profile
         values = _merge_spellings(tally.counts, place, data, quiet=True) if tally.distinct <= 100 else {}
-        return replace(profile, values=values, usual_range=_compute_inlier_range(numbers))
+        return replace(profile, values=values, inlier_range=_compute_inlier_range(numbers))
     if inferred.type == "date":
         date_format = DateFormat(formats.date_order(cells.name, None))
         seconds, invalid = (
             cells.dates if date_format.order == cells.order else parse_dates(cells.array, date_format)
         )
         date_format = replace(date_format, last_year=choose_last_year(cells.name, cells.array, seconds))
-        return replace(profile, date_format=date_format, misfits=_sample_invalid_cells(cells, invalid))
+        return replace(profile, date_format=date_format, invalid_cells=_sample_invalid_cells(cells, invalid))
     if inferred.type == "multilabel":
         found_separators = (mark for mark in "|;," if any(mark in cell for cell in tally.counts))
         separator = (head or {}).get("separator") or cells.separator or next(found_separators, "|")
@@ -206,12 +219,12 @@ def _profile_column(
     return profile
 
 
-def _sample_invalid_cells(cells: Evidence, invalid: np.ndarray) -> tuple[str, ...]:
+def _sample_invalid_cells(cells: ColumnEvidence, invalid: np.ndarray) -> tuple[str, ...]:
     """Return up to five of the invalid cells."""
     return tuple(cells.array.filter(arrow.from_numpy(invalid))[:5].to_pylist())
 
 
-def _describe_ambiguous_time(cells: Evidence) -> str | None:
+def _describe_ambiguous_time(cells: ColumnEvidence) -> str | None:
     """Return a warning if a column mixes times such as 8:57 and 1:08:57, which makes the first ambiguous."""
     short = matches(cells.array, r"^\s*\d+:\d\d\s*$")
     if not short.any() or not matches(cells.array, r":\d\d:\d").any():
@@ -258,9 +271,9 @@ def _merge_spellings(
     """Merge the counts of different spellings of a label, and warn about it unless `quiet` is set."""
     values, merged = merge_counts(counts, data.merge_labels)
     if merged and not quiet:
-        examples = "; ".join(quoted(spellings, 3) for spellings in list(merged.values())[:3])
+        examples = "; ".join(quote_all(spellings, 3) for spellings in list(merged.values())[:3])
         notices.warn(
-            f"{place}: merged the spellings of {counted(len(merged), 'label')} ({examples}). "
+            f"{place}: merged the spellings of {pluralize(len(merged), 'label')} ({examples}). "
             "To keep them apart, set data.merge_labels=false."
         )
     return values

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
 from paceline.data.cells.hashing import hash_texts
-from paceline.data.cells.text import MISSING_MARKS, among, as_text
+from paceline.data.cells.text import MISSING_MARKS, as_text, mask_isin
 
 _SKETCH_SIZE = 4096
 
 
-class Tally:
+class ColumnTally:
     """A counter of a column's distinct cells. Once `capacity` is exceeded, its counts are only a sample."""
 
     def __init__(self, missing: Sequence[str], capacity: int) -> None:
@@ -69,11 +69,11 @@ class Tally:
     def _add_text(self, array: pa.Array) -> None:
         cells, cell_counts = pc.value_counts(as_text(array).drop_null()).flatten()
         trimmed = pc.utf8_trim_whitespace(cells)
-        is_present = ~among(trimmed, self._missing)
+        is_present = ~mask_isin(trimmed, self._missing)
         counts = arrow.to_numpy(cell_counts) * is_present
         self.blank += len(array) - int(counts.sum())
         self.characters += int(arrow.to_numpy(pc.utf8_length(cells)) @ counts)
-        self.marked += int(counts[among(pc.ascii_lower(trimmed), MISSING_MARKS)].sum())
+        self.marked += int(counts[mask_isin(pc.ascii_lower(trimmed), MISSING_MARKS)].sum())
         if not is_present.all():
             cells, counts = cells.filter(arrow.from_numpy(is_present)), counts[is_present]
         if self.full:

@@ -14,29 +14,29 @@ from paceline.config.reading import ReadOptions
 from paceline.data.cells import arrow
 from paceline.data.cells.dates import (
     DateFormat,
-    gather_order_clues,
+    gather_order_evidence,
     is_placeholder,
     parse_date_or_period,
     parse_dates,
 )
 from paceline.data.cells.durations import parse_duration, parse_durations
-from paceline.data.cells.format_evidence import Clues
-from paceline.data.cells.labels import FLAGS, label_key, separator_of
+from paceline.data.cells.format_evidence import FormatEvidence
+from paceline.data.cells.labels import MULTI_HOT, detect_separator, label_key
 from paceline.data.cells.numbers import (
     NumberFormat,
-    gather_decimal_clues,
+    gather_decimal_evidence,
     parse_number,
     parse_numbers,
 )
-from paceline.data.cells.text import MISSING_MARKS, matches, present_text
-from paceline.data.cells.vectors import numbers_in
-from paceline.data.column_formats import fitting_orders, settled_decimal
-from paceline.data.profile.contacts import contact_details
-from paceline.data.profile.tally import Tally
-from paceline.data.read.files import PICTURE_SUFFIXES
+from paceline.data.cells.text import MISSING_MARKS, clean_cells, matches
+from paceline.data.cells.vectors import parse_vector
+from paceline.data.column_formats import detect_decimal_mark, find_date_orders
+from paceline.data.profile.contacts import detect_contact_details
+from paceline.data.profile.tally import ColumnTally
+from paceline.data.read.files import IMAGE_SUFFIXES
 
 DOCUMENT_LENGTH = 600
-_IMAGE_PATH = re.compile(rf"(?i)({'|'.join(map(re.escape, PICTURE_SUFFIXES))})(\?\S*)?\s*$")
+_IMAGE_PATH = re.compile(rf"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(\?\S*)?\s*$")
 _IMAGE_SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL
 )
@@ -66,7 +66,7 @@ _NESTED = Flaw("it holds nested values")
 
 
 @dataclass(frozen=True)
-class Inferred:
+class InferredType:
     """A column's inferred type, with any reason not to use it and the shape of its arrays."""
 
     type: str
@@ -74,10 +74,10 @@ class Inferred:
     shape: tuple[int, ...] | None = None
 
 
-class Evidence:
+class ColumnEvidence:
     """A column's distinct cells and their possible parses, each computed when it is first needed."""
 
-    def __init__(self, name: str, tally: Tally, options: ReadOptions) -> None:
+    def __init__(self, name: str, tally: ColumnTally, options: ReadOptions) -> None:
         self.name, self.tally, self.options = name, tally, options
 
     @cached_property
@@ -101,14 +101,14 @@ class Evidence:
         """Return a first guess at the decimal mark, which is used only to infer the type."""
         if arrow.is_number(self.tally.kind):
             return "."
-        gather_decimal_clues(present_text(self.array), clues := Clues())
-        return self.options.decimal or settled_decimal(clues) or "."
+        gather_decimal_evidence(clean_cells(self.array), clues := FormatEvidence())
+        return self.options.decimal or detect_decimal_mark(clues) or "."
 
     @cached_property
     def order(self) -> str:
         """Return a first guess at the date order, which is used only to infer the type."""
-        gather_order_clues(present_text(self.array), clues := Clues())
-        return self.options.date_order or fitting_orders(clues)[0]
+        gather_order_evidence(clean_cells(self.array), clues := FormatEvidence())
+        return self.options.date_order or find_date_orders(clues)[0]
 
     @cached_property
     def is_clock(self) -> bool:
@@ -138,7 +138,7 @@ class Evidence:
     @cached_property
     def separator(self) -> str | None:
         """Return the separator between labels, or None if each cell holds a single label."""
-        return separator_of(self.tally.counts) or ("json" if arrow.is_list(self.tally.kind) else None)
+        return detect_separator(self.tally.counts) or ("json" if arrow.is_list(self.tally.kind) else None)
 
     @property
     def mean_length(self) -> float:
@@ -223,19 +223,21 @@ def _are_days_of_months(sample: list[str]) -> bool:
     return bool(days) and 1 <= min(days) <= 9 and 28 <= max(days) <= 31
 
 
-def input_type(cells: Evidence) -> Inferred:
+def infer_input_type(cells: ColumnEvidence) -> InferredType:
     """Infer the type of an input column, and mark it unusable if it is empty or constant."""
     tally = cells.tally
     if not tally.present or (tally.marked == tally.present and len(tally.counts) == 1):
-        return Inferred("category", _EMPTY)
+        return InferredType("category", _EMPTY)
     inferred = _infer_structured_type(cells) or _infer_scalar_type(cells)
     is_indicator = inferred.type == "category" and tally.blank  # Being filled or blank is informative.
     if tally.distinct == 1 and tally.rows > 1 and not is_indicator:
-        return Inferred(inferred.type, Flaw("it is constant", "constant"), inferred.shape)
+        return InferredType(inferred.type, Flaw("it is constant", "constant"), inferred.shape)
     return inferred
 
 
-def bookkeeping(cells: Evidence, inferred: Inferred, columns: Sequence[str]) -> Flaw | None:
+def detect_export_metadata(
+    cells: ColumnEvidence, inferred: InferredType, columns: Sequence[str]
+) -> Flaw | None:
     """Return a flaw if the exporting tool added this column, so that it leaks or is absent later."""
     if cells.name in _LABEL_STUDIO and {"annotation_id", "annotator"} <= set(columns):
         return Flaw("it is Label Studio's own record of the labelling")
@@ -251,105 +253,111 @@ def bookkeeping(cells: Evidence, inferred: Inferred, columns: Sequence[str]) -> 
     return None
 
 
-def target_type(cells: Evidence) -> Inferred:
+def infer_target_type(cells: ColumnEvidence) -> InferredType:
     """Infer whether a target column is a category, a multilabel, a number or text."""
     tally = cells.tally
     if not tally.counts or tally.samples:
-        return Inferred("category", Flaw("it holds arrays or bytes") if tally.present else _EMPTY)
+        return InferredType("category", Flaw("it holds arrays or bytes") if tally.present else _EMPTY)
     if arrow.is_list(tally.kind):
-        return Inferred("multilabel")
+        return InferredType("multilabel")
     if cells.are_numbers() and (cells.decimal != "," or cells.separator != ","):
-        return Inferred("category" if not cells.is_clock and _are_class_numbers(cells) else "number")
+        return InferredType("category" if not cells.is_clock and _are_class_numbers(cells) else "number")
     if cells.separator:
-        return Inferred("multilabel")
+        return InferredType("multilabel")
     if cells.are_numbers_and_words() and np.nan_to_num(cells.numbers[0] % 1).any():
-        return Inferred("number")
+        return InferredType("number")
     if _are_nested(cells.sample) and tally.distinct > 0.5 * tally.present and cells.sample[0][0] == "[":
-        return Inferred("text", _NESTED)
+        return InferredType("text", _NESTED)
     is_free_text = (
         tally.distinct > 0.5 * tally.present
         and tally.distinct > 12
         and _count_mean_words(cells.sample) >= 2.5
     )
     is_unique = tally.distinct > 0.9 * tally.present and tally.distinct > 100
-    return Inferred("text" if is_free_text or is_unique else "category")
+    return InferredType("text" if is_free_text or is_unique else "category")
 
 
-def _infer_structured_type(cells: Evidence) -> Inferred | None:
+def _infer_structured_type(cells: ColumnEvidence) -> InferredType | None:
     """Infer the type of a column of bytes, arrays or lists. Return None for any other column."""
     tally, arrow_type = cells.tally, cells.tally.kind
     if arrow.is_bytes(arrow_type):
         if sum(bool(_IMAGE_SIGNATURE.match(cell)) for cell in tally.samples) > len(tally.samples) / 2:
-            return Inferred("image")
-        return Inferred("image", Flaw("it holds bytes that are not a picture file"))
+            return InferredType("image")
+        return InferredType("image", Flaw("it holds bytes that are not a picture file"))
     if arrow.is_tensor(arrow_type):
         return _infer_array_type(tuple(arrow_type.shape))
     if pa.types.is_nested(arrow_type) and not arrow.is_list(arrow_type):
-        return Inferred("text", _NESTED)
+        return InferredType("text", _NESTED)
     if not arrow.is_list(arrow_type):
         return None
     if arrow.is_text(arrow_type.value_type):
         items = sum(length * count for length, count in tally.lengths.items())
         return (
-            Inferred("multilabel")
+            InferredType("multilabel")
             if tally.characters < 50 * items + 2 * tally.rows
             else _infer_text_type(cells)
         )
     lengths = [length for length in tally.lengths if length]
     if arrow.is_number(arrow_type.value_type):
         if len(lengths) == 1:
-            return Inferred("vector", shape=(lengths[0],))
+            return InferredType("vector", shape=(lengths[0],))
         are_labels = tally.counts and not tally.samples
-        return Inferred("multilabel") if are_labels else Inferred("vector", Flaw("its lists vary in length"))
+        return (
+            InferredType("multilabel")
+            if are_labels
+            else InferredType("vector", Flaw("its lists vary in length"))
+        )
     try:
         (shape,) = {np.array(cell, np.float32).shape for cell in tally.samples}
     except (ValueError, TypeError):
-        return Inferred("text", _NESTED)
+        return InferredType("text", _NESTED)
     return _infer_array_type(shape)
 
 
-def _infer_array_type(shape: tuple[int, ...]) -> Inferred:
+def _infer_array_type(shape: tuple[int, ...]) -> InferredType:
     """Infer from an array's shape whether it is an image or a vector."""
     has_image_axes = len(shape) == 2 or (
         len(shape) == 3 and (shape[0] in (1, 3, 4) or shape[-1] in (1, 3, 4))
     )
-    return Inferred("image" if has_image_axes and sorted(shape)[-2] >= 4 else "vector", shape=shape)
+    return InferredType("image" if has_image_axes and sorted(shape)[-2] >= 4 else "vector", shape=shape)
 
 
-def _infer_scalar_type(cells: Evidence) -> Inferred:
+def _infer_scalar_type(cells: ColumnEvidence) -> InferredType:
     """Infer the type of a column of text or scalar values."""
     tally, sample = cells.tally, cells.sample
     is_unique = tally.distinct >= 0.95 * tally.present and tally.present >= 10
     has_id_name = is_unique and bool(ID_NAME.search(cells.name))
     id_like = Flaw("it is id-like: nearly every row has a value of its own", "id-like")
     if sum(bool(_IMAGE_PATH.search(cell)) for cell in sample) > 0.8 * len(sample):
-        return Inferred("image")
+        return InferredType("image")
     if cells.are_dates():
-        return Inferred("date")
-    if details := contact_details(cells.name, sample):
-        return Inferred("category", Flaw(f"it holds {details}, which identify people", "personal"))
+        return InferredType("date")
+    if details := detect_contact_details(cells.name, sample):
+        return InferredType("category", Flaw(f"it holds {details}, which identify people", "personal"))
     if cells.are_numbers() or cells.are_numbers_and_words():
         if cells.is_clock:
-            return Inferred("number")
+            return InferredType("number")
         if _are_codes(cells):
-            return Inferred("category", id_like if is_unique else None)
-        return Inferred("number", id_like if has_id_name or (is_unique and _are_row_numbers(cells)) else None)
+            return InferredType("category", id_like if is_unique else None)
+        return InferredType(
+            "number", id_like if has_id_name or (is_unique and _are_row_numbers(cells)) else None
+        )
     if size := _infer_vector_size(sample):
-        return Inferred("vector", shape=(size,))
+        return InferredType("vector", shape=(size,))
     if _are_nested(sample):
-        return Inferred("text", _NESTED)
+        return InferredType("text", _NESTED)
     mean_words = _count_mean_words(sample)
     looks_like_codes = is_unique and sum(bool(re.search(r"[\d@/]", cell)) for cell in sample) > 0.9 * len(
         sample
     )
     if mean_words < 1.5 and (has_id_name or looks_like_codes):
-        return Inferred("category", id_like)
+        return InferredType("category", id_like)
     if (
         cells.mean_length < 200
-        and cells.separator not in (None, FLAGS)
+        and cells.separator not in (None, MULTI_HOT)
         and (cells.separator in ("json", "|") or mean_words < 8)
     ):
-        return Inferred("multilabel")
+        return InferredType("multilabel")
     rows_per_value = tally.present / tally.distinct
     is_varied = rows_per_value < 3 or tally.distinct > 1000 or (mean_words >= 5 and tally.distinct > 30)
     if (
@@ -361,9 +369,9 @@ def _infer_scalar_type(cells: Evidence) -> Inferred:
     if rows_per_value < 1.5 and tally.distinct > 20:
         if sum(bool(re.search(r"\d", cell)) for cell in sample) > 0.8 * len(sample) and mean_words < 1.5:
             rare_codes = Flaw("it is id-like: most of its codes occur only once", "id-like")
-            return Inferred("category", rare_codes if tally.distinct > 0.6 * tally.rows else None)
-        return Inferred("text")  # Names and single words have only their spelling to go by.
-    return Inferred("category")
+            return InferredType("category", rare_codes if tally.distinct > 0.6 * tally.rows else None)
+        return InferredType("text")  # Names and single words have only their spelling to go by.
+    return InferredType("category")
 
 
 def _are_nested(sample: list[str]) -> bool:
@@ -372,8 +380,8 @@ def _are_nested(sample: list[str]) -> bool:
     return bool(sample) and all(map(nested.match, sample))
 
 
-def _infer_text_type(cells: Evidence) -> Inferred:
-    return Inferred("document" if cells.mean_length > DOCUMENT_LENGTH else "text")
+def _infer_text_type(cells: ColumnEvidence) -> InferredType:
+    return InferredType("document" if cells.mean_length > DOCUMENT_LENGTH else "text")
 
 
 def _count_mean_words(sample: list[str]) -> float:
@@ -386,14 +394,14 @@ def _infer_vector_size(sample: list[str]) -> int:
     """Return the common length of the vectors written in these cells, or 0 if there is none."""
     sizes = set()
     for cell in sample[:30]:
-        numbers = numbers_in(cell)
+        numbers = parse_vector(cell)
         if numbers is None or len(numbers) < (2 if cell.startswith("[") else 6):
             return 0
         sizes.add(len(numbers))
     return sizes.pop() if len(sizes) == 1 else 0
 
 
-def _are_codes(cells: Evidence) -> bool:
+def _are_codes(cells: ColumnEvidence) -> bool:
     """Return whether whole numbers have leading zeros that make them codes, as postcodes do.
 
     Two digits alone are only padding, as in months.
@@ -405,7 +413,7 @@ def _are_codes(cells: Evidence) -> bool:
     return bool(has_leading_zeros and not matches(cells.array, r"\d[.,]\d").any())
 
 
-def _are_row_numbers(cells: Evidence) -> bool:
+def _are_row_numbers(cells: ColumnEvidence) -> bool:
     """Return whether the values look like row numbers: a run of whole numbers, each used once."""
     values = cells.numbers[0][~np.isnan(cells.numbers[0])]
     if cells.tally.distinct < 20 or (values != np.floor(values)).any():
@@ -418,7 +426,7 @@ def _are_row_numbers(cells: Evidence) -> bool:
     return bool(is_unnamed_first_column or (is_dense and (is_ascending or values.min() in (0, 1))))
 
 
-def _are_class_numbers(cells: Evidence) -> bool:
+def _are_class_numbers(cells: ColumnEvidence) -> bool:
     """Return whether a target's numbers are class ids rather than measurements."""
     tally, values = cells.tally, cells.numbers[0]
     known = ~np.isnan(values)

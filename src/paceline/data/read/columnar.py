@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from paceline.data.cells import arrow
 from paceline.data.cells.label_types import CATEGORICAL
 from paceline.data.cells.text import as_text
-from paceline.data.read.decoding import too_long
-from paceline.data.read.files import EmptyFile, File, explained, require_modest_expansion
+from paceline.data.read.decoding import row_too_long
+from paceline.data.read.files import EmptyFile, File, check_expansion, translate_errors
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
-from paceline.data.read.pandas_types import extension_of, spell_intervals, spell_periods
-from paceline.data.read.table import Chunk, Part, Wanted, column_names, numbered
+from paceline.data.read.pandas_types import extension_of, format_intervals, format_periods
+from paceline.data.read.table import Chunk, Part, ReadRequest, column_names, locate_by_number
 from paceline.storage import FileError
 
 _VARIABLE_LENGTH_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -31,58 +31,56 @@ class _Column(NamedTuple):
     dtype: str = ""  # as in `Part.dtypes`
 
 
-def open_parquet(file: File, request: Wanted) -> Part:
+def open_parquet(file: File, request: ReadRequest) -> Part:
     from pyarrow.parquet import ParquetFile
 
     open_reader = partial(ParquetFile, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with file.open_seekable() as stream, explained(file.name, "Parquet"):
+        with file.open_seekable() as stream, translate_errors(file.name, "Parquet"):
             parquet = open_reader(stream)
             for group, rows in enumerate(chunk_rows):
                 yield from parquet.iter_batches(rows, row_groups=[group], use_threads=False)
 
-    with file.open_seekable() as stream, explained(file.name, "Parquet"), _reject_int128(file.name):
+    with file.open_seekable() as stream, translate_errors(file.name, "Parquet"), _reject_int128(file.name):
         parquet, compressed_size, total, chunk_rows = open_reader(stream), stream.seek(0, 2), 0, []
         for group in range(parquet.num_row_groups):
             rows, size = parquet.metadata.row_group(group).num_rows, 0
             for increment in _iter_decoded_sizes(partial(open_reader, stream), parquet.metadata, group):
-                require_modest_expansion(file.name, total + (size := size + increment), compressed_size)
+                check_expansion(file.name, total + (size := size + increment), compressed_size)
             if size > MAX_ROW_BYTES * max(rows, 1):
-                raise too_long(file.name)
+                raise row_too_long(file.name)
             total += size
             chunk_rows.append(_rows_per_chunk(rows, size))
-        return typed_part(file.name, "Parquet", parquet.schema_arrow, batches)
+        return build_typed_part(file.name, "Parquet", parquet.schema_arrow, batches)
 
 
-def open_arrow(file: File, request: Wanted) -> Part:
+def open_arrow(file: File, request: ReadRequest) -> Part:
     from pyarrow import ipc
 
     is_file_format = file.head(6) == b"ARROW1"
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with file.open_seekable() as stream, explained(file.name, "Arrow"):
+        with file.open_seekable() as stream, translate_errors(file.name, "Arrow"):
             reader = ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)
             total = 0
             for batch in (
                 map(reader.get_batch, range(reader.num_record_batches)) if is_file_format else reader
             ):
                 batch.validate(full=True)
-                require_modest_expansion(
-                    file.name, total := total + _measure_decoded_size(batch), file.size()
-                )
+                check_expansion(file.name, total := total + _measure_decoded_size(batch), file.size())
                 yield batch
 
-    with file.open_seekable() as stream, explained(file.name, "Arrow"), _reject_int128(file.name):
+    with file.open_seekable() as stream, translate_errors(file.name, "Arrow"), _reject_int128(file.name):
         schema = (ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)).schema
-        return typed_part(file.name, "Arrow", schema, batches)
+        return build_typed_part(file.name, "Arrow", schema, batches)
 
 
-def typed_part(
+def build_typed_part(
     name: str, description: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]
 ) -> Part:
     """Return the part for typed batches, applying pandas' metadata about the index and the categories."""
-    with explained(name, description):
+    with translate_errors(name, description):
         pandas = schema.pandas_metadata or {}
         column_metadata = {entry.get("field_name"): entry for entry in pandas.get("columns", ())}
         names = {
@@ -118,14 +116,14 @@ def typed_part(
             step = _rows_per_chunk(batch.num_rows, _measure_decoded_size(batch))
             for start in range(0, batch.num_rows, step):
                 chunk = batch.slice(start, step)
-                with explained(name, description):
+                with translate_errors(name, description):
                     arrays = [
                         column.array
                         for column in to_columns(chunk.columns, rows_read, rows_read + chunk.num_rows)
                     ]
                     rows = pa.Table.from_arrays(arrays, columns)
                     rows.validate(full=True)
-                yield Chunk(rows, numbered(name, "row", rows_read))
+                yield Chunk(rows, locate_by_number(name, "row", rows_read))
                 rows_read += chunk.num_rows
 
     return Part(name, columns, description, read, dtypes=dtypes)
@@ -221,10 +219,10 @@ def _to_plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
     if isinstance(array, pa.ExtensionArray) and not arrow.is_tensor(array.type):
         array = array.storage
     if extension == "pandas.period":
-        return [_Column(name, spell_periods(array, parameters["freq"]), f"period[{parameters['freq']}]")]
+        return [_Column(name, format_periods(array, parameters["freq"]), f"period[{parameters['freq']}]")]
     if extension == "pandas.interval":
         return [
-            _Column(name, spell_intervals(array, parameters["closed"]), f"interval[{array.type[0].type}]")
+            _Column(name, format_intervals(array, parameters["closed"]), f"interval[{array.type[0].type}]")
         ]
     if extension == "arrow.uuid":
         return [

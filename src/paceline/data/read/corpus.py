@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from paceline import notices
 from paceline.config.reading import ReadOptions
 from paceline.data.read.decoding import UNDECODED, TextFile, is_damaged
-from paceline.data.read.files import PICTURE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
+from paceline.data.read.files import IMAGE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
 from paceline.data.read.formats import format_of
-from paceline.data.read.table import Wanted
-from paceline.errors import PacelineError, counted, quoted
+from paceline.data.read.table import ReadRequest
+from paceline.errors import PacelineError, pluralize, quote_all
 
 _BLOCK_BYTES = 1 << 20
 
@@ -54,20 +54,20 @@ class Corpus:
 
 def open_corpus(source: str, options: ReadOptions, *, encodings: Mapping[str, str] | None = None) -> Corpus:
     """Open the text files of a source as one corpus, skipping any images in a folder."""
-    request = Wanted(options, encodings=dict(encodings or {}))
+    request = ReadRequest(options, encodings=dict(encodings or {}))
     source = os.fspath(source)
     name = source_name(source)
     files, _ = find_files(source)
-    if files[0].path and (images := [file.path for file in files if file.suffix in PICTURE_SUFFIXES]):
-        notices.inform(f"{name}: passed over {counted(len(images), 'picture')}: {quoted(images, 3)}.")
-        files = [file for file in files if file.suffix not in PICTURE_SUFFIXES]
+    if files[0].path and (images := [file.path for file in files if file.suffix in IMAGE_SUFFIXES]):
+        notices.inform(f"{name}: passed over {pluralize(len(images), 'picture')}: {quote_all(images, 3)}.")
+        files = [file for file in files if file.suffix not in IMAGE_SUFFIXES]
     texts = [_open_text_file(file, request) for file in files]
     if not any(block.strip() for text in texts for block in text.blocks(_BLOCK_BYTES)):
         raise EmptyFile(f"{name}: it is empty. Check that the text was saved or copied in full.")
     return Corpus(name, texts, request.encodings)
 
 
-def _open_text_file(file: File, request: Wanted) -> TextFile:
+def _open_text_file(file: File, request: ReadRequest) -> TextFile:
     if (format := format_of(file)) != "text":
         raise PacelineError(
             f"{file.name}: this is a table ({format}), not running text. Save its text as a text file."
@@ -82,7 +82,7 @@ def _read_validated(text: TextFile) -> Iterator[str]:
         if is_damaged(decoded_block) and (match := UNDECODED.search(decoded_block)):
             line += decoded_block.count("\n", 0, match.start())
             raise PacelineError(
-                f"{text.name}:{line}: {text.undecodable()}. Mend the line, or set data.read.encoding."
+                f"{text.name}:{line}: {text.describe_damage()}. Mend the line, or set data.read.encoding."
             )
         line += decoded_block.count("\n")
         yield decoded_block

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from paceline import notices
-from paceline.charsets import guess_encoding, is_utf8, read_as
+from paceline.charsets import describe_encoding, guess_encoding, is_utf8
 from paceline.data.read.files import File
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES, SAMPLE_BYTES
-from paceline.data.read.table import Wanted
+from paceline.data.read.table import ReadRequest
 from paceline.errors import PacelineError
 from paceline.storage import FileError
 
@@ -33,7 +33,7 @@ _KNOWN_BINARY = {
 class TextFile:
     """Reads a file's text. The encoding stays undecided until the first bytes that are not ASCII."""
 
-    def __init__(self, file: File, request: Wanted, *, quiet: bool = False) -> None:
+    def __init__(self, file: File, request: ReadRequest, *, quiet: bool = False) -> None:
         self.file = file
         self.name = file.name
         self.encoding = request.options.encoding
@@ -71,7 +71,7 @@ class TextFile:
                     )
                     block = self._transcode(decoder, block)
                 if first and not block[:1].isascii():
-                    block = decoded(block, "utf-8-sig").encode("utf-8", "surrogateescape")
+                    block = decode_lossless(block, "utf-8-sig").encode("utf-8", "surrogateescape")
                 yield block
                 first = False
             if decoder and (rest := self._transcode(decoder, b"")):
@@ -82,7 +82,7 @@ class TextFile:
         rest = bytearray()
         for block in self.blocks(size):
             if len(rest) + len(block.partition(b"\n")[0]) > MAX_ROW_BYTES:
-                raise too_long(self.name)
+                raise row_too_long(self.name)
             if cut := last_line_end(block):
                 yield bytes(rest) + block[:cut]
                 rest.clear()
@@ -102,7 +102,7 @@ class TextFile:
         for block in self.whole_lines():
             for raw in block.splitlines():
                 number += 1
-                if (line := decoded(raw, "utf-8-sig")).strip():  # any line may have begun a file
+                if (line := decode_lossless(raw, "utf-8-sig")).strip():  # any line may have begun a file
                     yield number, line
 
     def sample_after(self, skip: int) -> str:
@@ -117,9 +117,9 @@ class TextFile:
                 len(sample) >= SAMPLE_BYTES // 2 and count_lines(sample) > 30
             ):
                 break
-        return decoded(sample)
+        return decode_lossless(sample)
 
-    def undecodable(self) -> str:
+    def describe_damage(self) -> str:
         """Return the reason to report for a row that `is_damaged`."""
         encoding = self.encoding or "utf-8"
         return f"it holds bytes that are not {encoding} text, so the file is damaged or mixes encodings"
@@ -157,7 +157,7 @@ class TextFile:
         if not self._warned:
             self._warned = True
             notices.warn(
-                f"{self.name}: not UTF-8, so it was {read_as(self.encoding or '', text)}. "
+                f"{self.name}: not UTF-8, so it was {describe_encoding(self.encoding or '', text)}. "
                 "If that is wrong, set data.read.encoding."
             )
         return content
@@ -184,7 +184,7 @@ def is_damaged(text: str) -> bool:
     return bool(UNDECODED.search(text) if "\0" in text else not text.isascii() and _SURROGATE.search(text))
 
 
-def decoded(content: bytes, encoding: str = "utf-8") -> str:
+def decode_lossless(content: bytes, encoding: str = "utf-8") -> str:
     """Decode bytes, keeping invalid ones as surrogates so that `is_damaged` can find them."""
     return content.decode(encoding, "surrogateescape")
 
@@ -206,7 +206,7 @@ def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
 
 
-def too_long(location: str) -> PacelineError:
+def row_too_long(location: str) -> PacelineError:
     """Return the error for a row that exceeds the size limit."""
     return FileError(
         location,

@@ -21,10 +21,10 @@ import pyarrow as pa
 
 from paceline import storage
 from paceline.data.read.limits import FREE_EXPANSION_BYTES, MAX_EXPANSION
-from paceline.errors import PacelineError, closest
+from paceline.errors import PacelineError, find_closest
 from paceline.storage import FileError
 
-PICTURE_SUFFIXES = (
+IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm",
 )  # fmt: skip
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
@@ -109,7 +109,7 @@ class File:
             with storage.open_binary(self.location) as file:
                 yield file
             return
-        with explained(self.name, "zip"):
+        with translate_errors(self.name, "zip"):
             member = self.archive.open(self.location)
             member.read(10)  # a member that is damaged from the start fails here, with a message
             member.seek(0)
@@ -160,7 +160,7 @@ def fingerprint(files: Sequence[File], *, with_paths: bool = False) -> str:
 
 
 @contextlib.contextmanager
-def explained(name: str, kind: str) -> Iterator[None]:
+def translate_errors(name: str, kind: str) -> Iterator[None]:
     """Turn whatever a format's library raises on a broken file into a `FileError`."""
     try:
         yield
@@ -176,7 +176,7 @@ def explained(name: str, kind: str) -> Iterator[None]:
         raise FileError(name, f"{damage}. Copy or export it again.") from None
 
 
-def require_modest_expansion(name: str, expanded: int, compressed_size: int) -> None:
+def check_expansion(name: str, expanded: int, compressed_size: int) -> None:
     """Raise if a file decompresses to so many times its size that it could be a decompression bomb."""
     if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * compressed_size):
         raise FileError(
@@ -189,13 +189,13 @@ def require_modest_expansion(name: str, expanded: int, compressed_size: int) -> 
 def open_zip(stream: IO[bytes], name: str) -> zipfile.ZipFile:
     """Open a zip file, checking that it does not expand beyond the limit."""
     compressed_size = stream.seek(0, io.SEEK_END)
-    with explained(name, "zip"):
+    with translate_errors(name, "zip"):
         archive = zipfile.ZipFile(stream)
-    require_modest_expansion(name, sum(member.file_size for member in archive.infolist()), compressed_size)
+    check_expansion(name, sum(member.file_size for member in archive.infolist()), compressed_size)
     return archive
 
 
-def is_document_zip(names: Sequence[str]) -> str | None:
+def detect_zip_format(names: Sequence[str]) -> str | None:
     """Return "xlsx" or "npz" if a zip file is one document, or None if it is a folder of files."""
     if {"xl/workbook.xml", "xl/workbook.bin"} & set(names) or {"mimetype", "content.xml"} <= set(names):
         return "xlsx"
@@ -216,7 +216,7 @@ class _GuardedStream:
             block = self._stream.read(size)
         self._bytes_read += len(block)
         if self._compressed_size is not None:
-            require_modest_expansion(self._name, self._bytes_read, self._compressed_size)
+            check_expansion(self._name, self._bytes_read, self._compressed_size)
         return block
 
 
@@ -224,7 +224,7 @@ class _GuardedStream:
 def _translate_read_errors(name: str, compression: str | None) -> Iterator[None]:
     """Convert a failed read to a `FileError`, which blames the file if it is compressed."""
     try:
-        with explained(name, compression) if compression else contextlib.nullcontext():
+        with translate_errors(name, compression) if compression else contextlib.nullcontext():
             yield
     except PacelineError:
         raise
@@ -258,7 +258,7 @@ def _expand_zip(file: File) -> list[File]:
         if stream.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
             return [file]
         archive = open_zip(stream, file.name)
-        if is_document_zip(archive.namelist()):
+        if detect_zip_format(archive.namelist()):
             return [file]
         names = sorted(name for name in archive.namelist() if not name.endswith("/") and not is_stray(name))
         if not names:
@@ -275,7 +275,7 @@ def _suggest_similar_file(source: str) -> str:
     """Return a hint for a missing file, which offers a similar name from its folder if there is one."""
     with contextlib.suppress(PacelineError):
         neighbours = storage.list_names(storage.parent(source) or ".")[:2_000]
-        if match := closest(storage.name_of(source), neighbours):
+        if match := find_closest(storage.name_of(source), neighbours):
             return f'Did you mean "{match}"?'
     return "Check the path."
 

@@ -6,21 +6,21 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from paceline import notices
-from paceline.charsets import read_as
+from paceline.charsets import describe_encoding
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import TextFile, is_damaged, too_long
-from paceline.data.read.files import PICTURE_SUFFIXES, File, shared_folder
+from paceline.data.read.decoding import TextFile, is_damaged, row_too_long
+from paceline.data.read.files import IMAGE_SUFFIXES, File, shared_folder
 from paceline.data.read.formats import DATA_SUFFIXES
 from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched
-from paceline.data.read.table import Chunk, Part, Wanted
-from paceline.errors import counted, quoted
+from paceline.data.read.table import Chunk, Part, ReadRequest
+from paceline.errors import pluralize, quote_all
 from paceline.storage import FileError
 
 
-def open_examples(files: Sequence[File], name: str, request: Wanted) -> tuple[Part, list[File]] | None:
+def open_examples(files: Sequence[File], name: str, request: ReadRequest) -> tuple[Part, list[File]] | None:
     """Return a folder's examples as a part, with the files used, or None if it holds tables instead."""
-    images = [file for file in files if file.suffix in PICTURE_SUFFIXES]
-    texts = [f for f in files if "/" in f.path and f.suffix not in (*PICTURE_SUFFIXES, *DATA_SUFFIXES)]
+    images = [file for file in files if file.suffix in IMAGE_SUFFIXES]
+    texts = [f for f in files if "/" in f.path and f.suffix not in (*IMAGE_SUFFIXES, *DATA_SUFFIXES)]
     tables = [file for file in files if file.suffix in DATA_SUFFIXES]
     if images and 2 * len(images) >= len(texts) and len(images) >= len(tables):
         column, examples = "image", images
@@ -50,8 +50,8 @@ def open_examples(files: Sequence[File], name: str, request: Wanted) -> tuple[Pa
         used = {file.path for file in examples}
         others = [file.path for file in files if file.path not in used]
         notices.inform(
-            f"{name}: passed over {counted(len(others), 'file')} of another kind or in no class: "
-            f"{quoted(others, 3)}."
+            f"{name}: passed over {pluralize(len(others), 'file')} of another kind or in no class: "
+            f"{quote_all(others, 3)}."
         )
     columns = ["label", column] if labelled else [column]
 
@@ -83,7 +83,7 @@ def open_examples(files: Sequence[File], name: str, request: Wanted) -> tuple[Pa
 class _TextReader:
     """Reads whole files as cells, with one notice for all that are not UTF-8."""
 
-    def __init__(self, name: str, request: Wanted) -> None:
+    def __init__(self, name: str, request: ReadRequest) -> None:
         self._name, self._request = name, request
         self._warned = request.options.encoding is not None
 
@@ -104,14 +104,14 @@ class _TextReader:
         cell = ""
         for block in text.pieces():
             if len(cell := cell + block) > MAX_ROW_BYTES:
-                raise too_long(file.name)
+                raise row_too_long(file.name)
         if is_damaged(cell):
-            raise FileError(file.name, text.undecodable())
+            raise FileError(file.name, text.describe_damage())
         if not self._warned and text.encoding and text.encoding != "utf-8":
             self._warned = True
             notices.warn(
                 f"{self._name}: some files are not UTF-8. "
-                f"The first, {file.path}, was {read_as(text.encoding, cell)}. "
+                f"The first, {file.path}, was {describe_encoding(text.encoding, cell)}. "
                 "If that is wrong, set data.read.encoding."
             )
         return cell.strip()
@@ -123,7 +123,7 @@ def _get_label(file: File, start: int = 0) -> str:
     return folder if slash else ""
 
 
-def _are_loose_documents(files: Sequence[File], request: Wanted) -> bool:
+def _are_loose_documents(files: Sequence[File], request: ReadRequest) -> bool:
     """Return whether these are texts to predict for, and not shards of a table with a "text" column."""
     if "text" not in request.expected or len(files) < 2:
         return False

@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import get_args
 
 from paceline.config.reading import LineFormat
-from paceline.data.read.files import File, is_document_zip, open_zip
-from paceline.data.read.table import Part, Wanted
+from paceline.data.read.files import File, detect_zip_format, open_zip
+from paceline.data.read.table import Part, ReadRequest
 from paceline.data.read.tfrecord import is_tfrecord
 from paceline.errors import PacelineError
 
@@ -47,7 +47,7 @@ def format_of(file: File) -> str:
         return "tfrecord"
     if start.startswith(b"PK\x03\x04"):
         with file.open_seekable() as stream:
-            if format := is_document_zip(open_zip(stream, file.name).namelist()):
+            if format := detect_zip_format(open_zip(stream, file.name).namelist()):
                 return format
         raise PacelineError(
             f"{file.name}: this zip file lies inside a folder or another archive. Unpack it first."
@@ -60,7 +60,7 @@ def format_of(file: File) -> str:
     return "tfrecord" if has_tfrecord_suffix and b"\0" in start[:12] else "text"
 
 
-def reader_of(format: str) -> Callable[[File, Wanted], Part]:
+def reader_of(format: str) -> Callable[[File, ReadRequest], Part]:
     """Import and return the function that opens files of a format."""
     module, _, function = (_TEXT_READER if format == "text" else FORMATS[format].reader).rpartition(".")
     return getattr(import_module(f"paceline.data.read.{module}"), function)

@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text, matches
-from paceline.data.read.columnar import typed_part
+from paceline.data.read.columnar import build_typed_part
 from paceline.data.read.limits import MAX_NESTING
-from paceline.data.read.objects import Columns, FieldKinds, too_deep
+from paceline.data.read.objects import Columns, FieldKinds, nesting_error
 from paceline.data.read.table import Part
 from paceline.errors import PacelineError
 
@@ -41,7 +41,7 @@ def open_frame(source: Any) -> Part:
             "Pass a path, a pandas or Polars frame, an Arrow table or a list of dicts."
         )
     batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
-    part = typed_part(name, name.removeprefix("the ") + " in memory", rows.schema, lambda: batches)
+    part = build_typed_part(name, name.removeprefix("the ") + " in memory", rows.schema, lambda: batches)
     labelled = (
         {*map(str, source.columns), *source.index.names} if hasattr(source, "iloc") else rows.schema.names
     )
@@ -145,7 +145,7 @@ def _to_plain_value(value: Any, depth: int) -> Any:
     if value is None or type(value) in (str, int, float, bool, bytes):
         return value
     if depth > MAX_NESTING:
-        raise too_deep("the list of rows")
+        raise nesting_error("the list of rows")
     if isinstance(value, Mapping):
         return {str(key): _to_plain_value(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):

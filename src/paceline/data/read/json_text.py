@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from paceline.data.read.csv.header import is_name
-from paceline.data.read.decoding import TextFile, is_damaged, too_long
+from paceline.data.read.csv.header import is_column_name
+from paceline.data.read.decoding import TextFile, is_damaged, row_too_long
 from paceline.data.read.files import EmptyFile
-from paceline.data.read.label_studio import plain_row
+from paceline.data.read.label_studio import flatten_task
 from paceline.data.read.limits import MAX_ROW_BYTES, batched
-from paceline.data.read.objects import Columns, FieldKinds, too_deep
-from paceline.data.read.table import Chunk, Part, Wanted, on_lines
+from paceline.data.read.objects import Columns, FieldKinds, nesting_error
+from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_line
 from paceline.errors import PacelineError
 from paceline.storage import FileError
 
@@ -29,16 +29,16 @@ class _Item(NamedTuple):
     fault: str | None = None
 
 
-def open_json(text: TextFile, request: Wanted) -> Part:
+def open_json(text: TextFile, request: ReadRequest) -> Part:
     """Open a JSON or JSON Lines file. It is scanned whole first, as any row may bring a new field."""
     top = [line.strip() for line in re.split(r"[\r\n]+", text.sample_after(0).strip(), maxsplit=20)[:20]]
-    rest_parses = top[0] not in "[{" and top[0][0] != "[" and all(map(parses, top[1:3]))
-    by_line = len(top) > 1 and (parses(top[0]) or rest_parses)
+    rest_parses = top[0] not in "[{" and top[0][0] != "[" and all(map(is_json_container, top[1:3]))
+    by_line = len(top) > 1 and (is_json_container(top[0]) or rest_parses)
     read_items, format_name = (_read_line_items, "JSON Lines") if by_line else (_stream_items, "JSON")
     field_kinds = FieldKinds()
     first_error = None
     for item in _to_dict_items(read_items(text)):
-        field_kinds.observe(plain_row(item.value, request.expected), text.name)
+        field_kinds.observe(flatten_task(item.value, request.expected), text.name)
         first_error = first_error or (item.fault and f"{text.name}:{item.line}: {item.fault}. Mend the file.")
     if not field_kinds.fields:
         empty = EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
@@ -47,8 +47,8 @@ def open_json(text: TextFile, request: Wanted) -> Part:
 
     def build_chunk(batch: list[_Item]) -> Chunk:
         bad = {i: item.fault for i, item in enumerate(batch) if item.fault}
-        rows = columns.table([plain_row(item.value, request.expected) for item in batch])
-        return Chunk(rows, on_lines(text.name, [item.line for item in batch]), bad)
+        rows = columns.table([flatten_task(item.value, request.expected) for item in batch])
+        return Chunk(rows, locate_by_line(text.name, [item.line for item in batch]), bad)
 
     def read() -> Iterator[Chunk]:
         return map(build_chunk, batched(_to_dict_items(read_items(text)), lambda item: item.size))
@@ -56,7 +56,7 @@ def open_json(text: TextFile, request: Wanted) -> Part:
     return Part(text.name, columns.names, text.describe(format_name), read, optional_columns=True)
 
 
-def parses(line: str) -> bool:
+def is_json_container(line: str) -> bool:
     """Return whether a line is a complete JSON object or array."""
     try:
         return isinstance(_DECODER.decode(line.strip("\x1e, \t\r")), dict | list)
@@ -75,7 +75,9 @@ def _to_dict_items(items: Iterator[_Item]) -> Iterator[_Item]:
             yield item
         elif isinstance(value, list) and not seen_object:
             if names is None:
-                is_header = all(isinstance(cell, str) and is_name(cell) and " " not in cell for cell in value)
+                is_header = all(
+                    isinstance(cell, str) and is_column_name(cell) and " " not in cell for cell in value
+                )
                 names = value if is_header else [f"column_{i}" for i in range(1, len(value) + 1)]
                 if is_header:
                     continue
@@ -92,12 +94,12 @@ def _read_line_items(text: TextFile) -> Iterator[_Item]:
     """Yield an item for each line of a JSON Lines file."""
     for number, line in text.lines():
         if is_damaged(line):
-            yield _Item(number, 0, None, text.undecodable())
+            yield _Item(number, 0, None, text.describe_damage())
             continue
         try:
             yield _Item(number, len(line), _DECODER.decode(line.strip("\x1e, \t")))
         except RecursionError:
-            raise too_deep(f"{text.name}:{number}") from None
+            raise nesting_error(f"{text.name}:{number}") from None
         except ValueError as error:
             yield _Item(number, 0, None, f"this line is not valid JSON ({_describe_error(error)})")
 
@@ -170,7 +172,7 @@ class _Cursor:
                 value, end = _DECODER.raw_decode(self._content, self.position)
                 break
             except RecursionError:
-                raise too_deep(self._text.name) from None
+                raise nesting_error(self._text.name) from None
             except ValueError as error:
                 error_position = getattr(error, "pos", self.position)
                 unfinished = error_position > len(self._content) - 20 or "Unterminated" in str(error)
@@ -180,9 +182,9 @@ class _Cursor:
                     raise FileError(location, f"this is not valid JSON ({cause}). Mend the file.") from None
         line, start, self.position = self._line_at(self.position), self.position, end
         if end - start > MAX_ROW_BYTES:
-            raise too_long(f"{self._text.name}:{line}")
+            raise row_too_long(f"{self._text.name}:{line}")
         if is_damaged(self._content[start:end]):
-            return _Item(line, 0, None, self._text.undecodable())
+            return _Item(line, 0, None, self._text.describe_damage())
         return _Item(line, end - start, value)
 
     def _line_at(self, position: int) -> int:
@@ -194,7 +196,7 @@ class _Cursor:
     def _read_more(self) -> bool:
         """Append the next block to the buffer and drop what is parsed. Return False if none is left."""
         if len(self._content) - self.position > MAX_ROW_BYTES:
-            raise too_long(f"{self._text.name}:{self._line_at(self.position)}")
+            raise row_too_long(f"{self._text.name}:{self._line_at(self.position)}")
         if (block := next(self._blocks, None)) is None:
             return False
         self._line_at(self.position)

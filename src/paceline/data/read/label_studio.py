@@ -6,7 +6,7 @@ from typing import Any
 from paceline.data.cells.labels import join_labels
 
 
-def plain_row(row: Any, expected: Sequence[str]) -> Any:
+def flatten_task(row: Any, expected: Sequence[str]) -> Any:
     """Flatten a Label Studio task to its data and a column for each task-level label.
 
     Any other row is returned unchanged.

@@ -11,7 +11,7 @@ from paceline.data.cells import arrow
 from paceline.data.cells.labels import join_labels
 from paceline.data.read.decoding import TextFile, is_damaged
 from paceline.data.read.limits import batched
-from paceline.data.read.table import Chunk, Part, on_lines
+from paceline.data.read.table import Chunk, Part, locate_by_line
 
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s+)__label__(\S+)")
 _UNLABELLED_REASON = "this line does not have both a label and a text"
@@ -22,7 +22,7 @@ _OPENING_WORDS = re.compile(
 
 
 @dataclass(frozen=True)
-class LabelPlace:
+class LabelPosition:
     """Says whether the label comes first or last on a line, and what separates it from the text."""
 
     first: bool
@@ -43,16 +43,16 @@ def is_fasttext(lines: Sequence[str]) -> bool:
     return marked > 0.5 * len(lines) and "__label__" in lines[0]
 
 
-def find_label_place(
+def find_label_position(
     lines: Sequence[str], *, first: bool | None = None, separator: str | None = None
-) -> LabelPlace | None:
+) -> LabelPosition | None:
     """Find the end and separator at which each line has a label, that is, a word from a small set.
 
     Return None if there is none, unless `first` is given, in which case there is always an answer.
     """
     sides = (True, False) if first is None else (first,)
     separators = [separator] if separator else _SEPARATORS
-    positions = [LabelPlace(side, candidate) for candidate in separators for side in sides]
+    positions = [LabelPosition(side, candidate) for candidate in separators for side in sides]
     for position in positions:
         pairs = [pair for line in lines if (pair := position.split(line))]
         wordy = sum(len(text) > 12 or not text.isascii() for _, text in pairs) > len(pairs) / 2
@@ -87,7 +87,7 @@ def open_fasttext(text: TextFile, top: Sequence[str], skip: int) -> Part:
     return _build_part(text, ["labels", "text"], "fastText lines", split, skip)
 
 
-def open_labelled(text: TextFile, position: LabelPlace, skip: int, *, named: bool) -> Part:
+def open_labelled(text: TextFile, position: LabelPosition, skip: int, *, named: bool) -> Part:
     """Open labelled lines. The columns are "label" and "text" if `named`, or else are named by position."""
     format_name = (
         f"lines that {'start' if position.first else 'end'} with a label, set off by {position.separator!r}"
@@ -105,7 +105,7 @@ def open_plain(text: TextFile, column: str, skip: int) -> Part:
     return _build_part(text, [column], "one text a line", lambda line: (line,), skip)
 
 
-def _are_labels(counts: Counter[str], position: LabelPlace) -> bool:
+def _are_labels(counts: Counter[str], position: LabelPosition) -> bool:
     """Return whether words with these counts look like class labels, and not like parts of sentences."""
     total = counts.total()
     if total < 4 or not all(re.fullmatch(r"[-+<>=]*\w[\w:./+-]{0,40}", label) for label in counts):
@@ -131,12 +131,12 @@ def _build_part(
     def build_chunk(numbers: Sequence[int], lines: Sequence[str]) -> Chunk:
         rows = [None if is_damaged(line) else split(line) for line in lines]
         unsplit = [i for i, row in enumerate(rows) if row is None]
-        bad = {i: text.undecodable() if is_damaged(lines[i]) else _UNLABELLED_REASON for i in unsplit}
+        bad = {i: text.describe_damage() if is_damaged(lines[i]) else _UNLABELLED_REASON for i in unsplit}
         padded_rows = [
             row or (*[None] * (len(columns) - 1), line) for row, line in zip(rows, lines, strict=True)
         ]
         arrays = [arrow.strings(cells) for cells in zip(*padded_rows, strict=True)]
-        return Chunk(pa.Table.from_arrays(arrays, columns), on_lines(text.name, numbers), bad)
+        return Chunk(pa.Table.from_arrays(arrays, columns), locate_by_line(text.name, numbers), bad)
 
     def read() -> Iterator[Chunk]:
         numbered_lines = ((number, line) for number, line in text.lines() if number > skip)

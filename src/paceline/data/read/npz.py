@@ -15,11 +15,11 @@ from numpy.lib import format as npy
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import too_long
-from paceline.data.read.files import EmptyFile, File, explained, open_zip
+from paceline.data.read.decoding import row_too_long
+from paceline.data.read.files import EmptyFile, File, open_zip, translate_errors
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
-from paceline.data.read.table import Chunk, Part, Wanted, numbered
-from paceline.errors import PacelineError, quoted
+from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_number
+from paceline.errors import PacelineError, quote_all
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class _StoredArray:
             yield np.frombuffer(content, self.dtype).reshape(count, *self.shape[1:])
 
 
-def open_npz(file: File, request: Wanted) -> Part:
+def open_npz(file: File, request: ReadRequest) -> Part:
     with _open_arrays(file) as members:
         lengths = {name: array.shape[0] for name, array in members.items() if array.shape and array.row_bytes}
         if not lengths:
@@ -69,7 +69,7 @@ def open_npz(file: File, request: Wanted) -> Part:
             )
         if others := [name for name in members if name not in columns]:
             notices.warn(
-                f"{file.name}: left out {quoted(others)}, "
+                f"{file.name}: left out {quote_all(others)}, "
                 f"for not having {rows:,} rows as the other arrays do."
             )
         for name in columns:
@@ -81,7 +81,7 @@ def open_npz(file: File, request: Wanted) -> Part:
                 )
         row_bytes = sum(members[name].row_bytes for name in columns)
     if row_bytes > MAX_ROW_BYTES:
-        raise too_long(file.name)
+        raise row_too_long(file.name)
     step = max(1, min(CHUNK_ROWS, CHUNK_BYTES // row_bytes))
 
     def read() -> Iterator[Chunk]:
@@ -89,7 +89,7 @@ def open_npz(file: File, request: Wanted) -> Part:
             streams = [members[name].iter_chunks(step) for name in columns]
             for index, chunks in enumerate(zip(*streams, strict=True)):
                 table = pa.Table.from_arrays([_to_arrow(chunk) for chunk in chunks], columns)
-                yield Chunk(table, numbered(file.name, "row", index * step))
+                yield Chunk(table, locate_by_number(file.name, "row", index * step))
 
     return Part(file.name, columns, "NumPy arrays", read)
 
@@ -97,7 +97,11 @@ def open_npz(file: File, request: Wanted) -> Part:
 @contextlib.contextmanager
 def _open_arrays(file: File) -> Iterator[dict[str, _StoredArray]]:
     """Open the arrays of an .npz file, or the one array of an .npy file, and yield them by name."""
-    with file.open_seekable() as stream, explained(file.name, "NumPy"), contextlib.ExitStack() as stack:
+    with (
+        file.open_seekable() as stream,
+        translate_errors(file.name, "NumPy"),
+        contextlib.ExitStack() as stack,
+    ):
         if stream.read(6) == npy.MAGIC_PREFIX:
             stream.seek(0)
             streams = {"array": stream}

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import spell
+from paceline.data.cells.text import format_cell
 from paceline.data.read.limits import MAX_NESTING
 from paceline.data.read.table import column_names, require_width
 from paceline.errors import PacelineError
@@ -35,7 +35,7 @@ class FieldKinds:
         if kind is not dict and kind is not list:
             return
         if depth >= MAX_NESTING:
-            raise too_deep(source)
+            raise nesting_error(source)
         if kind is list:
             self.items = self.items or FieldKinds()
             if (kinds := set(map(type, value))) <= {float, str}:
@@ -67,7 +67,7 @@ class Columns:
         return pa.Table.from_arrays(arrays, self.names)
 
 
-def too_deep(source: str) -> PacelineError:
+def nesting_error(source: str) -> PacelineError:
     """Return the error for values that exceed the nesting limit."""
     return PacelineError(
         f"{source}: values are nested more than {MAX_NESTING} deep, which is the limit. Flatten them."
@@ -96,4 +96,4 @@ def _to_arrow(values: Sequence[Any], field_kinds: FieldKinds) -> pa.Array:
     if field_kinds.kinds == {list} and field_kinds.items and dict not in field_kinds.items.kinds:
         items = _to_arrow([item for value in values for item in value or ()], field_kinds.items)
         return arrow.lists([None if value is None else len(value) for value in values], items)
-    return arrow.strings([spell(value) for value in values])
+    return arrow.strings([format_cell(value) for value in values])

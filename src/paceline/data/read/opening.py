@@ -9,13 +9,13 @@ from typing import Any
 from paceline import notices
 from paceline.config.reading import ReadOptions
 from paceline.data.read import tfrecord
-from paceline.data.read.files import PICTURE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
+from paceline.data.read.files import IMAGE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
 from paceline.data.read.folders import open_examples
 from paceline.data.read.formats import DATA_SUFFIXES, format_of, reader_of
 from paceline.data.read.partitions import with_partitions
 from paceline.data.read.splits import are_classes, split_of
-from paceline.data.read.table import Chunk, Part, Table, Wanted
-from paceline.errors import PacelineError, counted, quoted
+from paceline.data.read.table import Chunk, Part, ReadRequest, Table
+from paceline.errors import PacelineError, pluralize, quote_all
 
 
 def open_table(
@@ -33,7 +33,7 @@ def open_table(
     `keep_bad_rows` even an unreadable row stays; otherwise up to the share `max_bad_rows` is skipped.
     `encodings` are those of an earlier `Table`, and stand in for the guess.
     """
-    request = Wanted(options, expected, dict(encodings or {}), every_row=keep_bad_rows)
+    request = ReadRequest(options, expected, dict(encodings or {}), every_row=keep_bad_rows)
     make_table = partial(
         Table, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows, encodings=request.encodings
     )
@@ -57,7 +57,7 @@ def open_table(
     return make_table(name, parts, folder=folder, fingerprint=lambda: fingerprint(files))
 
 
-def _open_parts(files: list[File], request: Wanted) -> list[Part]:
+def _open_parts(files: list[File], request: ReadRequest) -> list[Part]:
     """Open each file with its format's reader, skipping empty shards. Later files may lack the header."""
     files = [file for file in files if file.head(1)] or files[:1]
     formats = [request.options.format or format_of(file) for file in files]
@@ -93,12 +93,12 @@ def _select_data_files(files: list[File], name: str) -> list[File]:
     # JSON beside other tables describes them.
     tables = [file for file in tables if file.suffix != ".json"] or tables
     if not tables or (all(file.suffix == ".json" for file in tables) and len(tables) < len(files) / 2):
-        rest = [file for file in files if file.suffix not in (".json", *PICTURE_SUFFIXES)]
+        rest = [file for file in files if file.suffix not in (".json", *IMAGE_SUFFIXES)]
         tables = rest or tables or files
     kept = {file.path for file in tables}
-    others = [file.path for file in files if file.path not in kept and file.suffix not in PICTURE_SUFFIXES]
+    others = [file.path for file in files if file.path not in kept and file.suffix not in IMAGE_SUFFIXES]
     if others:
-        skipped = f"{counted(len(others), 'file')} of another kind: {quoted(others, 3)}"
+        skipped = f"{pluralize(len(others), 'file')} of another kind: {quote_all(others, 3)}"
         notices.inform(f"{name}: passed over {skipped}.")
     return tables
 
@@ -111,11 +111,11 @@ def _refuse_mixed_splits(files: list[File], name: str) -> None:
     splits = sorted(part for split, part in name_by_split.items() if split)
     if "train" in name_by_split and len(splits) > 1 and not are_classes([file.path for file in files]):
         remedy = "Unpack it and name the folder" if files[0].archive else "Name one of them"
-        raise PacelineError(f"{name}: it holds several splits, {quoted(splits)}. {remedy}.")
+        raise PacelineError(f"{name}: it holds several splits, {quote_all(splits)}. {remedy}.")
 
 
 def _list_split_candidates(file: File) -> list[str]:
     """Return the components of a path that could name a split. An example's own file name cannot."""
     parts = file.path.split("/")
-    is_table = file.suffix in DATA_SUFFIXES or (len(parts) == 1 and file.suffix not in PICTURE_SUFFIXES)
+    is_table = file.suffix in DATA_SUFFIXES or (len(parts) == 1 and file.suffix not in IMAGE_SUFFIXES)
     return parts if is_table else parts[:-1][:1]

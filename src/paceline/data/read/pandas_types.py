@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import spell
+from paceline.data.cells.text import format_cell
 
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 # NumPy's unit for each frequency. The capitals are the names of pandas before 2.2.
@@ -46,7 +46,7 @@ def extension_of(field: pa.Field) -> tuple[str, dict[str, Any]]:
     return name, json.loads(serialized) if name.startswith("pandas.") else {}
 
 
-def spell_periods(ordinals: pa.Array, frequency: str) -> pa.Array:
+def format_periods(ordinals: pa.Array, frequency: str) -> pa.Array:
     """Return periods as text, such as "2021Q1", "2021-03" or "2021-03-01/2021-03-07"."""
     base, _, anchor = frequency.lstrip("0123456789").partition("-")
     numbers, rows = np.unique(arrow.to_numpy(ordinals), return_inverse=True)
@@ -63,10 +63,10 @@ def spell_periods(ordinals: pa.Array, frequency: str) -> pa.Array:
     return arrow.strings(texts).take(arrow.from_numpy(rows, arrow.to_numpy(ordinals.is_valid())))
 
 
-def spell_intervals(pairs: pa.StructArray, closed: str) -> pa.Array:
+def format_intervals(pairs: pa.StructArray, closed: str) -> pa.Array:
     """Return intervals as text, such as "(0.5, 10.0]"."""
     opening, closing = "[" if closed in ("left", "both") else "(", "]" if closed in ("right", "both") else ")"
-    as_string = spell if pa.types.is_duration(pairs.type[0].type) else str
+    as_string = format_cell if pa.types.is_duration(pairs.type[0].type) else str
     ends = zip(*(side.to_pylist() for side in pairs.flatten()), strict=True)
     return arrow.strings(
         [

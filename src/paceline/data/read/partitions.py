@@ -7,10 +7,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.read.table import Chunk, Part, Wanted, column_key
+from paceline.data.read.table import Chunk, Part, ReadRequest, column_key
 
 
-def with_partitions(part: Part, source: str, request: Wanted) -> Part:
+def with_partitions(part: Part, source: str, request: ReadRequest) -> Part:
     """Return the part with a column added for each key=value folder in its path.
 
     A folder that the source itself names is the same for all rows, and counts only if it is asked for.

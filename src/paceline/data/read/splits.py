@@ -5,9 +5,9 @@ import os
 import re
 
 from paceline import storage
-from paceline.data.read.files import PICTURE_SUFFIXES, is_stray
+from paceline.data.read.files import IMAGE_SUFFIXES, is_stray
 from paceline.data.read.formats import DATA_SUFFIXES
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quote_all
 
 _SPLIT_BY_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -24,7 +24,7 @@ def find_splits(source: str) -> dict[str, str] | None:
     names = [name for name in storage.list_names(source) if not is_stray(name)]
     names_by_split: dict[str, list[str]] = {}
     for name in names:
-        if (split := split_of(name)) and not name.lower().endswith(PICTURE_SUFFIXES):
+        if (split := split_of(name)) and not name.lower().endswith(IMAGE_SUFFIXES):
             names_by_split.setdefault(split, []).append(name)
     unnamed = [name for name in names[:100] if not split_of(name)]
     others = [name for name in unnamed if storage.is_folder(storage.join(source, name))]
@@ -56,7 +56,7 @@ def are_classes(paths: list[str]) -> bool:
     if "train" in splits and sum(not split_of(folder) for folder in folders) > 2 * (len(splits) - 1):
         return True
     image_folders = {
-        os.path.dirname(path) for path in paths if path.lower().endswith(PICTURE_SUFFIXES)
+        os.path.dirname(path) for path in paths if path.lower().endswith(IMAGE_SUFFIXES)
     } & folders
     words = {
         frozenset(re.findall(r"[a-z]{2,}", folder.lower())) - {*_SPLIT_BY_WORD, *_FILLER_WORDS}
@@ -84,7 +84,7 @@ def _locate_split(folder: str, names: list[str], all_names: list[str]) -> str:
     patterns = {re.sub(r"\d.*\d|\d", "*", re.sub(r"-[0-9a-f]{16}\b", "-0", name)) for name in names}
     if len(patterns) > 1 or fnmatch.filter(all_names, min(patterns)) != names:
         raise PacelineError(
-            f"{storage.redact(folder)}: {quoted(names)} could each be the {split_of(names[0])} data. "
+            f"{storage.redact(folder)}: {quote_all(names)} could each be the {split_of(names[0])} data. "
             "Name the files that you mean."
         )
     return storage.join(folder, patterns.pop())

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from paceline import notices, storage
 from paceline.data.cells import arrow
-from paceline.data.cells.text import spell
-from paceline.data.read.columnar import typed_part
-from paceline.data.read.files import File, explained
-from paceline.data.read.table import Part, Wanted
+from paceline.data.cells.text import format_cell
+from paceline.data.read.columnar import build_typed_part
+from paceline.data.read.files import File, translate_errors
+from paceline.data.read.table import Part, ReadRequest
 from paceline.errors import import_extra
 
 _BATCH_CELLS = 5_000_000  # the library makes a Python object of each cell
@@ -34,26 +34,26 @@ _DURATION = re.compile(r"([DM]?TIME(AMPM)?|HHMM|MMSS|TOD|(B|E|IS)8601TM)[\d.]*")
 _STATA_MONTHS_PER_UNIT = {"m": 1, "q": 3, "h": 6}
 
 
-def open_stata(file: File, request: Wanted) -> Part:
+def open_stata(file: File, request: ReadRequest) -> Part:
     return _read_table(file, request, "Stata", "read_dta")
 
 
-def open_spss(file: File, request: Wanted) -> Part:
+def open_spss(file: File, request: ReadRequest) -> Part:
     return _read_table(file, request, "SPSS", "read_sav" if file.head(3) == b"$FL" else "read_por")
 
 
-def open_sas(file: File, request: Wanted) -> Part:
+def open_sas(file: File, request: ReadRequest) -> Part:
     return _read_table(file, request, "SAS", "read_xport" if file.head(6) == b"HEADER" else "read_sas7bdat")
 
 
-def _read_table(file: File, request: Wanted, program: str, reader: str) -> Part:
+def _read_table(file: File, request: ReadRequest, program: str, reader: str) -> Part:
     """Read the whole table into memory, since the library is too slow for a pass each time."""
     pyreadstat = import_extra("pyreadstat", "stats", f"{file.name}: reading a {program} file")
     options = {"output_format": "dict", "disable_datetime_conversion": True}
     encoding = (
         {"encoding": request.options.encoding} if request.options.encoding and reader != "read_por" else {}
     )
-    with file.open_seekable() as stream, explained(file.name, program):
+    with file.open_seekable() as stream, translate_errors(file.name, program):
 
         def read(**rows: Any) -> tuple[dict[str, list[Any]], Any]:
             stream.seek(0)
@@ -64,7 +64,7 @@ def _read_table(file: File, request: Wanted, program: str, reader: str) -> Part:
         if reader == "read_sas7bdat":
             labels = _read_catalog_labels(file, metadata, partial(pyreadstat.read_sas7bcat, **encoding))
         batches = list(_read_batches(read, metadata, labels, program))
-    return replace(typed_part(file.name, program, batches[0].schema, lambda: batches), decimal=".")
+    return replace(build_typed_part(file.name, program, batches[0].schema, lambda: batches), decimal=".")
 
 
 def _read_batches(
@@ -100,7 +100,7 @@ def _to_arrow(
         return _to_microseconds(np.nan_to_num(numbers), present).cast(pa.duration("us"))
     # Labels of Stata's missing values .a to .z have letters as keys, and never apply.
     if labels and not all(isinstance(key, str) for key in labels):
-        return arrow.strings([labels.get(value) or spell(value) for value in values])
+        return arrow.strings([labels.get(value) or format_cell(value) for value in values])
     if stored_type.startswith("int"):
         return arrow.from_numpy(np.nan_to_num(numbers).astype(np.int64), present)
     return arrow.from_numpy(numbers, present)
@@ -133,7 +133,7 @@ def _read_catalog_labels(
     for stem in (os.path.splitext(storage.name_of(file.location))[0], "formats"):
         if storage.exists(location := storage.join(storage.parent(file.location), f"{stem}.sas7bcat")):
             name = storage.redact(location)
-            with storage.open_binary(location) as stream, explained(name, "SAS catalog"):
+            with storage.open_binary(location) as stream, translate_errors(name, "SAS catalog"):
                 labels = read_catalog(stream, output_format="dict")[1].value_labels
             notices.inform(f"{file.name}: its value labels were read from {name}.")
             formats = {

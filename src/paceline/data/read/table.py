@@ -16,7 +16,7 @@ from paceline.config.reading import ReadOptions
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
 from paceline.data.read.limits import MAX_COLUMNS, REMEMBERED_BYTES
-from paceline.errors import PacelineError, counted, quoted
+from paceline.errors import PacelineError, pluralize, quote_all
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReadRequest:
     """Holds what every reader is given: the user's options, and the columns that the caller expects."""
 
     options: ReadOptions
@@ -115,7 +115,7 @@ class Table:
             deque(self.chunks(), maxlen=0)
         return dict(self._encodings)
 
-    def remembering(self) -> "Table":
+    def enable_cache(self) -> "Table":
         """Cache the rows in memory after the next whole pass, if they are few, and return this table."""
         self._caching = True
         return self
@@ -157,7 +157,7 @@ class Table:
         if bad and not self._reported:
             self._reported = True
             notices.warn(
-                f"Skipped: {counted(bad, 'unreadable row')} of {rows:,}. {_list_bad_rows(examples, bad)}"
+                f"Skipped: {pluralize(bad, 'unreadable row')} of {rows:,}. {_list_bad_rows(examples, bad)}"
             )
 
     def _align_columns(self, chunk: Chunk, part: Part) -> Chunk:
@@ -172,7 +172,9 @@ class Table:
     def _make_bad_rows_error(self, examples: list[tuple[str, str]], bad: int, rows: int) -> PacelineError:
         allowed = "No row may be skipped here."
         if fraction := self._max_bad_rows:
-            allowed = f"{bad:,} of {counted(rows, 'row')} cannot be read; {fraction * 100:g}% may be skipped."
+            allowed = (
+                f"{bad:,} of {pluralize(rows, 'row')} cannot be read; {fraction * 100:g}% may be skipped."
+            )
         return PacelineError(
             f"{_list_bad_rows(examples, bad)} {allowed} Mend the file, say how to read it under data.read, "
             "or allow more with data.max_bad_rows."
@@ -219,7 +221,7 @@ def column_names(cells: Sequence[str | None], source: str) -> list[str]:
         names[name] = None
     if repeats := [name for name in next_suffix if name in taken]:
         notices.warn(
-            f"{source}: more than one column is named {quoted(repeats)}. "
+            f"{source}: more than one column is named {quote_all(repeats)}. "
             'The later ones end in "_2" and so on.'
         )
     return list(names)
@@ -234,12 +236,12 @@ def require_width(count: int, source: str) -> None:
         )
 
 
-def numbered(name: str, unit: str, start: int) -> Callable[[int], str]:
+def locate_by_number(name: str, unit: str, start: int) -> Callable[[int], str]:
     """Return a function that names a row by its number, for a chunk after `start` earlier rows."""
     return lambda i: f"{name}, {unit} {start + i + 1}"
 
 
-def on_lines(name: str, lines: Sequence[int]) -> Callable[[int], str]:
+def locate_by_line(name: str, lines: Sequence[int]) -> Callable[[int], str]:
     """Return a function that names a chunk's row as "file:line"."""
     return lambda i: f"{name}:{lines[i]}"
 
@@ -271,8 +273,8 @@ def _merge_columns(parts: Sequence[Part]) -> list[str]:
         may_differ = matches and part.optional_columns and first.optional_columns
         if (extra or len(matches) < len(columns)) and not may_differ:
             raise PacelineError(
-                f"{part.name}: its columns are {quoted(part.columns, 8)}, but those of {first.name} are "
-                f"{quoted(first.columns, 8)}. "
+                f"{part.name}: its columns are {quote_all(part.columns, 8)}, but those of {first.name} are "
+                f"{quote_all(first.columns, 8)}. "
                 "Name one file, or a pattern that matches only files of one table."
             )
         columns += extra

@@ -5,12 +5,12 @@ import re
 from paceline.data.read import lines
 from paceline.data.read.csv.comments import ARFF, open_arff, open_commented
 from paceline.data.read.csv.delimited import open_delimited
-from paceline.data.read.csv.dialect import Trial, detect_dialect, stated_delimiter
-from paceline.data.read.csv.header import is_name
+from paceline.data.read.csv.dialect import ParsedSample, configured_delimiter, detect_dialect
+from paceline.data.read.csv.header import is_column_name
 from paceline.data.read.csv.records import WHITE_SPACE
 from paceline.data.read.decoding import TextFile
 from paceline.data.read.files import EmptyFile, File
-from paceline.data.read.table import Part, Wanted, column_key
+from paceline.data.read.table import Part, ReadRequest, column_key
 from paceline.errors import PacelineError
 
 # Text that would pass for a table of the wrong shape.
@@ -26,7 +26,7 @@ _UNSUPPORTED_FORMATS = {
 }
 
 
-def open_text(file: File, request: Wanted) -> Part:
+def open_text(file: File, request: ReadRequest) -> Part:
     """Open a text file as JSON, fastText, labelled lines, ARFF or delimited text, by option or by content."""
     options, format = request.options, request.options.format
     text = TextFile(file, request)
@@ -42,8 +42,8 @@ def open_text(file: File, request: Wanted) -> Part:
     if format == "fasttext" or (format is None and lines.is_fasttext(top)):
         return lines.open_fasttext(text, top, skip)
     if format in ("label-first", "label-last"):
-        position = lines.find_label_place(
-            top, first=format == "label-first", separator=stated_delimiter(request)
+        position = lines.find_label_position(
+            top, first=format == "label-first", separator=configured_delimiter(request)
         )
         assert position
         return lines.open_labelled(text, position, skip, named=True)
@@ -70,13 +70,17 @@ def _is_json(sample: str, suffix: str) -> bool:
         return True
     if not re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[|\s*(\[\s*\]|\{\s*\})\s*$', sample):
         return False
-    from paceline.data.read.json_text import parses
+    from paceline.data.read.json_text import is_json_container
 
     first = sample.lstrip().partition("\n")[0]
-    return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or parses(first)  # or is it one cell?
+    return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or is_json_container(
+        first
+    )  # or is it one cell?
 
 
-def _try_open_lines(text: TextFile, top: list[str], parsed: Trial, request: Wanted) -> Part | None:
+def _try_open_lines(
+    text: TextFile, top: list[str], parsed: ParsedSample, request: ReadRequest
+) -> Part | None:
     """Open the file with a row on each line, or return None if it is better read as delimited text.
 
     Unquoted sentences have no steady count of cells, so they are read by the line.
@@ -86,15 +90,17 @@ def _try_open_lines(text: TextFile, top: list[str], parsed: Trial, request: Want
     one_column = not parsed.dialect.delimiter
     if one_column:
         has_header = column_key(top[0].strip('"')) in expected or (
-            is_name(top[0]) and len(top[0].split()) == 1
+            is_column_name(top[0]) and len(top[0].split()) == 1
         )
     else:
-        has_header = all(is_name(cell) and len(cell.split()) <= 2 for cell in parsed.rows[0].cells[:200])
+        has_header = all(
+            is_column_name(cell) and len(cell.split()) <= 2 for cell in parsed.rows[0].cells[:200]
+        )
     if has_header or parsed.quoted > 0.02 * len(parsed.rows):
         return None
     ragged = sum(len(row.cells) != parsed.width for row in parsed.rows) > 1
     by_line = one_column or (ragged and parsed.dialect.delimiter != WHITE_SPACE)
-    if by_line and (position := lines.find_label_place(top)):
+    if by_line and (position := lines.find_label_position(top)):
         # The names must not depend on whether this file's texts happen to hold the delimiter.
         named = "column_1" not in expected and "column_2" not in expected
         named &= position.separator in " @" or "label" in expected or "text" in expected

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from paceline.checksums import masked_crc
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import too_long
+from paceline.data.read.decoding import row_too_long
 from paceline.data.read.files import EmptyFile, File
 from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched
-from paceline.data.read.table import Chunk, Part, Wanted, numbered, require_width
+from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_number, require_width
 from paceline.errors import PacelineError
 from paceline.storage import FileError
 
@@ -35,7 +35,7 @@ def is_tfrecord(start: bytes) -> bool:
     return len(start) >= 12 and start[4:8] == bytes(4) and masked_crc(start[:8]) == start[8:12]
 
 
-def open_tfrecord(file: File, request: Wanted) -> Part:
+def open_tfrecord(file: File, request: ReadRequest) -> Part:
     return open_tfrecords([file])[0]
 
 
@@ -93,7 +93,9 @@ def _read_chunks(file: File, features: dict[str, _FeatureSpec]) -> Iterator[Chun
     rows_read = 0
     for batch in batched(_read_examples(file), lambda record: record[1], CHUNK_ROWS // 8):
         arrays = [_to_arrow([row.get(name) for row, _ in batch], spec) for name, spec in features.items()]
-        yield Chunk(pa.Table.from_arrays(arrays, list(features)), numbered(file.name, "record", rows_read))
+        yield Chunk(
+            pa.Table.from_arrays(arrays, list(features)), locate_by_number(file.name, "record", rows_read)
+        )
         rows_read += len(batch)
 
 
@@ -137,7 +139,7 @@ def _read_examples(file: File) -> Iterator[tuple[Any, int]]:
                 )
             (length,) = struct.unpack("<Q", header[:8])
             if length > MAX_ROW_BYTES:
-                raise too_long(f"{file.name}, record {number}")
+                raise row_too_long(f"{file.name}, record {number}")
             payload, checksum = take(length), take(4)
             if len(checksum) < 4:
                 raise make_error("the file is truncated")

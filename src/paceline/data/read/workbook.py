@@ -13,24 +13,24 @@ import pyarrow.compute as pc
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.cells.text import as_text, present_text
+from paceline.data.cells.text import as_text, clean_cells
 from paceline.data.read.csv.footer import without_footer
 from paceline.data.read.csv.header import find_header
-from paceline.data.read.files import EmptyFile, File, explained
+from paceline.data.read.files import EmptyFile, File, translate_errors
 from paceline.data.read.limits import CHUNK_ROWS
 from paceline.data.read.sheet_outline import Outline, outline_sheets
-from paceline.data.read.table import Chunk, Part, Wanted, column_key
-from paceline.errors import PacelineError, quoted, suggest
+from paceline.data.read.table import Chunk, Part, ReadRequest, column_key
+from paceline.errors import PacelineError, quote_all, suggest
 
 
-def open_workbook(file: File, request: Wanted) -> Part:
+def open_workbook(file: File, request: ReadRequest) -> Part:
     """Open one sheet. It is held in memory, since a sheet cannot have much over a million rows."""
     import fastexcel
 
-    with file.open_seekable() as stream, explained(file.name, "workbook"), _guard_fastexcel():
+    with file.open_seekable() as stream, translate_errors(file.name, "workbook"), _guard_fastexcel():
         outlines = outline_sheets(content := stream.read(), file.name, request.options.sheet)
         sheet, arrays = _choose_sheet(fastexcel.read_excel(content), file.name, request)
-    filled = np.array([arrow.to_numpy(present_text(array).is_valid()) for array in arrays])
+    filled = np.array([arrow.to_numpy(clean_cells(array).is_valid()) for array in arrays])
     filled[:, : request.options.skip_rows or 0] = False
     row_indices = np.flatnonzero(filled.any(axis=0))
     if not len(row_indices):
@@ -82,7 +82,7 @@ def _fill_merged_cells(
     ]
 
 
-def _choose_sheet(book: Any, name: str, request: Wanted) -> tuple[str, list[pa.Array]]:
+def _choose_sheet(book: Any, name: str, request: ReadRequest) -> tuple[str, list[pa.Array]]:
     """Return the name and columns of the sheet that the user set, or else of the best one.
 
     A visible sheet is preferred, then one with more of the expected columns, then one with more cells.
@@ -114,7 +114,7 @@ def _choose_sheet(book: Any, name: str, request: Wanted) -> tuple[str, list[pa.A
     others.remove(sheet)
     if others:
         notices.warn(
-            f'{name}: read the sheet "{sheet}", and not {quoted(others)}. To choose, set data.read.sheet.'
+            f'{name}: read the sheet "{sheet}", and not {quote_all(others)}. To choose, set data.read.sheet.'
         )
     return sheet, _restore_exact_numbers(book, sheet, arrays, request.options.decimal or ".")
 

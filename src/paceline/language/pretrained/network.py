@@ -12,18 +12,18 @@ from torch import Tensor, nn
 from paceline.config.language import Causal
 from paceline.config.training import Machine
 from paceline.engine.devices import device_of
-from paceline.engine.inference_device import Seat
+from paceline.engine.inference_device import InferenceDevice
 from paceline.engine.task import Batch, Carry, Totals
 from paceline.language.tokenizers import Tokenizer
 from paceline.language.trained import ARCHITECTURE
 from paceline.nn.causal import CausalNetwork
-from paceline.run.pretrained import built
+from paceline.run.pretrained import build_pretrained
 from paceline.run.saved import Files
 
 LONGEST_CONTEXT = 1024
-KEPT_SHARE = 1 / 8
+CONTEXT_OVERLAP = 1 / 8
 """When the context is full, this much of its end is read again to begin the next."""
-SCORED_AT_ONCE = 512
+MAX_CHUNK_TOKENS = 512
 
 
 class CausalTask(nn.Module):
@@ -31,7 +31,7 @@ class CausalTask(nn.Module):
 
     def __init__(self, settings: Causal, files: Files, fresh: bool) -> None:
         super().__init__()
-        model = built("causal", settings, json.loads(files[ARCHITECTURE]), fresh)
+        model = build_pretrained("causal", settings, json.loads(files[ARCHITECTURE]), fresh)
         self.network = CausalNetwork(model, settings.tune)
 
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
@@ -57,12 +57,12 @@ class CausalBackend:
     """
 
     def __init__(self, network: CausalNetwork, tokenizer: Tokenizer, machine: Machine | None) -> None:
-        self.network, self._placement = network, Seat(network, machine)
+        self.network, self._placement = network, InferenceDevice(network, machine)
         self._start_token, self._vocab_size = tokenizer.line_end, len(tokenizer.tokens)
         positions = getattr(network.model.config, "max_position_embeddings", None) or LONGEST_CONTEXT
         self._context_length = min(LONGEST_CONTEXT, positions) if positions > 0 else LONGEST_CONTEXT
 
-    def foresee(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return probabilities [rows, time, vocabulary], the features and the new state."""
         with self._placement.predicting() as network:
             chunks = self._run_chunks(network, tokens, state)
@@ -92,17 +92,17 @@ class CausalBackend:
         context = context or Context(tokens[:, :0], None, device)
         while start < tokens.shape[1]:
             if context.tokens.shape[1] >= self._context_length:
-                kept = context.tokens[:, self._context_length - int(KEPT_SHARE * self._context_length) :]
+                kept = context.tokens[:, self._context_length - int(CONTEXT_OVERLAP * self._context_length) :]
                 context = Context(np.c_[np.full(rows, self._start_token), kept])
             past_tokens = context.tokens
             cache = (
                 context.cache
                 if context.device == device
-                else network.cache_of(_move_to_network(network, past_tokens))
+                else network.prefill_cache(_move_to_network(network, past_tokens))
             )
             span = slice(
                 start,
-                start + min(self._context_length - past_tokens.shape[1], max(1, SCORED_AT_ONCE // rows)),
+                start + min(self._context_length - past_tokens.shape[1], max(1, MAX_CHUNK_TOKENS // rows)),
             )
             log_probs, features, cache = network.read(_move_to_network(network, tokens[:, span]), cache)
             context, start = Context(np.c_[past_tokens, tokens[:, span]], cache, device), span.stop

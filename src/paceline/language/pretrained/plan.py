@@ -3,27 +3,27 @@
 from paceline import notices
 from paceline.config import loading
 from paceline.config.language import Causal, Language, Recurrent
-from paceline.config.user_config import Stated, Values, dotted, lookup, merged
-from paceline.data.hub import card_of
-from paceline.data.languages import foreign_language
+from paceline.config.user_config import UserConfig, Values, deep_merge, lookup, to_dotted_key
+from paceline.data.hub import load_pretrained_info
+from paceline.data.languages import detect_foreign_language
 from paceline.errors import PacelineError
 from paceline.language.dataset import TextDataset
-from paceline.language.passages import passages, tokenize
-from paceline.language.pretrained.tokenizer import ModelPieces
+from paceline.language.passages import split_passages, tokenize
+from paceline.language.pretrained.tokenizer import PretrainedTokenizer
 from paceline.run.family import Plan
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 MAX_VALID_BYTES = 120_000
 """The validation text is scored before and after fine-tuning, which takes minutes each on a CPU."""
 TUNED_TOKENS = {"fast": 8_000, "balanced": 25_000, "best": 400_000}
-MOST_EPOCHS = {"fast": 1, "balanced": 3, "best": 4}
-LEAST_STEPS_APART = 20
-ADAPTED_FROM = 256
+MAX_EPOCHS = {"fast": 1, "balanced": 3, "best": 4}
+MIN_VALIDATION_INTERVAL = 20
+MIN_ADAPTER_WIDTH = 256
 """A model narrower than this is cheap to tune whole."""
 _MODEL = ("language", "model")
 
 
-def is_asked(user_config: Stated, start_settings: Values) -> bool:
+def is_requested(user_config: UserConfig, start_settings: Values) -> bool:
     """Return whether the user's config, or the run that it starts from, asks for a pretrained model."""
     model = user_config.get(*_MODEL) or {}
     return bool(user_config.get("pretrained") or "name" in model) or "pretrained" in (
@@ -38,15 +38,15 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_setti
     _reject_scratch_settings(user_config, start_settings)
     model = (start_settings.get("model") or {}) | (user_config.get(*_MODEL) or {})
     try:
-        card = card_of(model.get("name", MODEL), model.get("revision"))
-        tokenizer = ModelPieces.of(card)
+        card = load_pretrained_info(model.get("name", MODEL), model.get("revision"))
+        tokenizer = PretrainedTokenizer.of(card)
     except PacelineError as error:
         raise PacelineError(
             f"{user_config.place((*_MODEL, 'name') if 'name' in model else ('pretrained',))}: {error}"
         ) from None
-    valid = merged(defaults, user_config.values)["data"].get("valid")
-    text = passages(dataset, valid, "pretrained")["train"]
-    if "name" not in model and (language := foreign_language(next(text.blocks(), "").splitlines())):
+    valid = deep_merge(defaults, user_config.values)["data"].get("valid")
+    text = split_passages(dataset, valid, "pretrained")["train"]
+    if "name" not in model and (language := detect_foreign_language(next(text.blocks(), "").splitlines())):
         notices.warn(
             f'This text seems to be in the language "{language}", and {MODEL} knows little but English. Name '
             "another causal model with language.model.name."
@@ -58,10 +58,10 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_setti
             f'{user_config.place(("language", "window"))}: "{card.name}" reads at most {positions:,} tokens. '
             "Lower language.window."
         )
-    tune = model.get("tune") or ("adapters" if card.width >= ADAPTED_FROM else "all")
+    tune = model.get("tune") or ("adapters" if card.width >= MIN_ADAPTER_WIDTH else "all")
     batch = user_config.get("train", "batch_size") or max(1, min(2, tokens // window))
     token_budget = TUNED_TOKENS[preset] * max(1.0, 576 / card.width)
-    steps = max(1, round(min(token_budget, MOST_EPOCHS[preset] * tokens) / (batch * window)))
+    steps = max(1, round(min(token_budget, MAX_EPOCHS[preset] * tokens) / (batch * window)))
     model_defaults = {"type": "pretrained", "name": card.name, "revision": card.revision, "tune": tune}
     size_defaults = {
         "language": {"tokenizer": "pretrained", "window": window, "model": model_defaults},
@@ -75,16 +75,16 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_setti
             "schedule": {"type": "linear", "warmup": min(5, steps // 4)},
             "clip": 1.0,
         },
-        "evaluate": {"every": max(LEAST_STEPS_APART, tokens // window // batch)},
+        "evaluate": {"every": max(MIN_VALIDATION_INTERVAL, tokens // window // batch)},
         "log": {"every": 5},
     }
     choices.append(
         f"Tuning {card.name} (language.model.name), with its own tokens (language.model.tune={tune})."
     )
-    return Plan(loading.resolve(merged(defaults, size_defaults), user_config), choices)
+    return Plan(loading.resolve(deep_merge(defaults, size_defaults), user_config), choices)
 
 
-def _reject_scratch_settings(user_config: Stated, start_settings: Values) -> None:
+def _reject_scratch_settings(user_config: UserConfig, start_settings: Values) -> None:
     """Raise an error if a setting or the warm start applies only to a model trained from scratch."""
     if start_settings and start_settings["model"]["type"] != "pretrained":
         raise PacelineError(
@@ -106,6 +106,7 @@ def _reject_scratch_settings(user_config: Stated, start_settings: Values) -> Non
     ]
     if unused_keys:
         raise PacelineError(
-            f"{user_config.place(unused_keys[0])}: {dotted(unused_keys[0])} is for a model from scratch, "
+            f"{user_config.place(unused_keys[0])}: {to_dotted_key(unused_keys[0])} is for a model "
+            "from scratch, "
             "and has no effect on a pretrained one. Leave out one or the other."
         )

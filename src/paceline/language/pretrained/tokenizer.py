@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from paceline.config.user_config import Values
-from paceline.data.hub import Card
+from paceline.data.hub import PretrainedInfo
 from paceline.data.subwords import SubwordTokenizer
 from paceline.errors import PacelineError
 from paceline.language.spelling import NATS_PER_RAW_BYTE
@@ -14,7 +14,7 @@ from paceline.language.spelling import NATS_PER_RAW_BYTE
 _ROUND_TRIP_TEXT = "Two  Spaces,\n\tand a Tab."
 
 
-class ModelPieces:
+class PretrainedTokenizer:
     """Adapts a pretrained model's tokenizer to the `Tokenizer` protocol."""
 
     kind = "bpe"
@@ -25,7 +25,7 @@ class ModelPieces:
         self.charges_unknown: bool = stored.get("charges_unknown", False)
         self.line_end: int = stored["first"]
         self.unknown: int | None = stored["unknown"]
-        self.unwritten = self._subwords.special_ids
+        self.non_text_ids = self._subwords.special_ids
         self.keeps_characters = (
             self._decode([self.encode(_ROUND_TRIP_TEXT).tolist()])[0].strip() == _ROUND_TRIP_TEXT
         )
@@ -37,7 +37,7 @@ class ModelPieces:
         self.tokens = [text.removeprefix(prefix) for text in texts]
 
     @staticmethod
-    def of(card: Card) -> "ModelPieces":
+    def of(card: PretrainedInfo) -> "PretrainedTokenizer":
         """Load a pretrained model's tokenizer, and find the token that starts a text."""
         loaded, config = card.tokenizer(), card.architecture
         boundary_ids = (
@@ -56,7 +56,7 @@ class ModelPieces:
         unknown = None if loaded.unk_token_id in boundary_ids else loaded.unk_token_id
         tokenizer = loaded.backend_tokenizer.to_str()
         stored = {"kind": "pretrained", "tokenizer": tokenizer, "first": start_token, "unknown": unknown}
-        return ModelPieces(stored | {"charges_unknown": True})
+        return PretrainedTokenizer(stored | {"charges_unknown": True})
 
     def encode(self, text: str, whole: bool = True) -> np.ndarray:
         return np.array(self._subwords.encode([text])[0], np.int32)

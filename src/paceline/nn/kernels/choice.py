@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def is_fast(tensor: Tensor) -> bool:
+def can_use_kernel(tensor: Tensor) -> bool:
     """Return whether to use the custom CPU kernels for this tensor.
 
     Torch's own operations are faster on an accelerator, and are the only ones that an export can trace.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from paceline.nn.kernels.choice import is_fast
+from paceline.nn.kernels.choice import can_use_kernel
 
 _LEVELS = 1 << 16
 
@@ -20,7 +20,7 @@ def plain_keep_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
 
 def keep_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
     """Return a dropout mask: 0 with probability `rate`, and otherwise the value that makes the mean 1."""
-    if not is_fast(like):
+    if not can_use_kernel(like):
         return plain_keep_mask(shape, rate, like)
     return (
         _draw_int16(shape)
@@ -37,18 +37,18 @@ def dropout(x: Tensor, rate: float, training: bool, locked: bool = False) -> Ten
     return x * keep_mask((1, *x.shape[1:]) if locked else x.shape, rate, x)
 
 
-def plain_rectified(layer: nn.Linear, x: Tensor, rate: float) -> Tensor:
-    """Compute `rectified` with standard torch operations."""
+def plain_linear_relu_dropout(layer: nn.Linear, x: Tensor, rate: float) -> Tensor:
+    """Compute `linear_relu_dropout` with standard torch operations."""
     return dropout(layer(x).relu_(), rate, layer.training)
 
 
-def rectified(layer: nn.Linear, x: Tensor, rate: float) -> Tensor:
+def linear_relu_dropout(layer: nn.Linear, x: Tensor, rate: float) -> Tensor:
     """Apply a linear layer, ReLU and dropout.
 
     Dropout's scale is folded into the weights, so the rest takes one pass forward and one backward.
     """
-    if not (is_fast(x) and layer.training and rate):
-        return plain_rectified(layer, x, rate)
+    if not (can_use_kernel(x) and layer.training and rate):
+        return plain_linear_relu_dropout(layer, x, rate)
     activations = F.linear(
         x.flatten(0, -2), layer.weight * _compute_keep_scale(rate), layer.bias * _compute_keep_scale(rate)
     )

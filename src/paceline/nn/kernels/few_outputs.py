@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from paceline.nn.kernels.choice import is_fast
+from paceline.nn.kernels.choice import can_use_kernel
 
 
 def plain_few_outputs(x: Tensor, weights: Tensor) -> Tensor:
@@ -15,7 +15,7 @@ def plain_few_outputs(x: Tensor, weights: Tensor) -> Tensor:
 
 def few_outputs(x: Tensor, weights: Tensor) -> Tensor:
     """Multiply `x` [submodels, rows, width] by the transpose of `weights` [submodels, outputs, width]."""
-    if not is_fast(x) or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
+    if not can_use_kernel(x) or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
         return plain_few_outputs(x, weights)
     return _WeightsFirstMatmul.apply(x, weights)
 

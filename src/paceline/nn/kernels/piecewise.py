@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from paceline.nn.kernels.choice import is_fast
+from paceline.nn.kernels.choice import can_use_kernel
 
-FEWEST_PIECES = 20
+MIN_LOOKUP_BINS = 20
 """With fewer bins than this, the dense product is faster."""
 
 
@@ -23,7 +23,7 @@ def piecewise(ranks: Tensor, slopes: Tensor) -> Tensor:
 
     `ranks` is [features, rows], from 0 to 1, and `slopes` is [features, bins, width].
     """
-    if not is_fast(slopes) or slopes.shape[1] < FEWEST_PIECES:
+    if not can_use_kernel(slopes) or slopes.shape[1] < MIN_LOOKUP_BINS:
         return plain_piecewise(ranks, slopes)
     return _PiecewiseLookup.apply(ranks, slopes)
 

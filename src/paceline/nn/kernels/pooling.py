@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from paceline.nn.kernels.choice import is_fast
+from paceline.nn.kernels.choice import can_use_kernel
 
 MASKED = -1e4
 
@@ -18,7 +18,7 @@ def plain_max_pool(states: Tensor, mask: Tensor) -> Tensor:
 
 def max_pool(states: Tensor, mask: Tensor) -> Tensor:
     """Return the maximum over time of `states` [time, rows, width]. `mask` is false at padding."""
-    if not is_fast(states) or not torch.is_grad_enabled():
+    if not can_use_kernel(states) or not torch.is_grad_enabled():
         return plain_max_pool(states, mask)
     return _MaxOverTime.apply(_mask_padding(states, mask))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from paceline.nn.kernels.choice import is_fast
+from paceline.nn.kernels.choice import can_use_kernel
 
 BLOCK_ELEMENTS = 1 << 19
 """This many logits stay in the CPU cache between passes."""
@@ -25,7 +25,7 @@ def softmax_loss(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
 
     `features` is [tokens, width], `weight` is [vocabulary, width] and `targets` is [tokens].
     """
-    if not is_fast(features) or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
+    if not can_use_kernel(features) or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
         return plain_softmax_loss(features, weight, bias, targets)
     return _LinearCrossEntropy.apply(features, weight, bias, targets)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paceline.errors import quoted
+from paceline.errors import quote_all
 from paceline.metrics import estimates
 from paceline.rows.columns import roles
 from paceline.rows.columns.preprocessor import WEIGHTS
@@ -92,7 +92,7 @@ def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, s
             ]
         weights = np.asarray(arrays[WEIGHTS])[rows] if WEIGHTS in arrays else np.ones(len(rows))
         is_date = prepared.dataset.profile.columns[time].is_date
-        series_suffix = f" of each {quoted(id_columns)}" * bool(id_columns)
+        series_suffix = f" of each {quote_all(id_columns)}" * bool(id_columns)
         baselines = _score_naive_forecasts(
             scored, periods, _candidate_seasons(history.times, is_date), weights, series_suffix
         )
@@ -138,7 +138,7 @@ def _score_naive_forecasts(
 
 
 def _regression_metrics(labels: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> dict[str, float]:
-    return estimates.values_of(estimates.for_numbers(labels, forecast, weights))
+    return estimates.values_of(estimates.estimate_regression_metrics(labels, forecast, weights))
 
 
 def _candidate_seasons(times: np.ndarray, is_date: bool) -> list[tuple[str, float, float]]:
@@ -211,5 +211,7 @@ def _hash_columns(
         at = slice(*rows.searchsorted([chunk.start, chunk.start + len(chunk.rows)]))
         for name in set(names) & set(chunk.names):
             salt = np.uint64(2 * list(prepared.dataset.profile.columns).index(name) + 1)
-            hashes[name][at] = roles.groups(chunk.cells(name), chunk.start)[rows[at] - chunk.start] * salt
+            hashes[name][at] = (
+                roles.hash_groups(chunk.cells(name), chunk.start)[rows[at] - chunk.start] * salt
+            )
     return hashes

@@ -11,15 +11,15 @@ from paceline.data.profile.findings import require_trainable
 from paceline.data.profile.table import TableProfile, profile_table
 from paceline.data.read import Table, match_columns
 from paceline.errors import PacelineError
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.registry import HEADS, INPUTS
-from paceline.rows.columns.row_chunk import Reading, pieces
+from paceline.rows.columns.row_chunk import ReadContext, iter_chunks
 from paceline.rows.data.dataset import RowDataset
-from paceline.rows.data.encoded import ROUTINE_SHARE, Remarks
+from paceline.rows.data.encoded import ROUTINE_SHARE, EncodingDiagnostics
 from paceline.rows.data.independence import table_units
 from paceline.rows.data.prepared import require_known_metric
-from paceline.rows.data.sampling import columns_of, observer, row_weights
-from paceline.rows.data.splits import assign_parts
+from paceline.rows.data.sampling import encoded_columns, fit_row_weights, sample_columns
+from paceline.rows.data.splits import assign_folds
 from paceline.rows.defaults.plan import plan
 from paceline.run.family import Inspection
 
@@ -36,9 +36,9 @@ def inspect(dataset: RowDataset, head: int) -> Inspection:
         inputs += [
             name
             for name, column in profile.columns.items()
-            if not column.unusable and name not in (*dataset.set_aside, *inputs)
+            if not column.unusable and name not in (*dataset.non_input_columns, *inputs)
         ]
-    findings = [*dataset.findings(inputs), *(refusals(dataset) if targets else ())]
+    findings = [*dataset.findings(inputs), *(find_training_errors(dataset) if targets else ())]
     report = _describe_table(table, profile, head) | {"warnings": list(map(asdict, findings))}
     for split, other in dataset.tables.items():
         if split != "train":
@@ -49,7 +49,7 @@ def inspect(dataset: RowDataset, head: int) -> Inspection:
                 if not profile.columns[name].unusable
             }
             labels = [matched[name] for name in targets if name in matched]
-            with notices.silenced():  # its codecs have said how it is read, which training decides
+            with notices.silence():  # its codecs have said how it is read, which training decides
                 report[split] = _describe_table(
                     other, profile_table(other, data, targets=labels, declared=types), head
                 )
@@ -94,7 +94,7 @@ def _first_rows(table: Table, count: int) -> list[dict[str, str]]:
     return rows
 
 
-def refusals(dataset: RowDataset) -> Iterator[Finding]:
+def find_training_errors(dataset: RowDataset) -> Iterator[Finding]:
     """Dry-run the preparation for training, and yield the error that would stop it, if any.
 
     Lesser problems are warned of on the way, as in training.
@@ -107,35 +107,35 @@ def refusals(dataset: RowDataset) -> Iterator[Finding]:
         yield Finding("refused", None, f"`train` would stop here. {error}")
 
 
-def _fit_quick_preprocessor(dataset: RowDataset) -> Layout:
+def _fit_quick_preprocessor(dataset: RowDataset) -> Preprocessor:
     """Plan the run, fit a preprocessor without its slow codecs, and run training's checks on it."""
     config = plan(dataset, dataset.stated.get("preset") or "balanced").config
-    column_sample = observer(dataset, columns_of(config), None)
+    column_sample = sample_columns(dataset, encoded_columns(config), None)
     inputs = {
         name: (INPUTS[settings.type].screen or INPUTS[settings.type].fit)(settings, column_sample(name))
         for name, settings in config.inputs.items()
     }
-    preprocessor = Layout(
+    preprocessor = Preprocessor(
         inputs,
         {
             name: HEADS[settings.type].fit(settings, column_sample(name))
             for name, settings in config.heads.items()
         },
-        row_weights(config, column_sample),
+        fit_row_weights(config, column_sample),
     )
     for name, head in preprocessor.heads.items():
         head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
     require_known_metric(config, preprocessor)
     if config.data.time or config.data.group:
-        assign_parts(dataset, config, table_units(dataset, config, "train"))
+        assign_folds(dataset, config, table_units(dataset, config, "train"))
     return preprocessor
 
 
-def _check_split(dataset: RowDataset, preprocessor: Layout, split: str) -> None:
+def _check_split(dataset: RowDataset, preprocessor: Preprocessor, split: str) -> None:
     """Encode a split without keeping the arrays, and report its problems as training would."""
-    table, diagnostics = dataset.tables[split], Remarks()
+    table, diagnostics = dataset.tables[split], EncodingDiagnostics()
     names = preprocessor.match(table, labels=False) | match_columns(table, preprocessor.label_columns)
-    for chunk in pieces(table, names, Reading(dataset.data, table), preprocessor.piece_rows):
+    for chunk in iter_chunks(table, names, ReadContext(dataset.data, table), preprocessor.chunk_rows):
         diagnostics.count(preprocessor, chunk, preprocessor.encode(chunk))
     may_skip = split != "test" or dataset.stated.get("data", "max_bad_rows")
     diagnostics.require_usable(table.name, dataset.data.max_bad_rows if may_skip else 0.0)

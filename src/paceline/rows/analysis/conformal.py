@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import safetensors.numpy
 
-from paceline.errors import PacelineError, counted
+from paceline.errors import PacelineError, pluralize
 from paceline.rows.columns.features import Features
 
 FILE = "spreads.safetensors"
-MOST_ROWS = 10_000
-BAND_ROWS, MOST_BANDS = 100, 20
+MAX_ROWS = 10_000
+BAND_ROWS, MAX_BANDS = 100, 20
 FOLDS = 4
 VARIANCES = (1e-6, 0.1, 1.5)
 """These prior variances of the coefficients are tried. With the first, only the prediction matters."""
@@ -22,7 +22,7 @@ BISECTIONS = 24
 
 
 @dataclass(frozen=True)
-class Spread:
+class ErrorModel:
     """A model of the size of a regression head's errors, with the conformal scores that calibrate it."""
 
     knots: np.ndarray
@@ -50,7 +50,7 @@ class Spread:
         folds: np.ndarray,
         weights: np.ndarray | None = None,
         units: np.ndarray | None = None,
-    ) -> "Spread":
+    ) -> "ErrorModel":
         """Fit the error model to held-out rows.
 
         `folds` gives each row one of `FOLDS` fold ids. Rows whose errors may be alike should share one.
@@ -65,7 +65,7 @@ class Spread:
         expected = np.stack([np.interp(predicted, *band) for band in bands], 1)
         coefficients, added = np.zeros(0, np.float32), np.zeros(len(rows))
         if len(rows) >= 2 * BAND_ROWS and not features.is_empty:
-            matrix, count = linear.design(features), len(VARIANCES)
+            matrix, count = linear.design_matrix(features), len(VARIANCES)
             # The constant keeps an error that happens to be tiny from counting for much.
             labels = np.log(errors[:, None] / np.exp(expected) + 0.25)
             labels, masks = (np.tile(array.astype(np.float32), count) for array in (labels, train_mask))
@@ -91,7 +91,7 @@ class Spread:
         )
         if weights is not None:  # a row takes up a share of the quantiles that goes by its weight
             ratios = np.quantile(ratios, (rows + 0.5) / len(rows), method="inverted_cdf", weights=weights)
-        return Spread(*bands[-1], coefficients, np.sort(ratios), independent=np.array([independent]))
+        return ErrorModel(*bands[-1], coefficients, np.sort(ratios), independent=np.array([independent]))
 
     def reach(self, level: float, head: str) -> float:
         """Return the conformal quantile for a coverage level, as a multiple of the expected error."""
@@ -99,7 +99,7 @@ class Spread:
         if math.ceil((count + 1) * level - 1e-9) > count:
             max_level = math.floor(1e4 * count / (count + 1)) / 1e4
             raise PacelineError(
-                f'The intervals of "{head}" rest on {counted(count, "held-out row")}, too few for a '
+                f'The intervals of "{head}" rest on {pluralize(count, "held-out row")}, too few for a '
                 f"level of {level:g}. Ask for {max_level:g} or less."
             )
         rank = math.ceil(count * level * (1 + 1 / self.independent.min(initial=count)) - 1e-9)
@@ -113,7 +113,7 @@ class Spread:
 
             for column in self.season_column.tolist():
                 features = with_volatility(features, column, self.volatility)
-            log_sizes += linear.design(features) @ self.coefficients[:-1] + self.coefficients[-1]
+            log_sizes += linear.design_matrix(features) @ self.coefficients[:-1] + self.coefficients[-1]
         return np.exp(log_sizes)
 
 
@@ -162,12 +162,12 @@ def _laplace_nll(errors: np.ndarray, log_sizes: np.ndarray) -> float:
 
 def _bin_errors(predicted: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Bin rows by their prediction, and return each bin's mean prediction and log mean error."""
-    bands = np.array_split(np.argsort(predicted), np.clip(len(errors) // BAND_ROWS, 1, MOST_BANDS))
+    bands = np.array_split(np.argsort(predicted), np.clip(len(errors) // BAND_ROWS, 1, MAX_BANDS))
     sizes = np.array([errors[band].mean() for band in bands]).clip(1e-3 * errors.mean() or 1e-30)
     return np.array([predicted[band].mean() for band in bands]), np.log(sizes)
 
 
-def to_files(error_models: Mapping[str, Spread]) -> dict[str, bytes]:
+def to_files(error_models: Mapping[str, ErrorModel]) -> dict[str, bytes]:
     arrays = {
         f"{head}/{name}": array
         for head, error_model in error_models.items()
@@ -176,9 +176,9 @@ def to_files(error_models: Mapping[str, Spread]) -> dict[str, bytes]:
     return {FILE: safetensors.numpy.save(arrays)} if arrays else {}
 
 
-def from_files(files: Mapping[str, bytes]) -> dict[str, Spread]:
+def from_files(files: Mapping[str, bytes]) -> dict[str, ErrorModel]:
     by_head: dict[str, dict[str, np.ndarray]] = {}
     for key, array in safetensors.numpy.load(files[FILE]).items() if FILE in files else ():
         head, _, name = key.rpartition("/")
         by_head.setdefault(head, {})[name] = array
-    return {head: Spread(**arrays) for head, arrays in by_head.items()}
+    return {head: ErrorModel(**arrays) for head, arrays in by_head.items()}

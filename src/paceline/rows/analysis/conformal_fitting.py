@@ -4,27 +4,29 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from paceline.rows.analysis.conformal import FOLDS, MOST_ROWS, Spread, with_volatility
+from paceline.rows.analysis.conformal import FOLDS, MAX_ROWS, ErrorModel, with_volatility
 from paceline.rows.analysis.error_drift import Drift, seasonal_volatility
 from paceline.rows.columns.imputation import input_columns
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.scoring.evaluator import Judged
+from paceline.rows.scoring.evaluator import ScoredBatch
 
 TREND_ROWS = 100_000
 
 
-def fit_spread(prepared: PreparedRows, valid: Judged, head: str, rng: np.random.Generator) -> Spread | None:
+def fit_error_model(
+    prepared: PreparedRows, valid: ScoredBatch, head: str, rng: np.random.Generator
+) -> ErrorModel | None:
     """Fit a head's conformal error model, or return None if no held-out row is usable for it."""
     batch, predicted, blocks = valid.predicted.batch, valid.decisions[head].chosen, prepared.layout.blocks()
     is_usable = valid.verdicts[head].labelled & np.isfinite(predicted) & (batch.get(f"{head}/weights", 1) > 0)
-    if not len(sampled := rng.permutation(np.flatnonzero(is_usable))[:MOST_ROWS]):
+    if not len(sampled := rng.permutation(np.flatnonzero(is_usable))[:MAX_ROWS]):
         return None
     rows, predicted, actual = batch["rows"][sampled], predicted[sampled], batch[f"{head}/values"][sampled]
     weights, units = (batch[key][sampled] if key in batch else None for key in (f"{head}/weights", "units"))
     features = blocks.features(blocks.collator(prepared.arrays("valid"))(rows) | {"rows": rows})
     if not (time := prepared.config.data.time):
         ids = np.arange(len(sampled)) if units is None else np.unique(units, return_inverse=True)[1]
-        return Spread.fit(predicted, actual, features, ids % FOLDS, weights, units)
+        return ErrorModel.fit(predicted, actual, features, ids % FOLDS, weights, units)
 
     columns = input_columns(blocks).get(time, {}).get("numbers")
     times = train_times = batch.get("periods", batch["rows"])[sampled].astype(float)
@@ -44,7 +46,9 @@ def fit_spread(prepared: PreparedRows, valid: Judged, head: str, rng: np.random.
             error_features = with_volatility(error_features, columns.start + 1, volatility)
             seasonal = {"season_column": np.array([columns.start + 1]), "volatility": volatility}
     folds = np.unique(times, return_inverse=True)[1] % FOLDS
-    error_model = replace(Spread.fit(predicted, actual, error_features, folds, weights, units), **seasonal)
+    error_model = replace(
+        ErrorModel.fit(predicted, actual, error_features, folds, weights, units), **seasonal
+    )
     error_scales, periods = (
         error_model.sizes(predicted, features),
         len(np.unique(prepared.parts("valid", rows))),
@@ -57,7 +61,7 @@ def fit_spread(prepared: PreparedRows, valid: Judged, head: str, rng: np.random.
 
 def _sample_training_rows(prepared: PreparedRows, head: str, columns: slice) -> tuple[np.ndarray, np.ndarray]:
     """Return some numeric feature columns, and the labels, of a sample of the final model's training rows."""
-    arrays, rows = prepared.arrays("train"), prepared.learnt_rows()
+    arrays, rows = prepared.arrays("train"), prepared.trained_rows()
     rows = rows[:: 1 + len(rows) // TREND_ROWS]
     labels = np.asarray(arrays[f"{head}/values"])[rows]
     kept = ~np.isnan(labels) | np.isnan(labels).all()

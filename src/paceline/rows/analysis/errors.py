@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import as_text, spell
-from paceline.rows.columns.row_chunk import Piece
+from paceline.data.cells.text import as_text, format_cell
+from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data.dataset import RowDataset
-from paceline.rows.data.sampling import joined_tables
-from paceline.rows.scoring.label_issues import Doubt
+from paceline.rows.data.sampling import concat_mixed_tables
+from paceline.rows.scoring.label_issues import LabelIssue
 
 
-def mistakes(
-    chunk: Piece,
+def build_error_table(
+    chunk: RowChunk,
     inputs: Iterable[str],
     head: str,
     predicted: Sequence[Any],
@@ -26,14 +26,14 @@ def mistakes(
         "place": arrow.strings([chunk.place(row) for row in range(len(chunk.rows))]),
         "head": arrow.strings([head] * len(chunk.rows)),
         "truth": as_text(chunk.cells(head).array),
-        "predicted": arrow.strings([spell(label) for label in predicted]),
+        "predicted": arrow.strings([format_cell(label) for label in predicted]),
         "confidence": arrow.typed(list(confidence), float),
     }
     cells = {f"input_{name}" if name in columns else name: chunk.cells(name).array for name in inputs}
     return pa.Table.from_arrays([*cells.values(), *columns.values()], [*cells, *columns])
 
 
-def doubted_rows(dataset: RowDataset, inputs: Sequence[str], issues: list[Doubt]) -> pa.Table:
+def build_label_issue_table(dataset: RowDataset, inputs: Sequence[str], issues: list[LabelIssue]) -> pa.Table:
     """Return the training rows with suspected label errors as a table, in the order of `issues`."""
     rows, heads = (
         np.array([issue.row for issue in issues], int),
@@ -51,7 +51,9 @@ def doubted_rows(dataset: RowDataset, inputs: Sequence[str], issues: list[Doubt]
                 [issue.confidence for issue in chunk_issues],
             )
             tables.append(
-                mistakes(chunk.only(rows[selected] - chunk.start), inputs, head, predicted, confidence)
+                build_error_table(
+                    chunk.only(rows[selected] - chunk.start), inputs, head, predicted, confidence
+                )
             )
             positions.append(selected)
-    return joined_tables(tables).take(arrow.from_numpy(np.argsort(np.concatenate(positions))))
+    return concat_mixed_tables(tables).take(arrow.from_numpy(np.argsort(np.concatenate(positions))))

@@ -15,19 +15,19 @@ import numpy as np
 from paceline.data.cells.words import split_words
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.rows.columns.base import Input
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Cells, Piece
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import Cells, RowChunk
 from paceline.run.saved import Files
 
-TYPICAL = "example.json"
-EARLIER_TYPICAL = "typical.json"
+EXAMPLE_FILE = "example.json"
+LEGACY_EXAMPLE_FILE = "typical.json"
 """The example of version 0.2.0, which could hold a single row's number and values of five rows."""
 SURVEYED_ROWS = 800
 WORDS = 8
-PICTURES = 12
+AVERAGED_IMAGES = 12
 
 
-def typical_file(preprocessor: Layout, first_rows: Piece) -> dict[str, bytes]:
+def build_example_file(preprocessor: Preprocessor, first_rows: RowChunk) -> dict[str, bytes]:
     """Return the file of the example row, with its inputs in the order of the training file.
 
     If a target has classes, the values are typical of the commonest class.
@@ -44,14 +44,14 @@ def typical_file(preprocessor: Layout, first_rows: Piece) -> dict[str, bytes]:
         for name in first_rows.names
         if name in preprocessor.inputs
     }
-    return {TYPICAL: json.dumps(row).encode()}
+    return {EXAMPLE_FILE: json.dumps(row).encode()}
 
 
-def typical_row(files: Mapping[str, bytes]) -> dict[str, str | None]:
+def read_example_row(files: Mapping[str, bytes]) -> dict[str, str | None]:
     """Return the example. Of an earlier version's, only the order of the columns is used."""
-    if TYPICAL in files:
-        return json.loads(files[TYPICAL])
-    return dict.fromkeys(json.loads(files.get(EARLIER_TYPICAL, b"{}")))
+    if EXAMPLE_FILE in files:
+        return json.loads(files[EXAMPLE_FILE])
+    return dict.fromkeys(json.loads(files.get(LEGACY_EXAMPLE_FILE, b"{}")))
 
 
 def _typical_value(codec: Input, cells: Cells, all_cells: Cells) -> str | None:
@@ -59,7 +59,7 @@ def _typical_value(codec: Input, cells: Cells, all_cells: Cells) -> str | None:
 
     A text without one gets the words that best distinguish `cells` from `all_cells`.
     """
-    if made_up := codec.made_up():
+    if made_up := codec.typical_value():
         return made_up
     if codec.thumbnails(cells.spread(1)) is not None:
         return _average_images(codec, cells)
@@ -84,7 +84,7 @@ def _average_images(codec: Input, cells: Cells) -> str | None:
     from PIL import Image
 
     single_cells = (
-        replace(cells, array=cells.array.slice(row, 1)) for row in range(min(PICTURES, len(cells)))
+        replace(cells, array=cells.array.slice(row, 1)) for row in range(min(AVERAGED_IMAGES, len(cells)))
     )
     jpegs = [
         base64.b64decode(thumbnail) for cell in single_cells for thumbnail in codec.thumbnails(cell) or ()
@@ -96,13 +96,15 @@ def _average_images(codec: Input, cells: Cells) -> str | None:
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def hashed_files(files: Files) -> Files:
+def hash_legacy_values(files: Files) -> Files:
     """Return a model's files with hashes for the values that an earlier version spelt out.
 
     The model predicts exactly as before.
     """
-    preprocessor = Layout.from_files(files)
+    preprocessor = Preprocessor.from_files(files)
     inputs = {name: [codec.hashed() for codec in codecs] for name, codecs in preprocessor.inputs.items()}
-    example = {TYPICAL: json.dumps(typical_row(files)).encode()} if EARLIER_TYPICAL in files else {}
-    kept = {name: content for name, content in files.items() if name != EARLIER_TYPICAL}
+    example = (
+        {EXAMPLE_FILE: json.dumps(read_example_row(files)).encode()} if LEGACY_EXAMPLE_FILE in files else {}
+    )
+    kept = {name: content for name, content in files.items() if name != LEGACY_EXAMPLE_FILE}
     return kept | replace(preprocessor, inputs=inputs).to_files() | example

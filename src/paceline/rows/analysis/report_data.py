@@ -6,41 +6,41 @@ from typing import Any
 import numpy as np
 
 from paceline import seeds
-from paceline.metrics.intervals import Sampling, of_ratio
+from paceline.metrics.intervals import Sampling, estimate_ratio
 from paceline.rows.analysis import conformal
-from paceline.rows.analysis.conformal_fitting import fit_spread
-from paceline.rows.analysis.example_row import typical_file
+from paceline.rows.analysis.conformal_fitting import fit_error_model
+from paceline.rows.analysis.example_row import build_example_file
 from paceline.rows.analysis.explain import importance
-from paceline.rows.analysis.explain.attributions import usual_file
-from paceline.rows.columns.base import SHOWN_EXAMPLES, Asked, Dense, of_column, weights_of
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Fetch, Piece
+from paceline.rows.analysis.explain.attributions import build_background_file
+from paceline.rows.columns.base import SHOWN_EXAMPLES, Dense, OutputOptions, of_column, weights_of
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import Fetch, RowChunk
 from paceline.rows.data.independence import sampling_of
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.ensemble.validation import ByPart
-from paceline.rows.scoring.evaluator import Judged, Scoreboard
-from paceline.rows.scoring.label_issues import Doubt
-from paceline.rows.scoring.postprocess import Decider
-from paceline.run.record import Analysis, Attended, Example, HeadDetails, Importance
+from paceline.rows.ensemble.validation import PredictorForFold
+from paceline.rows.scoring.evaluator import Evaluator, ScoredBatch
+from paceline.rows.scoring.label_issues import LabelIssue
+from paceline.rows.scoring.postprocess import Postprocessor
+from paceline.run.record import Analysis, AttentionExample, Example, HeadDetails, Importance
 from paceline.run.saved import Files
 
 SHOWN_INPUTS = 16
 SHOWN_CHARACTERS = 300
-ATTENDED_ROWS = 2
+ATTENTION_ROWS = 2
 
 
 def analyse(
-    evaluator: Scoreboard,
-    sample: Judged,
+    evaluator: Evaluator,
+    sample: ScoredBatch,
     fetch: Fetch,
     outputs_for: Callable[[np.ndarray], Dense],
     cross_validated: bool,
 ) -> Analysis:
     """Return a split's report data: each head's details, its examples' text, and a few rows' attention."""
-    preprocessor, batch = evaluator.decider.layout, sample.predicted.batch
+    preprocessor, batch = evaluator.postprocessor.layout, sample.predicted.batch
     analysis, attention_rows = (
-        of_scores(evaluator, sample, cross_validated),
-        np.sort(batch["rows"])[:ATTENDED_ROWS],
+        analyse_scores(evaluator, sample, cross_validated),
+        np.sort(batch["rows"])[:ATTENTION_ROWS],
     )
     heads = analysis["heads"]
     fetched = fetch(
@@ -53,7 +53,7 @@ def analyse(
         for example in head["examples"]:
             example.update(_format_example(fetched[example["row"]], name, preprocessor))
     outputs = outputs_for(attention_rows)
-    attention: list[Attended] = []
+    attention: list[AttentionExample] = []
     for name, codec in preprocessor.codecs():
         for i, chunk in enumerate(fetched[row] for row in attention_rows.tolist()):
             row_outputs = {part: array[i : i + 1] for part, array in of_column(outputs, name).items()}
@@ -62,7 +62,7 @@ def analyse(
     return analysis | {"attention": attention}
 
 
-def of_scores(evaluator: Scoreboard, sample: Judged, cross_validated: bool = False) -> Analysis:
+def analyse_scores(evaluator: Evaluator, sample: ScoredBatch, cross_validated: bool = False) -> Analysis:
     """Return each head's details, with its scores' intervals and baselines."""
     batch = sample.predicted.batch
     in_order = np.argsort(batch["rows"])
@@ -75,11 +75,13 @@ def of_scores(evaluator: Scoreboard, sample: Judged, cross_validated: bool = Fal
     if (matches := sample.exact_matches()) and matches[1].any():
         is_correct, weights = matches
         sampling = sampling_of(batch, np.arange(len(is_correct)), evaluator.sums.rows, cross_validated)
-        analysis["intervals"] = sampling.intervals({"all_right": of_ratio(weights * is_correct, weights)}, {})
+        analysis["intervals"] = sampling.intervals(
+            {"all_right": estimate_ratio(weights * is_correct, weights)}, {}
+        )
     return analysis
 
 
-def for_headlines(analysis: Analysis) -> Analysis:
+def keep_headlines(analysis: Analysis) -> Analysis:
     """Return the analysis with only the confidence intervals and baselines of each head."""
     kept = ("type", "intervals", "baseline", "trivial", "positive")
     heads: Any = {
@@ -88,7 +90,9 @@ def for_headlines(analysis: Analysis) -> Analysis:
     return analysis | {"heads": heads}
 
 
-def doubted_examples(issues: list[Doubt], preprocessor: Layout, fetch: Fetch) -> dict[str, list[Example]]:
+def label_issue_examples(
+    issues: list[LabelIssue], preprocessor: Preprocessor, fetch: Fetch
+) -> dict[str, list[Example]]:
     """Return each head's first few suspected label errors, as examples for the report."""
     shown = {
         name: [issue for issue in issues if issue.head == name][:SHOWN_EXAMPLES]
@@ -107,25 +111,25 @@ def doubted_examples(issues: list[Doubt], preprocessor: Layout, fetch: Fetch) ->
 
 
 def _describe_head(
-    evaluator: Scoreboard, sample: Judged, name: str, indices: np.ndarray, sampling: Sampling
+    evaluator: Evaluator, sample: ScoredBatch, name: str, indices: np.ndarray, sampling: Sampling
 ) -> HeadDetails:
     """Return one head's report details, from the labelled rows at `indices` in the sample."""
-    codec, batch = evaluator.decider.layout.heads[name], sample.predicted.batch
+    codec, batch = evaluator.postprocessor.layout.heads[name], sample.predicted.batch
     decision, row_scores, rows = (
         sample.decisions[name].only(indices),
-        sample.verdicts[name].merit[indices],
+        sample.verdicts[name].row_score[indices],
         batch["rows"][indices],
     )
     labels = {part: array[indices] for part, array in of_column(batch, name).items()}
     shown = codec.examples(decision, row_scores)
-    columns = codec.columns(decision.only(shown), Asked())
+    columns = codec.columns(decision.only(shown), OutputOptions())
     confidences: list[Any] = (
         columns["confidence"].tolist() if "confidence" in columns else [None] * len(shown)
     )
-    head_calibration = evaluator.decider.adjustments[name]
+    head_calibration = evaluator.postprocessor.head_calibrations[name]
     details = codec.details(decision, labels, row_scores, evaluator.sums.heads[name], head_calibration)
     return {
-        "type": evaluator.decider.heads[name].type,
+        "type": evaluator.postprocessor.heads[name].type,
         **details,
         "intervals": sampling.intervals(
             codec.estimates(decision, labels, head_calibration), details.get("baseline", {})
@@ -149,7 +153,7 @@ def _round_to_list(values: np.ndarray) -> list[float]:
     )
 
 
-def _format_example(chunk: Piece, head: str, preprocessor: Layout) -> Example:
+def _format_example(chunk: RowChunk, head: str, preprocessor: Preprocessor) -> Example:
     """Return one row's location, true label, inputs and thumbnails, as the report shows them."""
     thumbnails_by_input = {
         name: codecs[0].thumbnails(chunk.cells(name)) for name, codecs in preprocessor.inputs.items()
@@ -163,48 +167,48 @@ def _format_example(chunk: Piece, head: str, preprocessor: Layout) -> Example:
     }
 
 
-USUAL_ROWS = 2_000
+BACKGROUND_ROWS = 2_000
 PREDICTIONS = {"fast": 8_000, "balanced": 24_000, "best": 100_000}
 """Each preset spends this many predictions on permutation importance, a few percent of a run's time."""
-MOST_INPUTS = 400
+MAX_INPUTS = 400
 
 
-def model_files(prepared: PreparedRows, valid: Judged | None) -> Files:
+def model_files(prepared: PreparedRows, valid: ScoredBatch | None) -> Files:
     """Return the model files for attributions, prediction intervals and the demo page's example row."""
     blocks, rng = prepared.layout.blocks(), seeds.generator(prepared.config.train.seed, "conclusions")
     rows = prepared.splits["train"].rows
     sample = blocks.collator(prepared.arrays("train"))(
-        rows[rng.choice(len(rows), min(len(rows), USUAL_ROWS), replace=False)]
+        rows[rng.choice(len(rows), min(len(rows), BACKGROUND_ROWS), replace=False)]
     )
     error_models = {}
     for name, head in prepared.layout.heads.items():
         is_scored = head.has_intervals and valid and name in valid.verdicts
-        if valid and is_scored and (error_model := fit_spread(prepared, valid, name, rng)):
+        if valid and is_scored and (error_model := fit_error_model(prepared, valid, name, rng)):
             error_models[name] = error_model
-    typical = typical_file(prepared.layout, next(prepared.dataset.pieces("train")))
-    return usual_file(prepared.layout, sample) | conformal.to_files(error_models) | typical
+    typical = build_example_file(prepared.layout, next(prepared.dataset.pieces("train")))
+    return build_background_file(prepared.layout, sample) | conformal.to_files(error_models) | typical
 
 
 def held_out_importance(
-    prepared: PreparedRows, postprocessor: Decider, predictor_for_fold: ByPart, fetch: Fetch
+    prepared: PreparedRows, postprocessor: Postprocessor, predictor_for_fold: PredictorForFold, fetch: Fetch
 ) -> dict[str, Importance]:
     """Return each head's permutation importance on held-out rows, or nothing if it does not apply.
 
     `predictor_for_fold` gives a model that did not train on that fold.
     """
     preprocessor = prepared.layout
-    if not 1 < len(preprocessor.inputs) <= MOST_INPUTS or not any(
-        head.has_levels for head in preprocessor.heads.values()
+    if not 1 < len(preprocessor.inputs) <= MAX_INPUTS or not any(
+        head.supports_attribution for head in preprocessor.heads.values()
     ):
         return {}
-    budget = importance.affordable(preprocessor, PREDICTIONS[prepared.config.preset or "balanced"])
-    rows = importance.shuffled(prepared.splits["valid"].rows, budget).astype(np.int64)
+    budget = importance.rows_per_input(preprocessor, PREDICTIONS[prepared.config.preset or "balanced"])
+    rows = importance.sample_shuffled(prepared.splits["valid"].rows, budget).astype(np.int64)
     fold_ids, collate = prepared.parts("valid", rows), preprocessor.collator(prepared.arrays("valid"))
     batches = [
-        importance.Unseen(collate(batch_rows) | {"rows": batch_rows}, predictor_for_fold(fold_id))
+        importance.HeldOutBatch(collate(batch_rows) | {"rows": batch_rows}, predictor_for_fold(fold_id))
         for fold_id in np.unique(fold_ids).tolist()
         for batch_rows in np.array_split(
             rows[fold_ids == fold_id], -(-(fold_ids == fold_id).sum() // preprocessor.scoring_rows)
         )
     ]
-    return importance.importance(postprocessor, batches, budget, fetch)
+    return importance.permutation_importance(postprocessor, batches, budget, fetch)

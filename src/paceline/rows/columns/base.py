@@ -10,20 +10,20 @@ import pyarrow as pa
 
 from paceline.config.heads import Calibrate
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values
+from paceline.config.user_config import UserConfig, Values
 from paceline.data.cache import Arrays
 from paceline.data.cells import arrow
-from paceline.data.cells.text import spell
+from paceline.data.cells.text import format_cell
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
 from paceline.metrics import Metrics
 from paceline.metrics.calibration import log_softmax
-from paceline.metrics.intervals import Estimate, effective_count
+from paceline.metrics.intervals import Estimate, effective_sample_size
 from paceline.metrics.thresholds import Counts
 from paceline.rows.columns.features import Sparse, Targets
-from paceline.rows.columns.row_chunk import PIECE_ROWS, Cells, Fault, Reading
-from paceline.rows.columns.summary import Shape
-from paceline.run.family import Merits
+from paceline.rows.columns.row_chunk import MAX_CHUNK_ROWS, Cells, ReadContext, RowFault
+from paceline.rows.columns.summary import DataSummary
+from paceline.run.family import RowScores
 from paceline.run.record import HeadDetails, Measure
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def weights_of(batch: Dense) -> np.ndarray:
 
 def count_units(batch: Dense, rows: np.ndarray) -> float:
     """Return the effective sample size of the masked rows of a head's batch, given weights and groups."""
-    return effective_count(weights_of(batch) * rows, batch.get(UNITS))
+    return effective_sample_size(weights_of(batch) * rows, batch.get(UNITS))
 
 
 def labels_of(batch: Dense, head: str) -> Dense:
@@ -71,7 +71,7 @@ def of_column(arrays: Mapping[str, T], name: str) -> dict[str, T]:
 
 
 @dataclass(frozen=True)
-class Observed:
+class ColumnSample:
     """The training cells and statistics of one column, on which its codec is fitted."""
 
     cells: Cells
@@ -79,7 +79,7 @@ class Observed:
     profile: "ColumnProfile"
     rows: int
     """The number of rows in the whole table, which the profile describes."""
-    neighbour: Callable[[str], "Observed"]
+    neighbour: Callable[[str], "ColumnSample"]
     """A function that returns the same data for another column."""
     inputs: Mapping[str, list[Any]] = field(default_factory=dict)
     """The fitted codecs of the inputs. They are given only when a head is fitted."""
@@ -143,7 +143,7 @@ class BadValue(Exception):
         self.row, self.cause, self.too_large = row, cause, too_large
 
     @staticmethod
-    def of(row: int, fault: Fault) -> "BadValue":
+    def of(row: int, fault: RowFault) -> "BadValue":
         """Build the error for a request's row from the reason that its cell was rejected."""
         return BadValue(row, f"it {fault.cause}" + " Mend it, or send null." * fault.may_mean_missing)
 
@@ -169,11 +169,11 @@ class Input(Codec):
         """Return the names of the other columns that it reads."""
         return []
 
-    def for_members(self, batch: Dense) -> np.ndarray | Sparse | None:
+    def model_features(self, batch: Dense) -> np.ndarray | Sparse | None:
         """Return the column's features for trees and the linear model, if it is in no shared `block`."""
         return None
 
-    def piece_share(self) -> float:
+    def chunk_share(self) -> float:
         """Return the fraction of a chunk's memory budget that one row takes."""
         return 0.0
 
@@ -183,7 +183,7 @@ class Input(Codec):
 
     def graph_rows(self, batch: Dense) -> int:
         """Return how many rows of this batch an exported graph should take at once, at most."""
-        return PIECE_ROWS
+        return MAX_CHUNK_ROWS
 
     def trimmed(self, batch: Dense) -> Dense:
         """Return a slice of a batch without the padding that only the other rows needed."""
@@ -192,7 +192,7 @@ class Input(Codec):
     def json_schema(self) -> JsonSchema:
         return {"type": ["string", "null"], "description": "Text."}
 
-    def made_up(self) -> str | None:
+    def typical_value(self) -> str | None:
         """Return a typical cell value, or None if the fitted statistics do not give one."""
         return None
 
@@ -207,29 +207,29 @@ class Input(Codec):
         """Return a codec for warnings to untrusted clients, which must not tell rare values from unseen."""
         return self
 
-    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+    def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:
         """Normalise one request's values, so that they mean the same in a batch with any other requests."""
         for row, value in enumerate(values):
             if isinstance(value, list | dict):
                 raise BadValue(
                     row, f"it is {'a list' if isinstance(value, list) else 'an object'}. Send one value."
                 )
-        return [spell(value) for value in values]
+        return [format_cell(value) for value in values]
 
     def json_array(self, values: list[Any]) -> pa.Array:
         """Convert the values that `from_json` returned to an Arrow array."""
         return arrow.strings(values)
 
-    def plainly(self, cells: Cells) -> list[str] | None:
+    def canonical_strings(self, cells: Cells) -> list[str] | None:
         """Return the values as canonical strings, or None if files and requests write them alike."""
         return None
 
-    def reason_parts(self, settings: Any) -> tuple[str, ...]:
+    def explanation_columns(self, settings: Any) -> tuple[str, ...]:
         """Return the suffixes of the `INPUT_key_*` output columns that explain a prediction."""
         return ()
 
     def reasons(self, cells: Cells, outputs: Dense) -> list[dict[str, str]]:
-        """Return each row's explanation, as a text for each suffix in `reason_parts`."""
+        """Return each row's explanation, as a text for each suffix in `explanation_columns`."""
         raise NotImplementedError
 
     def attention(self, cells: Cells, outputs: Dense) -> list[Any] | None:
@@ -246,15 +246,15 @@ class InputKind:
     """The registry entry for an input `type`: its codecs, and how to fit and configure them."""
 
     codecs: tuple[type[Input], ...]
-    fit: Callable[[Any, Observed], list[Input]]
+    fit: Callable[[Any, ColumnSample], list[Input]]
     """A function that fits the codecs, given the input's settings and training data."""
-    defaults: Callable[[Shape, list[str]], Values]
+    defaults: Callable[[DataSummary, list[str]], Values]
     """A function that returns the run's defaults, given the inputs of all kinds that share it."""
-    check: Callable[[Config, Stated, str], None] | None = None
+    check: Callable[[Config, UserConfig, str], None] | None = None
     """A function that raises if one input's settings conflict with the rest of the config."""
     hash_files: Callable[[Callable[[], Any]], str] | None = None
     """A function that hashes the files that the cells name, given a function that yields the cells."""
-    screen: Callable[[Any, Observed], list[Input]] | None = None
+    screen: Callable[[Any, ColumnSample], list[Input]] | None = None
     """A stand-in for a slow or downloading `fit` in `check`. It fits only codecs that can reject a cell."""
     is_blended: bool = True
     """Whether trees or a linear model can read it, as it is encoded by default."""
@@ -263,7 +263,7 @@ class InputKind:
 
 
 @dataclass(frozen=True)
-class Adjustment:
+class HeadCalibration:
     """One head's temperature scaling and decision thresholds, fitted on held-out rows."""
 
     temperature: float | None = None
@@ -284,40 +284,40 @@ class Decision:
 
     chosen: np.ndarray
     """The predictions: class ids, a boolean matrix of labels, numbers, or texts."""
-    log_chances: np.ndarray | None = None
+    log_probs: np.ndarray | None = None
     confidence: np.ndarray | None = None
 
     def only(self, rows: np.ndarray) -> "Decision":
         """Return the predictions for a subset of the rows."""
-        parts = (self.log_chances, self.confidence)
+        parts = (self.log_probs, self.confidence)
         return Decision(self.chosen[rows], *(None if part is None else part[rows] for part in parts))
 
     def levels(self) -> np.ndarray:
         """Return each class's log-odds, or the number, as [rows, outputs]. Attributions add on this scale."""
-        if self.log_chances is None:
+        if self.log_probs is None:
             return self.chosen[:, None]
-        return self.log_chances - np.log(-np.expm1(self.log_chances.clip(max=-1e-15)))
+        return self.log_probs - np.log(-np.expm1(self.log_probs.clip(max=-1e-15)))
 
-    def subjects(self) -> np.ndarray:
+    def predicted_indices(self) -> np.ndarray:
         """Return the index of each row's predicted output among the columns of `levels`."""
-        is_one_class = self.log_chances is not None and self.chosen.ndim == 1
+        is_one_class = self.log_probs is not None and self.chosen.ndim == 1
         return self.chosen if is_one_class else self.levels().argmax(1)
 
     @staticmethod
-    def among(logits: np.ndarray, chosen: np.ndarray, head_calibration: Adjustment) -> "Decision":
+    def among(logits: np.ndarray, chosen: np.ndarray, head_calibration: HeadCalibration) -> "Decision":
         """Build single-label predictions from logits and chosen class ids, with temperature scaling."""
         log_probs = log_softmax(logits / (head_calibration.temperature or 1.0))
         return Decision(chosen, log_probs, np.exp(log_probs[np.arange(len(chosen)), chosen]))
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RowResults:
     """The evaluation results of one head for each row of a batch."""
 
     labelled: np.ndarray
     right: np.ndarray | None
     """Whether each prediction is correct. It is None for regression, where none is exact."""
-    merit: np.ndarray
+    row_score: np.ndarray
     """Each row's score, where higher is better. Its mean is the main metric, or close to it."""
     mistaken: np.ndarray
     losses: np.ndarray | None = None
@@ -326,7 +326,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Asked:
+class OutputOptions:
     """The optional outputs to add to each head's prediction."""
 
     top_k: int | None = None
@@ -348,7 +348,7 @@ class Asked:
             )
 
 
-class Tallied(Protocol):
+class MetricAccumulator(Protocol):
     """A metric accumulator: a dataclass of sums and counts, which `+` merges."""
 
     def result(self) -> Metrics:
@@ -359,12 +359,12 @@ class Head(Codec):
     """A codec for a target column. Its batch has `labels` to train on, and a `labelled` mask."""
 
     measure: ClassVar[Measure]
-    """The metric that the per-row scores in `Verdict` measure."""
+    """The metric that the per-row scores in `RowResults` measure."""
     scoring_parts: ClassVar[tuple[str, ...]] = ()
     """The names of the arrays in its batch that only evaluation needs."""
     padding: ClassVar[Mapping[str, int]] = {}
     """The padding value of each variable-width array, where that is not 0."""
-    has_levels: ClassVar[bool] = True
+    supports_attribution: ClassVar[bool] = True
     """Whether it predicts probabilities or numbers, whose changes can be attributed to the inputs."""
     has_intervals: ClassVar[bool] = False
     """Whether it supports prediction intervals, for the number that its batch has under `values`."""
@@ -376,7 +376,7 @@ class Head(Codec):
     def check(self, name: str, settings: Any, is_validated: bool) -> None:
         """Raise if the settings do not suit the labels that the head was fitted on."""
 
-    def weighted(self, cells: Cells, weights: np.ndarray) -> "Head":
+    def with_sample_weights(self, cells: Cells, weights: np.ndarray) -> "Head":
         """Return a copy whose counts or means use sample weights, estimated from some training rows."""
         return self
 
@@ -395,7 +395,7 @@ class Head(Codec):
         """Return its classes in the type that the training table gave them."""
         return self.class_names()
 
-    def class_counts(self) -> list[int]:
+    def class_counts(self) -> list[float]:
         """Return how many training rows have each class."""
         return []
 
@@ -407,7 +407,7 @@ class Head(Codec):
         """Return a label's class id, which is negative if the label is not one of the classes."""
         return NO_LABEL
 
-    def sole_classes(self, arrays: Arrays) -> np.ndarray | None:
+    def single_label_ids(self, arrays: Arrays) -> np.ndarray | None:
         """Return each row's class id if the head is single-label. One such head may determine another."""
         return None
 
@@ -423,42 +423,42 @@ class Head(Codec):
         """Return the summed loss after calibration, or None if that cannot rank models for this head."""
         return None
 
-    def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+    def calibrate(self, scores: np.ndarray, batch: Dense, allowed: Calibrate) -> HeadCalibration:
         """Fit the temperature and thresholds that `allowed` permits on held-out outputs."""
-        return Adjustment()
+        return HeadCalibration()
 
     def needs_cross_fitting(self, batch: Dense, settings: Any) -> bool:
         """Return whether fitting ensemble weights and calibration on these rows would bias their metrics."""
         return False
 
-    def settled(self, head_calibration: Adjustment, settings: Any) -> Adjustment:
+    def apply_settings(self, head_calibration: HeadCalibration, settings: Any) -> HeadCalibration:
         """Return the calibration with the settings applied that may change after training."""
         return head_calibration
 
-    def shortfall(self, name: str, head_calibration: Adjustment, settings: Any) -> str | None:
+    def describe_shortfall(self, name: str, head_calibration: HeadCalibration, settings: Any) -> str | None:
         """Return a message if the threshold that the settings ask for cannot be reached."""
         return None
 
-    def decide(self, scores: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+    def decide(self, scores: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
         """Turn the model's outputs into calibrated predictions."""
         raise NotImplementedError
 
-    def empty_scores(self) -> Tallied:
+    def new_accumulator(self) -> MetricAccumulator:
         """Return an empty metric accumulator."""
         raise NotImplementedError
 
-    def judge(
+    def evaluate_rows(
         self, decision: Decision, outputs: Dense, batch: Dense, settings: Any, accumulator: Any
-    ) -> Verdict:
-        """Evaluate each row's prediction, and add the labelled rows to an accumulator from `empty_scores`."""
+    ) -> RowResults:
+        """Evaluate each row's prediction, and add the labelled rows to a metric accumulator."""
         raise NotImplementedError
 
-    def result(self, accumulator: Any, head_calibration: Adjustment) -> Metrics:
+    def result(self, accumulator: Any, head_calibration: HeadCalibration) -> Metrics:
         """Return the metrics from a filled accumulator."""
         return accumulator.result()
 
     @classmethod
-    def comparable(cls, row_scores: Merits, compared: Dense) -> list[Merits]:
+    def comparison_scores(cls, row_scores: RowScores, compared: Dense) -> list[RowScores]:
         """Return per-row scores for each metric on which models are compared, starting with `row_scores`."""
         return [row_scores]
 
@@ -466,11 +466,11 @@ class Head(Codec):
         """Return how suspect each row's label is: 1 if it is surely wrong, and 0 or less with no evidence."""
         return np.zeros(len(batch["labelled"]))
 
-    def column_types(self, options: Asked) -> dict[str, type]:
+    def column_types(self, options: OutputOptions) -> dict[str, type]:
         """Return the type (str, bool, int or float) of each output column, named without `HEAD_`."""
         return {"predicted": float}
 
-    def columns(self, decision: Decision, options: Asked) -> Dense:
+    def columns(self, decision: Decision, options: OutputOptions) -> Dense:
         """Return the values of the output columns that `column_types` lists."""
         return {"predicted": np.array(decision.chosen, object)}
 
@@ -484,13 +484,13 @@ class Head(Codec):
         batch: Dense,
         row_scores: np.ndarray,
         accumulator: Any,
-        head_calibration: Adjustment,
+        head_calibration: HeadCalibration,
     ) -> HeadDetails:
         """Return the data for the report's charts, computed from labelled rows."""
         return {}
 
     def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
     ) -> dict[str, Estimate]:
         """Return the main metrics of some labelled rows, for computing their confidence intervals."""
         return {}
@@ -505,16 +505,16 @@ class HeadKind:
     """The registry entry for a head `type`: its codec, and how to fit and configure it."""
 
     codec: type[Head]
-    fit: Callable[[Any, Observed], Head]
+    fit: Callable[[Any, ColumnSample], Head]
     """A function that fits the codec, given the head's settings and training data."""
     has_classes: bool = False
     is_stratified: bool = False
     """Whether splits should be stratified by this head's labels."""
     is_blended: bool = True
     """Whether its outputs are logits or numbers, which can be averaged over models and folds."""
-    defaults: Callable[[Shape, str], Values] | None = None
+    defaults: Callable[[DataSummary, str], Values] | None = None
     """A function that returns the default settings of the named head."""
-    check: Callable[[Config, Stated, str], None] | None = None
+    check: Callable[[Config, UserConfig, str], None] | None = None
     profiled_as: str | None = None
     """This and `check` mean the same as in `InputKind`."""
     other_codecs: tuple[type[Head], ...] = ()

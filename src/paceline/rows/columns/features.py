@@ -42,7 +42,7 @@ class Features:
     def is_empty(self) -> bool:
         return not (self.numbers.shape[1] or self.sizes or self.vectors.shape[1] or self.bags)
 
-    def without_words(self) -> "Features":
+    def without_text(self) -> "Features":
         return replace(self, bags=())
 
     @staticmethod

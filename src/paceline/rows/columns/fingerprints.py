@@ -17,10 +17,10 @@ from paceline.data.cells import arrow
 from paceline.data.cells.dates import DateFormat, parse_dates
 from paceline.data.cells.hashing import hash_texts
 from paceline.data.cells.numbers import NumberFormat, parse_numbers
-from paceline.data.cells.text import present_text
+from paceline.data.cells.text import clean_cells
 from paceline.data.cells.words import UNSPACED
 from paceline.rows.columns.registry import PREVIEWS, is_text
-from paceline.rows.columns.row_chunk import Cells, Piece
+from paceline.rows.columns.row_chunk import Cells, RowChunk
 
 Fingerprints = dict[str, np.ndarray]
 """Arrays with one entry for each row.
@@ -45,20 +45,20 @@ _IS_DIGIT = np.array([chr(byte) in "0123456789" for byte in range(256)])
 _IS_WORD = np.array([byte > 127 or chr(byte).isalnum() for byte in range(256)])
 
 
-def fingerprint(chunk: Piece, inputs: Mapping[str, Input]) -> Fingerprints:
+def fingerprint(chunk: RowChunk, inputs: Mapping[str, Input]) -> Fingerprints:
     """Return the fingerprints of a chunk's rows. Unreadable cells are left for the codecs to report."""
     exact = table = np.zeros(len(chunk.rows), np.uint64)
     frequency = np.ones(len(chunk.rows), np.float32)
     texts, thumbnails = [], []
     for name, settings in sorted(inputs.items()):
-        cells = replace(chunk.cells(name), reading=chunk.reading.aside(), faults={})
+        cells = replace(chunk.cells(name), reading=chunk.reading.without_warnings(), faults={})
         min_frequency = _BOILERPLATE_SHARE
         if preview := PREVIEWS.get(settings.type):
             summaries = map(_summarise_images, preview(cells, settings))
             hashes, thumbnail = map(np.concatenate, zip(*summaries, strict=True))
             thumbnails.append(thumbnail)
         elif is_text(settings.type):
-            texts.append(present_text(cells.array, cells.reading.data.missing))
+            texts.append(clean_cells(cells.array, cells.reading.data.missing))
             hashes = hash_texts(texts[-1])
         else:
             hashes, min_frequency = _hash_values(cells, settings), 0.0
@@ -100,7 +100,7 @@ def _hash_values(cells: Cells, settings: Input) -> np.ndarray:
         order = formats.date_order(column, None) if is_string else "ymd"
         values, unreadable = parse_dates(array, DateFormat(order), missing)
     elif isinstance(settings, CategoryInput) or is_string:
-        return hash_texts(pc.utf8_lower(present_text(array, missing)))
+        return hash_texts(pc.utf8_lower(clean_cells(array, missing)))
     else:
         return hash_texts(array)
     # Programs disagree about a fraction's last digits, and frames often hold float32.
@@ -108,7 +108,7 @@ def _hash_values(cells: Cells, settings: Input) -> np.ndarray:
     values = np.where(np.abs(values) < 2**23, fractions, np.rint(values)) + 0.0
     bits = np.nan_to_num(values, nan=np.inf).astype(np.float64).view(np.uint64)
     hashes = combine(combine(np.ones_like(bits), bits), bits)
-    return np.where(unreadable, hash_texts(present_text(array)), hashes) if unreadable.any() else hashes
+    return np.where(unreadable, hash_texts(clean_cells(array)), hashes) if unreadable.any() else hashes
 
 
 def _sketch_words(columns: list[pa.Array]) -> np.ndarray:

@@ -15,8 +15,8 @@ from paceline import seeds
 from paceline.data.cache import Arrays
 from paceline.metrics.calibration import log_softmax
 from paceline.rows.columns.base import Dense, Head, Predictor
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.privacy import averaged_where_rare
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.privacy import average_rare_values
 
 FILE = "imputation.safetensors"
 STORED_DRAWS = 128
@@ -37,7 +37,7 @@ COUNTED_ROWS, SAMPLED_ROWS, SAMPLED_CELLS = 100_000, 4096, 1_000_000
 class Imputer:
     """Fills unexpected missing values with draws from the training data, and averages the predictions."""
 
-    layout: Layout
+    layout: Preprocessor
     tensors: Dense
     """The fitted arrays for each `KEY` of a batch. A model may have none.
 
@@ -46,7 +46,7 @@ class Imputer:
     """
 
     @staticmethod
-    def fit(preprocessor: Layout, arrays: Arrays, rows: np.ndarray, seed: int) -> "Imputer":
+    def fit(preprocessor: Preprocessor, arrays: Arrays, rows: np.ndarray, seed: int) -> "Imputer":
         """Fit an imputer to the given rows of the encoded training table."""
         spans, random = input_columns(preprocessor), seeds.generator(seed, "imputation")
         tables = {key: np.asarray(arrays[key]) for input_spans in spans.values() for key in input_spans}
@@ -76,7 +76,7 @@ class Imputer:
             for key, draws in _draw_values(sample, input_spans, random).items():
                 tensors[f"draws/{key}"][:, input_spans[key]] = draws
         if "numbers" in sample:
-            tensors["draws/numbers"] = averaged_where_rare(tensors["draws/numbers"], sample["numbers"])
+            tensors["draws/numbers"] = average_rare_values(tensors["draws/numbers"], sample["numbers"])
         half_precision = {
             name: array.astype(np.float16)
             for name, array in tensors.items()
@@ -88,10 +88,10 @@ class Imputer:
         return {FILE: safetensors.numpy.save(self.tensors)} if self.tensors else {}
 
     @staticmethod
-    def from_files(preprocessor: Layout, files: Mapping[str, bytes]) -> "Imputer":
+    def from_files(preprocessor: Preprocessor, files: Mapping[str, bytes]) -> "Imputer":
         return Imputer(preprocessor, safetensors.numpy.load(files[FILE]) if FILE in files else {})
 
-    def unexpected(self, arrays: Arrays) -> dict[str, np.ndarray]:
+    def find_unexpected_missing(self, arrays: Arrays) -> dict[str, np.ndarray]:
         """Return a mask of the missing rows for each input that is missing here but never in training."""
         masks = self._find_missing(arrays, "complete")
         missing_by_input: dict[str, Any] = {}
@@ -128,7 +128,7 @@ class Imputer:
     def predict(self, predictor: Predictor, batch: Dense) -> Dense:
         """Return the predictor's outputs, with each head's averaged over the draws where a row needs it."""
         outputs, rows = predictor(batch), self.rows(batch)
-        heads = {name: head for name, head in self.layout.heads.items() if head.has_levels}
+        heads = {name: head for name, head in self.layout.heads.items() if head.supports_attribution}
         if not len(rows) or not heads:
             return outputs
         pooled = {key: array.copy() for key, array in outputs.items() if key.rpartition("/")[0] in heads}
@@ -174,7 +174,7 @@ class Imputer:
         return self._donors_by_count[count]
 
 
-def input_columns(preprocessor: Layout) -> dict[str, dict[str, slice]]:
+def input_columns(preprocessor: Preprocessor) -> dict[str, dict[str, slice]]:
     """Return the columns that each input fills in each array. Its first column stands for its value."""
     spans: dict[str, dict[str, slice]] = {}
     filled: dict[str, int] = {}

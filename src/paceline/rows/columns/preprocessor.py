@@ -13,12 +13,12 @@ from paceline import notices
 from paceline.data.cache import Arrays
 from paceline.data.ragged import Ragged
 from paceline.data.read import Table, match_columns
-from paceline.errors import PacelineError, closest, quoted
+from paceline.errors import PacelineError, find_closest, quote_all
 from paceline.rows.columns.base import Batching, Codec, Dense, Head, Input, Probe, of_column
 from paceline.rows.columns.features import Features, Sparse
 from paceline.rows.columns.registry import CODECS
-from paceline.rows.columns.roles import RowWeights, Ties
-from paceline.rows.columns.row_chunk import PIECE_ROWS, Piece
+from paceline.rows.columns.roles import GroupAndTime, RowWeights
+from paceline.rows.columns.row_chunk import MAX_CHUNK_ROWS, RowChunk
 
 DESCRIPTIONS = "columns.json"
 TABLES = "columns.safetensors"
@@ -34,13 +34,13 @@ class _StoredCodec(TypedDict):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Preprocessor:
     """The fitted codecs of all of a model's inputs and heads."""
 
     inputs: dict[str, list[Input]]
     heads: dict[str, Head]
     weights: RowWeights | None = None
-    ties: Ties | None = None
+    ties: GroupAndTime | None = None
     """The group and time columns. Formats 1 and 2 lack them."""
 
     @property
@@ -48,26 +48,26 @@ class Layout:
         """The target and weight columns, which only training and evaluation read."""
         return [*self.heads, *([self.weights.column] if self.weights else [])]
 
-    def only(self, names: Collection[str]) -> "Layout":
+    def only(self, names: Collection[str]) -> "Preprocessor":
         """Return a preprocessor for only the named inputs and heads."""
         inputs = {name: codecs for name, codecs in self.inputs.items() if name in names}
         heads = {name: codec for name, codec in self.heads.items() if name in names}
-        return Layout(inputs, heads, self.weights if heads else None)
+        return Preprocessor(inputs, heads, self.weights if heads else None)
 
-    def blocks(self) -> "Layout":
+    def blocks(self) -> "Preprocessor":
         """Return a preprocessor with only the numeric and categorical input codecs."""
         inputs = {name: [codec for codec in codecs if codec.block] for name, codecs in self.inputs.items()}
-        return Layout({name: codecs for name, codecs in inputs.items() if codecs}, {})
+        return Preprocessor({name: codecs for name, codecs in inputs.items() if codecs}, {})
 
     def codecs(self) -> Iterator[tuple[str, Input]]:
         """Yield each input codec with its column's name."""
         return ((name, codec) for name, codecs in self.inputs.items() for codec in codecs)
 
     @property
-    def piece_rows(self) -> int:
+    def chunk_rows(self) -> int:
         """The number of rows to encode at a time, which bounds memory use."""
-        share = sum(codec.piece_share() for _, codec in self.codecs())
-        return max(16, int(1 / max(share, 1 / PIECE_ROWS)))
+        share = sum(codec.chunk_share() for _, codec in self.codecs())
+        return max(16, int(1 / max(share, 1 / MAX_CHUNK_ROWS)))
 
     @property
     def scoring_rows(self) -> int:
@@ -82,7 +82,7 @@ class Layout:
         offsets = max(reversed(padded), key=lambda pair: pair[0].batching is not Batching.ANY)[1].offsets
         return rows[np.argsort(offsets[rows + 1] - offsets[rows], kind="stable")]
 
-    def grouped_by(self, arrays: Arrays) -> Ragged | None:
+    def bucketing_array(self, arrays: Arrays) -> Ragged | None:
         """Return the ragged array by whose lengths training batches should be bucketed, if any."""
         if any(codec.batching is Batching.MIXED for _, codec in self.codecs()):
             return None
@@ -104,28 +104,28 @@ class Layout:
         Raise if an input is absent, or if `labels` is set and no head is present.
         """
         names = match_columns(
-            table, [*self.inputs, *(self.label_columns + (self.ties or Ties()).columns) * labels]
+            table, [*self.inputs, *(self.label_columns + (self.ties or GroupAndTime()).columns) * labels]
         )
         if absent := [name for name in self.inputs if name not in names]:
-            suggestion = closest(absent[0], set(table.columns) - set(names.values()))
+            suggestion = find_closest(absent[0], set(table.columns) - set(names.values()))
             hint = (
                 f'Is it "{suggestion}"? Rename it.'
                 if suggestion
-                else f"It has {quoted(table.columns, limit=12)}. Add it."
+                else f"It has {quote_all(table.columns, limit=12)}. Add it."
             )
             raise PacelineError(
-                f"{table.name}: the model reads column {quoted(absent)}, which is not here. {hint}"
+                f"{table.name}: the model reads column {quote_all(absent)}, which is not here. {hint}"
             )
         if labels and not any(name in names for name in self.heads):
             raise PacelineError(
-                f"{table.name}: there is no column {quoted(self.heads)}, so nothing can be scored. "
+                f"{table.name}: there is no column {quote_all(self.heads)}, so nothing can be scored. "
                 "Add the labels, or use `paceline predict` on this file."
             )
         if labels and self.weights and self.weights.column not in names:
             notices.warn(f'{table.name} has no column "{self.weights.column}", so each row counts the same.')
         return names
 
-    def encode(self, chunk: Piece) -> Arrays:
+    def encode(self, chunk: RowChunk) -> Arrays:
         """Encode a chunk as arrays keyed `COLUMN/part`, or by their `block` if columns share them.
 
         A head's labels are encoded only if the chunk has its column.
@@ -191,7 +191,7 @@ class Layout:
         """Convert a batch to the features that trees and the linear model read."""
         rows = len(batch["rows"])
         matrices = [
-            codec.for_members(of_column(batch, name)) for name, codec in self.codecs() if not codec.block
+            codec.model_features(of_column(batch, name)) for name, codec in self.codecs() if not codec.block
         ]
         vectors = [matrix for matrix in matrices if isinstance(matrix, np.ndarray)]
         return Features(
@@ -223,7 +223,7 @@ class Layout:
         return {DESCRIPTIONS: text.encode(), TABLES: safetensors.numpy.save(tables)}
 
     @staticmethod
-    def from_files(files: Mapping[str, bytes]) -> "Layout":
+    def from_files(files: Mapping[str, bytes]) -> "Preprocessor":
         description, tables = json.loads(files[DESCRIPTIONS]), safetensors.numpy.load(files[TABLES])
 
         def build(entry: _StoredCodec) -> Any:
@@ -236,4 +236,6 @@ class Layout:
         }
         heads = {name: build(entry) for name, entry in description["heads"].items()}
         weights = RowWeights(**description["weights"]) if "weights" in description else None
-        return Layout(inputs, heads, weights, Ties(**description["ties"]) if "ties" in description else None)
+        return Preprocessor(
+            inputs, heads, weights, GroupAndTime(**description["ties"]) if "ties" in description else None
+        )

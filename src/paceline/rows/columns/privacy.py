@@ -7,7 +7,7 @@ from paceline.data.privacy import MIN_SHARED_ROWS
 MISSING_NUMBER = (0.5, 0.0, 1.0)
 
 
-def averaged_where_rare(chosen: np.ndarray, sample: np.ndarray) -> np.ndarray:
+def average_rare_values(chosen: np.ndarray, sample: np.ndarray) -> np.ndarray:
     """Return the `chosen` rows of `sample`, with each number that only a few rows have replaced.
 
     Such a number becomes the mean of the nearest values in its column, or missing if there are too few. Both

@@ -12,7 +12,7 @@ from paceline.data.cells.hashing import hash_texts
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.numbers import NumberFormat
 from paceline.errors import PacelineError, shorten
-from paceline.rows.columns.row_chunk import Cells, Piece
+from paceline.rows.columns.row_chunk import Cells, RowChunk
 
 if TYPE_CHECKING:
     from paceline.data.profile.table import ColumnProfile
@@ -51,7 +51,7 @@ class RowWeights:
 
 
 @dataclass
-class Ties:
+class GroupAndTime:
     """The group and time columns. They are stored with the codecs, since `evaluate` needs them too.
 
     It uses them to tell which rows are independent.
@@ -63,28 +63,30 @@ class Ties:
     time_format: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @staticmethod
-    def of(group: str | None, time: "ColumnProfile | None") -> "Ties":
+    def of(group: str | None, time: "ColumnProfile | None") -> "GroupAndTime":
         """Build it from the group column's name and the time column's profile."""
         if not time:
-            return Ties(group)
+            return GroupAndTime(group)
         time_format = time.date_format if time.is_date else time.number_format
-        return Ties(group, time.name, time.is_date, dataclasses.asdict(time_format))
+        return GroupAndTime(group, time.name, time.is_date, dataclasses.asdict(time_format))
 
     @property
     def columns(self) -> list[str]:
         return [name for name in (self.group, self.time) if name]
 
-    def encode(self, chunk: Piece) -> dict[str, np.ndarray]:
+    def encode(self, chunk: RowChunk) -> dict[str, np.ndarray]:
         """Return each row's group and time, for those of the two columns that the chunk has."""
         arrays = {}
         if self.group and self.group in chunk.names:
-            arrays["groups"] = groups(chunk.cells(self.group), chunk.start)
+            arrays["groups"] = hash_groups(chunk.cells(self.group), chunk.start)
         if self.time and self.time in chunk.names:
-            cells = dataclasses.replace(chunk.cells(self.time), reading=chunk.reading.aside(), faults={})
+            cells = dataclasses.replace(
+                chunk.cells(self.time), reading=chunk.reading.without_warnings(), faults={}
+            )
             arrays["times"] = np.nan_to_num(self._parse_times(cells), nan=-np.inf)
         return arrays
 
-    def require_times(self, chunk: Piece) -> None:
+    def require_times(self, chunk: RowChunk) -> None:
         """Raise if there is a time column and any row lacks a valid time."""
         if self.time:
             cells = chunk.cells(self.time)
@@ -98,7 +100,7 @@ class Ties:
         return cells.numbers(NumberFormat(**self.time_format))
 
 
-def groups(cells: Cells, start: int) -> np.ndarray:
+def hash_groups(cells: Cells, start: int) -> np.ndarray:
     """Return a hash of each row's group. A row without one gets a unique hash.
 
     `start` is the index of the first row in the table.

@@ -9,26 +9,26 @@ import pyarrow as pa
 
 from paceline.config.data import Data
 from paceline.data.cells import arrow
-from paceline.data.cells.dates import DateFormat, is_placeholder, without_zones
-from paceline.data.cells.matching import KnownLabels, flag_of
+from paceline.data.cells.dates import DateFormat, drop_time_zones, is_placeholder
+from paceline.data.cells.matching import KnownLabels, parse_boolean
 from paceline.data.cells.numbers import LARGEST, NumberFormat, WordPolicy, is_word, parse_bound
 from paceline.data.cells.text import as_text
-from paceline.data.column_formats import Spelling
+from paceline.data.column_formats import FormatDetector
 from paceline.data.read import Chunk, Table
-from paceline.errors import quoted, shorten
+from paceline.errors import quote_all, shorten
 
-PIECE_ROWS = 16_384
+MAX_CHUNK_ROWS = 16_384
 
 
-class Reading:
+class ReadContext:
     """The formats detected and warnings collected in one pass over a table, or a request if it has none."""
 
     def __init__(self, data: Data, table: Table | None = None) -> None:
-        self.data, self.spelling = data, Spelling(data, table)
+        self.data, self.spelling = data, FormatDetector(data, table)
         self.folder, self.opens_files = table.folder if table else "", table is not None
         self.notes: dict[str, Note] = {}
 
-    def aside(self) -> "Reading":
+    def without_warnings(self) -> "ReadContext":
         """Return a copy whose warnings are discarded, for cells that should not be reported on."""
         other = copy.copy(self)
         other.notes = {}
@@ -46,7 +46,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Fault:
+class RowFault:
     """The reason that a row is unusable."""
 
     cause: str
@@ -71,10 +71,10 @@ class Cells:
 
     name: str
     array: pa.Array
-    reading: Reading
+    reading: ReadContext
     place: Callable[[int], str] = str
     """A function that returns a row's location in its file, for messages."""
-    faults: dict[int, Fault] = field(default_factory=dict)
+    faults: dict[int, RowFault] = field(default_factory=dict)
     """The reason that each unusable row was rejected. All the columns of a chunk share this dict."""
     neighbour: Callable[[str], "Cells"] | None = None
     """A function that returns another column of the same rows."""
@@ -101,7 +101,7 @@ class Cells:
         texts, inverse = self.distinct()
         class_ids = [None if text is None else known.find(text) for text in texts]
         is_respelt = [
-            t is not None and i is not None and known.is_respelt(t)
+            t is not None and i is not None and known.is_loose_match(t)
             for t, i in zip(texts, class_ids, strict=True)
         ]
         self.note_rows(
@@ -112,13 +112,13 @@ class Cells:
     def numbers(self, default_format: NumberFormat, are_flags: bool = False) -> np.ndarray:
         """Parse the cells as numbers, with NaN where missing, and reject those that cannot be parsed.
 
-        `default_format` is the training file's, and applies where this file is ambiguous. With `are_flags`,
-        boolean words are read as 1 and 0.
+        `default_format` is the training file's, and applies where this file is ambiguous. With
+        `are_booleans`, boolean words are read as 1 and 0.
         """
         values, bad = self.reading.spelling.numbers(self.column or self.name, self.array, default_format)
         if are_flags and bad.any():
             texts, inverse = self.distinct()
-            flags = np.array([flag_of(text or "") for text in texts], float)[inverse]
+            flags = np.array([parse_boolean(text or "") for text in texts], float)[inverse]
             values, bad = np.where(bad, flags, values), bad & np.isnan(flags)
         expected = "a time such as 01:50:07" if default_format.clock else "a finite number"
         if bad.any() and self._allows_words(default_format.words):
@@ -142,7 +142,7 @@ class Cells:
 
     def seconds(self, default_format: DateFormat, local: bool = False) -> np.ndarray:
         """Parse dates as Unix seconds, as `numbers` parses numbers. With `local`, ignore any time zone."""
-        array = without_zones(self.array) if local else self.array
+        array = drop_time_zones(self.array) if local else self.array
         seconds, bad = self.reading.spelling.seconds(self.column or self.name, array, default_format)
         if bad.any() and self._allows_words(default_format.words):
             words = self._filter_mask(bad, is_placeholder)
@@ -168,7 +168,7 @@ class Cells:
         """Record a warning that the masked rows hold words, and how those were read."""
         if rows.any():
             row = int(rows.argmax())
-            example = f", such as {quoted([self.array[row].as_py()])} at {self.place(row)}"
+            example = f", such as {quote_all([self.array[row].as_py()])} at {self.place(row)}"
             self.note(rows.sum(), f"is not {expected}, and was read as {read_as},", example)
 
     def spread(self, count: int) -> "Cells":
@@ -179,7 +179,7 @@ class Cells:
     def reject(self, row: int, cause: str, may_mean_missing: bool = False) -> None:
         """Mark a row as unusable, unless it already is."""
         if row not in self.faults:
-            self.faults[row] = Fault(cause, self.name, self.place(row), may_mean_missing)
+            self.faults[row] = RowFault(cause, self.name, self.place(row), may_mean_missing)
 
     def reject_values(self, bad: np.ndarray, expected: str) -> None:
         """Mark the masked rows as unusable because their cells are not what `expected` describes."""
@@ -196,20 +196,20 @@ class Cells:
     def note_rows(self, rows: np.ndarray, message: str, is_routine: bool = False) -> None:
         """Add the masked rows to a warning about this column, with the first of them as the example."""
         if rows.any():
-            example = quoted(as_text(self.array.slice(int(rows.argmax()), 1)).to_pylist())
+            example = quote_all(as_text(self.array.slice(int(rows.argmax()), 1)).to_pylist())
             self.note(rows.sum(), message, f", such as {example}", is_routine)
 
 
 @dataclass(frozen=True)
-class Piece:
+class RowChunk:
     """A chunk of a table's rows, with what is needed to parse them and to locate errors."""
 
     rows: pa.Table
     names: Mapping[str, str]
     """The table's name for each of the model's columns."""
-    reading: Reading
+    reading: ReadContext
     place: Callable[[int], str]
-    faults: dict[int, Fault]
+    faults: dict[int, RowFault]
     start: int = 0
     """The index of its first row in the table."""
 
@@ -231,22 +231,22 @@ class Piece:
         )
         return len(set(np.flatnonzero(~filled).tolist()) - set(self.faults))
 
-    def only(self, rows: np.ndarray) -> "Piece":
+    def only(self, rows: np.ndarray) -> "RowChunk":
         """Return a chunk with only the given rows, and no recorded errors."""
 
         def place(row: int) -> str:
             return self.place(int(rows[row]))
 
-        return Piece(self.rows.take(arrow.from_numpy(rows)), self.names, self.reading, place, {})
+        return RowChunk(self.rows.take(arrow.from_numpy(rows)), self.names, self.reading, place, {})
 
 
-Fetch = Callable[[Iterable[int]], dict[int, Piece]]
+Fetch = Callable[[Iterable[int]], dict[int, RowChunk]]
 """A function that fetches rows of a table by index, each as a chunk of one row."""
 
 
-def pieces(
-    table: Table, names: Mapping[str, str], reading: Reading, size: int = PIECE_ROWS
-) -> Iterator[Piece]:
+def iter_chunks(
+    table: Table, names: Mapping[str, str], reading: ReadContext, size: int = MAX_CHUNK_ROWS
+) -> Iterator[RowChunk]:
     """Yield a table's rows in chunks of at most `size`."""
     rows_before = 0
     for chunk in table.chunks():
@@ -256,6 +256,6 @@ def pieces(
                 return chunk.place(start + row)
 
             bad = ((row, reason) for row, reason in chunk.bad.items() if start <= row < start + size)
-            faults = {row - start: Fault(f"{chunk.place(row)}: {reason}.") for row, reason in bad}
-            yield Piece(chunk.rows.slice(start, size), names, reading, place, faults, rows_before + start)
+            faults = {row - start: RowFault(f"{chunk.place(row)}: {reason}.") for row, reason in bad}
+            yield RowChunk(chunk.rows.slice(start, size), names, reading, place, faults, rows_before + start)
         rows_before += len(chunk)

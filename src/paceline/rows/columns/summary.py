@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from paceline.config.user_config import Stated, Values, lookup
-from paceline.rows.columns.row_chunk import Piece
+from paceline.config.user_config import UserConfig, Values, lookup
+from paceline.rows.columns.row_chunk import RowChunk
 
 if TYPE_CHECKING:
     from paceline.data.profile.table import ColumnProfile, TableProfile
@@ -15,20 +15,20 @@ T = TypeVar("T")
 NAME_LENGTH = 40
 LONG_TEXT = 400
 """The length in characters beyond which word order adds little to n-grams and costs much."""
-TUNED_FROM = 2_000
+MIN_FINETUNING_ROWS = 2_000
 """The row count below which fine-tuning adds little to an encoder's frozen features in cross-validation."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class DataSummary:
     """The facts about the training data and the user's config that the defaults depend on."""
 
     profile: "TableProfile"
-    stated: Stated
+    stated: UserConfig
     before: Values
     """The settings of the run that a warm start begins with."""
-    first_rows: Callable[[], Piece]
-    sample: Callable[[list[str]], Piece]
+    first_rows: Callable[[], RowChunk]
+    sample: Callable[[list[str]], RowChunk]
     """A function that returns the named columns of rows sampled from all over the file."""
     preset: str
     inputs: dict[str, str]
@@ -83,7 +83,7 @@ class Shape:
         """
         max_rows = self.pick(5_000, 50_000, 100_000) if self.is_table else self.pick(1_000, 2_000, 5_000)
         if self.stated.get("pretrained") and not self.is_table:
-            max_rows = TUNED_FROM if self.preset == "best" else self.pick(1_000, 20_000, 0)
+            max_rows = MIN_FINETUNING_ROWS if self.preset == "best" else self.pick(1_000, 20_000, 0)
         return self.rows <= max_rows and "text" not in self.heads.values()
 
     @property
@@ -94,7 +94,7 @@ class Shape:
         images = [name for name in self.inputs if name not in (*self.tabular, *self.texts)]
         if not images or "text" in self.heads.values() or self.rows > self.pick(1_000, 1_000, 2_000):
             return None
-        encoders = [self.stated_encoder(name) for name in images]
+        encoders = [self.configured_encoder(name) for name in images]
         if all(enc.get("type") == "pretrained" and enc.get("tune", "none") == "none" for enc in encoders):
             return 5  # the folds share the encoder's features
         return self.pick(3, 3, 5)  # k folds take k - 1 times as long as one network
@@ -102,7 +102,11 @@ class Shape:
     @property
     def tunes_pretrained(self) -> bool:
         """Whether a pretrained text encoder is fine-tuned by default."""
-        return self.preset == "best" and not self.is_table and (self.rows > TUNED_FROM or not self.is_blend)
+        return (
+            self.preset == "best"
+            and not self.is_table
+            and (self.rows > MIN_FINETUNING_ROWS or not self.is_blend)
+        )
 
     def column(self, name: str) -> "ColumnProfile":
         return self.profile.columns[name]
@@ -114,7 +118,7 @@ class Shape:
         """Return the names of the inputs that have any of these types."""
         return [name for name, kind in self.inputs.items() if kind in kinds]
 
-    def of_heads(self, kind: str) -> list[str]:
+    def heads_of_type(self, kind: str) -> list[str]:
         """Return the names of the heads of this type."""
         return [name for name, head_type in self.heads.items() if head_type == kind]
 
@@ -123,7 +127,7 @@ class Shape:
         longest = max(self.texts, key=lambda text: self.column(text).mean_length, default=None)
         return self.stated.get("heads", head, "source") or longest
 
-    def reader_of_pair(self, name: str) -> str | None:
+    def pair_encoder_input(self, name: str) -> str | None:
         """Return the other text input, if its pretrained encoder reads this one too as a sentence pair."""
         texts = self.texts
         if (
@@ -131,7 +135,7 @@ class Shape:
             or len(texts) != 2
             or self.is_table
             or self.before
-            or self.of_heads("text")
+            or self.heads_of_type("text")
         ):
             return None
         first, second = sorted(texts, key=lambda text: bool(self.stated.get("inputs", text, "encoder")))
@@ -147,7 +151,7 @@ class Shape:
         """Return the argument that matches the run's preset."""
         return {"fast": fast, "balanced": balanced, "best": best}[self.preset]
 
-    def stated_encoder(self, name: str) -> Values:
+    def configured_encoder(self, name: str) -> Values:
         """Return the encoder settings that are already decided for an input.
 
         The user's settings override those of a warm start's source, which override the type that the
@@ -155,7 +159,7 @@ class Shape:
         """
         user_config, source_encoder = self.stated, lookup(self.before, ("inputs", name, "encoder")) or {}
         user_encoder = user_config.get("inputs", name, "encoder") or {}
-        wants_pretrained = user_config.get("pretrained") and not self.reader_of_pair(name)
+        wants_pretrained = user_config.get("pretrained") and not self.pair_encoder_input(name)
         implied = {"type": "pretrained"} if wants_pretrained or "name" in user_encoder else {}
         return (
             implied

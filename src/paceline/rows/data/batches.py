@@ -8,7 +8,7 @@ import numpy as np
 from paceline import seeds
 from paceline.data.cache import Arrays
 from paceline.rows.columns.base import Dense
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.preprocessor import Preprocessor
 
 POOL_BATCHES = 16
 DRAWS = 12
@@ -19,7 +19,7 @@ class TrainingBatches:
 
     def __init__(
         self,
-        preprocessor: Layout,
+        preprocessor: Preprocessor,
         arrays: Arrays,
         rows: np.ndarray,
         size: int,
@@ -33,7 +33,7 @@ class TrainingBatches:
         self._rows, self._size, self._seed, self._shuffle = rows, size, seed, shuffle
         self._heads, self._augmented, self._describe = preprocessor.heads, augmented, describe
         self._fold_ids = parts
-        self._collate, self._grouped_by = preprocessor.collator(arrays), preprocessor.grouped_by(arrays)
+        self._collate, self._grouped_by = preprocessor.collator(arrays), preprocessor.bucketing_array(arrays)
         self._order = functools.lru_cache(1)(self._make_order)
 
     def __len__(self) -> int:

@@ -10,24 +10,24 @@ import numpy as np
 from paceline import notices
 from paceline.config.data import Data
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated
+from paceline.config.user_config import UserConfig
 from paceline.data.read import Table, match_columns, open_table
-from paceline.errors import PacelineError, quoted, suggest
+from paceline.errors import PacelineError, quote_all, suggest
 from paceline.run import sources
 from paceline.run.saved import SavedModel
 
 if TYPE_CHECKING:
     from paceline.data.profile.finding import Finding
     from paceline.data.profile.table import TableProfile
-    from paceline.rows.columns.roles import Ties
-    from paceline.rows.columns.row_chunk import Cells, Piece
+    from paceline.rows.columns.roles import GroupAndTime
+    from paceline.rows.columns.row_chunk import Cells, RowChunk
 
 
 @dataclass(frozen=True)
 class RowDataset:
     """A run's open tables, by split, with the user's config and a lazily computed profile."""
 
-    stated: Stated
+    stated: UserConfig
     """The user's config, with each column named as the training file names it."""
     data: Data
     tables: dict[str, Table]
@@ -39,14 +39,14 @@ class RowDataset:
         return list(self.stated.get("heads") or {})
 
     @property
-    def set_aside(self) -> set[str | None]:
+    def non_input_columns(self) -> set[str | None]:
         """The columns that are not inputs unless the user names them as such."""
         return {*self.targets, *self.data.exclude, self.data.group, self.data.weight}
 
     @functools.cached_property
     def start(self) -> SavedModel | None:
         """The saved model that a warm start begins from, if there is one."""
-        return sources.read_start(self.stated, "rows")
+        return sources.read_warm_start(self.stated, "rows")
 
     @functools.cached_property
     def profile(self) -> "TableProfile":
@@ -62,15 +62,17 @@ class RowDataset:
         return profile_table(table, self.data, targets=self.targets, declared=declared, heads=heads)
 
     @property
-    def ties(self) -> "Ties":
+    def ties(self) -> "GroupAndTime":
         """The group and time columns, which make rows depend on each other."""
-        from paceline.rows.columns.roles import Ties
+        from paceline.rows.columns.roles import GroupAndTime
 
-        return Ties.of(self.data.group, self.profile.columns[self.data.time] if self.data.time else None)
+        return GroupAndTime.of(
+            self.data.group, self.profile.columns[self.data.time] if self.data.time else None
+        )
 
     @functools.cached_property
     def _side_hashes(self) -> dict[str, str]:
-        return sources.side_hashes(self.stated, self.start)
+        return sources.weight_source_hashes(self.stated, self.start)
 
     def contents(self, config: Config) -> dict[str, str]:
         """Return a content hash of each data file that the run depends on, by config key."""
@@ -105,7 +107,7 @@ class RowDataset:
 
     def findings(self, inputs: Sequence[str]) -> list["Finding"]:
         """Return the data's problems, for a model with these inputs."""
-        from paceline.data.profile.dependence import dependence
+        from paceline.data.profile.dependence import find_dependent_rows
         from paceline.data.profile.findings import find_problems
 
         if (key := tuple(inputs)) not in self._findings:
@@ -118,7 +120,9 @@ class RowDataset:
                 targets=self.targets,
                 others=others,
             )
-            self._findings[key] += dependence(self.tables["train"], self.profile, self.data, self.targets)
+            self._findings[key] += find_dependent_rows(
+                self.tables["train"], self.profile, self.data, self.targets
+            )
         return self._findings[key]
 
     def warnings(self, config: Config) -> list[str]:
@@ -129,17 +133,19 @@ class RowDataset:
         findings = self.findings(list(config.inputs))
         return [finding.message for finding in findings if finding.column in used or finding.code in CODES]
 
-    def pieces(self, split: str) -> Iterator["Piece"]:
+    def pieces(self, split: str) -> Iterator["RowChunk"]:
         """Yield a table's rows in chunks, with its columns named as in the training file."""
-        from paceline.rows.columns.row_chunk import Reading, pieces
+        from paceline.rows.columns.row_chunk import ReadContext, iter_chunks
 
         table = self.tables[split]
-        return pieces(table, match_columns(table, self.tables["train"].columns), Reading(self.data, table))
+        return iter_chunks(
+            table, match_columns(table, self.tables["train"].columns), ReadContext(self.data, table)
+        )
 
-    def fetch(self, split: str, rows: Iterable[int]) -> dict[int, "Piece"]:
+    def fetch(self, split: str, rows: Iterable[int]) -> dict[int, "RowChunk"]:
         """Return some rows by their indices, each as a chunk of one row."""
         wanted, start = sorted(set(rows)), 0
-        found: dict[int, Piece] = {}
+        found: dict[int, RowChunk] = {}
         for chunk in self.pieces(split) if wanted else ():
             stop = start + len(chunk.rows)
             found |= {row: chunk.only(np.array([row - start])) for row in wanted if start <= row < stop}
@@ -151,7 +157,7 @@ class RowDataset:
         return (chunk.cells(column) for chunk in self.pieces(split) if column in chunk.names)
 
 
-def open_dataset(original_config: Stated, to_train: bool = True) -> RowDataset:
+def open_dataset(original_config: UserConfig, to_train: bool = True) -> RowDataset:
     """Open the tables that a config names, and check its column names against them.
 
     If `to_train` is false, the files are only inspected, and need no target.
@@ -166,7 +172,7 @@ def open_dataset(original_config: Stated, to_train: bool = True) -> RowDataset:
     _resolve_role_columns(user_config, train)
     if to_train:
         _require_targets(user_config, train)
-    tables = {"train": train.remembering()}
+    tables = {"train": train.enable_cache()}
     for split, location in locations.items():
         is_strict = to_train and split == "test" and not user_config.get("data", "max_bad_rows")
         max_bad_rows = 0.0 if is_strict else data.max_bad_rows
@@ -174,29 +180,29 @@ def open_dataset(original_config: Stated, to_train: bool = True) -> RowDataset:
         if (
             to_train
             and original_config.get("data", split) is None
-            and not _has_labels(table.remembering(), user_config)
+            and not _has_labels(table.enable_cache(), user_config)
         ):
             notices.inform(f"{table.name} has no labels, so it is not scored.")
             del user_config.values["data"][split]
         else:
-            tables[split] = table.remembering()
+            tables[split] = table.enable_cache()
     return RowDataset(user_config, sources.data_settings(user_config), tables)
 
 
-def _has_labels(table: Table, user_config: Stated) -> bool:
+def _has_labels(table: Table, user_config: UserConfig) -> bool:
     """Return whether a table has real labels.
 
     A published test file lacks the targets, or has them empty or with one mark such as -1 throughout.
     """
     from paceline.data.cells.matching import means_no_label
-    from paceline.data.cells.text import present_text
+    from paceline.data.cells.text import clean_cells
 
     seen: dict[str, set[str]] = {
         name: set() for name in match_columns(table, list(user_config.get("heads"))).values()
     }
     for chunk in table.chunks() if seen else ():
         for name, labels in seen.items():
-            labels.update(present_text(chunk.column(name)).drop_null().unique().to_pylist())
+            labels.update(clean_cells(chunk.column(name)).drop_null().unique().to_pylist())
             if len(labels) > 1 or not all(map(means_no_label, labels)):
                 return True
     return False
@@ -209,20 +215,21 @@ def _profile_type(section: str, kind: str) -> str:
     return (INPUTS[kind] if section == "inputs" else HEADS[kind]).profiled_as or kind
 
 
-def _require_targets(user_config: Stated, train: Table) -> None:
+def _require_targets(user_config: UserConfig, train: Table) -> None:
     if not user_config.get("heads"):
         raise PacelineError(
             f"{train.name}: nothing says what to predict. Add --target with one of the columns "
-            f"{quoted(train.columns, limit=20)}, or --language for a language model."
+            f"{quote_all(train.columns, limit=20)}, or --language for a language model."
         )
     if both := [name for name in user_config.get("heads") if name in (user_config.get("inputs") or {})]:
         raise PacelineError(
-            f"{user_config.place(('inputs', both[0]))}: column {quoted(both)} is both an input and a target, "
+            f"{user_config.place(('inputs', both[0]))}: column {quote_all(both)} is both an input "
+            "and a target, "
             "so the model would only copy it. Make it one or the other."
         )
 
 
-def _resolve_role_columns(user_config: Stated, table: Table) -> None:
+def _resolve_role_columns(user_config: UserConfig, table: Table) -> None:
     """Respell the time, group, weight and excluded columns as the file does, and reject conflicting roles."""
     for role in ("time", "group", "weight", "exclude"):
         if not (given := user_config.get("data", role)):
@@ -245,7 +252,7 @@ def _resolve_role_columns(user_config: Stated, table: Table) -> None:
         )
 
 
-def _resolve_column_names(user_config: Stated, section: str, table: Table) -> None:
+def _resolve_column_names(user_config: UserConfig, section: str, table: Table) -> None:
     """Respell the column names of a config section as the file does, in place."""
     named = user_config.get(section) or {}
     found = match_columns(table, list(named))

@@ -11,7 +11,7 @@ import numpy as np
 from paceline import seeds
 from paceline.config.inputs import Input
 from paceline.config.schema import Config
-from paceline.data.cache import cached, key_of
+from paceline.data.cache import load_or_compute, make_cache_key
 from paceline.rows.columns.fingerprints import (
     THUMBNAIL_BRIGHTNESS,
     THUMBNAIL_COLOUR,
@@ -19,7 +19,7 @@ from paceline.rows.columns.fingerprints import (
     combine,
     fingerprint,
 )
-from paceline.rows.columns.row_chunk import Piece
+from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data.dataset import RowDataset
 
 Similarity = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -27,7 +27,7 @@ Similarity = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 THRESHOLDS = (0.6, 0.7, 0.8, 0.9)
 """Items this similar are linked. A cluster that is a chain or a template is linked again by the next one."""
-LOOSEST = 0.3
+MIN_CENTRE_SIMILARITY = 0.3
 """A cluster with an item that is less similar than this to its centre is a chain."""
 LARGEST_SHARE, FEW_COPIES = 0.05, 20
 """A cluster with more than this share of the items, and more than this many, is a template."""
@@ -45,7 +45,7 @@ _WORD_BUCKETS = 1 << 23
 _BLOCK_SIZE = 8_192
 
 
-def duplicate_clusters(chunks: Iterable[Piece], inputs: Mapping[str, Input]) -> np.ndarray:
+def duplicate_clusters(chunks: Iterable[RowChunk], inputs: Mapping[str, Input]) -> np.ndarray:
     """Return a uint64 key for each row, which is equal for rows whose inputs are equal or nearly so."""
     return cluster(concatenate([fingerprint(chunk, inputs) for chunk in chunks]))
 
@@ -54,8 +54,10 @@ def fingerprints_of(dataset: RowDataset, config: Config, split: str = "train") -
     """Return the fingerprints of one of a dataset's tables, memory-mapped from the cache."""
     inputs = {name: (value.type, getattr(value, "raw_shape", None)) for name, value in config.inputs.items()}
     contents = dataset.tables[split].fingerprint(), dataset.file_hashes(config, split)
-    key = key_of("fingerprints", contents, inputs, config.data.read.plain(), config.data.missing)
-    arrays = cached(key, lambda: (fingerprint(chunk, config.inputs) for chunk in dataset.pieces(split)))
+    key = make_cache_key("fingerprints", contents, inputs, config.data.read.plain(), config.data.missing)
+    arrays = load_or_compute(
+        key, lambda: (fingerprint(chunk, config.inputs) for chunk in dataset.pieces(split))
+    )
     return {name: np.asarray(array) for name, array in arrays.items()}
 
 
@@ -64,7 +66,7 @@ def concatenate(parts: list[Fingerprints]) -> Fingerprints:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def repeats_by_nature(fingerprints: Fingerprints) -> np.ndarray:
+def common_value_mask(fingerprints: Fingerprints) -> np.ndarray:
     """Return a mask of the rows whose values are all so common that equal rows are no sign of copying."""
     return fingerprints["frequency"] * len(fingerprints["frequency"]) >= COINCIDENCE
 
@@ -195,7 +197,7 @@ def _cluster_pairs(
         np.maximum.at(centres := np.zeros(count, np.int64), components, degrees * count + np.arange(count))
         members = np.flatnonzero(sizes[components] > 2)
         is_rejected = sizes > max(FEW_COPIES, LARGEST_SHARE * count)
-        is_far = measure(members, centres[components[members]] % count) < LOOSEST
+        is_far = measure(members, centres[components[members]] % count) < MIN_CENTRE_SIMILARITY
         is_rejected[components[members[is_far]]] = True
         labels = np.where(unsettled & ~is_rejected[components], components, labels)
         unsettled = is_rejected[components]

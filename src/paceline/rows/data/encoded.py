@@ -10,14 +10,14 @@ import numpy as np
 
 from paceline import notices
 from paceline.config.data import Data
-from paceline.data.cache import Arrays, cached, key_of
+from paceline.data.cache import Arrays, load_or_compute, make_cache_key
 from paceline.data.read import Table
-from paceline.errors import PacelineError, counted, quoted
+from paceline.errors import PacelineError, pluralize, quote_all
 from paceline.rows.columns.base import NO_LABEL, of_column
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Note, Piece, Reading, pieces
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import Note, ReadContext, RowChunk, iter_chunks
 
-NAMED_FAULTS = 5
+MAX_LISTED_FAULTS = 5
 ROUTINE_SHARE = 0.1
 """This fraction of a training file's rows may have rare values without a warning."""
 _TABLE_PLACEHOLDER = "<<table>>"
@@ -25,7 +25,7 @@ _TABLE_PLACEHOLDER = "<<table>>"
 
 
 @dataclass
-class Remarks:
+class EncodingDiagnostics:
     """The problems found while encoding a table. They are cached with the arrays, and reported each time."""
 
     rows: int = 0
@@ -40,7 +40,7 @@ class Remarks:
     incomplete_columns: list[str] = field(default_factory=list)
     """The inputs that those rows lack, and that training never did."""
 
-    def count_unexpected(self, chunk: Piece, missing: dict[str, np.ndarray]) -> None:
+    def count_unexpected(self, chunk: RowChunk, missing: dict[str, np.ndarray]) -> None:
         """Count the usable rows that lack an input, given a mask of the chunk's rows for each."""
         for name, rows in missing.items():
             rows[list(chunk.faults)] = False
@@ -48,7 +48,7 @@ class Remarks:
                 self.incomplete_columns.append(name)
         self.incomplete_rows += int(np.any(list(missing.values()), 0).sum())
 
-    def count(self, preprocessor: Layout, chunk: Piece, arrays: Arrays) -> np.ndarray:
+    def count(self, preprocessor: Preprocessor, chunk: RowChunk, arrays: Arrays) -> np.ndarray:
         """Record a chunk's problems, and return a mask of its usable rows."""
         self.rows += len(chunk.rows)
         if empty := chunk.empty_rows():
@@ -56,7 +56,9 @@ class Remarks:
                 "every cell is empty", Note(example="", is_routine=True)
             ).rows += empty
         self.bad_rows += len(chunk.faults)
-        self.faults = [*self.faults, *(str(chunk.faults[row]) for row in sorted(chunk.faults))][:NAMED_FAULTS]
+        self.faults = [*self.faults, *(str(chunk.faults[row]) for row in sorted(chunk.faults))][
+            :MAX_LISTED_FAULTS
+        ]
         self.notes = [{"remark": remark, **vars(note)} for remark, note in chunk.reading.notes.items()]
         self.doubts = chunk.reading.spelling.doubts
         for name, codec in preprocessor.heads.items():
@@ -79,12 +81,12 @@ class Remarks:
         if self.bad_rows > max_bad_rows * self.rows:
             raise PacelineError(
                 "\n".join(self.faults)
-                + f"\n{table} has {counted(self.bad_rows, 'unusable row')} of {self.rows:,}. "
+                + f"\n{table} has {pluralize(self.bad_rows, 'unusable row')} of {self.rows:,}. "
                 f"To skip such rows, raise data.max_bad_rows above its {max_bad_rows:g}."
             )
 
     def report(
-        self, table: str, preprocessor: Layout, outcome: str = "skipped", routine_share: float = 0.0
+        self, table: str, preprocessor: Preprocessor, outcome: str = "skipped", routine_share: float = 0.0
     ) -> None:
         """Warn of the recorded problems, and raise an error if a target has only unknown labels.
 
@@ -96,31 +98,34 @@ class Remarks:
             if unseen and not known:
                 raise PacelineError(
                     f'{table}: no label in column "{name}" was in training, such as {example}. '
-                    f"The training labels are {quoted(preprocessor.heads[name].class_names())}. "
+                    f"The training labels are {quote_all(preprocessor.heads[name].class_names())}. "
                     "Spell them the same way."
                 )
             if unseen:
                 notices.warn(
-                    f'{table}: column "{name}" has {counted(unseen, "label")} that training lacks, '
+                    f'{table}: column "{name}" has {pluralize(unseen, "label")} that training lacks, '
                     f"such as {example}. Each counts as wrong."
                 )
         if self.bad_rows:
             notices.warn(
-                "\n".join([f"{table}: {counted(self.bad_rows, 'unusable row')} {outcome}:", *self.faults])
+                "\n".join([f"{table}: {pluralize(self.bad_rows, 'unusable row')} {outcome}:", *self.faults])
             )
         if self.incomplete_rows:
             notices.warn(
                 f"{table}: a value that training always had is missing in "
-                f"{counted(self.incomplete_rows, 'row')}, in {quoted(self.incomplete_columns, limit=12)}. "
+                f"{pluralize(self.incomplete_rows, 'row')}, "
+                f"in {quote_all(self.incomplete_columns, limit=12)}. "
                 "It is taken as unknown, so those predictions are less exact."
             )
         for note in self.notes:
             if not note["is_routine"] or note["rows"] > routine_share * self.rows:
-                notices.warn(f"{table}: {note['remark']} in {counted(note['rows'], 'row')}{note['example']}.")
+                notices.warn(
+                    f"{table}: {note['remark']} in {pluralize(note['rows'], 'row')}{note['example']}."
+                )
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedTable:
     """A table's encoded arrays, with a mask of its usable rows."""
 
     arrays: Arrays
@@ -130,8 +135,8 @@ class Encoded:
 
 
 def encode_table(
-    table: Table, preprocessor: Layout, data: Data, file_hashes: Mapping[str, str], max_bad_rows: float
-) -> Encoded:
+    table: Table, preprocessor: Preprocessor, data: Data, file_hashes: Mapping[str, str], max_bad_rows: float
+) -> EncodedTable:
     """Encode a table, or load it from the cache, and report its problems.
 
     `file_hashes` has an entry for each column that names files.
@@ -150,9 +155,9 @@ def encode_table(
     for group in groups:
         subset = preprocessor.only(group)
 
-        def encode(subset: Layout = subset) -> Iterator[Arrays]:
-            diagnostics = Remarks()
-            for chunk in pieces(table, names, Reading(data, table), subset.piece_rows):
+        def encode(subset: Preprocessor = subset) -> Iterator[Arrays]:
+            diagnostics = EncodingDiagnostics()
+            for chunk in iter_chunks(table, names, ReadContext(data, table), subset.chunk_rows):
                 encoded = subset.encode(chunk)
                 yield encoded | {"usable": diagnostics.count(subset, chunk, encoded)}
             if not diagnostics.rows:
@@ -167,14 +172,14 @@ def encode_table(
             }
 
         codecs = hashlib.sha256(b"".join(subset.to_files().values())).hexdigest()
-        key = key_of(
+        key = make_cache_key(
             "table", table.fingerprint(), file_hashes.get(group[0]), data.read.plain(), data.missing, codecs
         )
-        arrays |= cached(key, encode)
+        arrays |= load_or_compute(key, encode)
         stored = np.asarray(arrays.pop("remarks")).tobytes().decode()
-        diagnostics = Remarks(**json.loads(stored.replace(_TABLE_PLACEHOLDER, escaped_name)))
+        diagnostics = EncodingDiagnostics(**json.loads(stored.replace(_TABLE_PLACEHOLDER, escaped_name)))
         diagnostics.require_usable(table.name, max_bad_rows)
         diagnostics.report(table.name, subset, routine_share=ROUTINE_SHARE)
         usable = usable & np.asarray(arrays.pop("usable"))
         keys |= dict.fromkeys(group, key)
-    return Encoded(arrays, usable, keys)
+    return EncodedTable(arrays, usable, keys)

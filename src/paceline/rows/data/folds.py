@@ -10,78 +10,84 @@ FILE = "folds.json"
 
 
 @dataclass(frozen=True)
-class Folding:
+class FoldScheme:
     """A cross-validation scheme over numbered folds of rows. The last is the hold-out, which may be empty."""
 
-    learns: np.ndarray
+    train_mask: np.ndarray
     """This [fits, folds] mask says whether a fit trains on a fold."""
-    judges: np.ndarray
+    valid_mask: np.ndarray
     """This [fits, folds] mask selects the fits whose mean gives a fold's out-of-fold predictions."""
     delivered: tuple[int, ...]
     """The fits whose mean is the final model."""
 
     @staticmethod
-    def of(folds: int | None) -> "Folding":
+    def of(folds: int | None) -> "FoldScheme":
         """Return k-fold cross-validation, or a single fit with a hold-out if `folds` is None."""
         if not folds:
-            return Folding(np.array([[True, False]]), np.array([[False, True]]), (0,))
+            return FoldScheme(np.array([[True, False]]), np.array([[False, True]]), (0,))
         unseen = np.c_[np.eye(folds, dtype=bool), np.ones(folds, bool)]
-        return Folding(~unseen, unseen, tuple(range(folds)))
+        return FoldScheme(~unseen, unseen, tuple(range(folds)))
 
     @staticmethod
-    def forward(folds: int) -> "Folding":
+    def forward(folds: int) -> "FoldScheme":
         """Return forward-chaining cross-validation over `folds + 1` periods.
 
         Each fit trains on the periods so far, and predicts the next.
         """
         fold_ids, fits = np.arange(folds + 2), np.arange(folds)[:, None]
-        return Folding(fold_ids <= fits, fold_ids == fits + 1, (folds - 1,))
+        return FoldScheme(fold_ids <= fits, fold_ids == fits + 1, (folds - 1,))
+
+    def stored_fields(self) -> dict[str, object]:
+        """Return the fields under the names that files, and the hashes of fitted members, know them by."""
+        return {"learns": self.train_mask, "judges": self.valid_mask, "delivered": self.delivered}
 
     def to_files(self) -> dict[str, bytes]:
         """Return the scheme as files to store. A single fit needs none."""
-        stored = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+        stored = {name: np.asarray(value).tolist() for name, value in self.stored_fields().items()}
         return {FILE: json.dumps(stored).encode()} if self.fits > 1 else {}
 
     @staticmethod
-    def from_files(files: Mapping[str, bytes]) -> "Folding":
+    def from_files(files: Mapping[str, bytes]) -> "FoldScheme":
         if FILE not in files:
-            return Folding.of(None)
+            return FoldScheme.of(None)
         stored = json.loads(files[FILE])
-        return Folding(np.array(stored["learns"]), np.array(stored["judges"]), tuple(stored["delivered"]))
+        return FoldScheme(np.array(stored["learns"]), np.array(stored["judges"]), tuple(stored["delivered"]))
 
     @property
     def fits(self) -> int:
         """The number of times that the model is fitted."""
-        return len(self.learns)
+        return len(self.train_mask)
 
     @property
     def hold_out(self) -> int:
         """The fold id of the hold-out set."""
-        return self.learns.shape[1] - 1
+        return self.train_mask.shape[1] - 1
 
-    def judges_of(self, fold_id: int) -> tuple[int, ...]:
+    def out_of_fold_fits(self, fold_id: int) -> tuple[int, ...]:
         """Return the fits whose mean gives a fold's out-of-fold predictions."""
-        return tuple(np.flatnonzero(self.judges[:, fold_id]).tolist())
+        return tuple(np.flatnonzero(self.valid_mask[:, fold_id]).tolist())
 
-    def with_one_sided_parts(self, has_hold_out: bool) -> "Folding":
+    def with_one_sided_folds(self, has_hold_out: bool) -> "FoldScheme":
         """Return the scheme with extra fold ids for rows that may only train or only validate.
 
         Each fold and the hold-out get a twin that is never scored. Each fold also gets a twin that is scored,
         but that only a final fit trains on. `has_hold_out` says whether the training file has hold-out rows.
         """
         folds = self.hold_out
-        is_final = ~self.judges[:, : folds + has_hold_out].any(1, keepdims=True)
+        is_final = ~self.valid_mask[:, : folds + has_hold_out].any(1, keepdims=True)
         train_mask = [
-            self.learns[:, :folds],
-            self.learns,
-            self.learns[:, :folds] & is_final,
-            self.learns[:, folds:],
+            self.train_mask[:, :folds],
+            self.train_mask,
+            self.train_mask[:, :folds] & is_final,
+            self.train_mask[:, folds:],
         ]
-        valid_mask = [self.judges[:, :folds], np.zeros_like(self.judges), self.judges]
-        return Folding(np.hstack(train_mask), np.hstack(valid_mask), self.delivered)
+        valid_mask = [self.valid_mask[:, :folds], np.zeros_like(self.valid_mask), self.valid_mask]
+        return FoldScheme(np.hstack(train_mask), np.hstack(valid_mask), self.delivered)
 
-    def one_sided(self, fold_ids: np.ndarray, unscored: np.ndarray, withheld: np.ndarray) -> np.ndarray:
-        """Return fold ids renumbered for a scheme that `with_one_sided_parts` made.
+    def one_sided_fold_ids(
+        self, fold_ids: np.ndarray, unscored: np.ndarray, withheld: np.ndarray
+    ) -> np.ndarray:
+        """Return fold ids renumbered for a scheme that `with_one_sided_folds` made.
 
         `unscored` rows are never validated on, and `withheld` rows are trained on only by a final fit.
         """
@@ -89,10 +95,10 @@ class Folding:
         shift = np.where(withheld | (fold_ids == folds), np.uint8(2 * folds + 1), np.uint8(0))
         return fold_ids + np.where(unscored, np.uint8(folds), shift)
 
-    def refitted(self, with_hold_out: bool) -> "Folding":
+    def with_refit(self, with_hold_out: bool) -> "FoldScheme":
         """Return the scheme with one more fit, which trains on every fold and becomes the final model."""
         all_folds = np.array([[True] * self.hold_out + [with_hold_out]])
-        valid_mask = np.concatenate([self.judges, np.zeros_like(all_folds)])
+        valid_mask = np.concatenate([self.valid_mask, np.zeros_like(all_folds)])
         if not with_hold_out:
             valid_mask[:, -1] = np.arange(len(valid_mask)) == self.fits
-        return Folding(np.concatenate([self.learns, all_folds]), valid_mask, (self.fits,))
+        return FoldScheme(np.concatenate([self.train_mask, all_folds]), valid_mask, (self.fits,))

@@ -10,22 +10,22 @@ import numpy as np
 
 from paceline.config.inputs import Input
 from paceline.config.schema import Config
-from paceline.data.cache import Arrays, cached, key_of
+from paceline.data.cache import Arrays, load_or_compute, make_cache_key
 from paceline.data.cells.hashing import hash_rows, hash_texts
 from paceline.metrics.intervals import Sampling
 from paceline.rows.columns import roles
 from paceline.rows.columns.base import PERIODS, UNITS, Dense
 from paceline.rows.columns.fingerprints import combine, fingerprint
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Piece
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data import duplicates
 from paceline.rows.data.dataset import RowDataset
 
 SAMPLE_ROWS = 200_000
 """What holds for a whole table is decided from this many of its rows, so that memory stays flat."""
-FEWEST_TIMES, FEWEST_PERIODS, MOST_PERIODS = 5, 8, 30
+MIN_TIMES, MIN_PERIODS, MAX_PERIODS = 5, 8, 30
 """Periods must be long enough to be unrelated, and many enough to estimate a variance."""
-FEWEST_CLUSTERS = 20
+MIN_CLUSTERS = 20
 MANY_REPEATS = 10
 
 
@@ -51,8 +51,8 @@ class Units:
             ids_by_kind[UNITS] = _factorize(self.clusters[rows])
         if self.times is not None:
             times, ranks = np.unique(self.times[rows], return_inverse=True)
-            if len(times) >= FEWEST_TIMES:
-                periods = min(len(times), int(np.clip(len(times) ** 0.5, FEWEST_PERIODS, MOST_PERIODS)))
+            if len(times) >= MIN_TIMES:
+                periods = min(len(times), int(np.clip(len(times) ** 0.5, MIN_PERIODS, MAX_PERIODS)))
                 ids_by_kind[PERIODS] = ranks * periods // len(times)
         return {name: ids for name, ids in ids_by_kind.items() if ids.max() + 1 < len(rows)}
 
@@ -69,15 +69,15 @@ def sampling_of(batch: Dense, rows: np.ndarray, scored_rows: int, cross_validate
 class FileUnits:
     """A collector of the units of a file that is read only once, as in `evaluate` and `compare`."""
 
-    def __init__(self, preprocessor: Layout, inputs: Mapping[str, Input]) -> None:
+    def __init__(self, preprocessor: Preprocessor, inputs: Mapping[str, Input]) -> None:
         self._preprocessor, self._inputs = preprocessor, inputs
         self._keys: dict[int, Dense] = {}
 
-    def add(self, chunk: Piece) -> None:
+    def add(self, chunk: RowChunk) -> None:
         """Record a chunk's fingerprints and keys. Adding a chunk again has no effect."""
         if chunk.start not in self._keys:
             keys = fingerprint(chunk, self._inputs) | _label_group_time_keys(
-                chunk, self._preprocessor.heads, self._preprocessor.ties or roles.Ties()
+                chunk, self._preprocessor.heads, self._preprocessor.ties or roles.GroupAndTime()
             )
             self._keys[chunk.start] = keys | {"rows": chunk.start + np.arange(len(chunk.rows))}
 
@@ -102,7 +102,7 @@ def find_units(keys: Dense) -> Units:
     coincide = (sizes * (sizes - 1)).sum() / rows**2 < 100 * keys["frequency"][sample].mean()
     if repeat_often := len(sizes) * MANY_REPEATS < rows:
         labels_vary = len(np.unique(combine(clusters[sample], keys["labels"][sample]))) > 1.5 * len(sizes)
-        coincide = coincide or labels_vary or len(sizes) < FEWEST_CLUSTERS
+        coincide = coincide or labels_vary or len(sizes) < MIN_CLUSTERS
     if "groups" in keys:
         return Units(keys["groups"] if coincide else _merge_groups(keys["groups"], clusters), times=times)
     return Units(None if coincide and repeat_often else clusters, not coincide, times)
@@ -119,7 +119,10 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
             yield {**_label_group_time_keys(chunk, config.heads, ties)}
 
     def units() -> Iterator[Arrays]:
-        arrays = {name: np.asarray(array) for name, array in cached(key_of("row keys", *key), keys).items()}
+        arrays = {
+            name: np.asarray(array)
+            for name, array in load_or_compute(make_cache_key("row keys", *key), keys).items()
+        }
         found = find_units(duplicates.fingerprints_of(dataset, config, split) | arrays)
         yield {name: np.atleast_1d(part) for name, part in vars(found).items() if part is not None}
 
@@ -132,7 +135,10 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
         vars(ties),
         split == "train",
     )
-    stored = {name: np.asarray(array) for name, array in cached(key_of("units", *key), units).items()}
+    stored = {
+        name: np.asarray(array)
+        for name, array in load_or_compute(make_cache_key("units", *key), units).items()
+    }
     return Units(stored.get("keys"), bool(stored["are_dependent"][0]), stored.get("times"))
 
 
@@ -147,7 +153,7 @@ def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) ->
     return replace(units, keys=None if len(np.unique(keys)) * MANY_REPEATS < len(keys) else keys)
 
 
-def _label_group_time_keys(chunk: Piece, targets: Collection[str], ties: roles.Ties) -> Dense:
+def _label_group_time_keys(chunk: RowChunk, targets: Collection[str], ties: roles.GroupAndTime) -> Dense:
     """Return each row's label hash, and its group and time if there are such columns."""
     labels = np.zeros(len(chunk.rows), np.uint64)
     for name in sorted(chunk.names.keys() & targets):

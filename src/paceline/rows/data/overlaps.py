@@ -10,7 +10,7 @@ from paceline.rows.data import seen_rows
 from paceline.rows.data.duplicates import fingerprints_of
 from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.data.seen_rows import Overlap, TrainedTable
-from paceline.rows.data.splits import FEWEST_TO_VALIDATE
+from paceline.rows.data.splits import MIN_ROWS_TO_VALIDATE
 from paceline.rows.data.warm_start import source_records
 
 TOLERATED_SHARE = 0.05
@@ -24,8 +24,8 @@ def records_of(prepared: PreparedRows) -> list[TrainedTable]:
     Held-out rows count as seen too, since the ensemble's weights and the calibration are fitted on them.
     """
     is_seen, folding = _labelled_mask(prepared), prepared.folding
-    fold_ids = 0 if prepared.assigned is None else prepared.assigned
-    inherited = is_seen & folding.learns[folding.delivered[0]][fold_ids]
+    fold_ids = 0 if prepared.train_fold_ids is None else prepared.train_fold_ids
+    inherited = is_seen & folding.train_mask[folding.delivered[0]][fold_ids]
     record = TrainedTable.of(prepared.dataset, prepared.config, is_seen, inherited)
     return [record, *source_records(prepared.dataset)]
 
@@ -44,7 +44,7 @@ def with_overlaps(prepared: PreparedRows) -> PreparedRows:
     if "valid" in overlaps:
         valid = prepared.splits["valid"]
         unseen = valid.rows[~overlaps["valid"].either[valid.rows]]
-        if FEWEST_TO_VALIDATE <= len(unseen) <= (1 - TOLERATED_SHARE) * len(valid.rows):
+        if MIN_ROWS_TO_VALIDATE <= len(unseen) <= (1 - TOLERATED_SHARE) * len(valid.rows):
             prepared = replace(prepared, splits=prepared.splits | {"valid": replace(valid, rows=unseen)})
     for finding in findings(prepared):
         notices.warn(finding.message)

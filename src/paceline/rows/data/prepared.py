@@ -12,24 +12,24 @@ from paceline.data.cache import Arrays
 from paceline.errors import PacelineError
 from paceline.rows.columns.base import Input
 from paceline.rows.columns.imputation import Imputer
-from paceline.rows.columns.preprocessor import WEIGHTS, Layout
+from paceline.rows.columns.preprocessor import WEIGHTS, Preprocessor
 from paceline.rows.columns.registry import HEADS, INPUTS
 from paceline.rows.data.dataset import RowDataset
-from paceline.rows.data.encoded import Encoded, encode_table
-from paceline.rows.data.folds import Folding
+from paceline.rows.data.encoded import EncodedTable, encode_table
+from paceline.rows.data.folds import FoldScheme
 from paceline.rows.data.independence import Units, table_units, with_exact_copies_only
-from paceline.rows.data.sampling import columns_of, observer, row_weights
+from paceline.rows.data.sampling import encoded_columns, fit_row_weights, sample_columns
 from paceline.rows.data.seen_rows import Overlap
 from paceline.rows.data.splits import (
-    assign_parts,
-    folding_of,
-    held_share,
-    member_folding_of,
-    parts_of_earlier_formats,
+    assign_folds,
+    assign_legacy_folds,
+    hold_out_fraction,
+    member_fold_scheme,
+    network_fold_scheme,
 )
-from paceline.rows.data.warm_start import learnt_by_source, with_earlier_classes
-from paceline.rows.scoring.evaluator import Scoreboard
-from paceline.rows.scoring.postprocess import Calibration, Decider
+from paceline.rows.data.warm_start import seen_by_source, with_earlier_classes
+from paceline.rows.scoring.evaluator import Evaluator
+from paceline.rows.scoring.postprocess import Calibration, Postprocessor
 from paceline.run.saved import Files, SavedModel
 
 
@@ -48,14 +48,14 @@ class PreparedRows:
 
     dataset: RowDataset
     config: Config
-    layout: Layout
+    layout: Preprocessor
     files: Files
     """The preprocessor and the imputer, as they are stored."""
-    encoded: dict[str, Encoded]
+    encoded: dict[str, EncodedTable]
     """Each table's encoded arrays."""
     splits: dict[str, Split]
     """The keys are "train", and some of "valid", "test" and "train_sample"."""
-    assigned: np.ndarray | None
+    train_fold_ids: np.ndarray | None
     """The fold id of each row of the training file, or None if they are all in the first fold."""
     units: dict[str, Units]
     """Each table's groups, duplicate clusters and times."""
@@ -63,14 +63,14 @@ class PreparedRows:
     """The rows of the validation and test files that the model trains on."""
 
     @property
-    def folding(self) -> Folding:
+    def folding(self) -> FoldScheme:
         """The network's cross-validation scheme."""
-        return folding_of(self.config)
+        return network_fold_scheme(self.config)
 
     @property
-    def member_folding(self) -> Folding:
+    def member_folding(self) -> FoldScheme:
         """The cross-validation scheme of the trees and the linear model."""
-        return member_folding_of(self.config)
+        return member_fold_scheme(self.config)
 
     @cached_property
     def imputer(self) -> Imputer:
@@ -83,16 +83,16 @@ class PreparedRows:
     def is_cross_validated(self, split: str) -> bool:
         return split == "valid" and self.config.data.is_cross_validated
 
-    def learnt_rows(self) -> np.ndarray:
+    def trained_rows(self) -> np.ndarray:
         """Return the rows of the training file that any fit of the network trains on."""
         rows = self.splits["train"].rows
-        return np.union1d(rows, self.splits["valid"].rows) if self.folding.learns[:, -1].any() else rows
+        return np.union1d(rows, self.splits["valid"].rows) if self.folding.train_mask[:, -1].any() else rows
 
     def parts(self, split: str, rows: np.ndarray) -> np.ndarray:
         """Return the fold id of some rows of a split. Rows of another file count as the hold-out."""
         if self.splits[split].table != "train":
             return np.full(len(rows), self.folding.hold_out, np.uint8)
-        return np.zeros(len(rows), np.uint8) if self.assigned is None else self.assigned[rows]
+        return np.zeros(len(rows), np.uint8) if self.train_fold_ids is None else self.train_fold_ids[rows]
 
     def arrays(self, split: str) -> Arrays:
         """Return the encoded arrays of the whole table that holds a split."""
@@ -105,19 +105,19 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     If a stored model's `files` are given, they are loaded and nothing is fitted again.
     """
     units = {name: table_units(dataset, config, name) for name in dataset.tables}
-    if files and not Layout.from_files(files).ties:
+    if files and not Preprocessor.from_files(files).ties:
         units["train"] = with_exact_copies_only(units["train"], dataset, config)
-        fold_ids = parts_of_earlier_formats(dataset, config, units["train"])
+        fold_ids = assign_legacy_folds(dataset, config, units["train"])
     else:
-        fold_ids = assign_parts(dataset, config, units["train"], _train_only_mask(dataset))
-    folding = folding_of(config)
-    held_out = fold_ids == folding.hold_out if held_share(config) and fold_ids is not None else None
-    never_trained = None if fold_ids is None else ~np.asarray(folding.learns.any(0))[fold_ids]
-    preprocessor = Layout.from_files(files) if files else _fit_layout(dataset, config, never_trained)
+        fold_ids = assign_folds(dataset, config, units["train"], _train_only_mask(dataset))
+    folding = network_fold_scheme(config)
+    held_out = fold_ids == folding.hold_out if hold_out_fraction(config) and fold_ids is not None else None
+    never_trained = None if fold_ids is None else ~np.asarray(folding.train_mask.any(0))[fold_ids]
+    preprocessor = Preprocessor.from_files(files) if files else _fit_layout(dataset, config, never_trained)
     for name, head in preprocessor.heads.items():
         head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
     require_known_metric(config, preprocessor)
-    encoded: dict[str, Encoded] = {}
+    encoded: dict[str, EncodedTable] = {}
     splits: dict[str, Split] = {}
     for name, table in dataset.tables.items():
         preprocessor.match(table, labels=True)
@@ -147,7 +147,7 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     )
     train = splits["train"]
     if fold_ids is not None and "valid" not in splits:
-        is_scored = np.asarray(folding.judges.any(0))[fold_ids[train.rows]]
+        is_scored = np.asarray(folding.valid_mask.any(0))[fold_ids[train.rows]]
         splits["valid"] = train if is_scored.all() else replace(train, rows=train.rows[is_scored])
     for name, split in splits.items():
         weights = encoded[split.table].arrays.get(WEIGHTS) if name != "train" else None
@@ -164,7 +164,7 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     )
     if files:
         return prepared
-    imputer = Imputer.fit(preprocessor, prepared.arrays("train"), prepared.learnt_rows(), config.train.seed)
+    imputer = Imputer.fit(preprocessor, prepared.arrays("train"), prepared.trained_rows(), config.train.seed)
     return replace(prepared, files=prepared.files | imputer.to_files())
 
 
@@ -173,13 +173,13 @@ def _train_only_mask(dataset: RowDataset) -> np.ndarray | None:
 
     A new run that has too few other rows is refused, so only one from before 0.3.0 may need them all.
     """
-    is_seen = learnt_by_source(dataset)
+    is_seen = seen_by_source(dataset)
     return None if is_seen is None or is_seen.all() else is_seen
 
 
-def _fit_layout(dataset: RowDataset, config: Config, held_out: np.ndarray | None) -> Layout:
+def _fit_layout(dataset: RowDataset, config: Config, held_out: np.ndarray | None) -> Preprocessor:
     """Fit the preprocessor on a sample of the training rows that are not held out."""
-    column_sample = observer(dataset, columns_of(config), held_out)
+    column_sample = sample_columns(dataset, encoded_columns(config), held_out)
     inherited = _inherited_codecs(config, dataset.start) if dataset.start else {}
     inputs = {
         name: inherited.get(name) or INPUTS[settings.type].fit(settings, column_sample(name))
@@ -189,16 +189,18 @@ def _fit_layout(dataset: RowDataset, config: Config, held_out: np.ndarray | None
         name: HEADS[settings.type].fit(settings, replace(column_sample(name), inputs=inputs))
         for name, settings in config.heads.items()
     }
-    if weights := row_weights(config, column_sample):
+    if weights := fit_row_weights(config, column_sample):
         by_row = weights.relative(column_sample(weights.column).cells)
-        heads = {name: head.weighted(column_sample(name).cells, by_row) for name, head in heads.items()}
-    preprocessor = Layout(inputs, heads, weights, dataset.ties)
+        heads = {
+            name: head.with_sample_weights(column_sample(name).cells, by_row) for name, head in heads.items()
+        }
+    preprocessor = Preprocessor(inputs, heads, weights, dataset.ties)
     return with_earlier_classes(preprocessor, config.start_from, dataset.start)
 
 
 def _inherited_codecs(config: Config, source: SavedModel) -> dict[str, list[Input]]:
     """Return the source's codecs for the inputs that are read the same way, since its weights need them."""
-    preprocessor, source_inputs = Layout.from_files(source.files), source.config().inputs
+    preprocessor, source_inputs = Preprocessor.from_files(source.files), source.config().inputs
 
     def reading(settings: Any) -> tuple[Any, ...]:
         encoder = getattr(settings, "encoder", None)
@@ -220,8 +222,8 @@ def _mask_to_indices(mask: np.ndarray) -> np.ndarray:
     return np.arange(len(mask), dtype=np.int32 if len(mask) < 1 << 31 else np.int64)[mask]
 
 
-def require_known_metric(config: Config, preprocessor: Layout) -> None:
+def require_known_metric(config: Config, preprocessor: Preprocessor) -> None:
     """Raise an error if the `evaluate` settings name a metric that the heads do not produce."""
-    names = [*Scoreboard(Decider(preprocessor, config.heads, Calibration())).metrics()]
+    names = [*Evaluator(Postprocessor(preprocessor, config.heads, Calibration())).metrics()]
     if config.data.valid or config.data.folds:
         config.evaluate.require_among([*names, "all_right"] if len(preprocessor.heads) > 1 else names)

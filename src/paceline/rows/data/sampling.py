@@ -9,21 +9,21 @@ from paceline.config.schema import Config
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
 from paceline.errors import PacelineError
-from paceline.rows.columns.base import Observed
+from paceline.rows.columns.base import ColumnSample
 from paceline.rows.columns.roles import RowWeights
-from paceline.rows.columns.row_chunk import Piece
+from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data.dataset import RowDataset
 
 SAMPLE_ROWS = 200_000
 SAMPLE_BYTES = 40 << 20
 
 
-def columns_of(config: Config) -> list[str]:
+def encoded_columns(config: Config) -> list[str]:
     """Return the columns that are encoded: the inputs, the targets and the weight column."""
     return list(dict.fromkeys(filter(None, [*config.inputs, *config.heads, config.data.weight])))
 
 
-def row_weights(config: Config, column_sample: Callable[[str], Observed]) -> RowWeights | None:
+def fit_row_weights(config: Config, column_sample: Callable[[str], ColumnSample]) -> RowWeights | None:
     """Fit the sample weights, or return None if there is no weight column."""
     return (
         RowWeights.fit(column.cells, column.profile)
@@ -32,17 +32,19 @@ def row_weights(config: Config, column_sample: Callable[[str], Observed]) -> Row
     )
 
 
-def observer(dataset: RowDataset, names: list[str], held_out: np.ndarray | None) -> Callable[[str], Observed]:
+def sample_columns(
+    dataset: RowDataset, names: list[str], held_out: np.ndarray | None
+) -> Callable[[str], ColumnSample]:
     """Sample the training rows, and return a function that gives the data to fit a column's codec on."""
     sample, profile = sample_rows(dataset, names, held_out), dataset.profile
 
-    def column_sample(name: str) -> Observed:
-        return Observed(sample.cells(name), profile.columns[name], profile.rows, column_sample)
+    def column_sample(name: str) -> ColumnSample:
+        return ColumnSample(sample.cells(name), profile.columns[name], profile.rows, column_sample)
 
     return column_sample
 
 
-def sample_rows(dataset: RowDataset, names: list[str], held_out: np.ndarray | None = None) -> Piece:
+def sample_rows(dataset: RowDataset, names: list[str], held_out: np.ndarray | None = None) -> RowChunk:
     """Return some columns of the training rows that are not held out, subsampled if they are very many."""
     rows = dataset.profile.rows
     stride, position, parts = 0, 0, []
@@ -61,10 +63,10 @@ def sample_rows(dataset: RowDataset, names: list[str], held_out: np.ndarray | No
     if not sum(map(len, parts)):
         name = dataset.tables["train"].name
         raise PacelineError(f"{name}: no row is left for training. Give more rows, or set data.valid=0.")
-    return Piece(joined_tables(parts), {name: name for name in names}, chunk.reading, str, {})
+    return RowChunk(concat_mixed_tables(parts), {name: name for name in names}, chunk.reading, str, {})
 
 
-def joined_tables(parts: list[pa.Table]) -> pa.Table:
+def concat_mixed_tables(parts: list[pa.Table]) -> pa.Table:
     """Concatenate tables, first casting each column to a common type.
 
     Chunks of a typed file may differ in a column's type, as when it holds only whole numbers in one.

@@ -13,16 +13,16 @@ from paceline.config.data import Data
 from paceline.config.inputs import Input, NumberInput
 from paceline.config.schema import Config
 from paceline.data.read import Table, match_columns
-from paceline.errors import PacelineError, counted
+from paceline.errors import PacelineError, pluralize
 from paceline.rows.columns import roles
 from paceline.rows.columns.base import Dense
 from paceline.rows.columns.fingerprints import combine, fingerprint
-from paceline.rows.columns.row_chunk import Piece, Reading, pieces
+from paceline.rows.columns.row_chunk import ReadContext, RowChunk, iter_chunks
 from paceline.rows.data import duplicates
 from paceline.rows.data.dataset import RowDataset
 from paceline.run.folder import MODEL, SEEN_ROWS
 
-MOST_SKETCHED = 200_000
+MAX_SKETCHED_ROWS = 200_000
 """Beyond so many rows only exact copies are recognised, since a sketch takes some 150 bytes."""
 COINCIDENCE = 1e-3
 """Inputs repeat by nature if a new row would match so many training rows, were its columns independent."""
@@ -51,7 +51,9 @@ class Overlap:
             (self.seen, "that the model trained on"),
             (self.related, "with the group or nearly the inputs of a training row"),
         )
-        return " and ".join(f"{counted(int(mask.sum()), 'row')} {kind}" for mask, kind in kinds if mask.any())
+        return " and ".join(
+            f"{pluralize(int(mask.sum()), 'row')} {kind}" for mask, kind in kinds if mask.any()
+        )
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class TrainedTable:
         record = TrainedTable(config.inputs, group, table.fingerprint(), repeats, targets, {})
         [hashes] = record.hashes_in(table, config.data, fingerprints) or ()
         arrays = hashes | {"learnt": is_seen, "inherited": inherited}
-        skipped = _SKETCHES if len(is_seen) > MOST_SKETCHED else ()
+        skipped = _SKETCHES if len(is_seen) > MAX_SKETCHED_ROWS else ()
         return replace(record, arrays={name: array for name, array in arrays.items() if name not in skipped})
 
     def for_warm_start(self) -> "TrainedTable":
@@ -93,7 +95,7 @@ class TrainedTable:
         names = match_columns(table, [*self.inputs, *self.targets, *filter(None, [self.group])])
         if not names.keys() >= self.inputs.keys():
             return None
-        chunks = pieces(table, names, Reading(data, table))
+        chunks = iter_chunks(table, names, ReadContext(data, table))
         if known is None:
             return (
                 _row_hashes(fingerprint(chunk, self.inputs), self._hash_targets_and_group(chunk))
@@ -120,7 +122,7 @@ class TrainedTable:
         groups = np.unique(self.arrays["group"][is_seen]) if self.group else keys[:0]
         sketches = {name: self.arrays[name][is_seen] for name in _SKETCHES if name in self.arrays}
         found, clusters = [], keys[:0]
-        for part in _join_into_blocks(parts, min(len(is_seen), MOST_SKETCHED)):
+        for part in _join_into_blocks(parts, min(len(is_seen), MAX_SKETCHED_ROWS)):
             in_group = similar = np.zeros(len(part["key"]), bool)
             if "group" in part:
                 in_group = _is_in_sorted(part["group"], groups)
@@ -138,7 +140,7 @@ class TrainedTable:
             similar = np.zeros_like(seen)
         return Overlap(seen, (in_group | similar) & ~seen)
 
-    def _hash_targets_and_group(self, chunk: Piece) -> Dense:
+    def _hash_targets_and_group(self, chunk: RowChunk) -> Dense:
         """Return the hashes of a chunk's numeric targets and groups, where the record uses them."""
         targets = {name: NumberInput() for name in self.targets if name in chunk.names}
         arrays = {"targets": fingerprint(chunk, targets)["exact"]} if targets else {}
@@ -146,7 +148,7 @@ class TrainedTable:
             cells = chunk.cells(self.group)
             texts, which = cells.distinct()
             has_group = np.array([text is not None for text in texts])[which]
-            arrays["group"] = np.where(has_group, roles.groups(cells, chunk.start), 0)
+            arrays["group"] = np.where(has_group, roles.hash_groups(cells, chunk.start), 0)
         return arrays
 
 

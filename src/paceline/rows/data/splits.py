@@ -6,15 +6,15 @@ import numpy as np
 
 from paceline import notices, seeds
 from paceline.config.schema import Config
-from paceline.data.cache import Arrays, cached, key_of
+from paceline.data.cache import Arrays, load_or_compute, make_cache_key
 from paceline.data.cells.labels import label_key
-from paceline.errors import PacelineError, counted
+from paceline.errors import PacelineError, pluralize
 from paceline.rows.columns.registry import HEADS
 from paceline.rows.data.dataset import RowDataset
-from paceline.rows.data.folds import Folding
+from paceline.rows.data.folds import FoldScheme
 from paceline.rows.data.independence import Units
 
-FEWEST_TO_VALIDATE = 20
+MIN_ROWS_TO_VALIDATE = 20
 STRATIFIED_UP_TO = 200_000
 """With more rows, a random split balances the classes well enough, and sorting them would take memory."""
 FEW_GROUPS = 5_000
@@ -24,40 +24,42 @@ SCORED_SHARE, ENOUGH_SCORED = 1 / 3, 100
 this many, if that withholds no more than the same share."""
 
 
-def held_share(config: Config) -> float:
+def hold_out_fraction(config: Config) -> float:
     """Return the fraction of the training file that is held out, which is 0 with a validation file."""
     return 0.0 if isinstance(config.data.valid, str) else config.data.valid or 0.0
 
 
-def member_folding_of(config: Config) -> Folding:
+def member_fold_scheme(config: Config) -> FoldScheme:
     """Return the cross-validation scheme of the trees and the linear model."""
     folds, time = config.data.folds, config.data.time
-    folding = Folding.forward(folds) if folds and time else Folding.of(folds)
-    if config.blend.refit and held_share(config):
-        folding = folding.refitted(with_hold_out=True)
+    folding = FoldScheme.forward(folds) if folds and time else FoldScheme.of(folds)
+    if config.blend.refit and hold_out_fraction(config):
+        folding = folding.with_refit(with_hold_out=True)
     elif folds and (time or config.blend.refit):
-        folding = folding.refitted(with_hold_out=False)
+        folding = folding.with_refit(with_hold_out=False)
     return _add_one_sided_folds(folding, config)
 
 
-def folding_of(config: Config) -> Folding:
+def network_fold_scheme(config: Config) -> FoldScheme:
     """Return the network's cross-validation scheme.
 
     The network is refitted on all rows only if the held-out rows are the latest, or if it outputs text,
     which cannot be averaged over folds.
     """
     if config.data.time:
-        return member_folding_of(config)
-    folding = Folding.of(config.data.folds)
+        return member_fold_scheme(config)
+    folding = FoldScheme.of(config.data.folds)
     if config.data.folds and not all(HEADS[head.type].is_blended for head in config.heads.values()):
-        folding = folding.refitted(with_hold_out=False)
+        folding = folding.with_refit(with_hold_out=False)
     return _add_one_sided_folds(folding, config)
 
 
-def _add_one_sided_folds(folding: Folding, config: Config) -> Folding:
+def _add_one_sided_folds(folding: FoldScheme, config: Config) -> FoldScheme:
     """Add the train-only and validation-only folds to a scheme, if the config may need them."""
     return (
-        folding.with_one_sided_parts(bool(held_share(config))) if _needs_one_sided_folds(config) else folding
+        folding.with_one_sided_folds(bool(hold_out_fraction(config)))
+        if _needs_one_sided_folds(config)
+        else folding
     )
 
 
@@ -66,11 +68,11 @@ def _needs_one_sided_folds(config: Config) -> bool:
     return bool(config.data.time or config.start_from)
 
 
-def assign_parts(
+def assign_folds(
     dataset: RowDataset, config: Config, units: Units, train_only: np.ndarray | None = None
 ) -> np.ndarray | None:
     """Return each row's fold id, or None if nothing is held out. `train_only` rows are not scored."""
-    fraction, folds = held_share(config), config.data.folds or 1
+    fraction, folds = hold_out_fraction(config), config.data.folds or 1
     if not fraction and folds == 1:
         return None
     if config.data.group and units.keys is not None:
@@ -87,17 +89,17 @@ def assign_parts(
         fold_ids = _split_randomly(dataset, config, units, 0.0)
         if not unscored.all():
             fold_ids[~unscored] = _split_randomly(dataset, config, units, fraction, ~unscored)
-    return folding_of(config).one_sided(fold_ids, unscored, withheld)
+    return network_fold_scheme(config).one_sided_fold_ids(fold_ids, unscored, withheld)
 
 
-def parts_of_earlier_formats(dataset: RowDataset, config: Config, units: Units) -> np.ndarray | None:
+def assign_legacy_folds(dataset: RowDataset, config: Config, units: Units) -> np.ndarray | None:
     """Return fold ids as formats 1 and 2 did, so that a resumed run is not scored on its training rows."""
-    data, fraction, count = config.data, held_share(config), dataset.profile.rows
+    data, fraction, count = config.data, hold_out_fraction(config), dataset.profile.rows
     if not (fraction or data.folds) or not (data.time or (data.group and count > STRATIFIED_UP_TO)):
-        return assign_parts(dataset, config, units)
+        return assign_folds(dataset, config, units)
     if (times := units.times) is None:
         assert units.keys is not None
-        fold_ids = parts_by_hash(units.keys, fraction, data.folds or 1, config.train.seed)
+        fold_ids = hashed_fold_ids(units.keys, fraction, data.folds or 1, config.train.seed)
     else:
         if data.group and units.keys is not None:  # a group counted from its first row
             groups = np.unique(units.keys, return_inverse=True)[1]
@@ -108,7 +110,7 @@ def parts_of_earlier_formats(dataset: RowDataset, config: Config, units: Units) 
         fold_ids = cuts.searchsorted(times, "right").astype(np.uint8)
     no_rows = np.zeros(count, bool)
     return (
-        folding_of(config).one_sided(fold_ids, no_rows, no_rows)
+        network_fold_scheme(config).one_sided_fold_ids(fold_ids, no_rows, no_rows)
         if data.time or config.start_from
         else fold_ids
     )
@@ -125,7 +127,7 @@ def _split_randomly(
     classes = [name for name, head in config.heads.items() if HEADS[head.type].is_stratified]
     finest = max(classes, key=lambda name: len(dataset.profile.columns[name].values), default=None)
     strata = (_class_ids(dataset, config, finest) if finest else np.zeros(count, np.int64))[rows]
-    assign = grouped_parts if config.data.group else stratified_parts
+    assign = grouped_fold_ids if config.data.group else stratified_fold_ids
     return assign(keys, strata, fraction, folds, seed)
 
 
@@ -135,10 +137,10 @@ def _split_unstratified(keys: np.ndarray, fraction: float, folds: int, seed: int
     distinct, firsts = np.unique(sample, return_index=True)
     group_folds = None
     if len(distinct) <= FEW_GROUPS:
-        group_folds = grouped_parts(sample, np.zeros(len(sample), np.int64), fraction, folds, seed)[firsts]
+        group_folds = grouped_fold_ids(sample, np.zeros(len(sample), np.int64), fraction, folds, seed)[firsts]
 
     def assign_chunk(chunk: np.ndarray) -> np.ndarray:
-        fold_ids = parts_by_hash(chunk, fraction, folds, seed)
+        fold_ids = hashed_fold_ids(chunk, fraction, folds, seed)
         if group_folds is None:
             return fold_ids
         at = distinct.searchsorted(chunk).clip(max=len(distinct) - 1)
@@ -155,7 +157,7 @@ def _split_by_time(dataset: RowDataset, config: Config, units: Units) -> np.ndar
     candidates = [
         time_cuts(
             times[np.isfinite(times) & (_class_ids(dataset, config, head)[sample] >= 0)],
-            held_share(config),
+            hold_out_fraction(config),
             periods,
         )
         for head in config.heads
@@ -183,7 +185,7 @@ def _separate_clusters(
     firsts = np.full(ids.max() + 1, 255, np.uint8)
     np.minimum.at(firsts, ids, periods)
     returning = periods > firsts[ids]
-    scorable = ~unscored & (periods == periods.max() if held_share(config) else periods > 0)
+    scorable = ~unscored & (periods == periods.max() if hold_out_fraction(config) else periods > 0)
     gains, costs = (np.bincount(ids, rows, len(firsts)) for rows in (scorable & returning, ~returning))
     # In the order of their first rows, so that the choice does not depend on how the file spells its cells.
     candidates = ids[np.sort(np.unique(ids, return_index=True)[1])]
@@ -211,9 +213,9 @@ def _require_enough_groups(dataset: RowDataset, config: Config, groups: np.ndarr
             f"{place} has one value in {largest:.0%} of the rows, so its groups cannot be split evenly. "
             "Name a finer column, or list the value under data.missing if it means that there is no group."
         )
-    if len(sizes) < (fold_count := (config.data.folds or 1) + bool(held_share(config))):
+    if len(sizes) < (fold_count := (config.data.folds or 1) + bool(hold_out_fraction(config))):
         raise PacelineError(
-            f"{place} has {counted(len(sizes), 'group')}, too few for {fold_count} parts. Use fewer folds."
+            f"{place} has {pluralize(len(sizes), 'group')}, too few for {fold_count} parts. Use fewer folds."
         )
 
 
@@ -237,11 +239,11 @@ def _class_ids(dataset: RowDataset, config: Config, head: str) -> np.ndarray:
             yield {"labels": np.array(ids, np.int32)[which]}
 
     settings = config.data.model_dump(include={"read", "missing", "merge_labels"})
-    key = key_of("labels", dataset.tables["train"].fingerprint(), settings, head, has_classes)
-    return np.asarray(cached(key, encode_labels)["labels"])
+    key = make_cache_key("labels", dataset.tables["train"].fingerprint(), settings, head, has_classes)
+    return np.asarray(load_or_compute(key, encode_labels)["labels"])
 
 
-def stratified_parts(
+def stratified_fold_ids(
     hashes: np.ndarray, strata: np.ndarray, fraction: float, folds: int, seed: int
 ) -> np.ndarray:
     """Return stratified fold ids, in which the id `folds` marks the hold-out.
@@ -275,14 +277,14 @@ def stratified_parts(
     return fold_ids[groups]
 
 
-def parts_by_hash(hashes: np.ndarray, fraction: float, folds: int, seed: int) -> np.ndarray:
+def hashed_fold_ids(hashes: np.ndarray, fraction: float, folds: int, seed: int) -> np.ndarray:
     """Return fold ids from each row's hash alone, so that a large table can be split chunk by chunk."""
     mixed = (hashes ^ np.uint64(seeds.derive(seed, "split"))) * np.uint64(0x9E3779B97F4A7C15)
     fold = (mixed >> np.uint64(24)) % np.uint64(folds)
     return np.where(mixed < np.uint64(fraction * 2.0**64), folds, fold).astype(np.uint8)
 
 
-def grouped_parts(
+def grouped_fold_ids(
     groups: np.ndarray, strata: np.ndarray, fraction: float, folds: int, seed: int
 ) -> np.ndarray:
     """Return fold ids that keep groups together.

@@ -9,9 +9,9 @@ import numpy as np
 from paceline import notices, storage
 from paceline.config.transfer import StartFrom
 from paceline.data.read import Table
-from paceline.errors import counted, quoted
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.summary import Shape
+from paceline.errors import pluralize, quote_all
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.summary import DataSummary
 from paceline.rows.data import seen_rows
 from paceline.rows.data.dataset import RowDataset
 from paceline.run.identity import is_same_content
@@ -27,7 +27,7 @@ def source_records(dataset: RowDataset) -> list[seen_rows.TrainedTable]:
     return [record.for_warm_start() for record in records]
 
 
-def learnt_by_source(dataset: RowDataset) -> np.ndarray | None:
+def seen_by_source(dataset: RowDataset) -> np.ndarray | None:
     """Return a mask of the training rows that cannot validate a warm start, or None if that is unknown.
 
     A warm start takes one network of a cross-validated source, to which one fold is still unseen.
@@ -44,11 +44,11 @@ def learnt_by_source(dataset: RowDataset) -> np.ndarray | None:
     return _seen_mask_cache[table]
 
 
-def with_source(summary: Shape, dataset: RowDataset) -> Shape:
+def with_source(summary: DataSummary, dataset: RowDataset) -> DataSummary:
     """Return the data summary with a warm start's count of unseen rows and its source's other models."""
     if not dataset.start:
         return summary
-    is_seen, listing = learnt_by_source(dataset), json.loads(dataset.start.files.get(MEMBER_LIST, b"[]"))
+    is_seen, listing = seen_by_source(dataset), json.loads(dataset.start.files.get(MEMBER_LIST, b"[]"))
     return replace(
         summary,
         unseen_rows=None if is_seen is None else int((~is_seen).sum()),
@@ -61,13 +61,13 @@ def _source_folder(dataset: RowDataset) -> str:
 
 
 def with_earlier_classes(
-    preprocessor: Layout, settings: StartFrom | None, source: SavedModel | None
-) -> Layout:
+    preprocessor: Preprocessor, settings: StartFrom | None, source: SavedModel | None
+) -> Preprocessor:
     """Add the source's classes that the new rows lack if `keep_classes` is set, or warn of their loss."""
     if not (settings and source):
         return preprocessor
     heads = dict(preprocessor.heads)
-    for name, source_head in Layout.from_files(source.files).heads.items():
+    for name, source_head in Preprocessor.from_files(source.files).heads.items():
         if name not in heads or not heads[name].class_names():
             continue
         lost = [label for label in source_head.class_names() if heads[name].id_of(label) < 0]
@@ -75,8 +75,9 @@ def with_earlier_classes(
             heads[name] = heads[name].with_classes(lost)
         elif lost:
             notices.warn(
-                f'"{name}" loses {counted(len(lost), "class", "classes")} of {source.location} that the '
-                f"new rows lack: {quoted(lost, 20)}. To keep them, set start_from.keep_classes=true, and add "
+                f'"{name}" loses {pluralize(len(lost), "class", "classes")} of {source.location} that the '
+                f"new rows lack: {quote_all(lost, 20)}. To keep them, "
+                "set start_from.keep_classes=true, and add "
                 "rows of theirs so that they are not forgotten."
             )
     return replace(preprocessor, heads=heads)

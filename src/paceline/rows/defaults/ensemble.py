@@ -2,14 +2,14 @@
 
 from paceline import notices
 from paceline.config import loading
-from paceline.config.user_config import Values, flattened
-from paceline.errors import PacelineError, counted, quoted
+from paceline.config.user_config import Values, flatten_settings
+from paceline.errors import PacelineError, pluralize, quote_all
 from paceline.rows.columns.registry import HEADS, INPUTS
-from paceline.rows.columns.summary import Shape
-from paceline.rows.data.splits import FEWEST_TO_VALIDATE
+from paceline.rows.columns.summary import DataSummary
+from paceline.rows.data.splits import MIN_ROWS_TO_VALIDATE
 
 
-def validation(summary: Shape, choices: list[str]) -> Values:
+def choose_validation(summary: DataSummary, choices: list[str]) -> Values:
     """Return the default `data.valid` or `data.folds` setting, and explain it in `choices`."""
     user_config, rows = summary.stated, summary.scorable_rows
     _explain_warm_start(summary, choices)
@@ -22,7 +22,7 @@ def validation(summary: Shape, choices: list[str]) -> Values:
         return {}
     if user_config.get("data", "valid") is not None:
         return {}
-    if rows < FEWEST_TO_VALIDATE:
+    if rows < MIN_ROWS_TO_VALIDATE:
         choices.append("There are too few rows to hold any out, so nothing is validated (data.valid).")
         return {"valid": 0.0}
     group, time = user_config.get("data", "group"), user_config.get("data", "time")
@@ -46,7 +46,7 @@ def validation(summary: Shape, choices: list[str]) -> Values:
     return {"valid": fraction}
 
 
-def _explain_warm_start(summary: Shape, choices: list[str]) -> None:
+def _explain_warm_start(summary: DataSummary, choices: list[str]) -> None:
     """Explain which rows a warm start can validate on, and raise an error if too few are left."""
     user_config, seen_rows = summary.stated, summary.rows - summary.scorable_rows
     valid, folds = user_config.get("data", "valid"), user_config.get("data", "folds")
@@ -57,8 +57,8 @@ def _explain_warm_start(summary: Shape, choices: list[str]) -> None:
             "start_from.run has no record of its training rows that fits this file. If some of these rows "
             "are among them, the validation score will be too good."
         )
-    situation = f"start_from.run has learnt {seen_rows:,} of the {counted(summary.rows, 'row')}"
-    if summary.scorable_rows >= (2 * (folds or 1) if valid or folds else FEWEST_TO_VALIDATE):
+    situation = f"start_from.run has learnt {seen_rows:,} of the {pluralize(summary.rows, 'row')}"
+    if summary.scorable_rows >= (2 * (folds or 1) if valid or folds else MIN_ROWS_TO_VALIDATE):
         if seen_rows:
             choices.append(
                 f"{situation}, or their near-duplicates or groups. They train, and do not validate."
@@ -76,26 +76,26 @@ def _explain_warm_start(summary: Shape, choices: list[str]) -> None:
         notices.warn(f"{situation}, so no score would be honest. {remedy}")
 
 
-def members(summary: Shape, choices: list[str]) -> list[str]:
+def plan_members(summary: DataSummary, choices: list[str]) -> list[str]:
     """Return the models to fit, and report which models of a warm start's source are refitted or lost."""
     chosen = _choose_members(summary, choices)
     if refitted := [name for name in summary.source_members if name in chosen]:
         choices.append(
-            f"Fitting {quoted(refitted)} anew, since only a network can go on from start_from.run."
+            f"Fitting {quote_all(refitted)} anew, since only a network can go on from start_from.run."
         )
     if lost := [name for name in summary.source_members if name not in chosen]:
         notices.warn(
-            f"start_from.run predicts with {quoted(lost)} too, which this run lacks, so it may do worse. "
+            f"start_from.run predicts with {quote_all(lost)} too, which this run lacks, so it may do worse. "
             "To fit them again, list them in blend.members."
         )
     return chosen
 
 
-def _choose_members(summary: Shape, choices: list[str]) -> list[str]:
+def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
     """Return the models that the user listed, or else the default ones for this data."""
     user_config = summary.stated
     is_validated = user_config.get("data", "folds") or (
-        summary.scorable_rows >= FEWEST_TO_VALIDATE
+        summary.scorable_rows >= MIN_ROWS_TO_VALIDATE
         if user_config.get("data", "valid") is None
         else user_config.get("data", "valid")
     )
@@ -109,7 +109,7 @@ def _choose_members(summary: Shape, choices: list[str]) -> list[str]:
     blendable_heads = [name for name, kind in summary.heads.items() if HEADS[kind].is_blended]
     if (
         not blendable_heads
-        or (user_config.get("pretrained") and summary.of_heads("text"))
+        or (user_config.get("pretrained") and summary.heads_of_type("text"))
         or not all(INPUTS[kind].is_blended for kind in summary.inputs.values())
     ):
         return ["network"]
@@ -132,8 +132,8 @@ def _choose_members(summary: Shape, choices: list[str]) -> list[str]:
     return ["network", *trees, "linear"]
 
 
-def settings(summary: Shape, data: Values) -> Values:
-    """Return the default `blend` section. `data` holds the settings that `validation` chose."""
+def default_settings(summary: DataSummary, data: Values) -> Values:
+    """Return the default `blend` section. `data` holds the settings that `choose_validation` chose."""
     leaves = round(min(64, max(4, summary.rows**0.5 / 4)))
     trees = {
         "rate": summary.pick(0.15, 0.07, 0.03),
@@ -145,7 +145,7 @@ def settings(summary: Shape, data: Values) -> Values:
     return {"members": list(summary.members), "refit": refit, "trees": trees}
 
 
-def _customizes_network(summary: Shape) -> bool:
+def _customizes_network(summary: DataSummary) -> bool:
     """Return whether the user configured the network's design, and so wants the network alone."""
     values = summary.stated.values
     # A warm start from an ensemble must fit its other models again, or it would lose what they add.
@@ -154,6 +154,6 @@ def _customizes_network(summary: Shape) -> bool:
     model_keys = ("name", "revision") if values.get("pretrained") else ()
     sets_layers = any(
         key[0] in ("inputs", "heads") and key[2:3] in (("encoder",), ("layer",)) and key[-1] not in model_keys
-        for key in flattened(values)
+        for key in flatten_settings(values)
     )
-    return sets_sections or sets_layers or bool(loading.named_code(values))
+    return sets_sections or sets_layers or bool(loading.find_custom_classes(values))

@@ -6,18 +6,18 @@ from typing import Any
 
 from paceline.config import loading
 from paceline.config.schema import Config
-from paceline.config.user_config import Values, dotted, merged
+from paceline.config.user_config import Values, deep_merge, to_dotted_key
 from paceline.config.validation import validate
 from paceline.data.profile.findings import require_trainable
 from paceline.data.word_vectors import vector_width
-from paceline.errors import PacelineError, counted, quoted
+from paceline.errors import PacelineError, pluralize, quote_all
 from paceline.rows.columns.registry import HEADS, INPUTS, input_type_for, is_tabular, is_text
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.summary import DataSummary
 from paceline.rows.data.dataset import RowDataset
 from paceline.rows.data.sampling import sample_rows
 from paceline.rows.data.warm_start import with_source
 from paceline.rows.defaults import ensemble
-from paceline.rows.defaults.token_tags import refuse_token_tags
+from paceline.rows.defaults.token_tags import reject_token_tags
 from paceline.run.family import Plan
 
 LISTED_COLUMNS = 12
@@ -28,17 +28,17 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
     """Return the full config, with the user's settings over the defaults, and messages that explain it."""
     user_config, table, profile = dataset.stated, dataset.tables["train"], dataset.profile
     require_trainable(profile, dataset.targets)
-    choices = [f"{table.name}: {counted(profile.rows, 'row')}; {table.description}"]
+    choices = [f"{table.name}: {pluralize(profile.rows, 'row')}; {table.description}"]
     heads = {name: _choose_head_type(dataset, name, choices) for name in dataset.targets}
     types = _choose_input_types(dataset, choices)
     if user_config.get("pretrained") and all(map(is_tabular, types.values())):
         raise PacelineError(
             f"{user_config.place(('pretrained',))}: pretrained models read text and pictures, and no "
-            f"input is one: {quoted(types, LISTED_COLUMNS)}. Leave it out, or set inputs.NAME.type=text."
+            f"input is one: {quote_all(types, LISTED_COLUMNS)}. Leave it out, or set inputs.NAME.type=text."
         )
     tabular = [name for name, kind in types.items() if is_tabular(kind)]
     source_settings = dataset.start.settings if dataset.start else {}
-    summary = Shape(
+    summary = DataSummary(
         profile,
         user_config,
         source_settings,
@@ -51,16 +51,16 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
         [name for name, kind in types.items() if is_text(kind)],
     )
     summary = with_source(summary, dataset)
-    summary = replace(summary, members=tuple(ensemble.members(summary, choices)))
-    data = ensemble.validation(summary, choices)
+    summary = replace(summary, members=tuple(ensemble.plan_members(summary, choices)))
+    data = ensemble.choose_validation(summary, choices)
     summary = replace(summary, folds=data.get("folds") or user_config.get("data", "folds") or 1)
-    blend = ensemble.settings(summary, data)
-    defaults: Values = merged(
+    blend = ensemble.default_settings(summary, data)
+    defaults: Values = deep_merge(
         _collect_type_defaults(summary), {"preset": preset, "data": data, "blend": blend}
     )
     if "network" not in summary.members and all(HEADS[kind].is_blended for kind in heads.values()):
         defaults["train"] |= {"epochs": None, "steps": 1}
-    values = loading.layered(defaults, loading.with_recipe(user_config))
+    values = loading.merge_over_defaults(defaults, loading.apply_recipe(user_config))
     _set_embedding_widths(values)
     values["data"]["infer_inputs"] = False
     config = validate(Config, _add_validation_interval(values, profile.rows), user_config)
@@ -68,13 +68,15 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
         if check := INPUTS[settings.type].check:
             check(config, user_config, name)
         if getattr(settings, "codes", False):
-            choices.append(f'"{name}" is read as a category too ({dotted(("inputs", name, "codes"))}).')
+            choices.append(
+                f'"{name}" is read as a category too ({to_dotted_key(("inputs", name, "codes"))}).'
+            )
         if encoder := getattr(settings, "encoder", None):
             detail = f" {encoder.name}" if encoder.type == "pretrained" else ""
             detail += f', as a pair with "{encoder.pair}"' if getattr(encoder, "pair", None) else ""
             choices.append(
                 f'"{name}" is read by the {encoder.type} encoder{detail} '
-                f"({dotted(('inputs', name, 'encoder'))})."
+                f"({to_dotted_key(('inputs', name, 'encoder'))})."
             )
     for name, head in config.heads.items():
         if check := HEADS[head.type].check:
@@ -82,14 +84,14 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
     return Plan(config, choices)
 
 
-def _collect_type_defaults(summary: Shape) -> Values:
+def _collect_type_defaults(summary: DataSummary) -> Values:
     """Return the merged defaults that each input type and head type asks for."""
     defaults: Values = {"heads": {name: {"type": kind} for name, kind in summary.heads.items()}}
     for input_defaults in dict.fromkeys(kind.defaults for kind in INPUTS.values()):
         if names := [
             name for name, kind in summary.inputs.items() if INPUTS[kind].defaults is input_defaults
         ]:
-            defaults = merged(defaults, input_defaults(summary, names))
+            defaults = deep_merge(defaults, input_defaults(summary, names))
     defaults["inputs"] = {
         name: {"type": kind} | defaults.get("inputs", {}).get(name, {})
         for name, kind in summary.inputs.items()
@@ -99,7 +101,9 @@ def _collect_type_defaults(summary: Shape) -> Values:
             defaults["heads"][name] |= head_defaults(summary, name)
         if summary.stated.get("heads", name, "layer") == "none":  # the trunk must output the logits
             classes = summary.stated.get("heads", name, "classes") or len(summary.column(name).values)
-            defaults = merged(defaults, {"trunk": {"hidden": [classes if HEADS[kind].has_classes else 1]}})
+            defaults = deep_merge(
+                defaults, {"trunk": {"hidden": [classes if HEADS[kind].has_classes else 1]}}
+            )
     return _inherit_architecture(defaults, summary.before) if summary.before else defaults
 
 
@@ -108,9 +112,9 @@ def _choose_head_type(dataset: RowDataset, name: str, choices: list[str]) -> str
     column = dataset.profile.columns[name]
     kind = dataset.stated.get("heads", name, "type") or column.type
     if not dataset.stated.get("heads", name, "type"):
-        refuse_token_tags(dataset, name)
-    classes = f" of {counted(len(column.values), 'class', 'classes')}" if HEADS[kind].has_classes else ""
-    choices.append(f'Predicting "{name}" as a {kind}{classes} ({dotted(("heads", name, "type"))}).')
+        reject_token_tags(dataset, name)
+    classes = f" of {pluralize(len(column.values), 'class', 'classes')}" if HEADS[kind].has_classes else ""
+    choices.append(f'Predicting "{name}" as a {kind}{classes} ({to_dotted_key(("heads", name, "type"))}).')
     return kind
 
 
@@ -123,7 +127,9 @@ def _choose_input_types(dataset: RowDataset, choices: list[str]) -> dict[str, st
     types, left_out = {}, {}
     for name, column in columns.items():
         is_candidate = (
-            infer and name not in dataset.set_aside and (not source_settings or name in source_settings)
+            infer
+            and name not in dataset.non_input_columns
+            and (not source_settings or name in source_settings)
         )
         is_inherited = name in source_settings and column.unusable_code == "personal"
         if name in user_inputs or (is_candidate and (is_inherited or not column.unusable)):
@@ -140,8 +146,8 @@ def _choose_input_types(dataset: RowDataset, choices: list[str]) -> dict[str, st
         )
     for kind in dict.fromkeys(types.values()):
         names = [name for name in types if types[name] == kind]
-        key = dotted(("inputs", names[0] if len(names) == 1 else "NAME", "type"))
-        choices.append(f"Reading {quoted(names, LISTED_COLUMNS)} as {kind} ({key}).")
+        key = to_dotted_key(("inputs", names[0] if len(names) == 1 else "NAME", "type"))
+        choices.append(f"Reading {quote_all(names, LISTED_COLUMNS)} as {kind} ({key}).")
     # Sort by name, so that the order of a file's columns cannot change the model.
     return dict(sorted(types.items(), key=lambda item: item[0].casefold()))
 
@@ -150,11 +156,11 @@ def _describe_left_out(reasons: dict[str, str]) -> list[str]:
     """Return messages about the excluded columns: one each for a few, or one for all, grouped by reason."""
     if len(reasons) <= LEFT_OUT_LINES:
         return [
-            f'Leaving out "{name}": {reason} ({dotted(("inputs", name, "type"))} brings it in).'
+            f'Leaving out "{name}": {reason} ({to_dotted_key(("inputs", name, "type"))} brings it in).'
             for name, reason in reasons.items()
         ]
     groups = (
-        f"{quoted(name for name in reasons if reasons[name] == reason)} ({reason})"
+        f"{quote_all(name for name in reasons if reasons[name] == reason)} ({reason})"
         for reason in dict.fromkeys(reasons.values())
     )
     return [f"Leaving out {len(reasons):,} columns: {'; '.join(groups)}. inputs.NAME.type brings one in."]
@@ -189,4 +195,4 @@ def _add_validation_interval(values: Values, rows: int) -> Values:
     validations = 3 if values["preset"] == "fast" else 5 if values["data"].get("folds") else 8
     every = max(1, round(epochs / validations))
     every = 1 if train.get("patience") or (train.get("schedule") or {}).get("type") == "plateau" else every
-    return merged({"evaluate": {"every": counted(every, "epoch").replace(",", "")}}, values)
+    return deep_merge({"evaluate": {"every": pluralize(every, "epoch").replace(",", "")}}, values)

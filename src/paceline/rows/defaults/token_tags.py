@@ -4,10 +4,10 @@ import re
 
 from paceline.config.heads import MultilabelHead
 from paceline.config.user_config import shell_override
-from paceline.data.cells.labels import list_items
+from paceline.data.cells.labels import parse_list_cell
 from paceline.data.cells.text import as_text
 from paceline.errors import PacelineError
-from paceline.rows.columns.row_chunk import Piece
+from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data.dataset import RowDataset
 
 SAMPLE_ROWS = 200
@@ -15,7 +15,7 @@ MAX_TAGS = 100
 _SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
 
 
-def refuse_token_tags(dataset: RowDataset, target: str) -> None:
+def reject_token_tags(dataset: RowDataset, target: str) -> None:
     """Raise an error if the target tags the tokens of another column."""
     columns = dataset.profile.columns
     column = columns[target]
@@ -39,10 +39,10 @@ def refuse_token_tags(dataset: RowDataset, target: str) -> None:
         )
 
 
-def _tokenize(rows: Piece, name: str) -> list[list[str]]:
+def _tokenize(rows: RowChunk, name: str) -> list[list[str]]:
     """Return the tokens of a column's first rows: a list's items, or else a text's words."""
     cells = as_text(rows.cells(name).array[:SAMPLE_ROWS]).to_pylist()
-    return [list(map(str, list_items(cell or "") or (cell or "").split())) for cell in cells]
+    return [list(map(str, parse_list_cell(cell or "") or (cell or "").split())) for cell in cells]
 
 
 def _are_aligned(tags: list[list[str]], tokens: list[list[str]]) -> bool:

@@ -10,7 +10,7 @@ import safetensors.numpy
 from paceline.rows.columns.base import Dense, Predictor
 from paceline.rows.columns.features import Features, Tensors
 from paceline.rows.columns.imputation import Imputer, input_columns
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.models.registry import MEMBERS
 from paceline.run.saved import MEMBER_LIST
 
@@ -18,7 +18,7 @@ ARRAYS = "members.safetensors"
 
 
 @dataclass(frozen=True)
-class Member:
+class FittedMember:
     """One member fitted for one head. It predicts the mean of the fits that `fits` selects."""
 
     name: str
@@ -31,20 +31,20 @@ class Member:
         logits = MEMBERS[self.name].fitted().predict(self.tensors, features, self.fits)
         return logits if logits.shape[1] == width else np.c_[-logits, logits] / 2
 
-    def trimmed(self) -> "Member":
+    def trimmed(self) -> "FittedMember":
         """Return a copy that keeps only what the selected fits need, for saving."""
         tensors, fits = MEMBERS[self.name].fitted().delivered(self.tensors, self.fits)
         return replace(self, tensors=tensors, fits=fits)
 
 
 @dataclass(frozen=True)
-class Blend:
+class Ensemble:
     """A predictor that returns the outputs of the network and of every other member."""
 
     network: Predictor | None
     """The network, or None if no head needs it."""
-    members: Sequence[Member]
-    layout: Layout
+    members: Sequence[FittedMember]
+    layout: Preprocessor
     imputer: Imputer | None = None
 
     def __call__(self, batch: Dense) -> Dense:
@@ -65,7 +65,7 @@ class Blend:
         return outputs
 
 
-def to_files(members: Sequence[Member]) -> dict[str, bytes]:
+def to_files(members: Sequence[FittedMember]) -> dict[str, bytes]:
     """Serialize fitted members into the files of a model folder."""
     if not members:
         return {}
@@ -76,7 +76,7 @@ def to_files(members: Sequence[Member]) -> dict[str, bytes]:
     return {MEMBER_LIST: json.dumps(listing).encode(), ARRAYS: safetensors.numpy.save(arrays)}
 
 
-def from_files(files: Mapping[str, bytes]) -> list[Member]:
+def from_files(files: Mapping[str, bytes]) -> list[FittedMember]:
     """Load the fitted members from the files of a model folder."""
     if MEMBER_LIST not in files:
         return []
@@ -86,6 +86,6 @@ def from_files(files: Mapping[str, bytes]) -> list[Member]:
         index, _, name = key.partition("/")
         tensors[int(index)][name] = array
     return [
-        Member(tensors=member_tensors, **entry)
+        FittedMember(tensors=member_tensors, **entry)
         for entry, member_tensors in zip(listing, tensors, strict=True)
     ]

@@ -5,11 +5,11 @@ The run stores the settings that the trial chose.
 
 from dataclasses import replace
 
-from paceline.config.user_config import Values, merged
+from paceline.config.user_config import Values, deep_merge
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.ensemble.process import Crew, Finished
-from paceline.rows.ensemble.scheduler import cores_for_members, orders, other_members, row_limit
-from paceline.rows.models.base import Order
+from paceline.rows.ensemble.process import FitResult, MemberProcess
+from paceline.rows.ensemble.scheduler import build_fit_jobs, cores_for_members, other_members, row_limit
+from paceline.rows.models.base import FitJob
 
 TRIAL_ROWS, TRIAL_ROUNDS = 2_000, 8
 LINEAR_SHARE = 0.6
@@ -18,30 +18,32 @@ FULL_LENGTH = 20.0
 HIGHEST_RATE = 0.3
 
 
-def members_seconds(prepared: PreparedRows, timeout: float) -> dict[str, float | None]:
+def time_members(prepared: PreparedRows, timeout: float) -> dict[str, float | None]:
     """Return the seconds that each member takes to fit, or None for one that exceeds `timeout`."""
     seconds: dict[str, float | None] = {}
     members = other_members(prepared.config)
-    jobs = orders(prepared, row_limit(prepared)) if members else []
+    jobs = build_fit_jobs(prepared, row_limit(prepared)) if members else []
     for member in members:
-        with Crew([member], cores_for_members(prepared.config)) as process:
+        with MemberProcess([member], cores_for_members(prepared.config)) as process:
             process.begin([job for job in jobs if job.member == member])
             if (results := process.results(timeout)) != []:
                 seconds[member] = None if results is None else sum(result.seconds for result in results)
     return seconds
 
 
-def members_within(prepared: PreparedRows, seconds: float) -> Values:
+def member_settings_within(prepared: PreparedRows, seconds: float) -> Values:
     """Return settings that should fit the members within `seconds`. The user's settings take priority."""
     config = prepared.config
     blend: Values = {}
     if not (members := other_members(config)):
         return {}
     rows = min(len(prepared.splits["train"].rows), row_limit(prepared))
-    with Crew(members, cores_for_members(config)) as process:
+    with MemberProcess(members, cores_for_members(config)) as process:
 
-        def fit_trial(member: str, rows: int, **changes: int) -> list[Finished]:
-            member_jobs: list[Order] = [job for job in orders(prepared, rows) if job.member == member]
+        def fit_trial(member: str, rows: int, **changes: int) -> list[FitResult]:
+            member_jobs: list[FitJob] = [
+                job for job in build_fit_jobs(prepared, rows) if job.member == member
+            ]
             process.begin(
                 [replace(job, settings=job.settings.model_copy(update=changes)) for job in member_jobs]
             )
@@ -59,4 +61,4 @@ def members_within(prepared: PreparedRows, seconds: float) -> Values:
             if (rounds := max(TRIAL_ROUNDS, int((seconds - 2 * startup) / round_seconds))) < trees.rounds:
                 rate = max(trees.rate, round(min(HIGHEST_RATE, FULL_LENGTH / rounds), 2))
                 blend["trees"] = {"rounds": rounds, "rate": rate}
-    return {"blend": merged(blend, prepared.dataset.stated.get("blend") or {})}
+    return {"blend": deep_merge(blend, prepared.dataset.stated.get("blend") or {})}

@@ -15,15 +15,15 @@ from typing import Any
 
 from paceline import notices
 from paceline.children import Child
-from paceline.errors import RankLost, duration
+from paceline.errors import RankLost, format_duration
 from paceline.rows.columns.features import Tensors
-from paceline.rows.models.base import Order
+from paceline.rows.models.base import FitJob
 
 PROGRESS_INTERVAL_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Finished:
+class FitResult:
     """The tensors of a member that has been fitted for one head, and the time that it took."""
 
     member: str
@@ -34,13 +34,13 @@ class Finished:
     """The part of `seconds` that passed before the first progress report."""
 
 
-class Crew(contextlib.AbstractContextManager["Crew"]):
+class MemberProcess(contextlib.AbstractContextManager["MemberProcess"]):
     """A subprocess that fits members. It starts at once, so its imports finish before its jobs are ready."""
 
     def __init__(self, members: list[str], cores: int) -> None:
         self._child = Child("paceline.rows.ensemble.worker", *members)
         self._send_lock, self._dispatcher = threading.Lock(), ThreadPoolExecutor(1, "paceline-members")
-        self._futures: list[Future[Finished | None]] = []
+        self._futures: list[Future[FitResult | None]] = []
         self._unavailable: set[str] = set()
         self.use(cores)
 
@@ -54,20 +54,20 @@ class Crew(contextlib.AbstractContextManager["Crew"]):
         self._send(cores)
 
     def begin(
-        self, jobs: Iterable[Order], on_done: Callable[[Order, Finished], None] = lambda *_: None
+        self, jobs: Iterable[FitJob], on_done: Callable[[FitJob, FitResult], None] = lambda *_: None
     ) -> None:
         """Queue the jobs. `on_done` is called in another thread as each one finishes."""
         self._futures += [self._dispatcher.submit(self._run_job, job, on_done) for job in jobs]
 
-    def results(self, seconds: float | None) -> list[Finished] | None:
+    def results(self, seconds: float | None) -> list[FitResult] | None:
         """Return the results, or None after `seconds`. A member that cannot be imported has no result."""
         if wait(self._futures, seconds).not_done:
             return None
         return [result for future in self._futures if (result := future.result())]
 
-    def _run_job(self, job: Order, on_done: Callable[[Order, Finished], None]) -> Finished | None:
+    def _run_job(self, job: FitJob, on_done: Callable[[FitJob, FitResult], None]) -> FitResult | None:
         """Send one job to the subprocess, relay its progress, and return its result."""
-        count = int(job.problem.folding.judges[:, :-1].any(1).sum())
+        count = int(job.problem.folding.valid_mask[:, :-1].any(1).sum())
         folds = f", folds 1 to {count}" if count > 1 else ""
         title, last_report = f'{job.member} for "{job.head}"{folds}', time.monotonic()
         self._send(job)
@@ -86,9 +86,9 @@ class Crew(contextlib.AbstractContextManager["Crew"]):
                 )
             self._unavailable.add(job.member)
             return None
-        result = Finished(job.member, job.head, *content)
+        result = FitResult(job.member, job.head, *content)
         on_done(job, result)
-        notices.inform(f"{title}: fitted in {duration(result.seconds)}")
+        notices.inform(f"{title}: fitted in {format_duration(result.seconds)}")
         return result
 
     def _send(self, message: object) -> None:

@@ -7,17 +7,17 @@ from paceline.config.blend import NETWORK
 from paceline.config.encoders import Pretrained
 from paceline.config.schema import Config
 from paceline.data.ragged import Ragged
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quote_all
 from paceline.process import usable_cores
 from paceline.rows.columns.base import UNITS, of_column
 from paceline.rows.columns.features import Features, Targets
 from paceline.rows.columns.registry import HEADS
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.ensemble.process import Crew, Finished
-from paceline.rows.ensemble.store import Shelf
-from paceline.rows.models.base import Order, Problem
+from paceline.rows.ensemble.process import FitResult, MemberProcess
+from paceline.rows.ensemble.store import MemberStore
+from paceline.rows.models.base import FitJob, Problem
 from paceline.rows.models.registry import MEMBERS
-from paceline.run.resume import Claim
+from paceline.run.resume import RunLock
 
 MAX_CELLS = 24_000_000
 """Members hold their rows in memory, so beyond this many cells they train on a sample."""
@@ -45,28 +45,28 @@ def shares_cores(prepared: PreparedRows) -> bool:
     return len(prepared.splits["train"].rows) <= 2 * row_limit(prepared)
 
 
-class SideWork:
+class MemberScheduler:
     """Fits the members other than the network in the background, reusing any that the run has stored."""
 
-    def __init__(self, config: Config, lock: Claim) -> None:
-        self._store = lock.enter_context(Shelf(lock))
-        self._process = lock.enter_context(Crew(other_members(config), cores_for_members(config)))
+    def __init__(self, config: Config, lock: RunLock) -> None:
+        self._store = lock.enter_context(MemberStore(lock))
+        self._process = lock.enter_context(MemberProcess(other_members(config), cores_for_members(config)))
         self._cores = config.machine.threads or usable_cores()
         self._config = config
-        self._stored: list[Finished] = []
+        self._stored: list[FitResult] = []
 
     def begin(self, prepared: PreparedRows) -> None:
         """Start fitting every member that the run has not already stored."""
-        lookups = [(job, self._store.find(job)) for job in orders(prepared, row_limit(prepared))]
+        lookups = [(job, self._store.find(job)) for job in build_fit_jobs(prepared, row_limit(prepared))]
         self._require_heads_covered({job.head for job, _ in lookups})
         self._stored = [stored for _, stored in lookups if stored]
         self._process.begin([job for job, stored in lookups if not stored], self._store.keep)
 
-    def hurry(self) -> None:
+    def use_all_cores(self) -> None:
         """Give the members all the cores, once the network no longer needs them."""
         self._process.use(self._cores)
 
-    def results(self, seconds: float | None) -> list[Finished] | None:
+    def results(self, seconds: float | None) -> list[FitResult] | None:
         """Return the fitted members, or None if they are not ready within `seconds`."""
         if (fitted := self._process.results(seconds)) is None:
             return None
@@ -81,12 +81,12 @@ class SideWork:
             uncovered := [name for name in heads if name not in covered]
         ):
             raise PacelineError(
-                f"blend.members: no member that is listed can be fitted for {quoted(uncovered)}. "
+                f"blend.members: no member that is listed can be fitted for {quote_all(uncovered)}. "
                 'Add "network", which serves any loss and any number of labels.'
             )
 
 
-def orders(prepared: PreparedRows, limit: int) -> list[Order]:
+def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
     """Build a fit job for each member and each head that it can predict, on at most `limit` training rows."""
     config, preprocessor, folds = prepared.config, prepared.layout, prepared.member_folding
     chunks: list[Features] = []
@@ -112,7 +112,7 @@ def orders(prepared: PreparedRows, limit: int) -> list[Order]:
     }
     jobs = []
     for member in other_members(config):
-        if (readable := features if MEMBERS[member].reads_words else features.without_words()).is_empty:
+        if (readable := features if MEMBERS[member].reads_words else features.without_text()).is_empty:
             words = ", or text with the ngrams or hybrid encoder" if MEMBERS[member].reads_words else ""
             raise PacelineError(
                 f"blend.members: {member} can read none of this model's inputs. It needs a number, date, "
@@ -123,7 +123,7 @@ def orders(prepared: PreparedRows, limit: int) -> list[Order]:
                 readable, targets, np.concatenate(fold_ids), folds, np.concatenate(groups), seed
             )
             if problem.is_solvable:
-                jobs.append(Order(member, name, getattr(config.blend, member), problem))
+                jobs.append(FitJob(member, name, getattr(config.blend, member), problem))
     return jobs
 
 

@@ -10,18 +10,19 @@ import numpy as np
 import safetensors.numpy
 
 from paceline import notices, storage
-from paceline.rows.ensemble.process import Finished
-from paceline.rows.models.base import Order
+from paceline.rows.data.folds import FoldScheme
+from paceline.rows.ensemble.process import FitResult
+from paceline.rows.models.base import FitJob
 from paceline.run.folder import MEMBERS
-from paceline.run.resume import Claim
+from paceline.run.resume import RunLock
 
 _CHECKSUM, _SECONDS = "seal", "seconds"
 
 
-class Shelf(contextlib.AbstractContextManager["Shelf"]):
+class MemberStore(contextlib.AbstractContextManager["MemberStore"]):
     """A cache of fitted members. Each file is named by a hash of its job, and holds its own checksum."""
 
-    def __init__(self, lock: Claim) -> None:
+    def __init__(self, lock: RunLock) -> None:
         self._lock, self._writer = lock, ThreadPoolExecutor(1, "paceline-shelf")
         self._writes: list[Future[None]] = []
         self._is_closed = False
@@ -30,7 +31,7 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
         self._is_closed = True
         self._writer.shutdown()
 
-    def find(self, job: Order) -> Finished | None:
+    def find(self, job: FitJob) -> FitResult | None:
         """Return the stored result of a job, or None if it is missing or damaged."""
         if not storage.exists(self._lock.request.folder.path(MEMBERS)):
             return None
@@ -39,7 +40,7 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
             tensors = safetensors.numpy.load(storage.read(location))
             if tensors.pop(_CHECKSUM).tobytes() == _digest(tensors):
                 seconds = float(tensors.pop(_SECONDS)[0])
-                return Finished(job.member, job.head, tensors, seconds)
+                return FitResult(job.member, job.head, tensors, seconds)
         except storage.NotFound:
             return None
         except (safetensors.SafetensorError, KeyError, ValueError):
@@ -47,7 +48,7 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
         notices.warn(f"{storage.redact(location)} is damaged, so that member is fitted again.")
         return None
 
-    def keep(self, job: Order, result: Finished) -> None:
+    def keep(self, job: FitJob, result: FitResult) -> None:
         """Write a job's result in the background."""
         self._writes.append(self._writer.submit(self._write, job, result))
 
@@ -56,7 +57,7 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
         for write in self._writes:
             write.result()
 
-    def _write(self, job: Order, result: Finished) -> None:
+    def _write(self, job: FitJob, result: FitResult) -> None:
         while not self._lock.begun.wait(0.05):  # until then the run may yet be refused, and leave no trace
             if self._is_closed:
                 return
@@ -65,7 +66,7 @@ class Shelf(contextlib.AbstractContextManager["Shelf"]):
         self._lock.confirm()
         storage.write(self._location(job), content)
 
-    def _location(self, job: Order) -> str:
+    def _location(self, job: FitJob) -> str:
         name = f"{job.member}-{_digest([job.settings.plain(), job.problem]).hex()[:16]}.safetensors"
         return self._lock.request.folder.path(MEMBERS, name)
 
@@ -77,7 +78,7 @@ def _digest(value: Any) -> bytes:
             f"{value.dtype}{value.shape}".encode()
         )
     if dataclasses.is_dataclass(value):
-        value = vars(value)
+        value = value.stored_fields() if isinstance(value, FoldScheme) else vars(value)
     if isinstance(value, dict):
         value = sorted(value.items())
     content = b"".join(map(_digest, value)) if isinstance(value, list | tuple) else repr(value).encode()

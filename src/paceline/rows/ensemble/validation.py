@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from paceline.metrics.merging import added
+from paceline.metrics.merging import merge_accumulators
 from paceline.rows.columns.base import Decision, Predictor, of_column
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.scoring.evaluator import Judged, Predicted, Scoreboard
-from paceline.rows.scoring.label_issues import Doubts
-from paceline.rows.scoring.out_of_fold import joined, most_held, of_heads
-from paceline.rows.scoring.postprocess import Decider, Hierarchy, find_hierarchies
+from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBatch
+from paceline.rows.scoring.label_issues import LabelIssueCollector
+from paceline.rows.scoring.out_of_fold import concat_predictions, drop_inputs, max_kept_rows
+from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, find_hierarchies
 from paceline.run.training import Scores
 
 if TYPE_CHECKING:
@@ -22,31 +22,33 @@ if TYPE_CHECKING:
 
 HIERARCHY_ROWS = 500_000
 
-ByPart = Callable[[int | None], Predictor]
+PredictorForFold = Callable[[int | None], Predictor]
 """Maps a fold id to the predictor that did not train on that fold, and None to the final model."""
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredSplit:
     """The metrics of one split, with a sample of its predictions and its suspected label errors."""
 
-    board: Scoreboard
-    sample: Judged | None
+    board: Evaluator
+    sample: ScoredBatch | None
     """The scored sample of rows, which only rank 0 has."""
-    doubts: Doubts | None
+    doubts: LabelIssueCollector | None
     """The suspected label errors, if the rows come from the training file."""
 
     def scores(self) -> Scores:
         return Scores(self.board.result(), self.board.metrics())
 
 
-class Pass:
+class PredictionPass:
     """One prediction pass over a split. A sample's outputs are kept, and the rest are scored as they come."""
 
-    def __init__(self, prepared: PreparedRows, split: str, predictors: ByPart, ranks: "Ranks") -> None:
+    def __init__(
+        self, prepared: PreparedRows, split: str, predictors: PredictorForFold, ranks: "Ranks"
+    ) -> None:
         self._prepared, self._split, self._predictors, self._ranks = prepared, split, predictors, ranks
         rows, preprocessor = prepared.splits[split].rows, prepared.layout
-        limit, in_sample = most_held(preprocessor), np.zeros(len(rows), bool)
+        limit, in_sample = max_kept_rows(preprocessor), np.zeros(len(rows), bool)
         in_sample[np.linspace(0, len(in_sample) - 1, min(limit, len(in_sample))).round().astype(np.int64)] = (
             True
         )
@@ -54,24 +56,24 @@ class Pass:
         sample_batches = self._predict_batches(
             preprocessor.by_length(prepared.arrays(split), rows[in_sample])
         )
-        by_rank = ranks.gather([of_heads(predicted, preprocessor) for predicted in sample_batches])
+        by_rank = ranks.gather([drop_inputs(predicted, preprocessor) for predicted in sample_batches])
         in_order = [by_rank[i % ranks.count][i // ranks.count] for i in range(sum(map(len, by_rank)))]
-        sample = joined(in_order, preprocessor)
+        sample = concat_predictions(in_order, preprocessor)
         units = prepared.units[prepared.splits[split].table].of_rows(sample.batch["rows"])
-        self.sample = Predicted(sample.batch | units, sample.outputs)
+        self.sample = PredictedBatch(sample.batch | units, sample.outputs)
 
     def score(
-        self, *postprocessors: Decider, cross_fitted: dict[str, Decision] | None = None
-    ) -> list[Scored]:
+        self, *postprocessors: Postprocessor, cross_fitted: dict[str, Decision] | None = None
+    ) -> list[ScoredSplit]:
         """Score the split once with each postprocessor.
 
         Label issues come from the first, and `cross_fitted` replaces its decisions on the sample.
         """
-        boards = [Scoreboard(postprocessor) for postprocessor in postprocessors]
-        samples: list[Judged | None] = [None] * len(boards)
+        boards = [Evaluator(postprocessor) for postprocessor in postprocessors]
+        samples: list[ScoredBatch | None] = [None] * len(boards)
         split = self._prepared.splits[self._split]
         label_issues = (
-            Doubts(self._prepared.layout, len(split.rows))
+            LabelIssueCollector(self._prepared.layout, len(split.rows))
             if (self._split, split.table) == ("valid", "train")
             else None
         )
@@ -84,12 +86,14 @@ class Pass:
             if label_issues:
                 label_issues.add(results[0])
         for board in boards:
-            board.sums = reduce(added, self._ranks.gather(board.sums))
+            board.sums = reduce(merge_accumulators, self._ranks.gather(board.sums))
         if label_issues:
             label_issues.gather(self._ranks.gather)
-        return [Scored(board, sample, label_issues) for board, sample in zip(boards, samples, strict=True)]
+        return [
+            ScoredSplit(board, sample, label_issues) for board, sample in zip(boards, samples, strict=True)
+        ]
 
-    def _predict_batches(self, rows: np.ndarray) -> Iterator[Predicted]:
+    def _predict_batches(self, rows: np.ndarray) -> Iterator[PredictedBatch]:
         """Yield this rank's predictions. Ranks take turns at batches, so no row is padded or repeated."""
         preprocessor, ranks = self._prepared.layout, self._ranks
         collate, size = preprocessor.collator(self._prepared.arrays(self._split)), preprocessor.scoring_rows
@@ -105,13 +109,13 @@ class Pass:
         for i, (fold, batch_rows) in enumerate(batches):
             if i % ranks.count == ranks.index:
                 batch = collate(batch_rows.astype(np.int64)) | {"rows": batch_rows.astype(np.int64)}
-                yield Predicted(batch, self._predictors(fold)(batch))
+                yield PredictedBatch(batch, self._predictors(fold)(batch))
 
 
-def hierarchies_in(prepared: PreparedRows) -> list[Hierarchy]:
+def find_train_hierarchies(prepared: PreparedRows) -> list[Hierarchy]:
     """Find the heads whose classes nest inside another head's, from a sample of the training rows."""
     rows, labels = prepared.splits["train"].rows, {}
     for name, codec in prepared.layout.heads.items():
-        if (ids := codec.sole_classes(of_column(prepared.arrays("train"), name))) is not None:
+        if (ids := codec.single_label_ids(of_column(prepared.arrays("train"), name))) is not None:
             labels[name] = ids[rows[:: 1 + len(rows) // HIERARCHY_ROWS]], codec.width()
     return find_hierarchies(labels)

@@ -12,20 +12,20 @@ from paceline.config.user_config import Values
 from paceline.metrics import calibration
 from paceline.rows.columns.base import of_column
 from paceline.rows.columns.features import Targets
-from paceline.rows.ensemble.blend import Member
-from paceline.rows.ensemble.validation import Pass, Scored
+from paceline.rows.ensemble.blend import FittedMember
+from paceline.rows.ensemble.validation import PredictionPass, ScoredSplit
 from paceline.rows.scoring.cross_fitting import cross_fit
-from paceline.rows.scoring.evaluator import Predicted
-from paceline.rows.scoring.postprocess import Decider, Hierarchy, calibrated, leaning
+from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, fit_calibration, fit_view_balances
 
 STEPS = 20
 DRAWS = 200
-LEAST_WEIGHT = 0.06
+MIN_WEIGHT = 0.06
 """A member with less weight than this is not worth running."""
 
 
 @dataclass(frozen=True)
-class Mix:
+class HeadWeights:
     """The ensemble weights of one head."""
 
     weights: dict[str, float]
@@ -34,7 +34,7 @@ class Mix:
     """The multiplier of each member's logits: its weight divided by the temperature that calibrates it."""
 
 
-def mix(logits: dict[str, np.ndarray], targets: Targets) -> Mix:
+def fit_weights(logits: dict[str, np.ndarray], targets: Targets) -> HeadWeights:
     """Fit the members' ensemble weights for one head, from their held-out logits.
 
     The best weights are noisy, so they are averaged over simulated resamples of the held-out rows.
@@ -51,7 +51,7 @@ def mix(logits: dict[str, np.ndarray], targets: Targets) -> Mix:
     } or candidates
     if len(candidates) == 1 or not labelled.any():
         even = dict.fromkeys(candidates, 1 / len(candidates))
-        return Mix(even, even)
+        return HeadWeights(even, even)
     inverse_temperature = {
         name: 1 / _fit_temperature(values, truth, row_weights.mean(1), targets.loss)
         for name, values in candidates.items()
@@ -82,13 +82,13 @@ def mix(logits: dict[str, np.ndarray], targets: Targets) -> Mix:
         hessian,
     )
     weights = (samples / samples.sum(1, keepdims=True)).mean(0)
-    weights = np.where(weights < LEAST_WEIGHT, 0, weights)
+    weights = np.where(weights < MIN_WEIGHT, 0, weights)
     kept_weights = {
         name: round(float(weight / weights.sum()), 4)
         for name, weight in zip(candidates, weights, strict=True)
         if weight
     }
-    return Mix(
+    return HeadWeights(
         kept_weights, {name: weight * inverse_temperature[name] for name, weight in kept_weights.items()}
     )
 
@@ -101,8 +101,8 @@ def _correlates_with_labels(logits: np.ndarray, truth: np.ndarray, weights: np.n
 
 def _fit_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray, loss: str) -> float:
     if loss == "softmax":
-        return calibration.softmax_temperature(logits, truth.argmax(1), weights)
-    return calibration.sigmoid_temperature(logits, truth, weights) if loss == "sigmoid" else 1.0
+        return calibration.fit_softmax_temperature(logits, truth.argmax(1), weights)
+    return calibration.fit_sigmoid_temperature(logits, truth, weights) if loss == "sigmoid" else 1.0
 
 
 def _loss_derivatives(
@@ -133,19 +133,19 @@ def _loss_derivatives(
 
 
 @dataclass(frozen=True)
-class Blended:
+class WeightedEnsemble:
     """An ensemble with fitted weights, and the validation metrics of the whole and of each member."""
 
-    valid: Scored
-    judges: list[Member]
+    valid: ScoredSplit
+    earning_members: list[FittedMember]
     """The members with a nonzero weight, with all their cross-validation fits."""
     weights: dict[str, dict[str, float]]
     """The weights, keyed by member and then by each head that it predicts."""
-    alone: dict[str, Scored]
+    alone: dict[str, ScoredSplit]
 
-    def members(self) -> list[Member]:
+    def members(self) -> list[FittedMember]:
         """Return the members with a nonzero weight, trimmed for saving."""
-        return [member.trimmed() for member in self.judges]
+        return [member.trimmed() for member in self.earning_members]
 
     def network_gain(self) -> float:
         """Return the fraction by which the ensemble's loss is below the best non-network member's."""
@@ -170,16 +170,23 @@ class Blended:
         return summaries
 
 
-def weigh(
-    valid: Pass, members: list[Member], uncalibrated: Decider, config: Config, hierarchies: list[Hierarchy]
-) -> Blended:
+def fit_ensemble(
+    valid: PredictionPass,
+    members: list[FittedMember],
+    uncalibrated: Postprocessor,
+    config: Config,
+    hierarchies: list[Hierarchy],
+) -> WeightedEnsemble:
     """Fit the ensemble weights and calibration on validation rows, and score the ensemble and each member."""
     heads_by_member: dict[str, list[str]] = {NETWORK: list(config.heads)}
     for member in members:
         heads_by_member.setdefault(member.name, []).append(member.head)
 
-    def fit_mixes(sample: Predicted) -> tuple[Decider, dict[str, Mix]]:
-        postprocessor, mixes = leaning(uncalibrated, config.calibrate, sample.outputs, sample.batch), {}
+    def fit_mixes(sample: PredictedBatch) -> tuple[Postprocessor, dict[str, HeadWeights]]:
+        postprocessor, mixes = (
+            fit_view_balances(uncalibrated, config.calibrate, sample.outputs, sample.batch),
+            {},
+        )
         for head in dict.fromkeys(member.head for member in members):
             targets = uncalibrated.layout.heads[head].targets(
                 of_column(sample.batch, head), config.heads[head]
@@ -190,13 +197,15 @@ def weigh(
                 for name, heads in heads_by_member.items()
                 if head in heads and name in config.blend.members
             ]
-            mixes[head] = mix(
+            mixes[head] = fit_weights(
                 {name: postprocessor.scores_of(name, head, sample.outputs) for name in names}, targets
             )
-        return postprocessor.adding(mixes={head: head_mix.factors for head, head_mix in mixes.items()}), mixes
+        return postprocessor.with_calibration(
+            mixes={head: head_mix.factors for head, head_mix in mixes.items()}
+        ), mixes
 
-    def calibrate(postprocessor: Decider, sample: Predicted = valid.sample) -> Decider:
-        return calibrated(postprocessor, config.calibrate, hierarchies, sample.outputs, sample.batch)
+    def calibrate(postprocessor: Postprocessor, sample: PredictedBatch = valid.sample) -> Postprocessor:
+        return fit_calibration(postprocessor, config.calibrate, hierarchies, sample.outputs, sample.batch)
 
     postprocessor, mixes = fit_mixes(valid.sample)
     single_mixes = [
@@ -204,7 +213,7 @@ def weigh(
     ]
     ensemble_result, *member_results = valid.score(
         calibrate(postprocessor),
-        *(calibrate(postprocessor.adding(mixes=single_mix)) for single_mix in single_mixes),
+        *(calibrate(postprocessor.with_calibration(mixes=single_mix)) for single_mix in single_mixes),
         cross_fitted=cross_fit(valid.sample, uncalibrated, lambda rows: calibrate(fit_mixes(rows)[0], rows)),
     )
     weights = {
@@ -212,6 +221,6 @@ def weigh(
         for name, heads in heads_by_member.items()
     }
     kept_members = [member for member in members if weights[member.name][member.head]]
-    return Blended(
+    return WeightedEnsemble(
         ensemble_result, kept_members, weights, dict(zip(heads_by_member, member_results, strict=True))
     )

@@ -31,7 +31,7 @@ def main(answers: BinaryIO, *members: str) -> None:
 
 def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
     """Fit each job that arrives, and send back its progress and result. An integer sets the core count."""
-    from paceline.rows.models.base import Order, Workshop
+    from paceline.rows.models.base import FitContext, FitJob
 
     report_times: list[float] = []
 
@@ -39,8 +39,8 @@ def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
         report_times.append(time.perf_counter())
         _send(answers, "status", status)
 
-    context = Workshop(tell=report_progress)
-    jobs: queue.Queue[Order] = queue.Queue()
+    context = FitContext(tell=report_progress)
+    jobs: queue.Queue[FitJob] = queue.Queue()
 
     def listen() -> None:
         try:

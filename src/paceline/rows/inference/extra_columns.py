@@ -2,17 +2,17 @@
 
 from typing import Protocol
 
-from paceline.errors import PacelineError, quoted
+from paceline.errors import PacelineError, quote_all
 from paceline.rows.analysis import conformal
-from paceline.rows.analysis.explain.attributions import Reasons
+from paceline.rows.analysis.explain.attributions import AttributionColumns
 from paceline.rows.analysis.explain.occlusion import KeyWords
-from paceline.rows.columns.base import Asked, Decision, Dense, Predictor
+from paceline.rows.columns.base import Decision, Dense, OutputOptions, Predictor
 from paceline.rows.columns.imputation import Imputer
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Piece
-from paceline.rows.inference.prediction_intervals import Intervals
-from paceline.rows.scoring.evaluator import Predicted
-from paceline.rows.scoring.postprocess import Decider
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import RowChunk
+from paceline.rows.inference.prediction_intervals import IntervalColumns
+from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.postprocess import Postprocessor
 from paceline.run.saved import SavedModel
 
 
@@ -20,24 +20,24 @@ class Model(Protocol):
     """The parts of a trained model that the optional columns need."""
 
     saved: SavedModel
-    layout: Layout
+    layout: Preprocessor
     imputer: Imputer
-    decider: Decider
+    postprocessor: Postprocessor
     predictor: Predictor
-    attending: dict[str, tuple[str, ...]]
+    attention_columns: dict[str, tuple[str, ...]]
 
 
-class Extra(Protocol):
+class ColumnProvider(Protocol):
     """A provider of optional prediction columns."""
 
     def types(self) -> dict[str, type]:
         """Return the name and type of each column that it adds."""
 
-    def columns(self, chunk: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
+    def columns(self, chunk: RowChunk, predicted: PredictedBatch, decisions: dict[str, Decision]) -> Dense:
         """Return the added columns for one batch. `chunk` holds just that batch's rows."""
 
 
-def extras(model: Model, options: Asked) -> list[Extra]:
+def build_providers(model: Model, options: OutputOptions) -> list[ColumnProvider]:
     """Return the providers of the requested columns. Raise an error if the model cannot give some."""
     if options.probabilities and not any(head.class_names() for head in model.layout.heads.values()):
         raise PacelineError(
@@ -49,7 +49,7 @@ def extras(model: Model, options: Asked) -> list[Extra]:
     ]
 
 
-def _build_intervals(model: Model, level: float) -> list[Extra]:
+def _build_intervals(model: Model, level: float) -> list[ColumnProvider]:
     """Return the provider of prediction intervals, or raise an error if the model has none."""
     heads = [name for name, head in model.layout.heads.items() if head.has_intervals]
     if not heads:
@@ -60,21 +60,23 @@ def _build_intervals(model: Model, level: float) -> list[Extra]:
     if missing := [name for name in heads if name not in stored]:
         raise PacelineError(
             "Intervals come from the errors on held-out rows, and this model has none stored for "
-            f"{quoted(missing)}. "
+            f"{quote_all(missing)}. "
             "Train it again in a new folder, with --folds 5."
         )
-    return [Intervals(model.decider, model.predictor, model.imputer, stored, level)]
+    return [IntervalColumns(model.postprocessor, model.predictor, model.imputer, stored, level)]
 
 
-def _build_explainers(model: Model) -> list[Extra]:
+def _build_explainers(model: Model) -> list[ColumnProvider]:
     """Return the providers of column attributions and key words, or raise an error if neither applies."""
-    explainers: list[Extra] = [
-        Reasons(model.decider, model.predictor, model.saved.files),
-        KeyWords(model.decider, model.predictor, model.attending),
+    explainers: list[ColumnProvider] = [
+        AttributionColumns(model.postprocessor, model.predictor, model.saved.files),
+        KeyWords(model.postprocessor, model.predictor, model.attention_columns),
     ]
     if any(extra.types() for extra in explainers):
         return explainers
-    if model.layout.blocks().inputs and any(head.has_levels for head in model.layout.heads.values()):
+    if model.layout.blocks().inputs and any(
+        head.supports_attribution for head in model.layout.heads.values()
+    ):
         raise PacelineError(
             "A row's reasons compare it with the columns' usual values, which this model has not stored. "
             "Train it again in a new folder, or let its run finish."

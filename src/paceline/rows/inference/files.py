@@ -10,34 +10,36 @@ import pyarrow as pa
 from paceline import notices
 from paceline.data.cells import arrow
 from paceline.data.read import Table
-from paceline.data.write import Writer, open_writer
-from paceline.errors import PacelineError, quoted
+from paceline.data.write import TableWriter, open_writer
+from paceline.errors import PacelineError, quote_all
 from paceline.metrics import Evaluation
-from paceline.rows.analysis.errors import mistakes
+from paceline.rows.analysis.errors import build_error_table
 from paceline.rows.analysis.explain import importance as shuffling
-from paceline.rows.analysis.report_data import of_scores
-from paceline.rows.columns.base import PERIODS, UNITS, Asked, Dense, Head, of_column, weights_of
-from paceline.rows.columns.row_chunk import Piece
+from paceline.rows.analysis.report_data import analyse_scores
+from paceline.rows.columns.base import PERIODS, UNITS, Dense, Head, OutputOptions, of_column, weights_of
+from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data import seen_rows
 from paceline.rows.data.independence import FileUnits
-from paceline.rows.data.sampling import joined_tables
-from paceline.rows.inference.pipeline import TrainedRows
-from paceline.rows.scoring.evaluator import Judged, Scoreboard
+from paceline.rows.data.sampling import concat_mixed_tables
+from paceline.rows.inference.pipeline import InferencePipeline
+from paceline.rows.scoring.evaluator import Evaluator, ScoredBatch
 from paceline.rows.scoring.out_of_fold import Reservoir
-from paceline.run.family import Merits, Options
+from paceline.run.family import Options, RowScores
 from paceline.run.record import Analysis, Importance
 
 IMPORTANCE_PREDICTIONS = 150_000
 
 
-def predict(model: TrainedRows, source: str, options: Options) -> Iterator[pa.Table]:
+def predict(model: InferencePipeline, source: str, options: Options) -> Iterator[pa.Table]:
     """Yield a file's rows in chunks, with the predicted columns added."""
-    predict_options = Asked(
+    predict_options = OutputOptions(
         options.top_k, options.min_confidence, options.explain, options.probabilities, options.interval
     )
     table, types = model.open(source, keep_bad_rows=True), model.added_columns(predict_options)
     if replaced := [name for name in table.columns if name in types]:
-        notices.warn(f"{table.name}: the new predictions take the place of its columns {quoted(replaced)}.")
+        notices.warn(
+            f"{table.name}: the new predictions take the place of its columns {quote_all(replaced)}."
+        )
     kept_columns = [name for name in table.columns if name not in types]
     any_rows = False
     for chunk, columns in model.predictions(table, predict_options):
@@ -52,7 +54,7 @@ def predict(model: TrainedRows, source: str, options: Options) -> Iterator[pa.Ta
         )
 
 
-def evaluate(model: TrainedRows, source: str, options: Options) -> tuple[Evaluation, Analysis]:
+def evaluate(model: InferencePipeline, source: str, options: Options) -> tuple[Evaluation, Analysis]:
     """Return the metrics on a labelled file, and the report's data if `options.in_detail` is set.
 
     It also writes the wrong predictions to `options.errors`, and warns of rows that the model trained on.
@@ -65,7 +67,7 @@ def evaluate(model: TrainedRows, source: str, options: Options) -> tuple[Evaluat
         else contextlib.nullcontext() as writer
     ):
 
-        def observe(scored: Judged) -> None:
+        def observe(scored: ScoredBatch) -> None:
             nonlocal has_weight
             assert scored.predicted.piece
             batch = scored.predicted.batch
@@ -92,14 +94,14 @@ def evaluate(model: TrainedRows, source: str, options: Options) -> tuple[Evaluat
         return result, {}
     sample = reservoir.sample()
     sample = replace(sample, batch=sample.batch | units.of_rows(sample.batch["rows"]))
-    return result, of_scores(evaluator, Scoreboard(model.decider).add(sample))
+    return result, analyse_scores(evaluator, Evaluator(model.postprocessor).add(sample))
 
 
-def _find_training_rows(model: TrainedRows, table: Table, units: FileUnits) -> seen_rows.Overlap | None:
+def _find_training_rows(model: InferencePipeline, table: Table, units: FileUnits) -> seen_rows.Overlap | None:
     """Find the model's training rows in a table that it has just scored."""
     if not (records := seen_rows.read_records(model.saved.location)):
         return None
-    with notices.silenced():  # scoring has already said what is wrong with the table
+    with notices.silence():  # scoring has already said what is wrong with the table
         return seen_rows.find_overlap(records, table, model.config.data, units.fingerprints())
 
 
@@ -111,17 +113,17 @@ def _count_overlap(overlap: seen_rows.Overlap | None) -> Evaluation:
     return {"seen_rows": int(overlap.seen.sum())} | related
 
 
-def merits(model: TrainedRows, source: str) -> tuple[Evaluation, dict[str | None, list[Merits]]]:
+def score_rows(model: InferencePipeline, source: str) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
     """Return the metrics on a labelled file, and each head's per-row scores, for comparing two models."""
     batches_by_head: dict[str, list[Dense]] = {}
     units = FileUnits(model.layout, model.config.inputs)
 
-    def observe(scored: Judged) -> None:
+    def observe(scored: ScoredBatch) -> None:
         assert scored.predicted.piece
         units.add(scored.predicted.piece)
         rows = scored.predicted.piece.start + scored.predicted.batch["rows"]
         for head, row_results in scored.verdicts.items():
-            arrays = scored.compared(head) | {"rows": rows, "merits": row_results.merit}
+            arrays = scored.compared(head) | {"rows": rows, "merits": row_results.row_score}
             batches_by_head.setdefault(head, []).append(
                 {name: array[row_results.labelled] for name, array in arrays.items()}
             )
@@ -136,36 +138,39 @@ def merits(model: TrainedRows, source: str) -> tuple[Evaluation, dict[str | None
         arrays |= units.of_rows(arrays["rows"]) if len(arrays["rows"]) else {}
         arrays |= {"seen_ids": np.flatnonzero(overlap.either)} if overlap else {}
     return metrics | _count_overlap(overlap), {
-        head: comparable(type(model.layout.heads[head]), arrays) for head, arrays in arrays_by_head.items()
+        head: comparable_scores(type(model.layout.heads[head]), arrays)
+        for head, arrays in arrays_by_head.items()
     }
 
 
-def comparable(codec: type[Head], arrays: Dense) -> list[Merits]:
+def comparable_scores(codec: type[Head], arrays: Dense) -> list[RowScores]:
     """Return a head's per-row scores for each metric on which two models are compared."""
     units = tuple(arrays[name].astype(np.int64) for name in (UNITS, PERIODS) if name in arrays)
-    row_scores = Merits(codec.measure, arrays["rows"], arrays["merits"], arrays.get("weights"), units=units)
-    return codec.comparable(replace(row_scores, seen_ids=arrays.get("seen_ids")), arrays)
+    row_scores = RowScores(
+        codec.measure, arrays["rows"], arrays["merits"], arrays.get("weights"), units=units
+    )
+    return codec.comparison_scores(replace(row_scores, seen_ids=arrays.get("seen_ids")), arrays)
 
 
-def importance(model: TrainedRows, source: str) -> dict[str, Importance]:
+def importance(model: InferencePipeline, source: str) -> dict[str, Importance]:
     """Return each head's permutation importance, measured on a sample of a labelled file."""
-    preprocessor, budget = model.layout, shuffling.affordable(model.layout, IMPORTANCE_PREDICTIONS)
-    chunk = _sample_rows(model, source, min(budget, shuffling.MOST_ROWS))
+    preprocessor, budget = model.layout, shuffling.rows_per_input(model.layout, IMPORTANCE_PREDICTIONS)
+    chunk = _sample_rows(model, source, min(budget, shuffling.MAX_ROWS))
     rows, collate = (
-        shuffling.shuffled(np.arange(len(chunk.rows)), budget),
+        shuffling.sample_shuffled(np.arange(len(chunk.rows)), budget),
         preprocessor.collator(preprocessor.encode(chunk)),
     )
     row_batches = np.array_split(rows, -(-len(rows) // preprocessor.scoring_rows))
     batches = [
-        shuffling.Unseen(collate(batch_rows) | {"rows": batch_rows}, model.predictor)
+        shuffling.HeldOutBatch(collate(batch_rows) | {"rows": batch_rows}, model.predictor)
         for batch_rows in row_batches
     ]
-    return shuffling.importance(
-        model.decider, batches, budget, lambda rows: {row: chunk.only(np.array([row])) for row in rows}
+    return shuffling.permutation_importance(
+        model.postprocessor, batches, budget, lambda rows: {row: chunk.only(np.array([row])) for row in rows}
     )
 
 
-def _sample_rows(model: TrainedRows, source: str, count: int) -> Piece:
+def _sample_rows(model: InferencePipeline, source: str, count: int) -> RowChunk:
     """Return up to `count` random usable rows of a file, in one pass, by keeping the lowest random keys."""
     table, rng = model.open(source), np.random.default_rng(0)
     kept: list[pa.Table] = []
@@ -174,17 +179,17 @@ def _sample_rows(model: TrainedRows, source: str, count: int) -> Piece:
         random_keys = np.append(random_keys, rng.random(len(usable)))
         lowest = np.argsort(random_keys)[:count]
         kept, random_keys = (
-            [joined_tables([*kept, chunk.only(usable).rows]).take(arrow.from_numpy(lowest))],
+            [concat_mixed_tables([*kept, chunk.only(usable).rows]).take(arrow.from_numpy(lowest))],
             random_keys[lowest],
         )
     if len(random_keys) < 2:
         raise PacelineError(f"{table.name}: shuffling a column takes two rows or more. Give a larger file.")
-    return replace(chunk, rows=kept[0], reading=chunk.reading.aside(), place=str, faults={})
+    return replace(chunk, rows=kept[0], reading=chunk.reading.without_warnings(), place=str, faults={})
 
 
-def _write_mistakes(model: TrainedRows, writer: Writer, scored: Judged) -> None:
+def _write_mistakes(model: InferencePipeline, writer: TableWriter, scored: ScoredBatch) -> None:
     """Write a batch's wrong predictions to the errors file, with one line for each row and wrong head."""
-    chunk, columns = scored.predicted.piece, model.spelled(scored.decisions, Asked())
+    chunk, columns = scored.predicted.piece, model.format_decisions(scored.decisions, OutputOptions())
     assert chunk
     for name, row_results in scored.verdicts.items():
         wrong = np.flatnonzero(row_results.labelled & row_results.mistaken)
@@ -194,7 +199,7 @@ def _write_mistakes(model: TrainedRows, writer: Writer, scored: Judged) -> None:
         )
         confidences = [None] * len(wrong) if confidence is None else confidence[wrong].tolist()
         writer.write(
-            mistakes(
+            build_error_table(
                 wrong_rows,
                 model.layout.inputs,
                 name,

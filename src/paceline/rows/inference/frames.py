@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from paceline.data.cells import arrow
 from paceline.data.cells.label_types import CATEGORICAL, python_labels
-from paceline.data.cells.text import spell
-from paceline.errors import PacelineError, quoted
+from paceline.data.cells.text import format_cell
+from paceline.errors import PacelineError, quote_all
 
 Columns = dict[str, list[Any]]
 
@@ -85,7 +85,7 @@ def with_columns(frame: Any, columns: Columns, types: dict[str, type], targets: 
     return pa.Table.from_arrays([*kept.columns, *table.columns], schema=schema)
 
 
-def restored(rows: pa.Table, dtypes: Mapping[str, str]) -> Columns:
+def restore_values(rows: pa.Table, dtypes: Mapping[str, str]) -> Columns:
     """Return the columns of intervals and periods, which are read as text, as the values that they were."""
     columns = {}
     for name, dtype in dtypes.items():
@@ -112,7 +112,7 @@ def _to_arrow(values: list[Any], kind: type) -> pa.Array:
     if kind in (str, bool, int, float):
         return arrow.typed(values, kind)
     if kind.__module__.startswith("pandas"):  # other libraries have no intervals or periods
-        return arrow.strings([spell(value) for value in values])
+        return arrow.strings([format_cell(value) for value in values])
     return pa.array(values)
 
 
@@ -121,7 +121,7 @@ def _require_single_input(inputs: Sequence[str], data: Any) -> str:
     if len(inputs) > 1:
         raise PacelineError(
             f"rows: this {type(data).__name__} holds values without the names of their columns, and the "
-            f"model reads {quoted(inputs, 12)}. Give a frame, or each row as {{column: value}}."
+            f"model reads {quote_all(inputs, 12)}. Give a frame, or each row as {{column: value}}."
         )
     return inputs[0]
 

@@ -8,52 +8,53 @@ from typing import Any
 import numpy as np
 
 from paceline.config.blend import NETWORK
-from paceline.config.inputs import reads_features
+from paceline.config.inputs import needs_frozen_features
 from paceline.data.cache import Arrays
 from paceline.data.read import Table, open_table
 from paceline.errors import PacelineError
-from paceline.rows.columns.base import Asked, Decision, Dense, Predictor
+from paceline.rows.columns.base import Decision, Dense, OutputOptions, Predictor
 from paceline.rows.columns.imputation import Imputer
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Piece, Reading, pieces
-from paceline.rows.data.encoded import Remarks
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import ReadContext, RowChunk, iter_chunks
+from paceline.rows.data.encoded import EncodingDiagnostics
 from paceline.rows.ensemble import blend
-from paceline.rows.inference.extra_columns import extras
-from paceline.rows.scoring.evaluator import Judged, Predicted, Scoreboard, score
-from paceline.rows.scoring.postprocess import Calibration, Decider
+from paceline.rows.inference.extra_columns import build_providers
+from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBatch, score
+from paceline.rows.scoring.postprocess import Calibration, Postprocessor
 from paceline.run.saved import SavedModel
 
-EncodedPiece = tuple[Piece, Arrays, np.ndarray]
+EncodedChunk = tuple[RowChunk, Arrays, np.ndarray]
 """A chunk, its encoded arrays and the indices of its usable rows."""
 
 
-class TrainedRows:
+class InferencePipeline:
     """A saved model, loaded to predict and score tables. It opens the network only if that is needed."""
 
-    def __init__(self, saved: SavedModel, open_network: Callable[[Layout], Predictor]) -> None:
-        self.saved, self.layout, self.config = saved, Layout.from_files(saved.files), saved.config()
+    def __init__(self, saved: SavedModel, open_network: Callable[[Preprocessor], Predictor]) -> None:
+        self.saved, self.layout, self.config = saved, Preprocessor.from_files(saved.files), saved.config()
         calibration = Calibration.from_json(saved.fitted)
         for name, head in self.layout.heads.items():
             head.check(name, self.config.heads[name], bool(calibration.of(name).counts))
-        self.decider = Decider(self.layout, self.config.heads, calibration)
-        self.decider.warn_of_shortfalls()
+        self.postprocessor = Postprocessor(self.layout, self.config.heads, calibration)
+        self.postprocessor.warn_of_shortfalls()
         explanation_columns = (
-            (name, codec.reason_parts(self.config.inputs[name])) for name, codec in self.layout.codecs()
+            (name, codec.explanation_columns(self.config.inputs[name]))
+            for name, codec in self.layout.codecs()
         )
-        self.attending = {name: suffixes for name, suffixes in explanation_columns if suffixes}
+        self.attention_columns = {name: suffixes for name, suffixes in explanation_columns if suffixes}
         """The inputs whose encoders explain predictions by attention, each with the columns that it adds."""
-        needs_network = self.attending or any(
-            NETWORK in calibration.mix_of(name) for name in self.layout.heads
+        needs_network = self.attention_columns or any(
+            NETWORK in calibration.ensemble_weights_of(name) for name in self.layout.heads
         )
-        needs_network = needs_network or reads_features(self.config.inputs)
+        needs_network = needs_network or needs_frozen_features(self.config.inputs)
         self._open_network, self.network = open_network, functools.cache(lambda: open_network(self.layout))
         network = self.network() if needs_network else None
         self.imputer, members = Imputer.from_files(self.layout, saved.files), blend.from_files(saved.files)
-        self.predictor: Predictor = blend.Blend(network, members, self.layout, self.imputer)
-        self._extras = functools.lru_cache(8)(functools.partial(extras, self))
+        self.predictor: Predictor = blend.Ensemble(network, members, self.layout, self.imputer)
+        self._extras = functools.lru_cache(8)(functools.partial(build_providers, self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TrainedRows, (self.saved, self._open_network)
+        return InferencePipeline, (self.saved, self._open_network)
 
     def open(self, source: Any, keep_bad_rows: bool = False) -> Table:
         """Open a source as a table, with the reading options that training used."""
@@ -64,9 +65,9 @@ class TrainedRows:
             source, data.read, expected=names, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows
         )
 
-    def labelled(self, table: Table) -> Iterator[EncodedPiece]:
+    def labelled(self, table: Table) -> Iterator[EncodedChunk]:
         """Yield a table's encoded chunks with their labels. Raise an error if too many rows are unusable."""
-        diagnostics, max_bad_rows = Remarks(), self.config.data.max_bad_rows
+        diagnostics, max_bad_rows = EncodingDiagnostics(), self.config.data.max_bad_rows
         for encoded in self._encode_chunks(table, diagnostics, labels=True):
             if not max_bad_rows:
                 diagnostics.require_usable(table.name, 0)
@@ -77,21 +78,24 @@ class TrainedRows:
         diagnostics.report(table.name, self.layout)
 
     def score(
-        self, table: Table, batch_size: int | None = None, observe: Callable[[Judged], None] | None = None
-    ) -> Scoreboard:
+        self,
+        table: Table,
+        batch_size: int | None = None,
+        observe: Callable[[ScoredBatch], None] | None = None,
+    ) -> Evaluator:
         """Score a labelled table and return the accumulated metrics. `observe` gets each scored batch."""
         if batch_size is not None and batch_size < 1:
             raise PacelineError(f"The batch size is {batch_size}, but it should be 1 or more.")
         batches = (
             batch for encoded in self.labelled(table) for batch in self._predict_batches(*encoded, batch_size)
         )
-        return score(self.decider, batches, observe)
+        return score(self.postprocessor, batches, observe)
 
     def predictions(
-        self, table: Table, options: Asked, opens_files: bool = True
-    ) -> Iterator[tuple[Piece, dict[str, list[Any]]]]:
+        self, table: Table, options: OutputOptions, opens_files: bool = True
+    ) -> Iterator[tuple[RowChunk, dict[str, list[Any]]]]:
         """Yield each chunk of a table with its predicted columns, which are None in unusable rows."""
-        diagnostics, names = Remarks(), self.added_columns(options)
+        diagnostics, names = EncodingDiagnostics(), self.added_columns(options)
         for chunk, arrays, usable in self._encode_chunks(
             table, diagnostics, labels=False, opens_files=opens_files
         ):
@@ -99,9 +103,9 @@ class TrainedRows:
             for predicted in self._predict_batches(chunk, arrays, usable):
                 rows, decisions = (
                     predicted.batch["rows"],
-                    self.decider.decide(predicted.outputs, predicted.batch),
+                    self.postprocessor.decide(predicted.outputs, predicted.batch),
                 )
-                added = self.spelled(decisions, options)
+                added = self.format_decisions(decisions, options)
                 for extra in self._extras(options):
                     added |= extra.columns(chunk.only(rows), predicted, decisions)
                 for name, values in added.items():
@@ -109,9 +113,9 @@ class TrainedRows:
             yield chunk, {name: values.tolist() for name, values in columns.items()}
         diagnostics.report(table.name, self.layout, "left without a prediction")
 
-    def gathered(self, table: Table, function: Callable[[Dense], Dense]) -> Dense:
+    def map_batches(self, table: Table, function: Callable[[Dense], Dense]) -> Dense:
         """Apply `function` to each batch, and join the results in row order. An unusable row is all NaN."""
-        diagnostics, rows = Remarks(), []
+        diagnostics, rows = EncodingDiagnostics(), []
         results: list[Dense] = []
         for chunk, arrays, usable in self._encode_chunks(table, diagnostics, labels=False):
             for batch in self._iter_batches(arrays, usable):
@@ -130,7 +134,7 @@ class TrainedRows:
                 joined[name][indices] = values
         return joined
 
-    def added_columns(self, options: Asked) -> dict[str, type]:
+    def added_columns(self, options: OutputOptions) -> dict[str, type]:
         """Return the name and type of each column that predicting adds."""
         heads = self.layout.heads.items()
         columns = {
@@ -142,7 +146,7 @@ class TrainedRows:
             name: kind for extra in self._extras(options) for name, kind in extra.types().items()
         }
 
-    def spelled(self, decisions: dict[str, Decision], options: Asked) -> Dense:
+    def format_decisions(self, decisions: dict[str, Decision], options: OutputOptions) -> Dense:
         """Format each head's decisions as output columns, named `HEAD_predicted` and so on."""
         return {
             f"{name}_{suffix}": values
@@ -151,20 +155,20 @@ class TrainedRows:
         }
 
     def _encode_chunks(
-        self, table: Table, diagnostics: Remarks, labels: bool, opens_files: bool = True
-    ) -> Iterator[EncodedPiece]:
+        self, table: Table, diagnostics: EncodingDiagnostics, labels: bool, opens_files: bool = True
+    ) -> Iterator[EncodedChunk]:
         """Yield each chunk with its encoded arrays and usable rows, and count problems in `diagnostics`."""
-        preprocessor, reading = self.layout, Reading(self.config.data, table if opens_files else None)
-        for chunk in pieces(table, preprocessor.match(table, labels), reading, preprocessor.piece_rows):
+        preprocessor, reading = self.layout, ReadContext(self.config.data, table if opens_files else None)
+        for chunk in iter_chunks(table, preprocessor.match(table, labels), reading, preprocessor.chunk_rows):
             arrays = preprocessor.encode(chunk)
-            diagnostics.count_unexpected(chunk, self.imputer.unexpected(arrays))
+            diagnostics.count_unexpected(chunk, self.imputer.find_unexpected_missing(arrays))
             yield chunk, arrays, np.flatnonzero(diagnostics.count(preprocessor, chunk, arrays))
 
     def _predict_batches(
-        self, chunk: Piece, arrays: Arrays, usable: np.ndarray, size: int | None = None
-    ) -> Iterator[Predicted]:
+        self, chunk: RowChunk, arrays: Arrays, usable: np.ndarray, size: int | None = None
+    ) -> Iterator[PredictedBatch]:
         return (
-            Predicted(batch, self.predictor(batch), chunk)
+            PredictedBatch(batch, self.predictor(batch), chunk)
             for batch in self._iter_batches(arrays, usable, size)
         )
 

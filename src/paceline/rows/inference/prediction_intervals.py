@@ -5,17 +5,17 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from paceline.rows.analysis.conformal import Spread, pooled_interval
+from paceline.rows.analysis.conformal import ErrorModel, pooled_interval
 from paceline.rows.analysis.error_drift import Drift
 from paceline.rows.columns.base import Decision, Dense, Predictor
 from paceline.rows.columns.imputation import Imputer
-from paceline.rows.columns.row_chunk import Cells, Piece
-from paceline.rows.scoring.evaluator import Predicted
-from paceline.rows.scoring.postprocess import Decider
+from paceline.rows.columns.row_chunk import Cells, RowChunk
+from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.postprocess import Postprocessor
 
 
 class _NumberHead(Protocol):
-    def bounded(self, numbers: np.ndarray) -> np.ndarray: ...
+    def clip_to_sign(self, numbers: np.ndarray) -> np.ndarray: ...
 
 
 class _NumberInput(Protocol):
@@ -26,15 +26,15 @@ class _NumberInput(Protocol):
     def features(self, cells: Cells) -> list[np.ndarray]: ...
 
 
-class Intervals:
+class IntervalColumns:
     """The provider of the `HEAD_low` and `HEAD_high` columns, at one coverage level."""
 
     def __init__(
         self,
-        postprocessor: Decider,
+        postprocessor: Postprocessor,
         predictor: Predictor,
         imputer: Imputer,
-        error_models: dict[str, Spread],
+        error_models: dict[str, ErrorModel],
         level: float,
     ) -> None:
         self._postprocessor, self._predictor, self._imputer, self._level = (
@@ -54,7 +54,7 @@ class Intervals:
     def types(self) -> dict[str, type]:
         return {f"{head}_{end}": float for head in self._error_models for end in ("low", "high")}
 
-    def columns(self, chunk: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
+    def columns(self, chunk: RowChunk, predicted: PredictedBatch, decisions: dict[str, Decision]) -> Dense:
         """Return each interval's bounds. A row with missing inputs pools the intervals of its imputations."""
         batch, (times, past_horizon) = predicted.batch, self._standardize_times(chunk)
         features, factors, bounds, trends = self._blocks.features(batch), {}, {}, {}
@@ -83,16 +83,18 @@ class Intervals:
             codec, centres = cast(_NumberHead, self._postprocessor.layout.heads[head]), decisions[head].chosen
             # Far ahead the prediction stays constant, and the interval allows for the trend going on.
             low = np.maximum(low + trends[head].clip(max=0), self._error_models[head].floor)
-            columns[f"{head}_low"] = codec.bounded(np.minimum(low, centres))
-            columns[f"{head}_high"] = codec.bounded(np.maximum(high + trends[head].clip(0), centres))
+            columns[f"{head}_low"] = codec.clip_to_sign(np.minimum(low, centres))
+            columns[f"{head}_high"] = codec.clip_to_sign(np.maximum(high + trends[head].clip(0), centres))
         return columns
 
-    def _standardize_times(self, chunk: Piece) -> tuple[np.ndarray, np.ndarray]:
+    def _standardize_times(self, chunk: RowChunk) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's standardized time or NaN, and how far it is past the model's horizon."""
         for name, (first, *_) in self._blocks.inputs.items():
             codec = cast(_NumberInput, first)
             if first.block == "numbers" and "highest" in (scale := codec.scales[0]):
-                times = codec.features(replace(chunk, reading=chunk.reading.aside()).cells(name))[0]
+                times = codec.features(replace(chunk, reading=chunk.reading.without_warnings()).cells(name))[
+                    0
+                ]
                 beyond = np.fmax(times - scale["highest"], 0)
                 return (times - scale["mean"]) / scale["spread"], beyond / scale["spread"]
         return np.full(len(chunk.rows), np.nan), np.zeros(len(chunk.rows))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from paceline.rows.columns.features import Features, Targets
-from paceline.rows.data.folds import Folding
+from paceline.rows.data.folds import FoldScheme
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -22,7 +22,7 @@ class Problem:
     targets: Targets
     parts: np.ndarray
     """Each row's fold id."""
-    folding: Folding
+    folding: FoldScheme
     groups: np.ndarray
     """A random number for each row. Rows that could leak their labels to each other share one."""
     seed: int
@@ -31,19 +31,21 @@ class Problem:
     def is_solvable(self) -> bool:
         """Return whether every fit has at least two training rows, and some fit has a validation row."""
         fits = range(self.folding.fits)
-        return all(len(self.learnt(fit)) > 1 for fit in fits) and any(len(self.judged(fit)) for fit in fits)
+        return all(len(self.train_indices(fit)) > 1 for fit in fits) and any(
+            len(self.valid_indices(fit)) for fit in fits
+        )
 
-    def learnt(self, fit: int) -> np.ndarray:
+    def train_indices(self, fit: int) -> np.ndarray:
         """Return the indices of the labelled rows that a fit trains on."""
-        return np.flatnonzero(self.folding.learns[fit][self.parts] & self.targets.weights.any(1))
+        return np.flatnonzero(self.folding.train_mask[fit][self.parts] & self.targets.weights.any(1))
 
-    def judged(self, fit: int) -> np.ndarray:
+    def valid_indices(self, fit: int) -> np.ndarray:
         """Return the indices of the labelled rows that a fit is validated on."""
-        return np.flatnonzero(self.folding.judges[fit][self.parts] & self.targets.weights.any(1))
+        return np.flatnonzero(self.folding.valid_mask[fit][self.parts] & self.targets.weights.any(1))
 
 
 @dataclass(frozen=True)
-class Order:
+class FitJob:
     """A job that runs all the cross-validation fits of one member for one head."""
 
     member: str
@@ -53,7 +55,7 @@ class Order:
 
 
 @dataclass
-class Workshop:
+class FitContext:
     """The cores and the progress callback that a member may use while it is fitted."""
 
     cores: int = 1

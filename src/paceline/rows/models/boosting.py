@@ -11,8 +11,8 @@ from paceline import seeds
 from paceline.config.blend import Trees
 from paceline.rows.columns.features import Tensors
 from paceline.rows.models import target_encoding, trees
-from paceline.rows.models.base import Problem, Workshop
-from paceline.rows.models.tree_arrays import NEVER, Forest
+from paceline.rows.models.base import FitContext, Problem
+from paceline.rows.models.tree_arrays import PADDING_BIN, Forest
 
 VALIDATE_EVERY = 10
 """The largest number of boosting rounds between validations."""
@@ -28,7 +28,7 @@ _OBJECTIVES = {
 }
 
 
-def fit(problem: Problem, settings: Trees, context: Workshop) -> Tensors:
+def fit(problem: Problem, settings: Trees, context: FitContext) -> Tensors:
     """Fit boosted trees for every fold, and return them as tensors.
 
     All the fits grow side by side and stop together, so no fold's labels choose its own number of rounds.
@@ -36,18 +36,18 @@ def fit(problem: Problem, settings: Trees, context: Workshop) -> Tensors:
     tensors = target_encoding.choose_groups(problem.features, settings.crosses)
     plain, key_indices = (
         trees.plain_columns(problem.features),
-        target_encoding.places(tensors, problem.features),
+        target_encoding.find_key_indices(tensors, problem.features),
     )
     labels, options = _choose_objective(problem)
     if options["objective"] == "tweedie":
         tensors["log_from"] = np.array([problem.targets.zero])
 
     def start_fit(index: int) -> _Fit:
-        train_rows, valid_rows = problem.learnt(index), problem.judged(index)
+        train_rows, valid_rows = problem.train_indices(index), problem.valid_indices(index)
         table, train_encoded = target_encoding.fit_means(tensors, key_indices, problem, train_rows)
         train_columns = trees.all_columns(plain[:, train_rows], train_encoded)
         valid_columns = trees.all_columns(
-            plain[:, valid_rows], target_encoding.looked_up(table, key_indices[:, valid_rows])
+            plain[:, valid_rows], target_encoding.encode_keys(table, key_indices[:, valid_rows])
         )
         seed = seeds.derive(problem.seed, "trees", index) % 2**31
         parameters = options | _lightgbm_parameters(settings, len(train_columns)) | {"seed": seed}
@@ -87,7 +87,7 @@ def _every_fit_has_amounts(problem: Problem) -> bool:
     """Return whether each fit has a label above zero. A log link cannot start from a mean of zero."""
     targets = problem.targets
     is_positive = targets.values[:, 0] > targets.zero + 1e-6 * abs(targets.zero)
-    return all(is_positive[problem.learnt(fit)].any() for fit in range(problem.folding.fits))
+    return all(is_positive[problem.train_indices(fit)].any() for fit in range(problem.folding.fits))
 
 
 def _lightgbm_parameters(settings: Trees, columns: int) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def _lightgbm_parameters(settings: Trees, columns: int) -> dict[str, Any]:
     }
 
 
-def _boost(fits: list["_Fit"], settings: Trees, context: Workshop) -> int:
+def _boost(fits: list["_Fit"], settings: Trees, context: FitContext) -> int:
     """Boost until early stopping, and return the round with the lowest total validation loss."""
     losses: dict[int, float] = {}
     rounds = last_improved = 0
@@ -196,7 +196,7 @@ def _parse_forest(by_output: list[list[list[str]]], width: int) -> Forest:
     for split in reversed(range(max_leaves - 1)):
         inner = np.flatnonzero(parents[:, split] >= 0)
         parents[inner, split] = parents[inner, parents[inner, split]]
-    bins, cuts = np.full(columns.shape, NEVER, np.uint8), []
+    bins, cuts = np.full(columns.shape, PADDING_BIN, np.uint8), []
     for column in range(width):
         in_column = (columns == column) & np.isfinite(thresholds)
         distinct, bins[in_column] = np.unique(thresholds[in_column], return_inverse=True)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-Slopes = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray | float]]
+LossDerivatives = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray | float]]
 """Maps scores and labels to the first and second derivatives of a loss."""
 
 MAX_ITERATIONS = 200
 TOLERANCE = 1e-2
 """The solver stops when an iteration moves the scores by less than this fraction of their std."""
-FEWEST_FULL_COLUMNS = 64
+MIN_DENSE_COLUMNS = 64
 
 
 def squares(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:
@@ -34,7 +34,7 @@ def logistic(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.nda
     return (expected - labels) / 2, 1 - expected**2
 
 
-def losses(scores: np.ndarray, labels: np.ndarray, derivatives: Slopes) -> np.ndarray:
+def losses(scores: np.ndarray, labels: np.ndarray, derivatives: LossDerivatives) -> np.ndarray:
     """Return each score's loss, for the loss function that `derivatives` belongs to."""
     return (
         np.logaddexp(0, -4 * scores * labels)
@@ -48,7 +48,7 @@ def solve(
     labels: np.ndarray,
     weights: np.ndarray,
     variances: np.ndarray,
-    derivatives: Slopes,
+    derivatives: LossDerivatives,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each model's coefficients and bias, minimising its weighted loss plus coefficient² / 2 variance.
 
@@ -107,7 +107,7 @@ class _Products:
     def __init__(self, matrix: sparse.csr_array) -> None:
         is_full = np.bincount(matrix.indices, minlength=matrix.shape[1]) > matrix.shape[0] / 2
         self._full, self._sparse, self._dense = np.flatnonzero(is_full), matrix, None
-        if len(self._full) >= FEWEST_FULL_COLUMNS:
+        if len(self._full) >= MIN_DENSE_COLUMNS:
             self._dense, self._sparse = matrix[:, self._full].toarray(), matrix.copy()
             self._sparse.data[is_full[matrix.indices]] = 0
             self._sparse.eliminate_zeros()

@@ -16,7 +16,7 @@ FEW_SCORES = 3
 """Up to this many outputs are summed in NumPy, as importing SciPy takes longer than a small prediction."""
 
 
-def design(features: Features) -> "sparse.csr_array":
+def design_matrix(features: Features) -> "sparse.csr_array":
     """Build the sparse design matrix, of shape [rows, columns]."""
     from scipy import sparse
 
@@ -79,7 +79,7 @@ def delivered(tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[
 
 
 def _multiply_with_scipy(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
-    matrix = design(features)
+    matrix = design_matrix(features)
     used, weights = _used_weights(tensors, matrix.indices, fits)
     return (type(matrix)((matrix.data, used, matrix.indptr), (len(features), len(weights))) @ weights).astype(
         float

@@ -8,10 +8,10 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from paceline.rows.columns.features import Features, Tensors
-from paceline.rows.models.base import Problem, Workshop
+from paceline.rows.models.base import FitContext, Problem
 
 
-class Fitted(Protocol):
+class PredictorModule(Protocol):
     """The interface of a module that predicts with a fitted member."""
 
     def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
@@ -29,11 +29,11 @@ class MemberKind:
     fits: str
     reads_words: bool
 
-    def fitted(self) -> Fitted:
+    def fitted(self) -> PredictorModule:
         """Import the module that predicts with this member."""
-        return cast(Fitted, importlib.import_module(f"{__package__}.{self.runs}"))
+        return cast(PredictorModule, importlib.import_module(f"{__package__}.{self.runs}"))
 
-    def fitter(self) -> Callable[[Problem, Any, Workshop], Tensors]:
+    def fitter(self) -> Callable[[Problem, Any, FitContext], Tensors]:
         """Import the function that fits this member."""
         return importlib.import_module(f"{__package__}.{self.fits}").fit
 

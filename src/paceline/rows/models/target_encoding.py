@@ -40,7 +40,7 @@ def choose_groups(features: Features, crosses: int) -> Tensors:
     }
 
 
-def places(groups: Tensors, features: Features) -> np.ndarray:
+def find_key_indices(groups: Tensors, features: Features) -> np.ndarray:
     """Return each row's index among all keys, as [groups, rows]. An unknown key is one past the end."""
     indices = np.empty((len(groups["groups"]), len(features)), np.int32)
     for i, (start, stop) in enumerate(itertools.pairwise(groups["starts"].tolist())):
@@ -77,7 +77,7 @@ def fit_means(
     return table, encoded
 
 
-def looked_up(table: np.ndarray, key_indices: np.ndarray) -> np.ndarray:
+def encode_keys(table: np.ndarray, key_indices: np.ndarray) -> np.ndarray:
     """Look up each row's count and means in `table`, as [groups, columns, rows]."""
     return table[key_indices].transpose(0, 2, 1)
 

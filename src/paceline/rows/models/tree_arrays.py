@@ -10,7 +10,7 @@ import numpy as np
 
 from paceline.rows.columns.features import Tensors
 
-NEVER = 255
+PADDING_BIN = 255
 """No row is in a higher bin, so a split at this one pads a small tree."""
 BLOCK_BYTES = 1 << 17
 """The number of trees times rows to process at once, so that the work stays in the CPU cache."""

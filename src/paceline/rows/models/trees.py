@@ -25,10 +25,10 @@ def all_columns(plain: np.ndarray, encoded: np.ndarray) -> np.ndarray:
 
 def predict(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
     """Return the mean scores of the given fits."""
-    plain, key_indices = plain_columns(features), target_encoding.places(tensors, features)
+    plain, key_indices = plain_columns(features), target_encoding.find_key_indices(tensors, features)
 
     def scores(fit: int) -> np.ndarray:
-        columns = all_columns(plain, target_encoding.looked_up(tensors[f"{fit}/means"], key_indices))
+        columns = all_columns(plain, target_encoding.encode_keys(tensors[f"{fit}/means"], key_indices))
         sums = Forest.from_tensors(tensors, f"{fit}/")(columns)
         return np.exp(sums.clip(max=LARGEST_LOG)) + tensors["log_from"] if "log_from" in tensors else sums
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from paceline import seeds
 from paceline.rows.columns.base import UNITS, Decision, labels_of
-from paceline.rows.scoring.evaluator import Predicted
-from paceline.rows.scoring.out_of_fold import of_heads
-from paceline.rows.scoring.postprocess import Decider
+from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.out_of_fold import drop_inputs
+from paceline.rows.scoring.postprocess import Postprocessor
 
 FOLDS = 5
 
 
 def cross_fit(
-    sample: Predicted, uncalibrated: Decider, fit: Callable[[Predicted], Decider]
+    sample: PredictedBatch, uncalibrated: Postprocessor, fit: Callable[[PredictedBatch], Postprocessor]
 ) -> dict[str, Decision] | None:
     """Return each head's cross-fitted decisions, or None if the rows are too many for it to matter."""
     batch, preprocessor = sample.batch, uncalibrated.layout
@@ -33,9 +33,11 @@ def cross_fit(
     fold_ids = (seeds.generator(0, "cross-fitting").permutation(units.max() + 1) % FOLDS)[units]
     by_fold = []
     for fold in np.unique(fold_ids).tolist():
-        fold_rows = of_heads(sample, preprocessor, fold_ids == fold)
+        fold_rows = drop_inputs(sample, preprocessor, fold_ids == fold)
         by_fold.append(
-            fit(of_heads(sample, preprocessor, fold_ids != fold)).decide(fold_rows.outputs, fold_rows.batch)
+            fit(drop_inputs(sample, preprocessor, fold_ids != fold)).decide(
+                fold_rows.outputs, fold_rows.batch
+            )
         )
     original_order = np.argsort(np.argsort(fold_ids, kind="stable"))
     return {

@@ -12,36 +12,36 @@ from paceline.rows.columns.base import (
     UNITS,
     Decision,
     Dense,
-    Tallied,
-    Verdict,
+    MetricAccumulator,
+    RowResults,
     labels_of,
     of_column,
     weights_of,
 )
-from paceline.rows.columns.row_chunk import Piece
-from paceline.rows.scoring.postprocess import Decider
+from paceline.rows.columns.row_chunk import RowChunk
+from paceline.rows.scoring.postprocess import Postprocessor
 
 _ALWAYS_REPORTED = ("loss", "threshold", "rows", "unseen")
 
 
 @dataclass(frozen=True)
-class Predicted:
+class PredictedBatch:
     """A batch together with the model's raw outputs for it."""
 
     batch: Dense
     """The encoded rows, with their indices under `rows`."""
     outputs: Dense
-    piece: Piece | None = None
+    piece: RowChunk | None = None
     """The chunk that the batch was encoded from, if available. Row indices are then relative to it."""
 
 
 @dataclass(frozen=True)
-class Judged:
+class ScoredBatch:
     """A predicted batch with each head's decisions and per-row results against the labels."""
 
-    predicted: Predicted
+    predicted: PredictedBatch
     decisions: dict[str, Decision]
-    verdicts: dict[str, Verdict]
+    verdicts: dict[str, RowResults]
     """The per-row results of each head that the data has labels for."""
 
     def compared(self, head: str) -> Dense:
@@ -65,31 +65,33 @@ class Judged:
 
 
 @dataclass
-class Sums:
+class MetricTotals:
     """The running totals of an evaluation, which can be added across ranks."""
 
-    heads: dict[str, Tallied]
+    heads: dict[str, MetricAccumulator]
     rows: int = 0
     fully_labelled: float = 0
     all_right: float = 0
 
 
-class Scoreboard:
+class Evaluator:
     """An accumulator of each head's metrics over batches."""
 
-    def __init__(self, postprocessor: Decider) -> None:
-        self.decider = postprocessor
-        self.sums = Sums({name: codec.empty_scores() for name, codec in postprocessor.layout.heads.items()})
+    def __init__(self, postprocessor: Postprocessor) -> None:
+        self.postprocessor = postprocessor
+        self.sums = MetricTotals(
+            {name: codec.new_accumulator() for name, codec in postprocessor.layout.heads.items()}
+        )
 
-    def add(self, predicted: Predicted, decisions: dict[str, Decision] | None = None) -> Judged:
+    def add(self, predicted: PredictedBatch, decisions: dict[str, Decision] | None = None) -> ScoredBatch:
         """Add a batch to the totals, and return its per-row results.
 
         Pass cross-fitted `decisions` for rows that the postprocessor was itself fitted on.
         """
-        batch, outputs, postprocessor = predicted.batch, predicted.outputs, self.decider
+        batch, outputs, postprocessor = predicted.batch, predicted.outputs, self.postprocessor
         decisions = decisions or postprocessor.decide(outputs, batch)
         results_by_head = {
-            name: codec.judge(
+            name: codec.evaluate_rows(
                 decisions[name],
                 of_column(outputs, name),
                 of_column(batch, name),
@@ -100,7 +102,7 @@ class Scoreboard:
             if f"{name}/labelled" in batch
         }
         self.sums.rows += len(batch["rows"])
-        scored = Judged(predicted, decisions, results_by_head)
+        scored = ScoredBatch(predicted, decisions, results_by_head)
         if matches := scored.exact_matches():
             is_correct, weights = matches
             self.sums.fully_labelled += float(weights.sum())
@@ -111,8 +113,10 @@ class Scoreboard:
         """Return each head's metrics, with None where one is not finite, and the exact-match rate if any."""
         heads = {}
         for name, totals in self.sums.heads.items():
-            requested = self.decider.heads[name].metrics
-            head_metrics = self.decider.layout.heads[name].result(totals, self.decider.adjustments[name])
+            requested = self.postprocessor.heads[name].metrics
+            head_metrics = self.postprocessor.layout.heads[name].result(
+                totals, self.postprocessor.head_calibrations[name]
+            )
             heads[name] = {
                 metric: None if isinstance(value, float) and not np.isfinite(value) else value
                 for metric, value in head_metrics.items()
@@ -136,7 +140,7 @@ class Scoreboard:
         }
         is_defined = losses and None not in losses.values()
         loss = (
-            sum(self.decider.heads[name].weight * value for name, value in losses.items())
+            sum(self.postprocessor.heads[name].weight * value for name, value in losses.items())
             if is_defined
             else None
         )
@@ -149,10 +153,12 @@ class Scoreboard:
 
 
 def score(
-    postprocessor: Decider, batches: Iterable[Predicted], observe: Callable[[Judged], None] | None = None
-) -> Scoreboard:
+    postprocessor: Postprocessor,
+    batches: Iterable[PredictedBatch],
+    observe: Callable[[ScoredBatch], None] | None = None,
+) -> Evaluator:
     """Accumulate the metrics of some predicted batches. `observe` is called with each scored batch."""
-    evaluator = Scoreboard(postprocessor)
+    evaluator = Evaluator(postprocessor)
     for predicted in batches:
         scored = evaluator.add(predicted)
         if observe:

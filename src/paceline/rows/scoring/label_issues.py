@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from paceline.rows.columns.base import Asked, of_column
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.scoring.evaluator import Judged
+from paceline.rows.columns.base import OutputOptions, of_column
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.scoring.evaluator import ScoredBatch
 
-MOST_ROWS = 50_000
-MOST_SHARE = 0.25
+MAX_ROWS = 50_000
+MAX_FRACTION = 0.25
 
 
 @dataclass(frozen=True)
-class Doubt:
+class LabelIssue:
     """A suspected label error. Its `strength` goes up to 1, for a label that is surely wrong."""
 
     row: int
@@ -26,20 +26,20 @@ class Doubt:
     confidence: float | None
 
 
-class Doubts:
+class LabelIssueCollector:
     """A collector of the strongest suspected label errors over batches, in bounded memory."""
 
-    def __init__(self, preprocessor: Layout, rows: int) -> None:
-        self._preprocessor, self._limit = preprocessor, int(min(MOST_ROWS, max(20, MOST_SHARE * rows)))
+    def __init__(self, preprocessor: Preprocessor, rows: int) -> None:
+        self._preprocessor, self._limit = preprocessor, int(min(MAX_ROWS, max(20, MAX_FRACTION * rows)))
         self._parts: dict[str, list[np.ndarray]] = {name: [] for name in preprocessor.heads}
 
-    def add(self, scored: Judged) -> None:
+    def add(self, scored: ScoredBatch) -> None:
         batch = scored.predicted.batch
         for name, row_results in scored.verdicts.items():
             codec, decision = self._preprocessor.heads[name], scored.decisions[name]
             strengths = codec.doubts(decision, of_column(batch, name)) * row_results.labelled
             suspects = np.flatnonzero(strengths > 0)
-            columns = codec.columns(decision.only(suspects), Asked())
+            columns = codec.columns(decision.only(suspects), OutputOptions())
             part = np.empty(
                 len(suspects),
                 [("row", int), ("strength", float), ("predicted", object), ("confidence", float)],
@@ -57,10 +57,10 @@ class Doubts:
             name: [part for rank_parts in by_rank for part in rank_parts[name]] for name in self._parts
         }
 
-    def listed(self) -> list[Doubt]:
+    def ranked_issues(self) -> list[LabelIssue]:
         """Return the suspected label errors, strongest first."""
         issues = [
-            Doubt(row, name, round(strength, 5), predicted, None if np.isnan(confidence) else confidence)
+            LabelIssue(row, name, round(strength, 5), predicted, None if np.isnan(confidence) else confidence)
             for name, parts in self._parts.items()
             for row, strength, predicted, confidence in (
                 self._select_strongest(name).tolist() if parts else ()
@@ -74,11 +74,11 @@ class Doubts:
         return issues[np.lexsort((issues["row"], -issues["strength"]))[: self._limit]]
 
 
-def to_file(issues: list[Doubt]) -> bytes:
+def to_file(issues: list[LabelIssue]) -> bytes:
     """Serialize label issues as JSON."""
     return json.dumps([list(vars(issue).values()) for issue in issues]).encode()
 
 
-def from_file(content: bytes) -> list[Doubt]:
+def from_file(content: bytes) -> list[LabelIssue]:
     """Parse the label issues that `to_file` wrote."""
-    return [Doubt(*fields) for fields in json.loads(content)]
+    return [LabelIssue(*fields) for fields in json.loads(content)]

@@ -4,22 +4,25 @@ import numpy as np
 import safetensors.numpy
 
 from paceline.rows.columns.base import PERIODS, UNITS, Dense
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.scoring.evaluator import Predicted
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.scoring.evaluator import PredictedBatch
 
-HELD_ROWS = 50_000
-HELD_SCORES = 4_000_000
+MAX_KEPT_ROWS = 50_000
+MAX_KEPT_LOGITS = 4_000_000
 """These cap the rows used for ensemble weights, calibration and the report. Metrics count every row."""
 
 
-def most_held(preprocessor: Layout) -> int:
+def max_kept_rows(preprocessor: Preprocessor) -> int:
     """Return how many rows of predictions to keep in memory, which is fewer if there are many outputs."""
     return max(
-        500, min(HELD_ROWS, HELD_SCORES // sum(codec.width() for codec in preprocessor.heads.values()))
+        500,
+        min(MAX_KEPT_ROWS, MAX_KEPT_LOGITS // sum(codec.width() for codec in preprocessor.heads.values())),
     )
 
 
-def of_heads(predicted: Predicted, preprocessor: Layout, rows: np.ndarray | slice = slice(None)) -> Predicted:
+def drop_inputs(
+    predicted: PredictedBatch, preprocessor: Preprocessor, rows: np.ndarray | slice = slice(None)
+) -> PredictedBatch:
     """Return some rows' labels and outputs without their inputs, which would take far more memory."""
 
     def only(arrays: Dense) -> Dense:
@@ -29,10 +32,10 @@ def of_heads(predicted: Predicted, preprocessor: Layout, rows: np.ndarray | slic
             if key in ("rows", UNITS, PERIODS) or key.rpartition("/")[0] in preprocessor.heads
         }
 
-    return Predicted(only(predicted.batch), only(predicted.outputs))
+    return PredictedBatch(only(predicted.batch), only(predicted.outputs))
 
 
-def joined(parts: list[Predicted], preprocessor: Layout) -> Predicted:
+def concat_predictions(parts: list[PredictedBatch], preprocessor: Preprocessor) -> PredictedBatch:
     """Concatenate predicted batches, padding the arrays whose widths differ."""
 
     def join(key: str, arrays: list[np.ndarray]) -> np.ndarray:
@@ -47,7 +50,7 @@ def joined(parts: list[Predicted], preprocessor: Layout) -> Predicted:
             ]
         return np.concatenate(arrays)
 
-    return Predicted(
+    return PredictedBatch(
         {key: join(key, [part.batch[key] for part in parts]) for key in parts[0].batch},
         {key: join(key, [part.outputs[key] for part in parts]) for key in parts[0].outputs},
     )
@@ -56,28 +59,28 @@ def joined(parts: list[Predicted], preprocessor: Layout) -> Predicted:
 class Reservoir:
     """A uniform random sample, of bounded size, of the predictions on a file of unknown length."""
 
-    def __init__(self, preprocessor: Layout) -> None:
+    def __init__(self, preprocessor: Preprocessor) -> None:
         self._preprocessor, self._fraction, self._rng = preprocessor, 1.0, np.random.default_rng(0)
-        self._parts: list[Predicted] = []
+        self._parts: list[PredictedBatch] = []
 
-    def add(self, predicted: Predicted) -> None:
+    def add(self, predicted: PredictedBatch) -> None:
         assert predicted.piece
         rows = predicted.piece.start + predicted.batch["rows"]
-        predicted = Predicted(predicted.batch | {"rows": rows}, predicted.outputs)
+        predicted = PredictedBatch(predicted.batch | {"rows": rows}, predicted.outputs)
         self._parts.append(self._subsample(predicted, self._fraction))
-        if sum(len(part.batch["rows"]) for part in self._parts) > most_held(self._preprocessor):
+        if sum(len(part.batch["rows"]) for part in self._parts) > max_kept_rows(self._preprocessor):
             self._parts, self._fraction = [self._subsample(self.sample(), 0.5)], self._fraction / 2
 
-    def sample(self) -> Predicted:
-        return joined(self._parts, self._preprocessor)
+    def sample(self) -> PredictedBatch:
+        return concat_predictions(self._parts, self._preprocessor)
 
-    def _subsample(self, predicted: Predicted, fraction: float) -> Predicted:
-        return of_heads(
+    def _subsample(self, predicted: PredictedBatch, fraction: float) -> PredictedBatch:
+        return drop_inputs(
             predicted, self._preprocessor, self._rng.random(len(predicted.batch["rows"])) < fraction
         )
 
 
-def held_out_file(predicted: Predicted) -> bytes:
+def serialize_predictions(predicted: PredictedBatch) -> bytes:
     """Serialize the row indices, the labels and every model's outputs as safetensors."""
     arrays = {f"batch/{name}": array for name, array in predicted.batch.items() if array.dtype != object}
     arrays |= {f"outputs/{name}": array for name, array in predicted.outputs.items()}

@@ -11,10 +11,10 @@ from paceline.config.blend import NETWORK
 from paceline.config.heads import Calibrate, Head
 from paceline.config.user_config import Values
 from paceline.metrics.calibration import log_softmax
-from paceline.rows.columns.base import Adjustment, Decision, Dense, labels_of, of_column, weights_of
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.base import Decision, Dense, HeadCalibration, labels_of, of_column, weights_of
+from paceline.rows.columns.preprocessor import Preprocessor
 
-FEWEST_TO_LEAN = 30
+MIN_ROWS_TO_BALANCE_VIEWS = 30
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,20 @@ class Hierarchy:
 class Calibration:
     """The postprocessing parameters that were fitted on held-out rows."""
 
-    heads: dict[str, Adjustment] = field(default_factory=dict)
+    heads: dict[str, HeadCalibration] = field(default_factory=dict)
     hierarchies: list[Hierarchy] = field(default_factory=list)
     leans: dict[str, float] = field(default_factory=dict)
     """Each head's balance of an encoder's two views, from -1 (only the first) to 1 (only the second)."""
     mixes: dict[str, dict[str, float]] = field(default_factory=dict)
     """Each head's ensemble weights, which multiply each model's logits."""
 
-    def mix_of(self, head: str) -> dict[str, float]:
+    def ensemble_weights_of(self, head: str) -> dict[str, float]:
         """Return a head's ensemble weights. Without an ensemble, the network has all the weight."""
         return self.mixes.get(head, {NETWORK: 1.0})
 
-    def of(self, head: str) -> Adjustment:
+    def of(self, head: str) -> HeadCalibration:
         """Return a head's calibration, or a neutral one if none was fitted."""
-        return self.heads.get(head, Adjustment())
+        return self.heads.get(head, HeadCalibration())
 
     def to_json(self) -> Values:
         return {
@@ -72,7 +72,11 @@ class Calibration:
     def from_json(stored: Values) -> "Calibration":
         parts = [stored.get(part, {}) for part in ("temperatures", "thresholds", "counts", "effective_rows")]
         return Calibration(
-            {name: Adjustment(*(part.get(name) for part in parts)) for by_head in parts for name in by_head},
+            {
+                name: HeadCalibration(*(part.get(name) for part in parts))
+                for by_head in parts
+                for name in by_head
+            },
             [Hierarchy(**entry) for entry in stored.get("families", [])],
             stored.get("leans", {}),
             stored.get("mixes", {}),
@@ -80,36 +84,38 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Decider:
+class Postprocessor:
     """The postprocessor, which applies ensemble weights, calibration and thresholds to raw outputs."""
 
-    layout: Layout
+    layout: Preprocessor
     heads: dict[str, Head]
     calibration: Calibration
 
-    def adding(self, **parts: Any) -> "Decider":
+    def with_calibration(self, **parts: Any) -> "Postprocessor":
         """Return a copy with some fields of its calibration replaced."""
         return replace(self, calibration=replace(self.calibration, **parts))
 
     @functools.cached_property
-    def adjustments(self) -> dict[str, Adjustment]:
+    def head_calibrations(self) -> dict[str, HeadCalibration]:
         """Each head's calibration, completed by the settings that may change after training."""
         heads = self.layout.heads.items()
-        return {name: codec.settled(self.calibration.of(name), self.heads[name]) for name, codec in heads}
+        return {
+            name: codec.apply_settings(self.calibration.of(name), self.heads[name]) for name, codec in heads
+        }
 
     def warn_of_shortfalls(self) -> None:
         """Warn of each head whose settings ask for more than the model can achieve."""
         for name, codec in self.layout.heads.items():
-            if shortfall := codec.shortfall(name, self.adjustments[name], self.heads[name]):
+            if shortfall := codec.describe_shortfall(name, self.head_calibrations[name], self.heads[name]):
                 notices.warn(shortfall)
 
     def decide(self, outputs: Dense, batch: Dense) -> dict[str, Decision]:
         """Return each head's predictions and probabilities for a batch."""
         joint: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         for hierarchy in self.calibration.hierarchies:
-            joint |= self.jointly(hierarchy, outputs)
+            joint |= self.decide_jointly(hierarchy, outputs)
         decisions = {}
-        for name, head_calibration in self.adjustments.items():
+        for name, head_calibration in self.head_calibrations.items():
             if name in joint and head_calibration.cut is None:
                 decisions[name] = Decision.among(*joint[name], head_calibration)
             else:
@@ -123,7 +129,7 @@ class Decider:
 
     def scores(self, name: str, outputs: Dense) -> np.ndarray:
         """Return a head's logits, or a number's raw prediction, as the weighted sum over the ensemble."""
-        weights = self.calibration.mix_of(name).items()
+        weights = self.calibration.ensemble_weights_of(name).items()
         if name not in self.calibration.mixes:  # its outputs may be of any sort
             return self.scores_of(NETWORK, name, outputs)
         return np.sum([weight * self.scores_of(member, name, outputs) for member, weight in weights], 0)
@@ -136,7 +142,9 @@ class Decider:
         balance = self.calibration.leans.get(name)
         return logits + balance * outputs[f"{name}/contrast"] if balance else logits
 
-    def jointly(self, hierarchy: Hierarchy, outputs: Dense) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    def decide_jointly(
+        self, hierarchy: Hierarchy, outputs: Dense
+    ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Return each head's logits and chosen class, allowing only the combinations seen in training."""
         logits = log_softmax(self.scores(hierarchy.head, outputs))
         for name, implied in hierarchy.implies.items():
@@ -151,17 +159,23 @@ class Decider:
         return decided
 
 
-def leaning(postprocessor: Decider, settings: Calibrate, outputs: Dense, batch: Dense) -> Decider:
+def fit_view_balances(
+    postprocessor: Postprocessor, settings: Calibrate, outputs: Dense, batch: Dense
+) -> Postprocessor:
     """Return the postprocessor with a fitted balance between the network's two views, where it has two."""
     two_views = [name for name in postprocessor.heads if f"{name}/contrast" in outputs and settings.views]
-    return postprocessor.adding(
+    return postprocessor.with_calibration(
         leans={name: _fit_view_balance(postprocessor, name, outputs, batch) for name in two_views}
     )
 
 
-def calibrated(
-    postprocessor: Decider, settings: Calibrate, candidates: list[Hierarchy], outputs: Dense, batch: Dense
-) -> Decider:
+def fit_calibration(
+    postprocessor: Postprocessor,
+    settings: Calibrate,
+    candidates: list[Hierarchy],
+    outputs: Dense,
+    batch: Dense,
+) -> Postprocessor:
     """Return the postprocessor with hierarchies, temperatures and thresholds fitted on held-out rows.
 
     Each is fitted on the ensemble's logits, given those that were fitted before it.
@@ -170,7 +184,9 @@ def calibrated(
         _fit_hierarchy_weight(postprocessor, candidate, outputs, batch)
         for candidate in (candidates if settings.joint else ())
     ]
-    postprocessor = postprocessor.adding(hierarchies=[hierarchy for hierarchy in fitted if hierarchy])
+    postprocessor = postprocessor.with_calibration(
+        hierarchies=[hierarchy for hierarchy in fitted if hierarchy]
+    )
     hierarchy_of = {
         name: hierarchy for hierarchy in postprocessor.calibration.hierarchies for name in hierarchy.names
     }
@@ -179,19 +195,21 @@ def calibrated(
         postprocessor.layout.heads, key=lambda name: name in hierarchy_of and hierarchy_of[name].head != name
     ):
         logits = (
-            postprocessor.jointly(hierarchy_of[name], outputs)[name][0]
+            postprocessor.decide_jointly(hierarchy_of[name], outputs)[name][0]
             if name in hierarchy_of
             else postprocessor.scores(name, outputs)
         )
         head_calibration = postprocessor.layout.heads[name].calibrate(
             logits, labels_of(batch, name), settings
         )
-        postprocessor = postprocessor.adding(heads=postprocessor.calibration.heads | {name: head_calibration})
+        postprocessor = postprocessor.with_calibration(
+            heads=postprocessor.calibration.heads | {name: head_calibration}
+        )
     return postprocessor
 
 
 def _fit_hierarchy_weight(
-    postprocessor: Decider, hierarchy: Hierarchy, outputs: Dense, batch: Dense
+    postprocessor: Postprocessor, hierarchy: Hierarchy, outputs: Dense, batch: Dense
 ) -> Hierarchy | None:
     """Return the hierarchy weighted for the most exact matches, or None if the heads do better apart."""
     labels = np.array([batch[f"{name}/ids"] for name in hierarchy.names])
@@ -199,17 +217,17 @@ def _fit_hierarchy_weight(
     weights = weights_of(of_column(batch, hierarchy.head))
     best_hits, best = weights @ (independent == labels).all(0), None
     for candidate in (replace(hierarchy, weight=weight) for weight in (1.0, 0.5)):
-        joint = postprocessor.jointly(candidate, outputs)
+        joint = postprocessor.decide_jointly(candidate, outputs)
         hits = weights @ (np.array([joint[name][1] for name in hierarchy.names]) == labels).all(0)
         if hits >= best_hits:
             best_hits, best = hits, candidate
     return best
 
 
-def _fit_view_balance(postprocessor: Decider, name: str, outputs: Dense, batch: Dense) -> float:
+def _fit_view_balance(postprocessor: Postprocessor, name: str, outputs: Dense, batch: Dense) -> float:
     """Return the balance between a head's two views that minimizes the held-out loss, or 0 if unknown."""
     keep, codec = batch[f"{name}/labelled"], postprocessor.layout.heads[name]
-    if keep.sum() < FEWEST_TO_LEAN:
+    if keep.sum() < MIN_ROWS_TO_BALANCE_VIEWS:
         return 0.0
     logits, contrast = outputs[f"{name}/scores"][keep], outputs[f"{name}/contrast"][keep]
     labels = {part: array[keep] for part, array in of_column(batch, name).items()}

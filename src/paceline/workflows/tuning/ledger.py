@@ -6,11 +6,11 @@ from typing import Literal, TypedDict
 
 from paceline import storage
 from paceline.config.user_config import Values
-from paceline.errors import PacelineError, quoted, require_format
+from paceline.errors import PacelineError, quote_all, require_format
 from paceline.run.folder import LEDGER, RunFolder
 from paceline.run.locking import LEASE, LOCK
-from paceline.storage.checksummed_json import sealed, unsealed
-from paceline.workflows.compare import Test
+from paceline.storage.checksummed_json import decode_checksummed, encode_checksummed
+from paceline.workflows.compare import PairedTest
 
 FORMAT = 1
 
@@ -38,12 +38,12 @@ class Trial:
     value: float | None = None
     """This is the validation metric of the trial's final model."""
     scores: list[Score] = field(default_factory=list)
-    against_default: list[Test] = field(default_factory=list)
+    against_default: list[PairedTest] = field(default_factory=list)
     error: str | None = None
 
 
 @dataclass
-class Ledger:
+class SearchHistory:
     """The history of a search, as stored in `tune.json`."""
 
     folder: str
@@ -54,7 +54,7 @@ class Ledger:
     """This is the number of the trial that was retrained into the folder `best`."""
 
     @staticmethod
-    def read(folder: str, search: Values) -> "Ledger":
+    def read(folder: str, search: Values) -> "SearchHistory":
         """Read the history of the search in `folder`, or return an empty one if the folder is unused.
 
         A folder that holds anything else is refused, since a search overwrites runs inside its folder.
@@ -67,12 +67,12 @@ class Ledger:
                 )
             names = storage.list_names(folder)
             found = [name for name in names if name not in (LOCK, LEASE) and not storage.is_partial(name)]
-            if found := found or RunFolder(folder).names_in_the_way():
+            if found := found or RunFolder(folder).conflicting_names():
                 raise PacelineError(
-                    f"{shown}: this folder is no search, and holds {quoted(found)}. Change --out."
+                    f"{shown}: this folder is no search, and holds {quote_all(found)}. Change --out."
                 )
-            return Ledger(folder, search)
-        stored, is_intact = unsealed(storage.read(storage.join(folder, LEDGER)))
+            return SearchHistory(folder, search)
+        stored, is_intact = decode_checksummed(storage.read(storage.join(folder, LEDGER)))
         require_format(stored.get("format"), FORMAT, shown, "this search")
         if not is_intact:
             raise PacelineError(
@@ -83,8 +83,10 @@ class Ledger:
                 f"{shown} holds a search over other values, and was not touched. Repeat its own command to "
                 "go on, or choose another folder with --out."
             )
-        return Ledger(folder, search, [Trial(**trial) for trial in stored["trials"]], stored["delivered"])
+        return SearchHistory(
+            folder, search, [Trial(**trial) for trial in stored["trials"]], stored["delivered"]
+        )
 
     def write(self) -> None:
         content = {name: value for name, value in dataclasses.asdict(self).items() if name != "folder"}
-        storage.write(storage.join(self.folder, LEDGER), sealed({"format": FORMAT, **content}))
+        storage.write(storage.join(self.folder, LEDGER), encode_checksummed({"format": FORMAT, **content}))

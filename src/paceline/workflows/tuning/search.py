@@ -10,32 +10,32 @@ from paceline import notices, storage
 from paceline.config.loading import split_key
 from paceline.config.periods import in_seconds
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values, lookup, merged
+from paceline.config.user_config import UserConfig, Values, deep_merge, lookup
 from paceline.engine.checkpoints import Checkpoints
 from paceline.engine.jobs import Watcher, Watchers
 from paceline.engine.records import Record
 from paceline.engine.state import Progress
-from paceline.errors import PacelineError, counted, duration, import_extra, shorten
+from paceline.errors import PacelineError, format_duration, import_extra, pluralize, shorten
 from paceline.metrics import Evaluation
 from paceline.run import processes
 from paceline.run.folder import Result, RunFolder
-from paceline.run.locking import owning
-from paceline.run.resume import assets_of
-from paceline.workflows.train import Undertaking, see_through, undertaken
+from paceline.run.locking import lock_folder
+from paceline.run.resume import checkpoint_assets
+from paceline.workflows.train import TrainRequest, open_request, train
 from paceline.workflows.tuning import significance
-from paceline.workflows.tuning.ledger import Ledger, Trial
-from paceline.workflows.tuning.variants import Variants, shares_codecs
+from paceline.workflows.tuning.ledger import SearchHistory, Trial
+from paceline.workflows.tuning.variants import TrialConfigs, shares_codecs
 
 if TYPE_CHECKING:
     from paceline.workflows.tuning.study import Suggestion
 
 DEFAULT, TRIAL, BEST = "default", "trial", "best"
-USUAL_TRIALS = 20
-LEAST_NETWORK_WEIGHT = 0.2
+DEFAULT_TRIALS = 20
+MIN_NETWORK_WEIGHT = 0.2
 """If the network's ensemble weight is below this, its validation curve is a poor guide for pruning."""
 
 
-class Tuned(TypedDict):
+class TuneResult(TypedDict):
     """The result of a search, as `tune --json` prints it."""
 
     best: str
@@ -53,22 +53,22 @@ class Tuned(TypedDict):
     seconds: float
 
 
-def tune_stated(user_config: Stated, out: str, trials: int | None, watcher: Watcher) -> Tuned:
+def tune_from_config(user_config: UserConfig, out: str, trials: int | None, watcher: Watcher) -> TuneResult:
     """Run or resume a hyperparameter search in `out`. `budget` limits the whole search, not each trial."""
     import_extra("optuna", "tune", "Tuning")
     if trials is not None and (not isinstance(trials, int) or trials < 1):
         raise PacelineError(f"--trials is {trials!r}, but it should be a whole number, 1 or more.")
-    if processes.in_group() or (user_config.get("machine", "processes") or 1) > 1:
+    if processes.is_distributed() or (user_config.get("machine", "processes") or 1) > 1:
         raise PacelineError("machine.processes: `tune` trains its trials in one process. Leave it out.")
     user_config, folder = user_config.copy(), storage.resolve(out)
     seconds = in_seconds(budget) if (budget := user_config.values.pop("budget", None)) else None
-    Ledger.read(folder, user_config.get("search") or {})  # Refuse a wrong folder before locking it.
-    full_request = undertaken(user_config, storage.join(folder, BEST), False)
-    with owning(folder) as confirm_lock:
+    SearchHistory.read(folder, user_config.get("search") or {})  # Refuse a wrong folder before locking it.
+    full_request = open_request(user_config, storage.join(folder, BEST), False)
+    with lock_folder(folder) as confirm_lock:
         search = _Search(
-            Ledger.read(folder, user_config.get("search") or {}), full_request, watcher, confirm_lock
+            SearchHistory.read(folder, user_config.get("search") or {}), full_request, watcher, confirm_lock
         )
-        search.try_more(trials or (None if seconds else USUAL_TRIALS), seconds)
+        search.run_trials(trials or (None if seconds else DEFAULT_TRIALS), seconds)
         return search.deliver(storage.redact(storage.join(out, BEST)))
 
 
@@ -103,7 +103,11 @@ class _Search:
     """
 
     def __init__(
-        self, ledger: Ledger, full_request: Undertaking, watcher: Watcher, confirm_lock: Callable[[], None]
+        self,
+        ledger: SearchHistory,
+        full_request: TrainRequest,
+        watcher: Watcher,
+        confirm_lock: Callable[[], None],
     ) -> None:
         from paceline.workflows.tuning.study import Study
 
@@ -118,15 +122,15 @@ class _Search:
         self._base: Config = stored.settings if stored else self._default.plan()
         if not (self._base.data.valid or self._base.data.folds):
             raise PacelineError("Trials are judged on held-out rows, and there are none. Add --folds 5.")
-        self._variants = Variants(full_request.family, self._default.dataset, self._base)
-        with notices.silenced():
+        self._variants = TrialConfigs(full_request.family, self._default.dataset, self._base)
+        with notices.silence():
             space = self._variants.space()
-        self._study = Study(space, self._base.evaluate.aim, self._base.train.seed)
+        self._study = Study(space, self._base.evaluate.direction, self._base.train.seed)
         self._prunes = self._run_default()
         checkpoint = Checkpoints(self._default.request.folder.location, 1).latest()
-        self._preprocessor_files = assets_of(checkpoint) if shares_codecs(space) else None
+        self._preprocessor_files = checkpoint_assets(checkpoint) if shares_codecs(space) else None
 
-    def try_more(self, max_trials: int | None, seconds: float | None) -> None:
+    def run_trials(self, max_trials: int | None, seconds: float | None) -> None:
         """Run trials until the trial limit or the time limit is reached, or the search space is exhausted."""
         trials = self._ledger.trials
         while len(trials) < (max_trials or float("inf")):
@@ -137,18 +141,18 @@ class _Search:
                 notices.inform("Every combination in search has been tried.")
                 break
             try:
-                self._record_trial(self._tried(suggestion), max_trials)
+                self._record_trial(self._run_trial(suggestion), max_trials)
             except KeyboardInterrupt as stop:
                 stop.args = (
-                    f"Stopped, with {counted(len(trials), 'trial')} kept. Repeat the command to go on.",
+                    f"Stopped, with {pluralize(len(trials), 'trial')} kept. Repeat the command to go on.",
                 )
                 raise
         RunFolder(storage.join(self._ledger.folder, TRIAL)).clear()
 
-    def deliver(self, best: str) -> Tuned:
+    def deliver(self, best: str) -> TuneResult:
         """Retrain the best trial, with the test file, into the folder `best`, and return the result."""
         ledger, full_request = self._ledger, self._full_request
-        ranked = significance.ranked(ledger.trials, self._study.goal)
+        ranked = significance.rank_trials(ledger.trials, self._study.goal)
         winner = ranked[0]
         changes = winner.settings if winner.number else {}
         if ledger.delivered != winner.number:
@@ -160,17 +164,17 @@ class _Search:
             ledger.delivered = winner.number
             ledger.write()
         user_config = self._variants.stated(full_request.request.stated, changes)
-        with notices.silenced():
+        with notices.silence():
             config = self._variants.config(changes)
         # Network settings that look user-set would otherwise turn off the ensemble's other models.
         if changes and not config.language:
             user_config.set(("blend", "members"), config.blend.members, "search")
         restored = {"data": {"test": user_config.get("data", "test")}, "log": user_config.get("log") or {}}
         is_done = full_request.request.folder.result() is not None
-        with notices.silenced() if is_done else contextlib.nullcontext():
+        with notices.silence() if is_done else contextlib.nullcontext():
             notices.inform(f"Training trial {winner.number} again as {best}.")
-            final = Config.model_validate(merged(config.plain(), restored))
-            result = see_through(self._derive_request(full_request, BEST, user_config, final), self._watcher)
+            final = Config.model_validate(deep_merge(config.plain(), restored))
+            result = train(self._derive_request(full_request, BEST, user_config, final), self._watcher)
         return {
             "best": best,
             "winner": winner.number,
@@ -191,31 +195,31 @@ class _Search:
         ledger, base, folder = self._ledger, self._base, self._default.request.folder.location
         ledger.write()
         curve = _ValidationCurve(base.evaluate.metric)
-        with notices.silenced() if ledger.trials else contextlib.nullcontext():
+        with notices.silence() if ledger.trials else contextlib.nullcontext():
             default = dataclasses.replace(self._default, plan=lambda: base)
-            result = see_through(default, Watchers([curve, self._watcher]))
+            result = train(default, Watchers([curve, self._watcher]))
         if not ledger.trials:
-            if (value := significance.value_of(result, base)) is None:
+            if (value := significance.get_objective(result, base)) is None:
                 raise PacelineError(
                     f'evaluate.metric: the held-out rows give no "{base.evaluate.metric}". Name another.'
                 )
             settings = {name: lookup(base.plain(), split_key(name)) for name in self._study.space}
-            points, scores = [*curve.points.items()], significance.scores_of(folder)
+            points, scores = [*curve.points.items()], significance.read_scores(folder)
             self._record_trial(Trial(0, "finished", settings, result.seconds, points, value, scores), None)
         weights = result.members.get("network", {"weights": {"": 1.0}})["weights"]
-        return max(weights.values()) >= LEAST_NETWORK_WEIGHT
+        return max(weights.values()) >= MIN_NETWORK_WEIGHT
 
-    def _tried(self, suggestion: "Suggestion") -> Trial:
+    def _run_trial(self, suggestion: "Suggestion") -> Trial:
         """Train one trial with the suggested settings, and return it as finished, pruned or failed."""
         started, base, folder = time.perf_counter(), self._base, storage.join(self._ledger.folder, TRIAL)
-        curve = _ValidationCurve(base.evaluate.metric, suggestion.is_hopeless if self._prunes else None)
+        curve = _ValidationCurve(base.evaluate.metric, suggestion.should_prune if self._prunes else None)
         RunFolder(folder).clear()
         outcome: dict[str, Any]
         try:
-            with notices.silenced():
+            with notices.silence():
                 config = self._variants.config(suggestion.values)
                 trial = self._derive_request(self._default, TRIAL, self._default.request.stated, config)
-                outcome = self._score_trial(see_through(trial, Watchers([curve, self._watcher])), folder)
+                outcome = self._score_trial(train(trial, Watchers([curve, self._watcher])), folder)
         except _Pruned:
             outcome = {"state": "pruned"}
         except PacelineError as error:
@@ -227,19 +231,19 @@ class _Search:
 
     def _score_trial(self, result: Result, folder: str) -> dict[str, Any]:
         """Return a finished trial's `Trial` fields: its scores and its paired tests against the default."""
-        if (value := significance.value_of(result, self._base)) is None:
+        if (value := significance.get_objective(result, self._base)) is None:
             raise PacelineError(f"its {self._base.evaluate.metric} is not a number.")
-        tests = significance.against(self._default.request.folder.location, folder, self._base)
+        tests = significance.compare_with_default(self._default.request.folder.location, folder, self._base)
         return {
             "state": "finished",
             "value": value,
-            "scores": significance.scores_of(folder),
+            "scores": significance.read_scores(folder),
             "against_default": tests,
         }
 
     def _derive_request(
-        self, other: Undertaking, name: str, user_config: Stated, config: Config
-    ) -> Undertaking:
+        self, other: TrainRequest, name: str, user_config: UserConfig, config: Config
+    ) -> TrainRequest:
         """Return a copy of `other` that trains `config` in the search's subfolder `name`."""
         folder = RunFolder(storage.join(self._ledger.folder, name))
         request = dataclasses.replace(
@@ -255,7 +259,7 @@ class _Search:
         self._ledger.trials.append(trial)
         self._ledger.write()
         leader, metric = (
-            significance.ranked(self._ledger.trials, self._study.goal)[0],
+            significance.rank_trials(self._ledger.trials, self._study.goal)[0],
             self._base.evaluate.metric,
         )
         outcome = trial.state if trial.value is None else f"{metric} {trial.value:.4g}"
@@ -263,13 +267,14 @@ class _Search:
         title = f"Trial {trial.number}" if trial.number else "Trial 0, the default"
         left = f"; {max_trials - trial.number - 1:,} to go" if max_trials else ""
         notices.inform(
-            f"{title}: {outcome}{cause} in {duration(trial.seconds)}. The best is {leader.value:.4g}{left}."
+            f"{title}: {outcome}{cause} in {format_duration(trial.seconds)}. "
+            f"The best is {leader.value:.4g}{left}."
         )
 
 
-def _open_without_test(full_request: Undertaking, folder: str) -> Undertaking:
+def _open_without_test(full_request: TrainRequest, folder: str) -> TrainRequest:
     """Open the same run in `folder` without its test file or MLflow logging, which trials must not use."""
     user_config = full_request.dataset.stated.copy()
     user_config.values["data"].pop("test", None)
     user_config.values.get("log", {}).pop("mlflow", None)
-    return undertaken(user_config, folder, False)
+    return open_request(user_config, folder, False)

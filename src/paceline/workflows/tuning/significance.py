@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from paceline.config.schema import Config
-from paceline.report.scores import leading
+from paceline.report.scores import main_headlines
 from paceline.run.folder import Result
 from paceline.run.record import flat_scores, read_record
-from paceline.workflows.compare import LEVEL, Test, compare_runs
+from paceline.workflows.compare import SIGNIFICANCE_LEVEL, PairedTest, compare_runs
 from paceline.workflows.tuning.ledger import Score, Trial
 
 
-def value_of(result: Result, base: Config) -> float | None:
+def get_objective(result: Result, base: Config) -> float | None:
     """Return the validation metric being tuned, for the final model, which may be an ensemble."""
     flat = flat_scores(result.valid or {})
     losses = [(head.weight, flat[f"{name}/loss"]) for name, head in base.heads.items()]
@@ -18,7 +18,7 @@ def value_of(result: Result, base: Config) -> float | None:
     return ({"loss": sum(known)} if known else {}).get(base.evaluate.metric, flat.get(base.evaluate.metric))
 
 
-def scores_of(run: str) -> list[Score]:
+def read_scores(run: str) -> list[Score]:
     """Return the main validation metric of each of a run's heads, with its confidence interval."""
     analysis = read_record(run).analysis
     return [
@@ -28,11 +28,11 @@ def scores_of(run: str) -> list[Score]:
             "value": score.value,
             "interval": [*score.interval] if score.interval else None,
         }
-        for score in leading(flat_scores(analysis["run"]["valid"]), analysis)
+        for score in main_headlines(flat_scores(analysis["run"]["valid"]), analysis)
     ]
 
 
-def against(default: str, run: str, base: Config) -> list[Test]:
+def compare_with_default(default: str, run: str, base: Config) -> list[PairedTest]:
     """Return for each head a paired test of `run` against `default`, on the metric nearest the tuned one."""
     comparison = compare_runs([default, run])
     by_head = {test["head"]: test for test in comparison["tests"]}
@@ -47,7 +47,7 @@ def against(default: str, run: str, base: Config) -> list[Test]:
     ]
 
 
-def ranked(trials: Sequence[Trial], goal: str) -> list[Trial]:
+def rank_trials(trials: Sequence[Trial], goal: str) -> list[Trial]:
     """Sort the finished trials from best to worst, followed by the rest. The earlier trial wins a tie."""
     sign = 1 if goal == "min" else -1
     return sorted(trials, key=lambda trial: (trial.value is None, sign * (trial.value or 0), trial.number))
@@ -59,6 +59,8 @@ def beats_default(winner: Trial, n_comparisons: int) -> bool:
     The best of many would pass a plain test by luck, so p-values are scaled by `n_comparisons` (Bonferroni).
     """
     significant_winners = {
-        test["better"] for test in winner.against_default if test["p_value"] * n_comparisons < LEVEL
+        test["better"]
+        for test in winner.against_default
+        if test["p_value"] * n_comparisons < SIGNIFICANCE_LEVEL
     }
     return significant_winners == {"trial"}

@@ -6,13 +6,13 @@ from typing import Any
 from paceline.config.loading import split_key
 from paceline.config.schema import Config
 from paceline.config.search import Range
-from paceline.config.user_config import Key, Stated, Values, dotted, flattened, lookup
+from paceline.config.user_config import Key, UserConfig, Values, flatten_settings, lookup, to_dotted_key
 from paceline.errors import PacelineError
 
 Space = dict[str, Range | list[Any]]
 """A space maps dotted keys to their options. A range holds integers if both its ends are integers."""
 
-REACH = 4.0
+RANGE_FACTOR = 4.0
 """A rate is searched from its default divided by this factor to its default multiplied by it."""
 _UNSEARCHABLE = {
     "data": "which rows are scored",
@@ -24,14 +24,14 @@ _UNSEARCHABLE = {
 }
 
 
-def default_space(config: Config, user_config: Stated) -> Space:
+def default_space(config: Config, user_config: UserConfig) -> Space:
     """Return ranges around the defaults, which already suit the data's size. User-set keys are left out."""
     values = config.plain()
     ranges = [
         *(_iter_network_ranges(values) if "network" in config.blend.members else ()),
         *_iter_member_ranges(config),
     ]
-    space = {dotted(key): options for key, options in ranges if user_config.get(*key) is None}
+    space = {to_dotted_key(key): options for key, options in ranges if user_config.get(*key) is None}
     if not space:
         raise PacelineError(
             "Every setting that `tune` would try is stated. Leave some out, or list others under search."
@@ -42,7 +42,7 @@ def default_space(config: Config, user_config: Stated) -> Space:
 def require_searchable(name: str, config: Config, place: str) -> None:
     """Raise if searching the setting `name` would make trials incomparable, or it names no known column."""
     key = split_key(name)
-    effect = _UNSEARCHABLE.get(key[0]) or _UNSEARCHABLE.get(dotted(key))
+    effect = _UNSEARCHABLE.get(key[0]) or _UNSEARCHABLE.get(to_dotted_key(key))
     if key[0] == "heads" and key[-1] in ("type", "loss") and config.evaluate.metric.endswith("loss"):
         effect = "what the score means"
     if effect:
@@ -53,7 +53,7 @@ def require_searchable(name: str, config: Config, place: str) -> None:
         raise PacelineError(f'{place}: "{key[1]}" is not among the model\'s {key[0]}. Mend the name.')
 
 
-def holds(options: Range | list[Any], value: Any) -> bool:
+def contains(options: Range | list[Any], value: Any) -> bool:
     """Return whether `value` is one of the listed options, or lies within the range."""
     if isinstance(options, list):
         return value in options
@@ -65,9 +65,9 @@ def _iter_network_ranges(values: Values) -> Iterator[tuple[Key, Range | list[Any
     train = values["train"]
     for name in ("lr", "adamw_lr"):
         if rate := train["optimizer"].get(name):
-            yield ("train", "optimizer", name), _make_log_range(rate, REACH)
+            yield ("train", "optimizer", name), _make_log_range(rate, RANGE_FACTOR)
     if decay := train["optimizer"]["weight_decay"]:
-        yield ("train", "optimizer", "weight_decay"), _make_log_range(decay, REACH)
+        yield ("train", "optimizer", "weight_decay"), _make_log_range(decay, RANGE_FACTOR)
     if train["epochs"] and not train["steps"]:
         yield ("train", "epochs"), _make_log_range(train["epochs"], 2)
     may_resize = not values["start_from"]
@@ -84,7 +84,7 @@ def _iter_network_ranges(values: Values) -> Iterator[tuple[Key, Range | list[Any
     trunk_outputs_logits = any(head.get("layer") == "none" for head in values["heads"].values())
     if (hidden := values["trunk"]["hidden"]) and may_resize and not trunk_outputs_logits:
         yield ("trunk", "hidden"), [[max(1, round(scale * size)) for size in hidden] for scale in (0.5, 1, 2)]
-    for key, value in flattened(values["inputs"], ("inputs",)).items():
+    for key, value in flatten_settings(values["inputs"], ("inputs",)).items():
         if key[-1] == "dropout" and "arguments" not in key and len(values["inputs"]) <= 3:
             yield key, _make_dropout_range(value)
 

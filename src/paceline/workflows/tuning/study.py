@@ -14,13 +14,13 @@ from paceline import seeds
 from paceline.config.search import Range
 from paceline.config.user_config import Values
 from paceline.workflows.tuning.ledger import Trial
-from paceline.workflows.tuning.space import Space, holds
+from paceline.workflows.tuning.space import Space, contains
 
 RANDOM_TRIALS = 6
 UNPRUNED_TRIALS = 4
 UNPRUNED_TENTHS = 4
 """Pruning waits this many tenths of training, since a high learning rate lags at first, yet often wins."""
-FEWEST_FOR_IMPORTANCE = 6
+MIN_TRIALS_FOR_IMPORTANCE = 6
 _REDRAWS = 20
 _STATES = {"finished": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
@@ -32,7 +32,7 @@ class Suggestion:
     values: Values
     _trial: optuna.Trial
 
-    def is_hopeless(self, tenth: int, value: float) -> bool:
+    def should_prune(self, tenth: int, value: float) -> bool:
         """Report the metric at a tenth of training, and return whether it trails other trials' median."""
         with _silence_optuna():
             self._trial.report(value, tenth)
@@ -67,7 +67,7 @@ class Study:
     def importance(self, trials: Sequence[Trial]) -> dict[str, float]:
         """Return each setting's importance as shares that sum to 1, or {} if too few trials have finished."""
         finished = [trial for trial in trials if trial.state == "finished" and self._is_in_space(trial)]
-        if len(finished) < FEWEST_FOR_IMPORTANCE:
+        if len(finished) < MIN_TRIALS_FOR_IMPORTANCE:
             return {}
         with _silence_optuna():
             evaluator = optuna.importance.PedAnovaImportanceEvaluator()
@@ -78,7 +78,7 @@ class Study:
 
     def _is_in_space(self, trial: Trial) -> bool:
         """Return whether a trial lies in the search space. The default trial may lie outside it."""
-        return all(holds(options, trial.settings.get(name)) for name, options in self.space.items())
+        return all(contains(options, trial.settings.get(name)) for name, options in self.space.items())
 
     def _rebuild(self, trials: Sequence[Trial], at_random: bool = False) -> optuna.Study:
         """Create an Optuna study that holds `trials`, with a TPE sampler or a random one."""
@@ -119,7 +119,7 @@ def _from_optuna_param(options: Range | list[Any], param: Any) -> Any:
     if isinstance(options, list):
         return options[param]
     rounded = float(f"{param:.3g}")
-    return rounded if isinstance(param, float) and holds(options, rounded) else param
+    return rounded if isinstance(param, float) and contains(options, rounded) else param
 
 
 def _to_optuna_param(options: Range | list[Any], value: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 from paceline.config import loading
 from paceline.config.schema import Config
 from paceline.config.search import Range
-from paceline.config.user_config import Key, Stated, Values
-from paceline.config.validation import check_stated, validate
+from paceline.config.user_config import Key, UserConfig, Values
+from paceline.config.validation import check_user_config, validate
 from paceline.errors import PacelineError
 from paceline.run.family import Dataset, Family
 from paceline.workflows.tuning.space import Space, default_space, require_searchable
@@ -18,7 +18,7 @@ _NETWORK_ONLY_KEYS = ("dropout", "word_dropout", "rate", "hidden", "width", "smo
 
 
 @dataclass(frozen=True)
-class Variants:
+class TrialConfigs:
     """A builder of the search space, and of the trials' configs as variations of the config `base`."""
 
     family: Family
@@ -46,11 +46,13 @@ class Variants:
         """Return a trial's full config. A preset or type brings new defaults; other values override them."""
         choices = {name: value for name, value in values.items() if _brings_defaults(loading.split_key(name))}
         others = self._apply_values(
-            Stated(), {name: value for name, value in values.items() if name not in choices}
+            UserConfig(), {name: value for name, value in values.items() if name not in choices}
         )
-        return validate(Config, loading.layered(self._plan_settings(choices), others.values), others)
+        return validate(
+            Config, loading.merge_over_defaults(self._plan_settings(choices), others.values), others
+        )
 
-    def stated(self, original: Stated, values: Values) -> Stated:
+    def stated(self, original: UserConfig, values: Values) -> UserConfig:
         """Return a copy of the user's config with `values` set, as if the user had written them."""
         user_config = self._apply_values(original.copy(), values)
         if user_config.get("inputs") and not original.get("inputs"):
@@ -69,11 +71,11 @@ class Variants:
             self._plans[key] = plan.config.plain() | {"data": self.base.data.plain()}
         return self._plans[key]
 
-    def _apply_values(self, user_config: Stated, values: Values) -> Stated:
+    def _apply_values(self, user_config: UserConfig, values: Values) -> UserConfig:
         """Set `values` in `user_config` in place, check the result and return it."""
         for name, value in values.items():
             user_config.set(loading.split_key(name), value, self.dataset.stated.place(("search", name)))
-        check_stated(Config, user_config)
+        check_user_config(Config, user_config)
         return user_config
 
     def _require_valid(self, name: str, values: list[Any]) -> None:
@@ -83,7 +85,7 @@ class Variants:
         """
         has_types = any(_brings_defaults(loading.split_key(other)) for other in self.base.search)
         for value in values:
-            self._apply_values(Stated(), {name: value}) if has_types else self.config({name: value})
+            self._apply_values(UserConfig(), {name: value}) if has_types else self.config({name: value})
 
     def _accepts(self, name: str, value: float) -> bool:
         """Return whether `value` is valid for the setting `name`."""

@@ -14,14 +14,21 @@ from pyarrow import csv
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.read.csv.dialect import Trial
+from paceline.data.read.csv.dialect import ParsedSample
 from paceline.data.read.csv.footer import without_footer
 from paceline.data.read.csv.header import Header, find_header
-from paceline.data.read.csv.records import WHITE_SPACE, Dialect, Record, parse_records
-from paceline.data.read.decoding import TextFile, count_lines, decoded, is_damaged, last_line_end, too_long
+from paceline.data.read.csv.records import WHITE_SPACE, CsvRecord, Dialect, parse_records
+from paceline.data.read.decoding import (
+    TextFile,
+    count_lines,
+    decode_lossless,
+    is_damaged,
+    last_line_end,
+    row_too_long,
+)
 from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES
-from paceline.data.read.table import Chunk, Part, Wanted, column_names, on_lines
-from paceline.errors import counted
+from paceline.data.read.table import Chunk, Part, ReadRequest, column_names, locate_by_line
+from paceline.errors import pluralize
 from paceline.process import usable_cores
 
 _DELIMITER_NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", WHITE_SPACE: "white space"}
@@ -35,7 +42,7 @@ _SWALLOWED_ROWS_REASON = (
 
 
 def open_delimited(
-    text: TextFile, parsed: Trial, skipped_lines: int, request: Wanted, names: Sequence[str] = ()
+    text: TextFile, parsed: ParsedSample, skipped_lines: int, request: ReadRequest, names: Sequence[str] = ()
 ) -> Part:
     """Find the header of a delimited file, and return the part that reads its rows.
 
@@ -75,7 +82,7 @@ def open_delimited(
     return Part(text.name, header.columns, description, read, decimal={",": ".", ";": ","}.get(delimiter))
 
 
-def _line_after(record: Record) -> int:
+def _line_after(record: CsvRecord) -> int:
     """Return the number of the line after a record, which may span several lines."""
     return record.line + 1 + count_lines(" ".join(record.cells).encode(errors="replace"))
 
@@ -113,7 +120,7 @@ class _Reader:
         # Each column of a chunk has a fixed cost later on, so a wide table gets larger chunks.
         for block in self.text.blocks(CHUNK_BYTES * min(1 + self.header.width // 400, 8)):
             if len(rest) + len(block.partition(b"\n")[0]) > MAX_ROW_BYTES:
-                raise too_long(f"{self.text.name}:{line}")
+                raise row_too_long(f"{self.text.name}:{line}")
             block = rest + block if rest else block
             end = last_line_end(block)
             if line <= self.skipped_lines:
@@ -122,7 +129,7 @@ class _Reader:
                 line, block, end = line + len(above), block[size:], end - size
             cut = _find_regular_end(block, end, self.dialect)
             if cut is None:
-                content = decoded(block[:end])
+                content = decode_lossless(block[:end])
                 records = list(parse_records(content, self.dialect, width=self.header.width, final=False))
                 cut = len(content[: records[-1].end].encode("utf-8", "surrogateescape")) if records else 0
                 yield partial(self._build_chunk, records, line)
@@ -185,10 +192,10 @@ class _Reader:
         return any(pc.any(pc.match_substring(array, "\n")).as_py() for array in arrays)
 
     def _parse_in_python(self, block: bytes, line: int) -> Chunk:
-        records = parse_records(decoded(block), self.dialect, width=self.header.width)
+        records = parse_records(decode_lossless(block), self.dialect, width=self.header.width)
         return self._build_chunk(list(records), line)
 
-    def _build_chunk(self, records: list[Record], line: int) -> Chunk:
+    def _build_chunk(self, records: list[CsvRecord], line: int) -> Chunk:
         """Build a chunk from records, skipping repeated headers and marking the unreadable rows."""
         count = len(self.header.columns)
         rows: list[Sequence[str | None]] = []
@@ -210,27 +217,27 @@ class _Reader:
                 rows.append(self._fit_to_columns(cells, line + record.line))
             lines.append(line + record.line)
         arrays = [arrow.strings(column) for column in zip(*rows, strict=True)] or [arrow.strings([])] * count
-        return Chunk(self._build_table(arrays), on_lines(self.text.name, lines), bad)
+        return Chunk(self._build_table(arrays), locate_by_line(self.text.name, lines), bad)
 
     def _repeats_header(self, cells: list[str]) -> bool:
         """Return whether a row repeats the header, as it does in files that were concatenated."""
         if self.header_cells is None or len(cells) == 1 or cells[1:] != self.header_cells[1:]:
             return False
-        first = decoded(cells[0].encode(errors="surrogateescape"), "utf-8-sig")
+        first = decode_lossless(cells[0].encode(errors="surrogateescape"), "utf-8-sig")
         return first == self.header_cells[0] and not all(map(str.isdigit, cells))
 
-    def _find_problem(self, record: Record) -> str | None:
+    def _find_problem(self, record: CsvRecord) -> str | None:
         """Return the reason why a record is unreadable, or None if it is fine."""
         cells, count = record.cells, len(self.header.columns)
         if is_damaged("".join(cells)):
-            return self.text.undecodable()
+            return self.text.describe_damage()
         if record.unclosed and (self.quotes_seen or len(cells) != count):
             return _UNCLOSED_QUOTE_REASON
         if record.quoted and not self.quotes_seen and self._holds_rows(cells):
             return _SWALLOWED_ROWS_REASON
         spills = self.header.spill and len(cells) <= self.header.width
         if len(cells) < count or (not spills and any(cell.strip() for cell in islice(cells, count, None))):
-            reason = f"this row has {counted(len(cells), 'cell')} where {count:,} are expected"
+            reason = f"this row has {pluralize(len(cells), 'cell')} where {count:,} are expected"
             hint = ", perhaps because a cell with a delimiter in it is not quoted"
             return reason + hint if len(cells) > count else reason
         return None

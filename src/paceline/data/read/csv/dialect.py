@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from paceline.data.read.csv.header import is_name, is_value
-from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, Dialect, Record, parse_records
-from paceline.data.read.table import Wanted, column_key
+from paceline.data.read.csv.header import is_column_name, is_number_or_date
+from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, CsvRecord, Dialect, parse_records
+from paceline.data.read.table import ReadRequest, column_key
 
 # In order of preference. A comma is more often inside a cell than a tab or a semicolon is.
 _COMMON_DELIMITERS = ("\t", ";", ",", "|")
@@ -17,11 +17,11 @@ _SAMPLE_ROWS = 400
 
 
 @dataclass(frozen=True)
-class Trial:
+class ParsedSample:
     """Holds a sample of text as one candidate dialect parses it."""
 
     dialect: Dialect
-    rows: list[Record]  # the first rows that are not blank
+    rows: list[CsvRecord]  # the first rows that are not blank
     width: int  # the commonest count of cells
     regular: float  # the fraction of rows with that width, after any title rows
 
@@ -36,15 +36,15 @@ class Trial:
         return sum(row.stray for row in self.rows)
 
 
-def stated_delimiter(request: Wanted) -> str | None:
+def configured_delimiter(request: ReadRequest) -> str | None:
     """Return the delimiter that the user set, with names such as "tab" resolved, or None if unset."""
     delimiter = request.options.delimiter
     return None if delimiter is None else _NAMED_DELIMITERS.get(delimiter, delimiter)
 
 
-def detect_dialect(sample: str, request: Wanted) -> Trial:
+def detect_dialect(sample: str, request: ReadRequest) -> ParsedSample:
     """Return the sample parsed with the dialect that fits best, or as one column if none is convincing."""
-    if (configured := stated_delimiter(request)) is not None:
+    if (configured := configured_delimiter(request)) is not None:
         return _parse_with_best_quoting(sample, configured, request)
     first_line = sample.lstrip().partition("\n")[0].partition("\r")[0]
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', first_line):  # Excel's own hint
@@ -69,7 +69,7 @@ def detect_dialect(sample: str, request: Wanted) -> Trial:
     return best
 
 
-def _parse_sample(sample: str, dialect: Dialect) -> Trial:
+def _parse_sample(sample: str, dialect: Dialect) -> ParsedSample:
     """Parse the first rows with one dialect, and measure how consistent their widths are."""
     rows = list(islice((row for row in parse_records(sample, dialect) if not row.blank), _SAMPLE_ROWS))
     if len(rows) > 20 and rows[-1].end == len(sample):
@@ -78,10 +78,10 @@ def _parse_sample(sample: str, dialect: Dialect) -> Trial:
     counts = Counter(widths)
     width = max(counts, key=lambda w: (counts[w] * (1 if w > 1 else 0.49), w == widths[0], w), default=1)
     body = widths[min(widths.index(width), 10, counts[width]) :] if widths else []
-    return Trial(dialect, rows, width, body.count(width) / max(len(body), 1))
+    return ParsedSample(dialect, rows, width, body.count(width) / max(len(body), 1))
 
 
-def _parse_with_best_quoting(sample: str, delimiter: str, request: Wanted) -> Trial:
+def _parse_with_best_quoting(sample: str, delimiter: str, request: ReadRequest) -> ParsedSample:
     """Parse the sample with a delimiter, choosing the quote and escape style that fit it best."""
     options = request.options
     backslash = options.escape == "backslash"
@@ -109,12 +109,12 @@ def _parse_with_best_quoting(sample: str, delimiter: str, request: Wanted) -> Tr
     return best
 
 
-def _has_doubled_quotes(parsed: Trial) -> bool:
+def _has_doubled_quotes(parsed: ParsedSample) -> bool:
     """Return whether any row escapes its quotes correctly, as a proper CSV writer would."""
     return any(row.quoted and not row.stray and '"' in "".join(row.cells) for row in parsed.rows)
 
 
-def _swallows_rows(parsed: Trial) -> bool:
+def _swallows_rows(parsed: ParsedSample) -> bool:
     """Return whether the only quoted cells are whole rows that lie between two stray quotes."""
     quoted = [row for row in parsed.rows if row.quoted]
     if not quoted or parsed.width == 1 or any(row.quoted > 1 for row in quoted):
@@ -125,12 +125,14 @@ def _swallows_rows(parsed: Trial) -> bool:
         lines = [parsed.dialect.split(line) for line in re.split(r"\r\n?|\n", text)]
         if len(lines) < 2 or any(len(cells) != parsed.width for cells in lines):
             return False
-        if not all(any(pair in seen or is_value(pair[1]) for pair in enumerate(cells)) for cells in lines):
+        if not all(
+            any(pair in seen or is_number_or_date(pair[1]) for pair in enumerate(cells)) for cells in lines
+        ):
             return False
     return True
 
 
-def _score_dialect(parsed: Trial, expected: set[str]) -> float:
+def _score_dialect(parsed: ParsedSample, expected: set[str]) -> float:
     """Score a dialect: consistent widths, a header and expected names add, and stray quotes subtract."""
     if parsed.width == 1:
         return 0.0
@@ -150,20 +152,20 @@ def _score_dialect(parsed: Trial, expected: set[str]) -> float:
     )
 
 
-def _has_header(parsed: Trial) -> bool:
+def _has_header(parsed: ParsedSample) -> bool:
     """Return whether a row near the top splits into what could be a header."""
     for position, row in enumerate(parsed.rows[:12]):
         if len(row.cells) == parsed.width or (position == 0 and len(row.cells) > 1):
             names = [cell for cell in row.cells[:200] if cell.strip()]
             mixed = not row.quoted and any(delimiter in name for name in names for delimiter in "\t;|")
-            if len(names) > 1 and not mixed and sum(map(is_name, names)) >= 0.8 * len(names):
+            if len(names) > 1 and not mixed and sum(map(is_column_name, names)) >= 0.8 * len(names):
                 return True
             if len(row.cells) == parsed.width and position > 3:
                 break
     return False
 
 
-def _is_prose(parsed: Trial) -> bool:
+def _is_prose(parsed: ParsedSample) -> bool:
     """Return whether the delimiter is only the punctuation of sentences."""
     if parsed.dialect.delimiter not in ",;" or parsed.quoted > 0.5 * len(parsed.rows):
         return False
@@ -171,17 +173,17 @@ def _is_prose(parsed: Trial) -> bool:
     if not later_cells or sum(cell.startswith(" ") for cell in later_cells) < 0.8 * len(later_cells):
         return False
     first = parsed.rows[0].cells
-    has_short_names = all(is_name(cell) and len(cell.split()) <= 2 for cell in first[:200])
+    has_short_names = all(is_column_name(cell) and len(cell.split()) <= 2 for cell in first[:200])
     if len(first) > 1 and has_short_names:
         return False  # a header with spaces after its commas
-    if has_short_names and parsed.regular < 1 and not any(map(is_value, later_cells)):
+    if has_short_names and parsed.regular < 1 and not any(map(is_number_or_date, later_cells)):
         return True  # sentences under the name of their one column
     cells = [cell for row in parsed.rows for cell in row.cells]
     wordy = sum(len(cell.split()) > 1 for cell in cells) > 0.7 * len(cells)
-    return wordy or (parsed.regular < 0.8 and not any(map(is_value, later_cells)))
+    return wordy or (parsed.regular < 0.8 and not any(map(is_number_or_date, later_cells)))
 
 
-def _is_partial_delimiter(parsed: Trial) -> bool:
+def _is_partial_delimiter(parsed: ParsedSample) -> bool:
     """Return whether the delimiter is only part of the real one, as "|" of "||" or a tab of white space."""
     if parsed.dialect.delimiter == "\t":
         return all(any("  " in cell.strip() for cell in row.cells) for row in parsed.rows)
@@ -189,7 +191,7 @@ def _is_partial_delimiter(parsed: Trial) -> bool:
     return piped and not any(any(row.cells[1:2]) for row in parsed.rows)
 
 
-def _is_convincing(parsed: Trial, sample: str) -> bool:
+def _is_convincing(parsed: ParsedSample, sample: str) -> bool:
     """Return whether a rare delimiter splits nearly all rows alike, and not just sentences or times."""
     if parsed.width == 1 or parsed.regular < 0.98 or len(parsed.rows) < 2:
         return False
@@ -198,10 +200,14 @@ def _is_convincing(parsed: Trial, sample: str) -> bool:
     rows = [row.cells for row in parsed.rows if len(row.cells) == parsed.width]
     if len(rows) < 0.7 * len(parsed.rows):
         return False
-    numeric = sum(all(map(is_value, column[1:])) for column in zip(*rows, strict=True))
+    numeric = sum(all(map(is_number_or_date, column[1:])) for column in zip(*rows, strict=True))
     if parsed.dialect.delimiter == ":":
-        return parsed.rows[0].cells == rows[0] and all(map(is_name, rows[0])) and numeric > 0
-    if len(rows) < len(parsed.rows) and len(parsed.rows[0].cells) == 1 and is_name(parsed.rows[0].cells[0]):
+        return parsed.rows[0].cells == rows[0] and all(map(is_column_name, rows[0])) and numeric > 0
+    if (
+        len(rows) < len(parsed.rows)
+        and len(parsed.rows[0].cells) == 1
+        and is_column_name(parsed.rows[0].cells[0])
+    ):
         return False  # one column of phrases under its name
     aligned = sum("  " in line.strip() for line in sample.splitlines()[:_SAMPLE_ROWS]) > 0.8 * len(rows)
     return (

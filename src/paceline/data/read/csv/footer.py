@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from paceline import notices
 from paceline.data.cells import arrow
 from paceline.data.cells.text import matches
-from paceline.data.read.csv.header import is_value
+from paceline.data.read.csv.header import is_number_or_date
 from paceline.data.read.table import Chunk
-from paceline.errors import counted, quoted
+from paceline.errors import pluralize, quote_all
 
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|итого|合计|总计|合計):?\s*")
 _NOTE_START = re.compile(
@@ -42,7 +42,10 @@ def without_footer(read: Callable[[], Iterator[Chunk]], every_row: bool) -> Call
                 yield last
             last, joined_rows = chunk, 0
         if last and (start := _find_notes_start(last)) is not None:
-            notes, first = counted(len(last) - start, "line"), quoted([last.rows.column(0)[start].as_py()])
+            notes, first = (
+                pluralize(len(last) - start, "line"),
+                quote_all([last.rows.column(0)[start].as_py()]),
+            )
             warn_once(f"{last.place(start)}: left out {notes} of notes below the table, from {first} on.")
             filled = np.flatnonzero(np.any([_mask_filled(column[:start]) for column in last.rows.columns], 0))
             last = last.only(np.arange(len(last)) <= filled.max(initial=-1))
@@ -108,7 +111,7 @@ def _find_notes_start(chunk: Chunk) -> int | None:
             chunk, end - 2, end - 1
         )
         is_unlike = len(cell.split()) > 2 * longest or (is_set_off and (row in chunk.bad or " " in cell))
-        if has_marker or ((is_dense or row in chunk.bad) and is_unlike and not is_value(cell)):
+        if has_marker or ((is_dense or row in chunk.bad) and is_unlike and not is_number_or_date(cell)):
             return row
         previous = row
     return None
@@ -125,7 +128,7 @@ def _ends_in_totals(chunk: Chunk) -> bool:
     last_row = ((column, column[-1].as_py()) for column in chunk.rows.columns)
     filled = [(column, cell) for column, cell in last_row if cell and cell.strip()]
     cells = [cell for _, cell in filled]
-    if len(cells) < 2 or not _TOTAL.fullmatch(cells[0]) or not all(map(is_value, cells[1:])):
+    if len(cells) < 2 or not _TOTAL.fullmatch(cells[0]) or not all(map(is_number_or_date, cells[1:])):
         return False
     # In a table of two columns, "Total,1" could be a text and its label. But a label would recur.
     unique = filled[:1] if len(filled) < chunk.rows.num_columns else filled[:2]

@@ -10,8 +10,8 @@ from paceline import notices
 from paceline.data.cells.dates import parse_date
 from paceline.data.cells.numbers import parse_number
 from paceline.data.cells.text import MISSING_MARKS
-from paceline.data.read.table import Wanted, column_key, column_names, require_width
-from paceline.errors import counted, quoted, shorten
+from paceline.data.read.table import ReadRequest, column_key, column_names, require_width
+from paceline.errors import pluralize, quote_all, shorten
 
 Row = Sequence[str]
 _MAX_TITLE_ROWS = 100
@@ -32,11 +32,11 @@ class Header:
 
     def details(self) -> list[str]:
         """Return phrases about the header and title rows, for the file's description."""
-        titles = [f"{counted(self.titles, 'title row')} passed over"] if self.titles else []
+        titles = [f"{pluralize(self.titles, 'title row')} passed over"] if self.titles else []
         return ["no header" if self.row is None else "header", *titles]
 
 
-def find_header(rows: Sequence[Row], blank_above: Sequence[bool], name: str, request: Wanted) -> Header:
+def find_header(rows: Sequence[Row], blank_above: Sequence[bool], name: str, request: ReadRequest) -> Header:
     """Find the header among a file's first rows, skipping titles above it and rows of units below it.
 
     `rows` are the first rows that are not blank, and `blank_above` tells which have a blank row above.
@@ -49,7 +49,7 @@ def find_header(rows: Sequence[Row], blank_above: Sequence[bool], name: str, req
         start += 1
     if start:
         notices.inform(
-            f"{name}: passed over {counted(start, 'title row')} "
+            f"{name}: passed over {pluralize(start, 'title row')} "
             f'from "{shorten(" ".join(rows[0]).strip(), 40)}" on. If that is data, set data.read.skip_rows.'
         )
     first, body = list(rows[start]), rows[start + 1 :]
@@ -69,11 +69,13 @@ def find_header(rows: Sequence[Row], blank_above: Sequence[bool], name: str, req
     note_rows = 0 if options.skip_rows is not None else _count_note_rows(body)
     if note_rows:
         notices.warn(
-            f"{name}: passed over {counted(note_rows, 'row')} of units or other names below the header "
-            f"({quoted(filter(None, body[0]), 3)}). If that is data, set data.read.skip_rows."
+            f"{name}: passed over {pluralize(note_rows, 'row')} of units or other names below the header "
+            f"({quote_all(filter(None, body[0]), 3)}). If that is data, set data.read.skip_rows."
         )
     elif request.every_row and body and (words := _find_words_above_values(body[0], body[1:])):
-        notices.warn(f"{name}: the first row has {quoted(words)} above numbers. If it is units, delete it.")
+        notices.warn(
+            f"{name}: the first row has {quote_all(words)} above numbers. If it is units, delete it."
+        )
     body = body[note_rows:]
     if _has_row_names(first, body):
         first.insert(0, "")
@@ -90,7 +92,7 @@ def find_header(rows: Sequence[Row], blank_above: Sequence[bool], name: str, req
     )
 
 
-def is_value(cell: str) -> bool:
+def is_number_or_date(cell: str) -> bool:
     """Return whether a cell is a number or a date."""
     if not re.search(r"\d", cell) or len(cell) > 60:
         return False
@@ -101,10 +103,10 @@ def is_value(cell: str) -> bool:
     return any(value is not None for value in numbers) or any(value is not None for value in dates)
 
 
-def is_name(cell: str) -> bool:
+def is_column_name(cell: str) -> bool:
     """Return whether a cell is plausible as a column name."""
     cell = cell.strip()
-    if not 0 < len(cell) <= 40 or len(cell.split()) > 4 or is_value(cell):
+    if not 0 < len(cell) <= 40 or len(cell.split()) > 4 or is_number_or_date(cell):
         return False
     return not re.search(r"[!。，！]|\w \w.*\w\.$|\.(jpe?g|png)$", cell)
 
@@ -143,10 +145,10 @@ def _is_note(row: Row, below: Sequence[Row]) -> bool:
 def _find_words_above_values(row: Row, below: Sequence[Row]) -> list[str]:
     """Return a row's words that stand above columns of numbers or dates, or none if it holds such a value."""
     words = []
-    for position, cell in enumerate([] if any(map(is_value, row)) else map(str.strip, row[:200])):
+    for position, cell in enumerate([] if any(map(is_number_or_date, row)) else map(str.strip, row[:200])):
         cells = (lower_row[position].strip() for lower_row in below[:30] if position < len(lower_row))
         column = [text for text in cells if text and text.lower() not in MISSING_MARKS]
-        if cell and cell.lower() not in MISSING_MARKS and column and all(map(is_value, column)):
+        if cell and cell.lower() not in MISSING_MARKS and column and all(map(is_number_or_date, column)):
             words.append(cell)
     return words
 
@@ -173,7 +175,7 @@ def _has_row_names(first: Row, body: Sequence[Row]) -> bool:
     if len(body) < 2 or any(len(row) != len(first) + 1 for row in body):
         return False
     names = [row[0] for row in body]
-    plausible = all(map(str.isdigit, names)) or (len(first) > 2 and all(map(is_name, names)))
+    plausible = all(map(str.isdigit, names)) or (len(first) > 2 and all(map(is_column_name, names)))
     return plausible and len(set(names)) == len(names) and any(row[-1].strip() for row in body)
 
 
@@ -201,7 +203,7 @@ def _count_title_rows(rows: Sequence[Row], blank_above: Sequence[bool], expected
     start = 0
     while start < top[-1] and is_title(start):
         full = _count_filled(rows[start]) >= max(2, typical_filled - 1)
-        named = full and all(is_name(cell) for cell in rows[start] if cell.strip())
+        named = full and all(is_column_name(cell) for cell in rows[start] if cell.strip())
         if named and _score_header(rows[start], rows[start + 1 :]) >= 0:
             header_follows = _score_header(rows[start + 1], rows[start + 2 :]) > 0 or blank_above[start + 1]
             if not header_follows:
@@ -213,7 +215,7 @@ def _count_title_rows(rows: Sequence[Row], blank_above: Sequence[bool], expected
         if (
             (gap or expected_counts[i] > max(expected_counts[:i]))
             and len(rows[i]) == width
-            and all(map(is_name, rows[i]))
+            and all(map(is_column_name, rows[i]))
         ):
             body = rows[i + 1 :]
             score = _score_header(rows[i], body)
@@ -252,7 +254,7 @@ def _score_header(first: Row, body: Sequence[Row]) -> float:
     # Columns can be named by numbers, as years and pixels are. Then a word above any numbers decides.
     if len(cells) > 2 and indices[:-1] in (cells[1:], cells[:-1]):
         return 4
-    if cells == ["0", "1"] and body and not any(map(is_value, body[0][:1])):
+    if cells == ["0", "1"] and body and not any(map(is_number_or_date, body[0][:1])):
         return 4
     scores = []
     for position, cell in enumerate(cells):
@@ -272,18 +274,18 @@ def _score_header_cell(cell: str, column: list[str]) -> float:
     """Return a positive score if a cell looks like its column's name, and a negative one if like data."""
     if not cell or cell.lower() in MISSING_MARKS:
         return 0
-    if is_value(cell):
-        return -2 if not column or sum(map(is_value, column[:20])) >= len(column[:20]) / 2 else -1
-    if column and all(map(is_value, column[:30])):
-        return 3 if len(column) > 1 or is_name(cell) else 1
+    if is_number_or_date(cell):
+        return -2 if not column or sum(map(is_number_or_date, column[:20])) >= len(column[:20]) / 2 else -1
+    if column and all(map(is_number_or_date, column[:30])):
+        return 3 if len(column) > 1 or is_column_name(cell) else 1
     if _COMMON_NAMES.fullmatch(cell.lower()) and column.count(cell) < 2:
         return 2
     if cell in column:
         return -2 if column.count(cell) > 1 else -1 if len(column) < 20 else -0.5
     if len(column) >= 6 and len(set(column)) <= len(column) / 3:
-        return 1.5 if is_name(cell) or len(cell) > 2 * max(map(len, column)) else 0.5
-    if not is_name(cell):
-        return -2 if column and sum(map(is_name, column[:30])) < len(column[:30]) / 2 else -0.25
+        return 1.5 if is_column_name(cell) or len(cell) > 2 * max(map(len, column)) else 0.5
+    if not is_column_name(cell):
+        return -2 if column and sum(map(is_column_name, column[:30])) < len(column[:30]) / 2 else -0.25
     patterns = {re.sub(r"\d+", "0", text) for text in [cell, *column[:30]]}
     if len(column) > 2 and len(patterns) == 1 and re.search(r"\d", cell):
         return -2  # a code like the others, such as A-001

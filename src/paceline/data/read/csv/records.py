@@ -31,7 +31,7 @@ class Dialect:
         return line.split(self.delimiter) if self.delimiter else [line]
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     """Holds one parsed record: its cells, its position in the text, and how it was quoted."""
 
     line: int  # counted from 0 at the start of the text
@@ -48,7 +48,7 @@ class Record(NamedTuple):
         return not any(cell.strip() for cell in self.cells) and not (self.quoted == len(self.cells) == 1)
 
 
-def parse_records(text: str, dialect: Dialect, *, width: int = 0, final: bool = True) -> Iterator[Record]:
+def parse_records(text: str, dialect: Dialect, *, width: int = 0, final: bool = True) -> Iterator[CsvRecord]:
     """Yield every record, blank ones too. Unless `final`, stop before one that later text may continue.
 
     `width`, the expected number of cells if known, settles what an ambiguous quote means.
@@ -58,11 +58,11 @@ def parse_records(text: str, dialect: Dialect, *, width: int = 0, final: bool = 
         match = _LINE.match(text, position)
         assert match
         if dialect.comment and f"{match[1].strip()} ".startswith(dialect.comment):
-            record = Record(line, match.end(), [])
+            record = CsvRecord(line, match.end(), [])
         elif not dialect.quote or dialect.quote not in match[1]:
             cells = dialect.split(match[1])
             padded = not width and any(cell != cell.strip(" ") for cell in cells)
-            record = Record(line, match.end(), cells, padded=padded)
+            record = CsvRecord(line, match.end(), cells, padded=padded)
         else:
             record = _parse_quoted_record(text, position, line, dialect)
             if record.unclosed and not final and record.end == len(text):
@@ -76,7 +76,7 @@ def parse_records(text: str, dialect: Dialect, *, width: int = 0, final: bool = 
         line += 1
 
 
-def _parse_quoted_record(text: str, position: int, line: int, dialect: Dialect) -> Record:
+def _parse_quoted_record(text: str, position: int, line: int, dialect: Dialect) -> CsvRecord:
     """Parse a record by RFC 4180, but allow spaces around quotes, and quotes inside unquoted cells."""
     quote = dialect.quote or ""
     cell_pattern, _, open_pattern = _compile_patterns(dialect)
@@ -93,11 +93,13 @@ def _parse_quoted_record(text: str, position: int, line: int, dialect: Dialect) 
             cells.append(match["plain"])
             stray += quote in match["plain"]
         if match["last"] is not None:
-            return Record(line, position, cells, quoted, stray, padded=padded)
-    return Record(line, len(text) if open_pattern.match(text, position) else position, cells, unclosed=True)
+            return CsvRecord(line, position, cells, quoted, stray, padded=padded)
+    return CsvRecord(
+        line, len(text) if open_pattern.match(text, position) else position, cells, unclosed=True
+    )
 
 
-def _parse_malformed_record(text: str, end: int, line: int, dialect: Dialect, width: int) -> Record:
+def _parse_malformed_record(text: str, end: int, line: int, dialect: Dialect, width: int) -> CsvRecord:
     """Parse one line with malformed quoting: a quoted cell runs to the first quote before a delimiter."""
     quote = dialect.quote or ""
     cells: list[str] = []
@@ -117,7 +119,7 @@ def _parse_malformed_record(text: str, end: int, line: int, dialect: Dialect, wi
             break
     if width and len(cells) != width and len(plain := dialect.split(text)) == width:
         cells = plain
-    return Record(line, end, cells, quoted, max(stray, 1), unclosed)
+    return CsvRecord(line, end, cells, quoted, max(stray, 1), unclosed)
 
 
 def _unescape(cell: str, dialect: Dialect) -> str:

@@ -8,70 +8,82 @@ import numpy as np
 import safetensors.numpy
 
 from paceline import seeds
-from paceline.rows.analysis.explain.perturb import Swaps, taken
+from paceline.rows.analysis.explain.perturb import Perturber, take_rows
 from paceline.rows.columns.base import Decision, Dense, Predictor
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.privacy import averaged_where_rare
-from paceline.rows.columns.row_chunk import Piece
-from paceline.rows.scoring.evaluator import Predicted
-from paceline.rows.scoring.postprocess import Decider
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.privacy import average_rare_values
+from paceline.rows.columns.row_chunk import RowChunk
+from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.postprocess import Postprocessor
 
-USUAL = "usual.safetensors"
-USUAL_VALUES = 8
+BACKGROUND_FILE = "usual.safetensors"
+BACKGROUND_VALUES = 8
 SHOWN_REASONS = 3
 GROUPS, CANDIDATES, SCREENING_VALUES = 256, 32, (1, 4, 6)
 """A wide table's columns are screened in groups, once with each of these background values, and then each
 row's leading candidates are measured in full."""
-MOST_UNSCREENED = CANDIDATES + GROUPS * len(SCREENING_VALUES) // USUAL_VALUES
+MAX_UNSCREENED = CANDIDATES + GROUPS * len(SCREENING_VALUES) // BACKGROUND_VALUES
 """Up to this many columns, measuring them all takes no more predictions than screening does."""
 
 MeasureDrops = Callable[[Iterable[Dense]], np.ndarray]
 
 
-def usual_file(preprocessor: Layout, blocks: Dense) -> dict[str, bytes]:
+def build_background_file(preprocessor: Preprocessor, blocks: Dense) -> dict[str, bytes]:
     """Return the file of background values, which are evenly spaced quantiles of each column.
 
     Each column is sorted on its own, so no training row is kept.
     """
-    perturber = Swaps(preprocessor)
+    perturber = Perturber(preprocessor)
     if not perturber.leading:
         return {}
     rows = len(next(iter(blocks.values())))
-    quantile_rows = ((np.arange(USUAL_VALUES) + 0.5) * rows / USUAL_VALUES).astype(int)
-    background = taken(blocks, quantile_rows)
+    quantile_rows = ((np.arange(BACKGROUND_VALUES) + 0.5) * rows / BACKGROUND_VALUES).astype(int)
+    background = take_rows(blocks, quantile_rows)
     for name in perturber.leading:
-        background = perturber.given(
+        background = perturber.replace_input(
             background,
             name,
-            taken(blocks, np.argsort(perturber.order_of(name, blocks), kind="stable")[quantile_rows]),
+            take_rows(
+                blocks, np.argsort(perturber.ordering_keys(name, blocks), kind="stable")[quantile_rows]
+            ),
         )
     if "numbers" in background:
-        background["numbers"] = averaged_where_rare(background["numbers"], blocks["numbers"])
+        background["numbers"] = average_rare_values(background["numbers"], blocks["numbers"])
     return {
-        USUAL: safetensors.numpy.save({key: np.ascontiguousarray(array) for key, array in background.items()})
+        BACKGROUND_FILE: safetensors.numpy.save(
+            {key: np.ascontiguousarray(array) for key, array in background.items()}
+        )
     }
 
 
-class Reasons:
+class AttributionColumns:
     """The provider of the `HEAD_reasons` columns, which list the inputs that moved a prediction most.
 
     An input's effect is the mean drop in the prediction when background values replace it. A column that is
     in no block, such as a text, is compared with an empty cell.
     """
 
-    def __init__(self, postprocessor: Decider, predictor: Predictor, files: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, postprocessor: Postprocessor, predictor: Predictor, files: Mapping[str, bytes]
+    ) -> None:
         preprocessor = postprocessor.layout
-        self._postprocessor, self._predictor, self._perturber = postprocessor, predictor, Swaps(preprocessor)
-        self._background = safetensors.numpy.load(files[USUAL]) if USUAL in files else {}
+        self._postprocessor, self._predictor, self._perturber = (
+            postprocessor,
+            predictor,
+            Perturber(preprocessor),
+        )
+        self._background = safetensors.numpy.load(files[BACKGROUND_FILE]) if BACKGROUND_FILE in files else {}
         self._heads = [
-            name for name, head in preprocessor.heads.items() if head.has_levels and self._background
+            name
+            for name, head in preprocessor.heads.items()
+            if head.supports_attribution and self._background
         ]
         self._inputs = [name for name, codecs in preprocessor.inputs.items() if not codecs[0].is_costly]
 
     def types(self) -> dict[str, type]:
         return {f"{head}_reasons": str for head in self._heads}
 
-    def columns(self, chunk: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
+    def columns(self, chunk: RowChunk, predicted: PredictedBatch, decisions: dict[str, Decision]) -> Dense:
         if not self._heads:
             return {}
         rows = np.arange(len(chunk.rows))
@@ -95,19 +107,21 @@ class Reasons:
             for i, head in enumerate(self._heads)
         }
 
-    def _measure_effects(self, chunk: Piece, batch: Dense, measure_drops: MeasureDrops) -> np.ndarray:
+    def _measure_effects(self, chunk: RowChunk, batch: Dense, measure_drops: MeasureDrops) -> np.ndarray:
         """Return each input's effect, as [inputs, heads, rows]. It is 0 where screening ruled one out."""
         effects = np.zeros((len(self._inputs), len(self._heads), len(chunk.rows)))
         tabular = [i for i, name in enumerate(self._inputs) if name in self._perturber.leading]
         measured = set(range(len(self._inputs)))
-        if len(tabular) > MOST_UNSCREENED:
+        if len(tabular) > MAX_UNSCREENED:
             effects[tabular] = self._screen_effects([self._inputs[i] for i in tabular], batch, measure_drops)
             measured -= set(tabular)
         steps = [(i, *step) for i in sorted(measured) for step in self._replacement_values(self._inputs[i])]
         variants = (
-            self._perturber.rewritten(batch, self._inputs[i], [None] * len(chunk.rows), chunk.reading.aside())
+            self._perturber.replace_texts(
+                batch, self._inputs[i], [None] * len(chunk.rows), chunk.reading.without_warnings()
+            )
             if background_row is None
-            else self._perturber.given(batch, self._inputs[i], self._background_row(background_row))
+            else self._perturber.replace_input(batch, self._inputs[i], self._background_row(background_row))
             for i, background_row, _ in steps
         )
         for (i, _, weight), drop in zip(steps, measure_drops(variants), strict=True):
@@ -121,7 +135,7 @@ class Reasons:
         the median effect of their groups, which a strong neighbour cannot sway. The others lead by the mean
         of what those leave unexplained, which also shows an effect that only one round had.
         """
-        swap, rows = self._perturber.of_chosen(names), np.arange(len(batch["rows"]))
+        swap, rows = self._perturber.make_masked_replacer(names), np.arange(len(batch["rows"]))
         rng, rounds = seeds.generator(0, "reasons"), np.arange(len(SCREENING_VALUES))[:, None]
         groups = np.array([rng.permutation(len(names)) % GROUPS for _ in rounds])
         sketches = np.array(
@@ -140,7 +154,7 @@ class Reasons:
                 for candidates in np.argsort(-sizes, 0, kind="stable")[: CANDIDATES // 2]:
                     chosen = candidates[:, None] == np.arange(len(names))
                     drops = measure_drops(
-                        swap(batch, chosen, self._background_row(i)) for i in range(USUAL_VALUES)
+                        swap(batch, chosen, self._background_row(i)) for i in range(BACKGROUND_VALUES)
                     )[:, head]
                     effects[candidates, head, rows], is_measured[candidates, rows] = drops.mean(0), True
                     sketch[rounds, groups[:, candidates], rows] -= drops[list(SCREENING_VALUES)]
@@ -148,32 +162,35 @@ class Reasons:
 
     def _background_row(self, number: int) -> Dense:
         """Return one row of the background values, as a batch."""
-        return taken(self._background, slice(number, number + 1))
+        return take_rows(self._background, slice(number, number + 1))
 
     def _explained_outputs(self, head: str, decision: Decision) -> np.ndarray:
         """Return the output to explain in each row: the positive class if any, or else the predicted one."""
-        positive = self._postprocessor.adjustments[head].positive
-        return decision.subjects() if positive is None else np.full(len(decision.chosen), positive)
+        positive = self._postprocessor.head_calibrations[head].positive
+        return decision.predicted_indices() if positive is None else np.full(len(decision.chosen), positive)
 
     def _replacement_values(self, name: str) -> list[tuple[int | None, float]]:
         """Return the index and weight of each distinct background value. None stands for an empty cell."""
         if name not in self._perturber.leading:
             return [(None, 1.0)]
         _, firsts, counts = np.unique(
-            self._perturber.order_of(name, self._background), return_index=True, return_counts=True
+            self._perturber.ordering_keys(name, self._background), return_index=True, return_counts=True
         )
         return list(zip(firsts.tolist(), (counts / counts.sum()).tolist(), strict=True))
 
     def _format_effects(
-        self, chunk: Piece, head: str, output_ids: np.ndarray, effects: np.ndarray
+        self, chunk: RowChunk, head: str, output_ids: np.ndarray, effects: np.ndarray
     ) -> np.ndarray:
         """Format each row's largest effects as text, such as `age=61 (+0.42 yes)`."""
         classes, texts = self._postprocessor.layout.heads[head].class_names(), []
-        codecs, chunk = self._postprocessor.layout.inputs, replace(chunk, reading=chunk.reading.aside())
+        codecs, chunk = (
+            self._postprocessor.layout.inputs,
+            replace(chunk, reading=chunk.reading.without_warnings()),
+        )
 
         @functools.cache
         def shown(name: str) -> Sequence[str | None]:
-            return codecs[name][0].plainly(chunk.cells(name)) or chunk.shown(name, 40)
+            return codecs[name][0].canonical_strings(chunk.cells(name)) or chunk.shown(name, 40)
 
         for row, row_effects in enumerate(effects.T):
             towards = f" {classes[output_ids[row]]}" if classes else ""

@@ -6,50 +6,50 @@ from dataclasses import dataclass
 import numpy as np
 
 from paceline import seeds
-from paceline.rows.analysis.explain.perturb import Swaps, taken
+from paceline.rows.analysis.explain.perturb import Perturber, take_rows
 from paceline.rows.columns.base import Dense, Predictor, of_column, weights_of
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import Fetch
-from paceline.rows.scoring.evaluator import Predicted, Scoreboard
-from paceline.rows.scoring.postprocess import Decider
+from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch
+from paceline.rows.scoring.postprocess import Postprocessor
 from paceline.run.record import Effect, Importance
 
-FEWEST_ROWS, MOST_ROWS = 200, 5_000
-MOST_SHUFFLES = 5
+MIN_ROWS, MAX_ROWS = 200, 5_000
+MAX_SHUFFLES = 5
 SLOW_FACTOR = 16
 """About how many times longer a row of text takes than a row of a table."""
 LEADING_COLUMNS, EFFECT_VALUES, EFFECT_ROWS = 4, 7, 200
 
 
 @dataclass(frozen=True)
-class Unseen:
+class HeldOutBatch:
     """A batch of labelled rows in random order, and a model that did not train on them."""
 
     batch: Dense
     predictor: Predictor
 
 
-def affordable(preprocessor: Layout, predictions: int) -> int:
+def rows_per_input(preprocessor: Preprocessor, predictions: int) -> int:
     """Return how many rows to predict for each input, for a total cost of `predictions` tabular rows."""
     is_table = all(codecs[0].block for codecs in preprocessor.inputs.values())
-    return max(FEWEST_ROWS, predictions // len(preprocessor.inputs) // (1 if is_table else SLOW_FACTOR))
+    return max(MIN_ROWS, predictions // len(preprocessor.inputs) // (1 if is_table else SLOW_FACTOR))
 
 
-def importance(
-    postprocessor: Decider, batches: Sequence[Unseen], budget: int, fetch: Fetch
+def permutation_importance(
+    postprocessor: Postprocessor, batches: Sequence[HeldOutBatch], budget: int, fetch: Fetch
 ) -> dict[str, Importance]:
     """Return each head's permutation importance, with standard errors and partial dependence.
 
-    `budget` is the number of rows to predict for each input, from `affordable`.
+    `budget` is the number of rows to predict for each input, from `rows_per_input`.
     """
-    preprocessor, perturber = postprocessor.layout, Swaps(postprocessor.layout)
+    preprocessor, perturber = postprocessor.layout, Perturber(postprocessor.layout)
     heads = [
         name
         for name, codec in preprocessor.heads.items()
-        if codec.has_levels and f"{name}/labelled" in batches[0].batch
+        if codec.supports_attribution and f"{name}/labelled" in batches[0].batch
     ]
     shuffles = int(
-        np.clip(budget // sum(len(held_out.batch["rows"]) for held_out in batches), 1, MOST_SHUFFLES)
+        np.clip(budget // sum(len(held_out.batch["rows"]) for held_out in batches), 1, MAX_SHUFFLES)
     )
     by_batch = [_permuted_losses(postprocessor, perturber, held_out, heads, shuffles) for held_out in batches]
     results: dict[str, Importance] = {}
@@ -85,21 +85,27 @@ def importance(
 
 
 def _permuted_losses(
-    postprocessor: Decider, perturber: Swaps, held_out: Unseen, heads: list[str], shuffles: int
+    postprocessor: Postprocessor,
+    perturber: Perturber,
+    held_out: HeldOutBatch,
+    heads: list[str],
+    shuffles: int,
 ) -> Dense:
     """Return each head's per-row losses as [variants, rows]: first unchanged, then each input's shuffles."""
     batch, rows = held_out.batch, np.arange(len(held_out.batch["rows"]))
-    donors = [taken(batch, np.roll(rows, 1 + i % max(1, len(rows) - 1))) for i in range(shuffles)]
+    donors = [take_rows(batch, np.roll(rows, 1 + i % max(1, len(rows) - 1))) for i in range(shuffles)]
 
     def variants() -> Iterator[Dense]:
         yield batch
         yield from (
-            perturber.given(batch, name, donor) for name in postprocessor.layout.inputs for donor in donors
+            perturber.replace_input(batch, name, donor)
+            for name in postprocessor.layout.inputs
+            for donor in donors
         )
 
     losses: dict[str, list[np.ndarray | None]] = {head: [] for head in heads}
     for predicted in perturber.predicted(held_out.predictor, variants()):
-        results_by_head = Scoreboard(postprocessor).add(predicted).verdicts
+        results_by_head = Evaluator(postprocessor).add(predicted).verdicts
         for head in heads:
             losses[head].append(results_by_head[head].losses)
     return {
@@ -110,24 +116,24 @@ def _permuted_losses(
 
 def _add_partial_dependence(
     results: dict[str, Importance],
-    postprocessor: Decider,
-    perturber: Swaps,
-    batches: Sequence[Unseen],
+    postprocessor: Postprocessor,
+    perturber: Perturber,
+    batches: Sequence[HeldOutBatch],
     fetch: Fetch,
 ) -> None:
     """Fill in the partial dependence: the mean prediction when every row is given one value of a column."""
     names = list(dict.fromkeys(name for result in results.values() for name in result["effects"]))
     shared = [key for key in batches[0].batch if "/" not in key]
     pool = {key: np.concatenate([held_out.batch[key] for held_out in batches]) for key in shared}
-    donors = {name: _choose_grid_rows(perturber.order_of(name, pool)) for name in names}
-    steps = [(name, taken(pool, slice(row, row + 1))) for name in names for row in donors[name]]
+    donors = {name: _choose_grid_rows(perturber.ordering_keys(name, pool)) for name in names}
+    steps = [(name, take_rows(pool, slice(row, row + 1))) for name in names for row in donors[name]]
     by_batch: list[list[Dense]] = []
     for held_out in batches:
-        subset = taken(
+        subset = take_rows(
             held_out.batch, slice(-(-EFFECT_ROWS * len(held_out.batch["rows"]) // len(pool["rows"])))
         )
         variants = perturber.predicted(
-            held_out.predictor, (perturber.given(subset, name, donor) for name, donor in steps)
+            held_out.predictor, (perturber.replace_input(subset, name, donor) for name, donor in steps)
         )
         by_batch.append([_predict_values(postprocessor, predicted, list(results)) for predicted in variants])
     fetched = fetch(int(donor["rows"][0]) for _, donor in steps)
@@ -154,21 +160,21 @@ def _choose_grid_rows(keys: np.ndarray) -> list[int]:
     return [int((keys == key).argmax()) for key in wanted]
 
 
-def _predict_values(postprocessor: Decider, predicted: Predicted, heads: list[str]) -> Dense:
+def _predict_values(postprocessor: Postprocessor, predicted: PredictedBatch, heads: list[str]) -> Dense:
     """Return each head's class probabilities or predicted number, as [rows, outputs]."""
     decisions = postprocessor.decide(predicted.outputs, predicted.batch)
     return {
         head: decision.levels()
-        if (decision := decisions[head]).log_chances is None
-        else np.exp(decision.log_chances)
+        if (decision := decisions[head]).log_probs is None
+        else np.exp(decision.log_probs)
         for head in heads
     }
 
 
-def _build_curve(postprocessor: Decider, head: str, values: list[str], means: np.ndarray) -> Effect:
+def _build_curve(postprocessor: Postprocessor, head: str, values: list[str], means: np.ndarray) -> Effect:
     """Return one partial dependence curve, for the positive class or else the class that varies most."""
     positive, classes = (
-        postprocessor.adjustments[head].positive,
+        postprocessor.head_calibrations[head].positive,
         postprocessor.layout.heads[head].class_names(),
     )
     output_id = int(np.ptp(means, axis=0).argmax()) if positive is None else positive
@@ -176,6 +182,6 @@ def _build_curve(postprocessor: Decider, head: str, values: list[str], means: np
     return {"values": values, "predictions": means[:, output_id].tolist(), "chance_of": label}
 
 
-def shuffled(rows: np.ndarray, limit: int) -> np.ndarray:
+def sample_shuffled(rows: np.ndarray, limit: int) -> np.ndarray:
     """Return up to `limit` of the rows, in a random order that is the same each time."""
-    return seeds.generator(0, "importance").choice(rows, min(len(rows), limit, MOST_ROWS), replace=False)
+    return seeds.generator(0, "importance").choice(rows, min(len(rows), limit, MAX_ROWS), replace=False)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from paceline.data.cells.words import split_words
-from paceline.rows.analysis.explain.perturb import Swaps, taken
+from paceline.rows.analysis.explain.perturb import Perturber, take_rows
 from paceline.rows.columns.base import Decision, Dense, Predictor, of_column
-from paceline.rows.columns.row_chunk import Piece
-from paceline.rows.scoring.evaluator import Predicted
-from paceline.rows.scoring.postprocess import Decider
+from paceline.rows.columns.row_chunk import RowChunk
+from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.postprocess import Postprocessor
 
 READ_CHARACTERS = 20_000
 GROUPS, KEPT_GROUPS = 32, 8
@@ -22,11 +22,15 @@ class KeyWords:
     """The provider of the `INPUT_key_words` columns. An encoder with attention gives its own instead."""
 
     def __init__(
-        self, postprocessor: Decider, predictor: Predictor, attending: dict[str, tuple[str, ...]]
+        self, postprocessor: Postprocessor, predictor: Predictor, attending: dict[str, tuple[str, ...]]
     ) -> None:
         preprocessor = postprocessor.layout
-        self._postprocessor, self._predictor, self._perturber = postprocessor, predictor, Swaps(preprocessor)
-        self._heads = [name for name, head in preprocessor.heads.items() if head.has_levels]
+        self._postprocessor, self._predictor, self._perturber = (
+            postprocessor,
+            predictor,
+            Perturber(preprocessor),
+        )
+        self._heads = [name for name, head in preprocessor.heads.items() if head.supports_attribution]
         self._attending = attending
         self._texts = [
             name
@@ -40,7 +44,7 @@ class KeyWords:
             f"{name}_key_{suffix}": str for name, suffixes in suffixes_by_input.items() for suffix in suffixes
         }
 
-    def columns(self, chunk: Piece, predicted: Predicted, decisions: dict[str, Decision]) -> Dense:
+    def columns(self, chunk: RowChunk, predicted: PredictedBatch, decisions: dict[str, Decision]) -> Dense:
         columns = {
             f"{n}_key_words": self._find_key_words(chunk, n, predicted.batch, decisions) for n in self._texts
         }
@@ -52,7 +56,7 @@ class KeyWords:
         return columns
 
     def _find_key_words(
-        self, chunk: Piece, name: str, batch: Dense, decisions: dict[str, Decision]
+        self, chunk: RowChunk, name: str, batch: Dense, decisions: dict[str, Decision]
     ) -> np.ndarray:
         """Return each row's most influential words in one text input, with their shares of the effect."""
         texts = [split_words(text[:READ_CHARACTERS], False) for text in chunk.cells(name).texts()]
@@ -86,18 +90,18 @@ class KeyWords:
 
     def _predict_variants(
         self,
-        chunk: Piece,
+        chunk: RowChunk,
         name: str,
         batch: Dense,
         decisions: dict[str, Decision],
         variants: Iterator[tuple[int, str]],
     ) -> Iterator[np.ndarray]:
         """Yield each head's number, or log-odds of its original choice, for each row and new text."""
-        output_ids = {head: decisions[head].subjects() for head in self._heads}
+        output_ids = {head: decisions[head].predicted_indices() for head in self._heads}
         for pending in self._batch_variants(variants):
             rows = np.array([row for row, _ in pending])
-            occluded = self._perturber.rewritten(
-                taken(batch, rows), name, [text for _, text in pending], chunk.reading.aside()
+            occluded = self._perturber.replace_texts(
+                take_rows(batch, rows), name, [text for _, text in pending], chunk.reading.without_warnings()
             )
             changed = self._postprocessor.decide(self._predictor(occluded), occluded)
             yield from np.stack(
@@ -127,6 +131,6 @@ class KeyWords:
         `levels` starts with the whole text's. Words count for a class, or move a number either way.
         """
         drops = levels[0] - levels[1:]
-        is_number = np.array([decisions[head].log_chances is None for head in self._heads])
+        is_number = np.array([decisions[head].log_probs is None for head in self._heads])
         weights = np.where(is_number, np.abs(drops), drops.clip(0))
         return (weights / weights.sum(0).clip(1e-4)).mean(1)

@@ -7,23 +7,23 @@ import numpy as np
 
 from paceline.data.cells import arrow
 from paceline.rows.columns.base import Dense, Predictor
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.columns.row_chunk import Cells, Reading
-from paceline.rows.scoring.evaluator import Predicted
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.row_chunk import Cells, ReadContext
+from paceline.rows.scoring.evaluator import PredictedBatch
 
 CELLS_AT_ONCE = 1 << 17
 """This caps rows times inputs in one call of the model, which bounds the memory that a wide table takes."""
 
 
-def taken(arrays: Dense, rows: np.ndarray | slice) -> Dense:
+def take_rows(arrays: Dense, rows: np.ndarray | slice) -> Dense:
     """Return some rows of each array."""
     return {key: array[rows] for key, array in arrays.items()}
 
 
-class Swaps:
+class Perturber:
     """A tool that replaces inputs in encoded batches, knowing which array columns depend on each input."""
 
-    def __init__(self, preprocessor: Layout) -> None:
+    def __init__(self, preprocessor: Preprocessor) -> None:
         self._preprocessor = preprocessor
         self.places: dict[str, dict[str, list[int]]] = {name: {} for name in preprocessor.inputs}
         """For each input, the columns of each block that depend on it."""
@@ -39,13 +39,13 @@ class Swaps:
                 if codec is preprocessor.inputs[name][0]:
                     self.leading[name] = block, start
 
-    def order_of(self, name: str, batch: Dense) -> np.ndarray:
+    def ordering_keys(self, name: str, batch: Dense) -> np.ndarray:
         """Return each row's sort key: a category's id, or a number's rank, which is above 1 if missing."""
         block, column = self.leading[name]
         values = batch[block][:, column]
         return values if values.ndim == 1 else values[:, 0] + 2 * values[:, 2]
 
-    def given(self, batch: Dense, name: str, donors: Dense) -> Dense:
+    def replace_input(self, batch: Dense, name: str, donors: Dense) -> Dense:
         """Return the batch with one input taken from `donors`, which has as many rows, or just one."""
         # Two texts that are read as a pair can only be swapped together.
         paired = [
@@ -59,8 +59,8 @@ class Swaps:
             changed[block][:, columns] = donors[block][:, columns]
         return batch | changed
 
-    def of_chosen(self, names: list[str]) -> Callable[[Dense, np.ndarray, Dense], Dense]:
-        """Return a function like `given`, whose mask of [rows or 1, names] chooses the inputs to swap."""
+    def make_masked_replacer(self, names: list[str]) -> Callable[[Dense, np.ndarray, Dense], Dense]:
+        """Return a function like `replace_input`, whose [rows or 1, names] mask chooses the inputs."""
         pairs: dict[str, list[tuple[int, int]]] = {}
         for number, name in enumerate(names):
             for block, columns in self.places[name].items():
@@ -79,7 +79,7 @@ class Swaps:
 
         return swapped
 
-    def rewritten(self, batch: Dense, name: str, texts: list[str | None], reading: Reading) -> Dense:
+    def replace_texts(self, batch: Dense, name: str, texts: list[str | None], reading: ReadContext) -> Dense:
         """Return the batch with new texts encoded for an input that is in no block."""
         cells = Cells(name, arrow.strings(texts), reading)
         codecs = [codec for codec in self._preprocessor.inputs[name] if not codec.block]
@@ -87,7 +87,7 @@ class Swaps:
         collated = codecs[0].collate(arrays, np.arange(len(texts)))
         return batch | {f"{name}/{part}": array for part, array in collated.items()}
 
-    def predicted(self, predictor: Predictor, batches: Iterable[Dense]) -> Iterator[Predicted]:
+    def predicted(self, predictor: Predictor, batches: Iterable[Dense]) -> Iterator[PredictedBatch]:
         """Yield each batch's outputs. Batches of one shape are joined, since each call has a fixed cost."""
         max_rows = min(2 * self._preprocessor.scoring_rows, CELLS_AT_ONCE // len(self.places))
         for shapes, same_shape in itertools.groupby(
@@ -99,4 +99,4 @@ class Swaps:
                     {key: np.concatenate([variant[key] for variant in group]) for key in group[0]}
                 )
                 for i, batch in enumerate(group):
-                    yield Predicted(batch, taken(outputs, slice(i * rows, (i + 1) * rows)))
+                    yield PredictedBatch(batch, take_rows(outputs, slice(i * rows, (i + 1) * rows)))

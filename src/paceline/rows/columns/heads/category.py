@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from paceline.config.heads import Calibrate, CategoryHead
-from paceline.config.user_config import dotted
+from paceline.config.user_config import to_dotted_key
 from paceline.data.cache import Arrays
 from paceline.data.cells import label_types
 from paceline.data.cells.matching import means_no_label
@@ -20,20 +20,26 @@ from paceline.metrics.intervals import Estimate
 from paceline.rows.columns.base import (
     FEW_UNITS,
     NO_LABEL,
-    Adjustment,
+    ColumnSample,
     Decision,
     Dense,
+    HeadCalibration,
     HeadKind,
-    Observed,
-    Verdict,
+    RowResults,
     count_units,
     weights_of,
 )
 from paceline.rows.columns.features import Targets
 from paceline.rows.columns.heads import binary
-from paceline.rows.columns.heads.classes import WHOLE, Classes, by_distance, distances, natural
+from paceline.rows.columns.heads.classes import (
+    WHOLE,
+    Classes,
+    distance_losses,
+    natural_sort_key,
+    uses_distance_loss,
+)
 from paceline.rows.columns.row_chunk import Cells
-from paceline.run.family import Merits
+from paceline.run.family import RowScores
 from paceline.run.record import HeadDetails, Measure
 
 MAX_CLASSES = 200_000
@@ -53,12 +59,12 @@ class CategoryLabels(Classes):
     """The labels' type in the training table, which predictions have too. It is empty for text."""
 
     @staticmethod
-    def fit(head: CategoryHead, sample: Observed) -> "CategoryLabels":
+    def fit(head: CategoryHead, sample: ColumnSample) -> "CategoryLabels":
         cells, profile = sample.cells, sample.profile
         merge, dtype = cells.reading.data.merge_labels, label_types.dtype_of(cells.array.type, profile.dtype)
         codec = functools.partial(CategoryLabels, merge=merge, is_integer=dtype == "int", dtype=dtype)
         if head.first_label is None and head.classes is None:
-            classes = sorted(profile.values, key=natural)
+            classes = sorted(profile.values, key=natural_sort_key)
             return codec(classes, [profile.values[c] for c in classes], is_range=False)
         first = head.first_label or 0
         counts = {
@@ -68,7 +74,8 @@ class CategoryLabels(Classes):
         if stop - first > MAX_CLASSES:
             raise PacelineError(
                 f'Column "{cells.name}": the labels from {first} to {stop - 1} are more than {MAX_CLASSES:,} '
-                f"classes. Leave out {dotted(('heads', cells.name, 'first_label'))}, so that only the labels "
+                f"classes. Leave out {to_dotted_key(('heads', cells.name, 'first_label'))}, "
+                "so that only the labels "
                 "in use are classes."
             )
         labels = range(first, stop)
@@ -106,10 +113,10 @@ class CategoryLabels(Classes):
         return {"labels": ids.clip(0).astype(np.int64), "ids": ids, "labelled": ids != NO_LABEL}
 
     def label_ids(self, arrays: Arrays) -> Ragged:
-        ids = self.sole_classes(arrays)
+        ids = self.single_label_ids(arrays)
         return Ragged(ids, np.arange(len(ids) + 1))
 
-    def sole_classes(self, arrays: Arrays) -> np.ndarray:
+    def single_label_ids(self, arrays: Arrays) -> np.ndarray:
         return np.asarray(arrays["labels"])
 
     @functools.cached_property
@@ -122,14 +129,14 @@ class CategoryLabels(Classes):
     def label_type(self) -> type:
         return type(self._json_labels[0])
 
-    def spell_ids(self, ids: np.ndarray) -> list[Any]:
+    def ids_to_labels(self, ids: np.ndarray) -> list[Any]:
         return [self._json_labels[i] for i in ids.tolist()]
 
     def spell(self, chosen: np.ndarray) -> list[Any]:
-        return self.spell_ids(chosen)
+        return self.ids_to_labels(chosen)
 
     def json_values(self) -> list[Any]:
-        return self.spell_ids(np.arange(len(self.classes)))
+        return self.ids_to_labels(np.arange(len(self.classes)))
 
     def targets(self, batch: Dense, settings: CategoryHead) -> Targets | None:
         if settings.loss != "cross_entropy":
@@ -141,21 +148,23 @@ class CategoryLabels(Classes):
         return Targets("softmax", values, weights[:, None])
 
     def held_out_loss(self, logits: np.ndarray, batch: Dense, settings: CategoryHead) -> float | None:
-        if by_distance(settings):
+        if uses_distance_loss(settings):
             return None
         known = batch["ids"] >= 0
         logits, truth, weights = logits[known], batch["ids"][known], weights_of(batch)[known]
-        logits = logits / calibration.softmax_temperature(logits, truth, weights)
+        logits = logits / calibration.fit_softmax_temperature(logits, truth, weights)
         return -float(weights @ calibration.log_softmax(logits)[np.arange(len(truth)), truth])
 
-    def calibrate(self, logits: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+    def calibrate(self, logits: np.ndarray, batch: Dense, allowed: Calibrate) -> HeadCalibration:
         known = batch["ids"] >= 0
         logits, truth, weights = logits[known], batch["ids"][known], weights_of(batch)[known]
-        temperature = calibration.softmax_temperature(logits, truth, weights) if allowed.temperature else None
+        temperature = (
+            calibration.fit_softmax_temperature(logits, truth, weights) if allowed.temperature else None
+        )
         if len(self.classes) != 2:
-            return Adjustment(temperature)
+            return HeadCalibration(temperature)
         log_odds = (logits[:, 1] - logits[:, 0]) / (temperature or 1.0)
-        return Adjustment(
+        return HeadCalibration(
             temperature,
             counts=thresholds.counts_below(log_odds, truth == 1, weights),
             effective_rows=[round(count_units(batch, batch["ids"] == side), 2) for side in range(2)],
@@ -169,41 +178,45 @@ class CategoryLabels(Classes):
             or count_units(batch, (ids >= 0) & (ids != commonest)) < FEW_UNITS
         )
 
-    def settled(self, head_calibration: Adjustment, settings: CategoryHead) -> Adjustment:
+    def apply_settings(self, head_calibration: HeadCalibration, settings: CategoryHead) -> HeadCalibration:
         return (
-            binary.settled(self, head_calibration, settings) if len(self.classes) == 2 else head_calibration
+            binary.apply_settings(self, head_calibration, settings)
+            if len(self.classes) == 2
+            else head_calibration
         )
 
-    def shortfall(self, name: str, head_calibration: Adjustment, settings: CategoryHead) -> str | None:
-        return binary.shortfall(name, head_calibration, settings)
+    def describe_shortfall(
+        self, name: str, head_calibration: HeadCalibration, settings: CategoryHead
+    ) -> str | None:
+        return binary.describe_shortfall(name, head_calibration, settings)
 
-    def decide(self, logits: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+    def decide(self, logits: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
         decision = Decision.among(logits, logits.argmax(1), head_calibration)
         if head_calibration.cut is None or (positive := head_calibration.positive) is None:
             return decision
-        is_positive = binary.margins(decision, positive) >= head_calibration.cut
+        is_positive = binary.positive_log_odds(decision, positive) >= head_calibration.cut
         return Decision.among(logits, np.where(is_positive, positive, 1 - positive), head_calibration)
 
-    def empty_scores(self) -> CategoryScores:
+    def new_accumulator(self) -> CategoryScores:
         return CategoryScores.empty(len(self.classes))
 
-    def judge(
+    def evaluate_rows(
         self,
         decision: Decision,
         outputs: Dense,
         batch: Dense,
         settings: CategoryHead,
         accumulator: CategoryScores,
-    ) -> Verdict:
+    ) -> RowResults:
         labelled, labels, truth, log_probs = (
             batch["labelled"],
             batch["labels"],
             batch["ids"],
-            decision.log_chances,
+            decision.log_probs,
         )
         assert log_probs is not None
-        if by_distance(settings):
-            losses = distances(outputs, np.arange(len(self.classes)) == labels[:, None], settings)
+        if uses_distance_loss(settings):
+            losses = distance_losses(outputs, np.arange(len(self.classes)) == labels[:, None], settings)
         else:
             losses = -log_probs[np.arange(len(labels)), labels]
         weights, is_correct = weights_of(batch), truth == decision.chosen
@@ -216,33 +229,35 @@ class CategoryLabels(Classes):
         )
         compared = {"log_chances": np.where(truth >= 0, log_probs[np.arange(len(labels)), labels], np.nan)}
         compared |= {"classes": truth} if len(self.classes) == 2 else {}
-        return Verdict(
+        return RowResults(
             labelled, is_correct, is_correct.astype(float), ~is_correct, losses * (truth >= 0), compared
         )
 
-    def result(self, accumulator: CategoryScores, head_calibration: Adjustment) -> Metrics:
+    def result(self, accumulator: CategoryScores, head_calibration: HeadCalibration) -> Metrics:
         result = accumulator.result()
         if head_calibration.positive is None:
             return result
         leading = {name: result[name] for name in ("loss", "accuracy", "macro_f1")}
-        threshold = {} if head_calibration.cut is None else {"threshold": binary.chance(head_calibration.cut)}
-        return leading | accumulator.of_positive(head_calibration.positive) | threshold | result
+        threshold = (
+            {} if head_calibration.cut is None else {"threshold": binary.sigmoid(head_calibration.cut)}
+        )
+        return leading | accumulator.binary_metrics(head_calibration.positive) | threshold | result
 
     @classmethod
-    def comparable(cls, row_scores: Merits, compared: Dense) -> list[Merits]:
+    def comparison_scores(cls, row_scores: RowScores, compared: Dense) -> list[RowScores]:
         if "log_chances" not in compared:  # a run of format 1 did not record them
             return [row_scores]
         by_loss = replace(row_scores, measure=LOG_LOSS, values=compared["log_chances"])
         return [
             row_scores,
             by_loss,
-            *(binary.comparable(row_scores, compared) if "classes" in compared else ()),
+            *(binary.comparison_scores(row_scores, compared) if "classes" in compared else ()),
         ]
 
     def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Return how much more probable the likeliest class is than each misclassified row's label."""
-        assert decision.log_chances is not None
-        probabilities, labels = np.exp(decision.log_chances), batch["labels"]
+        assert decision.log_probs is not None
+        probabilities, labels = np.exp(decision.log_probs), batch["labels"]
         margins = probabilities.max(1) - probabilities[np.arange(len(labels)), labels]
         return margins * (batch["ids"] >= 0) * (decision.chosen != labels)
 
@@ -252,7 +267,7 @@ class CategoryLabels(Classes):
         batch: Dense,
         row_scores: np.ndarray,
         accumulator: CategoryScores,
-        head_calibration: Adjustment,
+        head_calibration: HeadCalibration,
     ) -> HeadDetails:
         truth, chosen, weights = batch["ids"], decision.chosen, weights_of(batch)
         pairs: Counter[tuple[int, int]] = Counter()
@@ -264,14 +279,14 @@ class CategoryLabels(Classes):
         details = super().details(decision, batch, row_scores, accumulator, head_calibration) | {
             "confusion": [[*pair, max(1, round(count))] for pair, count in pairs.most_common() if count],
             "calibration": accumulator.bins.tolist(),
-            "baseline": estimates.values_of(estimates.for_classes(truth, constant, weights)),
+            "baseline": estimates.values_of(estimates.estimate_class_metrics(truth, constant, weights)),
         }
-        return binary.added_to(details, decision, batch, head_calibration)
+        return binary.add_details(details, decision, batch, head_calibration)
 
     def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
     ) -> dict[str, Estimate]:
-        class_estimates = estimates.for_classes(batch["ids"], decision.chosen, weights_of(batch))
+        class_estimates = estimates.estimate_class_metrics(batch["ids"], decision.chosen, weights_of(batch))
         return class_estimates | binary.estimates_of(decision, batch, head_calibration)
 
 

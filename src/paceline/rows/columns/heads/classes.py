@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from paceline.config.user_config import dotted
+from paceline.config.user_config import to_dotted_key
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.matching import KnownLabels
 from paceline.errors import PacelineError, suggest
 from paceline.rows.columns.base import (
     NO_LABEL,
     SHOWN_EXAMPLES,
-    Adjustment,
-    Asked,
     Decision,
     Dense,
     Head,
+    HeadCalibration,
+    OutputOptions,
     weights_of,
 )
 from paceline.rows.columns.row_chunk import Cells
@@ -52,10 +52,10 @@ class Classes(Head):
 
     def with_classes(self, labels: list[str]) -> "Classes":
         counts = dict(zip(self.classes, self.counts, strict=True)) | dict.fromkeys(labels, 0)
-        classes = sorted(counts, key=natural)
+        classes = sorted(counts, key=natural_sort_key)
         return dataclasses.replace(self, classes=classes, counts=[counts[label] for label in classes])
 
-    def weighted(self, cells: Cells, weights: np.ndarray) -> "Classes":
+    def with_sample_weights(self, cells: Cells, weights: np.ndarray) -> "Classes":
         ids = self.label_ids(self.encode(cells))
         assert ids is not None
         known, size = ids.values >= 0, len(self.classes)
@@ -70,7 +70,7 @@ class Classes(Head):
     def class_names(self) -> list[str]:
         return self.classes
 
-    def class_counts(self) -> list[int]:
+    def class_counts(self) -> list[float]:
         return self.counts
 
     def class_weights(self, settings: Any) -> np.ndarray | None:
@@ -87,7 +87,8 @@ class Classes(Head):
         for label in settings.class_weights if isinstance(settings.class_weights, dict) else ():
             if self.id_of(label) < 0:
                 raise PacelineError(
-                    f'{dotted(("heads", name, "class_weights"))}: the training data has no label "{label}". '
+                    f"{to_dotted_key(('heads', name, 'class_weights'))}: "
+                    f'the training data has no label "{label}". '
                     f"{suggest(label, self.classes)}"
                 )
 
@@ -95,7 +96,7 @@ class Classes(Head):
         """Convert each row's prediction to the label value that is output."""
         raise NotImplementedError
 
-    def spell_ids(self, ids: np.ndarray) -> list[Any]:
+    def ids_to_labels(self, ids: np.ndarray) -> list[Any]:
         """Convert class ids to the label values that are output."""
         return [self.classes[i] for i in ids.tolist()]
 
@@ -105,23 +106,23 @@ class Classes(Head):
     def scores(self, outputs: Dense, settings: Any) -> np.ndarray:
         logits = super().scores(outputs, settings)
         # An L1 or L2 loss trains the outputs to be 0 or 1, not to be logits.
-        return 8 * (logits - 0.5) if by_distance(settings) else logits
+        return 8 * (logits - 0.5) if uses_distance_loss(settings) else logits
 
-    def column_types(self, options: Asked) -> dict[str, type]:
+    def column_types(self, options: OutputOptions) -> dict[str, type]:
         columns = {"predicted": self.label_type(), "confidence": float}
         for rank in range(1, min(options.top_k or 0, len(self.classes)) + 1):
             columns |= {f"top_{rank}": self.label_type(), f"top_{rank}_confidence": float}
         return columns | {f"probability_{label}": float for label in self.classes if options.probabilities}
 
-    def columns(self, decision: Decision, options: Asked) -> Dense:
-        confidence, log_probs = decision.confidence, decision.log_chances
+    def columns(self, decision: Decision, options: OutputOptions) -> Dense:
+        confidence, log_probs = decision.confidence, decision.log_probs
         assert confidence is not None and log_probs is not None
         labels = np.array(self.spell(decision.chosen), object)
         labels[confidence < (options.min_confidence or 0)] = None
         columns = {"predicted": labels, "confidence": confidence}
         ranked = np.argsort(-log_probs, 1, kind="stable")[:, : options.top_k].T if options.top_k else ()
         for rank, ids in enumerate(ranked, 1):
-            columns[f"top_{rank}"] = np.array(self.spell_ids(ids), object)
+            columns[f"top_{rank}"] = np.array(self.ids_to_labels(ids), object)
             columns[f"top_{rank}_confidence"] = np.exp(log_probs[np.arange(len(ids)), ids])
         for i, label in enumerate(self.classes if options.probabilities else ()):
             columns[f"probability_{label}"] = np.exp(log_probs[:, i])
@@ -133,7 +134,7 @@ class Classes(Head):
         batch: Dense,
         row_scores: np.ndarray,
         accumulator: Any,
-        head_calibration: Adjustment,
+        head_calibration: HeadCalibration,
     ) -> HeadDetails:
         confidence = decision.confidence
         assert confidence is not None
@@ -172,17 +173,17 @@ class Classes(Head):
         return wrong[np.argsort(-decision.confidence[wrong], kind="stable")[:SHOWN_EXAMPLES]]
 
 
-def by_distance(settings: Any) -> bool:
+def uses_distance_loss(settings: Any) -> bool:
     """Return whether the head trains with an L1 or L2 loss, and not with cross-entropy."""
     return settings.loss in ("l1", "l2")
 
 
-def distances(outputs: Dense, targets: np.ndarray, settings: Any) -> np.ndarray:
+def distance_losses(outputs: Dense, targets: np.ndarray, settings: Any) -> np.ndarray:
     """Return each row's mean L1 or L2 loss between the raw outputs and 0/1 targets."""
     errors = np.abs(outputs["scores"].astype(np.float64) - targets)
     return (errors ** (1 if settings.loss == "l1" else 2)).mean(1)
 
 
-def natural(label: str) -> tuple[int, float, str]:
+def natural_sort_key(label: str) -> tuple[int, float, str]:
     """Return a sort key that puts integer labels first, in numeric order."""
     return (0, float(label), label) if WHOLE.fullmatch(label) else (1, 0.0, label)

@@ -8,7 +8,7 @@ import numpy as np
 from paceline.config.heads import Calibrate, MultilabelHead
 from paceline.config.user_config import Values
 from paceline.data.cache import Arrays
-from paceline.data.cells.labels import FLAGS, SEPARATORS, flags_in, join_labels, split_cell
+from paceline.data.cells.labels import MULTI_HOT, SEPARATORS, join_labels, parse_multi_hot, split_cell
 from paceline.data.cells.matching import means_no_label
 from paceline.data.ragged import Ragged
 from paceline.metrics import Metrics, calibration, estimates
@@ -17,19 +17,19 @@ from paceline.metrics.intervals import Estimate
 from paceline.rows.columns.base import (
     FEW_UNITS,
     NO_LABEL,
-    Adjustment,
+    ColumnSample,
     Decision,
     Dense,
+    HeadCalibration,
     HeadKind,
-    Observed,
-    Verdict,
+    RowResults,
     count_units,
     weights_of,
 )
 from paceline.rows.columns.features import Targets
-from paceline.rows.columns.heads.classes import Classes, by_distance, distances, natural
+from paceline.rows.columns.heads.classes import Classes, distance_losses, natural_sort_key, uses_distance_loss
 from paceline.rows.columns.row_chunk import Cells
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.summary import DataSummary
 from paceline.run.record import HeadDetails, Measure
 
 LABEL_BINS = 10
@@ -60,7 +60,7 @@ class MultilabelScores(ClassCounts):
         self.predicted += weights @ predicted
         self.actual += weights @ truth
         for labels, weight in zip(unseen_labels, weights.tolist(), strict=True):
-            self.strangers.update(dict.fromkeys(labels, weight))
+            self.unseen_weights.update(dict.fromkeys(labels, weight))
         self.count(np.array([not labels for labels in unseen_labels], bool), losses, weights)
 
     def result(self) -> Metrics:
@@ -81,9 +81,9 @@ class MultiLabels(Classes):
     labelled_rows: int
 
     @staticmethod
-    def fit(head: MultilabelHead, sample: Observed) -> "MultiLabels":
+    def fit(head: MultilabelHead, sample: ColumnSample) -> "MultiLabels":
         cells, counts, separator = sample.cells, sample.profile.values, head.separator
-        classes = sorted(counts, key=natural)
+        classes = sorted(counts, key=natural_sort_key)
         always_some = all(split_cell(text, separator) != [] for text in cells.distinct()[0])
         merge = cells.reading.data.merge_labels
         return MultiLabels(
@@ -129,27 +129,29 @@ class MultiLabels(Classes):
         return Targets("sigmoid", labels, weights)
 
     def held_out_loss(self, logits: np.ndarray, batch: Dense, settings: MultilabelHead) -> float | None:
-        if by_distance(settings):
+        if uses_distance_loss(settings):
             return None
-        logits = logits / calibration.sigmoid_temperature(logits, batch["labels"], weights_of(batch))
+        logits = logits / calibration.fit_sigmoid_temperature(logits, batch["labels"], weights_of(batch))
         return -float(weights_of(batch) @ calibration.log_sigmoid(logits * (2 * batch["labels"] - 1)).sum(1))
 
-    def calibrate(self, logits: np.ndarray, batch: Dense, allowed: Calibrate) -> Adjustment:
+    def calibrate(self, logits: np.ndarray, batch: Dense, allowed: Calibrate) -> HeadCalibration:
         if not (labelled := batch["labelled"]).any():
-            return Adjustment()
+            return HeadCalibration()
         logits, truth = logits[labelled], batch["labels"][labelled] > 0
         weights = weights_of(batch)[labelled]
-        temperature = calibration.sigmoid_temperature(logits, truth, weights) if allowed.temperature else 1.0
+        temperature = (
+            calibration.fit_sigmoid_temperature(logits, truth, weights) if allowed.temperature else 1.0
+        )
         if not allowed.thresholds:
-            return Adjustment(temperature)
-        thresholds = calibration.thresholds(logits / temperature, truth, weights)
-        return Adjustment(temperature, thresholds.round(3).tolist())
+            return HeadCalibration(temperature)
+        thresholds = calibration.fit_label_thresholds(logits / temperature, truth, weights)
+        return HeadCalibration(temperature, thresholds.round(3).tolist())
 
     def needs_cross_fitting(self, batch: Dense, settings: MultilabelHead) -> bool:
         """Return whether the rows are few for the number of labels, as each gets its own threshold."""
         return count_units(batch, batch["labelled"]) < FEW_UNITS * len(self.classes) / 4
 
-    def decide(self, logits: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+    def decide(self, logits: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
         logits = logits / (head_calibration.temperature or 1.0)
         margins = logits - np.array(head_calibration.thresholds or 0.0)
         chosen, log_probs = margins > 0, calibration.log_sigmoid(logits)
@@ -161,22 +163,22 @@ class MultiLabels(Classes):
         )
         return Decision(chosen, log_probs, confidence)
 
-    def empty_scores(self) -> MultilabelScores:
+    def new_accumulator(self) -> MultilabelScores:
         return MultilabelScores.empty(len(self.classes))
 
-    def judge(
+    def evaluate_rows(
         self,
         decision: Decision,
         outputs: Dense,
         batch: Dense,
         settings: MultilabelHead,
         accumulator: MultilabelScores,
-    ) -> Verdict:
+    ) -> RowResults:
         labelled, truth, ids = batch["labelled"], batch["labels"] > 0, batch["ids"]
-        chosen, log_probs = decision.chosen, decision.log_chances
+        chosen, log_probs = decision.chosen, decision.log_probs
         assert log_probs is not None
-        if by_distance(settings):
-            losses = distances(outputs, batch["labels"], settings)
+        if uses_distance_loss(settings):
+            losses = distance_losses(outputs, batch["labels"], settings)
         else:
             with np.errstate(divide="ignore"):
                 log_probs_absent = np.log(-np.expm1(log_probs.clip(max=-1e-300)))
@@ -187,12 +189,12 @@ class MultiLabels(Classes):
         )
         sizes = (ids != NO_LABEL).sum(1) + chosen.sum(1)
         row_f1 = np.where(sizes > 0, 2 * (truth & chosen).sum(1) / sizes.clip(1), 1.0)
-        return Verdict(labelled, row_f1 == 1, row_f1, row_f1 != 1, losses)
+        return RowResults(labelled, row_f1 == 1, row_f1, row_f1 != 1, losses)
 
     def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Score each row by the label that is most surely missing or wrongly present."""
-        assert decision.log_chances is not None
-        errors = np.abs(np.exp(decision.log_chances) - batch["labels"]) * (decision.chosen != batch["labels"])
+        assert decision.log_probs is not None
+        errors = np.abs(np.exp(decision.log_probs) - batch["labels"]) * (decision.chosen != batch["labels"])
         return 2 * errors.max(1) - 1
 
     def details(
@@ -201,29 +203,29 @@ class MultiLabels(Classes):
         batch: Dense,
         row_scores: np.ndarray,
         accumulator: MultilabelScores,
-        head_calibration: Adjustment,
+        head_calibration: HeadCalibration,
     ) -> HeadDetails:
-        assert decision.log_chances is not None
+        assert decision.log_probs is not None
         truth, weights = batch["labels"] > 0, weights_of(batch)
         constant = np.broadcast_to(np.arange(len(self.classes)) == np.argmax(self.counts), truth.shape)
         return super().details(decision, batch, row_scores, accumulator, head_calibration) | {
-            "baseline": estimates.values_of(estimates.for_labels(truth, constant, weights)),
-            "calibration": label_bins(np.nan_to_num(np.exp(decision.log_chances)), truth, weights),
+            "baseline": estimates.values_of(estimates.estimate_multilabel_metrics(truth, constant, weights)),
+            "calibration": label_bins(np.nan_to_num(np.exp(decision.log_probs)), truth, weights),
         }
 
     def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
     ) -> dict[str, Estimate]:
-        return estimates.for_labels(batch["labels"] > 0, decision.chosen, weights_of(batch))
+        return estimates.estimate_multilabel_metrics(batch["labels"] > 0, decision.chosen, weights_of(batch))
 
     def _parse_ids(self, cell: str, missing: list[str]) -> list[int]:
         """Return the ids of a cell's labels, split in the way that leaves the fewest unseen.
 
         A later file may use another separator than the training file did.
         """
-        is_row_of_flags = len(flags_in(cell) or ()) == len(self.classes) > 2
+        is_row_of_flags = len(parse_multi_hot(cell) or ()) == len(self.classes) > 2
         candidates = []
-        for separator in (FLAGS if is_row_of_flags else self.separator, *SEPARATORS, "json"):
+        for separator in (MULTI_HOT if is_row_of_flags else self.separator, *SEPARATORS, "json"):
             labels = split_cell(cell, separator) or []
             if len(labels) == 1 and (labels[0] in missing or (means_no_label(cell) and self.id_of(cell) < 0)):
                 return [NO_LABEL]
@@ -241,7 +243,7 @@ def label_bins(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray
     ]
 
 
-def _choose_defaults(summary: Shape, name: str) -> Values:
+def _choose_defaults(summary: DataSummary, name: str) -> Values:
     return {"separator": summary.column(name).separator}
 
 

@@ -14,13 +14,13 @@ from paceline.metrics.intervals import Estimate
 from paceline.metrics.numbers import NumberScores
 from paceline.rows.columns.base import (
     FEW_UNITS,
-    Adjustment,
+    ColumnSample,
     Decision,
     Dense,
     Head,
+    HeadCalibration,
     HeadKind,
-    Observed,
-    Verdict,
+    RowResults,
     count_units,
     weights_of,
 )
@@ -48,7 +48,7 @@ class NumberLabels(Head):
     """A linear time trend, if any. Models learn the residuals, and it is added to their outputs."""
 
     @staticmethod
-    def fit(head: NumberHead, sample: Observed) -> "NumberLabels":
+    def fit(head: NumberHead, sample: ColumnSample) -> "NumberLabels":
         number_format = sample.profile.number_format
         labels = sample.cells.numbers(number_format)
         values = labels[~np.isnan(labels)] if not np.isnan(labels).all() else np.zeros(1)
@@ -59,11 +59,11 @@ class NumberLabels(Head):
         trend = None if is_skewed else fit_trend((labels - mean) / std, sample)
         return NumberLabels(dataclasses.asdict(number_format), mean, std, sign, trend)
 
-    def bounded(self, numbers: np.ndarray) -> np.ndarray:
+    def clip_to_sign(self, numbers: np.ndarray) -> np.ndarray:
         """Return the numbers, with 0 for any of a sign that the training labels lack."""
         return numbers.clip(0 if self.sign > 0 else -np.inf, 0 if self.sign < 0 else np.inf)
 
-    def weighted(self, cells: Cells, weights: np.ndarray) -> "NumberLabels":
+    def with_sample_weights(self, cells: Cells, weights: np.ndarray) -> "NumberLabels":
         values = cells.numbers(NumberFormat(**self.format))
         if not (counted := ~np.isnan(values) & (weights > 0)).any():
             return self
@@ -100,20 +100,20 @@ class NumberLabels(Head):
     def needs_cross_fitting(self, batch: Dense, settings: NumberHead) -> bool:
         return count_units(batch, batch["labelled"]) < FEW_UNITS
 
-    def decide(self, scores: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
-        return Decision(self.bounded(scores[:, 0] * self.spread + self.mean))
+    def decide(self, scores: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
+        return Decision(self.clip_to_sign(scores[:, 0] * self.spread + self.mean))
 
-    def empty_scores(self) -> NumberScores:
+    def new_accumulator(self) -> NumberScores:
         return NumberScores()
 
-    def judge(
+    def evaluate_rows(
         self,
         decision: Decision,
         outputs: Dense,
         batch: Dense,
         settings: NumberHead,
         accumulator: NumberScores,
-    ) -> Verdict:
+    ) -> RowResults:
         labelled, truth = batch["labelled"], batch["values"]
         errors = np.abs(decision.chosen - truth) / self.spread
         losses = errors ** (1 if settings.loss == "l1" else 2)
@@ -126,7 +126,7 @@ class NumberLabels(Head):
         )
         squared_errors = np.square(truth - decision.chosen)
         # An error of more than the labels' standard deviation counts as a mistake.
-        return Verdict(labelled, None, -squared_errors, squared_errors > self.spread**2, losses)
+        return RowResults(labelled, None, -squared_errors, squared_errors > self.spread**2, losses)
 
     def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Return each row's absolute error, squashed to between 0 and 1."""
@@ -139,7 +139,7 @@ class NumberLabels(Head):
         batch: Dense,
         row_scores: np.ndarray,
         accumulator: NumberScores,
-        head_calibration: Adjustment,
+        head_calibration: HeadCalibration,
     ) -> HeadDetails:
         truth, predicted, weights = batch["values"], decision.chosen, weights_of(batch)
         counts, edges = np.histogram(np.nan_to_num(predicted - truth), 30)
@@ -147,15 +147,15 @@ class NumberLabels(Head):
             "points": np.stack([truth, predicted], 1)[:: 1 + len(truth) // PLOTTED_POINTS].tolist(),
             "residuals": {"counts": counts.tolist(), "edges": edges.tolist()},
             "baseline": estimates.values_of(
-                estimates.for_numbers(truth, np.full_like(truth, self.mean), weights)
+                estimates.estimate_regression_metrics(truth, np.full_like(truth, self.mean), weights)
             ),
             "trivial": "the training mean",
         }
 
     def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
     ) -> dict[str, Estimate]:
-        return estimates.for_numbers(batch["values"], decision.chosen, weights_of(batch))
+        return estimates.estimate_regression_metrics(batch["values"], decision.chosen, weights_of(batch))
 
 
 KIND = HeadKind(NumberLabels, NumberLabels.fit)

@@ -16,17 +16,17 @@ import numpy as np
 
 from paceline.config.heads import LSTM_KEYS, TextHead
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values, dotted, shell_override
+from paceline.config.user_config import UserConfig, Values, shell_override, to_dotted_key
 from paceline.data.cache import Arrays
 from paceline.data.cells.words import LETTER, RESERVED, UNKNOWN, UNSPACED, frequent_words
 from paceline.data.ragged import Ragged
-from paceline.errors import PacelineError, quoted
-from paceline.rows.columns.base import Adjustment, Decision, Dense, HeadKind, Observed, Probe
-from paceline.rows.columns.heads.text_base import Writing, stutter
-from paceline.rows.columns.heads.text_pretrained import Generated
+from paceline.errors import PacelineError, quote_all
+from paceline.rows.columns.base import ColumnSample, Decision, Dense, HeadCalibration, HeadKind, Probe
+from paceline.rows.columns.heads.text_base import TextLabels, often_repeat_words
+from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
 from paceline.rows.columns.inputs.pretrained_defaults import decoder_for
 from paceline.rows.columns.row_chunk import Cells
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.summary import DataSummary
 
 END = 2
 MAX_SOURCE_VOCABULARY = 30_000
@@ -39,7 +39,7 @@ _NO_SPACE = re.compile(
 
 
 @dataclass
-class Titles(Writing):
+class LstmTextLabels(TextLabels):
     """The codec of a text target for an LSTM decoder with a copy mechanism."""
 
     kind = "titles"
@@ -69,7 +69,7 @@ class Titles(Writing):
     """Whether a word may follow itself, and a pair of words come again, where words may repeat at all."""
 
     @staticmethod
-    def fit(head: TextHead, sample: Observed) -> "Titles":
+    def fit(head: TextHead, sample: ColumnSample) -> "LstmTextLabels":
         cells = sample.cells
         assert cells.neighbour and head.source
         labels = [words[: head.max_words] for text in cells.texts() if (words := _tokenize(text))]
@@ -94,7 +94,7 @@ class Titles(Writing):
         spellings = [usual_spellings.get(word, word) for word in writable]
         repeats = often_repeats if head.repeats is None else head.repeats
         lengths = [len(words) for words in labels] or [1]
-        return Titles(
+        return LstmTextLabels(
             source=head.source,
             vocabulary=writable + readable,
             spellings=spellings,
@@ -104,7 +104,7 @@ class Titles(Writing):
             repeats=repeats,
             typical_words=float(np.mean(lengths)) + 1,
             longest=max(lengths) + 2,
-            stutters=stutter(lowered),
+            stutters=often_repeat_words(lowered),
         )
 
     @functools.cached_property
@@ -141,7 +141,7 @@ class Titles(Writing):
         labels = Probe(probe.random, probe.rows, 2 * probe.length - 1).ids(END, writable + 1)
         return {"source": source, "slots": slots, "labels": labels}
 
-    def decide(self, generated: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+    def decide(self, generated: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
         texts = []
         for row, source in zip(generated.tolist(), batch["source_text"], strict=True):
             words = self.spellings + source.split(" ")
@@ -173,11 +173,11 @@ def _tokenize(text: str, limit: int | None = None) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFC", text))[:limit]
 
 
-def _choose_defaults(summary: Shape, name: str) -> Values:
+def _choose_defaults(summary: DataSummary, name: str) -> Values:
     texts = summary.texts
     if (source := summary.source_of(name)) not in texts:
         as_category = shell_override(("heads", name, "type"), "category")
-        choice = f"Choose from {quoted(texts)}." if texts else f"Add one, or set {as_category}."
+        choice = f"Choose from {quote_all(texts)}." if texts else f"Add one, or set {as_category}."
         raise PacelineError(
             f'{summary.stated.place(("heads", name, "source"))}: text head "{name}" needs a text input as '
             f"its source. {choice}"
@@ -188,7 +188,7 @@ def _choose_defaults(summary: Shape, name: str) -> Values:
     return {"source": source, "decoder": "pretrained", "beams": summary.pick(1, 4, 4), "max_words": words}
 
 
-def _check(config: Config, user_config: Stated, name: str) -> None:
+def _check(config: Config, user_config: UserConfig, name: str) -> None:
     """Raise if a pretrained decoder lacks its encoder, or is given settings that only an LSTM has."""
     head = config.heads[name]
     assert isinstance(head, TextHead) and head.source
@@ -203,16 +203,23 @@ def _check(config: Config, user_config: Stated, name: str) -> None:
         if getattr(head, setting_name) != getattr(TextHead(), setting_name):
             key = ("heads", name, setting_name)
             raise PacelineError(
-                f"{user_config.place(key)}: {dotted(key)} has no effect on a pretrained decoder. "
+                f"{user_config.place(key)}: {to_dotted_key(key)} has no effect on a pretrained decoder. "
                 "Leave it out."
             )
 
 
-def _fit(head: TextHead, sample: Observed) -> Writing:
+def _fit(head: TextHead, sample: ColumnSample) -> TextLabels:
     """Fit the decoder's codec. `check` fits no inputs, so it has no tokenizer and gets the LSTM's codec."""
-    return (Generated if head.decoder == "pretrained" and sample.inputs else Titles).fit(head, sample)
+    return (PretrainedTextLabels if head.decoder == "pretrained" and sample.inputs else LstmTextLabels).fit(
+        head, sample
+    )
 
 
 KIND = HeadKind(
-    Titles, _fit, defaults=_choose_defaults, check=_check, is_blended=False, other_codecs=(Generated,)
+    LstmTextLabels,
+    _fit,
+    defaults=_choose_defaults,
+    check=_check,
+    is_blended=False,
+    other_codecs=(PretrainedTextLabels,),
 )

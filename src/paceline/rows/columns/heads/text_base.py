@@ -13,12 +13,12 @@ from paceline.metrics.intervals import Estimate
 from paceline.metrics.texts import TextScores, rouge
 from paceline.rows.columns.base import (
     SHOWN_EXAMPLES,
-    Adjustment,
-    Asked,
     Decision,
     Dense,
     Head,
-    Verdict,
+    HeadCalibration,
+    OutputOptions,
+    RowResults,
     weights_of,
 )
 from paceline.run.record import HeadDetails, Measure
@@ -26,7 +26,7 @@ from paceline.run.record import HeadDetails, Measure
 STUTTERING_SHARE = 0.03
 
 
-class Writing(Head):
+class TextLabels(Head):
     """The base codec of a text generation target.
 
     Its arrays are `labels`, `label_text` and `source_text`. Its outputs are `written`, the generated ids, and
@@ -34,7 +34,7 @@ class Writing(Head):
     """
 
     measure = Measure("ROUGE-1")
-    scoring_parts, has_levels = ("source_text", "label_text"), False
+    scoring_parts, supports_attribution = ("source_text", "label_text"), False
 
     def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
         batch = {
@@ -47,12 +47,12 @@ class Writing(Head):
     def scores(self, outputs: Dense, settings: TextHead) -> np.ndarray:
         return outputs["written"]
 
-    def empty_scores(self) -> TextScores:
+    def new_accumulator(self) -> TextScores:
         return TextScores()
 
-    def judge(
+    def evaluate_rows(
         self, decision: Decision, outputs: Dense, batch: Dense, settings: TextHead, accumulator: TextScores
-    ) -> Verdict:
+    ) -> RowResults:
         labelled, truth = batch["labelled"], batch["label_text"]
         weights, words = weights_of(batch)[labelled], (batch["labels"][labelled] > 0).sum(1)
         nats, count = (float((weights * values).sum()) for values in (outputs["nats"][labelled], words))
@@ -61,9 +61,9 @@ class Writing(Head):
         )
         pairs = list(zip(truth, decision.chosen, strict=True))
         is_exact = np.array([reference.split() == text.split() for reference, text in pairs], bool)
-        return Verdict(labelled, is_exact, np.array([rouge(*pair)[0] for pair in pairs]), ~is_exact)
+        return RowResults(labelled, is_exact, np.array([rouge(*pair)[0] for pair in pairs]), ~is_exact)
 
-    def column_types(self, options: Asked) -> dict[str, type]:
+    def column_types(self, options: OutputOptions) -> dict[str, type]:
         return {"predicted": str}
 
     def details(
@@ -72,26 +72,30 @@ class Writing(Head):
         batch: Dense,
         row_scores: np.ndarray,
         accumulator: TextScores,
-        head_calibration: Adjustment,
+        head_calibration: HeadCalibration,
     ) -> HeadDetails:
         truth = batch["label_text"].tolist()
         words = round(float(np.mean([len(text.split()) for text in truth])))
         openings = [" ".join(text.split()[:words]) for text in batch["source_text"]]
         return {
-            "baseline": estimates.values_of(estimates.for_texts(truth, openings, weights_of(batch))),
+            "baseline": estimates.values_of(
+                estimates.estimate_text_metrics(truth, openings, weights_of(batch))
+            ),
             "trivial": f"the source's first {words} words",
         }
 
     def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: Adjustment
+        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
     ) -> dict[str, Estimate]:
-        return estimates.for_texts(batch["label_text"].tolist(), decision.chosen.tolist(), weights_of(batch))
+        return estimates.estimate_text_metrics(
+            batch["label_text"].tolist(), decision.chosen.tolist(), weights_of(batch)
+        )
 
     def examples(self, decision: Decision, row_scores: np.ndarray) -> np.ndarray:
         return np.arange(min(SHOWN_EXAMPLES, len(row_scores)))
 
 
-def stutter(labels: Sequence[Sequence[str]]) -> bool:
+def often_repeat_words(labels: Sequence[Sequence[str]]) -> bool:
     """Return whether labels often have a word twice in a row, as lists of digits do and prose does not."""
     repeating = sum(any(a == b and a.isalnum() for a, b in itertools.pairwise(words)) for words in labels)
     return repeating > STUTTERING_SHARE * len(labels)

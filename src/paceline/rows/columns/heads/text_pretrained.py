@@ -15,8 +15,8 @@ from paceline.data.ragged import Ragged
 from paceline.data.subwords import SubwordTokenizer
 from paceline.errors import PacelineError
 from paceline.metrics.texts import rouge
-from paceline.rows.columns.base import Adjustment, Decision, Dense, Observed
-from paceline.rows.columns.heads.text_base import Writing, stutter
+from paceline.rows.columns.base import ColumnSample, Decision, Dense, HeadCalibration
+from paceline.rows.columns.heads.text_base import TextLabels, often_repeat_words
 from paceline.rows.columns.row_chunk import Cells
 
 BASELINE_CHARACTERS = 1000
@@ -28,7 +28,7 @@ _REPEATED_WORDS = re.compile(r"(?<!\S)(\w+(?: \w+)?)(?: \1(?![\w'’-]))+", re.I
 
 
 @dataclass
-class Generated(Writing):
+class PretrainedTextLabels(TextLabels):
     """The codec of a text target for a pretrained decoder."""
 
     kind = "generated"
@@ -45,7 +45,7 @@ class Generated(Writing):
     longest: int = 1
 
     @staticmethod
-    def fit(head: TextHead, sample: Observed) -> "Generated":
+    def fit(head: TextHead, sample: ColumnSample) -> "PretrainedTextLabels":
         assert head.source
         subwords, architecture = sample.inputs[head.source][:2]
         if not isinstance(end := architecture.settings.get("eos_token_id"), int):
@@ -53,8 +53,8 @@ class Generated(Writing):
                 f'The model that reads "{head.source}" names no eos_token_id. Choose another.'
             )
         texts = [text for text in sample.cells.spread(5000).texts() if text.strip()]
-        stutters = stutter([text.lower().split() for text in texts])
-        codec = Generated(head.source, subwords.tokenizer, end, head.max_words, stutters)
+        stutters = often_repeat_words([text.lower().split() for text in texts])
+        codec = PretrainedTextLabels(head.source, subwords.tokenizer, end, head.max_words, stutters)
         rows = codec._tokenized(texts) or [[end]]
         lengths, suppressed = [len(row) for row in rows], set(codec._find_suppressed_ids())
         if sum(i in suppressed for row in rows for i in row) > UNWRITABLE_SHARE * sum(lengths):
@@ -94,10 +94,10 @@ class Generated(Writing):
         labels = [[i + 1 for i in row] for row in self._tokenized(texts)]
         return {"labels": Ragged.from_lists(labels), "label_text": Ragged.from_texts(texts)}
 
-    def decide(self, generated: np.ndarray, batch: Dense, head_calibration: Adjustment) -> Decision:
+    def decide(self, generated: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
         return Decision(np.array(self._texts(generated), object))
 
-    def most_agreed(self, beams: np.ndarray, losses: np.ndarray) -> int:
+    def select_consensus_beam(self, beams: np.ndarray, losses: np.ndarray) -> int:
         """Return the index of the beam with the best probability-weighted ROUGE-1 against a row's beams.
 
         This is minimum Bayes risk decoding, which is right more often than the likeliest beam. A model that

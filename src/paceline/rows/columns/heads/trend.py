@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from paceline.rows.columns.base import Observed
+from paceline.rows.columns.base import ColumnSample
 from paceline.rows.columns.inputs.date import Dates
 from paceline.rows.columns.inputs.number import Numbers
 from paceline.rows.columns.row_chunk import Cells
@@ -29,7 +29,7 @@ class Trend(TypedDict):
     """The change in the label's z-score for each standard deviation of time."""
 
 
-def fit_trend(labels: np.ndarray, sample: Observed) -> Trend | None:
+def fit_trend(labels: np.ndarray, sample: ColumnSample) -> Trend | None:
     """Return the trend of standardised labels over `data.time`, if that is an input and it is linear."""
     data = sample.cells.reading.data
     codec = sample.inputs.get(data.time or "", [None])[0]
@@ -61,7 +61,7 @@ def fit_trend(labels: np.ndarray, sample: Observed) -> Trend | None:
 def trend_of(trend: Trend, times: Cells) -> np.ndarray:
     """Return the trend's value at each time. Like the time feature, it is constant beyond the horizon."""
     codec = _CODECS[trend["kind"]](**trend["codec"])
-    encoded = codec.encode(replace(times, reading=times.reading.aside()))
+    encoded = codec.encode(replace(times, reading=times.reading.without_warnings()))
     return trend["slope"] * np.asarray(encoded["numbers"])[:, 0, 1].astype(np.float64)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from paceline.config.inputs import CategoryInput
 from paceline.data.cache import Arrays
 from paceline.data.cells.labels import label_key
-from paceline.data.cells.matching import KnownLabels, are_flags, hash_labels
+from paceline.data.cells.matching import KnownLabels, are_booleans, hash_labels
 from paceline.data.privacy import MIN_SHARED_ROWS
-from paceline.rows.columns.base import Dense, Input, InputKind, JsonSchema, Observed, Probe
+from paceline.rows.columns.base import ColumnSample, Dense, Input, InputKind, JsonSchema, Probe
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 from paceline.rows.columns.row_chunk import Cells
 
@@ -60,7 +60,7 @@ class Categories(Input):
 
     def _hash_values_from(self, start: int) -> "Categories":
         """Return a copy that keeps only hashes of the values from index `start` on."""
-        if not len(self.hashes) and are_flags(self.values):  # true and false name nobody
+        if not len(self.hashes) and are_booleans(self.values):  # true and false name nobody
             return self
         hashes = np.concatenate([hash_labels(self.values[start:], self.merge), self.hashes])
         return replace(self, values=self.values[:start], hashes=hashes)
@@ -96,7 +96,7 @@ class Categories(Input):
         }
 
 
-def _fit(settings: CategoryInput, sample: Observed) -> list[Input]:
+def _fit(settings: CategoryInput, sample: ColumnSample) -> list[Input]:
     return [Categories.fit(sample.cells, settings.min_count)]
 
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from paceline.config.inputs import DateInput
 from paceline.data.cells.dates import DateFormat, have_zones, is_placeholder
-from paceline.data.cells.zones import HOUR, find_zone, wall_clock
-from paceline.rows.columns.base import BadValue, Input, InputKind, JsonSchema, Observed
+from paceline.data.cells.zones import HOUR, find_zone, to_local_time
+from paceline.rows.columns.base import BadValue, ColumnSample, Input, InputKind, JsonSchema
 from paceline.rows.columns.inputs.compared_with import check_compared
 from paceline.rows.columns.inputs.number import Numbers
 from paceline.rows.columns.inputs.table_defaults import table_defaults
-from paceline.rows.columns.row_chunk import Cells, Reading
+from paceline.rows.columns.row_chunk import Cells, ReadContext
 
 DAY = 86_400.0
 
@@ -47,7 +47,7 @@ class Dates(Numbers):
             return seconds
         offsets = np.round(seconds - moments)
         foreign = have_zones(cells.array) & ~np.isnan(offsets) & ~np.isin(offsets, self.offsets)
-        if self.zone and (converted := wall_clock(moments[foreign], self.zone)) is not None:
+        if self.zone and (converted := to_local_time(moments[foreign], self.zone)) is not None:
             seconds[foreign] = converted
         else:
             cells.note_rows(
@@ -55,16 +55,16 @@ class Dates(Numbers):
             )
         return seconds
 
-    def plainly(self, cells: Cells) -> None:
+    def canonical_strings(self, cells: Cells) -> None:
         return None
 
-    def made_up(self) -> str:
-        return str(np.datetime64(int(self.middle() // DAY), "D"))
+    def typical_value(self) -> str:
+        return str(np.datetime64(int(self.approximate_median() // DAY), "D"))
 
     def json_schema(self) -> JsonSchema:
         return {"type": ["string", "null"], "description": 'A date or time, such as "2024-03-31 14:00".'}
 
-    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+    def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:
         texts = Input.from_json(self, name, values, reading)
         # In a file a word is a missing date, but a request can be corrected at once.
         if any(text and is_placeholder(text) for text in texts):
@@ -127,8 +127,8 @@ def _infer_time_zone(cells: Cells, format: DateFormat) -> dict[str, Any]:
     return {"zone": zone, "offsets": known_offsets}
 
 
-def _fit(settings: DateInput, sample: Observed) -> list[Input]:
-    def lenient(column: Observed) -> DateFormat:
+def _fit(settings: DateInput, sample: ColumnSample) -> list[Input]:
+    def lenient(column: ColumnSample) -> DateFormat:
         return replace(column.profile.date_format, words="allow")
 
     format = lenient(sample)
@@ -136,7 +136,7 @@ def _fit(settings: DateInput, sample: Observed) -> list[Input]:
         sample.cells, format, local=True, calendar=True, **_infer_time_zone(sample.cells, format)
     )
     others = {name: asdict(lenient(sample.neighbour(name))) for name in settings.compared_with}
-    gaps = [Gaps(dates.format, [], others).scaled_to(sample.cells)] if others else []
+    gaps = [Gaps(dates.format, [], others).fit_scales(sample.cells)] if others else []
     return [replace(dates, format=dates.format | {"words": "warn"}), *gaps]
 
 

@@ -15,20 +15,25 @@ from paceline import storage
 from paceline.config.encoders import Pretrained
 from paceline.config.inputs import ImageInput
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated
+from paceline.config.user_config import UserConfig
 from paceline.data.cache import Arrays
 from paceline.data.cells import arrow, images
-from paceline.data.hub import card_of
+from paceline.data.hub import load_pretrained_info
 from paceline.errors import PacelineError, shorten
 from paceline.process import usable_cores
-from paceline.rows.columns.base import BadValue, Dense, Input, InputKind, JsonSchema, Observed, Probe
-from paceline.rows.columns.inputs.image_cells import contents_of, fingerprint_files, opened, value_range_of
+from paceline.rows.columns.base import BadValue, ColumnSample, Dense, Input, InputKind, JsonSchema, Probe
+from paceline.rows.columns.inputs.image_cells import (
+    contents_of,
+    fingerprint_files,
+    open_cell_image,
+    value_range_of,
+)
 from paceline.rows.columns.inputs.image_defaults import image_defaults
 from paceline.rows.columns.inputs.pretrained import Architecture
 from paceline.rows.columns.inputs.pretrained_defaults import check_encoder
-from paceline.rows.columns.row_chunk import Cells, Reading
+from paceline.rows.columns.row_chunk import Cells, ReadContext
 
-FITTED_PICTURES = 256
+FITTED_IMAGES = 256
 CHUNK_PIXELS = 1 << 24
 MAX_REQUEST_PIXELS = 150_000_000
 """The limit for all of a request's images together. A small file can take seconds to decode."""
@@ -82,9 +87,9 @@ class Images(Input):
                 ):
                     pixels[row] = array
                 elif content is not None:
-                    image = opened(content, cells, self.raw_shape, self.value_range, size)
-                    pixels[row] = images.fitted(image, size, self.channels, self.resize)
-            except images.BadPicture as fault:
+                    image = open_cell_image(content, cells, self.raw_shape, self.value_range, size)
+                    pixels[row] = images.resize_image(image, size, self.channels, self.resize)
+            except images.InvalidImageError as fault:
                 subject = (
                     f'names "{shorten(storage.redact(content), 200)}", which'
                     if isinstance(content, str)
@@ -108,7 +113,7 @@ class Images(Input):
     def probe(self, probe: Probe) -> Dense:
         return {"pixels": (256 * probe.floats(*self.size, self.channels)).astype(np.uint8)}
 
-    def piece_share(self) -> float:
+    def chunk_share(self) -> float:
         return self.size[0] * self.size[1] * self.channels / CHUNK_PIXELS
 
     def scoring_rows(self) -> int:
@@ -121,7 +126,7 @@ class Images(Input):
             "description": "A picture file's bytes.",
         }
 
-    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+    def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:
         contents, pixels = [], 0
         for row, value in enumerate(values):
             try:
@@ -159,20 +164,20 @@ def _count_pixels(content: bytes) -> int:
     return 0
 
 
-def _fit(settings: ImageInput, sample: Observed) -> list[Input]:
-    cells, encoder = sample.cells.spread(FITTED_PICTURES), settings.encoder
+def _fit(settings: ImageInput, sample: ColumnSample) -> list[Input]:
+    cells, encoder = sample.cells.spread(FITTED_IMAGES), settings.encoder
     if isinstance(encoder, Pretrained):
-        card = card_of(encoder.name, encoder.revision)
+        card = load_pretrained_info(encoder.name, encoder.revision)
         return [Images.fit(cells, settings, card.pixel_statistics), Architecture.of(card)]
     return [Images.fit(cells, settings)]
 
 
-def _fit_for_check(settings: ImageInput, sample: Observed) -> list[Input]:
+def _fit_for_check(settings: ImageInput, sample: ColumnSample) -> list[Input]:
     """Fit a codec that only validates images, with no download and no pixel statistics."""
-    return [Images.fit(sample.cells.spread(FITTED_PICTURES), settings, ([], []))]
+    return [Images.fit(sample.cells.spread(FITTED_IMAGES), settings, ([], []))]
 
 
-def _check(config: Config, user_config: Stated, name: str) -> None:
+def _check(config: Config, user_config: UserConfig, name: str) -> None:
     """Raise if the encoder's settings have no effect, or if mixup is set where it cannot apply."""
     check_encoder(config, user_config, name)
     settings, has_text_head = config.inputs[name], any(head.type == "text" for head in config.heads.values())

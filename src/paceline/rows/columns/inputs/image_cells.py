@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline import storage
-from paceline.data.cache import cached, key_of
+from paceline.data.cache import load_or_compute, make_cache_key
 from paceline.data.cells import images
 from paceline.errors import PacelineError
 from paceline.rows.columns.inputs.tensors import as_tensor, as_tensors
@@ -19,16 +19,16 @@ MAX_FILE_BYTES = 500_000_000
 Content = str | bytes | np.ndarray | None
 
 
-def survey(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int, int]:
+def measure_images(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int, int]:
     """Return the median height and width of a column's images, and their largest number of channels."""
     contents, shapes = contents_of(cells), []
     value_range = value_range_of(contents)
     for content in contents:
         try:
             if content is not None:
-                image = opened(content, cells, raw_shape, value_range, (224, 224))
+                image = open_cell_image(content, cells, raw_shape, value_range, (224, 224))
                 shapes.append((image.height, image.width, len(image.getbands())))
-        except images.BadPicture:
+        except images.InvalidImageError:
             continue  # it is reported when the column is encoded
     if not shapes:
         return 32, 32, 3
@@ -68,7 +68,11 @@ def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
         contents = digest(lambda location: hashlib.sha256(_read(location)).digest())
         yield {"hash": np.frombuffer(bytes.fromhex(contents), np.uint8)}
 
-    return np.asarray(cached(key_of("picture files", digest(stamp)), by_content)["hash"]).tobytes().hex()
+    return (
+        np.asarray(load_or_compute(make_cache_key("picture files", digest(stamp)), by_content)["hash"])
+        .tobytes()
+        .hex()
+    )
 
 
 def contents_of(cells: Cells) -> Sequence[Content]:
@@ -86,38 +90,40 @@ def contents_of(cells: Cells) -> Sequence[Content]:
     return contents
 
 
-def opened(
+def open_cell_image(
     content: str | bytes | np.ndarray,
     cells: Cells,
     raw_shape: list[int] | None,
     value_range: list[float],
     size: tuple[int, int],
 ) -> Any:
-    """Open one cell's content as a PIL image, or raise `BadPicture`."""
+    """Open one cell's content as a PIL image, or raise `InvalidImageError`."""
     if isinstance(content, str) and raw_shape and len(content.encode()) == np.prod(raw_shape):
         content = content.encode()  # dark pixels happen to be valid text
     if isinstance(content, str):
         if not cells.reading.opens_files:
-            raise images.BadPicture("is a path or URL. Send the picture's bytes instead.")
+            raise images.InvalidImageError("is a path or URL. Send the picture's bytes instead.")
         try:
             content = _read(_resolve_path(content, cells))
-        except storage.outputs.ReadsOutput:
+        except storage.outputs.OutputIsInput:
             raise
         except storage.NotFound:
-            raise images.BadPicture("does not exist. A relative path starts at the table's folder.") from None
+            raise images.InvalidImageError(
+                "does not exist. A relative path starts at the table's folder."
+            ) from None
         except (PacelineError, ValueError) as error:
-            raise images.BadPicture(f"cannot be read: {error}") from None
+            raise images.InvalidImageError(f"cannot be read: {error}") from None
     if isinstance(content, bytes):
         if raw_shape and len(content) == np.prod(raw_shape):
             return images.from_array(np.frombuffer(content, np.uint8).reshape(raw_shape), 0, 255)
         try:
-            return images.open_picture(content, size)
-        except images.BadPicture:
+            return images.decode_image(content, size)
+        except images.InvalidImageError:
             if not raw_shape:
                 raise
         content = np.frombuffer(content, np.uint8)
     if raw_shape and content.size != np.prod(raw_shape):
-        raise images.BadPicture(
+        raise images.InvalidImageError(
             f"has {content.size:,} values, but raw pixels of shape {raw_shape} are {np.prod(raw_shape):,}. "
             "Correct the height, width and channels."
         )

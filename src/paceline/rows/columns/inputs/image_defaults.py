@@ -2,10 +2,10 @@
 
 import math
 
-from paceline.config.user_config import Values, merged
+from paceline.config.user_config import Values, deep_merge
 from paceline.rows.columns.inputs import pretrained_defaults
-from paceline.rows.columns.inputs.image_cells import survey
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.inputs.image_cells import measure_images
+from paceline.rows.columns.summary import DataSummary
 
 SAMPLED_IMAGES = 64
 MANY_ROWS = 20_000
@@ -13,19 +13,19 @@ MANY_ROWS = 20_000
 MODEL = "microsoft/resnet-50"
 
 
-def image_defaults(summary: Shape, names: list[str]) -> Values:
+def image_defaults(summary: DataSummary, names: list[str]) -> Values:
     """Return the default input, head, trunk and training settings for the named image inputs."""
     inputs = {name: _choose_input_settings(summary, name) for name in names}
-    encoders = {name: inputs[name]["encoder"] | summary.stated_encoder(name) for name in names}
+    encoders = {name: inputs[name]["encoder"] | summary.configured_encoder(name) for name in names}
     if pretrained := {name: encoder for name, encoder in encoders.items() if encoder["type"] == "pretrained"}:
-        return merged({"inputs": inputs}, pretrained_defaults.training(summary, pretrained))
+        return deep_merge({"inputs": inputs}, pretrained_defaults.training_defaults(summary, pretrained))
     optimizer = {"type": "muon", "lr": 0.03, "adamw_lr": 2e-3, "weight_decay": 0.02}
     if summary.of_type("number", "date", "category", "text", "document"):
         optimizer["adamw_lr"] = 6e-3  # their embeddings learn at this rate
     heads = {}
     if is_fast_cnn := all(_is_fast_cnn(summary, name) for name in names):
         optimizer["adamw_lr"] = 6e-3
-        heads = {name: {"smoothing": 0.1} for name in summary.of_heads("category")}
+        heads = {name: {"smoothing": 0.1} for name in summary.heads_of_type("category")}
     length = summary.length(
         summary.pick(3, 9, 20), 128, summary.pick(150, 400, 1200), 30_000 if is_fast_cnn else 60_000
     )
@@ -43,20 +43,20 @@ def image_defaults(summary: Shape, names: list[str]) -> Values:
     }
 
 
-def _is_fast_cnn(summary: Shape, name: str) -> bool:
+def _is_fast_cnn(summary: DataSummary, name: str) -> bool:
     """Return whether the only input is read by a CNN under the fast preset.
 
     In such a short run, small features with quick normalisation layers learn sooner.
     """
-    is_cnn = summary.stated_encoder(name).get("type", "cnn") == "cnn"
+    is_cnn = summary.configured_encoder(name).get("type", "cnn") == "cnn"
     return summary.preset == "fast" and is_cnn and len(summary.inputs) == 1
 
 
-def _choose_input_settings(summary: Shape, name: str) -> Values:
+def _choose_input_settings(summary: DataSummary, name: str) -> Values:
     """Return the default size, channels, augmentation and encoder of one image input."""
-    user_settings, encoder = summary.stated.get("inputs", name) or {}, summary.stated_encoder(name)
+    user_settings, encoder = summary.stated.get("inputs", name) or {}, summary.configured_encoder(name)
     cells = summary.first_rows().cells(name).spread(SAMPLED_IMAGES)
-    height, width, channels = survey(cells, user_settings.get("raw_shape"))
+    height, width, channels = measure_images(cells, user_settings.get("raw_shape"))
     kind = encoder.get("type", "cnn")
     if kind == "pretrained":
         tune, card = encoder.get("tune", "none"), pretrained_defaults.card_for(summary, name, MODEL)
@@ -64,7 +64,7 @@ def _choose_input_settings(summary: Shape, name: str) -> Values:
         side = min(summary.pick(128, 160, 224), max(96, 2 * max(height, width)))
         rate = 1.0 if tune == "adapters" else pretrained_defaults.IMAGE_RATE
         return {
-            "size": side if card.name == MODEL else card.picture_size,
+            "size": side if card.name == MODEL else card.image_size,
             "channels": 3,
             "augment": {"crop": 0.06, "flip": True} if tune != "none" else {},
             "encoder": {

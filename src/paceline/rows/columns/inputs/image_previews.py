@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from paceline.data.cells import images
-from paceline.rows.columns.inputs.image import FITTED_PICTURES, Images
+from paceline.rows.columns.inputs.image import FITTED_IMAGES, Images
 from paceline.rows.columns.inputs.image_cells import contents_of, value_range_of
 from paceline.rows.columns.row_chunk import Cells
 
@@ -17,7 +17,7 @@ _BLOCK_ROWS = 2_048
 
 def image_previews(cells: Cells, settings: Any) -> Iterator[np.ndarray]:
     """Yield the pixels of a block of rows at a time, as [rows, height, width, channels]."""
-    sample = contents_of(cells.spread(FITTED_PICTURES))
+    sample = contents_of(cells.spread(FITTED_IMAGES))
     height, width, channels = settings.raw_shape or _choose_decoded_shape(sample[0])
     if max(height, width) > _DECODED_SIDE:
         height = width = _DECODED_SIDE
@@ -32,6 +32,6 @@ def _choose_decoded_shape(content: object) -> tuple[int, ...]:
     try:
         if isinstance(content, np.ndarray):
             return images.channels_last(content).shape
-    except images.BadPicture:
+    except images.InvalidImageError:
         pass
     return _DECODED_SIDE, _DECODED_SIDE, 3

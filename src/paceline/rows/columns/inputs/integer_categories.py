@@ -15,7 +15,7 @@ from paceline.rows.columns.row_chunk import Cells
 
 
 @dataclass
-class Codes(Input):
+class IntegerCategories(Input):
     """The codec that maps each recurring number to a category id."""
 
     kind, block = "codes", "categories"
@@ -32,11 +32,13 @@ class Codes(Input):
             self.values, self.ids = hashes[order], (order + 2).astype(np.int32)
 
     @staticmethod
-    def fit(cells: Cells, number_format: NumberFormat) -> "Codes":
+    def fit(cells: Cells, number_format: NumberFormat) -> "IntegerCategories":
         numbers = cells.numbers(number_format)
         values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
         common = np.argsort(-counts, kind="stable")[: min(MAX_VALUES, (counts > 1).sum())]
-        return Codes(dataclasses.asdict(number_format), np.append(np.sort(values[common]), np.inf))
+        return IntegerCategories(
+            dataclasses.asdict(number_format), np.append(np.sort(values[common]), np.inf)
+        )
 
     @property
     def size(self) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from paceline.rows.columns.row_chunk import Cells
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.summary import DataSummary
 
 MIN_CATEGORIES = 16
 """Fewer values are told apart well enough as numbers."""
@@ -11,13 +11,13 @@ STANDARD_ERRORS = 3.5
 """This is so high that random labels almost never pass, so the choice leaks no label into validation."""
 
 
-def find_codes(summary: Shape) -> list[str]:
+def find_integer_categories(summary: DataSummary) -> list[str]:
     """Return the names of the numeric inputs that should also be encoded as categories."""
     columns = [summary.column(name) for name in summary.of_type("number")]
     columns = [
         c
         for c in columns
-        if (c.is_whole or c.misfits) and MIN_CATEGORIES < c.distinct < (summary.rows - c.missing) / 1.5
+        if (c.is_whole or c.invalid_cells) and MIN_CATEGORIES < c.distinct < (summary.rows - c.missing) / 1.5
     ]
     if not columns:
         return []
@@ -29,7 +29,7 @@ def find_codes(summary: Shape) -> list[str]:
     ]
 
 
-def _encode_target(summary: Shape, cells: Cells) -> np.ndarray:
+def _encode_target(summary: DataSummary, cells: Cells) -> np.ndarray:
     """Return a head's labels as one number for each row: a rank, an arbitrary number for a class, or NaN."""
     column = summary.column(cells.name)
     if column.type == "number":

@@ -11,10 +11,10 @@ from paceline.config.inputs import NumberInput
 from paceline.data.cache import Arrays
 from paceline.data.cells.numbers import NumberFormat
 from paceline.data.cells.text import as_text, blank_out
-from paceline.rows.columns.base import Input, JsonSchema, Observed
+from paceline.rows.columns.base import ColumnSample, Input, JsonSchema
 from paceline.rows.columns.inputs import number
 from paceline.rows.columns.inputs.category import Categories
-from paceline.rows.columns.row_chunk import Cells, Reading
+from paceline.rows.columns.row_chunk import Cells, ReadContext
 
 MIN_WORD_ROWS = 2
 
@@ -25,14 +25,16 @@ class MixedNumbers(number.Numbers):
 
     kind = "mixed_number"
 
-    def plainly(self, cells: Cells) -> list[str]:
+    def canonical_strings(self, cells: Cells) -> list[str]:
         words = _keep_only_words(cells, self.format).texts()
-        return [word or value for word, value in zip(words, super().plainly(cells) or (), strict=True)]
+        return [
+            word or value for word, value in zip(words, super().canonical_strings(cells) or (), strict=True)
+        ]
 
     def json_schema(self) -> JsonSchema:
         return {"type": ["number", "string", "null"], "description": "A number or a word."}
 
-    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+    def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:
         """Return each word as it is, and each number in a spelling that other requests cannot affect."""
         numbers = super().from_json(name, values, reading)
         cells = Cells(name, self.json_array(Input.from_json(self, name, values, reading)), reading)
@@ -73,7 +75,7 @@ def _get_fields(codec: Any) -> dict[str, Any]:
     return {field.name: getattr(codec, field.name) for field in fields(codec)}
 
 
-def _fit(settings: NumberInput, sample: Observed) -> list[Input]:
+def _fit(settings: NumberInput, sample: ColumnSample) -> list[Input]:
     """Fit the numeric codecs, and a categorical one too if the column holds words."""
     format = replace(sample.profile.number_format, words="allow")
     numbers, *codes = number.KIND.fit(

@@ -10,9 +10,9 @@ import numpy as np
 
 from paceline.config.encoders import Ngrams
 from paceline.data.cache import Arrays
-from paceline.data.cells.lists import with_json_lists
+from paceline.data.cells.lists import normalize_list_cells
 from paceline.data.cells.words import split_words
-from paceline.data.ragged import Ragged, spans
+from paceline.data.ragged import Ragged, concatenate_ranges
 from paceline.rows.columns.base import Dense, Input, Probe
 from paceline.rows.columns.features import Sparse
 from paceline.rows.columns.row_chunk import Cells
@@ -49,7 +49,7 @@ class Bag(Input):
         bag = Bag(np.zeros(1, np.uint64), np.empty(0), lowercase, settings.words, settings.characters, True)
         hashes = bag.hashes
         document_counts: np.ndarray = np.zeros(1)
-        for chunk in _split_into_chunks(with_json_lists(cells.texts())):
+        for chunk in _split_into_chunks(normalize_list_cells(cells.texts())):
             chunk_hashes, _, hash_index, _ = bag._count_ngrams(chunk)
             hashes, inverse = np.unique(np.concatenate([hashes, chunk_hashes]), return_inverse=True)
             document_counts = np.bincount(
@@ -67,7 +67,9 @@ class Bag(Input):
 
     def encode(self, cells: Cells) -> Arrays:
         ids, weights, lengths = [np.empty(0, np.int32)], [np.empty(0, np.float16)], [np.empty(0, np.int64)]
-        for chunk in _split_into_chunks(with_json_lists(cells.texts()) if self.json_lists else cells.texts()):
+        for chunk in _split_into_chunks(
+            normalize_list_cells(cells.texts()) if self.json_lists else cells.texts()
+        ):
             chunk_hashes, rows, hash_index, counts = self._count_ngrams(chunk)
             positions = self.hashes.searchsorted(chunk_hashes).clip(max=len(self.hashes) - 1).astype(np.int32)
             known = (self.hashes[positions] == chunk_hashes)[hash_index]
@@ -87,7 +89,7 @@ class Bag(Input):
         weights = probe.floats(ids.shape[1]) * (ids > 0) / ids.shape[1] ** 0.5
         return {"ngrams": (ids - 1).clip(0), "weights": weights}
 
-    def for_members(self, batch: Dense) -> Sparse:
+    def model_features(self, batch: Dense) -> Sparse:
         used = batch["weights"] != 0
         return Sparse(batch["weights"][used], batch["ngrams"][used], used.sum(1), len(self.hashes))
 
@@ -122,7 +124,10 @@ class Bag(Input):
         sizes, shift = char_ngrams.lengths()[tokens], len(unique_hashes).bit_length()
         pairs = np.concatenate([np.repeat(rows << shift, sizes), np.concatenate(ngram_rows) << shift])
         pairs |= np.concatenate(
-            [hash_index[spans(char_ngrams.offsets[tokens], sizes)], hash_index[len(char_ngrams.values) :]]
+            [
+                hash_index[concatenate_ranges(char_ngrams.offsets[tokens], sizes)],
+                hash_index[len(char_ngrams.values) :],
+            ]
         )
         if len(texts) << shift < 1 << 31:
             pairs = pairs.astype(np.int32)

@@ -14,11 +14,11 @@ from paceline.data.cache import Arrays
 from paceline.data.cells import arrow
 from paceline.data.cells.numbers import LARGEST, NumberFormat
 from paceline.data.privacy import MIN_SHARED_ROWS
-from paceline.rows.columns.base import BadValue, Dense, Input, InputKind, JsonSchema, Observed, Probe
-from paceline.rows.columns.inputs.integer_categories import Codes
+from paceline.rows.columns.base import BadValue, ColumnSample, Dense, Input, InputKind, JsonSchema, Probe
+from paceline.rows.columns.inputs.integer_categories import IntegerCategories
 from paceline.rows.columns.inputs.knots import fit_knots, rounded_range
 from paceline.rows.columns.inputs.table_defaults import table_defaults
-from paceline.rows.columns.row_chunk import Cells, Reading
+from paceline.rows.columns.row_chunk import Cells, ReadContext
 
 MAX_SCORE = 8.0
 """The magnitude at which z-scores are clipped."""
@@ -54,7 +54,7 @@ class Numbers(Input):
 
     @classmethod
     def fit(cls, cells: Cells, number_format: Any, **fields: Any) -> "Numbers":
-        codec = cls(dataclasses.asdict(number_format), [], **fields).scaled_to(cells)
+        codec = cls(dataclasses.asdict(number_format), [], **fields).fit_scales(cells)
         if cells.name == cells.reading.data.time:
             times, scale = codec.features(cells)[0], codec.scales[0]
             if len(times := times[~np.isnan(times)]):
@@ -62,7 +62,7 @@ class Numbers(Input):
                 scale["highest"] = scale["mean"] + math.ceil(100 * horizon) / 100 * scale["spread"]
         return codec
 
-    def scaled_to(self, cells: Cells) -> "Numbers":
+    def fit_scales(self, cells: Cells) -> "Numbers":
         """Return a copy with its `scales` fitted on the cells."""
         scales = [_fit_scale(values[~np.isnan(values)]) for values in self.features(cells)]
         return dataclasses.replace(self, scales=scales)
@@ -106,14 +106,14 @@ class Numbers(Input):
     def probe(self, probe: Probe) -> Dense:
         return {"numbers": probe.floats(len(self.scales), 3)}
 
-    def plainly(self, cells: Cells) -> list[str] | None:
+    def canonical_strings(self, cells: Cells) -> list[str] | None:
         return ["" if math.isnan(value) else f"{value:.12g}" for value in self.features(cells)[0].tolist()]
 
-    def made_up(self) -> str | None:
-        median = self.middle()
+    def typical_value(self) -> str | None:
+        median = self.approximate_median()
         return f"{median:.0f}" if abs(median) >= 100 else f"{median:.3g}"
 
-    def middle(self) -> float:
+    def approximate_median(self) -> float:
         """Return an approximate median of the training values."""
         knots = self.scales[0]["knots"]
         return knots[min(len(knots) - 1, int(np.searchsorted(self.scales[0]["ranks"], 0.5)))]
@@ -121,7 +121,7 @@ class Numbers(Input):
     def json_schema(self) -> JsonSchema:
         return {"type": ["number", "string", "null"], "description": 'A number, or a text such as "$1,200".'}
 
-    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
+    def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:
         """Parse a request's values as floats. JSON numbers do not affect how its strings are parsed."""
         if not self.format.get("clock") and (reading.data.read.decimal or self.format["decimal"]) == ".":
             values = [float(v) if isinstance(v, str) and _PLAIN_NUMBER.fullmatch(v) else v for v in values]
@@ -156,9 +156,12 @@ def _fit_scale(values: np.ndarray) -> Scale:
     }
 
 
-def _fit(settings: NumberInput, sample: Observed) -> list[Input]:
+def _fit(settings: NumberInput, sample: ColumnSample) -> list[Input]:
     cells, number_format = sample.cells, sample.profile.number_format
-    return [Numbers.fit(cells, number_format), *([Codes.fit(cells, number_format)] if settings.codes else [])]
+    return [
+        Numbers.fit(cells, number_format),
+        *([IntegerCategories.fit(cells, number_format)] if settings.codes else []),
+    ]
 
 
-KIND = InputKind((Numbers, Codes), _fit, table_defaults)
+KIND = InputKind((Numbers, IntegerCategories), _fit, table_defaults)

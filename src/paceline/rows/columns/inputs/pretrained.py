@@ -10,7 +10,7 @@ import numpy as np
 from paceline.config.encoders import PretrainedText
 from paceline.config.user_config import Values
 from paceline.data.cache import Arrays
-from paceline.data.hub import Card
+from paceline.data.hub import PretrainedInfo
 from paceline.data.ragged import Ragged
 from paceline.data.subwords import SubwordTokenizer, Template, truncate_pair
 from paceline.errors import PacelineError
@@ -36,7 +36,7 @@ class Architecture(Input):
     commit: str | None = None
 
     @staticmethod
-    def of(card: Card) -> "Architecture":
+    def of(card: PretrainedInfo) -> "Architecture":
         return Architecture(card.architecture, is_whole=False, commit=card.revision)
 
     def encode(self, cells: Cells) -> Arrays:
@@ -65,7 +65,7 @@ class Subwords(Input):
     has_decoder: bool = False
 
     @staticmethod
-    def of(card: Card, settings: PretrainedText) -> "Subwords":
+    def of(card: PretrainedInfo, settings: PretrainedText) -> "Subwords":
         """Build the codec from a model's tokenizer. Raise if `max_tokens` leaves no room for text."""
         tokenizer = card.tokenizer()
         # RoBERTa counts positions from 2, which only its tokenizer's limit allows for.
@@ -155,7 +155,7 @@ class Subwords(Input):
         sides = np.where(np.arange(words.shape[1]) < words.shape[1] // 2, 1, 2) * (words > 0)
         return {"words": words} | ({"sides": sides} if self.pair else {})
 
-    def for_members(self, batch: Dense) -> Sparse | None:
+    def model_features(self, batch: Dense) -> Sparse | None:
         """Return the embeddings in sparse form, which trees skip: they would be slow and gain little."""
         if (features := batch.get("features")) is None:
             return None

@@ -6,19 +6,19 @@ from paceline import notices
 from paceline.config.encoders import Pretrained
 from paceline.config.heads import LSTM_KEYS, pretrained_sources
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values, dotted, lookup
+from paceline.config.user_config import UserConfig, Values, lookup, to_dotted_key
 from paceline.data.cells.text import as_text
-from paceline.data.hub import Card, card_of
-from paceline.data.languages import foreign_language
+from paceline.data.hub import PretrainedInfo, load_pretrained_info
+from paceline.data.languages import detect_foreign_language
 from paceline.errors import PacelineError, suggest
 from paceline.rows.columns.inputs.pretrained import BATCH_TOKENS
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.summary import DataSummary
 
 ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-RELATING_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
-WRITING_MODEL = "google/flan-t5-base"
-QUICK_WRITING_MODEL = "google/flan-t5-small"
+SENTENCE_PAIR_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
+SEQ2SEQ_MODEL = "google/flan-t5-base"
+SMALL_SEQ2SEQ_MODEL = "google/flan-t5-small"
 TITLE_CHARACTERS = 80
 CHARACTERS_A_TOKEN = 4
 USUAL_WRITTEN_ROWS = 2000
@@ -27,11 +27,11 @@ TUNED_TOKENS = 512
 """The longest text to tune on by default: training keeps attention weights, which grow with its square."""
 
 
-def card_for(summary: Shape, name: str, default: str | None) -> Card:
+def card_for(summary: DataSummary, name: str, default: str | None) -> PretrainedInfo:
     """Return the model card of the user's model for an input, or else of `default` or an automatic choice."""
-    user_encoder = summary.stated_encoder(name)
+    user_encoder = summary.configured_encoder(name)
     try:
-        return card_of(
+        return load_pretrained_info(
             user_encoder.get("name") or default or _choose_model(summary, name), user_encoder.get("revision")
         )
     except PacelineError as error:
@@ -39,17 +39,17 @@ def card_for(summary: Shape, name: str, default: str | None) -> Card:
         raise PacelineError(f"{summary.stated.place(key)}: {error}") from None
 
 
-def text_encoder(summary: Shape, name: str) -> Values:
+def text_encoder(summary: DataSummary, name: str) -> Values:
     """Return the default settings of a text input's pretrained encoder."""
     if lookup(summary.before, ("inputs", name, "encoder", "type")) == "pretrained":
-        return summary.stated_encoder(name)
+        return summary.configured_encoder(name)
     card = card_for(summary, name, None)
     identity = {"type": "pretrained", "name": card.name, "revision": card.revision}
     if text_heads := [head for head in _find_heads_wanting_decoder(summary, name) if card.has_decoder]:
         return identity | _choose_seq2seq_encoder(
             card, max(summary.column(head).mean_length for head in text_heads)
         )
-    user_encoder = summary.stated_encoder(name)
+    user_encoder = summary.configured_encoder(name)
     tune = user_encoder.get("tune", (card.blocks or "all") if summary.tunes_pretrained else "none")
     token_limit = min(card.positions or math.inf, math.inf if tune == "none" else TUNED_TOKENS)
     # What the user has set is not looked up, so a cache that lacks the model's own settings will do.
@@ -57,17 +57,17 @@ def text_encoder(summary: Shape, name: str) -> Values:
         "tune": tune,
         "pooling": user_encoder.get("pooling") or card.pooling,
         "rate": 1.0 if tune == "adapters" else 0.03,
-        "max_tokens": user_encoder.get("max_tokens") or min(card.usual_tokens or 256, token_limit),
+        "max_tokens": user_encoder.get("max_tokens") or min(card.trained_max_tokens or 256, token_limit),
         "prompt": user_encoder["prompt"] if "prompt" in user_encoder else card.prompt,  # noqa: SIM401
-        "pair": next((other for other in summary.inputs if summary.reader_of_pair(other) == name), None),
+        "pair": next((other for other in summary.inputs if summary.pair_encoder_input(other) == name), None),
         "blended": "linear" in summary.members,
     }
 
 
-def decoder_for(summary: Shape, head: str) -> str:
+def decoder_for(summary: DataSummary, head: str) -> str:
     """Return a text head's decoder, "pretrained" or "lstm", and warn if it falls back to the LSTM."""
     source, source_decoder = summary.source_of(head), lookup(summary.before, ("heads", head, "decoder"))
-    if not source or summary.stated_encoder(source).get("type") != "pretrained":
+    if not source or summary.configured_encoder(source).get("type") != "pretrained":
         return "lstm"
     if lookup(summary.before, ("inputs", source)):
         return source_decoder or "lstm"
@@ -80,23 +80,23 @@ def decoder_for(summary: Shape, head: str) -> str:
     if wants_decoder and summary.stated.get("heads", head, "decoder"):
         raise PacelineError(
             f'{summary.stated.place(("heads", head, "decoder"))}: "{card.name}" has no decoder. Name an '
-            f"encoder-decoder, such as {WRITING_MODEL}."
+            f"encoder-decoder, such as {SEQ2SEQ_MODEL}."
         )
     if not summary.stated.get("heads", head, "decoder"):
         cause = f'"{card.name}" has no decoder' if wants_decoder else "settings of an LSTM are stated for it"
         notices.warn(
             f'"{head}" is written by an LSTM from scratch, since {cause}. An encoder-decoder such as '
-            f"{WRITING_MODEL} writes far better."
+            f"{SEQ2SEQ_MODEL} writes far better."
         )
     return "lstm"
 
 
-def training(summary: Shape, encoders: dict[str, Values]) -> Values:
+def training_defaults(summary: DataSummary, encoders: dict[str, Values]) -> Values:
     """Return the training defaults, given each pretrained encoder's settings with the user's merged in."""
     if text_heads := _find_pretrained_text_heads(summary):
         return _choose_seq2seq_training(summary, encoders, text_heads)
     if any(encoder.get("tune", "none") != "none" for encoder in encoders.values()):
-        is_nli_model = any(encoder["name"] == RELATING_MODEL for encoder in encoders.values())
+        is_nli_model = any(encoder["name"] == SENTENCE_PAIR_MODEL for encoder in encoders.values())
         length = summary.length(2 if is_nli_model else summary.pick(1, 3, 4), 32, 100, 5_000)
         length |= _choose_accumulation(summary, encoders, length["batch_size"])
         trunk = {"trunk": {"hidden": [256], "dropout": 0.2}} if summary.is_blend else {}
@@ -111,7 +111,7 @@ def training(summary: Shape, encoders: dict[str, Values]) -> Values:
     }
 
 
-def check_encoder(config: Config, user_config: Stated, name: str) -> None:
+def check_encoder(config: Config, user_config: UserConfig, name: str) -> None:
     """Raise for a pretrained encoder's settings that would have no effect. Values from `init` are allowed."""
     encoder, key = getattr(config.inputs[name], "encoder", None), ("inputs", name, "encoder")
     if not isinstance(encoder, Pretrained):
@@ -141,10 +141,12 @@ def check_encoder(config: Config, user_config: Stated, name: str) -> None:
     }
     for setting, problem in problems.items():
         if problem:
-            raise PacelineError(f"{user_config.place((*key, setting))}: {dotted((*key, setting))} {problem}")
+            raise PacelineError(
+                f"{user_config.place((*key, setting))}: {to_dotted_key((*key, setting))} {problem}"
+            )
 
 
-def _choose_accumulation(summary: Shape, encoders: dict[str, Values], batch_size: int) -> Values:
+def _choose_accumulation(summary: DataSummary, encoders: dict[str, Values], batch_size: int) -> Values:
     """Return the setting that splits a training batch of long texts into slices of bounded size."""
     # A text has at most a token for each character, which leaves room for those longer than the mean.
     lengths = [
@@ -157,7 +159,7 @@ def _choose_accumulation(summary: Shape, encoders: dict[str, Values], batch_size
     return {"accumulate": slices} if slices > 1 else {}
 
 
-def _find_heads_wanting_decoder(summary: Shape, name: str) -> list[str]:
+def _find_heads_wanting_decoder(summary: DataSummary, name: str) -> list[str]:
     """Return the text heads that would use a pretrained decoder on this input."""
 
     def wants_decoder(head_settings: Values) -> bool:
@@ -167,52 +169,54 @@ def _find_heads_wanting_decoder(summary: Shape, name: str) -> list[str]:
             else not head_settings.keys() & set(LSTM_KEYS)
         )
 
-    heads = [head for head in summary.of_heads("text") if summary.source_of(head) == name]
+    heads = [head for head in summary.heads_of_type("text") if summary.source_of(head) == name]
     return [head for head in heads if wants_decoder(summary.stated.get("heads", head) or {})]
 
 
-def _find_pretrained_text_heads(summary: Shape) -> list[str]:
-    with notices.silenced():
-        return [head for head in summary.of_heads("text") if decoder_for(summary, head) == "pretrained"]
+def _find_pretrained_text_heads(summary: DataSummary) -> list[str]:
+    with notices.silence():
+        return [head for head in summary.heads_of_type("text") if decoder_for(summary, head) == "pretrained"]
 
 
-def _choose_model(summary: Shape, name: str) -> str:
+def _choose_model(summary: DataSummary, name: str) -> str:
     """Return the name of the default model for a text input, given its language and task."""
     texts = as_text(summary.sample([name]).cells(name).spread(3000).array).to_pylist()
-    language = foreign_language(filter(None, texts))
+    language = detect_foreign_language(filter(None, texts))
     if not _find_heads_wanting_decoder(summary, name):
         return (
             MULTILINGUAL_MODEL
             if language
-            else RELATING_MODEL
+            else SENTENCE_PAIR_MODEL
             if _is_sentence_pair_task(summary, name)
             else ENGLISH_MODEL
         )
     if language:
         notices.warn(
-            f'"{name}" seems to be in "{language}", and {WRITING_MODEL} knows little but English. '
-            f"Name another encoder-decoder with {dotted(('inputs', name, 'encoder', 'name'))}."
+            f'"{name}" seems to be in "{language}", and {SEQ2SEQ_MODEL} knows little but English. '
+            f"Name another encoder-decoder with {to_dotted_key(('inputs', name, 'encoder', 'name'))}."
         )
     return _choose_seq2seq_model(summary, name)
 
 
-def _is_sentence_pair_task(summary: Shape, name: str) -> bool:
+def _is_sentence_pair_task(summary: DataSummary, name: str) -> bool:
     """Return whether the encoder is fine-tuned on two texts of similar length.
 
     A title and its body are more like one text.
     """
     lengths = [summary.column(text).mean_length for text in summary.texts]
-    is_pair = name in map(summary.reader_of_pair, summary.texts)
+    is_pair = name in map(summary.pair_encoder_input, summary.texts)
     return summary.tunes_pretrained and is_pair and max(lengths) < 3 * min(lengths)
 
 
-def _choose_seq2seq_model(summary: Shape, name: str) -> str:
+def _choose_seq2seq_model(summary: DataSummary, name: str) -> str:
     """Return the default encoder-decoder. The larger is four times slower, which short titles can afford."""
     length = max(summary.column(head).mean_length for head in _find_heads_wanting_decoder(summary, name))
-    return WRITING_MODEL if summary.pick(False, length <= TITLE_CHARACTERS, True) else QUICK_WRITING_MODEL
+    return SEQ2SEQ_MODEL if summary.pick(False, length <= TITLE_CHARACTERS, True) else SMALL_SEQ2SEQ_MODEL
 
 
-def _choose_seq2seq_training(summary: Shape, encoders: dict[str, Values], text_heads: list[str]) -> Values:
+def _choose_seq2seq_training(
+    summary: DataSummary, encoders: dict[str, Values], text_heads: list[str]
+) -> Values:
     """Return the training defaults for an encoder-decoder.
 
     Most of the gain comes in the first hundred steps, and sooner in a wider model.
@@ -233,7 +237,7 @@ def _choose_seq2seq_training(summary: Shape, encoders: dict[str, Values], text_h
     }
 
 
-def _choose_seq2seq_encoder(card: Card, label_length: float) -> Values:
+def _choose_seq2seq_encoder(card: PretrainedInfo, label_length: float) -> Values:
     """Return an encoder-decoder's input settings. A title needs less of the source than a summary does."""
     prompt = "Write a title for this text: " if label_length <= TITLE_CHARACTERS else "summarize: "
     tokens = 16 * round(max(5, min(32, label_length / 8)))

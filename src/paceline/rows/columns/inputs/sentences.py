@@ -8,7 +8,7 @@ import numpy as np
 from paceline.config.encoders import Hierarchical
 from paceline.data.cache import Arrays
 from paceline.data.cells.words import RESERVED, frequent_words, split_sentences, split_words
-from paceline.data.ragged import Ragged, spans
+from paceline.data.ragged import Ragged, concatenate_ranges
 from paceline.rows.columns.base import Batching, Dense, Probe
 from paceline.rows.columns.inputs.words import Words
 from paceline.rows.columns.row_chunk import Cells
@@ -65,7 +65,7 @@ class Sentences(Words):
         lengths = sentences.padded(rows)
         mask = np.arange(lengths.max()) < lengths[..., None]
         documents = np.zeros(mask.shape, np.int32)  # [rows, sentences, words]
-        documents[mask] = words.values[spans(words.offsets[rows], lengths.sum(1))]
+        documents[mask] = words.values[concatenate_ranges(words.offsets[rows], lengths.sum(1))]
         return {"sentences": documents}
 
     def probe(self, probe: Probe) -> Dense:
@@ -76,7 +76,7 @@ class Sentences(Words):
     def scoring_rows(self) -> int:
         return 32
 
-    def reason_parts(self, settings: Any) -> tuple[str, ...]:
+    def explanation_columns(self, settings: Any) -> tuple[str, ...]:
         return ("sentences", "words") if settings.encoder.pooling == "attention" else ()
 
     def reasons(self, cells: Cells, outputs: Dense) -> list[dict[str, str]]:

@@ -1,19 +1,19 @@
 """The training defaults for tabular data, which numbers, dates, categories and vectors share."""
 
-from paceline.config.user_config import Values, merged
-from paceline.rows.columns.inputs.compared_with import compared
-from paceline.rows.columns.inputs.integer_category_detection import find_codes
-from paceline.rows.columns.summary import Shape
+from paceline.config.user_config import Values, deep_merge
+from paceline.rows.columns.inputs.compared_with import comparison_defaults
+from paceline.rows.columns.inputs.integer_category_detection import find_integer_categories
+from paceline.rows.columns.summary import DataSummary
 
 FEW_ROWS = 10_000
 
 
-def table_defaults(summary: Shape, columns: list[str]) -> Values:
+def table_defaults(summary: DataSummary, columns: list[str]) -> Values:
     """Return the default input, trunk and training settings for the tabular `columns`."""
     wide = len(columns) > 100 or bool(summary.of_type("vector"))
     bins = round(summary.rows**0.5 if summary.rows > 2000 else summary.rows / 50)
     common = {
-        "inputs": {name: {"codes": True} for name in find_codes(summary)},
+        "inputs": {name: {"codes": True} for name in find_integer_categories(summary)},
         "trunk": {"number_bins": max(2, min(8 if wide else 128, bins))},
         "train": {"optimizer": {"type": "muon"}, "schedule": {"type": "linear", "warmup": 20}},
     }
@@ -22,10 +22,10 @@ def table_defaults(summary: Shape, columns: list[str]) -> Values:
         if summary.is_blend and summary.is_table
         else _choose_standalone_network(summary, columns, wide)
     )
-    return merged(merged(common, network), compared(summary.of_type("date"), most=6))
+    return deep_merge(deep_merge(common, network), comparison_defaults(summary.of_type("date"), most=6))
 
 
-def _choose_standalone_network(summary: Shape, columns: list[str], wide: bool) -> Values:
+def _choose_standalone_network(summary: DataSummary, columns: list[str], wide: bool) -> Values:
     """Return the defaults for a network that is not part of a tabular ensemble."""
     is_costly = wide or len(columns) < len(summary.inputs)
     return {
@@ -40,7 +40,7 @@ def _choose_standalone_network(summary: Shape, columns: list[str], wide: bool) -
     }
 
 
-def _choose_ensemble_network(summary: Shape, columns: list[str]) -> Values:
+def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values:
     """Return the defaults for the network in a tabular ensemble.
 
     Folds and other models do the averaging, so a small network without dropout is worth the most. It is wider

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.vectors import numbers_in
+from paceline.data.cells.vectors import parse_vector
 from paceline.errors import shorten
 from paceline.rows.columns.row_chunk import Cells
 
@@ -27,7 +27,7 @@ def as_tensor(cells: Cells, row: int, value: Any) -> np.ndarray | None:
         return None
     try:
         if isinstance(value, str):
-            flat = numbers_in(value) if value.count("[") < 2 else None
+            flat = parse_vector(value) if value.count("[") < 2 else None
             return np.array(json.loads(value), np.float64) if flat is None else flat
         return np.array(value, np.float64)
     except (ValueError, TypeError, RecursionError):

@@ -3,31 +3,31 @@
 from paceline.config import encoders as settings
 from paceline.config.inputs import DocumentInput, TextInput
 from paceline.config.schema import Config
-from paceline.config.user_config import Stated, Values, merged
-from paceline.data.hub import card_of
-from paceline.rows.columns.base import Input, InputKind, Observed
+from paceline.config.user_config import UserConfig, Values, deep_merge
+from paceline.data.hub import load_pretrained_info
+from paceline.rows.columns.base import ColumnSample, Input, InputKind
 from paceline.rows.columns.inputs import pretrained_defaults
-from paceline.rows.columns.inputs.compared_with import check_compared, compared
+from paceline.rows.columns.inputs.compared_with import check_compared, comparison_defaults
 from paceline.rows.columns.inputs.ngrams import Bag
 from paceline.rows.columns.inputs.pretrained import Architecture, Subwords
 from paceline.rows.columns.inputs.sentences import Sentences
 from paceline.rows.columns.inputs.text_overlap import Overlaps
 from paceline.rows.columns.inputs.words import Words
-from paceline.rows.columns.summary import Shape
+from paceline.rows.columns.summary import DataSummary
 
 AUDITION_SHARE = 1 / 3
 MANY_CLASSES = 20
 
 
-def _fit(input_settings: TextInput | DocumentInput, sample: Observed) -> list[Input]:
+def _fit(input_settings: TextInput | DocumentInput, sample: ColumnSample) -> list[Input]:
     others = getattr(input_settings, "compared_with", [])
     return [
         *_fit_encoder_codecs(input_settings, sample),
-        *([Overlaps({}, [], others).scaled_to(sample.cells)] if others else []),
+        *([Overlaps({}, [], others).fit_scales(sample.cells)] if others else []),
     ]
 
 
-def _fit_encoder_codecs(input_settings: TextInput | DocumentInput, sample: Observed) -> list[Input]:
+def _fit_encoder_codecs(input_settings: TextInput | DocumentInput, sample: ColumnSample) -> list[Input]:
     cells, lowercase = sample.cells, input_settings.lowercase
     match encoder := input_settings.encoder:
         case settings.Ngrams():
@@ -39,24 +39,26 @@ def _fit_encoder_codecs(input_settings: TextInput | DocumentInput, sample: Obser
         case settings.Hierarchical():
             return [Sentences.fit_documents(cells, encoder, lowercase)]
         case settings.PretrainedText():
-            card, common = card_of(encoder.name, encoder.revision), settings.Ngrams(min_rows=2)
+            card, common = load_pretrained_info(encoder.name, encoder.revision), settings.Ngrams(min_rows=2)
             ngrams = [Bag.fit(cells, common, lowercase)] if encoder.blended else []
             return [Subwords.of(card, encoder), Architecture.of(card), *ngrams]
         case settings.Custom():
             return [Words.fit(cells, settings.Lstm(min_count=2), lowercase)]
 
 
-def _choose_defaults(summary: Shape, names: list[str]) -> Values:
+def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
     """Return the default encoder and training settings for the named text inputs."""
     encoders = {name: _choose_encoder(summary, name) for name in names}
     values: Values = {"inputs": {name: {"encoder": encoder} for name, encoder in encoders.items()}}
-    values = merged(values, compared(summary.of_type("text"), most=3))
+    values = deep_merge(values, comparison_defaults(summary.of_type("text"), most=3))
     if summary.is_table:
         return values
-    kinds = {summary.stated_encoder(name).get("type", encoder["type"]) for name, encoder in encoders.items()}
-    resolved = {name: encoders[name] | summary.stated_encoder(name) for name in names}
+    kinds = {
+        summary.configured_encoder(name).get("type", encoder["type"]) for name, encoder in encoders.items()
+    }
+    resolved = {name: encoders[name] | summary.configured_encoder(name) for name in names}
     if pretrained := {name: encoder for name, encoder in resolved.items() if encoder["type"] == "pretrained"}:
-        training = pretrained_defaults.training(summary, pretrained)
+        training = pretrained_defaults.training_defaults(summary, pretrained)
     elif "text" in summary.heads.values():
         training = _configure_training(
             summary.length(summary.pick(3, 6, 10), 32, summary.pick(150, 250, 400), 10_000), 0.2
@@ -81,10 +83,10 @@ def _choose_defaults(summary: Shape, names: list[str]) -> Values:
             0.2,
         )
         if summary.members == ("network", "linear") and not summary.stated.get("budget"):
-            training = merged(training, _plan_trial_run(summary, training["train"]))
+            training = deep_merge(training, _plan_trial_run(summary, training["train"]))
     if summary.tabular:
         training["trunk"] = {"hidden": [256], "members": 2, "dropout": 0.1}
-    return merged(values, training)
+    return deep_merge(values, training)
 
 
 def _configure_training(length: Values, dropout: float) -> Values:
@@ -96,7 +98,7 @@ def _configure_training(length: Values, dropout: float) -> Values:
     }
 
 
-def _plan_trial_run(summary: Shape, length: Values) -> Values:
+def _plan_trial_run(summary: DataSummary, length: Values) -> Values:
     """Return settings that give the LSTM a short trial first, as it is slow and often adds little."""
     if summary.stated.get("train", "epochs") or summary.stated.get("train", "steps"):
         return {}
@@ -104,7 +106,7 @@ def _plan_trial_run(summary: Shape, length: Values) -> Values:
     return {"train": {"restarts": [steps]}, "blend": {"audition": True}}
 
 
-def _choose_encoder(summary: Shape, name: str) -> Values:
+def _choose_encoder(summary: DataSummary, name: str) -> Values:
     """Return the default encoder settings for one text input."""
     is_long = summary.is_long(name)
     ngrams_only = (
@@ -122,8 +124,8 @@ def _choose_encoder(summary: Shape, name: str) -> Values:
             or len(summary.inputs) - len(summary.tabular) > 1
             or (summary.folds > 1 and summary.suits_folds)
         )
-    ngrams_only = ngrams_only or bool(summary.reader_of_pair(name))
-    kind = summary.stated_encoder(name).get("type") or ("ngrams" if ngrams_only else "hybrid")
+    ngrams_only = ngrams_only or bool(summary.pair_encoder_input(name))
+    kind = summary.configured_encoder(name).get("type") or ("ngrams" if ngrams_only else "hybrid")
     # With fewer dimensions than classes, a long text's irrelevant words drown the informative ones.
     widest = 256 if is_long else summary.pick(64, 128, 256)
     ngrams = {
@@ -146,7 +148,7 @@ def _choose_encoder(summary: Shape, name: str) -> Values:
     return {"type": kind, **by_kind.get(kind, {})}
 
 
-def _check(config: Config, user_config: Stated, name: str) -> None:
+def _check(config: Config, user_config: UserConfig, name: str) -> None:
     check_compared(config, user_config, name)
     pretrained_defaults.check_encoder(config, user_config, name)
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from paceline.data.cache import Arrays
-from paceline.data.cells.text import spell
+from paceline.data.cells.text import format_cell
 from paceline.errors import PacelineError
 from paceline.rows.columns.base import Dense, Input, InputKind, JsonSchema, Probe
 from paceline.rows.columns.inputs.number import MAX_SCORE
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 from paceline.rows.columns.inputs.tensors import as_tensors
-from paceline.rows.columns.row_chunk import Cells, Reading
+from paceline.rows.columns.row_chunk import Cells, ReadContext
 
 
 @dataclass
@@ -56,17 +56,17 @@ class Vectors(Input):
     def probe(self, probe: Probe) -> Dense:
         return {"vector": 2 * probe.floats(len(self.means)) - 1}
 
-    def for_members(self, batch: Dense) -> np.ndarray:
+    def model_features(self, batch: Dense) -> np.ndarray:
         return batch["vector"]
 
-    def made_up(self) -> str:
+    def typical_value(self) -> str:
         return f"[{', '.join(f'{mean:.3g}' for mean in self.means)}]"
 
     def json_schema(self) -> JsonSchema:
         return {"type": ["array", "string", "null"], "description": f"A list of {len(self.means):,} numbers."}
 
-    def from_json(self, name: str, values: list[Any], reading: Reading) -> list[Any]:
-        return [spell(value) for value in values]
+    def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:
+        return [format_cell(value) for value in values]
 
 
 KIND = InputKind((Vectors,), lambda settings, seen: [Vectors.fit(seen.cells)], table_defaults)

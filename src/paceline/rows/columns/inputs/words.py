@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 from paceline.config.encoders import Lstm
 from paceline.data.cache import Arrays
-from paceline.data.cells.lists import with_json_lists
+from paceline.data.cells.lists import normalize_list_cells
 from paceline.data.cells.words import RESERVED, UNKNOWN, WordIds, frequent_words, hash_word, split_words
 from paceline.data.ragged import Ragged
 from paceline.rows.columns.base import Batching, Dense, Input, Probe
@@ -30,7 +30,9 @@ class Words(Input):
 
     @staticmethod
     def fit(cells: Cells, settings: Lstm, lowercase: bool) -> "Words":
-        rows = (split_words(text, lowercase)[: settings.max_words] for text in with_json_lists(cells.texts()))
+        rows = (
+            split_words(text, lowercase)[: settings.max_words] for text in normalize_list_cells(cells.texts())
+        )
         return Words(
             RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count),
             lowercase,
@@ -46,7 +48,7 @@ class Words(Input):
         return WordIds(self.vocabulary)
 
     def encode(self, cells: Cells) -> Arrays:
-        texts = with_json_lists(cells.texts()) if self.json_lists else cells.texts()
+        texts = normalize_list_cells(cells.texts()) if self.json_lists else cells.texts()
         rows = [split_words(text, self.lowercase) for text in texts]
         cut = sum(len(words) > self.max_words for words in rows)
         cells.note(cut, f"was cut to {self.max_words} words (max_words of its encoder)")

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from paceline.engine.task import Batch, Carry, Totals
-from paceline.rows.data.folds import Folding
+from paceline.rows.data.folds import FoldScheme
 from paceline.rows.models.network import stacked
 from paceline.rows.models.network.task import SupervisedTask
 
 _AVERAGED_OUTPUTS = ("/scores", "/contrast")
 
 
-class Mean(nn.Module):
+class AveragedNetworks(nn.Module):
     """Averages several networks' logits. Other outputs, such as attention, come from the first network."""
 
     def __init__(self, copies: Sequence[SupervisedTask]) -> None:
@@ -33,15 +33,15 @@ class Mean(nn.Module):
         }
 
 
-class FoldedTask(nn.Module):
+class CrossValidatedTask(nn.Module):
     """Trains all folds' networks together, and predicts with those that the run delivers.
 
     The first delivered network's tensors have the same names as in a single `SupervisedTask`.
     """
 
-    learns: Tensor
+    train_mask: Tensor
 
-    def __init__(self, build: Callable[[], SupervisedTask], folding: Folding) -> None:
+    def __init__(self, build: Callable[[], SupervisedTask], folding: FoldScheme) -> None:
         super().__init__()
         self.copies, self._delivered = [build() for _ in range(folding.fits)], folding.delivered
         first = self.copies[folding.delivered[0]]
@@ -51,9 +51,9 @@ class FoldedTask(nn.Module):
             {str(i): network for i, network in enumerate(self.copies) if network is not first}
         )
         self._stacks = stacked.can_stack(first)
-        self.register_buffer("learns", torch.from_numpy(folding.learns).float(), persistent=False)
+        self.register_buffer("train_mask", torch.from_numpy(folding.train_mask).float(), persistent=False)
 
-    def train(self, mode: bool = True) -> "FoldedTask":
+    def train(self, mode: bool = True) -> "CrossValidatedTask":
         self.training = mode
         for network in self.copies:
             network.train(mode)
@@ -68,13 +68,13 @@ class FoldedTask(nn.Module):
 
     def mean_of(self, fits: Sequence[int]) -> nn.Module:
         """Return a module that averages the networks with these indices."""
-        return Mean([self.copies[fit] for fit in fits])
+        return AveragedNetworks([self.copies[fit] for fit in fits])
 
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
         """Return the summed losses. Held-out rows get zero weight, so shapes do not depend on the data."""
-        train_mask = self.learns[:, batch["parts"]]
+        train_mask = self.train_mask[:, batch["parts"]]
         totals = (
-            stacked.totals(self.copies, batch, train_mask)
+            stacked.compute_stacked_losses(self.copies, batch, train_mask)
             if self._stacks
             else self._step_each(batch, train_mask)
         )
@@ -99,6 +99,8 @@ class FoldedTask(nn.Module):
         return totals
 
 
-def network_for(build: Callable[[], SupervisedTask], folding: Folding) -> SupervisedTask | FoldedTask:
+def build_network(
+    build: Callable[[], SupervisedTask], folding: FoldScheme
+) -> SupervisedTask | CrossValidatedTask:
     """Build a single network, or one for each fit if the run is cross-validated."""
-    return build() if folding.fits == 1 else FoldedTask(build, folding)
+    return build() if folding.fits == 1 else CrossValidatedTask(build, folding)

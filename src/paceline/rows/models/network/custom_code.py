@@ -8,7 +8,7 @@ from typing import Any
 from paceline.errors import PacelineError
 
 
-def build_own(path: str, **arguments: Any) -> Any:
+def build_custom(path: str, **arguments: Any) -> Any:
     """Import the class named `module:Class`, also from the working folder, and call it with `arguments`."""
     module_name, _, name = path.partition(":")
     sys.path.append(os.getcwd())  # as `python script.py` would find it; the command's own path does not

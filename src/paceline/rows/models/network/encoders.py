@@ -13,24 +13,24 @@ from paceline import notices
 from paceline.config import encoders, inputs
 from paceline.data.word_vectors import read_vectors
 from paceline.errors import PacelineError
-from paceline.nn.convolutional import Cnn, ResNet, avoid_narrow_strides
+from paceline.nn.convolutional import CnnBackbone, ResNetBackbone, avoid_narrow_strides
 from paceline.nn.hierarchical import HierarchicalEncoder
 from paceline.nn.ngrams import NgramEncoder
 from paceline.nn.pixels import Augmentation, ImageEncoder
 from paceline.nn.sequences import HybridEncoder, LstmEncoder, WordVectors
-from paceline.nn.tables import CategoryEncoder, NumberEncoder, Passed
-from paceline.rows.models.network.custom_code import build_own
-from paceline.rows.models.network.pretrained import Origin, image_backbone, text_backbone
+from paceline.nn.tables import CategoryEncoder, IdentityEncoder, NumberEncoder
+from paceline.rows.models.network.custom_code import build_custom
+from paceline.rows.models.network.pretrained import WeightSource, build_image_backbone, build_text_backbone
 
 
-def build_encoder(settings: inputs.Input, codecs: list[Any], origin: Origin, writes: bool) -> nn.Module:
+def build_encoder(settings: inputs.Input, codecs: list[Any], origin: WeightSource, writes: bool) -> nn.Module:
     """Build an input's encoder. With `writes`, its pretrained model's decoder serves a text head."""
     if writes:
-        return text_backbone(settings.encoder, codecs[1], origin, writes)  # type: ignore[union-attr,arg-type]
+        return build_text_backbone(settings.encoder, codecs[1], origin, writes)  # type: ignore[union-attr,arg-type]
     return ENCODERS[settings.type](settings, codecs, origin)
 
 
-def start_from_vectors(table: nn.Embedding, location: str, vocabulary: list[str]) -> None:
+def load_word_vectors(table: nn.Embedding, location: str, vocabulary: list[str]) -> None:
     """Initialize an embedding from a file of word vectors, for the words that the file has."""
     ids, vectors = read_vectors(location, vocabulary)
     if vectors.shape[1] != table.embedding_dim:
@@ -42,12 +42,12 @@ def start_from_vectors(table: nn.Embedding, location: str, vocabulary: list[str]
     notices.inform(f"{len(ids):,} of {len(vocabulary):,} words start from the given vectors.")
 
 
-class Own(nn.Module):
+class CustomEncoder(nn.Module):
     """Wraps a user's encoder, which takes one tensor and returns [rows, width]."""
 
     def __init__(self, settings: encoders.Custom, part: str, example: Tensor, **sizes: int) -> None:
         super().__init__()
-        self.module, self.part = build_own(settings.type, **sizes, **settings.arguments), part
+        self.module, self.part = build_custom(settings.type, **sizes, **settings.arguments), part
         self.width = _infer_width(self.module, example, settings.type)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -55,16 +55,20 @@ class Own(nn.Module):
         return {"vector": self.module(x if x.is_floating_point() else x.long())}
 
 
-def _build_vector_encoder(settings: inputs.VectorInput, codecs: list[Any], origin: Origin) -> nn.Module:
+def _build_vector_encoder(settings: inputs.VectorInput, codecs: list[Any], origin: WeightSource) -> nn.Module:
     width, custom = len(codecs[0].means), settings.encoder
-    return Own(custom, "vector", torch.zeros(2, width), width=width) if custom else Passed(width)
+    return (
+        CustomEncoder(custom, "vector", torch.zeros(2, width), width=width)
+        if custom
+        else IdentityEncoder(width)
+    )
 
 
-def _build_text_input(settings: inputs.TextInput, codecs: list[Any], origin: Origin) -> nn.Module:
+def _build_text_input(settings: inputs.TextInput, codecs: list[Any], origin: WeightSource) -> nn.Module:
     return _build_text_encoder(settings.encoder, codecs, origin)
 
 
-def _build_text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], origin: Origin) -> Any:
+def _build_text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], origin: WeightSource) -> Any:
     match encoder:
         case encoders.Ngrams():
             return NgramEncoder(len(codecs[0].hashes), encoder.width, encoder.dropout, encoder.rate)
@@ -79,27 +83,31 @@ def _build_text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], origin
             words = _build_word_embedding(encoder, codecs[0], origin)
             return HierarchicalEncoder(words, encoder.hidden, encoder.pooling == "attention")
         case encoders.PretrainedText():
-            return text_backbone(encoder, codecs[1], origin, writes=False)
+            return build_text_backbone(encoder, codecs[1], origin, writes=False)
         case encoders.Custom():
-            return Own(encoder, "words", torch.ones(2, 8, dtype=torch.long), words=len(codecs[0].vocabulary))
+            return CustomEncoder(
+                encoder, "words", torch.ones(2, 8, dtype=torch.long), words=len(codecs[0].vocabulary)
+            )
 
 
-def _build_image_encoder(settings: inputs.ImageInput, codecs: list[Any], origin: Origin) -> ImageEncoder:
+def _build_image_encoder(
+    settings: inputs.ImageInput, codecs: list[Any], origin: WeightSource
+) -> ImageEncoder:
     shape, encoder = (*settings.height_and_width, settings.channels), settings.encoder
     network: Any
     match encoder:
         case encoders.Cnn():
-            network = Cnn(
+            network = CnnBackbone(
                 shape, encoder.channels, encoder.depth, encoder.pool_first, encoder.dense, encoder.scale
             )
         case encoders.ResNet():
-            network = ResNet(shape, encoder.channels, encoder.depth)
+            network = ResNetBackbone(shape, encoder.channels, encoder.depth)
         case encoders.Pretrained():
-            network = image_backbone(encoder, codecs[1], origin)
+            network = build_image_backbone(encoder, codecs[1], origin)
         case encoders.Custom():
-            network = build_own(encoder.type, channels=settings.channels, **encoder.arguments)
+            network = build_custom(encoder.type, channels=settings.channels, **encoder.arguments)
     avoid_narrow_strides(network)
-    if isinstance(network, Cnn | ResNet):
+    if isinstance(network, CnnBackbone | ResNetBackbone):
         width = network.width
     else:
         example = torch.zeros(1, len(codecs[0].means), *shape[:2])
@@ -109,7 +117,7 @@ def _build_image_encoder(settings: inputs.ImageInput, codecs: list[Any], origin:
     )
 
 
-def _build_word_embedding(encoder: encoders.WordEncoder, codec: Any, origin: Origin) -> WordVectors:
+def _build_word_embedding(encoder: encoders.WordEncoder, codec: Any, origin: WeightSource) -> WordVectors:
     words = WordVectors(
         len(codec.vocabulary),
         encoder.embedding,
@@ -119,7 +127,7 @@ def _build_word_embedding(encoder: encoders.WordEncoder, codec: Any, origin: Ori
         encoder.rate,
     )
     if origin.fresh and encoder.vectors:
-        start_from_vectors(words, encoder.vectors, codec.vocabulary)
+        load_word_vectors(words, encoder.vectors, codec.vocabulary)
     return words
 
 
@@ -143,7 +151,7 @@ def _infer_width(module: Any, example: Tensor, name: str) -> int:
     return output.shape[1]
 
 
-ENCODERS: dict[str, Callable[[Any, list[Any], Origin], nn.Module]] = {
+ENCODERS: dict[str, Callable[[Any, list[Any], WeightSource], nn.Module]] = {
     "vector": _build_vector_encoder,
     "text": _build_text_input,
     "document": _build_text_input,

@@ -10,27 +10,27 @@ from torch import nn
 
 from paceline import notices
 from paceline.config.encoders import Pretrained
-from paceline.data.cache import Arrays, cached, key_of
+from paceline.data.cache import Arrays, load_or_compute, make_cache_key
 from paceline.data.ragged import Ragged
 from paceline.engine import devices, pytree, weights
 from paceline.engine.evaluation import evaluating
 from paceline.engine.hardware import Hardware
-from paceline.nn.int8 import has_eight_bits, in_eight_bits
+from paceline.nn.int8 import quantize_to_int8, supports_int8
 from paceline.rows.columns.base import of_column
-from paceline.rows.columns.preprocessor import Layout
-from paceline.rows.data.encoded import Encoded
+from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.data.encoded import EncodedTable
 from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.models.network.task import SupervisedTask
 
 BLOCK_ROWS = 4096
-BATCH_TOKENS, PICTURE_TOKENS = 2048, 128
-ROUNDED_FROM, TRIAL_ROWS = 2000, 32
-MOST_NOISE = 0.04
+BATCH_TOKENS, IMAGE_TOKENS = 2048, 128
+MIN_QUANTIZED_ROWS, TRIAL_ROWS = 2000, 32
+MAX_QUANTIZATION_NOISE = 0.04
 """Int8 may add this fraction of the features' variance as noise. Models with outliers add more."""
-TELL_EVERY_SECONDS = 20
+PROGRESS_INTERVAL_SECONDS = 20
 
 
-def with_features(
+def add_cached_features(
     prepared: PreparedRows, model: SupervisedTask, hardware: Hardware, but: list[str]
 ) -> PreparedRows:
     """Return the data with cached `features` for each frozen encoder's input, except those in `but`."""
@@ -54,7 +54,7 @@ def with_features(
     return prepared
 
 
-def for_network(prepared: PreparedRows) -> Arrays:
+def select_network_arrays(prepared: PreparedRows) -> Arrays:
     """Return the training arrays, without those that cached features replace."""
     arrays, inputs = prepared.arrays("train"), prepared.config.inputs.items()
     cached_inputs = {
@@ -75,17 +75,20 @@ def _is_frozen(encoder: object) -> bool:
 
 def _is_worth_quantizing(prepared: PreparedRows) -> bool:
     """Return whether the precision setting allows int8, and there are enough rows for it to pay."""
-    return prepared.config.machine.precision == "auto" and len(prepared.splits["train"].rows) >= ROUNDED_FROM
+    return (
+        prepared.config.machine.precision == "auto"
+        and len(prepared.splits["train"].rows) >= MIN_QUANTIZED_ROWS
+    )
 
 
 def _add_features(
-    encoded: Encoded,
-    preprocessor: Layout,
+    encoded: EncodedTable,
+    preprocessor: Preprocessor,
     encoder: nn.Module,
     identity: list[str | None],
     hardware: Hardware,
     may_quantize: bool,
-) -> Encoded:
+) -> EncodedTable:
     """Return `encoded` with one input's features added, from the cache or by running the encoder."""
     ((name, (codec, *_)),) = preprocessor.inputs.items()
     arrays, rows = of_column(encoded.arrays, name), len(encoded.usable)
@@ -101,17 +104,21 @@ def _add_features(
         """Return whether int8 adds little enough noise to the features of a sample of rows."""
         sample = np.linspace(0, rows - 1, TRIAL_ROWS).astype(np.int64)
         exact = encode_rows(sample)
-        with in_eight_bits(encoder):
-            return bool(0 < np.square(encode_rows(sample) - exact).mean() <= MOST_NOISE * exact.var(0).mean())
+        with quantize_to_int8(encoder):
+            return bool(
+                0
+                < np.square(encode_rows(sample) - exact).mean()
+                <= MAX_QUANTIZATION_NOISE * exact.var(0).mean()
+            )
 
     def compute() -> Iterator[Arrays]:
         encoder.to(device := hardware.for_heavy_work())
-        last_report, use_int8 = time.monotonic(), may_quantize and has_eight_bits(device) and tolerates_int8()
+        last_report, use_int8 = time.monotonic(), may_quantize and supports_int8(device) and tolerates_int8()
         notices.inform(
             f'Reading {rows:,} rows of "{name}" with its pretrained encoder on {device}'
             f"{' in 8 bits (machine.precision)' * use_int8}, to be cached."
         )
-        with in_eight_bits(encoder) if use_int8 else contextlib.nullcontext():
+        with quantize_to_int8(encoder) if use_int8 else contextlib.nullcontext():
             for start in range(0, rows, BLOCK_ROWS):
                 block = preprocessor.by_length(
                     encoded.arrays, np.arange(start, min(rows, start + BLOCK_ROWS))
@@ -119,14 +126,16 @@ def _add_features(
                 chunks = []
                 for batch in _split_batches(block, arrays.get("words")):
                     chunks.append(encode_rows(batch))
-                    if time.monotonic() - last_report > TELL_EVERY_SECONDS:
+                    if time.monotonic() - last_report > PROGRESS_INTERVAL_SECONDS:
                         last_report = time.monotonic()
                         notices.inform(f"  {start + sum(map(len, chunks)):,} of {rows:,}")
                 yield {"features": np.concatenate(chunks)[np.argsort(block)]}
         encoder.cpu()  # where the model trains must not depend on whether this was cached
 
-    key = key_of("features", encoded.keys[name], name, *identity, *["rounded"] * may_quantize)
-    return replace(encoded, arrays=encoded.arrays | {f"{name}/features": cached(key, compute)["features"]})
+    key = make_cache_key("features", encoded.keys[name], name, *identity, *["rounded"] * may_quantize)
+    return replace(
+        encoded, arrays=encoded.arrays | {f"{name}/features": load_or_compute(key, compute)["features"]}
+    )
 
 
 def _split_batches(rows: np.ndarray, words: object) -> Iterator[np.ndarray]:
@@ -134,7 +143,7 @@ def _split_batches(rows: np.ndarray, words: object) -> Iterator[np.ndarray]:
     lengths = (
         words.offsets[rows + 1] - words.offsets[rows]
         if isinstance(words, Ragged)
-        else np.full(len(rows), PICTURE_TOKENS)
+        else np.full(len(rows), IMAGE_TOKENS)
     )
     while len(rows):
         longest = np.maximum.accumulate(lengths[:BATCH_TOKENS])

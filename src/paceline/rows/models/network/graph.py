@@ -8,7 +8,7 @@ from torch import Tensor
 
 from paceline.rows.columns.base import Dense, Probe
 from paceline.rows.columns.inputs.pretrained import Subwords
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.models.network.backend import TorchRows
 from paceline.rows.models.network.onnx import OnnxRows, with_token_ids
 from paceline.run.graph import CHECKED_SHAPES, TRACED_SHAPE, Comparison, Graph
@@ -17,7 +17,7 @@ from paceline.run.graph import CHECKED_SHAPES, TRACED_SHAPE, Comparison, Graph
 class RowGraph(Graph):
     """Wraps the network so that it takes and returns tuples of tensors."""
 
-    def __init__(self, network: TorchRows, preprocessor: Layout) -> None:
+    def __init__(self, network: TorchRows, preprocessor: Preprocessor) -> None:
         super().__init__()
         self.task, self._network, self._preprocessor = network.task, network, preprocessor
         self._tokenized = [name for name, codec in preprocessor.codecs() if isinstance(codec, Subwords)]

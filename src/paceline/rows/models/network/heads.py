@@ -14,22 +14,22 @@ from torch.nn import functional as F
 
 from paceline.config import heads
 from paceline.config.encoders import Custom
-from paceline.config.user_config import dotted
+from paceline.config.user_config import to_dotted_key
 from paceline.errors import PacelineError
-from paceline.nn.decoder import Decoder
-from paceline.nn.seq2seq import Writer
-from paceline.nn.trunk import MemberLinear
+from paceline.nn.decoder import PointerGenerator
+from paceline.nn.seq2seq import Seq2SeqDecoder
+from paceline.nn.trunk import SubmodelLinear
 from paceline.rows.columns.heads.multilabel import MultiLabels
-from paceline.rows.columns.heads.text import Titles
-from paceline.rows.columns.heads.text_pretrained import Generated
-from paceline.rows.models.network.custom_code import build_own
-from paceline.rows.models.network.encoders import start_from_vectors
+from paceline.rows.columns.heads.text import LstmTextLabels
+from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
+from paceline.rows.models.network.custom_code import build_custom
+from paceline.rows.models.network.encoders import load_word_vectors
 
 Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Socket:
+class HeadContext:
     """Describes the rest of the network to a head that is being built."""
 
     width: int
@@ -44,38 +44,38 @@ class Socket:
     """This maps each head with a pretrained decoder to the input whose model has that decoder."""
 
 
-def build_head(name: str, settings: heads.Head, codec: Any, context: Socket) -> Any:
+def build_head(name: str, settings: heads.Head, codec: Any, context: HeadContext) -> Any:
     return NETWORKS[settings.type](name, settings, codec, context)
 
 
-class ScoreLayer(nn.Module):
+class LogitLayer(nn.Module):
     """The base of heads that compute logits with one layer. Each subclass adds its loss."""
 
     class_weights: Tensor | None
 
-    def __init__(self, name: str, settings: Any, codec: Any, context: Socket) -> None:
+    def __init__(self, name: str, settings: Any, codec: Any, context: HeadContext) -> None:
         super().__init__()
         self.settings, self.has_two_views = settings, context.has_two_views
         width, outputs = context.width, codec.width()
         self.layer: nn.Module
         if isinstance(settings.layer, Custom):
-            self.layer = build_own(
+            self.layer = build_custom(
                 settings.layer.type, inputs=width, outputs=outputs, **settings.layer.arguments
             )
         elif settings.layer == "linear":
-            self.layer = MemberLinear(context.members, width, outputs)
+            self.layer = SubmodelLinear(context.members, width, outputs)
         elif width == outputs:
             self.layer = nn.Identity()
         else:
             raise PacelineError(
-                f"{dotted(('heads', name, 'layer'))}: with no layer, the trunk must give the head's "
+                f"{to_dotted_key(('heads', name, 'layer'))}: with no layer, the trunk must give the head's "
                 f"{outputs} scores, but it gives {width} numbers. Give the head a layer, "
                 "or end the trunk at that width."
             )
         # It is in a list, so that a loss that is a module adds nothing to the saved weights.
         self._custom_loss: list[Callable[[Tensor, Tensor], Tensor]] = []
         if context.training and ":" in settings.loss:
-            self._custom_loss.append(build_own(settings.loss))
+            self._custom_loss.append(build_custom(settings.loss))
         weights = codec.class_weights(settings) if codec.class_names() else None
         self.register_buffer(
             "class_weights", None if weights is None else torch.from_numpy(weights), persistent=False
@@ -100,7 +100,7 @@ class ScoreLayer(nn.Module):
 
     def _compute_logits(self, x: Tensor) -> Tensor:
         """Return float32 logits of shape [submodels, rows, outputs]."""
-        if isinstance(self.layer, MemberLinear):
+        if isinstance(self.layer, SubmodelLinear):
             return self.layer(x).float()
         return self.layer(x.flatten(0, 1)).float().unflatten(0, (x.shape[0], -1))
 
@@ -108,7 +108,7 @@ class ScoreLayer(nn.Module):
         """Return one loss for each row of logits."""
         raise NotImplementedError
 
-    def own_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def custom_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Apply the user's loss function, and check that it returns one loss for each row."""
         losses = self._custom_loss[0](logits, labels)
         if getattr(losses, "shape", None) != (len(logits),):
@@ -118,11 +118,11 @@ class ScoreLayer(nn.Module):
         return losses
 
 
-class CategoryLayer(ScoreLayer):
+class CategoryLayer(LogitLayer):
     def row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         loss, smoothing, classes = self.settings.loss, self.settings.smoothing, logits.shape[1]
         if self._custom_loss:
-            losses = self.own_losses(logits, labels)
+            losses = self.custom_losses(logits, labels)
         elif loss == "cross_entropy":
             losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
         else:
@@ -131,13 +131,13 @@ class CategoryLayer(ScoreLayer):
         return losses if self.class_weights is None else losses * self.class_weights[labels]
 
 
-class MultilabelLayer(ScoreLayer):
+class MultilabelLayer(LogitLayer):
     def __init__(
-        self, name: str, settings: heads.MultilabelHead, codec: MultiLabels, context: Socket
+        self, name: str, settings: heads.MultilabelHead, codec: MultiLabels, context: HeadContext
     ) -> None:
         super().__init__(name, settings, codec, context)
         if isinstance(
-            self.layer, MemberLinear
+            self.layer, SubmodelLinear
         ):  # most labels are rare, which should not take an epoch to learn
             label_rates = (np.array(codec.counts) + 1) / (codec.labelled_rows + 2)
             self.layer.bias.data.copy_(torch.logit(torch.from_numpy(label_rates), 1e-4))
@@ -145,7 +145,7 @@ class MultilabelLayer(ScoreLayer):
     def row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         loss, smoothing, weights = self.settings.loss, self.settings.smoothing, self.class_weights
         if self._custom_loss:
-            return self.own_losses(logits, labels)
+            return self.custom_losses(logits, labels)
         targets = labels * (1 - smoothing) + smoothing / 2 if smoothing else labels
         if loss == "cross_entropy":
             return F.binary_cross_entropy_with_logits(
@@ -155,20 +155,22 @@ class MultilabelLayer(ScoreLayer):
         return (distances if weights is None else distances * (1 + (weights - 1) * labels)).mean(1)
 
 
-class NumberLayer(ScoreLayer):
+class NumberLayer(LogitLayer):
     def row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self._custom_loss:
-            return self.own_losses(logits[:, 0], labels)
+            return self.custom_losses(logits[:, 0], labels)
         return _compute_error(logits[:, 0], labels, self.settings.loss)
 
 
 class TextDecoder(nn.Module):
     """A text head that trains a pointer-generator decoder from scratch."""
 
-    def __init__(self, name: str, settings: heads.TextHead, codec: Titles, context: Socket) -> None:
+    def __init__(
+        self, name: str, settings: heads.TextHead, codec: LstmTextLabels, context: HeadContext
+    ) -> None:
         super().__init__()
         self.beams, self.typical_words = settings.beams, codec.typical_words
-        self.decoder = Decoder(
+        self.decoder = PointerGenerator(
             context.width,
             len(codec.vocabulary),
             len(codec.spellings),
@@ -180,7 +182,7 @@ class TextDecoder(nn.Module):
             codec.stutters,
         )
         if context.fresh and settings.vectors:
-            start_from_vectors(self.decoder.words, settings.vectors, codec.vocabulary)
+            load_word_vectors(self.decoder.words, settings.vectors, codec.vocabulary)
 
     def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
         source, state = self.decoder.read(x.mean(0), arrays["source"], arrays["slots"])
@@ -198,12 +200,14 @@ class TextDecoder(nn.Module):
 class PretrainedDecoder(nn.Module):
     """A text head that uses the decoder of its input's pretrained model."""
 
-    def __init__(self, name: str, settings: heads.TextHead, codec: Generated, context: Socket) -> None:
+    def __init__(
+        self, name: str, settings: heads.TextHead, codec: PretrainedTextLabels, context: HeadContext
+    ) -> None:
         super().__init__()
         source, self.typical_tokens = context.sources[name], codec.typical_tokens
         index = [head for head, head_source in context.sources.items() if head_source == source].index(name)
-        self.writer = Writer(context.encoders[source].model, index, codec.decoding(settings.beams))
-        self._choose_beam = codec.most_agreed
+        self.writer = Seq2SeqDecoder(context.encoders[source].model, index, codec.decoding(settings.beams))
+        self._choose_beam = codec.select_consensus_beam
 
     def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
         source = arrays["states"], arrays["real"]
@@ -214,7 +218,7 @@ class PretrainedDecoder(nn.Module):
         """Generate each row's text. Of several beams, choose the one that agrees most with the others."""
         if (beams := self.writer.write(states, mask)).shape[1] == 1:
             return beams[:, 0]
-        beam_losses, beams = self.writer.surprises(states, mask, beams).cpu(), beams.cpu()
+        beam_losses, beams = self.writer.beam_losses(states, mask, beams).cpu(), beams.cpu()
         pairs = zip(beams, beam_losses.numpy(), strict=True)
         return torch.stack(
             [row_beams[self._choose_beam(row_beams.numpy(), losses)] for row_beams, losses in pairs]
@@ -224,7 +228,7 @@ class PretrainedDecoder(nn.Module):
         return self.writer.nats(arrays["states"], arrays["real"], arrays["labels"]) / self.typical_tokens
 
 
-def _build_text_head(name: str, settings: heads.TextHead, codec: Any, context: Socket) -> nn.Module:
+def _build_text_head(name: str, settings: heads.TextHead, codec: Any, context: HeadContext) -> nn.Module:
     return (PretrainedDecoder if name in context.sources else TextDecoder)(name, settings, codec, context)
 
 
@@ -233,7 +237,7 @@ def _compute_error(logits: Tensor, targets: Tensor, loss: str) -> Tensor:
     return (logits - targets).abs() if loss == "l1" else (logits - targets).square()
 
 
-NETWORKS: dict[str, Callable[[str, Any, Any, Socket], nn.Module]] = {
+NETWORKS: dict[str, Callable[[str, Any, Any, HeadContext], nn.Module]] = {
     "category": CategoryLayer,
     "multilabel": MultilabelLayer,
     "number": NumberLayer,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from paceline.rows.columns.base import Dense, of_column
-from paceline.rows.columns.preprocessor import Layout
+from paceline.rows.columns.preprocessor import Preprocessor
 
 _TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(uint8)": np.uint8}
 
@@ -27,7 +27,7 @@ def with_token_ids(batch: Dense, columns: Iterable[str]) -> Dense:
 class OnnxRows:
     """Runs an ONNX session on batches of encoded rows."""
 
-    def __init__(self, session: Any, preprocessor: Layout) -> None:
+    def __init__(self, session: Any, preprocessor: Preprocessor) -> None:
         self._session = session
         self._types = {port.name: _TYPES[port.type] for port in session.get_inputs()}
         self._tokenized = [name for name in preprocessor.inputs if f"{name}/input_ids" in self._types]

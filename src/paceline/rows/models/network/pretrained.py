@@ -8,13 +8,13 @@ from torch import nn
 
 from paceline.config.encoders import Pretrained, PretrainedText
 from paceline.errors import PacelineError
-from paceline.nn.pretrained import BesideFrozen, ImageBackbone, TextBackbone
+from paceline.nn.pretrained import FrozenAndTunedEncoder, ImageBackbone, TextBackbone
 from paceline.rows.columns.inputs.pretrained import Architecture
-from paceline.run.pretrained import built
+from paceline.run.pretrained import build_pretrained
 
 
 @dataclass(frozen=True)
-class Origin:
+class WeightSource:
     """Says where the initial weights of a run's networks come from."""
 
     fresh: bool
@@ -23,15 +23,15 @@ class Origin:
     """All folds and inputs share these frozen models, which are keyed by name and revision."""
 
 
-def text_backbone(
-    encoder: PretrainedText, architecture: Architecture, origin: Origin, writes: bool
+def build_text_backbone(
+    encoder: PretrainedText, architecture: Architecture, origin: WeightSource, writes: bool
 ) -> nn.Module:
     """Build a pretrained text encoder. With `writes`, the model keeps its decoder for a text head."""
 
     def build(tune: str | int, extra_outputs: tuple[str, ...]) -> TextBackbone:
         key = encoder.name, encoder.revision
         if writes:
-            model = built("writer", encoder, architecture.settings, origin.fresh)
+            model = build_pretrained("writer", encoder, architecture.settings, origin.fresh)
         elif tune != "none" or architecture.is_whole:
             model = _build_encoder_model(encoder, architecture, origin.fresh, "text")
         elif (model := origin.frozen.get(key)) is None:
@@ -39,11 +39,11 @@ def text_backbone(
         return TextBackbone(model, tune, encoder.rate, encoder.pooling, bool(encoder.pair), extra_outputs)
 
     if encoder.blended and encoder.tune != "none":
-        return BesideFrozen(build("none", ()), build(encoder.tune, ()))
+        return FrozenAndTunedEncoder(build("none", ()), build(encoder.tune, ()))
     return build(encoder.tune, ("states",) if writes else ("features",) if encoder.blended else ())
 
 
-def image_backbone(encoder: Pretrained, architecture: Architecture, origin: Origin) -> nn.Module:
+def build_image_backbone(encoder: Pretrained, architecture: Architecture, origin: WeightSource) -> nn.Module:
     network = ImageBackbone(
         _build_encoder_model(encoder, architecture, origin.fresh, "images"), encoder.tune, encoder.rate
     )
@@ -52,7 +52,7 @@ def image_backbone(encoder: Pretrained, architecture: Architecture, origin: Orig
 
 def _build_encoder_model(encoder: Pretrained, architecture: Architecture, fresh: bool, modality: str) -> Any:
     """Build a pretrained model, and return the part of it that encodes `modality`: text or images."""
-    model = built("encoder", encoder, architecture.settings, fresh)
+    model = build_pretrained("encoder", encoder, architecture.settings, fresh)
     tower, input_name = (
         ("text_model", "input_ids") if modality == "text" else ("vision_model", "pixel_values")
     )

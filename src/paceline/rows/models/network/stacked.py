@@ -1,6 +1,6 @@
 """A training step of several small networks as one batched network, since call overhead dominates their time.
 
-The reference implementation, in `FoldedTask`, steps them one by one.
+The reference implementation, in `CrossValidatedTask`, steps them one by one.
 """
 
 from collections.abc import Sequence
@@ -13,29 +13,31 @@ from torch.nn import functional as F
 from paceline.engine.task import Batch
 from paceline.nn.kernels.dropout import dropout
 from paceline.nn.ngrams import NgramEncoder
-from paceline.nn.tables import CategoryEncoder, NumberEncoder, Passed, embed_numbers
-from paceline.nn.trunk import MemberLinear
-from paceline.rows.models.network.task import SupervisedTask, own_arrays
+from paceline.nn.tables import CategoryEncoder, IdentityEncoder, NumberEncoder, embed_numbers
+from paceline.nn.trunk import SubmodelLinear
+from paceline.rows.models.network.task import SupervisedTask, select_arrays
 
 
 def can_stack(task: SupervisedTask) -> bool:
     """Return whether the network has only the simple encoders and linear heads that can be batched."""
-    stackable = NumberEncoder | CategoryEncoder | NgramEncoder | Passed
+    stackable = NumberEncoder | CategoryEncoder | NgramEncoder | IdentityEncoder
     return (
         all(isinstance(encoder, stackable) for encoder in task.encoders.values())
-        and all(isinstance(getattr(head, "layer", None), MemberLinear) for head in task.heads.values())
+        and all(isinstance(getattr(head, "layer", None), SubmodelLinear) for head in task.heads.values())
         and len(task.trunk.layers) > 0
     )
 
 
-def totals(tasks: Sequence[SupervisedTask], batch: Batch, train_mask: Tensor) -> dict[str, tuple[Any, Any]]:
+def compute_stacked_losses(
+    tasks: Sequence[SupervisedTask], batch: Batch, train_mask: Tensor
+) -> dict[str, tuple[Any, Any]]:
     """Return the losses and their counts, summed over the networks.
 
     `train_mask` is [networks, rows], and is 1 where that network trains on that row.
     """
     first, (count, rows) = tasks[0], train_mask.shape
     vectors = [
-        _run_encoders([task.encoders[name] for task in tasks], own_arrays(batch, prefix))
+        _run_encoders([task.encoders[name] for task in tasks], select_arrays(batch, prefix))
         for name, prefix in zip(first.encoders, first.prefixes, strict=True)
     ]
     x = _run_trunks([task.trunk for task in tasks], torch.cat(vectors, 2).mT)

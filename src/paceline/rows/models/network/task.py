@@ -11,18 +11,20 @@ from torch import Tensor, nn
 from paceline.config.heads import pretrained_sources
 from paceline.config.schema import Config
 from paceline.engine.task import Batch, Carry, Totals
-from paceline.nn.trunk import Trunk
-from paceline.rows.columns.preprocessor import Layout
+from paceline.nn.trunk import MlpTrunk
+from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.models.network.encoders import BLOCKS, build_encoder
-from paceline.rows.models.network.heads import Socket, build_head
-from paceline.rows.models.network.pretrained import Origin
+from paceline.rows.models.network.heads import HeadContext, build_head
+from paceline.rows.models.network.pretrained import WeightSource
 from paceline.run.warm_start import ClassMaps
 
 
 class SupervisedTask(nn.Module):
     """The encoders, trunk and heads that a config describes, with their training loss."""
 
-    def __init__(self, config: Config, preprocessor: Layout, origin: Origin, training: bool = True) -> None:
+    def __init__(
+        self, config: Config, preprocessor: Preprocessor, origin: WeightSource, training: bool = True
+    ) -> None:
         super().__init__()
         trunk = config.trunk
         separate_inputs = [name for name, codecs in preprocessor.inputs.items() if not codecs[0].block]
@@ -48,9 +50,9 @@ class SupervisedTask(nn.Module):
         )
         width = sum(encoder.width for encoder in encoders.values())  # type: ignore[misc]
         gives_logits = any(getattr(head, "layer", None) == "none" for head in config.heads.values())
-        self.trunk = Trunk(width, trunk.hidden, self.members, trunk.dropout, ends_linear=gives_logits)
+        self.trunk = MlpTrunk(width, trunk.hidden, self.members, trunk.dropout, ends_linear=gives_logits)
         two_views = any(hasattr(encoder, "views") for encoder in encoders.values())
-        context = Socket(
+        context = HeadContext(
             self.trunk.width, self.members, two_views, origin.fresh, training, encoder_of, self._source_of
         )
         self.head_of = {
@@ -108,7 +110,7 @@ class SupervisedTask(nn.Module):
             total_loss = loss if total_loss is None else total_loss + loss
         return {"loss": (total_loss, x.shape[1]), **totals}, None
 
-    def class_maps(self, preprocessor: Layout, previous: Layout) -> ClassMaps:
+    def class_maps(self, preprocessor: Preprocessor, previous: Preprocessor) -> ClassMaps:
         """Return each output layer's new and old indices of the classes that a warm start can copy."""
         maps = {}
         for module_name, (name, codec) in zip(self.heads, preprocessor.heads.items(), strict=True):
@@ -123,7 +125,7 @@ class SupervisedTask(nn.Module):
 
     def _get_head_arrays(self, name: str, batch: Batch, encoded: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return a head's arrays from the batch, with the encoder's states if its decoder needs them."""
-        arrays = own_arrays(batch, f"{name}/")
+        arrays = select_arrays(batch, f"{name}/")
         if source := self._source_of.get(name):
             arrays |= {"states": encoded[f"{source}/states"], "real": batch[f"{source}/words"] > 0}
         return arrays
@@ -140,7 +142,7 @@ class SupervisedTask(nn.Module):
         vectors: list[Tensor] = []
         extras: dict[str, Tensor] = {}
         for prefix, encoder in zip(self.prefixes, self.encoders.values(), strict=True):
-            arrays = own_arrays(batch, prefix)
+            arrays = select_arrays(batch, prefix)
             is_cached = "features" in arrays and not hasattr(encoder, "frozen")
             outputs = {"vector": arrays["features"]} if is_cached else encoder(arrays)
             vector = outputs.pop("vector")
@@ -154,7 +156,7 @@ class SupervisedTask(nn.Module):
         return self.trunk(vectors[0]), extras
 
 
-def own_arrays(batch: Batch, prefix: str) -> dict[str, Tensor]:
+def select_arrays(batch: Batch, prefix: str) -> dict[str, Tensor]:
     """Return the batch's arrays that lie directly under `prefix`, without it in their keys."""
     return {key[len(prefix) :]: array for key, array in batch.items() if key[: key.rfind("/") + 1] == prefix}
 
