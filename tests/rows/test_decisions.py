@@ -144,7 +144,7 @@ def test_noise_ranks_last_and_effects_follow_the_rule(run, command):
             10, abs=1
         )
         assert heads["left"]["effects"]["a"]["chance_of"] == "Yes"
-    assert 'chance of "Yes"' in command("explain", run)[1]
+    assert 'probability of "Yes"' in command("explain", run)[1]
     page = (run / "report.html").read_text()
     assert all(
         part in page for part in ("Importance", "ROC: recall of", "recall&gt;=0.8", "Most confident mistakes")

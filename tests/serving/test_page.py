@@ -138,7 +138,7 @@ def test_each_wrong_or_doubtful_field_is_marked_and_nothing_stays_beside_new_inp
     with trying(browser, small_run(), width) as page:
         assert "Fill in at least one field" in page.click()
         page.type(body="card declined", size="big", plan="pro", opened="someday")
-        assert "Mend the 2 fields" in page.click()
+        assert "Fix the 2 fields" in page.click()
         assert page.remarks("error") == {
             "size": '"big" is not a number.',
             "opened": '"someday" is not a date.',
@@ -176,7 +176,7 @@ def test_a_missing_empty_or_false_picture_is_refused_and_a_large_photo_is_scaled
     Image.fromarray(noise.clip(0, 255).astype(np.uint8)).save(tmp_path / "photo.png", compress_level=0)
     assert (tmp_path / "photo.png").stat().st_size > 7.7e6
     (tmp_path / "empty.png").touch()
-    (tmp_path / "words.png").write_text("no picture")
+    (tmp_path / "words.png").write_text("no image")
     with trying(browser, picture_run()) as page:
         assert "nothing to go on" in page.click()
         for name, message in (("empty.png", "This file is empty"), ("words.png", "picture")):

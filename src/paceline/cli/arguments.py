@@ -32,9 +32,7 @@ Valid = Annotated[
     str | None,
     typer.Option("--valid", metavar="FILE|SHARE", help="Validation data, or the share to hold out."),
 ]
-Folds = Annotated[
-    int | None, typer.Option("--folds", metavar="K", help="Validate on every row, in this many folds.")
-]
+Folds = Annotated[int | None, typer.Option("--folds", metavar="K", help="Cross-validate in this many folds.")]
 Time = Annotated[
     str | None, typer.Option("--time", metavar="COLUMN", help="Validate on the latest rows by this column.")
 ]

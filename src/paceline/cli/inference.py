@@ -67,7 +67,7 @@ def predict(
         bool, typer.Option("--explain", help="Add the columns, sentences and words that weighed most.")
     ] = False,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add the chance of each class.")
+        bool, typer.Option("--probabilities", help="Add the probability of each class.")
     ] = False,
     interval: Annotated[
         float | None,

@@ -138,7 +138,7 @@ def format_importance(by_head: dict[str, "Importance"]) -> str:
             ),
         ]
         for name, effect in result["effects"].items():
-            subject = head if effect["chance_of"] is None else f'chance of "{effect["chance_of"]}"'
+            subject = head if effect["chance_of"] is None else f'probability of "{effect["chance_of"]}"'
             values = [shorten(value, 14) or "(empty)" for value in effect["values"]]
             levels = [format_partial_dependence(effect, level) for level in effect["predictions"]]
             lines += ["", format_table([[shorten(name, 30), *values], [shorten(subject, 30), *levels]])]

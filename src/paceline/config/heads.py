@@ -28,7 +28,7 @@ def parse_threshold_rule(text: str) -> tuple[str, float]:
     match = re.fullmatch(r"(precision|recall)\s*(?:>=|≥)\s*(\d*\.?\d+)\s*(%?)", text.strip().lower())
     if not match or not 0 < (minimum := float(match[2]) / (100 if match[3] else 1)) <= 1:
         raise ValueError(
-            "should be a chance between 0 and 1, f1, or a rule such as precision>=0.8 or recall>=0.9, "
+            "should be a probability between 0 and 1, f1, or a rule such as precision>=0.8 or recall>=0.9, "
             "which needs quotes in a shell"
         )
     return match[1], minimum

@@ -168,7 +168,7 @@ class FormatDetector:
         )
         return PacelineError(
             f'{place}: column "{name}" holds "{example}", which has a decimal comma, where training had '
-            f'points. So "{cell}" in column "{column}" is ambiguous. Mend the cell, or set data.read.decimal '
+            f'points. So "{cell}" in column "{column}" is ambiguous. Fix the cell, or set data.read.decimal '
             "to say which mark is meant."
         )
 

@@ -31,7 +31,7 @@ def read_vectors(location: str, vocabulary: Sequence[str]) -> tuple[np.ndarray, 
                 continue  # This is a phrase that starts with the word.
             if len(parts) != width or not all(map(_is_number, parts)):
                 raise PacelineError(
-                    f"{place}: a word should be followed by {width} finite numbers. Mend the line."
+                    f"{place}: a word should be followed by {width} finite numbers. Fix the line."
                 )
             vectors[word_id] = np.array(parts, np.float32)
     return np.array(list(vectors), np.int64), np.array(list(vectors.values()), np.float32).reshape(-1, width)

@@ -77,7 +77,7 @@ def requested_device(name: str) -> torch.device:
     try:
         return CPU if name == "cpu" else _probe_device(name)
     except UnusableDevice as reason:
-        raise UnusableDevice(f"machine.device: {reason}. Mend that, or set machine.device=cpu.") from None
+        raise UnusableDevice(f"machine.device: {reason}. Fix that, or set machine.device=cpu.") from None
 
 
 def _probe_device(name: str) -> torch.device:

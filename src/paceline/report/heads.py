@@ -218,7 +218,7 @@ def _plot_roc_and_precision_recall(details: HeadDetails) -> list[Chart | None]:
     ]
     axes: dict[str, Any] = {"x_range": (0, 1), "y_range": (0, 1), "shares": "xy"}
     return [
-        chart(f'ROC: recall of "{details["positive"]}"', "other rows that are flagged", roc, **axes),
+        chart(f'ROC: recall of "{details["positive"]}"', "false positive rate", roc, **axes),
         chart(f'Precision of "{details["positive"]}"', "recall", precision_recall, **axes),
     ]
 
@@ -238,7 +238,7 @@ def _plot_calibration(details: HeadDetails) -> Chart | None:
     ideal = Series([(0, 0), (1, 1)], "guide", "ideal")
     if "confusion" not in details:
         # Nearly all labels are true negatives, so a mean error over them would say nothing.
-        series, x_title, note = [ideal, Series(points, "line", "share present")], "a label's chance", ""
+        series, x_title, note = [ideal, Series(points, "line", "share present")], "a label's probability", ""
     else:
         error = sum(abs(correct - confidence) for _, correct, confidence in bins) / (total or 1)
         series = [Series(histogram, "bars", "share of rows", 3), ideal, Series(points, "line", "accuracy")]

@@ -56,5 +56,5 @@ def _build_partial_dependence(head: str, column: str, effect: Effect) -> tuple[s
         )
         for value, prediction in zip(effect["values"], predictions, strict=True)
     ]
-    subject = head if label is None else f'chance of "{label}"'
+    subject = head if label is None else f'probability of "{label}"'
     return column, f"mean {subject} if every row had this value", bars

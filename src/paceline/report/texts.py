@@ -18,7 +18,7 @@ def surprise(tokens: list[list[Any]]) -> list[Shaded]:
         (
             *_split_leading_space(text),
             _to_shade(nats, 2 * SHADES),
-            f"chance {exp(-nats):.2g}" if is_finite(nats) else "",
+            f"probability {exp(-nats):.2g}" if is_finite(nats) else "",
         )
         for text, nats in tokens
     ]

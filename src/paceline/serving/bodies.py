@@ -48,7 +48,7 @@ class AskedRows(RowsBody):
     top_k: int | None = Field(None, ge=1, description="Add each head's K likeliest labels.")
     min_confidence: float | None = Field(None, ge=0, le=1, description="Predict null below this confidence.")
     explain: bool = Field(False, description="Add the columns, sentences and words that weighed most.")
-    probabilities: bool = Field(False, description="Add the chance of each class.")
+    probabilities: bool = Field(False, description="Add the probability of each class.")
     interval: float | None = Field(None, gt=0, lt=1, description="Add each number's interval at this level.")
     check: bool = Field(
         False, description="For one row: add `warnings`, or name every wrong field in `errors`."
@@ -75,9 +75,7 @@ def parse(content: bytes | bytearray, body_type: type[B], limits: Limits) -> B:
     try:
         value = json.loads(content, parse_float=_parse_float, parse_constant=_parse_constant)
     except (ValueError, RecursionError) as error:
-        raise RequestError(
-            None, f"The body is not JSON ({shorten(str(error), 100)}). Mend it.", 400
-        ) from None
+        raise RequestError(None, f"The body is not JSON ({shorten(str(error), 100)}). Fix it.", 400) from None
     if not isinstance(value, dict):
         example = '{"rows": [{...}]}' if issubclass(body_type, RowsBody) else '{"prompt": "..."}'
         raise RequestError(None, f"The body is not a JSON object. Send one such as {example}.")

@@ -7,8 +7,8 @@ const [ask, stop, example] = ["ask", "stop", "example"].map((id) => document.get
 const LONGEST_SIDE = 1024;
 const UNSCALED_BYTES = Math.min(1e6, model.body_bytes / 2 / fields.length);
 const UNREACHABLE = "The server cannot be reached. Check that it is still running, and try again.";
-// For each picture's field, a promise of what to send.
-const pictures = new Map();
+// For each image's field, a promise of what to send.
+const images = new Map();
 let asking = null;
 
 // Its message is meant for the person. `remarks` are each about one field.
@@ -29,13 +29,13 @@ function element(tag, properties, ...children) {
 const paragraph = (className, ...children) => element("p", { className }, ...children);
 const beside = (field, selector) => field.parentElement.querySelector(selector);
 const pathOf = (field) => (model.heads.length ? "rows[0]." : "") + field.dataset.field;
-const percent = (chance) => `${(100 * chance).toFixed(1)}%`;
+const percent = (probability) => `${(100 * probability).toFixed(1)}%`;
 const figure = (value) => value.toLocaleString("en", Math.abs(value) < 1000 ? { maximumSignificantDigits: 4 } : { maximumFractionDigits: 0 });
 
 // Gives the remarks that are about no field.
 function mark(remarks, className) {
   return remarks.filter(({ field: path, message }) => {
-    const field = fields.find((own) => pathOf(own) === path);
+    const field = fields.find((entry) => pathOf(entry) === path);
     if (!field) return true;
     beside(field, ".remarks").append(paragraph(className, message));
     if (className === "error") field.setAttribute("aria-invalid", "true");
@@ -60,7 +60,7 @@ function setBusy(isBusy) {
   stop.hidden = !isBusy;
 }
 
-// Pictures
+// Images
 
 function dataUrl(file) {
   return new Promise((resolve, reject) => {
@@ -73,10 +73,10 @@ function dataUrl(file) {
 
 // A model sees far fewer pixels than a camera makes. A format that the browser lacks is left to the server.
 async function readPicture(file) {
-  if (!file.size) throw new Trouble("This file is empty. Choose a picture.");
+  if (!file.size) throw new Trouble("This file is empty. Choose an image.");
   const bitmap = file.size > UNSCALED_BYTES && (await createImageBitmap(file).catch(() => null));
   if (!bitmap) {
-    if (file.size > 0.7 * model.body_bytes) throw new Trouble("This file is too large, and is no picture that can be scaled down here. Choose a JPEG or a PNG.");
+    if (file.size > 0.7 * model.body_bytes) throw new Trouble("This file is too large, and is no image that can be scaled down here. Choose a JPEG or a PNG.");
     return dataUrl(file);
   }
   const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
@@ -89,18 +89,18 @@ async function readPicture(file) {
 }
 
 async function setPicture(field, reading) {
-  pictures.set(field, reading);
+  images.set(field, reading);
   beside(field, ".preview").replaceChildren();
   const src = await reading?.catch(() => null);
-  if (!src || pictures.get(field) !== reading) return;
-  const image = element("img", { src, alt: "The chosen picture", onerror: () => image.remove() });
+  if (!src || images.get(field) !== reading) return;
+  const image = element("img", { src, alt: "The chosen image", onerror: () => image.remove() });
   beside(field, ".preview").replaceChildren(image);
 }
 
 // Asking
 
 async function valueOf(field) {
-  if (field.type === "file") return (await pictures.get(field)) ?? null;
+  if (field.type === "file") return (await images.get(field)) ?? null;
   if (field.type !== "number") return field.value;
   if (!field.validity.valid) throw new Trouble(`Give ${field.dataset.wanted}.`);
   return field.value === "" ? null : field.valueAsNumber;
@@ -108,9 +108,9 @@ async function valueOf(field) {
 
 async function readFields() {
   const read = await Promise.allSettled(fields.map(valueOf));
-  const wrong = read.flatMap((own, i) => (own.reason ? [{ field: pathOf(fields[i]), message: own.reason.message }] : []));
+  const wrong = read.flatMap((entry, i) => (entry.reason ? [{ field: pathOf(fields[i]), message: entry.reason.message }] : []));
   if (wrong.length) throw new Trouble("", wrong);
-  return Object.fromEntries(read.map((own, i) => [fields[i].dataset.field, own.value]));
+  return Object.fromEntries(read.map((entry, i) => [fields[i].dataset.field, entry.value]));
 }
 
 async function post(route, body, signal) {
@@ -129,9 +129,9 @@ async function post(route, body, signal) {
 
 function showTrouble(error) {
   const isOurs = error instanceof Trouble;
-  const others = mark(error.remarks ?? [], "error").map((own) => own.message);
+  const others = mark(error.remarks ?? [], "error").map((entry) => entry.message);
   const wrong = form.querySelectorAll("[aria-invalid]");
-  const marked = wrong.length ? [`Mend the ${wrong.length > 1 ? `${wrong.length} fields` : "field"} marked above.`] : [];
+  const marked = wrong.length ? [`Fix the ${wrong.length > 1 ? `${wrong.length} fields` : "field"} marked above.`] : [];
   const message = isOurs ? error.message : "The connection broke before the answer was whole. Try again.";
   answer.append(paragraph("error", [message, ...others, ...marked].filter(Boolean).join(" ")));
   wrong[0]?.focus();
@@ -147,13 +147,13 @@ function ranks(head, row) {
   }
   const isOverruled = head.has_one_class && listed.length && listed[0][0] !== chosen;
   const shown = isOverruled ? [[chosen, row[`${head.name}_confidence`]], ...listed.filter(([label]) => label !== chosen)] : listed;
-  const bars = shown.map(([label, chance]) =>
+  const bars = shown.map(([label, probability]) =>
     element(
       "div",
       { className: !head.has_one_class || label === chosen ? "rank chosen" : "rank" },
       element("span", {}, `${label}`),
-      element("progress", { value: chance }),
-      element("small", {}, percent(chance)),
+      element("progress", { value: probability }),
+      element("small", {}, percent(probability)),
     ),
   );
   return isOverruled ? [...bars, paragraph("note", `"${listed[0][0]}" is likelier on its own, but ${head.overruled_by}.`)] : bars;
@@ -178,9 +178,9 @@ async function predict(values, signal) {
   signal.throwIfAborted();
   const row = reply.predictions[0];
   mark(reply.warnings, "warning");
-  const doubt = reply.warnings.length ? [paragraph("warning", "This answer may be less reliable: see the notes above.")] : [];
+  const caution = reply.warnings.length ? [paragraph("warning", "This answer may be less reliable: see the notes above.")] : [];
   const weighed = Object.entries(model.weighed).flatMap(([column, title]) => reasons(title, row[column]));
-  answer.replaceChildren(...doubt, ...model.heads.map((head) => headCard(head, row)), ...(weighed.length ? [element("div", {}, ...weighed)] : []));
+  answer.replaceChildren(...caution, ...model.heads.map((head) => headCard(head, row)), ...(weighed.length ? [element("div", {}, ...weighed)] : []));
   answer.firstChild.scrollIntoView({ block: "nearest" });
 }
 
@@ -214,14 +214,14 @@ form.addEventListener("submit", async (event) => {
   event.preventDefault();
   forgetAnswer();
   fields.forEach(unmark);
-  const own = (asking = new AbortController());
+  const request = (asking = new AbortController());
   setBusy(true);
   try {
-    await (model.heads.length ? predict : write)(await readFields(), own.signal);
+    await (model.heads.length ? predict : write)(await readFields(), request.signal);
   } catch (error) {
-    if (!own.signal.aborted) showTrouble(error);
+    if (!request.signal.aborted) showTrouble(error);
   }
-  if (asking === own) setBusy(false);
+  if (asking === request) setBusy(false);
 });
 
 // An answer belongs to the input that it was given for.
@@ -236,7 +236,7 @@ for (const field of fields) {
 stop.addEventListener("click", () => asking.abort());
 
 example?.addEventListener("click", () => {
-  for (const field of fields.filter((own) => Object.hasOwn(model.example, own.dataset.field))) {
+  for (const field of fields.filter((entry) => Object.hasOwn(model.example, entry.dataset.field))) {
     const value = model.example[field.dataset.field];
     field.value = field.type === "file" ? "" : (value ?? "");
     if (field.type === "file") setPicture(field, Promise.resolve(value));

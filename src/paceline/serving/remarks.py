@@ -15,7 +15,7 @@ from paceline.serving.service import Json
 
 Columns = dict[str, list[Any]]
 
-_API_ADVICE = re.compile(r" (Mend it|Send |Scale down).*", re.DOTALL)
+_API_ADVICE = re.compile(r" (Fix it|Send |Scale down).*", re.DOTALL)
 
 
 def validate_row(

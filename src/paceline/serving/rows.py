@@ -168,7 +168,7 @@ class RowService:
         ]
         if others and postprocessor.head_calibrations[head].cut is None:
             return f"the answer has to go with that for {quote_all(name for name in others if name != head)}"
-        return "the model is set to decide at another chance than 50%"
+        return "the model is set to decide at another probability than 50%"
 
     async def _check_row(self, rows: list[Json], submit: Submit) -> list[Json]:
         """Return the warnings for a request's single row, or raise `RequestError` with all of its errors."""

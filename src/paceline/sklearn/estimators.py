@@ -154,7 +154,7 @@ class _Estimator(BaseEstimator):
     def _require_no_nan(self, values: np.ndarray) -> np.ndarray:
         """Return `values`, or raise if a row has NaN, which means that the model could not read it."""
         if (unusable := np.flatnonzero(np.isnan(values.reshape(len(values), -1)).any(1))).size:
-            raise _InputError(f"X: row {unusable[0]} cannot be read as the training rows were. Mend it.")
+            raise _InputError(f"X: row {unusable[0]} cannot be read as the training rows were. Fix it.")
         return values
 
 

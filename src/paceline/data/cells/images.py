@@ -37,9 +37,9 @@ def decode_image(content: bytes, size: tuple[int, int] | None = None) -> Image.I
     except Image.DecompressionBombError:
         raise InvalidImageError(f"has more than {MAX_PIXELS:,} pixels. Scale it down.") from None
     except Image.UnidentifiedImageError:
-        raise InvalidImageError("is not a picture in a known format. Replace it.") from None
+        raise InvalidImageError("is not an image in a known format. Replace it.") from None
     except Exception as error:  # Each of Pillow's decoders raises different exception types.
-        raise InvalidImageError(f"is a damaged picture ({error}). Replace it.") from None
+        raise InvalidImageError(f"is a damaged image ({error}). Replace it.") from None
 
 
 def from_array(pixels: np.ndarray, low: float, high: float) -> Image.Image:
@@ -63,7 +63,7 @@ def channels_last(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim == 3 and pixels.size and min(pixels.shape[0], pixels.shape[2]) <= 4:
         return pixels if pixels.shape[2] <= 4 else pixels.transpose(1, 2, 0)
     raise InvalidImageError(
-        f"has shape {list(pixels.shape)}, which is no picture's. Give the input's raw_shape."
+        f"has shape {list(pixels.shape)}, which is no image's. Give the input's raw_shape."
     )
 
 

@@ -183,7 +183,7 @@ def _describe_outliers(target: str, count: int, place: str, value: float) -> Fin
         "outlier",
         target,
         f'{place}: the target "{target}" is {value:.15g}, which is so far from its usual values that it '
-        f"outweighs them in training.{others} If it is a mistake, mend it or list it under data.missing.",
+        f"outweighs them in training.{others} If it is a mistake, fix it or list it under data.missing.",
     )
 
 
@@ -211,7 +211,7 @@ def _describe_first_invalid_cell(chunk: Chunk, column: ColumnProfile, is_input: 
     row = next((i for i, cell in enumerate(cells) if cell in column.invalid_cells), None)
     if row is None:
         return None
-    remedy = "Mend it, or list it under data.missing."
+    remedy = "Fix it, or list it under data.missing."
     if is_input and column.is_date and is_placeholder(cells[row]):
         remedy = "Such cells are read as missing."
     elif is_input and not column.is_date and is_word(cells[row], column.number_format):

@@ -283,7 +283,7 @@ def _infer_structured_type(cells: ColumnEvidence) -> InferredType | None:
     if arrow.is_bytes(arrow_type):
         if sum(bool(_IMAGE_SIGNATURE.match(cell)) for cell in tally.samples) > len(tally.samples) / 2:
             return InferredType("image")
-        return InferredType("image", Flaw("it holds bytes that are not a picture file"))
+        return InferredType("image", Flaw("it holds bytes that are not an image file"))
     if arrow.is_tensor(arrow_type):
         return _infer_array_type(tuple(arrow_type.shape))
     if pa.types.is_nested(arrow_type) and not arrow.is_list(arrow_type):

@@ -59,7 +59,7 @@ def open_corpus(source: str, options: ReadOptions, *, encodings: Mapping[str, st
     name = source_name(source)
     files, _ = find_files(source)
     if files[0].path and (images := [file.path for file in files if file.suffix in IMAGE_SUFFIXES]):
-        notices.inform(f"{name}: passed over {pluralize(len(images), 'picture')}: {quote_all(images, 3)}.")
+        notices.inform(f"{name}: passed over {pluralize(len(images), 'image')}: {quote_all(images, 3)}.")
         files = [file for file in files if file.suffix not in IMAGE_SUFFIXES]
     texts = [_open_text_file(file, request) for file in files]
     if not any(block.strip() for text in texts for block in text.blocks(_BLOCK_BYTES)):
@@ -82,7 +82,7 @@ def _read_validated(text: TextFile) -> Iterator[str]:
         if is_damaged(decoded_block) and (match := UNDECODED.search(decoded_block)):
             line += decoded_block.count("\n", 0, match.start())
             raise PacelineError(
-                f"{text.name}:{line}: {text.describe_damage()}. Mend the line, or set data.read.encoding."
+                f"{text.name}:{line}: {text.describe_damage()}. Fix the line, or set data.read.encoding."
             )
         line += decoded_block.count("\n")
         yield decoded_block

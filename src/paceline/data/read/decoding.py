@@ -22,7 +22,7 @@ _BOM_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r\f\v\x01\x1a\x1b\x1e\x1f"))
 _KNOWN_BINARY = {
     rb"%PDF-": "a PDF file. Extract its text first",
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture. Name a folder of pictures, or a table that lists them",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image. Name a folder of images, or a table that lists them",
     rb"SQLite format 3": "an SQLite database. Export a table from it as CSV or Parquet",
     rb"\x80[\x02-\x05]": "a pickle, which could run code when read. Save the table as Parquet or CSV",
     rb"\x89HDF": "an HDF5 file. Save its arrays as .npz",

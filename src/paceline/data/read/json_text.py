@@ -39,7 +39,7 @@ def open_json(text: TextFile, request: ReadRequest) -> Part:
     first_error = None
     for item in _to_dict_items(read_items(text)):
         field_kinds.observe(flatten_task(item.value, request.expected), text.name)
-        first_error = first_error or (item.fault and f"{text.name}:{item.line}: {item.fault}. Mend the file.")
+        first_error = first_error or (item.fault and f"{text.name}:{item.line}: {item.fault}. Fix the file.")
     if not field_kinds.fields:
         empty = EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
         raise PacelineError(first_error) if first_error else empty
@@ -179,7 +179,7 @@ class _Cursor:
                 if not (unfinished and self._read_more()):
                     cause = _describe_error(error) + (", so the file may be truncated" if unfinished else "")
                     location = f"{self._text.name}:{self._line_at(error_position)}"
-                    raise FileError(location, f"this is not valid JSON ({cause}). Mend the file.") from None
+                    raise FileError(location, f"this is not valid JSON ({cause}). Fix the file.") from None
         line, start, self.position = self._line_at(self.position), self.position, end
         if end - start > MAX_ROW_BYTES:
             raise row_too_long(f"{self._text.name}:{line}")

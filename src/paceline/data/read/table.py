@@ -176,7 +176,7 @@ class Table:
                 f"{bad:,} of {pluralize(rows, 'row')} cannot be read; {fraction * 100:g}% may be skipped."
             )
         return PacelineError(
-            f"{_list_bad_rows(examples, bad)} {allowed} Mend the file, say how to read it under data.read, "
+            f"{_list_bad_rows(examples, bad)} {allowed} Fix the file, say how to read it under data.read, "
             "or allow more with data.max_bad_rows."
         )
 

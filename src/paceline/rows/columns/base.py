@@ -145,7 +145,7 @@ class BadValue(Exception):
     @staticmethod
     def of(row: int, fault: RowFault) -> "BadValue":
         """Build the error for a request's row from the reason that its cell was rejected."""
-        return BadValue(row, f"it {fault.cause}" + " Mend it, or send null." * fault.may_mean_missing)
+        return BadValue(row, f"it {fault.cause}" + " Fix it, or send null." * fault.may_mean_missing)
 
 
 class Input(Codec):

@@ -57,7 +57,7 @@ class RowFault:
     """Whether the cell could be a marker for a missing value. If so, `cause` suggests no fix itself."""
 
     def __str__(self) -> str:
-        remedy = " Mend it, or list it under data.missing." if self.may_mean_missing else ""
+        remedy = " Fix it, or list it under data.missing." if self.may_mean_missing else ""
         return (
             self.cause
             if self.column is None

@@ -102,7 +102,7 @@ def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
     if listed := user_config.get("blend", "members"):
         if set(listed) != {"network"} and not is_validated:
             raise PacelineError(
-                f"{user_config.place(('blend', 'members'))}: a blend's weights are fitted on held-out "
+                f"{user_config.place(('blend', 'members'))}: an ensemble's weights are fitted on held-out "
                 "rows, and there are none. Add --folds 5, which still learns from every row."
             )
         return listed
@@ -114,7 +114,7 @@ def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
     ):
         return ["network"]
     if _customizes_network(summary) or not is_validated:
-        reason = "its design is stated" if is_validated else "nothing is held out to weigh a blend on"
+        reason = "its design is stated" if is_validated else "an ensemble needs held-out rows"
         choices.append(f"Training the network alone, since {reason} (blend.members).")
         return ["network"]
     has_columns = len(summary.tabular) > len(summary.of_type("vector")) or len(summary.of_type("text")) in (
@@ -128,7 +128,7 @@ def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
         return ["network"]
     wants_trees = summary.outputs <= summary.pick(8, 12, 30) or "trees" in summary.source_members
     trees = ["trees"] if has_columns and wants_trees else []
-    choices.append(f"Blending the network{', trees' * bool(trees)} and a linear model (blend.members).")
+    choices.append(f"Ensembling the network{', trees' * bool(trees)} and a linear model (blend.members).")
     return ["network", *trees, "linear"]
 
 

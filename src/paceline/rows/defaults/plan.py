@@ -33,7 +33,7 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
     types = _choose_input_types(dataset, choices)
     if user_config.get("pretrained") and all(map(is_tabular, types.values())):
         raise PacelineError(
-            f"{user_config.place(('pretrained',))}: pretrained models read text and pictures, and no "
+            f"{user_config.place(('pretrained',))}: pretrained models read text and images, and no "
             f"input is one: {quote_all(types, LISTED_COLUMNS)}. Leave it out, or set inputs.NAME.type=text."
         )
     tabular = [name for name, kind in types.items() if is_tabular(kind)]

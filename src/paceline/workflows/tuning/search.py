@@ -121,7 +121,7 @@ class _Search:
         stored = self._default.request.stored()
         self._base: Config = stored.settings if stored else self._default.plan()
         if not (self._base.data.valid or self._base.data.folds):
-            raise PacelineError("Trials are judged on held-out rows, and there are none. Add --folds 5.")
+            raise PacelineError("Trials are scored on held-out rows, and there are none. Add --folds 5.")
         self._variants = TrialConfigs(full_request.family, self._default.dataset, self._base)
         with notices.silence():
             space = self._variants.space()

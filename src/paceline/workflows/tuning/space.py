@@ -50,7 +50,7 @@ def require_searchable(name: str, config: Config, place: str) -> None:
             f'{place}: "{name}" changes {effect}, so trials could not be compared. Take it out of search.'
         )
     if key[0] in ("inputs", "heads") and len(key) > 1 and key[1] not in getattr(config, key[0]):
-        raise PacelineError(f'{place}: "{key[1]}" is not among the model\'s {key[0]}. Mend the name.')
+        raise PacelineError(f'{place}: "{key[1]}" is not among the model\'s {key[0]}. Fix the name.')
 
 
 def contains(options: Range | list[Any], value: Any) -> bool:

@@ -42,7 +42,8 @@ def check(head: Classes, name: str, settings: CategoryHead, is_validated: bool) 
         raise PacelineError(
             f'{to_dotted_key(("heads", name, "threshold"))}: "{settings.threshold}" is chosen on held-out '
             "predictions "
-            "of both classes, and this model has none. Give a chance such as 0.3, or train with --folds 5."
+            "of both classes, and this model has none. Give a probability such as 0.3, "
+            "or train with --folds 5."
         )
 
 

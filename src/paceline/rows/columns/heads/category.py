@@ -104,7 +104,7 @@ class CategoryLabels(Classes):
                 f'{cells.place(int(outside[0]))}: column "{cells.name}" holds the label '
                 f'"{shorten(str(texts[inverse[outside[0]]]))}", '
                 f"outside its declared range of {self.classes[0]} to "
-                f"{self.classes[-1]}. Mend it, or change the head's first label or its number of classes."
+                f"{self.classes[-1]}. Fix it, or change the head's first label or its number of classes."
             )
         return {"labels": ids}
 

@@ -107,7 +107,7 @@ class Images(Input):
         for row, fault in enumerate(faults):
             if fault:
                 cells.reject(row, fault)
-        cells.note(sum(content is None for content in contents), "has no picture, and a blank one stands in")
+        cells.note(sum(content is None for content in contents), "has no image, and a blank one stands in")
         return {"pixels": pixels}
 
     def probe(self, probe: Probe) -> Dense:
@@ -123,7 +123,7 @@ class Images(Input):
         return {
             "type": ["string", "null"],
             "contentEncoding": "base64",
-            "description": "A picture file's bytes.",
+            "description": "An image file's bytes.",
         }
 
     def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:
@@ -133,7 +133,7 @@ class Images(Input):
                 text = "" if value is None else "".join(_DATA_URL.sub("", value).split())
                 contents.append(base64.b64decode(text, validate=True) or None)
             except (ValueError, TypeError):
-                remedy = "Send the bytes of the picture's file in base64; no path or URL is opened."
+                remedy = "Send the bytes of the image's file in base64; no path or URL is opened."
                 raise BadValue(row, f"it is not base64. {remedy}") from None
             if (pixels := pixels + _count_pixels(contents[-1] or b"")) > MAX_REQUEST_PIXELS:
                 cause = f"with it the request has more than {MAX_REQUEST_PIXELS:,} pixels."

@@ -69,7 +69,7 @@ def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
         yield {"hash": np.frombuffer(bytes.fromhex(contents), np.uint8)}
 
     return (
-        np.asarray(load_or_compute(make_cache_key("picture files", digest(stamp)), by_content)["hash"])
+        np.asarray(load_or_compute(make_cache_key("image files", digest(stamp)), by_content)["hash"])
         .tobytes()
         .hex()
     )
@@ -102,7 +102,7 @@ def open_cell_image(
         content = content.encode()  # dark pixels happen to be valid text
     if isinstance(content, str):
         if not cells.reading.opens_files:
-            raise images.InvalidImageError("is a path or URL. Send the picture's bytes instead.")
+            raise images.InvalidImageError("is a path or URL. Send the image's bytes instead.")
         try:
             content = _read(_resolve_path(content, cells))
         except storage.outputs.OutputIsInput:

@@ -130,7 +130,7 @@ def check_encoder(config: Config, user_config: UserConfig, name: str) -> None:
         "tune": has_decoder
         and encoder.tune == "none"
         and "leaves the decoder nothing to learn with. Try adapters.",
-        "max_tokens": is_image and encoder.max_tokens != 256 and "has no effect on pictures. Leave it out.",
+        "max_tokens": is_image and encoder.max_tokens != 256 and "has no effect on images. Leave it out.",
         "pair": pair
         and pair not in texts
         and f'names "{pair}", which is not another text input. '

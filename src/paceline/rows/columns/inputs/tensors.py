@@ -31,5 +31,5 @@ def as_tensor(cells: Cells, row: int, value: Any) -> np.ndarray | None:
             return np.array(json.loads(value), np.float64) if flat is None else flat
         return np.array(value, np.float64)
     except (ValueError, TypeError, RecursionError):
-        cells.reject(row, f'holds "{shorten(str(value))}", which is not an array of numbers. Mend it.')
+        cells.reject(row, f'holds "{shorten(str(value))}", which is not an array of numbers. Fix it.')
         return None

@@ -47,7 +47,7 @@ class Vectors(Input):
                 matrix[row] = values.reshape(-1)
             elif values is not None and values.size:
                 cells.reject(
-                    row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Mend it."
+                    row, f"holds {values.size} numbers, and the model needs {len(self.means)}. Fix it."
                 )
         # To a model -0.0 is the mean, as 0 is, and by its sign the imputer knows that it is missing.
         z_scores = np.nan_to_num((matrix - self.means) / self.spreads, nan=-0.0).clip(-MAX_SCORE, MAX_SCORE)
