@@ -14,6 +14,7 @@ from paceline.rows.analysis.explain import importance
 from paceline.rows.analysis.explain.attributions import build_background_file
 from paceline.rows.columns.base import SHOWN_EXAMPLES, Dense, OutputOptions, of_column, weights_of
 from paceline.rows.columns.preprocessor import Preprocessor
+from paceline.rows.columns.presets import Preset
 from paceline.rows.columns.row_chunk import Fetch, RowChunk
 from paceline.rows.data.independence import sampling_of
 from paceline.rows.data.prepared import PreparedRows
@@ -168,8 +169,6 @@ def _format_example(chunk: RowChunk, head: str, preprocessor: Preprocessor) -> E
 
 
 BACKGROUND_ROWS = 2_000
-PREDICTIONS = {"fast": 8_000, "balanced": 24_000, "best": 100_000}
-"""Each preset spends this many predictions on permutation importance, a few percent of a run's time."""
 MAX_INPUTS = 400
 
 
@@ -201,7 +200,8 @@ def held_out_importance(
         head.supports_attribution for head in preprocessor.heads.values()
     ):
         return {}
-    budget = importance.rows_per_input(preprocessor, PREDICTIONS[prepared.config.preset or "balanced"])
+    preset = Preset(prepared.config.preset or "balanced")
+    budget = importance.rows_per_input(preprocessor, preset.importance_predictions)
     rows = importance.sample_shuffled(prepared.splits["valid"].rows, budget).astype(np.int64)
     fold_ids, collate = prepared.parts("valid", rows), preprocessor.collator(prepared.arrays("valid"))
     batches = [

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from paceline.config.user_config import UserConfig, Values, lookup
+from paceline.rows.columns.presets import MIN_FINETUNING_ROWS, Preset
 from paceline.rows.columns.row_chunk import RowChunk
 
 if TYPE_CHECKING:
     from paceline.data.profile.table import ColumnProfile, TableProfile
 
-T = TypeVar("T")
-
 NAME_LENGTH = 40
 LONG_TEXT = 400
 """The length in characters beyond which word order adds little to n-grams and costs much."""
-MIN_FINETUNING_ROWS = 2_000
-"""The row count below which fine-tuning adds little to an encoder's frozen features in cross-validation."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class DataSummary:
     first_rows: Callable[[], RowChunk]
     sample: Callable[[list[str]], RowChunk]
     """A function that returns the named columns of rows sampled from all over the file."""
-    preset: str
+    preset: Preset
     inputs: dict[str, str]
     heads: dict[str, str]
     """The type of each head, as `inputs` has the type of each input."""
@@ -81,29 +78,32 @@ class DataSummary:
 
         A tabular network is cheap. Any other is cross-validated only if a hold-out set would be tiny.
         """
-        max_rows = self.pick(5_000, 50_000, 100_000) if self.is_table else self.pick(1_000, 2_000, 5_000)
-        if self.stated.get("pretrained") and not self.is_table:
-            max_rows = MIN_FINETUNING_ROWS if self.preset == "best" else self.pick(1_000, 20_000, 0)
+        if self.is_table:
+            max_rows = self.preset.table_max_rows_for_folds
+        elif self.stated.get("pretrained"):
+            max_rows = self.preset.pretrained_max_rows_for_folds
+        else:
+            max_rows = self.preset.other_max_rows_for_folds
         return self.rows <= max_rows and "text" not in self.heads.values()
 
     @property
     def default_folds(self) -> int | None:
         """The number of cross-validation folds, or None if a hold-out set is enough."""
         if self.is_blend:
-            return self.pick(3, 5, 8) if self.suits_folds else None
+            return self.preset.ensemble_folds if self.suits_folds else None
         images = [name for name in self.inputs if name not in (*self.tabular, *self.texts)]
-        if not images or "text" in self.heads.values() or self.rows > self.pick(1_000, 1_000, 2_000):
+        if not images or "text" in self.heads.values() or self.rows > self.preset.image_max_rows_for_folds:
             return None
         encoders = [self.configured_encoder(name) for name in images]
         if all(enc.get("type") == "pretrained" and enc.get("tune", "none") == "none" for enc in encoders):
             return 5  # the folds share the encoder's features
-        return self.pick(3, 3, 5)  # k folds take k - 1 times as long as one network
+        return self.preset.image_folds
 
     @property
     def tunes_pretrained(self) -> bool:
         """Whether a pretrained text encoder is fine-tuned by default."""
         return (
-            self.preset == "best"
+            self.preset.finetunes_text
             and not self.is_table
             and (self.rows > MIN_FINETUNING_ROWS or not self.is_blend)
         )
@@ -146,10 +146,6 @@ class DataSummary:
             if name == first and reads_pair and not self.stated.get("inputs", first, "encoder")
             else None
         )
-
-    def pick(self, fast: T, balanced: T, best: T) -> T:
-        """Return the argument that matches the run's preset."""
-        return {"fast": fast, "balanced": balanced, "best": best}[self.preset]
 
     def configured_encoder(self, name: str) -> Values:
         """Return the encoder settings that are already decided for an input.

@@ -123,10 +123,11 @@ def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
     )
     # Each class needs a linear model of its own, and a tree in each round. The network shares its work,
     # but cannot stand in for the linear model on long texts.
-    if summary.outputs > (1000 if any(map(summary.is_long, summary.texts)) else summary.pick(100, 300, 1000)):
+    max_outputs = 1000 if any(map(summary.is_long, summary.texts)) else summary.preset.linear_max_outputs
+    if summary.outputs > max_outputs:
         choices.append("Training the network alone, since there are so many classes (blend.members).")
         return ["network"]
-    wants_trees = summary.outputs <= summary.pick(8, 12, 30) or "trees" in summary.source_members
+    wants_trees = summary.outputs <= summary.preset.trees_max_outputs or "trees" in summary.source_members
     trees = ["trees"] if has_columns and wants_trees else []
     choices.append(f"Ensembling the network{', trees' * bool(trees)} and a linear model (blend.members).")
     return ["network", *trees, "linear"]
@@ -135,12 +136,8 @@ def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
 def default_settings(summary: DataSummary, data: Values) -> Values:
     """Return the default `blend` section. `data` holds the settings that `choose_validation` chose."""
     leaves = round(min(64, max(4, summary.rows**0.5 / 4)))
-    trees = {
-        "rate": summary.pick(0.15, 0.07, 0.03),
-        "rounds": summary.pick(300, 1000, 3000),
-        "leaves": leaves,
-    }
-    refit = data.get("valid", 0) > 0.03 and summary.is_blend and summary.preset != "fast"
+    trees = {"rate": summary.preset.trees_rate, "rounds": summary.preset.trees_rounds, "leaves": leaves}
+    refit = data.get("valid", 0) > 0.03 and summary.is_blend and summary.preset.refits_ensemble
     refit = refit or bool(data.get("valid") and summary.stated.get("data", "time"))
     return {"members": list(summary.members), "refit": refit, "trees": trees}
 

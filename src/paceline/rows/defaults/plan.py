@@ -11,6 +11,7 @@ from paceline.config.validation import validate
 from paceline.data.profile.findings import require_trainable
 from paceline.data.word_vectors import vector_width
 from paceline.errors import PacelineError, pluralize, quote_all
+from paceline.rows.columns.presets import Preset
 from paceline.rows.columns.registry import HEADS, INPUTS, input_type_for, is_tabular, is_text
 from paceline.rows.columns.summary import DataSummary
 from paceline.rows.data.dataset import RowDataset
@@ -44,7 +45,7 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
         source_settings,
         lambda: next(dataset.pieces("train")),
         partial(sample_rows, dataset),
-        preset,
+        Preset(preset),
         types,
         heads,
         tabular,
@@ -192,7 +193,8 @@ def _add_validation_interval(values: Values, rows: int) -> Values:
     train = values["train"]
     steps_per_epoch = -(-rows // train["batch_size"])
     epochs = min(train.get("epochs") or float("inf"), (train.get("steps") or float("inf")) / steps_per_epoch)
-    validations = 3 if values["preset"] == "fast" else 5 if values["data"].get("folds") else 8
+    preset = Preset(values["preset"])
+    validations = preset.fold_validations if values["data"].get("folds") else preset.holdout_validations
     every = max(1, round(epochs / validations))
     every = 1 if train.get("patience") or (train.get("schedule") or {}).get("type") == "plateau" else every
     return deep_merge({"evaluate": {"every": pluralize(every, "epoch").replace(",", "")}}, values)

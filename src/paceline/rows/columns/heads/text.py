@@ -185,7 +185,12 @@ def _choose_defaults(summary: DataSummary, name: str) -> Values:
     if decoder_for(summary, name) == "lstm":
         return {"source": source}
     words = max(30, round(summary.column(name).mean_length / 3))
-    return {"source": source, "decoder": "pretrained", "beams": summary.pick(1, 4, 4), "max_words": words}
+    return {
+        "source": source,
+        "decoder": "pretrained",
+        "beams": summary.preset.seq2seq_beams,
+        "max_words": words,
+    }
 
 
 def _check(config: Config, user_config: UserConfig, name: str) -> None:

@@ -27,7 +27,7 @@ def image_defaults(summary: DataSummary, names: list[str]) -> Values:
         optimizer["adamw_lr"] = 6e-3
         heads = {name: {"smoothing": 0.1} for name in summary.heads_of_type("category")}
     length = summary.length(
-        summary.pick(3, 9, 20), 128, summary.pick(150, 400, 1200), 30_000 if is_fast_cnn else 60_000
+        summary.preset.cnn_epochs, 128, summary.preset.cnn_min_steps, 30_000 if is_fast_cnn else 60_000
     )
     trunk = (
         {"hidden": [256], "members": 1, "dropout": 0.1}
@@ -49,7 +49,7 @@ def _is_fast_cnn(summary: DataSummary, name: str) -> bool:
     In such a short run, small features with quick normalisation layers learn sooner.
     """
     is_cnn = summary.configured_encoder(name).get("type", "cnn") == "cnn"
-    return summary.preset == "fast" and is_cnn and len(summary.inputs) == 1
+    return summary.preset.is_short_image_run and is_cnn and len(summary.inputs) == 1
 
 
 def _choose_input_settings(summary: DataSummary, name: str) -> Values:
@@ -61,7 +61,7 @@ def _choose_input_settings(summary: DataSummary, name: str) -> Values:
     if kind == "pretrained":
         tune, card = encoder.get("tune", "none"), pretrained_defaults.card_for(summary, name, MODEL)
         # Another model may accept only the size that it was trained at.
-        side = min(summary.pick(128, 160, 224), max(96, 2 * max(height, width)))
+        side = min(summary.preset.pretrained_image_side, max(96, 2 * max(height, width)))
         rate = 1.0 if tune == "adapters" else pretrained_defaults.IMAGE_RATE
         return {
             "size": side if card.name == MODEL else card.image_size,
@@ -75,24 +75,24 @@ def _choose_input_settings(summary: DataSummary, name: str) -> Values:
                 "rate": rate,
             },
         }
-    scale = min(1.0, summary.pick(48, 64, 96) / math.sqrt(height * width))
+    scale = min(1.0, summary.preset.cnn_image_side / math.sqrt(height * width))
     size = [max(1, round(side * scale)) for side in (height, width)]
     input_size = user_settings.get("size") or size
     side = input_size if isinstance(input_size, int) else min(input_size)
     stages = max(1, math.ceil(math.log2(max(1, side / (2 if side >= 56 else 1) / 5))))
-    widths = [min(256, summary.pick(24, 32, 48) * 2**stage) for stage in range(stages)]
+    widths = [min(256, summary.preset.cnn_first_channels * 2**stage) for stage in range(stages)]
     by_kind: dict[str, Values] = {
         # Thousands of features would drown those of the other columns.
         "cnn": {
             "channels": widths,
-            "depth": summary.pick(1, 2, 2),
+            "depth": summary.preset.cnn_depth,
             "dense": 64 if len(summary.inputs) > 1 else 0,
             "scale": 0.3 if _is_fast_cnn(summary, name) else 1.0,
         },
         "resnet": {"channels": widths},
     }
     # A mirror image can be another class, as of digits or letters, so only colour photographs are flipped.
-    long_run = summary.preset != "fast" or summary.rows < MANY_ROWS
+    long_run = not summary.preset.is_short_image_run or summary.rows < MANY_ROWS
     augment = {"crop": 0.05, "flip": channels == 3 and min(height, width) >= 48} if long_run else {}
     return {
         "size": size,

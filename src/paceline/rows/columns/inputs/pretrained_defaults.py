@@ -97,11 +97,11 @@ def training_defaults(summary: DataSummary, encoders: dict[str, Values]) -> Valu
         return _choose_seq2seq_training(summary, encoders, text_heads)
     if any(encoder.get("tune", "none") != "none" for encoder in encoders.values()):
         is_nli_model = any(encoder["name"] == SENTENCE_PAIR_MODEL for encoder in encoders.values())
-        length = summary.length(2 if is_nli_model else summary.pick(1, 3, 4), 32, 100, 5_000)
+        length = summary.length(2 if is_nli_model else summary.preset.finetuning_epochs, 32, 100, 5_000)
         length |= _choose_accumulation(summary, encoders, length["batch_size"])
         trunk = {"trunk": {"hidden": [256], "dropout": 0.2}} if summary.is_blend else {}
         return trunk | {"train": length | _configure_adamw(2e-3, 0.01, 50) | {"clip": 1.0}}
-    frozen = summary.length(summary.pick(6, 12, 20), 128, 200, 20_000) | _configure_adamw(2e-3, 0.1, 20)
+    frozen = summary.length(summary.preset.frozen_epochs, 128, 200, 20_000) | _configure_adamw(2e-3, 0.1, 20)
     if summary.is_blend:
         return {"trunk": {"hidden": [256], "members": 2, "dropout": 0.5}, "train": frozen}
     # Without an ensemble, the network is worth the costlier optimizer.
@@ -209,9 +209,11 @@ def _is_sentence_pair_task(summary: DataSummary, name: str) -> bool:
 
 
 def _choose_seq2seq_model(summary: DataSummary, name: str) -> str:
-    """Return the default encoder-decoder. The larger is four times slower, which short titles can afford."""
+    """Return the default encoder-decoder for the length of the texts to write."""
     length = max(summary.column(head).mean_length for head in _find_heads_wanting_decoder(summary, name))
-    return SEQ2SEQ_MODEL if summary.pick(False, length <= TITLE_CHARACTERS, True) else SMALL_SEQ2SEQ_MODEL
+    preset, is_title = summary.preset, length <= TITLE_CHARACTERS
+    is_large = preset.large_seq2seq_for_titles if is_title else preset.large_seq2seq_for_summaries
+    return SEQ2SEQ_MODEL if is_large else SMALL_SEQ2SEQ_MODEL
 
 
 def _choose_seq2seq_training(
@@ -226,10 +228,10 @@ def _choose_seq2seq_training(
     is_wide = card_for(summary, source, encoders[source]["name"]).width > 512
     tokens = sum(encoder["max_tokens"] for encoder in encoders.values())
     tokens += sum(2 * summary.column(head).mean_length / CHARACTERS_A_TOKEN for head in text_heads)
-    token_budget = (
-        summary.pick(100_000, 250_000, 1_000_000) * max(1, summary.rows / USUAL_WRITTEN_ROWS) ** 0.5
+    token_budget = summary.preset.seq2seq_token_budget * max(1, summary.rows / USUAL_WRITTEN_ROWS) ** 0.5
+    epochs = min(
+        token_budget / (3 if is_wide else 1) / (tokens * summary.rows), summary.preset.seq2seq_max_epochs
     )
-    epochs = min(token_budget / (3 if is_wide else 1) / (tokens * summary.rows), summary.pick(4, 8, 12))
     length = {"epochs": float(f"{epochs:.2g}"), "batch_size": 8 if is_wide else 16, "clip": 1.0}
     return {
         "train": length | _configure_adamw(1e-3 if is_wide else 2e-3, 0.0, 10),

@@ -27,15 +27,16 @@ def table_defaults(summary: DataSummary, columns: list[str]) -> Values:
 
 def _choose_standalone_network(summary: DataSummary, columns: list[str], wide: bool) -> Values:
     """Return the defaults for a network that is not part of a tabular ensemble."""
+    preset = summary.preset
     is_costly = wide or len(columns) < len(summary.inputs)
     return {
         "trunk": {
-            "hidden": summary.pick([128, 128], [192, 192], [256, 256, 256]),
-            "members": summary.pick(2, 4, 8) if is_costly else summary.pick(4, 8, 16),
+            "hidden": [preset.standalone_width] * preset.standalone_depth,
+            "members": preset.standalone_trunk_members // (2 if is_costly else 1),
             "dropout": 0.1,
             "column_width": max(1, min(8, 400 // len(columns))),
         },
-        "train": summary.length(summary.pick(5, 15, 30), 256, summary.pick(200, 400, 600), 20_000)
+        "train": summary.length(preset.standalone_epochs, 256, preset.standalone_min_steps, 20_000)
         | {"optimizer": {"lr": 0.02, "adamw_lr": 0.01, "weight_decay": 0.05}},
     }
 
@@ -46,17 +47,18 @@ def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values
     Folds and other models do the averaging, so a small network without dropout is worth the most. It is wider
     where there are enough rows, and where the ensemble has no trees.
     """
-    has_trees = "trees" in summary.members
-    width = summary.pick(48, 64, 128) if summary.rows < FEW_ROWS else summary.pick(64, 128, 192)
-    epochs = summary.pick(4, 10, 24) * (1 if has_trees else 1.5)
+    preset, has_trees = summary.preset, "trees" in summary.members
+    width = preset.ensemble_width_on_few_rows if summary.rows < FEW_ROWS else preset.ensemble_width
+    epochs = preset.ensemble_epochs * (1 if has_trees else 1.5)
+    members = preset.ensemble_trunk_members_in_folds if summary.folds > 1 else preset.ensemble_trunk_members
     return {
         "trunk": {
-            "hidden": [width if has_trees else 3 * width // 2] * summary.pick(2, 2, 3),
-            "members": summary.pick(1, 1, 2) if summary.folds > 1 else summary.pick(1, 4, 8),
+            "hidden": [width if has_trees else 3 * width // 2] * preset.ensemble_depth,
+            "members": members,
             "column_width": max(2, min(6, 200 // len(columns))),
         },
         "train": summary.length(
-            epochs, summary.pick(256, 512, 512), summary.pick(80, 200, 400), 20_000, batches=10
+            epochs, preset.ensemble_batch_size, preset.ensemble_min_steps, 20_000, batches=10
         )
         | {"optimizer": {"lr": 0.04, "adamw_lr": 0.02, "weight_decay": 0.2, "iterations": 3}},
     }

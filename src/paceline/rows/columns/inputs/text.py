@@ -48,6 +48,7 @@ def _fit_encoder_codecs(input_settings: TextInput | DocumentInput, sample: Colum
 
 def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
     """Return the default encoder and training settings for the named text inputs."""
+    preset = summary.preset
     encoders = {name: _choose_encoder(summary, name) for name in names}
     values: Values = {"inputs": {name: {"encoder": encoder} for name, encoder in encoders.items()}}
     values = deep_merge(values, comparison_defaults(summary.of_type("text"), most=3))
@@ -61,27 +62,23 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
         training = pretrained_defaults.training_defaults(summary, pretrained)
     elif "text" in summary.heads.values():
         training = _configure_training(
-            summary.length(summary.pick(3, 6, 10), 32, summary.pick(150, 250, 400), 10_000), 0.2
+            summary.length(preset.lstm_decoder_epochs, 32, preset.lstm_decoder_min_steps, 10_000), 0.2
         )
     elif "hierarchical" in kinds:
-        training = _configure_training(summary.length(summary.pick(3, 6, 10), 16, 200, 5_000), 0.3)
+        training = _configure_training(summary.length(preset.hierarchical_epochs, 16, 200, 5_000), 0.3)
     elif kinds == {"ngrams"}:
         is_long = all(map(summary.is_long, names))
-        steps = summary.pick(120, 500, 800) if is_long else summary.pick(120, 250, 400)
-        epochs = summary.pick(3.0, 6, 10)
-        if summary.is_blend:  # the linear model reads the same n-grams to the end
-            epochs, steps = summary.pick(1.5, 3, 6), summary.pick(60, 150, 300)
+        steps = preset.ngrams_min_steps_on_long_text if is_long else preset.ngrams_min_steps
+        epochs = preset.ngrams_epochs
+        if summary.is_blend:
+            epochs, steps = preset.ngrams_epochs_in_ensemble, preset.ngrams_min_steps_in_ensemble
         training = _configure_training(summary.length(epochs, 64, steps, 20_000), 0.0)
         if is_long:  # so many n-grams fit any labels within an epoch, and then learn no more
             classes = [name for name, kind in summary.heads.items() if kind == "category"]
             training["heads"] = {name: {"smoothing": 0.1} for name in classes}
     else:
-        training = _configure_training(
-            summary.length(
-                summary.pick(3, 6, 12), 64, summary.pick(200, 400 if summary.is_blend else 600, 1000), 20_000
-            ),
-            0.2,
-        )
+        steps = preset.lstm_min_steps_in_ensemble if summary.is_blend else preset.lstm_min_steps
+        training = _configure_training(summary.length(preset.lstm_epochs, 64, steps, 20_000), 0.2)
         if summary.members == ("network", "linear") and not summary.stated.get("budget"):
             training = deep_merge(training, _plan_trial_run(summary, training["train"]))
     if summary.tabular:
@@ -108,16 +105,11 @@ def _plan_trial_run(summary: DataSummary, length: Values) -> Values:
 
 def _choose_encoder(summary: DataSummary, name: str) -> Values:
     """Return the default encoder settings for one text input."""
-    is_long = summary.is_long(name)
+    preset, is_long = summary.preset, summary.is_long(name)
     ngrams_only = (
-        is_long
-        or summary.preset == "fast"
-        or len(summary.inputs) > 3
-        or set(summary.heads.values()) == {"text"}
+        is_long or not preset.uses_lstm or len(summary.inputs) > 3 or set(summary.heads.values()) == {"text"}
     )
-    if (
-        summary.is_blend and summary.preset != "best"
-    ):  # an LSTM for each of several texts or folds is too slow
+    if summary.is_blend and not preset.uses_several_lstms:
         ngrams_only = (
             ngrams_only
             or summary.is_table
@@ -127,7 +119,7 @@ def _choose_encoder(summary: DataSummary, name: str) -> Values:
     ngrams_only = ngrams_only or bool(summary.pair_encoder_input(name))
     kind = summary.configured_encoder(name).get("type") or ("ngrams" if ngrams_only else "hybrid")
     # With fewer dimensions than classes, a long text's irrelevant words drown the informative ones.
-    widest = 256 if is_long else summary.pick(64, 128, 256)
+    widest = 256 if is_long else preset.ngrams_max_width
     ngrams = {
         "width": max(16, min(widest, 8 * -(-summary.outputs // 4))),
         "min_rows": 2 if is_long or summary.rows > 20_000 else 1,
@@ -136,7 +128,7 @@ def _choose_encoder(summary: DataSummary, name: str) -> Values:
     }
     words = {"dropout": 0.2, "word_dropout": 0.1, "sparse": True, "rate": 5.0, "min_count": 2}
     if summary.is_blend and summary.outputs < MANY_CLASSES:
-        words |= {"embedding": summary.pick(64, 64, 128), "hidden": summary.pick(48, 48, 96)}
+        words |= {"embedding": preset.lstm_embedding_in_ensemble, "hidden": preset.lstm_hidden_in_ensemble}
     if kind == "pretrained":
         return pretrained_defaults.text_encoder(summary, name)
     by_kind: dict[str, Values] = {
