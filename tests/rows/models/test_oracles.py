@@ -18,7 +18,7 @@ from paceline.rows.models import conjugate_gradient, linear
 TREES_AGAINST_LIGHTGBM = """
 import json, sys
 import numpy as np
-from paceline.rows.members.boosting import _Fit
+from paceline.rows.models.boosting import _Fit
 
 random = np.random.default_rng(0)
 columns = random.normal(size=(5, 600)).astype(np.float32).round(1)
