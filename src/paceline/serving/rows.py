@@ -105,7 +105,7 @@ class RowService:
         for name, codec in self._model.layout.heads.items():
             has_rare_class = any(0 < count < MIN_SHARED_ROWS for count in codec.class_counts())
             if (values := codec.json_values()) and not has_rare_class:
-                added[f"{name}_predict_rows"]["enum"] = [*values, None]
+                added[f"{name}_predicted"]["enum"] = [*values, None]
         row = object_schema({name: codec.json_schema() for name, codec in self._inputs.items()})
         return row, object_schema(added) | {"description": "The row's own fields come back too."}
 
