@@ -147,6 +147,14 @@ def _approximate_t_quantile(degrees: float) -> float:
     return Z + sum(term / degrees**power for power, term in enumerate((2.372, 2.823, 2.556, 1.590), 1))
 
 
+def _t_test(differences: np.ndarray, observed: float) -> float:
+    """Return the p-value for a few large units, whose signs alone could never be significant."""
+    from scipy.special import stdtr
+
+    error = float(differences.std(ddof=1)) * math.sqrt(len(differences))
+    return float(2 * stdtr(len(differences) - 1, -observed / error)) if error else float(not observed)
+
+
 def _sign_flip_test(differences: np.ndarray, observed: float) -> float:
     """Return the probability that random signs give the differences a sum as extreme as `observed`.
 

@@ -23,7 +23,7 @@ from paceline.rows.data.dataset import RowDataset
 
 SAMPLE_ROWS = 200_000
 """What holds for a whole table is decided from this many of its rows, so that memory stays flat."""
-MIN_TIMES, MIN_PERIODS, MAX_PERIODS = 5, 8, 30
+MIN_TIMES, MIN_PERIODS, MAX_PERIODS = 3, 8, 30
 """Periods must be long enough to be unrelated, and many enough to estimate a variance."""
 MIN_CLUSTERS = 20
 MANY_REPEATS = 10

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from paceline import seeds
-from paceline.rows.columns.base import UNITS, Decision, labels_of
+from paceline.rows.columns.base import PERIODS, UNITS, Decision, labels_of
 from paceline.rows.scoring.evaluator import PredictedBatch
 from paceline.rows.scoring.out_of_fold import drop_inputs
 from paceline.rows.scoring.postprocess import Postprocessor
@@ -18,15 +18,14 @@ def cross_fit(
 ) -> dict[str, Decision] | None:
     """Return each head's cross-fitted decisions, or None if the rows are too many for it to matter."""
     batch, preprocessor = sample.batch, uncalibrated.layout
-    if not any(
+    if PERIODS not in batch and not any(
         f"{name}/labelled" in batch
         and head.needs_cross_fitting(labels_of(batch, name), uncalibrated.heads[name])
         for name, head in preprocessor.heads.items()
     ):
         return None
-    units = batch.get(UNITS)
-    if units is None or units.max() == 0:
-        units = np.arange(len(batch["rows"]))
+    clusterings = [batch[name] for name in (UNITS, PERIODS) if name in batch and batch[name].any()]
+    units = min(clusterings, key=np.max, default=np.arange(len(batch["rows"])))
     if units.max() == 0:
         return None
     # These folds are independent of the models', since one fold's luck shows in the others' predictions too.
