@@ -10,7 +10,7 @@ import safetensors.numpy
 import paceline
 from paceline.rows.analysis.conformal import ErrorModel
 from paceline.rows.columns.features import Features
-from paceline.rows.columns.inputs.knots import fit_knots
+from paceline.rows.columns.inputs.number import fit_knots
 
 INPUTS = ["salary", "born", "plan", "profile"]
 HEADS = {"salary": "by_salary", "born": "by_born", "plan": "by_plan", "profile": "by_profile"}

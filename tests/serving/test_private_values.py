@@ -16,7 +16,7 @@ from paceline.data.cells.matching import KnownLabels, hash_labels
 from paceline.data.cells.numbers import NumberFormat
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.rows.columns.inputs.category import Categories
-from paceline.rows.columns.inputs.integer_categories import IntegerCategories
+from paceline.rows.columns.inputs.number import IntegerCategories
 from paceline.rows.columns.privacy import average_rare_values
 from paceline.rows.columns.row_chunk import Cells, ReadContext
 from paceline.serving.bodies import Limits

@@ -102,7 +102,7 @@ class RowFamily:
         return RowGraph(open_network(saved, preprocessor), preprocessor)
 
     def save_generator(self, saved: SavedModel, folder: str) -> None:
-        from paceline.rows.models.network.generator import save_generator
+        from paceline.rows.models.network.graph import save_generator
 
         save_generator(saved, folder)
 

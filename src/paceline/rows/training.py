@@ -37,9 +37,8 @@ from paceline.rows.models.network.feature_cache import add_cached_features, sele
 from paceline.rows.models.network.pretrained import WeightSource
 from paceline.rows.models.network.task import SupervisedTask
 from paceline.rows.scoring import label_issues
-from paceline.rows.scoring.cross_fitting import cross_fit
 from paceline.rows.scoring.evaluator import PredictedBatch
-from paceline.rows.scoring.out_of_fold import serialize_predictions
+from paceline.rows.scoring.out_of_fold import cross_fit, serialize_predictions
 from paceline.rows.scoring.postprocess import Calibration, Postprocessor, fit_calibration, fit_view_balances
 from paceline.run import warm_start
 from paceline.run.folder import HELD_OUT, LABEL_ISSUES, SEEN_ROWS

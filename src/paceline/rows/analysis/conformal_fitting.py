@@ -4,8 +4,14 @@ from dataclasses import astuple, replace
 
 import numpy as np
 
-from paceline.rows.analysis.conformal import FOLDS, MAX_ROWS, ErrorModel, with_volatility
-from paceline.rows.analysis.error_drift import Drift, seasonal_volatility
+from paceline.rows.analysis.conformal import (
+    FOLDS,
+    MAX_ROWS,
+    Drift,
+    ErrorModel,
+    seasonal_volatility,
+    with_volatility,
+)
 from paceline.rows.columns.imputation import input_columns
 from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.scoring.evaluator import ScoredBatch

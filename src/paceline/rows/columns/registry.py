@@ -5,13 +5,12 @@ from paceline.rows.columns.heads import category as category_head
 from paceline.rows.columns.heads import multilabel as multilabel_head
 from paceline.rows.columns.heads import number as number_head
 from paceline.rows.columns.heads import text as text_head
-from paceline.rows.columns.inputs import category, date, image, mixed, text, vector
-from paceline.rows.columns.inputs.image_previews import image_previews
+from paceline.rows.columns.inputs import category, date, image, number, text, vector
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 
 # Each type brings its own training defaults. Later entries override earlier ones.
 INPUTS: dict[str, InputKind] = {
-    "number": mixed.KIND,
+    "number": number.KIND,
     "date": date.KIND,
     "category": category.KIND,
     "vector": vector.KIND,
@@ -19,7 +18,7 @@ INPUTS: dict[str, InputKind] = {
     "document": text.KIND,
     "image": image.KIND,
 }
-PREVIEWS = {"image": image_previews}
+PREVIEWS = {"image": image.image_previews}
 """The thumbnail function of each input type whose duplicates are recognised by their pixels."""
 HEADS: dict[str, HeadKind] = {
     "category": category_head.KIND,

@@ -14,8 +14,8 @@ from paceline.rows.columns.base import of_column
 from paceline.rows.columns.features import Targets
 from paceline.rows.ensemble.blend import FittedMember
 from paceline.rows.ensemble.validation import PredictionPass, ScoredSplit
-from paceline.rows.scoring.cross_fitting import cross_fit
 from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.out_of_fold import cross_fit
 from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, fit_calibration, fit_view_balances
 
 STEPS = 20

@@ -5,8 +5,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from paceline.rows.analysis.conformal import ErrorModel, pooled_interval
-from paceline.rows.analysis.error_drift import Drift
+from paceline.rows.analysis.conformal import Drift, ErrorModel, pooled_interval
 from paceline.rows.columns.base import Decision, Dense, Predictor
 from paceline.rows.columns.imputation import Imputer
 from paceline.rows.columns.row_chunk import Cells, RowChunk

@@ -1,8 +1,7 @@
-"""The regression head, which predicts one number for each row."""
+"""The regression head, which predicts one number for each row, and its linear trend in time."""
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -25,11 +24,74 @@ from paceline.rows.columns.base import (
     weights_of,
 )
 from paceline.rows.columns.features import Targets
-from paceline.rows.columns.heads.trend import Trend, fit_trend, trend_of
+from paceline.rows.columns.inputs.date import Dates
+from paceline.rows.columns.inputs.number import Numbers
 from paceline.rows.columns.row_chunk import Cells
 from paceline.run.record import HeadDetails, Measure
 
 PLOTTED_POINTS = 600
+
+PERIODS = 8
+MIN_PERIOD_ROWS = 3
+MIN_R2 = 0.9
+"""The lowest R² of a line through the periods' means. A random walk or a season seldom reaches it."""
+MAX_FITTED_SHARE = 0.75
+"""The slope comes from the earliest rows, so that none of the latest, which validate, has a part in it."""
+_CODECS = {codec.kind: codec for codec in (Numbers, Dates)}
+
+
+class Trend(TypedDict):
+    """A fitted linear trend, with the kind and fields of the codec that reads its time column.
+
+    Models learn the residuals, since trees cannot extrapolate.
+    """
+
+    column: str
+    kind: str
+    codec: dict[str, Any]
+    slope: float
+    """The change in the label's z-score for each standard deviation of time."""
+
+
+def fit_trend(labels: np.ndarray, sample: ColumnSample) -> Trend | None:
+    """Return the trend of standardised labels over `data.time`, if that is an input and it is linear."""
+    data = sample.cells.reading.data
+    codec = sample.inputs.get(data.time or "", [None])[0]
+    if not data.time or codec is None or type(codec) not in _CODECS.values():
+        return None
+    trend: Trend = {"column": data.time, "kind": codec.kind, "codec": asdict(codec), "slope": 1.0}
+    times, is_known = trend_of(trend, sample.neighbour(data.time).cells), ~np.isnan(labels)
+    order = np.argsort(times[is_known], kind="stable")
+    times, labels = times[is_known][order], labels[is_known][order]
+    valid_share = data.valid if isinstance(data.valid, float) else 0.0
+    share = min(MAX_FITTED_SHARE, 0.95 * (1 - valid_share) / (1 + (data.folds or 0)))
+    fit_rows = int(times.searchsorted(times[int(share * len(times))])) if len(times) else 0
+    if (
+        fit_rows < PERIODS * MIN_PERIOD_ROWS
+        or len(np.unique(times[:fit_rows])) < PERIODS
+        or not np.ptp(labels[:fit_rows])
+    ):
+        return None
+    slope, intercept = np.polyfit(times[:fit_rows], labels[:fit_rows], 1)
+    centres, means = _average_by_period(times[:fit_rows], labels[:fit_rows], PERIODS)
+    if np.mean(np.square(means - intercept - slope * centres)) > (1 - MIN_R2) * means.var():
+        return None
+    # Drop the line unless the later rows move by about as much as it predicts.
+    later_centres, later_means = _average_by_period(times[fit_rows:], labels[fit_rows:], 3)
+    actual, expected = later_means[-1] - means[-1], slope * (later_centres[-1] - centres[-1])
+    return trend | {"slope": float(slope)} if abs(actual - expected) < abs(expected) / 2 else None
+
+
+def trend_of(trend: Trend, times: Cells) -> np.ndarray:
+    """Return the trend's value at each time. Like the time feature, it is constant beyond the horizon."""
+    codec = _CODECS[trend["kind"]](**trend["codec"])
+    encoded = codec.encode(replace(times, reading=times.reading.without_warnings()))
+    return trend["slope"] * np.asarray(encoded["numbers"])[:, 0, 1].astype(np.float64)
+
+
+def _average_by_period(times: np.ndarray, labels: np.ndarray, periods: int) -> np.ndarray:
+    """Return the mean time and the mean label of each of `periods` equal runs of rows."""
+    return np.array([part.mean(0) for part in np.array_split(np.c_[times, labels], periods)]).T
 
 
 @dataclass
@@ -57,7 +119,7 @@ class NumberLabels(Head):
         # Skewed amounts multiply, so no one slope suits the small and the large.
         is_skewed = sign == 1 and np.mean(((values - mean) / std) ** 3) > 1
         trend = None if is_skewed else fit_trend((labels - mean) / std, sample)
-        return NumberLabels(dataclasses.asdict(number_format), mean, std, sign, trend)
+        return NumberLabels(asdict(number_format), mean, std, sign, trend)
 
     def clip_to_sign(self, numbers: np.ndarray) -> np.ndarray:
         """Return the numbers, with 0 for any of a sign that the training labels lack."""
@@ -70,7 +132,7 @@ class NumberLabels(Head):
         mean = float(np.average(values[counted], weights=weights[counted]))
         std = float(np.average(np.square(values[counted] - mean), weights=weights[counted])) ** 0.5
         trend = self.trend and self.trend | {"slope": self.trend["slope"] * self.spread / (std or 1.0)}
-        return dataclasses.replace(self, mean=mean, spread=std or 1.0, trend=trend)
+        return replace(self, mean=mean, spread=std or 1.0, trend=trend)
 
     def encode(self, cells: Cells) -> Arrays:
         arrays: Arrays = {"values": cells.numbers(NumberFormat(**self.format))}

@@ -4,8 +4,9 @@ import base64
 import contextlib
 import io
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,9 @@ MAX_REQUEST_PIXELS = 150_000_000
 """The limit for all of a request's images together. A small file can take seconds to decode."""
 THUMBNAIL = 96
 _DATA_URL = re.compile(r"^data:[\w/+.-]*;base64,")
+
+_DECODED_SIDE = 48
+_BLOCK_ROWS = 2_048
 
 
 @dataclass
@@ -190,6 +194,29 @@ def _check(config: Config, user_config: UserConfig, name: str) -> None:
             f"{user_config.place(('inputs', name, 'augment', 'mixup'))}: mixup blends only the image, "
             "so that must be the only input. Set it to 0."
         )
+
+
+def image_previews(cells: Cells, settings: Any) -> Iterator[np.ndarray]:
+    """Yield the pixels of a block of rows at a time, as [rows, height, width, channels].
+
+    These small versions of the images can be made before any codec is fitted.
+    """
+    sample = contents_of(cells.spread(FITTED_IMAGES))
+    height, width, channels = settings.raw_shape or _choose_decoded_shape(sample[0])
+    if max(height, width) > _DECODED_SIDE:
+        height = width = _DECODED_SIDE
+    channels = 1 if channels == 1 else 3
+    codec = Images([height, width], channels, "stretch", settings.raw_shape, value_range_of(sample), [], [])
+    for start in range(0, len(cells), _BLOCK_ROWS):
+        yield np.asarray(codec.encode(replace(cells, array=cells.array.slice(start, _BLOCK_ROWS)))["pixels"])
+
+
+def _choose_decoded_shape(content: object) -> tuple[int, ...]:
+    """Return the shape to decode a column at. Arrays that keep their shape need no resizing one by one."""
+    if isinstance(content, np.ndarray):
+        with contextlib.suppress(images.InvalidImageError):
+            return images.channels_last(content).shape
+    return _DECODED_SIDE, _DECODED_SIDE, 3
 
 
 KIND = InputKind(

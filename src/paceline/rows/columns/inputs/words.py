@@ -1,17 +1,32 @@
-"""Encodes text as word ids."""
+"""Encodes text as word ids, in one sequence or sentence by sentence."""
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from paceline.config.encoders import Lstm
+import numpy as np
+
+from paceline.config.encoders import Hierarchical, Lstm
 from paceline.data.cache import Arrays
 from paceline.data.cells.lists import normalize_list_cells
-from paceline.data.cells.words import RESERVED, UNKNOWN, WordIds, frequent_words, hash_word, split_words
-from paceline.data.ragged import Ragged
+from paceline.data.cells.words import (
+    RESERVED,
+    UNKNOWN,
+    WordIds,
+    frequent_words,
+    hash_word,
+    split_sentences,
+    split_words,
+)
+from paceline.data.ragged import Ragged, concatenate_ranges
 from paceline.rows.columns.base import Batching, Dense, Input, Probe
 from paceline.rows.columns.row_chunk import Cells
+
+KEY_SENTENCES, KEY_WORDS = 3, 8
+
+_WeightedSentence = tuple[str, float, list[tuple[str, float]]]
+"""A sentence, its attention weight, and its words with theirs."""
 
 
 @dataclass
@@ -60,3 +75,111 @@ class Words(Input):
     def look_up(self, words: list[str]) -> list[int]:
         """Return the words' ids. An empty text is one unknown word, so every row has something to pool."""
         return list(map(self._ids.__getitem__, words[: self.max_words])) or [UNKNOWN]
+
+
+@dataclass
+class Sentences(Words):
+    """The codec that turns a document into word ids by sentence, for the hierarchical encoder."""
+
+    kind = "sentences"
+    batching = Batching.MIXED  # its encoder groups the sentences of a batch by length itself
+    free_axes: ClassVar = {
+        "sentences": ["sentences", "words"],
+        "sentence_attention": ["sentences"],
+        "word_attention": ["sentences", "words"],
+    }
+    max_sentences: int
+
+    @staticmethod
+    def fit_documents(cells: Cells, settings: Hierarchical, lowercase: bool) -> "Sentences":
+        rows = (split_words(text, lowercase) for text in cells.texts())
+        vocabulary = RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count)
+        return Sentences(vocabulary, lowercase, settings.max_words, settings.max_sentences).hashed()
+
+    def split(self, text: str) -> list[tuple[str, list[str]]]:
+        """Return each sentence with its words, without truncation."""
+        return [
+            (sentence, split_words(sentence, self.lowercase)) for sentence in split_sentences(text) or [""]
+        ]
+
+    def encode(self, cells: Cells) -> Arrays:
+        words, lengths = [], []
+        for text in cells.texts():
+            sentences = [words for _, words in self.split(text)]
+            cut = len(sentences) > self.max_sentences or any(len(s) > self.max_words for s in sentences)
+            cells.note(
+                cut,
+                f"was cut to {self.max_sentences} sentences of {self.max_words} words "
+                "(max_sentences and max_words of its encoder)",
+            )
+            ids = [self.look_up(sentence) for sentence in sentences[: self.max_sentences]]
+            words.append([i for sentence in ids for i in sentence])
+            lengths.append([len(sentence) for sentence in ids])
+        return {"words": Ragged.from_lists(words), "lengths": Ragged.from_lists(lengths)}
+
+    def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
+        words, sentences = arrays["words"], arrays["lengths"]
+        assert isinstance(words, Ragged) and isinstance(sentences, Ragged)
+        lengths = sentences.padded(rows)
+        mask = np.arange(lengths.max()) < lengths[..., None]
+        documents = np.zeros(mask.shape, np.int32)  # [rows, sentences, words]
+        documents[mask] = words.values[concatenate_ranges(words.offsets[rows], lengths.sum(1))]
+        return {"sentences": documents}
+
+    def probe(self, probe: Probe) -> Dense:
+        mask = Probe(probe.random, probe.rows, 1 + probe.length // 2).ids(1, 2)
+        words = Probe(probe.random, mask.size, probe.length).ids(1, len(self.vocabulary))
+        return {"sentences": words.reshape(*mask.shape, -1) * mask[..., None]}
+
+    def scoring_rows(self) -> int:
+        return 32
+
+    def explanation_columns(self, settings: Any) -> tuple[str, ...]:
+        return ("sentences", "words") if settings.encoder.pooling == "attention" else ()
+
+    def reasons(self, cells: Cells, outputs: Dense) -> list[dict[str, str]]:
+        rows = zip(cells.texts(), outputs["sentence_attention"], outputs["word_attention"], strict=True)
+        return [self._format_most_attended(self._attach_weights(*row)) for row in rows]
+
+    def attention(self, cells: Cells, outputs: Dense) -> list[Any] | None:
+        if "word_attention" not in outputs:
+            return None
+        weighted_sentences = self._attach_weights(
+            cells.texts()[0], outputs["sentence_attention"][0], outputs["word_attention"][0]
+        )
+        return [
+            [float(sentence_weight), [(word, float(w)) for word, w in words]]
+            for _, sentence_weight, words in weighted_sentences
+        ]
+
+    def _attach_weights(
+        self, text: str, sentence_weights: np.ndarray, weights: np.ndarray
+    ) -> list[_WeightedSentence]:
+        """Pair a text's sentences and words with their attention weights."""
+        return [
+            (sentence, sentence_weight, list(zip(words, word_weights, strict=False)))
+            for (sentence, words), sentence_weight, word_weights in zip(
+                self.split(text), sentence_weights, weights, strict=False
+            )
+        ]
+
+    @staticmethod
+    def _format_most_attended(weighted_sentences: list[_WeightedSentence]) -> dict[str, str]:
+        """Format the top sentences and words. A word's weight is multiplied by its sentence's."""
+        words: dict[str, float] = {}
+        for _, sentence_weight, word_weights in weighted_sentences:
+            for word, weight in word_weights:
+                if word[0].isalnum():
+                    words[word] = words.get(word, 0.0) + float(sentence_weight * weight)
+
+        def format_top(pairs: list[tuple[str, float]], count: int) -> str:
+            top = sorted(pairs, key=lambda pair: -pair[1])[:count]
+            return " | ".join(f"{item} ({weight:.2f})" for item, weight in top)
+
+        sentences = [
+            (sentence, float(sentence_weight)) for sentence, sentence_weight, _ in weighted_sentences
+        ]
+        return {
+            "sentences": format_top(sentences, KEY_SENTENCES),
+            "words": format_top(list(words.items()), KEY_WORDS),
+        }

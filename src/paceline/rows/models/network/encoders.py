@@ -3,6 +3,9 @@
 An encoder has a `width`, takes its column's arrays, and returns a dict with the `vector` and any attention.
 """
 
+import importlib
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +22,30 @@ from paceline.nn.ngrams import NgramEncoder
 from paceline.nn.pixels import Augmentation, ImageEncoder
 from paceline.nn.sequences import HybridEncoder, LstmEncoder, WordVectors
 from paceline.nn.tables import CategoryEncoder, IdentityEncoder, NumberEncoder
-from paceline.rows.models.network.custom_code import build_custom
 from paceline.rows.models.network.pretrained import WeightSource, build_image_backbone, build_text_backbone
+
+
+def build_custom(path: str, **arguments: Any) -> Any:
+    """Import the class named `module:Class`, also from the working folder, and call it with `arguments`."""
+    module_name, _, name = path.partition(":")
+    sys.path.append(os.getcwd())  # as `python script.py` would find it; the command's own path does not
+    try:
+        found: Any = importlib.import_module(module_name)
+        for part in name.split("."):
+            found = getattr(found, part)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise PacelineError(
+            f'Cannot import "{path}": {error}. Put the module in the working folder or on PYTHONPATH.'
+        ) from None
+    finally:
+        sys.path.pop()
+    try:
+        return found(**arguments)
+    except TypeError as error:
+        raise PacelineError(
+            f'Cannot build "{path}": {error}. It is called with the keywords '
+            f"{', '.join(arguments) or 'none'}."
+        ) from error
 
 
 def build_encoder(settings: inputs.Input, codecs: list[Any], origin: WeightSource, writes: bool) -> nn.Module:

@@ -1,4 +1,4 @@
-"""The network in the form that the ONNX exporter traces."""
+"""The network's exported forms: the graph that the ONNX exporter traces, and a folder for transformers."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from paceline import notices
+from paceline.config.heads import pretrained_sources
+from paceline.errors import quote_all
 from paceline.rows.columns.base import Dense, Probe
 from paceline.rows.columns.inputs.pretrained import Subwords
 from paceline.rows.columns.preprocessor import Preprocessor
-from paceline.rows.models.network.backend import TorchRows
+from paceline.rows.models.network.backend import TorchRows, open_network
 from paceline.rows.models.network.onnx import OnnxRows, with_token_ids
 from paceline.run.graph import CHECKED_SHAPES, TRACED_SHAPE, Comparison, Graph
+from paceline.run.pretrained import save_folder
+from paceline.run.saved import SavedModel
 
 
 class RowGraph(Graph):
@@ -49,3 +54,20 @@ class RowGraph(Graph):
     def _make_batch(self, shape: tuple[int, int]) -> Dense:
         """Return a reproducible random batch of this shape."""
         return self._preprocessor.probe(Probe(np.random.default_rng(shape), *shape))
+
+
+def save_generator(saved: SavedModel, folder: str) -> None:
+    """Save the first pretrained text head's model and tokenizer to a folder that transformers can load."""
+    preprocessor = Preprocessor.from_files(saved.files)
+    head, source = next(iter(pretrained_sources(saved.config().heads).items()))
+    if others := [name for name in preprocessor.heads if name != head]:
+        notices.warn(f'The folder only writes "{head}". For {quote_all(others)}, use the run itself.')
+    task: Any = open_network(saved, preprocessor).task
+    task = task.copies[-1] if hasattr(task, "copies") else task  # with cross-validation, use the refit
+    subwords: Any = preprocessor.inputs[source][0]
+    save_folder(
+        task.encoder_of[source].model,
+        subwords.exported_tokenizer(),
+        folder,
+        model_max_length=subwords.max_tokens,
+    )

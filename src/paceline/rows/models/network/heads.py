@@ -22,8 +22,7 @@ from paceline.nn.trunk import SubmodelLinear
 from paceline.rows.columns.heads.multilabel import MultiLabels
 from paceline.rows.columns.heads.text import LstmTextLabels
 from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
-from paceline.rows.models.network.custom_code import build_custom
-from paceline.rows.models.network.encoders import load_word_vectors
+from paceline.rows.models.network.encoders import build_custom, load_word_vectors
 
 Tensors = dict[str, Tensor]
 
