@@ -12,7 +12,7 @@ from paceline.config.inputs import CategoryInput, DateInput, ImageInput, NumberI
 from paceline.data.read import open_table
 from paceline.rows.columns.fingerprints import fingerprint
 from paceline.rows.columns.row_chunk import ReadContext, iter_chunks
-from paceline.rows.data.duplicates import common_value_mask, duplicate_clusters
+from paceline.rows.data.duplicates import cluster, concatenate
 
 TEXT = {"text": TextInput()}
 
@@ -26,7 +26,11 @@ def pieces_of(path, columns, size=500):
 
 @pytest.fixture
 def clusters(tmp_path):
-    return lambda columns, inputs: duplicate_clusters(pieces_of(tmp_path / "rows.parquet", columns), inputs)
+    def keys_of(columns, inputs):
+        chunks = pieces_of(tmp_path / "rows.parquet", columns)
+        return cluster(concatenate([fingerprint(chunk, inputs) for chunk in chunks]))
+
+    return keys_of
 
 
 def sentences(count, length, seed=0):
@@ -114,4 +118,5 @@ def test_few_possible_inputs_repeat_by_nature_and_copied_measurements_do_not(tmp
     random, inputs = np.random.default_rng(0), dict.fromkeys("abcd", NumberInput())
     for values, expected in ((random.integers(0, 3, (480, 4)), 1), (random.random((40, 4)).repeat(12, 0), 0)):
         [piece] = pieces_of(tmp_path / f"{expected}.csv", dict(zip("abcd", values.T, strict=True)))
-        assert common_value_mask(fingerprint(piece, inputs)).mean() == expected
+        chance_copies = fingerprint(piece, inputs)["frequency"] * len(values)
+        assert (chance_copies >= 0.05).mean() == expected

@@ -83,13 +83,10 @@ def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, s
             periods = [(np.arange(len(rows)), history if table == "train" else history.joined(scored))]
         else:
             fold_ids, past_fold_ids = prepared.parts(split, rows), prepared.parts("train", past)
-            periods = [
-                (
-                    fold_ids == fold_id,
-                    history.only(~np.isnan(labels) & ((past_fold_ids < fold_id) | (split == "test"))),
-                )
-                for fold_id in np.unique(fold_ids)
-            ]
+            periods = []
+            for fold_id in np.unique(fold_ids):
+                is_known = ~np.isnan(labels) & ((past_fold_ids < fold_id) | (split == "test"))
+                periods.append((fold_ids == fold_id, history.only(is_known)))
         weights = np.asarray(arrays[WEIGHTS])[rows] if WEIGHTS in arrays else np.ones(len(rows))
         is_date = prepared.dataset.profile.columns[time].is_date
         series_suffix = f" of each {quote_all(id_columns)}" * bool(id_columns)

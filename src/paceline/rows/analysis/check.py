@@ -17,7 +17,7 @@ from paceline.rows.columns.row_chunk import ReadContext, iter_chunks
 from paceline.rows.data.dataset import RowDataset
 from paceline.rows.data.encoded import ROUTINE_SHARE, EncodingDiagnostics
 from paceline.rows.data.independence import table_units
-from paceline.rows.data.prepared import require_known_metric
+from paceline.rows.data.prepared import check_heads
 from paceline.rows.data.sampling import encoded_columns, fit_row_weights, sample_columns
 from paceline.rows.data.splits import assign_folds
 from paceline.rows.defaults.plan import plan
@@ -115,17 +115,9 @@ def _fit_quick_preprocessor(dataset: RowDataset) -> Preprocessor:
         name: (INPUTS[settings.type].screen or INPUTS[settings.type].fit)(settings, column_sample(name))
         for name, settings in config.inputs.items()
     }
-    preprocessor = Preprocessor(
-        inputs,
-        {
-            name: HEADS[settings.type].fit(settings, column_sample(name))
-            for name, settings in config.heads.items()
-        },
-        fit_row_weights(config, column_sample),
-    )
-    for name, head in preprocessor.heads.items():
-        head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
-    require_known_metric(config, preprocessor)
+    heads = {name: HEADS[head.type].fit(head, column_sample(name)) for name, head in config.heads.items()}
+    preprocessor = Preprocessor(inputs, heads, fit_row_weights(config, column_sample))
+    check_heads(config, preprocessor)
     if config.data.time or config.data.group:
         assign_folds(dataset, config, table_units(dataset, config, "train"))
     return preprocessor
@@ -137,6 +129,5 @@ def _check_split(dataset: RowDataset, preprocessor: Preprocessor, split: str) ->
     names = preprocessor.match(table, labels=False) | match_columns(table, preprocessor.label_columns)
     for chunk in iter_chunks(table, names, ReadContext(dataset.data, table), preprocessor.chunk_rows):
         diagnostics.count(preprocessor, chunk, preprocessor.encode(chunk))
-    may_skip = split != "test" or dataset.stated.get("data", "max_bad_rows")
-    diagnostics.require_usable(table.name, dataset.data.max_bad_rows if may_skip else 0.0)
+    diagnostics.require_usable(table.name, dataset.max_bad_rows(split))
     diagnostics.report(table.name, preprocessor, "would be skipped", ROUTINE_SHARE)

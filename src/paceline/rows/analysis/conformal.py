@@ -74,9 +74,8 @@ class ErrorModel:
         from paceline.rows.models import conjugate_gradient, linear
 
         errors, rows = np.abs(actual - predicted), np.arange(len(actual))
-        train_mask = (folds[:, None] != np.arange(FOLDS + 1)) | (
-            folds == folds[0]
-        ).all()  # the last fit has all
+        # The last fit has all the rows.
+        train_mask = (folds[:, None] != np.arange(FOLDS + 1)) | (folds == folds[0]).all()
         bands = [_bin_errors(predicted[mask], errors[mask]) for mask in train_mask.T]
         expected = np.stack([np.interp(predicted, *band) for band in bands], 1)
         coefficients, added = np.zeros(0, np.float32), np.zeros(len(rows))
@@ -97,10 +96,8 @@ class ErrorModel:
                 key=lambda candidate: _laplace_nll(relative, candidate[1] * out_of_fold[:, candidate[0]]),
             )
             full_fit = best * (FOLDS + 1) + FOLDS
-            coefficients, added = (
-                stretch * np.append(fits[:, full_fit], biases[full_fit]),
-                stretch * out_of_fold[:, best],
-            )
+            coefficients = stretch * np.append(fits[:, full_fit], biases[full_fit])
+            added = stretch * out_of_fold[:, best]
         ratios = errors / np.exp(expected[rows, folds] + added)
         independent = _effective_sample_size(
             ratios, np.ones(len(rows)) if weights is None else weights, units

@@ -55,10 +55,8 @@ def fit_error_model(
     error_model = replace(
         ErrorModel.fit(predicted, actual, error_features, folds, weights, units), **seasonal
     )
-    error_scales, periods = (
-        error_model.sizes(predicted, features),
-        len(np.unique(prepared.parts("valid", rows))),
-    )
+    error_scales = error_model.sizes(predicted, features)
+    periods = len(np.unique(prepared.parts("valid", rows)))
     drift = Drift.fit(
         (actual - predicted) / error_scales, times, periods, train_times, slope / error_scales.mean()
     )

@@ -35,10 +35,8 @@ def build_error_table(
 
 def build_label_issue_table(dataset: RowDataset, inputs: Sequence[str], issues: list[LabelIssue]) -> pa.Table:
     """Return the training rows with suspected label errors as a table, in the order of `issues`."""
-    rows, heads = (
-        np.array([issue.row for issue in issues], int),
-        np.array([issue.head for issue in issues], object),
-    )
+    rows = np.array([issue.row for issue in issues], int)
+    heads = np.array([issue.head for issue in issues], object)
     tables, positions = [], []
     for chunk in dataset.pieces("train"):
         for head in dataset.targets:
@@ -46,14 +44,9 @@ def build_label_issue_table(dataset: RowDataset, inputs: Sequence[str], issues: 
                 (heads == head) & (rows >= chunk.start) & (rows < chunk.start + len(chunk.rows))
             )
             chunk_issues = [issues[i] for i in selected.tolist()]
-            predicted, confidence = (
-                [issue.predicted for issue in chunk_issues],
-                [issue.confidence for issue in chunk_issues],
-            )
-            tables.append(
-                build_error_table(
-                    chunk.only(rows[selected] - chunk.start), inputs, head, predicted, confidence
-                )
-            )
+            predicted = [issue.predicted for issue in chunk_issues]
+            confidence = [issue.confidence for issue in chunk_issues]
+            suspects = chunk.only(rows[selected] - chunk.start)
+            tables.append(build_error_table(suspects, inputs, head, predicted, confidence))
             positions.append(selected)
     return concat_mixed_tables(tables).take(arrow.from_numpy(np.argsort(np.concatenate(positions))))

@@ -39,17 +39,11 @@ def analyse(
 ) -> Analysis:
     """Return a split's report data: each head's details, its examples' text, and a few rows' attention."""
     preprocessor, batch = evaluator.postprocessor.layout, sample.predicted.batch
-    analysis, attention_rows = (
-        analyse_scores(evaluator, sample, cross_validated),
-        np.sort(batch["rows"])[:ATTENTION_ROWS],
-    )
+    analysis = analyse_scores(evaluator, sample, cross_validated)
+    attention_rows = np.sort(batch["rows"])[:ATTENTION_ROWS]
     heads = analysis["heads"]
-    fetched = fetch(
-        [
-            *attention_rows.tolist(),
-            *(example["row"] for head in heads.values() for example in head["examples"]),
-        ]
-    )
+    example_rows = [example["row"] for head in heads.values() for example in head["examples"]]
+    fetched = fetch(attention_rows.tolist() + example_rows)
     for name, head in heads.items():
         for example in head["examples"]:
             example.update(_format_example(fetched[example["row"]], name, preprocessor))
@@ -116,11 +110,9 @@ def _describe_head(
 ) -> HeadDetails:
     """Return one head's report details, from the labelled rows at `indices` in the sample."""
     codec, batch = evaluator.postprocessor.layout.heads[name], sample.predicted.batch
-    decision, row_scores, rows = (
-        sample.decisions[name].only(indices),
-        sample.verdicts[name].row_score[indices],
-        batch["rows"][indices],
-    )
+    decision = sample.decisions[name].only(indices)
+    row_scores = sample.verdicts[name].row_score[indices]
+    rows = batch["rows"][indices]
     labels = {part: array[indices] for part, array in of_column(batch, name).items()}
     shown = codec.examples(decision, row_scores)
     columns = codec.columns(decision.only(shown), OutputOptions())
@@ -200,7 +192,7 @@ def held_out_importance(
         head.supports_attribution for head in preprocessor.heads.values()
     ):
         return {}
-    preset = Preset(prepared.config.preset or "balanced")
+    preset = Preset(prepared.config.preset)
     budget = importance.rows_per_input(preprocessor, preset.importance_predictions)
     rows = importance.sample_shuffled(prepared.splits["valid"].rows, budget).astype(np.int64)
     fold_ids, collate = prepared.parts("valid", rows), preprocessor.collator(prepared.arrays("valid"))

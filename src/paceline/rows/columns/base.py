@@ -99,9 +99,9 @@ class Probe:
         lengths = np.concatenate([[length], self.random.integers(1, length + 1, self.rows - 1)])
         return self.random.integers(low, high, (self.rows, length)) * (np.arange(length) < lengths[:, None])
 
-    def floats(self, *summary: int) -> np.ndarray:
+    def floats(self, *shape: int) -> np.ndarray:
         """Return uniform random numbers from 0 to 1, as [rows, *shape]."""
-        return self.random.random((self.rows, *summary), np.float32)
+        return self.random.random((self.rows, *shape), np.float32)
 
 
 class Codec:

@@ -67,10 +67,8 @@ class Imputer:
         tensors: Dense = {}
         for key, table in tables.items():
             tensors[f"draws/{key}"] = np.zeros((STORED_DRAWS, *table.shape[1:]), table.dtype)
-            tensors[f"imputed/{key}"], tensors[f"complete/{key}"] = (
-                counts[key] <= max_missing,
-                counts[key] == 0,
-            )
+            tensors[f"imputed/{key}"] = counts[key] <= max_missing
+            tensors[f"complete/{key}"] = counts[key] == 0
         sample = {key: table[sampled] for key, table in tables.items()}
         for input_spans in spans.values():
             for key, draws in _draw_values(sample, input_spans, random).items():

@@ -58,11 +58,9 @@ class RowFault:
 
     def __str__(self) -> str:
         remedy = " Fix it, or list it under data.missing." if self.may_mean_missing else ""
-        return (
-            self.cause
-            if self.column is None
-            else f'{self.place}: column "{self.column}" {self.cause}{remedy}'
-        )
+        if self.column is None:
+            return self.cause
+        return f'{self.place}: column "{self.column}" {self.cause}{remedy}'
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class Cells:
         """Parse the cells as numbers, with NaN where missing, and reject those that cannot be parsed.
 
         `default_format` is the training file's, and applies where this file is ambiguous. With
-        `are_booleans`, boolean words are read as 1 and 0.
+        `are_flags`, boolean words are read as 1 and 0.
         """
         values, bad = self.reading.spelling.numbers(self.column or self.name, self.array, default_format)
         if are_flags and bad.any():

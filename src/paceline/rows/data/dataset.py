@@ -85,6 +85,10 @@ class RowDataset:
         hashes = {f"data.{split}": table.fingerprint(used) for split, table in self.tables.items()}
         return hashes | self._side_hashes | file_hashes
 
+    def max_bad_rows(self, split: str) -> float:
+        """Return the share of a split's rows that may be skipped. By default no test row may be."""
+        return self.data.max_bad_rows if split != "test" or self.stated.get("data", "max_bad_rows") else 0.0
+
     def encodings(self) -> dict[str, str]:
         """Return the text encoding of each file."""
         return {

@@ -4,12 +4,12 @@ Locality-sensitive hashing proposes a few neighbours for each row, and their sim
 the work grows with the number of rows and not with the number of pairs.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from paceline import seeds
-from paceline.config.inputs import Input
 from paceline.config.schema import Config
 from paceline.data.cache import load_or_compute, make_cache_key
 from paceline.rows.columns.fingerprints import (
@@ -19,7 +19,6 @@ from paceline.rows.columns.fingerprints import (
     combine,
     fingerprint,
 )
-from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data.dataset import RowDataset
 
 Similarity = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -37,17 +36,9 @@ ID_WEIGHT = 0.1
 """This is the weight of a word with a digit, such as a ticket's number, which copies often differ in."""
 IMAGE_TOLERANCE = 0.14
 """How far a copy's thumbnail may be from the original's, as a share of its contrast."""
-COINCIDENCE = 0.05
-"""Inputs that a table of its size would hold this often by coincidence identify no observation."""
-
 _HASH_FUNCTIONS = 12
 _WORD_BUCKETS = 1 << 23
 _BLOCK_SIZE = 8_192
-
-
-def duplicate_clusters(chunks: Iterable[RowChunk], inputs: Mapping[str, Input]) -> np.ndarray:
-    """Return a uint64 key for each row, which is equal for rows whose inputs are equal or nearly so."""
-    return cluster(concatenate([fingerprint(chunk, inputs) for chunk in chunks]))
 
 
 def fingerprints_of(dataset: RowDataset, config: Config, split: str = "train") -> Fingerprints:
@@ -55,10 +46,12 @@ def fingerprints_of(dataset: RowDataset, config: Config, split: str = "train") -
     inputs = {name: (value.type, getattr(value, "raw_shape", None)) for name, value in config.inputs.items()}
     contents = dataset.tables[split].fingerprint(), dataset.file_hashes(config, split)
     key = make_cache_key("fingerprints", contents, inputs, config.data.read.plain(), config.data.missing)
-    arrays = load_or_compute(
-        key, lambda: (fingerprint(chunk, config.inputs) for chunk in dataset.pieces(split))
-    )
-    return {name: np.asarray(array) for name, array in arrays.items()}
+    return load_dense(key, lambda: (fingerprint(chunk, config.inputs) for chunk in dataset.pieces(split)))
+
+
+def load_dense(key: str, compute: Callable[[], Iterable[Any]]) -> dict[str, np.ndarray]:
+    """Load or compute a cache entry in which no array is ragged."""
+    return {name: np.asarray(array) for name, array in load_or_compute(key, compute).items()}
 
 
 def concatenate(parts: list[Fingerprints]) -> Fingerprints:
@@ -66,13 +59,8 @@ def concatenate(parts: list[Fingerprints]) -> Fingerprints:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def common_value_mask(fingerprints: Fingerprints) -> np.ndarray:
-    """Return a mask of the rows whose values are all so common that equal rows are no sign of copying."""
-    return fingerprints["frequency"] * len(fingerprints["frequency"]) >= COINCIDENCE
-
-
 def cluster(fingerprints: Fingerprints) -> np.ndarray:
-    """Return the keys of `duplicate_clusters` from the rows' fingerprints. Their order does not matter."""
+    """Return a uint64 key for each row, in any order, which is equal where inputs are equal or nearly so."""
     keys, identifying = fingerprints["table"], None
     if (words := fingerprints.get("words")) is not None:
         texts = _cluster_distinct(words, _cluster_texts)

@@ -52,22 +52,18 @@ class EncodingDiagnostics:
         """Record a chunk's problems, and return a mask of its usable rows."""
         self.rows += len(chunk.rows)
         if empty := chunk.empty_rows():
-            chunk.reading.notes.setdefault(
-                "every cell is empty", Note(example="", is_routine=True)
-            ).rows += empty
+            note = chunk.reading.notes.setdefault("every cell is empty", Note(example="", is_routine=True))
+            note.rows += empty
         self.bad_rows += len(chunk.faults)
-        self.faults = [*self.faults, *(str(chunk.faults[row]) for row in sorted(chunk.faults))][
-            :MAX_LISTED_FAULTS
-        ]
+        self.faults += (str(chunk.faults[row]) for row in sorted(chunk.faults))
+        del self.faults[MAX_LISTED_FAULTS:]
         self.notes = [{"remark": remark, **vars(note)} for remark, note in chunk.reading.notes.items()]
         self.doubts = chunk.reading.spelling.doubts
         for name, codec in preprocessor.heads.items():
             labels = codec.label_ids(of_column(arrays, name)) if name in chunk.names else None
             if labels is not None:
-                entry, unseen = (
-                    self.labels.setdefault(name, [0, 0, None]),
-                    np.flatnonzero(labels.values < NO_LABEL),
-                )
+                entry = self.labels.setdefault(name, [0, 0, None])
+                unseen = np.flatnonzero(labels.values < NO_LABEL)
                 entry[0], entry[1] = entry[0] + int((labels.values >= 0).sum()), entry[1] + len(unseen)
                 if len(unseen) and entry[2] is None:
                     row = int(labels.offsets.searchsorted(unseen[0], "right")) - 1
@@ -162,14 +158,8 @@ def encode_table(
                 yield encoded | {"usable": diagnostics.count(subset, chunk, encoded)}
             if not diagnostics.rows:
                 raise PacelineError(f"{table.name}: there are no rows here. Give a file that has some.")
-            yield {
-                "remarks": np.frombuffer(
-                    json.dumps(vars(diagnostics))
-                    .replace(escaped_name + ":", _TABLE_PLACEHOLDER + ":")
-                    .encode(),
-                    np.uint8,
-                )
-            }
+            remarks = json.dumps(vars(diagnostics)).replace(escaped_name + ":", _TABLE_PLACEHOLDER + ":")
+            yield {"remarks": np.frombuffer(remarks.encode(), np.uint8)}
 
         codecs = hashlib.sha256(b"".join(subset.to_files().values())).hexdigest()
         key = make_cache_key(

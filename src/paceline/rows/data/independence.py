@@ -10,7 +10,7 @@ import numpy as np
 
 from paceline.config.inputs import Input
 from paceline.config.schema import Config
-from paceline.data.cache import Arrays, load_or_compute, make_cache_key
+from paceline.data.cache import Arrays, make_cache_key
 from paceline.data.cells.hashing import hash_rows, hash_texts
 from paceline.metrics.intervals import Sampling
 from paceline.rows.columns import roles
@@ -119,10 +119,7 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
             yield {**_label_group_time_keys(chunk, config.heads, ties)}
 
     def units() -> Iterator[Arrays]:
-        arrays = {
-            name: np.asarray(array)
-            for name, array in load_or_compute(make_cache_key("row keys", *key), keys).items()
-        }
+        arrays = duplicates.load_dense(make_cache_key("row keys", *key), keys)
         found = find_units(duplicates.fingerprints_of(dataset, config, split) | arrays)
         yield {name: np.atleast_1d(part) for name, part in vars(found).items() if part is not None}
 
@@ -135,10 +132,7 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
         vars(ties),
         split == "train",
     )
-    stored = {
-        name: np.asarray(array)
-        for name, array in load_or_compute(make_cache_key("units", *key), units).items()
-    }
+    stored = duplicates.load_dense(make_cache_key("units", *key), units)
     return Units(stored.get("keys"), bool(stored["are_dependent"][0]), stored.get("times"))
 
 

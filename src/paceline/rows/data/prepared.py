@@ -114,20 +114,14 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     held_out = fold_ids == folding.hold_out if hold_out_fraction(config) and fold_ids is not None else None
     never_trained = None if fold_ids is None else ~np.asarray(folding.train_mask.any(0))[fold_ids]
     preprocessor = Preprocessor.from_files(files) if files else _fit_layout(dataset, config, never_trained)
-    for name, head in preprocessor.heads.items():
-        head.check(name, config.heads[name], bool(config.data.valid or config.data.folds))
-    require_known_metric(config, preprocessor)
+    check_heads(config, preprocessor)
     encoded: dict[str, EncodedTable] = {}
     splits: dict[str, Split] = {}
     for name, table in dataset.tables.items():
         preprocessor.match(table, labels=True)
-        may_skip = name != "test" or dataset.stated.get("data", "max_bad_rows")
+        file_hashes = dataset.file_hashes(config, name)
         encoded[name] = encode_table(
-            table,
-            preprocessor,
-            config.data,
-            dataset.file_hashes(config, name),
-            config.data.max_bad_rows if may_skip else 0.0,
+            table, preprocessor, config.data, file_hashes, dataset.max_bad_rows(name)
         )
         usable = encoded[name].usable
         if name == "train" and held_out is not None:
@@ -222,8 +216,11 @@ def _mask_to_indices(mask: np.ndarray) -> np.ndarray:
     return np.arange(len(mask), dtype=np.int32 if len(mask) < 1 << 31 else np.int64)[mask]
 
 
-def require_known_metric(config: Config, preprocessor: Preprocessor) -> None:
-    """Raise an error if the `evaluate` settings name a metric that the heads do not produce."""
+def check_heads(config: Config, preprocessor: Preprocessor) -> None:
+    """Raise an error if a head's settings do not suit its labels, or `evaluate` names an unknown metric."""
+    is_validated = bool(config.data.valid or config.data.folds)
+    for name, head in preprocessor.heads.items():
+        head.check(name, config.heads[name], is_validated)
     names = [*Evaluator(Postprocessor(preprocessor, config.heads, Calibration())).metrics()]
-    if config.data.valid or config.data.folds:
+    if is_validated:
         config.evaluate.require_among([*names, "all_right"] if len(preprocessor.heads) > 1 else names)

@@ -25,11 +25,10 @@ def encoded_columns(config: Config) -> list[str]:
 
 def fit_row_weights(config: Config, column_sample: Callable[[str], ColumnSample]) -> RowWeights | None:
     """Fit the sample weights, or return None if there is no weight column."""
-    return (
-        RowWeights.fit(column.cells, column.profile)
-        if config.data.weight and (column := column_sample(config.data.weight))
-        else None
-    )
+    if not config.data.weight:
+        return None
+    column = column_sample(config.data.weight)
+    return RowWeights.fit(column.cells, column.profile)
 
 
 def sample_columns(
@@ -72,20 +71,19 @@ def concat_mixed_tables(parts: list[pa.Table]) -> pa.Table:
     Chunks of a typed file may differ in a column's type, as when it holds only whole numbers in one.
     """
     for i, name in enumerate(parts[0].column_names):
-        kinds = {part.schema.field(i).type for part in parts} - {pa.null()}
-        complex_types = [
-            kind
-            for kind in kinds
-            if pa.types.is_nested(kind) or arrow.is_bytes(kind) or arrow.is_tensor(kind)
-        ]
-        if len({part.schema.field(i).type for part in parts}) > 1:
-
-            def convert(
-                column: pa.ChunkedArray, complex_types: list[pa.DataType] = complex_types
-            ) -> pa.Array:
-                if not complex_types:
-                    return as_text(arrow.contiguous(column))
-                return column if column.type == complex_types[0] else pa.nulls(len(column), complex_types[0])
-
-            parts = [part.set_column(i, name, convert(part.column(i))) for part in parts]
+        kinds = {part.schema.field(i).type for part in parts}
+        if len(kinds) > 1:
+            complex_type = next(filter(_is_complex, kinds), None)
+            parts = [part.set_column(i, name, _cast_column(part.column(i), complex_type)) for part in parts]
     return pa.concat_tables(parts)
+
+
+def _is_complex(kind: pa.DataType) -> bool:
+    return pa.types.is_nested(kind) or arrow.is_bytes(kind) or arrow.is_tensor(kind)
+
+
+def _cast_column(column: pa.ChunkedArray, complex_type: pa.DataType | None) -> pa.Array:
+    """Return a column as text or, given a complex type, as nulls unless it already has that type."""
+    if complex_type is None:
+        return as_text(arrow.contiguous(column))
+    return column if column.type == complex_type else pa.nulls(len(column), complex_type)

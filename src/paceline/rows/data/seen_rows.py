@@ -101,15 +101,8 @@ class TrainedTable:
                 _row_hashes(fingerprint(chunk, self.inputs), self._hash_targets_and_group(chunk))
                 for chunk in chunks
             )
-        needs_labels = self.group or self.targets
-        return [
-            _row_hashes(
-                known,
-                duplicates.concatenate(list(map(self._hash_targets_and_group, chunks)))
-                if needs_labels
-                else {},
-            )
-        ]
+        labels = list(map(self._hash_targets_and_group, chunks)) if self.group or self.targets else [{}]
+        return [_row_hashes(known, duplicates.concatenate(labels))]
 
     def overlap(self, parts: Iterable[Dense], content: str, is_cautious: bool) -> Overlap:
         """Find the training rows in a table, from its hashes and the hash of its whole content.
@@ -194,16 +187,12 @@ def read_records(model_folder: str) -> list[TrainedTable]:
         return []
     try:
         stored = safetensors.numpy.load(storage.read(storage.join(storage.parent(model_folder), SEEN_ROWS)))
-        return [
-            TrainedTable(
-                **entry
-                | {
-                    "inputs": _INPUTS.validate_python(entry["inputs"]),
-                    "arrays": {name: stored[f"{number}/{name}"] for name in entry["arrays"]},
-                }
-            )
-            for number, entry in enumerate(json.loads(stored["tables"].tobytes()))
-        ]
+        records = []
+        for number, entry in enumerate(json.loads(stored["tables"].tobytes())):
+            entry["inputs"] = _INPUTS.validate_python(entry["inputs"])
+            entry["arrays"] = {name: stored[f"{number}/{name}"] for name in entry["arrays"]}
+            records.append(TrainedTable(**entry))
+        return records
     except (PacelineError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
         return []  # the model is whole without it, and callers say that they cannot tell
 

@@ -56,11 +56,8 @@ def network_fold_scheme(config: Config) -> FoldScheme:
 
 def _add_one_sided_folds(folding: FoldScheme, config: Config) -> FoldScheme:
     """Add the train-only and validation-only folds to a scheme, if the config may need them."""
-    return (
-        folding.with_one_sided_folds(bool(hold_out_fraction(config)))
-        if _needs_one_sided_folds(config)
-        else folding
-    )
+    has_hold_out = bool(hold_out_fraction(config))
+    return folding.with_one_sided_folds(has_hold_out) if _needs_one_sided_folds(config) else folding
 
 
 def _needs_one_sided_folds(config: Config) -> bool:
@@ -108,12 +105,10 @@ def assign_legacy_folds(dataset: RowDataset, config: Config, units: Units) -> np
         cuts = time_cuts(times[:: 1 + count // STRATIFIED_UP_TO], fraction, (data.folds or 0) + 1)
         assert cuts is not None
         fold_ids = cuts.searchsorted(times, "right").astype(np.uint8)
+    if not _needs_one_sided_folds(config):
+        return fold_ids
     no_rows = np.zeros(count, bool)
-    return (
-        network_fold_scheme(config).one_sided_fold_ids(fold_ids, no_rows, no_rows)
-        if data.time or config.start_from
-        else fold_ids
-    )
+    return network_fold_scheme(config).one_sided_fold_ids(fold_ids, no_rows, no_rows)
 
 
 def _split_randomly(
@@ -154,14 +149,10 @@ def _split_by_time(dataset: RowDataset, config: Config, units: Units) -> np.ndar
     assert units.times is not None
     sample = slice(None, None, 1 + len(units.times) // STRATIFIED_UP_TO)
     times, periods = units.times[sample], (config.data.folds or 0) + 1
-    candidates = [
-        time_cuts(
-            times[np.isfinite(times) & (_class_ids(dataset, config, head)[sample] >= 0)],
-            hold_out_fraction(config),
-            periods,
-        )
-        for head in config.heads
-    ]
+    labelled = (
+        np.isfinite(times) & (_class_ids(dataset, config, head)[sample] >= 0) for head in config.heads
+    )
+    candidates = [time_cuts(times[rows], hold_out_fraction(config), periods) for rows in labelled]
     if not (possible := [cuts for cuts in candidates if cuts is not None]):
         raise PacelineError(
             f'{dataset.stated.place(("data", "time"))}: by column "{config.data.time}", there are too few '
@@ -263,15 +254,8 @@ def stratified_fold_ids(
     may_hold_out = order[1:][group_strata[order[1:]] == group_strata[order[:-1]]]
     hold_out_size = min(len(may_hold_out), max(1, round(fraction * len(group_strata)))) if fraction else 0
     held_out = np.zeros(len(group_strata), bool)
-    held_out[
-        in_order[
-            may_hold_out[
-                (
-                    (np.arange(hold_out_size) + rng.random()) * len(may_hold_out) / max(1, hold_out_size)
-                ).astype(int)
-            ]
-        ]
-    ] = True
+    evenly_spaced = (np.arange(hold_out_size) + rng.random()) * len(may_hold_out) / max(1, hold_out_size)
+    held_out[in_order[may_hold_out[evenly_spaced.astype(int)]]] = True
     fold_ids, shuffled = np.full(len(group_strata), folds, np.uint8), in_order[order]
     fold_ids[shuffled[~held_out[shuffled]]] = np.arange((~held_out).sum()) % folds
     return fold_ids[groups]
@@ -300,10 +284,8 @@ def grouped_fold_ids(
     rows_by_stratum: dict[int, list[float]] = {}
     fold_rows, fold_ids = [0.0] * len(fractions), np.empty(len(sizes), np.uint8)
     for remaining, group in zip(range(len(sizes), 0, -1), np.argsort(-sizes * jitter).tolist(), strict=True):
-        stratum_rows, size = (
-            rows_by_stratum.setdefault(int(strata[firsts[group]]), [0.0] * len(fractions)),
-            int(sizes[group]),
-        )
+        stratum_rows = rows_by_stratum.setdefault(int(strata[firsts[group]]), [0.0] * len(fractions))
+        size = int(sizes[group])
         empty = [fold_id for fold_id, rows in enumerate(fold_rows) if not rows]
         choices = empty if len(empty) >= remaining else range(len(fractions))
         fold_id = fold_ids[group] = min(

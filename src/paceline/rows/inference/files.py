@@ -156,10 +156,8 @@ def importance(model: InferencePipeline, source: str) -> dict[str, Importance]:
     """Return each head's permutation importance, measured on a sample of a labelled file."""
     preprocessor, budget = model.layout, shuffling.rows_per_input(model.layout, IMPORTANCE_PREDICTIONS)
     chunk = _sample_rows(model, source, min(budget, shuffling.MAX_ROWS))
-    rows, collate = (
-        shuffling.sample_shuffled(np.arange(len(chunk.rows)), budget),
-        preprocessor.collator(preprocessor.encode(chunk)),
-    )
+    rows = shuffling.sample_shuffled(np.arange(len(chunk.rows)), budget)
+    collate = preprocessor.collator(preprocessor.encode(chunk))
     row_batches = np.array_split(rows, -(-len(rows) // preprocessor.scoring_rows))
     batches = [
         shuffling.HeldOutBatch(collate(batch_rows) | {"rows": batch_rows}, model.predictor)
@@ -178,10 +176,8 @@ def _sample_rows(model: InferencePipeline, source: str, count: int) -> RowChunk:
     for chunk, _, usable in model.labelled(table):
         random_keys = np.append(random_keys, rng.random(len(usable)))
         lowest = np.argsort(random_keys)[:count]
-        kept, random_keys = (
-            [concat_mixed_tables([*kept, chunk.only(usable).rows]).take(arrow.from_numpy(lowest))],
-            random_keys[lowest],
-        )
+        kept = [concat_mixed_tables([*kept, chunk.only(usable).rows]).take(arrow.from_numpy(lowest))]
+        random_keys = random_keys[lowest]
     if len(random_keys) < 2:
         raise PacelineError(f"{table.name}: shuffling a column takes two rows or more. Give a larger file.")
     return replace(chunk, rows=kept[0], reading=chunk.reading.without_warnings(), place=str, faults={})
@@ -193,17 +189,8 @@ def _write_mistakes(model: InferencePipeline, writer: TableWriter, scored: Score
     assert chunk
     for name, row_results in scored.verdicts.items():
         wrong = np.flatnonzero(row_results.labelled & row_results.mistaken)
-        wrong_rows, confidence = (
-            chunk.only(scored.predicted.batch["rows"][wrong]),
-            columns.get(f"{name}_confidence"),
-        )
+        wrong_rows = chunk.only(scored.predicted.batch["rows"][wrong])
+        confidence = columns.get(f"{name}_confidence")
         confidences = [None] * len(wrong) if confidence is None else confidence[wrong].tolist()
-        writer.write(
-            build_error_table(
-                wrong_rows,
-                model.layout.inputs,
-                name,
-                columns[f"{name}_predicted"][wrong].tolist(),
-                confidences,
-            )
-        )
+        predicted = columns[f"{name}_predicted"][wrong].tolist()
+        writer.write(build_error_table(wrong_rows, model.layout.inputs, name, predicted, confidences))

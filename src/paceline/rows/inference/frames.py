@@ -56,11 +56,9 @@ def with_columns(frame: Any, columns: Columns, types: dict[str, type], targets: 
             plain = {bool: "bool", int: "int64", float: "float64"}
             nullable = plain | {bool: "boolean", int: "Int64"}
             dtype = (nullable if None in columns[name] else plain).get(types[name])
-            target_dtype = getattr(frame.get(targets[name]), "dtype", None) if name in targets else None
-            if isinstance(target_dtype, pandas.CategoricalDtype) and {*columns[name]} <= {
-                *target_dtype.categories,
-                None,
-            }:
+            target_dtype: Any = getattr(frame.get(targets[name]), "dtype", None) if name in targets else None
+            is_categorical = isinstance(target_dtype, pandas.CategoricalDtype)
+            if is_categorical and {*columns[name]} <= {*target_dtype.categories, None}:
                 dtype = target_dtype
             elif types[name] is int and max(filter(None, columns[name]), default=0) >= 2**63:
                 dtype = "UInt64"

@@ -36,12 +36,8 @@ class IntervalColumns:
         error_models: dict[str, ErrorModel],
         level: float,
     ) -> None:
-        self._postprocessor, self._predictor, self._imputer, self._level = (
-            postprocessor,
-            predictor,
-            imputer,
-            level,
-        )
+        self._postprocessor, self._predictor = postprocessor, predictor
+        self._imputer, self._level = imputer, level
         self._error_models = {
             head: error_models[head] for head in postprocessor.layout.heads if head in error_models
         }
@@ -64,18 +60,12 @@ class IntervalColumns:
             bounds[head] = decisions[head].chosen + np.outer([-1, 1], factors[head] * error_scales)
             trends[head] = (drift.slope if drift else 0.0) * past_horizon * error_scales
         for rows, imputed in self._imputer.completed(batch, self._imputer.rows(batch)):
-            imputed_decisions, features = (
-                self._postprocessor.decide(self._predictor(imputed), imputed),
-                self._blocks.features(imputed),
-            )
+            imputed_decisions = self._postprocessor.decide(self._predictor(imputed), imputed)
+            features = self._blocks.features(imputed)
             for head, error_model in self._error_models.items():
-                error_scales = error_model.sizes(imputed_decisions[head].chosen, features).reshape(
-                    len(rows), -1
-                )
-                centres, half_widths = (
-                    imputed_decisions[head].chosen.reshape(error_scales.shape),
-                    factors[head][rows, None] * error_scales,
-                )
+                centres = imputed_decisions[head].chosen.reshape(len(rows), -1)
+                error_scales = error_model.sizes(centres.ravel(), features).reshape(centres.shape)
+                half_widths = factors[head][rows, None] * error_scales
                 bounds[head][:, rows] = pooled_interval(centres, half_widths, self._level)
         columns = {}
         for head, (low, high) in bounds.items():
@@ -91,9 +81,8 @@ class IntervalColumns:
         for name, (first, *_) in self._blocks.inputs.items():
             codec = cast(_NumberInput, first)
             if first.block == "numbers" and "highest" in (scale := codec.scales[0]):
-                times = codec.features(replace(chunk, reading=chunk.reading.without_warnings()).cells(name))[
-                    0
-                ]
+                cells = replace(chunk, reading=chunk.reading.without_warnings()).cells(name)
+                times = codec.features(cells)[0]
                 beyond = np.fmax(times - scale["highest"], 0)
                 return (times - scale["mean"]) / scale["spread"], beyond / scale["spread"]
         return np.full(len(chunk.rows), np.nan), np.zeros(len(chunk.rows))

@@ -52,16 +52,12 @@ class ScoredBatch:
 
     def exact_matches(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Return whether each row has every head right, and its weight, which is 0 if a label is missing."""
-        results_by_head = {
-            name: row_results for name, row_results in self.verdicts.items() if row_results.right is not None
-        }
-        if len(results_by_head) < 2:
+        heads = {name: results for name, results in self.verdicts.items() if results.right is not None}
+        if len(heads) < 2:
             return None
-        labelled = np.all([row_results.labelled for row_results in results_by_head.values()], 0)
-        weights = labelled * weights_of(of_column(self.predicted.batch, next(iter(results_by_head))))
-        return np.logical_and.reduce(
-            np.array([row_results.right for row_results in results_by_head.values()])
-        ), weights
+        labelled = np.all([results.labelled for results in heads.values()], 0)
+        weights = labelled * weights_of(of_column(self.predicted.batch, next(iter(heads))))
+        return np.logical_and.reduce(np.array([results.right for results in heads.values()])), weights
 
 
 @dataclass
@@ -122,12 +118,10 @@ class Evaluator:
                 for metric, value in head_metrics.items()
                 if requested is None or metric in requested or metric in _ALWAYS_REPORTED
             }
-        exact_match = (
-            {"all_right": ratio(self.sums.all_right, self.sums.fully_labelled)}
-            if self.sums.fully_labelled
-            else {}
-        )
-        return {"rows": self.sums.rows, "heads": heads, **exact_match}
+        result: Evaluation = {"rows": self.sums.rows, "heads": heads}
+        if self.sums.fully_labelled:
+            result["all_right"] = ratio(self.sums.all_right, self.sums.fully_labelled)
+        return result
 
     def metrics(self) -> Metrics:
         """Return the metrics as a flat dict of `HEAD/METRIC`, with the heads' weighted loss under `loss`."""
@@ -138,12 +132,9 @@ class Evaluator:
             for name, head_metrics in heads.items()
             if head_metrics["rows"] > head_metrics.get("unseen", 0)
         }
-        is_defined = losses and None not in losses.values()
-        loss = (
-            sum(self.postprocessor.heads[name].weight * value for name, value in losses.items())
-            if is_defined
-            else None
-        )
+        loss = None
+        if losses and None not in losses.values():
+            loss = sum(self.postprocessor.heads[name].weight * value for name, value in losses.items())
         flat = {
             f"{name}/{metric}": value
             for name, head_metrics in heads.items()

@@ -20,10 +20,8 @@ CROSS_FITTING_FOLDS = 5
 
 def max_kept_rows(preprocessor: Preprocessor) -> int:
     """Return how many rows of predictions to keep in memory, which is fewer if there are many outputs."""
-    return max(
-        500,
-        min(MAX_KEPT_ROWS, MAX_KEPT_LOGITS // sum(codec.width() for codec in preprocessor.heads.values())),
-    )
+    outputs = sum(codec.width() for codec in preprocessor.heads.values())
+    return max(500, min(MAX_KEPT_ROWS, MAX_KEPT_LOGITS // outputs))
 
 
 def drop_inputs(
@@ -47,10 +45,8 @@ def concat_predictions(parts: list[PredictedBatch], preprocessor: Preprocessor) 
     def join(key: str, arrays: list[np.ndarray]) -> np.ndarray:
         if len({array.shape[1:] for array in arrays}) > 1:
             name, _, part = key.rpartition("/")
-            width, fill = (
-                max(array.shape[1] for array in arrays),
-                preprocessor.heads[name].padding.get(part, 0),
-            )
+            width = max(array.shape[1] for array in arrays)
+            fill = preprocessor.heads[name].padding.get(part, 0)
             arrays = [
                 np.pad(array, ((0, 0), (0, width - array.shape[1])), constant_values=fill) for array in arrays
             ]
@@ -116,11 +112,8 @@ def cross_fit(
     by_fold = []
     for fold in np.unique(fold_ids).tolist():
         fold_rows = drop_inputs(sample, preprocessor, fold_ids == fold)
-        by_fold.append(
-            fit(drop_inputs(sample, preprocessor, fold_ids != fold)).decide(
-                fold_rows.outputs, fold_rows.batch
-            )
-        )
+        postprocessor = fit(drop_inputs(sample, preprocessor, fold_ids != fold))
+        by_fold.append(postprocessor.decide(fold_rows.outputs, fold_rows.batch))
     original_order = np.argsort(np.argsort(fold_ids, kind="stable"))
     return {
         name: _concatenate([fold[name] for fold in by_fold]).only(original_order)

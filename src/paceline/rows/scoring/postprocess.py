@@ -52,17 +52,12 @@ class Calibration:
         return self.heads.get(head, HeadCalibration())
 
     def to_json(self) -> Values:
+        heads = self.heads.items()
         return {
-            "temperatures": {
-                name: fitted.temperature for name, fitted in self.heads.items() if fitted.temperature
-            },
-            "thresholds": {
-                name: fitted.thresholds for name, fitted in self.heads.items() if fitted.thresholds
-            },
-            "counts": {name: fitted.counts for name, fitted in self.heads.items() if fitted.counts},
-            "effective_rows": {
-                name: fitted.effective_rows for name, fitted in self.heads.items() if fitted.counts
-            },
+            "temperatures": {name: fitted.temperature for name, fitted in heads if fitted.temperature},
+            "thresholds": {name: fitted.thresholds for name, fitted in heads if fitted.thresholds},
+            "counts": {name: fitted.counts for name, fitted in heads if fitted.counts},
+            "effective_rows": {name: fitted.effective_rows for name, fitted in heads if fitted.counts},
             "families": [asdict(hierarchy) for hierarchy in self.hierarchies],
             "leans": self.leans,
             "mixes": self.mixes,
@@ -71,16 +66,10 @@ class Calibration:
     @staticmethod
     def from_json(stored: Values) -> "Calibration":
         parts = [stored.get(part, {}) for part in ("temperatures", "thresholds", "counts", "effective_rows")]
-        return Calibration(
-            {
-                name: HeadCalibration(*(part.get(name) for part in parts))
-                for by_head in parts
-                for name in by_head
-            },
-            [Hierarchy(**entry) for entry in stored.get("families", [])],
-            stored.get("leans", {}),
-            stored.get("mixes", {}),
-        )
+        names = [name for by_head in parts for name in by_head]
+        heads = {name: HeadCalibration(*(part.get(name) for part in parts)) for name in names}
+        hierarchies = [Hierarchy(**entry) for entry in stored.get("families", [])]
+        return Calibration(heads, hierarchies, stored.get("leans", {}), stored.get("mixes", {}))
 
 
 @dataclass(frozen=True)
@@ -184,27 +173,18 @@ def fit_calibration(
         _fit_hierarchy_weight(postprocessor, candidate, outputs, batch)
         for candidate in (candidates if settings.joint else ())
     ]
-    postprocessor = postprocessor.with_calibration(
-        hierarchies=[hierarchy for hierarchy in fitted if hierarchy]
-    )
-    hierarchy_of = {
-        name: hierarchy for hierarchy in postprocessor.calibration.hierarchies for name in hierarchy.names
-    }
+    hierarchies = [hierarchy for hierarchy in fitted if hierarchy]
+    postprocessor = postprocessor.with_calibration(hierarchies=hierarchies)
+    hierarchy_of = {name: hierarchy for hierarchy in hierarchies for name in hierarchy.names}
     # A hierarchy's finest head comes first, since the others' probabilities are sums of its own.
-    for name in sorted(
-        postprocessor.layout.heads, key=lambda name: name in hierarchy_of and hierarchy_of[name].head != name
-    ):
-        logits = (
-            postprocessor.decide_jointly(hierarchy_of[name], outputs)[name][0]
-            if name in hierarchy_of
-            else postprocessor.scores(name, outputs)
-        )
-        head_calibration = postprocessor.layout.heads[name].calibrate(
-            logits, labels_of(batch, name), settings
-        )
-        postprocessor = postprocessor.with_calibration(
-            heads=postprocessor.calibration.heads | {name: head_calibration}
-        )
+    heads, implied = postprocessor.layout.heads, {name for found in hierarchies for name in found.implies}
+    for name in sorted(heads, key=lambda name: name in implied):
+        if name in hierarchy_of:
+            logits = postprocessor.decide_jointly(hierarchy_of[name], outputs)[name][0]
+        else:
+            logits = postprocessor.scores(name, outputs)
+        calibrated = {name: heads[name].calibrate(logits, labels_of(batch, name), settings)}
+        postprocessor = postprocessor.with_calibration(heads=postprocessor.calibration.heads | calibrated)
     return postprocessor
 
 

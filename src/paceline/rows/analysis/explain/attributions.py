@@ -40,20 +40,12 @@ def build_background_file(preprocessor: Preprocessor, blocks: Dense) -> dict[str
     quantile_rows = ((np.arange(BACKGROUND_VALUES) + 0.5) * rows / BACKGROUND_VALUES).astype(int)
     background = take_rows(blocks, quantile_rows)
     for name in perturber.leading:
-        background = perturber.replace_input(
-            background,
-            name,
-            take_rows(
-                blocks, np.argsort(perturber.ordering_keys(name, blocks), kind="stable")[quantile_rows]
-            ),
-        )
+        order = np.argsort(perturber.ordering_keys(name, blocks), kind="stable")
+        background = perturber.replace_input(background, name, take_rows(blocks, order[quantile_rows]))
     if "numbers" in background:
         background["numbers"] = average_rare_values(background["numbers"], blocks["numbers"])
-    return {
-        BACKGROUND_FILE: safetensors.numpy.save(
-            {key: np.ascontiguousarray(array) for key, array in background.items()}
-        )
-    }
+    contiguous = {key: np.ascontiguousarray(array) for key, array in background.items()}
+    return {BACKGROUND_FILE: safetensors.numpy.save(contiguous)}
 
 
 class AttributionColumns:
@@ -67,11 +59,8 @@ class AttributionColumns:
         self, postprocessor: Postprocessor, predictor: Predictor, files: Mapping[str, bytes]
     ) -> None:
         preprocessor = postprocessor.layout
-        self._postprocessor, self._predictor, self._perturber = (
-            postprocessor,
-            predictor,
-            Perturber(preprocessor),
-        )
+        self._postprocessor, self._predictor = postprocessor, predictor
+        self._perturber = Perturber(preprocessor)
         self._background = safetensors.numpy.load(files[BACKGROUND_FILE]) if BACKGROUND_FILE in files else {}
         self._heads = [
             name
@@ -183,10 +172,8 @@ class AttributionColumns:
     ) -> np.ndarray:
         """Format each row's largest effects as text, such as `age=61 (+0.42 yes)`."""
         classes, texts = self._postprocessor.layout.heads[head].class_names(), []
-        codecs, chunk = (
-            self._postprocessor.layout.inputs,
-            replace(chunk, reading=chunk.reading.without_warnings()),
-        )
+        codecs = self._postprocessor.layout.inputs
+        chunk = replace(chunk, reading=chunk.reading.without_warnings())
 
         @functools.cache
         def shown(name: str) -> Sequence[str | None]:

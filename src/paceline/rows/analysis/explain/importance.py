@@ -1,6 +1,7 @@
 """Permutation importance of each input, and the partial dependence on the most important ones."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,10 +61,8 @@ def permutation_importance(
         )
         if not weights.any():
             continue
-        losses, weights = (
-            np.concatenate([batch_losses[head] for batch_losses in by_batch], 1),
-            weights / weights.sum(),
-        )
+        losses = np.concatenate([batch_losses[head] for batch_losses in by_batch], 1)
+        weights = weights / weights.sum()
         increases = losses[1:].reshape(len(preprocessor.inputs), shuffles, -1).mean(1) - losses[0]
         means = (increases * weights).sum(1)
         standard_errors = np.sqrt(np.square((increases - means[:, None]) * weights).sum(1))
@@ -95,16 +94,9 @@ def _permuted_losses(
     batch, rows = held_out.batch, np.arange(len(held_out.batch["rows"]))
     donors = [take_rows(batch, np.roll(rows, 1 + i % max(1, len(rows) - 1))) for i in range(shuffles)]
 
-    def variants() -> Iterator[Dense]:
-        yield batch
-        yield from (
-            perturber.replace_input(batch, name, donor)
-            for name in postprocessor.layout.inputs
-            for donor in donors
-        )
-
+    shuffled = (perturber.replace_input(batch, name, donor) for name in perturber.places for donor in donors)
     losses: dict[str, list[np.ndarray | None]] = {head: [] for head in heads}
-    for predicted in perturber.predicted(held_out.predictor, variants()):
+    for predicted in perturber.predicted(held_out.predictor, itertools.chain([batch], shuffled)):
         results_by_head = Evaluator(postprocessor).add(predicted).verdicts
         for head in heads:
             losses[head].append(results_by_head[head].losses)
@@ -138,12 +130,8 @@ def _add_partial_dependence(
         by_batch.append([_predict_values(postprocessor, predicted, list(results)) for predicted in variants])
     fetched = fetch(int(donor["rows"][0]) for _, donor in steps)
     for head, result in results.items():
-        means = np.array(
-            [
-                np.concatenate([predictions[head] for predictions in step]).mean(0)
-                for step in zip(*by_batch, strict=True)
-            ]
-        )
+        by_step = zip(*by_batch, strict=True)
+        means = np.array([np.concatenate([part[head] for part in step]).mean(0) for step in by_step])
         for name in result["effects"]:
             indices = [i for i, (column, _) in enumerate(steps) if column == name]
             values = [fetched[int(steps[i][1]["rows"][0])].shown(name, 40)[0] for i in indices]
@@ -173,10 +161,8 @@ def _predict_values(postprocessor: Postprocessor, predicted: PredictedBatch, hea
 
 def _build_curve(postprocessor: Postprocessor, head: str, values: list[str], means: np.ndarray) -> Effect:
     """Return one partial dependence curve, for the positive class or else the class that varies most."""
-    positive, classes = (
-        postprocessor.head_calibrations[head].positive,
-        postprocessor.layout.heads[head].class_names(),
-    )
+    positive = postprocessor.head_calibrations[head].positive
+    classes = postprocessor.layout.heads[head].class_names()
     output_id = int(np.ptp(means, axis=0).argmax()) if positive is None else positive
     label = classes[output_id] if classes else None
     return {"values": values, "predictions": means[:, output_id].tolist(), "chance_of": label}

@@ -25,11 +25,8 @@ class KeyWords:
         self, postprocessor: Postprocessor, predictor: Predictor, attending: dict[str, tuple[str, ...]]
     ) -> None:
         preprocessor = postprocessor.layout
-        self._postprocessor, self._predictor, self._perturber = (
-            postprocessor,
-            predictor,
-            Perturber(preprocessor),
-        )
+        self._postprocessor, self._predictor = postprocessor, predictor
+        self._perturber = Perturber(preprocessor)
         self._heads = [name for name, head in preprocessor.heads.items() if head.supports_attribution]
         self._attending = attending
         self._texts = [
@@ -104,22 +101,18 @@ class KeyWords:
                 take_rows(batch, rows), name, [text for _, text in pending], chunk.reading.without_warnings()
             )
             changed = self._postprocessor.decide(self._predictor(occluded), occluded)
-            yield from np.stack(
-                [
-                    changed[head].levels()[np.arange(len(rows)), output_ids[head][rows]]
-                    for head in self._heads
-                ],
-                1,
-            )
+            levels = [
+                changed[head].levels()[np.arange(len(rows)), ids[rows]] for head, ids in output_ids.items()
+            ]
+            yield from np.stack(levels, 1)
 
     def _batch_variants(self, variants: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
         """Group the variants into batches with a bounded number of rows and characters."""
         pending, size = [], 0
         for row, text in variants:
             pending.append((row, text))
-            if (size := size + len(text)) >= BATCH_CHARACTERS or len(
-                pending
-            ) == self._postprocessor.layout.scoring_rows:
+            size += len(text)
+            if size >= BATCH_CHARACTERS or len(pending) == self._postprocessor.layout.scoring_rows:
                 yield pending
                 pending, size = [], 0
         if pending:

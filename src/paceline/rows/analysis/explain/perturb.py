@@ -72,9 +72,8 @@ class Perturber:
             for block, (inputs, columns) in places.items():
                 rows, at = np.nonzero(chosen[:, inputs])
                 changed[block] = batch[block].copy()
-                changed[block][rows if len(chosen) > 1 else slice(None), columns[at]] = donor[block][
-                    0, columns[at]
-                ]
+                changed_rows = rows if len(chosen) > 1 else slice(None)
+                changed[block][changed_rows, columns[at]] = donor[block][0, columns[at]]
             return batch | changed
 
         return swapped

@@ -179,11 +179,9 @@ class CategoryLabels(Classes):
         )
 
     def apply_settings(self, head_calibration: HeadCalibration, settings: CategoryHead) -> HeadCalibration:
-        return (
-            binary.apply_settings(self, head_calibration, settings)
-            if len(self.classes) == 2
-            else head_calibration
-        )
+        if len(self.classes) != 2:
+            return head_calibration
+        return binary.apply_settings(self, head_calibration, settings)
 
     def describe_shortfall(
         self, name: str, head_calibration: HeadCalibration, settings: CategoryHead
@@ -208,12 +206,8 @@ class CategoryLabels(Classes):
         settings: CategoryHead,
         accumulator: CategoryScores,
     ) -> RowResults:
-        labelled, labels, truth, log_probs = (
-            batch["labelled"],
-            batch["labels"],
-            batch["ids"],
-            decision.log_probs,
-        )
+        labelled, labels, truth = batch["labelled"], batch["labels"], batch["ids"]
+        log_probs = decision.log_probs
         assert log_probs is not None
         if uses_distance_loss(settings):
             losses = distance_losses(outputs, np.arange(len(self.classes)) == labels[:, None], settings)
@@ -248,11 +242,8 @@ class CategoryLabels(Classes):
         if "log_chances" not in compared:  # a run of format 1 did not record them
             return [row_scores]
         by_loss = replace(row_scores, measure=LOG_LOSS, values=compared["log_chances"])
-        return [
-            row_scores,
-            by_loss,
-            *(binary.comparison_scores(row_scores, compared) if "classes" in compared else ()),
-        ]
+        binary_scores = binary.comparison_scores(row_scores, compared) if "classes" in compared else []
+        return [row_scores, by_loss, *binary_scores]
 
     def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Return how much more probable the likeliest class is than each misclassified row's label."""
@@ -271,10 +262,8 @@ class CategoryLabels(Classes):
     ) -> HeadDetails:
         truth, chosen, weights = batch["ids"], decision.chosen, weights_of(batch)
         pairs: Counter[tuple[int, int]] = Counter()
-        for pair, weight in zip(
-            zip(truth.tolist(), chosen.tolist(), strict=True), weights.tolist(), strict=True
-        ):
-            pairs[pair] += weight if pair[0] >= 0 else 0
+        for actual, predicted, weight in zip(truth.tolist(), chosen.tolist(), weights.tolist(), strict=True):
+            pairs[actual, predicted] += weight if actual >= 0 else 0
         constant = np.full_like(chosen, np.argmax(self.counts))
         details = super().details(decision, batch, row_scores, accumulator, head_calibration) | {
             "confusion": [[*pair, max(1, round(count))] for pair, count in pairs.most_common() if count],

@@ -139,11 +139,9 @@ class Classes(Head):
         confidence = decision.confidence
         assert confidence is not None
         counted = weights_of(batch) > 0
-        confidence, weights, is_correct = (
-            confidence[counted],
-            weights_of(batch)[counted],
-            row_scores[counted] == 1,
-        )
+        confidence = confidence[counted]
+        weights = weights_of(batch)[counted]
+        is_correct = row_scores[counted] == 1
         order = np.argsort(-confidence, kind="stable")
         answered, hits = weights[order].cumsum(), (weights * is_correct)[order].cumsum()
         ranks = np.unique(np.linspace(1, len(order), 50).astype(int)) - 1

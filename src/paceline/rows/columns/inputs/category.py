@@ -48,9 +48,8 @@ class Categories(Input):
             (key for key, n in counts.items() if n >= min_count), key=lambda key: (-counts[key], key)
         )[:MAX_VALUES]
         shared = sum(counts[key] >= MIN_SHARED_ROWS for key in common)
-        return Categories(common, merge, closed=len(common) == len(counts), counted=True)._hash_values_from(
-            shared
-        )
+        codec = Categories(common, merge, closed=len(common) == len(counts), counted=True)
+        return codec._hash_values_from(shared)
 
     def hashed(self) -> "Categories":
         return self if self.counted else self._hash_values_from(0)

@@ -68,11 +68,8 @@ def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
         contents = digest(lambda location: hashlib.sha256(_read(location)).digest())
         yield {"hash": np.frombuffer(bytes.fromhex(contents), np.uint8)}
 
-    return (
-        np.asarray(load_or_compute(make_cache_key("image files", digest(stamp)), by_content)["hash"])
-        .tobytes()
-        .hex()
-    )
+    cached = load_or_compute(make_cache_key("image files", digest(stamp)), by_content)
+    return np.asarray(cached["hash"]).tobytes().hex()
 
 
 def contents_of(cells: Cells) -> Sequence[Content]:

@@ -123,23 +123,15 @@ class Bag(Input):
         )
         sizes, shift = char_ngrams.lengths()[tokens], len(unique_hashes).bit_length()
         pairs = np.concatenate([np.repeat(rows << shift, sizes), np.concatenate(ngram_rows) << shift])
-        pairs |= np.concatenate(
-            [
-                hash_index[concatenate_ranges(char_ngrams.offsets[tokens], sizes)],
-                hash_index[len(char_ngrams.values) :],
-            ]
-        )
+        character_index = hash_index[concatenate_ranges(char_ngrams.offsets[tokens], sizes)]
+        pairs |= np.concatenate([character_index, hash_index[len(char_ngrams.values) :]])
         if len(texts) << shift < 1 << 31:
             pairs = pairs.astype(np.int32)
         pairs.sort()
         firsts = np.flatnonzero(np.concatenate([[len(pairs) > 0], pairs[1:] != pairs[:-1]]))
         distinct = pairs[firsts]
-        return (
-            unique_hashes,
-            distinct >> shift,
-            distinct & ((1 << shift) - 1),
-            np.diff(firsts, append=len(pairs)),
-        )
+        counts = np.diff(firsts, append=len(pairs))
+        return unique_hashes, distinct >> shift, distinct & ((1 << shift) - 1), counts
 
 
 def _hash_words_and_characters(words: list[str], longest: int) -> tuple[np.ndarray, Ragged]:

@@ -48,12 +48,8 @@ class Words(Input):
         rows = (
             split_words(text, lowercase)[: settings.max_words] for text in normalize_list_cells(cells.texts())
         )
-        return Words(
-            RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count),
-            lowercase,
-            settings.max_words,
-            json_lists=True,
-        ).hashed()
+        vocabulary = RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count)
+        return Words(vocabulary, lowercase, settings.max_words, json_lists=True).hashed()
 
     def hashed(self) -> Self:
         return replace(self, vocabulary=list(map(hash_word, self.vocabulary)))

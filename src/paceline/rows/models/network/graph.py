@@ -32,9 +32,8 @@ class RowGraph(Graph):
     def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
         batch = dict(zip(self.example, arrays, strict=True))
         for name in self._tokenized:
-            batch[f"{name}/words"] = (batch.pop(f"{name}/input_ids") + 1) * batch.pop(
-                f"{name}/attention_mask"
-            )
+            ids, mask = batch.pop(f"{name}/input_ids"), batch.pop(f"{name}/attention_mask")
+            batch[f"{name}/words"] = (ids + 1) * mask
         outputs = self.task(batch)
         return tuple(outputs[name] for name in self.outputs)
 

@@ -135,9 +135,8 @@ class MultilabelLayer(LogitLayer):
         self, name: str, settings: heads.MultilabelHead, codec: MultiLabels, context: HeadContext
     ) -> None:
         super().__init__(name, settings, codec, context)
-        if isinstance(
-            self.layer, SubmodelLinear
-        ):  # most labels are rare, which should not take an epoch to learn
+        # Most labels are rare, which should not take an epoch to learn.
+        if isinstance(self.layer, SubmodelLinear):
             label_rates = (np.array(codec.counts) + 1) / (codec.labelled_rows + 2)
             self.layer.bias.data.copy_(torch.logit(torch.from_numpy(label_rates), 1e-4))
 
