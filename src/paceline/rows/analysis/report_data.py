@@ -12,13 +12,12 @@ from paceline.rows.analysis.conformal_fitting import fit_error_model
 from paceline.rows.analysis.example_row import build_example_file
 from paceline.rows.analysis.explain import importance
 from paceline.rows.analysis.explain.attributions import build_background_file
-from paceline.rows.columns.base import SHOWN_EXAMPLES, Dense, OutputOptions, of_column, weights_of
+from paceline.rows.columns.base import SHOWN_EXAMPLES, Dense, OutputOptions, Predictor, of_column, weights_of
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.presets import Preset
 from paceline.rows.columns.row_chunk import Fetch, RowChunk
 from paceline.rows.data.independence import sampling_of
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.ensemble.validation import PredictorForFold
 from paceline.rows.scoring.evaluator import Evaluator, ScoredBatch
 from paceline.rows.scoring.label_issues import LabelIssue
 from paceline.rows.scoring.postprocess import Postprocessor
@@ -181,7 +180,10 @@ def model_files(prepared: PreparedRows, valid: ScoredBatch | None) -> Files:
 
 
 def held_out_importance(
-    prepared: PreparedRows, postprocessor: Postprocessor, predictor_for_fold: PredictorForFold, fetch: Fetch
+    prepared: PreparedRows,
+    postprocessor: Postprocessor,
+    predictor_for_fold: Callable[[int], Predictor],
+    fetch: Fetch,
 ) -> dict[str, Importance]:
     """Return each head's permutation importance on held-out rows, or nothing if it does not apply.
 
