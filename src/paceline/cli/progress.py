@@ -37,6 +37,8 @@ class _ProgressLines(Status):
 class _ValidationPrinter(Watcher):
     """A callback that prints the main metrics of each validation, and each generated sample."""
 
+    _steps_per_epoch = 0
+
     def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
         self._steps_per_epoch = steps_per_epoch
 
@@ -44,7 +46,7 @@ class _ValidationPrinter(Watcher):
         metrics = record["metrics"]
         if record["split"] == "sample":
             print_notice(f"  sample: {shorten(metrics['text'], 100)}")
-        elif record["split"] in ("valid", "train_sample"):
+        elif record["split"] in ("valid", "train_sample") and self._steps_per_epoch:
             shown = [name for name in metrics if name == "loss" or name.endswith(_MAIN_METRICS)][:5]
             scores = ", ".join(f"{name} {format_cell(metrics[name])}" for name in shown)
             print_notice(f"epoch {record['step'] / self._steps_per_epoch:.3g}, {record['split']}: {scores}")

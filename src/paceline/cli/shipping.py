@@ -92,10 +92,13 @@ def export(
         for side, shapes in (("input", result["inputs"]), ("output", result["outputs"]))
         for name, shape in shapes.items()
     ]
+    if ports:
+        print_result(
+            f"{format_table(ports, left=3)}\n\n"
+            f"ONNX Runtime agrees with torch at {len(result['checked_shapes'])} other shapes, "
+            f"to within {result['largest_difference']:.1e}."
+        )
     print_result(
-        f"{format_table(ports, left=3)}\n\n"
-        f"ONNX Runtime agrees with torch at {len(result['checked_shapes'])} other shapes, "
-        f"to within {result['largest_difference']:.1e}.\n"
         f"Export:   {result['output']} ({result['bytes'] / 1e6:,.2f} MB)\n"
         f"Predict:  {predict_command(result['output'])}"
     )

@@ -95,7 +95,9 @@ def format_run(result: "Result", out: str, analysis: "Analysis", advice: list["A
     lines = [
         *([format_scores(by_split, analysis), ""] if by_split else []),
         *([format_members(result.members), ""] if result.members else []),
-        f"{pluralize(result.steps, 'step')} in {speed}; {pluralize(result.parameters, 'parameter')}.",
+        f"{pluralize(result.steps, 'step')} in {speed}; {pluralize(result.parameters, 'parameter')}."
+        if result.steps
+        else f"Fitted in {format_duration(result.seconds)}.",
         f"Report:   {out.rstrip('/')}/report.html",
         f"Predict:  {predict_command(out)}",
         *(["", "What to do next"] if advice else []),

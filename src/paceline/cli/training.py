@@ -64,7 +64,9 @@ def train(
     """Train a model. The same command again resumes it."""
     started = perf_counter()
     with freeze_imports():
-        preload_torch()
+        # Loading torch's libraries early saves time only if a network will need them.
+        if not any(text.startswith("blend.members=") and "network" not in text for text in overrides or ()):
+            preload_torch()
         from paceline import storage
         from paceline.cli.progress import Display
         from paceline.report.advice import advice_for

@@ -1,13 +1,12 @@
 """Define the settings of the ensemble and of its tree and linear models."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from paceline.config.section import Count, Positive, Section
 
 NETWORK = "network"
-MemberName = Literal["network", "trees", "linear"]
 
 
 class Trees(Section):
@@ -37,10 +36,13 @@ class Linear(Section):
 class Blend(Section):
     """The ensemble of models. Each target's ensemble weights are fitted on held-out rows."""
 
-    members: Annotated[list[MemberName], Field(min_length=1)] = ["network"]
+    # A member may bring a section of its own, which is checked when the run is planned.
+    model_config = ConfigDict(extra="allow")
+
+    members: Annotated[list[str], Field(min_length=1)] = ["network"]
     """The models in the ensemble, from `network`, `trees` and `linear`. By default they depend on the data
-    and the preset, unless you set an encoder, a trunk, a recipe or a custom class. A network that is left out
-    is trained only briefly, and does not contribute to the targets that the other models predict."""
+    and the preset, unless you set an encoder, a trunk, a recipe or a custom class. Without `network`, the run
+    has none and needs no torch, unless a text head or a pretrained encoder does."""
     audition: bool = False
     """Stop the network early, at the first of `train.restarts`, unless it clearly improves the ensemble."""
     rows: Count = 100_000

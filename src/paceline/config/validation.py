@@ -99,7 +99,13 @@ def _resolve_fields(
         for name, field in section.model_fields.items():
             fields.setdefault(name, []).extend(shapes.alternatives(field.annotation))
     for name in value:
-        if name not in fields:
+        if (
+            name not in fields
+            and isinstance(value[name], dict)
+            and sections[0].model_config["extra"] == "allow"
+        ):
+            fields[name] = []
+        elif name not in fields:
             at = (*key, str(name))
             owners = [shapes.type_names(other)[0] for other in sections if name in other.model_fields]
             hint = (

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from torch import nn
@@ -41,19 +41,12 @@ class Work:
     """Further scorers that run at each validation, keyed by the name of their split."""
     jobs: Sequence[Job] = ()
     unit: str = "items"
-    should_continue: Callable[[Progress], bool] | None = None
-    """Decides whether to continue after the first schedule, if another follows. Every rank calls it."""
-    can_decide: Callable[[], bool] = lambda: True
-    """Whether `should_continue` would answer at once. It is polled until it is true."""
     has_custom_step: bool = False
     """Whether the user wrote `step`."""
     validates_initial: bool = False
     """Whether the initial weights are validated too, and kept unless training beats them."""
     scoring_steps: float = 0.0
     """The cost of one round of scoring, measured in training steps, if it is significant."""
-    may_step: Callable[[Progress, bool], bool] | None = None
-    """Polled before each step on a CPU until it returns True. It may block briefly for other work to end,
-    unless its second argument says that the run is stopping."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +80,7 @@ class Loop:
         ]
         self.state = snapshot.TrainingState(Progress(ends), self.stepper, Average(work.model))
         self._batch: Batch = None
-        self._rate_factor = 1.0
+        self._rate_factor, self._stop = 1.0, StopRequest()
         self._last_written_best: bytes | None = None
 
     @property
@@ -107,18 +100,32 @@ class Loop:
         if later := [end for end in planned_ends if end > self.progress.total_steps]:
             self.progress.extend(later)
 
-    def run(self) -> None:
-        """Train to the end, or raise `Interrupted`. Either way, a checkpoint holds the last step."""
+    def steps(self) -> Generator[None, None, None]:
+        """Train to the end, or raise `Interrupted`. Either way, a checkpoint holds the last step.
+
+        This yields before each step, where the caller may call `wait_until` or set `progress.stopped_early`.
+        """
         if self.ranks.is_first:
             self.outlets.records.rewrite(bytes(self.state.log))
         if self.progress.finished:
             return
         self.outlets.watcher.started(self.progress, self.steps_per_epoch, self.work.unit)
         try:
-            self._train()
+            with stop_requests() as self._stop:
+                yield from self._train(self._stop)
         finally:
             self.outlets.watcher.stopped()
             self.outlets.checkpoints.wait()
+
+    def wait_until(self, is_ready: Callable[[], bool], activity: str) -> None:
+        """Poll `is_ready` between two steps. A stop signal meanwhile saves a checkpoint and ends training."""
+        started = time.perf_counter()
+        while not is_ready():
+            if signal_number := self.ranks.highest([self._stop.signal_number])[0]:
+                self._read_results()
+                self._save()
+                raise Interrupted(signal_number, self.progress.steps_completed)
+        self.progress.add_seconds(activity, time.perf_counter() - started)
 
     def final_weights(self) -> bytes:
         """Return the best weights, or the last ones if nothing was validated."""
@@ -132,7 +139,7 @@ class Loop:
             self.outlets.records.add(record)
         self.outlets.watcher.recorded(record)
 
-    def _train(self) -> None:
+    def _train(self, stop: StopRequest) -> Iterator[None]:
         """Run the remaining steps, with the periodic jobs and checkpoints that fall due."""
         settings, progress, stepper = self.settings, self.progress, self.stepper
         jobs = self._periodic_jobs()
@@ -149,22 +156,21 @@ class Loop:
             settings.machine.prefetch,
             spare_cores,
         )
-        next_due, may_step = self._next_job_step(jobs), self.work.may_step
+        next_due = self._next_job_step(jobs)
         if self.work.validates_initial and not progress.steps_completed:
             self._evaluate()
             progress.start = progress.valid
         self.work.model.train()
 
-        with stop_requests() as stop, contextlib.closing(batches):  # type: ignore[type-var]
+        with contextlib.closing(batches):  # type: ignore[type-var]
             last_saved = clock = time.perf_counter()
             for self._batch in batches:
+                input_seconds = time.perf_counter() - clock
+                yield
+                if progress.finished:
+                    self._save()
+                    break
                 step_started = time.perf_counter()
-                input_seconds = step_started - clock
-                while on_cpu and may_step and not may_step(progress, bool(stop.signal_number)):
-                    step_started = time.perf_counter()
-                if self.work.should_continue and progress.steps_completed + 1 == progress.segment_ends[0]:
-                    self._wait_to_decide(stop)
-                    step_started = time.perf_counter()
                 self._step()
                 step = progress.steps_completed
                 signal_number, save_is_overdue = self.ranks.highest(
@@ -195,14 +201,6 @@ class Loop:
             self.outlets.checkpoints.wait()
             if signal_number := self.ranks.highest([stop.signal_number])[0]:
                 raise Interrupted(signal_number, progress.steps_completed)
-
-    def _wait_to_decide(self, stop: StopRequest) -> None:
-        """Wait before the step that `should_continue` follows, where a stop can still be saved."""
-        while not self.work.can_decide():
-            if signal_number := self.ranks.highest([stop.signal_number])[0]:
-                self._read_results()
-                self._save()
-                raise Interrupted(signal_number, self.progress.steps_completed)
 
     def _step(self) -> None:
         progress, train = self.progress, self.settings.train
@@ -269,8 +267,6 @@ class Loop:
                 job()
             else:
                 not_due.append(job)
-        if self.work.should_continue and step == self.progress.segment_ends[0] and not self.progress.finished:
-            self.progress.stopped_early = not self.work.should_continue(self.progress)
         if self.progress.finished:  # validation may just have stopped the run, and each job runs at the end
             for job in not_due:
                 job()

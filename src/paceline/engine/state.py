@@ -30,6 +30,8 @@ class Progress:
     """The last step of the first schedule, and of each extension."""
     steps_completed: int = 0
     stopped_early: bool = False
+    is_extended: bool = False
+    """Whether training went on after it had finished."""
 
     latest: dict[str, float] = field(default_factory=dict)
     """The mean metrics of the last step that was not skipped."""
@@ -105,7 +107,7 @@ class Progress:
     def extend(self, segment_ends: list[int]) -> None:
         """Add later segments. The present one runs to its end first, so that its schedule stays as it was."""
         if self.finished:
-            self.stopped_early, self.validations_since_best = False, 0
+            self.stopped_early, self.validations_since_best, self.is_extended = False, 0, True
         self.segment_ends += segment_ends
 
 

@@ -22,6 +22,7 @@ from paceline.language.stream import LanguageBackend
 from paceline.language.tokenizers import Tokenizer, load_tokenizer
 from paceline.language.trained import TOKENIZER, TrainedLanguage
 from paceline.metrics import Evaluation
+from paceline.process import freeze_imports
 from paceline.run.family import Inspection, Options, RowScores
 from paceline.run.onnx import open_session
 from paceline.run.record import Analysis, Measure
@@ -29,7 +30,9 @@ from paceline.run.resume import RunLock
 from paceline.run.saved import GRAPH, Files, SavedModel
 
 if TYPE_CHECKING:
+    from paceline.run.folder import Result
     from paceline.run.graph import Graph
+    from paceline.run.session import Session
     from paceline.run.training import TrainContext, Training
 
 _WINDOWS_PER_TABLE = 32
@@ -67,6 +70,12 @@ class LanguageFamily:
     def time_members(self, dataset: TextDataset, config: Config, patience: float) -> dict[str, float | None]:
         """Return no time estimates, since a language model trains nothing beside its network."""
         return {}
+
+    def fit(self, prepared: PreparedText, session: "Session") -> "Result":
+        with freeze_imports():
+            from paceline.run.trainer import train_alone
+
+        return train_alone(session, lambda context: self.training(prepared, context))
 
     def training(self, prepared: PreparedText, context: "TrainContext") -> "Training":
         from paceline.language.training import LanguageTraining

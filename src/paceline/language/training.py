@@ -18,7 +18,8 @@ from paceline.metrics import Metrics
 from paceline.run import warm_start
 from paceline.run.record import Analysis
 from paceline.run.saved import SavedModel, model_settings
-from paceline.run.training import Outcome, Scores, TrainContext
+from paceline.run.session import Outcome, Scores
+from paceline.run.training import TrainContext
 
 BLOCK_TOKENS = 1 << 18
 SCORING_COST = 0.55

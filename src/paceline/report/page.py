@@ -124,12 +124,12 @@ def _summarize_run(analysis: Analysis, log: list[Record], settings: Values) -> d
         f"{'Tokens' if settings.get('language') else 'Rows' if settings.get('heads') else 'Items'} a second"
     )
     if run := analysis.get("run"):
-        return {
-            "Time": figures.duration(run["seconds"]),
+        of_network = {
             "Steps": figures.number(run["steps"]),
             "Parameters": figures.number(run["parameters"]),
             rate_label: figures.number(run["items_per_second"]),
         }
+        return {"Time": figures.duration(run["seconds"])} | (of_network if run["steps"] else {})
     last = next((entry for entry in reversed(log) if entry["split"] == "train"), None)
     if last is None:
         return {}

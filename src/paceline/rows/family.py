@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from paceline.rows.ensemble.scheduler import MemberScheduler
     from paceline.rows.inference.pipeline import InferencePipeline
     from paceline.rows.model import RowModel
+    from paceline.run.folder import Result
     from paceline.run.graph import Graph
-    from paceline.run.training import TrainContext, Training
+    from paceline.run.session import Session
+    from paceline.run.training import NetworkWork, TrainContext
 
 
 class RowFamily:
@@ -51,14 +53,14 @@ class RowFamily:
 
     def prepare(
         self, dataset: RowDataset, config: Config, files: Files | None, lock: RunLock | None
-    ) -> tuple["PreparedRows", "MemberScheduler | None"]:
+    ) -> tuple["PreparedRows", "MemberScheduler"]:
         from paceline.rows.data.overlaps import with_overlaps
         from paceline.rows.data.prepared import prepare
-        from paceline.rows.ensemble.scheduler import MemberScheduler, other_members
+        from paceline.rows.ensemble.scheduler import MemberScheduler
 
-        scheduler = MemberScheduler(config, lock) if lock and other_members(config) else None
+        scheduler = MemberScheduler(config, lock)
         prepared = with_overlaps(prepare(dataset, config, files))
-        if scheduler and not needs_frozen_features(config.inputs):
+        if not needs_frozen_features(config.inputs):
             scheduler.begin(prepared)
         return prepared, scheduler
 
@@ -76,12 +78,17 @@ class RowFamily:
         with notices.silence():
             return time_members(prepare(dataset, config, None), timeout)
 
-    def training(
-        self, prepared: tuple["PreparedRows", "MemberScheduler | None"], context: "TrainContext"
-    ) -> "Training":
-        from paceline.rows.training import RowTraining
+    def fit(self, prepared: tuple["PreparedRows", "MemberScheduler"], session: "Session") -> "Result":
+        from paceline.rows.training import fit
 
-        return RowTraining(*prepared, context)
+        return fit(*prepared, session)
+
+    def training(
+        self, prepared: tuple["PreparedRows", "MemberScheduler"], context: "TrainContext"
+    ) -> "NetworkWork":
+        from paceline.rows.ensemble.network_training import RowNetwork
+
+        return RowNetwork(*prepared, context)
 
     def load(self, saved: SavedModel) -> "InferencePipeline":
         from paceline.rows.inference.pipeline import InferencePipeline

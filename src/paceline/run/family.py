@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
+    from paceline.run.folder import Result
     from paceline.run.graph import Graph
-    from paceline.run.training import TrainContext, Training
+    from paceline.run.session import Session
+    from paceline.run.training import NetworkWork, TrainContext
 
 Inspection = Values
 """The result of checking the data, as `check --json` prints it."""
@@ -118,8 +120,11 @@ class Family(Protocol):
     def time_members(self, dataset: Any, config: Config, timeout: float) -> dict[str, float | None]:
         """Return the time to fit each model other than the network, or None where it exceeds `timeout`."""
 
-    def training(self, prepared: Any, context: "TrainContext") -> "Training":
-        """Build the network and everything else that a session needs to train it."""
+    def fit(self, prepared: Any, session: "Session") -> "Result":
+        """Train or resume the model, and finish the session with it."""
+
+    def training(self, prepared: Any, context: "TrainContext") -> "NetworkWork":
+        """Build the network and its batches, to time them."""
 
     def load(self, saved: SavedModel) -> Any: ...
 

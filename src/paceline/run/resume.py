@@ -109,7 +109,13 @@ T = TypeVar("T")
 
 
 class ProcessGroup(Protocol):
-    """The collective operations between the processes of a run."""
+    """The processes of a run, and the collective operations between them."""
+
+    index: int
+    count: int
+
+    @property
+    def is_first(self) -> bool: ...
 
     def from_first(self, work: Callable[[], T]) -> T:
         """Call `work` on rank 0, and return its result on every rank."""
@@ -119,6 +125,8 @@ class ProcessGroup(Protocol):
 
 class SingleProcess:
     """The `ProcessGroup` of a run that has a single process."""
+
+    index, count, is_first = 0, 1, True
 
     def from_first(self, work: Callable[[], T]) -> T:
         return work()

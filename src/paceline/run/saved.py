@@ -61,7 +61,7 @@ def model_settings(config: Config) -> Values:
     settings = {"data": {key: plain["data"][key] for key in _DATA_KEYS}} | {
         s: plain[s] for s in _MODEL_SECTIONS
     }
-    # An untrained network is stored too, and only this tells it from one that earned no weight.
+    # Only this tells a network that merely holds a pretrained encoder from one that earned no weight.
     members = plain["blend"]["members"]
     return settings if "network" in members else settings | {"blend": {"members": members}}
 

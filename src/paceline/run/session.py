@@ -1,206 +1,163 @@
-"""The training session that `train` and `fit` share: resume, run the loop, save the model and report."""
+"""A training session: it begins a run in its folder, and then writes the model, the report and the result.
+
+It imports no torch. A run that has a network trains it through `run/trainer.py`.
+"""
 
 import dataclasses
 import json
 import platform
 import time
 from collections.abc import Callable
-from typing import Any
-
-from torch.nn.modules.batchnorm import _BatchNorm
+from dataclasses import dataclass, field
 
 from paceline import __version__, notices, storage
-from paceline.config.user_config import Values, deep_merge
-from paceline.engine import weights
-from paceline.engine.checkpoints import Checkpoints
-from paceline.engine.hardware import Hardware
+from paceline.config.user_config import Values
 from paceline.engine.jobs import Watcher
-from paceline.engine.loop import Loop, RunOutputs
-from paceline.engine.ranks import Ranks
-from paceline.engine.records import RecordFiles, without_nan
-from paceline.errors import PacelineError, pluralize
+from paceline.engine.records import RecordFiles, as_line, make_record, without_nan
+from paceline.engine.state import Progress
+from paceline.metrics import Evaluation, Metrics
 from paceline.run import record
-from paceline.run.folder import ANALYSIS, IDENTITY, MODEL, Result
-from paceline.run.frozen import FrozenWeights
+from paceline.run.folder import ANALYSIS, MODEL, Result
 from paceline.run.identity import Identity
 from paceline.run.record import Analysis, RunRecord
-from paceline.run.resume import ASSET, OpenedRun, RunLock
-from paceline.run.saved import WEIGHTS, Files, write_model
-from paceline.run.training import TrainContext, Training, scores_file
-
-SLOW_INPUT_SHARE = 0.3
+from paceline.run.resume import OpenedRun, ProcessGroup, RunLock
+from paceline.run.saved import SCORES, Files, SavedModel, write_model
 
 
-@dataclasses.dataclass(frozen=True)
-class SessionHooks:
-    """The callbacks that differ between the callers of a session."""
-
-    training: Callable[[TrainContext], Training]
-    report: Callable[[RunRecord], None] | None
-    """Writes the report. If it is None, the run is not analysed either."""
-    watcher: Watcher | None = None
+@dataclass(frozen=True)
+class Scores:
+    result: Evaluation
+    metrics: Metrics
+    """The same metrics, flattened as `metrics.jsonl` holds them."""
 
 
-def run_session(lock: RunLock, opening: OpenedRun, hooks: SessionHooks, ranks: Ranks) -> Result:
-    """Start or resume a run, train it to the end, and write its model and report."""
-    settings = opening.settings
-    context = TrainContext(lock.enter_context(Hardware(settings.machine, ranks)), ranks, opening.checkpoint)
-    session = _Session(lock, hooks.training(context), settings, context, opening.checkpoints, hooks.watcher)
-    session.begin(opening.identity, opening.is_extended)
-    lock.begun.set()
-    session.train()
-    return session.deliver(hooks.report)
+@dataclass(frozen=True)
+class Outcome:
+    """What a family computes after training: fitted values, final metrics and extra files."""
+
+    fitted: Values = field(default_factory=dict)
+    valid: Scores | None = None
+    test: Scores | None = None
+    analyse: Callable[[], Analysis] = Analysis
+    """Computes the analysis for the report. Only rank 0 calls it."""
+    members: dict[str, Values] = field(default_factory=dict)
+    model_files: Files = field(default_factory=dict)
+    run_files: Files = field(default_factory=dict)
+    """Extra files for the run's folder, as `model_files` are for the model's."""
 
 
-class _Session:
+@dataclass(frozen=True)
+class FitRecord:
+    """How the fitting went. The defaults describe a run that has no network."""
+
+    weights_sha256: str
+    progress: Progress = field(default_factory=lambda: Progress([0]))
+    log: bytes = b""
+    parameters: int = 0
+    resumed_from_step: int = 0
+    earlier_seconds: float = 0.0
+    machine: Values = field(default_factory=dict)
+    on_saved: Callable[[], None] = lambda: None
+    """This is called once the model's folder holds the final weights."""
+
+
+class Session:
+    """One process's part in training a run, from the locking of its folder to its result."""
+
     def __init__(
         self,
         lock: RunLock,
-        training: Training,
-        settings: Any,
-        context: TrainContext,
-        checkpoints: Checkpoints,
-        watcher: Watcher | None,
+        opened: OpenedRun,
+        ranks: ProcessGroup,
+        watcher: Watcher,
+        report: Callable[[RunRecord], None] | None,
     ) -> None:
-        self._folder, self._started = lock.request.folder, lock.request.started
-        self._training, self._context, self._ranks = training, context, context.ranks
-        self._records = RecordFiles(self._folder.location, settings.log.tensorboard)
-        self._frozen = FrozenWeights(training.work.model, checkpoints)
-        assets = {ASSET + name: content for name, content in training.saved.files.items()}
-        outputs = RunOutputs(
-            checkpoints, self._records, assets, lock.confirm, self._write_model, watcher or Watcher()
+        """If `report` is None, the run is neither analysed nor reported on."""
+        self.lock, self.opened, self.ranks, self.watcher, self._report = lock, opened, ranks, watcher, report
+        self.folder = lock.request.folder
+        self.records = RecordFiles(self.folder.location, opened.settings.log.tensorboard)
+
+    @property
+    def elapsed_seconds(self) -> float:
+        return time.perf_counter() - self.lock.request.started
+
+    def begin(self, identity: Identity) -> bytes:
+        """Write the run's identity, and return that file. Nothing may be written to the folder before."""
+
+        def write() -> bytes:
+            self.lock.confirm()
+            return self.folder.begin(identity)
+
+        content = self.ranks.from_first(write)
+        self.lock.begun.set()
+        return content
+
+    def write_model(self, model: SavedModel) -> None:
+        write_model(self.folder.path(MODEL), model)
+
+    def finish(self, model: SavedModel, outcome: Outcome, fit: FitRecord) -> Result:
+        """Write the final model, the report and the result. `model` lacks what `outcome` adds to it."""
+        progress, scored = fit.progress, {"valid": outcome.valid, "test": outcome.test}
+        results = {split: without_nan(scores.result) for split, scores in scored.items() if scores}
+        # A training loop has logged its own validations.
+        log = fit.log + b"".join(
+            self._log(progress.steps_completed, split, scores.metrics)
+            for split, scores in scored.items()
+            if scores and (split == "test" or not fit.log)
         )
-        self.loop = Loop(training.work, settings, context.place(training.work), context.ranks, outputs)
-        self._parameters = sum(parameter.numel() for parameter in training.work.model.parameters())
-        self._resumed_from, self._earlier_seconds = 0, 0.0
-
-    def begin(self, identity: Identity, is_extended: bool) -> None:
-        """Restore the checkpoint, if any. The folder is written to only after every check has passed."""
-        self._announce()
-        loop, location = self.loop, storage.redact(self._folder.location)
-        if self._context.checkpoint is not None:
-            loop.resume(self._context.checkpoint)
-            if is_extended and loop.planned_steps < loop.progress.total_steps:
-                raise PacelineError(
-                    f"{location}: this run has {loop.progress.total_steps:,} steps, and --extend asks for "
-                    f"{loop.planned_steps:,} in all. Ask for more than it has."
-                )
-            self._resumed_from = loop.progress.steps_completed
-            self._earlier_seconds = sum(loop.progress.seconds.values())
-            notices.inform(f"Resuming from step {self._resumed_from:,}.")
-            restarts = sorted({*loop.settings.train.restarts, *loop.progress.segment_ends[:-1]})
-            settings = deep_merge(identity.settings, {"train": {"restarts": restarts}})
-            identity = dataclasses.replace(identity, settings=settings)
-        elif is_extended:
-            raise PacelineError(
-                f"{location}: this run has no whole checkpoint to extend. Train on from its model in another "
-                "folder, with start_from.run."
+        if self.ranks.is_first:
+            self.lock.confirm()
+            # With its scores, a model that is copied out of its run can still say how good it is.
+            files = (
+                model.files
+                | outcome.model_files
+                | ({SCORES: json.dumps(results).encode()} if results else {})
             )
-
-        def store() -> None:
-            loop.outlets.confirm_owner()
-            loop.outlets.assets[IDENTITY] = self._folder.begin(identity)
-            loop.outlets.assets.update(self._frozen.keep())
-
-        self._ranks.from_first(store)
-
-    def train(self) -> None:
-        """Run the training loop, and warn about slow input or skipped steps."""
-        loop = self.loop
-        loop.progress.add_seconds("preparation", time.perf_counter() - self._started)
-        if self._ranks.is_first and loop.state.best_weights is not None and not loop.progress.finished:
-            self._write_model(loop.state.best_weights)
-        loop.run()
-        waited, worked = (loop.progress.seconds.get(activity, 0.0) for activity in ("input", "steps"))
-        if waited > max(2.0, SLOW_INPUT_SHARE * (waited + worked)):
-            notices.warn(
-                f"Training waited for its input {waited / (waited + worked):.0%} of the time. Raise "
-                "machine.prefetch, or put the cache on a faster disk; `paceline speed` shows more."
-            )
-        if loop.progress.skipped_steps:
-            notices.warn(
-                f"{pluralize(loop.progress.skipped_steps, 'step')} had no finite gradient and "
-                "changed nothing."
-            )
-
-    def deliver(self, report: Callable[[RunRecord], None] | None) -> Result:
-        """Write the final model, report and result. The network is left holding the final weights."""
-        loop, progress, network = self.loop, self.loop.progress, self.loop.work.model
-        digest, final_weights = weights.digest(network), loop.final_weights()
-        weights.load_changing(network, final_weights, "the best model")
-        if progress.best_step == 0:
-            notices.warn(
-                "Tuning did not improve on the pretrained model, so that is delivered as it came. Try a "
-                "lower train.optimizer.lr, or more text."
-            )
-        outcome = self._training.conclude(progress)
-        if outcome.test:
-            loop.record("test", outcome.test.metrics, {})
-        if self._ranks.is_first:
-            loop.outlets.confirm_owner()
-            self._write_model(final_weights, outcome.fitted, outcome.model_files | scores_file(outcome))
-            self._frozen.release()
+            self.write_model(dataclasses.replace(model, files=files, fitted=outcome.fitted))
+            fit.on_saved()
             for name, content in outcome.run_files.items():
-                storage.write(self._folder.path(name), content)
-            self._records.upload(bytes(loop.state.log))
-        run = Result(
+                storage.write(self.folder.path(name), content)
+            self.records.upload(log)
+        result = Result(
             steps=progress.steps_completed,
-            resumed_from_step=self._resumed_from,
-            parameters=self._parameters,
-            final_weights_sha256=digest,
-            seconds=self._earlier_seconds + time.perf_counter() - self._started,
+            resumed_from_step=fit.resumed_from_step,
+            parameters=fit.parameters,
+            final_weights_sha256=fit.weights_sha256,
+            seconds=fit.earlier_seconds + self.elapsed_seconds,
             items_per_second=progress.items_per_second,
-            valid=without_nan(outcome.valid and outcome.valid.result),
-            test=without_nan(outcome.test and outcome.test.result),
+            valid=results.get("valid"),
+            test=results.get("test"),
             members=without_nan(outcome.members),
             untuned=without_nan(progress.start) or None,
         )
-        if self._ranks.is_first and report:
-            self._write_analysis(run, outcome.account(), report)
-        self._ranks.from_first(lambda: self._folder.finish(run))
-        return run
+        if self.ranks.is_first and self._report:
+            self._write_analysis(result, fit, outcome.analyse(), self._report)
+        self.ranks.from_first(lambda: self.folder.finish(result))
+        return result
 
-    def _announce(self) -> None:
-        """Tell the user the size of the run and its hardware, and warn if batch norm sees split batches."""
-        loop, model = self.loop, self.loop.work.model
-        machine = loop.stepper.placement.describe()
-        processes = pluralize(self._ranks.count, "process", "processes")
-        notices.inform(
-            f"{pluralize(self._parameters, 'parameter')}, {pluralize(loop.planned_steps, 'step')}, on "
-            f"{machine['device']} ({processes}, {pluralize(machine['threads'], 'thread')})."
-        )
-        is_batch_split = self._ranks.count * loop.settings.train.accumulate > 1
-        if is_batch_split and any(isinstance(module, _BatchNorm) for module in model.modules()):
-            notices.warn(
-                "Batch normalisation sees only a slice of each batch, so results depend on the slicing."
-            )
+    def _log(self, step: int, split: str, metrics: Metrics) -> bytes:
+        """Log a final score, and return its line of `metrics.jsonl`."""
+        entry = make_record(step, split, metrics, {"time": time.time()})
+        if self.ranks.is_first:
+            self.records.add(entry)
+        self.watcher.recorded(entry)
+        return as_line(entry)
 
     def _write_analysis(
-        self, run: Result, family_analysis: Analysis, report: Callable[[RunRecord], None]
+        self, result: Result, fit: FitRecord, family_analysis: Analysis, report: Callable[[RunRecord], None]
     ) -> None:
         """Write `analysis.json`, and then the report."""
         analysis: Analysis = {
             "format": record.FORMAT,
-            "run": dataclasses.asdict(run),
-            "best_step": self.loop.progress.best_step,
-            "seconds": self.loop.progress.seconds,
-            "machine": self.loop.stepper.placement.describe(),
+            "run": dataclasses.asdict(result),
+            "best_step": fit.progress.best_step,
+            "seconds": fit.progress.seconds,
+            "machine": fit.machine,
             "versions": {"paceline": __version__, "python": platform.python_version()},
             **family_analysis,
         }
-        storage.write(self._folder.path(ANALYSIS), json.dumps(analysis).encode())
+        storage.write(self.folder.path(ANALYSIS), json.dumps(analysis).encode())
         try:
-            report(record.read_record(self._folder.location, analysis))
+            report(record.read_record(self.folder.location, analysis))
         except Exception as error:  # A failing report must not keep the run from finishing.
             notices.warn(f"The report could not be written: {error!r}. Try `paceline report` on this run.")
-
-    def _write_model(
-        self, content: bytes, fitted: Values | None = None, extra_files: Files | None = None
-    ) -> None:
-        saved = self._training.saved
-        model = dataclasses.replace(
-            saved,
-            files=saved.files | {WEIGHTS: self._frozen.added_to(content)} | (extra_files or {}),
-            fitted=fitted or {},
-        )
-        write_model(self._folder.path(MODEL), model)

@@ -47,7 +47,8 @@ def read_warm_start(user_config: UserConfig, kind: str) -> SavedModel | None:
     saved = read_model(location)
     if WEIGHTS not in saved.files or saved.kind != kind:
         raise PacelineError(
-            f"{saved.location}: this is not a trained run of the same kind. Start from one that is."
+            f"{saved.location}: this is not a trained run of the same kind with a network. "
+            "Start from one that is."
         )
     if untrusted := set(find_custom_classes(saved.settings).values()) - set(
         find_custom_classes(user_config.values).values()

@@ -1,6 +1,5 @@
 """The values that pass between a session and the model that it trains."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
@@ -10,7 +9,6 @@ from torch import nn
 
 from paceline import seeds
 from paceline.config.schema import Config
-from paceline.config.user_config import Values
 from paceline.engine import snapshot, weights
 from paceline.engine.checkpoints import Checkpoint
 from paceline.engine.devices import Placement
@@ -18,14 +16,12 @@ from paceline.engine.hardware import Hardware
 from paceline.engine.loop import Work
 from paceline.engine.memory import require_trainable, within_memory
 from paceline.engine.ranks import Ranks
-from paceline.engine.records import without_nan
 from paceline.engine.state import Progress
-from paceline.metrics import Evaluation, Metrics
 from paceline.nn.finetuning import TunableModel
 from paceline.process import usable_memory
 from paceline.run import frozen, warm_start
-from paceline.run.record import Analysis
-from paceline.run.saved import SCORES, WEIGHTS, Files, SavedModel
+from paceline.run.saved import WEIGHTS, SavedModel
+from paceline.run.session import Outcome
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -62,37 +58,8 @@ class TrainContext:
         return network
 
 
-@dataclass(frozen=True)
-class Scores:
-    result: Evaluation
-    metrics: Metrics
-    """The same metrics, flattened as `metrics.jsonl` holds it."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a family computes after training: fitted values, final metrics and extra files."""
-
-    fitted: Values = field(default_factory=dict)
-    valid: Scores | None = None
-    test: Scores | None = None
-    account: Callable[[], Analysis] = Analysis
-    """Computes the analysis for the report. Only rank 0 calls it."""
-    members: dict[str, Values] = field(default_factory=dict)
-    model_files: Files = field(default_factory=dict)
-    run_files: Files = field(default_factory=dict)
-    """Extra files for the run's folder, as `model_files` are for the model's."""
-
-
-def scores_file(outcome: Outcome) -> Files:
-    """Return `scores.json`, with which a model that is copied out of its run keeps its metrics."""
-    by_split = {"valid": outcome.valid, "test": outcome.test}
-    results = {split: without_nan(scores.result) for split, scores in by_split.items() if scores}
-    return {SCORES: json.dumps(results).encode()} if results else {}
-
-
-class Training(Protocol):
-    """The family-specific part of a training session."""
+class NetworkWork(Protocol):
+    """A family's network, with all that the training loop needs."""
 
     @property
     def work(self) -> Work: ...
@@ -100,6 +67,10 @@ class Training(Protocol):
     @property
     def saved(self) -> SavedModel:
         """Return the model without its weights and without the values fitted on held-out data."""
+
+
+class Training(NetworkWork, Protocol):
+    """A network that is the whole model."""
 
     def conclude(self, progress: Progress) -> Outcome:
         """Calibrate and evaluate the model. Every rank calls this once the final weights are loaded."""

@@ -7,13 +7,8 @@ from paceline.config.blend import NETWORK
 from paceline.config.periods import in_seconds
 from paceline.config.schema import Config
 from paceline.config.user_config import deep_merge
-from paceline.engine import pytree, schedules
-from paceline.engine.hardware import Hardware
-from paceline.engine.stepper import Stepper
-from paceline.engine.task import Batches
 from paceline.process import usable_cores
 from paceline.run.family import Dataset, Family
-from paceline.run.training import TrainContext
 
 TRIAL_SECONDS = 1.0
 TRAINING_SHARE = 0.85
@@ -64,23 +59,24 @@ def fit_to_budget(config: Config, family: Family, dataset: Dataset, started: flo
 
 def _trial(config: Config, family: Family, dataset: Dataset) -> tuple[int, float, float]:
     """Time a throwaway model. Return the planned steps, seconds per step and scoring's cost in steps."""
+    from paceline.engine import pytree, schedules
+    from paceline.engine.hardware import Hardware
+    from paceline.engine.stepper import Stepper
+    from paceline.run.training import TrainContext
+
+    seconds: list[float] = []
     with notices.silence(), Hardware(config.machine) as hardware:
         context = TrainContext(hardware)
         work = family.training(family.prepare(dataset, config, None, None), context).work
-        seconds = _measure_step_seconds(
-            Stepper(work.model, config.train, context.place(work), context.ranks), work.batches
+        stepper, batches = (
+            Stepper(work.model.train(), config.train, context.place(work), context.ranks),
+            work.batches,
         )
-    return schedules.total_steps(config.train, len(work.batches)), seconds, work.scoring_steps
-
-
-def _measure_step_seconds(stepper: Stepper, batches: Batches) -> float:
-    """Return the mean seconds per training step, measured after two warm-up steps."""
-    stepper.model.train()
-    seconds: list[float] = []
-    while len(seconds) < 4 or (sum(seconds[2:]) < TRIAL_SECONDS and len(seconds) < 200):
-        before, step = time.perf_counter(), len(seconds)
-        stepper.forget_carry()
-        stepper.step(pytree.as_tensors(batches.batch(*divmod(step, len(batches)))), step, 0.1)
-        stepper.read_results()
-        seconds.append(time.perf_counter() - before)
-    return sum(seconds[2:]) / len(seconds[2:])
+        while len(seconds) < 4 or (sum(seconds[2:]) < TRIAL_SECONDS and len(seconds) < 200):
+            before, step = time.perf_counter(), len(seconds)
+            stepper.forget_carry()
+            stepper.step(pytree.as_tensors(batches.batch(*divmod(step, len(batches)))), step, 0.1)
+            stepper.read_results()
+            seconds.append(time.perf_counter() - before)
+    timed = seconds[2:]  # the first two steps warm up
+    return schedules.total_steps(config.train, len(batches)), sum(timed) / len(timed), work.scoring_steps

@@ -41,15 +41,17 @@ def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: boo
 
     Nothing is written until the graph has matched torch and the exported model has made a prediction.
     """
-    for module in ("onnx", "onnxruntime"):
-        if not find_spec(module):
-            import_extra(module, "onnx", "Exporting")
     saved = _prepare_for_export(override_settings(read_model(storage.resolve(run)), overrides))
     folder = storage.resolve(output)
     _check_output_folder(folder)
     require_outside(output, model_folder(storage.resolve(run)))
-    graph, outcome = _traced(saved, trust_code)
-    files = {name: content for name, content in saved.files.items() if name != WEIGHTS} | {GRAPH: graph}
+    files = {name: content for name, content in saved.files.items() if name != WEIGHTS}
+    outcome: TraceResult = {"inputs": {}, "outputs": {}, "checked_shapes": [], "largest_difference": 0.0}
+    if WEIGHTS in saved.files:  # the other members are plain arrays already
+        for module in ("onnx", "onnxruntime"):
+            if not find_spec(module):
+                import_extra(module, "onnx", "Exporting")
+        files[GRAPH], outcome = _traced(saved, trust_code)
     _try_predicting(dataclasses.replace(saved, files=files))
     is_new = not storage.exists(folder)
     try:
@@ -116,7 +118,7 @@ def _check_output_folder(folder: str) -> set[str]:
         raise PacelineError(f"{shown}: this is a file, and an export is a folder. Name another with -o.")
     names = {name for name in storage.list_names(folder) if not storage.is_partial(name)}
     listed = _read_listed_files(folder)
-    if foreign := sorted(names - ({DESCRIPTION, *listed} if GRAPH in listed else set())):
+    if foreign := sorted(names - ({DESCRIPTION, *listed} if listed and WEIGHTS not in listed else set())):
         raise PacelineError(
             f"{shown}: this folder holds {quote_all(foreign)}, which no export wrote, "
             "and it was not touched. "

@@ -32,8 +32,9 @@ from paceline.errors import PacelineError
 from paceline.run.folder import RunFolder
 from paceline.run.resume import Request, RunLock, open_run
 from paceline.run.saved import SavedModel
-from paceline.run.session import SessionHooks, run_session
-from paceline.run.training import Outcome, Scores, TrainContext, Training
+from paceline.run.session import Outcome, Scores, Session
+from paceline.run.trainer import train_alone
+from paceline.run.training import TrainContext, Training
 from paceline.workflows.finished import Run
 from paceline.workflows.report import write_page
 
@@ -87,13 +88,10 @@ def fit(
         join_process_group() as ranks,
         RunLock(Request(folder, user_config, EngineSettings, lambda _: contents, extend, started)) as lock,
     ):
-        hooks = SessionHooks(
-            build_training, write_page, Watchers([*trackers, *make_callbacks(on_record, progress)])
-        )
+        watcher = Watchers([*trackers, *make_callbacks(on_record, progress)])
         ranks.from_first(lock.take)
-        return Run.at(
-            folder.location, run_session(lock, open_run(lock, lambda: settings, ranks), hooks, ranks)
-        )
+        session = Session(lock, open_run(lock, lambda: settings, ranks), ranks, watcher, write_page)
+        return Run.at(folder.location, train_alone(session, build_training))
 
 
 class _ModuleTraining:

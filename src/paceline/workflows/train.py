@@ -1,12 +1,10 @@
-"""The `train` command, up to the point where torch is needed."""
+"""The `train` command: opening the data, locking the run's folder, and handing both to the model's family."""
 
 import dataclasses
-import functools
 import itertools
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
 from paceline import process, storage
 from paceline.callbacks.mirror import log_to_mlflow
@@ -18,8 +16,9 @@ from paceline.families import family_of
 from paceline.run import processes
 from paceline.run.family import Dataset, Family, plan_config
 from paceline.run.folder import Result, RunFolder
-from paceline.run.resume import OpenedRun, ProcessGroup, Request, RunLock, SingleProcess, open_run
+from paceline.run.resume import ProcessGroup, Request, RunLock, SingleProcess, open_run
 from paceline.run.saved import Files
+from paceline.run.session import Session
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,13 +97,6 @@ def _lock_and_train(train_request: TrainRequest, watcher: Watcher, meet: Callabl
     If the run has already finished, its stored result is returned.
     """
     family, request = train_request.family, train_request.request
-
-    def open_and_prepare(lock: RunLock, group: ProcessGroup) -> tuple[OpenedRun, Any]:
-        """Create or resume the run, and prepare its data."""
-        opening = open_run(lock, train_request.plan, group)
-        held_lock, files = lock if lock.is_taken else None, opening.stored_files() or train_request.fitted
-        return opening, family.prepare(train_request.dataset, opening.settings, files, held_lock)
-
     with RunLock(request) as lock:
         # A single process can return a finished run without importing torch. In a process group, the
         # other ranks must be told, or they would wait for ever.
@@ -114,25 +106,26 @@ def _lock_and_train(train_request: TrainRequest, watcher: Watcher, meet: Callabl
             meet = lock.enter_context(
                 processes.launch_workers(request.stated, request.folder.location, request.extend)
             )
-        # Prepare the data first, so that any background work that this starts overlaps the import of torch.
-        prepared_early = (
-            None
-            if processes.is_distributed() or "torch" in sys.modules
-            else open_and_prepare(lock, SingleProcess())
-        )
-        with process.freeze_imports():
-            from paceline.engine.ranks import join_process_group
-            from paceline.run.session import SessionHooks, run_session
-            from paceline.workflows.report import write_page
+        ranks: ProcessGroup = SingleProcess()
+        # A program that has imported torch may have joined a process group itself.
+        if processes.is_distributed() or sys.modules.get("torch"):
+            with process.freeze_imports():
+                from paceline.engine.ranks import join_process_group
 
-        meet()
-        ranks = lock.enter_context(join_process_group())
-        if run := ranks.from_first(lock.take_unless_finished):
-            return run
-        opening, prepared = prepared_early or open_and_prepare(lock, ranks)
-        report = write_page if train_request.has_report else None
-        return run_session(
-            lock, opening, SessionHooks(functools.partial(family.training, prepared), report, watcher), ranks
+            meet()
+            ranks = lock.enter_context(join_process_group())
+            if run := ranks.from_first(lock.take_unless_finished):
+                return run
+        opened = open_run(lock, train_request.plan, ranks)
+        files = opened.stored_files() or train_request.fitted
+        prepared = family.prepare(
+            train_request.dataset, opened.settings, files, lock if lock.is_taken else None
+        )
+        # This comes after preparing, so that it overlaps any background work which that has started.
+        from paceline.workflows.report import write_page
+
+        return family.fit(
+            prepared, Session(lock, opened, ranks, watcher, write_page if train_request.has_report else None)
         )
 
 

@@ -48,7 +48,7 @@ def analyse(
             example.update(_format_example(fetched[example["row"]], name, preprocessor))
     outputs = outputs_for(attention_rows)
     attention: list[AttentionExample] = []
-    for name, codec in preprocessor.codecs():
+    for name, codec in preprocessor.codecs() if outputs else ():
         for i, chunk in enumerate(fetched[row] for row in attention_rows.tolist()):
             row_outputs = {part: array[i : i + 1] for part, array in of_column(outputs, name).items()}
             if sentences := codec.attention(chunk.cells(name), row_outputs):

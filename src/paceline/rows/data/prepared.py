@@ -30,7 +30,7 @@ from paceline.rows.data.splits import (
 from paceline.rows.data.warm_start import seen_by_source, with_earlier_classes
 from paceline.rows.scoring.evaluator import Evaluator
 from paceline.rows.scoring.postprocess import Calibration, Postprocessor
-from paceline.run.saved import Files, SavedModel
+from paceline.run.saved import Files, SavedModel, model_settings
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,10 @@ class PreparedRows:
     @property
     def has_hold_out(self) -> bool:
         return bool(self.config.data.valid)
+
+    def unfitted_model(self) -> SavedModel:
+        """Return the model's settings and preprocessor, without any member."""
+        return SavedModel("rows", model_settings(self.config), self.files | self.folding.to_files())
 
     def is_cross_validated(self, split: str) -> bool:
         return split == "valid" and self.config.data.is_cross_validated

@@ -1,12 +1,17 @@
 """The default ensemble: which models it has, and whether they are cross-validated or use a hold-out set."""
 
+from pydantic import ValidationError
+
 from paceline import notices
 from paceline.config import loading
-from paceline.config.user_config import Values, flatten_settings
-from paceline.errors import PacelineError, pluralize, quote_all
+from paceline.config.blend import NETWORK
+from paceline.config.schema import Config
+from paceline.config.user_config import UserConfig, Values, flatten_settings, to_dotted_key
+from paceline.errors import PacelineError, pluralize, quote_all, suggest
 from paceline.rows.columns.registry import HEADS, INPUTS
 from paceline.rows.columns.summary import DataSummary
 from paceline.rows.data.splits import MIN_ROWS_TO_VALIDATE
+from paceline.rows.models.registry import MEMBERS, get_member
 
 
 def choose_validation(summary: DataSummary, choices: list[str]) -> Values:
@@ -117,29 +122,41 @@ def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
         reason = "its design is stated" if is_validated else "an ensemble needs held-out rows"
         choices.append(f"Training the network alone, since {reason} (blend.members).")
         return ["network"]
-    has_columns = len(summary.tabular) > len(summary.of_type("vector")) or len(summary.of_type("text")) in (
-        2,
-        3,
-    )
     # Each class needs a linear model of its own, and a tree in each round. The network shares its work,
     # but cannot stand in for the linear model on long texts.
     max_outputs = 1000 if any(map(summary.is_long, summary.texts)) else summary.preset.linear_max_outputs
     if summary.outputs > max_outputs:
         choices.append("Training the network alone, since there are so many classes (blend.members).")
         return ["network"]
-    wants_trees = summary.outputs <= summary.preset.trees_max_outputs or "trees" in summary.source_members
-    trees = ["trees"] if has_columns and wants_trees else []
-    choices.append(f"Ensembling the network{', trees' * bool(trees)} and a linear model (blend.members).")
-    return ["network", *trees, "linear"]
+    members = [member for name in reversed(MEMBERS) if (member := get_member(name)).is_default(summary)]
+    *first, last = ["the network", *(member.description or member.name for member in members)]
+    choices.append(f"Ensembling {', '.join(first)} and {last} (blend.members).")
+    return ["network", *(member.name for member in members)]
 
 
 def default_settings(summary: DataSummary, data: Values) -> Values:
     """Return the default `blend` section. `data` holds the settings that `choose_validation` chose."""
-    leaves = round(min(64, max(4, summary.rows**0.5 / 4)))
-    trees = {"rate": summary.preset.trees_rate, "rounds": summary.preset.trees_rounds, "leaves": leaves}
+    sections = {name: values for name in MEMBERS if (values := get_member(name).default_settings(summary))}
     refit = data.get("valid", 0) > 0.03 and summary.is_blend and summary.preset.refits_ensemble
     refit = refit or bool(data.get("valid") and summary.stated.get("data", "time"))
-    return {"members": list(summary.members), "refit": refit, "trees": trees}
+    return {"members": list(summary.members), "refit": refit} | sections
+
+
+def check_members(config: Config, user_config: UserConfig) -> None:
+    """Refuse a member that does not exist, and check the sections that members bring themselves."""
+    sections = config.blend.model_extra or {}
+    for name in [*config.blend.members, *sections]:
+        if name not in (NETWORK, *MEMBERS):
+            place = user_config.place(("blend", name if name in sections else "members"))
+            raise PacelineError(f'{place}: there is no member "{name}". {suggest(name, [NETWORK, *MEMBERS])}')
+    for name in sections:
+        try:
+            get_member(name).settings_in(config)
+        except ValidationError as error:
+            key, cause = ("blend", name, *map(str, error.errors()[0]["loc"][:1])), error.errors()[0]["msg"]
+            raise PacelineError(
+                f"{user_config.place(key)}: {to_dotted_key(key)} is not valid. {cause}."
+            ) from None
 
 
 def _customizes_network(summary: DataSummary) -> bool:

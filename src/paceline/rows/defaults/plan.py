@@ -65,6 +65,7 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
     _set_embedding_widths(values)
     values["data"]["infer_inputs"] = False
     config = validate(Config, _add_validation_interval(values, profile.rows), user_config)
+    ensemble.check_members(config, user_config)
     for name, settings in config.inputs.items():
         if check := INPUTS[settings.type].check:
             check(config, user_config, name)

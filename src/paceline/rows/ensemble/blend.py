@@ -11,7 +11,7 @@ from paceline.rows.columns.base import Dense, Predictor
 from paceline.rows.columns.features import Features, Tensors
 from paceline.rows.columns.imputation import Imputer, input_columns
 from paceline.rows.columns.preprocessor import Preprocessor
-from paceline.rows.models.registry import MEMBERS
+from paceline.rows.models.registry import get_member
 from paceline.run.saved import MEMBER_LIST
 
 ARRAYS = "members.safetensors"
@@ -28,12 +28,12 @@ class FittedMember:
 
     def scores(self, features: Features, width: int) -> np.ndarray:
         """Return `width` logits for each row. A single binary logit is split between the two classes."""
-        logits = MEMBERS[self.name].fitted().predict(self.tensors, features, self.fits)
+        logits = get_member(self.name).predict(self.tensors, features, self.fits)
         return logits if logits.shape[1] == width else np.c_[-logits, logits] / 2
 
     def trimmed(self) -> "FittedMember":
         """Return a copy that keeps only what the selected fits need, for saving."""
-        tensors, fits = MEMBERS[self.name].fitted().delivered(self.tensors, self.fits)
+        tensors, fits = get_member(self.name).select_fits(self.tensors, self.fits)
         return replace(self, tensors=tensors, fits=fits)
 
 

@@ -17,7 +17,7 @@ from paceline import notices
 from paceline.children import Child
 from paceline.errors import RankLost, format_duration
 from paceline.rows.columns.features import Tensors
-from paceline.rows.models.base import FitJob
+from paceline.rows.models.base import FitJob, Member
 
 PROGRESS_INTERVAL_SECONDS = 10.0
 
@@ -37,8 +37,8 @@ class FitResult:
 class MemberProcess(contextlib.AbstractContextManager["MemberProcess"]):
     """A subprocess that fits members. It starts at once, so its imports finish before its jobs are ready."""
 
-    def __init__(self, members: list[str], cores: int) -> None:
-        self._child = Child("paceline.rows.ensemble.worker", *members)
+    def __init__(self, members: list[Member], cores: int) -> None:
+        self._child = Child("paceline.rows.ensemble.worker", *(type(member).__module__ for member in members))
         self._send_lock, self._dispatcher = threading.Lock(), ThreadPoolExecutor(1, "paceline-members")
         self._futures: list[Future[FitResult | None]] = []
         self._unavailable: set[str] = set()

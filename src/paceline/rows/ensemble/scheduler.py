@@ -1,5 +1,7 @@
 """Scheduling the members other than the network: their rows, jobs and results. This imports no torch."""
 
+import time
+
 import numpy as np
 
 from paceline import seeds
@@ -7,6 +9,8 @@ from paceline.config.blend import NETWORK
 from paceline.config.encoders import Pretrained
 from paceline.config.schema import Config
 from paceline.data.ragged import Ragged
+from paceline.engine.signals import Interrupted, stop_requests
+from paceline.engine.state import Progress
 from paceline.errors import PacelineError, quote_all
 from paceline.process import usable_cores
 from paceline.rows.columns.base import UNITS, of_column
@@ -16,18 +20,14 @@ from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.ensemble.process import FitResult, MemberProcess
 from paceline.rows.ensemble.store import MemberStore
 from paceline.rows.models.base import FitJob, Problem
-from paceline.rows.models.registry import MEMBERS
-from paceline.run.resume import RunLock
+from paceline.rows.models.registry import needs_network, other_members
+from paceline.run.resume import ProcessGroup, RunLock
 
 MAX_CELLS = 24_000_000
 """Members hold their rows in memory, so beyond this many cells they train on a sample."""
 MAX_HELD_SHARE = 0.25
 BATCH_ROWS = 1024
-
-
-def other_members(config: Config) -> list[str]:
-    """Return the names of the configured members other than the network."""
-    return [name for name in MEMBERS if name in config.blend.members]
+WAIT_SECONDS = 0.1
 
 
 def cores_for_members(config: Config) -> int:
@@ -36,9 +36,9 @@ def cores_for_members(config: Config) -> int:
 
 
 def shares_cores(prepared: PreparedRows) -> bool:
-    """Return whether trees will be fitted during much of the time that the network trains."""
+    """Return whether other members will be fitted during much of the time that the network trains."""
     config = prepared.config
-    if "trees" not in config.blend.members or any(
+    if not any(member.is_slow for member in other_members(config)) or any(
         isinstance(getattr(settings, "encoder", None), Pretrained) for settings in config.inputs.values()
     ):
         return False
@@ -48,15 +48,20 @@ def shares_cores(prepared: PreparedRows) -> bool:
 class MemberScheduler:
     """Fits the members other than the network in the background, reusing any that the run has stored."""
 
-    def __init__(self, config: Config, lock: RunLock) -> None:
-        self._store = lock.enter_context(MemberStore(lock))
-        self._process = lock.enter_context(MemberProcess(other_members(config), cores_for_members(config)))
-        self._cores = config.machine.threads or usable_cores()
-        self._config = config
-        self._stored: list[FitResult] = []
+    def __init__(self, config: Config, lock: RunLock | None) -> None:
+        """Without the run's lock, as on the other ranks, it fits nothing."""
+        self._config, self._stored = config, list[FitResult]()
+        self._process: MemberProcess | None = None
+        if lock and (members := other_members(config)):
+            self._store = lock.enter_context(MemberStore(lock))
+            self._process = lock.enter_context(MemberProcess(members, cores_for_members(config)))
+        if not needs_network(config):
+            self.use_all_cores()
 
     def begin(self, prepared: PreparedRows) -> None:
         """Start fitting every member that the run has not already stored."""
+        if not self._process:
+            return
         lookups = [(job, self._store.find(job)) for job in build_fit_jobs(prepared, row_limit(prepared))]
         self._require_heads_covered({job.head for job, _ in lookups})
         self._stored = [stored for _, stored in lookups if stored]
@@ -64,15 +69,39 @@ class MemberScheduler:
 
     def use_all_cores(self) -> None:
         """Give the members all the cores, once the network no longer needs them."""
-        self._process.use(self._cores)
+        if self._process:
+            self._process.use(self._config.machine.threads or usable_cores())
 
-    def results(self, seconds: float | None) -> list[FitResult] | None:
-        """Return the fitted members, or None if they are not ready within `seconds`."""
-        if (fitted := self._process.results(seconds)) is None:
-            return None
+    def is_done(self) -> bool:
+        """Wait a moment for the members, and return whether they are all fitted."""
+        return not self._process or self._process.results(WAIT_SECONDS) is not None
+
+    def results(self) -> list[FitResult]:
+        """Return the fitted members, once they are stored."""
+        if not self._process:
+            return []
+        results = [*self._stored, *(self._process.results(None) or ())]
         self._store.wait()
-        self._require_heads_covered({result.head for result in (*self._stored, *fitted)})
-        return sorted([*self._stored, *fitted], key=lambda result: (result.member, result.head))
+        self._require_heads_covered({result.head for result in results})
+        return sorted(results, key=lambda result: (result.member, result.head))
+
+    def wait(self, ranks: ProcessGroup, progress: Progress) -> list[FitResult]:
+        """Return the fitted members on every rank. Raise `Interrupted` if a stop signal arrives first."""
+
+        def wait_for_signal() -> int:
+            self.use_all_cores()
+            with stop_requests() as stop:
+                while not self.is_done() and not stop.signal_number:
+                    pass
+            return stop.signal_number
+
+        if not other_members(self._config):
+            return []
+        started = time.perf_counter()
+        if signal_number := ranks.from_first(wait_for_signal):
+            raise Interrupted(signal_number, progress.steps_completed)
+        progress.add_seconds("members", time.perf_counter() - started)
+        return ranks.from_first(self.results)
 
     def _require_heads_covered(self, covered: set[str]) -> None:
         """Raise an error if the network is left out and some head has no other member."""
@@ -112,10 +141,10 @@ def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
     }
     jobs = []
     for member in other_members(config):
-        if (readable := features if MEMBERS[member].reads_words else features.without_text()).is_empty:
-            words = ", or text with the ngrams or hybrid encoder" if MEMBERS[member].reads_words else ""
+        if (readable := features if member.reads_text else features.without_text()).is_empty:
+            words = ", or text with the ngrams or hybrid encoder" if member.reads_text else ""
             raise PacelineError(
-                f"blend.members: {member} can read none of this model's inputs. It needs a number, date, "
+                f"blend.members: {member.name} can read none of this model's inputs. It needs a number, date, "
                 f"category or vector{words}. Leave it out."
             )
         for name, targets in head_targets.items():
@@ -123,7 +152,7 @@ def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
                 readable, targets, np.concatenate(fold_ids), folds, np.concatenate(groups), seed
             )
             if problem.is_solvable:
-                jobs.append(FitJob(member, name, getattr(config.blend, member), problem))
+                jobs.append(FitJob(member.name, name, member.settings_in(config), problem))
     return jobs
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,10 +14,8 @@ from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBat
 from paceline.rows.scoring.label_issues import LabelIssueCollector
 from paceline.rows.scoring.out_of_fold import concat_predictions, drop_inputs, max_kept_rows
 from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, find_hierarchies
-from paceline.run.training import Scores
-
-if TYPE_CHECKING:
-    from paceline.engine.ranks import Ranks
+from paceline.run.resume import ProcessGroup
+from paceline.run.session import Scores
 
 HIERARCHY_ROWS = 500_000
 
@@ -44,7 +41,7 @@ class PredictionPass:
     """One prediction pass over a split. A sample's outputs are kept, and the rest are scored as they come."""
 
     def __init__(
-        self, prepared: PreparedRows, split: str, predictors: PredictorForFold, ranks: "Ranks"
+        self, prepared: PreparedRows, split: str, predictors: PredictorForFold, ranks: ProcessGroup
     ) -> None:
         self._prepared, self._split, self._predictors, self._ranks = prepared, split, predictors, ranks
         rows, preprocessor = prepared.splits[split].rows, prepared.layout

@@ -1,6 +1,7 @@
 """Fitting each member's ensemble weight for each head, from its logits on held-out rows."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ from paceline.rows.scoring.evaluator import PredictedBatch
 from paceline.rows.scoring.out_of_fold import cross_fit
 from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, fit_calibration, fit_view_balances
 
-STEPS = 20
+STEPS, MAX_GRID_POINTS = 20, 2_000
 DRAWS = 200
 MIN_WEIGHT = 0.06
 """A member with less weight than this is not worth running."""
@@ -59,8 +60,7 @@ def fit_weights(logits: dict[str, np.ndarray], targets: Targets) -> HeadWeights:
     stacked = np.stack([values * inverse_temperature[name] for name, values in candidates.items()]).astype(
         np.float32
     )
-    shares = itertools.product(range(STEPS + 1), repeat=len(candidates))
-    grid = np.array([share for share in shares if sum(share) == STEPS]) / STEPS
+    grid = _simplex_grid(len(candidates))
 
     def best_factors(gradients: np.ndarray, hessian: np.ndarray) -> np.ndarray:
         """For each row of `gradients`, minimise the loss's quadratic approximation around `factors`."""
@@ -91,6 +91,13 @@ def fit_weights(logits: dict[str, np.ndarray], targets: Targets) -> HeadWeights:
     return HeadWeights(
         kept_weights, {name: weight * inverse_temperature[name] for name, weight in kept_weights.items()}
     )
+
+
+def _simplex_grid(members: int) -> np.ndarray:
+    """Return every way to share the weight in equal steps. With many members, the steps are coarser."""
+    steps = next(n for n in range(STEPS, 0, -1) if math.comb(n + members - 1, n) <= MAX_GRID_POINTS)
+    dividers = np.array([*itertools.combinations_with_replacement(range(steps + 1), members - 1)])
+    return np.diff(dividers, prepend=0, append=steps) / steps
 
 
 def _correlates_with_labels(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> bool:
@@ -173,12 +180,13 @@ class WeightedEnsemble:
 def fit_ensemble(
     valid: PredictionPass,
     members: list[FittedMember],
+    has_network: bool,
     uncalibrated: Postprocessor,
     config: Config,
     hierarchies: list[Hierarchy],
 ) -> WeightedEnsemble:
     """Fit the ensemble weights and calibration on validation rows, and score the ensemble and each member."""
-    heads_by_member: dict[str, list[str]] = {NETWORK: list(config.heads)}
+    heads_by_member: dict[str, list[str]] = {NETWORK: list(config.heads)} if has_network else {}
     for member in members:
         heads_by_member.setdefault(member.name, []).append(member.head)
 
@@ -209,7 +217,8 @@ def fit_ensemble(
 
     postprocessor, mixes = fit_mixes(valid.sample)
     single_mixes = [
-        {head: {name: 1.0} for head in heads if head in mixes} for name, heads in heads_by_member.items()
+        postprocessor.calibration.mixes | {head: {name: 1.0} for head in heads if head in mixes}
+        for name, heads in heads_by_member.items()
     ]
     ensemble_result, *member_results = valid.score(
         calibrate(postprocessor),

@@ -1,6 +1,7 @@
 """The subprocess that fits members. It reads pickled jobs from standard input, and pickles its answers."""
 
 import ctypes
+import importlib
 import os
 import pickle
 import queue
@@ -16,20 +17,20 @@ from paceline.process import torch_libraries, tune_process
 _OPENMP = "libgomp.so.1"
 
 
-def main(answers: BinaryIO, *members: str) -> None:
+def main(answers: BinaryIO, *modules: str) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or a scheduler sends them here too
         signal.signal(stop, signal.SIG_IGN)
     tune_process()
     # LightGBM would import all of these if it could, which takes longer than most fits.
     sys.modules.update(dict.fromkeys(("pandas", "sklearn", "matplotlib", "pyarrow", "polars", "dask")))  # type: ignore[arg-type]
     try:
-        _serve(answers, members)
+        _serve(answers, modules)
     except Exception:
         _send(answers, "failed", traceback.format_exc())
         os._exit(1)
 
 
-def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
+def _serve(answers: BinaryIO, modules: tuple[str, ...]) -> None:
     """Fit each job that arrives, and send back its progress and result. An integer sets the core count."""
     from paceline.rows.models.base import FitContext, FitJob
 
@@ -54,11 +55,13 @@ def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
 
     # Import these now, while the parent is still reading its data.
     fitters: dict[str, Any] = {}
-    for name in members:
+    for module in modules:
+        member = importlib.import_module(module).MEMBER
         try:
-            fitters[name] = _import_fitter(name)
+            _import_libraries(member)
+            fitters[member.name] = member.fit
         except (ImportError, OSError) as error:
-            fitters[name] = error
+            fitters[member.name] = error
     threading.Thread(target=listen, daemon=True).start()
     while job := jobs.get():
         if isinstance(fitter := fitters[job.member], Exception):
@@ -75,18 +78,16 @@ def _serve(answers: BinaryIO, members: tuple[str, ...]) -> None:
             )
 
 
-def _import_fitter(member: str) -> Any:
-    """Import a member's `fit`. Slim images lack the OpenMP that LightGBM links to, but torch brings one."""
-    from paceline.rows.models.registry import MEMBERS
-
+def _import_libraries(member: Any) -> None:
+    """Import what fits a member. Slim images lack the OpenMP that LightGBM links to, but torch brings one."""
     try:
-        return MEMBERS[member].fitter()
+        member.import_libraries()
     except OSError as error:
         folder = torch_libraries()
         if _OPENMP not in str(error) or not folder or not (folder / _OPENMP).exists():
             raise
         ctypes.CDLL(str(folder / _OPENMP))
-        return MEMBERS[member].fitter()
+        member.import_libraries()
 
 
 def _send(answers: BinaryIO, kind: str, content: object) -> None:

@@ -21,7 +21,7 @@ from paceline.rows.ensemble import blend
 from paceline.rows.inference.extra_columns import build_providers
 from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBatch, score
 from paceline.rows.scoring.postprocess import Calibration, Postprocessor
-from paceline.run.saved import SavedModel
+from paceline.run.saved import GRAPH, WEIGHTS, SavedModel
 
 EncodedChunk = tuple[RowChunk, Arrays, np.ndarray]
 """A chunk, its encoded arrays and the indices of its usable rows."""
@@ -37,11 +37,14 @@ class InferencePipeline:
             head.check(name, self.config.heads[name], bool(calibration.of(name).counts))
         self.postprocessor = Postprocessor(self.layout, self.config.heads, calibration)
         self.postprocessor.warn_of_shortfalls()
+        has_network = WEIGHTS in saved.files or GRAPH in saved.files
         explanation_columns = (
             (name, codec.explanation_columns(self.config.inputs[name]))
             for name, codec in self.layout.codecs()
         )
-        self.attention_columns = {name: suffixes for name, suffixes in explanation_columns if suffixes}
+        self.attention_columns = {
+            name: suffixes for name, suffixes in explanation_columns if suffixes and has_network
+        }
         """The inputs whose encoders explain predictions by attention, each with the columns that it adds."""
         needs_network = self.attention_columns or any(
             NETWORK in calibration.ensemble_weights_of(name) for name in self.layout.heads

@@ -1,17 +1,30 @@
-"""What a member receives while it is fitted: its job, some cores, and a progress callback."""
+"""What a member of an ensemble implements, and what it receives while it is fitted."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
-from paceline.rows.columns.features import Features, Targets
+from paceline.config.search import Range
+from paceline.config.section import Section
+from paceline.config.user_config import Values
+from paceline.rows.columns.features import Features, Targets, Tensors
 from paceline.rows.data.folds import FoldScheme
+
+if TYPE_CHECKING:
+    from paceline.config.schema import Config
+    from paceline.rows.columns.summary import DataSummary
+
+TRIAL_ROWS = 2_000
+MAX_TIME_SHARE = 0.6
+"""A member that is sized by its rows takes at most this share of the time left, to leave some to others."""
 
 T = TypeVar("T")
 U = TypeVar("U")
+TrialFit = Callable[[int, Values], tuple[float, float]]
+"""Fits a member on so many rows with changed settings. Returns its total and its start-up seconds."""
 
 
 @dataclass(frozen=True)
@@ -66,3 +79,70 @@ class FitContext:
         """Map `work` over `items` in a pool of `cores` threads."""
         with ThreadPoolExecutor(self.cores) as pool:
             return list(pool.map(work, items))
+
+
+@dataclass
+class TimeBudget:
+    """The seconds that are left for the members, and the number of rows that they all train on."""
+
+    seconds: float
+    rows: int
+
+
+class Member:
+    """A kind of model in an ensemble. A subclass needs `name`, `Settings`, `fit` and `predict`.
+
+    Its module is imported to predict too, so a library that only fitting needs is imported in `fit`.
+    """
+
+    name: ClassVar[str]
+    """Its name in `blend.members`, and that of its section under `blend`."""
+    Settings: ClassVar[type[Section]]
+    description: ClassVar[str] = ""
+    """What messages call it, if that is not its name."""
+    reads_text: ClassVar[bool] = False
+    """Whether its features include the bags of n-grams."""
+    is_slow: ClassVar[bool] = False
+    """Whether it takes about as long as the network, which then leaves it some cores."""
+
+    def settings_in(self, config: "Config") -> Any:
+        return self.Settings.model_validate(dict(config.blend).get(self.name, {}))
+
+    def is_default(self, summary: "DataSummary") -> bool:
+        """Return whether the default ensemble for this data includes the member."""
+        return False
+
+    def default_settings(self, summary: "DataSummary") -> Values:
+        """Return the settings that depend on the data or the preset."""
+        return {}
+
+    def search_space(self, settings: Any) -> dict[str, Range]:
+        """Return the range that `tune` searches for each of some settings."""
+        return {}
+
+    def within(self, settings: Any, trial: TrialFit, budget: TimeBudget) -> Values:
+        """Return the settings to change to fit in the time, and take the member's part out of `budget`.
+
+        By default no setting changes, and the time is taken to be proportional to the number of rows.
+        """
+        trial_rows = min(budget.rows, TRIAL_ROWS)
+        row_seconds = trial(trial_rows, {})[0] / trial_rows
+        if row_seconds and budget.rows * row_seconds > MAX_TIME_SHARE * budget.seconds:
+            budget.rows = max(trial_rows, int(MAX_TIME_SHARE * budget.seconds / row_seconds))
+        budget.seconds -= budget.rows * row_seconds
+        return {}
+
+    def import_libraries(self) -> None:
+        """Import what `fit` needs while the data is read. If that fails, the run omits the member."""
+
+    def fit(self, problem: Problem, settings: Any, context: FitContext) -> Tensors:
+        """Fit one model for each fit of the problem's fold scheme, and return them all as plain arrays."""
+        raise NotImplementedError
+
+    def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
+        """Return the given fits' mean logits or standard scores. Of two classes, only the second has one."""
+        raise NotImplementedError
+
+    def select_fits(self, tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:
+        """Return only the tensors that the mean of the given fits needs, and those fits' new indices."""
+        return tensors, fits

@@ -10,7 +10,7 @@ import numpy as np
 from paceline import seeds
 from paceline.config.blend import Trees
 from paceline.rows.columns.features import Tensors
-from paceline.rows.models import target_encoding, trees
+from paceline.rows.models import target_encoding
 from paceline.rows.models.base import FitContext, Problem
 from paceline.rows.models.tree_arrays import PADDING_BIN, Forest
 
@@ -35,7 +35,7 @@ def fit(problem: Problem, settings: Trees, context: FitContext) -> Tensors:
     """
     tensors = target_encoding.choose_groups(problem.features, settings.crosses)
     plain, key_indices = (
-        trees.plain_columns(problem.features),
+        target_encoding.plain_columns(problem.features),
         target_encoding.find_key_indices(tensors, problem.features),
     )
     labels, options = _choose_objective(problem)
@@ -45,8 +45,8 @@ def fit(problem: Problem, settings: Trees, context: FitContext) -> Tensors:
     def start_fit(index: int) -> _Fit:
         train_rows, valid_rows = problem.train_indices(index), problem.valid_indices(index)
         table, train_encoded = target_encoding.fit_means(tensors, key_indices, problem, train_rows)
-        train_columns = trees.all_columns(plain[:, train_rows], train_encoded)
-        valid_columns = trees.all_columns(
+        train_columns = target_encoding.all_columns(plain[:, train_rows], train_encoded)
+        valid_columns = target_encoding.all_columns(
             plain[:, valid_rows], target_encoding.encode_keys(table, key_indices[:, valid_rows])
         )
         seed = seeds.derive(problem.seed, "trees", index) % 2**31

@@ -1,19 +1,62 @@
-"""Prediction with the `linear` member: its design matrix and its scores."""
+"""The `linear` member: a linear model on n-grams, categories and segments of each number's range."""
 
+import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from paceline.config.blend import Linear
+from paceline.config.search import Range
 from paceline.rows.columns.features import Features, Sparse, Tensors
+from paceline.rows.models.base import FitContext, Member, Problem
 
 if TYPE_CHECKING:
     from scipy import sparse
+
+    from paceline.rows.columns.summary import DataSummary
 
 PIECES = 6
 """The number of segments in the piecewise-linear encoding of each number."""
 FEW_SCORES = 3
 """Up to this many outputs are summed in NumPy, as importing SciPy takes longer than a small prediction."""
+
+
+class LinearMember(Member):
+    name, Settings, description, reads_text = "linear", Linear, "a linear model", True
+
+    def is_default(self, summary: "DataSummary") -> bool:
+        return True
+
+    def search_space(self, settings: Linear) -> dict[str, Range]:
+        return {"penalty": Range(low=settings.penalty / 10, high=10.0 * settings.penalty, log=True)}
+
+    def import_libraries(self) -> None:
+        importlib.import_module("paceline.rows.models.linear_fitting")
+
+    def fit(self, problem: Problem, settings: Linear, context: FitContext) -> Tensors:
+        from paceline.rows.models import linear_fitting
+
+        return linear_fitting.fit(design_matrix(problem.features), problem, settings, context)
+
+    def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
+        """Return the mean scores of the given fits."""
+        product = _multiply_with_numpy if tensors["weights"].shape[2] <= FEW_SCORES else _multiply_with_scipy
+        scores = product(tensors, features, fits) + tensors["biases"][list(fits)].mean(0)
+        if "log_link" not in tensors:
+            return scores
+        largest, factor, floor = tensors["log_link"]
+        return factor * np.exp(scores.clip(max=largest)) + floor
+
+    def select_fits(self, tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:
+        """Average the given fits into one linear model, and return its tensors and its fit index."""
+        weights, biases = (
+            tensors[name][list(fits)].mean(0, np.float32, keepdims=True) for name in ("weights", "biases")
+        )
+        return tensors | {"weights": weights.astype(np.float16), "biases": biases}, [0]
+
+
+MEMBER = LinearMember()
 
 
 def design_matrix(features: Features) -> "sparse.csr_array":
@@ -58,24 +101,6 @@ def _sparse_blocks(features: Features) -> list[Sparse]:
         values.ravel(), np.concatenate(ids, 1).ravel(), np.full(rows, values.shape[1]), starts[-1]
     )
     return [block for block in (columns, *features.bags) if block.width]
-
-
-def predict(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
-    """Return the mean scores of the given fits."""
-    product = _multiply_with_numpy if tensors["weights"].shape[2] <= FEW_SCORES else _multiply_with_scipy
-    scores = product(tensors, features, fits) + tensors["biases"][list(fits)].mean(0)
-    if "log_link" not in tensors:
-        return scores
-    largest, factor, floor = tensors["log_link"]
-    return factor * np.exp(scores.clip(max=largest)) + floor
-
-
-def delivered(tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:
-    """Average the given fits into one linear model, and return its tensors and its fit index."""
-    weights, biases = (
-        tensors[name][list(fits)].mean(0, np.float32, keepdims=True) for name in ("weights", "biases")
-    )
-    return tensors | {"weights": weights.astype(np.float16), "biases": biases}, [0]
 
 
 def _multiply_with_scipy(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:

@@ -9,7 +9,6 @@ from paceline.config.blend import Linear
 from paceline.rows.columns.features import Tensors
 from paceline.rows.models import conjugate_gradient
 from paceline.rows.models.base import FitContext, Problem
-from paceline.rows.models.linear import design_matrix
 
 MAX_WEIGHTS = 40_000_000
 """Beyond this many weights, over all fits and outputs, the rarest columns are dropped."""
@@ -27,13 +26,11 @@ HALF_TRUSTED_ROWS = 50
 """The class size at which word evidence is half trusted, as small classes have spurious correlations."""
 
 
-def fit(problem: Problem, settings: Linear, context: FitContext) -> Tensors:
+def fit(design: sparse.csr_array, problem: Problem, settings: Linear, context: FitContext) -> Tensors:
     """Fit a linear model for each fold, output and penalty, and keep the penalty that validates best."""
     targets, fits = problem.targets, problem.folding.fits
     labels, width = targets.distinct_values(), targets.distinct_values().shape[1]
-    matrix, column_map = _keep_frequent_columns(
-        design_matrix(problem.features), MAX_WEIGHTS // (fits * width)
-    )
+    matrix, column_map = _keep_frequent_columns(design, MAX_WEIGHTS // (fits * width))
     has_words, link = bool(problem.features.bags), _LogLink(problem) if targets.is_skewed_amount else None
     derivatives: conjugate_gradient.LossDerivatives
     if targets.is_number:

@@ -1,45 +1,30 @@
-"""The members other than the network, by their names in `blend.members`."""
+"""The members that an ensemble can have beside the network, by their names in `blend.members`."""
 
 import importlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, cast
 
-import numpy as np
+from paceline.config.blend import NETWORK
+from paceline.config.inputs import needs_frozen_features
+from paceline.config.schema import Config
+from paceline.rows.columns.registry import HEADS
+from paceline.rows.models.base import Member
 
-from paceline.rows.columns.features import Features, Tensors
-from paceline.rows.models.base import FitContext, Problem
-
-
-class PredictorModule(Protocol):
-    """The interface of a module that predicts with a fitted member."""
-
-    def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
-        """Return the mean scores of the given fits. With two classes, only the second has a logit."""
-
-    def delivered(self, tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:
-        """Return only the tensors needed for the mean of the given fits, and those fits' new indices."""
-
-
-@dataclass(frozen=True)
-class MemberKind:
-    """The modules that run and fit a member. They are named, as only the subprocess may import a fitter."""
-
-    runs: str
-    fits: str
-    reads_words: bool
-
-    def fitted(self) -> PredictorModule:
-        """Import the module that predicts with this member."""
-        return cast(PredictorModule, importlib.import_module(f"{__package__}.{self.runs}"))
-
-    def fitter(self) -> Callable[[Problem, Any, FitContext], Tensors]:
-        """Import the function that fits this member."""
-        return importlib.import_module(f"{__package__}.{self.fits}").fit
-
-
-# Members are fitted in this order, the fastest first.
+# Each module has a `MEMBER`. They are fitted in this order, the fastest first.
 MEMBERS = {
-    "linear": MemberKind("linear", "linear_fitting", reads_words=True),
-    "trees": MemberKind("trees", "boosting", reads_words=False),
+    "linear": "paceline.rows.models.linear",
+    "trees": "paceline.rows.models.trees",
 }
+
+
+def get_member(name: str) -> Member:
+    return importlib.import_module(MEMBERS[name]).MEMBER
+
+
+def other_members(config: Config) -> list[Member]:
+    """Return the configured members other than the network, in the order in which they are fitted."""
+    return [get_member(name) for name in MEMBERS if name in config.blend.members]
+
+
+def needs_network(config: Config) -> bool:
+    """Return whether a run has a network: as a member, to write text, or to hold a pretrained encoder."""
+    writes_text = not all(HEADS[head.type].is_blended for head in config.heads.values())
+    return NETWORK in config.blend.members or writes_text or needs_frozen_features(config.inputs)

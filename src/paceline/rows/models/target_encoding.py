@@ -9,6 +9,7 @@ from paceline.rows.models.base import Problem
 
 PRIOR_ROWS = 5
 """Each mean is shrunk towards the global mean with the weight of this many rows."""
+MISSING_RANK = -1.0
 INNER_FOLDS = 10
 COMMON_ROWS = 200
 """The mean of a value with this many rows leaks no single row's label."""
@@ -91,3 +92,14 @@ def _targets_to_encode(problem: Problem) -> np.ndarray:
 def _pair_keys(ids: np.ndarray, group: tuple[int, int] | np.ndarray) -> np.ndarray:
     """Combine each row's category ids in the group's two columns into one integer."""
     return ids[:, group[0]].astype(np.int64) << 32 | ids[:, group[1]]
+
+
+def plain_columns(features: Features) -> np.ndarray:
+    """Return the numeric and vector inputs, which need no target encoding, as [columns, rows]."""
+    ranks = np.where(features.numbers[..., 2] > 0, np.float32(MISSING_RANK), features.numbers[..., 0])
+    return np.concatenate([ranks.T, features.vectors.T])
+
+
+def all_columns(plain: np.ndarray, encoded: np.ndarray) -> np.ndarray:
+    """Append the target-encoded columns, of shape [groups, columns, rows], to the plain ones."""
+    return np.concatenate([plain, *encoded], dtype=np.float32)

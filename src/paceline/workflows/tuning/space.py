@@ -8,6 +8,7 @@ from paceline.config.schema import Config
 from paceline.config.search import Range
 from paceline.config.user_config import Key, UserConfig, Values, flatten_settings, lookup, to_dotted_key
 from paceline.errors import PacelineError
+from paceline.rows.models.registry import other_members
 
 Space = dict[str, Range | list[Any]]
 """A space maps dotted keys to their options. A range holds integers if both its ends are integers."""
@@ -90,16 +91,10 @@ def _iter_network_ranges(values: Values) -> Iterator[tuple[Key, Range | list[Any
 
 
 def _iter_member_ranges(config: Config) -> Iterator[tuple[Key, Range]]:
-    """Yield the key and the default search range of each tunable setting of the trees and linear model."""
-    blend = config.blend
-    if "trees" in blend.members:
-        trees = blend.trees
-        yield ("blend", "trees", "rate"), Range(low=trees.rate / 2, high=min(1.0, 2 * trees.rate), log=True)
-        leaves = Range(low=max(2, trees.leaves // 2), high=min(255, 3 * trees.leaves), log=True)
-        yield ("blend", "trees", "leaves"), leaves
-        yield ("blend", "trees", "min_rows"), Range(low=1, high=10 * trees.min_rows, log=True)
-    if "linear" in blend.members:
-        yield ("blend", "linear", "penalty"), _make_log_range(blend.linear.penalty, 10)
+    """Yield the key and the default search range of each tunable setting of the ensemble's other members."""
+    for member in other_members(config):
+        for name, options in member.search_space(member.settings_in(config)).items():
+            yield ("blend", member.name, name), options
 
 
 def _make_log_range(value: float, factor: float) -> Range:

@@ -100,9 +100,7 @@ def shares_codecs(space: Space) -> bool:
     """Return whether no searched setting affects preprocessing, so that trials can share fitted codecs."""
     keys = map(loading.split_key, space)
     return all(
-        key[0] in ("train", "trunk")
-        or key[:2] in (("blend", "trees"), ("blend", "linear"))
-        or key[-1] in _NETWORK_ONLY_KEYS
+        key[0] in ("train", "trunk") or (key[0] == "blend" and len(key) > 2) or key[-1] in _NETWORK_ONLY_KEYS
         for key in keys
     )
 
