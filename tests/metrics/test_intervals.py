@@ -126,3 +126,10 @@ def test_a_weight_of_two_counts_as_two_rows_in_a_labels_threshold():
     weighted = calibration.fit_label_thresholds(GUESS, LABELS[0], weights)
     assert weighted == pytest.approx(calibration.fit_label_thresholds(*repeated, np.ones(weights.sum())))
     assert weighted[0] > calibration.fit_label_thresholds(GUESS, LABELS[0], np.ones(ROWS))[0]
+
+
+def test_a_few_large_periods_can_show_a_real_gap():
+    periods = np.arange(400) // 100
+    differences = np.random.default_rng(0).normal(0.5, 1, 400)
+    expected = stats.ttest_1samp(np.bincount(periods, differences), 0).pvalue
+    assert Sampling((periods,)).p_value(differences) == pytest.approx(expected) and expected < 0.05

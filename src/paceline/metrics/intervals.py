@@ -14,6 +14,8 @@ import numpy as np
 Z = 1.96
 STABLE_GAP = 8.0
 """At this many standard errors from the baseline, half of a cross-validated model is taken to be noise."""
+FEW_UNITS, LARGE_UNIT = 10, 30
+"""The sum over this many rows is near enough to normal for a t-test."""
 Interval = list[float]
 """These are the distances from the score to the lower and the upper end of its interval."""
 
@@ -71,10 +73,12 @@ class Sampling:
         observed = abs(float(differences.sum())) / self._compute_cv_inflation(
             float(differences.mean()), error
         )
-        return max(
-            _sign_flip_test(_sum_by_cluster(differences, units), observed)
-            for units in self._list_clusterings()
-        )
+        p_values = []
+        for units in self._list_clusterings():
+            sums = _sum_by_cluster(differences, units)
+            are_few_and_large = 1 < len(sums) < FEW_UNITS and len(differences) >= LARGE_UNIT * len(sums)
+            p_values.append((_t_test if are_few_and_large else _sign_flip_test)(sums, observed))
+        return max(p_values)
 
     def _list_clusterings(self) -> tuple[np.ndarray | None, ...]:
         """Return every clustering to consider, starting with None for independent rows."""

@@ -15,7 +15,8 @@ MAX_KEPT_ROWS = 50_000
 MAX_KEPT_LOGITS = 4_000_000
 """These cap the rows used for ensemble weights, calibration and the report. Metrics count every row."""
 
-CROSS_FITTING_FOLDS = 5
+CROSS_FITTING_FOLDS, TWO_WAY_FOLDS = 5, 3
+"""With both groups and periods, each is split, and a row's weights come from rows that share neither."""
 
 
 def max_kept_rows(preprocessor: Preprocessor) -> int:
@@ -104,17 +105,20 @@ def cross_fit(
     ):
         return None
     clusterings = [batch[name] for name in (UNITS, PERIODS) if name in batch and batch[name].any()]
-    units = min(clusterings, key=np.max, default=np.arange(len(batch["rows"])))
-    if units.max() == 0:
+    clusterings = clusterings or [np.arange(len(batch["rows"]))]
+    if not clusterings[0].any():
         return None
     # These folds are independent of the models', since one fold's luck shows in the others' predictions too.
-    fold_ids = (seeds.generator(0, "cross-fitting").permutation(units.max() + 1) % CROSS_FITTING_FOLDS)[units]
+    folds, random = CROSS_FITTING_FOLDS if len(clusterings) == 1 else TWO_WAY_FOLDS, seeds.generator(0, "cross-fitting")
+    fold_ids = np.array([(random.permutation(units.max() + 1) % folds)[units] for units in clusterings]).T
+    cells, cell_ids = np.unique(fold_ids, axis=0, return_inverse=True)
     by_fold = []
-    for fold in np.unique(fold_ids).tolist():
-        fold_rows = drop_inputs(sample, preprocessor, fold_ids == fold)
-        postprocessor = fit(drop_inputs(sample, preprocessor, fold_ids != fold))
-        by_fold.append(postprocessor.decide(fold_rows.outputs, fold_rows.batch))
-    original_order = np.argsort(np.argsort(fold_ids, kind="stable"))
+    for number, cell in enumerate(cells):
+        is_scored, is_unrelated = cell_ids.ravel() == number, (fold_ids != cell).all(1)
+        fitted = fit(drop_inputs(sample, preprocessor, is_unrelated if is_unrelated.any() else ~is_scored))
+        scored = drop_inputs(sample, preprocessor, is_scored)
+        by_fold.append(fitted.decide(scored.outputs, scored.batch))
+    original_order = np.argsort(np.argsort(cell_ids.ravel(), kind="stable"))
     return {
         name: _concatenate([fold[name] for fold in by_fold]).only(original_order)
         for name in preprocessor.heads
