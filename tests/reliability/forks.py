@@ -15,9 +15,10 @@ PATIENCE_SECONDS = 300
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 PRELOADED = [
-    *("paceline.cli.main", "paceline.run.session", "paceline.workflows.fit", "pytest", __name__),
+    *("paceline.cli.main", "paceline.run.trainer", "paceline.workflows.fit", "pytest", __name__),
     *(
         "paceline.rows.training",
+        "paceline.rows.ensemble.network_training",
         "paceline.language.training",
         "paceline.language.family",
         "paceline.protobufs",

@@ -16,12 +16,11 @@ def test_a_signal_ends_the_wait_for_an_audition_and_the_resumed_run_still_holds_
         "train": {"steps": 50, "restarts": [3], "optimizer": {"type": "sgd", "lr": 1e-9}},
     }
 
-    def never_ready(self, seconds):
-        assert seconds is not None, "this wait would outlast the signal"
+    def never_ready(self):
         signal.raise_signal(signal.SIGTERM)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt, match="saved at step 2"):
-        patch.setattr("paceline.rows.ensemble.scheduler.MemberScheduler.results", never_ready)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt, match="saved at step 3"):
+        patch.setattr("paceline.rows.ensemble.scheduler.MemberScheduler.is_done", never_ready)
         paceline.train(config, out=tmp_path / "run")
     resumed = paceline.train(config, out=tmp_path / "run")
-    assert (resumed.resumed_from_step, resumed.steps) == (2, 3)
+    assert (resumed.resumed_from_step, resumed.steps) == (3, 3)

@@ -148,7 +148,7 @@ def steps_on_two_cores(monkeypatch, caplog):
         steps.append((torch.get_num_threads(), "trees for" in caplog.text))
         step(*arguments)
 
-    for module in ("engine.hardware", "rows.side_work"):
+    for module in ("engine.hardware", "rows.ensemble.scheduler"):
         monkeypatch.setattr(f"paceline.{module}.usable_cores", lambda: 2)
     monkeypatch.setattr("paceline.engine.torch_globals.thread_count", lambda stated: 2)
     monkeypatch.setattr(Stepper, "step", watched)
@@ -173,11 +173,11 @@ def test_the_network_takes_all_the_cores_at_a_fixed_step_once_the_trees_are_done
 def test_a_stop_while_it_waits_for_the_trees_changes_no_steps_threads(steps_on_two_cores, tmp_path, caplog):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            "paceline.rows.ensemble.scheduler.MemberScheduler.results",
+            "paceline.rows.ensemble.scheduler.MemberScheduler.is_done",
             lambda *_: signal.raise_signal(signal.SIGINT),
         )
         six_steps(tmp_path)
-    assert six_steps(tmp_path).resumed_from_step == 4
+    assert six_steps(tmp_path).resumed_from_step == 3
     assert [threads for threads, _ in steps_on_two_cores] == [1, 1, 1, 2, 2, 2]
     assert not [
         record for record in caplog.records if record.levelname == "WARNING" and "threads" in record.message
