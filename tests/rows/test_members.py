@@ -26,8 +26,10 @@ SERVE = """
 import sys
 sys.modules["torch"] = None
 import paceline
-from tests.serving.shipped import serving
-with serving(paceline.load("export")) as client:
+from starlette.testclient import TestClient
+from paceline.serving.app import build_app
+from paceline.serving.bodies import Limits
+with TestClient(build_app(paceline.load("export"), Limits())) as client:
     print(client.post("/predict", json={"rows": [{"a": 3, "b": 0}]}).json()["predictions"][0]["y_predicted"])
 """
 
@@ -42,7 +44,7 @@ def table(tmp_path, monkeypatch):
     return "rows.csv"
 
 
-def test_a_run_of_trees_and_a_linear_model_needs_no_torch(table, tmp_path, pytestconfig, monkeypatch):
+def test_a_run_of_trees_and_a_linear_model_needs_no_torch(table, tmp_path, monkeypatch):
     def paceline_without_torch(*arguments, code=0):
         done = subprocess.run(
             [sys.executable, "-c", WITHOUT_TORCH, *arguments], capture_output=True, text=True
@@ -71,8 +73,7 @@ def test_a_run_of_trees_and_a_linear_model_needs_no_torch(table, tmp_path, pytes
     predicted = json.loads(paceline_without_torch("predict", "export", table, "--json").stdout)["predictions"]
     assert predicted == unbroken.model.predict(table)
     assert paceline.export("run", "export")["outputs"] == {}
-    program = f"import sys; sys.path.insert(0, {str(pytestconfig.rootpath)!r})\n{SERVE}"
-    served = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    served = subprocess.run([sys.executable, "-c", SERVE], capture_output=True, text=True)
     assert served.stdout.split() == ["east"], served.stderr
 
 

@@ -144,8 +144,8 @@ def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
         if (readable := features if member.reads_text else features.without_text()).is_empty:
             words = ", or text with the ngrams or hybrid encoder" if member.reads_text else ""
             raise PacelineError(
-                f"blend.members: {member.name} can read none of this model's inputs. It needs a number, date, "
-                f"category or vector{words}. Leave it out."
+                f"blend.members: {member.name} can read none of this model's inputs. It needs a number, "
+                f"date, category or vector{words}. Leave it out."
             )
         for name, targets in head_targets.items():
             problem = Problem(

@@ -109,7 +109,10 @@ def cross_fit(
     if not clusterings[0].any():
         return None
     # These folds are independent of the models', since one fold's luck shows in the others' predictions too.
-    folds, random = CROSS_FITTING_FOLDS if len(clusterings) == 1 else TWO_WAY_FOLDS, seeds.generator(0, "cross-fitting")
+    folds, random = (
+        CROSS_FITTING_FOLDS if len(clusterings) == 1 else TWO_WAY_FOLDS,
+        seeds.generator(0, "cross-fitting"),
+    )
     fold_ids = np.array([(random.permutation(units.max() + 1) % folds)[units] for units in clusterings]).T
     cells, cell_ids = np.unique(fold_ids, axis=0, return_inverse=True)
     by_fold = []
