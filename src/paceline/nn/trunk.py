@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from paceline.nn.kernels.dropout import dropout, linear_relu_dropout
-from paceline.nn.kernels.few_outputs import few_outputs
 
 
 class MlpTrunk(nn.Module):
@@ -55,4 +54,4 @@ class SubmodelLinear(nn.Module):
         if self.weight.shape[1] == 1:
             return nn.functional.linear(x, self.weight.flatten(1), self.bias)
         x = x.expand(self.weight.shape[1], -1, -1)
-        return few_outputs(x, self.weight.transpose(0, 1)) + self.bias
+        return x @ self.weight.permute(1, 2, 0) + self.bias

@@ -8,7 +8,6 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from paceline.nn.hierarchical import HierarchicalEncoder
 from paceline.nn.kernels import piecewise, softmax_loss, weighted_sum
 from paceline.nn.kernels.dropout import dropout, linear_relu_dropout, plain_linear_relu_dropout
-from paceline.nn.kernels.few_outputs import few_outputs, plain_few_outputs
 from paceline.nn.kernels.pooling import max_pool, plain_max_pool
 from paceline.nn.sequences import BiLSTM, WordVectors, group_by_length
 
@@ -69,12 +68,6 @@ def test_a_layer_fused_with_its_dropout_equals_plain():
         lambda: with_one_mask(plain_linear_relu_dropout),
         [x, *layer.parameters()],
     )
-
-
-@pytest.mark.parametrize("outputs", [1, 3])
-def test_products_onto_few_outputs_equal_plain(outputs):
-    x, weights = torch.randn(2, 7, 5, requires_grad=True), torch.randn(2, outputs, 5, requires_grad=True)
-    assert_twins(lambda: few_outputs(x, weights), lambda: plain_few_outputs(x, weights), [x, weights])
 
 
 def test_sparse_ngram_sum_equals_plain():
