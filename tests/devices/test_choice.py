@@ -78,7 +78,7 @@ def test_a_listed_gpu_that_does_not_work_is_passed_over(
     with pytest.raises(PacelineError, match=r"machine\.device: .* set machine\.device=cpu"):
         device_after_fit(Square(), 6000, tmp_path / "stated", device="cuda")
 
-    monkeypatch.setattr(inference_device, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(inference_device, "MIN_GPU_PARAMETERS", 0)
     caplog.clear()
     assert paceline.load(ticket_run).predict(samples.tickets(1))[0]["team_predicted"] == "billing"
     assert "Predicting stays on cpu" in caplog.text and reason in caplog.text
@@ -98,7 +98,7 @@ def test_a_mac_takes_float64_batches_but_no_float64_model(bench, folder):
 
 
 @on(*CUDA, *MPS)
-def test_prediction_starts_on_the_cpu_and_moves_in_mid_text_once_it_has_proved_long(bench, folder):
+def test_only_a_large_network_is_loaded_onto_a_gpu(bench, folder):
     config = samples.language_config(samples.write_corpus(folder / "corpus.txt", 30), steps=1)
     paceline.train(config, out=folder / "run")
     numpy_rnn.MAX_WEIGHT_BYTES = 0  # or so small a model would write without torch
@@ -106,10 +106,9 @@ def test_prediction_starts_on_the_cpu_and_moves_in_mid_text_once_it_has_proved_l
         expected = paceline.load(folder / "run").generate("the cat", tokens=5, seed=0)
     assert "Predicting on cpu" in said.getvalue() and bench.kind not in said.getvalue()
     with heard() as said, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(inference_device, "SLOW_CALL_SECONDS", 0)
-        patch.setattr(inference_device, "PATIENCE_SECONDS", 1e-9)
+        patch.setattr(inference_device, "MIN_GPU_PARAMETERS", 0)
         assert paceline.load(folder / "run").generate("the cat", tokens=5, seed=0) == expected
-    assert f"Predicting on {bench.kind}:0 from here on" in said.getvalue()
+    assert f"Predicting on {bench.kind}:0" in said.getvalue()
 
 
 @on(STAND_IN_CUDA)

@@ -30,21 +30,24 @@ class TorchLanguageBackend:
     def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return probabilities [rows, time, vocabulary], the features and the new state."""
         # Leave a core spare for the thread that mixes n-grams into the previous window.
-        with self._placement.predicting(spare=self._has_ngrams and tokens.size > 1) as network:
-            features, _, state = network.read(*_move_to_network(network, tokens, state))
-            logits = F.linear(features, network.output.weight, network.bias)
+        with self._placement.predicting(spare=self._has_ngrams and tokens.size > 1):
+            features, _, state = self.network.read(self._to_device(tokens), state)
+            logits = F.linear(features, self.network.output.weight, self.network.bias)
             probs = torch.softmax(logits, -1, out=logits)
         return _to_batch_first(probs), _to_batch_first(features), state
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return the targets' log-probabilities [rows, time], the features and the new state."""
-        with self._placement.predicting() as network:
-            ids, target_ids, state = _move_to_network(network, tokens, targets, state)
-            features, _, state = network.read(ids, state)
+        with self._placement.predicting():
+            target_ids = self._to_device(targets).T.flatten()
+            features, _, state = self.network.read(self._to_device(tokens), state)
             log_probs = target_log_probabilities(
-                features.flatten(0, 1), network.output.weight, network.bias, target_ids.T.flatten()
+                features.flatten(0, 1), self.network.output.weight, self.network.bias, target_ids
             )
         return _to_batch_first(log_probs.view(features.shape[:2])), _to_batch_first(features), state
+
+    def _to_device(self, ids: np.ndarray) -> Tensor:
+        return pytree.to_device(pytree.as_tensors(ids), self.network.bias.device)
 
 
 def build_language_task(
@@ -70,11 +73,6 @@ def open_network(saved: SavedModel, tokenizer: Tokenizer) -> Any:
         saved, lambda: build_language_task(config, saved.files, np.ones(len(tokenizer.tokens)), fresh=False)
     )
     return make_backend(task, tokenizer, config)
-
-
-def _move_to_network(network: LanguageNetwork, *values: Any) -> Any:
-    """Return the values as tensors on the network's device. A state may predate a move of the network."""
-    return pytree.to_device(pytree.as_tensors(values), network.bias.device)
 
 
 def _to_batch_first(tensor: Tensor) -> np.ndarray:

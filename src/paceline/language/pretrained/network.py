@@ -35,9 +35,8 @@ class CausalTask(nn.Module):
         self.network = CausalNetwork(model, settings.tune)
 
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
-        return {
-            "loss": (self.network.nats(batch["tokens"], batch["targets"]), batch["targets"].numel())
-        }, None
+        loss = self.network.nats(batch["tokens"], batch["targets"])
+        return {"loss": (loss, batch["targets"].numel())}, None
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,7 @@ class Context:
     """The tokens in the model's context window, and their key-value cache."""
 
     tokens: np.ndarray
-    cache: Any = None
-    device: torch.device | None = None
-    """The cache is on this device. The network may have moved since."""
+    cache: Any
 
 
 class CausalBackend:
@@ -64,19 +61,16 @@ class CausalBackend:
 
     def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return probabilities [rows, time, vocabulary], the features and the new state."""
-        with self._placement.predicting() as network:
-            chunks = self._run_chunks(network, tokens, state)
+        with self._placement.predicting():
+            chunks = self._run_chunks(tokens, state)
             return _concat_chunks(
                 [(log_probs[..., : self._vocab_size].exp().cpu(), *rest) for _, log_probs, *rest in chunks]
             )
 
     def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
         """Return the targets' log-probabilities [rows, time], the features and the new state."""
-        with self._placement.predicting() as network:
-            chunks, target_ids = (
-                self._run_chunks(network, tokens, state),
-                _move_to_network(network, targets[..., None]),
-            )
+        with self._placement.predicting():
+            chunks, target_ids = self._run_chunks(tokens, state), self._to_device(targets[..., None])
             return _concat_chunks(
                 [
                     (log_probs.gather(2, target_ids[:, span])[..., 0].cpu(), *rest)
@@ -85,33 +79,24 @@ class CausalBackend:
             )
 
     def _run_chunks(
-        self, network: CausalNetwork, tokens: np.ndarray, context: Context | None
+        self, tokens: np.ndarray, context: Context | None
     ) -> Iterator[tuple[slice, Tensor, Tensor, Context]]:
         """Yield each chunk's slice, log-probabilities, features and context. A full context is restarted."""
-        rows, start, device = len(tokens), 0, device_of(network)
-        context = context or Context(tokens[:, :0], None, device)
+        rows, start = len(tokens), 0
+        past_tokens, cache = (context.tokens, context.cache) if context else (tokens[:, :0], None)
         while start < tokens.shape[1]:
-            if context.tokens.shape[1] >= self._context_length:
-                kept = context.tokens[:, self._context_length - int(CONTEXT_OVERLAP * self._context_length) :]
-                context = Context(np.c_[np.full(rows, self._start_token), kept])
-            past_tokens = context.tokens
-            cache = (
-                context.cache
-                if context.device == device
-                else network.prefill_cache(_move_to_network(network, past_tokens))
-            )
-            span = slice(
-                start,
-                start + min(self._context_length - past_tokens.shape[1], max(1, MAX_CHUNK_TOKENS // rows)),
-            )
-            log_probs, features, cache = network.read(_move_to_network(network, tokens[:, span]), cache)
-            context, start = Context(np.c_[past_tokens, tokens[:, span]], cache, device), span.stop
-            yield span, log_probs, features.cpu(), context
+            if past_tokens.shape[1] >= self._context_length:
+                kept = past_tokens[:, self._context_length - int(CONTEXT_OVERLAP * self._context_length) :]
+                past_tokens = np.c_[np.full(rows, self._start_token), kept]
+                cache = self.network.prefill_cache(self._to_device(past_tokens))
+            length = min(self._context_length - past_tokens.shape[1], max(1, MAX_CHUNK_TOKENS // rows))
+            span = slice(start, start + length)
+            log_probs, features, cache = self.network.read(self._to_device(tokens[:, span]), cache)
+            past_tokens, start = np.c_[past_tokens, tokens[:, span]], span.stop
+            yield span, log_probs, features.cpu(), Context(past_tokens, cache)
 
-
-def _move_to_network(network: CausalNetwork, ids: np.ndarray) -> Tensor:
-    """Return the ids as a tensor on the network's device."""
-    return torch.from_numpy(ids.astype(np.int64)).to(device_of(network))
+    def _to_device(self, ids: np.ndarray) -> Tensor:
+        return torch.from_numpy(ids.astype(np.int64)).to(device_of(self.network))
 
 
 def _concat_chunks(chunks: list[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -33,13 +33,13 @@ class TorchRows:
         self._precision_context = Float64Matmul if is_small else contextlib.nullcontext
 
     def __call__(self, batch: Dense) -> Dense:
-        with self._placement.predicting() as task, self._precision_context():
-            outputs = task(pytree.to_device(pytree.as_tensors(batch), device_of(task)))
+        with self._placement.predicting(), self._precision_context():
+            outputs = self.task(pytree.to_device(pytree.as_tensors(batch), device_of(self.task)))
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 
     def embed(self, batch: Dense) -> np.ndarray:
-        with self._placement.predicting() as task:
-            vectors = task.embed(pytree.to_device(pytree.as_tensors(batch), device_of(task)))  # type: ignore[operator]
+        with self._placement.predicting():
+            vectors = self.task.embed(pytree.to_device(pytree.as_tensors(batch), device_of(self.task)))  # type: ignore[operator]
         return vectors.float().cpu().numpy()
 
 
