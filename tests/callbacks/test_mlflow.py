@@ -60,7 +60,7 @@ def assert_mirrored(client, folder):
 
 def die_once_sent(step):
     """A trap: the server has heard of steps that no checkpoint holds."""
-    from paceline.callbacks.mlflow_run import MlflowRun
+    from paceline.callbacks.mirror import MlflowRun
 
     send, sent = MlflowRun.send, set()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from paceline.cli.demo_data import write_docstrings
+from paceline.cli.demo import write_docstrings
 
 ROOT = Path(__file__).parents[2]
 WITHOUT_EXTRAS = """

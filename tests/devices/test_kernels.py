@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from paceline.engine import pytree
-from paceline.nn.ngrams import NgramEncoder
+from paceline.nn.tables import NgramEncoder
 from tests.devices.benches import CUDA, MPS, on
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import paceline
-from paceline.language.recency_cache import RecencyCache
+from paceline.language.mixture import RecencyCache
 from tests import samples
 
 UNIGRAMS = np.array([0.5, 0.2, 0.2, 0.05, 0.05])

@@ -8,8 +8,8 @@ import paceline
 from paceline.config import loading
 from paceline.families import family_of
 from paceline.rows.data import prepared
-from paceline.workflows.tuning import significance
 from paceline.workflows.tuning.ledger import Trial
+from paceline.workflows.tuning.search import beats_default
 from paceline.workflows.tuning.space import contains, default_space
 from tests import samples
 from tests.reliability import forks
@@ -126,7 +126,7 @@ def test_the_default_space_holds_the_default_and_leaves_stated_settings_alone(tm
 
 def test_the_best_of_many_must_be_further_ahead_than_the_best_of_two():
     winner = Trial(1, "finished", {}, 0, against_default=[{"better": "trial", "p_value": 0.01}])
-    assert significance.beats_default(winner, 1) and not significance.beats_default(winner, 19)
+    assert beats_default(winner, 1) and not beats_default(winner, 19)
 
 
 def test_the_setting_that_decides_the_score_is_the_most_important():

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from paceline import notices, storage
-from paceline.cli import demo, explaining, inference, shipping, training, tuning
+from paceline.cli import demo, inference, shipping, training, tuning
 from paceline.cli.console import prepare_streams, print_notice, show_notices
 from paceline.errors import PacelineError, RankLost
 from paceline.process import tune_process
@@ -21,8 +21,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, training.check, training.init, training.train, tuning.tune, training.speed),
-    *(inference.evaluate, inference.predict, inference.generate),
-    *(explaining.explain, explaining.audit),
+    *(inference.evaluate, inference.predict, inference.generate, inference.explain, inference.audit),
     *(shipping.report, shipping.compare, shipping.export, shipping.serve),
 ):
     app.command()(command)

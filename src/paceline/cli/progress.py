@@ -2,8 +2,7 @@
 
 import sys
 
-from paceline.callbacks.bars import TerminalBar
-from paceline.callbacks.status import Status
+from paceline.callbacks.bars import Status, TerminalBar
 from paceline.cli.console import format_cell, print_notice
 from paceline.engine.jobs import Watcher, Watchers
 from paceline.engine.records import Record

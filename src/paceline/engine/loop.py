@@ -11,7 +11,6 @@ from paceline import notices, seeds
 from paceline.config.periods import in_seconds, in_steps
 from paceline.config.training import EngineSettings, Plateau
 from paceline.engine import divergence, pytree, schedules, snapshot, weights
-from paceline.engine.averaging import Average
 from paceline.engine.checkpoints import Checkpoint, Checkpoints, Files
 from paceline.engine.devices import Placement
 from paceline.engine.jobs import Job, View, Watcher
@@ -22,6 +21,7 @@ from paceline.engine.signals import Interrupted, StopRequest, stop_requests
 from paceline.engine.state import Progress, Window, means
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batch, Batches
+from paceline.engine.weights import Average
 from paceline.process import usable_cores
 
 AVERAGING_PATIENCE = 5

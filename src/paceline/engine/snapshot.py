@@ -10,11 +10,11 @@ from torch import Tensor
 
 from paceline import notices
 from paceline.engine import pytree, weights
-from paceline.engine.averaging import Average
 from paceline.engine.checkpoints import Checkpoint, Files
 from paceline.engine.ranks import split_evenly
 from paceline.engine.state import Progress, Window
 from paceline.engine.stepper import Stepper
+from paceline.engine.weights import Average
 from paceline.errors import PacelineError
 
 WEIGHTS = "weights.safetensors"

@@ -2,22 +2,27 @@
 
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from paceline import seeds
+from paceline import notices, seeds
 from paceline.config.training import Train
 from paceline.engine import gradients, memory, pytree
-from paceline.engine.determinism import Determinism
 from paceline.engine.devices import Placement
 from paceline.engine.optimizers import Optimizer
 from paceline.engine.ranks import Ranks, split_evenly
 from paceline.engine.state import Sums, add_sums
 from paceline.engine.task import Batch, Carry, Totals
 from paceline.errors import PacelineError
+
+T = TypeVar("T")
+
+_WARN_ONLY = 1
+_NO_KERNEL = " does not have a deterministic implementation"
 
 
 class Stepper:
@@ -210,3 +215,38 @@ def as_sums(totals: Totals) -> Sums:
 
 def _detached(value: Tensor | float) -> Tensor | float:
     return value.detach() if isinstance(value, Tensor) else value
+
+
+class Determinism:
+    """Runs training steps in torch's strict mode, where `machine.deterministic` has set the warn-only one.
+
+    Fused attention takes its deterministic backward pass only in the strict mode. That mode refuses the few
+    operations without such a kernel, so a model that has one goes on in the warn-only mode, with plain
+    attention.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._is_cuda, self._is_strict = device.type == "cuda", True
+
+    def run(self, step: Callable[[], T], undo: Callable[[], None]) -> T:
+        """Return the result of `step`. If the strict mode refuses it, call `undo` and run it again."""
+        if not self._is_cuda or torch.get_deterministic_debug_mode() != _WARN_ONLY:
+            return step()
+        if self._is_strict:
+            torch.set_deterministic_debug_mode("error")
+            try:
+                return step()
+            except RuntimeError as error:
+                operation, found, _ = str(error).partition(_NO_KERNEL)
+                if not found:
+                    raise
+            finally:
+                torch.set_deterministic_debug_mode("warn")
+            self._is_strict = False
+            notices.warn(
+                f"torch has no deterministic CUDA kernel for {operation}, so this run may not repeat "
+                "exactly. machine.deterministic=false trains it faster."
+            )
+            undo()
+        with sdpa_kernel(SDPBackend.MATH):
+            return step()

@@ -12,7 +12,7 @@ from paceline.config.schema import Config
 from paceline.data.hub import load_pretrained_info
 from paceline.data.windows import TokenWindows
 from paceline.errors import PacelineError, pluralize
-from paceline.language.batches import LanguageBatches
+from paceline.language.batches import LanguageBatches, ShuffledWindows
 from paceline.language.dataset import TextDataset
 from paceline.language.kneser_ney import KneserNey
 from paceline.language.passages import (
@@ -23,7 +23,6 @@ from paceline.language.passages import (
     tokenize,
     tokenize_for_scoring,
 )
-from paceline.language.pretrained.batches import ShuffledWindows
 from paceline.language.pretrained.tokenizer import PretrainedTokenizer
 from paceline.language.scoring import Tokens
 from paceline.language.tokenizers import Tokenizer, VocabularyTokenizer, count_text_tokens, load_tokenizer

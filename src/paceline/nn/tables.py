@@ -1,11 +1,13 @@
-"""Encoders for numeric, categorical and vector columns."""
+"""Encoders without hidden layers: for numeric, categorical and vector columns, and for bags of n-grams."""
 
 import itertools
 
 import torch
 from torch import Tensor, nn
 
+from paceline.nn.kernels.dropout import dropout
 from paceline.nn.kernels.piecewise import piecewise
+from paceline.nn.kernels.weighted_sum import weighted_sum
 
 
 class NumberEncoder(nn.Module):
@@ -55,3 +57,15 @@ class IdentityEncoder(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {"vector": inputs["vector"]}
+
+
+class NgramEncoder(nn.Module):
+    def __init__(self, ngrams: int, width: int, dropout: float, rate: float) -> None:
+        super().__init__()
+        self.width, self.dropout, self.rate_scale = width, dropout, rate
+        # Starting at zero, a rarely seen n-gram adds nothing, where a random vector would add noise.
+        self.table = nn.Embedding(ngrams, width, sparse=True, _weight=torch.zeros(ngrams, width))
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        weights = dropout(inputs["weights"].float(), self.dropout, self.training)
+        return {"vector": weighted_sum(self.table.weight, inputs["ngrams"], weights)}

@@ -17,7 +17,7 @@ from paceline.engine.loop import Work
 from paceline.engine.memory import require_trainable, within_memory
 from paceline.engine.ranks import Ranks
 from paceline.engine.state import Progress
-from paceline.nn.finetuning import TunableModel
+from paceline.nn.pretrained import TunableModel
 from paceline.process import usable_memory
 from paceline.run import frozen, warm_start
 from paceline.run.saved import WEIGHTS, SavedModel

@@ -16,7 +16,7 @@ from paceline.engine.inference_device import InferenceDevice
 from paceline.engine.task import Batch, Carry, Totals
 from paceline.language.tokenizers import Tokenizer
 from paceline.language.trained import ARCHITECTURE
-from paceline.nn.causal import CausalNetwork
+from paceline.nn.pretrained import CausalNetwork
 from paceline.run.pretrained import build_pretrained
 from paceline.run.saved import Files
 

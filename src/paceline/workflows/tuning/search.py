@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from paceline import notices, storage
@@ -17,13 +17,15 @@ from paceline.engine.records import Record
 from paceline.engine.state import Progress
 from paceline.errors import PacelineError, format_duration, import_extra, pluralize, shorten
 from paceline.metrics import Evaluation
+from paceline.report.scores import main_headlines
 from paceline.run import processes
 from paceline.run.folder import Result, RunFolder
 from paceline.run.locking import lock_folder
+from paceline.run.record import flat_scores, read_record
 from paceline.run.resume import checkpoint_assets
+from paceline.workflows.compare import SIGNIFICANCE_LEVEL, PairedTest, compare_runs
 from paceline.workflows.train import TrainRequest, open_request, train
-from paceline.workflows.tuning import significance
-from paceline.workflows.tuning.ledger import SearchHistory, Trial
+from paceline.workflows.tuning.ledger import Score, SearchHistory, Trial
 from paceline.workflows.tuning.variants import TrialConfigs, shares_codecs
 
 if TYPE_CHECKING:
@@ -152,7 +154,7 @@ class _Search:
     def deliver(self, best: str) -> TuneResult:
         """Retrain the best trial, with the test file, into the folder `best`, and return the result."""
         ledger, full_request = self._ledger, self._full_request
-        ranked = significance.rank_trials(ledger.trials, self._study.goal)
+        ranked = rank_trials(ledger.trials, self._study.goal)
         winner = ranked[0]
         changes = winner.settings if winner.number else {}
         if ledger.delivered != winner.number:
@@ -179,7 +181,7 @@ class _Search:
             "best": best,
             "winner": winner.number,
             "settings": changes,
-            "beats_default": significance.beats_default(winner, max(1, len(ranked) - 1)),
+            "beats_default": beats_default(winner, max(1, len(ranked) - 1)),
             "metric": self._base.evaluate.metric,
             "valid": result.valid,
             "test": result.test,
@@ -199,12 +201,12 @@ class _Search:
             default = dataclasses.replace(self._default, plan=lambda: base)
             result = train(default, Watchers([curve, self._watcher]))
         if not ledger.trials:
-            if (value := significance.get_objective(result, base)) is None:
+            if (value := get_objective(result, base)) is None:
                 raise PacelineError(
                     f'evaluate.metric: the held-out rows give no "{base.evaluate.metric}". Name another.'
                 )
             settings = {name: lookup(base.plain(), split_key(name)) for name in self._study.space}
-            points, scores = [*curve.points.items()], significance.read_scores(folder)
+            points, scores = [*curve.points.items()], read_scores(folder)
             self._record_trial(Trial(0, "finished", settings, result.seconds, points, value, scores), None)
         weights = result.members.get("network", {"weights": {"": 1.0}})["weights"]
         return max(weights.values()) >= MIN_NETWORK_WEIGHT
@@ -231,13 +233,13 @@ class _Search:
 
     def _score_trial(self, result: Result, folder: str) -> dict[str, Any]:
         """Return a finished trial's `Trial` fields: its scores and its paired tests against the default."""
-        if (value := significance.get_objective(result, self._base)) is None:
+        if (value := get_objective(result, self._base)) is None:
             raise PacelineError(f"its {self._base.evaluate.metric} is not a number.")
-        tests = significance.compare_with_default(self._default.request.folder.location, folder, self._base)
+        tests = compare_with_default(self._default.request.folder.location, folder, self._base)
         return {
             "state": "finished",
             "value": value,
-            "scores": significance.read_scores(folder),
+            "scores": read_scores(folder),
             "against_default": tests,
         }
 
@@ -259,7 +261,7 @@ class _Search:
         self._ledger.trials.append(trial)
         self._ledger.write()
         leader, metric = (
-            significance.rank_trials(self._ledger.trials, self._study.goal)[0],
+            rank_trials(self._ledger.trials, self._study.goal)[0],
             self._base.evaluate.metric,
         )
         outcome = trial.state if trial.value is None else f"{metric} {trial.value:.4g}"
@@ -278,3 +280,59 @@ def _open_without_test(full_request: TrainRequest, folder: str) -> TrainRequest:
     user_config.values["data"].pop("test", None)
     user_config.values.get("log", {}).pop("mlflow", None)
     return open_request(user_config, folder, False)
+
+
+def get_objective(result: Result, base: Config) -> float | None:
+    """Return the validation metric being tuned, for the final model, which may be an ensemble."""
+    flat = flat_scores(result.valid or {})
+    losses = [(head.weight, flat[f"{name}/loss"]) for name, head in base.heads.items()]
+    known = [weight * loss for weight, loss in losses if loss is not None]
+    return ({"loss": sum(known)} if known else {}).get(base.evaluate.metric, flat.get(base.evaluate.metric))
+
+
+def read_scores(run: str) -> list[Score]:
+    """Return the main validation metric of each of a run's heads, with its confidence interval."""
+    analysis = read_record(run).analysis
+    return [
+        {
+            "head": score.head,
+            "metric": score.metric,
+            "value": score.value,
+            "interval": [*score.interval] if score.interval else None,
+        }
+        for score in main_headlines(flat_scores(analysis["run"]["valid"]), analysis)
+    ]
+
+
+def compare_with_default(default: str, run: str, base: Config) -> list[PairedTest]:
+    """Return for each head a paired test of `run` against `default`, on the metric nearest the tuned one."""
+    comparison = compare_runs([default, run])
+    by_head = {test["head"]: test for test in comparison["tests"]}
+    wanted = "loss" if base.evaluate.metric.endswith("loss") else base.evaluate.metric.rpartition("/")[2]
+    for test in comparison["more_tests"]:
+        if test["measure"].lower().replace(" ", "_").endswith(wanted):
+            by_head[test["head"]] = test
+    names = {comparison["runs"][0]["run"]: "default", comparison["runs"][1]["run"]: "trial", None: None}
+    return [
+        test | {"run": "trial", "against": "default", "better": names[test["better"]]}
+        for test in by_head.values()
+    ]
+
+
+def rank_trials(trials: Sequence[Trial], goal: str) -> list[Trial]:
+    """Sort the finished trials from best to worst, followed by the rest. The earlier trial wins a tie."""
+    sign = 1 if goal == "min" else -1
+    return sorted(trials, key=lambda trial: (trial.value is None, sign * (trial.value or 0), trial.number))
+
+
+def beats_default(winner: Trial, n_comparisons: int) -> bool:
+    """Return whether the winner is significantly better than the default on some head, and worse on none.
+
+    The best of many would pass a plain test by luck, so p-values are scaled by `n_comparisons` (Bonferroni).
+    """
+    significant_winners = {
+        test["better"]
+        for test in winner.against_default
+        if test["p_value"] * n_comparisons < SIGNIFICANCE_LEVEL
+    }
+    return significant_winners == {"trial"}

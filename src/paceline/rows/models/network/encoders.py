@@ -18,10 +18,9 @@ from paceline.data.word_vectors import read_vectors
 from paceline.errors import PacelineError
 from paceline.nn.convolutional import CnnBackbone, ResNetBackbone, avoid_narrow_strides
 from paceline.nn.hierarchical import HierarchicalEncoder
-from paceline.nn.ngrams import NgramEncoder
 from paceline.nn.pixels import Augmentation, ImageEncoder
 from paceline.nn.sequences import HybridEncoder, LstmEncoder, WordVectors
-from paceline.nn.tables import CategoryEncoder, IdentityEncoder, NumberEncoder
+from paceline.nn.tables import CategoryEncoder, IdentityEncoder, NgramEncoder, NumberEncoder
 from paceline.rows.models.network.pretrained import WeightSource, build_image_backbone, build_text_backbone
 
 

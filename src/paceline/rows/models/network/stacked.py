@@ -12,8 +12,7 @@ from torch.nn import functional as F
 
 from paceline.engine.task import Batch
 from paceline.nn.kernels.dropout import dropout
-from paceline.nn.ngrams import NgramEncoder
-from paceline.nn.tables import CategoryEncoder, IdentityEncoder, NumberEncoder, embed_numbers
+from paceline.nn.tables import CategoryEncoder, IdentityEncoder, NgramEncoder, NumberEncoder, embed_numbers
 from paceline.nn.trunk import SubmodelLinear
 from paceline.rows.models.network.task import SupervisedTask, select_arrays
 
