@@ -45,19 +45,14 @@ def build_user_config(
             'overrides, as in overrides={"train.epochs": 5}.'
         )
     given = dict(settings)
-    lists = {
-        name: _to_column_names(name, given.pop(name, None))
-        for name in ("target", "targets", "inputs", "exclude")
-    }
-    given |= {
-        "target": lists["target"] + lists["targets"],
-        "input": lists["inputs"],
-        "exclude": lists["exclude"],
-    }
+    target, targets, inputs, exclude = (
+        _to_column_names(name, given.pop(name, None)) for name in ("target", "targets", "inputs", "exclude")
+    )
+    given |= {"target": target + targets, "input": inputs, "exclude": exclude}
 
     def get_argument_name(name: str, column: str | None) -> str:
         """Return the name of the keyword argument that a flag came from, for use in messages."""
-        return "inputs" if name == "input" else "targets" if column in lists["targets"] else name
+        return "inputs" if name == "input" else "targets" if column in targets else name
 
     return loading.load(source, options_to_flags(given, get_argument_name), overrides or {})
 

@@ -18,13 +18,9 @@ def compare(*runs: Location | Sequence[Location], on: Any = None, trust_code: bo
 
     With `on`, a frame or a file, they are all scored on that in place of their own held-out rows.
     """
-    all_runs = [
-        run
-        for argument in runs
-        for run in ([argument] if isinstance(argument, str | os.PathLike) else argument)
-    ]
+    groups = ([argument] if isinstance(argument, str | os.PathLike) else argument for argument in runs)
     data = os.fspath(on) if isinstance(on, os.PathLike) else on
-    return compare_runs([os.fspath(run) for run in all_runs], data, trust_code)
+    return compare_runs([os.fspath(run) for group in groups for run in group], data, trust_code)
 
 
 @python_messages()

@@ -35,8 +35,7 @@ class RecordHook(Watcher):
 
 def make_callbacks(on_record: OnRecord | None, progress: bool) -> list[Watcher]:
     """Return the callbacks that the `on_record` and `progress` arguments ask for, on rank 0 only."""
-    watchers = [
-        *([] if on_record is None else [RecordHook(on_record)]),
-        *([make_progress_bar()] if progress else []),
-    ]
+    watchers: list[Watcher] = [] if on_record is None else [RecordHook(on_record)]
+    if progress:
+        watchers.append(make_progress_bar())
     return watchers if is_first() else []

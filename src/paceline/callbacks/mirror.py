@@ -132,15 +132,10 @@ class MlflowRun:
         record = read_record(self._folder.location)
         if run := record.analysis.get("run"):
             # The curves are the network's. These score the final model: a best checkpoint or an ensemble.
+            final = {f"final/{split}": flat_scores(run[split]) for split in ("valid", "test") if run[split]}
             self.send(
-                {
-                    "step": run["steps"],
-                    "split": f"final/{split}",
-                    "metrics": flat_scores(scores),
-                    "timing": {},
-                }
-                for split in ("valid", "test")
-                if (scores := run[split])
+                {"step": run["steps"], "split": split, "metrics": metrics, "timing": {}}
+                for split, metrics in final.items()
             )
         for name in self._artifacts if status == "FINISHED" else ():
             with contextlib.suppress(storage.NotFound):
@@ -151,11 +146,10 @@ class MlflowRun:
 
         As in MLflow's `start_run`, a name in the environment takes precedence over an id.
         """
-        if (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")) and not os.environ.get(
-            "MLFLOW_EXPERIMENT_NAME"
-        ):
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):
             return chosen
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "paceline"
+        name = name or "paceline"
         if not (found := self._call("get_experiment_by_name", name)):
             with contextlib.suppress(Exception):  # Another run may be creating it now.
                 self._call("create_experiment", name)
@@ -224,16 +218,16 @@ class MlflowCallback(Watcher):
     def end(self, status: str) -> None:
         """Send what is left and end the MLflow run with `status`, giving up if the server stops answering."""
         if not self._thread.ident and status != "FINISHED":
-            return None  # The run was refused, and the folder may be another run's.
+            return  # The run was refused, and the folder may be another run's.
         self._status, since = status, time.monotonic()
         self._ending.set()
         if not self._thread.ident:
             self._thread.start()
         while self._thread.is_alive():
             if time.monotonic() - max(since, self._run.answered) > LAST_WAIT_SECONDS:
-                return self._warn_once("it does not answer")
+                self._warn_once("it does not answer")
+                return
             self._thread.join(0.1)
-        return None
 
     def _sync_until_end(self) -> None:
         """Send the queued records at intervals until the run ends, reconnecting after a failure."""

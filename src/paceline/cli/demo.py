@@ -118,11 +118,8 @@ def _show_perplexities() -> None:
     from paceline.run.family import Options
     from paceline.workflows.predict import predict
 
-    rows = [
-        row
-        for part in predict("writer", "lines.txt", None, (), False, Options(lines=True))
-        for row in part.to_pylist()
-    ]
+    tables = predict("writer", "lines.txt", None, (), False, Options(lines=True))
+    rows = [row for table in tables for row in table.to_pylist()]
     print_result(
         format_table([["line", "perplexity"], *([row["line"], f"{row['perplexity']:,.0f}"] for row in rows)])
     )

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from paceline import notices, storage
+from paceline import __version__, notices, storage
 from paceline.cli import demo, inference, shipping, training, tuning
 from paceline.cli.console import prepare_streams, print_notice, show_notices
 from paceline.errors import PacelineError, RankLost
@@ -29,9 +29,7 @@ for command in (
 
 def _show_version(requested: bool) -> None:
     if requested:
-        from importlib.metadata import version
-
-        print(f"paceline {version('paceline')}")
+        print(f"paceline {__version__}")
         raise typer.Exit
 
 
@@ -108,9 +106,8 @@ def main() -> None:
     tune_process()
     prepare_streams()
     for name in ("SIGTERM", "SIGHUP"):
-        if (signal_number := getattr(signal, name, None)) and signal.getsignal(
-            signal_number
-        ) == signal.SIG_DFL:
+        signal_number = getattr(signal, name, None)
+        if signal_number and signal.getsignal(signal_number) == signal.SIG_DFL:
             signal.signal(signal_number, _raise_interrupt)
     code = run(sys.argv[1:])
     # Everything is saved by now, and tearing down torch would cost another half second.

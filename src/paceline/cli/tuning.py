@@ -85,31 +85,19 @@ def _format_leaderboard(tuned: "TuneResult") -> str:
     shown = [trial for rank, trial in enumerate(finished) if rank < SHOWN_TRIALS or not trial["number"]]
     scores = [(score["head"], score["metric"]) for score in shown[0]["scores"][:2]]
     gaps = [test["measure"] for trial in shown for test in trial["against_default"][:1]][:1]
-    rows = [
-        [
-            *("trial", tuned["metric"]),
-            *(f"{head} {metric} (95% interval)".strip() for head, metric in scores),
-            *(f"{measure} less the default's" for measure in gaps),
-        ]
-    ]
+    score_titles = [f"{head} {metric} (95% interval)".strip() for head, metric in scores]
+    rows = [["trial", tuned["metric"], *score_titles, *(f"{measure} less the default's" for measure in gaps)]]
     for trial in shown:
-        by_key = {(score["head"], score["metric"]): score for score in trial["scores"]}
-        tests = trial["against_default"]
-        rows.append(
-            [
-                *(str(trial["number"] or "default"), format_cell(trial["value"])),
-                *(
-                    _format_with_interval(by_key[key]["value"], by_key[key]["interval"])
-                    if key in by_key
-                    else ""
-                    for key in scores
-                ),
-                *(
-                    _format_with_interval(tests[0]["gap"], tests[0]["interval"]) if tests else ""
-                    for _ in gaps
-                ),
-            ]
-        )
+        cells = {
+            (score["head"], score["metric"]): _format_with_interval(score["value"], score["interval"])
+            for score in trial["scores"]
+        }
+        row = [str(trial["number"] or "default"), format_cell(trial["value"])]
+        row += [cells.get(key, "") for key in scores]
+        if gaps:
+            tests = trial["against_default"]
+            row.append(_format_with_interval(tests[0]["gap"], tests[0]["interval"]) if tests else "")
+        rows.append(row)
     return format_table(rows)
 
 

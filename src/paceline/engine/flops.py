@@ -90,9 +90,7 @@ def _count_step_flops(model: Any, batches: Batches, limit: int) -> int:
         # With gradients on, torch keeps off the fused inference kernels, which would not be counted.
         with evaluating(model), torch.enable_grad(), FlopCounter(remaining) as counter:
             model.step(batch, None)
-    except (
-        _LimitReached,
-        Exception,
-    ):  # a step may be written for a GPU alone; any other fault will come again
+    # A step may be written for a GPU alone. Any other fault will come again in training.
+    except (_LimitReached, Exception):
         return limit
     return UPDATE_OPERATIONS * updated + counter.count

@@ -41,11 +41,8 @@ def is_mixed(requested: str, device: torch.device, has_custom_step: bool) -> boo
 def mixed_precision_mode(device: torch.device) -> Iterator[None]:
     """Autocast to bfloat16, but keep recurrent layers and losses in float32, even in a user's code."""
     # `nn.LSTM` checks its input's type first, and makes no allowance for Apple's autocast.
-    hook = (
-        register_module_forward_pre_hook(_cast_rnn_inputs)
-        if device.type == "mps"
-        else contextlib.nullcontext()
-    )
+    is_mps = device.type == "mps"
+    hook = register_module_forward_pre_hook(_cast_rnn_inputs) if is_mps else contextlib.nullcontext()
     with hook, torch.autocast(device.type, dtype=torch.bfloat16), _Float32Overrides(device.type):
         yield
 

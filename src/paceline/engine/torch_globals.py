@@ -38,17 +38,11 @@ def threads(count: int) -> Iterator[None]:
 @contextlib.contextmanager
 def random_state() -> Iterator[None]:
     """Restore the global random generators of Python, NumPy and torch's CPU after the block."""
-    python_state, numpy_state, torch_state = (
-        random.getstate(),
-        np.random.get_state(legacy=False),
-        torch.get_rng_state(),
-    )
-    try:
+    with contextlib.ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
         yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        torch.set_rng_state(torch_state)
 
 
 @contextlib.contextmanager

@@ -62,13 +62,8 @@ class ShuffledWindows:
                 f"{len(ids):,} tokens are too few for one batch of {batch_size} windows of {window}. "
                 "Use a smaller batch size or window, or more text."
             )
-        self._ids, self._start_token, self._batch_size, self._window, self._seed = (
-            ids,
-            start_token,
-            batch_size,
-            window,
-            seed,
-        )
+        self._ids, self._start_token, self._seed = ids, start_token, seed
+        self._batch_size, self._window = batch_size, window
         self._starts = functools.lru_cache(1)(self._make_starts)
 
     def __len__(self) -> int:
@@ -77,10 +72,8 @@ class ShuffledWindows:
     def batch(self, epoch: int, index: int) -> dict[str, np.ndarray]:
         starts = self._starts(epoch)[index]
         targets = self._ids[starts[:, None] + np.arange(self._window)].astype(np.int64)
-        return {
-            "tokens": np.c_[np.full(self._batch_size, self._start_token), targets[:, :-1]],
-            "targets": targets,
-        }
+        tokens = np.c_[np.full(self._batch_size, self._start_token), targets[:, :-1]]
+        return {"tokens": tokens, "targets": targets}
 
     def name_rows(self, epoch: int, index: int, rows: list[int]) -> str:
         """Describe where some rows of a batch are in the text, for an error message."""
@@ -88,9 +81,7 @@ class ShuffledWindows:
 
     def _make_starts(self, epoch: int) -> np.ndarray:
         """Return an epoch's window starts as [batches, rows], shuffled and with a random offset."""
-        rng, (count, remainder) = (
-            seeds.generator(self._seed, "windows", epoch),
-            divmod(len(self._ids), self._window),
-        )
+        rng = seeds.generator(self._seed, "windows", epoch)
+        count, remainder = divmod(len(self._ids), self._window)
         starts = rng.integers(remainder + 1) + self._window * rng.permutation(count)
         return starts[: len(self) * self._batch_size].reshape(-1, self._batch_size)

@@ -43,11 +43,7 @@ class TextDataset:
 
     def encodings(self) -> dict[str, str]:
         """Return the text encoding of each file."""
-        return {
-            file: encoding
-            for corpus in self.corpora.values()
-            for file, encoding in corpus.encodings().items()
-        }
+        return dict(item for corpus in self.corpora.values() for item in corpus.encodings().items())
 
     def warnings(self, config: Config) -> list[str]:
         return []
@@ -81,8 +77,5 @@ def open_dataset(raw_config: UserConfig) -> TextDataset:
     if user_config.frames:
         raise PacelineError("data: a language model reads text files, not a table. Write the text to one.")
     open_source = functools.partial(open_corpus, options=data.read, encodings=user_config.encodings)
-    return TextDataset(
-        user_config,
-        data,
-        {split: open_source(source) for split, source in sources.split_sources(user_config).items()},
-    )
+    corpora = {split: open_source(source) for split, source in sources.split_sources(user_config).items()}
+    return TextDataset(user_config, data, corpora)

@@ -60,10 +60,8 @@ class NumpyLanguageBackend:
     def _project_input(self, token: int) -> np.ndarray:
         """Return the first layer's input projection of a token, which does not depend on the state."""
         input_weight, _, bias, _ = self._layers[0]
-        return (
-            input_weight @ self._apply_layer_norm(self._weights["embedding.weight"][token], "input_norm")
-            + bias
-        )
+        embedding = self._apply_layer_norm(self._weights["embedding.weight"][token], "input_norm")
+        return input_weight @ embedding + bias
 
     def _step(self, token: int, state: Any) -> tuple[np.ndarray, Any]:
         """Run one token through all layers, and return the output features and the new state."""
@@ -79,9 +77,8 @@ class NumpyLanguageBackend:
                 hidden = _step_gru(input_term.reshape(3, width), hidden_term.reshape(3, width), hidden)
             new_state.append((hidden, cell))
         if "projection.weight" in self._weights:
-            return self._weights["projection.weight"] @ self._apply_layer_norm(
-                hidden, "output_norm"
-            ) * PROJECTION_SCALE, new_state
+            normalized = self._apply_layer_norm(hidden, "output_norm")
+            hidden = self._weights["projection.weight"] @ normalized * PROJECTION_SCALE
         return hidden, new_state
 
     def _apply_layer_norm(self, x: np.ndarray, name: str) -> np.ndarray:
@@ -89,10 +86,8 @@ class NumpyLanguageBackend:
         if f"{name}.weight" not in self._weights:
             return x
         x = x - float(x.sum()) / len(x)
-        return (
-            x * (float(x @ x) / len(x) + 1e-5) ** -0.5 * self._weights[f"{name}.weight"]
-            + self._weights[f"{name}.bias"]
-        )
+        x = x * (float(x @ x) / len(x) + 1e-5) ** -0.5
+        return x * self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"]
 
 
 def _step_lstm(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -77,14 +77,10 @@ def plan(dataset: TextDataset, preset: str) -> Plan:
     assert config.language
     model = config.language.model
     assert isinstance(model, Recurrent)
+    ngrams = f", mixed with {config.language.ngrams}-grams (language.ngrams)" * bool(config.language.ngrams)
     choices.append(
         f"A {model.type} of {model.layers} x {model.hidden} (language.model) on {tokenizer} tokens "
-        "(language.tokenizer)"
-        + (
-            f", mixed with {config.language.ngrams}-grams (language.ngrams)."
-            if config.language.ngrams
-            else "."
-        )
+        f"(language.tokenizer){ngrams}."
     )
     return Plan(config, choices)
 
@@ -116,30 +112,21 @@ def _choose_defaults_by_size(tokens: int, vocab_size: int, preset: str) -> Value
     million_tokens = tokens / 1e6
     if vocab_size > SMALL_VOCABULARY:
         hidden, epochs, dropout = (128, 256, 320)[level], (0.25, 2, 5)[level], (0.0, 0.1, 0.25)[level]
-        batch, window, learning_rates = (
-            (48, 64, 64)[level],
-            32,
-            ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level],
-        )
-        embedding = None
+        batch, window, embedding = (48, 64, 64)[level], 32, None
     else:
         hidden, epochs, dropout = (192, 320, 512)[level], (1, 4, 10)[level], (0.0, 0.05, 0.15)[level]
-        batch, window, learning_rates = 32, 64, ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level]
-        embedding = 64
+        batch, window, embedding = 32, 64, 64
     if million_tokens < 0.5:  # a small corpus needs more passes, and a smaller, more regularized network
         hidden = max(64, round(hidden * (2 * million_tokens) ** 0.25 / 32) * 32)
-        epochs, dropout = (
-            min(4 * max(1, epochs), round(epochs * (2 * million_tokens) ** -0.4, 1)),
-            dropout + 0.1,
-        )
+        epochs = min(4 * max(1, epochs), round(epochs * (2 * million_tokens) ** -0.4, 1))
+        dropout = dropout + 0.1
         window = min(window, max(1, tokens // 8))
         batch = max(1, min(batch, round(batch * math.sqrt(2 * million_tokens)), tokens // (4 * window)))
     elif million_tokens > 2:  # a large one needs no second pass, and can fill a wider network
         hidden = min(2048, round(hidden * (million_tokens / 2) ** 0.2 / 64) * 64)
-        epochs, dropout = (
-            max(min(1, epochs), round(epochs * 2 / million_tokens, 1)),
-            round(dropout * 2 / million_tokens, 2),
-        )
+        epochs = max(min(1, epochs), round(epochs * 2 / million_tokens, 1))
+        dropout = round(dropout * 2 / million_tokens, 2)
+    muon_lr, adamw_lr = ((0.04, 0.02), (0.03, 0.012), (0.02, 0.01))[level]
     sampled_words = (512, 1024, 1024)[level] if vocab_size > SMALL_VOCABULARY else None
     return {
         "language": {
@@ -157,12 +144,7 @@ def _choose_defaults_by_size(tokens: int, vocab_size: int, preset: str) -> Value
         "train": {
             "epochs": epochs,
             "batch_size": batch,
-            "optimizer": {
-                "type": "muon",
-                "lr": learning_rates[0],
-                "adamw_lr": learning_rates[1],
-                "weight_decay": 0.1,
-            },
+            "optimizer": {"type": "muon", "lr": muon_lr, "adamw_lr": adamw_lr, "weight_decay": 0.1},
             "schedule": {"type": "linear", "warmup": 20, "decay": 0.7},
         },
     }

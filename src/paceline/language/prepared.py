@@ -67,9 +67,8 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
         if saved_files
         else fit_cached_tokenizer(texts["train"], language)
     )
-    if (
-        saved_files and not files and isinstance(tokenizer, VocabularyTokenizer)
-    ):  # a warm start on another text
+    is_warm_start = saved_files and not files
+    if is_warm_start and isinstance(tokenizer, VocabularyTokenizer):
         tokenizer = tokenizer.for_corpus(count_text_tokens(tokenizer.kind, texts["train"].blocks()))
     tokens = {"train": Tokens(tokenize(texts["train"], tokenizer), 0)}
     tokens |= {

@@ -125,9 +125,8 @@ class BpeTokenizer:
         return np.zeros(len(ids))
 
     def writer(self, prompt: str = "") -> Callable[[int], str]:
-        decoder = codecs.getincrementaldecoder("utf-8")(
-            errors="replace"
-        )  # a token may end inside a character
+        # A token may end inside a character.
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         return lambda token: decoder.decode(self._bytes[token])
 
     def to_json(self) -> str:

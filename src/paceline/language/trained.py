@@ -95,22 +95,17 @@ class TrainedLanguage:
             compute_probs: Callable[[], np.ndarray],
         ) -> dict[str, Any]:
             probs = compute_probs()
+            log_probs = np.log(probs[np.arange(len(ids)), ids].clip(1e-45)) - spelling_costs
             return {
                 "token": list(token_texts),
                 "predicted": [self.tokenizer.tokens[i] for i in probs.argmax(1)],
-                "log_probability": (
-                    np.log(probs[np.arange(len(ids)), ids].clip(1e-45)) - spelling_costs
-                ).tolist(),
+                "log_probability": log_probs.tolist(),
             }
 
         with ThreadPoolExecutor(1, "paceline-mixing") as executor:
             for token_texts, ids, spelling_costs in self._iter_windows(blocks):
-                previous, pending = (
-                    pending,
-                    executor.submit(
-                        make_columns, token_texts, ids, spelling_costs, stream.next_token_probs(ids)
-                    ),
-                )
+                compute_probs, previous = stream.next_token_probs(ids), pending
+                pending = executor.submit(make_columns, token_texts, ids, spelling_costs, compute_probs)
                 if previous:
                     yield previous.result()
             if pending:
@@ -123,11 +118,8 @@ class TrainedLanguage:
         for block in blocks:
             ids = tokenizer.encode(block)
             spelling_costs = tokenizer.spelling_costs(block, ids)
-            token_texts = (
-                [tokenizer.tokens[i] for i in ids]
-                if tokenizer.kind == "bpe"
-                else split(tokenizer.kind, block)
-            )
+            is_bpe = tokenizer.kind == "bpe"
+            token_texts = [tokenizer.tokens[i] for i in ids] if is_bpe else split(tokenizer.kind, block)
             for start in range(0, len(ids), window):
                 span = slice(start, start + window)
                 yield token_texts[span], ids[span], spelling_costs[span]
@@ -173,11 +165,9 @@ class TrainedLanguage:
         unknown_tokens = dict.fromkeys(
             token for token, token_id in pairs if token_id == tokenizer.unknown and token != UNKNOWN
         )
-        return (
-            f"The model does not know {quote_all(unknown_tokens)} in the prompt, and reads {UNKNOWN}."
-            if unknown_tokens
-            else None
-        )
+        if not unknown_tokens:
+            return None
+        return f"The model does not know {quote_all(unknown_tokens)} in the prompt, and reads {UNKNOWN}."
 
     def continuation(
         self,
@@ -198,10 +188,8 @@ class TrainedLanguage:
         ):
             if not is_valid:
                 raise PacelineError(f"{name} is {value}, but it should be {expected}.")
-        tokenizer, stream = (
-            self.tokenizer,
-            Stream(self._generation_backend, self.tokenizer.line_end, self.mixture),
-        )
+        tokenizer = self.tokenizer
+        stream = Stream(self._generation_backend, self.tokenizer.line_end, self.mixture)
         ids = tokenizer.encode(prompt, whole=False)
         if warning := self.describe_unknown_tokens(prompt):
             notices.warn(warning)

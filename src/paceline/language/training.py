@@ -46,11 +46,10 @@ class LanguageTraining:
         if "train_sample" in prepared.tokens:
             scorers["train_sample"] = lambda: self._score("train_sample", self._streams).metrics
         validate = self._validate if "valid" in prepared.tokens else None
-        is_pretrained, sizes = (
-            isinstance(language.model, Causal),
-            {n: len(tokens.ids) for n, tokens in prepared.tokens.items()},
-        )
+        is_pretrained = isinstance(language.model, Causal)
+        sizes = {n: len(tokens.ids) for n, tokens in prepared.tokens.items()}
         scored_tokens = 2 * sizes.get("valid", 0) + sizes.get("test", 0)
+        scoring_steps = SCORING_COST * scored_tokens / (config.train.batch_size * language.window)
         self.work = Work(
             task,
             prepared.batches,
@@ -58,10 +57,7 @@ class LanguageTraining:
             scorers,
             unit=UNITS[prepared.tokenizer.kind],
             validates_initial=is_pretrained and validate is not None,
-            scoring_steps=is_pretrained
-            * SCORING_COST
-            * scored_tokens
-            / (config.train.batch_size * language.window),
+            scoring_steps=scoring_steps if is_pretrained else 0.0,
         )
 
     def conclude(self, progress: Progress) -> Outcome:

@@ -104,15 +104,11 @@ class PointerGenerator(nn.Module):
                 candidates = beam_scores[:, None] + log_probs
                 best = (candidates / lengths).view(-1, beams * log_probs.shape[1]).topk(beams).indices
                 beam_offsets = torch.arange(0, len(generated), beams, device=done.device)[:, None]
-                parents, chosen = (
-                    (beam_offsets + best // log_probs.shape[1]).flatten(),
-                    (best % log_probs.shape[1]).flatten(),
-                )
-                beam_scores, generated, state = (
-                    candidates[parents, chosen],
-                    generated[parents],
-                    tuple(p[parents] for p in state),
-                )
+                parents = (beam_offsets + best // log_probs.shape[1]).flatten()
+                chosen = (best % log_probs.shape[1]).flatten()
+                beam_scores = candidates[parents, chosen]
+                generated = generated[parents]
+                state = tuple(p[parents] for p in state)
             generated, done = torch.cat([generated, chosen[:, None]], 1), chosen == END
             if not torch.onnx.is_in_onnx_export() and done.all():
                 break

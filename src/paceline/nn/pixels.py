@@ -84,10 +84,8 @@ def random_erase(x: Tensor, draws: Tensor, probability: float) -> Tensor:
         offsets = torch.arange(size, device=x.device) - start[:, None] * (size - length)
         return (offsets >= 0) & (offsets < length)
 
-    y_mask, x_mask = (
-        make_span_mask(x.shape[1], draws[:, 6], draws[:, 7]),
-        make_span_mask(x.shape[2], draws[:, 8], draws[:, 9]),
-    )
+    y_mask = make_span_mask(x.shape[1], draws[:, 6], draws[:, 7])
+    x_mask = make_span_mask(x.shape[2], draws[:, 8], draws[:, 9])
     return x.masked_fill(
         ((y_mask & (draws[:, 10:11] < probability))[:, :, None] & x_mask[:, None])[..., None], 0
     )

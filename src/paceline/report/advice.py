@@ -51,14 +51,9 @@ class _RunSummary:
     """
 
     def __init__(self, record: RunRecord, run: str) -> None:
-        self.record, self.folder, self.settings, self.analysis = (
-            record,
-            short_path(run.rstrip("/")),
-            record.settings,
-            record.analysis,
-        )
-        by_split = scores.metrics_by_split(record.analysis, [])
-        self.by_split = by_split
+        self.record, self.settings, self.analysis = record, record.settings, record.analysis
+        self.folder = short_path(run.rstrip("/"))
+        self.by_split = by_split = scores.metrics_by_split(record.analysis, [])
         self.metrics = by_split.get("test") or by_split.get("valid") or {}
         self.heads: dict[str, HeadDetails] = record.analysis.get("heads", {})
         headlines = {
@@ -235,20 +230,14 @@ def _check_baseline(run: _RunSummary) -> Iterator[Advice]:
                 f'"{head}" is predicted {"worse" if is_clearly_behind else comparison} than by the baseline: '
                 f"{score}. See that the inputs can tell it and were read rightly."
             )
-            yield Advice(
-                "baseline",
-                message,
-                command("check", short_path(run.settings["data"]["train"]), "--target", head, "--head", "5"),
-            )
+            source = short_path(run.settings["data"]["train"])
+            yield Advice("baseline", message, command("check", source, "--target", head, "--head", "5"))
             continue
         message = f'{pluralize(rows, "row")} are too few to tell whether "{head}" is learnt: {score}.'
         data = run.settings["data"]
         if data.get("folds") or data.get("time") or run.analysis.get("split") == "test":
-            yield Advice(
-                "few-rows",
-                f"{message} Score it on more labelled rows.",
-                command("evaluate", run.folder, "FILE"),
-            )
+            message += " Score it on more labelled rows."
+            yield Advice("few-rows", message, command("evaluate", run.folder, "FILE"))
         else:
             folds: dict[Key, Any] = {("data", "valid"): None, ("data", "folds"): 5}
             yield Advice("few-rows", f"{message} Folds score every row.", run.retrain_command("folds", folds))
@@ -294,11 +283,8 @@ def _check_missed_classes(run: _RunSummary) -> Iterator[Advice]:
                 f'{quote_all(never_predicted)} for "{head}". If rare classes matter as much as common ones, '
                 "weigh them up."
             )
-            yield Advice(
-                "never-predicted",
-                message,
-                run.retrain_command("balanced", {("heads", head, "class_weights"): "balanced"}),
-            )
+            retrain = run.retrain_command("balanced", {("heads", head, "class_weights"): "balanced"})
+            yield Advice("never-predicted", message, retrain)
 
 
 def _check_undertraining(run: _RunSummary) -> Iterator[Advice]:
@@ -315,10 +301,8 @@ def _check_undertraining(run: _RunSummary) -> Iterator[Advice]:
         name, losses = "loss on new training batches", run.logged_losses("train")[1:]
     if not (candidates := [entry for entry in losses[:-1] if 0.4 * steps <= entry[0] < losses[-1][0]]):
         return
-    (start, earlier), (end, last) = (
-        min(candidates, key=lambda entry: abs(entry[0] - steps * 2 / 3)),
-        losses[-1],
-    )
+    start, earlier = min(candidates, key=lambda entry: abs(entry[0] - steps * 2 / 3))
+    end, last = losses[-1]
     if earlier <= 0:
         return
     loss_drop = (earlier - last) * min(1.5, steps / 3 / (end - start))  # Scale it to a third of the run.
@@ -349,22 +333,16 @@ def _check_overfitting(run: _RunSummary) -> Iterator[Advice]:
             f"{last / best - 1:.0%} higher. The best checkpoint was kept, but "
         )
         dropout = ("language", "model", "dropout") if run.settings.get("language") else ("trunk", "dropout")
-        changes = {
+        changes: dict[Key, Any] = {
             ("train", "epochs"): None,
             ("train", "restarts"): None,
             ("train", "steps"): max(1, round(1.5 * best_step)),
         }
-        higher_dropout = round(min(0.6, (lookup(run.settings, dropout) or 0) + 0.2), 2)
-        # A pretrained language model has no such setting.
-        dropout_change: dict[tuple[str, ...], float] = (
-            {} if lookup(run.settings, dropout) is None else {dropout: higher_dropout}
-        )
-        message += (
-            "a run that ends about there"
-            + ", with more dropout," * bool(dropout_change)
-            + " often does better."
-        )
-        yield Advice("overfits", message, run.retrain_command("shorter", changes | dropout_change))
+        message += "a run that ends about there"
+        if (rate := lookup(run.settings, dropout)) is not None:  # A pretrained language model has none.
+            changes[dropout] = round(min(0.6, rate + 0.2), 2)
+            message += ", with more dropout,"
+        yield Advice("overfits", f"{message} often does better.", run.retrain_command("shorter", changes))
 
 
 def _has_headroom(run: _RunSummary, ceiling: float) -> bool:
@@ -404,12 +382,8 @@ def _suggest_pretrained_language_model(run: _RunSummary) -> str | None:
     opening = "".join(token for token, _ in run.analysis.get("surprise", []))
     is_list = " " not in opening and len(opening) < PROSE_LINE_CHARACTERS * opening.count("\n")
     # Neither a list of words nor a text with a very low perplexity is prose.
-    if (
-        not language
-        or language["tokenizer"] == "pretrained"
-        or (run.metrics.get("perplexity") or 0) < PROSE_PERPLEXITY
-        or is_list
-    ):
+    is_prose = not is_list and (run.metrics.get("perplexity") or 0) >= PROSE_PERPLEXITY
+    if not language or language["tokenizer"] == "pretrained" or not is_prose:
         return None
     return (
         "From scratch, a model learns to score text like this, but not to write it with any sense. For "
@@ -421,12 +395,8 @@ def _suggest_pretrained_decoder(run: _RunSummary) -> str | None:
     """Return a message if a text head that was trained from scratch has a low ROUGE-1."""
     for head, settings in (run.settings.get("heads") or {}).items():
         rouge_1 = run.metrics.get(f"{head}/rouge_1")
-        if (
-            settings["type"] == "text"
-            and settings.get("decoder") != "pretrained"
-            and is_finite(rouge_1)
-            and rouge_1 < 0.6
-        ):
+        is_from_scratch = settings["type"] == "text" and settings.get("decoder") != "pretrained"
+        if is_from_scratch and is_finite(rouge_1) and rouge_1 < 0.6:
             return (
                 f'"{head}" is written by a model that knows only these rows, and its ROUGE-1 is '
                 f"{format_with_margin(rouge_1, None)}. For natural language, a pretrained one would probably "
@@ -446,12 +416,8 @@ def _suggest_pretrained_encoder(run: _RunSummary) -> str | None:
         top_input = next(iter(importance["importance"])) if importance else encoded_inputs[0]
         accuracy = run.metrics.get(f"{head}/accuracy")
         rows, classes = run.analysis.get("train_rows", math.inf), len(details.get("classes", "x"))
-        if (
-            top_input in encoded_inputs
-            and is_finite(accuracy)
-            and accuracy < 0.9
-            and rows < FEW_ROWS_PER_CLASS * classes
-        ):
+        has_few_rows = rows < FEW_ROWS_PER_CLASS * classes
+        if top_input in encoded_inputs and is_finite(accuracy) and accuracy < 0.9 and has_few_rows:
             return (
                 f"There are only {pluralize(int(rows), 'training row')} for the {classes:,} classes of "
                 f'"{head}". A pretrained encoder would probably do better.'

@@ -106,13 +106,10 @@ def format_with_margin(value: Any, margin: float | None, as_percent: bool = Fals
 
 def distinguishing_margin(value: float, other: float | None, margin: float | None) -> float | None:
     """Return a margin of error with which `format_with_margin` formats two different values differently."""
-    if (
-        other is None
-        or value == other
-        or format_with_margin(value, margin) != format_with_margin(other, margin)
-    ):
+    if other is None or value == other:
         return margin
-    return 3 * abs(value - other)
+    looks_equal = format_with_margin(value, margin) == format_with_margin(other, margin)
+    return 3 * abs(value - other) if looks_equal else margin
 
 
 def _count_decimals(value: float) -> int:

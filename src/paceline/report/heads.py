@@ -42,18 +42,12 @@ def importance_view(head: str, importance: Importance) -> ImportanceView:
     """Build the bars of a target's permutation importance (± 2 standard errors) and partial dependence."""
     loss_increases, largest = importance["importance"], max(*importance["importance"].values(), 1e-30)
     margins = {name: 2 * error for name, error in importance["standard_errors"].items()}
-    columns = [
-        (
-            name,
-            max(0, increase / largest),
-            f"{format_with_margin(increase, margins[name])} ± "
-            f"{format_with_margin(margins[name], margins[name])}",
-        )
-        for name, increase in list(loss_increases.items())[:SHOWN_COLUMNS]
-    ]
-    truncation_note = f"; {len(columns)} of {len(loss_increases):,} columns" * (
-        len(loss_increases) > len(columns)
-    )
+    columns = []
+    for name, increase in list(loss_increases.items())[:SHOWN_COLUMNS]:
+        label = " ± ".join(format_with_margin(value, margins[name]) for value in (increase, margins[name]))
+        columns.append((name, max(0, increase / largest), label))
+    is_truncated = len(loss_increases) > len(columns)
+    truncation_note = f"; {len(columns)} of {len(loss_increases):,} columns" * is_truncated
     note = (
         "the rise in loss when a column is shuffled, on "
         f"{pluralize(importance['rows'], 'held-out row')}{truncation_note}"
@@ -67,14 +61,10 @@ def _build_partial_dependence(head: str, column: str, effect: Effect) -> tuple[s
     """Return the title, note and bars that show the mean prediction at each value of a column."""
     predictions, label = effect["predictions"], effect["chance_of"]
     low, high = min(0.0, *predictions), max(0.0, *predictions)
-    bars = [
-        (
-            value or "(empty)",
-            (prediction - low) / (high - low or 1),
-            format_partial_dependence(effect, prediction),
-        )
-        for value, prediction in zip(effect["values"], predictions, strict=True)
-    ]
+    bars = []
+    for value, prediction in zip(effect["values"], predictions, strict=True):
+        width = (prediction - low) / (high - low or 1)
+        bars.append((value or "(empty)", width, format_partial_dependence(effect, prediction)))
     subject = head if label is None else f'probability of "{label}"'
     return column, f"mean {subject} if every row had this value", bars
 
@@ -184,13 +174,9 @@ def _build_example_tables(name: str, analysis: Analysis, is_split_by_time: bool)
     # Later rows differ from earlier ones, so an error there says nothing against a label.
     suspected = [] if is_split_by_time else _find_suspected_label_errors(name, analysis)
     is_number = "residuals" in details
-    title = (
-        "Most confident mistakes"
-        if "classes" in details
-        else "Largest errors"
-        if is_number
-        else "What it writes"
-    )
+    title = "Largest errors" if is_number else "What it writes"
+    if "classes" in details:
+        title = "Most confident mistakes"
     lists = [
         (title, "", details["examples"]),
         ("Training rows that may be mislabelled", "paceline audit lists more to check", suspected),
@@ -309,14 +295,9 @@ def _plot_coverage(details: HeadDetails) -> Chart | None:
     """Plot accuracy against the fraction of rows that are answered, most confident first."""
     points = details.get("coverage", [])
     low = max(0.0, min([0.99, *(accuracy for _, accuracy in points if is_finite(accuracy))]) - 0.01)
-    return chart(
-        "Accuracy against coverage" if "confusion" in details else "All labels right, against coverage",
-        "rows answered, most confident first",
-        [Series(points)],
-        x_range=(0, 1),
-        y_range=(low, 1),
-        shares="xy",
-    )
+    title = "Accuracy against coverage" if "confusion" in details else "All labels right, against coverage"
+    x_title = "rows answered, most confident first"
+    return chart(title, x_title, [Series(points)], x_range=(0, 1), y_range=(low, 1), shares="xy")
 
 
 def _plot_residuals(details: HeadDetails) -> list[Chart | None]:
@@ -324,10 +305,8 @@ def _plot_residuals(details: HeadDetails) -> list[Chart | None]:
     if "residuals" not in details:
         return []
     points = [point for point in details["points"] if all(map(is_finite, point))]
-    shared_range, predicted_range = (
-        span(itertools.chain(*points)),
-        span(prediction for _, prediction in points),
-    )
+    shared_range = span(itertools.chain(*points))
+    predicted_range = span(prediction for _, prediction in points)
     diagonal = Series([(shared_range[0], shared_range[0]), (shared_range[1], shared_range[1])], "guide")
     errors = [Series([(prediction, prediction - truth) for truth, prediction in points], "dots")]
     zero_line = Series([(predicted_range[0], 0), (predicted_range[1], 0)], "guide")
@@ -335,21 +314,11 @@ def _plot_residuals(details: HeadDetails) -> list[Chart | None]:
     bars = Series(
         [((a + b) / 2, n) for (a, b), n in zip(itertools.pairwise(edges), counts, strict=True)], "bars"
     )
+    scatter = [diagonal, Series(points, "dots")]
+    error_range = span([0, *(prediction - truth for truth, prediction in points)])
     return [
-        chart(
-            "Predicted against true",
-            "true",
-            [diagonal, Series(points, "dots")],
-            x_range=shared_range,
-            y_range=shared_range,
-        ),
-        chart(
-            "Residuals",
-            "predicted",
-            [zero_line, *errors],
-            x_range=predicted_range,
-            y_range=span([0, *(c - t for t, c in points)]),
-        ),
+        chart("Predicted against true", "true", scatter, x_range=shared_range, y_range=shared_range),
+        chart("Residuals", "predicted", [zero_line, *errors], x_range=predicted_range, y_range=error_range),
         chart("Rows by residual", "predicted minus true", [bars], y_range=(0, 1.05 * max([1, *counts]))),
     ]
 

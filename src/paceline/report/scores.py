@@ -67,11 +67,8 @@ class Headline:
 
     def shown(self, value: float) -> str:
         """Format a value of this metric, with enough digits to tell the score from the baseline."""
-        return format_with_margin(
-            value,
-            distinguishing_margin(self.value, self.baseline, self.reach),
-            self.metric in FRACTION_METRICS,
-        )
+        margin = distinguishing_margin(self.value, self.baseline, self.reach)
+        return format_with_margin(value, margin, self.metric in FRACTION_METRICS)
 
 
 def metrics_by_split(analysis: Analysis, log: list[Record]) -> dict[str, Logged]:
@@ -116,15 +113,11 @@ def headlines(metrics: Logged, analysis: Analysis) -> list[Headline]:
         head, _, metric = key.rpartition("/")
         if head and metric in _HEADLINE_METRICS and is_finite(value):
             details = analysis.get("heads", {}).get(head, {})
-            margins, baseline = (
-                details.get("intervals", {}).get(metric),
-                details.get("baseline", {}).get(metric),
-            )
-            baseline_name = (
-                f'always "{details.get("positive")}"'
-                if metric in _POSITIVE_CLASS_METRICS
-                else details.get("trivial", "")
-            )
+            margins = details.get("intervals", {}).get(metric)
+            baseline = details.get("baseline", {}).get(metric)
+            baseline_name = details.get("trivial", "")
+            if metric in _POSITIVE_CLASS_METRICS:
+                baseline_name = f'always "{details.get("positive")}"'
             found.append(_build_headline(head, metric, value, margins, baseline, baseline_name))
     if is_finite(exact_match := metrics.get("all_right")):
         found.append(
@@ -178,16 +171,8 @@ def _build_language_headlines(metrics: Logged, analysis: Analysis) -> list[Headl
     ]
     if is_finite(bits := metrics.get("bits_per_byte")) and loss:
         scale = bits / loss
-        found.append(
-            _build_headline(
-                "",
-                "bits_per_byte",
-                bits,
-                [margin * scale] * 2,
-                unigram_loss and unigram_loss * scale,
-                baseline_name,
-            )
-        )
+        margins, baseline = [margin * scale] * 2, unigram_loss and unigram_loss * scale
+        found.append(_build_headline("", "bits_per_byte", bits, margins, baseline, baseline_name))
     return found
 
 
@@ -198,10 +183,8 @@ def _build_headline(
     interval = None
     if margins and all(map(is_finite, margins)):
         low = value - margins[0] if metric == "r2" else max(0.0, value - margins[0])
-        interval = (
-            low,
-            min(1.0, value + margins[1]) if metric in (*_UNIT_INTERVAL_METRICS, "r2") else value + margins[1],
-        )
-    return Headline(
-        head, metric, value, interval, *((baseline, baseline_name) if is_finite(baseline) else (None, ""))
-    )
+        high = value + margins[1]
+        interval = low, min(1.0, high) if metric in (*_UNIT_INTERVAL_METRICS, "r2") else high
+    if not is_finite(baseline):
+        return Headline(head, metric, value, interval)
+    return Headline(head, metric, value, interval, baseline, baseline_name)

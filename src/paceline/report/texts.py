@@ -14,14 +14,11 @@ Shaded = tuple[str, str, int, str]
 
 def surprise(tokens: list[list[Any]]) -> list[Shaded]:
     """Shade each token by its surprisal. A shade is always two nats, so that reports can be compared."""
-    return [
-        (
-            *_split_leading_space(text),
-            _to_shade(nats, 2 * SHADES),
-            f"probability {exp(-nats):.2g}" if is_finite(nats) else "",
-        )
-        for text, nats in tokens
-    ]
+    shaded = []
+    for text, nats in tokens:
+        label = f"probability {exp(-nats):.2g}" if is_finite(nats) else ""
+        shaded.append((*_split_leading_space(text), _to_shade(nats, 2 * SHADES), label))
+    return shaded
 
 
 def attention(document: AttentionExample) -> dict[str, Any]:

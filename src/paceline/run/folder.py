@@ -151,11 +151,8 @@ class RunFolder:
         with contextlib.suppress(storage.NotFound):
             stored, is_intact = decode_checksummed(storage.read(self.path(RESULT)))
             if is_intact and all(storage.sha256(self.path(n)) == h for n, h in stored["sha256"].items()):
-                fields = {
-                    field.name: stored[field.name]
-                    for field in dataclasses.fields(Result)
-                    if field.name in stored
-                }
+                names = stored.keys() & {field.name for field in dataclasses.fields(Result)}
+                fields = {name: stored[name] for name in names}
                 return Result(**fields | {"resumed_from_step": stored["steps"]})
         return None
 
@@ -219,12 +216,8 @@ class RunFolder:
         require_format(stored.get("format"), FORMAT, storage.redact(self.location), "this run")
         if not is_intact:
             return None
-        return Identity(
-            stored["settings"],
-            [tuple(key) for key in stored["stated"]],
-            stored["contents"],
-            stored.get("encodings", {}),
-        )
+        user_keys = [tuple(key) for key in stored["stated"]]
+        return Identity(stored["settings"], user_keys, stored["contents"], stored.get("encodings", {}))
 
 
 def require_outside(output: str | None, model_folder: str | None = None, but: str | None = None) -> None:

@@ -140,9 +140,8 @@ class Lease:
 def _space() -> str | None:
     """Return an id for this boot and PID namespace. Containers may share a host name, but not this."""
     try:
-        return storage.read("/proc/sys/kernel/random/boot_id").decode().strip() + os.readlink(
-            "/proc/self/ns/pid"
-        )
+        boot_id = storage.read("/proc/sys/kernel/random/boot_id").decode().strip()
+        return boot_id + os.readlink("/proc/self/ns/pid")
     except (PacelineError, OSError):
         return None
 

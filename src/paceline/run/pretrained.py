@@ -112,8 +112,7 @@ def _require_all_weights(name: str, model: Any, loading_info: Values, job: str) 
         raise PacelineError(
             f'The weights of "{name}" do not fit a {type(model).__name__}: it would be left with '
             f"{pluralize(len(missing), 'random tensor')}, such as {quote_all(missing[:2])}. "
-            "Choose another model, "
-            "or save this one again with save_pretrained."
+            "Choose another model, or save this one again with save_pretrained."
         )
 
 

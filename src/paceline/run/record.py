@@ -191,11 +191,8 @@ def is_run(location: str) -> bool:
 def read_record(location: str, analysis: Analysis | None = None) -> RunRecord:
     """Read a run's record from its folder. A run that is finishing now passes its `analysis` directly."""
     if not is_run(location):
-        cause = (
-            "it holds no run.json, so it is not a run"
-            if storage.exists(location)
-            else "there is no such folder"
-        )
+        exists = storage.exists(location)
+        cause = "it holds no run.json, so it is not a run" if exists else "there is no such folder"
         raise PacelineError(f"{storage.redact(location)}: {cause}. Give the folder that `train` wrote to.")
     identity = _read(location, IDENTITY, "settings", "contents")
     # While a run is being extended it has no result, and its analysis is that of the earlier end.

@@ -28,10 +28,8 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other sites.
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
     service = _SERVICES[model.saved.kind](model, limits)
-    description, (html, policy) = (
-        schema.describe(service, name, limits),
-        page.render(service, model.saved, name, limits),
-    )
+    description = schema.describe(service, name, limits)
+    html, policy = page.render(service, model.saved, name, limits)
     endpoint = _PredictionEndpoint(service, limits)
     # These read their own bodies, and a plain route spares each request FastAPI's search for parameters.
     for route in ("predict", "generate"):
@@ -76,10 +74,8 @@ class _PredictionEndpoint:
         self._memory_budget, self._large_body_lock = transfer.MemoryBudget(limits.body_bytes), asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, body_type = (
-            Request(scope, receive),
-            self._service.routes.get(scope["path"].rpartition("/")[2]),
-        )
+        request = Request(scope, receive)
+        body_type = self._service.routes.get(scope["path"].rpartition("/")[2])
         if body_type is None:
             raise RequestError(
                 None, "This is not a language model, so it generates nothing. Use /predict.", 404

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -71,19 +71,14 @@ class RowService:
         warnings = {"warnings": await self._check_row(body.rows, submit)} if body.check else {}
         is_few = len(body.rows) <= (1 if options.explain else QUICK_ROWS)
         is_large_reply = self._count_reply_values(options, len(body.rows)) > FEW_REPLY_VALUES
-        columns = (
-            self._read_columns(body.rows)
-            if is_few
-            else await asyncio.to_thread(self._read_columns, body.rows)
-        )
+        read = functools.partial(self._read_columns, body.rows)
+        columns = read() if is_few else await asyncio.to_thread(read)
         predictions: list[Json] = []
+        cost = EXPLAINING_COST if options.explain else 1
         async with self._large_reply_lock if is_large_reply else contextlib.nullcontext():
-            for rows, size in self._split_rows(
-                columns, len(body.rows), EXPLAINING_COST if options.explain else 1
-            ):
-                job = Slice(
-                    options, {name: cells[rows.start : rows.stop] for name, cells in columns.items()}, rows
-                )
+            for rows, size in self._split_rows(columns, len(body.rows), cost):
+                sliced = {name: cells[rows.start : rows.stop] for name, cells in columns.items()}
+                job = Slice(options, sliced, rows)
                 predictions += await submit(job, len(rows), not is_few or size > QUICK_CHARACTERS)
         return {
             "predictions": [row | prediction for row, prediction in zip(body.rows, predictions, strict=True)]
@@ -117,13 +112,9 @@ class RowService:
         }
         columns = model.added_columns(OutputOptions(**options))
         fields = [
-            {
-                "name": name,
-                "type": model.config.inputs[name].type,
-                "known": codec.json_schema().get("examples"),
-            }
+            {"name": name, "type": model.config.inputs[name].type, "known": schema.get("examples")}
             for name in dict.fromkeys([*example, *self._inputs])
-            for codec in [self._inputs[name]]
+            for schema in [self._inputs[name].json_schema()]
         ]
         heads = [
             {
@@ -191,19 +182,14 @@ class RowService:
         """Return the number of predicted values, rejecting unsupported options and oversized replies."""
         for field in [name for name in ("explain", "probabilities", "interval") if getattr(options, name)]:
             try:
-                self._model.added_columns(replace(OutputOptions(), **{field: getattr(options, field)}))
+                self._model.added_columns(OutputOptions(**{field: getattr(options, field)}))
             except PacelineError as error:
                 raise RequestError(field, str(error)) from None
         values = rows * len(self._model.added_columns(options))
         if (options.top_k or options.probabilities) and values > MAX_REPLY_VALUES:
-            cause = (
-                f"the reply would have {values:,} predicted values, and the limit is {MAX_REPLY_VALUES:,}."
-            )
-            raise RequestError(
-                "top_k" if options.top_k else "probabilities",
-                f"{cause} Ask for less, or send fewer rows.",
-                413,
-            )
+            field = "top_k" if options.top_k else "probabilities"
+            cause = f"the reply would have {values:,} predicted values, and the limit is {MAX_REPLY_VALUES:,}"
+            raise RequestError(field, f"{cause}. Ask for less, or send fewer rows.", 413)
         return values
 
     def _read_columns(self, rows: list[Json]) -> Columns:
@@ -246,11 +232,8 @@ class RowService:
         start = size = 0
         for stop, cells in enumerate(zip(*columns.values(), strict=True), 1):
             size += cost * sum(len(cell) for cell in cells if isinstance(cell, str | bytes))
-            if (
-                stop == count
-                or size >= SLICE_CHARACTERS
-                or cost * (stop - start) >= self._model.layout.scoring_rows
-            ):
+            is_full = size >= SLICE_CHARACTERS or cost * (stop - start) >= self._model.layout.scoring_rows
+            if is_full or stop == count:
                 yield range(start, stop), size
                 start, size = stop, 0
 

@@ -86,10 +86,8 @@ class _Estimator(BaseEstimator):
             table = table.append_column(name, pa.array(values))
         data: Values = {"train": table}
         if sample_weight is not None:
-            weights, name = (
-                _validate_weights(sample_weight, len(labels)),
-                _make_unique_name("sample_weight", table),
-            )
+            weights = _validate_weights(sample_weight, len(labels))
+            name = _make_unique_name("sample_weight", table)
             # A row without weight would still affect the scalers, the vocabulary and the folds.
             data = {"train": table.append_column(name, pa.array(weights)).filter(weights > 0), "weight": name}
             if kind != "number" and len(np.unique(labels[weights > 0])) < 2:

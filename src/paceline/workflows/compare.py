@@ -99,9 +99,8 @@ def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) 
     entries, notes = _exclude_seen_rows(entries)
     first, by_head = entries[0], []
     for entry in entries[1:]:
-        entry_tests = (
-            [] if (reason := _explain_incomparable(first, entry)) else _run_paired_tests(first, entry)
-        )
+        reason = _explain_incomparable(first, entry)
+        entry_tests = [] if reason else _run_paired_tests(first, entry)
         if not entry_tests:
             cause = reason or _explain_missing_rows(first, entry, bool(file))
             notes.append(f"{entry.name} was not tested against {first.name}: {cause}".strip())
@@ -153,14 +152,8 @@ def _score_on_data(entry: ComparedRun, run: str, on: Any, file: str, trust_code:
     family, model = open_model(run, trust_code=trust_code)
     scores, row_scores = family.merits(model, on)
     settings = entry.settings or {k: v for k, v in model.saved.settings.items() if k != "data"}
-    return replace(
-        entry,
-        settings=settings,
-        scores=scores,
-        scored_on=storage.redact(file),
-        content=file,
-        row_scores=row_scores,
-    )
+    entry = replace(entry, settings=settings, scores=scores, row_scores=row_scores)
+    return replace(entry, scored_on=storage.redact(file), content=file)
 
 
 def _exclude_seen_rows(entries: list[ComparedRun]) -> tuple[list[ComparedRun], list[str]]:
@@ -292,11 +285,8 @@ def _compute_row_gains(
     if not weights.any():
         return np.empty(0)
     # Rounding differs between runtimes and thread counts, and often to one side. Treat that as a tie.
-    values = np.where(
-        np.isclose(values, baseline_values, rtol=1e-4, atol=1e-5 * np.abs(baseline_values).mean()),
-        baseline_values,
-        values,
-    )
+    is_tie = np.isclose(values, baseline_values, rtol=1e-4, atol=1e-5 * np.abs(baseline_values).mean())
+    values = np.where(is_tie, baseline_values, values)
     if baseline.is_positive is None or not candidate.measure.by_row:
         return (values - baseline_values) * weights / weights.mean()
     is_positive = baseline.is_positive[baseline_indices]
@@ -347,13 +337,8 @@ def _apply_holm_correction(tests: list[PairedTest]) -> list[PairedTest]:
     for rank, test in enumerate(sorted(tests, key=lambda test: test["p_value"])):
         adjusted = min(1.0, max(adjusted, test["p_value"] * (len(tests) - rank)))
         is_significant = adjusted < SIGNIFICANCE_LEVEL
-        test.update(
-            {
-                "p_value": adjusted,
-                "real": is_significant,
-                "better": test["better"] if is_significant else None,
-            }
-        )
+        test["p_value"], test["real"] = adjusted, is_significant
+        test["better"] = test["better"] if is_significant else None
     return tests
 
 

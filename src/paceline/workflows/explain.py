@@ -28,8 +28,7 @@ def explain(
     if source is None and len(model.layout.inputs) == 1:
         raise PacelineError(
             f'{shown_path}: this model reads only "{next(iter(model.layout.inputs))}", so there are no '
-            "columns to rank. "
-            "`paceline predict --explain` gives the weightiest words of a text."
+            "columns to rank. `paceline predict --explain` gives the weightiest words of a text."
         )
     if source is None:
         cause = (

@@ -59,8 +59,5 @@ def export_generator(
             for file in files:
                 storage.remove_file(storage.join(folder, file.name))
             raise
-        return {
-            "output": storage.redact(output),
-            "bytes": sum(f.stat().st_size for f in files),
-            "loader": loader,
-        }
+        size = sum(file.stat().st_size for file in files)
+    return {"output": storage.redact(output), "bytes": size, "loader": loader}

@@ -59,10 +59,11 @@ def _trace(module: Graph) -> bytes:
     Tracing is several times faster than `torch.export`, and keeps an LSTM's time axis dynamic.
     """
     names, file = [*module.example, *module.outputs], io.BytesIO()
+    feed = tuple(map(torch.from_numpy, module.example.values()))
     with torch.no_grad():
         torch.onnx.export(
             module.eval(),
-            tuple(map(torch.from_numpy, module.example.values())),
+            feed,
             file,  # type: ignore[arg-type]
             input_names=list(module.example),
             output_names=module.outputs,
@@ -72,13 +73,11 @@ def _trace(module: Graph) -> bytes:
         )
     model = onnx.load_from_string(file.getvalue())
     # The exporter leaves some fixed sizes of the outputs unknown, such as the number of words.
-    feed = map(torch.from_numpy, module.example.values())
     with torch.no_grad():
         for port, output in zip(model.graph.output, module(*feed), strict=True):
             n_dynamic = 1 + len(module.free_axes(port.name))
-            for axis, size in list(zip(port.type.tensor_type.shape.dim, output.shape, strict=False))[
-                n_dynamic:
-            ]:
+            axes = list(zip(port.type.tensor_type.shape.dim, output.shape, strict=False))
+            for axis, size in axes[n_dynamic:]:
                 axis.dim_value = size
     return model.SerializeToString()
 
@@ -93,10 +92,8 @@ def _compare_outputs(shape: tuple[int, int], torch_outputs: NamedArrays, onnx_ou
             agrees = differing <= (len(actual) > 1)  # Rounding may flip one near tie.
         elif agrees := actual.shape == expected.shape:
             difference = float(np.abs(actual - expected).max())
-            largest, agrees = (
-                max(largest, difference),
-                difference <= TOLERANCE * max(1, np.abs(expected).max()),
-            )
+            largest = max(largest, difference)
+            agrees = difference <= TOLERANCE * max(1, np.abs(expected).max())
         if not agrees:
             size = f"{pluralize(shape[0], 'row')} of length {shape[1]}"
             raise ValueError(f'the graph gives another "{name}" than torch for {size}')

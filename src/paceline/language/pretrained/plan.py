@@ -26,10 +26,8 @@ _MODEL = ("language", "model")
 def is_requested(user_config: UserConfig, start_settings: Values) -> bool:
     """Return whether the user's config, or the run that it starts from, asks for a pretrained model."""
     model = user_config.get(*_MODEL) or {}
-    return bool(user_config.get("pretrained") or "name" in model) or "pretrained" in (
-        model.get("type"),
-        lookup(start_settings, ("model", "type")),
-    )
+    types = model.get("type"), lookup(start_settings, ("model", "type"))
+    return bool(user_config.get("pretrained")) or "name" in model or "pretrained" in types
 
 
 def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_settings: Values) -> Plan:
@@ -63,15 +61,13 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_setti
     token_budget = TUNED_TOKENS[preset] * max(1.0, 576 / card.width)
     steps = max(1, round(min(token_budget, MAX_EPOCHS[preset] * tokens) / (batch * window)))
     model_defaults = {"type": "pretrained", "name": card.name, "revision": card.revision, "tune": tune}
+    learning_rate = 2e-3 if tune == "adapters" else float(f"{0.1 / card.width:.1g}")
     size_defaults = {
         "language": {"tokenizer": "pretrained", "window": window, "model": model_defaults},
         "train": {
             "steps": steps,
             "batch_size": batch,
-            "optimizer": {
-                "type": "adamw",
-                "lr": 2e-3 if tune == "adapters" else float(f"{0.1 / card.width:.1g}"),
-            },
+            "optimizer": {"type": "adamw", "lr": learning_rate},
             "schedule": {"type": "linear", "warmup": min(5, steps // 4)},
             "clip": 1.0,
         },
@@ -107,6 +103,5 @@ def _reject_scratch_settings(user_config: UserConfig, start_settings: Values) ->
     if unused_keys:
         raise PacelineError(
             f"{user_config.place(unused_keys[0])}: {to_dotted_key(unused_keys[0])} is for a model "
-            "from scratch, "
-            "and has no effect on a pretrained one. Leave out one or the other."
+            "from scratch, and has no effect on a pretrained one. Leave out one or the other."
         )

@@ -113,12 +113,8 @@ class _Search:
     ) -> None:
         from paceline.workflows.tuning.study import Study
 
-        self._ledger, self._full_request, self._watcher, self._confirm_lock = (
-            ledger,
-            full_request,
-            watcher,
-            confirm_lock,
-        )
+        self._ledger, self._full_request = ledger, full_request
+        self._watcher, self._confirm_lock = watcher, confirm_lock
         self._default = _open_without_test(full_request, storage.join(ledger.folder, DEFAULT))
         stored = self._default.request.stored()
         self._base: Config = stored.settings if stored else self._default.plan()
@@ -236,12 +232,7 @@ class _Search:
         if (value := get_objective(result, self._base)) is None:
             raise PacelineError(f"its {self._base.evaluate.metric} is not a number.")
         tests = compare_with_default(self._default.request.folder.location, folder, self._base)
-        return {
-            "state": "finished",
-            "value": value,
-            "scores": read_scores(folder),
-            "against_default": tests,
-        }
+        return {"state": "finished", "value": value, "scores": read_scores(folder), "against_default": tests}
 
     def _derive_request(
         self, other: TrainRequest, name: str, user_config: UserConfig, config: Config
@@ -260,10 +251,8 @@ class _Search:
         self._confirm_lock()
         self._ledger.trials.append(trial)
         self._ledger.write()
-        leader, metric = (
-            rank_trials(self._ledger.trials, self._study.goal)[0],
-            self._base.evaluate.metric,
-        )
+        leader = rank_trials(self._ledger.trials, self._study.goal)[0]
+        metric = self._base.evaluate.metric
         outcome = trial.state if trial.value is None else f"{metric} {trial.value:.4g}"
         cause = f" ({shorten(trial.error, 200)})" if trial.error else ""
         title = f"Trial {trial.number}" if trial.number else "Trial 0, the default"

@@ -49,13 +49,12 @@ class Study:
 
     def suggest(self, trials: Sequence[Trial]) -> Suggestion | None:
         """Return settings that have not been tried, or None once a discrete search space is exhausted."""
+        distributions = {name: _to_distribution(options) for name, options in self.space.items()}
         tried = [trial.settings for trial in trials]
         with _silence_optuna():
             tpe_study, random_study = self._rebuild(trials), self._rebuild(trials, at_random=True)
             for study in [tpe_study, *[random_study] * (_REDRAWS * len(trials))]:
-                optuna_trial = study.ask(
-                    {name: _to_distribution(options) for name, options in self.space.items()}
-                )
+                optuna_trial = study.ask(distributions)
                 values = {
                     name: _from_optuna_param(self.space[name], param)
                     for name, param in optuna_trial.params.items()

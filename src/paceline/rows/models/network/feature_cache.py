@@ -36,14 +36,13 @@ def add_cached_features(
     """Return the data with cached `features` for each frozen encoder's input, except those in `but`."""
     for name, settings in prepared.config.inputs.items():
         encoder = getattr(settings, "encoder", None)
-        if (_is_frozen(encoder) or getattr(encoder, "blended", False)) and name not in but:
+        is_blended = getattr(encoder, "blended", False)
+        if (_is_frozen(encoder) or is_blended) and name not in but:
             preprocessor, network = prepared.layout.only([name]), model.encoder_of[name]
             network = getattr(network, "frozen", network)
             identity = [weights.digest(network), getattr(encoder, "pooling", None)]
             # Only training rows are quantized, so that `evaluate` gives the same results on the others.
-            may_quantize = (
-                _is_frozen(encoder) and getattr(encoder, "blended", False) and _is_worth_quantizing(prepared)
-            )
+            may_quantize = _is_frozen(encoder) and is_blended and _is_worth_quantizing(prepared)
             encoded = {
                 table: _add_features(
                     table_data, preprocessor, network, identity, hardware, may_quantize and table == "train"
@@ -75,10 +74,8 @@ def _is_frozen(encoder: object) -> bool:
 
 def _is_worth_quantizing(prepared: PreparedRows) -> bool:
     """Return whether the precision setting allows int8, and there are enough rows for it to pay."""
-    return (
-        prepared.config.machine.precision == "auto"
-        and len(prepared.splits["train"].rows) >= MIN_QUANTIZED_ROWS
-    )
+    has_enough_rows = len(prepared.splits["train"].rows) >= MIN_QUANTIZED_ROWS
+    return prepared.config.machine.precision == "auto" and has_enough_rows
 
 
 def _add_features(
@@ -94,9 +91,8 @@ def _add_features(
     arrays, rows = of_column(encoded.arrays, name), len(encoded.usable)
 
     def encode_rows(row_ids: np.ndarray) -> np.ndarray:
-        batch = pytree.to_device(
-            pytree.as_tensors(codec.collate(arrays, row_ids)), devices.device_of(encoder)
-        )
+        batch = pytree.as_tensors(codec.collate(arrays, row_ids))
+        batch = pytree.to_device(batch, devices.device_of(encoder))
         with evaluating(encoder):
             return encoder(batch)["vector"].float().cpu().numpy()
 
@@ -105,11 +101,8 @@ def _add_features(
         sample = np.linspace(0, rows - 1, TRIAL_ROWS).astype(np.int64)
         exact = encode_rows(sample)
         with quantize_to_int8(encoder):
-            return bool(
-                0
-                < np.square(encode_rows(sample) - exact).mean()
-                <= MAX_QUANTIZATION_NOISE * exact.var(0).mean()
-            )
+            noise = np.square(encode_rows(sample) - exact).mean()
+        return bool(0 < noise <= MAX_QUANTIZATION_NOISE * exact.var(0).mean())
 
     def compute() -> Iterator[Arrays]:
         encoder.to(device := hardware.for_heavy_work())
@@ -140,11 +133,9 @@ def _add_features(
 
 def _split_batches(rows: np.ndarray, words: object) -> Iterator[np.ndarray]:
     """Split the rows into batches that are about as large as fits in the CPU cache."""
-    lengths = (
-        words.offsets[rows + 1] - words.offsets[rows]
-        if isinstance(words, Ragged)
-        else np.full(len(rows), IMAGE_TOKENS)
-    )
+    lengths = np.full(len(rows), IMAGE_TOKENS)
+    if isinstance(words, Ragged):
+        lengths = words.offsets[rows + 1] - words.offsets[rows]
     while len(rows):
         longest = np.maximum.accumulate(lengths[:BATCH_TOKENS])
         size = max(1, int((longest * np.arange(1, len(longest) + 1) <= BATCH_TOKENS).sum()))
