@@ -145,7 +145,7 @@ def test_requests_that_wait_are_batched_and_too_many_are_turned_away(monkeypatch
         return [-job for job in jobs]
 
     async def clients():
-        batcher = batching.Batcher(work, rows=3)
+        batcher = batching.Batcher(work, 3)
         first = asyncio.create_task(batcher.submit(0, 1))
         await asyncio.to_thread(started.wait, 30)
         others = [asyncio.create_task(batcher.submit(job, 1)) for job in range(1, 7)]
