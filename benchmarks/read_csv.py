@@ -38,7 +38,7 @@ def write_table(path: Path, megabytes: int) -> None:
 def measure(reader: str, path: str) -> dict[str, float]:
     from pyarrow import csv
 
-    from paceline.config.reading import ReadOptions
+    from paceline.config.data import ReadOptions
     from paceline.data.read import open_table
 
     options = ReadOptions()

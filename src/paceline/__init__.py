@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from paceline.api.shipping import compare, export
     from paceline.api.training import check, train, tune
     from paceline.arrays import ArrayStore
-    from paceline.data.array_batches import array_batches, repeat_first
-    from paceline.data.windows import token_windows
+    from paceline.data.array_batches import array_batches, repeat_first, token_windows
     from paceline.engine.jobs import Job
     from paceline.errors import PacelineError
     from paceline.families import load
@@ -56,7 +55,7 @@ _HOMES = {
     "fit": "workflows.fit",
     "load": "families",
     "repeat_first": "data.array_batches",
-    "token_windows": "data.windows",
+    "token_windows": "data.array_batches",
     "train": "api.training",
     "tune": "api.training",
 }

@@ -1,31 +1,31 @@
-"""Builds protocol buffer classes from a short spec, in a private pool that cannot clash with TensorFlow."""
+"""Builds the protocol buffers and checksums of TensorFlow's formats, without importing TensorFlow.
+
+The classes live in private descriptor pools, which cannot clash with TensorFlow's own.
+"""
 
 import re
+import struct
 from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _FIELD = re.compile(r"(\w+) (\w+)(?:@(\d+))?(!|\[\]|=([^,]*))?")
 
 
-def message_class(messages: dict[str, str]) -> Any:
+def message_class(messages: dict[str, str], syntax: str = "proto2") -> Any:
     """Build the messages, given as names and field lists, and return the class of the first.
 
     Each field is "type name", then @ and its number unless that is its position, and then ! if it is
     required, [] if it is repeated, or = and a default.
     """
-    file, field_proto = (
-        descriptor_pb2.FileDescriptorProto(name="own.proto"),
-        descriptor_pb2.FieldDescriptorProto,
-    )
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    file = descriptor_pb2.FileDescriptorProto(name="paceline.proto", syntax=syntax)
+    field_proto = descriptor_pb2.FieldDescriptorProto
+    labels = {"!": field_proto.LABEL_REQUIRED, "[]": field_proto.LABEL_REPEATED}
     for name, fields in messages.items():
         message = file.message_type.add(name=name)
-        for position, (type_name, field_name, number, modifier, default) in enumerate(
-            _FIELD.findall(fields), 1
-        ):
-            label = {"!": field_proto.LABEL_REQUIRED, "[]": field_proto.LABEL_REPEATED}.get(
-                modifier, field_proto.LABEL_OPTIONAL
-            )
+        specs = _FIELD.findall(fields)
+        for position, (type_name, field_name, number, modifier, default) in enumerate(specs, 1):
+            label = labels.get(modifier, field_proto.LABEL_OPTIONAL)
             field = message.field.add(
                 name=field_name, number=int(number or position), label=label, default_value=default or None
             )
@@ -40,3 +40,11 @@ def message_class(messages: dict[str, str]) -> Any:
 
 def field_names(fields: str) -> list[str]:
     return [name for _, name, *_ in _FIELD.findall(fields)]
+
+
+def masked_crc(content: bytes) -> bytes:
+    """Return the CRC-32C of the content as four bytes, masked as in TFRecord and TensorBoard files."""
+    import google_crc32c
+
+    crc = google_crc32c.value(content)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from paceline.config.language import Recurrent
 from paceline.config.training import Train
-from paceline.data.windows import TokenWindows
+from paceline.data.array_batches import TokenWindows
 from paceline.engine import pytree
 from paceline.engine.devices import Placement
 from paceline.engine.ranks import Ranks

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.cells.words import hash_word
 from paceline.data.read import open_corpus
 from paceline.errors import PacelineError

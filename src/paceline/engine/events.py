@@ -5,7 +5,7 @@ import struct
 import time
 from typing import Any
 
-from paceline.checksums import masked_crc
+from paceline.protobufs import masked_crc, message_class
 
 _MESSAGES = {
     "Event": "double wall_time, int64 step, string file_version, Summary summary@5",
@@ -45,6 +45,4 @@ def _to_tfrecord(message: Any) -> bytes:
 
 @functools.cache
 def _event_class() -> Any:
-    from paceline.protobufs import message_class
-
     return message_class(_MESSAGES)

@@ -6,7 +6,7 @@ import numpy as np
 
 from paceline import seeds
 from paceline.arrays import UNSLICED
-from paceline.data.windows import TokenWindows
+from paceline.data.array_batches import TokenWindows
 from paceline.errors import PacelineError
 
 SAMPLING_POWER = 0.75

@@ -9,8 +9,8 @@ import safetensors.numpy
 from paceline import notices
 from paceline.config.language import Causal
 from paceline.config.schema import Config
+from paceline.data.array_batches import TokenWindows
 from paceline.data.hub import load_pretrained_info
-from paceline.data.windows import TokenWindows
 from paceline.errors import PacelineError, pluralize
 from paceline.language.batches import LanguageBatches, ShuffledWindows
 from paceline.language.dataset import TextDataset
@@ -27,7 +27,7 @@ from paceline.language.pretrained.tokenizer import PretrainedTokenizer
 from paceline.language.scoring import Tokens
 from paceline.language.tokenizers import Tokenizer, VocabularyTokenizer, count_text_tokens, load_tokenizer
 from paceline.language.trained import ARCHITECTURE, NGRAMS, TOKENIZER
-from paceline.metrics.perplexity import Perplexity
+from paceline.metrics.texts import Perplexity
 from paceline.run.saved import Files
 
 UNITS = {"word": "words", "char": "characters", "bpe": "tokens"}

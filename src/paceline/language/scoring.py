@@ -9,7 +9,7 @@ import numpy as np
 from paceline.language.spelling import whitespace_cost
 from paceline.language.tokenizers import Tokenizer
 from paceline.metrics import Metrics
-from paceline.metrics.perplexity import Perplexity
+from paceline.metrics.texts import Perplexity
 
 BLOCKS = 40
 

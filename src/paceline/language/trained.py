@@ -20,7 +20,7 @@ from paceline.language.numpy_rnn import NumpyLanguageBackend, can_generate_in_nu
 from paceline.language.scoring import CorpusScores, Tokens, score
 from paceline.language.stream import WINDOW, LanguageBackend, NeuralCache, Stream
 from paceline.language.tokenizers import UNKNOWN, Tokenizer, VocabularyTokenizer, split
-from paceline.metrics.perplexity import perplexity_of
+from paceline.metrics.texts import perplexity_of
 from paceline.run.saved import GRAPH, SavedModel
 
 TOKENIZER = "tokenizer.json"

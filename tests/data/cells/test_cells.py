@@ -16,9 +16,8 @@ from paceline.data.cells.labels import (
     split_cell,
 )
 from paceline.data.cells.matching import KnownLabels
-from paceline.data.cells.numbers import NumberFormat, parse_numbers
+from paceline.data.cells.numbers import NumberFormat, parse_numbers, parse_vector
 from paceline.data.cells.text import as_text
-from paceline.data.cells.vectors import parse_vector
 from paceline.data.column_formats import FormatDetector
 from paceline.data.read import open_table
 

@@ -1,6 +1,6 @@
 import pytest
 
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.cells.text import as_text
 from paceline.data.read import open_table
 

@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.read import open_corpus, open_table
 from paceline.errors import PacelineError
 

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.read import find_splits, open_corpus, open_table
 from paceline.errors import PacelineError
 

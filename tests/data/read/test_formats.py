@@ -21,8 +21,7 @@ from hypothesis import strategies as st
 from pyarrow import feather, parquet
 
 from paceline import storage
-from paceline.config.data import Data
-from paceline.config.reading import Format, ReadOptions
+from paceline.config.data import Data, Format, ReadOptions
 from paceline.data.profile.table import profile_table
 from paceline.data.read import files, formats, match_columns, open_table
 from paceline.errors import PacelineError

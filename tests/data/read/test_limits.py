@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
-from paceline.config.reading import ReadOptions
-from paceline.data.read import decoding, json_text, open_table, sheet_outline
+from paceline.config.data import ReadOptions
+from paceline.data.read import decoding, json_text, open_table, workbook
 from paceline.data.read.csv import delimited
 from paceline.data.read.limits import CHUNK_BYTES
 from paceline.errors import PacelineError
@@ -16,10 +16,10 @@ from paceline.errors import PacelineError
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
-    monkeypatch.setattr(sheet_outline, "usable_memory", lambda: 1e9)
+    monkeypatch.setattr(workbook, "usable_memory", lambda: 1e9)
 
 
-def workbook(path, stray):
+def save_workbook(path, stray):
     book = openpyxl.Workbook()
     for row in (["x", "y"], [1, "a"], [2, "b"]):
         book.active.append(row)
@@ -31,12 +31,12 @@ def workbook(path, stray):
 
 def test_a_stray_cell_is_refused_before_the_sheet_is_loaded(tmp_path, cells_of, monkeypatch):
     with pytest.raises(PacelineError, match="more than 3,000,000 cells"):
-        cells_of(workbook(tmp_path / "a.xlsx", "CM1000001"))
-    monkeypatch.setattr(sheet_outline, "MAX_SHEET_CELLS", 300)
-    monkeypatch.setattr(sheet_outline, "CHUNK_BYTES", 7)
-    assert cells_of(workbook(tmp_path / "a.xlsx", "C100"))[-1] == ["", "", "stray"]
+        cells_of(save_workbook(tmp_path / "a.xlsx", "CM1000001"))
+    monkeypatch.setattr(workbook, "MAX_SHEET_CELLS", 300)
+    monkeypatch.setattr(workbook, "CHUNK_BYTES", 7)
+    assert cells_of(save_workbook(tmp_path / "a.xlsx", "C100"))[-1] == ["", "", "stray"]
     with pytest.raises(PacelineError, match="more than 300 cells"):
-        cells_of(workbook(tmp_path / "a.xlsx", "C101"))
+        cells_of(save_workbook(tmp_path / "a.xlsx", "C101"))
 
 
 def test_a_stray_cell_of_an_opendocument_sheet_is_refused(tmp_path, cells_of):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import dataset, parquet
 
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.read import find_splits, open_table
 from paceline.errors import PacelineError
 from tests import samples

@@ -158,3 +158,11 @@ def _parse_text(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
         parsed = np.array([parse_number(cell, decimal) for cell in encoded.dictionary.to_pylist()], float)
         values[rest] = parsed[arrow.to_numpy(encoded.indices)]
     return values, rest & np.isnan(values)
+
+
+def parse_vector(cell: str) -> np.ndarray | None:
+    """Return the numbers between a cell's brackets, commas and spaces, or None if it holds anything else."""
+    try:
+        return np.array(re.findall(r"[^\s,;\[\]()]+", cell.replace("null", "nan")), np.float64)
+    except ValueError:
+        return None

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.cells import arrow
 from paceline.data.cells.dates import (
     DateFormat,
@@ -27,9 +27,9 @@ from paceline.data.cells.numbers import (
     gather_decimal_evidence,
     parse_number,
     parse_numbers,
+    parse_vector,
 )
 from paceline.data.cells.text import MISSING_MARKS, clean_cells, matches
-from paceline.data.cells.vectors import parse_vector
 from paceline.data.column_formats import detect_decimal_mark, find_date_orders
 from paceline.data.profile.contacts import detect_contact_details
 from paceline.data.profile.tally import ColumnTally

@@ -1,7 +1,13 @@
-"""Reads Parquet and Arrow files, whose columns keep their types."""
+"""Reads Parquet and Arrow files, whose columns keep their types.
+
+Arrow stores pandas' periods and intervals as plain integers and pairs. They are formatted as pandas writes
+them to a CSV file, so that a frame and its files hold the same cells. pandas itself is not used, since a
+Parquet file must be readable without it.
+"""
 
 import contextlib
 import itertools
+import json
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -13,16 +19,31 @@ import pyarrow.compute as pc
 
 from paceline.data.cells import arrow
 from paceline.data.cells.label_types import CATEGORICAL
-from paceline.data.cells.text import as_text
+from paceline.data.cells.text import as_text, format_cell
 from paceline.data.read.decoding import row_too_long
 from paceline.data.read.files import EmptyFile, File, check_expansion, translate_errors
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
-from paceline.data.read.pandas_types import extension_of, format_intervals, format_periods
 from paceline.data.read.table import Chunk, Part, ReadRequest, column_names, locate_by_number
 from paceline.storage import FileError
 
 _VARIABLE_LENGTH_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _UNNAMED_INDEX = "__index_level_"
+
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+# NumPy's unit for each frequency. The capitals are the names of pandas before 2.2.
+_UNITS = {
+    "Y": "Y",
+    "A": "Y",
+    "M": "M",
+    "D": "D",
+    "B": "D",
+    "W": "D",
+    "h": "h",
+    "H": "h",
+    "min": "m",
+    "T": "m",
+}
+_UNITS |= {"s": "s", "S": "s", "ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N": "ns"}
 
 
 class _Column(NamedTuple):
@@ -150,7 +171,7 @@ def _choose_column_name(field: pa.Field, schema: pa.Schema, column_metadata: dic
     level = field.name.removeprefix(_UNNAMED_INDEX).removesuffix("__")
     if not (field.name.startswith(_UNNAMED_INDEX) and level.isdecimal()):
         return field.name
-    is_numbers = arrow.is_number(field.type) and not extension_of(field)[0]
+    is_numbers = arrow.is_number(field.type) and not _extension_of(field)[0]
     name = f"column_{int(level) + 1}"
     is_repeat = column_metadata.get(field.name, {}).get("name") is not None or name in schema.names
     return None if is_numbers or is_repeat or pa.types.is_null(field.type) else name
@@ -210,7 +231,7 @@ def _rows_per_chunk(rows: int, size: int) -> int:
 
 def _to_plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
     """Return a field in the few types that the rest of Paceline knows. A struct gives several columns."""
-    name, (extension, parameters) = field.name, extension_of(field)
+    name, (extension, parameters) = field.name, _extension_of(field)
     if pa.types.is_dictionary(array.type):
         return [
             _Column(column.name, column.array.take(array.indices), column.dtype or CATEGORICAL)
@@ -219,10 +240,10 @@ def _to_plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
     if isinstance(array, pa.ExtensionArray) and not arrow.is_tensor(array.type):
         array = array.storage
     if extension == "pandas.period":
-        return [_Column(name, format_periods(array, parameters["freq"]), f"period[{parameters['freq']}]")]
+        return [_Column(name, _format_periods(array, parameters["freq"]), f"period[{parameters['freq']}]")]
     if extension == "pandas.interval":
         return [
-            _Column(name, format_intervals(array, parameters["closed"]), f"interval[{array.type[0].type}]")
+            _Column(name, _format_intervals(array, parameters["closed"]), f"interval[{array.type[0].type}]")
         ]
     if extension == "arrow.uuid":
         return [
@@ -248,3 +269,49 @@ def _to_plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
     if arrow.is_text(array.type) or pa.types.is_null(array.type):
         return [_Column(name, array.cast(pa.string()))]
     return [_Column(name, array.cast(pa.binary()) if arrow.is_bytes(array.type) else array)]
+
+
+def _extension_of(field: pa.Field) -> tuple[str, dict[str, Any]]:
+    """Return the name of a field's extension type, or "", and its parameters if it is one of pandas.
+
+    Until pandas is imported, Arrow does not know these types and keeps them in the field's metadata.
+    """
+    if isinstance(field.type, pa.ExtensionType):
+        name, serialized = field.type.extension_name, field.type.__arrow_ext_serialize__()
+    elif isinstance(field.type, pa.BaseExtensionType):
+        return field.type.extension_name, {}
+    else:
+        metadata = field.metadata or {}
+        name = metadata.get(b"ARROW:extension:name", b"").decode(errors="replace")
+        serialized = metadata.get(b"ARROW:extension:metadata", b"{}")
+    return name, json.loads(serialized) if name.startswith("pandas.") else {}
+
+
+def _format_periods(ordinals: pa.Array, frequency: str) -> pa.Array:
+    """Return periods as text, such as "2021Q1", "2021-03" or "2021-03-01/2021-03-07"."""
+    base, _, anchor = frequency.lstrip("0123456789").partition("-")
+    numbers, rows = np.unique(arrow.to_numpy(ordinals), return_inverse=True)
+    if base == "Q":
+        texts = [f"{1970 + number // 4}Q{number % 4 + 1}" for number in numbers.tolist()]
+    elif base == "W":
+        last_days = (7 * numbers - 4 + _WEEKDAYS.index(anchor or "SUN")).astype("datetime64[D]")
+        texts = [f"{day - np.timedelta64(6, 'D')}/{day}" for day in last_days]
+    else:
+        if base == "B":
+            numbers = (numbers + 3) // 5 * 7 + (numbers + 3) % 5 - 3
+        starts, minutes = numbers.astype(f"datetime64[{_UNITS[base]}]"), ":00" if _UNITS[base] == "h" else ""
+        texts = [text.replace("T", " ") + minutes for text in np.datetime_as_string(starts).tolist()]
+    return arrow.strings(texts).take(arrow.from_numpy(rows, arrow.to_numpy(ordinals.is_valid())))
+
+
+def _format_intervals(pairs: pa.StructArray, closed: str) -> pa.Array:
+    """Return intervals as text, such as "(0.5, 10.0]"."""
+    opening, closing = "[" if closed in ("left", "both") else "(", "]" if closed in ("right", "both") else ")"
+    as_string = format_cell if pa.types.is_duration(pairs.type[0].type) else str
+    ends = zip(*(side.to_pylist() for side in pairs.flatten()), strict=True)
+    return arrow.strings(
+        [
+            None if left is None else f"{opening}{as_string(left)}, {as_string(right)}{closing}"
+            for left, right in ends
+        ]
+    )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from paceline import notices
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.read.decoding import UNDECODED, TextFile, is_damaged
 from paceline.data.read.files import IMAGE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
 from paceline.data.read.formats import format_of

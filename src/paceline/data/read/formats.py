@@ -1,4 +1,4 @@
-"""Lists the file formats. A new one needs a reader, a line here and its name in `config.reading.Format`."""
+"""Lists the file formats. A new one needs a reader, a line here and its name in `config.data.Format`."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import get_args
 
-from paceline.config.reading import LineFormat
+from paceline.config.data import LineFormat
 from paceline.data.read.files import File, detect_zip_format, open_zip
 from paceline.data.read.table import Part, ReadRequest
 from paceline.data.read.tfrecord import is_tfrecord

@@ -1,15 +1,15 @@
-"""Reads JSON Lines, and JSON arrays of rows."""
+"""Reads JSON Lines and JSON arrays of rows, including Label Studio's exports."""
 
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from paceline.data.cells.labels import join_labels
 from paceline.data.read.csv.header import is_column_name
 from paceline.data.read.decoding import TextFile, is_damaged, row_too_long
 from paceline.data.read.files import EmptyFile
-from paceline.data.read.label_studio import flatten_task
 from paceline.data.read.limits import MAX_ROW_BYTES, batched
 from paceline.data.read.objects import Columns, FieldKinds, nesting_error
 from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_line
@@ -38,7 +38,7 @@ def open_json(text: TextFile, request: ReadRequest) -> Part:
     field_kinds = FieldKinds()
     first_error = None
     for item in _to_dict_items(read_items(text)):
-        field_kinds.observe(flatten_task(item.value, request.expected), text.name)
+        field_kinds.observe(_flatten_task(item.value, request.expected), text.name)
         first_error = first_error or (item.fault and f"{text.name}:{item.line}: {item.fault}. Fix the file.")
     if not field_kinds.fields:
         empty = EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
@@ -47,7 +47,7 @@ def open_json(text: TextFile, request: ReadRequest) -> Part:
 
     def build_chunk(batch: list[_Item]) -> Chunk:
         bad = {i: item.fault for i, item in enumerate(batch) if item.fault}
-        rows = columns.table([flatten_task(item.value, request.expected) for item in batch])
+        rows = columns.table([_flatten_task(item.value, request.expected) for item in batch])
         return Chunk(rows, locate_by_line(text.name, [item.line for item in batch]), bad)
 
     def read() -> Iterator[Chunk]:
@@ -209,3 +209,33 @@ def _describe_error(error: ValueError) -> str:
     """Return a JSON error's message as a lower-case phrase, without its position."""
     cause = getattr(error, "msg", str(error)[:60]).removesuffix(" at").removesuffix(" starting")
     return cause[:1].lower() + cause[1:]
+
+
+def _flatten_task(row: Any, expected: Sequence[str]) -> Any:
+    """Flatten a Label Studio task to its data and a column for each task-level label.
+
+    Any other row is returned unchanged.
+    """
+    match row:
+        case {"data": dict(data), "annotations": [] | [{"result": _}, *_]}:
+            answers = next(filter(None, map(_extract_answers, row["annotations"])), {})
+            if "annotations" in expected:  # the export's own names work for those who ask for them
+                answers = {"annotations": next(iter(answers.values()), None)}
+            data = {f"data.{key}" if f"data.{key}" in expected else key: value for key, value in data.items()}
+            return {"id": row.get("id")} | data | answers
+    return row
+
+
+def _extract_answers(annotation: Any) -> dict[str, Any]:
+    """Return an annotation's task-level labels by question name, or none if it was cancelled."""
+    answers = {}
+    match annotation:
+        case {"result": list(results)} if not annotation.get("was_cancelled"):
+            for result in results:
+                match result:  # a span or a region has more in its value, and no head predicts one
+                    case {"from_name": str(name), "value": dict(value)} if len(value) == 1:
+                        (answer,) = value.values()
+                        answers[name] = (
+                            join_labels(list(map(str, answer))) if isinstance(answer, list) else answer
+                        )
+    return answers

@@ -5,16 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
 
 from paceline import notices
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
+from paceline.data.cells import arrow
 from paceline.data.read import tfrecord
 from paceline.data.read.files import IMAGE_SUFFIXES, EmptyFile, File, find_files, fingerprint, source_name
 from paceline.data.read.folders import open_examples
 from paceline.data.read.formats import DATA_SUFFIXES, format_of, reader_of
-from paceline.data.read.partitions import with_partitions
 from paceline.data.read.splits import are_classes, split_of
-from paceline.data.read.table import Chunk, Part, ReadRequest, Table
+from paceline.data.read.table import Chunk, Part, ReadRequest, Table, column_key
 from paceline.errors import PacelineError, pluralize, quote_all
 
 
@@ -53,7 +56,7 @@ def open_table(
                 name, [part], folder=folder, fingerprint=lambda: fingerprint(used_files, with_paths=True)
             )
         files = _select_data_files(files, name)
-    parts = [with_partitions(part, name, request) for part in _open_parts(files, request)]
+    parts = [_with_partitions(part, name, request) for part in _open_parts(files, request)]
     return make_table(name, parts, folder=folder, fingerprint=lambda: fingerprint(files))
 
 
@@ -119,3 +122,25 @@ def _list_split_candidates(file: File) -> list[str]:
     parts = file.path.split("/")
     is_table = file.suffix in DATA_SUFFIXES or (len(parts) == 1 and file.suffix not in IMAGE_SUFFIXES)
     return parts if is_table else parts[:-1][:1]
+
+
+def _with_partitions(part: Part, source: str, request: ReadRequest) -> Part:
+    """Return the part with a column added for each Hive-style folder in its path, such as region=north.
+
+    A folder that the source itself names is the same for all rows, and counts only if it is asked for.
+    """
+    expected, existing = (set(map(column_key, names)) for names in (request.expected, part.columns))
+    values: dict[str, str | None] = {}
+    for folder in part.name.split("/")[:-1]:
+        key, equals, value = map(unquote, folder.partition("="))
+        is_wanted = folder not in source.split("/") or column_key(key) in expected
+        if key and equals and is_wanted and column_key(key) not in existing:
+            values[key] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+
+    def read() -> Iterator[Chunk]:
+        for chunk in part.read():
+            added = [pa.repeat(arrow.string(value), len(chunk)) for value in values.values()]
+            yield replace(chunk, rows=pa.Table.from_arrays([*chunk.rows.columns, *added], columns))
+
+    columns = [*part.columns, *values]
+    return replace(part, columns=columns, read=read, partitions=values) if values else part

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline import notices
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
 from paceline.data.read.limits import MAX_COLUMNS, REMEMBERED_BYTES

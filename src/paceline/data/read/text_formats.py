@@ -1,12 +1,13 @@
-"""Detects which of the text formats a file is in."""
+"""Detects which of the text formats a file is in, including tables under comments and Weka's ARFF."""
 
 import re
+from dataclasses import replace
 
+from paceline.config.data import ReadOptions
 from paceline.data.read import lines
-from paceline.data.read.csv.comments import ARFF, open_arff, open_commented
 from paceline.data.read.csv.delimited import open_delimited
 from paceline.data.read.csv.dialect import ParsedSample, configured_delimiter, detect_dialect
-from paceline.data.read.csv.header import is_column_name
+from paceline.data.read.csv.header import is_column_name, is_number_or_date
 from paceline.data.read.csv.records import WHITE_SPACE
 from paceline.data.read.decoding import TextFile
 from paceline.data.read.files import EmptyFile, File
@@ -24,6 +25,9 @@ _UNSUPPORTED_FORMATS = {
     ),
     r"version https://git-lfs": "a Git LFS pointer and not the data. Fetch that with git lfs pull",
 }
+
+_ARFF = re.compile(r"(?i)(\s*%.*\n)*+\s*@relation\s")
+_ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""")
 
 
 def open_text(file: File, request: ReadRequest) -> Part:
@@ -52,12 +56,12 @@ def open_text(file: File, request: ReadRequest) -> Part:
     for pattern, kind in _UNSUPPORTED_FORMATS.items():
         if format is None and re.match(pattern, sample):
             raise PacelineError(f"{file.name}: this is {kind}.")
-    if ARFF.match(sample):
-        return open_arff(text, request)
+    if _ARFF.match(sample):
+        return _open_arff(text, request)
     parsed = detect_dialect(sample, request)
     if not parsed.rows:
         raise _make_empty_error(file, skip)
-    if options.skip_rows is None and (part := open_commented(text, sample, parsed, request)):
+    if options.skip_rows is None and (part := _open_commented(text, sample, parsed, request)):
         return part
     is_unconfigured = format is None and options.delimiter is None and not options.header
     return (is_unconfigured and _try_open_lines(text, top, parsed, request)) or open_delimited(
@@ -116,3 +120,42 @@ def _make_empty_error(file: File, skip: int) -> PacelineError:
             f"{file.name}: nothing is left after the first {skip:,} lines. Lower data.read.skip_rows."
         )
     return EmptyFile(f"{file.name}: this file is empty. Check that it was saved or copied in full.")
+
+
+def _open_commented(text: TextFile, sample: str, plain: ParsedSample, request: ReadRequest) -> Part | None:
+    """Open a file that starts with comments, or return None if `plain`, the usual parse, handles it.
+
+    A few comments above a CSV file pass as its title rows. The last comment may hold the column names.
+    """
+    if not (match := re.match(r"\s*([#%]).*+(?:\s*+\1.*+)*+(?=\s*+\S)", sample)):
+        return None
+    comments, parsed = match[0].strip().splitlines(), _parse_without_comments(sample, f"{match[1]} ", request)
+    delimiter = parsed.dialect.delimiter
+    if not delimiter or (delimiter == plain.dialect.delimiter != WHITE_SPACE and len(comments) <= 10):
+        return None
+    names = parsed.dialect.split(comments[-1].lstrip(f"{match[1]} \t"))
+    has_no_header = request.options.header is None and any(map(is_number_or_date, parsed.rows[0].cells))
+    are_names = has_no_header and len(names) == parsed.width and all(map(is_column_name, names))
+    return open_delimited(text, parsed, 0, request, names if are_names else ())
+
+
+def _open_arff(text: TextFile, request: ReadRequest) -> Part:
+    """Open a dense ARFF file, with its `@attribute` lines as the column names."""
+    names = []
+    for number, line in text.lines():
+        if match := _ATTRIBUTE.match(line):
+            names.append(match[1] or match[2] or match[3])
+        elif line.strip().lower().startswith("@data"):
+            rows = text.sample_after(number)
+            quote = "'" if re.search(r"(?m)(^|,) *'", rows) else None
+            parsed = _parse_without_comments(rows, "%", ReadRequest(ReadOptions(delimiter=",", quote=quote)))
+            if names and parsed.rows and not parsed.rows[0].cells[0].startswith("{"):
+                return open_delimited(text, parsed, number, request, names)
+            break
+    raise PacelineError(f"{text.name}: this ARFF file is sparse or cut short. Save it as CSV from Weka.")
+
+
+def _parse_without_comments(sample: str, prefix: str, request: ReadRequest) -> ParsedSample:
+    """Detect the dialect with comments replaced by empty lines, so that the rows keep their numbers."""
+    parsed = detect_dialect(re.sub(rf"(?m)^[ \t]*{prefix[0]}.*", "", sample), request)
+    return replace(parsed, dialect=replace(parsed.dialect, comment=prefix))

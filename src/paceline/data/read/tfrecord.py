@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from paceline.checksums import masked_crc
 from paceline.data.cells import arrow
 from paceline.data.read.decoding import row_too_long
 from paceline.data.read.files import EmptyFile, File
 from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched
 from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_number, require_width
 from paceline.errors import PacelineError
+from paceline.protobufs import masked_crc
 from paceline.storage import FileError
 
 _TEXT_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from paceline.config.reading import ReadOptions
+from paceline.config.data import ReadOptions
 from paceline.data.read import decoding, open_table
 from paceline.data.read.csv import delimited
 from paceline.errors import PacelineError

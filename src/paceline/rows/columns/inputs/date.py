@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.config.inputs import DateInput
-from paceline.data.cells.dates import DateFormat, have_zones, is_placeholder
-from paceline.data.cells.zones import HOUR, find_zone, to_local_time
+from paceline.data.cells.dates import HOUR, DateFormat, find_zone, have_zones, is_placeholder, to_local_time
 from paceline.rows.columns.base import BadValue, ColumnSample, Input, InputKind, JsonSchema
 from paceline.rows.columns.inputs.compared_with import check_compared
 from paceline.rows.columns.inputs.number import Numbers

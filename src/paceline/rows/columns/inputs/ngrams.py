@@ -10,7 +10,7 @@ import numpy as np
 
 from paceline.config.encoders import Ngrams
 from paceline.data.cache import Arrays
-from paceline.data.cells.lists import normalize_list_cells
+from paceline.data.cells.labels import normalize_list_cells
 from paceline.data.cells.words import split_words
 from paceline.data.ragged import Ragged, concatenate_ranges
 from paceline.rows.columns.base import Dense, Input, Probe

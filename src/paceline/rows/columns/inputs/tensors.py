@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.vectors import parse_vector
+from paceline.data.cells.numbers import parse_vector
 from paceline.errors import shorten
 from paceline.rows.columns.row_chunk import Cells
 

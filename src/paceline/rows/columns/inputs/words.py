@@ -9,7 +9,7 @@ import numpy as np
 
 from paceline.config.encoders import Hierarchical, Lstm
 from paceline.data.cache import Arrays
-from paceline.data.cells.lists import normalize_list_cells
+from paceline.data.cells.labels import normalize_list_cells
 from paceline.data.cells.words import (
     RESERVED,
     UNKNOWN,
