@@ -10,7 +10,7 @@ from typing import Any
 _FIELD = re.compile(r"(\w+) (\w+)(?:@(\d+))?(!|\[\]|=([^,]*))?")
 
 
-def message_class(messages: dict[str, str], syntax: str = "proto2") -> Any:
+def message_class(messages: dict[str, str]) -> Any:
     """Build the messages, given as names and field lists, and return the class of the first.
 
     Each field is "type name", then @ and its number unless that is its position, and then ! if it is
@@ -18,7 +18,7 @@ def message_class(messages: dict[str, str], syntax: str = "proto2") -> Any:
     """
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-    file = descriptor_pb2.FileDescriptorProto(name="paceline.proto", syntax=syntax)
+    file = descriptor_pb2.FileDescriptorProto(name="paceline.proto")
     field_proto = descriptor_pb2.FieldDescriptorProto
     labels = {"!": field_proto.LABEL_REQUIRED, "[]": field_proto.LABEL_REPEATED}
     for name, fields in messages.items():

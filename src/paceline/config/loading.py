@@ -47,11 +47,8 @@ def load(
         user_config.set(key, _to_plain_values(value, key, user_config), place)
     has_listed_inputs = bool(user_config.get("inputs"))
     apply_overrides(user_config, overrides)
-    if (
-        user_config.get("inputs")
-        and not has_listed_inputs
-        and user_config.get("data", "infer_inputs") is None
-    ):
+    overrides_add_inputs = user_config.get("inputs") and not has_listed_inputs
+    if overrides_add_inputs and user_config.get("data", "infer_inputs") is None:
         # An override adds to the inferred inputs, whereas a file or a flag lists them all.
         user_config.set(("data", "infer_inputs"), True, "settings")
     _validate_partial(user_config)

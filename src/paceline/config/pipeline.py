@@ -120,11 +120,9 @@ def _find_records(reader: Any, folder: str, name: str) -> str:
 def _resolve_path(path: str, folder: str) -> str:
     """Resolve a path from the config's folder, or else from the working folder, where TensorFlow looked."""
     in_config_folder, in_working_folder = storage.resolve(path, folder), storage.resolve(path)
-    return (
-        in_working_folder
-        if not storage.glob(in_config_folder) and storage.glob(in_working_folder)
-        else in_config_folder
-    )
+    if not storage.glob(in_config_folder) and storage.glob(in_working_folder):
+        return in_working_folder
+    return in_config_folder
 
 
 def _translate_image(pipeline: Any, name: str) -> Values:
@@ -134,10 +132,8 @@ def _translate_image(pipeline: Any, name: str) -> Values:
         return [reader.image_height, reader.image_width, reader.image_channels]
 
     shape, extractor = shape_of(pipeline.train_input_reader), pipeline.model.extractor
-    if (
-        pipeline.HasField("eval_input_reader")
-        and (eval_shape := shape_of(pipeline.eval_input_reader)) != shape
-    ):
+    eval_shape = shape_of(pipeline.eval_input_reader)
+    if pipeline.HasField("eval_input_reader") and eval_shape != shape:
         raise PacelineError(
             f"{name}: the readers' images differ in shape, {shape} and {eval_shape}. Make them equal."
         )
@@ -146,15 +142,11 @@ def _translate_image(pipeline: Any, name: str) -> Values:
             f'{name}: there is no extractor "{extractor}". '
             f"{suggest(extractor, [*_BUILT_IN_ENCODERS, *_NEAREST_ENCODERS])}"
         )
-    image = {
-        "type": "image",
-        "raw_shape": shape,
-        "encoder": {"type": _NEAREST_ENCODERS.get(extractor, extractor)},
-    }
+    encoder = _NEAREST_ENCODERS.get(extractor, extractor)
+    image = {"type": "image", "raw_shape": shape, "encoder": {"type": encoder}}
     if extractor in _NEAREST_ENCODERS:
         notices.inform(
-            f"Paceline has no {extractor}, and uses its nearest encoder, "
-            f"{_NEAREST_ENCODERS[extractor]} (inputs.{IMAGE}.encoder)."
+            f"Paceline has no {extractor}, and uses its nearest encoder, {encoder} (inputs.{IMAGE}.encoder)."
         )
     if extractor == "pretrained":
         return image

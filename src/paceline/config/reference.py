@@ -58,10 +58,8 @@ def _format_section(
         elif isinstance(value, dict) and value and all(isinstance(item, Section) for item in value.values()):
             lines.append(f"{indent}{name}:")
             for column, item in value.items():
-                lines += [
-                    f"{indent}  {_format_value(column)}:",
-                    *_format_section(item, depth + 2, (), seen_comments),
-                ]
+                lines.append(f"{indent}  {_format_value(column)}:")
+                lines += _format_section(item, depth + 2, (), seen_comments)
         else:
             lines.append(f"{indent}{name}: {_format_value(value)}")
     return lines
@@ -103,11 +101,10 @@ def reference() -> str:
             seen.update(subsections)
             if name == "type" and name not in descriptions(section):
                 continue
-            default = "required" if field.is_required() else field.get_default(call_default_factory=True)
-            has_default = not subsections and default is not None
-            default_text = (
-                (default if field.is_required() else f"`{json.dumps(default)}`") if has_default else ""
-            )
+            default = field.get_default(call_default_factory=True)
+            default_text = ""
+            if not subsections and (field.is_required() or default is not None):
+                default_text = "required" if field.is_required() else f"`{json.dumps(default)}`"
             variants = [kind for other in subsections for kind in shapes.type_names(other)]
             choices = variants or shapes.literals(allowed)
             meaning = descriptions(section).get(name) or (

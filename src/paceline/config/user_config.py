@@ -47,14 +47,10 @@ class UserConfig:
 
     def place(self, key: Key) -> str:
         """Return where a key was set, falling back to a key inside it and then to its parent sections."""
-        for length in range(len(key), 0, -1):
-            if key[:length] in self.places:
-                return self.places[key[:length]]
-            if length == len(key):
-                for known, place in self.places.items():
-                    if known[:length] == key:
-                        return place
-        return self.places.get((), "settings")
+        inside = [known for known in self.places if key and known[: len(key)] == key]
+        parents = [key[:length] for length in range(len(key) - 1, -1, -1)]
+        candidates = (key, *inside, *parents)
+        return next((self.places[known] for known in candidates if known in self.places), "settings")
 
 
 def lookup(values: Any, key: Key) -> Any:

@@ -1,7 +1,6 @@
 """Cache encoded data on disk, keyed by the content and the settings that produced it."""
 
 import contextlib
-import hashlib
 import json
 import shutil
 import zlib
@@ -16,6 +15,7 @@ from paceline import storage
 from paceline.arrays import ArrayStore, GrowingArray, open_growing_array
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
+from paceline.storage.checksummed_json import hash_json
 
 VERSION = 4
 """Increase this whenever the same key would give different arrays."""
@@ -39,7 +39,7 @@ def use_cache_folder(folder: Path) -> Iterator[None]:
 
 def make_cache_key(*parts: Any) -> str:
     """Return the cache key of some JSON-serialisable values."""
-    return hashlib.sha256(json.dumps([VERSION, *parts], sort_keys=True).encode()).hexdigest()[:32]
+    return hash_json([VERSION, *parts])[:32]
 
 
 def load_or_compute(key: str, make: Callable[[], Iterable[Mapping[str, np.ndarray | Ragged]]]) -> Arrays:
@@ -109,9 +109,8 @@ def _load(folder: str) -> Arrays | None:
         index, index_hash = json.loads(storage.read(storage.join(folder, _INDEX)))
         if index_hash != _hash_index(index, folder):
             return None
-        for path, (saved_stat, checksum) in zip(
-            _list_array_paths(folder, len(index["files"])), index["files"], strict=True
-        ):
+        paths = _list_array_paths(folder, len(index["files"]))
+        for path, (saved_stat, checksum) in zip(paths, index["files"], strict=True):
             is_trusted = saved_stat[0] > _ALWAYS_SUMMED_BYTES and saved_stat == _stat_file(path)
             if not is_trusted and _checksum(path) != checksum:
                 return None

@@ -97,12 +97,10 @@ class FormatDetector:
             is_certain = (
                 clues.is_conclusive(mark) if mark != default_mark else clues.fits[mark] == clues.readable
             )
+        elif mark == ".":
+            is_certain = is_plain or consensus == "."
         else:
-            is_certain = (
-                (is_plain or consensus == ".")
-                if mark == "."
-                else (consensus == "," and "," in ambiguous_cell)
-            )
+            is_certain = consensus == "," and "," in ambiguous_cell
         if not is_certain:
             self.doubts[column] = _describe_ambiguous_number(ambiguous_cell, mark)
         return mark
@@ -124,9 +122,8 @@ class FormatDetector:
             consensus = dotted_order or (
                 None if trained == "ymd" else _find_consensus(columns, _detect_order)
             )
-            order = next(
-                order for order in (consensus, trained, *candidates) if order and order in candidates
-            )
+            preferred = (consensus, trained, *candidates)
+            order = next(order for order in preferred if order and order in candidates)
             is_certain = order == consensus
         if not is_certain:
             self.doubts[column] = (

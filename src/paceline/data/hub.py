@@ -25,11 +25,9 @@ from paceline.errors import PacelineError, import_extra
 T = TypeVar("T")
 
 _CONFIG, _IMAGE_PROCESSOR, _PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
-_POOLING, _LENGTH, _PROMPTS = (
-    "1_Pooling/config.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-)
+_POOLING = "1_Pooling/config.json"
+_LENGTH = "sentence_bert_config.json"
+_PROMPTS = "config_sentence_transformers.json"
 _FILES = (_CONFIG, _IMAGE_PROCESSOR, _PROCESSOR, _POOLING, _LENGTH, _PROMPTS)
 _POOLINGS = {"cls": "first", "lasttoken": "last", "max": "max", "mean": "mean"}
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -50,9 +48,8 @@ class PretrainedInfo:
     @property
     def architecture(self) -> Values:
         """Return the transformers config, from which the model can be built offline."""
-        return {
-            k: v for k, v in self.files[_CONFIG].items() if k not in ("id2label", "label2id", "_name_or_path")
-        }
+        left_out = ("id2label", "label2id", "_name_or_path")
+        return {key: value for key, value in self.files[_CONFIG].items() if key not in left_out}
 
     @property
     def has_decoder(self) -> bool:
@@ -107,9 +104,8 @@ class PretrainedInfo:
         """Return the classification prompt, or else the default one. Retrieval prompts must be asked for."""
         settings = self._get_embedding_settings(_PROMPTS)
         prompts = {name.lower(): text for name, text in (settings.get("prompts") or {}).items()}
-        return prompts.get("classification") or prompts.get(
-            str(settings.get("default_prompt_name")).lower(), ""
-        )
+        default_name = str(settings.get("default_prompt_name")).lower()
+        return prompts.get("classification") or prompts.get(default_name, "")
 
     @property
     def image_size(self) -> int | list[int]:
@@ -160,21 +156,16 @@ class PretrainedInfo:
                 f'The pretrained model "{self.name}" does not read text. Choose one that does.'
             )
         if self.snapshot:
-            has_tokenizer_json = "tokenizer.json" in (self.snapshot.sizes or {})
-            patterns = (
-                ["tokenizer.json"]
-                if has_tokenizer_json
-                else ["vocab.txt", "vocab.json", "merges.txt", "*.model"]
-            )
+            patterns = ["vocab.txt", "vocab.json", "merges.txt", "*.model"]
+            if "tokenizer.json" in (self.snapshot.sizes or {}):
+                patterns = ["tokenizer.json"]
             self.snapshot.download("tokenizer_config.json", *patterns)
         tokenizer = load_with_transformers(
             self.name, lambda library: library.AutoTokenizer.from_pretrained(self.name, **options)
         )
         # Where its files are missing, transformers makes one that has only the special tokens.
-        if (
-            not hasattr(tokenizer, "backend_tokenizer")
-            or len(tokenizer) <= len(tokenizer.all_special_ids) + 1
-        ):
+        is_fast = hasattr(tokenizer, "backend_tokenizer")
+        if not is_fast or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
             raise PacelineError(
                 f'The pretrained model "{self.name}" has no tokenizer, so it does not read text. Choose a '
                 "text model, or save its tokenizer in its folder."
@@ -213,9 +204,8 @@ class PretrainedInfo:
     def _get_size(self, *keys: str) -> int | None:
         """Return the first positive integer that the config has under one of `keys`, or None."""
         config = self.architecture.get("text_config") or self.architecture
-        return next(
-            (config[key] for key in keys if isinstance(config.get(key), int) and config[key] > 0), None
-        )
+        sizes = (config.get(key) for key in keys)
+        return next((size for size in sizes if isinstance(size, int) and size > 0), None)
 
 
 def load_pretrained_info(name: str, revision: str | None = None) -> PretrainedInfo:

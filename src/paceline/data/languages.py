@@ -18,9 +18,8 @@ def detect_foreign_language(texts: Iterable[str]) -> str | None:
     counts = Counter(classify(passage)[0] for passage in islice(_join_into_passages(texts), PASSAGES))
     del counts["zxx"]  # This code means no language, as for numbers, markup and identifiers.
     english = counts.pop("en", 0)
-    return (
-        counts.most_common(1)[0][0] if counts.total() > FOREIGN_SHARE * (english + counts.total()) else None
-    )
+    is_foreign = counts.total() > FOREIGN_SHARE * (english + counts.total())
+    return counts.most_common(1)[0][0] if is_foreign else None
 
 
 def _join_into_passages(texts: Iterable[str]) -> Iterator[str]:

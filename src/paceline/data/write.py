@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from typing import IO, Any, Protocol
 
 import numpy as np
@@ -90,12 +91,10 @@ class _DelimitedWriter:
         self._escaped_cells = 0
 
     def write(self, rows: pa.Table) -> None:
-        lines = (
-            [] if self._started else [self._format_line(self._format_cells(arrow.strings(rows.column_names)))]
-        )
+        header = [] if self._started else [self._format_cells(arrow.strings(rows.column_names))]
+        body = zip(*map(self._format_cells, rows.columns), strict=True)
         self._started = True
-        lines += map(self._format_line, zip(*map(self._format_cells, rows.columns), strict=True))
-        self._file.write("".join(lines).encode())
+        self._file.write("".join(map(self._format_line, chain(header, body))).encode())
 
     def finish(self) -> None:
         if self._escaped_cells:

@@ -43,10 +43,8 @@ def fit_sigmoid_temperature(
 
     def derivatives(inverse_temperature: float) -> tuple[float, float]:
         probabilities = 0.5 + 0.5 * np.tanh(logits * (inverse_temperature / 2))
-        gradients, curvatures = (
-            ((probabilities - truth) * logits).sum(1),
-            (probabilities * (1 - probabilities) * logits**2).sum(1),
-        )
+        gradients = ((probabilities - truth) * logits).sum(1)
+        curvatures = (probabilities * (1 - probabilities) * logits**2).sum(1)
         return float((weights * gradients).sum()), float((weights * curvatures).sum())
 
     return _fit_temperature(derivatives)
@@ -69,9 +67,8 @@ def fit_label_thresholds(logits: np.ndarray, truth: np.ndarray, weights: np.ndar
     tie_breaker = -1e-4 * np.abs(_THRESHOLDS)
     micro_f1 = kernel @ (2 * true_positives.sum(1) / (predicted.sum(1) + positives.sum()).clip(1))
     shared = _THRESHOLDS[(micro_f1 + tie_breaker).argmax()]
-    per_label = _THRESHOLDS[
-        (kernel @ (2 * true_positives / (predicted + positives).clip(1)) + tie_breaker[:, None]).argmax(0)
-    ]
+    label_f1 = kernel @ (2 * true_positives / (predicted + positives).clip(1))
+    per_label = _THRESHOLDS[(label_f1 + tie_breaker[:, None]).argmax(0)]
     return shared + (per_label - shared) * positives / (positives + 20)
 
 
@@ -83,17 +80,14 @@ def _fit_temperature(derivatives: Callable[[float], tuple[float, float]]) -> flo
     low, high, inverse_temperature = 1 / HIGHEST_TEMPERATURE, 1 / LOWEST_TEMPERATURE, 1.0
     for _ in range(25):
         gradient, curvature = derivatives(inverse_temperature)
-        gradient, curvature = (
-            gradient + PRIOR_ROWS * (1 - 1 / inverse_temperature),
-            curvature + PRIOR_ROWS / inverse_temperature**2,
-        )
+        gradient += PRIOR_ROWS * (1 - 1 / inverse_temperature)
+        curvature += PRIOR_ROWS / inverse_temperature**2
         if not np.isfinite(gradient + curvature):
             return 1.0
         low, high = (low, inverse_temperature) if gradient > 0 else (inverse_temperature, high)
         step = -gradient / curvature
         if abs(step) < 1e-3 * inverse_temperature:
             break
-        inverse_temperature = (
-            inverse_temperature + step if low < inverse_temperature + step < high else (low * high) ** 0.5
-        )
+        stepped = inverse_temperature + step
+        inverse_temperature = stepped if low < stepped < high else (low * high) ** 0.5
     return round(1 / inverse_temperature, 4)

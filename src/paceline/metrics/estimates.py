@@ -36,10 +36,8 @@ def estimate_multilabel_metrics(
     truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
 ) -> dict[str, Estimate]:
     """Estimate micro and macro F1. `truth` and `predicted` are boolean arrays of shape [rows, labels]."""
-    true_positives, denominators = (
-        (truth & predicted).astype(np.float32),
-        truth.astype(np.float32) + predicted,
-    )
+    true_positives = (truth & predicted).astype(np.float32)
+    denominators = truth.astype(np.float32) + predicted
     macro, tp_gain, denominator_cost = _compute_macro_f1(weights @ true_positives, weights @ denominators)
     return {
         "micro_f1": estimate_ratio(2 * weights * true_positives.sum(1), weights * denominators.sum(1)),
@@ -56,11 +54,9 @@ def estimate_binary_metrics(
 
     `truth` and `predicted` mark the rows of the positive class. Both classes must have nonzero weight.
     """
-    positives, predicted_positives, true_positives = (
-        weights * truth,
-        weights * predicted,
-        weights * (truth & predicted),
-    )
+    positives = weights * truth
+    predicted_positives = weights * predicted
+    true_positives = weights * (truth & predicted)
     auc = estimate_mean(ranking.auc_by_row(scores, truth, weights))
     return {
         "roc_auc": Estimate(auc.value, auc.influence, (positives, weights - positives)),

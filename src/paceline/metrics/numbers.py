@@ -34,12 +34,11 @@ class NumberScores:
 
     def result(self) -> Metrics:
         total_sum_of_squares = self.squared_deviations - self.deviations**2 / (self.weight or 1)
+        has_variance = total_sum_of_squares > 1e-12 * self.squared_deviations
         return {
             "loss": ratio(self.loss, self.weight),
             "rmse": (self.squared / self.weight) ** 0.5 if self.weight else None,
             "mae": ratio(self.absolute, self.weight),
-            "r2": 1 - self.squared / total_sum_of_squares
-            if total_sum_of_squares > 1e-12 * self.squared_deviations
-            else None,
+            "r2": 1 - self.squared / total_sum_of_squares if has_variance else None,
             "rows": self.rows,
         }

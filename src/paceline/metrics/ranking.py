@@ -23,11 +23,8 @@ class SortedScores:
 
     def share_below(self, scores: np.ndarray) -> np.ndarray:
         """Return the fraction of the weight that is below each of `scores`. A tie counts as one half."""
-        return (
-            (self.below(scores) + self._sum_weights_before(self._scores.searchsorted(scores, "right")))
-            / 2
-            / self.total
-        )
+        up_to = self._sum_weights_before(self._scores.searchsorted(scores, "right"))
+        return (self.below(scores) + up_to) / 2 / self.total
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the sorted scores and their weights, a block at a time."""
@@ -44,29 +41,24 @@ def split_scores_by_class(
     scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray
 ) -> tuple[SortedScores, SortedScores]:
     """Return the sorted scores of the negative rows and of the positive rows."""
-    return SortedScores(scores[~is_positive], weights[~is_positive]), SortedScores(
-        scores[is_positive], weights[is_positive]
-    )
+    negatives = SortedScores(scores[~is_positive], weights[~is_positive])
+    return negatives, SortedScores(scores[is_positive], weights[is_positive])
 
 
 def roc_auc(negatives: SortedScores, positives: SortedScores) -> float | None:
     """Return the weighted fraction of positive-negative pairs in the right order, or None without any."""
     if not (negatives.total and positives.total):
         return None
-    return (
-        sum(float(weights @ negatives.share_below(scores)) for scores, weights in positives.blocks())
-        / positives.total
-    )
+    total = sum(float(weights @ negatives.share_below(scores)) for scores, weights in positives.blocks())
+    return total / positives.total
 
 
 def average_precision(negatives: SortedScores, positives: SortedScores) -> float | None:
     """Return the mean precision with each positive row's score as the threshold."""
     total = 0.0
     for scores, weights in positives.blocks():
-        true_positives, false_positives = (
-            positives.total - positives.below(scores),
-            negatives.total - negatives.below(scores),
-        )
+        true_positives = positives.total - positives.below(scores)
+        false_positives = negatives.total - negatives.below(scores)
         total += float(weights @ (true_positives / np.maximum(true_positives + false_positives, 1e-300)))
     return total / positives.total if positives.total else None
 
@@ -76,9 +68,8 @@ def auc_by_row(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray)
     negatives, positives = split_scores_by_class(scores, is_positive, weights)
     placements = np.where(is_positive, negatives.share_below(scores), 1 - positives.share_below(scores))
     auc = np.average(placements[is_positive], weights=weights[is_positive])
-    return auc + (placements - auc) * weights * len(scores) / np.where(
-        is_positive, positives.total, negatives.total
-    )
+    class_totals = np.where(is_positive, positives.total, negatives.total)
+    return auc + (placements - auc) * weights * len(scores) / class_totals
 
 
 def balanced_accuracy_by_row(correct: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -94,15 +94,15 @@ class Perplexity:
         self.text_bytes += text_bytes
 
     def result(self) -> Metrics:
-        loss = self.nats / self.tokens if self.tokens else None
+        loss = ratio(self.nats, self.tokens)
         lossless = self.charges_unknown or (self.keeps_characters and not self.unknown)
         bits = (self.nats + self.whitespace_nats) / math.log(2)
         return {
             "tokens": self.tokens,
             "loss": loss,
             "perplexity": perplexity_of(loss),
-            "unknown_rate": self.unknown / self.tokens if self.tokens else None,
-            "bits_per_byte": bits / self.text_bytes if lossless and self.text_bytes else None,
+            "unknown_rate": ratio(self.unknown, self.tokens),
+            "bits_per_byte": ratio(bits, self.text_bytes) if lossless else None,
         }
 
 

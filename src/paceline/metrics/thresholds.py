@@ -100,6 +100,5 @@ class ThresholdCurve:
         If none does, return the one with the best bound.
         """
         lower_bounds = self.confidence_bound("precision")
-        return float(
-            self.log_odds[np.where(lower_bounds >= min(minimum, lower_bounds.max()), self.hits, -1).argmax()]
-        )
+        is_met = lower_bounds >= min(minimum, lower_bounds.max())
+        return float(self.log_odds[np.where(is_met, self.hits, -1).argmax()])

@@ -87,11 +87,8 @@ def list_files(folder: str) -> list[str]:
         return sorted(path.lstrip("/") for path in paths)
     root = local_path(folder)
     walk = os.walk(root, followlinks=True)
-    return sorted(
-        (Path(directory) / name).relative_to(root).as_posix()
-        for directory, _, names in walk
-        for name in names
-    )
+    files = (Path(directory) / name for directory, _, names in walk for name in names)
+    return sorted(file.relative_to(root).as_posix() for file in files)
 
 
 def glob(pattern: str) -> list[str]:

@@ -5,10 +5,14 @@ import json
 from typing import Any
 
 
+def hash_json(value: Any) -> str:
+    """Return the SHA-256 of a value's JSON, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
 def encode_checksummed(content: dict[str, Any], key: str = "seal") -> bytes:
     """Return the content as JSON, with its SHA-256 checksum added under `key`."""
-    checksum = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-    return json.dumps({**content, key: checksum}, indent=1).encode()
+    return json.dumps({**content, key: hash_json(content)}, indent=1).encode()
 
 
 def decode_checksummed(file: bytes, key: str = "seal") -> tuple[dict[str, Any], bool]:

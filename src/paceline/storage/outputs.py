@@ -25,9 +25,8 @@ class OutputIsInput(PacelineError):
 @contextlib.contextmanager
 def reserve(output: str | None) -> Iterator[None]:
     """Make it an error, within the block, to read the file that is at `output` now."""
-    entries = (
-        [(identity, output)] if output and output != "-" and (identity := _identify_file(output)) else []
-    )
+    identity = _identify_file(output) if output and output != "-" else None
+    entries = [(identity, output)] if output and identity else []
     _reserved.extend(entries)
     try:
         yield
@@ -68,8 +67,5 @@ def _identify_file(location: str) -> Hashable:
 def _make_overwrite_error(output: str, input_name: str) -> OutputIsInput:
     output_name = "standard output" if output == STANDARD_OUTPUT else output
     alias = "" if input_name == output else f" ({input_name})"
-    return OutputIsInput(
-        redact(
-            f"{output_name}: this is the input file{alias}, and writing there would spoil it. Name another."
-        )
-    )
+    message = f"{output_name}: this is the input file{alias}, and writing there would spoil it. Name another."
+    return OutputIsInput(redact(message))

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from paceline.data.cells import arrow
 from paceline.data.cells.format_evidence import FormatEvidence
 from paceline.data.cells.numbers import WordPolicy
-from paceline.data.cells.text import as_text, clean_cells, matches
+from paceline.data.cells.text import as_text, clean_cells, matches, parse_distinct
 
 _MONTH_NAMES = (
     "january januar janvier enero gennaio janeiro januari",
@@ -37,38 +37,13 @@ _MONTHS = {
     for length in (3, 4, None)
 }
 _ZONE_OFFSETS: dict[str, float] = {
-    "z": 0,
-    "ut": 0,
-    "utc": 0,
-    "gmt": 0,
-    "cet": 1,
-    "cest": 2,
-    "bst": 1,
-    "jst": 9,
-}
-_ZONE_OFFSETS |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
-_ZONE_OFFSETS |= {
-    "wet": 0,
-    "west": 1,
-    "eet": 2,
-    "eest": 3,
-    "msk": 3,
-    "sast": 2,
-    "ist": 5.5,
-    "sgt": 8,
-    "hkt": 8,
-}
-_ZONE_OFFSETS |= {
-    "kst": 9,
-    "awst": 8,
-    "acst": 9.5,
-    "acdt": 10.5,
-    "aest": 10,
-    "aedt": 11,
-    "nzst": 12,
-    "nzdt": 13,
-}
-_ZONE_OFFSETS |= {"ast": -4, "adt": -3, "akst": -9, "akdt": -8, "hst": -10, "brt": -3}
+    "z": 0, "ut": 0, "utc": 0, "gmt": 0,
+    "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "msk": 3, "sast": 2,
+    "ist": 5.5, "sgt": 8, "hkt": 8, "jst": 9, "kst": 9,
+    "awst": 8, "acst": 9.5, "acdt": 10.5, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13,
+    "est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7,
+    "ast": -4, "adt": -3, "akst": -9, "akdt": -8, "hst": -10, "brt": -3,
+}  # fmt: skip
 _ZONE_NAMES = "|".join(sorted(_ZONE_OFFSETS, key=len, reverse=True))
 _TIME = re.compile(
     r"(?:t|,? +(?:at |- )?)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?"
@@ -130,15 +105,11 @@ def parse_dates(
         with contextlib.suppress(pa.ArrowInvalid):
             microseconds = text.cast(timestamp_type).cast(pa.int64()).cast(pa.float64(), safe=False)
             return arrow.to_numpy(microseconds, fill=np.nan) / 1e6, np.zeros(len(text), bool)
-    encoded = text.dictionary_encode()
-    cells = encoded.dictionary.to_pylist()
-    seconds = [
-        _parse_serial_date(cell) if _SERIAL.fullmatch(cell) else parse_date_or_period(cell, format)
-        for cell in cells
-    ]
-    parsed = np.array([*seconds, None], float)
-    values = parsed[arrow.to_numpy(encoded.indices, fill=-1)]
-    return values, np.isnan(values) & arrow.to_numpy(text.is_valid())
+
+    def parse(cell: str) -> float | None:
+        return _parse_serial_date(cell) if _SERIAL.fullmatch(cell) else parse_date_or_period(cell, format)
+
+    return parse_distinct(text, parse)
 
 
 def drop_time_zones(array: pa.Array) -> pa.Array:
@@ -304,18 +275,13 @@ def find_zone(instants: np.ndarray, offsets: np.ndarray) -> str | None:
     spaced = np.linspace(0, len(order) - 1, _CHECKED_TIMES).astype(int)
     rows = order[np.concatenate([changes, changes + 1, spaced])]
     epoch = datetime.datetime.fromtimestamp(0, datetime.UTC)
-    try:
+    with contextlib.suppress(OverflowError):  # A placeholder date in the year 1 or 9999 overflows.
         times = [epoch + datetime.timedelta(seconds=instant) for instant in instants[rows].tolist()]
         expected_offsets = [datetime.timedelta(seconds=offset) for offset in offsets[rows].tolist()]
         for name in sorted(name for name in zoneinfo.available_timezones() if "/" in name):
-            zone = zoneinfo.ZoneInfo(name)
-            if all(
-                t.astimezone(zone).utcoffset() == offset
-                for t, offset in zip(times, expected_offsets, strict=True)
-            ):
+            zone, pairs = zoneinfo.ZoneInfo(name), zip(times, expected_offsets, strict=True)
+            if all(time.astimezone(zone).utcoffset() == offset for time, offset in pairs):
                 return name
-    except OverflowError:  # A placeholder date in the year 1 or 9999 overflows.
-        pass
     return None
 
 

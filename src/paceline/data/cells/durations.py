@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import clean_cells
+from paceline.data.cells.text import clean_cells, parse_distinct
 
 _CLOCK = re.compile(
     r"(?:(?P<days>[-+]?\d{1,9}) days?,? |1899-12-3[01] )?"  # A spreadsheet gives a bare time this date.
@@ -30,24 +30,18 @@ def parse_duration(text: str) -> float | None:
     pandas, the days have a sign of their own, so "-1 day, 23:00:00" is minus one hour.
     """
     text = text.strip().removeprefix("'").lower().replace("−", "-")  # A spreadsheet marks text with '.
-    match = (
-        _CLOCK.fullmatch(text)
-        or _DAYS.fullmatch(text)
-        or _LAP_TIME.fullmatch(text)
-        or _WITH_UNITS.fullmatch(text)
-    )
-    if not match:
+    patterns = (_CLOCK, _DAYS, _LAP_TIME, _WITH_UNITS)
+    if not (match := next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)):
         return None
-    parts = {
-        name: float(part.replace(",", ".")) for name in _SECONDS if (part := match.groupdict().get(name))
-    }
+    groups = match.groupdict()
+    parts = {name: float(part.replace(",", ".")) for name in _SECONDS if (part := groups.get(name))}
     if match.re is _WITH_UNITS and len(parts) < (1 if re.match(r"[-+]?p(t|-?\d+d)", text) else 2):
         return None  # "5m" could be metres.
-    if am_or_pm := match.groupdict().get("half"):
+    if am_or_pm := groups.get("half"):
         parts["hours"] = parts["hours"] % 12 + (12 if am_or_pm == "p" else 0)
     days = parts.pop("days", 0) * _SECONDS["days"] if match.re is _CLOCK else 0
     amounts = [amount * _SECONDS[name] for name, amount in parts.items()]
-    if match.groupdict().get("sign") == "-":
+    if groups.get("sign") == "-":
         return days - sum(map(abs, amounts))  # Some programs repeat the sign, as in "-19m -20s".
     return days + sum(amounts)
 
@@ -59,8 +53,4 @@ def parse_durations(array: pa.Array, missing: Sequence[str] = ()) -> tuple[np.nd
         values = ticks / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[array.type.unit]
         values[np.isin(values, np.array([*map(parse_duration, missing)], float))] = np.nan
         return values, np.zeros(len(array), bool)
-    text = clean_cells(array, missing, marks=True)
-    encoded = text.dictionary_encode()
-    parsed = np.array([*map(parse_duration, encoded.dictionary.to_pylist()), None], float)
-    values = parsed[arrow.to_numpy(encoded.indices, fill=-1)]
-    return values, np.isnan(values) & arrow.to_numpy(text.is_valid())
+    return parse_distinct(clean_cells(array, missing, marks=True), parse_duration)

@@ -91,11 +91,8 @@ def detect_separator(counts: Mapping[str, int]) -> str | None:
     if len(widths) == 1 and (min(widths) > 2 or (min(widths) == 2 and cells[0][0] in "[(")):
         return MULTI_HOT
     lists = [items for cell in cells if (items := parse_list_cell(cell)) is not None]
-    unquoted_lists = [
-        items
-        for cell in cells
-        if (items := _parse_unquoted_list(cell)) is not None and parse_list_cell(cell) is None
-    ]
+    other_cells = (cell for cell in cells if parse_list_cell(cell) is None)
+    unquoted_lists = [items for cell in other_cells if (items := _parse_unquoted_list(cell)) is not None]
     if any(len(items) > 1 for items in (*lists, *unquoted_lists)):  # Alone, "[deleted]" is a plain value.
         lists += unquoted_lists
     listed_labels = {item for items in lists for item in _clean_labels(items)}
@@ -116,13 +113,10 @@ def detect_unusual_separator(labels: Collection[str]) -> str | None:
     candidates = Counter(separator for label in labels for separator in set(_JOINER.findall(label)))
     for separator, count in candidates.most_common(3):
         lists = [_clean_labels(label.split(separator)) for label in labels]
-        parts, standalone = (
-            {part for items in lists for part in items},
-            {items[0] for items in lists if len(items) == 1},
-        )
-        reordered = {items[0] for items in lists if len(items) > 1} & {
-            part for items in lists for part in items[1:]
-        }
+        parts = {part for items in lists for part in items}
+        standalone = {items[0] for items in lists if len(items) == 1}
+        later_parts = {part for items in lists for part in items[1:]}
+        reordered = {items[0] for items in lists if len(items) > 1} & later_parts
         if count >= 3 and len(parts) < 0.8 * len(labels) and len(standalone | reordered) >= 0.7 * len(parts):
             return separator
     return None

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from paceline.data.cells import arrow
 from paceline.data.cells.durations import parse_duration, parse_durations
 from paceline.data.cells.format_evidence import FormatEvidence
-from paceline.data.cells.text import blank_out, clean_cells, matches
+from paceline.data.cells.text import blank_out, clean_cells, matches, parse_distinct
 
 _CURRENCY = (
     r"(?:(?:US|AU|CA|NZ|HK|[ACRS])?[$£¥¢\u20a0-\u20bf฿円元]|USD|EUR|GBP|JPY|CHF|CNY|RMB|INR|CAD|AUD|NZD|BRL|MXN"
@@ -120,12 +120,9 @@ def gather_decimal_evidence(text: pa.Array, clues: FormatEvidence) -> None:
         if not len(cells := numeric.filter(arrow.from_numpy(mask))):
             continue
         validity, offsets, digits = cells.buffers()
-        masked_digits = pa.py_buffer(
-            digits.to_pybytes().translate(bytes.maketrans(b"0123456789", digit * 10))
-        )
-        patterns = pa.Array.from_buffers(
-            cells.type, len(cells), [validity, offsets, masked_digits], offset=cells.offset
-        )
+        masked_digits = digits.to_pybytes().translate(bytes.maketrans(b"0123456789", digit * 10))
+        buffers = [validity, offsets, pa.py_buffer(masked_digits)]
+        patterns = pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
         pattern_ids = arrow.to_numpy(patterns.dictionary_encode().indices)
         _, first_rows, counts = np.unique(pattern_ids, return_index=True, return_counts=True)
         for first, count in zip(first_rows[:_MAX_DIGIT_PATTERNS].tolist(), counts.tolist(), strict=False):
@@ -154,9 +151,8 @@ def _parse_text(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     values = arrow.to_numpy(with_points.cast(pa.float64()), fill=np.nan).copy()
     rest = ~is_plain & arrow.to_numpy(text.is_valid())
     if rest.any():
-        encoded = text.filter(arrow.from_numpy(rest)).dictionary_encode()
-        parsed = np.array([parse_number(cell, decimal) for cell in encoded.dictionary.to_pylist()], float)
-        values[rest] = parsed[arrow.to_numpy(encoded.indices)]
+        cells = text.filter(arrow.from_numpy(rest))
+        values[rest] = parse_distinct(cells, lambda cell: parse_number(cell, decimal))[0]
     return values, rest & np.isnan(values)
 
 

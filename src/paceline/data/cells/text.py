@@ -1,10 +1,11 @@
 """Convert a column of any type to text."""
 
 import base64
+import contextlib
 import datetime
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -48,6 +49,14 @@ def blank_out(text: pa.Array, where: np.ndarray) -> pa.Array:
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     """Return a mask of the cells that contain a match of the regular expression."""
     return arrow.to_numpy(pc.match_substring_regex(text, pattern))
+
+
+def parse_distinct(text: pa.Array, parse: Callable[[str], float | None]) -> tuple[np.ndarray, np.ndarray]:
+    """Parse each distinct cell once, and return the values (NaN for none) and a mask of the invalid cells."""
+    encoded = text.dictionary_encode()
+    parsed = np.array([*map(parse, encoded.dictionary.to_pylist()), None], float)
+    values = parsed[arrow.to_numpy(encoded.indices, fill=-1)]
+    return values, np.isnan(values) & arrow.to_numpy(text.is_valid())
 
 
 def format_cell(value: Any) -> str | None:
@@ -103,10 +112,9 @@ def _format_array(array: pa.Array) -> pa.Array:
         text = array.cast(pa.time64("ns")).cast(pa.string())
         return pc.replace_substring_regex(text, r"\.0+$|(\.\d{6})000$", r"\1")
     if not pa.types.is_nested(arrow_type) and not arrow.is_tensor(arrow_type):
-        try:
+        # The cast fails for bytes that are not text, and for values of a rare type.
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return array.cast(pa.string())
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass  # These are bytes that are not text, or values of a rare type.
     return arrow.strings([format_cell(value) for value in array.to_pylist()])
 
 
@@ -125,6 +133,5 @@ def _format_floats(array: pa.Array) -> pa.Array:
     values = arrow.to_numpy(array, fill=np.nan)
     is_whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
     integers = arrow.from_numpy(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string())
-    return blank_out(
-        pc.if_else(arrow.from_numpy(is_whole), integers, array.cast(pa.string())), np.isnan(values)
-    )
+    text = pc.if_else(arrow.from_numpy(is_whole), integers, array.cast(pa.string()))
+    return blank_out(text, np.isnan(values))

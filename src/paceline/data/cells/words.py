@@ -27,7 +27,7 @@ _ABBREVIATION = re.compile(r"(?:^|[\s.(])(?:[^\W\d_]|Mr|Mrs|Ms|Dr|Prof|St|Sr|Sra
 _INVISIBLE = "\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{ZERO WIDTH NO-BREAK SPACE}"
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"", _INVISIBLE)
 
-PADDING, UNKNOWN = 0, 1
+UNKNOWN = 1
 RESERVED = ["<pad>", "<unk>"]
 # A word is hashed once and then cached, within limits that bound a server's memory.
 _MAX_CACHED_WORDS, _MAX_CACHED_LENGTH = 100_000, 30

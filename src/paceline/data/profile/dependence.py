@@ -31,14 +31,13 @@ def find_dependent_rows(
     table: Table, profile: TableProfile, data: Data, targets: Sequence[str]
 ) -> Iterator[Finding]:
     """Yield at most one finding about time order and one about groups, unless the user has set the split."""
-    if profile.rows < FEWEST_ROWS or isinstance(data.valid, str) or data.time:
+    if profile.rows < FEWEST_ROWS or isinstance(data.valid, str) or data.time or data.group:
         return
     first_chunk = next(iter(table.chunks()))
     chunk = Chunk(first_chunk.rows.slice(0, MAX_CHECKED_ROWS), first_chunk.place)
     columns = [column for name, column in profile.columns.items() if name not in (*targets, data.weight)]
-    if time_column := next(
-        (column.name for column in columns if not data.group and _is_time_ordered(chunk, column, data)), None
-    ):
+    time_columns = (column.name for column in columns if _is_time_ordered(chunk, column, data))
+    if time_column := next(time_columns, None):
         yield Finding(
             CODES[0],
             time_column,
@@ -47,15 +46,8 @@ def find_dependent_rows(
             f"{shlex.quote(time_column)}.",
         )
     labels = {name: _factorize(chunk, name, data) for name in targets if profile.columns[name].type != "text"}
-    group_column = next(
-        (
-            column
-            for column in columns
-            if not data.group and _is_group_id(chunk, column, profile, labels, data)
-        ),
-        None,
-    )
-    if group_column:
+    group_columns = (column for column in columns if _is_group_id(chunk, column, profile, labels, data))
+    if group_column := next(group_columns, None):
         yield Finding(
             CODES[1],
             group_column.name,

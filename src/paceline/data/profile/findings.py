@@ -118,9 +118,8 @@ def _scan_table(
         scan.input_hashes[rows] = _hash_inputs(chunk, {name: name for name in inputs}, profile, table.folder)
         for name in targets:
             scan.label_hashes[name][rows] = _hash_labels(chunk.column(name), profile.columns[name], data)
-        chunk_sample_rows = arrow.from_numpy(
-            sample_rows[slice(*np.searchsorted(sample_rows, [rows.start, rows.stop]))] - start
-        )
+        first, last = np.searchsorted(sample_rows, [rows.start, rows.stop])
+        chunk_sample_rows = arrow.from_numpy(sample_rows[first:last] - start)
         for column in sampled_columns:
             array = chunk.column(column.name).take(chunk_sample_rows)
             if column.type == "number":
@@ -135,15 +134,11 @@ def _scan_table(
                 scan.invalid_cells[column.name] = message
             if column.inlier_range:
                 values = parse_numbers(chunk.column(column.name), column.number_format, data.missing)[0]
-                if len(
-                    outlier_rows := np.flatnonzero(
-                        (values < column.inlier_range[0]) | (values > column.inlier_range[1])
-                    )
-                ):
-                    count, place, value = scan.outliers.get(
-                        column.name, (0, chunk.place(outlier_rows[0]), values[outlier_rows[0]])
-                    )
-                    scan.outliers[column.name] = (count + len(outlier_rows), place, value)
+                low, high = column.inlier_range
+                if len(outliers := np.flatnonzero((values < low) | (values > high))):
+                    first_outlier = (0, chunk.place(outliers[0]), values[outliers[0]])
+                    count, place, value = scan.outliers.get(column.name, first_outlier)
+                    scan.outliers[column.name] = (count + len(outliers), place, value)
         start = rows.stop
     scan.samples = {name: np.concatenate(parts) for name, parts in sample_chunks.items()}
     return scan
@@ -154,16 +149,14 @@ def _hash_inputs(chunk: Chunk, names: Mapping[str, str], profile: TableProfile, 
 
     `names` maps each input to the name of its column in the chunk.
     """
+    if not names:
+        return np.zeros(len(chunk), np.uint64)
     arrays = [chunk.column(chunk_name) for chunk_name in names.values()]
     for i, name in enumerate(names):
         is_file = arrow.is_text(arrays[i].type) or arrow.is_bytes(arrays[i].type)
         if is_file and profile.columns[name].type == "image":
             arrays[i] = arrow.binaries([_hash_image(cell, folder) for cell in arrays[i].to_pylist()])
-    return (
-        hash_rows(Chunk(pa.Table.from_arrays(arrays, list(names)), str), list(names))
-        if names
-        else np.zeros(len(chunk), np.uint64)
-    )
+    return hash_rows(Chunk(pa.Table.from_arrays(arrays, list(names)), str), list(names))
 
 
 def _hash_image(cell: str | bytes | None, folder: str) -> bytes:
@@ -353,14 +346,8 @@ def _check_held_out_table(
         rows += len(chunk)
         if has_all_inputs:
             hashes = _hash_inputs(chunk, {name: column_names[name] for name in inputs}, profile, other.folder)
-            shared_rows += int(
-                (
-                    sorted_train_hashes[
-                        np.searchsorted(sorted_train_hashes, hashes) % len(sorted_train_hashes)
-                    ]
-                    == hashes
-                ).sum()
-            )
+            positions = np.searchsorted(sorted_train_hashes, hashes) % len(sorted_train_hashes)
+            shared_rows += int((sorted_train_hashes[positions] == hashes).sum())
         for name, counts in labels.items():
             counts.update(clean_cells(chunk.column(column_names[name]), data.missing).drop_null().to_pylist())
     if shared_rows:

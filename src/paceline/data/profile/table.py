@@ -97,20 +97,13 @@ def profile_table(
         is_categorical = dtype.startswith(("category", "interval")) and name not in declared
         if is_categorical and types[name].type in ("number", "multilabel", "vector"):
             types[name] = InferredType("category", types[name].flaw)
-    if (
-        (time := types.get(data.time or ""))
-        and time.flaw
-        and time.flaw.code == "id-like"
-        and time.type == "number"
-    ):
+    time = types.get(data.time or "")
+    if time and time.type == "number" and time.flaw and time.flaw.code == "id-like":
         types[data.time or ""] = replace(time, flaw=None)  # A time may well be unique to each row.
     # Labels have to be counted in full, and only now is it known which columns hold them.
-    label_columns = (
-        name for name, inferred in types.items() if inferred.type in LABEL_TYPES and not inferred.flaw
-    )
-    if full_tallies := {
-        name: ColumnTally(data.missing, sys.maxsize) for name in label_columns if tallies[name].full
-    }:
+    label_columns = (name for name, found in types.items() if found.type in LABEL_TYPES and not found.flaw)
+    sampled_columns = [name for name in label_columns if tallies[name].full]
+    if full_tallies := {name: ColumnTally(data.missing, sys.maxsize) for name in sampled_columns}:
         _fill_tallies(table, full_tallies, targets, declared)
         columns |= {name: ColumnEvidence(name, tally, data.read) for name, tally in full_tallies.items()}
     formats, profiles = FormatDetector(data, table), {}
@@ -212,9 +205,8 @@ def _profile_column(
     if inferred.type == "category" and profile.unusable_code != "id-like" and tally.counts:
         values = _merge_spellings(tally.counts, place, data)
         if head is not None and head.get("first_label") is None:
-            profile = replace(
-                profile, missing=profile.missing + sum(map(values.pop, _find_no_label_placeholders(values)))
-            )
+            unlabelled = sum(map(values.pop, _find_no_label_placeholders(values)))
+            profile = replace(profile, missing=profile.missing + unlabelled)
         return replace(profile, values=values, distinct=len(values))
     return profile
 

@@ -97,6 +97,11 @@ class ColumnEvidence:
         return [cell.strip() for cell in spaced_cells if cell.strip().lower() not in MISSING_MARKS]
 
     @cached_property
+    def subsample(self) -> list[str]:
+        """Return about twenty cells of the sample, for a quick test before the whole column is parsed."""
+        return self.sample[:: max(1, len(self.sample) // 20)]
+
+    @cached_property
     def decimal(self) -> str:
         """Return a first guess at the decimal mark, which is used only to infer the type."""
         if arrow.is_number(self.tally.kind):
@@ -118,9 +123,11 @@ class ColumnEvidence:
         """
         if pa.types.is_duration(self.tally.kind) or pa.types.is_time(self.tally.kind):
             return True
-        subsample = self.sample[:: max(1, len(self.sample) // 20)]
         varied = self.tally.distinct > min(12, self.tally.present / 2)
-        if not varied or sum(parse_duration(cell) is not None for cell in subsample) <= len(subsample) / 2:
+        if (
+            not varied
+            or sum(parse_duration(cell) is not None for cell in self.subsample) <= len(self.subsample) / 2
+        ):
             return False
         parsed = parse_durations(self.array)
         return self._are_nearly_all_valid(*parsed) or _has_many_valid_values(*parsed)
@@ -146,17 +153,12 @@ class ColumnEvidence:
 
     def are_numbers(self) -> bool:
         """Return whether nearly all cells are numbers or durations."""
-        subsample = self.sample[:: max(1, len(self.sample) // 20)]
-        is_plausible = any(parse_number(cell, mark) is not None for cell in subsample for mark in ".,")
+        is_plausible = any(map(_is_number, self.subsample))
         return self.is_clock or (is_plausible and self._are_nearly_all_valid(*self.numbers))
 
     def are_numbers_and_words(self) -> bool:
         """Return whether the cells are many different numbers and a few words, however frequent."""
-        subsample = self.sample[:: max(1, len(self.sample) // 20)]
-        is_plausible = (
-            sum(any(parse_number(cell, mark) is not None for mark in ".,") for cell in subsample)
-            > len(subsample) / 3
-        )
+        is_plausible = sum(map(_is_number, self.subsample)) > len(self.subsample) / 3
         if not is_plausible or not _has_many_valid_values(*self.numbers):
             return False
         words = self.weights[self.numbers[1]]
@@ -165,23 +167,18 @@ class ColumnEvidence:
 
     def are_dates(self) -> bool:
         """Return whether the cells are dates, and not numbers, versions or codes that resemble dates."""
-        subsample = self.sample[:: max(1, len(self.sample) // 20)]
         # 20240325 is a number unless its column's name says otherwise, and 1.2.10 is a version.
-        all_numbers = all(re.fullmatch(r"-?\d+(\.\d+)?", cell) for cell in subsample)
+        all_numbers = all(re.fullmatch(r"-?\d+(\.\d+)?", cell) for cell in self.subsample)
         has_versions = any(re.fullmatch(r"\d\d?\.\d\d?\.\d", cell) for cell in self.sample)
-        no_full_year = all(re.fullmatch(r"\d\d?([-./])\d\d?\1\d\d", cell) for cell in subsample)
+        no_full_year = all(re.fullmatch(r"\d\d?([-./])\d\d?\1\d\d", cell) for cell in self.subsample)
         could_be_codes = all_numbers or (no_full_year and _CODE_NAME.search(self.name))
-        if (
-            not subsample
-            or has_versions
-            or (could_be_codes and not re.search(r"(?i)date|day|_dt$|^dt", self.name))
-        ):
+        has_date_name = re.search(r"(?i)date|day|_dt$|^dt", self.name)
+        if not self.subsample or has_versions or (could_be_codes and not has_date_name):
             return False
         formats = [DateFormat(order) for order in ("mdy", "dmy", "ymd")]
-        parsed_count = sum(
-            any(parse_date_or_period(cell, format) is not None for format in formats) for cell in subsample
-        )
-        if parsed_count <= len(subsample) / 2 or _are_days_of_months(self.sample):
+        parses = ((parse_date_or_period(cell, format) for format in formats) for cell in self.subsample)
+        parsed_count = sum(any(seconds is not None for seconds in by_order) for by_order in parses)
+        if parsed_count <= len(self.subsample) / 2 or _are_days_of_months(self.sample):
             return False
         # Among real dates few are impossible, as the season 2012-13 and the part 10-45-12 would be.
         impossible = self.dates[1] & matches(self.array, r"^(\d\d?[-./]\d\d?[-./]\d\d|\d{4}[-/]\d\d)$")
@@ -199,13 +196,16 @@ class ColumnEvidence:
         A frequent one, such as "3+" among 1 and 2, is a class instead.
         """
         valid_counts, invalid_counts = self.weights[~np.isnan(values)], self.weights[invalid]
-        if len(valid_counts) > 20 * len(invalid_counts) or (
-            len(invalid_counts) == 1 == invalid_counts[0] and len(valid_counts) > 5
-        ):
+        is_lone_typo = len(invalid_counts) == 1 == invalid_counts[0] and len(valid_counts) > 5
+        if len(valid_counts) > 20 * len(invalid_counts) or is_lone_typo:
             return bool(invalid_counts.sum() <= max(1, 0.2 * valid_counts.sum()))
-        return len(valid_counts) > max(10, len(invalid_counts)) and bool(
-            invalid_counts.sum() <= 0.02 * valid_counts.sum()
-        )
+        is_varied = len(valid_counts) > max(10, len(invalid_counts))
+        return is_varied and bool(invalid_counts.sum() <= 0.02 * valid_counts.sum())
+
+
+def _is_number(cell: str) -> bool:
+    """Return whether a cell is a number under either decimal mark."""
+    return any(parse_number(cell, mark) is not None for mark in ".,")
 
 
 def _has_many_valid_values(values: np.ndarray, invalid: np.ndarray) -> bool:
@@ -268,11 +268,8 @@ def infer_target_type(cells: ColumnEvidence) -> InferredType:
         return InferredType("number")
     if _are_nested(cells.sample) and tally.distinct > 0.5 * tally.present and cells.sample[0][0] == "[":
         return InferredType("text", _NESTED)
-    is_free_text = (
-        tally.distinct > 0.5 * tally.present
-        and tally.distinct > 12
-        and _count_mean_words(cells.sample) >= 2.5
-    )
+    is_varied = tally.distinct > max(12, 0.5 * tally.present)
+    is_free_text = is_varied and _count_mean_words(cells.sample) >= 2.5
     is_unique = tally.distinct > 0.9 * tally.present and tally.distinct > 100
     return InferredType("text" if is_free_text or is_unique else "category")
 
@@ -292,21 +289,15 @@ def _infer_structured_type(cells: ColumnEvidence) -> InferredType | None:
         return None
     if arrow.is_text(arrow_type.value_type):
         items = sum(length * count for length, count in tally.lengths.items())
-        return (
-            InferredType("multilabel")
-            if tally.characters < 50 * items + 2 * tally.rows
-            else _infer_text_type(cells)
-        )
+        are_labels = tally.characters < 50 * items + 2 * tally.rows
+        return InferredType("multilabel") if are_labels else _infer_text_type(cells)
     lengths = [length for length in tally.lengths if length]
     if arrow.is_number(arrow_type.value_type):
         if len(lengths) == 1:
             return InferredType("vector", shape=(lengths[0],))
-        are_labels = tally.counts and not tally.samples
-        return (
-            InferredType("multilabel")
-            if are_labels
-            else InferredType("vector", Flaw("its lists vary in length"))
-        )
+        if tally.counts and not tally.samples:
+            return InferredType("multilabel")
+        return InferredType("vector", Flaw("its lists vary in length"))
     try:
         (shape,) = {np.array(cell, np.float32).shape for cell in tally.samples}
     except (ValueError, TypeError):
@@ -339,32 +330,24 @@ def _infer_scalar_type(cells: ColumnEvidence) -> InferredType:
             return InferredType("number")
         if _are_codes(cells):
             return InferredType("category", id_like if is_unique else None)
-        return InferredType(
-            "number", id_like if has_id_name or (is_unique and _are_row_numbers(cells)) else None
-        )
+        is_id = has_id_name or (is_unique and _are_row_numbers(cells))
+        return InferredType("number", id_like if is_id else None)
     if size := _infer_vector_size(sample):
         return InferredType("vector", shape=(size,))
     if _are_nested(sample):
         return InferredType("text", _NESTED)
     mean_words = _count_mean_words(sample)
-    looks_like_codes = is_unique and sum(bool(re.search(r"[\d@/]", cell)) for cell in sample) > 0.9 * len(
-        sample
-    )
+    code_count = sum(bool(re.search(r"[\d@/]", cell)) for cell in sample)
+    looks_like_codes = is_unique and code_count > 0.9 * len(sample)
     if mean_words < 1.5 and (has_id_name or looks_like_codes):
         return InferredType("category", id_like)
-    if (
-        cells.mean_length < 200
-        and cells.separator not in (None, MULTI_HOT)
-        and (cells.separator in ("json", "|") or mean_words < 8)
-    ):
+    has_separator = cells.mean_length < 200 and cells.separator not in (None, MULTI_HOT)
+    if has_separator and (cells.separator in ("json", "|") or mean_words < 8):
         return InferredType("multilabel")
     rows_per_value = tally.present / tally.distinct
     is_varied = rows_per_value < 3 or tally.distinct > 1000 or (mean_words >= 5 and tally.distinct > 30)
-    if (
-        (mean_words >= 2.5 and is_varied)
-        or (mean_words >= 4 and rows_per_value < 10)
-        or cells.mean_length > 100
-    ):
+    is_prose = (mean_words >= 2.5 and is_varied) or (mean_words >= 4 and rows_per_value < 10)
+    if is_prose or cells.mean_length > 100:
         return _infer_text_type(cells)
     if rows_per_value < 1.5 and tally.distinct > 20:
         if sum(bool(re.search(r"\d", cell)) for cell in sample) > 0.8 * len(sample) and mean_words < 1.5:

@@ -32,18 +32,9 @@ _UNNAMED_INDEX = "__index_level_"
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 # NumPy's unit for each frequency. The capitals are the names of pandas before 2.2.
 _UNITS = {
-    "Y": "Y",
-    "A": "Y",
-    "M": "M",
-    "D": "D",
-    "B": "D",
-    "W": "D",
-    "h": "h",
-    "H": "h",
-    "min": "m",
-    "T": "m",
-}
-_UNITS |= {"s": "s", "S": "s", "ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N": "ns"}
+    "Y": "Y", "A": "Y", "M": "M", "D": "D", "B": "D", "W": "D", "h": "h", "H": "h", "min": "m", "T": "m",
+    "s": "s", "S": "s", "ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N": "ns",
+}  # fmt: skip
 
 
 class _Column(NamedTuple):
@@ -85,9 +76,8 @@ def open_arrow(file: File, request: ReadRequest) -> Part:
         with file.open_seekable() as stream, translate_errors(file.name, "Arrow"):
             reader = ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)
             total = 0
-            for batch in (
-                map(reader.get_batch, range(reader.num_record_batches)) if is_file_format else reader
-            ):
+            stored = map(reader.get_batch, range(reader.num_record_batches)) if is_file_format else reader
+            for batch in stored:
                 batch.validate(full=True)
                 check_expansion(file.name, total := total + _measure_decoded_size(batch), file.size())
                 yield batch
@@ -138,11 +128,8 @@ def build_typed_part(
             for start in range(0, batch.num_rows, step):
                 chunk = batch.slice(start, step)
                 with translate_errors(name, description):
-                    arrays = [
-                        column.array
-                        for column in to_columns(chunk.columns, rows_read, rows_read + chunk.num_rows)
-                    ]
-                    rows = pa.Table.from_arrays(arrays, columns)
+                    plain = to_columns(chunk.columns, rows_read, rows_read + chunk.num_rows)
+                    rows = pa.Table.from_arrays([column.array for column in plain], columns)
                     rows.validate(full=True)
                 yield Chunk(rows, locate_by_number(name, "row", rows_read))
                 rows_read += chunk.num_rows
@@ -196,13 +183,10 @@ def _iter_decoded_sizes(reopen: Callable[..., Any], metadata: Any, group: int) -
     row_group = metadata.row_group(group)
     columns = [row_group.column(i) for i in range(row_group.num_columns)]
     yield max(row_group.total_byte_size, sum(column.num_values for column in columns))
-    text_columns = (
-        column for column in columns if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page
-    )
+    text_columns = (column for column in columns if column.physical_type == "BYTE_ARRAY")
+    encoded = (column for column in text_columns if column.has_dictionary_page)
     # A column that takes much room as it is stored is mostly not repeats, and would be slow to read twice.
-    if paths := [
-        column.path_in_schema for column in text_columns if column.total_compressed_size < CHUNK_BYTES
-    ]:
+    if paths := [column.path_in_schema for column in encoded if column.total_compressed_size < CHUNK_BYTES]:
         parquet = reopen(metadata=metadata, read_dictionary=paths)
         for batch in parquet.iter_batches(row_groups=[group], columns=paths, use_threads=False):
             yield sum(map(_count_repeated_bytes, batch.columns))
@@ -242,13 +226,11 @@ def _to_plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:
     if extension == "pandas.period":
         return [_Column(name, _format_periods(array, parameters["freq"]), f"period[{parameters['freq']}]")]
     if extension == "pandas.interval":
-        return [
-            _Column(name, _format_intervals(array, parameters["closed"]), f"interval[{array.type[0].type}]")
-        ]
+        intervals = _format_intervals(array, parameters["closed"])
+        return [_Column(name, intervals, f"interval[{array.type[0].type}]")]
     if extension == "arrow.uuid":
-        return [
-            _Column(name, arrow.strings([cell and str(uuid.UUID(bytes=cell)) for cell in array.to_pylist()]))
-        ]
+        texts = [cell and str(uuid.UUID(bytes=cell)) for cell in array.to_pylist()]
+        return [_Column(name, arrow.strings(texts))]
     if pa.types.is_run_end_encoded(array.type):
         return _to_plain_columns(field.with_type(array.type.value_type), pc.run_end_decode(array))
     if pa.types.is_struct(array.type):
@@ -309,9 +291,8 @@ def _format_intervals(pairs: pa.StructArray, closed: str) -> pa.Array:
     opening, closing = "[" if closed in ("left", "both") else "(", "]" if closed in ("right", "both") else ")"
     as_string = format_cell if pa.types.is_duration(pairs.type[0].type) else str
     ends = zip(*(side.to_pylist() for side in pairs.flatten()), strict=True)
-    return arrow.strings(
-        [
-            None if left is None else f"{opening}{as_string(left)}, {as_string(right)}{closing}"
-            for left, right in ends
-        ]
-    )
+    texts = [
+        None if left is None else f"{opening}{as_string(left)}, {as_string(right)}{closing}"
+        for left, right in ends
+    ]
+    return arrow.strings(texts)

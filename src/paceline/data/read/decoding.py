@@ -66,9 +66,8 @@ class TextFile:
                     block += stream.read(SAMPLE_BYTES)  # the first such byte may be the block's last
                     self._detect_encoding(block)
                 if self.encoding not in (None, "utf-8"):
-                    decoder = decoder or _look_up_codec(self.encoding or "").incrementaldecoder(
-                        "surrogateescape"
-                    )
+                    make_decoder = _look_up_codec(self.encoding or "").incrementaldecoder
+                    decoder = decoder or make_decoder("surrogateescape")
                     block = self._transcode(decoder, block)
                 if first and not block[:1].isascii():
                     block = decode_lossless(block, "utf-8-sig").encode("utf-8", "surrogateescape")
@@ -113,9 +112,8 @@ class TextFile:
                 lines = block.splitlines(keepends=True)
                 block, skip = b"".join(lines[skip:]), max(skip - len(lines), 0)
             sample += block
-            if len(sample) > 2 * CHUNK_BYTES or (
-                len(sample) >= SAMPLE_BYTES // 2 and count_lines(sample) > 30
-            ):
+            has_enough_lines = len(sample) >= SAMPLE_BYTES // 2 and count_lines(sample) > 30
+            if has_enough_lines or len(sample) > 2 * CHUNK_BYTES:
                 break
         return decode_lossless(sample)
 
@@ -126,18 +124,16 @@ class TextFile:
 
     def describe(self, format_name: str, *details: str) -> str:
         """Return a description of the file: its format, compression, encoding and any details."""
-        return ", ".join(
-            filter(None, [format_name, self.file.compression(), self.encoding or "utf-8", *details])
-        )
+        parts = [format_name, self.file.compression(), self.encoding or "utf-8", *details]
+        return ", ".join(filter(None, parts))
 
     def _detect_encoding(self, block: bytes) -> None:
         """Set the encoding from the first block that has non-ASCII bytes."""
         # chardet judges by the start of a sample, so that is where the bytes beyond ASCII have to be.
         start = max(int(np.argmax(np.frombuffer(block, np.uint8) > 127)) - 256, 0)
         sample = block[start : start + SAMPLE_BYTES]
-        self.encoding = (
-            "utf-8" if is_utf8(sample, whole=len(sample) < SAMPLE_BYTES) else self._guess_encoding(sample)
-        )
+        is_valid = is_utf8(sample, whole=len(sample) < SAMPLE_BYTES)
+        self.encoding = "utf-8" if is_valid else self._guess_encoding(sample)
 
     def _guess_encoding(self, sample: bytes) -> str:
         """Return the encoding recorded for this file, or else guess one and record it."""

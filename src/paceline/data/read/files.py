@@ -81,9 +81,8 @@ class File:
             if compression is None:
                 yield _GuardedStream(stored, self.name, "zip" if self.archive else None)  # type: ignore[misc]
             else:
-                yield _GuardedStream(
-                    _COMPRESSIONS[compression][1](stored), self.name, compression, self.size()
-                )  # type: ignore[misc]
+                stream = _COMPRESSIONS[compression][1](stored)
+                yield _GuardedStream(stream, self.name, compression, self.size())  # type: ignore[misc]
 
     @contextlib.contextmanager
     def open_seekable(self) -> Iterator[IO[bytes]]:
@@ -202,21 +201,22 @@ def detect_zip_format(names: Sequence[str]) -> str | None:
     return "npz" if names and all(name.endswith(".npy") for name in names) else None
 
 
+@dataclass
 class _GuardedStream:
     """Wraps a stream, so that its failures become `FileError`s and it cannot expand without limit."""
 
-    def __init__(
-        self, stream: IO[bytes], name: str, kind: str | None, compressed_size: int | None = None
-    ) -> None:
-        self._stream, self._name, self._kind, self._compressed_size = stream, name, kind, compressed_size
-        self._bytes_read = 0
+    stream: IO[bytes]
+    name: str
+    kind: str | None
+    compressed_size: int | None = None
+    bytes_read: int = 0
 
     def read(self, size: int) -> bytes:
-        with _translate_read_errors(self._name, self._kind):
-            block = self._stream.read(size)
-        self._bytes_read += len(block)
-        if self._compressed_size is not None:
-            check_expansion(self._name, self._bytes_read, self._compressed_size)
+        with _translate_read_errors(self.name, self.kind):
+            block = self.stream.read(size)
+        self.bytes_read += len(block)
+        if self.compressed_size is not None:
+            check_expansion(self.name, self.bytes_read, self.compressed_size)
         return block
 
 

@@ -25,11 +25,8 @@ def open_examples(files: Sequence[File], name: str, request: ReadRequest) -> tup
     if images and 2 * len(images) >= len(texts) and len(images) >= len(tables):
         column, examples = "image", images
         has_one_class = len({_get_label(file) for file in images}) == 1
-        if (
-            has_one_class
-            and any("/" not in table.path for table in tables)
-            and "image" not in request.expected
-        ):
+        has_top_table = any("/" not in table.path for table in tables)
+        if has_one_class and has_top_table and "image" not in request.expected:
             return None  # a table, and beside it the images that it lists
     elif request.options.format:
         return None
@@ -56,10 +53,8 @@ def open_examples(files: Sequence[File], name: str, request: ReadRequest) -> tup
     columns = ["label", column] if labelled else [column]
 
     def build_chunk(batch: Sequence[File], cells: pa.Array, bad: dict[int, str]) -> Chunk:
-        labels = arrow.strings(
-            [None if i in bad else _get_label(file, prefix_length) for i, file in enumerate(batch)]
-        )
-        rows = pa.Table.from_arrays([labels, cells] if labelled else [cells], columns)
+        labels = [None if i in bad else _get_label(file, prefix_length) for i, file in enumerate(batch)]
+        rows = pa.Table.from_arrays([arrow.strings(labels), cells] if labelled else [cells], columns)
         return Chunk(rows, lambda i: batch[i].name, bad)
 
     def read() -> Iterator[Chunk]:

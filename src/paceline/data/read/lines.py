@@ -89,9 +89,8 @@ def open_fasttext(text: TextFile, top: Sequence[str], skip: int) -> Part:
 
 def open_labelled(text: TextFile, position: LabelPosition, skip: int, *, named: bool) -> Part:
     """Open labelled lines. The columns are "label" and "text" if `named`, or else are named by position."""
-    format_name = (
-        f"lines that {'start' if position.first else 'end'} with a label, set off by {position.separator!r}"
-    )
+    side = "start" if position.first else "end"
+    format_name = f"lines that {side} with a label, set off by {position.separator!r}"
     if named:
         return _build_part(text, ["label", "text"], format_name, position.split, skip)
     columns, step = ["column_1", "column_2"], 1 if position.first else -1
@@ -132,17 +131,14 @@ def _build_part(
         rows = [None if is_damaged(line) else split(line) for line in lines]
         unsplit = [i for i, row in enumerate(rows) if row is None]
         bad = {i: text.describe_damage() if is_damaged(lines[i]) else _UNLABELLED_REASON for i in unsplit}
-        padded_rows = [
-            row or (*[None] * (len(columns) - 1), line) for row, line in zip(rows, lines, strict=True)
-        ]
+        padding = [None] * (len(columns) - 1)
+        padded_rows = [row or (*padding, line) for row, line in zip(rows, lines, strict=True)]
         arrays = [arrow.strings(cells) for cells in zip(*padded_rows, strict=True)]
         return Chunk(pa.Table.from_arrays(arrays, columns), locate_by_line(text.name, numbers), bad)
 
     def read() -> Iterator[Chunk]:
         numbered_lines = ((number, line) for number, line in text.lines() if number > skip)
-        return (
-            build_chunk(*zip(*batch, strict=True))
-            for batch in batched(numbered_lines, lambda pair: len(pair[1]))
-        )
+        batches = batched(numbered_lines, lambda pair: len(pair[1]))
+        return (build_chunk(*zip(*batch, strict=True)) for batch in batches)
 
     return Part(text.name, columns, text.describe(format_name), read)

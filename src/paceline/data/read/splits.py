@@ -28,11 +28,8 @@ def find_splits(source: str) -> dict[str, str] | None:
             names_by_split.setdefault(split, []).append(name)
     unnamed = [name for name in names[:100] if not split_of(name)]
     others = [name for name in unnamed if storage.is_folder(storage.join(source, name))]
-    if (
-        not names_by_split
-        and len(others) == 1
-        and not any(name.lower().endswith(DATA_SUFFIXES) for name in names)
-    ):
+    has_table = any(name.lower().endswith(DATA_SUFFIXES) for name in names)
+    if not names_by_split and len(others) == 1 and not has_table:
         return find_splits(storage.join(source, others[0]))  # archives and hubs wrap the splits in a folder
     if "train" not in names_by_split:
         return None

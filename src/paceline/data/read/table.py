@@ -6,6 +6,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from types import MappingProxyType
 
 import numpy as np
@@ -90,8 +91,7 @@ class Table:
         self.dtypes = parts[0].dtypes
         self.skipped = 0
         self._parts = parts
-        self._compute_fingerprint = fingerprint
-        self._fingerprint = ""
+        self._content_fingerprint = cache(fingerprint)
         self._max_bad_rows = max_bad_rows
         self._keep_bad_rows = keep_bad_rows
         self._encodings = encodings
@@ -101,10 +101,9 @@ class Table:
 
     def fingerprint(self, columns: Container[str] | None = None) -> str:
         """Return a hash of the content, not of the name or date. Of the partitions, only `columns` count."""
-        self._fingerprint = self._fingerprint or self._compute_fingerprint()
         pairs = (pair for part in self._parts for pair in part.partitions.items())
         used = [pair for pair in pairs if columns is None or pair[0] in columns]
-        return self._fingerprint + (hashlib.sha256(repr(used).encode()).hexdigest() if used else "")
+        return self._content_fingerprint() + (hashlib.sha256(repr(used).encode()).hexdigest() if used else "")
 
     def encodings(self) -> dict[str, str]:
         """Return the guessed encodings, by each file's SHA-256.

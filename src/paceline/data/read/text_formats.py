@@ -46,9 +46,8 @@ def open_text(file: File, request: ReadRequest) -> Part:
     if format == "fasttext" or (format is None and lines.is_fasttext(top)):
         return lines.open_fasttext(text, top, skip)
     if format in ("label-first", "label-last"):
-        position = lines.find_label_position(
-            top, first=format == "label-first", separator=configured_delimiter(request)
-        )
+        separator = configured_delimiter(request)
+        position = lines.find_label_position(top, first=format == "label-first", separator=separator)
         assert position
         return lines.open_labelled(text, position, skip, named=True)
     if format == "lines":
@@ -64,9 +63,9 @@ def open_text(file: File, request: ReadRequest) -> Part:
     if options.skip_rows is None and (part := _open_commented(text, sample, parsed, request)):
         return part
     is_unconfigured = format is None and options.delimiter is None and not options.header
-    return (is_unconfigured and _try_open_lines(text, top, parsed, request)) or open_delimited(
-        text, parsed, skip, request
-    )
+    if is_unconfigured and (part := _try_open_lines(text, top, parsed, request)):
+        return part
+    return open_delimited(text, parsed, skip, request)
 
 
 def _is_json(sample: str, suffix: str) -> bool:
@@ -77,9 +76,8 @@ def _is_json(sample: str, suffix: str) -> bool:
     from paceline.data.read.json_text import is_json_container
 
     first = sample.lstrip().partition("\n")[0]
-    return not re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first) or is_json_container(
-        first
-    )  # or is it one cell?
+    starts_a_row = re.search(r"[}\]]\s*[\t,;]\s*[^\s\"{\[\]]", first)  # The JSON may be only one cell.
+    return not starts_a_row or is_json_container(first)
 
 
 def _try_open_lines(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from paceline.charsets import is_utf8
 from paceline.data.cells import arrow
 from paceline.data.read.decoding import row_too_long
 from paceline.data.read.files import EmptyFile, File
@@ -82,20 +83,17 @@ def _update_spec(spec: _FeatureSpec, feature: Any, location: str) -> None:
 
 def _is_text(value: bytes) -> bool:
     """Return whether bytes are text. Dark raw pixels are valid UTF-8 too, but full of control characters."""
-    try:
-        value.decode()
-    except UnicodeDecodeError:
+    if b"\0" in value or not is_utf8(value):
         return False
-    return len(value) - len(value.translate(None, _TEXT_CONTROLS)) <= 0.02 * len(value) and b"\0" not in value
+    return len(value) - len(value.translate(None, _TEXT_CONTROLS)) <= 0.02 * len(value)
 
 
 def _read_chunks(file: File, features: dict[str, _FeatureSpec]) -> Iterator[Chunk]:
     rows_read = 0
     for batch in batched(_read_examples(file), lambda record: record[1], CHUNK_ROWS // 8):
         arrays = [_to_arrow([row.get(name) for row, _ in batch], spec) for name, spec in features.items()]
-        yield Chunk(
-            pa.Table.from_arrays(arrays, list(features)), locate_by_number(file.name, "record", rows_read)
-        )
+        rows = pa.Table.from_arrays(arrays, list(features))
+        yield Chunk(rows, locate_by_number(file.name, "record", rows_read))
         rows_read += len(batch)
 
 

@@ -72,11 +72,8 @@ def open_delimited(
         "backslash escapes" if dialect.backslash else "",
         "cells trimmed" if trim else "",
     ]
-    kind = (
-        f"text delimited by {_DELIMITER_NAMES.get(delimiter, repr(delimiter))}"
-        if delimiter
-        else "text in one column"
-    )
+    delimiter_name = _DELIMITER_NAMES.get(delimiter, repr(delimiter))
+    kind = f"text delimited by {delimiter_name}" if delimiter else "text in one column"
     description = text.describe(kind, *details)
     read = without_footer(reader.chunks, request.every_row)
     return Part(text.name, header.columns, description, read, decimal={",": ".", ";": ","}.get(delimiter))
@@ -159,12 +156,8 @@ class _Reader:
             return self._parse_in_python(block[:size], line)
         arrays = [arrow.contiguous(column) for column in rows.columns]
         unnamed = any(arrow.to_numpy(pc.binary_length(array)).any() for array in arrays[len(columns) :])
-        if (
-            unnamed
-            or b"\0" in block
-            or self._has_blank_or_header_rows(arrays)
-            or self._may_swallow_rows(block, arrays)
-        ):
+        is_irregular = unnamed or b"\0" in block or self._has_blank_or_header_rows(arrays)
+        if is_irregular or self._may_swallow_rows(block, arrays):
             return self._parse_in_python(block[:size], line)
         lines = cache(lambda: line + _find_record_lines(block[:size], rows.num_rows, dialect))
         return Chunk(self._build_table(arrays[: len(columns)]), lambda i: f"{self.text.name}:{lines()[i]}")

@@ -52,11 +52,8 @@ def detect_dialect(sample: str, request: ReadRequest) -> ParsedSample:
     expected = {column_key(name) for name in request.expected}
     if column_key(first_line.strip('"')) in expected:
         return _parse_with_best_quoting(sample, ONE_COLUMN, request)
-    candidates = [
-        _parse_with_best_quoting(sample, delimiter, request)
-        for delimiter in _COMMON_DELIMITERS
-        if delimiter in sample
-    ]
+    delimiters = [delimiter for delimiter in _COMMON_DELIMITERS if delimiter in sample]
+    candidates = [_parse_with_best_quoting(sample, delimiter, request) for delimiter in delimiters]
     best = max(candidates, key=lambda parsed: _score_dialect(parsed, expected), default=None)
     if best is None or _score_dialect(best, expected) < 0.9 or _is_partial_delimiter(best):
         for delimiter in _RARE_DELIMITERS:
@@ -143,13 +140,8 @@ def _score_dialect(parsed: ParsedSample, expected: set[str]) -> float:
     if parsed.dialect.quote is None:
         stray = sum(any(cell.count('"') % 2 for cell in row.cells) for row in parsed.rows) / len(parsed.rows)
     has_no_title = len(parsed.rows[0].cells) > 1
-    return (
-        parsed.regular
-        + 0.3 * _has_header(parsed)
-        + 0.5 * has_expected_name
-        + 0.01 * has_no_title
-        - 0.3 * stray
-    )
+    score = parsed.regular + 0.3 * _has_header(parsed) + 0.5 * has_expected_name + 0.01 * has_no_title
+    return score - 0.3 * stray
 
 
 def _has_header(parsed: ParsedSample) -> bool:
@@ -203,11 +195,8 @@ def _is_convincing(parsed: ParsedSample, sample: str) -> bool:
     numeric = sum(all(map(is_number_or_date, column[1:])) for column in zip(*rows, strict=True))
     if parsed.dialect.delimiter == ":":
         return parsed.rows[0].cells == rows[0] and all(map(is_column_name, rows[0])) and numeric > 0
-    if (
-        len(rows) < len(parsed.rows)
-        and len(parsed.rows[0].cells) == 1
-        and is_column_name(parsed.rows[0].cells[0])
-    ):
+    first = parsed.rows[0].cells
+    if len(rows) < len(parsed.rows) and len(first) == 1 and is_column_name(first[0]):
         return False  # one column of phrases under its name
     aligned = sum("  " in line.strip() for line in sample.splitlines()[:_SAMPLE_ROWS]) > 0.8 * len(rows)
     return (

@@ -42,10 +42,8 @@ def without_footer(read: Callable[[], Iterator[Chunk]], every_row: bool) -> Call
                 yield last
             last, joined_rows = chunk, 0
         if last and (start := _find_notes_start(last)) is not None:
-            notes, first = (
-                pluralize(len(last) - start, "line"),
-                quote_all([last.rows.column(0)[start].as_py()]),
-            )
+            notes = pluralize(len(last) - start, "line")
+            first = quote_all([last.rows.column(0)[start].as_py()])
             warn_once(f"{last.place(start)}: left out {notes} of notes below the table, from {first} on.")
             filled = np.flatnonzero(np.any([_mask_filled(column[:start]) for column in last.rows.columns], 0))
             last = last.only(np.arange(len(last)) <= filled.max(initial=-1))
@@ -107,9 +105,8 @@ def _find_notes_start(chunk: Chunk) -> int | None:
         if not (cell := cells[row - offset]):
             continue
         has_marker = _NOTE_START.match(cell) and not has_markers
-        is_set_off = _count_lines_between(chunk, previous, row) > _count_lines_between(
-            chunk, end - 2, end - 1
-        )
+        usual_gap = _count_lines_between(chunk, end - 2, end - 1)
+        is_set_off = _count_lines_between(chunk, previous, row) > usual_gap
         is_unlike = len(cell.split()) > 2 * longest or (is_set_off and (row in chunk.bad or " " in cell))
         if has_marker or ((is_dense or row in chunk.bad) and is_unlike and not is_number_or_date(cell)):
             return row

@@ -81,15 +81,11 @@ def find_header(rows: Sequence[Row], blank_above: Sequence[bool], name: str, req
         first.insert(0, "")
     named_width = _filled_width(first)
     overflowing = [row for row in body if len(row) <= len(first) and _filled_width(row) > named_width]
-    spill = (
-        0 < named_width < len(first)
-        and len(overflowing) <= 0.2 * len(body)
-        and _is_text(body, named_width - 1)
-    )
+    rarely_overflows = 0 < named_width < len(first) and len(overflowing) <= 0.2 * len(body)
+    spill = rarely_overflows and _is_text(body, named_width - 1)
     column_count = named_width if spill else max([named_width, 1, *map(_filled_width, overflowing)])
-    return Header(
-        column_names(first[:column_count], name), start + 1 + note_rows, start, start, len(first), spill
-    )
+    columns = column_names(first[:column_count], name)
+    return Header(columns, start + 1 + note_rows, start, start, len(first), spill)
 
 
 def is_number_or_date(cell: str) -> bool:
@@ -193,12 +189,8 @@ def _count_title_rows(rows: Sequence[Row], blank_above: Sequence[bool], expected
     def is_title(i: int) -> bool:
         row = rows[i]
         lone = _count_filled(row) == 1 and typical_filled > 1 and bool(row[0].strip() or len(row) > 2)
-        return (
-            lone
-            or len(row) != width
-            or (_count_filled(row) <= typical_filled / 3)
-            or row[0].startswith(("#", "//"))
-        )
+        is_sparse = _count_filled(row) <= typical_filled / 3
+        return lone or len(row) != width or is_sparse or row[0].startswith(("#", "//"))
 
     start = 0
     while start < top[-1] and is_title(start):
@@ -212,20 +204,14 @@ def _count_title_rows(rows: Sequence[Row], blank_above: Sequence[bool], expected
     # A title can be as wide as the table. Then only a gap below it, or the names we want, give it away.
     for i in top[start + 1 : start + 10]:
         gap = blank_above[i] and i + 1 < len(rows) and not blank_above[i + 1]
-        if (
-            (gap or expected_counts[i] > max(expected_counts[:i]))
-            and len(rows[i]) == width
-            and all(map(is_column_name, rows[i]))
-        ):
+        stands_out = gap or expected_counts[i] > max(expected_counts[:i])
+        if stands_out and len(rows[i]) == width and all(map(is_column_name, rows[i])):
             body = rows[i + 1 :]
             score = _score_header(rows[i], body)
             no_data_above = all(_score_header(row, body) >= -1 for row in rows[start:i])
             first_score = _score_header(rows[start], body)
-            better = not expected_counts[start] and (
-                expected_counts[i]
-                or score > first_score
-                or (score == first_score and score >= 3 and i - start < 5)
-            )
+            wins_tie = score == first_score and score >= 3 and i - start < 5
+            better = not expected_counts[start] and (expected_counts[i] or score > first_score or wins_tie)
             if score > 1 and no_data_above and better:
                 return i
     if start and not _is_header(rows[start], rows[start + 1 :], expected):
@@ -259,9 +245,8 @@ def _score_header(first: Row, body: Sequence[Row]) -> float:
     scores = []
     for position, cell in enumerate(cells):
         column = [text for row in body[:200] if position < len(row) and (text := row[position].strip())]
-        scores.append(
-            _score_header_cell(cell, [text for text in column if text.lower() not in MISSING_MARKS])
-        )
+        values = [text for text in column if text.lower() not in MISSING_MARKS]
+        scores.append(_score_header_cell(cell, values))
     if max(scores) >= 3 and len(set(cells)) == len(cells):
         return max(sum(scores), 3)
     years = [cell for cell in cells if re.fullmatch(r"(19|20)\d\d", cell)]

@@ -94,9 +94,8 @@ def _parse_quoted_record(text: str, position: int, line: int, dialect: Dialect) 
             stray += quote in match["plain"]
         if match["last"] is not None:
             return CsvRecord(line, position, cells, quoted, stray, padded=padded)
-    return CsvRecord(
-        line, len(text) if open_pattern.match(text, position) else position, cells, unclosed=True
-    )
+    end = len(text) if open_pattern.match(text, position) else position
+    return CsvRecord(line, end, cells, unclosed=True)
 
 
 def _parse_malformed_record(text: str, end: int, line: int, dialect: Dialect, width: int) -> CsvRecord:
