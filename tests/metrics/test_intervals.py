@@ -113,7 +113,7 @@ def test_a_threshold_that_promises_a_score_mostly_keeps_it(score, rows):
         counts = counts_below(random.normal(size=rows) + 2.5 * truth, truth, np.ones(rows))
         curve = ThresholdCurve.of(counts, 1, [(~truth).sum(), truth.sum()])
         if curve.confidence_bound(score).max() >= 0.8:
-            cut = getattr(curve, f"reaching_{score}")(0.8)
+            cut = getattr(curve, f"threshold_for_{score}")(0.8)
             recall, false = stats.norm.sf(cut - 2.5), stats.norm.sf(cut)
             held.append(recall if score == "recall" else 0.4 * recall / (0.4 * recall + 0.6 * false))
     assert len(held) >= 50 and np.mean(np.array(held) >= 0.8) >= 0.85
