@@ -83,19 +83,19 @@ def run_timed(arguments):
     from paceline.process import tune_process
 
     tune_process()
-    from paceline.engine.loop import Loop
     from paceline.language import training as language_setup  # noqa: F401
-    from paceline.rows import training as row_setup  # noqa: F401
+    from paceline.rows.ensemble import network_training as row_setup  # noqa: F401
+    from paceline.run.trainer import NetworkTrainer
     from paceline.workflows import train as verb  # noqa: F401
 
-    times, train = {}, Loop.run
+    times, train = {}, NetworkTrainer.train
     cpu, wall = time.process_time(), time.perf_counter()
 
-    def timed(loop):
+    def timed(*arguments):
         times.update(cpu=time.process_time() - cpu, wall=time.perf_counter() - wall)
-        train(loop)
+        train(*arguments)
 
-    Loop.run = timed
+    NetworkTrainer.train = timed
     code = run(arguments)
     print(json.dumps(times))
     sys.exit(code)

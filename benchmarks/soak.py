@@ -22,7 +22,7 @@ import time
 from pathlib import Path
 
 from paceline.engine.checkpoints import Checkpoints
-from paceline.engine.loop import Loop
+from paceline.run.trainer import NetworkTrainer
 from tests.reliability import forks, runs, s3_server
 
 PHASES = ("starting", "training", "delivering")
@@ -36,11 +36,11 @@ class Probe:
         self.phase, self.begun, self.ended, self.seconds = (multiprocessing.RawValue("d") for _ in range(4))
 
     def attach(self):
-        run, write = Loop.run, Checkpoints._write
+        run, write = NetworkTrainer.train, Checkpoints._write
 
-        def watched_run(loop):
+        def watched_run(*arguments):
             self.phase.value = 1
-            run(loop)
+            run(*arguments)
             self.phase.value = 2
 
         def watched_write(*arguments):
@@ -49,7 +49,7 @@ class Probe:
             self.ended.value += 1
             self.seconds.value += time.perf_counter() - started
 
-        Loop.run, Checkpoints._write = watched_run, watched_write
+        NetworkTrainer.train, Checkpoints._write = watched_run, watched_write
 
     def doing(self):
         return "saving" if self.begun.value > self.ended.value else PHASES[int(self.phase.value)]

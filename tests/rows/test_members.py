@@ -29,7 +29,7 @@ import paceline
 from starlette.testclient import TestClient
 from paceline.serving.app import build_app
 from paceline.serving.bodies import Limits
-with TestClient(build_app(paceline.load("export"), Limits())) as client:
+with TestClient(build_app(paceline.load("export")._trained, "test", Limits(10, 1000))) as client:
     print(client.post("/predict", json={"rows": [{"a": 3, "b": 0}]}).json()["predictions"][0]["y_predicted"])
 """
 
