@@ -86,8 +86,10 @@ class ThresholdCurve:
             # A row of each class stands for that class's mean weight.
             squares = self.hits * self.hits[-1] / positives + self.false * self.false[-1] / negatives
             rows = np.square(self.hits + self.false) / squares.clip(1e-12)
-        # Half a row less makes the bound about as strict as the exact binomial one.
-        return wilson_lower_bound((values - 0.5 / rows.clip(0.5)).clip(0), rows, MARGINS[score])
+        # Half a row less makes the bound about as strict as the exact binomial one. Precision gives up one
+        # more, since among a few rows only a lucky threshold would pass.
+        spared = 0.5 if score == "recall" else 1.5
+        return wilson_lower_bound((values - spared / rows.clip(0.5)).clip(0), rows, MARGINS[score])
 
     def threshold_for_recall(self, minimum: float) -> float:
         """Return the highest threshold whose recall bound reaches `minimum`, or else has the best bound."""

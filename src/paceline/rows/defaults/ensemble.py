@@ -41,7 +41,7 @@ def choose_validation(summary: DataSummary, choices: list[str]) -> Values:
     qualifier = "new " * (rows < summary.rows)
     if (folds := summary.default_folds) and "folds" not in user_config.get("data"):
         folds = max(2, min(folds, summary.column(group).distinct if group else rows))
-        choices.append(f"Validating on every {qualifier}row, in {folds} folds (data.folds).")
+        choices.append(f"Cross-validating on every {qualifier}row, in {folds} folds (data.folds).")
         return {"folds": folds}
     target_rows = min(0.1 * summary.rows, max(1000, min(0.02 * summary.rows, 20_000)))
     fraction = float(
