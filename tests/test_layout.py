@@ -1,6 +1,7 @@
 """Rules of the source's layout that the import contracts cannot state."""
 
 import ast
+import collections
 import graphlib
 from pathlib import Path
 
@@ -20,24 +21,85 @@ def test_no_import_goes_in_a_circle():
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(TREES)
 
 
-def test_a_kind_is_named_only_by_its_files_the_tables_and_the_profile():
-    homes = (
-        "rows/columns/inputs/",
-        "rows/columns/heads/",
-        "rows/columns/registry.py",
-        "rows/models/network/encoders.py",
-        "rows/models/network/heads.py",
-    )
-    # These are also plain words, such as a JSON type or the name of an array.
-    kinds = {*INPUTS, *HEADS} - {"text", "number", "vector"}
-    naming = {
-        name
+KIND_HOMES = (
+    *("config/", "data/", "sklearn/", "rows/columns/inputs/", "rows/columns/heads/"),
+    *("rows/columns/registry.py", "rows/models/network/encoders.py", "rows/models/network/heads.py"),
+)
+# Outside their homes, only these files branch on a kind. Prefer a property of the kind to a new entry.
+BRANCHING_ON_KINDS = {
+    "report/advice.py": {"number", "text"},
+    "rows/analysis/baselines.py": {"number"},
+    "rows/columns/imputation.py": {"vector"},
+    "rows/columns/roles.py": {"number"},
+    "rows/columns/summary.py": {"number", "text"},
+    "rows/data/seen_rows.py": {"number"},
+    "rows/defaults/": {"number", "text", "vector"},
+    "rows/models/network/pretrained.py": {"text"},
+}
+
+
+def kinds_named(tree):
+    """Return the kinds that a module names.
+
+    Three are also plain words, such as a JSON type or the name of an array. They count where they are
+    compared, matched, or given to a function that selects columns by type.
+    """
+    kinds, plain = {*INPUTS, *HEADS}, {"text", "number", "vector"}
+
+    def constants(nodes):
+        return {node.value for node in nodes if isinstance(node, ast.Constant)} & kinds
+
+    named = constants(ast.walk(tree)) - plain
+    for node in ast.walk(tree):
+        match node:
+            case ast.Compare(left=left, comparators=others):
+                for side in (left, *others):
+                    named |= constants(getattr(side, "elts", [side]))
+            case ast.MatchValue(value=value):
+                named |= constants([value])
+            case ast.Call(func=ast.Attribute(attr=method), args=arguments) if method.endswith("of_type"):
+                named |= constants(arguments)
+    return named
+
+
+def test_a_kind_is_named_only_in_its_homes_and_the_listed_files():
+    assert kinds_named(ast.parse("kind in ('text', 'x'), data.of_type('number'), row['vector'], 'date'")) == {
+        "text",
+        "number",
+        "date",
+    }
+    unlisted = {
+        (name, kind)
+        for name, tree in TREES.items()
+        if not name.startswith(KIND_HOMES)
+        for kind in kinds_named(tree)
+        if not any(name.startswith(place) and kind in kinds for place, kinds in BRANCHING_ON_KINDS.items())
+    }
+    assert not unlisted
+
+
+def test_no_variable_is_called_own():
+    """The word says nothing about the value."""
+    found = {
+        (name, node.lineno)
         for name, tree in TREES.items()
         for node in ast.walk(tree)
-        if isinstance(node, ast.Constant) and node.value in kinds
+        if "own" in (getattr(node, field, None) for field in ("id", "arg", "attr", "name", "asname"))
     }
-    assert "rows/columns/registry.py" in naming
-    assert not [name for name in naming if not name.startswith((*homes, "config/", "data/", "sklearn/"))]
+    assert not found
+
+
+def test_no_class_name_is_defined_twice():
+    homes = collections.defaultdict(list)
+    for name, tree in TREES.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(name)
+    assert not {name: files for name, files in homes.items() if len(files) > 1}
+
+
+def test_rows_has_at_most_six_modules_outside_its_folders():
+    assert 0 < len(list(SOURCE.glob("rows/[!_]*.py"))) <= 6
 
 
 def test_no_module_reaches_into_the_underscored_members_of_another():

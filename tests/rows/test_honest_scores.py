@@ -119,6 +119,17 @@ def test_few_groups_are_split_in_a_table_of_any_size(prepared, monkeypatch, limi
         assert len(rows["valid"].rows)
 
 
+@pytest.mark.parametrize("few_groups", [40, 39])
+def test_a_large_table_keeps_groups_apart_whether_balanced_or_hashed(prepared, monkeypatch, few_groups):
+    table = panel(640).assign(customer=np.arange(640) // 16)
+    monkeypatch.setattr(splits, "STRATIFIED_UP_TO", 639)
+    monkeypatch.setattr(splits, "FEW_GROUPS", few_groups)
+    folds = table.assign(fold=prepared(table, group="customer", folds=4).train_fold_ids)
+    assert folds.groupby("customer")["fold"].nunique().max() == 1
+    sizes = folds.groupby("fold")["customer"].nunique().tolist()
+    assert len(sizes) == 4 and (sizes == [10] * 4) == (few_groups == 40)
+
+
 @pytest.mark.parametrize("limit", [100, 10_000])
 def test_many_copies_stay_together_and_a_design_does_not(prepared, monkeypatch, limit):
     monkeypatch.setattr(splits, "STRATIFIED_UP_TO", limit)

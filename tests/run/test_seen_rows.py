@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import paceline
+from paceline.rows.data import seen_rows
 from tests import samples
 
 NETWORK = samples.QUIET | {"preset": "fast", "heads": ["y"], "blend": {"members": ["network"]}}
@@ -52,6 +53,15 @@ def test_evaluate_counts_the_rows_that_trained_with_a_label(runs, command, tmp_p
     assert "seen_rows" not in model.evaluate(FRESH)
     edited = model.evaluate(OLD.assign(text="Re: " + OLD.text))
     assert edited["related_rows"] == 300 and "seen_rows" not in edited
+
+
+@pytest.mark.parametrize(("limit", "related"), [(60, 60), (59, 0)])
+def test_a_large_table_records_its_copies_but_not_its_near_duplicates(limit, related, tmp_path, monkeypatch):
+    monkeypatch.setattr(seen_rows, "MAX_SKETCHED_ROWS", limit)
+    rows = OLD[:60]
+    model = train(rows, tmp_path / "run", {"valid": 0}, train={"steps": 1}).model
+    assert model.evaluate(rows)["seen_rows"] == 60
+    assert model.evaluate(rows.assign(text="Re: " + rows.text)).get("related_rows", 0) == related
 
 
 def test_a_model_without_its_run_holds_no_hashes_and_says_that_it_cannot_tell(runs, tmp_path):

@@ -179,7 +179,7 @@ def test_a_missing_empty_or_false_picture_is_refused_and_a_large_photo_is_scaled
     (tmp_path / "words.png").write_text("no image")
     with trying(browser, picture_run()) as page:
         assert "nothing to go on" in page.click()
-        for name, message in (("empty.png", "This file is empty"), ("words.png", "picture")):
+        for name, message in (("empty.png", "This file is empty"), ("words.png", "is not an image")):
             page.choose(tmp_path / name)
             page.click()
             assert message in page.remarks("error")["image"] and not page.text(".value")

@@ -1,4 +1,5 @@
 import json
+import time
 from unittest import mock
 
 import pytest
@@ -7,8 +8,10 @@ from ruamel.yaml import YAML
 
 import paceline
 from paceline.config import loading
-from paceline.engine.flops import useful_threads
+from paceline.engine.flops import FlopCounter, useful_threads
+from paceline.engine.stepper import Stepper
 from paceline.language.family import FAMILY
+from paceline.rows.data.batches import TrainingBatches
 from paceline.workflows import budget, speed
 from tests import samples
 
@@ -18,15 +21,55 @@ def tickets(tmp_path):
     return samples.write_csv(tmp_path / "tickets.csv", samples.tickets())
 
 
-def test_speed_accounts_for_the_whole_step_and_writes_a_trace(tickets, tmp_path, command):
+def test_speed_times_each_phase_and_model_and_writes_a_trace(tickets, tmp_path, command):
     arguments = ["speed", tickets, "--target", "team", "--steps", 3, "--preset", "fast", "--valid", 0.2]
     result = json.loads(command(*arguments, "--trace", tmp_path / "trace.json", "--json")[1])
     assert list(result["shares"]) == ["input", "forward", "backward", "update"]
-    assert sum(result["shares"].values()) == pytest.approx(1)
+    assert min(result["shares"].values()) > 0
     assert any("lstm" in e.get("name", "") or "mm" in e.get("name", "") for e in trace_events(tmp_path))
-    assert sum(result["operations"].values()) == pytest.approx(1) and result["operations"]["products"] > 0
+    assert result["operations"]["products"] > 0 and result["operations"]["other"] > 0
     assert set(result["members"]) == {"network", "trees", "linear"} and all(result["members"].values())
     assert "one batch repeated" in command(*arguments)[1]
+
+
+def test_the_shares_of_a_step_are_the_time_that_its_phases_take(tickets, command, monkeypatch):
+    """The clock moves only when a phase moves it, so the true shares are known."""
+    now = 0.0
+
+    def takes(seconds, owner, name):
+        original = getattr(owner, name)
+
+        def timed(*arguments, **keywords):
+            nonlocal now
+            now += seconds
+            return original(*arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, timed)
+
+    takes(1, TrainingBatches, "batch")
+    takes(2, Stepper, "forward")
+    takes(3, Stepper, "backward")
+    takes(4, Stepper, "update")
+    monkeypatch.setattr(speed, "time", mock.Mock(perf_counter=lambda: now))
+    monkeypatch.setattr(speed, "measure_matmul_rate", lambda placement: 1e9)
+    arguments = ["--input", "size", "--target", "team", "--steps", 3, "--json", "blend.members=[network]"]
+    result = json.loads(command("speed", tickets, *arguments)[1])
+    assert result["shares"] == pytest.approx({"input": 0.1, "forward": 0.2, "backward": 0.3, "update": 0.4})
+    assert result["step_seconds"] == pytest.approx(10)
+
+
+def test_time_goes_to_products_or_to_other_operations_and_waiting_to_neither():
+    matrix = torch.randn(300, 300)
+    with FlopCounter() as counter:
+        matrix @ matrix
+        product_seconds = counter.product_seconds
+        assert product_seconds > 0 and not counter.other_seconds
+        started = time.perf_counter()
+        time.sleep(0.05)
+        matrix.sin()
+        elapsed = time.perf_counter() - started
+    assert counter.product_seconds == product_seconds
+    assert 0 < sum(counter.other_seconds.values()) <= elapsed - 0.05
 
 
 def trace_events(folder):
@@ -77,7 +120,7 @@ def test_threads_follow_the_size_of_a_step():
             return {"loss": (self(batch).sum(), len(batch))}, None
 
     def threads(rows):
-        return useful_threads(Product(100, 100), mock.Mock(batch=lambda *_: torch.zeros(rows, 100)), most=64)
+        return useful_threads(Product(100, 100), mock.Mock(batch=lambda *_: torch.zeros(rows, 100)), 64)
 
     assert [threads(rows) for rows in (10, 4_000, 100_000)] == [2, 8, 64]
 

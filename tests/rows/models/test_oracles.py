@@ -33,7 +33,7 @@ for name, (options, labels) in cases.items():
     parameters = options | {"verbosity": -1, "min_data_in_leaf": 3, "use_missing": False, "num_threads": 1}
     fit = _Fit(parameters, None, (columns[:, :400], rows[:400]), (columns, rows), labels * 1.0, 1)
     fit.grow(12)
-    theirs = [own.predict(columns.T, num_iteration=9, raw_score=True) for own in fit._boosters]
+    theirs = [booster.predict(columns.T, num_iteration=9, raw_score=True) for booster in fit._boosters]
     gaps[name] = float(np.abs(fit.forest(9)(columns) - np.column_stack(theirs)).max())
 print(json.dumps(gaps))
 """
@@ -45,30 +45,55 @@ def test_trees_as_arrays_give_lightgbms_own_scores():
     assert json.loads(done.stdout) == pytest.approx({"number": 0, "classes": 0, "labels": 0}, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("slopes", "oracle", "scale"),
+each_loss = pytest.mark.parametrize(
+    ("loss", "oracle", "scale", "allowed_error"),
     [
-        (conjugate_gradient.squares, Ridge(alpha=1 / 2, tol=1e-8), 1),
-        (conjugate_gradient.squared_hinge, LinearSVC(C=1, intercept_scaling=100, tol=1e-8, dual=False), 1),
-        (conjugate_gradient.logistic, LogisticRegression(C=8, tol=1e-8), 4),
+        ("squares", Ridge(alpha=1 / 2, tol=1e-8), 1, 0.006),
+        ("squared_hinge", LinearSVC(C=1, intercept_scaling=100, tol=1e-8, dual=False), 1, 0.09),
+        ("logistic", LogisticRegression(C=8, tol=1e-8), 4, 0.05),
     ],
+    ids=["squares", "squared_hinge", "logistic"],
 )
-@pytest.mark.parametrize("full_columns", [0, 10])
-def test_the_solver_finds_scikit_learns_optimum(slopes, oracle, scale, full_columns, monkeypatch):
-    monkeypatch.setattr(conjugate_gradient, "MIN_DENSE_COLUMNS", 5)
-    monkeypatch.setattr(conjugate_gradient, "TOLERANCE", 1e-4)
+each_storage = pytest.mark.parametrize(
+    "full_columns", [0, conjugate_gradient.MIN_DENSE_COLUMNS - 1, conjugate_gradient.MIN_DENSE_COLUMNS]
+)
+
+
+def solve_beside(oracle, loss, scale, full_columns):
+    """Yield the solver's scores and the oracle's, for two models that weigh the rows differently."""
     random = np.random.default_rng(0)
-    dense = (random.random((300, 40)) * (random.random((300, 40)) < 0.2)).astype(np.float32)
-    dense[:, 5 : 5 + full_columns] = random.normal(0, 0.3, (300, full_columns))
-    labels = np.sign(dense @ random.normal(size=40) + random.normal(0.5, 0.5, 300)).astype(np.float32)
-    weights = random.choice(np.float32([0, 1, 2]), (300, 2))
+    dense = (random.random((600, 80)) * (random.random((600, 80)) < 0.2)).astype(np.float32)
+    dense[:, 5 : 5 + full_columns] = random.normal(0, 0.3, (600, full_columns))
+    labels = np.sign(dense @ random.normal(size=80) + random.normal(0.5, 0.5, 600)).astype(np.float32)
+    weights, variances = random.choice(np.float32([0, 1, 2]), (600, 2)), np.full((1, 2), 2, np.float32)
     coefficients, biases = conjugate_gradient.solve(
-        sparse.csr_array(dense), np.c_[labels, labels], weights, np.full((1, 2), 2, np.float32), slopes
+        sparse.csr_array(dense), np.c_[labels, labels], weights, variances, getattr(conjugate_gradient, loss)
     )
     for model in range(2):
         oracle.fit(dense, labels, weights[:, model])
         expected = getattr(oracle, "decision_function", oracle.predict)(dense)
-        assert scale * (dense @ coefficients[:, model] + biases[model]) == pytest.approx(expected, abs=0.02)
+        yield scale * (dense @ coefficients[:, model] + biases[model]), expected
+
+
+@each_loss
+@each_storage
+def test_the_solver_as_shipped_stops_close_to_scikit_learns_optimum(
+    loss, oracle, scale, allowed_error, full_columns
+):
+    """A tolerance three times as loose fails this for each loss."""
+    for found, expected in solve_beside(oracle, loss, scale, full_columns):
+        assert np.sqrt(np.mean((found - expected) ** 2)) < allowed_error * expected.std()
+        assert np.mean(np.sign(found) == np.sign(expected)) > 0.99
+
+
+@each_loss
+@each_storage
+def test_the_solver_converges_to_scikit_learns_optimum(
+    loss, oracle, scale, allowed_error, full_columns, monkeypatch
+):
+    monkeypatch.setattr(conjugate_gradient, "TOLERANCE", 1e-5)
+    for found, expected in solve_beside(oracle, loss, scale, full_columns):
+        assert found == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize(("rows", "scores"), [(1, 2), (40, 2), (1, 5), (40, 5)])
