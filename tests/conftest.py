@@ -10,10 +10,14 @@ import pytest
 from paceline.telemetry import disable_telemetry
 
 disable_telemetry()  # tests import some libraries themselves
+os.environ["HF_HUB_OFFLINE"] = "1"  # it is read on import; the tests of downloads start their own processes
 
 # Tests run side by side, and so do the processes that they start. Torch reads these as it is imported.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GOMP_SPINCOUNT="1500")
 gc.set_threshold(20_000)  # each collection walks all of torch
+# Only a power cut can tell a synced file from another, and syncing takes half of a small run's time.
+# The processes that tests start, and kill, still sync.
+os.fsync = lambda descriptor: None
 
 
 @pytest.fixture(autouse=True, scope="session")

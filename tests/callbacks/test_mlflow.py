@@ -79,6 +79,7 @@ def die_once_sent(step):
 def test_one_run_has_every_step_once_through_a_kill_an_outage_and_an_extension(
     tmp_path, caplog, command, monkeypatch
 ):
+    monkeypatch.setattr(mirror, "SEND_SECONDS", 0.1)
     with serving(tmp_path) as server:
         config, client = config_for(tmp_path, server.url.replace("//", "//user:secret@")), client_of(server)
         killed = forks.Fork(forks.train, config, tmp_path / "killed", functools.partial(die_once_sent, 8))

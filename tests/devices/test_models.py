@@ -57,8 +57,7 @@ def answers(config, out, device):
 
 @pytest.mark.parametrize("bench", [*CUDA, *MPS], ids=str)
 @pytest.mark.parametrize("model", models.MODELS)
-def test_a_model_trains_resumes_predicts_and_exports(model, bench, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+def test_a_model_trains_resumes_predicts_and_exports(model, bench, tmp_path):
     bench.run(live, model, tmp_path)
 
 

@@ -25,6 +25,9 @@ PRELOADED = [
     ),
     *("paceline.workflows.export_process", "onnxruntime", "paceline.workflows.report", "scipy.sparse"),
     "torch.distributed.tensor",  # a stand-in device's first tensor imports it
+    "transformers.modeling_utils",  # it takes seconds, in each of a dozen forks
+    *("transformers.generation.utils", "transformers.models.auto.modeling_auto"),
+    "transformers.models.auto.tokenization_auto",
 ]
 
 _CONTEXT = multiprocessing.get_context("forkserver")

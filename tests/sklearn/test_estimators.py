@@ -20,13 +20,14 @@ from tests import samples
 
 SMALL = {"machine.threads": 1, "trunk.hidden": [16], "trunk.members": 1, "data.valid": 0}
 QUICK = {"preset": "fast", "members": ["network"], "overrides": SMALL | {"train.steps": 40}}
+BRIEF = QUICK | {"overrides": SMALL | {"train.steps": 15, "train.schedule.warmup": 0}}
 EXPECTED_FAILURES = dict.fromkeys(
     ("check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"),
     "A weight of 2 and a repeated row give the same loss, but other batches and folds, as in SGDClassifier.",
 )
 
 
-@pytest.mark.parametrize("estimator", [PacelineClassifier(**QUICK), PacelineRegressor(**QUICK)], ids=type)
+@pytest.mark.parametrize("estimator", [PacelineClassifier(**BRIEF), PacelineRegressor(**QUICK)], ids=type)
 def test_scikit_learns_own_checks_pass(estimator):
     results = check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES, on_fail=None, on_skip=None)
     assert [(own["check_name"], own["exception"]) for own in results if own["status"] == "failed"] == []

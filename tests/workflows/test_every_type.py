@@ -193,14 +193,21 @@ def assert_same_rows(given, wanted):
     assert given == [{name: near(value) for name, value in row.items()} for row in wanted]
 
 
-def through_every_verb(source, sources, requests, targets, folder, command, overrides):
-    """Train on one source, and return the predictions that every source, export and server agree on."""
+def train_and_predict(source, sources, targets, folder, overrides):
+    """Train on one source, and return the run and the predictions that it makes from every source."""
     settings = {"targets": targets, "preset": "fast", "overrides": samples.QUIET | overrides}
     run = paceline.train(source, out=folder / "run", **settings)
     wanted = answers(run.model.predict(source), targets)
     assert all(row[f"{target}_predicted"] != "none" for row in wanted for target in targets)
     for other in sources.values():
-        assert_same_rows(answers(run.model.predict(other), targets), wanted)
+        if other is not source:
+            assert_same_rows(answers(run.model.predict(other), targets), wanted)
+    return run, wanted
+
+
+def through_every_verb(source, sources, requests, targets, folder, command, overrides):
+    """Train on one source, and return the predictions that every source, export and server agree on."""
+    run, wanted = train_and_predict(source, sources, targets, folder, overrides)
     code, output, errors = command("explain", run.path, sources["parquet"], "--json")
     assert code == 0 and json.loads(output), errors
     assert_same_rows(answers(run.model.predict(sources["polars"].head(2), explain=True), targets), wanted[:2])
@@ -224,17 +231,20 @@ def test_every_type_and_spelling_gives_the_same_predictions_from_every_source(tm
     }
     sources, requests = make_sources(cells, tmp_path)
     overrides = {"train.steps": 4, "trunk.hidden": [8], "trunk.members": 1, "inputs.image.size": 8}
+    overrides["data.folds"] = 2
     predictions = []
     for name, source in sources.items():
         found = paceline.check(source, targets=sorted(TARGETS))["columns"]
         assert {n: (column["type"], column["unusable"]) for n, column in found.items()} == {
             n: (column.type, None) for n, column in COLUMNS.items()
         }
-        predictions.append(
-            through_every_verb(
-                source, sources, requests, sorted(TARGETS), tmp_path / name, command, overrides
-            )
-        )
+        targets, folder = sorted(TARGETS), tmp_path / name
+        # Once trained, a model differs only by whether its source had types, so one of each goes further.
+        if name in ("csv", "pandas"):
+            wanted = through_every_verb(source, sources, requests, targets, folder, command, overrides)
+        else:
+            _, wanted = train_and_predict(source, sources, targets, folder, overrides)
+        predictions.append(wanted)
         assert_same_rows(predictions[-1], predictions[0])
 
 
