@@ -11,7 +11,12 @@ PYTEST = pytest -n auto --maxprocesses 4 --dist worksteal
 # What takes long, and tries no library that the other tests leave out.
 SLOW = devices reliability/test_ranks.py reliability/test_resume.py cli/test_install.py test_docs.py test_public_data.py
 
-.PHONY: demo test test-device test-lowest test-newest test-install lint bench docs
+# The building blocks, the layout rules, and one pass through training, predicting and the command.
+QUICK = config data/cells data/profile data/read engine metrics nn rows/models rows/test_columns.py \
+	api/test_training.py language/test_task.py language/test_tokens.py test_arrays.py test_layout.py \
+	test_size_thresholds.py test_storage.py
+
+.PHONY: demo test test-quick test-device test-lowest test-newest test-install lint bench docs
 
 demo: .venv/core
 	$(BIN)/paceline demo
@@ -20,6 +25,10 @@ demo: .venv/core
 test: .venv/dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/$(PYTEST)
+
+test-quick: .venv/dev
+	$(BIN)/python -m compileall -q src
+	$(BIN)/$(PYTEST) $(QUICK:%=tests/%)
 
 # Fails where there is no working GPU, so that a pass always means that one was used.
 test-device: .venv/dev
