@@ -35,6 +35,7 @@ BRANCHING_ON_KINDS = {
     "rows/data/seen_rows.py": {"number"},
     "rows/defaults/": {"number", "text", "vector"},
     "rows/models/network/pretrained.py": {"text"},
+    "rows/models/trees.py": {"text", "vector"},
 }
 
 

@@ -112,7 +112,9 @@ def test_the_linear_models_scores_are_its_matrix_times_its_weights(rows, scores)
     weights, biases = random.normal(size=(3, 7, scores)).astype(np.float32), random.normal(size=(3, scores))
     places = random.integers(7, size=matrix.shape[1])
     np.testing.assert_allclose(
-        linear.predict({"weights": weights, "biases": biases, "places": places}, features, [0, 2]),
+        linear.LinearMember().predict(
+            {"weights": weights, "biases": biases, "places": places}, features, [0, 2]
+        ),
         matrix @ weights[[0, 2]].mean(0)[places] + biases[[0, 2]].mean(0),
         atol=1e-5,
     )
