@@ -12,7 +12,7 @@ import threading
 COMMIT = "c" * 40
 ASK = """
 import json, logging, sys
-from paceline.data.hub import card_of
+from paceline.data.hub import load_pretrained_info
 logging.basicConfig(format="%(message)s")
 logging.getLogger("paceline").setLevel("INFO")
 exec(sys.argv[1])

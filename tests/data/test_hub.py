@@ -44,14 +44,14 @@ def test_a_revision_is_recorded_and_each_failure_names_its_cause(hub):
         ("a/mute", "tokenizer.json"): (403, None),
     }
     causes = {
-        "card_of('a/unknown')": "has no such model",
-        "card_of('./absent')": "There is no folder",
-        "card_of('a/gated')": "it is gated",
-        "card_of('a/forbidden').download_weights()": "refuses access with status 403",
-        "card_of('a/mute').tokenizer()": "refuses access with status 403",
-        "card_of('a/pickled').download_weights()": "has no safetensors weights",
+        "load_pretrained_info('a/unknown')": "has no such model",
+        "load_pretrained_info('./absent')": "There is no folder",
+        "load_pretrained_info('a/gated')": "it is gated",
+        "load_pretrained_info('a/forbidden').download_weights()": "refuses access with status 403",
+        "load_pretrained_info('a/mute').tokenizer()": "refuses access with status 403",
+        "load_pretrained_info('a/pickled').download_weights()": "has no safetensors weights",
     }
-    known, later = "card_of('a/known').revision", "card_of('a/later')"
+    known, later = "load_pretrained_info('a/known').revision", "load_pretrained_info('a/later')"
     (revision, *failures), _ = hub.ask(known, *causes)
     assert revision == COMMIT
     for failure, cause in zip(failures, causes.values(), strict=True):
@@ -72,14 +72,15 @@ def test_offline_a_model_has_its_own_settings_or_is_refused(hub):
     # transformers fetches single files, and never those of sentence-transformers.
     fetches = [f"fetch('a/{name}', 'config.json')" for name in ("theirs", "plain")]
     setup = "from huggingface_hub import hf_hub_download as fetch"
-    hub.ask("card_of('a/ours')", *fetches, "fetch('a/plain', 'modules.json')", setup=setup)
+    hub.ask("load_pretrained_info('a/ours')", *fetches, "fetch('a/plain', 'modules.json')", setup=setup)
     questions = [
-        f"card_of('a/theirs').{setting}" for setting in ("pooling", "usual_tokens", "pixel_statistics")
+        f"load_pretrained_info('a/theirs').{setting}"
+        for setting in ("pooling", "trained_max_tokens", "pixel_statistics")
     ]
     (ours, plain, architecture, *refusals), _ = hub.ask(
-        "card_of('a/ours').pooling, card_of('a/ours').usual_tokens",
-        "card_of('a/plain').pooling",
-        "card_of('a/theirs').architecture",
+        "load_pretrained_info('a/ours').pooling, load_pretrained_info('a/ours').trained_max_tokens",
+        "load_pretrained_info('a/plain').pooling",
+        "load_pretrained_info('a/theirs').architecture",
         *questions,
         HF_HUB_OFFLINE="1",
     )
@@ -91,7 +92,7 @@ def test_a_large_download_is_announced_once_and_has_a_progress_bar(hub):
     shards = {f"model-0000{i}-of-00002.safetensors": bytes([i]) * 1_500_000 for i in (1, 2)}
     others = {"model.safetensors.index.json": {}, "onnx/model.safetensors": "", "pytorch_model.bin": ""}
     hub.models = {"a/large": encoded(CONFIG | others) | shards}
-    download = "card_of('a/large').download_weights()"
+    download = "load_pretrained_info('a/large').download_weights()"
     _, said = hub.ask(download, download, TQDM_POSITION="-1")  # which draws bars without a terminal
     assert said.count("Downloading 3 MB of a/large") == 1 and "1.50M/1.50M" in said and "json" not in said
     assert "Fetching" not in said
