@@ -85,6 +85,7 @@ class GrowingArray:
         self.rows = 0
 
     def append(self, rows: np.ndarray) -> None:
+        """Write rows to the end of the file. The first call fixes the dtype and the row shape."""
         if self._template is None:
             self._template = rows[:0].copy()
             self.write_header()

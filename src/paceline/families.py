@@ -25,6 +25,7 @@ _OVERRIDABLE_HEAD_KEYS = ("beams", "threshold", "positive")
 
 
 def get_family(kind: str) -> Family:
+    """Import and return the object that trains and loads one kind of model."""
     return importlib.import_module(_MODULES[kind]).FAMILY
 
 

@@ -39,6 +39,7 @@ def message_class(messages: dict[str, str]) -> Any:
 
 
 def field_names(fields: str) -> list[str]:
+    """Return the field names in the text of a protobuf message definition."""
     return [name for _, name, *_ in _FIELD.findall(fields)]
 
 

@@ -169,5 +169,6 @@ def _list_causes(error: BaseException) -> list[BaseException]:
 
 
 def _is_from_proxy(error: BaseException) -> bool:
+    """Return whether an exception is an HTTP proxy error."""
     # The class belongs to the client's HTTP library, which has changed in each major release.
     return type(error).__name__ == "ProxyError"

@@ -105,6 +105,7 @@ class _DelimitedWriter:
             )
 
     def _format_line(self, cells: Sequence[str]) -> str:
+        """Join cells into a line. An empty line is written as two quotes, so that it is still a row."""
         return (self._delimiter.join(cells) or '""') + "\n"
 
     def _format_cells(self, array: pa.Array) -> list[str]:

@@ -103,6 +103,7 @@ class Checkpoints:
                     _delete(location, names)
 
     def _newest_first(self) -> list[tuple[int, str]]:
+        """Return the step and location of each checkpoint folder, newest first."""
         matches = filter(None, map(_FOLDER.fullmatch, storage.list_names(self.folder)))
         return sorted(((int(m[1]), storage.join(self.folder, m[0])) for m in matches), reverse=True)
 
@@ -129,6 +130,7 @@ def _read(location: str, name: str) -> bytes:
 
 
 def _read_verified(location: str) -> Files:
+    """Read a checkpoint's files, checking each against the manifest."""
     manifest, is_intact = decode_checksummed(_read(location, MANIFEST), "sha256")
     require_format(manifest.get("format"), FORMAT, storage.redact(location), "this checkpoint")
     if not is_intact:

@@ -45,4 +45,5 @@ def _to_tfrecord(message: Any) -> bytes:
 
 @functools.cache
 def _event_class() -> Any:
+    """Return the protobuf message class of a TensorBoard event."""
     return message_class(_MESSAGES)

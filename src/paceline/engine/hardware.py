@@ -83,6 +83,7 @@ class Hardware(contextlib.ExitStack):
 
     @functools.cached_property
     def _best_device(self) -> torch.device | UnusableDevice:
+        """Return the requested device, a working GPU for "auto", or the reason why it cannot be used."""
         name = self._machine.device
         try:
             return devices.working_gpu() if name == "auto" else devices.requested_device(name)
@@ -97,6 +98,7 @@ class Hardware(contextlib.ExitStack):
         )
 
     def _activate(self, device: torch.device) -> torch.device:
+        """Apply torch's global settings for the device until this context exits, and return the device."""
         self.enter_context(torch_globals.gpu(device, self._machine.deterministic))
         return device
 

@@ -42,13 +42,17 @@ class Job:
 class Watcher:
     """Receives a run's progress in order to display it. This base class displays nothing."""
 
-    def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None: ...
+    def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
+        """Called when training starts. `unit` names what the throughput counts, such as rows."""
 
-    def stepped(self, progress: Progress) -> None: ...
+    def stepped(self, progress: Progress) -> None:
+        """Called after each training step."""
 
-    def recorded(self, record: Record) -> None: ...
+    def recorded(self, record: Record) -> None:
+        """Called with each record of metrics that is logged."""
 
-    def stopped(self) -> None: ...
+    def stopped(self) -> None:
+        """Called when training stops."""
 
 
 class Watchers(Watcher):

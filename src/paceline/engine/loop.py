@@ -252,6 +252,7 @@ class Loop:
         return [(in_steps(every, self.steps_per_epoch) or 1, job) for every, job in periodic]
 
     def _next_job_step(self, jobs: list[tuple[int, Callable[[], object]]]) -> int:
+        """Return the next step at which a periodic callback is due or a schedule segment ends."""
         step = self.progress.steps_completed
         ends = [end for end in self.progress.segment_ends if end > step]
         return min(ends + [step - step % every + every for every, _ in jobs])
@@ -274,6 +275,7 @@ class Loop:
             self.progress.validations_since_best = 0
 
     def _run_user_job(self, job: Job) -> None:
+        """Call a user's callback with the step, metrics, batch and model, on rank 0 only."""
         if self.ranks.is_first:
             progress, model = self.progress, self.work.model
             metrics = progress.latest | {f"valid/{name}": value for name, value in progress.valid.items()}
@@ -340,6 +342,7 @@ class Loop:
             yield
 
     def _serialize_weights(self) -> bytes:
+        """Serialize the tensors that training changes, with the weights that evaluation uses."""
         with self._evaluation_weights():
             return weights.to_bytes(weights.changing_tensors(self.work.model))
 

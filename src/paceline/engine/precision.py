@@ -71,6 +71,7 @@ class Float64Matmul(TorchFunctionMode):
 
 
 def _cast_rnn_inputs(module: nn.Module, arguments: Any) -> Any:
+    """Cast an RNN module's bfloat16 inputs to float32, as a forward pre-hook."""
     return pytree.map_leaves(_to_float32, arguments) if isinstance(module, nn.RNNBase) else None
 
 

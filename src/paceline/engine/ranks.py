@@ -87,6 +87,7 @@ class Ranks:
             tensor.detach().copy_(shared)
 
     def _group_for(self, tensor: Tensor) -> Any:
+        """Return the NCCL process group for a CUDA tensor, or else None for the default group."""
         if tensor.is_cuda and self._gpu_group is None:
             self._gpu_group = dist.new_group(backend="nccl", timeout=TIMEOUT)
         return self._gpu_group if tensor.is_cuda else None

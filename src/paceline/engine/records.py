@@ -42,6 +42,7 @@ def tracker_values(record: Record) -> Logged:
 
 
 def as_line(record: Record) -> bytes:
+    """Encode a record as one line of JSON."""
     return json.dumps(record, allow_nan=False).encode() + b"\n"
 
 
@@ -81,4 +82,5 @@ class RecordFiles:
 
 
 def _event(record: Record) -> bytes:
+    """Encode a record as a TensorBoard event."""
     return events.event(record["step"], record["timing"].get("time", time.time()), tracker_values(record))

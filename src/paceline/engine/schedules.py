@@ -8,6 +8,7 @@ from paceline.engine.state import Progress
 
 
 def total_steps(train: Train, steps_per_epoch: int) -> int:
+    """Return the smaller of the limits in epochs and in steps, or one epoch if neither is set."""
     by_epochs = None if train.epochs is None else max(1, round(train.epochs * steps_per_epoch))
     return min((steps for steps in (by_epochs, train.steps) if steps), default=steps_per_epoch)
 

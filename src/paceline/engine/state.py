@@ -112,6 +112,7 @@ class Progress:
 
 
 def add_sums(into: Sums, sums: Sums) -> None:
+    """Add each metric's total and count to `into`, in place."""
     for name, (total, count) in sums.items():
         entry = into.setdefault(name, [0.0, 0.0])
         entry[0] += total

@@ -82,6 +82,7 @@ class Stepper:
         return self._determinism.run(functools.partial(self._accumulate, batch, step), undo)
 
     def _accumulate(self, batch: Batch, step: int) -> list[Totals]:
+        """Run forward and backward on each micro-batch, and return each one's metric totals."""
         results: list[Totals] = []
         for i, (start, rows) in enumerate(self._micro_batches(batch)):
             self.placement.seed(seeds.derive(self.train.seed, "step", step, start))
@@ -131,6 +132,7 @@ class Stepper:
         return results
 
     def _update_on_host(self, values: list[Tensor], loss: float, count: float, rate_factor: float) -> bool:
+        """Clip the gradients and step the optimizer. Return False instead if a value is not finite."""
         scale = 1 / count if count > 0 else 1.0
         norm = gradients.norm_on_host(values) * scale
         if not (math.isfinite(norm) and math.isfinite(loss)):
@@ -210,6 +212,7 @@ def check_step_output(outcome: Any) -> tuple[Totals, Carry]:
 
 
 def as_sums(totals: Totals) -> Sums:
+    """Convert each metric's total and count to Python floats."""
     return {name: [float(total), float(count)] for name, (total, count) in totals.items()}
 
 

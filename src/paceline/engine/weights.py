@@ -40,6 +40,7 @@ def changing_tensors(model: nn.Module) -> dict[str, Tensor]:
 
 
 def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    """Serialize tensors in the safetensors format."""
     seen: set[int] = set()
     separate = {}
     for name, tensor in tensors.items():
@@ -84,10 +85,12 @@ def load_changing(model: nn.Module, content: bytes, place: str) -> None:
 
 
 def digest(model: nn.Module) -> str:
+    """Return the SHA-256 of a model's tensors."""
     return digest_of(named_tensors(model))
 
 
 def digest_of(tensors: Mapping[str, Tensor]) -> str:
+    """Return the SHA-256 of the tensors' names, dtypes, shapes and values."""
     hasher = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         hasher.update(f"{name}:{tensor.dtype}:{list(tensor.shape)}".encode())

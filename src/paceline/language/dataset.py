@@ -23,6 +23,7 @@ class TextDataset:
     """The corpus of each split, with the settings that it was opened with."""
 
     stated: UserConfig
+    """The settings that the user gave."""
     data: Data
     corpora: dict[str, Corpus]
 

@@ -80,6 +80,7 @@ class VocabularyTokenizer:
 
     @functools.cached_property
     def _spelling_model(self) -> SpellingModel:
+        """A character model of the vocabulary's words, which prices the spelling of unknown ones."""
         return SpellingModel([token for token in self.tokens if token not in (UNKNOWN, END_OF_LINE)] or [""])
 
     def for_corpus(self, counts: Counter[str]) -> "VocabularyTokenizer":

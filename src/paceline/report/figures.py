@@ -80,6 +80,7 @@ def number(value: Any) -> str:
 
 
 def percent(value: Any) -> str:
+    """Format a fraction as a percentage, or return a placeholder if it is not a finite number."""
     return f"{value:.1%}" if is_finite(value) else ABSENT
 
 
@@ -130,6 +131,7 @@ def title(metric: str) -> str:
 
 
 def duration(seconds: Any) -> str:
+    """Format seconds as a duration, or return a placeholder if the value is not a finite number."""
     return errors.format_duration(seconds) if is_finite(seconds) else ABSENT
 
 

@@ -53,6 +53,7 @@ def render_for_notebook(record: RunRecord) -> str:
 
 
 def _render_template(template: str, record: RunRecord) -> str:
+    """Render a Jinja template of the report with a run's settings, scores and log."""
     analysis, settings, log = record.analysis, record.settings, record.log()
     by_split = scores.metrics_by_split(analysis, log)
     split = "test" if "test" in by_split else "valid"

@@ -92,7 +92,7 @@ def values_hash(content: str) -> str:
 
 
 def is_same_content(stored: str | None, current: str | None) -> bool:
-    """Compare two content hashes. Of a frame's, runs of formats 1 and 2 stored only the values' part."""
+    """Return whether two content hashes match. Run formats 1 and 2 hashed only a frame's values."""
     return stored in (current, current and values_hash(current))
 
 
@@ -128,6 +128,7 @@ def _is_section_replaced(old: Identity, new: Identity, key: Key) -> bool:
 
 
 def _describe(settings: Values, key: Key) -> str:
+    """Format one setting's value for a message, with any credentials hidden."""
     value = lookup(settings, key)
     if isinstance(value, dict):
         return str(value.get("type", "set"))

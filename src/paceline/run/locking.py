@@ -77,6 +77,7 @@ class Lease:
     """A lock file that its owner keeps rewriting. Others watch for changes, so clocks need not agree."""
 
     def __init__(self, folder: str) -> None:
+        """Prepare an owner id and a renewal thread for the folder's lock file, without taking it yet."""
         self._folder, self._location = folder, storage.join(folder, LEASE)
         self._holder = _Holder(uuid.uuid4().hex, socket.gethostname(), _space(), os.getpid())
         self._renewed_at = 0.0
@@ -125,6 +126,7 @@ class Lease:
                 self._renewed_at = now
 
     def _content(self) -> bytes:
+        """Return the lock file's JSON: its owner and the current time."""
         return json.dumps(asdict(self._holder) | {"renewed": time.time()}).encode()
 
     def _read(self) -> _Holder | None:

@@ -10,6 +10,7 @@ from paceline.run.saved import GRAPH, SavedModel
 
 
 def open_session(saved: SavedModel) -> Any:
+    """Create an ONNX Runtime session for an exported model."""
     runtime = import_extra("onnxruntime", "onnx", "Running an export")
     if name := beam_search_head(saved):
         raise PacelineError(

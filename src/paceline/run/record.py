@@ -50,6 +50,7 @@ class HeadDetails(TypedDict, total=False):
     examples: list[Example]
     rows: list[int]
     merits: list[float]
+    """The score of each row in `rows`, for paired comparisons between models."""
     compared: dict[str, list[float]]
     intervals: dict[str, list[float]]
     """How far each metric's confidence interval extends below and above it."""
@@ -185,6 +186,7 @@ def main_metric(scores: Mapping[str, Any]) -> str:
 
 
 def is_run(location: str) -> bool:
+    """Return whether a location is the folder of a training run."""
     return storage.exists(storage.join(location, IDENTITY))
 
 

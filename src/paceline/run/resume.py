@@ -34,6 +34,7 @@ class Request:
 
     folder: RunFolder
     stated: UserConfig
+    """The settings that the user gave."""
     schema: type[EngineSettings]
     contents: Callable[[Any], dict[str, str]]
     """Returns the hashes of the data that the given settings train on."""

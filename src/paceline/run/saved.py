@@ -56,7 +56,7 @@ class SavedModel:
 
 
 def model_settings(config: Config) -> Values:
-    """Return the part of a config that a saved model needs."""
+    """Return the config sections that prediction needs: the model's, and a few keys of `data`."""
     plain = config.plain()
     settings = {"data": {key: plain["data"][key] for key in _DATA_KEYS}} | {
         s: plain[s] for s in _MODEL_SECTIONS

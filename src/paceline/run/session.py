@@ -96,7 +96,7 @@ class Session:
         write_model(self.folder.path(MODEL), model)
 
     def finish(self, model: SavedModel, outcome: Outcome, fit: FitRecord) -> Result:
-        """Write the final model, the report and the result. `model` lacks what `outcome` adds to it."""
+        """Write the model with its calibration and scores added, then the report and the result."""
         progress, scored = fit.progress, {"valid": outcome.valid, "test": outcome.test}
         results = {split: without_nan(scores.result) for split, scores in scored.items() if scores}
         # A training loop has logged its own validations.

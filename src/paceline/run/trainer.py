@@ -140,6 +140,7 @@ class NetworkTrainer(Generic[W]):
             )
 
     def _with_weights(self, content: bytes) -> SavedModel:
+        """Return the saved model with the given serialized weights, plus the frozen ones."""
         saved = self.network.saved
         return dataclasses.replace(saved, files=saved.files | {WEIGHTS: self._frozen.added_to(content)})
 

@@ -98,6 +98,7 @@ class LanguageService:
 
 
 def _is_long(body: RowsBody | Prompt) -> bool:
+    """Return whether a request holds more than `QUICK_CHARACTERS` characters."""
     return len(body.prompt if isinstance(body, Prompt) else str(body.rows)) > QUICK_CHARACTERS
 
 

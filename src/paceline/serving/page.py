@@ -64,6 +64,7 @@ def _describe_model(saved: SavedModel, input_order: list[str]) -> Json:
 
 
 def _format_headline(line: scores.Headline) -> Json:
+    """Return a main metric's title, value, interval, meaning and baseline as display strings."""
     return {
         "title": " · ".join(filter(None, [line.head, figures.title(line.metric)])),
         "value": line.shown(line.value),

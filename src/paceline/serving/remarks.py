@@ -73,4 +73,5 @@ def _simplify_message(cause: str) -> str:
 
 
 def _make_field_message(name: str, message: str) -> Json:
+    """Return a message about one field of a request's first row, as JSON."""
     return {"field": f"rows[0].{name}", "message": message}

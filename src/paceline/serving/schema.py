@@ -61,8 +61,10 @@ def _describe_post(name: str, summary: str, request: Json, response: Json) -> Js
 
 
 def _describe_response(description: str, schema: Json) -> Json:
+    """Return an OpenAPI response object with a JSON body."""
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
 def _make_reference(name: str) -> Json:
+    """Return an OpenAPI `$ref` to a named schema."""
     return {"$ref": f"#/components/schemas/{name}"}

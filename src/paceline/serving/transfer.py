@@ -50,6 +50,7 @@ class Reservation:
         self._budget, self.size = budget, 0
 
     def grow_to(self, size: int) -> None:
+        """Reserve more of the server's memory budget, so that this reservation covers `size` bytes."""
         if size > self.size:
             self._budget.take(size - self.size, size <= SMALL_BYTES)
             self.size = size

@@ -61,7 +61,7 @@ def make_parent(fs: Any, path: str) -> str:
 
 
 class RemoteFile(io.RawIOBase):
-    """Gives a failure in the middle of a file the same retries and message as any other."""
+    """A read-only remote file whose reads are retried, and reported, like any other remote call."""
 
     def __init__(self, file: Any, location: str) -> None:
         self._file, self._location = file, location
@@ -88,6 +88,7 @@ class RemoteFile(io.RawIOBase):
         return len(content)
 
     def close(self) -> None:
+        """Close this reader and the remote file that it wraps."""
         super().close()
         self._file.close()
 

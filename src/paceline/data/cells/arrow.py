@@ -116,6 +116,7 @@ def _mask_present(values: Sequence[object]) -> np.ndarray:
 
 
 def _pack_offsets(lengths: Sequence[int]) -> pa.Buffer:
+    """Return the Arrow offsets buffer for values of the given lengths."""
     return pa.py_buffer(np.cumsum([0, *lengths], dtype=np.int32))
 
 

@@ -171,6 +171,7 @@ def _hash_image(cell: str | bytes | None, folder: str) -> bytes:
 
 
 def _describe_outliers(target: str, count: int, place: str, value: float) -> Finding:
+    """Return a warning that the target has extreme values, naming one of their rows."""
     others = f" So {'is' if count == 2 else 'are'} {pluralize(count - 1, 'other row')}." if count > 1 else ""
     return Finding(
         "outlier",

@@ -364,6 +364,7 @@ def _are_nested(sample: list[str]) -> bool:
 
 
 def _infer_text_type(cells: ColumnEvidence) -> InferredType:
+    """Return the type "document" if the cells are long on average, or else "text"."""
     return InferredType("document" if cells.mean_length > DOCUMENT_LENGTH else "text")
 
 

@@ -98,6 +98,7 @@ class File:
 
     @cached_property
     def digest(self) -> bytes:
+        """Return the SHA-256 of the file's bytes as stored."""
         with self._open_raw() as stored, _translate_read_errors(self.name, "zip" if self.archive else None):
             return hashlib.file_digest(stored, "sha256").digest()  # type: ignore[call-overload]
 
@@ -117,6 +118,7 @@ class File:
 
 
 def source_name(source: str) -> str:
+    """Return a source's name for messages, with any credentials hidden."""
     return "standard input" if source == "-" else storage.redact(source)
 
 

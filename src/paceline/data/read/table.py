@@ -41,6 +41,7 @@ class Chunk:
         return Chunk(self.rows.filter(arrow.from_numpy(keep)), lambda i: self.place(int(indices[i])), bad)
 
     def without_bad(self) -> "Chunk":
+        """Return the chunk without the rows that could not be read."""
         return self.only(~np.isin(np.arange(len(self)), list(self.bad))) if self.bad else self
 
 

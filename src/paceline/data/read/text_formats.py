@@ -69,6 +69,7 @@ def open_text(file: File, request: ReadRequest) -> Part:
 
 
 def _is_json(sample: str, suffix: str) -> bool:
+    """Guess from a file's first text and its suffix whether it is JSON or JSON Lines."""
     if suffix in (".json", ".jsonl", ".ndjson") and re.match(r"\s*(//|[\[{])", sample):
         return True
     if not re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[|\s*(\[\s*\]|\{\s*\})\s*$', sample):

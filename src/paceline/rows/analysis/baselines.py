@@ -52,7 +52,7 @@ class _Observations:
 
 
 def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, split: str) -> None:
-    """Add `baselines` and `series` to each number's details, and make the strongest its `baseline`.
+    """Add naive forecasts to each regression head's details, and make the strongest its `baseline`.
 
     A forecast knows the labels that the model could know: those before the scored period, or, where an input
     holds the previous label, all those before its row.

@@ -181,6 +181,7 @@ def _bin_errors(predicted: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, 
 
 
 def to_files(error_models: Mapping[str, ErrorModel]) -> dict[str, bytes]:
+    """Serialize each head's error model into one safetensors file, keyed by its file name."""
     arrays = {
         f"{head}/{name}": array
         for head, error_model in error_models.items()
@@ -190,6 +191,7 @@ def to_files(error_models: Mapping[str, ErrorModel]) -> dict[str, bytes]:
 
 
 def from_files(files: Mapping[str, bytes]) -> dict[str, ErrorModel]:
+    """Load each head's error model from a saved model's files."""
     by_head: dict[str, dict[str, np.ndarray]] = {}
     for key, array in safetensors.numpy.load(files[FILE]).items() if FILE in files else ():
         head, _, name = key.rpartition("/")
@@ -225,7 +227,7 @@ class Drift:
         return Drift(float(end), float(f"{horizon:.3g}"), float(MIN_GROWTH + DRIFT_GROWTH * shared), slope)
 
     def factors(self, times: np.ndarray) -> np.ndarray:
-        """Return what multiplies each expected error. As in a random walk, its square grows linearly.
+        """Return the factor on the expected error at each time. Its square grows linearly with time.
 
         An unknown time counts as the middle of the next period.
         """

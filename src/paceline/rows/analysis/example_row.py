@@ -48,7 +48,7 @@ def build_example_file(preprocessor: Preprocessor, first_rows: RowChunk) -> dict
 
 
 def read_example_row(files: Mapping[str, bytes]) -> dict[str, str | None]:
-    """Return the example. Of an earlier version's, only the order of the columns is used."""
+    """Return a saved model's example row. A model from an earlier version gives only column names."""
     if EXAMPLE_FILE in files:
         return json.loads(files[EXAMPLE_FILE])
     return dict.fromkeys(json.loads(files.get(LEGACY_EXAMPLE_FILE, b"{}")))

@@ -162,11 +162,11 @@ class Input(Codec):
     """Whether it reads words, so that their importance can be measured by leaving some out."""
 
     def block_width(self) -> int:
-        """Return how many columns of the shared `block` array it fills."""
+        """Return how many columns this input fills in the array that it shares with others of its kind."""
         return 1
 
     def neighbours(self) -> list[str]:
-        """Return the names of the other columns that it reads."""
+        """Return the names of the other columns that this codec reads."""
         return []
 
     def model_features(self, batch: Dense) -> np.ndarray | Sparse | None:
@@ -190,6 +190,7 @@ class Input(Codec):
         return batch
 
     def json_schema(self) -> JsonSchema:
+        """Return the JSON Schema of this input's field in a prediction request."""
         return {"type": ["string", "null"], "description": "Text."}
 
     def typical_value(self) -> str | None:
@@ -204,7 +205,7 @@ class Input(Codec):
         return self
 
     def public(self) -> "Input":
-        """Return a codec for warnings to untrusted clients, which must not tell rare values from unseen."""
+        """Return a codec whose warnings do not reveal to a client which rare values training saw."""
         return self
 
     def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:

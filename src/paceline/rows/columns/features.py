@@ -40,6 +40,7 @@ class Features:
 
     @property
     def is_empty(self) -> bool:
+        """Whether there are no feature columns of any kind."""
         return not (self.numbers.shape[1] or self.sizes or self.vectors.shape[1] or self.bags)
 
     def without_text(self) -> "Features":
@@ -89,6 +90,7 @@ class Targets:
 
     @property
     def is_number(self) -> bool:
+        """Whether the task is regression."""
         return self.loss in ("squares", "absolute")
 
     @property
@@ -96,7 +98,7 @@ class Targets:
         return self.loss == "softmax" and self.values.shape[1] == 2
 
     def distinct_values(self) -> np.ndarray:
-        """Return the columns of `values` that need a model output: only the second of two classes."""
+        """Return the target columns that need a model output: all, or for two classes only the second."""
         return self.values[:, 1:] if self.is_two_classes else self.values
 
 

@@ -107,7 +107,7 @@ class Imputer:
     def completed(
         self, batch: Dense, rows: np.ndarray, draws: int = STORED_DRAWS
     ) -> Iterator[tuple[np.ndarray, Dense]]:
-        """Yield a few of `rows` at a time, with a batch that has consecutive imputed copies of each."""
+        """Yield groups of `rows`, each with a batch that repeats every row once for each imputation."""
         size = self.layout.scoring_rows
         if any(codec.is_text or codec.is_costly for _, codec in self.layout.codecs()):
             draws //= COSTLY_DIVISOR
@@ -146,10 +146,12 @@ class Imputer:
 
     @functools.cached_property
     def _keys(self) -> list[str]:
+        """The names of the batch arrays for which replacement values are stored."""
         return [name.removeprefix("draws/") for name in self.tensors if name.startswith("draws/")]
 
     @functools.cached_property
     def _donors_by_count(self) -> dict[int, Dense]:
+        """A cache of the sets of donor rows, keyed by how many rows each has."""
         return {}
 
     def _find_missing(self, arrays: Arrays | Dense, flag: str) -> Dense:

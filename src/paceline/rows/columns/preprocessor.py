@@ -99,7 +99,7 @@ class Preprocessor:
                 yield codec, ragged
 
     def match(self, table: Table, labels: bool) -> dict[str, str]:
-        """Map the inputs and, with `labels`, the other columns that the table has to its names for them.
+        """Map each input, and with `labels` each target, weight, group and time, to the table's column.
 
         Raise if an input is absent, or if `labels` is set and no head is present.
         """

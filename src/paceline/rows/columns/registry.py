@@ -45,4 +45,5 @@ def is_text(input_type: str) -> bool:
 
 
 def is_tabular(input_type: str) -> bool:
+    """Return whether an input type is an ordinary table column, as opposed to text or an image."""
     return INPUTS[input_type].defaults is table_defaults

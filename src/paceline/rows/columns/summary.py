@@ -22,6 +22,7 @@ class DataSummary:
 
     profile: "TableProfile"
     stated: UserConfig
+    """The settings that the user gave."""
     before: Values
     """The settings of the run that a warm start begins with."""
     first_rows: Callable[[], RowChunk]
@@ -112,6 +113,7 @@ class DataSummary:
         return self.profile.columns[name]
 
     def is_long(self, name: str) -> bool:
+        """Return whether a column's mean text length is above `LONG_TEXT`."""
         return self.column(name).mean_length > LONG_TEXT
 
     def of_type(self, *kinds: str) -> list[str]:

@@ -72,6 +72,7 @@ class RowDataset:
 
     @functools.cached_property
     def _side_hashes(self) -> dict[str, str]:
+        """The hashes of the word vectors and the warm-start weights, keyed by the setting that names each."""
         return sources.weight_source_hashes(self.stated, self.start)
 
     def contents(self, config: Config) -> dict[str, str]:

@@ -34,6 +34,7 @@ class EncodingDiagnostics:
     notes: list[dict[str, Any]] = field(default_factory=list)
     """Each entry holds the fields of a `Note`, and its message under `remark`."""
     doubts: dict[str, str] = field(default_factory=dict)
+    """This maps a column to a warning that its detected format could be wrong."""
     labels: dict[str, list[Any]] = field(default_factory=dict)
     """Each head has a count of known labels, a count of unknown labels, and an example of an unknown one."""
     incomplete_rows: int = 0

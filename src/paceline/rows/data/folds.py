@@ -38,7 +38,7 @@ class FoldScheme:
         return FoldScheme(fold_ids <= fits, fold_ids == fits + 1, (folds - 1,))
 
     def stored_fields(self) -> dict[str, object]:
-        """Return the fields under the names that files, and the hashes of fitted members, know them by."""
+        """Return the fields under the keys that saved files and the members' cache hashes use."""
         return {"learns": self.train_mask, "judges": self.valid_mask, "delivered": self.delivered}
 
     def to_files(self) -> dict[str, bytes]:

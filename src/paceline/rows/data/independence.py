@@ -41,7 +41,7 @@ class Units:
 
     @property
     def clusters(self) -> np.ndarray | None:
-        """The keys if rows that share one are dependent, and otherwise None."""
+        """Each row's cluster key, or None if rows with equal keys are independent observations."""
         return self.keys if self.are_dependent else None
 
     def of_rows(self, rows: np.ndarray) -> Dense:
@@ -93,7 +93,7 @@ class FileUnits:
 
 
 def find_units(keys: Dense) -> Units:
-    """Decide the units of a table from the fingerprints, labels, groups and times of all its rows."""
+    """Find which rows must stay together in a split, because they share a group or are near-duplicates."""
     clusters, times = duplicates.cluster(keys), keys.get("times")
     sample = slice(None, None, 1 + len(clusters) // SAMPLE_ROWS)
     sizes = np.unique(clusters[sample], return_counts=True)[1]
@@ -137,7 +137,7 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
 
 
 def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) -> Units:
-    """Return the units by which formats 1 and 2 split, so that a resumed run keeps its validation rows."""
+    """Group rows by group or exact inputs only, as run formats 1 and 2 did, so a resumed split holds."""
     if config.data.group:
         groups = [dataset.ties.encode(chunk)["groups"] for chunk in dataset.pieces("train")]
         return replace(units, keys=np.concatenate(groups))

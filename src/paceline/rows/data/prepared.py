@@ -78,6 +78,7 @@ class PreparedRows:
 
     @property
     def has_hold_out(self) -> bool:
+        """Whether `data.valid` is set."""
         return bool(self.config.data.valid)
 
     def unfitted_model(self) -> SavedModel:

@@ -79,6 +79,7 @@ def concat_mixed_tables(parts: list[pa.Table]) -> pa.Table:
 
 
 def _is_complex(kind: pa.DataType) -> bool:
+    """Return whether an Arrow type is nested, binary or a tensor."""
     return pa.types.is_nested(kind) or arrow.is_bytes(kind) or arrow.is_tensor(kind)
 
 

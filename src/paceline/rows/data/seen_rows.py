@@ -42,11 +42,11 @@ class Overlap:
 
     @property
     def either(self) -> np.ndarray:
-        """The mask of the rows that are seen or related."""
+        """The mask of the rows that were trained on, or share a group or near-equal inputs with one."""
         return self.seen | self.related
 
     def describe(self) -> str:
-        """Return the counts as the object of a sentence about the table."""
+        """Return a phrase that counts the overlap, such as "3 rows that the model trained on"."""
         kinds = (
             (self.seen, "that the model trained on"),
             (self.related, "with the group or nearly the inputs of a training row"),
@@ -91,7 +91,7 @@ class TrainedTable:
         return replace(self, arrays=self.arrays | {"learnt": self.arrays["inherited"]})
 
     def hashes_in(self, table: Table, data: Data, known: Dense | None = None) -> Iterable[Dense] | None:
-        """Return a table's hashes in parts, or None if it lacks an input. Its fingerprints may be `known`."""
+        """Return a table's row hashes in chunks, or None if it lacks an input. `known` saves rehashing."""
         names = match_columns(table, [*self.inputs, *self.targets, *filter(None, [self.group])])
         if not names.keys() >= self.inputs.keys():
             return None

@@ -61,7 +61,7 @@ def _add_one_sided_folds(folding: FoldScheme, config: Config) -> FoldScheme:
 
 
 def _needs_one_sided_folds(config: Config) -> bool:
-    """Return whether some rows may have to be kept from validation, or from training."""
+    """Return whether a time column or a warm start may make some rows train-only or validation-only."""
     return bool(config.data.time or config.start_from)
 
 

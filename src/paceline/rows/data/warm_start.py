@@ -45,7 +45,7 @@ def seen_by_source(dataset: RowDataset) -> np.ndarray | None:
 
 
 def with_source(summary: DataSummary, dataset: RowDataset) -> DataSummary:
-    """Return the data summary with a warm start's count of unseen rows and its source's other models."""
+    """Add to the summary how many rows a warm start's source never saw, and its ensemble members' names."""
     if not dataset.start:
         return summary
     is_seen, listing = seen_by_source(dataset), json.loads(dataset.start.files.get(MEMBER_LIST, b"[]"))
@@ -57,6 +57,7 @@ def with_source(summary: DataSummary, dataset: RowDataset) -> DataSummary:
 
 
 def _source_folder(dataset: RowDataset) -> str:
+    """Return the model folder of the run that `start_from.run` names."""
     return model_folder(storage.resolve(dataset.stated.get("start_from", "run")))
 
 

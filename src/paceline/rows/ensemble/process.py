@@ -110,6 +110,7 @@ class MemberProcess(contextlib.AbstractContextManager["MemberProcess"]):
 
 
 def _suggest_fix(error: str) -> str:
+    """Return installation advice for an import error, which is usually a missing OpenMP library."""
     if "libgomp" in error:
         return "Install OpenMP: `apt-get install libgomp1`, `dnf install libgomp` or `apk add libgomp`."
     return "Install OpenMP: `brew install libomp`." if "libomp" in error else "Reinstall Paceline."

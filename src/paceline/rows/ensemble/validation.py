@@ -28,6 +28,7 @@ class ScoredSplit:
     """The metrics of one split, with a sample of its predictions and its suspected label errors."""
 
     board: Evaluator
+    """The accumulated metrics of every head."""
     sample: ScoredBatch | None
     """The scored sample of rows, which only rank 0 has."""
     doubts: LabelIssueCollector | None

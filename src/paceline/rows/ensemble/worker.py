@@ -18,6 +18,7 @@ _OPENMP = "libgomp.so.1"
 
 
 def main(answers: BinaryIO, *modules: str) -> None:
+    """Run the child process that fits trees and linear models, and send its results to `answers`."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or a scheduler sends them here too
         signal.signal(stop, signal.SIG_IGN)
     tune_process()

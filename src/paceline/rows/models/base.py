@@ -106,6 +106,7 @@ class Member:
     """Whether it takes about as long as the network, which then leaves it some cores."""
 
     def settings_in(self, config: "Config") -> Any:
+        """Return this ensemble member's validated settings from the config's `blend` section."""
         return self.Settings.model_validate(dict(config.blend).get(self.name, {}))
 
     def is_default(self, summary: "DataSummary") -> bool:
@@ -121,7 +122,7 @@ class Member:
         return {}
 
     def within(self, settings: Any, trial: TrialFit, budget: TimeBudget) -> Values:
-        """Return the settings to change to fit in the time, and take the member's part out of `budget`.
+        """Return setting overrides that fit a time budget, and deduct this member's time from `budget`.
 
         By default no setting changes, and the time is taken to be proportional to the number of rows.
         """
@@ -140,7 +141,7 @@ class Member:
         raise NotImplementedError
 
     def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
-        """Return the given fits' mean logits or standard scores. Of two classes, only the second has one."""
+        """Return the given fits' mean logits or standardized predictions. Two classes share one logit."""
         raise NotImplementedError
 
     def select_fits(self, tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:

@@ -40,7 +40,7 @@ class LinearMember(Member):
         return linear_fitting.fit(design_matrix(problem.features), problem, settings, context)
 
     def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
-        """Return the mean scores of the given fits."""
+        """Return the given fits' mean linear scores, exponentiated if the model has a log link."""
         product = _multiply_with_numpy if tensors["weights"].shape[2] <= FEW_SCORES else _multiply_with_scipy
         scores = product(tensors, features, fits) + tensors["biases"][list(fits)].mean(0)
         if "log_link" not in tensors:
@@ -104,6 +104,7 @@ def _sparse_blocks(features: Features) -> list[Sparse]:
 
 
 def _multiply_with_scipy(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
+    """Multiply the features by the given fits' mean weights, with a SciPy sparse matrix."""
     matrix = design_matrix(features)
     used, weights = _used_weights(tensors, matrix.indices, fits)
     return (type(matrix)((matrix.data, used, matrix.indptr), (len(features), len(weights))) @ weights).astype(
@@ -112,6 +113,7 @@ def _multiply_with_scipy(tensors: Tensors, features: Features, fits: Sequence[in
 
 
 def _multiply_with_numpy(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
+    """Multiply the features by the given fits' mean weights, one output at a time, without SciPy."""
     scores, start = np.zeros((len(features), tensors["weights"].shape[2])), 0
     for block in _sparse_blocks(features):
         used, weights = _used_weights(tensors, block.columns.astype(np.int64) + start, fits)

@@ -133,7 +133,7 @@ class _LogLink:
         self.labels = np.log(self._padded).astype(np.float32)
 
     def fitted(self, scores: np.ndarray, valid_mask: np.ndarray) -> np.ndarray:
-        """Return the inverse's parameters: the largest log, a factor that corrects the mean, an offset."""
+        """Return what undoes the log link: a cap on the log, a factor that corrects the mean, an offset."""
         # The maximum is rounded, or it would reveal the largest label.
         largest, weights = float(np.ceil(10 * self.labels.max()) / 10), self._weights * valid_mask
         expected = (weights * np.exp(scores.clip(max=largest))).sum()

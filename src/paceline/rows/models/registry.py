@@ -16,6 +16,7 @@ MEMBERS = {
 
 
 def get_member(name: str) -> Member:
+    """Import and return a kind of ensemble member, such as the trees or the linear model."""
     return importlib.import_module(MEMBERS[name]).MEMBER
 
 

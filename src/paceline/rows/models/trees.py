@@ -28,7 +28,7 @@ class TreesMember(Member):
     name, Settings, is_slow = "trees", Trees, True
 
     def is_default(self, summary: "DataSummary") -> bool:
-        """Trees need columns to split on, and each class needs a tree of its own in each round."""
+        """Return whether to use trees: if there are columns to split on, and not too many outputs."""
         compares_texts = len(summary.of_type("text")) in (2, 3)
         has_columns = len(summary.tabular) > len(summary.of_type("vector")) or compares_texts
         return has_columns and (
@@ -47,7 +47,7 @@ class TreesMember(Member):
         }
 
     def within(self, settings: Trees, trial: TrialFit, budget: TimeBudget) -> Values:
-        """Use fewer rounds at a higher rate, where all of them would take too long."""
+        """Return fewer rounds and a higher learning rate if all the rounds would exceed the time budget."""
         seconds, startup = trial(budget.rows, {"rounds": TRIAL_ROUNDS})
         if not (round_seconds := (seconds - startup) / (TRIAL_ROUNDS - 1)):
             return {}

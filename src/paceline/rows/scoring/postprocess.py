@@ -29,6 +29,7 @@ class Hierarchy:
 
     @property
     def names(self) -> list[str]:
+        """The name of this head, followed by those of the heads that it implies."""
         return [self.head, *self.implies]
 
 
@@ -151,7 +152,7 @@ class Postprocessor:
 def fit_view_balances(
     postprocessor: Postprocessor, settings: Calibrate, outputs: Dense, batch: Dense
 ) -> Postprocessor:
-    """Return the postprocessor with a fitted balance between the network's two views, where it has two."""
+    """Return the postprocessor with each head's fitted balance of a frozen and a fine-tuned encoder."""
     two_views = [name for name in postprocessor.heads if f"{name}/contrast" in outputs and settings.views]
     return postprocessor.with_calibration(
         leans={name: _fit_view_balance(postprocessor, name, outputs, batch) for name in two_views}

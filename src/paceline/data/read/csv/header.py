@@ -113,6 +113,7 @@ def _filled_width(row: Row) -> int:
 
 
 def _count_filled(row: Row) -> int:
+    """Count the row's cells that are not blank."""
     return sum(bool(cell.strip()) for cell in row)
 
 

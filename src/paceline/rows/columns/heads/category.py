@@ -127,6 +127,7 @@ class CategoryLabels(Classes):
         return label_types.python_labels(self.classes, "int" if self.is_integer else self.dtype)
 
     def label_type(self) -> type:
+        """Return the Python type that the labels have in JSON."""
         return type(self._json_labels[0])
 
     def ids_to_labels(self, ids: np.ndarray) -> list[Any]:

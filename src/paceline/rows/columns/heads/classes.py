@@ -43,6 +43,7 @@ class Classes(Head):
 
     @functools.cached_property
     def known(self) -> KnownLabels:
+        """A lookup from a label's text to its class index."""
         return KnownLabels(self.classes, self.merge)
 
     def id_of(self, label: str) -> int:

@@ -244,6 +244,7 @@ def label_bins(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray
 
 
 def _choose_defaults(summary: DataSummary, name: str) -> Values:
+    """Return a multilabel head's default settings: the separator detected in its column."""
     return {"separator": summary.column(name).separator}
 
 

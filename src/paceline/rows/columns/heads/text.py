@@ -109,6 +109,7 @@ class LstmTextLabels(TextLabels):
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
+        """The vocabulary id of each word."""
         return {word: i for i, word in enumerate(self.vocabulary)}
 
     def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
@@ -174,6 +175,7 @@ def _tokenize(text: str, limit: int | None = None) -> list[str]:
 
 
 def _choose_defaults(summary: DataSummary, name: str) -> Values:
+    """Return a text head's default settings, or raise an error if its source is not a text input."""
     texts = summary.texts
     if (source := summary.source_of(name)) not in texts:
         as_category = shell_override(("heads", name, "type"), "category")

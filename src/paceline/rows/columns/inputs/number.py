@@ -147,6 +147,7 @@ class Numbers(Input):
 
 
 def _fit_scale(values: np.ndarray) -> Scale:
+    """Return the quantile knots, their ranks and the moments by which a number is scaled."""
     knots, ranks = fit_knots(values)
     # A few values, or the few that differ from a constant, could be worked out from exact moments.
     summarised = values if len(values) >= MIN_SHARED_ROWS else knots

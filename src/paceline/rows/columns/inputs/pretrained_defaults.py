@@ -92,7 +92,7 @@ def decoder_for(summary: DataSummary, head: str) -> str:
 
 
 def training_defaults(summary: DataSummary, encoders: dict[str, Values]) -> Values:
-    """Return the training defaults, given each pretrained encoder's settings with the user's merged in."""
+    """Return default `train` and `trunk` settings, which depend on whether the encoders are fine-tuned."""
     if text_heads := _find_pretrained_text_heads(summary):
         return _choose_seq2seq_training(summary, encoders, text_heads)
     if any(encoder.get("tune", "none") != "none" for encoder in encoders.values()):
@@ -240,7 +240,7 @@ def _choose_seq2seq_training(
 
 
 def _choose_seq2seq_encoder(card: PretrainedInfo, label_length: float) -> Values:
-    """Return an encoder-decoder's input settings. A title needs less of the source than a summary does."""
+    """Return adapter tuning, a token limit that grows with the label length, and for T5 a task prompt."""
     prompt = "Write a title for this text: " if label_length <= TITLE_CHARACTERS else "summarize: "
     tokens = 16 * round(max(5, min(32, label_length / 8)))
     return {

@@ -205,6 +205,7 @@ def _choose_encoder(summary: DataSummary, name: str) -> Values:
 
 
 def _check(config: Config, user_config: UserConfig, name: str) -> None:
+    """Validate a text input's `compared_with` columns and its pretrained encoder."""
     check_compared(config, user_config, name)
     pretrained_defaults.check_encoder(config, user_config, name)
 

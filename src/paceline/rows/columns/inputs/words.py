@@ -56,6 +56,7 @@ class Words(Input):
 
     @functools.cached_property
     def _ids(self) -> WordIds:
+        """A lookup from a word to its vocabulary id."""
         return WordIds(self.vocabulary)
 
     def encode(self, cells: Cells) -> Arrays:
@@ -88,6 +89,7 @@ class Sentences(Words):
 
     @staticmethod
     def fit_documents(cells: Cells, settings: Hierarchical, lowercase: bool) -> "Sentences":
+        """Build the word vocabulary for a hierarchical encoder from a column of documents."""
         rows = (split_words(text, lowercase) for text in cells.texts())
         vocabulary = RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count)
         return Sentences(vocabulary, lowercase, settings.max_words, settings.max_sentences).hashed()

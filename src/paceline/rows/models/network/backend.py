@@ -38,6 +38,7 @@ class TorchRows:
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 
     def embed(self, batch: Dense) -> np.ndarray:
+        """Return the network's embedding of each row, as float32."""
         with self._placement.predicting():
             vectors = self.task.embed(pytree.to_device(pytree.as_tensors(batch), device_of(self.task)))  # type: ignore[operator]
         return vectors.float().cpu().numpy()

@@ -63,7 +63,7 @@ class CrossValidatedTask(nn.Module):
         return self.mean_of(self._delivered)(batch)
 
     def embed(self, batch: Batch) -> Tensor:
-        """Return the first delivered network's embeddings, since different networks' cannot be averaged."""
+        """Return the first final network's embeddings, since different networks' cannot be averaged."""
         return self.copies[self._delivered[0]].embed(batch)
 
     def mean_of(self, fits: Sequence[int]) -> nn.Module:
