@@ -10,6 +10,6 @@ _SWITCHES = {
 
 
 def disable_telemetry() -> None:
-    """Set each library's switch, unless the user has. Libraries read theirs as they are imported."""
+    """Set the environment variables that turn off libraries' telemetry, unless the user has set them."""
     for name, value in _SWITCHES.items():
         os.environ.setdefault(name, value)

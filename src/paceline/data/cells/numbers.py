@@ -93,7 +93,7 @@ def parse_number(text: str, decimal: str) -> float | None:
 
 
 def is_word(text: str, format: NumberFormat) -> bool:
-    """Return whether a cell that failed to parse is not a number under either decimal mark."""
+    """Return whether an unparsed cell is a word: neither decimal mark fits, or the format is a clock time."""
     return format.clock or not any(math.isfinite(value) for value in _parse_with_each_mark(text))
 
 

@@ -16,6 +16,7 @@ class _Row(Generic[T]):
         self._values = {"fast": fast, "balanced": balanced, "best": best}
 
     def __get__(self, preset: "Preset", owner: type) -> T:
+        """Return this setting's value for the given preset."""
         return self._values[preset.name]
 
 

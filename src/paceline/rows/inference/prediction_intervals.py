@@ -50,7 +50,7 @@ class IntervalColumns:
         return {f"{head}_{end}": float for head in self._error_models for end in ("low", "high")}
 
     def columns(self, chunk: RowChunk, predicted: PredictedBatch, decisions: dict[str, Decision]) -> Dense:
-        """Return each interval's bounds. A row with missing inputs pools the intervals of its imputations."""
+        """Return conformal `HEAD_low` and `HEAD_high`, widened for drift and pooled over any imputations."""
         batch, (times, past_horizon) = predicted.batch, self._standardize_times(chunk)
         features, factors, bounds, trends = self._blocks.features(batch), {}, {}, {}
         for head, error_model in self._error_models.items():
