@@ -71,7 +71,7 @@ def test_a_budget_without_a_network_sizes_the_trees_and_keeps_the_preset(tmp_pat
     data = samples.write_csv(tmp_path / "train.csv", samples.tickets(60))
     settings = {"inputs": ["size"], "heads": ["hours"], "blend": {"members": ["trees"]}, "budget": "1h"}
     run = paceline.train(samples.QUIET | settings | {"data": {"train": data}}, out=tmp_path / "run")
-    assert run.steps == 1 and "the balanced preset" in caplog.text
+    assert run.steps == 0 and "the balanced preset" in caplog.text
 
 
 def test_only_one_module_starts_processes():

@@ -48,7 +48,7 @@ def load(
     names custom classes imports them only with `trust_code`.
     """
     family, model = open_model(os.fspath(location), overrides, trust_code)
-    return family.face(model)
+    return family.public_model(model)
 
 
 def open_model(

@@ -177,7 +177,8 @@ def _holds(name, fact, old, new):
     if fact == "keys":
         return set(old) <= set(new)
     if fact == "takes":
-        return all(kind in new or (kind.startswith("=") and "string" in new) for kind in old)
+        # Any string serves in place of a single value, in a list too.
+        return all(kind in new or re.sub(r"^(\[?)=[^\]]*", r"\1string", kind) in new for kind in old)
     return old == new
 
 

@@ -158,10 +158,10 @@ def test_two_texts_are_read_as_a_pair(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("preset", "repeats", "model"),
-    [("best", 1, "RELATING"), ("best", 5, "ENGLISH"), ("balanced", 1, "ENGLISH")],
+    [("best", 1, "SENTENCE_PAIR"), ("best", 5, "ENGLISH"), ("balanced", 1, "ENGLISH")],
 )
 def test_a_tuned_pair_of_like_texts_gets_a_model_that_relates(tmp_path, monkeypatch, preset, repeats, model):
-    for kind in ("RELATING", "ENGLISH"):
+    for kind in ("SENTENCE_PAIR", "ENGLISH"):
         monkeypatch.setattr(pretrained_defaults, f"{kind}_MODEL", str(samples.write_bert(tmp_path / kind)))
     rows = [
         {"first": f"the parcel number {i} has not come", "second": f"where is my order {i}? " * repeats}

@@ -155,7 +155,7 @@ def test_respelt_and_unseen_categories_are_counted_in_warnings(model, caplog):
 
 
 def test_a_new_model_sees_the_local_hour_and_an_old_one_utc(model):
-    moment, (new,) = cells(["2024-03-10T22:00:00+08:00"]), model._trained.layout.inputs["opened"]
+    moment, (new,) = cells(["2024-03-10T22:00:00+08:00"]), model._trained.preprocessor.inputs["opened"]
     assert new.features(moment)[3] == 22 * 3600
     assert Dates(new.format, new.scales).features(moment)[3] == 14 * 3600
 

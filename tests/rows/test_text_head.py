@@ -62,7 +62,7 @@ def test_word_vectors_start_from_a_text_file(tmp_path, header):
     config = samples.text_config(samples.write_csv(tmp_path / "a.csv", samples.tickets()))
     config["inputs"] = {"body": {"encoder": {"type": "lstm", "vectors": tmp_path / "vectors.txt"}}}
     paceline.train(config | {"freeze": {"all_but": ["heads"]}}, out=tmp_path / "run")
-    vocabulary = paceline.load(tmp_path / "run")._trained.layout.inputs["body"][0].vocabulary
+    vocabulary = paceline.load(tmp_path / "run")._trained.preprocessor.inputs["body"][0].vocabulary
     table = load_file(tmp_path / "run/model/model.safetensors")["encoders.body.words.weight"]
     started = table[[vocabulary.index(hash_word("card")), vocabulary.index(hash_word("refund"))]]
     torch.testing.assert_close(started, torch.tensor([[1, 2, 3], [-4, 0.5, 6]]))

@@ -43,7 +43,7 @@ def test_shared_classes_keep_their_weights_beside_new_classes_and_heads(source, 
     for name in [name for name in old if name.startswith("encoders.")]:
         torch.testing.assert_close(new[name], old[name])
     before, after = (
-        paceline.load(run)._trained.layout.heads["topic"].classes for run in (source, tmp_path / "run")
+        paceline.load(run)._trained.preprocessor.heads["topic"].classes for run in (source, tmp_path / "run")
     )
     assert {*after} - {*before} == {"card"} and "heads.hours.layer.weight" in new
     name = "heads.topic.layer.weight"
@@ -86,7 +86,7 @@ def test_classes_that_the_new_rows_lack_are_named_or_kept(source, config, tmp_pa
     config["data"]["train"] = samples.write_csv(tmp_path / "c.csv", rows)
     config["start_from"]["keep_classes"] = keep
     paceline.train(config, out=tmp_path / "run")
-    classes = paceline.load(tmp_path / "run")._trained.layout.heads["topic"].classes
+    classes = paceline.load(tmp_path / "run")._trained.preprocessor.heads["topic"].classes
     assert (
         ("login" in classes)
         == keep

@@ -116,7 +116,7 @@ def test_no_marker_is_in_mlflows_store(folder):
 
 
 def test_no_marker_can_be_decoded_from_the_draws_for_missing_values(folder):
-    layout = paceline.load(folder / "export")._trained.layout
+    layout = paceline.load(folder / "export")._trained.preprocessor
     stored = safetensors.numpy.load_file(folder / "export/imputation.safetensors")["draws/numbers"]
     for name, values in ("salary", [SALARY]), ("opened", [f"{DAY:%Y-%m-%d}"]):
         encoded = layout.inputs[name][0].encode(cells(values))["numbers"][0, 0].astype(stored.dtype)
@@ -124,7 +124,7 @@ def test_no_marker_can_be_decoded_from_the_draws_for_missing_values(folder):
 
 
 def test_no_rows_number_can_be_decoded_from_the_usual_values(folder):
-    layout = paceline.load(folder / "export")._trained.layout
+    layout = paceline.load(folder / "export")._trained.preprocessor
     salaries = cells([row["salary"] for row in marked_rows()])
     scores = layout.inputs["salary"][0].encode(salaries)["numbers"][:, 0, 1]
     assert not np.isin(
@@ -169,7 +169,7 @@ def test_a_model_still_tells_its_hashed_values_from_unseen_ones(folder):
 def test_classes_are_listed_only_if_none_is_rare(folder):
     for counts, is_listed in ([MIN_SHARED_ROWS, 100], True), ([MIN_SHARED_ROWS - 1, 100], False):
         model = paceline.load(folder / "export")._trained
-        model.layout.heads["team"].counts = counts
+        model.preprocessor.heads["team"].counts = counts
         assert ("billing" in json.dumps(RowService(model, Limits(1, 1000)).schemas())) == is_listed
 
 

@@ -22,7 +22,7 @@ _ROW_ONLY_KEYS = [
 class TextDataset:
     """The corpus of each split, with the settings that it was opened with."""
 
-    stated: UserConfig
+    user_config: UserConfig
     """The settings that the user gave."""
     data: Data
     corpora: dict[str, Corpus]
@@ -30,7 +30,7 @@ class TextDataset:
     @functools.cached_property
     def start(self) -> SavedModel | None:
         """The saved model that a warm start begins from, if there is one."""
-        return sources.read_warm_start(self.stated, "language")
+        return sources.read_warm_start(self.user_config, "language")
 
     @functools.cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -40,7 +40,7 @@ class TextDataset:
     def contents(self, config: Config) -> dict[str, str]:
         """Return the content hashes of everything that the run reads, by config key."""
         hashes = {f"data.{split}": fingerprint for split, fingerprint in self.fingerprints.items()}
-        return hashes | sources.weight_source_hashes(self.stated, self.start)
+        return hashes | sources.weight_source_hashes(self.user_config, self.start)
 
     def encodings(self) -> dict[str, str]:
         """Return the text encoding of each file."""

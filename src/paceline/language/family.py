@@ -53,7 +53,7 @@ class LanguageFamily:
         "interval",
         "errors",
     )
-    open, plan, face = staticmethod(open_dataset), staticmethod(plan), LanguageModel
+    open, plan, public_model = staticmethod(open_dataset), staticmethod(plan), LanguageModel
 
     def check(self, user_config: UserConfig, head: int) -> Inspection:
         return open_dataset(user_config).inspect()
@@ -127,7 +127,7 @@ class LanguageFamily:
     def evaluate(self, model: TrainedLanguage, source: str, options: Options) -> tuple[Evaluation, Analysis]:
         return model.score(model.open(source), options.cache).metrics, {}
 
-    def merits(
+    def score_rows(
         self, model: TrainedLanguage, source: str
     ) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
         """Return a file's metrics, and the scores of its blocks for paired comparisons."""

@@ -27,7 +27,7 @@ MAX_CHAR_BYTES = 100_000
 
 def plan(dataset: TextDataset, preset: str) -> Plan:
     """Choose the validation split, tokenizer, network and schedule, and apply the user's settings on top."""
-    user_config, corpus = dataset.stated, dataset.corpora["train"]
+    user_config, corpus = dataset.user_config, dataset.corpora["train"]
     sample = next(iter(corpus.blocks()), "")
     if not (words := sample.split()):
         raise PacelineError(f"{corpus.name}: this corpus holds no text. Give a file that does.")

@@ -95,7 +95,7 @@ class RowFamily:
 
         return InferencePipeline(saved, functools.partial(_open_network, saved))
 
-    def face(self, model: "InferencePipeline") -> "RowModel":
+    def public_model(self, model: "InferencePipeline") -> "RowModel":
         from paceline.rows.model import RowModel
 
         return RowModel(model)
@@ -125,7 +125,7 @@ class RowFamily:
 
         return files.evaluate(model, source, options)
 
-    def merits(
+    def score_rows(
         self, model: "InferencePipeline", source: str
     ) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
         from paceline.rows.inference import files

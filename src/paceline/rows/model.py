@@ -24,17 +24,17 @@ class RowModel:
     of a file. A model with one input also takes its bare values: a list of strings, a Series or an array.
     """
 
-    def __init__(self, pipeline: InferencePipeline) -> None:
-        self._trained = pipeline
+    def __init__(self, trained: InferencePipeline) -> None:
+        self._trained = trained
 
     def __repr__(self) -> str:
-        preprocessor = self._trained.layout
+        preprocessor = self._trained.preprocessor
         return f"<RowModel: predicts {quote_all(preprocessor.heads)} from {quote_all(preprocessor.inputs)}>"
 
     @property
     def classes(self) -> dict[str, list[Any]]:
         """The labels of each classification target, in the column order of `probabilities`."""
-        heads = self._trained.layout.heads.items()
+        heads = self._trained.preprocessor.heads.items()
         return {name: [*head.python_labels()] for name, head in heads if head.class_names()}
 
     @overload
@@ -82,7 +82,7 @@ class RowModel:
         types = self._trained.added_columns(options)
         if not frames.is_frame(source):
             return frames.pandas_frame(
-                self._predict_dicts(source, options), [*self._trained.layout.inputs, *types]
+                self._predict_dicts(source, options), [*self._trained.preprocessor.inputs, *types]
             )
         parts = [columns for _, columns in self._predict_chunks(self._open(source), options)]
         columns = {name: [value for part in parts for value in part[name]] for name in types}
@@ -121,7 +121,9 @@ class RowModel:
                 f"{pipeline.saved.location}: an export gives only predictions. Load the run that it came "
                 "from."
             )
-        ensemble_weights = map(pipeline.postprocessor.calibration.ensemble_weights_of, pipeline.layout.heads)
+        ensemble_weights = map(
+            pipeline.postprocessor.calibration.ensemble_weights_of, pipeline.preprocessor.heads
+        )
         members = pipeline.saved.settings.get("blend", {}).get("members", [NETWORK])
         if NETWORK not in members and not any(NETWORK in weights for weights in ensemble_weights):
             raise PacelineError(
@@ -139,14 +141,14 @@ class RowModel:
         return {name: value for name, value in scores.items() if name != "seen_rows" or value}
 
     def _as_source(self, rows: Any) -> Any:
-        return frames.as_source(rows, list(self._trained.layout.inputs))
+        return frames.as_source(rows, list(self._trained.preprocessor.inputs))
 
     def _open(self, source: Any) -> Table:
         """Open the rows as a table, with a hint in the error if a text was given in place of a path."""
         try:
             return self._trained.open(source, keep_bad_rows=True)
         except PacelineError as error:
-            if isinstance(source, str) and " " in source and len(self._trained.layout.inputs) == 1:
+            if isinstance(source, str) and " " in source and len(self._trained.preprocessor.inputs) == 1:
                 raise PacelineError(
                     f"{error} A string is a path: to predict a text, put it in a list."
                 ) from None
@@ -156,7 +158,7 @@ class RowModel:
         self, table: Table, options: OutputOptions
     ) -> Iterator[tuple[RowChunk, frames.Columns]]:
         """Yield each chunk of a table with its predicted columns, whose labels have their training types."""
-        heads, targets = self._trained.layout.heads, self._label_columns(options)
+        heads, targets = self._trained.preprocessor.heads, self._label_columns(options)
         # Files and the server get labels that JSON can hold, so the other types are restored here.
         label_maps = {
             target: dict(zip(heads[target].json_values() or (), heads[target].python_labels(), strict=True))
@@ -173,7 +175,7 @@ class RowModel:
         """Return the target of each added column that holds one class for a row."""
         return {
             f"{name}_{suffix}": name
-            for name, head in self._trained.layout.heads.items()
+            for name, head in self._trained.preprocessor.heads.items()
             if head.json_values()
             for suffix in head.column_types(options)
             if suffix == "predicted" or suffix.removeprefix("top_").isdecimal()

@@ -70,7 +70,7 @@ def _conclude_ensemble(
     ensemble = scorer.fit_ensemble(results)
     for result in results:
         seconds[result.member] = seconds.get(result.member, 0.0) + result.seconds
-    return replace(_conclude(scorer, ensemble.valid, ensemble), members=ensemble.account(seconds))
+    return replace(_conclude(scorer, ensemble.valid, ensemble), members=ensemble.member_summaries(seconds))
 
 
 def _conclude(
@@ -78,7 +78,7 @@ def _conclude(
 ) -> Outcome:
     """Score the test file, and collect the files that the model and the run keep."""
     prepared, members = scorer.prepared, ensemble.members() if ensemble else []
-    postprocessor = valid.board.postprocessor if valid else scorer.uncalibrated
+    postprocessor = valid.evaluator.postprocessor if valid else scorer.uncalibrated
     test = scorer.predict("test", members).score(postprocessor)[0] if "test" in prepared.splits else None
     postprocessor.warn_of_shortfalls()
     outcome = Outcome(
@@ -117,9 +117,9 @@ def _analyse(
     split, scored = ("test", test) if test else ("valid", valid)
     if not (scored and scored.sample):
         return {"warnings": warnings, "heads": {}}
-    table, collate = prepared.splits[split].table, prepared.layout.collator(prepared.arrays(split))
+    table, collate = prepared.splits[split].table, prepared.preprocessor.collator(prepared.arrays(split))
     details = report_data.analyse(
-        scored.board,
+        scored.evaluator,
         scored.sample,
         partial(dataset.fetch, table),
         lambda rows: scorer.network(None)(collate(rows)) if scorer.network else {},
@@ -128,7 +128,7 @@ def _analyse(
     add_naive_baselines(details["heads"], prepared, split)
     if test and valid and valid.sample:
         details["valid"] = report_data.keep_headlines(
-            report_data.analyse_scores(valid.board, valid.sample, prepared.is_cross_validated("valid"))
+            report_data.analyse_scores(valid.evaluator, valid.sample, prepared.is_cross_validated("valid"))
         )
     if overlap := prepared.overlaps.get(split):
         scored_rows = scored.sample.predicted.batch["rows"]
@@ -136,8 +136,8 @@ def _analyse(
     details["train_rows"] = len(prepared.splits["train"].rows)
     if valid:
         fetch = partial(dataset.fetch, prepared.splits["valid"].table)
-        details["doubted"] = report_data.label_issue_examples(issues, prepared.layout, fetch)
+        details["doubted"] = report_data.label_issue_examples(issues, prepared.preprocessor, fetch)
         details["importance"] = report_data.held_out_importance(
-            prepared, valid.board.postprocessor, scorer.predictors(members), fetch
+            prepared, valid.evaluator.postprocessor, scorer.predictors(members), fetch
         )
     return {"warnings": warnings, "split": split, "content": dataset.tables[table].fingerprint(), **details}

@@ -77,7 +77,7 @@ class Dataset(Protocol):
     """The opened files of a config."""
 
     @property
-    def stated(self) -> UserConfig:
+    def user_config(self) -> UserConfig:
         """Return the user's settings, amended by what the files hold."""
 
     def contents(self, config: Config) -> dict[str, str]:
@@ -128,7 +128,7 @@ class Family(Protocol):
 
     def load(self, saved: SavedModel) -> Any: ...
 
-    def face(self, model: Any) -> Any:
+    def public_model(self, model: Any) -> Any:
         """Wrap a loaded model in the public object that `paceline.load` returns."""
 
     def graph(self, saved: SavedModel) -> "Graph":
@@ -141,7 +141,7 @@ class Family(Protocol):
 
     def evaluate(self, model: Any, source: str, options: Options) -> tuple[Evaluation, Analysis]: ...
 
-    def merits(self, model: Any, source: str) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
+    def score_rows(self, model: Any, source: str) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
         """Evaluate the model on `source`, and return its metrics and each head's per-row scores."""
 
     def stored_row_scores(self, analysis: Analysis) -> dict[str | None, list[RowScores]]:
@@ -150,7 +150,7 @@ class Family(Protocol):
 
 def plan_config(family: Family, dataset: Dataset, preset: str | None = None) -> Config:
     """Return the complete config, and tell the user of each chosen default and each problem in the data."""
-    plan = family.plan(dataset, preset or dataset.stated.get("preset") or "balanced")
+    plan = family.plan(dataset, preset or dataset.user_config.get("preset") or "balanced")
     for choice in plan.choices:
         notices.inform(choice)
     for warning in dataset.warnings(plan.config):

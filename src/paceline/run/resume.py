@@ -33,7 +33,7 @@ class Request:
     """A request to train in a folder with the user's settings."""
 
     folder: RunFolder
-    stated: UserConfig
+    user_config: UserConfig
     """The settings that the user gave."""
     schema: type[EngineSettings]
     contents: Callable[[Any], dict[str, str]]
@@ -44,7 +44,7 @@ class Request:
 
     def stored(self) -> StoredRun | None:
         """Return the run to resume, or None if a new run may start. Raise an error for a different run."""
-        user_config, location = self.stated, self.folder.location
+        user_config, location = self.user_config, self.folder.location
         if (old := self.folder.identity()) is None:
             return None
         has_config = "data" in old.settings
@@ -171,7 +171,7 @@ def open_run(lock: RunLock, plan: Callable[[], Any], group: ProcessGroup) -> Ope
         _require_same_data(group.gather(contents))
     checkpoints = Checkpoints(request.folder.location, settings.checkpoint.keep)
     # What the user first set stays the run's identity, even if it is resumed from its config.yaml.
-    user_keys = stored.identity.stated if stored else user_set_keys(request.stated.values)
+    user_keys = stored.identity.stated if stored else user_set_keys(request.user_config.values)
     encodings = stored.identity.encodings if stored else request.encodings()
     identity = Identity(settings.plain(), user_keys, contents, encodings)
     is_extended = bool(stored and stored.is_extended)

@@ -57,10 +57,17 @@ class RowService:
 
     def __init__(self, model: InferencePipeline, limits: Limits) -> None:
         self.routes: dict[str, type[Body]] = {"predict": AskedRows}
-        self._model, self._inputs = model, {name: codecs[0] for name, codecs in model.layout.inputs.items()}
+        self._model, self._inputs = (
+            model,
+            {name: codecs[0] for name, codecs in model.preprocessor.inputs.items()},
+        )
         self._limits, self._large_reply_lock = limits, asyncio.Lock()
         self._public_preprocessor = Preprocessor(
-            {name: [codec.public() for codec in codecs] for name, codecs in model.layout.inputs.items()}, {}
+            {
+                name: [codec.public() for codec in codecs]
+                for name, codecs in model.preprocessor.inputs.items()
+            },
+            {},
         )
 
     async def respond(self, body: AskedRows, submit: Submit) -> Json:
@@ -97,7 +104,7 @@ class RowService:
         """Return the JSON schemas of a row and its prediction. Classes are not listed if any is rare."""
         columns = self._model.added_columns(OutputOptions())
         added: Json = {name: {"type": [_JSON_TYPES[kind], "null"]} for name, kind in columns.items()}
-        for name, codec in self._model.layout.heads.items():
+        for name, codec in self._model.preprocessor.heads.items():
             has_rare_class = any(0 < count < MIN_SHARED_ROWS for count in codec.class_counts())
             if (values := codec.json_values()) and not has_rare_class:
                 added[f"{name}_predicted"]["enum"] = [*values, None]
@@ -123,7 +130,7 @@ class RowService:
                 "has_interval": f"{name}_low" in columns,
                 "overruled_by": self._explain_decision_rule(name),
             }
-            for name, codec in model.layout.heads.items()
+            for name, codec in model.preprocessor.heads.items()
         ]
         attribution_titles = {
             column: f"The {part} of {name} that weighed most"
@@ -232,7 +239,9 @@ class RowService:
         start = size = 0
         for stop, cells in enumerate(zip(*columns.values(), strict=True), 1):
             size += cost * sum(len(cell) for cell in cells if isinstance(cell, str | bytes))
-            is_full = size >= SLICE_CHARACTERS or cost * (stop - start) >= self._model.layout.scoring_rows
+            is_full = (
+                size >= SLICE_CHARACTERS or cost * (stop - start) >= self._model.preprocessor.scoring_rows
+            )
             if is_full or stop == count:
                 yield range(start, stop), size
                 start, size = stop, 0

@@ -21,7 +21,7 @@ MAX_STRETCH = 2.0
 
 def fit_to_budget(config: Config, family: Family, dataset: Dataset, started: float) -> Config:
     """Return `config` with the preset and number of steps that fit its budget, counted from `started`."""
-    user_config, budget_seconds = dataset.stated, in_seconds(config.budget or "")
+    user_config, budget_seconds = dataset.user_config, in_seconds(config.budget or "")
     assert budget_seconds
     if user_config.get("train", "epochs") or user_config.get("train", "steps"):
         notices.inform("The stated length of training holds, so the budget has no effect.")

@@ -150,7 +150,7 @@ def _read_entry(run: str, on: str | None) -> ComparedRun:
 def _score_on_data(entry: ComparedRun, run: str, on: Any, file: str, trust_code: bool) -> ComparedRun:
     """Load the run's model, and return `entry` with its scores on the data `on`, whose name is `file`."""
     family, model = open_model(run, trust_code=trust_code)
-    scores, row_scores = family.merits(model, on)
+    scores, row_scores = family.score_rows(model, on)
     settings = entry.settings or {k: v for k, v in model.saved.settings.items() if k != "data"}
     entry = replace(entry, settings=settings, scores=scores, row_scores=row_scores)
     return replace(entry, scored_on=storage.redact(file), content=file)

@@ -20,20 +20,20 @@ def explain(
         return stored
     _, model = open_model(run, overrides, trust_code)
     if model.saved.kind != "rows" or not any(
-        head.supports_attribution for head in model.layout.heads.values()
+        head.supports_attribution for head in model.preprocessor.heads.values()
     ):
         raise PacelineError(
             f"{shown_path}: importance is for classes and numbers, and this model predicts neither."
         )
-    if source is None and len(model.layout.inputs) == 1:
+    if source is None and len(model.preprocessor.inputs) == 1:
         raise PacelineError(
-            f'{shown_path}: this model reads only "{next(iter(model.layout.inputs))}", so there are no '
+            f'{shown_path}: this model reads only "{next(iter(model.preprocessor.inputs))}", so there are no '
             "columns to rank. `paceline predict --explain` gives the weightiest words of a text."
         )
     if source is None:
         cause = (
             f"training measures importance for up to {MAX_INPUTS} inputs, and this model has {inputs:,}"
-            if (inputs := len(model.layout.inputs)) > MAX_INPUTS
+            if (inputs := len(model.preprocessor.inputs)) > MAX_INPUTS
             else "no importance was measured in training, or this is not the run's folder"
         )
         raise PacelineError(

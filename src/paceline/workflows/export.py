@@ -67,7 +67,7 @@ def _try_predicting(exported: SavedModel) -> None:
     """Load the export as its user will, and predict for a made-up input."""
     family = get_family(exported.kind)
     with notices.silence():
-        model = family.face(family.load(exported))
+        model = family.public_model(family.load(exported))
         if inputs := exported.settings.get("inputs"):
             model.predict([dict.fromkeys(inputs) | read_example_row(exported.files)])
         else:

@@ -68,7 +68,9 @@ def open_request(
 
         return fit_to_budget(config, family, dataset, started)
 
-    request = Request(folder, dataset.stated, Config, dataset.contents, extend, started, dataset.encodings)
+    request = Request(
+        folder, dataset.user_config, Config, dataset.contents, extend, started, dataset.encodings
+    )
     return TrainRequest(family, dataset, request, plan)
 
 
@@ -87,7 +89,7 @@ def train(
     train_request: TrainRequest, watcher: Watcher | None = None, meet: Callable[[], None] = lambda: None
 ) -> Result:
     """Train or resume the requested run, with MLflow logging if it is configured, and return the result."""
-    with log_to_mlflow(train_request.request.stated, train_request.request.folder) as trackers:
+    with log_to_mlflow(train_request.request.user_config, train_request.request.folder) as trackers:
         return _lock_and_train(train_request, Watchers([*trackers, watcher or Watcher()]), meet)
 
 
@@ -104,7 +106,7 @@ def _lock_and_train(train_request: TrainRequest, watcher: Watcher, meet: Callabl
             if run := lock.take_unless_finished():
                 return run
             meet = lock.enter_context(
-                processes.launch_workers(request.stated, request.folder.location, request.extend)
+                processes.launch_workers(request.user_config, request.folder.location, request.extend)
             )
         ranks: ProcessGroup = SingleProcess()
         # A program that has imported torch may have joined a process group itself.

@@ -32,7 +32,7 @@ def is_requested(user_config: UserConfig, start_settings: Values) -> bool:
 
 def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_settings: Values) -> Plan:
     """Choose the pretrained model, window and fine-tuning schedule, and apply the user's settings on top."""
-    user_config, preset = dataset.stated, defaults["preset"]
+    user_config, preset = dataset.user_config, defaults["preset"]
     _reject_scratch_settings(user_config, start_settings)
     model = (start_settings.get("model") or {}) | (user_config.get(*_MODEL) or {})
     try:

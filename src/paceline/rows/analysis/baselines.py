@@ -58,7 +58,7 @@ def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, s
     holds the previous label, all those before its row.
     """
     time = prepared.config.data.time
-    number_heads = [name for name in heads if prepared.layout.heads[name].has_intervals]
+    number_heads = [name for name in heads if prepared.preprocessor.heads[name].has_intervals]
     if not time or not number_heads:
         return
     splits = [prepared.splits[name] for name in ("train", "valid") if name in prepared.splits]
@@ -204,7 +204,7 @@ def _hash_columns(
 ) -> dict[str, np.ndarray]:
     """Return a hash of each column's cell in some rows, which are in order. Their sum stands for them all."""
     hashes = {name: np.zeros(len(rows), np.uint64) for name in names}
-    for chunk in prepared.dataset.pieces(table) if names else ():
+    for chunk in prepared.dataset.chunks(table) if names else ():
         at = slice(*rows.searchsorted([chunk.start, chunk.start + len(chunk.rows)]))
         for name in set(names) & set(chunk.names):
             salt = np.uint64(2 * list(prepared.dataset.profile.columns).index(name) + 1)

@@ -31,7 +31,7 @@ def inspect(dataset: RowDataset, head: int) -> Inspection:
     """
     data, profile, targets, table = dataset.data, dataset.profile, dataset.targets, dataset.tables["train"]
     require_trainable(profile, targets)
-    inputs = list(dataset.stated.get("inputs") or {})
+    inputs = list(dataset.user_config.get("inputs") or {})
     if data.infer_inputs or (data.infer_inputs is None and not inputs):
         inputs += [
             name
@@ -109,7 +109,7 @@ def find_training_errors(dataset: RowDataset) -> Iterator[Finding]:
 
 def _fit_quick_preprocessor(dataset: RowDataset) -> Preprocessor:
     """Plan the run, fit a preprocessor without its slow codecs, and run training's checks on it."""
-    config = plan(dataset, dataset.stated.get("preset") or "balanced").config
+    config = plan(dataset, dataset.user_config.get("preset") or "balanced").config
     column_sample = sample_columns(dataset, encoded_columns(config), None)
     inputs = {
         name: (INPUTS[settings.type].screen or INPUTS[settings.type].fit)(settings, column_sample(name))

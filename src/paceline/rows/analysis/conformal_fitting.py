@@ -23,7 +23,11 @@ def fit_error_model(
     prepared: PreparedRows, valid: ScoredBatch, head: str, rng: np.random.Generator
 ) -> ErrorModel | None:
     """Fit a head's conformal error model, or return None if no held-out row is usable for it."""
-    batch, predicted, blocks = valid.predicted.batch, valid.decisions[head].chosen, prepared.layout.blocks()
+    batch, predicted, blocks = (
+        valid.predicted.batch,
+        valid.decisions[head].chosen,
+        prepared.preprocessor.blocks(),
+    )
     is_usable = valid.verdicts[head].labelled & np.isfinite(predicted) & (batch.get(f"{head}/weights", 1) > 0)
     if not len(sampled := rng.permutation(np.flatnonzero(is_usable))[:MAX_ROWS]):
         return None

@@ -38,7 +38,7 @@ def build_label_issue_table(dataset: RowDataset, inputs: Sequence[str], issues: 
     rows = np.array([issue.row for issue in issues], int)
     heads = np.array([issue.head for issue in issues], object)
     tables, positions = [], []
-    for chunk in dataset.pieces("train"):
+    for chunk in dataset.chunks("train"):
         for head in dataset.targets:
             selected = np.flatnonzero(
                 (heads == head) & (rows >= chunk.start) & (rows < chunk.start + len(chunk.rows))

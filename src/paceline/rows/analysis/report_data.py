@@ -37,7 +37,7 @@ def analyse(
     cross_validated: bool,
 ) -> Analysis:
     """Return a split's report data: each head's details, its examples' text, and a few rows' attention."""
-    preprocessor, batch = evaluator.postprocessor.layout, sample.predicted.batch
+    preprocessor, batch = evaluator.postprocessor.preprocessor, sample.predicted.batch
     analysis = analyse_scores(evaluator, sample, cross_validated)
     attention_rows = np.sort(batch["rows"])[:ATTENTION_ROWS]
     heads = analysis["heads"]
@@ -108,7 +108,7 @@ def _describe_head(
     evaluator: Evaluator, sample: ScoredBatch, name: str, indices: np.ndarray, sampling: Sampling
 ) -> HeadDetails:
     """Return one head's report details, from the labelled rows at `indices` in the sample."""
-    codec, batch = evaluator.postprocessor.layout.heads[name], sample.predicted.batch
+    codec, batch = evaluator.postprocessor.preprocessor.heads[name], sample.predicted.batch
     decision = sample.decisions[name].only(indices)
     row_scores = sample.verdicts[name].row_score[indices]
     rows = batch["rows"][indices]
@@ -165,18 +165,18 @@ MAX_INPUTS = 400
 
 def model_files(prepared: PreparedRows, valid: ScoredBatch | None) -> Files:
     """Return the model files for attributions, prediction intervals and the demo page's example row."""
-    blocks, rng = prepared.layout.blocks(), seeds.generator(prepared.config.train.seed, "conclusions")
+    blocks, rng = prepared.preprocessor.blocks(), seeds.generator(prepared.config.train.seed, "conclusions")
     rows = prepared.splits["train"].rows
     sample = blocks.collator(prepared.arrays("train"))(
         rows[rng.choice(len(rows), min(len(rows), BACKGROUND_ROWS), replace=False)]
     )
     error_models = {}
-    for name, head in prepared.layout.heads.items():
+    for name, head in prepared.preprocessor.heads.items():
         is_scored = head.has_intervals and valid and name in valid.verdicts
         if valid and is_scored and (error_model := fit_error_model(prepared, valid, name, rng)):
             error_models[name] = error_model
-    typical = build_example_file(prepared.layout, next(prepared.dataset.pieces("train")))
-    return build_background_file(prepared.layout, sample) | conformal.to_files(error_models) | typical
+    typical = build_example_file(prepared.preprocessor, next(prepared.dataset.chunks("train")))
+    return build_background_file(prepared.preprocessor, sample) | conformal.to_files(error_models) | typical
 
 
 def held_out_importance(
@@ -189,7 +189,7 @@ def held_out_importance(
 
     `predictor_for_fold` gives a model that did not train on that fold.
     """
-    preprocessor = prepared.layout
+    preprocessor = prepared.preprocessor
     if not 1 < len(preprocessor.inputs) <= MAX_INPUTS or not any(
         head.supports_attribution for head in preprocessor.heads.values()
     ):

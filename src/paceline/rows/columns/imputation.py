@@ -37,7 +37,7 @@ COUNTED_ROWS, SAMPLED_ROWS, SAMPLED_CELLS = 100_000, 4096, 1_000_000
 class Imputer:
     """Fills unexpected missing values with draws from the training data, and averages the predictions."""
 
-    layout: Preprocessor
+    preprocessor: Preprocessor
     tensors: Dense
     """The fitted arrays for each `KEY` of a batch. A model may have none.
 
@@ -108,8 +108,8 @@ class Imputer:
         self, batch: Dense, rows: np.ndarray, draws: int = STORED_DRAWS
     ) -> Iterator[tuple[np.ndarray, Dense]]:
         """Yield groups of `rows`, each with a batch that repeats every row once for each imputation."""
-        size = self.layout.scoring_rows
-        if any(codec.is_text or codec.is_costly for _, codec in self.layout.codecs()):
+        size = self.preprocessor.scoring_rows
+        if any(codec.is_text or codec.is_costly for _, codec in self.preprocessor.codecs()):
             draws //= COSTLY_DIVISOR
         elif len(rows):
             size = max(
@@ -126,7 +126,7 @@ class Imputer:
     def predict(self, predictor: Predictor, batch: Dense) -> Dense:
         """Return the predictor's outputs, with each head's averaged over the draws where a row needs it."""
         outputs, rows = predictor(batch), self.rows(batch)
-        heads = {name: head for name, head in self.layout.heads.items() if head.supports_attribution}
+        heads = {name: head for name, head in self.preprocessor.heads.items() if head.supports_attribution}
         if not len(rows) or not heads:
             return outputs
         pooled = {key: array.copy() for key, array in outputs.items() if key.rpartition("/")[0] in heads}
@@ -142,7 +142,7 @@ class Imputer:
 
     @functools.cached_property
     def _spans(self) -> dict[str, dict[str, slice]]:
-        return input_columns(self.layout) if self.tensors else {}
+        return input_columns(self.preprocessor) if self.tensors else {}
 
     @functools.cached_property
     def _keys(self) -> list[str]:

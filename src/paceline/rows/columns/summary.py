@@ -21,7 +21,7 @@ class DataSummary:
     """The facts about the training data and the user's config that the defaults depend on."""
 
     profile: "TableProfile"
-    stated: UserConfig
+    user_config: UserConfig
     """The settings that the user gave."""
     before: Values
     """The settings of the run that a warm start begins with."""
@@ -81,7 +81,7 @@ class DataSummary:
         """
         if self.is_table:
             max_rows = self.preset.table_max_rows_for_folds
-        elif self.stated.get("pretrained"):
+        elif self.user_config.get("pretrained"):
             max_rows = self.preset.pretrained_max_rows_for_folds
         else:
             max_rows = self.preset.other_max_rows_for_folds
@@ -127,25 +127,25 @@ class DataSummary:
     def source_of(self, head: str) -> str | None:
         """Return the input that a text head generates from, which by default is the longest text."""
         longest = max(self.texts, key=lambda text: self.column(text).mean_length, default=None)
-        return self.stated.get("heads", head, "source") or longest
+        return self.user_config.get("heads", head, "source") or longest
 
     def pair_encoder_input(self, name: str) -> str | None:
         """Return the other text input, if its pretrained encoder reads this one too as a sentence pair."""
         texts = self.texts
         if (
-            not self.stated.get("pretrained")
+            not self.user_config.get("pretrained")
             or len(texts) != 2
             or self.is_table
             or self.before
             or self.heads_of_type("text")
         ):
             return None
-        first, second = sorted(texts, key=lambda text: bool(self.stated.get("inputs", text, "encoder")))
-        encoder = self.stated.get("inputs", second, "encoder") or {}
+        first, second = sorted(texts, key=lambda text: bool(self.user_config.get("inputs", text, "encoder")))
+        encoder = self.user_config.get("inputs", second, "encoder") or {}
         reads_pair = encoder.get("type", "pretrained") == "pretrained" and encoder.get("pair", first) == first
         return (
             second
-            if name == first and reads_pair and not self.stated.get("inputs", first, "encoder")
+            if name == first and reads_pair and not self.user_config.get("inputs", first, "encoder")
             else None
         )
 
@@ -155,7 +155,7 @@ class DataSummary:
         The user's settings override those of a warm start's source, which override the type that the
         `pretrained` option implies.
         """
-        user_config, source_encoder = self.stated, lookup(self.before, ("inputs", name, "encoder")) or {}
+        user_config, source_encoder = self.user_config, lookup(self.before, ("inputs", name, "encoder")) or {}
         user_encoder = user_config.get("inputs", name, "encoder") or {}
         wants_pretrained = user_config.get("pretrained") and not self.pair_encoder_input(name)
         implied = {"type": "pretrained"} if wants_pretrained or "name" in user_encoder else {}

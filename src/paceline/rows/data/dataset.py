@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class RowDataset:
     """A run's open tables, by split, with the user's config and a lazily computed profile."""
 
-    stated: UserConfig
+    user_config: UserConfig
     """The user's config, with each column named as the training file names it."""
     data: Data
     tables: dict[str, Table]
@@ -36,7 +36,7 @@ class RowDataset:
 
     @property
     def targets(self) -> list[str]:
-        return list(self.stated.get("heads") or {})
+        return list(self.user_config.get("heads") or {})
 
     @property
     def non_input_columns(self) -> set[str | None]:
@@ -46,7 +46,7 @@ class RowDataset:
     @functools.cached_property
     def start(self) -> SavedModel | None:
         """The saved model that a warm start begins from, if there is one."""
-        return sources.read_warm_start(self.stated, "rows")
+        return sources.read_warm_start(self.user_config, "rows")
 
     @functools.cached_property
     def profile(self) -> "TableProfile":
@@ -55,10 +55,10 @@ class RowDataset:
         declared = {
             name: _profile_type(section, settings["type"])
             for section in ("inputs", "heads")
-            for name, settings in (self.stated.get(section) or {}).items()
+            for name, settings in (self.user_config.get(section) or {}).items()
             if settings and "type" in settings
         }
-        table, heads = self.tables["train"], self.stated.get("heads") or {}
+        table, heads = self.tables["train"], self.user_config.get("heads") or {}
         return profile_table(table, self.data, targets=self.targets, declared=declared, heads=heads)
 
     @property
@@ -73,7 +73,7 @@ class RowDataset:
     @functools.cached_property
     def _side_hashes(self) -> dict[str, str]:
         """The hashes of the word vectors and the warm-start weights, keyed by the setting that names each."""
-        return sources.weight_source_hashes(self.stated, self.start)
+        return sources.weight_source_hashes(self.user_config, self.start)
 
     def contents(self, config: Config) -> dict[str, str]:
         """Return a content hash of each data file that the run depends on, by config key."""
@@ -88,7 +88,9 @@ class RowDataset:
 
     def max_bad_rows(self, split: str) -> float:
         """Return the share of a split's rows that may be skipped. By default no test row may be."""
-        return self.data.max_bad_rows if split != "test" or self.stated.get("data", "max_bad_rows") else 0.0
+        return (
+            self.data.max_bad_rows if split != "test" or self.user_config.get("data", "max_bad_rows") else 0.0
+        )
 
     def encodings(self) -> dict[str, str]:
         """Return the text encoding of each file."""
@@ -138,7 +140,7 @@ class RowDataset:
         findings = self.findings(list(config.inputs))
         return [finding.message for finding in findings if finding.column in used or finding.code in CODES]
 
-    def pieces(self, split: str) -> Iterator["RowChunk"]:
+    def chunks(self, split: str) -> Iterator["RowChunk"]:
         """Yield a table's rows in chunks, with its columns named as in the training file."""
         from paceline.rows.columns.row_chunk import ReadContext, iter_chunks
 
@@ -151,7 +153,7 @@ class RowDataset:
         """Return some rows by their indices, each as a chunk of one row."""
         wanted, start = sorted(set(rows)), 0
         found: dict[int, RowChunk] = {}
-        for chunk in self.pieces(split) if wanted else ():
+        for chunk in self.chunks(split) if wanted else ():
             stop = start + len(chunk.rows)
             found |= {row: chunk.only(np.array([row - start])) for row in wanted if start <= row < stop}
             if (start := stop) > wanted[-1]:
@@ -159,7 +161,7 @@ class RowDataset:
         return found
 
     def _cells(self, split: str, column: str) -> Iterator["Cells"]:
-        return (chunk.cells(column) for chunk in self.pieces(split) if column in chunk.names)
+        return (chunk.cells(column) for chunk in self.chunks(split) if column in chunk.names)
 
 
 def open_dataset(original_config: UserConfig, to_train: bool = True) -> RowDataset:

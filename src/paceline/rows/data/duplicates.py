@@ -46,7 +46,7 @@ def fingerprints_of(dataset: RowDataset, config: Config, split: str = "train") -
     inputs = {name: (value.type, getattr(value, "raw_shape", None)) for name, value in config.inputs.items()}
     contents = dataset.tables[split].fingerprint(), dataset.file_hashes(config, split)
     key = make_cache_key("fingerprints", contents, inputs, config.data.read.plain(), config.data.missing)
-    return load_dense(key, lambda: (fingerprint(chunk, config.inputs) for chunk in dataset.pieces(split)))
+    return load_dense(key, lambda: (fingerprint(chunk, config.inputs) for chunk in dataset.chunks(split)))
 
 
 def load_dense(key: str, compute: Callable[[], Iterable[Any]]) -> dict[str, np.ndarray]:

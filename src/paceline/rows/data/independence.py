@@ -113,7 +113,7 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
     table, ties = dataset.tables[split], dataset.ties
 
     def keys() -> Iterator[Arrays]:
-        for chunk in dataset.pieces(split):
+        for chunk in dataset.chunks(split):
             if split == "train":
                 ties.require_times(chunk)
             yield {**_label_group_time_keys(chunk, config.heads, ties)}
@@ -139,7 +139,7 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
 def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) -> Units:
     """Group rows by group or exact inputs only, as run formats 1 and 2 did, so a resumed split holds."""
     if config.data.group:
-        groups = [dataset.ties.encode(chunk)["groups"] for chunk in dataset.pieces("train")]
+        groups = [dataset.ties.encode(chunk)["groups"] for chunk in dataset.chunks("train")]
         return replace(units, keys=np.concatenate(groups))
     keys = np.concatenate(
         [hash_rows(chunk, list(config.inputs)) for chunk in dataset.tables["train"].chunks()]

@@ -76,7 +76,7 @@ def _suggest_fix(prepared: PreparedRows, overlap: Overlap) -> str:
 
 def _labelled_mask(prepared: PreparedRows) -> np.ndarray:
     """Return which rows of the training file are usable and have a label. The others teach nothing."""
-    heads, encoded = prepared.layout.only(prepared.layout.heads), prepared.encoded["train"]
+    heads, encoded = prepared.preprocessor.only(prepared.preprocessor.heads), prepared.encoded["train"]
     arrays = {key: array for key, array in encoded.arrays.items() if key.rpartition("/")[0] in heads.heads}
     collate, count = heads.collator(arrays), len(encoded.usable)
     masks = []

@@ -48,7 +48,7 @@ class PreparedRows:
 
     dataset: RowDataset
     config: Config
-    layout: Preprocessor
+    preprocessor: Preprocessor
     files: Files
     """The preprocessor and the imputer, as they are stored."""
     encoded: dict[str, EncodedTable]
@@ -74,7 +74,7 @@ class PreparedRows:
 
     @cached_property
     def imputer(self) -> Imputer:
-        return Imputer.from_files(self.layout, self.files)
+        return Imputer.from_files(self.preprocessor, self.files)
 
     @property
     def has_hold_out(self) -> bool:

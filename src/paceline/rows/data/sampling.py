@@ -47,7 +47,7 @@ def sample_rows(dataset: RowDataset, names: list[str], held_out: np.ndarray | No
     """Return some columns of the training rows that are not held out, subsampled if they are very many."""
     rows = dataset.profile.rows
     stride, position, parts = 0, 0, []
-    for chunk in dataset.pieces("train"):
+    for chunk in dataset.chunks("train"):
         selected = chunk.rows.select(names)
         stride = stride or int(
             np.ceil(max(rows / SAMPLE_ROWS, rows * selected.nbytes / len(selected) / SAMPLE_BYTES))

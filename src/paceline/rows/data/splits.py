@@ -155,7 +155,8 @@ def _split_by_time(dataset: RowDataset, config: Config, units: Units) -> np.ndar
     candidates = [time_cuts(times[rows], hold_out_fraction(config), periods) for rows in labelled]
     if not (possible := [cuts for cuts in candidates if cuts is not None]):
         raise PacelineError(
-            f'{dataset.stated.place(("data", "time"))}: by column "{config.data.time}", there are too few '
+            f'{dataset.user_config.place(("data", "time"))}: by column "{config.data.time}", '
+            "there are too few "
             "different times to validate on later rows. Use fewer folds, or a finer time."
         )
     cuts = min(possible, key=lambda cuts: cuts[-1])
@@ -198,7 +199,7 @@ def _separate_clusters(
 def _require_enough_groups(dataset: RowDataset, config: Config, groups: np.ndarray) -> None:
     """Raise an error if the groups are too few, or one is too large, for an even split."""
     sizes = np.unique(groups, return_counts=True)[1]
-    place = f'{dataset.stated.place(("data", "group"))}: column "{config.data.group}"'
+    place = f'{dataset.user_config.place(("data", "group"))}: column "{config.data.group}"'
     if (largest := sizes.max() / len(groups)) > 0.5:
         raise PacelineError(
             f"{place} has one value in {largest:.0%} of the rows, so its groups cannot be split evenly. "
@@ -220,7 +221,7 @@ def _class_ids(dataset: RowDataset, config: Config, head: str) -> np.ndarray:
 
     def encode_labels() -> Iterator[Arrays]:
         numbers: dict[str, int] = {}
-        for chunk in dataset.pieces("train"):
+        for chunk in dataset.chunks("train"):
             texts, which = chunk.cells(head).distinct()
             keys = [label_key(text or "", dataset.data.merge_labels) if has_classes else "" for text in texts]
             ids = [

@@ -58,7 +58,7 @@ def with_source(summary: DataSummary, dataset: RowDataset) -> DataSummary:
 
 def _source_folder(dataset: RowDataset) -> str:
     """Return the model folder of the run that `start_from.run` names."""
-    return model_folder(storage.resolve(dataset.stated.get("start_from", "run")))
+    return model_folder(storage.resolve(dataset.user_config.get("start_from", "run")))
 
 
 def with_earlier_classes(

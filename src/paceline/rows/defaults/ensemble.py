@@ -16,7 +16,7 @@ from paceline.rows.models.registry import MEMBERS, get_member
 
 def choose_validation(summary: DataSummary, choices: list[str]) -> Values:
     """Return the default `data.valid` or `data.folds` setting, and explain it in `choices`."""
-    user_config, rows = summary.stated, summary.scorable_rows
+    user_config, rows = summary.user_config, summary.scorable_rows
     _explain_warm_start(summary, choices)
     if folds := user_config.get("data", "folds"):
         if rows < 2 * folds:
@@ -53,7 +53,7 @@ def choose_validation(summary: DataSummary, choices: list[str]) -> Values:
 
 def _explain_warm_start(summary: DataSummary, choices: list[str]) -> None:
     """Explain which rows a warm start can validate on, and raise an error if too few are left."""
-    user_config, seen_rows = summary.stated, summary.rows - summary.scorable_rows
+    user_config, seen_rows = summary.user_config, summary.rows - summary.scorable_rows
     valid, folds = user_config.get("data", "valid"), user_config.get("data", "folds")
     if not summary.before or isinstance(valid, str) or (valid == 0 and not folds):
         return
@@ -98,7 +98,7 @@ def plan_members(summary: DataSummary, choices: list[str]) -> list[str]:
 
 def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
     """Return the models that the user listed, or else the default ones for this data."""
-    user_config = summary.stated
+    user_config = summary.user_config
     is_validated = user_config.get("data", "folds") or (
         summary.scorable_rows >= MIN_ROWS_TO_VALIDATE
         if user_config.get("data", "valid") is None
@@ -138,7 +138,7 @@ def default_settings(summary: DataSummary, data: Values) -> Values:
     """Return the default `blend` section. `data` holds the settings that `choose_validation` chose."""
     sections = {name: values for name in MEMBERS if (values := get_member(name).default_settings(summary))}
     refit = data.get("valid", 0) > 0.03 and summary.is_blend and summary.preset.refits_ensemble
-    refit = refit or bool(data.get("valid") and summary.stated.get("data", "time"))
+    refit = refit or bool(data.get("valid") and summary.user_config.get("data", "time"))
     return {"members": list(summary.members), "refit": refit} | sections
 
 
@@ -161,7 +161,7 @@ def check_members(config: Config, user_config: UserConfig) -> None:
 
 def _customizes_network(summary: DataSummary) -> bool:
     """Return whether the user configured the network's design, and so wants the network alone."""
-    values = summary.stated.values
+    values = summary.user_config.values
     # A warm start from an ensemble must fit its other models again, or it would lose what they add.
     transfer_sections = () if summary.source_members else ("start_from", "freeze")
     sets_sections = any(values.get(name) for name in ("recipe", "trunk", *transfer_sections))

@@ -27,7 +27,7 @@ LEFT_OUT_LINES = 3
 
 def plan(dataset: RowDataset, preset: str) -> Plan:
     """Return the full config, with the user's settings over the defaults, and messages that explain it."""
-    user_config, table, profile = dataset.stated, dataset.tables["train"], dataset.profile
+    user_config, table, profile = dataset.user_config, dataset.tables["train"], dataset.profile
     require_trainable(profile, dataset.targets)
     choices = [f"{table.name}: {pluralize(profile.rows, 'row')}; {table.description}"]
     heads = {name: _choose_head_type(dataset, name, choices) for name in dataset.targets}
@@ -43,7 +43,7 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
         profile,
         user_config,
         source_settings,
-        lambda: next(dataset.pieces("train")),
+        lambda: next(dataset.chunks("train")),
         partial(sample_rows, dataset),
         Preset(preset),
         types,
@@ -101,8 +101,8 @@ def _collect_type_defaults(summary: DataSummary) -> Values:
     for name, kind in summary.heads.items():
         if head_defaults := HEADS[kind].defaults:
             defaults["heads"][name] |= head_defaults(summary, name)
-        if summary.stated.get("heads", name, "layer") == "none":  # the trunk must output the logits
-            classes = summary.stated.get("heads", name, "classes") or len(summary.column(name).values)
+        if summary.user_config.get("heads", name, "layer") == "none":  # the trunk must output the logits
+            classes = summary.user_config.get("heads", name, "classes") or len(summary.column(name).values)
             defaults = deep_merge(
                 defaults, {"trunk": {"hidden": [classes if HEADS[kind].has_classes else 1]}}
             )
@@ -112,8 +112,8 @@ def _collect_type_defaults(summary: DataSummary) -> Values:
 def _choose_head_type(dataset: RowDataset, name: str, choices: list[str]) -> str:
     """Return a target's head type, user-set or inferred, and explain it in `choices`."""
     column = dataset.profile.columns[name]
-    kind = dataset.stated.get("heads", name, "type") or column.type
-    if not dataset.stated.get("heads", name, "type"):
+    kind = dataset.user_config.get("heads", name, "type") or column.type
+    if not dataset.user_config.get("heads", name, "type"):
         reject_token_tags(dataset, name)
     classes = f" of {pluralize(len(column.values), 'class', 'classes')}" if HEADS[kind].has_classes else ""
     choices.append(f'Predicting "{name}" as a {kind}{classes} ({to_dotted_key(("heads", name, "type"))}).')
@@ -122,7 +122,7 @@ def _choose_head_type(dataset: RowDataset, name: str, choices: list[str]) -> str
 
 def _choose_input_types(dataset: RowDataset, choices: list[str]) -> dict[str, str]:
     """Choose the input columns, and return the type of each. The choice is explained in `choices`."""
-    user_config, columns = dataset.stated, dataset.profile.columns
+    user_config, columns = dataset.user_config, dataset.profile.columns
     user_inputs = user_config.get("inputs") or {}
     infer = dataset.data.infer_inputs if dataset.data.infer_inputs is not None else not user_inputs
     source_settings = dataset.start.settings["inputs"] if dataset.start else {}

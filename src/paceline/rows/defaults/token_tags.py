@@ -22,7 +22,7 @@ def reject_token_tags(dataset: RowDataset, target: str) -> None:
     is_one_word = column.values and not column.separator and not any(" " in label for label in column.values)
     if column.type == "number" or is_one_word:
         return
-    rows = next(dataset.pieces("train"))
+    rows = next(dataset.chunks("train"))
     tags = _tokenize(rows, target)
     distinct = {tag for row in tags for tag in row}
     # A set of labels has no repeats, and a written text has many different words.

@@ -44,7 +44,7 @@ class Ensemble:
     network: Predictor | None
     """The network, or None if no head needs it."""
     members: Sequence[FittedMember]
-    layout: Preprocessor
+    preprocessor: Preprocessor
     imputer: Imputer | None = None
 
     def __call__(self, batch: Dense) -> Dense:
@@ -53,14 +53,14 @@ class Ensemble:
     def _predict(self, batch: Dense) -> Dense:
         outputs = self.network(batch) if self.network else {}
         if self.members:
-            features = self.layout.features(batch | outputs)
+            features = self.preprocessor.features(batch | outputs)
             for member in self.members:
-                width = self.layout.heads[member.head].width()
+                width = self.preprocessor.heads[member.head].width()
                 outputs[f"{member.head}/{member.name}"] = member.scores(features, width)
-        for name, head in self.layout.heads.items():
+        for name, head in self.preprocessor.heads.items():
             # It is read from the inputs, so that it follows when a time is imputed or shuffled.
             if trend := getattr(head, "trend", None):
-                column = input_columns(self.layout)[trend["column"]]["numbers"].start
+                column = input_columns(self.preprocessor)[trend["column"]]["numbers"].start
                 outputs[f"{name}/trend"] = batch["numbers"][:, column, 1:2].astype(float) * trend["slope"]
         return outputs
 

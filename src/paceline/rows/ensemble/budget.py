@@ -49,4 +49,4 @@ def member_settings_within(prepared: PreparedRows, seconds: float) -> Values:
         }
     blend = {name: values for name, values in chosen.items() if values}
     rows = {"rows": budget.rows} if budget.rows < all_rows else {}
-    return {"blend": deep_merge(rows | blend, prepared.dataset.stated.get("blend") or {})}
+    return {"blend": deep_merge(rows | blend, prepared.dataset.user_config.get("blend") or {})}

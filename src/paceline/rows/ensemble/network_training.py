@@ -62,7 +62,7 @@ class RowNetwork:
             return ", ".join(chunk.place(0) for chunk in prepared.dataset.fetch("train", rows).values())
 
         batches = TrainingBatches(
-            prepared.layout,
+            prepared.preprocessor,
             select_network_arrays(prepared),
             prepared.trained_rows(),
             config.train.batch_size,
@@ -93,7 +93,9 @@ class RowNetwork:
         assert self._last_validation
         outputs, scored = self._last_validation
         decisions = cross_fit(outputs.sample, self.scorer.uncalibrated, self.scorer.calibrate_network)
-        return outputs.score(scored.board.postprocessor, cross_fitted=decisions)[0] if decisions else scored
+        return (
+            outputs.score(scored.evaluator.postprocessor, cross_fitted=decisions)[0] if decisions else scored
+        )
 
     def _predictor(self, fold: int | None) -> Predictor:
         """Return a fold's out-of-fold predictor, or the final network for None."""
@@ -107,12 +109,12 @@ class RowNetwork:
         """Validate the network alone, and fit the calibration for scoring the training sample."""
         outputs = self.scorer.predict("valid")
         self._last_validation = outputs, outputs.score(self.scorer.calibrate_network(outputs.sample))[0]
-        return self._last_validation[1].board.metrics()
+        return self._last_validation[1].evaluator.metrics()
 
     def _score_train_sample(self) -> Metrics:
         last = self._last_validation
-        postprocessor = last[1].board.postprocessor if last else self.scorer.uncalibrated
-        return self.scorer.predict("train_sample").score(postprocessor)[0].board.metrics()
+        postprocessor = last[1].evaluator.postprocessor if last else self.scorer.uncalibrated
+        return self.scorer.predict("train_sample").score(postprocessor)[0].evaluator.metrics()
 
 
 def train_beside_members(trainer: NetworkTrainer[RowNetwork], scheduler: MemberScheduler) -> None:
@@ -147,8 +149,8 @@ def train_beside_members(trainer: NetworkTrainer[RowNetwork], scheduler: MemberS
 
 def _build_task(prepared: PreparedRows, origin: WeightSource) -> SupervisedTask:
     """Build the network, and load the warm-start weights if the run is new and has `start_from`."""
-    config, model = prepared.config, SupervisedTask(prepared.config, prepared.layout, origin)
+    config, model = prepared.config, SupervisedTask(prepared.config, prepared.preprocessor, origin)
     if origin.fresh and config.start_from and (start := prepared.dataset.start):
-        class_maps = model.class_maps(prepared.layout, Preprocessor.from_files(start.files))
+        class_maps = model.class_maps(prepared.preprocessor, Preprocessor.from_files(start.files))
         warm_start.load_weights(model, config.start_from, start, class_maps)
     return model

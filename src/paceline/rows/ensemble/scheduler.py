@@ -117,7 +117,7 @@ class MemberScheduler:
 
 def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
     """Build a fit job for each member and each head that it can predict, on at most `limit` training rows."""
-    config, preprocessor, folds = prepared.config, prepared.layout, prepared.member_folding
+    config, preprocessor, folds = prepared.config, prepared.preprocessor, prepared.member_folding
     chunks: list[Features] = []
     labels: dict[str, list[Targets]] = {name: [] for name in preprocessor.heads}
     fold_ids, groups = [], []
@@ -170,7 +170,7 @@ def row_limit(prepared: PreparedRows) -> int:
     cells = sum(
         len(array.values) / len(array) / 2 if isinstance(array, Ragged) else array[0].size for array in arrays
     )
-    outputs = sum(head.width() for head in prepared.layout.heads.values())
+    outputs = sum(head.width() for head in prepared.preprocessor.heads.values())
     return min(prepared.config.blend.rows, max(1000, int(MAX_CELLS / (cells + outputs))))
 
 

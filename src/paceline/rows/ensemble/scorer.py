@@ -20,7 +20,7 @@ class EnsembleScorer:
 
     def __init__(self, prepared: PreparedRows, ranks: ProcessGroup, network: PredictorForFold | None) -> None:
         self.prepared, self.ranks, self.network = prepared, ranks, network
-        self.uncalibrated = Postprocessor(prepared.layout, prepared.config.heads, Calibration())
+        self.uncalibrated = Postprocessor(prepared.preprocessor, prepared.config.heads, Calibration())
         self._hierarchies = find_train_hierarchies(prepared)
 
     def predict(self, split: str, members: Sequence[FittedMember] = ()) -> PredictionPass:
@@ -35,7 +35,7 @@ class EnsembleScorer:
             fits = None if fold is None else prepared.member_folding.out_of_fold_fits(fold)
             chosen = [replace(member, fits=fits or member.fits) for member in members]
             network = self.network(fold) if self.network else None
-            return Ensemble(network, chosen, prepared.layout, prepared.imputer)
+            return Ensemble(network, chosen, prepared.preprocessor, prepared.imputer)
 
         return predictor
 

@@ -27,7 +27,7 @@ PredictorForFold = Callable[[int | None], Predictor]
 class ScoredSplit:
     """The metrics of one split, with a sample of its predictions and its suspected label errors."""
 
-    board: Evaluator
+    evaluator: Evaluator
     """The accumulated metrics of every head."""
     sample: ScoredBatch | None
     """The scored sample of rows, which only rank 0 has."""
@@ -35,7 +35,7 @@ class ScoredSplit:
     """The suspected label errors, if the rows come from the training file."""
 
     def scores(self) -> Scores:
-        return Scores(self.board.result(), self.board.metrics())
+        return Scores(self.evaluator.result(), self.evaluator.metrics())
 
 
 class PredictionPass:
@@ -45,7 +45,7 @@ class PredictionPass:
         self, prepared: PreparedRows, split: str, predictors: PredictorForFold, ranks: ProcessGroup
     ) -> None:
         self._prepared, self._split, self._predictors, self._ranks = prepared, split, predictors, ranks
-        rows, preprocessor = prepared.splits[split].rows, prepared.layout
+        rows, preprocessor = prepared.splits[split].rows, prepared.preprocessor
         limit, in_sample = max_kept_rows(preprocessor), np.zeros(len(rows), bool)
         in_sample[np.linspace(0, len(in_sample) - 1, min(limit, len(in_sample))).round().astype(np.int64)] = (
             True
@@ -71,7 +71,7 @@ class PredictionPass:
         samples: list[ScoredBatch | None] = [None] * len(boards)
         split = self._prepared.splits[self._split]
         label_issues = (
-            LabelIssueCollector(self._prepared.layout, len(split.rows))
+            LabelIssueCollector(self._prepared.preprocessor, len(split.rows))
             if (self._split, split.table) == ("valid", "train")
             else None
         )
@@ -93,7 +93,7 @@ class PredictionPass:
 
     def _predict_batches(self, rows: np.ndarray) -> Iterator[PredictedBatch]:
         """Yield this rank's predictions. Ranks take turns at batches, so no row is padded or repeated."""
-        preprocessor, ranks = self._prepared.layout, self._ranks
+        preprocessor, ranks = self._prepared.preprocessor, self._ranks
         collate, size = preprocessor.collator(self._prepared.arrays(self._split)), preprocessor.scoring_rows
         groups: Iterator[tuple[int | None, np.ndarray]] = iter([(None, rows)])
         if self._split == "valid":
@@ -113,7 +113,7 @@ class PredictionPass:
 def find_train_hierarchies(prepared: PreparedRows) -> list[Hierarchy]:
     """Find the heads whose classes nest inside another head's, from a sample of the training rows."""
     rows, labels = prepared.splits["train"].rows, {}
-    for name, codec in prepared.layout.heads.items():
+    for name, codec in prepared.preprocessor.heads.items():
         if (ids := codec.single_label_ids(of_column(prepared.arrays("train"), name))) is not None:
             labels[name] = ids[rows[:: 1 + len(rows) // HIERARCHY_ROWS]], codec.width()
     return find_hierarchies(labels)

@@ -161,16 +161,16 @@ class WeightedEnsemble:
             name for name, by_head in self.weights.items() if name != NETWORK and by_head.keys() == heads
         ]
         losses = [
-            scored.board.metrics()["loss"] or 0.0
+            scored.evaluator.metrics()["loss"] or 0.0
             for scored in (self.valid, *(self.alone[name] for name in rivals))
         ]
         return 1 - losses[0] / min(losses[1:]) if rivals and all(losses) else 1.0
 
-    def account(self, seconds: dict[str, float]) -> dict[str, Values]:
+    def member_summaries(self, seconds: dict[str, float]) -> dict[str, Values]:
         """Return each member's weights, own validation metrics and fitting time, for the run's result."""
         summaries = {}
         for name, weights in self.weights.items():
-            result = self.alone[name].board.result()
+            result = self.alone[name].evaluator.result()
             if len(weights) < len(result["heads"]):
                 result = {"rows": result["rows"], "heads": {head: result["heads"][head] for head in weights}}
             summaries[name] = {"weights": weights, "valid": result, "seconds": seconds[name]}
@@ -196,7 +196,7 @@ def fit_ensemble(
             {},
         )
         for head in dict.fromkeys(member.head for member in members):
-            targets = uncalibrated.layout.heads[head].targets(
+            targets = uncalibrated.preprocessor.heads[head].targets(
                 of_column(sample.batch, head), config.heads[head]
             )
             assert targets

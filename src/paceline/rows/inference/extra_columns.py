@@ -20,7 +20,7 @@ class Model(Protocol):
     """The parts of a trained model that the optional columns need."""
 
     saved: SavedModel
-    layout: Preprocessor
+    preprocessor: Preprocessor
     imputer: Imputer
     postprocessor: Postprocessor
     predictor: Predictor
@@ -39,7 +39,7 @@ class ColumnProvider(Protocol):
 
 def build_providers(model: Model, options: OutputOptions) -> list[ColumnProvider]:
     """Return the providers of the requested columns. Raise an error if the model cannot give some."""
-    if options.probabilities and not any(head.class_names() for head in model.layout.heads.values()):
+    if options.probabilities and not any(head.class_names() for head in model.preprocessor.heads.values()):
         raise PacelineError(
             "Probabilities are for classes, and this model predicts none. A number has intervals."
         )
@@ -51,7 +51,7 @@ def build_providers(model: Model, options: OutputOptions) -> list[ColumnProvider
 
 def _build_intervals(model: Model, level: float) -> list[ColumnProvider]:
     """Return the provider of prediction intervals, or raise an error if the model has none."""
-    heads = [name for name, head in model.layout.heads.items() if head.has_intervals]
+    heads = [name for name, head in model.preprocessor.heads.items() if head.has_intervals]
     if not heads:
         raise PacelineError(
             "Intervals are for numbers, and this model predicts none. A class has probabilities."
@@ -74,8 +74,8 @@ def _build_explainers(model: Model) -> list[ColumnProvider]:
     ]
     if any(extra.types() for extra in explainers):
         return explainers
-    if model.layout.blocks().inputs and any(
-        head.supports_attribution for head in model.layout.heads.values()
+    if model.preprocessor.blocks().inputs and any(
+        head.supports_attribution for head in model.preprocessor.heads.values()
     ):
         raise PacelineError(
             "A row's reasons compare it with the columns' usual values, which this model has not stored. "

@@ -59,8 +59,8 @@ def evaluate(model: InferencePipeline, source: str, options: Options) -> tuple[E
 
     It also writes the wrong predictions to `options.errors`, and warns of rows that the model trained on.
     """
-    table, errors_path, reservoir = model.open(source), options.errors, Reservoir(model.layout)
-    units, has_weight = FileUnits(model.layout, model.config.inputs), False
+    table, errors_path, reservoir = model.open(source), options.errors, Reservoir(model.preprocessor)
+    units, has_weight = FileUnits(model.preprocessor, model.config.inputs), False
     with (
         open_writer(errors_path, verbatim=options.verbatim)
         if errors_path
@@ -81,9 +81,9 @@ def evaluate(model: InferencePipeline, source: str, options: Options) -> tuple[E
                 _write_mistakes(model, writer, scored)
 
         evaluator = model.score(table, options.batch_size, observe)
-    if model.layout.weights and evaluator.sums.rows and not has_weight:
+    if model.preprocessor.weights and evaluator.sums.rows and not has_weight:
         notices.warn(
-            f'{table.name}: column "{model.layout.weights.column}" is 0 in every row, so there are no '
+            f'{table.name}: column "{model.preprocessor.weights.column}" is 0 in every row, so there are no '
             "scores. Give some rows a weight, or remove the column."
         )
     overlap = _find_training_rows(model, table, units)
@@ -116,7 +116,7 @@ def _count_overlap(overlap: seen_rows.Overlap | None) -> Evaluation:
 def score_rows(model: InferencePipeline, source: str) -> tuple[Evaluation, dict[str | None, list[RowScores]]]:
     """Return the metrics on a labelled file, and each head's per-row scores, for comparing two models."""
     batches_by_head: dict[str, list[Dense]] = {}
-    units = FileUnits(model.layout, model.config.inputs)
+    units = FileUnits(model.preprocessor, model.config.inputs)
 
     def observe(scored: ScoredBatch) -> None:
         assert scored.predicted.piece
@@ -138,7 +138,7 @@ def score_rows(model: InferencePipeline, source: str) -> tuple[Evaluation, dict[
         arrays |= units.of_rows(arrays["rows"]) if len(arrays["rows"]) else {}
         arrays |= {"seen_ids": np.flatnonzero(overlap.either)} if overlap else {}
     return metrics | _count_overlap(overlap), {
-        head: comparable_scores(type(model.layout.heads[head]), arrays)
+        head: comparable_scores(type(model.preprocessor.heads[head]), arrays)
         for head, arrays in arrays_by_head.items()
     }
 
@@ -154,7 +154,10 @@ def comparable_scores(codec: type[Head], arrays: Dense) -> list[RowScores]:
 
 def importance(model: InferencePipeline, source: str) -> dict[str, Importance]:
     """Return each head's permutation importance, measured on a sample of a labelled file."""
-    preprocessor, budget = model.layout, shuffling.rows_per_input(model.layout, IMPORTANCE_PREDICTIONS)
+    preprocessor, budget = (
+        model.preprocessor,
+        shuffling.rows_per_input(model.preprocessor, IMPORTANCE_PREDICTIONS),
+    )
     chunk = _sample_rows(model, source, min(budget, shuffling.MAX_ROWS))
     rows = shuffling.sample_shuffled(np.arange(len(chunk.rows)), budget)
     collate = preprocessor.collator(preprocessor.encode(chunk))
@@ -193,4 +196,4 @@ def _write_mistakes(model: InferencePipeline, writer: TableWriter, scored: Score
         confidence = columns.get(f"{name}_confidence")
         confidences = [None] * len(wrong) if confidence is None else confidence[wrong].tolist()
         predicted = columns[f"{name}_predicted"][wrong].tolist()
-        writer.write(build_error_table(wrong_rows, model.layout.inputs, name, predicted, confidences))
+        writer.write(build_error_table(wrong_rows, model.preprocessor.inputs, name, predicted, confidences))

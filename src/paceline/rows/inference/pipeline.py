@@ -31,29 +31,39 @@ class InferencePipeline:
     """A saved model, loaded to predict and score tables. It opens the network only if that is needed."""
 
     def __init__(self, saved: SavedModel, open_network: Callable[[Preprocessor], Predictor]) -> None:
-        self.saved, self.layout, self.config = saved, Preprocessor.from_files(saved.files), saved.config()
+        self.saved, self.preprocessor, self.config = (
+            saved,
+            Preprocessor.from_files(saved.files),
+            saved.config(),
+        )
         calibration = Calibration.from_json(saved.fitted)
-        for name, head in self.layout.heads.items():
+        for name, head in self.preprocessor.heads.items():
             head.check(name, self.config.heads[name], bool(calibration.of(name).counts))
-        self.postprocessor = Postprocessor(self.layout, self.config.heads, calibration)
+        self.postprocessor = Postprocessor(self.preprocessor, self.config.heads, calibration)
         self.postprocessor.warn_of_shortfalls()
         has_network = WEIGHTS in saved.files or GRAPH in saved.files
         explanation_columns = (
             (name, codec.explanation_columns(self.config.inputs[name]))
-            for name, codec in self.layout.codecs()
+            for name, codec in self.preprocessor.codecs()
         )
         self.attention_columns = {
             name: suffixes for name, suffixes in explanation_columns if suffixes and has_network
         }
         """The inputs whose encoders explain predictions by attention, each with the columns that it adds."""
         needs_network = self.attention_columns or any(
-            NETWORK in calibration.ensemble_weights_of(name) for name in self.layout.heads
+            NETWORK in calibration.ensemble_weights_of(name) for name in self.preprocessor.heads
         )
         needs_network = needs_network or needs_frozen_features(self.config.inputs)
-        self._open_network, self.network = open_network, functools.cache(lambda: open_network(self.layout))
+        self._open_network, self.network = (
+            open_network,
+            functools.cache(lambda: open_network(self.preprocessor)),
+        )
         network = self.network() if needs_network else None
-        self.imputer, members = Imputer.from_files(self.layout, saved.files), blend.from_files(saved.files)
-        self.predictor: Predictor = blend.Ensemble(network, members, self.layout, self.imputer)
+        self.imputer, members = (
+            Imputer.from_files(self.preprocessor, saved.files),
+            blend.from_files(saved.files),
+        )
+        self.predictor: Predictor = blend.Ensemble(network, members, self.preprocessor, self.imputer)
         self._extras = functools.lru_cache(8)(functools.partial(build_providers, self))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,7 +71,7 @@ class InferencePipeline:
 
     def open(self, source: Any, keep_bad_rows: bool = False) -> Table:
         """Open a source as a table, with the reading options that training used."""
-        data, names = self.config.data, [*self.layout.inputs, *self.layout.heads]
+        data, names = self.config.data, [*self.preprocessor.inputs, *self.preprocessor.heads]
         source = os.fspath(source) if isinstance(source, os.PathLike) else source
         max_bad_rows = 0.0 if keep_bad_rows else data.max_bad_rows
         return open_table(
@@ -78,7 +88,7 @@ class InferencePipeline:
         if not diagnostics.rows:
             raise PacelineError(f"{table.name}: there are no rows here. Give a file that has some.")
         diagnostics.require_usable(table.name, max_bad_rows)
-        diagnostics.report(table.name, self.layout)
+        diagnostics.report(table.name, self.preprocessor)
 
     def score(
         self,
@@ -114,7 +124,7 @@ class InferencePipeline:
                 for name, values in added.items():
                     columns[name][rows] = values
             yield chunk, {name: values.tolist() for name, values in columns.items()}
-        diagnostics.report(table.name, self.layout, "left without a prediction")
+        diagnostics.report(table.name, self.preprocessor, "left without a prediction")
 
     def map_batches(self, table: Table, function: Callable[[Dense], Dense]) -> Dense:
         """Apply `function` to each batch, and join the results in row order. An unusable row is all NaN."""
@@ -127,7 +137,7 @@ class InferencePipeline:
         if not results:
             diagnostics.require_usable(table.name, 0)
             raise PacelineError(f"{table.name}: there are no rows here. Give at least one.")
-        diagnostics.report(table.name, self.layout, "left as NaN")
+        diagnostics.report(table.name, self.preprocessor, "left as NaN")
         joined = {
             name: np.full((diagnostics.rows, array.shape[1]), np.nan, array.dtype)
             for name, array in results[0].items()
@@ -139,7 +149,7 @@ class InferencePipeline:
 
     def added_columns(self, options: OutputOptions) -> dict[str, type]:
         """Return the name and type of each column that predicting adds."""
-        heads = self.layout.heads.items()
+        heads = self.preprocessor.heads.items()
         columns = {
             f"{name}_{suffix}": kind
             for name, codec in heads
@@ -154,14 +164,17 @@ class InferencePipeline:
         return {
             f"{name}_{suffix}": values
             for name, decision in decisions.items()
-            for suffix, values in self.layout.heads[name].columns(decision, options).items()
+            for suffix, values in self.preprocessor.heads[name].columns(decision, options).items()
         }
 
     def _encode_chunks(
         self, table: Table, diagnostics: EncodingDiagnostics, labels: bool, opens_files: bool = True
     ) -> Iterator[EncodedChunk]:
         """Yield each chunk with its encoded arrays and usable rows, and count problems in `diagnostics`."""
-        preprocessor, reading = self.layout, ReadContext(self.config.data, table if opens_files else None)
+        preprocessor, reading = (
+            self.preprocessor,
+            ReadContext(self.config.data, table if opens_files else None),
+        )
         for chunk in iter_chunks(table, preprocessor.match(table, labels), reading, preprocessor.chunk_rows):
             arrays = preprocessor.encode(chunk)
             diagnostics.count_unexpected(chunk, self.imputer.find_unexpected_missing(arrays))
@@ -177,7 +190,7 @@ class InferencePipeline:
 
     def _iter_batches(self, arrays: Arrays, usable: np.ndarray, size: int | None = None) -> Iterator[Dense]:
         """Yield the usable rows in batches of similar length, with their indices under `rows`."""
-        rows, collate = self.layout.by_length(arrays, usable), self.layout.collator(arrays)
-        size = size or self.layout.scoring_rows
+        rows, collate = self.preprocessor.by_length(arrays, usable), self.preprocessor.collator(arrays)
+        size = size or self.preprocessor.scoring_rows
         for batch_rows in (rows[start : start + size] for start in range(0, len(rows), size)):
             yield collate(batch_rows) | {"rows": batch_rows}

@@ -39,12 +39,12 @@ class IntervalColumns:
         self._postprocessor, self._predictor = postprocessor, predictor
         self._imputer, self._level = imputer, level
         self._error_models = {
-            head: error_models[head] for head in postprocessor.layout.heads if head in error_models
+            head: error_models[head] for head in postprocessor.preprocessor.heads if head in error_models
         }
         self._quantiles = {
             head: error_model.reach(level, head) for head, error_model in self._error_models.items()
         }
-        self._blocks = postprocessor.layout.blocks()
+        self._blocks = postprocessor.preprocessor.blocks()
 
     def types(self) -> dict[str, type]:
         return {f"{head}_{end}": float for head in self._error_models for end in ("low", "high")}
@@ -69,7 +69,10 @@ class IntervalColumns:
                 bounds[head][:, rows] = pooled_interval(centres, half_widths, self._level)
         columns = {}
         for head, (low, high) in bounds.items():
-            codec, centres = cast(_NumberHead, self._postprocessor.layout.heads[head]), decisions[head].chosen
+            codec, centres = (
+                cast(_NumberHead, self._postprocessor.preprocessor.heads[head]),
+                decisions[head].chosen,
+            )
             # Far ahead the prediction stays constant, and the interval allows for the trend going on.
             low = np.maximum(low + trends[head].clip(max=0), self._error_models[head].floor)
             columns[f"{head}_low"] = codec.clip_to_sign(np.minimum(low, centres))

@@ -76,7 +76,7 @@ class Evaluator:
     def __init__(self, postprocessor: Postprocessor) -> None:
         self.postprocessor = postprocessor
         self.sums = MetricTotals(
-            {name: codec.new_accumulator() for name, codec in postprocessor.layout.heads.items()}
+            {name: codec.new_accumulator() for name, codec in postprocessor.preprocessor.heads.items()}
         )
 
     def add(self, predicted: PredictedBatch, decisions: dict[str, Decision] | None = None) -> ScoredBatch:
@@ -94,7 +94,7 @@ class Evaluator:
                 postprocessor.heads[name],
                 self.sums.heads[name],
             )
-            for name, codec in postprocessor.layout.heads.items()
+            for name, codec in postprocessor.preprocessor.heads.items()
             if f"{name}/labelled" in batch
         }
         self.sums.rows += len(batch["rows"])
@@ -110,7 +110,7 @@ class Evaluator:
         heads = {}
         for name, totals in self.sums.heads.items():
             requested = self.postprocessor.heads[name].metrics
-            head_metrics = self.postprocessor.layout.heads[name].result(
+            head_metrics = self.postprocessor.preprocessor.heads[name].result(
                 totals, self.postprocessor.head_calibrations[name]
             )
             heads[name] = {

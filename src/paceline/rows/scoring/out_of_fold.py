@@ -97,7 +97,7 @@ def cross_fit(
 
     Each row is decided with the weights, calibration and thresholds that were fitted on other rows.
     """
-    batch, preprocessor = sample.batch, uncalibrated.layout
+    batch, preprocessor = sample.batch, uncalibrated.preprocessor
     if PERIODS not in batch and not any(
         f"{name}/labelled" in batch
         and head.needs_cross_fitting(labels_of(batch, name), uncalibrated.heads[name])

@@ -77,7 +77,7 @@ class Calibration:
 class Postprocessor:
     """The postprocessor, which applies ensemble weights, calibration and thresholds to raw outputs."""
 
-    layout: Preprocessor
+    preprocessor: Preprocessor
     heads: dict[str, Head]
     calibration: Calibration
 
@@ -88,14 +88,14 @@ class Postprocessor:
     @functools.cached_property
     def head_calibrations(self) -> dict[str, HeadCalibration]:
         """Each head's calibration, completed by the settings that may change after training."""
-        heads = self.layout.heads.items()
+        heads = self.preprocessor.heads.items()
         return {
             name: codec.apply_settings(self.calibration.of(name), self.heads[name]) for name, codec in heads
         }
 
     def warn_of_shortfalls(self) -> None:
         """Warn of each head whose settings ask for more than the model can achieve."""
-        for name, codec in self.layout.heads.items():
+        for name, codec in self.preprocessor.heads.items():
             if shortfall := codec.describe_shortfall(name, self.head_calibrations[name], self.heads[name]):
                 notices.warn(shortfall)
 
@@ -112,7 +112,7 @@ class Postprocessor:
                 logits = joint[name][0] if name in joint else self.scores(name, outputs)
                 if f"{name}/trend" in outputs:
                     logits = logits + outputs[f"{name}/trend"]
-                decisions[name] = self.layout.heads[name].decide(
+                decisions[name] = self.preprocessor.heads[name].decide(
                     logits, of_column(batch, name), head_calibration
                 )
         return decisions
@@ -128,7 +128,7 @@ class Postprocessor:
         """Return one model's logits for a head. The network's include the weighting of its two views."""
         if member != NETWORK:
             return outputs[f"{name}/{member}"]
-        logits = self.layout.heads[name].scores(of_column(outputs, name), self.heads[name])
+        logits = self.preprocessor.heads[name].scores(of_column(outputs, name), self.heads[name])
         balance = self.calibration.leans.get(name)
         return logits + balance * outputs[f"{name}/contrast"] if balance else logits
 
@@ -143,7 +143,7 @@ class Postprocessor:
         probabilities = np.exp(log_softmax(logits / (self.calibration.of(hierarchy.head).temperature or 1.0)))
         decided = {hierarchy.head: (logits, chosen)}
         for name, implied in hierarchy.implies.items():
-            sums = np.zeros((self.layout.heads[name].width(), len(probabilities)))
+            sums = np.zeros((self.preprocessor.heads[name].width(), len(probabilities)))
             np.add.at(sums, implied, probabilities.T)
             decided[name] = (np.log(sums.T + 1e-30), np.array(implied)[chosen])
         return decided
@@ -178,7 +178,10 @@ def fit_calibration(
     postprocessor = postprocessor.with_calibration(hierarchies=hierarchies)
     hierarchy_of = {name: hierarchy for hierarchy in hierarchies for name in hierarchy.names}
     # A hierarchy's finest head comes first, since the others' probabilities are sums of its own.
-    heads, implied = postprocessor.layout.heads, {name for found in hierarchies for name in found.implies}
+    heads, implied = (
+        postprocessor.preprocessor.heads,
+        {name for found in hierarchies for name in found.implies},
+    )
     for name in sorted(heads, key=lambda name: name in implied):
         if name in hierarchy_of:
             logits = postprocessor.decide_jointly(hierarchy_of[name], outputs)[name][0]
@@ -207,7 +210,7 @@ def _fit_hierarchy_weight(
 
 def _fit_view_balance(postprocessor: Postprocessor, name: str, outputs: Dense, batch: Dense) -> float:
     """Return the balance between a head's two views that minimizes the held-out loss, or 0 if unknown."""
-    keep, codec = batch[f"{name}/labelled"], postprocessor.layout.heads[name]
+    keep, codec = batch[f"{name}/labelled"], postprocessor.preprocessor.heads[name]
     if keep.sum() < MIN_ROWS_TO_BALANCE_VIEWS:
         return 0.0
     logits, contrast = outputs[f"{name}/scores"][keep], outputs[f"{name}/contrast"][keep]

@@ -84,6 +84,7 @@ class _ValidationCurve(Watcher):
     def __init__(self, metric: str, should_prune: Callable[[int, float], bool] | None = None) -> None:
         self._metric, self._should_prune = metric, should_prune
         self.points: dict[int, float] = {}
+        self._steps = 1  # a run without a network takes no steps, and is never started
 
     def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
         self._steps = progress.total_steps
@@ -161,7 +162,7 @@ class _Search:
                 raise PacelineError(f"{best}: this search did not write the run that is there. Move it away.")
             ledger.delivered = winner.number
             ledger.write()
-        user_config = self._variants.stated(full_request.request.stated, changes)
+        user_config = self._variants.user_config(full_request.request.user_config, changes)
         with notices.silence():
             config = self._variants.config(changes)
         # Network settings that look user-set would otherwise turn off the ensemble's other models.
@@ -216,7 +217,7 @@ class _Search:
         try:
             with notices.silence():
                 config = self._variants.config(suggestion.values)
-                trial = self._derive_request(self._default, TRIAL, self._default.request.stated, config)
+                trial = self._derive_request(self._default, TRIAL, self._default.request.user_config, config)
                 outcome = self._score_trial(train(trial, Watchers([curve, self._watcher])), folder)
         except _Pruned:
             outcome = {"state": "pruned"}
@@ -240,7 +241,7 @@ class _Search:
         """Return a copy of `other` that trains `config` in the search's subfolder `name`."""
         folder = RunFolder(storage.join(self._ledger.folder, name))
         request = dataclasses.replace(
-            other.request, folder=folder, stated=user_config, started=time.perf_counter()
+            other.request, folder=folder, user_config=user_config, started=time.perf_counter()
         )
         return dataclasses.replace(
             other, request=request, plan=lambda: config, fitted=self._preprocessor_files
@@ -265,7 +266,7 @@ class _Search:
 
 def _open_without_test(full_request: TrainRequest, folder: str) -> TrainRequest:
     """Open the same run in `folder` without its test file or MLflow logging, which trials must not use."""
-    user_config = full_request.dataset.stated.copy()
+    user_config = full_request.dataset.user_config.copy()
     user_config.values["data"].pop("test", None)
     user_config.values.get("log", {}).pop("mlflow", None)
     return open_request(user_config, folder, False)

@@ -28,7 +28,7 @@ class TrialConfigs:
 
     def space(self) -> Space:
         """Return the user's search space, or else the default one. Invalid values are refused up front."""
-        user_config = self.dataset.stated
+        user_config = self.dataset.user_config
         if not self.base.search:
             return default_space(self.base, user_config)
         space: Space = {}
@@ -52,7 +52,7 @@ class TrialConfigs:
             Config, loading.merge_over_defaults(self._plan_settings(choices), others.values), others
         )
 
-    def stated(self, original: UserConfig, values: Values) -> UserConfig:
+    def user_config(self, original: UserConfig, values: Values) -> UserConfig:
         """Return a copy of the user's config with `values` set, as if the user had written them."""
         user_config = self._apply_values(original.copy(), values)
         if user_config.get("inputs") and not original.get("inputs"):
@@ -64,7 +64,7 @@ class TrialConfigs:
         if not choices:
             return self.base.plain()
         if (key := json.dumps(choices)) not in self._plans:
-            user_config = self.stated(self.dataset.stated, choices)
+            user_config = self.user_config(self.dataset.user_config, choices)
             plan = self.family.plan(
                 self.family.open(user_config), user_config.get("preset") or self.base.preset
             )
@@ -74,7 +74,7 @@ class TrialConfigs:
     def _apply_values(self, user_config: UserConfig, values: Values) -> UserConfig:
         """Set `values` in `user_config` in place, check the result and return it."""
         for name, value in values.items():
-            user_config.set(loading.split_key(name), value, self.dataset.stated.place(("search", name)))
+            user_config.set(loading.split_key(name), value, self.dataset.user_config.place(("search", name)))
         check_user_config(Config, user_config)
         return user_config
 

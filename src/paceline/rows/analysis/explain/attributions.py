@@ -58,7 +58,7 @@ class AttributionColumns:
     def __init__(
         self, postprocessor: Postprocessor, predictor: Predictor, files: Mapping[str, bytes]
     ) -> None:
-        preprocessor = postprocessor.layout
+        preprocessor = postprocessor.preprocessor
         self._postprocessor, self._predictor = postprocessor, predictor
         self._perturber = Perturber(preprocessor)
         self._background = safetensors.numpy.load(files[BACKGROUND_FILE]) if BACKGROUND_FILE in files else {}
@@ -171,8 +171,8 @@ class AttributionColumns:
         self, chunk: RowChunk, head: str, output_ids: np.ndarray, effects: np.ndarray
     ) -> np.ndarray:
         """Format each row's largest effects as text, such as `age=61 (+0.42 yes)`."""
-        classes, texts = self._postprocessor.layout.heads[head].class_names(), []
-        codecs = self._postprocessor.layout.inputs
+        classes, texts = self._postprocessor.preprocessor.heads[head].class_names(), []
+        codecs = self._postprocessor.preprocessor.inputs
         chunk = replace(chunk, reading=chunk.reading.without_warnings())
 
         @functools.cache

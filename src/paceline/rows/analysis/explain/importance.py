@@ -43,7 +43,7 @@ def permutation_importance(
 
     `budget` is the number of rows to predict for each input, from `rows_per_input`.
     """
-    preprocessor, perturber = postprocessor.layout, Perturber(postprocessor.layout)
+    preprocessor, perturber = postprocessor.preprocessor, Perturber(postprocessor.preprocessor)
     heads = [
         name
         for name, codec in preprocessor.heads.items()
@@ -162,7 +162,7 @@ def _predict_values(postprocessor: Postprocessor, predicted: PredictedBatch, hea
 def _build_curve(postprocessor: Postprocessor, head: str, values: list[str], means: np.ndarray) -> Effect:
     """Return one partial dependence curve, for the positive class or else the class that varies most."""
     positive = postprocessor.head_calibrations[head].positive
-    classes = postprocessor.layout.heads[head].class_names()
+    classes = postprocessor.preprocessor.heads[head].class_names()
     output_id = int(np.ptp(means, axis=0).argmax()) if positive is None else positive
     label = classes[output_id] if classes else None
     return {"values": values, "predictions": means[:, output_id].tolist(), "chance_of": label}

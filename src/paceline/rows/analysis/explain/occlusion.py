@@ -24,7 +24,7 @@ class KeyWords:
     def __init__(
         self, postprocessor: Postprocessor, predictor: Predictor, attending: dict[str, tuple[str, ...]]
     ) -> None:
-        preprocessor = postprocessor.layout
+        preprocessor = postprocessor.preprocessor
         self._postprocessor, self._predictor = postprocessor, predictor
         self._perturber = Perturber(preprocessor)
         self._heads = [name for name, head in preprocessor.heads.items() if head.supports_attribution]
@@ -46,7 +46,7 @@ class KeyWords:
             f"{n}_key_words": self._find_key_words(chunk, n, predicted.batch, decisions) for n in self._texts
         }
         for name, parts in self._attending.items():
-            rows = self._postprocessor.layout.inputs[name][0].reasons(
+            rows = self._postprocessor.preprocessor.inputs[name][0].reasons(
                 chunk.cells(name), of_column(predicted.outputs, name)
             )
             columns |= {f"{name}_key_{part}": np.array([row[part] for row in rows], object) for part in parts}
@@ -112,7 +112,7 @@ class KeyWords:
         for row, text in variants:
             pending.append((row, text))
             size += len(text)
-            if size >= BATCH_CHARACTERS or len(pending) == self._postprocessor.layout.scoring_rows:
+            if size >= BATCH_CHARACTERS or len(pending) == self._postprocessor.preprocessor.scoring_rows:
                 yield pending
                 pending, size = [], 0
         if pending:

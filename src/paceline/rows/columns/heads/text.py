@@ -181,7 +181,8 @@ def _choose_defaults(summary: DataSummary, name: str) -> Values:
         as_category = shell_override(("heads", name, "type"), "category")
         choice = f"Choose from {quote_all(texts)}." if texts else f"Add one, or set {as_category}."
         raise PacelineError(
-            f'{summary.stated.place(("heads", name, "source"))}: text head "{name}" needs a text input as '
+            f"{summary.user_config.place(('heads', name, 'source'))}: "
+            f'text head "{name}" needs a text input as '
             f"its source. {choice}"
         )
     if decoder_for(summary, name) == "lstm":

@@ -54,7 +54,7 @@ def _is_fast_cnn(summary: DataSummary, name: str) -> bool:
 
 def _choose_input_settings(summary: DataSummary, name: str) -> Values:
     """Return the default size, channels, augmentation and encoder of one image input."""
-    user_settings, encoder = summary.stated.get("inputs", name) or {}, summary.configured_encoder(name)
+    user_settings, encoder = summary.user_config.get("inputs", name) or {}, summary.configured_encoder(name)
     cells = summary.first_rows().cells(name).spread(SAMPLED_IMAGES)
     height, width, channels = measure_images(cells, user_settings.get("raw_shape"))
     kind = encoder.get("type", "cnn")

@@ -36,7 +36,7 @@ def card_for(summary: DataSummary, name: str, default: str | None) -> Pretrained
         )
     except PacelineError as error:
         key = ("inputs", name, "encoder", "name") if "name" in user_encoder else ("pretrained",)
-        raise PacelineError(f"{summary.stated.place(key)}: {error}") from None
+        raise PacelineError(f"{summary.user_config.place(key)}: {error}") from None
 
 
 def text_encoder(summary: DataSummary, name: str) -> Values:
@@ -77,12 +77,12 @@ def decoder_for(summary: DataSummary, head: str) -> str:
         and (card := card_for(summary, source, _choose_seq2seq_model(summary, source))).has_decoder
     ):
         return "pretrained"
-    if wants_decoder and summary.stated.get("heads", head, "decoder"):
+    if wants_decoder and summary.user_config.get("heads", head, "decoder"):
         raise PacelineError(
-            f'{summary.stated.place(("heads", head, "decoder"))}: "{card.name}" has no decoder. Name an '
+            f'{summary.user_config.place(("heads", head, "decoder"))}: "{card.name}" has no decoder. Name an '
             f"encoder-decoder, such as {SEQ2SEQ_MODEL}."
         )
-    if not summary.stated.get("heads", head, "decoder"):
+    if not summary.user_config.get("heads", head, "decoder"):
         cause = f'"{card.name}" has no decoder' if wants_decoder else "settings of an LSTM are stated for it"
         notices.warn(
             f'"{head}" is written by an LSTM from scratch, since {cause}. An encoder-decoder such as '
@@ -154,7 +154,7 @@ def _choose_accumulation(summary: DataSummary, encoders: dict[str, Values], batc
         for name, encoder in encoders.items()
         if encoder.get("tune", "none") != "none" and "max_tokens" in encoder
     ]
-    rows = summary.stated.get("train", "batch_size") or batch_size
+    rows = summary.user_config.get("train", "batch_size") or batch_size
     slices = min(rows, math.ceil(rows * max(lengths, default=0) / BATCH_TOKENS))
     return {"accumulate": slices} if slices > 1 else {}
 
@@ -170,7 +170,7 @@ def _find_heads_wanting_decoder(summary: DataSummary, name: str) -> list[str]:
         )
 
     heads = [head for head in summary.heads_of_type("text") if summary.source_of(head) == name]
-    return [head for head in heads if wants_decoder(summary.stated.get("heads", head) or {})]
+    return [head for head in heads if wants_decoder(summary.user_config.get("heads", head) or {})]
 
 
 def _find_pretrained_text_heads(summary: DataSummary) -> list[str]:

@@ -143,7 +143,7 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
     else:
         steps = preset.lstm_min_steps_in_ensemble if summary.is_blend else preset.lstm_min_steps
         training = _configure_training(summary.length(preset.lstm_epochs, 64, steps, 20_000), 0.2)
-        if summary.members == ("network", "linear") and not summary.stated.get("budget"):
+        if summary.members == ("network", "linear") and not summary.user_config.get("budget"):
             training = deep_merge(training, _plan_trial_run(summary, training["train"]))
     if summary.tabular:
         training["trunk"] = {"hidden": [256], "members": 2, "dropout": 0.1}
@@ -161,7 +161,7 @@ def _configure_training(length: Values, dropout: float) -> Values:
 
 def _plan_trial_run(summary: DataSummary, length: Values) -> Values:
     """Return settings that give the LSTM a short trial first, as it is slow and often adds little."""
-    if summary.stated.get("train", "epochs") or summary.stated.get("train", "steps"):
+    if summary.user_config.get("train", "epochs") or summary.user_config.get("train", "steps"):
         return {}
     steps = round(AUDITION_SHARE * length["epochs"] * summary.rows / length["batch_size"])
     return {"train": {"restarts": [steps]}, "blend": {"audition": True}}

@@ -38,7 +38,7 @@ def add_cached_features(
         encoder = getattr(settings, "encoder", None)
         is_blended = getattr(encoder, "blended", False)
         if (_is_frozen(encoder) or is_blended) and name not in but:
-            preprocessor, network = prepared.layout.only([name]), model.encoder_of[name]
+            preprocessor, network = prepared.preprocessor.only([name]), model.encoder_of[name]
             network = getattr(network, "frozen", network)
             identity = [weights.digest(network), getattr(encoder, "pooling", None)]
             # Only training rows are quantized, so that `evaluate` gives the same results on the others.
