@@ -252,6 +252,8 @@ def _run_paired_test(
         *(ids[indices] for ids in candidate.units),
         *(ids[baseline_indices] for ids in baseline.units),
     )
+    if cluster_ids and baseline.is_positive is not None and candidate.measure.by_row:
+        gains = _correct_for_leverage(gains, baseline.is_positive[baseline_indices], cluster_ids)
     sampling = Sampling(cluster_ids, cross_validated=cross_validated)
     sign, gain = candidate.measure.sign, float(gains.mean())
     interval = _compute_interval(sign * gains, candidate.measure, sampling)
@@ -295,6 +297,20 @@ def _compute_row_gains(
     return candidate.measure.by_row(values, is_positive, weights) - candidate.measure.by_row(
         baseline_values, is_positive, weights
     )
+
+
+def _correct_for_leverage(
+    gains: np.ndarray, is_positive: np.ndarray, cluster_ids: tuple[np.ndarray, ...]
+) -> np.ndarray:
+    """Spread the gains about their mean as the jackknife would, for a metric that averages within each class.
+
+    A unit that holds much of a class pulls that class's mean towards itself, which hides its deviation.
+    """
+    classes = is_positive.astype(np.int64)
+    cells = [2 * ids + classes for ids in cluster_ids]
+    leverage = np.max([np.bincount(cell)[cell] for cell in cells], 0) / np.bincount(classes)[classes]
+    deviations = (gains - gains.mean()) / (1 - leverage).clip(0.1)
+    return gains.mean() + deviations - deviations.mean()
 
 
 def _decide_winner(tests: list[tuple[Measure, PairedTest]]) -> Verdict:
