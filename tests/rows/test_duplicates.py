@@ -12,6 +12,7 @@ from paceline.config.inputs import CategoryInput, DateInput, ImageInput, NumberI
 from paceline.data.read import open_table
 from paceline.rows.columns.fingerprints import fingerprint
 from paceline.rows.columns.row_chunk import ReadContext, iter_chunks
+from paceline.rows.data import duplicates
 from paceline.rows.data.duplicates import cluster, concatenate
 
 TEXT = {"text": TextInput()}
@@ -120,3 +121,13 @@ def test_few_possible_inputs_repeat_by_nature_and_copied_measurements_do_not(tmp
         [piece] = pieces_of(tmp_path / f"{expected}.csv", dict(zip("abcd", values.T, strict=True)))
         chance_copies = fingerprint(piece, inputs)["frequency"] * len(values)
         assert (chance_copies >= 0.05).mean() == expected
+
+
+def test_above_the_limit_only_equal_sets_of_words_are_copies(monkeypatch):
+    words = np.sort(np.random.default_rng(0).integers(1, 1 << 30, (60, 32), np.uint32) * 2, axis=1)
+    words[1], words[2, :31] = words[0], words[0, :31]
+    keys = {"words": words, "table": np.zeros(60, np.uint64)}
+    assert len(set(duplicates.cluster(keys)[:3])) == 1
+    monkeypatch.setattr(duplicates, "MAX_LINKED_ROWS", 59)
+    first, equal, near = duplicates.cluster(keys)[:3]
+    assert first == equal != near

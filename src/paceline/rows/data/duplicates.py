@@ -36,6 +36,9 @@ ID_WEIGHT = 0.1
 """This is the weight of a word with a digit, such as a ticket's number, which copies often differ in."""
 IMAGE_TOLERANCE = 0.14
 """How far a copy's thumbnail may be from the original's, as a share of its contrast."""
+MAX_LINKED_ROWS = 2_000_000
+"""With more rows, only equal sketches are copies, since linking takes some hundred bytes a row."""
+
 _HASH_FUNCTIONS = 12
 _WORD_BUCKETS = 1 << 23
 _BLOCK_SIZE = 8_192
@@ -86,6 +89,8 @@ def _cluster_distinct(sketches: np.ndarray, link: Callable[[np.ndarray], np.ndar
     hashes = np.zeros(len(sketches), np.uint64)
     for column in np.ascontiguousarray(sketches).view(np.uint64).T:
         hashes = combine(hashes, column)
+    if len(hashes) > MAX_LINKED_ROWS:
+        return hashes
     distinct, firsts, items = np.unique(hashes, return_index=True, return_inverse=True)
     return distinct[link(sketches[firsts])][items]
 
