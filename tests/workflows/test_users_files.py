@@ -22,7 +22,8 @@ def search(tmp_path_factory):
         "heads": ["hours"],
         "preset": "fast",
         "machine": {"threads": 1},
-        "blend": {"members": ["linear"], "linear": {"penalty": 1e4}},
+        "blend": {"members": ["network", "linear"], "linear": {"penalty": 1e4}},
+        "train": {"steps": 1},
         "search": {"blend.linear.penalty": [0.1]},
     }
     paceline.tune(config, out=folder / "tuned", trials=1)
