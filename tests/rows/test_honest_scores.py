@@ -202,3 +202,14 @@ def test_a_member_that_points_the_wrong_way_gets_no_weight():
     assert fit_weights(logits, Targets("softmax", truth, np.ones((500, 1), np.float32))).weights == {
         "right": 1.0
     }
+
+
+def test_a_large_file_is_evaluated_without_keeping_its_sketches(tmp_path, command, monkeypatch):
+    table = null.noise("near-duplicates", 400, 0)[0]
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    run = train(table[:200], tmp_path, {"blend.members": ["linear"]})
+    monkeypatch.setattr("paceline.rows.columns.preprocessor.Preprocessor.chunk_rows", 50)
+    small = json.loads(command("evaluate", run.path, tmp_path / "rows.csv", "--json")[1])
+    monkeypatch.setattr("paceline.rows.data.independence.SAMPLE_ROWS", 100)
+    large = json.loads(command("evaluate", run.path, tmp_path / "rows.csv", "--json")[1])
+    assert large["heads"] == small["heads"] and large["seen_rows"] == small["seen_rows"] == 200

@@ -72,6 +72,7 @@ class FileUnits:
     def __init__(self, preprocessor: Preprocessor, inputs: Mapping[str, Input]) -> None:
         self._preprocessor, self._inputs = preprocessor, inputs
         self._keys: dict[int, Dense] = {}
+        self._is_large = False
 
     def add(self, chunk: RowChunk) -> None:
         """Record a chunk's fingerprints and keys. Adding a chunk again has no effect."""
@@ -80,10 +81,17 @@ class FileUnits:
                 chunk, self._preprocessor.heads, self._preprocessor.ties or roles.GroupAndTime()
             )
             self._keys[chunk.start] = keys | {"rows": chunk.start + np.arange(len(chunk.rows))}
+            # Sketches take much memory, and among so many rows near-duplicates hardly widen an interval.
+            self._is_large = chunk.start > SAMPLE_ROWS
+            for stored in self._keys.values() if self._is_large else ():
+                stored.pop("words", None)
+                stored.pop("thumbnail", None)
 
     def fingerprints(self) -> Dense | None:
-        """Return the fingerprints so far, or None if a chunk was skipped for having no usable row."""
-        keys = duplicates.concatenate(list(self._keys.values())) if self._keys else None
+        """Return the fingerprints so far, or None if they are too many to keep or a chunk was skipped."""
+        keys = (
+            duplicates.concatenate(list(self._keys.values())) if self._keys and not self._is_large else None
+        )
         return keys if keys and keys["rows"][-1] + 1 == len(keys["rows"]) else None
 
     def of_rows(self, rows: np.ndarray) -> Dense:
