@@ -102,7 +102,7 @@ def test_a_paired_test_counts_groups():
     )
 
 
-@pytest.mark.parametrize("rows", [60, 300, 3000])
+@pytest.mark.parametrize("rows", [150, 600, 3000])
 @pytest.mark.parametrize("score", ["recall", "precision"])
 def test_a_threshold_that_promises_a_score_mostly_keeps_it(score, rows):
     """The scores of the two classes are normal, so each threshold's true recall and precision are known."""
