@@ -102,7 +102,7 @@ def read(path, usual):
         piece.cells("size").numbers(NumberFormat(usual))
         for piece in iter_chunks(table, {"size": "size"}, reading)
     ]
-    return np.concatenate(parts).tolist(), reading.spelling.doubts
+    return np.concatenate(parts).tolist(), reading.formats.ambiguities
 
 
 def test_one_decimal_comma_far_down_holds_for_the_whole_file_or_is_named(tmp_path):

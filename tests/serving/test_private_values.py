@@ -15,9 +15,9 @@ from paceline.config.data import Data
 from paceline.data.cells.matching import KnownLabels, hash_labels
 from paceline.data.cells.numbers import NumberFormat
 from paceline.data.privacy import MIN_SHARED_ROWS
+from paceline.rows.columns.imputation import average_rare_values
 from paceline.rows.columns.inputs.category import Categories
 from paceline.rows.columns.inputs.number import IntegerCategories
-from paceline.rows.columns.privacy import average_rare_values
 from paceline.rows.columns.row_chunk import Cells, ReadContext
 from paceline.serving.bodies import Limits
 from paceline.serving.rows import RowService

@@ -1,7 +1,6 @@
 """Cache encoded data on disk, keyed by the content and the settings that produced it."""
 
 import contextlib
-import json
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,9 +14,9 @@ from paceline import storage
 from paceline.arrays import ArrayStore, GrowingArray, open_growing_array
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError
-from paceline.storage.checksummed_json import hash_json
+from paceline.storage.checksummed_json import decode_checksummed, encode_checksummed, hash_json
 
-VERSION = 4
+VERSION = 5
 """Increase this whenever the same key would give different arrays."""
 _INDEX = "index.json"
 _ALWAYS_SUMMED_BYTES = 16 << 20
@@ -96,25 +95,26 @@ def _save(folder: str, chunks: Iterable[Mapping[str, np.ndarray | Ragged]]) -> N
                     files[name][0].append(array)
     count = sum(map(len, files.values()))
     index = {
-        "parts": {name: len(array_files) for name, array_files in files.items()},
+        "key": Path(folder).name,
+        "parts": [(name, len(array_files)) for name, array_files in files.items()],
         "files": [(_stat_file(path), _checksum(path)) for path in _list_array_paths(folder, count)],
     }
-    storage.write(storage.join(folder, _INDEX), json.dumps([index, _hash_index(index, folder)]).encode())
+    storage.write(storage.join(folder, _INDEX), encode_checksummed(index))
 
 
 def _load(folder: str) -> Arrays | None:
     """Return the arrays in a cache entry, or None if anything is absent or corrupt."""
     store, arrays, file_number = ArrayStore(folder), {}, 0
     try:
-        index, index_hash = json.loads(storage.read(storage.join(folder, _INDEX)))
-        if index_hash != _hash_index(index, folder):
+        index, is_intact = decode_checksummed(storage.read(storage.join(folder, _INDEX)))
+        if not is_intact or index["key"] != Path(folder).name:
             return None
         paths = _list_array_paths(folder, len(index["files"]))
         for path, (saved_stat, checksum) in zip(paths, index["files"], strict=True):
             is_trusted = saved_stat[0] > _ALWAYS_SUMMED_BYTES and saved_stat == _stat_file(path)
             if not is_trusted and _checksum(path) != checksum:
                 return None
-        for name, count in index["parts"].items():
+        for name, count in index["parts"]:
             # A plain view indexes several times faster than a `memmap`. A temporary folder's arrays are
             # copied, since Windows cannot remove a file that is mapped.
             to_ndarray = np.array if _FOLDER_OVERRIDE.get() else np.asarray
@@ -124,11 +124,6 @@ def _load(folder: str) -> Arrays | None:
     except (PacelineError, OSError, ValueError, TypeError):
         return None
     return arrays
-
-
-def _hash_index(index: Any, folder: str) -> str:
-    """Return a hash of the index and its folder's name. Order counts, since it maps arrays to files."""
-    return make_cache_key(json.dumps(index), Path(folder).name)
 
 
 def _list_array_paths(folder: str, count: int) -> list[Path]:

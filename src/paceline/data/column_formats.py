@@ -42,7 +42,7 @@ class FormatDetector:
 
     def __init__(self, data: Data, table: Table | None = None) -> None:
         self._data, self._table = data, table
-        self.doubts: dict[str, str] = {}
+        self.ambiguities: dict[str, str] = {}
         """This maps a column to a warning that its detected format could be wrong."""
 
     def numbers(self, column: str, array: pa.Array, trained: NumberFormat) -> Parsed:
@@ -102,7 +102,7 @@ class FormatDetector:
         else:
             is_certain = consensus == "," and "," in ambiguous_cell
         if not is_certain:
-            self.doubts[column] = _describe_ambiguous_number(ambiguous_cell, mark)
+            self.ambiguities[column] = _describe_ambiguous_number(ambiguous_cell, mark)
         return mark
 
     def date_order(self, column: str, trained: str | None) -> str:
@@ -126,7 +126,7 @@ class FormatDetector:
             order = next(order for order in preferred if order and order in candidates)
             is_certain = order == consensus
         if not is_certain:
-            self.doubts[column] = (
+            self.ambiguities[column] = (
                 f'The day and month of dates such as "{cell}" are ambiguous. They were read {ORDERS[order]}. '
                 "Set data.read.date_order to dmy or mdy to say which is meant."
             )

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from paceline import notices, storage
 from paceline.data.cells import arrow
-from paceline.data.cells.numbers import parse_number
+from paceline.data.cells.numbers import is_number
 from paceline.data.cells.text import as_text, format_cell, matches
 from paceline.errors import PacelineError, escape_controls, pluralize, quote_all
 
@@ -114,21 +114,14 @@ class _DelimitedWriter:
         cells = [cell or "" for cell in text.to_pylist()]
         if not self._verbatim and not (arrow.is_number(array.type) or pa.types.is_temporal(array.type)):
             for row in np.flatnonzero(matches(text, _FORMULA_START)):
-                if _is_formula(cells[row]):
+                # A spreadsheet leaves signed numbers and bare signs as they are.
+                if cells[row].strip().strip("-+") and not is_number(cells[row]):
                     cells[row] = "'" + cells[row]
                     self._escaped_cells += 1
         # Where a spreadsheet splits at semicolons, one inside an unquoted cell could start a formula.
         for row in np.flatnonzero(matches(text, rf'["\r\n{self._delimiter}]|[;\t]\s*[-=+@]')):
             cells[row] = '"' + cells[row].replace('"', '""') + '"'
         return cells
-
-
-def _is_formula(cell: str) -> bool:
-    """Return whether a spreadsheet would evaluate a cell that starts like a formula.
-
-    It leaves signed numbers and bare signs as they are.
-    """
-    return bool(cell.strip().strip("-+")) and all(parse_number(cell, mark) is None for mark in ".,")
 
 
 class _JsonWriter:
@@ -254,11 +247,11 @@ def _replace_non_finite(value: Any) -> Any:
 def _to_sheet_values(column: pa.ChunkedArray) -> list[Any]:
     """Return cells for a spreadsheet. Numeric text becomes a number, unless it is a code such as 007."""
 
-    def is_number(cell: str) -> bool:
+    def is_plain_number(cell: str) -> bool:
         return len(cell.lstrip("-")) <= (18 if "." in cell else 15) and bool(_PLAIN_NUMBER.fullmatch(cell))
 
-    is_text = arrow.is_text(column.type)
-    return [float(cell) if is_text and cell and is_number(cell) else cell for cell in _to_json_values(column)]
+    is_text, values = arrow.is_text(column.type), _to_json_values(column)
+    return [float(cell) if is_text and cell and is_plain_number(cell) else cell for cell in values]
 
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}

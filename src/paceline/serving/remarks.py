@@ -63,7 +63,10 @@ def _collect_warnings(name: str, codec: Input, chunk: RowChunk) -> list[str]:
     known = codec.json_schema().get("examples") or []
     if notes and known and (nearest := find_closest(chunk.cells(name).texts()[0][:200], known)):
         notes[0] += f' Did you mean "{nearest}"?' if "absent" in notes[0] else f' It was read as "{nearest}".'
-    return [*notes, *(warning for column, warning in chunk.reading.spelling.doubts.items() if column == name)]
+    return [
+        *notes,
+        *(warning for column, warning in chunk.reading.formats.ambiguities.items() if column == name),
+    ]
 
 
 def _simplify_message(cause: str) -> str:

@@ -229,7 +229,7 @@ class RowService:
         ]
         rows = pa.Table.from_arrays(arrays, list(self._inputs))
         part = Part("request", rows.column_names, "", lambda: iter([Chunk(rows, lambda row: "")]))
-        return Table(part.name, [part], folder="", fingerprint=str)
+        return Table(part.name, [part], folder="", hash_content=str)
 
     def _split_rows(self, columns: Columns, count: int, cost: int) -> Iterator[tuple[range, int]]:
         """Yield ranges of rows that each make a short job, with their size in characters and bytes.

@@ -69,8 +69,8 @@ def test_what_is_not_a_number_is_flagged(cell):
 
 def test_ambiguous_number_gets_a_message_unless_the_mark_is_stated():
     stated, unstated = spelling_of(["1,234", "12"], read={"decimal": ","}), spelling_of(["1,234", "12"])
-    assert stated.decimal("x", None) == "," and not stated.doubts
-    assert unstated.decimal("x", None) == "." and "data.read.decimal" in unstated.doubts["x"]
+    assert stated.decimal("x", None) == "," and not stated.ambiguities
+    assert unstated.decimal("x", None) == "." and "data.read.decimal" in unstated.ambiguities["x"]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_impossible_dates_are_flagged():
 
 def test_ambiguous_day_and_month_get_a_message():
     spelling = spelling_of(["01/02/2024"])
-    assert spelling.date_order("x", "dmy") == "dmy" and "data.read.date_order" in spelling.doubts["x"]
+    assert spelling.date_order("x", "dmy") == "dmy" and "data.read.date_order" in spelling.ambiguities["x"]
 
 
 def test_a_short_year_stays_first_where_training_had_it_so():

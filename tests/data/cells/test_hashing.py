@@ -3,7 +3,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paceline.data.cells.hashing import hash_rows, hash_texts
-from paceline.data.read import Chunk
 
 
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
@@ -21,7 +20,7 @@ def test_hashes_never_change():
 
 def test_rows_hash_alike_whatever_their_types_and_padding():
     def hashes(**columns):
-        return hash_rows(Chunk(pa.table(columns), str), list(columns)).tolist()
+        return hash_rows(pa.table(columns).columns).tolist()
 
     assert hashes(a=[1.0, None], b=["x", "y"]) == hashes(a=["1", ""], b=[" x", "y"])
     assert hashes(a=["x"], b=["y"]) != hashes(a=["y"], b=["x"])

@@ -103,12 +103,8 @@ def is_tensor(kind: pa.DataType) -> bool:
 def _pack_bytes(values: Sequence[bytes | None], arrow_type: pa.DataType) -> pa.Array:
     """Build a string or binary array from its validity, offset and data buffers."""
     filled = [value or b"" for value in values]
-    buffers = [
-        _pack_bits(_mask_present(values)),
-        _pack_offsets(list(map(len, filled))),
-        pa.py_buffer(b"".join(filled)),
-    ]
-    return pa.Array.from_buffers(arrow_type, len(values), buffers)
+    validity, offsets = _pack_bits(_mask_present(values)), _pack_offsets(list(map(len, filled)))
+    return pa.Array.from_buffers(arrow_type, len(values), [validity, offsets, pa.py_buffer(b"".join(filled))])
 
 
 def _mask_present(values: Sequence[object]) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +12,6 @@ from paceline.data.cells.text import as_text, clean_cells
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
-
-
-class HasColumns(Protocol):
-    """Any batch of rows that gives its columns by name as Arrow arrays."""
-
-    def __len__(self) -> int: ...
-
-    def column(self, name: str) -> pa.Array: ...
 
 
 def hash_texts(array: pa.Array) -> np.ndarray:
@@ -44,14 +35,12 @@ def hash_texts(array: pa.Array) -> np.ndarray:
     return _hash_byte_ranges(used, bounds[:-1] - bounds[0], lengths)
 
 
-def hash_rows(chunk: HasColumns, columns: Sequence[str]) -> np.ndarray:
-    """Return a hash of each row, over `columns` in order. Whitespace around a cell is ignored."""
-    hashes = np.zeros(len(chunk), np.uint64)
-    for name in columns:
-        array = chunk.column(name)
-        hashes = _mix_bits(
-            hashes * _STEP + hash_texts(clean_cells(array) if arrow.is_text(array.type) else array)
-        )
+def hash_rows(columns: Sequence[pa.Array]) -> np.ndarray:
+    """Return a hash of each row of some columns, in order. Whitespace around a cell is ignored."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for array in columns:
+        cells = clean_cells(array) if arrow.is_text(array.type) else array
+        hashes = _mix_bits(hashes * _STEP + hash_texts(cells))
     return hashes
 
 

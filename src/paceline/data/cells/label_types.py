@@ -16,17 +16,18 @@ from paceline.data.cells.durations import parse_duration
 CATEGORICAL = "category"
 """This is the dtype name of a data frame's categorical column."""
 _JSON_TYPES = ("bool", "int", "float", "float32")
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "bool": lambda text: bool(("false", "true").index(text)),
-    "int": int,
-    "float": float,
-    "float32": lambda text: float(np.float32(text)),
-    "decimal": decimal.Decimal,
-    "date": datetime.date.fromisoformat,
-    "datetime": datetime.datetime.fromisoformat,
-    "time": datetime.time.fromisoformat,
-    "timedelta": lambda text: datetime.timedelta(seconds=parse_duration(text)),  # type: ignore[arg-type]
+_TYPES: dict[str, tuple[Callable[[pa.DataType], bool], Callable[[str], Any]]] = {
+    "bool": (pa.types.is_boolean, lambda text: bool(("false", "true").index(text))),
+    "int": (pa.types.is_integer, int),
+    "float32": (pa.types.is_float32, lambda text: float(np.float32(text))),
+    "float": (pa.types.is_floating, float),
+    "decimal": (pa.types.is_decimal, decimal.Decimal),
+    "date": (pa.types.is_date, datetime.date.fromisoformat),
+    "datetime": (pa.types.is_timestamp, datetime.datetime.fromisoformat),
+    "time": (pa.types.is_time, datetime.time.fromisoformat),
+    "timedelta": (pa.types.is_duration, lambda text: datetime.timedelta(seconds=parse_duration(text))),  # type: ignore[arg-type]
 }
+"""Each type's test of an Arrow type, and its parser of a label."""
 
 
 def dtype_of(kind: pa.DataType, declared: str) -> str:
@@ -36,18 +37,7 @@ def dtype_of(kind: pa.DataType, declared: str) -> str:
     """
     if declared.startswith(("interval", "period")):
         return declared
-    tests = {
-        "bool": pa.types.is_boolean,
-        "int": pa.types.is_integer,
-        "float32": pa.types.is_float32,
-        "float": pa.types.is_floating,
-        "decimal": pa.types.is_decimal,
-        "date": pa.types.is_date,
-        "datetime": pa.types.is_timestamp,
-        "time": pa.types.is_time,
-        "timedelta": pa.types.is_duration,
-    }
-    return next((name for name, test in tests.items() if test(kind)), "")
+    return next((name for name, (test, _) in _TYPES.items() if test(kind)), "")
 
 
 def json_labels(classes: Sequence[str], dtype: str) -> list[Any]:
@@ -65,7 +55,7 @@ def python_labels(classes: Sequence[str], dtype: str) -> list[Any]:
     All stay text if any fails to parse, as when a warm start keeps the classes of another table.
     """
     family, _, parameter = dtype.removesuffix("]").partition("[")
-    parse = _PARSERS.get(family, str)
+    parse = _TYPES[family][1] if family in _TYPES else str
     if parameter and find_spec("pandas"):
         parse = partial(_parse_interval if family == "interval" else _parse_period, parameter)
     try:

@@ -94,7 +94,13 @@ def parse_number(text: str, decimal: str) -> float | None:
 
 def is_word(text: str, format: NumberFormat) -> bool:
     """Return whether an unparsed cell is a word: neither decimal mark fits, or the format is a clock time."""
-    return format.clock or not any(math.isfinite(value) for value in _parse_with_each_mark(text))
+    values = (parse_number(text, mark) for mark in DECIMAL_MARKS)
+    return format.clock or not any(value is not None and math.isfinite(value) for value in values)
+
+
+def is_number(text: str) -> bool:
+    """Return whether a cell is a number under either decimal mark."""
+    return any(parse_number(text, mark) is not None for mark in DECIMAL_MARKS)
 
 
 def parse_bound(text: str, format: NumberFormat) -> float | None:
@@ -128,11 +134,6 @@ def gather_decimal_evidence(text: pa.Array, clues: FormatEvidence) -> None:
         for first, count in zip(first_rows[:_MAX_DIGIT_PATTERNS].tolist(), counts.tolist(), strict=False):
             cell = cells[first].as_py()
             clues.add(cell, count, {mark: parse_number(cell, mark) for mark in DECIMAL_MARKS})
-
-
-def _parse_with_each_mark(text: str) -> list[float]:
-    """Return the cell's value under each decimal mark with which it parses."""
-    return [value for mark in DECIMAL_MARKS if (value := parse_number(text, mark)) is not None]
 
 
 def _parse_missing_value(text: str) -> float | None:

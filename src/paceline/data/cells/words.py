@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from paceline.data.cells.hashing import digest
 
@@ -54,10 +55,12 @@ def split_sentences(text: str) -> list[str]:
 
 
 def frequent_words(rows: Iterable[Iterable[str]], limit: int, min_count: int) -> list[str]:
-    """Return up to `limit` words that occur `min_count` times or more, by count and then alphabetically."""
-    counts: Counter[str] = Counter()
-    for words in rows:
-        counts.update(words)
+    """Return the most frequent words of some rows."""
+    return most_frequent(Counter(chain.from_iterable(rows)), limit, min_count)
+
+
+def most_frequent(counts: Counter[str], limit: int, min_count: int) -> list[str]:
+    """Return up to `limit` values that occur `min_count` times or more, by count and then alphabetically."""
     return sorted((w for w, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w))[:limit]
 
 

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from paceline import storage
 from paceline.config.data import Data
+from paceline.config.user_config import shell_override
 from paceline.data.cells import arrow
 from paceline.data.cells.dates import is_placeholder
 from paceline.data.cells.hashing import hash_rows, hash_texts
-from paceline.data.cells.labels import label_key, split_cell
-from paceline.data.cells.matching import KnownLabels, means_no_label
+from paceline.data.cells.labels import detect_unusual_separator, label_key, split_cell
+from paceline.data.cells.matching import KnownLabels, loose_key, means_no_label
 from paceline.data.cells.numbers import is_word, parse_numbers
 from paceline.data.cells.text import as_text, clean_cells
-from paceline.data.profile.classes import find_label_problems, find_similar_labels
 from paceline.data.profile.finding import Finding
 from paceline.data.profile.leaks import describe_leak
 from paceline.data.profile.table import LABEL_TYPES, ColumnProfile, TableProfile
@@ -156,7 +156,7 @@ def _hash_inputs(chunk: Chunk, names: Mapping[str, str], profile: TableProfile, 
         is_file = arrow.is_text(arrays[i].type) or arrow.is_bytes(arrays[i].type)
         if is_file and profile.columns[name].type == "image":
             arrays[i] = arrow.binaries([_hash_image(cell, folder) for cell in arrays[i].to_pylist()])
-    return hash_rows(Chunk(pa.Table.from_arrays(arrays, list(names)), str), list(names))
+    return hash_rows(arrays)
 
 
 def _hash_image(cell: str | bytes | None, folder: str) -> bytes:
@@ -231,7 +231,7 @@ def _check_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
                 message += f" The same goes for {len(columns) - 10:,} more."
             yield Finding(column.unusable_code or "unusable", column.name, message)
     for name in inputs:
-        yield from find_similar_labels(profile.columns[name])
+        yield from _find_similar_labels(profile.columns[name])
     for name in targets:
         column = profile.columns[name]
         if 0 < column.missing < profile.rows:
@@ -243,7 +243,7 @@ def _check_columns(profile: TableProfile, inputs: Sequence[str], targets: Sequen
                     'If a blank means that there is none, fill it with a word such as "absent".'
                 )
             yield Finding("missing-labels", name, problem)
-        yield from find_label_problems(column)
+        yield from _find_label_problems(column)
         tiny_classes = [label for label, count in column.values.items() if count < TINY_CLASS]
         if tiny_classes and column.type != "number":
             message = (
@@ -333,15 +333,12 @@ def _check_held_out_table(
     """Yield findings about a validation or test table: missing columns, training rows and unseen classes."""
     column_names = match_columns(other, [*inputs, *targets])
     if missing_columns := [name for name in dict.fromkeys([*inputs, *targets]) if name not in column_names]:
-        yield Finding(
-            "missing-columns", missing_columns[0], f"{other.name} has no column {quote_all(missing_columns)}."
-        )
+        message = f"{other.name} has no column {quote_all(missing_columns)}."
+        yield Finding("missing-columns", missing_columns[0], message)
     has_all_inputs = bool(inputs) and all(name in column_names for name in inputs)
     sorted_train_hashes = np.sort(train_hashes)
-    class_targets = [
-        name for name in targets if name in column_names and profile.columns[name].type in LABEL_TYPES
-    ]
-    labels = {name: Counter[str]() for name in class_targets}
+    class_targets = [name for name in targets if profile.columns[name].type in LABEL_TYPES]
+    labels = {name: Counter[str]() for name in class_targets if name in column_names}
     rows = shared_rows = 0
     for chunk in other.chunks():
         rows += len(chunk)
@@ -373,3 +370,44 @@ def _check_held_out_table(
                 f"{pluralize(unseen.total(), 'label')} will count as wrong."
             )
             yield Finding("unseen-classes", name, message)
+
+
+def _find_label_problems(target: ColumnProfile) -> Iterator[Finding]:
+    """Yield findings about a target's classes: near duplicates, "no label" markers and combined labels."""
+    name, labels = target.name, target.values
+    if target.type == "number":
+        return
+    yield from _find_similar_labels(target)
+    is_signed = set(map(label_key, labels)) == {"-1", "1"} or "-2" in labels
+    if placeholders := [label for label in labels if means_no_label(label) and not is_signed]:
+        rows = pluralize(sum(labels[placeholder] for placeholder in placeholders), "row")
+        problem = f'"{name}" has {quote_all(placeholders)} as a class, in {rows}.'
+        yield Finding(
+            "no-label-mark", name, f'{problem} If that means "no label", list it under data.missing.'
+        )
+    if target.type == "category" and (separator := detect_unusual_separator(labels)):
+        overrides = {"type": "multilabel", "separator": separator}
+        settings = " ".join(shell_override(("heads", name, key), value) for key, value in overrides.items())
+        example = quote_all([next(label for label in labels if separator in label)])
+        problem = (
+            f'The {len(labels):,} classes of "{name}" are combinations of a few parts, such as {example}.'
+        )
+        yield Finding("combined-labels", name, f"{problem} To make each part a label, set {settings}")
+
+
+def _find_similar_labels(column: ColumnProfile) -> Iterator[Finding]:
+    """Yield a finding if values differ only in punctuation, such as "billing" and "billing.".
+
+    They are not merged, since the difference could be intended.
+    """
+    groups: dict[str, list[str]] = {}
+    for label in column.values:
+        groups.setdefault(loose_key(label), []).append(label)
+    if similar_groups := [group for group in groups.values() if len(set(map(label_key, group))) > 1]:
+        rows = sum(column.values[label] for group in similar_groups for label in group[1:])
+        problem = (
+            f'"{column.name}" has values that differ only in punctuation: '
+            f"{quote_all(label for group in similar_groups for label in group)}. "
+            f"The rarer spellings, in {pluralize(rows, 'row')}, count as other values."
+        )
+        yield Finding("similar-labels", column.name, f"{problem} If they are the same, spell them alike.")

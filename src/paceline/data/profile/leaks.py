@@ -53,12 +53,10 @@ def _describe_relation(
     if target.type == "number":
         if column.type != "number" or (both_present := ~np.isnan(x)).sum() < max(_MIN_ROWS, len(x) / 2):
             return None
-        ranks = [np.unique(values[both_present], return_inverse=True)[1] for values in (x, y)]
+
         # Ties share the rank of their first row, so that a rounded copy keeps its place.
-        ranks = [np.searchsorted(np.sort(rank), rank) for rank in ranks]
-        is_correlated = (
-            all(rank.any() for rank in ranks) and abs(np.corrcoef(ranks[0], ranks[1])[0, 1]) > 0.999
-        )
+        ranks = [np.searchsorted(np.sort(values), values) for values in (x[both_present], y[both_present])]
+        is_correlated = all(rank.any() for rank in ranks) and abs(np.corrcoef(ranks)[0, 1]) > 0.999
         return "the two rise and fall as one" if is_correlated else None
     classes = np.unique(y, return_inverse=True)[1]
     groups = np.unique(x, return_inverse=True)[1]
@@ -66,7 +64,7 @@ def _describe_relation(
     baseline_errors = len(y) - np.bincount(classes).max()
     if baseline_errors < 5:
         return None
-    if groups.max() < len(y) / 5 and _count_majority_errors(groups, classes) <= baseline_errors / 50:
+    if groups.max() < len(y) / 5 and (_predict_majority_labels(x, y) != y).sum() <= baseline_errors / 50:
         return "its value alone tells the label"
     if column.type == "number" and groups.max() >= len(y) / 5:
         changes = np.count_nonzero(np.diff(classes[np.lexsort((np.random.default_rng(0).random(len(x)), x))]))
@@ -133,12 +131,3 @@ def _predict_majority_labels(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     pairs = pairs[np.lexsort((-counts, pairs // len(labels)))]
     first_of_group = np.unique(pairs // len(labels), return_index=True)[1]
     return labels[pairs[first_of_group] % len(labels)][groups]
-
-
-def _count_majority_errors(groups: np.ndarray, classes: np.ndarray) -> int:
-    """Return the number of rows that are not in their group's majority class."""
-    class_count = classes.max() + 1
-    pairs, counts = np.unique(groups * class_count + classes, return_counts=True)
-    majority_counts = np.zeros(groups.max() + 1, np.int64)
-    np.maximum.at(majority_counts, pairs // class_count, counts)
-    return len(groups) - int(majority_counts.sum())

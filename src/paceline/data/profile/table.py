@@ -111,8 +111,8 @@ def profile_table(
         place, head = f'{table.name}, column "{name}"', (heads.get(name) or {}) if name in targets else None
         profile = _profile_column(cells, types[name], formats, place, data, head)
         profiles[name] = replace(profile, dtype=table.dtypes.get(name, ""))
-        if name in formats.doubts:
-            notices.warn(f"{place}: {formats.doubts[name]}")
+        if name in formats.ambiguities:
+            notices.warn(f"{place}: {formats.ambiguities[name]}")
     return TableProfile(rows, profiles, table.name)
 
 

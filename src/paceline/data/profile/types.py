@@ -25,7 +25,7 @@ from paceline.data.cells.labels import MULTI_HOT, detect_separator, label_key
 from paceline.data.cells.numbers import (
     NumberFormat,
     gather_decimal_evidence,
-    parse_number,
+    is_number,
     parse_numbers,
     parse_vector,
 )
@@ -124,10 +124,8 @@ class ColumnEvidence:
         if pa.types.is_duration(self.tally.kind) or pa.types.is_time(self.tally.kind):
             return True
         varied = self.tally.distinct > min(12, self.tally.present / 2)
-        if (
-            not varied
-            or sum(parse_duration(cell) is not None for cell in self.subsample) <= len(self.subsample) / 2
-        ):
+        durations = (parse_duration(cell) is not None for cell in self.subsample)
+        if not varied or sum(durations) <= len(self.subsample) / 2:
             return False
         parsed = parse_durations(self.array)
         return self._are_nearly_all_valid(*parsed) or _has_many_valid_values(*parsed)
@@ -153,12 +151,12 @@ class ColumnEvidence:
 
     def are_numbers(self) -> bool:
         """Return whether nearly all cells are numbers or durations."""
-        is_plausible = any(map(_is_number, self.subsample))
+        is_plausible = any(map(is_number, self.subsample))
         return self.is_clock or (is_plausible and self._are_nearly_all_valid(*self.numbers))
 
     def are_numbers_and_words(self) -> bool:
         """Return whether the cells are many different numbers and a few words, however frequent."""
-        is_plausible = sum(map(_is_number, self.subsample)) > len(self.subsample) / 3
+        is_plausible = sum(map(is_number, self.subsample)) > len(self.subsample) / 3
         if not is_plausible or not _has_many_valid_values(*self.numbers):
             return False
         words = self.weights[self.numbers[1]]
@@ -203,11 +201,6 @@ class ColumnEvidence:
         return is_varied and bool(invalid_counts.sum() <= 0.02 * valid_counts.sum())
 
 
-def _is_number(cell: str) -> bool:
-    """Return whether a cell is a number under either decimal mark."""
-    return any(parse_number(cell, mark) is not None for mark in ".,")
-
-
 def _has_many_valid_values(values: np.ndarray, invalid: np.ndarray) -> bool:
     """Return whether the distinct parsed values are many, and far outnumber the invalid cells.
 
@@ -241,9 +234,8 @@ def detect_export_metadata(
     """Return a flaw if the exporting tool added this column, so that it leaks or is absent later."""
     if cells.name in _LABEL_STUDIO and {"annotation_id", "annotator"} <= set(columns):
         return Flaw("it is Label Studio's own record of the labelling")
-    is_lone_unnamed = cells.name == columns[0] == "column_1" and not any(
-        n.startswith("column_") for n in columns[1:]
-    )
+    is_lone_unnamed = [name for name in columns if name.startswith("column_")] == ["column_1"]
+    is_lone_unnamed &= cells.name == columns[0] == "column_1"
     if not is_lone_unnamed or len(columns) < 2 or cells.tally.distinct < 0.4 * cells.tally.rows:
         return None
     is_whole = inferred.type == "number" and matches(cells.array, r"^\s*\d+\s*$").all()

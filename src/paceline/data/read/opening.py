@@ -1,9 +1,8 @@
 """Opens a source as a table: finds its files, and gives each to the reader for its content."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -37,14 +36,15 @@ def open_table(
     `encodings` are those of an earlier `Table`, and stand in for the guess.
     """
     request = ReadRequest(options, expected, dict(encodings or {}), every_row=keep_bad_rows)
-    make_table = partial(
-        Table, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows, encodings=request.encodings
-    )
+
+    def make_table(name: str, parts: list[Part], folder: str, hash_content: Callable[[], str]) -> Table:
+        return Table(name, parts, folder, hash_content, max_bad_rows, keep_bad_rows, request.encodings)
+
     if not isinstance(source, str | os.PathLike):
         from paceline.data.read.frames import frame_fingerprint, open_frame
 
         part = open_frame(source)
-        return make_table(part.name, [part], folder=os.getcwd(), fingerprint=lambda: frame_fingerprint(part))
+        return make_table(part.name, [part], os.getcwd(), lambda: frame_fingerprint(part))
     source = os.fspath(source)
     name = source_name(source)
     files, folder = find_files(source)
@@ -52,12 +52,10 @@ def open_table(
         _refuse_mixed_splits(files, name)
         if examples := open_examples(files, name, request):
             part, used_files = examples
-            return make_table(
-                name, [part], folder=folder, fingerprint=lambda: fingerprint(used_files, with_paths=True)
-            )
+            return make_table(name, [part], folder, lambda: fingerprint(used_files, with_paths=True))
         files = _select_data_files(files, name)
     parts = [_with_partitions(part, name, request) for part in _open_parts(files, request)]
-    return make_table(name, parts, folder=folder, fingerprint=lambda: fingerprint(files))
+    return make_table(name, parts, folder, lambda: fingerprint(files))
 
 
 def _open_parts(files: list[File], request: ReadRequest) -> list[Part]:

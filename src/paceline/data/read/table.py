@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
@@ -70,39 +69,30 @@ class Part:
     unnamed_index: Sequence[str] = ()  # the columns that are levels of a frame's index without a name
 
 
+@dataclass(eq=False)
 class Table:
     """Reads the rows of one or more files. Each call of `chunks` reads them again, unless they are cached."""
 
-    def __init__(
-        self,
-        name: str,
-        parts: Sequence[Part],
-        *,
-        folder: str,
-        fingerprint: Callable[[], str],
-        max_bad_rows: float = 0.0,
-        keep_bad_rows: bool = False,
-        encodings: Mapping[str, str] = MappingProxyType({}),
-    ) -> None:
-        self.name = name
-        self.folder = folder
-        self.columns = _merge_columns(parts)
-        self.description = parts[0].description + (f"; {len(parts):,} files" if len(parts) > 1 else "")
-        self.decimal = parts[0].decimal
-        self.dtypes = parts[0].dtypes
+    name: str
+    parts: Sequence[Part]
+    folder: str
+    hash_content: Callable[[], str]
+    max_bad_rows: float = 0.0
+    keep_bad_rows: bool = False
+    guessed_encodings: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        first, count = self.parts[0], len(self.parts)
+        self.columns, self.decimal, self.dtypes = _merge_columns(self.parts), first.decimal, first.dtypes
+        self.description = first.description + (f"; {count:,} files" if count > 1 else "")
         self.skipped = 0
-        self._parts = parts
-        self._content_fingerprint = cache(fingerprint)
-        self._max_bad_rows = max_bad_rows
-        self._keep_bad_rows = keep_bad_rows
-        self._encodings = encodings
-        self._reported = self._read_whole = False
-        self._caching = False
+        self._content_fingerprint = cache(self.hash_content)
+        self._reported = self._read_whole = self._caching = False
         self._cached_chunks: list[Chunk] = []
 
     def fingerprint(self, columns: Container[str] | None = None) -> str:
         """Return a hash of the content, not of the name or date. Of the partitions, only `columns` count."""
-        pairs = (pair for part in self._parts for pair in part.partitions.items())
+        pairs = (pair for part in self.parts for pair in part.partitions.items())
         used = [pair for pair in pairs if columns is None or pair[0] in columns]
         return self._content_fingerprint() + (hashlib.sha256(repr(used).encode()).hexdigest() if used else "")
 
@@ -113,7 +103,7 @@ class Table:
         """
         if not self._read_whole:
             deque(self.chunks(), maxlen=0)
-        return dict(self._encodings)
+        return dict(self.guessed_encodings)
 
     def enable_cache(self) -> "Table":
         """Cache the rows in memory after the next whole pass, if they are few, and return this table."""
@@ -136,22 +126,22 @@ class Table:
         """Yield every part's chunks, skipping unreadable rows up to the limit unless they are to be kept."""
         rows = bad = 0
         examples: list[tuple[str, str]] = []
-        for part in self._parts:
+        for part in self.parts:
             for chunk in part.read():
                 rows += len(chunk)
                 bad += len(chunk.bad)
                 examples += [(chunk.place(i), chunk.bad[i]) for i in sorted(chunk.bad)[: 4 - len(examples)]]
-                if chunk.bad and not self._keep_bad_rows:
+                if chunk.bad and not self.keep_bad_rows:
                     # Stop early when the good rows still to come can hardly make up for these.
-                    if not self._max_bad_rows or bad > max(100_000, self._max_bad_rows * rows * 10):
+                    if not self.max_bad_rows or bad > max(100_000, self.max_bad_rows * rows * 10):
                         raise self._make_bad_rows_error(examples, bad, rows)
                     chunk = chunk.without_bad()
                 if len(chunk):
                     yield chunk if part.columns == self.columns else self._align_columns(chunk, part)
         self._read_whole = True
-        if self._keep_bad_rows:
+        if self.keep_bad_rows:
             return
-        if bad > self._max_bad_rows * rows:
+        if bad > self.max_bad_rows * rows:
             raise self._make_bad_rows_error(examples, bad, rows)
         self.skipped = bad
         if bad and not self._reported:
@@ -171,7 +161,7 @@ class Table:
 
     def _make_bad_rows_error(self, examples: list[tuple[str, str]], bad: int, rows: int) -> PacelineError:
         allowed = "No row may be skipped here."
-        if fraction := self._max_bad_rows:
+        if fraction := self.max_bad_rows:
             allowed = (
                 f"{bad:,} of {pluralize(rows, 'row')} cannot be read; {fraction * 100:g}% may be skipped."
             )

@@ -7,7 +7,7 @@ from paceline.config.data import ReadOptions
 from paceline.data.read import lines
 from paceline.data.read.csv.delimited import open_delimited
 from paceline.data.read.csv.dialect import ParsedSample, configured_delimiter, detect_dialect
-from paceline.data.read.csv.header import is_column_name, is_number_or_date
+from paceline.data.read.csv.header import are_short_names, is_column_name, is_number_or_date
 from paceline.data.read.csv.records import WHITE_SPACE
 from paceline.data.read.decoding import TextFile
 from paceline.data.read.files import EmptyFile, File
@@ -92,13 +92,10 @@ def _try_open_lines(
     skip = request.options.skip_rows or 0
     one_column = not parsed.dialect.delimiter
     if one_column:
-        has_header = column_key(top[0].strip('"')) in expected or (
-            is_column_name(top[0]) and len(top[0].split()) == 1
-        )
+        is_one_name = is_column_name(top[0]) and len(top[0].split()) == 1
+        has_header = is_one_name or column_key(top[0].strip('"')) in expected
     else:
-        has_header = all(
-            is_column_name(cell) and len(cell.split()) <= 2 for cell in parsed.rows[0].cells[:200]
-        )
+        has_header = are_short_names(parsed.rows[0].cells)
     if has_header or parsed.quoted > 0.02 * len(parsed.rows):
         return None
     ragged = sum(len(row.cells) != parsed.width for row in parsed.rows) > 1

@@ -28,7 +28,7 @@ def fit_error_model(
         valid.decisions[head].chosen,
         prepared.preprocessor.blocks(),
     )
-    is_usable = valid.verdicts[head].labelled & np.isfinite(predicted) & (batch.get(f"{head}/weights", 1) > 0)
+    is_usable = valid.results[head].labelled & np.isfinite(predicted) & (batch.get(f"{head}/weights", 1) > 0)
     if not len(sampled := rng.permutation(np.flatnonzero(is_usable))[:MAX_ROWS]):
         return None
     rows, predicted, actual = batch["rows"][sampled], predicted[sampled], batch[f"{head}/values"][sampled]

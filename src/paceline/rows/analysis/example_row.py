@@ -61,7 +61,7 @@ def _typical_value(codec: Input, cells: Cells, all_cells: Cells) -> str | None:
     """
     if made_up := codec.typical_value():
         return made_up
-    if codec.thumbnails(cells.spread(1)) is not None:
+    if codec.thumbnails(cells.evenly_spaced(1)) is not None:
         return _average_images(codec, cells)
     counts = Counter(all_cells.texts())
     for value, _ in Counter(filter(None, cells.texts())).most_common(None if codec.block else 1):

@@ -12,7 +12,15 @@ from paceline.rows.analysis.conformal_fitting import fit_error_model
 from paceline.rows.analysis.example_row import build_example_file
 from paceline.rows.analysis.explain import importance
 from paceline.rows.analysis.explain.attributions import build_background_file
-from paceline.rows.columns.base import SHOWN_EXAMPLES, Dense, OutputOptions, Predictor, of_column, weights_of
+from paceline.rows.columns.base import (
+    SHOWN_EXAMPLES,
+    Dense,
+    OutputOptions,
+    Predictor,
+    ScoredRows,
+    of_column,
+    weights_of,
+)
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.presets import Preset
 from paceline.rows.columns.row_chunk import Fetch, RowChunk
@@ -61,7 +69,7 @@ def analyse_scores(evaluator: Evaluator, sample: ScoredBatch, cross_validated: b
     batch = sample.predicted.batch
     in_order = np.argsort(batch["rows"])
     analysis: Analysis = {"heads": {}}
-    for name, row_results in sample.verdicts.items():
+    for name, row_results in sample.results.items():
         indices = in_order[row_results.labelled[in_order]]
         if weights_of(of_column(batch, name))[indices].any():
             sampling = sampling_of(batch, indices, evaluator.sums.rows, cross_validated)
@@ -110,22 +118,20 @@ def _describe_head(
     """Return one head's report details, from the labelled rows at `indices` in the sample."""
     codec, batch = evaluator.postprocessor.preprocessor.heads[name], sample.predicted.batch
     decision = sample.decisions[name].only(indices)
-    row_scores = sample.verdicts[name].row_score[indices]
+    row_scores = sample.results[name].row_score[indices]
     rows = batch["rows"][indices]
     labels = {part: array[indices] for part, array in of_column(batch, name).items()}
-    shown = codec.examples(decision, row_scores)
+    totals, calibration = evaluator.sums.heads[name], evaluator.postprocessor.head_calibrations[name]
+    scored = ScoredRows(decision, labels, weights_of(labels), row_scores, totals, calibration)
+    shown, details = codec.examples(scored), codec.details(scored)
     columns = codec.columns(decision.only(shown), OutputOptions())
     confidences: list[Any] = (
         columns["confidence"].tolist() if "confidence" in columns else [None] * len(shown)
     )
-    head_calibration = evaluator.postprocessor.head_calibrations[name]
-    details = codec.details(decision, labels, row_scores, evaluator.sums.heads[name], head_calibration)
     return {
         "type": evaluator.postprocessor.heads[name].type,
         **details,
-        "intervals": sampling.intervals(
-            codec.estimates(decision, labels, head_calibration), details.get("baseline", {})
-        ),
+        "intervals": sampling.intervals(codec.estimates(scored), details.get("baseline", {})),
         "examples": [
             {"row": row, "predicted": label, "confidence": confidence}
             for row, label, confidence in zip(
@@ -172,7 +178,7 @@ def model_files(prepared: PreparedRows, valid: ScoredBatch | None) -> Files:
     )
     error_models = {}
     for name, head in prepared.preprocessor.heads.items():
-        is_scored = head.has_intervals and valid and name in valid.verdicts
+        is_scored = head.has_intervals and valid and name in valid.results
         if valid and is_scored and (error_model := fit_error_model(prepared, valid, name, rng)):
             error_models[name] = error_model
     typical = build_example_file(prepared.preprocessor, next(prepared.dataset.chunks("train")))

@@ -63,11 +63,8 @@ def labels_of(batch: Dense, head: str) -> Dense:
 
 def of_column(arrays: Mapping[str, T], name: str) -> dict[str, T]:
     """Return the arrays whose keys are `name/part`, keyed by `part` alone."""
-    return {
-        key[len(name) + 1 :]: array
-        for key, array in arrays.items()
-        if key[: key.rfind("/") + 1] == f"{name}/"
-    }
+    prefix = f"{name}/"
+    return {key[len(prefix) :]: array for key, array in arrays.items() if key[: key.rfind("/") + 1] == prefix}
 
 
 @dataclass(frozen=True)
@@ -212,9 +209,8 @@ class Input(Codec):
         """Normalise one request's values, so that they mean the same in a batch with any other requests."""
         for row, value in enumerate(values):
             if isinstance(value, list | dict):
-                raise BadValue(
-                    row, f"it is {'a list' if isinstance(value, list) else 'an object'}. Send one value."
-                )
+                kind = "a list" if isinstance(value, list) else "an object"
+                raise BadValue(row, f"it is {kind}. Send one value.")
         return [format_cell(value) for value in values]
 
     def json_array(self, values: list[Any]) -> pa.Array:
@@ -305,9 +301,9 @@ class Decision:
         return self.chosen if is_one_class else self.levels().argmax(1)
 
     @staticmethod
-    def among(logits: np.ndarray, chosen: np.ndarray, head_calibration: HeadCalibration) -> "Decision":
+    def among(logits: np.ndarray, chosen: np.ndarray, calibration: HeadCalibration) -> "Decision":
         """Build single-label predictions from logits and chosen class ids, with temperature scaling."""
-        log_probs = log_softmax(logits / (head_calibration.temperature or 1.0))
+        log_probs = log_softmax(logits / (calibration.temperature or 1.0))
         return Decision(chosen, log_probs, np.exp(log_probs[np.arange(len(chosen)), chosen]))
 
 
@@ -324,6 +320,19 @@ class RowResults:
     losses: np.ndarray | None = None
     compared: Dense = field(default_factory=dict)
     """The other per-row arrays that `compare` needs."""
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """One head's labelled rows of a split, from which the report's details are made."""
+
+    decision: Decision
+    batch: Dense
+    weights: np.ndarray
+    row_scores: np.ndarray
+    accumulator: Any
+    """The head's metric accumulator, filled from the whole split."""
+    calibration: HeadCalibration
 
 
 @dataclass(frozen=True)
@@ -432,15 +441,15 @@ class Head(Codec):
         """Return whether fitting ensemble weights and calibration on these rows would bias their metrics."""
         return False
 
-    def apply_settings(self, head_calibration: HeadCalibration, settings: Any) -> HeadCalibration:
+    def apply_settings(self, calibration: HeadCalibration, settings: Any) -> HeadCalibration:
         """Return the calibration with the settings applied that may change after training."""
-        return head_calibration
+        return calibration
 
-    def describe_shortfall(self, name: str, head_calibration: HeadCalibration, settings: Any) -> str | None:
+    def describe_shortfall(self, name: str, calibration: HeadCalibration, settings: Any) -> str | None:
         """Return a message if the threshold that the settings ask for cannot be reached."""
         return None
 
-    def decide(self, scores: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
+    def decide(self, scores: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
         """Turn the model's outputs into calibrated predictions."""
         raise NotImplementedError
 
@@ -454,7 +463,7 @@ class Head(Codec):
         """Evaluate each row's prediction, and add the labelled rows to a metric accumulator."""
         raise NotImplementedError
 
-    def result(self, accumulator: Any, head_calibration: HeadCalibration) -> Metrics:
+    def result(self, accumulator: Any, calibration: HeadCalibration) -> Metrics:
         """Return the metrics from a filled accumulator."""
         return accumulator.result()
 
@@ -463,7 +472,7 @@ class Head(Codec):
         """Return per-row scores for each metric on which models are compared, starting with `row_scores`."""
         return [row_scores]
 
-    def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
+    def label_issue_scores(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Return how suspect each row's label is: 1 if it is surely wrong, and 0 or less with no evidence."""
         return np.zeros(len(batch["labelled"]))
 
@@ -479,26 +488,17 @@ class Head(Codec):
         """Return every value that the head can predict, or None if they cannot be listed."""
         return None
 
-    def details(
-        self,
-        decision: Decision,
-        batch: Dense,
-        row_scores: np.ndarray,
-        accumulator: Any,
-        head_calibration: HeadCalibration,
-    ) -> HeadDetails:
+    def details(self, scored: ScoredRows) -> HeadDetails:
         """Return the data for the report's charts, computed from labelled rows."""
         return {}
 
-    def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
-    ) -> dict[str, Estimate]:
+    def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
         """Return the main metrics of some labelled rows, for computing their confidence intervals."""
         return {}
 
-    def examples(self, decision: Decision, row_scores: np.ndarray) -> np.ndarray:
+    def examples(self, scored: ScoredRows) -> np.ndarray:
         """Return the indices of the rows that the report shows, which by default are the worst."""
-        return np.argsort(row_scores, kind="stable")[:SHOWN_EXAMPLES]
+        return np.argsort(scored.row_scores, kind="stable")[:SHOWN_EXAMPLES]
 
 
 @dataclass(frozen=True)
@@ -518,4 +518,3 @@ class HeadKind:
     check: Callable[[Config, UserConfig, str], None] | None = None
     profiled_as: str | None = None
     """This and `check` mean the same as in `InputKind`."""
-    other_codecs: tuple[type[Head], ...] = ()

@@ -6,7 +6,6 @@ so the way that they are computed cannot change.
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +50,7 @@ def fingerprint(chunk: RowChunk, inputs: Mapping[str, Input]) -> Fingerprints:
     frequency = np.ones(len(chunk.rows), np.float32)
     texts, thumbnails = [], []
     for name, settings in sorted(inputs.items()):
-        cells = replace(chunk.cells(name), reading=chunk.reading.without_warnings(), faults={})
+        cells = chunk.cells(name).quiet()
         min_frequency = _BOILERPLATE_SHARE
         if preview := PREVIEWS.get(settings.type):
             summaries = map(_summarise_images, preview(cells, settings))
@@ -91,7 +90,7 @@ def _estimate_frequencies(hashes: np.ndarray) -> np.ndarray:
 
 def _hash_values(cells: Cells, settings: Input) -> np.ndarray:
     """Hash numbers and dates by their value, so that "1.50" in a CSV file matches 1.5 in a data frame."""
-    array, formats, missing = cells.array, cells.reading.spelling, cells.reading.data.missing
+    array, formats, missing = cells.array, cells.reading.formats, cells.reading.data.missing
     column, is_string = cells.column or cells.name, arrow.is_text(array.type)
     if isinstance(settings, NumberInput):
         decimal_mark = formats.decimal(column, None) if is_string else "."

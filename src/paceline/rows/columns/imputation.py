@@ -5,7 +5,7 @@ The row is predicted with each of many training values in the gap, and the predi
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ import safetensors.numpy
 
 from paceline import seeds
 from paceline.data.cache import Arrays
+from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.metrics.calibration import log_softmax
 from paceline.rows.columns.base import Dense, Head, Predictor
 from paceline.rows.columns.preprocessor import Preprocessor
-from paceline.rows.columns.privacy import average_rare_values
 
 FILE = "imputation.safetensors"
 STORED_DRAWS = 128
@@ -44,6 +44,8 @@ class Imputer:
     `draws/KEY` holds values in rising order. `imputed/KEY` marks the columns to impute, and `complete/KEY`
     those that had no missing cell in training.
     """
+    _donors_by_count: dict[int, Dense] = field(default_factory=dict)
+    """A cache of the sets of donor rows, keyed by how many rows each has."""
 
     @staticmethod
     def fit(preprocessor: Preprocessor, arrays: Arrays, rows: np.ndarray, seed: int) -> "Imputer":
@@ -61,9 +63,8 @@ class Imputer:
         for key, table in tables.items():
             missing_counts = np.sum([_is_missing(key, table[chunk]).sum(0) for chunk in chunks], 0)
             counts[key] = missing_counts * len(rows) / len(counted)
-        max_missing = _find_max_missing(
-            [_count_missing(counts, input_spans) for input_spans in spans.values()], len(rows)
-        )
+        missing = [max(float(counts[key][at].max()) for key, at in span.items()) for span in spans.values()]
+        max_missing = _find_max_missing(missing, len(rows))
         tensors: Dense = {}
         for key, table in tables.items():
             tensors[f"draws/{key}"] = np.zeros((STORED_DRAWS, *table.shape[1:]), table.dtype)
@@ -75,12 +76,8 @@ class Imputer:
                 tensors[f"draws/{key}"][:, input_spans[key]] = draws
         if "numbers" in sample:
             tensors["draws/numbers"] = average_rare_values(tensors["draws/numbers"], sample["numbers"])
-        half_precision = {
-            name: array.astype(np.float16)
-            for name, array in tensors.items()
-            if name.endswith("/vector") and array.ndim > 1
-        }
-        return Imputer(preprocessor, tensors | half_precision)
+        vectors = (f"draws/{key}" for key in tables if key.endswith("/vector"))
+        return Imputer(preprocessor, tensors | {name: tensors[name].astype(np.float16) for name in vectors})
 
     def to_files(self) -> dict[str, bytes]:
         return {FILE: safetensors.numpy.save(self.tensors)} if self.tensors else {}
@@ -112,9 +109,8 @@ class Imputer:
         if any(codec.is_text or codec.is_costly for _, codec in self.preprocessor.codecs()):
             draws //= COSTLY_DIVISOR
         elif len(rows):
-            size = max(
-                size, min(SAMPLED_ROWS, SAMPLED_CELLS // sum(batch[key][0].size for key in self._keys))
-            )
+            width = sum(batch[key][0].size for key in self._keys)
+            size = max(size, min(SAMPLED_ROWS, SAMPLED_CELLS // width))
         donors, step = self._get_donors(draws), max(1, size // draws)
         for row_slice in (rows[start : start + step] for start in range(0, len(rows), step)):
             copies = {key: array[np.repeat(row_slice, draws)] for key, array in batch.items()}
@@ -149,11 +145,6 @@ class Imputer:
         """The names of the batch arrays for which replacement values are stored."""
         return [name.removeprefix("draws/") for name in self.tensors if name.startswith("draws/")]
 
-    @functools.cached_property
-    def _donors_by_count(self) -> dict[int, Dense]:
-        """A cache of the sets of donor rows, keyed by how many rows each has."""
-        return {}
-
     def _find_missing(self, arrays: Arrays | Dense, flag: str) -> Dense:
         """Return masks of the missing cells in the columns that `flag` ("imputed" or "complete") marks."""
         masks = {k: _is_missing(k, np.asarray(arrays[k])) & self.tensors[f"{flag}/{k}"] for k in self._keys}
@@ -162,7 +153,7 @@ class Imputer:
     def _get_donors(self, count: int) -> Dense:
         """Return evenly spaced draws, in another order for each input: a Latin hypercube."""
         if count not in self._donors_by_count:
-            spaced = ((np.arange(count) + 0.5) * STORED_DRAWS / count).astype(np.int64)
+            spaced = _spaced_indices(count, STORED_DRAWS)
             donors = {key: self.tensors[f"draws/{key}"][spaced] for key in self._keys}
             random = np.random.RandomState(0)  # NumPy never changes this stream, so predictions stay
             for input_spans in self._spans.values():
@@ -196,11 +187,6 @@ def _is_missing(key: str, array: np.ndarray) -> np.ndarray:
     return array == MISSING_ID if key == "categories" else (array == 0) & np.signbit(array)
 
 
-def _count_missing(counts: Dense, spans: dict[str, slice]) -> float:
-    """Return the largest missing count among one input's columns."""
-    return max(float(counts[key][columns].max()) for key, columns in spans.items())
-
-
 def _find_max_missing(missing_by_input: list[float], rows: int) -> float:
     """Return the most missing cells that a column may have in training, and still be imputed."""
     counts, inputs = np.unique([0.0, *missing_by_input], return_counts=True)
@@ -218,10 +204,13 @@ def _draw_values(sample: Dense, spans: dict[str, slice], random: np.random.Gener
     leading = sample[key][:, columns.start]
     is_missing = _is_missing(key, leading)
     order = np.lexsort((leading[:, 0] if key == "numbers" else leading, is_missing))
-    quantile_rows = order[
-        ((np.arange(STORED_DRAWS) + 0.5) * (~is_missing).sum() / STORED_DRAWS).astype(np.int64)
-    ]
+    quantile_rows = order[_spaced_indices(STORED_DRAWS, (~is_missing).sum())]
     return {key: sample[key][quantile_rows, columns] for key, columns in spans.items()}
+
+
+def _spaced_indices(count: int, length: int) -> np.ndarray:
+    """Return the indices of the middles of `count` equal parts of an array."""
+    return ((np.arange(count) + 0.5) * length / count).astype(np.int64)
 
 
 def _average_draws(head: Head, scores: np.ndarray) -> np.ndarray:
@@ -234,3 +223,29 @@ def _average_draws(head: Head, scores: np.ndarray) -> np.ndarray:
         return pooled - pooled.mean(1, keepdims=True)
     present, absent = (np.logaddexp.reduce(-np.logaddexp(0, sign * scores), 1) for sign in (-1, 1))
     return present - absent
+
+
+MISSING_NUMBER = (0.5, 0.0, 1.0)
+
+
+def average_rare_values(chosen: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Return the `chosen` rows of `sample`, with each number that only a few rows have replaced.
+
+    Such a number becomes the mean of the nearest values in its column, or missing if there are too few. Both
+    arrays are [rows, columns, 3], with a rank, a z-score and a missing flag.
+    """
+    chosen = chosen.copy()
+    for column in range(chosen.shape[1]):
+        present = sample[sample[:, column, 2] == 0, column]
+        if len(present) < MIN_SHARED_ROWS:
+            chosen[:, column] = MISSING_NUMBER
+            continue
+        # The rank and the z-score both rise with the number, and either may be flat where the other is not.
+        keys, chosen_keys = (array[:, :2].sum(1, dtype=np.float64) for array in (present, chosen[:, column]))
+        order = keys.argsort()
+        first, stop = (keys.searchsorted(chosen_keys, side, order) for side in ("left", "right"))
+        starts = ((first + stop - MIN_SHARED_ROWS) // 2).clip(0, len(present) - MIN_SHARED_ROWS)
+        means = present[order[starts[:, None] + np.arange(MIN_SHARED_ROWS)]].mean(1)
+        is_rare = (stop - first < MIN_SHARED_ROWS) & (chosen[:, column, 2] == 0)
+        chosen[is_rare, column] = means[is_rare]
+    return chosen

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -40,7 +40,7 @@ class Preprocessor:
     inputs: dict[str, list[Input]]
     heads: dict[str, Head]
     weights: RowWeights | None = None
-    ties: GroupAndTime | None = None
+    group_and_time: GroupAndTime | None = None
     """The group and time columns. Formats 1 and 2 lack them."""
 
     @property
@@ -86,11 +86,8 @@ class Preprocessor:
         """Return the ragged array by whose lengths training batches should be bucketed, if any."""
         if any(codec.batching is Batching.MIXED for _, codec in self.codecs()):
             return None
-        candidates = [
-            ragged
-            for codec, ragged in self._find_padded_arrays(arrays)
-            if codec.batching is Batching.LIKE_LENGTHS
-        ]
+        padded = self._find_padded_arrays(arrays)
+        candidates = [ragged for codec, ragged in padded if codec.batching is Batching.LIKE_LENGTHS]
         return max(candidates, key=lambda ragged: len(ragged.values), default=None)
 
     def _find_padded_arrays(self, arrays: Arrays) -> Iterator[tuple[Input, Ragged]]:
@@ -104,17 +101,15 @@ class Preprocessor:
         Raise if an input is absent, or if `labels` is set and no head is present.
         """
         names = match_columns(
-            table, [*self.inputs, *(self.label_columns + (self.ties or GroupAndTime()).columns) * labels]
+            table,
+            [*self.inputs, *(self.label_columns + (self.group_and_time or GroupAndTime()).columns) * labels],
         )
         if absent := [name for name in self.inputs if name not in names]:
             suggestion = find_closest(absent[0], set(table.columns) - set(names.values()))
-            hint = (
-                f'Is it "{suggestion}"? Rename it.'
-                if suggestion
-                else f"It has {quote_all(table.columns, limit=12)}. Add it."
-            )
+            hint = f"It has {quote_all(table.columns, limit=12)}. Add it."
             raise PacelineError(
-                f"{table.name}: the model reads column {quote_all(absent)}, which is not here. {hint}"
+                f"{table.name}: the model reads column {quote_all(absent)}, which is not here. "
+                + (f'Is it "{suggestion}"? Rename it.' if suggestion else hint)
             )
         if labels and not any(name in names for name in self.heads):
             raise PacelineError(
@@ -133,9 +128,8 @@ class Preprocessor:
         arrays = self._collect_input_arrays(lambda name, codec: codec.encode(chunk.cells(name)))
         for name, head in self.heads.items():
             parts = head.encode(chunk.cells(name)) if name in chunk.names else {}
-            arrays |= {
-                f"{name}/{part}": array for part, array in (parts | head.encode_context(chunk.cells)).items()
-            }
+            parts |= head.encode_context(chunk.cells)
+            arrays |= {f"{name}/{part}": array for part, array in parts.items()}
         if self.weights and self.weights.column in chunk.names:
             arrays[WEIGHTS] = self.weights.encode(chunk.cells(self.weights.column))
         return arrays
@@ -150,10 +144,7 @@ class Preprocessor:
     def free_axes(self, key: str) -> list[str]:
         """Return the names of an array's dynamic axes in an exported graph, apart from the batch axis."""
         name, _, part = key.rpartition("/")
-        codecs: list[Codec] = [
-            *self.inputs.get(name, []),
-            *([self.heads[name]] if name in self.heads else []),
-        ]
+        codecs: Sequence[Codec] = [self.heads[name]] if name in self.heads else self.inputs.get(name, [])
         return [f"{name}_{axis}" for codec in codecs for axis in codec.free_axes.get(part, [])]
 
     def _collect_input_arrays(self, make: Callable[[str, Input], Mapping[str, Any]]) -> dict[str, Any]:
@@ -162,10 +153,7 @@ class Preprocessor:
         for name, codec in self.codecs():
             for part, array in make(name, codec).items():
                 parts.setdefault(codec.block or f"{name}/{part}", []).append(array)
-        return {
-            key: arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=1)
-            for key, arrays in parts.items()
-        }
+        return {key: np.hstack(blocks) if len(blocks) > 1 else blocks[0] for key, blocks in parts.items()}
 
     def collator(self, arrays: Arrays) -> Collate:
         """Return a function that makes a batch from any rows of the encoded arrays."""
@@ -218,7 +206,7 @@ class Preprocessor:
             "inputs": {name: [describe(codec) for codec in codecs] for name, codecs in self.inputs.items()},
             "heads": {name: describe(codec) for name, codec in self.heads.items()},
         } | ({"weights": dataclasses.asdict(self.weights)} if self.weights else {})
-        description |= {"ties": dataclasses.asdict(self.ties)} if self.ties else {}
+        description |= {"ties": dataclasses.asdict(self.group_and_time)} if self.group_and_time else {}
         text = json.dumps(description, default=np.generic.item)  # a fitted field may be a NumPy scalar
         return {DESCRIPTIONS: text.encode(), TABLES: safetensors.numpy.save(tables)}
 
@@ -227,15 +215,11 @@ class Preprocessor:
         description, tables = json.loads(files[DESCRIPTIONS]), safetensors.numpy.load(files[TABLES])
 
         def build(entry: _StoredCodec) -> Any:
-            return CODECS[entry["kind"]](
-                **entry["fields"], **{n: tables[key] for n, key in entry["tables"].items()}
-            )
+            arrays = {name: tables[key] for name, key in entry["tables"].items()}
+            return CODECS[entry["kind"]](**entry["fields"], **arrays)
 
-        inputs = {
-            name: [build(entry) for entry in entries] for name, entries in description["inputs"].items()
-        }
+        inputs = {name: list(map(build, entries)) for name, entries in description["inputs"].items()}
         heads = {name: build(entry) for name, entry in description["heads"].items()}
         weights = RowWeights(**description["weights"]) if "weights" in description else None
-        return Preprocessor(
-            inputs, heads, weights, GroupAndTime(**description["ties"]) if "ties" in description else None
-        )
+        group_and_time = GroupAndTime(**description["ties"]) if "ties" in description else None
+        return Preprocessor(inputs, heads, weights, group_and_time)

@@ -5,6 +5,7 @@ from paceline.rows.columns.heads import category as category_head
 from paceline.rows.columns.heads import multilabel as multilabel_head
 from paceline.rows.columns.heads import number as number_head
 from paceline.rows.columns.heads import text as text_head
+from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
 from paceline.rows.columns.inputs import category, date, image, number, text, vector
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 
@@ -26,13 +27,9 @@ HEADS: dict[str, HeadKind] = {
     "number": number_head.KIND,
     "text": text_head.KIND,
 }
-CODECS: dict[str, type[Codec]] = {
-    codec.kind: codec
-    for codec in (
-        *(c for kind in INPUTS.values() for c in kind.codecs),
-        *(c for kind in HEADS.values() for c in (kind.codec, *kind.other_codecs)),
-    )
-}
+_CODECS: list[type[Codec]] = [PretrainedTextLabels, *(kind.codec for kind in HEADS.values())]
+_CODECS += (codec for kind in INPUTS.values() for codec in kind.codecs)
+CODECS = {codec.kind: codec for codec in _CODECS}
 
 
 def input_type_for(profiled: str) -> str:

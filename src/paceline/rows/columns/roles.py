@@ -1,7 +1,6 @@
 """The columns with a special role: each row's time, group and sample weight."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,12 +27,12 @@ class RowWeights:
 
     @staticmethod
     def fit(cells: Cells, profile: "ColumnProfile") -> "RowWeights":
-        unscaled_weights = RowWeights(cells.name, dataclasses.asdict(profile.number_format), 1.0)
+
         # What is wrong with a cell is reported when the file is encoded, where its location is known.
         numbers = np.nan_to_num(cells.numbers(profile.number_format))
         if not numbers.any() and profile.type == "number":
             raise PacelineError(f'data.weight: column "{cells.name}" is 0 in every row. Name another.')
-        return dataclasses.replace(unscaled_weights, mean=float(np.abs(numbers).mean()) or 1.0)
+        return RowWeights(cells.name, asdict(profile.number_format), float(np.abs(numbers).mean()) or 1.0)
 
     def relative(self, cells: Cells) -> np.ndarray:
         """Return the weights of a sample of rows. Bad cells count as 0 here, and `encode` reports them."""
@@ -60,7 +59,7 @@ class GroupAndTime:
     group: str | None = None
     time: str | None = None
     is_date: bool = False
-    time_format: dict[str, Any] = dataclasses.field(default_factory=dict)
+    time_format: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def of(group: str | None, time: "ColumnProfile | None") -> "GroupAndTime":
@@ -68,7 +67,7 @@ class GroupAndTime:
         if not time:
             return GroupAndTime(group)
         time_format = time.date_format if time.is_date else time.number_format
-        return GroupAndTime(group, time.name, time.is_date, dataclasses.asdict(time_format))
+        return GroupAndTime(group, time.name, time.is_date, asdict(time_format))
 
     @property
     def columns(self) -> list[str]:
@@ -80,19 +79,14 @@ class GroupAndTime:
         if self.group and self.group in chunk.names:
             arrays["groups"] = hash_groups(chunk.cells(self.group), chunk.start)
         if self.time and self.time in chunk.names:
-            cells = dataclasses.replace(
-                chunk.cells(self.time), reading=chunk.reading.without_warnings(), faults={}
-            )
-            arrays["times"] = np.nan_to_num(self._parse_times(cells), nan=-np.inf)
+            arrays["times"] = np.nan_to_num(self._parse_times(chunk.cells(self.time).quiet()), nan=-np.inf)
         return arrays
 
     def require_times(self, chunk: RowChunk) -> None:
         """Raise if there is a time column and any row lacks a valid time."""
         if self.time:
-            cells = chunk.cells(self.time)
-            _require_complete(
-                cells, self._parse_times(cells), "time", "a date" if self.is_date else "a date or a number"
-            )
+            cells, expected = chunk.cells(self.time), "a date" if self.is_date else "a date or a number"
+            _require_complete(cells, self._parse_times(cells), "time", expected)
 
     def _parse_times(self, cells: Cells) -> np.ndarray:
         if self.is_date:
@@ -121,7 +115,6 @@ def _require_complete(cells: Cells, values: np.ndarray, role: str, expected: str
         problem = "is empty" if cell is None or not str(cell).strip() else f'holds "{shorten(str(cell))}"'
         raise PacelineError(
             f'{cells.place(row)}: column "{cells.name}" {problem}, and data.{role} needs {expected} '
-            "in every row. "
-            "Fill it in, or remove the row."
+            "in every row. Fill it in, or remove the row."
         )
     return values

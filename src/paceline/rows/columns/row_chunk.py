@@ -1,8 +1,10 @@
 """A chunk of a table's rows as codecs read it: column by column, with each cell's location for errors."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,7 @@ from paceline.config.data import Data
 from paceline.data.cells import arrow
 from paceline.data.cells.dates import DateFormat, drop_time_zones, is_placeholder
 from paceline.data.cells.matching import KnownLabels, parse_boolean
-from paceline.data.cells.numbers import LARGEST, NumberFormat, WordPolicy, is_word, parse_bound
+from paceline.data.cells.numbers import LARGEST, NumberFormat, WordPolicy, is_word, parse_bound, parse_vector
 from paceline.data.cells.text import as_text
 from paceline.data.column_formats import FormatDetector
 from paceline.data.read import Chunk, Table
@@ -24,7 +26,7 @@ class ReadContext:
     """The formats detected and warnings collected in one pass over a table, or a request if it has none."""
 
     def __init__(self, data: Data, table: Table | None = None) -> None:
-        self.data, self.spelling = data, FormatDetector(data, table)
+        self.data, self.formats = data, FormatDetector(data, table)
         self.folder, self.opens_files = table.folder if table else "", table is not None
         self.notes: dict[str, Note] = {}
 
@@ -82,6 +84,10 @@ class Cells:
     def __len__(self) -> int:
         return len(self.array)
 
+    def quiet(self) -> "Cells":
+        """Return a copy whose warnings and errors are discarded."""
+        return replace(self, reading=self.reading.without_warnings(), faults={})
+
     def texts(self) -> list[str]:
         """Return the cells as strings, with an empty string for a missing cell."""
         missing = {None, *self.reading.data.missing}
@@ -98,12 +104,10 @@ class Cells:
         """Return the unique strings, the id of each in `known` or None, and each row's index into them."""
         texts, inverse = self.distinct()
         class_ids = [None if text is None else known.find(text) for text in texts]
-        is_respelt = [
-            t is not None and i is not None and known.is_loose_match(t)
-            for t, i in zip(texts, class_ids, strict=True)
-        ]
+        pairs = zip(texts, class_ids, strict=True)
+        is_loose = [i is not None and known.is_loose_match(text or "") for text, i in pairs]
         self.note_rows(
-            np.array(is_respelt, bool)[inverse], "was read as a value that training spells otherwise"
+            np.array(is_loose, bool)[inverse], "was read as a value that training spells otherwise"
         )
         return texts, class_ids, inverse
 
@@ -113,7 +117,7 @@ class Cells:
         `default_format` is the training file's, and applies where this file is ambiguous. With
         `are_flags`, boolean words are read as 1 and 0.
         """
-        values, bad = self.reading.spelling.numbers(self.column or self.name, self.array, default_format)
+        values, bad = self.reading.formats.numbers(self.column or self.name, self.array, default_format)
         if are_flags and bad.any():
             texts, inverse = self.distinct()
             flags = np.array([parse_boolean(text or "") for text in texts], float)[inverse]
@@ -135,13 +139,13 @@ class Cells:
 
     def are_words(self, default_format: NumberFormat) -> np.ndarray:
         """Return a mask of the cells that are neither numbers nor missing."""
-        bad = self.reading.spelling.numbers(self.column or self.name, self.array, default_format)[1]
+        bad = self.reading.formats.numbers(self.column or self.name, self.array, default_format)[1]
         return self._filter_mask(bad, lambda text: is_word(text, default_format)) if bad.any() else bad
 
     def seconds(self, default_format: DateFormat, local: bool = False) -> np.ndarray:
         """Parse dates as Unix seconds, as `numbers` parses numbers. With `local`, ignore any time zone."""
         array = drop_time_zones(self.array) if local else self.array
-        seconds, bad = self.reading.spelling.seconds(self.column or self.name, array, default_format)
+        seconds, bad = self.reading.formats.seconds(self.column or self.name, array, default_format)
         if bad.any() and self._allows_words(default_format.words):
             words = self._filter_mask(bad, is_placeholder)
             bad = bad & ~words
@@ -149,6 +153,26 @@ class Cells:
                 self._note_words(words, "a date", "missing")
         self.reject_values(bad, "a date")
         return seconds
+
+    def tensors(self) -> Sequence[np.ndarray | None]:
+        """Return each cell as an array, or None if it is missing or was rejected."""
+        if isinstance(self.array, pa.FixedShapeTensorArray) and not self.array.null_count:
+            flat = arrow.to_numpy(self.array.storage.flatten(), fill=np.nan)
+            return list(flat.reshape(len(self), *self.array.type.shape))
+        return [self.tensor(row, value) for row, value in enumerate(self.array.to_pylist())]
+
+    def tensor(self, row: int, value: Any) -> np.ndarray | None:
+        """Return one cell's value as an array, or None if it is missing. Reject the row if it is no array."""
+        if value is None or value == "" or value in self.reading.data.missing:
+            return None
+        try:
+            if isinstance(value, str):
+                flat = parse_vector(value) if value.count("[") < 2 else None
+                return np.array(json.loads(value), np.float64) if flat is None else flat
+            return np.array(value, np.float64)
+        except (ValueError, TypeError, RecursionError):
+            self.reject(row, f'holds "{shorten(str(value))}", which is not an array of numbers. Fix it.')
+            return None
 
     def _allows_words(self, policy: WordPolicy) -> bool:
         """Return whether words are accepted. Under "warn" a request fails, as its sender can fix it."""
@@ -169,7 +193,7 @@ class Cells:
             example = f", such as {quote_all([self.array[row].as_py()])} at {self.place(row)}"
             self.note(rows.sum(), f"is not {expected}, and was read as {read_as},", example)
 
-    def spread(self, count: int) -> "Cells":
+    def evenly_spaced(self, count: int) -> "Cells":
         """Return at most `count` evenly spaced cells. Their errors are not recorded in this chunk."""
         rows = np.unique(np.linspace(0, len(self) - 1, count).astype(np.int64))
         return replace(self, array=self.array.take(arrow.from_numpy(rows)), faults={})
@@ -225,7 +249,7 @@ class RowChunk:
         if not all(column.null_count for column in self.rows.columns):
             return 0
         filled = np.any(
-            [arrow.to_numpy(arrow.contiguous(column).is_valid()) for column in self.rows.columns], 0
+            [arrow.to_numpy(arrow.contiguous(cells).is_valid()) for cells in self.rows.columns], 0
         )
         return len(set(np.flatnonzero(~filled).tolist()) - set(self.faults))
 

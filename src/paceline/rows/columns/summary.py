@@ -67,11 +67,8 @@ class DataSummary:
     def is_table(self) -> bool:
         """Whether the data is tabular, with no text longer than names and codes."""
         text_lengths = (self.column(name).mean_length for name in self.inputs if name not in self.tabular)
-        return (
-            bool(self.tabular)
-            and max(text_lengths, default=0) < NAME_LENGTH
-            and "text" not in self.heads.values()
-        )
+        has_prose = max(text_lengths, default=0) >= NAME_LENGTH or "text" in self.heads.values()
+        return bool(self.tabular) and not has_prose
 
     @property
     def suits_folds(self) -> bool:
@@ -103,11 +100,8 @@ class DataSummary:
     @property
     def tunes_pretrained(self) -> bool:
         """Whether a pretrained text encoder is fine-tuned by default."""
-        return (
-            self.preset.finetunes_text
-            and not self.is_table
-            and (self.rows > MIN_FINETUNING_ROWS or not self.is_blend)
-        )
+        is_worthwhile = self.rows > MIN_FINETUNING_ROWS or not self.is_blend
+        return self.preset.finetunes_text and not self.is_table and is_worthwhile
 
     def column(self, name: str) -> "ColumnProfile":
         return self.profile.columns[name]
@@ -131,23 +125,14 @@ class DataSummary:
 
     def pair_encoder_input(self, name: str) -> str | None:
         """Return the other text input, if its pretrained encoder reads this one too as a sentence pair."""
-        texts = self.texts
-        if (
-            not self.user_config.get("pretrained")
-            or len(texts) != 2
-            or self.is_table
-            or self.before
-            or self.heads_of_type("text")
-        ):
+        settings, is_ruled_out = self.user_config, self.is_table or self.before or self.heads_of_type("text")
+        if not settings.get("pretrained") or len(self.texts) != 2 or is_ruled_out:
             return None
-        first, second = sorted(texts, key=lambda text: bool(self.user_config.get("inputs", text, "encoder")))
-        encoder = self.user_config.get("inputs", second, "encoder") or {}
+        encoders = {text: settings.get("inputs", text, "encoder") or {} for text in self.texts}
+        first, second = sorted(encoders, key=lambda text: bool(encoders[text]))
+        encoder = encoders[second]
         reads_pair = encoder.get("type", "pretrained") == "pretrained" and encoder.get("pair", first) == first
-        return (
-            second
-            if name == first and reads_pair and not self.user_config.get("inputs", first, "encoder")
-            else None
-        )
+        return second if name == first and reads_pair and not encoders[first] else None
 
     def configured_encoder(self, name: str) -> Values:
         """Return the encoder settings that are already decided for an input.
@@ -159,11 +144,8 @@ class DataSummary:
         user_encoder = user_config.get("inputs", name, "encoder") or {}
         wants_pretrained = user_config.get("pretrained") and not self.pair_encoder_input(name)
         implied = {"type": "pretrained"} if wants_pretrained or "name" in user_encoder else {}
-        return (
-            implied
-            | (source_encoder if user_encoder.get("type") in (None, source_encoder.get("type")) else {})
-            | user_encoder
-        )
+        keeps_type = user_encoder.get("type") in (None, source_encoder.get("type"))
+        return implied | (source_encoder if keeps_type else {}) | user_encoder
 
     def length(
         self, epochs: float, batch_size: int, min_steps: int, reference_rows: int, batches: int = 20

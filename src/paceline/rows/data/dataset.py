@@ -62,13 +62,11 @@ class RowDataset:
         return profile_table(table, self.data, targets=self.targets, declared=declared, heads=heads)
 
     @property
-    def ties(self) -> "GroupAndTime":
+    def group_and_time(self) -> "GroupAndTime":
         """The group and time columns, which make rows depend on each other."""
         from paceline.rows.columns.roles import GroupAndTime
 
-        return GroupAndTime.of(
-            self.data.group, self.profile.columns[self.data.time] if self.data.time else None
-        )
+        return GroupAndTime.of(self.data.group, self.profile.columns.get(self.data.time or ""))
 
     @functools.cached_property
     def _side_hashes(self) -> dict[str, str]:
@@ -88,15 +86,12 @@ class RowDataset:
 
     def max_bad_rows(self, split: str) -> float:
         """Return the share of a split's rows that may be skipped. By default no test row may be."""
-        return (
-            self.data.max_bad_rows if split != "test" or self.user_config.get("data", "max_bad_rows") else 0.0
-        )
+        is_strict = split == "test" and not self.user_config.get("data", "max_bad_rows")
+        return 0.0 if is_strict else self.data.max_bad_rows
 
     def encodings(self) -> dict[str, str]:
         """Return the text encoding of each file."""
-        return {
-            file: encoding for table in self.tables.values() for file, encoding in table.encodings().items()
-        }
+        return dict(pair for table in self.tables.values() for pair in table.encodings().items())
 
     def file_hashes(self, config: Config, split: str) -> dict[str, str]:
         """Return a hash of the files' content for each column whose cells name files."""
@@ -119,17 +114,9 @@ class RowDataset:
 
         if (key := tuple(inputs)) not in self._findings:
             others = {split: table for split, table in self.tables.items() if split != "train"}
-            self._findings[key] = find_problems(
-                self.tables["train"],
-                self.profile,
-                self.data,
-                inputs=inputs,
-                targets=self.targets,
-                others=others,
-            )
-            self._findings[key] += find_dependent_rows(
-                self.tables["train"], self.profile, self.data, self.targets
-            )
+            table, profile, data = self.tables["train"], self.profile, self.data
+            problems = find_problems(table, profile, data, inputs=inputs, targets=self.targets, others=others)
+            self._findings[key] = [*problems, *find_dependent_rows(table, profile, data, self.targets)]
         return self._findings[key]
 
     def warnings(self, config: Config) -> list[str]:
@@ -145,9 +132,8 @@ class RowDataset:
         from paceline.rows.columns.row_chunk import ReadContext, iter_chunks
 
         table = self.tables[split]
-        return iter_chunks(
-            table, match_columns(table, self.tables["train"].columns), ReadContext(self.data, table)
-        )
+        names = match_columns(table, self.tables["train"].columns)
+        return iter_chunks(table, names, ReadContext(self.data, table))
 
     def fetch(self, split: str, rows: Iterable[int]) -> dict[int, "RowChunk"]:
         """Return some rows by their indices, each as a chunk of one row."""
@@ -183,16 +169,12 @@ def open_dataset(original_config: UserConfig, to_train: bool = True) -> RowDatas
     for split, location in locations.items():
         is_strict = to_train and split == "test" and not user_config.get("data", "max_bad_rows")
         max_bad_rows = 0.0 if is_strict else data.max_bad_rows
-        table = open_split(location, expected=train.columns, max_bad_rows=max_bad_rows)
-        if (
-            to_train
-            and original_config.get("data", split) is None
-            and not _has_labels(table.enable_cache(), user_config)
-        ):
+        table = open_split(location, expected=train.columns, max_bad_rows=max_bad_rows).enable_cache()
+        if to_train and original_config.get("data", split) is None and not _has_labels(table, user_config):
             notices.inform(f"{table.name} has no labels, so it is not scored.")
             del user_config.values["data"][split]
         else:
-            tables[split] = table.enable_cache()
+            tables[split] = table
     return RowDataset(user_config, sources.data_settings(user_config), tables)
 
 
@@ -204,9 +186,8 @@ def _has_labels(table: Table, user_config: UserConfig) -> bool:
     from paceline.data.cells.matching import means_no_label
     from paceline.data.cells.text import clean_cells
 
-    seen: dict[str, set[str]] = {
-        name: set() for name in match_columns(table, list(user_config.get("heads"))).values()
-    }
+    names = match_columns(table, list(user_config.get("heads")))
+    seen = {name: set[str]() for name in names.values()}
     for chunk in table.chunks() if seen else ():
         for name, labels in seen.items():
             labels.update(clean_cells(chunk.column(name)).drop_null().unique().to_pylist())
@@ -231,8 +212,7 @@ def _require_targets(user_config: UserConfig, train: Table) -> None:
     if both := [name for name in user_config.get("heads") if name in (user_config.get("inputs") or {})]:
         raise PacelineError(
             f"{user_config.place(('inputs', both[0]))}: column {quote_all(both)} is both an input "
-            "and a target, "
-            "so the model would only copy it. Make it one or the other."
+            "and a target, so the model would only copy it. Make it one or the other."
         )
 
 
@@ -242,32 +222,30 @@ def _resolve_role_columns(user_config: UserConfig, table: Table) -> None:
         if not (given := user_config.get("data", role)):
             continue
         names, place = given if isinstance(given, list) else [given], user_config.place(("data", role))
-        found = match_columns(table, names)
+        found = _require_columns(table, dict.fromkeys(names, place))
         for name in names:
-            if name not in found:
-                raise PacelineError(
-                    f'{place}: {table.name} has no column "{name}". {suggest(name, table.columns)}'
-                )
             for section in ("heads", "inputs") if role in ("weight", "exclude") else ("heads",):
                 if found[name] in (user_config.get(section) or {}):
                     use = "a target" if section == "heads" else "an input"
                     raise PacelineError(
                         f'{place}: column "{name}" is also named as {use}. Give it one of the two roles.'
                     )
-        user_config.values["data"][role] = (
-            [found[name] for name in names] if role == "exclude" else found[given]
-        )
+        respelt = [found[name] for name in names]
+        user_config.values["data"][role] = respelt if role == "exclude" else respelt[0]
 
 
 def _resolve_column_names(user_config: UserConfig, section: str, table: Table) -> None:
     """Respell the column names of a config section as the file does, in place."""
-    named = user_config.get(section) or {}
-    found = match_columns(table, list(named))
-    for name in named:
-        if name not in found:
-            raise PacelineError(
-                f'{user_config.place((section, name))}: {table.name} has no column "{name}". '
-                f"{suggest(name, table.columns)}"
-            )
-    if named:
+    if named := user_config.get(section):
+        found = _require_columns(table, {name: user_config.place((section, name)) for name in named})
         user_config.values[section] = {found[name]: settings for name, settings in named.items()}
+
+
+def _require_columns(table: Table, places: dict[str, str]) -> dict[str, str]:
+    """Return the table's spelling of each name. `places` says where the user wrote each, for the error."""
+    found = match_columns(table, list(places))
+    for name, place in places.items():
+        if name not in found:
+            hint = suggest(name, table.columns)
+            raise PacelineError(f'{place}: {table.name} has no column "{name}". {hint}')
+    return found

@@ -33,7 +33,7 @@ class EncodingDiagnostics:
     faults: list[str] = field(default_factory=list)
     notes: list[dict[str, Any]] = field(default_factory=list)
     """Each entry holds the fields of a `Note`, and its message under `remark`."""
-    doubts: dict[str, str] = field(default_factory=dict)
+    ambiguities: dict[str, str] = field(default_factory=dict)
     """This maps a column to a warning that its detected format could be wrong."""
     labels: dict[str, list[Any]] = field(default_factory=dict)
     """Each head has a count of known labels, a count of unknown labels, and an example of an unknown one."""
@@ -59,7 +59,7 @@ class EncodingDiagnostics:
         self.faults += (str(chunk.faults[row]) for row in sorted(chunk.faults))
         del self.faults[MAX_LISTED_FAULTS:]
         self.notes = [{"remark": remark, **vars(note)} for remark, note in chunk.reading.notes.items()]
-        self.doubts = chunk.reading.spelling.doubts
+        self.ambiguities = chunk.reading.formats.ambiguities
         for name, codec in preprocessor.heads.items():
             labels = codec.label_ids(of_column(arrays, name)) if name in chunk.names else None
             if labels is not None:
@@ -89,7 +89,7 @@ class EncodingDiagnostics:
 
         A routine note is shown only if it applies to more than `routine_share` of the rows.
         """
-        for column, warning in self.doubts.items():
+        for column, warning in self.ambiguities.items():
             notices.warn(f'{table}, column "{column}": {warning}')
         for name, (known, unseen, example) in self.labels.items():
             if unseen and not known:
@@ -142,14 +142,11 @@ def encode_table(
     escaped_name = json.dumps(table.name)[1:-1]
     # A column that is slow to encode has its own cache entry, which other changes leave valid.
     costly = [name for name, codec in preprocessor.codecs() if codec.is_costly]
-    groups = [
-        *([name] for name in costly),
-        [name for name in (*preprocessor.inputs, *preprocessor.heads) if name not in costly],
-    ]
+    others = [name for name in (*preprocessor.inputs, *preprocessor.heads) if name not in costly]
     arrays: Arrays = {}
     keys: dict[str, str] = {}
     usable = np.ones(1, bool)
-    for group in groups:
+    for group in (*([name] for name in costly), others):
         subset = preprocessor.only(group)
 
         def encode(subset: Preprocessor = subset) -> Iterator[Arrays]:

@@ -70,7 +70,8 @@ class FileUnits:
     """A collector of the units of a file that is read only once, as in `evaluate` and `compare`."""
 
     def __init__(self, preprocessor: Preprocessor, inputs: Mapping[str, Input]) -> None:
-        self._preprocessor, self._inputs = preprocessor, inputs
+        self._inputs, self._targets = inputs, preprocessor.heads
+        self._roles = preprocessor.group_and_time or roles.GroupAndTime()
         self._keys: dict[int, Dense] = {}
         self._is_large = False
 
@@ -78,7 +79,7 @@ class FileUnits:
         """Record a chunk's fingerprints and keys. Adding a chunk again has no effect."""
         if chunk.start not in self._keys:
             keys = fingerprint(chunk, self._inputs) | _label_group_time_keys(
-                chunk, self._preprocessor.heads, self._preprocessor.ties or roles.GroupAndTime()
+                chunk, self._targets, self._roles
             )
             self._keys[chunk.start] = keys | {"rows": chunk.start + np.arange(len(chunk.rows))}
             # Sketches take much memory, and among so many rows near-duplicates hardly widen an interval.
@@ -89,10 +90,10 @@ class FileUnits:
 
     def fingerprints(self) -> Dense | None:
         """Return the fingerprints so far, or None if they are too many to keep or a chunk was skipped."""
-        keys = (
-            duplicates.concatenate(list(self._keys.values())) if self._keys and not self._is_large else None
-        )
-        return keys if keys and keys["rows"][-1] + 1 == len(keys["rows"]) else None
+        if self._is_large or not self._keys:
+            return None
+        keys = duplicates.concatenate(list(self._keys.values()))
+        return keys if keys["rows"][-1] + 1 == len(keys["rows"]) else None
 
     def of_rows(self, rows: np.ndarray) -> Dense:
         """Return the cluster and period ids of some rows, given their indices in the whole file."""
@@ -118,13 +119,13 @@ def find_units(keys: Dense) -> Units:
 
 def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
     """Return the units of one of a run's files, from the cache if they are there."""
-    table, ties = dataset.tables[split], dataset.ties
+    table, group_and_time = dataset.tables[split], dataset.group_and_time
 
     def keys() -> Iterator[Arrays]:
         for chunk in dataset.chunks(split):
             if split == "train":
-                ties.require_times(chunk)
-            yield {**_label_group_time_keys(chunk, config.heads, ties)}
+                group_and_time.require_times(chunk)
+            yield {**_label_group_time_keys(chunk, config.heads, group_and_time)}
 
     def units() -> Iterator[Arrays]:
         arrays = duplicates.load_dense(make_cache_key("row keys", *key), keys)
@@ -137,7 +138,7 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
         config.data.model_dump(include={"read", "missing", "merge_labels"}),
         {name: settings.type for name, settings in config.inputs.items()},
         list(config.heads),
-        vars(ties),
+        vars(group_and_time),
         split == "train",
     )
     stored = duplicates.load_dense(make_cache_key("units", *key), units)
@@ -147,20 +148,21 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
 def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) -> Units:
     """Group rows by group or exact inputs only, as run formats 1 and 2 did, so a resumed split holds."""
     if config.data.group:
-        groups = [dataset.ties.encode(chunk)["groups"] for chunk in dataset.chunks("train")]
+        groups = [dataset.group_and_time.encode(chunk)["groups"] for chunk in dataset.chunks("train")]
         return replace(units, keys=np.concatenate(groups))
-    keys = np.concatenate(
-        [hash_rows(chunk, list(config.inputs)) for chunk in dataset.tables["train"].chunks()]
-    )
+    chunks = dataset.tables["train"].chunks()
+    keys = np.concatenate([hash_rows(list(map(chunk.column, config.inputs))) for chunk in chunks])
     return replace(units, keys=None if len(np.unique(keys)) * MANY_REPEATS < len(keys) else keys)
 
 
-def _label_group_time_keys(chunk: RowChunk, targets: Collection[str], ties: roles.GroupAndTime) -> Dense:
+def _label_group_time_keys(
+    chunk: RowChunk, targets: Collection[str], group_and_time: roles.GroupAndTime
+) -> Dense:
     """Return each row's label hash, and its group and time if there are such columns."""
     labels = np.zeros(len(chunk.rows), np.uint64)
     for name in sorted(chunk.names.keys() & targets):
         labels = combine(labels, hash_texts(chunk.cells(name).array))
-    return {"labels": labels} | ties.encode(chunk)
+    return {"labels": labels} | group_and_time.encode(chunk)
 
 
 def _merge_groups(groups: np.ndarray, clusters: np.ndarray) -> np.ndarray:

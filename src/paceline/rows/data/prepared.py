@@ -110,7 +110,7 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     If a stored model's `files` are given, they are loaded and nothing is fitted again.
     """
     units = {name: table_units(dataset, config, name) for name in dataset.tables}
-    if files and not Preprocessor.from_files(files).ties:
+    if files and not Preprocessor.from_files(files).group_and_time:
         units["train"] = with_exact_copies_only(units["train"], dataset, config)
         fold_ids = assign_legacy_folds(dataset, config, units["train"])
     else:
@@ -118,16 +118,15 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     folding = network_fold_scheme(config)
     held_out = fold_ids == folding.hold_out if hold_out_fraction(config) and fold_ids is not None else None
     never_trained = None if fold_ids is None else ~np.asarray(folding.train_mask.any(0))[fold_ids]
-    preprocessor = Preprocessor.from_files(files) if files else _fit_layout(dataset, config, never_trained)
+    preprocessor = (
+        Preprocessor.from_files(files) if files else _fit_preprocessor(dataset, config, never_trained)
+    )
     check_heads(config, preprocessor)
     encoded: dict[str, EncodedTable] = {}
     splits: dict[str, Split] = {}
     for name, table in dataset.tables.items():
-        preprocessor.match(table, labels=True)
-        file_hashes = dataset.file_hashes(config, name)
-        encoded[name] = encode_table(
-            table, preprocessor, config.data, file_hashes, dataset.max_bad_rows(name)
-        )
+        hashes, max_bad_rows = dataset.file_hashes(config, name), dataset.max_bad_rows(name)
+        encoded[name] = encode_table(table, preprocessor, config.data, hashes, max_bad_rows)
         usable = encoded[name].usable
         if name == "train" and held_out is not None:
             assert never_trained is not None
@@ -141,9 +140,8 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
                 f"{dataset.tables[split.table].name}: no row is left for data.{name}. "
                 "Give more rows, or set data.valid=0."
             )
-    notices.inform(
-        "Rows: " + ", ".join(f"{len(split.rows):,} {name}" for name, split in splits.items()) + "."
-    )
+    sizes = ", ".join(f"{len(split.rows):,} {name}" for name, split in splits.items())
+    notices.inform(f"Rows: {sizes}.")
     train = splits["train"]
     if fold_ids is not None and "valid" not in splits:
         is_scored = np.asarray(folding.valid_mask.any(0))[fold_ids[train.rows]]
@@ -158,9 +156,8 @@ def prepare(dataset: RowDataset, config: Config, files: Files | None) -> Prepare
     if count := min(config.evaluate.train_sample, len(train.rows)):
         sampled = seeds.generator(config.train.seed, "train sample").choice(train.rows, count, replace=False)
         splits["train_sample"] = replace(train, rows=np.sort(sampled))
-    prepared = PreparedRows(
-        dataset, config, preprocessor, files or preprocessor.to_files(), encoded, splits, fold_ids, units
-    )
+    stored = files or preprocessor.to_files()
+    prepared = PreparedRows(dataset, config, preprocessor, stored, encoded, splits, fold_ids, units)
     if files:
         return prepared
     imputer = Imputer.fit(preprocessor, prepared.arrays("train"), prepared.trained_rows(), config.train.seed)
@@ -176,7 +173,7 @@ def _train_only_mask(dataset: RowDataset) -> np.ndarray | None:
     return None if is_seen is None or is_seen.all() else is_seen
 
 
-def _fit_layout(dataset: RowDataset, config: Config, held_out: np.ndarray | None) -> Preprocessor:
+def _fit_preprocessor(dataset: RowDataset, config: Config, held_out: np.ndarray | None) -> Preprocessor:
     """Fit the preprocessor on a sample of the training rows that are not held out."""
     column_sample = sample_columns(dataset, encoded_columns(config), held_out)
     inherited = _inherited_codecs(config, dataset.start) if dataset.start else {}
@@ -193,7 +190,7 @@ def _fit_layout(dataset: RowDataset, config: Config, held_out: np.ndarray | None
         heads = {
             name: head.with_sample_weights(column_sample(name).cells, by_row) for name, head in heads.items()
         }
-    preprocessor = Preprocessor(inputs, heads, weights, dataset.ties)
+    preprocessor = Preprocessor(inputs, heads, weights, dataset.group_and_time)
     return with_earlier_classes(preprocessor, config.start_from, dataset.start)
 
 
@@ -203,9 +200,8 @@ def _inherited_codecs(config: Config, source: SavedModel) -> dict[str, list[Inpu
 
     def reading(settings: Any) -> tuple[Any, ...]:
         encoder = getattr(settings, "encoder", None)
-        image = [
-            getattr(settings, key, None) for key in ("height_and_width", "channels", "resize", "raw_shape")
-        ]
+        image_keys = ("height_and_width", "channels", "resize", "raw_shape")
+        image = [getattr(settings, key, None) for key in image_keys]
         model = [getattr(encoder, key, None) for key in ("name", "prompt", "pair", "blended")]
         return settings.type, getattr(encoder, "type", None), *model, *image
 

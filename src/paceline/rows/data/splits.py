@@ -156,8 +156,7 @@ def _split_by_time(dataset: RowDataset, config: Config, units: Units) -> np.ndar
     if not (possible := [cuts for cuts in candidates if cuts is not None]):
         raise PacelineError(
             f'{dataset.user_config.place(("data", "time"))}: by column "{config.data.time}", '
-            "there are too few "
-            "different times to validate on later rows. Use fewer folds, or a finer time."
+            "there are too few different times to validate on later rows. Use fewer folds, or a finer time."
         )
     cuts = min(possible, key=lambda cuts: cuts[-1])
     return np.concatenate(

@@ -69,14 +69,14 @@ def evaluate(model: InferencePipeline, source: str, options: Options) -> tuple[E
 
         def observe(scored: ScoredBatch) -> None:
             nonlocal has_weight
-            assert scored.predicted.piece
+            assert scored.predicted.chunk
             batch = scored.predicted.batch
             has_weight = has_weight or any(
-                weights_of(of_column(batch, head)).any() for head in scored.verdicts
+                weights_of(of_column(batch, head)).any() for head in scored.results
             )
             if options.in_detail:
                 reservoir.add(scored.predicted)
-                units.add(scored.predicted.piece)
+                units.add(scored.predicted.chunk)
             if writer:
                 _write_mistakes(model, writer, scored)
 
@@ -119,10 +119,10 @@ def score_rows(model: InferencePipeline, source: str) -> tuple[Evaluation, dict[
     units = FileUnits(model.preprocessor, model.config.inputs)
 
     def observe(scored: ScoredBatch) -> None:
-        assert scored.predicted.piece
-        units.add(scored.predicted.piece)
-        rows = scored.predicted.piece.start + scored.predicted.batch["rows"]
-        for head, row_results in scored.verdicts.items():
+        assert scored.predicted.chunk
+        units.add(scored.predicted.chunk)
+        rows = scored.predicted.chunk.start + scored.predicted.batch["rows"]
+        for head, row_results in scored.results.items():
             arrays = scored.compared(head) | {"rows": rows, "merits": row_results.row_score}
             batches_by_head.setdefault(head, []).append(
                 {name: array[row_results.labelled] for name, array in arrays.items()}
@@ -188,9 +188,9 @@ def _sample_rows(model: InferencePipeline, source: str, count: int) -> RowChunk:
 
 def _write_mistakes(model: InferencePipeline, writer: TableWriter, scored: ScoredBatch) -> None:
     """Write a batch's wrong predictions to the errors file, with one line for each row and wrong head."""
-    chunk, columns = scored.predicted.piece, model.format_decisions(scored.decisions, OutputOptions())
+    chunk, columns = scored.predicted.chunk, model.format_decisions(scored.decisions, OutputOptions())
     assert chunk
-    for name, row_results in scored.verdicts.items():
+    for name, row_results in scored.results.items():
         wrong = np.flatnonzero(row_results.labelled & row_results.mistaken)
         wrong_rows = chunk.only(scored.predicted.batch["rows"][wrong])
         confidence = columns.get(f"{name}_confidence")

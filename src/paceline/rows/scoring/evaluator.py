@@ -31,7 +31,7 @@ class PredictedBatch:
     batch: Dense
     """The encoded rows, with their indices under `rows`."""
     outputs: Dense
-    piece: RowChunk | None = None
+    chunk: RowChunk | None = None
     """The chunk that the batch was encoded from, if available. Row indices are then relative to it."""
 
 
@@ -41,18 +41,18 @@ class ScoredBatch:
 
     predicted: PredictedBatch
     decisions: dict[str, Decision]
-    verdicts: dict[str, RowResults]
+    results: dict[str, RowResults]
     """The per-row results of each head that the data has labels for."""
 
     def compared(self, head: str) -> Dense:
         """Return the per-row arrays that `compare` needs for a head, besides the row scores."""
         labels = labels_of(self.predicted.batch, head)
         shared = {name: labels[name] for name in ("weights", UNITS, PERIODS) if name in labels}
-        return self.verdicts[head].compared | shared
+        return self.results[head].compared | shared
 
     def exact_matches(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Return whether each row has every head right, and its weight, which is 0 if a label is missing."""
-        heads = {name: results for name, results in self.verdicts.items() if results.right is not None}
+        heads = {name: results for name, results in self.results.items() if results.right is not None}
         if len(heads) < 2:
             return None
         labelled = np.all([results.labelled for results in heads.values()], 0)
@@ -108,11 +108,9 @@ class Evaluator:
     def result(self) -> Evaluation:
         """Return each head's metrics, with None where one is not finite, and the exact-match rate if any."""
         heads = {}
-        for name, totals in self.sums.heads.items():
+        for name, codec in self.postprocessor.preprocessor.heads.items():
             requested = self.postprocessor.heads[name].metrics
-            head_metrics = self.postprocessor.preprocessor.heads[name].result(
-                totals, self.postprocessor.head_calibrations[name]
-            )
+            head_metrics = codec.result(self.sums.heads[name], self.postprocessor.head_calibrations[name])
             heads[name] = {
                 metric: None if isinstance(value, float) and not np.isfinite(value) else value
                 for metric, value in head_metrics.items()
@@ -127,19 +125,12 @@ class Evaluator:
         """Return the metrics as a flat dict of `HEAD/METRIC`, with the heads' weighted loss under `loss`."""
         result = self.result()
         heads = result.pop("heads")
-        losses = {
-            name: head_metrics["loss"]
-            for name, head_metrics in heads.items()
-            if head_metrics["rows"] > head_metrics.get("unseen", 0)
-        }
+        is_scored = {name: scores["rows"] > scores.get("unseen", 0) for name, scores in heads.items()}
+        losses = {name: scores["loss"] for name, scores in heads.items() if is_scored[name]}
         loss = None
         if losses and None not in losses.values():
             loss = sum(self.postprocessor.heads[name].weight * value for name, value in losses.items())
-        flat = {
-            f"{name}/{metric}": value
-            for name, head_metrics in heads.items()
-            for metric, value in head_metrics.items()
-        }
+        flat = {f"{name}/{key}": value for name, scores in heads.items() for key, value in scores.items()}
         return {"loss": loss, **result, **flat}
 
 

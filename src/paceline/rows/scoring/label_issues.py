@@ -13,6 +13,7 @@ from paceline.rows.scoring.evaluator import ScoredBatch
 
 MAX_ROWS = 50_000
 MAX_FRACTION = 0.25
+_RECORD = [("row", int), ("strength", float), ("predicted", object), ("confidence", float)]
 
 
 @dataclass(frozen=True)
@@ -31,19 +32,18 @@ class LabelIssueCollector:
 
     def __init__(self, preprocessor: Preprocessor, rows: int) -> None:
         self._preprocessor, self._limit = preprocessor, int(min(MAX_ROWS, max(20, MAX_FRACTION * rows)))
-        self._parts: dict[str, list[np.ndarray]] = {name: [] for name in preprocessor.heads}
+        self._parts: dict[str, list[np.ndarray]] = {
+            name: [np.empty(0, _RECORD)] for name in preprocessor.heads
+        }
 
     def add(self, scored: ScoredBatch) -> None:
         batch = scored.predicted.batch
-        for name, row_results in scored.verdicts.items():
+        for name, row_results in scored.results.items():
             codec, decision = self._preprocessor.heads[name], scored.decisions[name]
-            strengths = codec.doubts(decision, of_column(batch, name)) * row_results.labelled
+            strengths = codec.label_issue_scores(decision, of_column(batch, name)) * row_results.labelled
             suspects = np.flatnonzero(strengths > 0)
             columns = codec.columns(decision.only(suspects), OutputOptions())
-            part = np.empty(
-                len(suspects),
-                [("row", int), ("strength", float), ("predicted", object), ("confidence", float)],
-            )
+            part = np.empty(len(suspects), _RECORD)
             part["row"], part["strength"] = batch["rows"][suspects], strengths[suspects]
             part["predicted"], part["confidence"] = columns["predicted"], columns.get("confidence", np.nan)
             self._parts[name].append(part)
@@ -53,18 +53,14 @@ class LabelIssueCollector:
     def gather(self, all_gather: Callable[[Any], list[Any]]) -> None:
         """Merge in the issues that the other ranks found."""
         by_rank = all_gather(self._parts)
-        self._parts = {
-            name: [part for rank_parts in by_rank for part in rank_parts[name]] for name in self._parts
-        }
+        self._parts = {name: [part for parts in by_rank for part in parts[name]] for name in self._parts}
 
     def ranked_issues(self) -> list[LabelIssue]:
         """Return the suspected label errors, strongest first."""
         issues = [
             LabelIssue(row, name, round(strength, 5), predicted, None if np.isnan(confidence) else confidence)
-            for name, parts in self._parts.items()
-            for row, strength, predicted, confidence in (
-                self._select_strongest(name).tolist() if parts else ()
-            )
+            for name in self._parts
+            for row, strength, predicted, confidence in self._select_strongest(name).tolist()
         ]
         return sorted(issues, key=lambda issue: -issue.strength)
 

@@ -67,8 +67,8 @@ class Reservoir:
         self._parts: list[PredictedBatch] = []
 
     def add(self, predicted: PredictedBatch) -> None:
-        assert predicted.piece
-        rows = predicted.piece.start + predicted.batch["rows"]
+        assert predicted.chunk
+        rows = predicted.chunk.start + predicted.batch["rows"]
         predicted = PredictedBatch(predicted.batch | {"rows": rows}, predicted.outputs)
         self._parts.append(self._subsample(predicted, self._fraction))
         if sum(len(part.batch["rows"]) for part in self._parts) > max_kept_rows(self._preprocessor):
@@ -109,10 +109,8 @@ def cross_fit(
     if not clusterings[0].any():
         return None
     # These folds are independent of the models', since one fold's luck shows in the others' predictions too.
-    folds, random = (
-        CROSS_FITTING_FOLDS if len(clusterings) == 1 else TWO_WAY_FOLDS,
-        seeds.generator(0, "cross-fitting"),
-    )
+    folds = CROSS_FITTING_FOLDS if len(clusterings) == 1 else TWO_WAY_FOLDS
+    random = seeds.generator(0, "cross-fitting")
     fold_ids = np.array([(random.permutation(units.max() + 1) % folds)[units] for units in clusterings]).T
     cells, cell_ids = np.unique(fold_ids, axis=0, return_inverse=True)
     by_fold = []

@@ -105,16 +105,15 @@ class Postprocessor:
         for hierarchy in self.calibration.hierarchies:
             joint |= self.decide_jointly(hierarchy, outputs)
         decisions = {}
-        for name, head_calibration in self.head_calibrations.items():
-            if name in joint and head_calibration.cut is None:
-                decisions[name] = Decision.among(*joint[name], head_calibration)
+        for name, calibration in self.head_calibrations.items():
+            if name in joint and calibration.cut is None:
+                decisions[name] = Decision.among(*joint[name], calibration)
             else:
                 logits = joint[name][0] if name in joint else self.scores(name, outputs)
                 if f"{name}/trend" in outputs:
                     logits = logits + outputs[f"{name}/trend"]
-                decisions[name] = self.preprocessor.heads[name].decide(
-                    logits, of_column(batch, name), head_calibration
-                )
+                codec = self.preprocessor.heads[name]
+                decisions[name] = codec.decide(logits, of_column(batch, name), calibration)
         return decisions
 
     def scores(self, name: str, outputs: Dense) -> np.ndarray:
@@ -178,15 +177,11 @@ def fit_calibration(
     postprocessor = postprocessor.with_calibration(hierarchies=hierarchies)
     hierarchy_of = {name: hierarchy for hierarchy in hierarchies for name in hierarchy.names}
     # A hierarchy's finest head comes first, since the others' probabilities are sums of its own.
-    heads, implied = (
-        postprocessor.preprocessor.heads,
-        {name for found in hierarchies for name in found.implies},
-    )
+    heads = postprocessor.preprocessor.heads
+    implied = {name for hierarchy in hierarchies for name in hierarchy.implies}
     for name in sorted(heads, key=lambda name: name in implied):
-        if name in hierarchy_of:
-            logits = postprocessor.decide_jointly(hierarchy_of[name], outputs)[name][0]
-        else:
-            logits = postprocessor.scores(name, outputs)
+        joint = postprocessor.decide_jointly(hierarchy_of[name], outputs) if name in hierarchy_of else {}
+        logits = joint[name][0] if joint else postprocessor.scores(name, outputs)
         calibrated = {name: heads[name].calibrate(logits, labels_of(batch, name), settings)}
         postprocessor = postprocessor.with_calibration(heads=postprocessor.calibration.heads | calibrated)
     return postprocessor
@@ -218,10 +213,8 @@ def _fit_view_balance(postprocessor: Postprocessor, name: str, outputs: Dense, b
     # The loss is smooth in the balance, so a cubic through a few points finds its minimum.
     balances = np.array([-0.9, -0.5, 0.0, 0.5])
     candidate_logits = (logits + np.float32(balance) * contrast for balance in balances)
-    losses = np.array(
-        [codec.held_out_loss(candidate, labels, postprocessor.heads[name]) for candidate in candidate_logits],
-        float,
-    )
+    settings = postprocessor.heads[name]
+    losses = np.array([codec.held_out_loss(mixed, labels, settings) for mixed in candidate_logits], float)
     if not np.isfinite(losses).all():
         return 0.0
     grid = np.linspace(-1, 0.8, 37)
@@ -246,11 +239,8 @@ def find_hierarchies(labels: dict[str, tuple[np.ndarray, int]]) -> list[Hierarch
             for pair in pairs[np.argsort(counts, kind="stable")].tolist():  # the most common pair comes last
                 implied[pair // coarse_classes] = pair % coarse_classes
             # A few mislabelled rows are allowed, but not so many that a class could never be predicted.
-            if (
-                (implied >= 0).all()
-                and len(set(implied)) == coarse_classes
-                and (implied[fine[both]] == coarse[both]).mean() > 0.995
-            ):
+            covers_all = (implied >= 0).all() and len(set(implied)) == coarse_classes
+            if covers_all and (implied[fine[both]] == coarse[both]).mean() > 0.995:
                 implies[other] = implied.tolist()
                 remaining.remove(other)
         if implies:

@@ -50,10 +50,10 @@ def open_delimited(
     """
     rows, dialect = parsed.rows, parsed.dialect
     blank_above = [False, *(row.line > _line_after(above) for above, row in pairwise(rows))]
-    given_header = Header(column_names(names, text.name), 0, None, 0, len(names))
-    header = (
-        given_header if names else find_header([row.cells for row in rows], blank_above, text.name, request)
-    )
+    if names:
+        header = Header(column_names(names, text.name), 0, None, 0, len(names))
+    else:
+        header = find_header([row.cells for row in rows], blank_above, text.name, request)
     body = rows[header.first_row :]
     padded = sum(row.padded for row in body)
     trim = padded > 0.8 * len(body) > 0 if request.options.trim is None else request.options.trim

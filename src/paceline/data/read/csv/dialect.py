@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from paceline.data.read.csv.header import is_column_name, is_number_or_date
+from paceline.data.read.csv.header import are_short_names, is_column_name, is_number_or_date
 from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, CsvRecord, Dialect, parse_records
 from paceline.data.read.table import ReadRequest, column_key
 
@@ -165,7 +165,7 @@ def _is_prose(parsed: ParsedSample) -> bool:
     if not later_cells or sum(cell.startswith(" ") for cell in later_cells) < 0.8 * len(later_cells):
         return False
     first = parsed.rows[0].cells
-    has_short_names = all(is_column_name(cell) and len(cell.split()) <= 2 for cell in first[:200])
+    has_short_names = are_short_names(first)
     if len(first) > 1 and has_short_names:
         return False  # a header with spaces after its commas
     if has_short_names and parsed.regular < 1 and not any(map(is_number_or_date, later_cells)):

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from paceline import notices
 from paceline.data.cells.dates import parse_date
-from paceline.data.cells.numbers import parse_number
+from paceline.data.cells.numbers import is_number
 from paceline.data.cells.text import MISSING_MARKS
 from paceline.data.read.table import ReadRequest, column_key, column_names, require_width
 from paceline.errors import pluralize, quote_all, shorten
@@ -94,9 +94,7 @@ def is_number_or_date(cell: str) -> bool:
         return False
     if re.fullmatch(r"\s*-?\d+(\.\d+)?\s*", cell):
         return True
-    numbers = (parse_number(cell, mark) for mark in ".,")
-    dates = (parse_date(cell, order) for order in ("mdy", "dmy"))
-    return any(value is not None for value in numbers) or any(value is not None for value in dates)
+    return is_number(cell) or any(parse_date(cell, order) is not None for order in ("mdy", "dmy"))
 
 
 def is_column_name(cell: str) -> bool:
@@ -105,6 +103,11 @@ def is_column_name(cell: str) -> bool:
     if not 0 < len(cell) <= 40 or len(cell.split()) > 4 or is_number_or_date(cell):
         return False
     return not re.search(r"[!。，！]|\w \w.*\w\.$|\.(jpe?g|png)$", cell)
+
+
+def are_short_names(row: Row) -> bool:
+    """Return whether a row's cells are column names of one or two words."""
+    return all(is_column_name(cell) and len(cell.split()) <= 2 for cell in row[:200])
 
 
 def _filled_width(row: Row) -> int:

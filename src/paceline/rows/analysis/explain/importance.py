@@ -97,7 +97,7 @@ def _permuted_losses(
     shuffled = (perturber.replace_input(batch, name, donor) for name in perturber.places for donor in donors)
     losses: dict[str, list[np.ndarray | None]] = {head: [] for head in heads}
     for predicted in perturber.predicted(held_out.predictor, itertools.chain([batch], shuffled)):
-        results_by_head = Evaluator(postprocessor).add(predicted).verdicts
+        results_by_head = Evaluator(postprocessor).add(predicted).results
         for head in heads:
             losses[head].append(results_by_head[head].losses)
     return {

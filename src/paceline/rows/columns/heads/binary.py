@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from paceline.errors import PacelineError, pluralize, quote_all, suggest
 from paceline.metrics import estimates, ranking
 from paceline.metrics.intervals import Estimate
 from paceline.metrics.thresholds import ThresholdCurve, counts_below
-from paceline.rows.columns.base import Decision, Dense, HeadCalibration, weights_of
+from paceline.rows.columns.base import Decision, Dense, HeadCalibration, ScoredRows, weights_of
 from paceline.rows.columns.heads.classes import Classes
 from paceline.run.family import RowScores
 from paceline.run.record import HeadDetails, Measure
@@ -22,54 +23,48 @@ LISTED_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9, "f1", "recall>=0.8", "recall>=0.95
 PLOTTED_POINTS = 120
 
 
-def check(head: Classes, name: str, settings: CategoryHead, is_validated: bool) -> None:
-    """Raise if the `threshold` or `positive` setting does not suit the head's classes or validation."""
-    for key in ("threshold", "positive"):
-        if getattr(settings, key) is not None and len(head.classes) != 2:
+class BinaryClasses(Classes):
+    """The settings of a category head that apply only if it has two classes."""
+
+    def check(self, name: str, settings: CategoryHead, is_validated: bool) -> None:
+        super().check(name, settings, is_validated)
+        prefix, classes = to_dotted_key(("heads", name)), self.classes
+        for key in ("threshold", "positive"):
+            if getattr(settings, key) is not None and len(classes) != 2:
+                raise PacelineError(
+                    f'{prefix}.{key} is for two classes, and "{name}" has '
+                    f"{pluralize(len(classes), 'class', 'classes')}: {quote_all(classes)}. Leave it out; "
+                    "--min-confidence and --probabilities work with any number."
+                )
+        if (label := settings.positive) is not None and self.id_of(label) < 0:
+            hint = suggest(label, classes)
+            raise PacelineError(f'{prefix}.positive: the training data has no label "{label}". {hint}')
+        if isinstance(settings.threshold, str) and not is_validated:
             raise PacelineError(
-                f'{to_dotted_key(("heads", name, key))} is for two classes, and "{name}" has '
-                f"{pluralize(len(head.classes), 'class', 'classes')}: {quote_all(head.classes)}. "
-                "Leave it out; "
-                "--min-confidence and --probabilities work with any number."
+                f'{prefix}.threshold: "{settings.threshold}" is chosen on held-out predictions of both '
+                "classes, and this model has none. Give a probability such as 0.3, or train with --folds 5."
             )
-    if settings.positive is not None and head.id_of(settings.positive) < 0:
-        raise PacelineError(
-            f"{to_dotted_key(('heads', name, 'positive'))}: the training data has no label "
-            f'"{settings.positive}". '
-            f"{suggest(settings.positive, head.classes)}"
-        )
-    if isinstance(settings.threshold, str) and not is_validated:
-        raise PacelineError(
-            f'{to_dotted_key(("heads", name, "threshold"))}: "{settings.threshold}" is chosen on held-out '
-            "predictions "
-            "of both classes, and this model has none. Give a probability such as 0.3, "
-            "or train with --folds 5."
-        )
+
+    def apply_settings(self, calibration: HeadCalibration, settings: CategoryHead) -> HeadCalibration:
+        """Return the calibration with its positive class, by default the rarer, and its threshold."""
+        if len(self.classes) != 2:
+            return calibration
+        rarer = int(self.counts[1] <= self.counts[0])
+        positive = rarer if settings.positive is None else self.id_of(settings.positive)
+        calibration = replace(calibration, positive=positive)
+        return replace(calibration, cut=_resolve_threshold(calibration, settings.threshold))
+
+    def describe_shortfall(self, name: str, calibration: HeadCalibration, settings: Any) -> str | None:
+        cause = _explain_shortfall(calibration, settings.threshold)
+        return cause and f"{to_dotted_key(('heads', name, 'threshold'))}: {cause}"
 
 
-def apply_settings(
-    head: Classes, head_calibration: HeadCalibration, settings: CategoryHead
-) -> HeadCalibration:
-    """Return the calibration with its positive class, by default the rarer, and its log-odds threshold."""
-    rarer = int(head.counts[1] <= head.counts[0])
-    head_calibration = replace(
-        head_calibration, positive=rarer if settings.positive is None else head.id_of(settings.positive)
-    )
-    return replace(head_calibration, cut=_resolve_threshold(head_calibration, settings.threshold))
-
-
-def describe_shortfall(name: str, head_calibration: HeadCalibration, settings: CategoryHead) -> str | None:
-    """Return a message that names the setting, if the head's threshold rule cannot be met."""
-    cause = _explain_shortfall(head_calibration, settings.threshold)
-    return cause and f"{to_dotted_key(('heads', name, 'threshold'))}: {cause}"
-
-
-def _explain_shortfall(head_calibration: HeadCalibration, threshold: float | str | None) -> str | None:
+def _explain_shortfall(calibration: HeadCalibration, threshold: float | str | None) -> str | None:
     """Return why a rule such as "recall>=0.8" cannot be met on the held-out rows, or None if it can."""
     if not isinstance(threshold, str):
         return None
     metric, minimum = parse_threshold_rule(threshold)
-    if not (curve := _build_curve(head_calibration)):
+    if not (curve := _build_curve(calibration)):
         return "the held-out rows lack one of the classes, so no threshold can be chosen on them."
     if metric == "f1" or (lower_bound := curve.confidence_bound(metric).max()) >= minimum:
         return None
@@ -106,9 +101,10 @@ def comparison_scores(row_scores: RowScores, compared: Dense) -> list[RowScores]
     ]
 
 
-def estimates_of(decision: Decision, batch: Dense, head_calibration: HeadCalibration) -> dict[str, Estimate]:
+def estimates_of(scored: ScoredRows) -> dict[str, Estimate]:
     """Return the positive class's metrics, if the rows have both classes."""
-    if (positive := head_calibration.positive) is None:
+    decision, batch, positive = scored.decision, scored.batch, scored.calibration.positive
+    if positive is None:
         return {}
     truth, weights = batch["ids"] == positive, weights_of(batch) * (batch["ids"] >= 0)
     if not (weights[truth].any() and weights[~truth].any()):
@@ -118,11 +114,10 @@ def estimates_of(decision: Decision, batch: Dense, head_calibration: HeadCalibra
     )
 
 
-def add_details(
-    details: HeadDetails, decision: Decision, batch: Dense, head_calibration: HeadCalibration
-) -> HeadDetails:
+def add_details(details: HeadDetails, scored: ScoredRows) -> HeadDetails:
     """Return `details` plus the ROC and precision-recall curves, a table of thresholds, and baselines."""
-    if (positive := head_calibration.positive) is None:
+    decision, batch, calibration = scored.decision, scored.batch, scored.calibration
+    if (positive := calibration.positive) is None:
         return details
     details = details | {"positive": details["classes"][positive]}
     known = batch["ids"] >= 0
@@ -134,60 +129,40 @@ def add_details(
     points = np.stack([curve.false / curve.false[-1], curve.recall, curve.precision], 1)
     shown = np.unique(np.linspace(0, len(points) - 1, PLOTTED_POINTS).astype(int))
     cuts = {
-        str(threshold): _resolve_threshold(head_calibration, threshold)
+        str(threshold): _resolve_threshold(calibration, threshold)
         for threshold in LISTED_THRESHOLDS
-        if not _explain_shortfall(head_calibration, threshold)
+        if not _explain_shortfall(calibration, threshold)
     }
+    by_chance = {"roc_auc": 0.5, "average_precision": prevalence, "precision": prevalence}
     return details | {
         "ranking": points[shown].round(4).tolist(),
         "thresholds": {
-            setting: [sigmoid(cut), *_score_threshold(truth * weights, weights, log_odds >= cut).values()]
+            setting: [sigmoid(cut), *_score_threshold(truth, weights, log_odds >= cut)]
             for setting, cut in cuts.items()
             if cut is not None
         },
-        "baseline": details["baseline"]
-        | {
-            "roc_auc": 0.5,
-            "average_precision": prevalence,
-            "precision": prevalence,
-            "f1": 2 * prevalence / (1 + prevalence),
-        },
+        "baseline": details["baseline"] | by_chance | {"f1": 2 * prevalence / (1 + prevalence)},
     }
 
 
-def _score_threshold(
-    positives: np.ndarray, weights: np.ndarray, predicted_positive: np.ndarray
-) -> dict[str, float]:
-    """Return the predicted positive rate, precision, recall and F1 of some predictions.
-
-    `positives` holds the sample weights, with 0 for the negative class.
-    """
-    true_positives, predicted, actual = (
-        float(values.sum())
-        for values in (positives[predicted_positive], weights[predicted_positive], positives)
-    )
-    return {
-        "flagged": predicted / (float(weights.sum()) or 1),
-        "precision": true_positives / (predicted or 1),
-        "recall": true_positives / (actual or 1),
-        "f1": 2 * true_positives / (predicted + actual or 1),
-    }
+def _score_threshold(truth: np.ndarray, weights: np.ndarray, is_predicted: np.ndarray) -> list[float]:
+    """Return the predicted positive rate, precision, recall and F1 of some predictions."""
+    hits, predicted, actual = (float(weights @ rows) for rows in (truth & is_predicted, is_predicted, truth))
+    rate = predicted / (float(weights.sum()) or 1)
+    return [rate, hits / (predicted or 1), hits / (actual or 1), 2 * hits / (predicted + actual or 1)]
 
 
-def _build_curve(head_calibration: HeadCalibration) -> ThresholdCurve | None:
+def _build_curve(calibration: HeadCalibration) -> ThresholdCurve | None:
     """Return the precision-recall curve of the held-out rows, if their counts were stored."""
-    if not head_calibration.counts:
-        return None
-    return ThresholdCurve.of(
-        head_calibration.counts, head_calibration.positive or 0, head_calibration.effective_rows
-    )
+    counts, positive = calibration.counts, calibration.positive or 0
+    return ThresholdCurve.of(counts, positive, calibration.effective_rows) if counts else None
 
 
-def _resolve_threshold(head_calibration: HeadCalibration, threshold: float | str | None) -> float | None:
+def _resolve_threshold(calibration: HeadCalibration, threshold: float | str | None) -> float | None:
     """Convert a `threshold` setting, which is a probability or a rule, to a threshold in log-odds."""
     if not isinstance(threshold, str):
         return None if threshold is None else math.log(threshold / (1 - threshold))
-    if not (curve := _build_curve(head_calibration)):
+    if not (curve := _build_curve(calibration)):
         return None
     match parse_threshold_rule(threshold):
         case "recall", least:

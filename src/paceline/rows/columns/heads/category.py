@@ -14,7 +14,8 @@ from paceline.data.cells import label_types
 from paceline.data.cells.matching import means_no_label
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError, shorten
-from paceline.metrics import Metrics, calibration, estimates, thresholds
+from paceline.metrics import Metrics, estimates, thresholds
+from paceline.metrics.calibration import fit_softmax_temperature, log_softmax
 from paceline.metrics.classes import CategoryScores
 from paceline.metrics.intervals import Estimate
 from paceline.rows.columns.base import (
@@ -26,18 +27,13 @@ from paceline.rows.columns.base import (
     HeadCalibration,
     HeadKind,
     RowResults,
+    ScoredRows,
     count_units,
     weights_of,
 )
 from paceline.rows.columns.features import Targets
 from paceline.rows.columns.heads import binary
-from paceline.rows.columns.heads.classes import (
-    WHOLE,
-    Classes,
-    distance_losses,
-    natural_sort_key,
-    uses_distance_loss,
-)
+from paceline.rows.columns.heads.classes import WHOLE, distance_losses, natural_sort_key, uses_distance_loss
 from paceline.rows.columns.row_chunk import Cells
 from paceline.run.family import RowScores
 from paceline.run.record import HeadDetails, Measure
@@ -47,7 +43,7 @@ LOG_LOSS = Measure("log loss", sign=-1)
 
 
 @dataclass
-class CategoryLabels(Classes):
+class CategoryLabels(binary.BinaryClasses):
     """The codec of a single-label classification target."""
 
     kind, measure = "category_labels", Measure("accuracy", is_hit=True)
@@ -74,16 +70,11 @@ class CategoryLabels(Classes):
         if stop - first > MAX_CLASSES:
             raise PacelineError(
                 f'Column "{cells.name}": the labels from {first} to {stop - 1} are more than {MAX_CLASSES:,} '
-                f"classes. Leave out {to_dotted_key(('heads', cells.name, 'first_label'))}, "
-                "so that only the labels "
-                "in use are classes."
+                f"classes. Leave out {to_dotted_key(('heads', cells.name, 'first_label'))}, so that only the "
+                "labels in use are classes."
             )
         labels = range(first, stop)
         return codec([str(n) for n in labels], [counts.get(n, 0) for n in labels], is_range=True)
-
-    def check(self, name: str, settings: CategoryHead, is_validated: bool) -> None:
-        super().check(name, settings, is_validated)
-        binary.check(self, name, settings, is_validated)
 
     def encode(self, cells: Cells) -> Arrays:
         if self.is_range:
@@ -91,13 +82,9 @@ class CategoryLabels(Classes):
             texts = [str(int(float(t))) if t and WHOLE.fullmatch(t.strip()) else t for t in texts]
         else:
             texts, class_ids, inverse = cells.look_up(self.known)
-            means_unlabelled = [
-                i is None and means_no_label(text or "") for text, i in zip(texts, class_ids, strict=True)
-            ]
-            cells.note_rows(
-                np.array(means_unlabelled, bool)[inverse], 'holds a mark that was taken for "no label"'
-            )
-            texts = [None if is_mark else text for text, is_mark in zip(texts, means_unlabelled, strict=True)]
+            is_mark = [i is None and means_no_label(t or "") for t, i in zip(texts, class_ids, strict=True)]
+            cells.note_rows(np.array(is_mark, bool)[inverse], 'holds a mark that was taken for "no label"')
+            texts = [None if marked else text for text, marked in zip(texts, is_mark, strict=True)]
         ids = np.array([NO_LABEL if text is None else self.id_of(text) for text in texts], np.int32)[inverse]
         if self.is_range and (outside := np.flatnonzero(ids < NO_LABEL)).size:
             raise PacelineError(
@@ -120,24 +107,14 @@ class CategoryLabels(Classes):
         return np.asarray(arrays["labels"])
 
     @functools.cached_property
-    def _json_labels(self) -> list[Any]:
+    def output_labels(self) -> list[Any]:
         return label_types.json_labels(self.classes, "int" if self.is_integer else self.dtype)
 
     def python_labels(self) -> list[Any]:
         return label_types.python_labels(self.classes, "int" if self.is_integer else self.dtype)
 
-    def label_type(self) -> type:
-        """Return the Python type that the labels have in JSON."""
-        return type(self._json_labels[0])
-
-    def ids_to_labels(self, ids: np.ndarray) -> list[Any]:
-        return [self._json_labels[i] for i in ids.tolist()]
-
-    def spell(self, chosen: np.ndarray) -> list[Any]:
-        return self.ids_to_labels(chosen)
-
     def json_values(self) -> list[Any]:
-        return self.ids_to_labels(np.arange(len(self.classes)))
+        return self.output_labels
 
     def targets(self, batch: Dense, settings: CategoryHead) -> Targets | None:
         if settings.loss != "cross_entropy":
@@ -153,15 +130,13 @@ class CategoryLabels(Classes):
             return None
         known = batch["ids"] >= 0
         logits, truth, weights = logits[known], batch["ids"][known], weights_of(batch)[known]
-        logits = logits / calibration.fit_softmax_temperature(logits, truth, weights)
-        return -float(weights @ calibration.log_softmax(logits)[np.arange(len(truth)), truth])
+        logits = logits / fit_softmax_temperature(logits, truth, weights)
+        return -float(weights @ log_softmax(logits)[np.arange(len(truth)), truth])
 
     def calibrate(self, logits: np.ndarray, batch: Dense, allowed: Calibrate) -> HeadCalibration:
         known = batch["ids"] >= 0
         logits, truth, weights = logits[known], batch["ids"][known], weights_of(batch)[known]
-        temperature = (
-            calibration.fit_softmax_temperature(logits, truth, weights) if allowed.temperature else None
-        )
+        temperature = fit_softmax_temperature(logits, truth, weights) if allowed.temperature else None
         if len(self.classes) != 2:
             return HeadCalibration(temperature)
         log_odds = (logits[:, 1] - logits[:, 0]) / (temperature or 1.0)
@@ -174,27 +149,15 @@ class CategoryLabels(Classes):
     def needs_cross_fitting(self, batch: Dense, settings: CategoryHead) -> bool:
         ids = batch["ids"]
         commonest = np.bincount(ids.clip(0), ids >= 0).argmax()
-        return (
-            isinstance(settings.threshold, str)
-            or count_units(batch, (ids >= 0) & (ids != commonest)) < FEW_UNITS
-        )
+        has_rule = isinstance(settings.threshold, str)
+        return has_rule or count_units(batch, (ids >= 0) & (ids != commonest)) < FEW_UNITS
 
-    def apply_settings(self, head_calibration: HeadCalibration, settings: CategoryHead) -> HeadCalibration:
-        if len(self.classes) != 2:
-            return head_calibration
-        return binary.apply_settings(self, head_calibration, settings)
-
-    def describe_shortfall(
-        self, name: str, head_calibration: HeadCalibration, settings: CategoryHead
-    ) -> str | None:
-        return binary.describe_shortfall(name, head_calibration, settings)
-
-    def decide(self, logits: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
-        decision = Decision.among(logits, logits.argmax(1), head_calibration)
-        if head_calibration.cut is None or (positive := head_calibration.positive) is None:
+    def decide(self, logits: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
+        decision = Decision.among(logits, logits.argmax(1), calibration)
+        if calibration.cut is None or (positive := calibration.positive) is None:
             return decision
-        is_positive = binary.positive_log_odds(decision, positive) >= head_calibration.cut
-        return Decision.among(logits, np.where(is_positive, positive, 1 - positive), head_calibration)
+        is_positive = binary.positive_log_odds(decision, positive) >= calibration.cut
+        return Decision.among(logits, np.where(is_positive, positive, 1 - positive), calibration)
 
     def new_accumulator(self) -> CategoryScores:
         return CategoryScores.empty(len(self.classes))
@@ -210,33 +173,24 @@ class CategoryLabels(Classes):
         labelled, labels, truth = batch["labelled"], batch["labels"], batch["ids"]
         log_probs = decision.log_probs
         assert log_probs is not None
+        label_log_probs = log_probs[np.arange(len(labels)), labels]
+        losses = -label_log_probs
         if uses_distance_loss(settings):
             losses = distance_losses(outputs, np.arange(len(self.classes)) == labels[:, None], settings)
-        else:
-            losses = -log_probs[np.arange(len(labels)), labels]
         weights, is_correct = weights_of(batch), truth == decision.chosen
-        accumulator.add(
-            truth[labelled],
-            decision.chosen[labelled],
-            log_probs[labelled],
-            losses[labelled],
-            weights[labelled],
-        )
-        compared = {"log_chances": np.where(truth >= 0, log_probs[np.arange(len(labels)), labels], np.nan)}
+        accumulator.add(*(part[labelled] for part in (truth, decision.chosen, log_probs, losses, weights)))
+        compared = {"log_chances": np.where(truth >= 0, label_log_probs, np.nan)}
         compared |= {"classes": truth} if len(self.classes) == 2 else {}
-        return RowResults(
-            labelled, is_correct, is_correct.astype(float), ~is_correct, losses * (truth >= 0), compared
-        )
+        losses = losses * (truth >= 0)
+        return RowResults(labelled, is_correct, is_correct.astype(float), ~is_correct, losses, compared)
 
-    def result(self, accumulator: CategoryScores, head_calibration: HeadCalibration) -> Metrics:
+    def result(self, accumulator: CategoryScores, calibration: HeadCalibration) -> Metrics:
         result = accumulator.result()
-        if head_calibration.positive is None:
+        if calibration.positive is None:
             return result
         leading = {name: result[name] for name in ("loss", "accuracy", "macro_f1")}
-        threshold = (
-            {} if head_calibration.cut is None else {"threshold": binary.sigmoid(head_calibration.cut)}
-        )
-        return leading | accumulator.binary_metrics(head_calibration.positive) | threshold | result
+        threshold = {} if calibration.cut is None else {"threshold": binary.sigmoid(calibration.cut)}
+        return leading | accumulator.binary_metrics(calibration.positive) | threshold | result
 
     @classmethod
     def comparison_scores(cls, row_scores: RowScores, compared: Dense) -> list[RowScores]:
@@ -246,38 +200,31 @@ class CategoryLabels(Classes):
         binary_scores = binary.comparison_scores(row_scores, compared) if "classes" in compared else []
         return [row_scores, by_loss, *binary_scores]
 
-    def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
+    def label_issue_scores(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Return how much more probable the likeliest class is than each misclassified row's label."""
         assert decision.log_probs is not None
         probabilities, labels = np.exp(decision.log_probs), batch["labels"]
         margins = probabilities.max(1) - probabilities[np.arange(len(labels)), labels]
         return margins * (batch["ids"] >= 0) * (decision.chosen != labels)
 
-    def details(
-        self,
-        decision: Decision,
-        batch: Dense,
-        row_scores: np.ndarray,
-        accumulator: CategoryScores,
-        head_calibration: HeadCalibration,
-    ) -> HeadDetails:
-        truth, chosen, weights = batch["ids"], decision.chosen, weights_of(batch)
+    def details(self, scored: ScoredRows) -> HeadDetails:
+        truth, chosen, weights = scored.batch["ids"], scored.decision.chosen, scored.weights
         pairs: Counter[tuple[int, int]] = Counter()
         for actual, predicted, weight in zip(truth.tolist(), chosen.tolist(), weights.tolist(), strict=True):
             pairs[actual, predicted] += weight if actual >= 0 else 0
         constant = np.full_like(chosen, np.argmax(self.counts))
-        details = super().details(decision, batch, row_scores, accumulator, head_calibration) | {
+        details = super().details(scored) | {
             "confusion": [[*pair, max(1, round(count))] for pair, count in pairs.most_common() if count],
-            "calibration": accumulator.bins.tolist(),
+            "calibration": scored.accumulator.bins.tolist(),
             "baseline": estimates.values_of(estimates.estimate_class_metrics(truth, constant, weights)),
         }
-        return binary.add_details(details, decision, batch, head_calibration)
+        return binary.add_details(details, scored)
 
-    def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
-    ) -> dict[str, Estimate]:
-        class_estimates = estimates.estimate_class_metrics(batch["ids"], decision.chosen, weights_of(batch))
-        return class_estimates | binary.estimates_of(decision, batch, head_calibration)
+    def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
+        overall = estimates.estimate_class_metrics(
+            scored.batch["ids"], scored.decision.chosen, scored.weights
+        )
+        return overall | binary.estimates_of(scored)
 
 
 KIND = HeadKind(CategoryLabels, CategoryLabels.fit, has_classes=True, is_stratified=True)

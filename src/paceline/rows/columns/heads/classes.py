@@ -19,9 +19,8 @@ from paceline.rows.columns.base import (
     Decision,
     Dense,
     Head,
-    HeadCalibration,
     OutputOptions,
-    weights_of,
+    ScoredRows,
 )
 from paceline.rows.columns.row_chunk import Cells
 from paceline.run.record import HeadDetails
@@ -88,21 +87,18 @@ class Classes(Head):
         for label in settings.class_weights if isinstance(settings.class_weights, dict) else ():
             if self.id_of(label) < 0:
                 raise PacelineError(
-                    f"{to_dotted_key(('heads', name, 'class_weights'))}: "
-                    f'the training data has no label "{label}". '
-                    f"{suggest(label, self.classes)}"
+                    f"{to_dotted_key(('heads', name, 'class_weights'))}: the training data has no label "
+                    f'"{label}". {suggest(label, self.classes)}'
                 )
 
     def spell(self, chosen: np.ndarray) -> list[Any]:
         """Convert each row's prediction to the label value that is output."""
-        raise NotImplementedError
+        return [self.output_labels[i] for i in chosen.tolist()]
 
-    def ids_to_labels(self, ids: np.ndarray) -> list[Any]:
-        """Convert class ids to the label values that are output."""
-        return [self.classes[i] for i in ids.tolist()]
-
-    def label_type(self) -> type:
-        return str
+    @functools.cached_property
+    def output_labels(self) -> list[Any]:
+        """The classes as files and the server give them."""
+        return self.classes
 
     def scores(self, outputs: Dense, settings: Any) -> np.ndarray:
         logits = super().scores(outputs, settings)
@@ -110,9 +106,10 @@ class Classes(Head):
         return 8 * (logits - 0.5) if uses_distance_loss(settings) else logits
 
     def column_types(self, options: OutputOptions) -> dict[str, type]:
-        columns = {"predicted": self.label_type(), "confidence": float}
+        label_type = type(self.output_labels[0]) if self.classes else str
+        columns = {"predicted": label_type, "confidence": float}
         for rank in range(1, min(options.top_k or 0, len(self.classes)) + 1):
-            columns |= {f"top_{rank}": self.label_type(), f"top_{rank}_confidence": float}
+            columns |= {f"top_{rank}": label_type, f"top_{rank}_confidence": float}
         return columns | {f"probability_{label}": float for label in self.classes if options.probabilities}
 
     def columns(self, decision: Decision, options: OutputOptions) -> Dense:
@@ -123,26 +120,17 @@ class Classes(Head):
         columns = {"predicted": labels, "confidence": confidence}
         ranked = np.argsort(-log_probs, 1, kind="stable")[:, : options.top_k].T if options.top_k else ()
         for rank, ids in enumerate(ranked, 1):
-            columns[f"top_{rank}"] = np.array(self.ids_to_labels(ids), object)
+            columns[f"top_{rank}"] = np.array(self.output_labels, object)[ids]
             columns[f"top_{rank}_confidence"] = np.exp(log_probs[np.arange(len(ids)), ids])
         for i, label in enumerate(self.classes if options.probabilities else ()):
             columns[f"probability_{label}"] = np.exp(log_probs[:, i])
         return columns
 
-    def details(
-        self,
-        decision: Decision,
-        batch: Dense,
-        row_scores: np.ndarray,
-        accumulator: Any,
-        head_calibration: HeadCalibration,
-    ) -> HeadDetails:
-        confidence = decision.confidence
+    def details(self, scored: ScoredRows) -> HeadDetails:
+        confidence = scored.decision.confidence
         assert confidence is not None
-        counted = weights_of(batch) > 0
-        confidence = confidence[counted]
-        weights = weights_of(batch)[counted]
-        is_correct = row_scores[counted] == 1
+        rows, totals = (confidence, scored.weights, scored.row_scores == 1), vars(scored.accumulator)
+        confidence, weights, is_correct = (part[scored.weights > 0] for part in rows)
         order = np.argsort(-confidence, kind="stable")
         answered, hits = weights[order].cumsum(), (weights * is_correct)[order].cumsum()
         ranks = np.unique(np.linspace(1, len(order), 50).astype(int)) - 1
@@ -153,9 +141,7 @@ class Classes(Head):
 
         return {
             "classes": self.classes,
-            "counts": {
-                part: getattr(accumulator, part).round(4).tolist() for part in ("hits", "predicted", "actual")
-            },
+            "counts": {part: totals[part].round(4).tolist() for part in ("hits", "predicted", "actual")},
             "coverage": [point(last) for last in ranks.tolist()],
             "abstaining": [
                 [min_confidence, *point(kept - 1)]
@@ -165,11 +151,11 @@ class Classes(Head):
             "trivial": f'always "{self.classes[int(np.argmax(self.counts))]}"',
         }
 
-    def examples(self, decision: Decision, row_scores: np.ndarray) -> np.ndarray:
+    def examples(self, scored: ScoredRows) -> np.ndarray:
         """Return the indices of the most confident mistakes."""
-        assert decision.confidence is not None
-        wrong = np.flatnonzero(row_scores < 1)
-        return wrong[np.argsort(-decision.confidence[wrong], kind="stable")[:SHOWN_EXAMPLES]]
+        assert scored.decision.confidence is not None
+        wrong = np.flatnonzero(scored.row_scores < 1)
+        return wrong[np.argsort(-scored.decision.confidence[wrong], kind="stable")[:SHOWN_EXAMPLES]]
 
 
 def uses_distance_loss(settings: Any) -> bool:

@@ -11,7 +11,8 @@ from paceline.data.cache import Arrays
 from paceline.data.cells.labels import MULTI_HOT, SEPARATORS, join_labels, parse_multi_hot, split_cell
 from paceline.data.cells.matching import means_no_label
 from paceline.data.ragged import Ragged
-from paceline.metrics import Metrics, calibration, estimates
+from paceline.metrics import Metrics, estimates
+from paceline.metrics.calibration import fit_label_thresholds, fit_sigmoid_temperature, log_sigmoid
 from paceline.metrics.classes import ClassCounts, ratio
 from paceline.metrics.intervals import Estimate
 from paceline.rows.columns.base import (
@@ -23,6 +24,7 @@ from paceline.rows.columns.base import (
     HeadCalibration,
     HeadKind,
     RowResults,
+    ScoredRows,
     count_units,
     weights_of,
 )
@@ -39,23 +41,11 @@ LABEL_BINS = 10
 class MultilabelScores(ClassCounts):
     """The accumulator of multilabel metrics."""
 
-    @staticmethod
-    def empty(classes: int) -> "MultilabelScores":
-        return MultilabelScores(*np.zeros((3, classes)))
-
-    def add(
-        self,
-        truth: np.ndarray,
-        unseen_labels: list[list[int]],
-        predicted: np.ndarray,
-        losses: np.ndarray,
-        weights: np.ndarray,
-    ) -> None:
-        """Add a batch of rows to the counts.
-
-        `truth` and `predicted` are boolean [rows, classes]. `unseen_labels` lists the ids of each row's
-        labels that training lacked.
-        """
+    def add(self, batch: Dense, predicted: np.ndarray, losses: np.ndarray) -> None:
+        """Add a batch's labelled rows to the counts. `predicted` is boolean [rows, classes]."""
+        rows = (batch["labels"] > 0, batch["ids"], predicted, losses, weights_of(batch))
+        truth, ids, predicted, losses, weights = (part[batch["labelled"]] for part in rows)
+        unseen_labels = [[i for i in row if i < NO_LABEL] for row in ids.tolist()]
         self.hits += weights @ (truth & predicted)
         self.predicted += weights @ predicted
         self.actual += weights @ truth
@@ -85,22 +75,14 @@ class MultiLabels(Classes):
         cells, counts, separator = sample.cells, sample.profile.values, head.separator
         classes = sorted(counts, key=natural_sort_key)
         always_some = all(split_cell(text, separator) != [] for text in cells.distinct()[0])
-        merge = cells.reading.data.merge_labels
-        return MultiLabels(
-            classes,
-            [counts[c] for c in classes],
-            merge,
-            separator,
-            always_some,
-            sample.rows - sample.profile.missing,
-        )
+        merge, labelled_rows = cells.reading.data.merge_labels, sample.rows - sample.profile.missing
+        sizes: list[float] = [counts[label] for label in classes]
+        return MultiLabels(classes, sizes, merge, separator, always_some, labelled_rows)
 
     def encode(self, cells: Cells) -> Arrays:
         texts, inverse = cells.distinct()
-        ids = [
-            [NO_LABEL] if text is None else self._parse_ids(text, cells.reading.data.missing)
-            for text in texts
-        ]
+        missing = cells.reading.data.missing
+        ids = [[NO_LABEL] if text is None else self._parse_ids(text, missing) for text in texts]
         return {"labels": Ragged.from_lists([ids[i] for i in inverse.tolist()])}
 
     def collate(self, arrays: Arrays, rows: np.ndarray) -> Dense:
@@ -131,30 +113,28 @@ class MultiLabels(Classes):
     def held_out_loss(self, logits: np.ndarray, batch: Dense, settings: MultilabelHead) -> float | None:
         if uses_distance_loss(settings):
             return None
-        logits = logits / calibration.fit_sigmoid_temperature(logits, batch["labels"], weights_of(batch))
-        return -float(weights_of(batch) @ calibration.log_sigmoid(logits * (2 * batch["labels"] - 1)).sum(1))
+        logits = logits / fit_sigmoid_temperature(logits, batch["labels"], weights_of(batch))
+        return -float(weights_of(batch) @ log_sigmoid(logits * (2 * batch["labels"] - 1)).sum(1))
 
     def calibrate(self, logits: np.ndarray, batch: Dense, allowed: Calibrate) -> HeadCalibration:
         if not (labelled := batch["labelled"]).any():
             return HeadCalibration()
         logits, truth = logits[labelled], batch["labels"][labelled] > 0
         weights = weights_of(batch)[labelled]
-        temperature = (
-            calibration.fit_sigmoid_temperature(logits, truth, weights) if allowed.temperature else 1.0
-        )
+        temperature = fit_sigmoid_temperature(logits, truth, weights) if allowed.temperature else 1.0
         if not allowed.thresholds:
             return HeadCalibration(temperature)
-        thresholds = calibration.fit_label_thresholds(logits / temperature, truth, weights)
+        thresholds = fit_label_thresholds(logits / temperature, truth, weights)
         return HeadCalibration(temperature, thresholds.round(3).tolist())
 
     def needs_cross_fitting(self, batch: Dense, settings: MultilabelHead) -> bool:
         """Return whether the rows are few for the number of labels, as each gets its own threshold."""
         return count_units(batch, batch["labelled"]) < FEW_UNITS * len(self.classes) / 4
 
-    def decide(self, logits: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
-        logits = logits / (head_calibration.temperature or 1.0)
-        margins = logits - np.array(head_calibration.thresholds or 0.0)
-        chosen, log_probs = margins > 0, calibration.log_sigmoid(logits)
+    def decide(self, logits: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
+        logits = logits / (calibration.temperature or 1.0)
+        margins = logits - np.array(calibration.thresholds or 0.0)
+        chosen, log_probs = margins > 0, log_sigmoid(logits)
         chosen[np.arange(len(chosen)), margins.argmax(1)] |= self.always_some
         # Confidence is the lowest chosen probability or, with none chosen, 1 minus the highest.
         probabilities = np.exp(log_probs)
@@ -164,7 +144,7 @@ class MultiLabels(Classes):
         return Decision(chosen, log_probs, confidence)
 
     def new_accumulator(self) -> MultilabelScores:
-        return MultilabelScores.empty(len(self.classes))
+        return MultilabelScores(*np.zeros((3, len(self.classes))))
 
     def evaluate_rows(
         self,
@@ -183,40 +163,30 @@ class MultiLabels(Classes):
             with np.errstate(divide="ignore"):
                 log_probs_absent = np.log(-np.expm1(log_probs.clip(max=-1e-300)))
             losses = -np.where(truth, log_probs, log_probs_absent).sum(1)
-        unseen_labels = [[i for i in row if i < NO_LABEL] for row in ids[labelled].tolist()]
-        accumulator.add(
-            truth[labelled], unseen_labels, chosen[labelled], losses[labelled], weights_of(batch)[labelled]
-        )
+        accumulator.add(batch, chosen, losses)
         sizes = (ids != NO_LABEL).sum(1) + chosen.sum(1)
         row_f1 = np.where(sizes > 0, 2 * (truth & chosen).sum(1) / sizes.clip(1), 1.0)
         return RowResults(labelled, row_f1 == 1, row_f1, row_f1 != 1, losses)
 
-    def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
+    def label_issue_scores(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Score each row by the label that is most surely missing or wrongly present."""
         assert decision.log_probs is not None
         errors = np.abs(np.exp(decision.log_probs) - batch["labels"]) * (decision.chosen != batch["labels"])
         return 2 * errors.max(1) - 1
 
-    def details(
-        self,
-        decision: Decision,
-        batch: Dense,
-        row_scores: np.ndarray,
-        accumulator: MultilabelScores,
-        head_calibration: HeadCalibration,
-    ) -> HeadDetails:
-        assert decision.log_probs is not None
-        truth, weights = batch["labels"] > 0, weights_of(batch)
+    def details(self, scored: ScoredRows) -> HeadDetails:
+        assert scored.decision.log_probs is not None
+        truth, weights = scored.batch["labels"] > 0, scored.weights
         constant = np.broadcast_to(np.arange(len(self.classes)) == np.argmax(self.counts), truth.shape)
-        return super().details(decision, batch, row_scores, accumulator, head_calibration) | {
+        return super().details(scored) | {
             "baseline": estimates.values_of(estimates.estimate_multilabel_metrics(truth, constant, weights)),
-            "calibration": label_bins(np.nan_to_num(np.exp(decision.log_probs)), truth, weights),
+            "calibration": label_bins(np.nan_to_num(np.exp(scored.decision.log_probs)), truth, weights),
         }
 
-    def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
-    ) -> dict[str, Estimate]:
-        return estimates.estimate_multilabel_metrics(batch["labels"] > 0, decision.chosen, weights_of(batch))
+    def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
+        return estimates.estimate_multilabel_metrics(
+            scored.batch["labels"] > 0, scored.decision.chosen, scored.weights
+        )
 
     def _parse_ids(self, cell: str, missing: list[str]) -> list[int]:
         """Return the ids of a cell's labels, split in the way that leaves the fewest unseen.

@@ -20,6 +20,7 @@ from paceline.rows.columns.base import (
     HeadCalibration,
     HeadKind,
     RowResults,
+    ScoredRows,
     count_units,
     weights_of,
 )
@@ -66,11 +67,8 @@ def fit_trend(labels: np.ndarray, sample: ColumnSample) -> Trend | None:
     valid_share = data.valid if isinstance(data.valid, float) else 0.0
     share = min(MAX_FITTED_SHARE, 0.95 * (1 - valid_share) / (1 + (data.folds or 0)))
     fit_rows = int(times.searchsorted(times[int(share * len(times))])) if len(times) else 0
-    if (
-        fit_rows < PERIODS * MIN_PERIOD_ROWS
-        or len(np.unique(times[:fit_rows])) < PERIODS
-        or not np.ptp(labels[:fit_rows])
-    ):
+    is_too_short = fit_rows < PERIODS * MIN_PERIOD_ROWS or len(np.unique(times[:fit_rows])) < PERIODS
+    if is_too_short or not np.ptp(labels[:fit_rows]):
         return None
     slope, intercept = np.polyfit(times[:fit_rows], labels[:fit_rows], 1)
     centres, means = _average_by_period(times[:fit_rows], labels[:fit_rows], PERIODS)
@@ -162,7 +160,7 @@ class NumberLabels(Head):
     def needs_cross_fitting(self, batch: Dense, settings: NumberHead) -> bool:
         return count_units(batch, batch["labelled"]) < FEW_UNITS
 
-    def decide(self, scores: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
+    def decide(self, scores: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
         return Decision(self.clip_to_sign(scores[:, 0] * self.spread + self.mean))
 
     def new_accumulator(self) -> NumberScores:
@@ -179,45 +177,32 @@ class NumberLabels(Head):
         labelled, truth = batch["labelled"], batch["values"]
         errors = np.abs(decision.chosen - truth) / self.spread
         losses = errors ** (1 if settings.loss == "l1" else 2)
-        accumulator.add(
-            truth[labelled],
-            decision.chosen[labelled],
-            losses[labelled],
-            weights_of(batch)[labelled],
-            self.mean,
-        )
+        weights = weights_of(batch)[labelled]
+        accumulator.add(truth[labelled], decision.chosen[labelled], losses[labelled], weights, self.mean)
         squared_errors = np.square(truth - decision.chosen)
         # An error of more than the labels' standard deviation counts as a mistake.
         return RowResults(labelled, None, -squared_errors, squared_errors > self.spread**2, losses)
 
-    def doubts(self, decision: Decision, batch: Dense) -> np.ndarray:
+    def label_issue_scores(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Return each row's absolute error, squashed to between 0 and 1."""
         errors = np.nan_to_num(np.abs(decision.chosen - batch["values"]))
         return errors / (errors + self.spread)
 
-    def details(
-        self,
-        decision: Decision,
-        batch: Dense,
-        row_scores: np.ndarray,
-        accumulator: NumberScores,
-        head_calibration: HeadCalibration,
-    ) -> HeadDetails:
-        truth, predicted, weights = batch["values"], decision.chosen, weights_of(batch)
+    def details(self, scored: ScoredRows) -> HeadDetails:
+        truth, predicted, weights = scored.batch["values"], scored.decision.chosen, scored.weights
         counts, edges = np.histogram(np.nan_to_num(predicted - truth), 30)
+        of_mean = estimates.estimate_regression_metrics(truth, np.full_like(truth, self.mean), weights)
         return {
             "points": np.stack([truth, predicted], 1)[:: 1 + len(truth) // PLOTTED_POINTS].tolist(),
             "residuals": {"counts": counts.tolist(), "edges": edges.tolist()},
-            "baseline": estimates.values_of(
-                estimates.estimate_regression_metrics(truth, np.full_like(truth, self.mean), weights)
-            ),
+            "baseline": estimates.values_of(of_mean),
             "trivial": "the training mean",
         }
 
-    def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
-    ) -> dict[str, Estimate]:
-        return estimates.estimate_regression_metrics(batch["values"], decision.chosen, weights_of(batch))
+    def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
+        return estimates.estimate_regression_metrics(
+            scored.batch["values"], scored.decision.chosen, scored.weights
+        )
 
 
 KIND = HeadKind(NumberLabels, NumberLabels.fit)

@@ -44,12 +44,7 @@ class LstmTextLabels(TextLabels):
 
     kind = "titles"
     padding: ClassVar = {"written": END}
-    free_axes: ClassVar = {
-        "source": ["source"],
-        "slots": ["source"],
-        "labels": ["labels"],
-        "written": ["written"],
-    }
+    free_axes: ClassVar = {part: [part] for part in ("source", "labels", "written")} | {"slots": ["source"]}
     source: str
     vocabulary: list[str]
     """The lower-case words: first those that can be generated, then those that only sources have."""
@@ -75,18 +70,14 @@ class LstmTextLabels(TextLabels):
         labels = [words[: head.max_words] for text in cells.texts() if (words := _tokenize(text))]
         lowered = [[word.lower() for word in words] for words in labels]
         writable = [*RESERVED, "<end>", *frequent_words(lowered, head.vocabulary, head.min_count)]
-        sources = (
-            map(str.lower, _tokenize(text, head.source_words))
-            for text in cells.neighbour(head.source).texts()
-        )
+        source_texts = cells.neighbour(head.source).texts()
+        sources = (map(str.lower, _tokenize(text, head.source_words)) for text in source_texts)
         taken = set(writable)
         readable = [word for word in frequent_words(sources, MAX_SOURCE_VOCABULARY, 3) if word not in taken]
         # A first word's capital says little about how the word is spelled elsewhere.
         counts = Counter(word for words in labels for word in words[1:])
-        usual_spellings = {
-            word.lower(): word
-            for word in sorted({w for ws in labels for w in ws}, key=lambda w: (counts[w], w))
-        }
+        by_count = sorted({word for words in labels for word in words}, key=lambda word: (counts[word], word))
+        usual_spellings = {word.lower(): word for word in by_count}
         capitalized = sum(words[0][0].islower() for words in labels) < 0.05 * len(labels)
         # Quotes come in pairs, which is no reason to let every word repeat.
         unquoted = ([word for word in words if word not in _QUOTES] for words in lowered)
@@ -115,23 +106,20 @@ class LstmTextLabels(TextLabels):
     def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
         cells = neighbour(self.source)
         rows = [_tokenize(text, self.source_words) or [RESERVED[UNKNOWN]] for text in cells.texts()]
-        slots = [self._to_slots(words, words) for words in rows]
+        ids = [[self._ids.get(word.lower(), UNKNOWN) for word in words] for words in rows]
         return {
-            "source": Ragged.from_lists(
-                [[self._ids.get(w.lower(), UNKNOWN) for w in words] for words in rows]
-            ),
-            "slots": Ragged.from_lists(slots),
+            "source": Ragged.from_lists(ids),
+            "slots": Ragged.from_lists([self._to_slots(words, words) for words in rows]),
             "source_text": Ragged.from_texts([" ".join(words) for words in rows]),
         }
 
     def encode(self, cells: Cells) -> Arrays:
         assert cells.neighbour
         texts, rows = cells.texts(), []
+        warning = f"was cut to {self.max_words} words (max_words of its head)"
         for text, source in zip(texts, cells.neighbour(self.source).texts(), strict=True):
             words = _tokenize(text)
-            cells.note(
-                len(words) > self.max_words, f"was cut to {self.max_words} words (max_words of its head)"
-            )
+            cells.note(len(words) > self.max_words, warning)
             slots = self._to_slots(words[: self.max_words], _tokenize(source, self.source_words))
             rows.append([*slots, END] if words else [])
         return {"labels": Ragged.from_lists(rows), "label_text": Ragged.from_texts(texts)}
@@ -142,7 +130,7 @@ class LstmTextLabels(TextLabels):
         labels = Probe(probe.random, probe.rows, 2 * probe.length - 1).ids(END, writable + 1)
         return {"source": source, "slots": slots, "labels": labels}
 
-    def decide(self, generated: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
+    def decide(self, generated: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
         texts = []
         for row, source in zip(generated.tolist(), batch["source_text"], strict=True):
             words = self.spellings + source.split(" ")
@@ -187,13 +175,8 @@ def _choose_defaults(summary: DataSummary, name: str) -> Values:
         )
     if decoder_for(summary, name) == "lstm":
         return {"source": source}
-    words = max(30, round(summary.column(name).mean_length / 3))
-    return {
-        "source": source,
-        "decoder": "pretrained",
-        "beams": summary.preset.seq2seq_beams,
-        "max_words": words,
-    }
+    words, beams = max(30, round(summary.column(name).mean_length / 3)), summary.preset.seq2seq_beams
+    return {"source": source, "decoder": "pretrained", "beams": beams, "max_words": words}
 
 
 def _check(config: Config, user_config: UserConfig, name: str) -> None:
@@ -218,16 +201,8 @@ def _check(config: Config, user_config: UserConfig, name: str) -> None:
 
 def _fit(head: TextHead, sample: ColumnSample) -> TextLabels:
     """Fit the decoder's codec. `check` fits no inputs, so it has no tokenizer and gets the LSTM's codec."""
-    return (PretrainedTextLabels if head.decoder == "pretrained" and sample.inputs else LstmTextLabels).fit(
-        head, sample
-    )
+    codec = PretrainedTextLabels if head.decoder == "pretrained" and sample.inputs else LstmTextLabels
+    return codec.fit(head, sample)
 
 
-KIND = HeadKind(
-    LstmTextLabels,
-    _fit,
-    defaults=_choose_defaults,
-    check=_check,
-    is_blended=False,
-    other_codecs=(PretrainedTextLabels,),
-)
+KIND = HeadKind(LstmTextLabels, _fit, defaults=_choose_defaults, check=_check, is_blended=False)

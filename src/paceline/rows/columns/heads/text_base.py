@@ -16,9 +16,9 @@ from paceline.rows.columns.base import (
     Decision,
     Dense,
     Head,
-    HeadCalibration,
     OutputOptions,
     RowResults,
+    ScoredRows,
     weights_of,
 )
 from paceline.run.record import HeadDetails, Measure
@@ -66,33 +66,19 @@ class TextLabels(Head):
     def column_types(self, options: OutputOptions) -> dict[str, type]:
         return {"predicted": str}
 
-    def details(
-        self,
-        decision: Decision,
-        batch: Dense,
-        row_scores: np.ndarray,
-        accumulator: TextScores,
-        head_calibration: HeadCalibration,
-    ) -> HeadDetails:
-        truth = batch["label_text"].tolist()
+    def details(self, scored: ScoredRows) -> HeadDetails:
+        truth = scored.batch["label_text"].tolist()
         words = round(float(np.mean([len(text.split()) for text in truth])))
-        openings = [" ".join(text.split()[:words]) for text in batch["source_text"]]
-        return {
-            "baseline": estimates.values_of(
-                estimates.estimate_text_metrics(truth, openings, weights_of(batch))
-            ),
-            "trivial": f"the source's first {words} words",
-        }
+        openings = [" ".join(text.split()[:words]) for text in scored.batch["source_text"]]
+        baseline = estimates.estimate_text_metrics(truth, openings, scored.weights)
+        return {"baseline": estimates.values_of(baseline), "trivial": f"the source's first {words} words"}
 
-    def estimates(
-        self, decision: Decision, batch: Dense, head_calibration: HeadCalibration
-    ) -> dict[str, Estimate]:
-        return estimates.estimate_text_metrics(
-            batch["label_text"].tolist(), decision.chosen.tolist(), weights_of(batch)
-        )
+    def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
+        truth, texts = scored.batch["label_text"].tolist(), scored.decision.chosen.tolist()
+        return estimates.estimate_text_metrics(truth, texts, scored.weights)
 
-    def examples(self, decision: Decision, row_scores: np.ndarray) -> np.ndarray:
-        return np.arange(min(SHOWN_EXAMPLES, len(row_scores)))
+    def examples(self, scored: ScoredRows) -> np.ndarray:
+        return np.arange(min(SHOWN_EXAMPLES, len(scored.row_scores)))
 
 
 def often_repeat_words(labels: Sequence[Sequence[str]]) -> bool:

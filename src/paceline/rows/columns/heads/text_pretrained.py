@@ -52,7 +52,7 @@ class PretrainedTextLabels(TextLabels):
             raise PacelineError(
                 f'The model that reads "{head.source}" names no eos_token_id. Choose another.'
             )
-        texts = [text for text in sample.cells.spread(5000).texts() if text.strip()]
+        texts = [text for text in sample.cells.evenly_spaced(5000).texts() if text.strip()]
         stutters = often_repeat_words([text.lower().split() for text in texts])
         codec = PretrainedTextLabels(head.source, subwords.tokenizer, end, head.max_words, stutters)
         rows = codec._tokenized(texts) or [[end]]
@@ -94,7 +94,7 @@ class PretrainedTextLabels(TextLabels):
         labels = [[i + 1 for i in row] for row in self._tokenized(texts)]
         return {"labels": Ragged.from_lists(labels), "label_text": Ragged.from_texts(texts)}
 
-    def decide(self, generated: np.ndarray, batch: Dense, head_calibration: HeadCalibration) -> Decision:
+    def decide(self, generated: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
         return Decision(np.array(self._texts(generated), object))
 
     def select_consensus_beam(self, beams: np.ndarray, losses: np.ndarray) -> int:

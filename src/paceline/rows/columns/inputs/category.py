@@ -10,6 +10,7 @@ from paceline.config.inputs import CategoryInput
 from paceline.data.cache import Arrays
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.matching import KnownLabels, are_booleans, hash_labels
+from paceline.data.cells.words import most_frequent
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.rows.columns.base import ColumnSample, Dense, Input, InputKind, JsonSchema, Probe
 from paceline.rows.columns.inputs.table_defaults import table_defaults
@@ -44,9 +45,7 @@ class Categories(Input):
         for text, count in zip(texts, np.bincount(inverse, minlength=len(texts)).tolist(), strict=True):
             if text is not None:
                 counts[label_key(text, merge)] += count
-        common = sorted(
-            (key for key, n in counts.items() if n >= min_count), key=lambda key: (-counts[key], key)
-        )[:MAX_VALUES]
+        common = most_frequent(counts, MAX_VALUES, min_count)
         shared = sum(counts[key] >= MIN_SHARED_ROWS for key in common)
         codec = Categories(common, merge, closed=len(common) == len(counts), counted=True)
         return codec._hash_values_from(shared)
@@ -89,11 +88,8 @@ class Categories(Input):
 
     def json_schema(self) -> JsonSchema:
         types = ["string", "number", "boolean", "null"]
-        return {
-            "type": types,
-            "description": "One value. It may be new.",
-            "examples": self.values[:LISTED_VALUES] if self.counted else [],
-        }
+        examples = self.values[:LISTED_VALUES] if self.counted else []
+        return {"type": types, "description": "One value. It may be new.", "examples": examples}
 
 
 def _fit(settings: CategoryInput, sample: ColumnSample) -> list[Input]:

@@ -91,10 +91,8 @@ class Gaps(Numbers):
     def features(self, cells: Cells) -> list[np.ndarray]:
         assert cells.neighbour
         seconds = cells.seconds(DateFormat(**self.format))
-        return [
-            seconds - cells.neighbour(name).seconds(DateFormat(**other_format))
-            for name, other_format in self.others.items()
-        ]
+        others = (cells.neighbour(name).seconds(DateFormat(**format)) for name, format in self.others.items())
+        return [seconds - other for other in others]
 
 
 def _day_of_year(days: np.ndarray) -> np.ndarray:
@@ -130,10 +128,8 @@ def _fit(settings: DateInput, sample: ColumnSample) -> list[Input]:
     def lenient(column: ColumnSample) -> DateFormat:
         return replace(column.profile.date_format, words="allow")
 
-    format = lenient(sample)
-    dates = Dates.fit(
-        sample.cells, format, local=True, calendar=True, **_infer_time_zone(sample.cells, format)
-    )
+    cells, format = sample.cells, lenient(sample)
+    dates = Dates.fit(cells, format, local=True, calendar=True, **_infer_time_zone(cells, format))
     others = {name: asdict(lenient(sample.neighbour(name))) for name in settings.compared_with}
     gaps = [Gaps(dates.format, [], others).fit_scales(sample.cells)] if others else []
     return [replace(dates, format=dates.format | {"words": "warn"}), *gaps]

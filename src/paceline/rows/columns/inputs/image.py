@@ -81,25 +81,17 @@ class Images(Input):
 
         def decode(row: int) -> str | None:
             """Write one row's image into `pixels`, and return the error message if that fails."""
-            content = contents[row]
+            content: Any = contents[row]
+            can_copy = can_copy_arrays and isinstance(content, np.ndarray) and content.dtype == np.uint8
             try:
-                if (
-                    can_copy_arrays
-                    and isinstance(content, np.ndarray)
-                    and content.dtype == np.uint8
-                    and (array := images.channels_last(content)).shape == pixels.shape[1:]
-                ):
+                if can_copy and (array := images.channels_last(content)).shape == pixels.shape[1:]:
                     pixels[row] = array
                 elif content is not None:
                     image = open_cell_image(content, cells, self.raw_shape, self.value_range, size)
                     pixels[row] = images.resize_image(image, size, self.channels, self.resize)
             except images.InvalidImageError as fault:
-                subject = (
-                    f'names "{shorten(storage.redact(content), 200)}", which'
-                    if isinstance(content, str)
-                    else ""
-                )
-                return f"{subject} {fault}".strip()
+                path = shorten(storage.redact(content), 200) if isinstance(content, str) else None
+                return str(fault) if path is None else f'names "{path}", which {fault}'
             return None
 
         rows = range(len(cells))
@@ -124,11 +116,7 @@ class Images(Input):
         return 32 if self.size[0] * self.size[1] > 64**2 else 256
 
     def json_schema(self) -> JsonSchema:
-        return {
-            "type": ["string", "null"],
-            "contentEncoding": "base64",
-            "description": "An image file's bytes.",
-        }
+        return super().json_schema() | {"contentEncoding": "base64", "description": "An image file's bytes."}
 
     def from_json(self, name: str, values: list[Any], reading: ReadContext) -> list[Any]:
         contents, pixels = [], 0
@@ -169,7 +157,7 @@ def _count_pixels(content: bytes) -> int:
 
 
 def _fit(settings: ImageInput, sample: ColumnSample) -> list[Input]:
-    cells, encoder = sample.cells.spread(FITTED_IMAGES), settings.encoder
+    cells, encoder = sample.cells.evenly_spaced(FITTED_IMAGES), settings.encoder
     if isinstance(encoder, Pretrained):
         card = load_pretrained_info(encoder.name, encoder.revision)
         return [Images.fit(cells, settings, card.pixel_statistics), Architecture.of(card)]
@@ -178,18 +166,15 @@ def _fit(settings: ImageInput, sample: ColumnSample) -> list[Input]:
 
 def _fit_for_check(settings: ImageInput, sample: ColumnSample) -> list[Input]:
     """Fit a codec that only validates images, with no download and no pixel statistics."""
-    return [Images.fit(sample.cells.spread(FITTED_IMAGES), settings, ([], []))]
+    return [Images.fit(sample.cells.evenly_spaced(FITTED_IMAGES), settings, ([], []))]
 
 
 def _check(config: Config, user_config: UserConfig, name: str) -> None:
     """Raise if the encoder's settings have no effect, or if mixup is set where it cannot apply."""
     check_encoder(config, user_config, name)
     settings, has_text_head = config.inputs[name], any(head.type == "text" for head in config.heads.values())
-    if (
-        isinstance(settings, ImageInput)
-        and settings.augment.mixup
-        and (len(config.inputs) > 1 or has_text_head)
-    ):
+    has_mixup = isinstance(settings, ImageInput) and settings.augment.mixup
+    if has_mixup and (len(config.inputs) > 1 or has_text_head):
         raise PacelineError(
             f"{user_config.place(('inputs', name, 'augment', 'mixup'))}: mixup blends only the image, "
             "so that must be the only input. Set it to 0."
@@ -201,7 +186,7 @@ def image_previews(cells: Cells, settings: Any) -> Iterator[np.ndarray]:
 
     These small versions of the images can be made before any codec is fitted.
     """
-    sample = contents_of(cells.spread(FITTED_IMAGES))
+    sample = contents_of(cells.evenly_spaced(FITTED_IMAGES))
     height, width, channels = settings.raw_shape or _choose_decoded_shape(sample[0])
     if max(height, width) > _DECODED_SIDE:
         height = width = _DECODED_SIDE

@@ -1,5 +1,6 @@
 """Finds and opens the image in a cell, which holds a path, a file's bytes, or an array."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,9 +10,8 @@ import pyarrow as pa
 
 from paceline import storage
 from paceline.data.cache import load_or_compute, make_cache_key
-from paceline.data.cells import images
+from paceline.data.cells import arrow, images
 from paceline.errors import PacelineError
-from paceline.rows.columns.inputs.tensors import as_tensor, as_tensors
 from paceline.rows.columns.row_chunk import Cells
 
 MAX_FILE_BYTES = 500_000_000
@@ -24,12 +24,10 @@ def measure_images(cells: Cells, raw_shape: list[int] | None) -> tuple[int, int,
     contents, shapes = contents_of(cells), []
     value_range = value_range_of(contents)
     for content in contents:
-        try:
+        with contextlib.suppress(images.InvalidImageError):  # it is reported when the column is encoded
             if content is not None:
                 image = open_cell_image(content, cells, raw_shape, value_range, (224, 224))
                 shapes.append((image.height, image.width, len(image.getbands())))
-        except images.InvalidImageError:
-            continue  # it is reported when the column is encoded
     if not shapes:
         return 32, 32, 3
     heights, widths, channels = zip(*shapes, strict=True)
@@ -44,10 +42,8 @@ def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
 
     def locations() -> Iterable[str]:
         for cells in columns():
-            if pa.types.is_string(cells.array.type) or pa.types.is_large_string(cells.array.type):
-                yield from (
-                    _resolve_path(path, cells) for path in contents_of(cells) if isinstance(path, str)
-                )
+            paths = contents_of(cells) if arrow.is_text(cells.array.type) else ()
+            yield from (_resolve_path(path, cells) for path in paths if isinstance(path, str))
 
     def digest(describe: Callable[[str], object]) -> str:
         hasher = hashlib.sha256()
@@ -75,7 +71,7 @@ def fingerprint_files(columns: Callable[[], Iterable[Cells]]) -> str:
 def contents_of(cells: Cells) -> Sequence[Content]:
     """Return each cell as a path, a file's bytes or an array, or None if it is missing."""
     if isinstance(cells.array, pa.FixedShapeTensorArray):
-        return as_tensors(cells)
+        return cells.tensors()
     contents: list[Content] = []
     for row, value in enumerate(cells.array.to_pylist()):
         if isinstance(value, dict):  # as Hugging Face's data sets store images
@@ -83,7 +79,7 @@ def contents_of(cells: Cells) -> Sequence[Content]:
         if isinstance(value, bytes) or (isinstance(value, str) and not value.startswith("[")):
             contents.append(value if value and value not in cells.reading.data.missing else None)
         else:
-            contents.append(as_tensor(cells, row, value))
+            contents.append(cells.tensor(row, value))
     return contents
 
 

@@ -26,21 +26,13 @@ def image_defaults(summary: DataSummary, names: list[str]) -> Values:
     if is_fast_cnn := all(_is_fast_cnn(summary, name) for name in names):
         optimizer["adamw_lr"] = 6e-3
         heads = {name: {"smoothing": 0.1} for name in summary.heads_of_type("category")}
-    length = summary.length(
-        summary.preset.cnn_epochs, 128, summary.preset.cnn_min_steps, 30_000 if is_fast_cnn else 60_000
-    )
-    trunk = (
-        {"hidden": [256], "members": 1, "dropout": 0.1}
-        if len(summary.inputs) > len(names)
-        else {"dropout": 0.0 if is_fast_cnn and summary.rows >= MANY_ROWS else 0.1}
-    )
-    return {
-        "inputs": inputs,
-        "heads": heads,
-        "trunk": trunk,
-        "train": length
-        | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 20, "decay": 0.8}},
-    }
+    preset, reference_rows = summary.preset, 30_000 if is_fast_cnn else 60_000
+    length = summary.length(preset.cnn_epochs, 128, preset.cnn_min_steps, reference_rows)
+    trunk: Values = {"dropout": 0.0 if is_fast_cnn and summary.rows >= MANY_ROWS else 0.1}
+    if len(summary.inputs) > len(names):
+        trunk = {"hidden": [256], "members": 1, "dropout": 0.1}
+    train = length | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 20, "decay": 0.8}}
+    return {"inputs": inputs, "heads": heads, "trunk": trunk, "train": train}
 
 
 def _is_fast_cnn(summary: DataSummary, name: str) -> bool:
@@ -55,7 +47,7 @@ def _is_fast_cnn(summary: DataSummary, name: str) -> bool:
 def _choose_input_settings(summary: DataSummary, name: str) -> Values:
     """Return the default size, channels, augmentation and encoder of one image input."""
     user_settings, encoder = summary.user_config.get("inputs", name) or {}, summary.configured_encoder(name)
-    cells = summary.first_rows().cells(name).spread(SAMPLED_IMAGES)
+    cells = summary.first_rows().cells(name).evenly_spaced(SAMPLED_IMAGES)
     height, width, channels = measure_images(cells, user_settings.get("raw_shape"))
     kind = encoder.get("type", "cnn")
     if kind == "pretrained":
@@ -67,13 +59,7 @@ def _choose_input_settings(summary: DataSummary, name: str) -> Values:
             "size": side if card.name == MODEL else card.image_size,
             "channels": 3,
             "augment": {"crop": 0.06, "flip": True} if tune != "none" else {},
-            "encoder": {
-                "type": kind,
-                "name": card.name,
-                "revision": card.revision,
-                "tune": tune,
-                "rate": rate,
-            },
+            "encoder": pretrained_defaults.identity_of(card) | {"tune": tune, "rate": rate},
         }
     scale = min(1.0, summary.preset.cnn_image_side / math.sqrt(height * width))
     size = [max(1, round(side * scale)) for side in (height, width)]
@@ -94,9 +80,5 @@ def _choose_input_settings(summary: DataSummary, name: str) -> Values:
     # A mirror image can be another class, as of digits or letters, so only colour photographs are flipped.
     long_run = not summary.preset.is_short_image_run or summary.rows < MANY_ROWS
     augment = {"crop": 0.05, "flip": channels == 3 and min(height, width) >= 48} if long_run else {}
-    return {
-        "size": size,
-        "channels": channels,
-        "augment": augment,
-        "encoder": {"type": kind, **by_kind.get(kind, {})},
-    }
+    encoder = {"type": kind, **by_kind.get(kind, {})}
+    return {"size": size, "channels": channels, "augment": augment, "encoder": encoder}

@@ -52,10 +52,8 @@ class Bag(Input):
         for chunk in _split_into_chunks(normalize_list_cells(cells.texts())):
             chunk_hashes, _, hash_index, _ = bag._count_ngrams(chunk)
             hashes, inverse = np.unique(np.concatenate([hashes, chunk_hashes]), return_inverse=True)
-            document_counts = np.bincount(
-                inverse,
-                np.concatenate([document_counts, np.bincount(hash_index, minlength=len(chunk_hashes))]),
-            )
+            chunk_counts = np.bincount(hash_index, minlength=len(chunk_hashes))
+            document_counts = np.bincount(inverse, np.concatenate([document_counts, chunk_counts]))
             if len(hashes) > 8 * settings.vocabulary:  # bounds the memory, at the cost of some rare n-grams
                 kept = np.sort(np.argsort(-document_counts, kind="stable")[: 4 * settings.vocabulary])
                 hashes, document_counts = hashes[kept], document_counts[kept]
@@ -67,9 +65,8 @@ class Bag(Input):
 
     def encode(self, cells: Cells) -> Arrays:
         ids, weights, lengths = [np.empty(0, np.int32)], [np.empty(0, np.float16)], [np.empty(0, np.int64)]
-        for chunk in _split_into_chunks(
-            normalize_list_cells(cells.texts()) if self.json_lists else cells.texts()
-        ):
+        texts = normalize_list_cells(cells.texts()) if self.json_lists else cells.texts()
+        for chunk in _split_into_chunks(texts):
             chunk_hashes, rows, hash_index, counts = self._count_ngrams(chunk)
             positions = self.hashes.searchsorted(chunk_hashes).clip(max=len(self.hashes) - 1).astype(np.int32)
             known = (self.hashes[positions] == chunk_hashes)[hash_index]

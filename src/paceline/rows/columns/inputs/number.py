@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -86,9 +86,8 @@ class Numbers(Input):
                 self._warn_out_of_range(cells, values)
             missing, values = np.isnan(values), np.minimum(values, scale.get("highest", np.inf))
             encoded[:, i, 0] = np.where(missing, 0.5, np.interp(values, scale["knots"], scale["ranks"]))
-            encoded[:, i, 1] = np.where(
-                missing, 0, ((values - scale["mean"]) / scale["spread"]).clip(-MAX_SCORE, MAX_SCORE)
-            )
+            z_scores = (values - scale["mean"]) / scale["spread"]
+            encoded[:, i, 1] = np.where(missing, 0, z_scores.clip(-MAX_SCORE, MAX_SCORE))
             encoded[:, i, 2] = missing
         return {"numbers": encoded}
 
@@ -153,12 +152,8 @@ def _fit_scale(values: np.ndarray) -> Scale:
     summarised = values if len(values) >= MIN_SHARED_ROWS else knots
     mean, std = float(summarised.mean()), float(summarised.std()) or 1.0
     digits = 2 - math.floor(math.log10(std))
-    return {
-        "knots": knots.tolist(),
-        "ranks": ranks.tolist(),
-        "mean": round(mean, digits),
-        "spread": round(std, digits),
-    }
+    mean, std = round(mean, digits), round(std, digits)
+    return {"knots": knots.tolist(), "ranks": ranks.tolist(), "mean": mean, "spread": std}
 
 
 def fit_knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -243,9 +238,8 @@ class IntegerCategories(Input):
         assert self.ids is not None
         hashes = hash_numbers(numbers)
         positions = self.values.searchsorted(hashes).clip(max=len(self.values) - 1)
-        ids = np.where(
-            self.values[positions] == hashes, self.ids[positions], np.where(np.isnan(numbers), MISSING, OTHER)
-        )
+        unknown_ids = np.where(np.isnan(numbers), MISSING, OTHER)
+        ids = np.where(self.values[positions] == hashes, self.ids[positions], unknown_ids)
         return {"categories": ids.astype(np.int32)[:, None]}
 
     def probe(self, probe: Probe) -> Dense:
@@ -304,10 +298,6 @@ def _keep_only_words(cells: Cells, format: dict[str, Any]) -> Cells:
     return replace(cells, array=blank_out(as_text(cells.array), ~is_word))
 
 
-def _get_fields(codec: Any) -> dict[str, Any]:
-    return {field.name: getattr(codec, field.name) for field in fields(codec)}
-
-
 def _fit(settings: NumberInput, sample: ColumnSample) -> list[Input]:
     """Fit the numeric codecs, and a categorical one too if the column holds words."""
     format = replace(sample.profile.number_format, words="allow")
@@ -316,11 +306,7 @@ def _fit(settings: NumberInput, sample: ColumnSample) -> list[Input]:
     if not sample.cells.are_words(format).any():
         return [replace(numbers, format=numbers.format | {"words": "warn"}), *codes]
     words = Categories.fit(_keep_only_words(sample.cells, numbers.format), MIN_WORD_ROWS)
-    return [
-        MixedNumbers(**_get_fields(numbers)),
-        *codes,
-        NumberWords(**_get_fields(words), format=numbers.format),
-    ]
+    return [MixedNumbers(**vars(numbers)), *codes, NumberWords(**vars(words), format=numbers.format)]
 
 
 KIND = InputKind((Numbers, IntegerCategories, MixedNumbers, NumberWords), _fit, table_defaults)

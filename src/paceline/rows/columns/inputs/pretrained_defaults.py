@@ -39,21 +39,24 @@ def card_for(summary: DataSummary, name: str, default: str | None) -> Pretrained
         raise PacelineError(f"{summary.user_config.place(key)}: {error}") from None
 
 
+def identity_of(card: PretrainedInfo) -> Values:
+    """Return the encoder settings that name a model at its exact commit."""
+    return {"type": "pretrained", "name": card.name, "revision": card.revision}
+
+
 def text_encoder(summary: DataSummary, name: str) -> Values:
     """Return the default settings of a text input's pretrained encoder."""
     if lookup(summary.before, ("inputs", name, "encoder", "type")) == "pretrained":
         return summary.configured_encoder(name)
     card = card_for(summary, name, None)
-    identity = {"type": "pretrained", "name": card.name, "revision": card.revision}
     if text_heads := [head for head in _find_heads_wanting_decoder(summary, name) if card.has_decoder]:
-        return identity | _choose_seq2seq_encoder(
-            card, max(summary.column(head).mean_length for head in text_heads)
-        )
+        label_length = max(summary.column(head).mean_length for head in text_heads)
+        return identity_of(card) | _choose_seq2seq_encoder(card, label_length)
     user_encoder = summary.configured_encoder(name)
     tune = user_encoder.get("tune", (card.blocks or "all") if summary.tunes_pretrained else "none")
     token_limit = min(card.positions or math.inf, math.inf if tune == "none" else TUNED_TOKENS)
     # What the user has set is not looked up, so a cache that lacks the model's own settings will do.
-    return identity | {
+    return identity_of(card) | {
         "tune": tune,
         "pooling": user_encoder.get("pooling") or card.pooling,
         "rate": 1.0 if tune == "adapters" else 0.03,
@@ -71,18 +74,17 @@ def decoder_for(summary: DataSummary, head: str) -> str:
         return "lstm"
     if lookup(summary.before, ("inputs", source)):
         return source_decoder or "lstm"
-    wants_decoder = head in _find_heads_wanting_decoder(summary, source)
-    if (
-        wants_decoder
-        and (card := card_for(summary, source, _choose_seq2seq_model(summary, source))).has_decoder
-    ):
-        return "pretrained"
-    if wants_decoder and summary.user_config.get("heads", head, "decoder"):
+    user_decoder = summary.user_config.get("heads", head, "decoder")
+    if wants_decoder := head in _find_heads_wanting_decoder(summary, source):
+        card = card_for(summary, source, _choose_seq2seq_model(summary, source))
+        if card.has_decoder:
+            return "pretrained"
+    if wants_decoder and user_decoder:
         raise PacelineError(
             f'{summary.user_config.place(("heads", head, "decoder"))}: "{card.name}" has no decoder. Name an '
             f"encoder-decoder, such as {SEQ2SEQ_MODEL}."
         )
-    if not summary.user_config.get("heads", head, "decoder"):
+    if not user_decoder:
         cause = f'"{card.name}" has no decoder' if wants_decoder else "settings of an LSTM are stated for it"
         notices.warn(
             f'"{head}" is written by an LSTM from scratch, since {cause}. An encoder-decoder such as '
@@ -93,7 +95,11 @@ def decoder_for(summary: DataSummary, head: str) -> str:
 
 def training_defaults(summary: DataSummary, encoders: dict[str, Values]) -> Values:
     """Return default `train` and `trunk` settings, which depend on whether the encoders are fine-tuned."""
-    if text_heads := _find_pretrained_text_heads(summary):
+    with notices.silence():
+        text_heads = [
+            name for name in summary.heads_of_type("text") if decoder_for(summary, name) == "pretrained"
+        ]
+    if text_heads:
         return _choose_seq2seq_training(summary, encoders, text_heads)
     if any(encoder.get("tune", "none") != "none" for encoder in encoders.values()):
         is_nli_model = any(encoder["name"] == SENTENCE_PAIR_MODEL for encoder in encoders.values())
@@ -117,11 +123,8 @@ def check_encoder(config: Config, user_config: UserConfig, name: str) -> None:
     if not isinstance(encoder, Pretrained):
         return
     is_image, pair = config.inputs[name].type == "image", getattr(encoder, "pair", None)
-    texts = [
-        other
-        for other, settings in config.inputs.items()
-        if settings.type in ("text", "document") and other != name
-    ]
+    types = {other: settings.type for other, settings in config.inputs.items() if other != name}
+    texts = [other for other, kind in types.items() if kind in ("text", "document")]
     has_decoder = name in pretrained_sources(config.heads).values()
     problems = {
         "rate": encoder.tune == "none"
@@ -141,9 +144,8 @@ def check_encoder(config: Config, user_config: UserConfig, name: str) -> None:
     }
     for setting, problem in problems.items():
         if problem:
-            raise PacelineError(
-                f"{user_config.place((*key, setting))}: {to_dotted_key((*key, setting))} {problem}"
-            )
+            path = (*key, setting)
+            raise PacelineError(f"{user_config.place(path)}: {to_dotted_key(path)} {problem}")
 
 
 def _choose_accumulation(summary: DataSummary, encoders: dict[str, Values], batch_size: int) -> Values:
@@ -163,33 +165,20 @@ def _find_heads_wanting_decoder(summary: DataSummary, name: str) -> list[str]:
     """Return the text heads that would use a pretrained decoder on this input."""
 
     def wants_decoder(head_settings: Values) -> bool:
-        return (
-            head_settings["decoder"] == "pretrained"
-            if "decoder" in head_settings
-            else not head_settings.keys() & set(LSTM_KEYS)
-        )
+        default = "lstm" if head_settings.keys() & set(LSTM_KEYS) else "pretrained"
+        return head_settings.get("decoder", default) == "pretrained"
 
     heads = [head for head in summary.heads_of_type("text") if summary.source_of(head) == name]
     return [head for head in heads if wants_decoder(summary.user_config.get("heads", head) or {})]
 
 
-def _find_pretrained_text_heads(summary: DataSummary) -> list[str]:
-    with notices.silence():
-        return [head for head in summary.heads_of_type("text") if decoder_for(summary, head) == "pretrained"]
-
-
 def _choose_model(summary: DataSummary, name: str) -> str:
     """Return the name of the default model for a text input, given its language and task."""
-    texts = as_text(summary.sample([name]).cells(name).spread(3000).array).to_pylist()
+    texts = as_text(summary.sample([name]).cells(name).evenly_spaced(3000).array).to_pylist()
     language = detect_foreign_language(filter(None, texts))
     if not _find_heads_wanting_decoder(summary, name):
-        return (
-            MULTILINGUAL_MODEL
-            if language
-            else SENTENCE_PAIR_MODEL
-            if _is_sentence_pair_task(summary, name)
-            else ENGLISH_MODEL
-        )
+        english_model = SENTENCE_PAIR_MODEL if _is_sentence_pair_task(summary, name) else ENGLISH_MODEL
+        return MULTILINGUAL_MODEL if language else english_model
     if language:
         notices.warn(
             f'"{name}" seems to be in "{language}", and {SEQ2SEQ_MODEL} knows little but English. '
@@ -233,22 +222,16 @@ def _choose_seq2seq_training(
         token_budget / (3 if is_wide else 1) / (tokens * summary.rows), summary.preset.seq2seq_max_epochs
     )
     length = {"epochs": float(f"{epochs:.2g}"), "batch_size": 8 if is_wide else 16, "clip": 1.0}
-    return {
-        "train": length | _configure_adamw(1e-3 if is_wide else 2e-3, 0.0, 10),
-        "evaluate": {"every": "4 epochs"},
-    }
+    train = length | _configure_adamw(1e-3 if is_wide else 2e-3, 0.0, 10)
+    return {"train": train, "evaluate": {"every": "4 epochs"}}
 
 
 def _choose_seq2seq_encoder(card: PretrainedInfo, label_length: float) -> Values:
     """Return adapter tuning, a token limit that grows with the label length, and for T5 a task prompt."""
     prompt = "Write a title for this text: " if label_length <= TITLE_CHARACTERS else "summarize: "
     tokens = 16 * round(max(5, min(32, label_length / 8)))
-    return {
-        "tune": "adapters",
-        "rate": 1.0,
-        "max_tokens": min(tokens, card.positions or tokens),
-        "prompt": prompt if card.architecture["model_type"] == "t5" else "",
-    }
+    tokens, prompt = min(tokens, card.positions or tokens), prompt * (card.architecture["model_type"] == "t5")
+    return {"tune": "adapters", "rate": 1.0, "max_tokens": tokens, "prompt": prompt}
 
 
 def _configure_adamw(lr: float, weight_decay: float, warmup: int) -> Values:

@@ -44,13 +44,9 @@ class Overlaps(Numbers):
 
     def features(self, cells: Cells) -> list[np.ndarray]:
         assert cells.neighbour
-        columns: list[np.ndarray] = []
-        for name in self.others:
-            pairs = zip(cells.texts(), cells.neighbour(name).texts(), strict=True)
-            columns += list(
-                np.array([_measure_overlap(*pair) for pair in pairs], float).reshape(-1, MEASURES).T
-            )
-        return columns
+        texts, others = cells.texts(), [cells.neighbour(name).texts() for name in self.others]
+        measures = (np.array(list(map(_measure_overlap, texts, other)), float) for other in others)
+        return [column for matrix in measures for column in matrix.reshape(-1, MEASURES).T]
 
 
 def _measure_overlap(text: str, other: str) -> list[float]:
@@ -75,20 +71,14 @@ def _extract_token_sets(text: str) -> list[set[Any]]:
     words = split_words(text[:COMPARED_CHARACTERS], True)
     joined = " ".join(words)
     stems = {word[:5] for word in words if len(word) > 3}
-    return [
-        set(words),
-        set(itertools.pairwise(words)),
-        stems,
-        set(zip(joined, joined[1:], joined[2:], strict=False)),
-    ]
+    trigrams = set(zip(joined, joined[1:], joined[2:], strict=False))
+    return [set(words), set(itertools.pairwise(words)), stems, trigrams]
 
 
 def _fit(input_settings: TextInput | DocumentInput, sample: ColumnSample) -> list[Input]:
     others = getattr(input_settings, "compared_with", [])
-    return [
-        *_fit_encoder_codecs(input_settings, sample),
-        *([Overlaps({}, [], others).fit_scales(sample.cells)] if others else []),
-    ]
+    overlaps = [Overlaps({}, [], others).fit_scales(sample.cells)] if others else []
+    return [*_fit_encoder_codecs(input_settings, sample), *overlaps]
 
 
 def _fit_encoder_codecs(input_settings: TextInput | DocumentInput, sample: ColumnSample) -> list[Input]:
@@ -118,10 +108,9 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
     values = deep_merge(values, comparison_defaults(summary.of_type("text"), most=3))
     if summary.is_table:
         return values
-    kinds = {
-        summary.configured_encoder(name).get("type", encoder["type"]) for name, encoder in encoders.items()
-    }
+
     resolved = {name: encoders[name] | summary.configured_encoder(name) for name in names}
+    kinds = {encoder["type"] for encoder in resolved.values()}
     if pretrained := {name: encoder for name, encoder in resolved.items() if encoder["type"] == "pretrained"}:
         training = pretrained_defaults.training_defaults(summary, pretrained)
     elif "text" in summary.heads.values():
@@ -170,17 +159,11 @@ def _plan_trial_run(summary: DataSummary, length: Values) -> Values:
 def _choose_encoder(summary: DataSummary, name: str) -> Values:
     """Return the default encoder settings for one text input."""
     preset, is_long = summary.preset, summary.is_long(name)
-    ngrams_only = (
-        is_long or not preset.uses_lstm or len(summary.inputs) > 3 or set(summary.heads.values()) == {"text"}
-    )
+    ngrams_only = is_long or not preset.uses_lstm or len(summary.inputs) > 3
+    ngrams_only |= set(summary.heads.values()) == {"text"} or bool(summary.pair_encoder_input(name))
     if summary.is_blend and not preset.uses_several_lstms:
-        ngrams_only = (
-            ngrams_only
-            or summary.is_table
-            or len(summary.inputs) - len(summary.tabular) > 1
-            or (summary.folds > 1 and summary.suits_folds)
-        )
-    ngrams_only = ngrams_only or bool(summary.pair_encoder_input(name))
+        has_several = len(summary.inputs) - len(summary.tabular) > 1
+        ngrams_only |= summary.is_table or has_several or (summary.folds > 1 and summary.suits_folds)
     kind = summary.configured_encoder(name).get("type") or ("ngrams" if ngrams_only else "hybrid")
     # With fewer dimensions than classes, a long text's irrelevant words drown the informative ones.
     widest = 256 if is_long else preset.ngrams_max_width
@@ -210,10 +193,5 @@ def _check(config: Config, user_config: UserConfig, name: str) -> None:
     pretrained_defaults.check_encoder(config, user_config, name)
 
 
-KIND = InputKind(
-    (Bag, Words, Sentences, Subwords, Architecture, Overlaps),
-    _fit,
-    _choose_defaults,
-    _check,
-    screen=lambda settings, seen: [],
-)
+_CODECS = (Bag, Words, Sentences, Subwords, Architecture, Overlaps)
+KIND = InputKind(_CODECS, _fit, _choose_defaults, _check, screen=lambda settings, sample: [])

@@ -11,7 +11,6 @@ from paceline.errors import PacelineError
 from paceline.rows.columns.base import Dense, Input, InputKind, JsonSchema, Probe
 from paceline.rows.columns.inputs.number import MAX_SCORE
 from paceline.rows.columns.inputs.table_defaults import table_defaults
-from paceline.rows.columns.inputs.tensors import as_tensors
 from paceline.rows.columns.row_chunk import Cells, ReadContext
 
 
@@ -26,7 +25,7 @@ class Vectors(Input):
 
     @staticmethod
     def fit(cells: Cells) -> "Vectors":
-        rows = [row.reshape(-1) for row in as_tensors(cells) if row is not None and row.size]
+        rows = [row.reshape(-1) for row in cells.tensors() if row is not None and row.size]
         if not rows:
             raise PacelineError(f'Column "{cells.name}" holds no list of numbers. Give it another type.')
         usual_length = np.bincount([len(row) for row in rows]).argmax()
@@ -42,7 +41,7 @@ class Vectors(Input):
 
     def encode(self, cells: Cells) -> Arrays:
         matrix = np.full((len(cells), len(self.means)), np.nan)
-        for row, values in enumerate(as_tensors(cells)):
+        for row, values in enumerate(cells.tensors()):
             if values is not None and values.size == len(self.means):
                 matrix[row] = values.reshape(-1)
             elif values is not None and values.size:

@@ -1,7 +1,8 @@
 """Encodes text as word ids, in one sequence or sentence by sentence."""
 
 import functools
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -136,48 +137,34 @@ class Sentences(Words):
         return ("sentences", "words") if settings.encoder.pooling == "attention" else ()
 
     def reasons(self, cells: Cells, outputs: Dense) -> list[dict[str, str]]:
-        rows = zip(cells.texts(), outputs["sentence_attention"], outputs["word_attention"], strict=True)
-        return [self._format_most_attended(self._attach_weights(*row)) for row in rows]
+        rows = enumerate(cells.texts())
+        return [self._format_most_attended(self._attach_weights(text, outputs, row)) for row, text in rows]
 
     def attention(self, cells: Cells, outputs: Dense) -> list[Any] | None:
         if "word_attention" not in outputs:
             return None
-        weighted_sentences = self._attach_weights(
-            cells.texts()[0], outputs["sentence_attention"][0], outputs["word_attention"][0]
-        )
-        return [
-            [float(sentence_weight), [(word, float(w)) for word, w in words]]
-            for _, sentence_weight, words in weighted_sentences
-        ]
+        return [[weight, words] for _, weight, words in self._attach_weights(cells.texts()[0], outputs, 0)]
 
-    def _attach_weights(
-        self, text: str, sentence_weights: np.ndarray, weights: np.ndarray
-    ) -> list[_WeightedSentence]:
-        """Pair a text's sentences and words with their attention weights."""
+    def _attach_weights(self, text: str, outputs: Dense, row: int) -> list[_WeightedSentence]:
+        """Pair a row's sentences and words with their attention weights."""
+        weights = outputs["sentence_attention"][row], outputs["word_attention"][row]
         return [
-            (sentence, sentence_weight, list(zip(words, word_weights, strict=False)))
-            for (sentence, words), sentence_weight, word_weights in zip(
-                self.split(text), sentence_weights, weights, strict=False
-            )
+            (sentence, float(weight), list(zip(words, word_weights.tolist(), strict=False)))
+            for (sentence, words), weight, word_weights in zip(self.split(text), *weights, strict=False)
         ]
 
     @staticmethod
     def _format_most_attended(weighted_sentences: list[_WeightedSentence]) -> dict[str, str]:
         """Format the top sentences and words. A word's weight is multiplied by its sentence's."""
-        words: dict[str, float] = {}
+        words: dict[str, float] = defaultdict(float)
         for _, sentence_weight, word_weights in weighted_sentences:
             for word, weight in word_weights:
                 if word[0].isalnum():
-                    words[word] = words.get(word, 0.0) + float(sentence_weight * weight)
+                    words[word] += sentence_weight * weight
 
-        def format_top(pairs: list[tuple[str, float]], count: int) -> str:
+        def format_top(pairs: Iterable[tuple[str, float]], count: int) -> str:
             top = sorted(pairs, key=lambda pair: -pair[1])[:count]
             return " | ".join(f"{item} ({weight:.2f})" for item, weight in top)
 
-        sentences = [
-            (sentence, float(sentence_weight)) for sentence, sentence_weight, _ in weighted_sentences
-        ]
-        return {
-            "sentences": format_top(sentences, KEY_SENTENCES),
-            "words": format_top(list(words.items()), KEY_WORDS),
-        }
+        sentences = format_top((sentence[:2] for sentence in weighted_sentences), KEY_SENTENCES)
+        return {"sentences": sentences, "words": format_top(words.items(), KEY_WORDS)}
