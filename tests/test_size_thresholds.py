@@ -33,13 +33,13 @@ def planned(family, config, key):
 @pytest.mark.parametrize(
     ("make", "size", "key", "at_that_size", "one_larger"),
     [
-        (table, 19, "blend.members", ["network"], ["network", "trees", "linear"]),
+        (table, 19, "blend.members", ["network"], ["network", "linear", "trees"]),
         (table, 2_000, "trunk.number_bins", 40, 45),
         (table, 5_000, "data.folds", 3, None),
         (table, 9_999, "trunk.hidden", [48, 48], [64, 64]),
         (texts, 1_000, "data.folds", 3, None),
         (texts, 20_000, "inputs.x.encoder.min_rows", 1, 2),
-        (with_classes, 8, "blend.members", ["network", "trees", "linear"], ["network", "linear"]),
+        (with_classes, 8, "blend.members", ["network", "linear", "trees"], ["network", "linear"]),
         (with_classes, 100, "blend.members", ["network", "linear"], ["network"]),
     ],
 )

@@ -1,5 +1,6 @@
 """Provides the one way to start a child process."""
 
+import atexit
 import contextlib
 import importlib
 import json
@@ -15,6 +16,7 @@ from paceline.telemetry import disable_telemetry
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; import paceline.children as c; c._run_main(sys.argv[1])"
 _ANSWERS_BEGIN = b"paceline: answers begin\n"
 _OUTPUT_TAIL_BYTES = 4000
+MEMBER_WORKER = "paceline.rows.ensemble.worker"
 
 
 class Child(contextlib.AbstractContextManager["Child"]):
@@ -55,6 +57,20 @@ class Child(contextlib.AbstractContextManager["Child"]):
         """Return the end of what the child has printed, which includes any traceback."""
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _OUTPUT_TAIL_BYTES))
         return self._output.read().decode(errors="replace").strip()
+
+
+_waiting: dict[str, Child] = {}
+
+
+def start_early(module: str) -> None:
+    """Start a child that `start_child` will take over, so that its imports overlap this process's."""
+    _waiting[module] = Child(module)
+    atexit.register(_waiting[module].process.kill)
+
+
+def start_child(module: str) -> Child:
+    """Return the child that was started early for a module, or else a new one."""
+    return _waiting.pop(module, None) or Child(module)
 
 
 def _build_import_path() -> list[str]:

@@ -4,20 +4,20 @@ import numpy as np
 
 from paceline.config.search import Range
 from paceline.config.section import Positive, Section
-from paceline.rows.models.base import Member
+from paceline.rows.models.base import ArrayMember
 
 
 class Settings(Section):
     scale: Positive = 1.0
 
 
-class NearestMean(Member):
+class NearestMean(ArrayMember):
     name, Settings = "nearest", Settings
 
     def search_space(self, settings):
         return {"scale": Range(low=0.1, high=10.0, log=True)}
 
-    def within(self, settings, trial, budget):
+    def settings_within(self, settings, trial, budget):
         return {"scale": 2.0} if trial(budget.rows, {})[0] else {}
 
     def fit(self, problem, settings, context):

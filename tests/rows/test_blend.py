@@ -140,19 +140,18 @@ def test_stacked_folds_equal_folds_one_by_one_and_learn_nothing_from_their_own_r
 
 
 @pytest.fixture
-def steps_on_two_cores(monkeypatch, caplog):
-    """Each step's threads, and whether the trees were done by then."""
+def steps_on_two_cores(monkeypatch):
+    """Each step's threads."""
     steps, step = [], Stepper.step
 
     def watched(*arguments):
-        steps.append((torch.get_num_threads(), "trees for" in caplog.text))
+        steps.append(torch.get_num_threads())
         step(*arguments)
 
     for module in ("engine.hardware", "rows.ensemble.scheduler"):
         monkeypatch.setattr(f"paceline.{module}.usable_cores", lambda: 2)
     monkeypatch.setattr("paceline.engine.torch_globals.thread_count", lambda stated: 2)
     monkeypatch.setattr(Stepper, "step", watched)
-    caplog.set_level("INFO", "paceline")
     return steps
 
 
@@ -162,26 +161,15 @@ def six_steps(folder):
     )
 
 
-def test_the_network_takes_all_the_cores_at_a_fixed_step_once_the_trees_are_done(
-    steps_on_two_cores, tmp_path
-):
-    six_steps(tmp_path)
-    assert [threads for threads, _ in steps_on_two_cores[:3]] == [1] * 3
-    assert steps_on_two_cores[3:] == [(2, True)] * 3
-
-
-def test_a_stop_while_it_waits_for_the_trees_changes_no_steps_threads(steps_on_two_cores, tmp_path, caplog):
+def test_a_stop_while_it_waits_for_the_trees_trains_no_step_again(steps_on_two_cores, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
             "paceline.rows.ensemble.scheduler.MemberScheduler.is_done",
             lambda *_: signal.raise_signal(signal.SIGINT),
         )
         six_steps(tmp_path)
-    assert six_steps(tmp_path).resumed_from_step == 3
-    assert [threads for threads, _ in steps_on_two_cores] == [1, 1, 1, 2, 2, 2]
-    assert not [
-        record for record in caplog.records if record.levelname == "WARNING" and "threads" in record.message
-    ]
+    assert six_steps(tmp_path).resumed_from_step == 6
+    assert steps_on_two_cores == [1] * 6, "the network leaves one of the two cores to the trees"
 
 
 def test_no_label_leaks_into_the_scores_of_folds(tmp_path):
@@ -281,9 +269,9 @@ def test_a_budget_sizes_the_trees_too(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "members", "validation"),
     [
-        ({"inputs": ["size", "plan"]}, ["network", "trees", "linear"], (None, 5)),
+        ({"inputs": ["size", "plan"]}, ["network", "linear", "trees"], (None, 5)),
         ({"inputs": ["body"]}, ["network", "linear"], (None, 5)),
-        ({"inputs": ["size"], "data": {"valid": 0.3}}, ["network", "trees", "linear"], (0.3, None)),
+        ({"inputs": ["size"], "data": {"valid": 0.3}}, ["network", "linear", "trees"], (0.3, None)),
         ({"inputs": ["size"], "data": {"valid": 0.0}}, ["network"], (0.0, None)),
         ({"inputs": ["size"], "trunk": {"hidden": [8]}}, ["network"], (0.1, None)),
         ({"inputs": {"body": {"encoder": {"type": "lstm"}}}}, ["network"], (0.1, None)),

@@ -129,7 +129,7 @@ def test_the_conformal_margin_counts_units_whose_errors_are_alike():
 
     def covered(errors, units):
         spread = ErrorModel.fit(np.zeros(150), errors, nothing, np.zeros(150, int), units=units)
-        return (spread.ratios <= spread.reach(0.8, "y")).mean()
+        return (spread.ratios <= spread.quantile(0.8, "y")).mean()
 
     copied = np.arange(15.0)[units] + 1e-3 * random.random(150)
     assert covered(copied, None) == pytest.approx(0.8 * 151 / 150, abs=0.007)

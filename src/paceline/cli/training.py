@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from paceline.children import MEMBER_WORKER, start_early
 from paceline.cli import summaries
 from paceline.cli.arguments import (
     AsJson,
@@ -64,8 +65,10 @@ def train(
     """Train a model. The same command again resumes it."""
     started = perf_counter()
     with freeze_imports():
-        # Loading torch's libraries early saves time only if a network will need them.
-        if not any(text.startswith("blend.members=") and "network" not in text for text in overrides or ()):
+        # The second core loads what will be needed: torch, or else the process that fits the other members.
+        if any(text.startswith("blend.members=") and "network" not in text for text in overrides or ()):
+            start_early(MEMBER_WORKER)
+        else:
             preload_torch()
         from paceline import storage
         from paceline.cli.progress import Display

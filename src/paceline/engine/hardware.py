@@ -39,10 +39,6 @@ class Hardware(contextlib.ExitStack):
         free = max(1, (usable_cores() - cores) // local_processes())
         self.enter_context(torch_globals.threads(self._machine.threads or min(free, self._useful_threads)))
 
-    def wants_more_threads(self) -> bool:
-        """Return whether the model could use the cores that were left free."""
-        return torch.get_num_threads() < self._useful_threads
-
     def for_heavy_work(self) -> torch.device:
         """Return the best device, for work that is known to gain from a GPU. A rank may call this alone."""
         return CPU if isinstance(self._best_device, UnusableDevice) else self._activate(self._best_device)

@@ -1,6 +1,5 @@
 """The `Family` for models of rows. Modules that are slow to import are imported when they are needed."""
 
-import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -13,13 +12,11 @@ from paceline.rows.data.dataset import RowDataset, open_dataset
 from paceline.run.family import Inspection, Options, Plan, RowScores
 from paceline.run.record import Analysis
 from paceline.run.resume import RunLock
-from paceline.run.saved import GRAPH, Files, SavedModel
+from paceline.run.saved import Files, SavedModel
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from paceline.rows.columns.base import Predictor
-    from paceline.rows.columns.preprocessor import Preprocessor
     from paceline.rows.data.prepared import PreparedRows
     from paceline.rows.ensemble.scheduler import MemberScheduler
     from paceline.rows.inference.pipeline import InferencePipeline
@@ -93,7 +90,7 @@ class RowFamily:
     def load(self, saved: SavedModel) -> "InferencePipeline":
         from paceline.rows.inference.pipeline import InferencePipeline
 
-        return InferencePipeline(saved, functools.partial(_open_network, saved))
+        return InferencePipeline(saved)
 
     def public_model(self, model: "InferencePipeline") -> "RowModel":
         from paceline.rows.model import RowModel
@@ -145,18 +142,6 @@ class RowFamily:
             arrays["seen_ids"] = np.array(analysis.get("seen_rows", []), np.int64)
             row_scores[head] = comparable_scores(HEADS[details["type"]].codec, arrays)
         return row_scores
-
-
-def _open_network(saved: SavedModel, preprocessor: "Preprocessor") -> "Predictor":
-    """Open the saved network with ONNX Runtime if it is an export, and otherwise with torch."""
-    if GRAPH in saved.files:
-        from paceline.rows.models.network.onnx import OnnxRows
-        from paceline.run.onnx import open_session
-
-        return OnnxRows(open_session(saved), preprocessor)
-    from paceline.rows.models.network.backend import open_network
-
-    return open_network(saved, preprocessor)
 
 
 FAMILY = RowFamily()

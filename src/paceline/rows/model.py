@@ -130,7 +130,7 @@ class RowModel:
                 f"{pipeline.saved.location}: the vectors are a network's, and this model was trained without "
                 f'one, as {quote_all(members)}. Train it again with "network" in blend.members.'
             )
-        network: Any = pipeline.network()
+        network: Any = pipeline.member(NETWORK)
         table = pipeline.open(self._as_source(rows), keep_bad_rows=True)
         return pipeline.map_batches(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
 

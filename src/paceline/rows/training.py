@@ -15,13 +15,13 @@ from paceline.rows.analysis import report_data
 from paceline.rows.analysis.baselines import add_naive_baselines
 from paceline.rows.data import overlaps, seen_rows
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.ensemble import blend
 from paceline.rows.ensemble.process import FitResult
 from paceline.rows.ensemble.scheduler import MemberScheduler
 from paceline.rows.ensemble.scorer import EnsembleScorer
 from paceline.rows.ensemble.validation import ScoredSplit
 from paceline.rows.ensemble.weights import WeightedEnsemble
-from paceline.rows.models.registry import needs_network
+from paceline.rows.models import stored
+from paceline.rows.models.registry import get_member
 from paceline.rows.scoring import label_issues
 from paceline.rows.scoring.out_of_fold import serialize_predictions
 from paceline.run.folder import HELD_OUT, LABEL_ISSUES, SEEN_ROWS, Result
@@ -31,7 +31,7 @@ from paceline.run.session import FitRecord, Outcome, Session
 
 def fit(prepared: PreparedRows, scheduler: MemberScheduler, session: Session) -> Result:
     """Train the network if there is one, wait for the other members, and finish the run."""
-    if not needs_network(prepared.config):
+    if not get_member(NETWORK).is_needed(prepared.config):
         return _fit_without_network(prepared, scheduler, session)
     with process.freeze_imports():
         from paceline.rows.ensemble.network_training import RowNetwork, train_beside_members
@@ -59,7 +59,7 @@ def _fit_without_network(prepared: PreparedRows, scheduler: MemberScheduler, ses
     progress = Progress([0], seconds={"preparation": session.elapsed_seconds})
     results = scheduler.wait(session.ranks, progress)
     outcome = _conclude_ensemble(EnsembleScorer(prepared, session.ranks, None), results, {})
-    digest = hashlib.sha256(outcome.model_files[blend.ARRAYS]).hexdigest()
+    digest = hashlib.sha256(outcome.model_files[stored.ARRAYS]).hexdigest()
     return session.finish(prepared.unfitted_model(), outcome, FitRecord(digest, progress))
 
 
@@ -85,12 +85,12 @@ def _conclude(
         postprocessor.calibration.to_json() if valid else {},
         valid.scores() if valid else None,
         test.scores() if test else None,
-        model_files=blend.to_files(members),
+        model_files=stored.to_files(members),
     )
     if not scorer.ranks.is_first:
         return outcome
     sample = valid.sample if valid else None
-    issues = valid.doubts.ranked_issues() if valid and valid.doubts else []
+    issues = valid.label_issues.ranked_issues() if valid and valid.label_issues else []
     run_files = {HELD_OUT: serialize_predictions(sample.predicted)} if sample else {}
     run_files[SEEN_ROWS] = seen_rows.to_file(overlaps.records_of(prepared))
     if valid and prepared.splits["valid"].rows is prepared.splits["train"].rows:
@@ -108,7 +108,7 @@ def _analyse(
     valid: ScoredSplit | None,
     test: ScoredSplit | None,
     issues: list[label_issues.LabelIssue],
-    members: list[blend.FittedMember],
+    members: list[stored.FittedMember],
 ) -> Analysis:
     """Compute the report's data, from the test split if there is one and otherwise from validation."""
     prepared, dataset = scorer.prepared, scorer.prepared.dataset

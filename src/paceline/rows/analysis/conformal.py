@@ -106,7 +106,7 @@ class ErrorModel:
             ratios = np.quantile(ratios, (rows + 0.5) / len(rows), method="inverted_cdf", weights=weights)
         return ErrorModel(*bands[-1], coefficients, np.sort(ratios), independent=np.array([independent]))
 
-    def reach(self, level: float, head: str) -> float:
+    def quantile(self, level: float, head: str) -> float:
         """Return the conformal quantile for a coverage level, as a multiple of the expected error."""
         count = len(self.ratios)
         if math.ceil((count + 1) * level - 1e-9) > count:

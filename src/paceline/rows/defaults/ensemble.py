@@ -128,10 +128,10 @@ def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
     if summary.outputs > max_outputs:
         choices.append("Training the network alone, since there are so many classes (blend.members).")
         return ["network"]
-    members = [member for name in reversed(MEMBERS) if (member := get_member(name)).is_default(summary)]
-    *first, last = ["the network", *(member.description or member.name for member in members)]
+    members = [member for member in map(get_member, MEMBERS) if member.is_default(summary)]
+    *first, last = (member.description or member.name for member in members)
     choices.append(f"Ensembling {', '.join(first)} and {last} (blend.members).")
-    return ["network", *(member.name for member in members)]
+    return [member.name for member in members]
 
 
 def default_settings(summary: DataSummary, data: Values) -> Values:
@@ -146,9 +146,9 @@ def check_members(config: Config, user_config: UserConfig) -> None:
     """Refuse a member that does not exist, and check the sections that members bring themselves."""
     sections = config.blend.model_extra or {}
     for name in [*config.blend.members, *sections]:
-        if name not in (NETWORK, *MEMBERS):
+        if name not in MEMBERS or (name == NETWORK and name in sections):
             place = user_config.place(("blend", name if name in sections else "members"))
-            raise PacelineError(f'{place}: there is no member "{name}". {suggest(name, [NETWORK, *MEMBERS])}')
+            raise PacelineError(f'{place}: there is no member "{name}". {suggest(name, MEMBERS)}')
     for name in sections:
         try:
             get_member(name).settings_in(config)

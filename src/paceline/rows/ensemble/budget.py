@@ -11,13 +11,13 @@ from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.ensemble.process import MemberProcess
 from paceline.rows.ensemble.scheduler import build_fit_jobs, cores_for_members, row_limit
 from paceline.rows.models.base import TimeBudget
-from paceline.rows.models.registry import other_members
+from paceline.rows.models.registry import array_members
 
 
 def time_members(prepared: PreparedRows, timeout: float) -> dict[str, float | None]:
     """Return the seconds that each member takes to fit, or None for one that exceeds `timeout`."""
     seconds: dict[str, float | None] = {}
-    members = other_members(prepared.config)
+    members = array_members(prepared.config)
     jobs = build_fit_jobs(prepared, row_limit(prepared)) if members else []
     for member in members:
         with MemberProcess([member], cores_for_members(prepared.config)) as process:
@@ -30,7 +30,7 @@ def time_members(prepared: PreparedRows, timeout: float) -> dict[str, float | No
 def member_settings_within(prepared: PreparedRows, seconds: float) -> Values:
     """Return settings that should fit the members within `seconds`. The user's settings take priority."""
     config = prepared.config
-    if not (members := other_members(config)):
+    if not (members := array_members(config)):
         return {}
     all_rows = min(len(prepared.splits["train"].rows), row_limit(prepared))
     budget = TimeBudget(seconds, all_rows)
@@ -44,7 +44,9 @@ def member_settings_within(prepared: PreparedRows, seconds: float) -> Values:
             return sum(result.seconds for result in results), sum(result.starting for result in results)
 
         chosen = {
-            member.name: member.within(member.settings_in(config), partial(trial, member.name), budget)
+            member.name: member.settings_within(
+                member.settings_in(config), partial(trial, member.name), budget
+            )
             for member in members
         }
     blend = {name: values for name, values in chosen.items() if values}

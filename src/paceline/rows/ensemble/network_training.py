@@ -26,8 +26,6 @@ from paceline.run.trainer import NetworkTrainer
 from paceline.run.training import TrainContext
 
 MIN_NETWORK_GAIN = 0.02
-SHARED_STEPS = 0.5
-"""The fraction of the network's steps run beside the other members. Then they finish on all the cores."""
 
 
 class RowNetwork:
@@ -118,23 +116,14 @@ class RowNetwork:
 
 
 def train_beside_members(trainer: NetworkTrainer[RowNetwork], scheduler: MemberScheduler) -> None:
-    """Train the network to its end. On the way it takes over the members' cores, and may be stopped early."""
+    """Train the network to its end. An audition stops it early if it adds too little to the others."""
     loop, scorer = trainer.loop, trainer.network.scorer
-    may_take_cores = loop.ranks.count == 1 and loop.stepper.placement.device.type == "cpu"
 
-    def wait_for_members() -> None:
-        scheduler.use_all_cores()
-        loop.wait_until(lambda: loop.ranks.from_first(scheduler.is_done), "members")
-
-    def before_step() -> None:
+    def audition() -> None:
         progress = loop.progress
-        step, first_end = progress.steps_completed, progress.segment_ends[0]
-        # The cores change hands at a fixed step, because a step's rounding depends on its number of threads.
-        if may_take_cores and step >= SHARED_STEPS * first_end and trainer.hardware.wants_more_threads():
-            wait_for_members()
-            trainer.hardware.reserve_cores(0)
-        if scorer.prepared.config.blend.audition and step == first_end and not progress.is_extended:
-            wait_for_members()
+        if progress.steps_completed == progress.segment_ends[0] and not progress.is_extended:
+            scheduler.use_all_cores()
+            loop.wait_until(lambda: loop.ranks.from_first(scheduler.is_done), "members")
             results = loop.ranks.from_first(scheduler.results)
             if results and (gain := scorer.fit_ensemble(results).network_gain()) < MIN_NETWORK_GAIN:
                 notices.inform(
@@ -143,7 +132,7 @@ def train_beside_members(trainer: NetworkTrainer[RowNetwork], scheduler: MemberS
                 )
                 progress.stopped_early = True
 
-    trainer.train(before_step)
+    trainer.train(audition if scorer.prepared.config.blend.audition else lambda: None)
     trainer.hardware.reserve_cores(0)
 
 

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from paceline import notices
-from paceline.children import Child
+from paceline.children import MEMBER_WORKER, start_child
 from paceline.errors import RankLost, format_duration
 from paceline.rows.columns.features import Tensors
-from paceline.rows.models.base import FitJob, Member
+from paceline.rows.models.base import ArrayMember, FitJob
 
 PROGRESS_INTERVAL_SECONDS = 10.0
 
@@ -37,11 +37,12 @@ class FitResult:
 class MemberProcess(contextlib.AbstractContextManager["MemberProcess"]):
     """A subprocess that fits members. It starts at once, so its imports finish before its jobs are ready."""
 
-    def __init__(self, members: list[Member], cores: int) -> None:
-        self._child = Child("paceline.rows.ensemble.worker", *(type(member).__module__ for member in members))
+    def __init__(self, members: list[ArrayMember], cores: int) -> None:
+        self._child = start_child(MEMBER_WORKER)
         self._send_lock, self._dispatcher = threading.Lock(), ThreadPoolExecutor(1, "paceline-members")
         self._futures: list[Future[FitResult | None]] = []
         self._unavailable: set[str] = set()
+        self._send([type(member).__module__ for member in members])
         self.use(cores)
 
     def __exit__(self, *error: object) -> None:

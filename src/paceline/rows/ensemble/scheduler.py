@@ -20,7 +20,7 @@ from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.ensemble.process import FitResult, MemberProcess
 from paceline.rows.ensemble.store import MemberStore
 from paceline.rows.models.base import FitJob, Problem
-from paceline.rows.models.registry import needs_network, other_members
+from paceline.rows.models.registry import array_members, get_member
 from paceline.run.resume import ProcessGroup, RunLock
 
 MAX_CELLS = 24_000_000
@@ -38,7 +38,7 @@ def cores_for_members(config: Config) -> int:
 def shares_cores(prepared: PreparedRows) -> bool:
     """Return whether other members will be fitted during much of the time that the network trains."""
     config = prepared.config
-    if not any(member.is_slow for member in other_members(config)) or any(
+    if not any(member.is_slow for member in array_members(config)) or any(
         isinstance(getattr(settings, "encoder", None), Pretrained) for settings in config.inputs.values()
     ):
         return False
@@ -52,10 +52,10 @@ class MemberScheduler:
         """Without the run's lock, as on the other ranks, it fits nothing."""
         self._config, self._stored = config, list[FitResult]()
         self._process: MemberProcess | None = None
-        if lock and (members := other_members(config)):
+        if lock and (members := array_members(config)):
             self._store = lock.enter_context(MemberStore(lock))
             self._process = lock.enter_context(MemberProcess(members, cores_for_members(config)))
-        if not needs_network(config):
+        if not get_member(NETWORK).is_needed(config):
             self.use_all_cores()
 
     def begin(self, prepared: PreparedRows) -> None:
@@ -95,7 +95,7 @@ class MemberScheduler:
                     pass
             return stop.signal_number
 
-        if not other_members(self._config):
+        if not array_members(self._config):
             return []
         started = time.perf_counter()
         if signal_number := ranks.from_first(wait_for_signal):
@@ -140,7 +140,7 @@ def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
         if len(target_chunks) == len(chunks)
     }
     jobs = []
-    for member in other_members(config):
+    for member in array_members(config):
         if (readable := features if member.reads_text else features.without_text()).is_empty:
             words = ", or text with the ngrams or hybrid encoder" if member.reads_text else ""
             raise PacelineError(

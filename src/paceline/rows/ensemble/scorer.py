@@ -6,10 +6,12 @@ from functools import cache
 
 from paceline.rows.columns.base import Predictor
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.ensemble.blend import Ensemble, FittedMember
+from paceline.rows.ensemble.blend import Ensemble
 from paceline.rows.ensemble.process import FitResult
 from paceline.rows.ensemble.validation import PredictionPass, PredictorForFold, find_train_hierarchies
 from paceline.rows.ensemble.weights import WeightedEnsemble, fit_ensemble
+from paceline.rows.models.registry import get_member
+from paceline.rows.models.stored import FittedMember
 from paceline.rows.scoring.evaluator import PredictedBatch
 from paceline.rows.scoring.postprocess import Calibration, Postprocessor, fit_calibration, fit_view_balances
 from paceline.run.resume import ProcessGroup
@@ -34,8 +36,10 @@ class EnsembleScorer:
         def predictor(fold: int | None) -> Predictor:
             fits = None if fold is None else prepared.member_folding.out_of_fold_fits(fold)
             chosen = [replace(member, fits=fits or member.fits) for member in members]
-            network = self.network(fold) if self.network else None
-            return Ensemble(network, chosen, prepared.preprocessor, prepared.imputer)
+            predictors = [self.network(fold)] if self.network else []
+            for name in dict.fromkeys(member.name for member in chosen):
+                predictors.append(get_member(name).predictor(chosen, prepared.preprocessor))
+            return Ensemble(predictors, prepared.preprocessor, prepared.imputer)
 
         return predictor
 

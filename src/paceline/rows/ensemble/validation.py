@@ -31,7 +31,7 @@ class ScoredSplit:
     """The accumulated metrics of every head."""
     sample: ScoredBatch | None
     """The scored sample of rows, which only rank 0 has."""
-    doubts: LabelIssueCollector | None
+    label_issues: LabelIssueCollector | None
     """The suspected label errors, if the rows come from the training file."""
 
     def scores(self) -> Scores:

@@ -13,8 +13,9 @@ from paceline.config.user_config import Values
 from paceline.metrics import calibration
 from paceline.rows.columns.base import of_column
 from paceline.rows.columns.features import Targets
-from paceline.rows.ensemble.blend import FittedMember
 from paceline.rows.ensemble.validation import PredictionPass, ScoredSplit
+from paceline.rows.models.registry import get_member
+from paceline.rows.models.stored import FittedMember
 from paceline.rows.scoring.evaluator import PredictedBatch
 from paceline.rows.scoring.out_of_fold import cross_fit
 from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, fit_calibration, fit_view_balances
@@ -152,7 +153,12 @@ class WeightedEnsemble:
 
     def members(self) -> list[FittedMember]:
         """Return the members with a nonzero weight, trimmed for saving."""
-        return [member.trimmed() for member in self.earning_members]
+        return [
+            FittedMember(
+                member.name, member.head, *get_member(member.name).select_fits(member.tensors, member.fits)
+            )
+            for member in self.earning_members
+        ]
 
     def network_gain(self) -> float:
         """Return the fraction by which the ensemble's loss is below the best non-network member's."""

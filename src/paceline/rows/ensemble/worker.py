@@ -17,7 +17,7 @@ from paceline.process import torch_libraries, tune_process
 _OPENMP = "libgomp.so.1"
 
 
-def main(answers: BinaryIO, *modules: str) -> None:
+def main(answers: BinaryIO) -> None:
     """Run the child process that fits trees and linear models, and send its results to `answers`."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or a scheduler sends them here too
         signal.signal(stop, signal.SIG_IGN)
@@ -25,13 +25,13 @@ def main(answers: BinaryIO, *modules: str) -> None:
     # LightGBM would import all of these if it could, which takes longer than most fits.
     sys.modules.update(dict.fromkeys(("pandas", "sklearn", "matplotlib", "pyarrow", "polars", "dask")))  # type: ignore[arg-type]
     try:
-        _serve(answers, modules)
+        _serve(answers)
     except Exception:
         _send(answers, "failed", traceback.format_exc())
         os._exit(1)
 
 
-def _serve(answers: BinaryIO, modules: tuple[str, ...]) -> None:
+def _serve(answers: BinaryIO) -> None:
     """Fit each job that arrives, and send back its progress and result. An integer sets the core count."""
     from paceline.rows.models.base import FitContext, FitJob
 
@@ -55,8 +55,9 @@ def _serve(answers: BinaryIO, modules: tuple[str, ...]) -> None:
             os._exit(0)
 
     # Import these now, while the parent is still reading its data.
+    importlib.import_module("scipy.sparse")
     fitters: dict[str, Any] = {}
-    for module in modules:
+    for module in pickle.load(sys.stdin.buffer):
         member = importlib.import_module(module).MEMBER
         try:
             _import_libraries(member)

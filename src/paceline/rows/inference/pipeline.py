@@ -17,8 +17,10 @@ from paceline.rows.columns.imputation import Imputer
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import ReadContext, RowChunk, iter_chunks
 from paceline.rows.data.encoded import EncodingDiagnostics
-from paceline.rows.ensemble import blend
+from paceline.rows.ensemble.blend import Ensemble
 from paceline.rows.inference.extra_columns import build_providers
+from paceline.rows.models.registry import MEMBERS, get_member
+from paceline.rows.models.stored import StoredEnsemble
 from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBatch, score
 from paceline.rows.scoring.postprocess import Calibration, Postprocessor
 from paceline.run.saved import GRAPH, WEIGHTS, SavedModel
@@ -30,12 +32,9 @@ EncodedChunk = tuple[RowChunk, Arrays, np.ndarray]
 class InferencePipeline:
     """A saved model, loaded to predict and score tables. It opens the network only if that is needed."""
 
-    def __init__(self, saved: SavedModel, open_network: Callable[[Preprocessor], Predictor]) -> None:
-        self.saved, self.preprocessor, self.config = (
-            saved,
-            Preprocessor.from_files(saved.files),
-            saved.config(),
-        )
+    def __init__(self, saved: SavedModel) -> None:
+        self.saved, self.config = saved, saved.config()
+        self.preprocessor = Preprocessor.from_files(saved.files)
         calibration = Calibration.from_json(saved.fitted)
         for name, head in self.preprocessor.heads.items():
             head.check(name, self.config.heads[name], bool(calibration.of(name).counts))
@@ -50,24 +49,19 @@ class InferencePipeline:
             name: suffixes for name, suffixes in explanation_columns if suffixes and has_network
         }
         """The inputs whose encoders explain predictions by attention, each with the columns that it adds."""
-        needs_network = self.attention_columns or any(
-            NETWORK in calibration.ensemble_weights_of(name) for name in self.preprocessor.heads
-        )
-        needs_network = needs_network or needs_frozen_features(self.config.inputs)
-        self._open_network, self.network = (
-            open_network,
-            functools.cache(lambda: open_network(self.preprocessor)),
-        )
-        network = self.network() if needs_network else None
-        self.imputer, members = (
-            Imputer.from_files(self.preprocessor, saved.files),
-            blend.from_files(saved.files),
-        )
-        self.predictor: Predictor = blend.Ensemble(network, members, self.preprocessor, self.imputer)
+        names = {name for head in self.preprocessor.heads for name in calibration.ensemble_weights_of(head)}
+        if self.attention_columns or needs_frozen_features(self.config.inputs):
+            names.add(NETWORK)
+        stored = StoredEnsemble(saved, self.preprocessor)
+        self.member = functools.cache(lambda name: get_member(name).load(stored))
+        """A function that loads one member by its name."""
+        self.imputer = Imputer.from_files(self.preprocessor, saved.files)
+        members = [self.member(name) for name in sorted(names, key=[*MEMBERS].index)]
+        self.predictor: Predictor = Ensemble(members, self.preprocessor, self.imputer)
         self._extras = functools.lru_cache(8)(functools.partial(build_providers, self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return InferencePipeline, (self.saved, self._open_network)
+        return InferencePipeline, (self.saved,)
 
     def open(self, source: Any, keep_bad_rows: bool = False) -> Table:
         """Open a source as a table, with the reading options that training used."""

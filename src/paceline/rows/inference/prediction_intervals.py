@@ -42,7 +42,7 @@ class IntervalColumns:
             head: error_models[head] for head in postprocessor.preprocessor.heads if head in error_models
         }
         self._quantiles = {
-            head: error_model.reach(level, head) for head, error_model in self._error_models.items()
+            head: error_model.quantile(level, head) for head, error_model in self._error_models.items()
         }
         self._blocks = postprocessor.preprocessor.blocks()
 

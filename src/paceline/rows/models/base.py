@@ -15,7 +15,10 @@ from paceline.rows.data.folds import FoldScheme
 
 if TYPE_CHECKING:
     from paceline.config.schema import Config
+    from paceline.rows.columns.base import Dense, Predictor
+    from paceline.rows.columns.preprocessor import Preprocessor
     from paceline.rows.columns.summary import DataSummary
+    from paceline.rows.models.stored import FittedMember, StoredEnsemble
 
 TRIAL_ROWS = 2_000
 MAX_TIME_SHARE = 0.6
@@ -33,8 +36,7 @@ class Problem:
 
     features: Features
     targets: Targets
-    parts: np.ndarray
-    """Each row's fold id."""
+    fold_ids: np.ndarray
     folding: FoldScheme
     groups: np.ndarray
     """A random number for each row. Rows that could leak their labels to each other share one."""
@@ -50,11 +52,11 @@ class Problem:
 
     def train_indices(self, fit: int) -> np.ndarray:
         """Return the indices of the labelled rows that a fit trains on."""
-        return np.flatnonzero(self.folding.train_mask[fit][self.parts] & self.targets.weights.any(1))
+        return np.flatnonzero(self.folding.train_mask[fit][self.fold_ids] & self.targets.weights.any(1))
 
     def valid_indices(self, fit: int) -> np.ndarray:
         """Return the indices of the labelled rows that a fit is validated on."""
-        return np.flatnonzero(self.folding.valid_mask[fit][self.parts] & self.targets.weights.any(1))
+        return np.flatnonzero(self.folding.valid_mask[fit][self.fold_ids] & self.targets.weights.any(1))
 
 
 @dataclass(frozen=True)
@@ -90,16 +92,40 @@ class TimeBudget:
 
 
 class Member:
-    """A kind of model in an ensemble. A subclass needs `name`, `Settings`, `fit` and `predict`.
+    """A kind of model in an ensemble: when a run has it, and how it is loaded to predict.
 
-    Its module is imported to predict too, so a library that only fitting needs is imported in `fit`.
+    The network is fitted by the engine in the main process, and each `ArrayMember` in a child process.
     """
 
     name: ClassVar[str]
     """Its name in `blend.members`, and that of its section under `blend`."""
-    Settings: ClassVar[type[Section]]
     description: ClassVar[str] = ""
     """What messages call it, if that is not its name."""
+
+    def is_default(self, summary: "DataSummary") -> bool:
+        """Return whether the default ensemble for this data includes the member."""
+        return False
+
+    def default_settings(self, summary: "DataSummary") -> Values:
+        """Return the settings under `blend` that depend on the data or the preset."""
+        return {}
+
+    def is_needed(self, config: "Config") -> bool:
+        """Return whether a run with this config fits the member."""
+        return self.name in config.blend.members
+
+    def load(self, model: "StoredEnsemble") -> "Predictor":
+        """Return a function from a batch to this member's outputs for each head."""
+        raise NotImplementedError
+
+
+class ArrayMember(Member):
+    """A member that is stored as plain arrays. A subclass needs `name`, `Settings`, `fit` and `predict`.
+
+    Its module is imported to predict too, so a library that only fitting needs is imported in `fit`.
+    """
+
+    Settings: ClassVar[type[Section]]
     reads_text: ClassVar[bool] = False
     """Whether its features include the bags of n-grams."""
     is_slow: ClassVar[bool] = False
@@ -109,19 +135,28 @@ class Member:
         """Return this ensemble member's validated settings from the config's `blend` section."""
         return self.Settings.model_validate(dict(config.blend).get(self.name, {}))
 
-    def is_default(self, summary: "DataSummary") -> bool:
-        """Return whether the default ensemble for this data includes the member."""
-        return False
+    def load(self, model: "StoredEnsemble") -> "Predictor":
+        return self.predictor(model.fitted, model.preprocessor)
 
-    def default_settings(self, summary: "DataSummary") -> Values:
-        """Return the settings that depend on the data or the preset."""
-        return {}
+    def predictor(self, fitted: Sequence["FittedMember"], preprocessor: "Preprocessor") -> "Predictor":
+        """Return a function from a batch to this member's logits, keyed `HEAD/MEMBER`."""
+        by_head = {entry.head: entry for entry in fitted if entry.name == self.name}
+
+        def predict(batch: "Dense") -> "Dense":
+            features, outputs = preprocessor.features(batch), {}
+            for head, entry in by_head.items():
+                logits = self.predict(entry.tensors, features, entry.fits)
+                is_shared = logits.shape[1] < preprocessor.heads[head].width()
+                outputs[f"{head}/{self.name}"] = np.c_[-logits, logits] / 2 if is_shared else logits
+            return outputs
+
+        return predict
 
     def search_space(self, settings: Any) -> dict[str, Range]:
         """Return the range that `tune` searches for each of some settings."""
         return {}
 
-    def within(self, settings: Any, trial: TrialFit, budget: TimeBudget) -> Values:
+    def settings_within(self, settings: Any, trial: TrialFit, budget: TimeBudget) -> Values:
         """Return setting overrides that fit a time budget, and deduct this member's time from `budget`.
 
         By default no setting changes, and the time is taken to be proportional to the number of rows.

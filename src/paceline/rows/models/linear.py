@@ -9,7 +9,7 @@ import numpy as np
 from paceline.config.blend import Linear
 from paceline.config.search import Range
 from paceline.rows.columns.features import Features, Sparse, Tensors
-from paceline.rows.models.base import FitContext, Member, Problem
+from paceline.rows.models.base import ArrayMember, FitContext, Problem
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -22,7 +22,7 @@ FEW_SCORES = 3
 """Up to this many outputs are summed in NumPy, as importing SciPy takes longer than a small prediction."""
 
 
-class LinearMember(Member):
+class LinearMember(ArrayMember):
     name, Settings, description, reads_text = "linear", Linear, "a linear model", True
 
     def is_default(self, summary: "DataSummary") -> bool:

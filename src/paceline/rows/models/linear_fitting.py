@@ -50,8 +50,8 @@ def fit(design: sparse.csr_array, problem: Problem, settings: Linear, context: F
     )
     weights = np.broadcast_to(targets.weights, labels.shape)
     train_mask, valid_mask = (
-        problem.folding.train_mask[:, problem.parts].T,
-        problem.folding.valid_mask[:, problem.parts].T,
+        problem.folding.train_mask[:, problem.fold_ids].T,
+        problem.folding.valid_mask[:, problem.fold_ids].T,
     )
 
     models = np.indices((len(divisors), fits, width)).reshape(3, -1)

@@ -11,7 +11,7 @@ from paceline.config.search import Range
 from paceline.config.user_config import Values
 from paceline.rows.columns.features import Features, Tensors
 from paceline.rows.models import target_encoding
-from paceline.rows.models.base import FitContext, Member, Problem, TimeBudget, TrialFit
+from paceline.rows.models.base import ArrayMember, FitContext, Problem, TimeBudget, TrialFit
 from paceline.rows.models.tree_arrays import Forest
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ HIGHEST_RATE = 0.3
 LARGEST_LOG = 30.0
 
 
-class TreesMember(Member):
+class TreesMember(ArrayMember):
     name, Settings, is_slow = "trees", Trees, True
 
     def is_default(self, summary: "DataSummary") -> bool:
@@ -46,7 +46,7 @@ class TreesMember(Member):
             "min_rows": Range(low=1, high=10 * settings.min_rows, log=True),
         }
 
-    def within(self, settings: Trees, trial: TrialFit, budget: TimeBudget) -> Values:
+    def settings_within(self, settings: Trees, trial: TrialFit, budget: TimeBudget) -> Values:
         """Return fewer rounds and a higher learning rate if all the rounds would exceed the time budget."""
         seconds, startup = trial(budget.rows, {"rounds": TRIAL_ROUNDS})
         if not (round_seconds := (seconds - startup) / (TRIAL_ROUNDS - 1)):

@@ -8,7 +8,7 @@ from paceline.config.schema import Config
 from paceline.config.search import Range
 from paceline.config.user_config import Key, UserConfig, Values, flatten_settings, lookup, to_dotted_key
 from paceline.errors import PacelineError
-from paceline.rows.models.registry import other_members
+from paceline.rows.models.registry import array_members
 
 Space = dict[str, Range | list[Any]]
 """A space maps dotted keys to their options. A range holds integers if both its ends are integers."""
@@ -92,7 +92,7 @@ def _iter_network_ranges(values: Values) -> Iterator[tuple[Key, Range | list[Any
 
 def _iter_member_ranges(config: Config) -> Iterator[tuple[Key, Range]]:
     """Yield the key and the default search range of each tunable setting of the ensemble's other members."""
-    for member in other_members(config):
+    for member in array_members(config):
         for name, options in member.search_space(member.settings_in(config)).items():
             yield ("blend", member.name, name), options
 
