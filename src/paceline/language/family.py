@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.config.schema import Config
-from paceline.config.user_config import UserConfig, Values
+from paceline.config.user_config import UserConfig
 from paceline.data.cells import arrow
 from paceline.data.read.limits import batched
 from paceline.errors import PacelineError
@@ -23,7 +23,7 @@ from paceline.language.tokenizers import Tokenizer, load_tokenizer
 from paceline.language.trained import TOKENIZER, TrainedLanguage
 from paceline.metrics import Evaluation
 from paceline.process import freeze_imports
-from paceline.run.family import Inspection, Options, RowScores
+from paceline.run.family import Family, Inspection, Options, RowScores
 from paceline.run.onnx import open_session
 from paceline.run.record import Analysis, Measure
 from paceline.run.resume import RunLock
@@ -40,19 +40,12 @@ _WINDOWS_PER_TABLE = 32
 _COLUMN_TYPES = {"tokens": int, "log_probability": float, "perplexity": float}
 
 
-class LanguageFamily:
+class LanguageFamily(Family):
     """Implements `Family` for language models."""
 
     description = "a language model"
     foreign_sections: tuple[str, ...] = ("inputs", "heads", "trunk", "blend", "calibrate")
-    foreign_options: tuple[str, ...] = (
-        "top_k",
-        "min_confidence",
-        "explain",
-        "probabilities",
-        "interval",
-        "errors",
-    )
+    foreign_options = ("top_k", "min_confidence", "explain", "probabilities", "interval", "errors")
     open, plan, public_model = staticmethod(open_dataset), staticmethod(plan), LanguageModel
 
     def check(self, user_config: UserConfig, head: int) -> Inspection:
@@ -62,14 +55,6 @@ class LanguageFamily:
         self, dataset: TextDataset, config: Config, files: Files | None, lock: RunLock | None
     ) -> PreparedText:
         return prepare(dataset, config, files)
-
-    def member_settings_within(self, dataset: TextDataset, config: Config, seconds: float) -> Values:
-        """Return no settings, since a language model trains nothing beside its network."""
-        return {}
-
-    def time_members(self, dataset: TextDataset, config: Config, patience: float) -> dict[str, float | None]:
-        """Return no time estimates, since a language model trains nothing beside its network."""
-        return {}
 
     def fit(self, prepared: PreparedText, session: "Session") -> "Result":
         with freeze_imports():

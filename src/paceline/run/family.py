@@ -2,7 +2,7 @@
 
 Data passes through these immutable values:
 
-Stated --open--> Dataset --plan--> Config --prepare, training--> the session --> SavedModel --load--> a model
+UserConfig --open--> Dataset --plan--> Config --prepare, fit--> SavedModel --load--> a model
 """
 
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from paceline import notices
 from paceline.config.schema import Config
 from paceline.config.user_config import UserConfig, Values
+from paceline.errors import PacelineError
 from paceline.metrics import Evaluation
 from paceline.run.record import Analysis, Measure
 from paceline.run.resume import RunLock
@@ -100,7 +101,7 @@ class Family(Protocol):
     """The config sections that only other families use."""
     foreign_options: tuple[str, ...]
 
-    def open(self, user_config: UserConfig) -> Dataset: ...
+    def open(self, user_config: UserConfig, /) -> Dataset: ...
 
     def check(self, user_config: UserConfig, head: int) -> Inspection:
         """Inspect the data without training, for `paceline check`."""
@@ -114,28 +115,13 @@ class Family(Protocol):
         `files` come from a checkpoint. Given the run's lock, this may start background work for that run.
         """
 
-    def member_settings_within(self, dataset: Any, config: Config, seconds: float) -> Values:
-        """Return settings with which the models other than the network are fitted within `seconds`."""
-
-    def time_members(self, dataset: Any, config: Config, timeout: float) -> dict[str, float | None]:
-        """Return the time to fit each model other than the network, or None where it exceeds `timeout`."""
-
     def fit(self, prepared: Any, session: "Session") -> "Result":
         """Train or resume the model, and finish the session with it."""
 
-    def training(self, prepared: Any, context: "TrainContext") -> "NetworkWork":
-        """Build the network and its batches, to time them."""
-
     def load(self, saved: SavedModel) -> Any: ...
 
-    def public_model(self, model: Any) -> Any:
+    def public_model(self, model: Any, /) -> Any:
         """Wrap a loaded model in the public object that `paceline.load` returns."""
-
-    def graph(self, saved: SavedModel) -> "Graph":
-        """Return the network in the form that is traced for an ONNX export."""
-
-    def save_generator(self, saved: SavedModel, folder: str) -> None:
-        """Save the model's pretrained generator to a local folder, in the format of transformers."""
 
     def predict(self, model: Any, source: str, options: Options) -> Iterator["pa.Table"]: ...
 
@@ -146,6 +132,28 @@ class Family(Protocol):
 
     def stored_row_scores(self, analysis: Analysis) -> dict[str | None, list[RowScores]]:
         """Return each head's per-row scores from a run's stored analysis."""
+
+    # The abilities below are optional. A family that subclasses this one defines only those that it has.
+
+    def member_settings_within(self, dataset: Any, config: Config, seconds: float) -> Values:
+        """Return settings with which the models other than the network are fitted within `seconds`."""
+        return {}
+
+    def time_members(self, dataset: Any, config: Config, timeout: float) -> dict[str, float | None]:
+        """Return the time to fit each model other than the network, or None where it exceeds `timeout`."""
+        return {}
+
+    def training(self, prepared: Any, context: "TrainContext") -> "NetworkWork":
+        """Build the network and its batches, to time them."""
+        raise PacelineError(f"There are no steps to time in {self.description}. `train` prints its times.")
+
+    def graph(self, saved: SavedModel) -> "Graph":
+        """Return the network in the form that is traced for ONNX, if the model has a network's weights."""
+        raise NotImplementedError
+
+    def save_generator(self, saved: SavedModel, folder: str) -> None:
+        """Save the model's pretrained generator, if it has one, in the format of transformers."""
+        raise NotImplementedError
 
 
 def plan_config(family: Family, dataset: Dataset, preset: str | None = None) -> Config:
