@@ -61,7 +61,7 @@ bench: .venv/bench .venv-rivals/ready
 	$(BIN)/python -m benchmarks.null
 
 docs: .venv/core
-	$(BIN)/python -c "from paceline.config.reference import reference; print(reference(), end='')" > docs/config.md
+	$(BIN)/python docs/make_config_page.py > docs/config.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

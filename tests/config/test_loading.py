@@ -1,9 +1,9 @@
+import runpy
 from pathlib import Path
 
 import pytest
 
 from paceline.config import loading
-from paceline.config.reference import reference
 from paceline.errors import PacelineError
 
 ROOT = Path(__file__).parents[2]
@@ -125,4 +125,5 @@ def test_an_unknown_recipe_gets_a_suggestion():
 
 
 def test_the_reference_page_is_current():
+    reference = runpy.run_path(ROOT / "docs/make_config_page.py")["reference"]
     assert (ROOT / "docs/config.md").read_text() == reference(), "run `make docs`"

@@ -92,17 +92,15 @@ def apply_recipe(user_config: UserConfig) -> Values:
     if (name := user_config.get("recipe")) is None:
         return user_config.values
     folder = resources.files("paceline.config") / "recipes"
-    if name not in (names := recipe_names()):
+    names = sorted(
+        file.name.removesuffix(".yaml") for file in folder.iterdir() if file.name.endswith(".yaml")
+    )
+    if name not in names:
         raise PacelineError(
             f'{user_config.place(("recipe",))}: there is no recipe "{name}". {suggest(name, names)}'
         )
     recipe, _ = yaml_text.parse((folder / f"{name}.yaml").read_text("utf-8"), name)
     return merge_over_defaults(recipe, user_config.values)
-
-
-def recipe_names() -> list[str]:
-    files = (resources.files("paceline.config") / "recipes").iterdir()
-    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
 def merge_over_defaults(defaults: Values, values: Values) -> Values:
@@ -211,7 +209,7 @@ def _resolve_paths(values: Values, start: str) -> None:
 
 
 def split_key(text: str) -> Key:
-    """Return the parts of a dotted key, undoing `dotted`."""
+    """Return the parts of a dotted key, undoing `to_dotted_key`."""
     # A key that stands alone has no value after it, so an equals sign needs no quotes.
     parts = re.findall(_KEY_PART.replace("[^.=]+", "[^.]+"), text, re.DOTALL)
     return tuple(

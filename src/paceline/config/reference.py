@@ -1,4 +1,4 @@
-"""Turn the schema's docstrings into the comments of a config file and into the reference page."""
+"""Turn the schema's docstrings into the comments of a config file."""
 
 import ast
 import functools
@@ -8,8 +8,7 @@ import json
 import textwrap
 from typing import Any
 
-from paceline.config import shapes, yaml_text
-from paceline.config.schema import Config
+from paceline.config import yaml_text
 from paceline.config.section import Section
 
 WIDTH = 110
@@ -30,9 +29,9 @@ def descriptions(section: type[Section]) -> dict[str, str]:
     return found
 
 
-def to_commented_yaml(section: Section, depth: int = 0, left_out: tuple[str, ...] = ()) -> str:
+def to_commented_yaml(section: Section, left_out: tuple[str, ...] = ()) -> str:
     """Return a section as YAML, with each key's description as a comment the first time that it appears."""
-    return "\n".join(_format_section(section, depth, left_out, set())) + "\n"
+    return "\n".join(_format_section(section, 0, left_out, set())) + "\n"
 
 
 def _format_section(
@@ -46,7 +45,7 @@ def _format_section(
         if name in left_out:
             continue
         value = getattr(section, name)
-        summary = _get_summary(type(value)) if isinstance(value, Section) else ""
+        summary = get_summary(type(value)) if isinstance(value, Section) else ""
         text = descriptions(type(section)).get(name) or summary
         if not depth and lines:
             lines.append("")
@@ -76,54 +75,6 @@ def _format_value(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _get_summary(section: type[Section]) -> str:
+def get_summary(section: type[Section]) -> str:
     """Return the first paragraph of a section's docstring as one line."""
     return " ".join((section.__doc__ or "").split("\n\n")[0].split())
-
-
-def reference() -> str:
-    """Return the Markdown reference page, which lists every section and key."""
-    parts = [_PREAMBLE]
-    queue: list[tuple[str, type[Section]]] = [("", Config)]
-    seen: set[type[Section]] = {Config}
-    for path, section in queue:
-        kinds = shapes.type_names(section)
-        title = f"`{path}`" if path else "Top level"
-        parts.append(f"## {title}" + (f", type `{'` or `'.join(kinds)}`" if kinds else ""))
-        parts.append(" ".join((section.__doc__ or "").split()))
-        rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-        for name, field in section.model_fields.items():
-            allowed = shapes.alternatives(field.annotation)
-            named_sections = shapes.sections(shapes.items(allowed, dict))
-            subsections = shapes.sections(allowed) + named_sections
-            field_path = ".".join(filter(None, [path, name, "NAME" if named_sections else ""]))
-            queue += [(field_path, kind) for kind in subsections if kind not in seen]
-            seen.update(subsections)
-            if name == "type" and name not in descriptions(section):
-                continue
-            default = field.get_default(call_default_factory=True)
-            default_text = ""
-            if not subsections and (field.is_required() or default is not None):
-                default_text = "required" if field.is_required() else f"`{json.dumps(default)}`"
-            variants = [kind for other in subsections for kind in shapes.type_names(other)]
-            choices = variants or shapes.literals(allowed)
-            meaning = descriptions(section).get(name) or (
-                _get_summary(subsections[0]) if len(subsections) == 1 else ""
-            )
-            choices_text = f" One of `{'`, `'.join(map(str, choices))}`." if len(choices) > 1 else ""
-            rows.append(
-                f"| `{name}` | {default_text} | {(meaning + choices_text).strip().replace('|', '&#124;')} |"
-            )
-        if len(rows) > 2:
-            parts.append("\n".join(rows))
-    return "\n\n".join(parts) + "\n"
-
-
-_PREAMBLE = """# Config reference
-
-This page is made from the schema by `make docs`.
-
-A config is YAML. Any key can also be given on the command line as `key.path=value`, with quotes around a part
-that holds a dot or an equals sign, and any quote inside them doubled: `'inputs."a.b".type=number'`.
-What you leave out comes from the recipe, then from the data's shape, and last from the defaults below.
-`paceline init` prints the values that your data would get."""

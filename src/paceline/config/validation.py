@@ -98,12 +98,9 @@ def _resolve_fields(
     for section in variants:
         for name, field in section.model_fields.items():
             fields.setdefault(name, []).extend(shapes.alternatives(field.annotation))
+    allows_extra = sections[0].model_config["extra"] == "allow"
     for name in value:
-        if (
-            name not in fields
-            and isinstance(value[name], dict)
-            and sections[0].model_config["extra"] == "allow"
-        ):
+        if name not in fields and isinstance(value[name], dict) and allows_extra:
             fields[name] = []
         elif name not in fields:
             at = (*key, str(name))
