@@ -135,4 +135,4 @@ def test_a_run_that_is_still_improving_is_told_the_real_figures(split, losses, s
 
 def test_a_score_and_its_baseline_have_digits_enough_to_differ():
     line = Headline("y", "rmse", 5.04, (1.0, 9.0), 4.97)
-    assert (line.shown(line.value), line.shown(line.baseline)) == ("5.04", "4.97")
+    assert (line.format(line.value), line.format(line.baseline)) == ("5.04", "4.97")

@@ -4,11 +4,13 @@ import pytest
 
 from paceline.config import loading
 from paceline.errors import PacelineError
-from paceline.workflows.check import check_data
+from paceline.families import get_family
 
 
 def check(path, targets=(), head=0):
-    return check_data(loading.load({"data": {"train": str(path)}, "heads": list(targets)}), head)
+    return get_family("rows").check(
+        loading.load({"data": {"train": str(path)}, "heads": list(targets)}), head
+    )
 
 
 def test_report_covers_each_split_of_a_folder(tmp_path):

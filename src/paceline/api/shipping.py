@@ -9,7 +9,6 @@ from paceline.api_messages import python_messages
 from paceline.errors import PacelineError, suggest
 from paceline.workflows import export as exporting
 from paceline.workflows.compare import Comparison, compare_runs
-from paceline.workflows.export_generator import export_generator
 
 
 @python_messages()
@@ -36,7 +35,7 @@ def export(
 
     With the format "transformers", a generator that was pretrained is written for that library to load.
     """
-    formats: dict[str, Any] = {"onnx": exporting.export, "transformers": export_generator}
+    formats: dict[str, Any] = {"onnx": exporting.export, "transformers": exporting.export_generator}
     if format not in formats:
         raise PacelineError(f'There is no format "{format}". {suggest(format, formats)}')
     return formats[format](os.fspath(run), os.fspath(output), overrides or {}, trust_code)

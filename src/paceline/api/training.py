@@ -9,8 +9,8 @@ from paceline.api_messages import python_messages, reword_for_python
 from paceline.callbacks.hook import OnRecord, make_callbacks
 from paceline.config.user_config import IN_MEMORY, UserConfig
 from paceline.engine.jobs import Watchers
+from paceline.families import family_of
 from paceline.workflows import train as training
-from paceline.workflows.check import check_data
 from paceline.workflows.finished import Run
 
 if TYPE_CHECKING:
@@ -58,7 +58,8 @@ def check(
 
     It takes what `train` takes. The first `head` rows are included as they were read.
     """
-    report = check_data(build_user_config("check", config, settings, overrides), head)
+    user_config = build_user_config("check", config, settings, overrides)
+    report = family_of(user_config).check(user_config, head)
     for warning in report.get("warnings", ()):
         warning["message"] = reword_for_python(warning["message"])
     return report

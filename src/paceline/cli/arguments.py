@@ -1,101 +1,100 @@
 """The arguments that several commands share, and the config keys that they stand for."""
 
+import dataclasses
+import functools
+import inspect
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     from paceline.config.user_config import UserConfig
 
+Command = Callable[..., None]
 
-Source = Annotated[
-    str, typer.Argument(help="A data file, glob, folder or URL, or a config.", show_default=False)
-]
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.epochs=5.", show_default=False),
+    Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.epochs=5.", show_default=False),
 ]
 RunArgument = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run, its model folder, or an export.", show_default=False)
+    str, Argument(metavar="RUN", help="A run, its model folder, or an export.", show_default=False)
 ]
-Targets = Annotated[
-    list[str] | None,
-    typer.Option("--target", metavar="COLUMN", help="A column to predict. Repeat it for more."),
-]
-Inputs = Annotated[
-    list[str] | None,
-    typer.Option("--input", metavar="COLUMN", help="A column to read. By default, all useful ones."),
-]
-IsLanguage = Annotated[bool, typer.Option("--language", help="Train a language model on plain text.")]
-Valid = Annotated[
-    str | None,
-    typer.Option("--valid", metavar="FILE|SHARE", help="Validation data, or the share to hold out."),
-]
-Folds = Annotated[int | None, typer.Option("--folds", metavar="K", help="Cross-validate in this many folds.")]
-Time = Annotated[
-    str | None, typer.Option("--time", metavar="COLUMN", help="Validate on the latest rows by this column.")
-]
-Group = Annotated[
-    str | None,
-    typer.Option("--group", metavar="COLUMN", help="Keep each value's rows on one side of a split."),
-]
-Weight = Annotated[str | None, typer.Option("--weight", metavar="COLUMN", help="How much each row counts.")]
-Exclude = Annotated[
-    list[str] | None,
-    typer.Option("--exclude", metavar="COLUMN", help="A column to leave out. Repeat it for more."),
-]
-Test = Annotated[str | None, typer.Option("--test", metavar="FILE", help="Data to score once, at the end.")]
-Recipe = Annotated[
-    str | None,
-    typer.Option("--recipe", metavar="NAME", help="Settings to start from, such as zaremba-small."),
-]
-Preset = Annotated[
-    str | None, typer.Option("--preset", metavar="NAME", help="fast, balanced (the default) or best.")
-]
-IsPretrained = Annotated[
-    bool,
-    typer.Option("--pretrained", help="Start from pretrained models, for text, images, titles and language."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Import the classes of your own that the model names.")
+    bool, Option("--trust-code", help="Import the classes of your own that the model names.")
 ]
 Verbatim = Annotated[
-    bool, typer.Option("--verbatim", help="In CSV, do not escape cells that a spreadsheet would run.")
-]
-Cache = Annotated[
-    int,
-    typer.Option(
-        "--cache",
-        metavar="TOKENS",
-        help="For a language model: the size of a neural cache, such as 2000.",
-        show_default=False,
-    ),
+    bool, Option("--verbatim", help="In CSV, do not escape cells that a spreadsheet would run.")
 ]
 
 
-def data_flags(*values: Any) -> dict[str, Any]:
-    """Return a dict of --valid, --folds, --time, --group, --weight and --exclude, given in that order."""
-    return dict(zip(("valid", "folds", "time", "group", "weight", "exclude"), values, strict=True))
+@dataclasses.dataclass(frozen=True)
+class DataArguments:
+    """The arguments of every command that starts from data or a config."""
+
+    source: Annotated[
+        str, Argument(help="A data file, glob, folder or URL, or a config.", show_default=False)
+    ]
+    overrides: Overrides = None
+    target: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to predict. Repeat it for more.")
+    ] = None
+    input: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to read. By default, all useful ones.")
+    ] = None
+    language: Annotated[bool, Option("--language", help="Train a language model on plain text.")] = False
+    valid: Annotated[
+        str | None, Option(metavar="FILE|SHARE", help="Validation data, or the share to hold out.")
+    ] = None
+    folds: Annotated[int | None, Option(metavar="K", help="Cross-validate in this many folds.")] = None
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="Validate on the latest rows by this column.")
+    ] = None
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Keep each value's rows on one side of a split.")
+    ] = None
+    weight: Annotated[str | None, Option(metavar="COLUMN", help="How much each row counts.")] = None
+    exclude: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeat it for more.")
+    ] = None
+    test: Annotated[str | None, Option(metavar="FILE", help="Data to score once, at the end.")] = None
+    preset: Annotated[str | None, Option(metavar="NAME", help="fast, balanced (the default) or best.")] = None
+    recipe: Annotated[
+        str | None, Option(metavar="NAME", help="Settings to start from, such as zaremba-small.")
+    ] = None
+    pretrained: Annotated[
+        bool,
+        Option("--pretrained", help="Start from pretrained models, for text, images, titles and language."),
+    ] = False
+
+    def user_config(self, **other_flags: Any) -> "UserConfig":
+        """Build the user's config from the data or config file, the flags and the KEY=VALUE overrides."""
+        from paceline.config import loading
+        from paceline.config.flags import options_to_flags
+
+        given = vars(self) | other_flags
+        source, overrides = given.pop("source"), given.pop("overrides")
+        if re.fullmatch(r"\d*\.?\d+", self.valid or ""):
+            given["valid"] = float(given["valid"])
+        flags = options_to_flags(
+            given, lambda name, column: f"--{name}" if column is None else f"--{name} {column}"
+        )
+        return loading.load(source, flags, overrides or ())
 
 
-def build_user_config(
-    source: str,
-    overrides: list[str] | None,
-    targets: list[str] | None,
-    inputs: list[str] | None,
-    language: bool = False,
-    **other_flags: Any,
-) -> "UserConfig":
-    """Build the user's config from a command's data or config file, flags and KEY=VALUE overrides."""
-    from paceline.config import loading
-    from paceline.config.flags import options_to_flags
+def takes_data(*without: str) -> Callable[[Command], Command]:
+    """Give a command the flags of `DataArguments`, except `without`, and pass them as its first argument."""
+    shared = {n: p for n, p in inspect.signature(DataArguments).parameters.items() if n not in without}
 
-    if re.fullmatch(r"\d*\.?\d+", other_flags.get("valid") or ""):
-        other_flags["valid"] = float(other_flags["valid"])
-    given = {"target": targets, "input": inputs, "language": language, **other_flags}
-    flags = options_to_flags(
-        given, lambda name, column: f"--{name}" if column is None else f"--{name} {column}"
-    )
-    return loading.load(source, flags, overrides or ())
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            command(DataArguments(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+        _, *others = inspect.signature(command).parameters.values()
+        run.__signature__ = inspect.Signature([*shared.values(), *others])  # type: ignore[attr-defined]
+        return run
+
+    return decorate

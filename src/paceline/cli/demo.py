@@ -17,7 +17,6 @@ from typing import Annotated
 import typer
 
 from paceline import storage
-from paceline.cli import training
 from paceline.cli.arguments import Overrides
 from paceline.cli.console import format_table, print_result
 from paceline.errors import PacelineError, quote_all, shorten
@@ -29,22 +28,13 @@ LINES = [
     "if the object is a class , an exception is raised .",
     "if is object the class a , raised an is exception .",
 ]
-PACKAGES = (
-    "asyncio",
-    "email",
-    "http",
-    "importlib",
-    "logging",
-    "multiprocessing",
-    "unittest",
-    "urllib",
-    "xml",
-)
+PACKAGES = "asyncio email http importlib logging multiprocessing unittest urllib xml"
 TEST_SHARE = 8
 """One row in this many goes to the test file."""
 
 
 def demo(
+    context: typer.Context,
     out: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Where to keep the data and the runs.")
     ] = None,
@@ -53,26 +43,25 @@ def demo(
     """Train a classifier and a language model on text that ships with Python."""
     folder = out or tempfile.mkdtemp(prefix="paceline-demo-")
     storage.make_folder(folder)
+
+    def train(arguments: str) -> None:
+        _print_command(words := ["train", *arguments.split(), *(overrides or ())])
+        command = context.find_root().command
+        command.invoke(command.make_context("paceline", words))
+
     with contextlib.chdir(storage.local_path(folder)):
         _write_data(folder)
 
         print_result(
             "1. From a docstring, tell its package, and whether it belongs to a function or a class."
         )
-        _print_command(
-            "train docstrings.csv --target package --target kind --test held-out.csv --out classifier",
-            overrides,
-        )
-        training.train(
-            "docstrings.csv", overrides, ["package", "kind"], test="held-out.csv", out="classifier"
-        )
-        _print_command("predict classifier held-out.csv")
+        train("docstrings.csv --target package --target kind --test held-out.csv --out classifier")
+        _print_command(["predict", "classifier", "held-out.csv"])
         _show_predictions()
 
         print_result("\n2. Learn the language reference, to tell a sentence like its own from a jumbled one.")
-        _print_command("train reference.txt --language --preset fast --out writer", overrides)
-        training.train("reference.txt", overrides, language=True, preset="fast", out="writer")
-        _print_command("predict writer lines.txt --lines")
+        train("reference.txt --language --preset fast --out writer")
+        _print_command(["predict", "writer", "lines.txt", "--lines"])
         _show_perplexities()
     print_result(f"\nThe data, the models and their reports are in {folder}.")
 
@@ -92,8 +81,8 @@ def _write_data(folder_name: str) -> None:
         storage.write(name, content)
 
 
-def _print_command(command: str, overrides: list[str] | None = None) -> None:
-    print(f"\n$ paceline {command} {shlex.join(overrides or [])}".rstrip(), flush=True)
+def _print_command(words: list[str]) -> None:
+    print(f"\n$ paceline {shlex.join(words)}", flush=True)
 
 
 def _show_predictions() -> None:
@@ -153,7 +142,7 @@ def write_reference(path: Path) -> None:
 
 def _iter_docstrings() -> Iterator[tuple[str, str, str]]:
     """Yield each docstring's first 40 words, its package, and whether it is a class's or a function's."""
-    for package in PACKAGES:
+    for package in PACKAGES.split():
         for path in sorted(Path(sysconfig.get_path("stdlib"), package).rglob("*.py")):
             nodes = [] if "test" in path.parent.parts[-2:] else ast.walk(ast.parse(path.read_bytes()))
             for node in nodes:

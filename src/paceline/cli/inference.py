@@ -1,26 +1,33 @@
 """The commands that apply a trained model: `evaluate`, `predict`, `generate`, `explain` and `audit`."""
 
 import sys
-from typing import Annotated
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from paceline.cli import summaries
-from paceline.cli.arguments import AsJson, Cache, Overrides, RunArgument, TrustCode, Verbatim
+from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode, Verbatim
 from paceline.cli.console import print_json, print_notice, print_result
 from paceline.errors import PacelineError, escape_controls, pluralize
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_CACHE_HELP = "For a language model: the size of a neural cache, such as 2000."
+_OUTPUT_HELP = "A .csv, .tsv, .jsonl, .json, .parquet or .xlsx file. By default, CSV on standard output."
+Cache = Annotated[int, Option(metavar="TOKENS", help=_CACHE_HELP, show_default=False)]
+TableOutput = Annotated[str | None, Option("--output", "-o", metavar="FILE", help=_OUTPUT_HELP)]
 
 
 def evaluate(
     run: RunArgument,
-    file: Annotated[
-        str, typer.Argument(help="Labelled rows, or text for a language model.", show_default=False)
-    ],
+    file: Annotated[str, Argument(help="Labelled rows, or text for a language model.", show_default=False)],
     overrides: Overrides = None,
     batch_size: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Rows at a time. It changes no score.")
+        int | None, Option(metavar="N", min=1, help="Rows at a time. It changes no score.")
     ] = None,
-    errors: Annotated[str | None, typer.Option(metavar="FILE", help="Write the mistakes here.")] = None,
+    errors: Annotated[str | None, Option(metavar="FILE", help="Write the mistakes here.")] = None,
     cache: Cache = 0,
     verbatim: Verbatim = False,
     trust_code: TrustCode = False,
@@ -44,37 +51,24 @@ def evaluate(
 
 def predict(
     run: RunArgument,
-    file: Annotated[
-        str, typer.Argument(help="Rows, or text for a language model; - for standard input.")
-    ] = "-",
+    file: Annotated[str, Argument(help="Rows, or text for a language model; - for standard input.")] = "-",
     overrides: Overrides = None,
-    output: Annotated[
-        str | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="A .csv, .tsv, .jsonl, .json, .parquet or .xlsx file. By default, CSV on standard output.",
-        ),
-    ] = None,
-    top_k: Annotated[
-        int | None, typer.Option(metavar="K", help="Add each head's K likeliest labels.")
-    ] = None,
+    output: TableOutput = None,
+    top_k: Annotated[int | None, Option(metavar="K", help="Add each head's K likeliest labels.")] = None,
     min_confidence: Annotated[
-        float | None, typer.Option(metavar="P", help="Abstain below this confidence.")
+        float | None, Option(metavar="P", help="Abstain below this confidence.")
     ] = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Add the columns, sentences and words that weighed most.")
+        bool, Option("--explain", help="Add the columns, sentences and words that weighed most.")
     ] = False,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add the probability of each class.")
+        bool, Option("--probabilities", help="Add the probability of each class.")
     ] = False,
     interval: Annotated[
-        float | None,
-        typer.Option(metavar="LEVEL", help="Add each number's interval, at a level such as 0.9."),
+        float | None, Option(metavar="LEVEL", help="Add each number's interval, at a level such as 0.9.")
     ] = None,
     lines: Annotated[
-        bool, typer.Option("--lines", help="For a language model: score each line, not each token.")
+        bool, Option("--lines", help="For a language model: score each line, not each token.")
     ] = False,
     cache: Cache = 0,
     verbatim: Verbatim = False,
@@ -82,7 +76,6 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Add predictions to the rows of a file."""
-    from paceline.data.write import open_writer
     from paceline.run.family import Options
     from paceline.workflows.predict import predict as predict_file
 
@@ -92,32 +85,21 @@ def predict(
         top_k, min_confidence, explain, lines, cache, probabilities=probabilities, interval=interval
     )
     tables = predict_file(run, file, output, overrides or (), trust_code, options)
-    if as_json and output in (None, "-"):
-        print_json({"predictions": [row for table in tables for row in table.to_pylist()]})
-        return
-    count = 0
-    with open_writer(output, verbatim=verbatim) as writer:
-        for table in tables:
-            writer.write(table)
-            count += len(table)
-    if as_json:
-        print_json({"rows": count, "output": output})
-    elif output not in (None, "-"):
-        print_notice(f"Wrote {count:,} rows to {output}.")
+    _write_tables(tables, output, verbatim, "predictions" if as_json else None)
 
 
 def generate(
     run: RunArgument,
-    prompt: Annotated[str, typer.Option(metavar="TEXT", help="The text to go on from.")] = "",
-    tokens: Annotated[int, typer.Option(metavar="N", help="Tokens to write.")] = 100,
+    prompt: Annotated[str, Option(metavar="TEXT", help="The text to go on from.")] = "",
+    tokens: Annotated[int, Option(metavar="N", help="Tokens to write.")] = 100,
     temperature: Annotated[
-        float, typer.Option(metavar="T", help="Lower is safer; 0 takes the likeliest token.")
+        float, Option(metavar="T", help="Lower is safer; 0 takes the likeliest token.")
     ] = 1.0,
-    top_k: Annotated[int | None, typer.Option(metavar="K", help="Draw from the K likeliest tokens.")] = None,
+    top_k: Annotated[int | None, Option(metavar="K", help="Draw from the K likeliest tokens.")] = None,
     top_p: Annotated[
-        float, typer.Option(metavar="P", help="Draw from the likeliest tokens that add up to P.")
+        float, Option(metavar="P", help="Draw from the likeliest tokens that add up to P.")
     ] = 1.0,
-    seed: Annotated[int | None, typer.Option(metavar="S", help="Makes the text repeatable.")] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Makes the text repeatable.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Continue a prompt with a language model."""
@@ -137,7 +119,7 @@ def explain(
     run: RunArgument,
     file: Annotated[
         str | None,
-        typer.Argument(help="Labelled rows. By default, those that the run held out.", show_default=False),
+        Argument(help="Labelled rows. By default, those that the run held out.", show_default=False),
     ] = None,
     overrides: Overrides = None,
     trust_code: TrustCode = False,
@@ -151,32 +133,42 @@ def explain(
 
 
 def audit(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run.", show_default=False)],
-    output: Annotated[
-        str | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="As for predict. By default, CSV on standard output."
-        ),
-    ] = None,
+    run: Annotated[str, Argument(metavar="RUN", help="A run.", show_default=False)],
+    output: TableOutput = None,
     verbatim: Verbatim = False,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Find suspected label errors: the training rows that out-of-fold predictions disagree with most."""
     from paceline import storage
-    from paceline.cli.progress import Display
-    from paceline.data.write import open_writer
+    from paceline.cli.progress import make_display
     from paceline.run.folder import MODEL, require_outside
     from paceline.workflows.audit import audit as audit_run
 
     require_outside(output, storage.join(run, MODEL))
     with storage.outputs.reserve(output):
-        if as_json and output in (None, "-"):
-            print_json({"rows": audit_run(run, trust_code, Display()).to_pylist()})
-            return
-        with open_writer(output, verbatim=verbatim) as writer:
-            writer.write(table := audit_run(run, trust_code, Display()))
-    if as_json:
-        print_json({"rows": len(table), "output": output})
+        # The audit starts only once the output has been accepted.
+        tables = (audit_run(location, trust_code, make_display()) for location in [run])
+        _write_tables(
+            tables, output, verbatim, "rows" if as_json else None, ", the largest disagreement first"
+        )
+
+
+def _write_tables(
+    tables: Iterable["pa.Table"], output: str | None, verbatim: bool, json_key: str | None, remark: str = ""
+) -> None:
+    """Write tables to a file or to standard output. With `json_key`, print the rows or a summary as JSON."""
+    from paceline.data.write import open_writer
+
+    if json_key and output in (None, "-"):
+        print_json({json_key: [row for table in tables for row in table.to_pylist()]})
+        return
+    count = 0
+    with open_writer(output, verbatim=verbatim) as writer:
+        for table in tables:
+            writer.write(table)
+            count += len(table)
+    if json_key:
+        print_json({"rows": count, "output": output})
     elif output not in (None, "-"):
-        print_notice(f"Wrote {pluralize(len(table), 'row')} to {output}, the largest disagreement first.")
+        print_notice(f"Wrote {pluralize(count, 'row')} to {output}{remark}.")

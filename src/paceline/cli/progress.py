@@ -12,11 +12,9 @@ from paceline.errors import shorten
 _MAIN_METRICS = ("perplexity", "accuracy", "micro_f1", "rmse", "rouge_1")
 
 
-class Display(Watchers):
-    """The command line's training callbacks, which show progress and each validation's scores."""
-
-    def __init__(self) -> None:
-        super().__init__([make_progress_display(), _ValidationPrinter()])
+def make_display() -> Watcher:
+    """Return the command line's training callbacks, which show progress and each validation's scores."""
+    return Watchers([make_progress_display(), _ValidationPrinter()])
 
 
 def make_progress_display() -> Watcher:

@@ -3,7 +3,7 @@
 import enum
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from paceline.cli import summaries
 from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode
@@ -20,10 +20,10 @@ class Format(enum.StrEnum):
 
 
 def report(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run, finished or not.", show_default=False)],
+    run: Annotated[str, Argument(metavar="RUN", help="A run, finished or not.", show_default=False)],
     output: Annotated[
         str | None,
-        typer.Option("--output", "-o", metavar="FILE", help="By default, report.html in the run's folder."),
+        Option("--output", "-o", metavar="FILE", help="By default, report.html in the run's folder."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -37,13 +37,11 @@ def report(
 def compare(
     runs: Annotated[
         list[str],
-        typer.Argument(metavar="RUN RUN...", help="Each is tested against the first.", show_default=False),
+        Argument(metavar="RUN RUN...", help="Each is tested against the first.", show_default=False),
     ],
     on: Annotated[
         str | None,
-        typer.Option(
-            metavar="FILE", help="Score them all on this file, in place of their own held-out data."
-        ),
+        Option(metavar="FILE", help="Score them all on this file, in place of their own held-out data."),
     ] = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
@@ -56,34 +54,33 @@ def compare(
 
 
 def export(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run or its model folder.", show_default=False)],
+    run: Annotated[str, Argument(metavar="RUN", help="A run or its model folder.", show_default=False)],
     output: Annotated[
         str,
-        typer.Option(
+        Option(
             "--output", "-o", metavar="DIR", help="A new folder, or an earlier export.", show_default=False
         ),
     ],
     overrides: Overrides = None,
     kind: Annotated[
-        Format, typer.Option("--format", help="transformers is for a generator that was pretrained.")
+        Format, Option("--format", help="transformers is for a generator that was pretrained.")
     ] = Format.ONNX,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a model as ONNX, with all that it needs to predict without torch."""
     from paceline.report.commands import predict_command
-    from paceline.workflows.export import export as export_run
-    from paceline.workflows.export_generator import export_generator
+    from paceline.workflows import export as exporting
 
     if kind == Format.TRANSFORMERS:
-        saved = export_generator(run, output, overrides or (), trust_code)
+        saved = exporting.export_generator(run, output, overrides or (), trust_code)
         message = (
             f"Export:   {saved['output']} ({saved['bytes'] / 1e6:,.2f} MB)\n"
             f"Load:     {saved['loader']}.from_pretrained({saved['output']!r}), and AutoTokenizer"
         )
         print_json(saved) if as_json else print_result(message)
         return
-    result = export_run(run, output, overrides or (), trust_code)
+    result = exporting.export(run, output, overrides or (), trust_code)
     if as_json:
         print_json(result)
         return
@@ -108,16 +105,12 @@ def serve(
     run: RunArgument,
     overrides: Overrides = None,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 lets other machines in.")
+        str, Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 lets other machines in.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
-    max_rows: Annotated[int, typer.Option(metavar="N", min=1, help="The most rows in a request.")] = 1000,
-    max_bytes: Annotated[
-        int, typer.Option(metavar="N", min=1, help="The largest body of a request.")
-    ] = 10_000_000,
-    max_text: Annotated[
-        int, typer.Option(metavar="N", min=1, help="The most characters in a text.")
-    ] = 100_000,
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
+    max_rows: Annotated[int, Option(metavar="N", min=1, help="The most rows in a request.")] = 1000,
+    max_bytes: Annotated[int, Option(metavar="N", min=1, help="The largest body of a request.")] = 10_000_000,
+    max_text: Annotated[int, Option(metavar="N", min=1, help="The most characters in a text.")] = 100_000,
     trust_code: TrustCode = False,
 ) -> None:
     """Answer requests for predictions over HTTP."""

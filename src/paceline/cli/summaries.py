@@ -40,12 +40,8 @@ def format_scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" =
         for i, (head, metric) in enumerate(keys)
     ]
     rows = [["", "", *columns], *rows]
-    shown = (
-        format_table(rows, left=2)
-        if any(head for head, _ in keys)
-        else format_table([row[1:] for row in rows])
-    )
-    return "\n".join([shown, *notes])
+    has_heads = any(head for head, _ in keys)
+    return "\n".join([format_table(rows, 2) if has_heads else format_table([r[1:] for r in rows]), *notes])
 
 
 def _add_intervals(
@@ -62,7 +58,7 @@ def _add_intervals(
     lines = headlines(flat_scores([*by_split.values()][-1]), analysis)
     for line in lines:
         if cells := flat.get((line.head, line.metric)):
-            half_width = distinguishing_margin(line.value, line.baseline, line.reach)
+            half_width = distinguishing_margin(line.value, line.baseline, line.margin)
             cells |= {split: format_with_margin(value, half_width) for split, value in cells.items()}
             if line.interval:
                 cells["95% interval"] = " to ".join(
@@ -76,7 +72,7 @@ def _add_intervals(
             for split, value in cells.items()
             if isinstance(value, float)
         }
-    baseline_names = {line.head: line.trivial for line in reversed(lines) if line.trivial}
+    baseline_names = {line.head: line.baseline_name for line in reversed(lines) if line.baseline_name}
     notes = []
     for head, baseline in reversed(baseline_names.items()):
         positive = analysis.get("heads", {}).get(head, {}).get("positive")
@@ -112,33 +108,21 @@ def format_run(result: "Result", out: str, analysis: "Analysis", advice: list["A
 
 def format_importance(by_head: dict[str, "Importance"]) -> str:
     """Format each head's permutation importance as a bar chart, followed by partial dependence tables."""
-    from paceline.report.figures import format_partial_dependence, format_with_margin
+    from paceline.report.figures import format_partial_dependence, format_with_margin, rank_importance
 
     parts = []
     for head, result in by_head.items():
-        loss_increases, errors = result["importance"], result["standard_errors"]
-        largest = max(*loss_increases.values(), 1e-30)
         rows = [
-            [
-                shorten(name, 30),
-                "#" * round(20 * increase / largest),
-                format_with_margin(increase, half_width),
-                f"± {format_with_margin(half_width, half_width)}",
-            ]
-            for name, increase in list(loss_increases.items())[:SHOWN_COLUMNS]
-            for half_width in [2 * errors[name]]
+            [shorten(name, 30), "#" * round(20 * share), increase, f"± {margin}"]
+            for name, share, increase, margin in rank_importance(result)[:SHOWN_COLUMNS]
         ]
         lines = [
             f"{head}: the rise in its loss of {format_with_margin(result['loss'], None)} when a column "
-            "is shuffled, "
-            f"on {pluralize(result['rows'], 'row')}",
+            f"is shuffled, on {pluralize(result['rows'], 'row')}",
             format_table(rows, left=2),
-            *(
-                [f"and {pluralize(len(loss_increases) - len(rows), 'more column')} (--json)"]
-                if len(loss_increases) > len(rows)
-                else []
-            ),
         ]
+        if hidden := len(result["importance"]) - len(rows):
+            lines.append(f"and {pluralize(hidden, 'more column')} (--json)")
         for name, effect in result["effects"].items():
             subject = head if effect["chance_of"] is None else f'probability of "{effect["chance_of"]}"'
             values = [shorten(value, 14) or "(empty)" for value in effect["values"]]
@@ -164,7 +148,7 @@ def format_members(by_name: dict[str, Values]) -> str:
 
 
 def format_check(report: "Inspection") -> str:
-    """Format the result of `format_check`: the files, their columns, the first rows and any warnings."""
+    """Format the result of `check`: the files, their columns, the first rows and any warnings."""
     parts = []
     for file in [report, *(report[split] for split in ("valid", "test") if split in report)]:
         skipped = f", {file['skipped']:,} skipped" if file["skipped"] else ""
@@ -178,47 +162,33 @@ def format_check(report: "Inspection") -> str:
         share = f"{column['missing'] / report['rows']:.1%}" if column["missing"] else "0"
         rows.append([shorten(name, 30), column["type"], share, format_cell(column["distinct"]), remark])
     parts += ["", format_table(rows, left=5)]
-    if report["head"]:
-        names = list(report["head"][0])
-        parts += [
-            "",
-            format_table(
-                [
-                    [shorten(cell, 30) for cell in row]
-                    for row in (names, *(r.values() for r in report["head"]))
-                ],
-                left=len(names),
-            ),
-        ]
+    if head := report["head"]:
+        cells = [[shorten(cell, 30) for cell in row] for row in (head[0], *(row.values() for row in head))]
+        parts += ["", format_table(cells, left=len(head[0]))]
     parts += ["", *([f"Warning: {finding['message']}" for finding in report["warnings"]] or ["No warnings."])]
     return "\n".join(parts)
 
 
 def format_speed(result: "Speed") -> str:
-    """Format the result of `format_speed`: throughput, where the time goes, and advice."""
-    unit, shares = f"{result['unit']}/s", result["shares"]
-    rows = [
-        [
-            "real input",
-            f"{result['items_per_second']:,.0f} {unit}, {1000 * result['step_seconds']:.1f} ms a step",
-        ],
-        ["one batch repeated", f"{result['repeated_batch_items_per_second']:,.0f} {unit}"],
-        ["input alone", f"{result['input_items_per_second']:,.0f} {unit}"],
-        ["a step's time", ", ".join(f"{phase} {share:.0%}" for phase, share in shares.items())],
-        [
-            "arithmetic",
-            f"{result['gflops']:,.1f} GFLOP/s, of {result['matmul_gflops']:,.0f} in a large matrix product",
-        ],
-    ]
-    if operations := result["operations"]:
-        rows.insert(
-            4, ["by operation", ", ".join(f"{kind} {share:.0%}" for kind, share in operations.items())]
-        )
-    times = (
-        f"{name} {format_duration(seconds) if seconds else 'too long to wait for'}"
-        for name, seconds in result["members"].items()
-    )
-    rows.append(["a whole run", ", ".join(times)])
-    if peak := result["peak_memory_bytes"]:
-        rows.append(["peak memory", f"{peak / 2**20:,.0f} MB"])
-    return f"{format_table(rows, left=2)}\n\n{result['verdict']}"
+    """Format the result of `speed`: throughput, where the time goes, and advice."""
+    unit, peak = f"{result['unit']}/s", result["peak_memory_bytes"]
+
+    def format_shares(shares: dict[str, float]) -> str:
+        return ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+
+    rows = {
+        "real input": f"{result['items_per_second']:,.0f} {unit}, "
+        f"{1000 * result['step_seconds']:.1f} ms a step",
+        "one batch repeated": f"{result['repeated_batch_items_per_second']:,.0f} {unit}",
+        "input alone": f"{result['input_items_per_second']:,.0f} {unit}",
+        "a step's time": format_shares(result["shares"]),
+        "by operation": format_shares(result["operations"]),
+        "arithmetic": f"{result['gflops']:,.1f} GFLOP/s, of {result['matmul_gflops']:,.0f} in a large "
+        "matrix product",
+        "a whole run": ", ".join(
+            f"{name} {format_duration(seconds) if seconds else 'too long to wait for'}"
+            for name, seconds in result["members"].items()
+        ),
+        "peak memory": peak and f"{peak / 2**20:,.0f} MB",
+    }
+    return f"{format_table([[*row] for row in rows.items() if row[1]], left=2)}\n\n{result['verdict']}"

@@ -4,10 +4,10 @@ import json
 import textwrap
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
-from paceline.cli import arguments as a
 from paceline.cli import summaries
+from paceline.cli.arguments import AsJson, DataArguments, takes_data
 from paceline.cli.console import format_cell, format_table, print_json, print_notice, print_result
 from paceline.errors import format_duration, pluralize
 
@@ -17,44 +17,28 @@ if TYPE_CHECKING:
 SHOWN_TRIALS = 8
 
 
+@takes_data()
 def tune(
-    source: a.Source,
-    overrides: a.Overrides = None,
-    target: a.Targets = None,
-    input_: a.Inputs = None,
-    language: a.IsLanguage = False,
+    data: DataArguments,
     trials: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Trials in all, with the default. By default, 20.")
+        int | None, Option(metavar="N", min=1, help="Trials in all, with the default. By default, 20.")
     ] = None,
     budget: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The time for the whole search, such as 10m.")
+        str | None, Option(metavar="TIME", help="The time for the whole search, such as 10m.")
     ] = None,
     out: Annotated[
-        str | None,
-        typer.Option(metavar="FOLDER", help="The search's folder. The winner goes to best/ in it."),
+        str | None, Option(metavar="FOLDER", help="The search's folder. The winner goes to best/ in it.")
     ] = None,
-    valid: a.Valid = None,
-    folds: a.Folds = None,
-    time: a.Time = None,
-    group: a.Group = None,
-    weight: a.Weight = None,
-    exclude: a.Exclude = None,
-    test: a.Test = None,
-    preset: a.Preset = None,
-    recipe: a.Recipe = None,
-    pretrained: a.IsPretrained = False,
-    as_json: a.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Search for better settings. The same command again resumes."""
     from paceline.cli.progress import make_progress_display
     from paceline.workflows.train import default_folder
     from paceline.workflows.tuning.search import tune_from_config
 
-    flags = a.data_flags(valid, folds, time, group, weight, exclude)
-    flags |= {"test": test, "preset": preset, "budget": budget, "recipe": recipe, "pretrained": pretrained}
-    user_config = a.build_user_config(source, overrides, target, input_, language, **flags)
+    user_config = data.user_config(budget=budget)
     if not out:
-        out = f"{default_folder(source)}-tuned"
+        out = f"{default_folder(data.source)}-tuned"
         print_notice(f"The search goes to {out} (--out).")
     tuned = tune_from_config(user_config, out, trials, make_progress_display())
     print_json(tuned) if as_json else print_result(_format_summary(tuned))

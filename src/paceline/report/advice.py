@@ -56,15 +56,11 @@ class _RunSummary:
         self.by_split = by_split = scores.metrics_by_split(record.analysis, [])
         self.metrics = by_split.get("test") or by_split.get("valid") or {}
         self.heads: dict[str, HeadDetails] = record.analysis.get("heads", {})
-        headlines = {
-            (line.head, line.metric): line for line in scores.headlines(self.metrics, record.analysis)
-        }
-        main_metrics = {
-            head: main_metric({m: line.value for (h, m), line in headlines.items() if h == head})
-            for head in self.heads
-        }
-        self.main_headlines: dict[str, Headline] = {
-            head: headlines[head, m] for head, m in main_metrics.items() if (head, m) in headlines
+        lines = scores.main_headlines(self.metrics, record.analysis)
+        self.main_headlines = {
+            line.head: line
+            for line in lines
+            if line.head in self.heads and line.metric == main_metric({line.metric: line.value})
         }
         self.log = record.log()
         self.losses = self.logged_losses("valid")
@@ -111,17 +107,19 @@ def _check_test_gap(run: _RunSummary) -> Iterator[Advice]:
         prefix = f"{line.head}/" * bool(line.head)
         count_key = "tokens" if is_language else f"{prefix}rows"
         valid_score = valid.get(prefix + line.metric)
-        if not (is_finite(valid_score) and line.interval and line.reach is not None and valid.get(count_key)):
+        if not (
+            is_finite(valid_score) and line.interval and line.margin is not None and valid.get(count_key)
+        ):
             continue
         is_error = line.metric in ("rmse", "loss", "bits_per_byte")
         gap = line.value - valid_score if is_error else valid_score - line.value
         # Both scores vary with their sample, and the validation score more so if its sample is smaller.
-        sampling_margin = line.reach * math.sqrt(1 + test[count_key] / valid[count_key])
+        sampling_margin = line.margin * math.sqrt(1 + test[count_key] / valid[count_key])
         if gap <= max(sampling_margin, MIN_ERROR_RISE * valid_score if is_error else MIN_SCORE_GAP):
             continue
         subject = title(line.metric) + f' of "{line.head}"' * bool(line.head)
         message = (
-            f"{subject} is {line.shown(valid_score)} in validation, but {_format_with_interval(line)} on "
+            f"{subject} is {line.format(valid_score)} in validation, but {_format_with_interval(line)} on "
             "the test file. That is more than sampling explains, so expect the test score on data like that "
             "file's. "
         )
@@ -150,8 +148,8 @@ def _check_train_overlap(run: _RunSummary) -> Iterator[Advice]:
 
 
 def _format_with_interval(line: Headline) -> str:
-    return line.shown(line.value) + (
-        " ({} to {})".format(*map(line.shown, line.interval)) if line.interval else ""
+    return line.format(line.value) + (
+        " ({} to {})".format(*map(line.format, line.interval)) if line.interval else ""
     )
 
 
@@ -210,14 +208,14 @@ def _check_baseline(run: _RunSummary) -> Iterator[Advice]:
             continue
         rows = run.metrics[f"{head}/rows"]
         score = f"{title(line.metric)} is {_format_with_interval(line)}"
-        score += f", and the baseline's is {line.shown(line.baseline)}"
+        score += f", and the baseline's is {line.format(line.baseline)}"
         is_behind = line.value != line.baseline and not line.beats_baseline(line.value)
         is_clearly_behind = is_behind and not any(map(line.beats_baseline, line.interval or []))
-        if run.heads[head].get("baselines") and line.trivial.startswith(("the last ", "last ")):
+        if run.heads[head].get("baselines") and line.baseline_name.startswith(("the last ", "last ")):
             comparison = "worse than" if is_behind else "not clearly better than"
             remedy = "Use that baseline instead, or add" if is_behind else "Add"
             message = (
-                f'This model forecasts "{head}" {comparison} {line.trivial}: {score}. {remedy} earlier '
+                f'This model forecasts "{head}" {comparison} {line.baseline_name}: {score}. {remedy} earlier '
                 "values of the target as input columns, where they are known when predicting."
             )
             yield Advice(
@@ -359,9 +357,9 @@ def _has_headroom(run: _RunSummary, ceiling: float) -> bool:
 def _suggest_pretrained(run: _RunSummary) -> Iterator[Advice]:
     """Yield advice to retrain from a pretrained model where that would probably do better."""
     if (
-        message := _suggest_pretrained_language_model(run)
-        or _suggest_pretrained_decoder(run)
-        or _suggest_pretrained_encoder(run)
+        message := _describe_weak_language_model(run)
+        or _describe_weak_decoder(run)
+        or _describe_weak_encoder(run)
     ):
         reset_sections = ("train", "language", "recipe", "evaluate", "start_from", "freeze", "blend")
         changes: dict[Key, Any] = {
@@ -376,7 +374,7 @@ def _suggest_pretrained(run: _RunSummary) -> Iterator[Advice]:
         )
 
 
-def _suggest_pretrained_language_model(run: _RunSummary) -> str | None:
+def _describe_weak_language_model(run: _RunSummary) -> str | None:
     """Return a message if a language model was trained from scratch on prose."""
     language = run.settings.get("language")
     opening = "".join(token for token, _ in run.analysis.get("surprise", []))
@@ -391,7 +389,7 @@ def _suggest_pretrained_language_model(run: _RunSummary) -> str | None:
     )
 
 
-def _suggest_pretrained_decoder(run: _RunSummary) -> str | None:
+def _describe_weak_decoder(run: _RunSummary) -> str | None:
     """Return a message if a text head that was trained from scratch has a low ROUGE-1."""
     for head, settings in (run.settings.get("heads") or {}).items():
         rouge_1 = run.metrics.get(f"{head}/rouge_1")
@@ -405,7 +403,7 @@ def _suggest_pretrained_decoder(run: _RunSummary) -> str | None:
     return None
 
 
-def _suggest_pretrained_encoder(run: _RunSummary) -> str | None:
+def _describe_weak_encoder(run: _RunSummary) -> str | None:
     """Return a message if an encoder trained from scratch has few rows per class and a low accuracy."""
     inputs = run.settings.get("inputs") or {}
     encoded_inputs = [name for name, settings in inputs.items() if settings.get("encoder")]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from paceline.engine.records import Record
-from paceline.report.charts import Chart, Series, chart, span
+from paceline.report.charts import Chart, Range, Series, chart, span
 from paceline.report.figures import FRACTION_METRICS, is_finite, title
 
 MAX_CHARTS = 12
@@ -11,13 +11,13 @@ _SPLITS = {"train": "training", "valid": "validation", "train_sample": "training
 _MAIN_METRICS = ("accuracy", "micro_f1", "rmse", "rouge_1", "perplexity")
 _BOOKKEEPING = {"last_loss", "smoothed_loss", "lr", "epoch", "skipped_steps"}
 
-Lines = dict[str, dict[str, list[tuple[int, float]]]]
-"""This maps a metric and then a split to its pairs of step and value."""
+Lines = dict[str, list[tuple[int, float]]]
+"""A metric's pairs of step and value, by split."""
 
 
 def learning_curves(log: list[Record], best_step: int | None, is_custom_task: bool) -> list[Chart]:
     """Plot the loss, each head's main metric (or every metric of a custom task), and the learning rate."""
-    lines: Lines = defaultdict(lambda: defaultdict(list))
+    lines: dict[str, Lines] = defaultdict(lambda: defaultdict(list))
     for entry in log:
         for name, value in entry["metrics"].items() if entry["split"] in _SPLITS else ():
             if is_finite(value):
@@ -26,7 +26,7 @@ def learning_curves(log: list[Record], best_step: int | None, is_custom_task: bo
         name
         for name in lines
         if name != "loss"
-        and _has_several_points(lines[name])
+        and sum(map(len, lines[name].values())) > 1
         and (name not in _BOOKKEEPING if is_custom_task else name.rpartition("/")[2] in _MAIN_METRICS)
     ]
     steps = (0, max([1, *(entry["step"] for entry in log)]) * 1.02)
@@ -37,16 +37,7 @@ def learning_curves(log: list[Record], best_step: int | None, is_custom_task: bo
     return [c for c in (*charts, chart("Learning rate", "step", rates, x_range=steps)) if c]
 
 
-def _has_several_points(splits: dict[str, list[tuple[int, float]]]) -> bool:
-    return sum(map(len, splits.values())) > 1
-
-
-def _plot_metric(
-    name: str,
-    splits: dict[str, list[tuple[int, float]]],
-    step_range: tuple[float, float],
-    best_step: int | None,
-) -> Chart | None:
+def _plot_metric(name: str, splits: Lines, step_range: Range, best_step: int | None) -> Chart | None:
     """Plot one metric for each split, and mark the step of the best checkpoint."""
     head, _, metric = name.rpartition("/")
     series = [Series(splits.get(s, []), "line", label, i) for i, (s, label) in enumerate(_SPLITS.items())]

@@ -4,35 +4,10 @@ import math
 from typing import Any, TypeGuard
 
 from paceline import errors
-from paceline.run.record import Effect
+from paceline.run.record import Effect, Importance
 
 ABSENT = "–"
-FRACTION_METRICS = {
-    "accuracy",
-    "macro_f1",
-    "micro_f1",
-    "all_right",
-    "exact_match",
-    "unknown_rate",
-    "precision",
-    "recall",
-    "f1",
-}
-"""These metrics are fractions, and are shown as percentages."""
-_TITLES = {
-    "all_right": "All heads right",
-    "macro_f1": "Macro F1",
-    "micro_f1": "Micro F1",
-    "f1": "F1",
-    "roc_auc": "ROC AUC",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "rouge_1": "ROUGE-1",
-    "rouge_l": "ROUGE-L",
-    "unseen": "Rows with an unseen label",
-}
-_HIGHER_IS_BETTER = {
+_FRACTIONS = {
     "accuracy": "The share of rows that it gets right.",
     "all_right": "The share of rows in which every prediction is right.",
     "macro_f1": "Precision and recall in one, with each class counting the same.",
@@ -40,14 +15,18 @@ _HIGHER_IS_BETTER = {
     "f1": "Precision and recall in one.",
     "precision": "Of the rows that it flags, the share that are right.",
     "recall": "The share of positive rows that it predicts as positive.",
+    "exact_match": "The share of rows that it matches exactly.",
+}
+"""These metrics are shown as percentages. Each has its meaning."""
+_SCORES = {
     "roc_auc": "How often it ranks a positive row above a negative one; a coin gets 0.5.",
     "average_precision": "Its precision, averaged over every threshold.",
     "r2": "The share of the values' variance that it explains.",
     "rouge_1": "The overlap of its words with the true text's.",
     "rouge_l": "The overlap of its words with the true text's, in order.",
-    "exact_match": "The share of rows that it matches exactly.",
 }
-_LOWER_IS_BETTER = {
+"""These are at most 1, like the fractions, but are shown as plain numbers."""
+_ERRORS = {
     "loss": "The error that training reduces.",
     "rmse": "Its typical error in the column's units, with large ones counting more.",
     "mae": "Its mean error in the column's units.",
@@ -56,13 +35,25 @@ _LOWER_IS_BETTER = {
     "calibration_error": "The gap between how sure it is and how often it is right.",
     "unknown_rate": "The share of tokens that it does not know, and has to spell out.",
 }
+"""For these, lower is better."""
+FRACTION_METRICS = {*_FRACTIONS, "unknown_rate"}
+HIGHER_IS_BETTER = _FRACTIONS | _SCORES
+_TITLES = {
+    "all_right": "All heads right",
+    "macro_f1": "Macro F1",
+    "micro_f1": "Micro F1",
+    "r2": "R²",
+    "rouge_1": "ROUGE-1",
+    "rouge_l": "ROUGE-L",
+    "unseen": "Rows with an unseen label",
+} | {acronym: acronym.upper().replace("_", " ") for acronym in ("roc_auc", "rmse", "mae")}
 
 
 def meaning(metric: str) -> str:
     """Return a plain explanation of a metric, or "" for a count or a custom metric."""
-    if metric in _HIGHER_IS_BETTER:
-        return f"{_HIGHER_IS_BETTER[metric]} Higher is better."
-    return f"{_LOWER_IS_BETTER[metric]} Lower is better." if metric in _LOWER_IS_BETTER else ""
+    if metric in HIGHER_IS_BETTER:
+        return f"{HIGHER_IS_BETTER[metric]} Higher is better."
+    return f"{_ERRORS[metric]} Lower is better." if metric in _ERRORS else ""
 
 
 def is_finite(value: Any) -> TypeGuard[float]:
@@ -116,6 +107,16 @@ def distinguishing_margin(value: float, other: float | None, margin: float | Non
 def _count_decimals(value: float) -> int:
     """Return the number of decimal places that gives three significant digits."""
     return 2 - math.floor(math.log10(abs(value) or 1))
+
+
+def rank_importance(importance: Importance) -> list[tuple[str, float, str, str]]:
+    """Return each column's name, its share of the largest importance, its value, and two standard errors."""
+    largest, errors = max(*importance["importance"].values(), 1e-30), importance["standard_errors"]
+    return [
+        (name, max(0, rise / largest), format_with_margin(rise, margin), format_with_margin(margin, margin))
+        for name, rise in importance["importance"].items()
+        for margin in [2 * errors[name]]
+    ]
 
 
 def format_partial_dependence(effect: Effect, prediction: float) -> str:

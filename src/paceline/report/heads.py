@@ -2,23 +2,18 @@
 
 import itertools
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 from paceline.errors import pluralize
+from paceline.report import figures
 from paceline.report.charts import Chart, Series, chart, span
-from paceline.report.figures import (
-    ABSENT,
-    format_partial_dependence,
-    format_with_margin,
-    is_finite,
-    number,
-    percent,
-)
+from paceline.report.figures import ABSENT, is_finite, number, percent
 from paceline.run.record import Analysis, Effect, Example, HeadDetails, Importance
 
 SHOWN_COLUMNS = 16
 
+View = dict[str, Any]
+"""The values that a part of the template reads."""
 Bars = list[tuple[str, float, str]]
 """Each bar has a label, the fraction of the width to fill, and its formatted value."""
 MATRIX_CLASSES = 12
@@ -31,30 +26,17 @@ LABEL_ERROR_MIN_F1 = 0.85
 LABEL_ERROR_MIN_CONFIDENCE = 0.9
 
 
-@dataclass(frozen=True)
-class ImportanceView:
-    note: str
-    columns: Bars
-    effects: list[tuple[str, str, Bars]]
-
-
-def importance_view(head: str, importance: Importance) -> ImportanceView:
+def _build_importance(head: str, importance: Importance) -> View:
     """Build the bars of a target's permutation importance (± 2 standard errors) and partial dependence."""
-    loss_increases, largest = importance["importance"], max(*importance["importance"].values(), 1e-30)
-    margins = {name: 2 * error for name, error in importance["standard_errors"].items()}
-    columns = []
-    for name, increase in list(loss_increases.items())[:SHOWN_COLUMNS]:
-        label = " ± ".join(format_with_margin(value, margins[name]) for value in (increase, margins[name]))
-        columns.append((name, max(0, increase / largest), label))
-    is_truncated = len(loss_increases) > len(columns)
-    truncation_note = f"; {len(columns)} of {len(loss_increases):,} columns" * is_truncated
-    note = (
-        "the rise in loss when a column is shuffled, on "
-        f"{pluralize(importance['rows'], 'held-out row')}{truncation_note}"
-    )
-    return ImportanceView(
-        note, columns, [_build_partial_dependence(head, *item) for item in importance["effects"].items()]
-    )
+    ranked = figures.rank_importance(importance)
+    note = f"the rise in loss when a column is shuffled, on {pluralize(importance['rows'], 'held-out row')}"
+    return {
+        "note": note + f"; {SHOWN_COLUMNS} of {len(ranked):,} columns" * (len(ranked) > SHOWN_COLUMNS),
+        "columns": [
+            (name, share, f"{rise} ± {margin}") for name, share, rise, margin in ranked[:SHOWN_COLUMNS]
+        ],
+        "effects": [_build_partial_dependence(head, *item) for item in importance["effects"].items()],
+    }
 
 
 def _build_partial_dependence(head: str, column: str, effect: Effect) -> tuple[str, str, Bars]:
@@ -64,47 +46,12 @@ def _build_partial_dependence(head: str, column: str, effect: Effect) -> tuple[s
     bars = []
     for value, prediction in zip(effect["values"], predictions, strict=True):
         width = (prediction - low) / (high - low or 1)
-        bars.append((value or "(empty)", width, format_partial_dependence(effect, prediction)))
+        bars.append((value or "(empty)", width, figures.format_partial_dependence(effect, prediction)))
     subject = head if label is None else f'probability of "{label}"'
     return column, f"mean {subject} if every row had this value", bars
 
 
-@dataclass(frozen=True)
-class Examples:
-    """This is a table of example rows, such as the most confident errors."""
-
-    title: str
-    note: str
-    rows: list[Example]
-    columns: list[str]
-    """The input names are listed here if each input is short enough for its own table column."""
-
-
-@dataclass(frozen=True)
-class HeadView:
-    """This holds everything that the report shows for one target."""
-
-    name: str
-    kind: str
-    charts: list[Chart]
-    examples: list[Examples]
-    positive: str | None
-    thresholds: list[list[str]]
-    importance: ImportanceView | None
-    abstaining: list[list[str]]
-    """Each row holds a minimum confidence, the fraction of rows that reach it, and the accuracy on those."""
-    rows: int
-    """The details were computed from this many rows."""
-    baselines: list[list[str]]
-    """Each row holds the model or a naive forecast, with its RMSE, MAE and R²."""
-    matrix: list[tuple[str, list[tuple[int, float]]]] = field(default_factory=list)
-    """The confusion matrix gives, for each true class, the count and fraction of each prediction."""
-    pairs: list[list[str]] = field(default_factory=list)
-    classes: list[list[str]] = field(default_factory=list)
-    """Each row holds a class's name, precision, recall, F1 and support, with the lowest F1 first."""
-
-
-def head_view(name: str, analysis: Analysis, is_split_by_time: bool) -> HeadView:
+def head_view(name: str, analysis: Analysis, is_split_by_time: bool) -> View:
     """Build the report's section for the target `name`."""
     details, importance = analysis["heads"][name], analysis.get("importance", {}).get(name)
     charts = [
@@ -113,26 +60,27 @@ def head_view(name: str, analysis: Analysis, is_split_by_time: bool) -> HeadView
         _plot_coverage(details),
         *_plot_residuals(details),
     ]
-    return HeadView(
-        name,
-        details["type"],
-        [c for c in charts if c],
-        _build_example_tables(name, analysis, is_split_by_time),
-        details.get("positive"),
-        [
+    return {
+        "name": name,
+        "kind": details["type"],
+        "rows": len(details["rows"]),
+        "charts": [c for c in charts if c],
+        "examples": _build_example_tables(name, analysis, is_split_by_time),
+        "positive": details.get("positive"),
+        "thresholds": [
             [setting, number(probability), *map(percent, rest)]
             for setting, (probability, *rest) in details.get("thresholds", {}).items()
         ],
-        importance_view(name, importance) if importance else None,
-        [
+        "importance": importance and _build_importance(name, importance),
+        "abstaining": [
             [f"{min_confidence:g}" if min_confidence else "none", *map(percent, rest)]
             for min_confidence, *rest in details.get("abstaining", [])
             if is_finite(min_confidence)
         ],
-        len(details["rows"]),
-        _build_baseline_table(name, analysis),
+        "baselines": _build_baseline_table(name, analysis),
+        **dict.fromkeys(("classes", "matrix", "pairs"), ()),
         **(_build_class_tables(details) if "classes" in details else {}),
-    )
+    }
 
 
 def _build_baseline_table(name: str, analysis: Analysis) -> list[list[str]]:
@@ -141,10 +89,7 @@ def _build_baseline_table(name: str, analysis: Analysis) -> list[list[str]]:
         return []
     scores_by_forecast = {"this model": analysis["run"][analysis["split"]]["heads"][name], **baselines}
     return [
-        [
-            forecast[0].upper() + forecast[1:],
-            *(number(scores.get(metric)) for metric in ("rmse", "mae", "r2")),
-        ]
+        [forecast[0].upper() + forecast[1:], *(number(scores.get(m)) for m in ("rmse", "mae", "r2"))]
         for forecast, scores in scores_by_forecast.items()
     ]
 
@@ -168,7 +113,7 @@ def _find_suspected_label_errors(name: str, analysis: Analysis) -> list[Example]
     return [example for example in candidates if (example["confidence"] or 0) >= LABEL_ERROR_MIN_CONFIDENCE]
 
 
-def _build_example_tables(name: str, analysis: Analysis, is_split_by_time: bool) -> list[Examples]:
+def _build_example_tables(name: str, analysis: Analysis, is_split_by_time: bool) -> list[View]:
     """Return the tables of a target's worst errors or generated texts, and of its suspected label errors."""
     details = analysis["heads"][name]
     # Later rows differ from earlier ones, so an error there says nothing against a label.
@@ -182,12 +127,8 @@ def _build_example_tables(name: str, analysis: Analysis, is_split_by_time: bool)
         ("Training rows that may be mislabelled", "paceline audit lists more to check", suspected),
     ]
     return [
-        Examples(
-            title,
-            note,
-            list(map(_format_example_numbers, rows)) if is_number else rows,
-            _choose_table_columns(rows),
-        )
+        {"title": title, "note": note, "columns": _choose_table_columns(rows)}
+        | {"rows": list(map(_format_example_numbers, rows)) if is_number else rows}
         for title, note, rows in lists
         if rows
     ]
@@ -213,7 +154,7 @@ def _choose_table_columns(examples: list[Example]) -> list[str]:
     return list(widths) if fits else []
 
 
-def _build_class_tables(details: HeadDetails) -> dict[str, Any]:
+def _build_class_tables(details: HeadDetails) -> View:
     """Return the per-class metrics, with the confusion matrix or else the most confused pairs of classes."""
     names, counts = [str(name) for name in details["classes"]], details["counts"]
     class_scores = [

@@ -7,7 +7,6 @@ import jinja2
 from paceline import storage
 from paceline.config.user_config import Values
 from paceline.engine.records import Record
-from paceline.metrics import Metrics
 from paceline.report import charts, figures, heads, scores, texts
 from paceline.report.advice import advice_for
 from paceline.report.commands import short_path
@@ -23,7 +22,7 @@ _ACTIVITIES = {
 
 
 @functools.cache
-def _load_templates() -> jinja2.Environment:
+def _load_template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("paceline.report", "."),
         autoescape=True,
@@ -39,57 +38,43 @@ def _load_templates() -> jinja2.Environment:
         "meaning": figures.meaning,
         "file": storage.name_of,
     }
-    return environment
+    return environment.get_template(name)
 
 
-def render(record: RunRecord) -> str:
-    """Return a run's report as an HTML page."""
-    return _render_template("page.html", record)
-
-
-def render_for_notebook(record: RunRecord) -> str:
-    """Return the scores and learning curves as HTML whose styles affect nothing else in a notebook."""
-    return _render_template("notebook.html", record)
-
-
-def _render_template(template: str, record: RunRecord) -> str:
-    """Render a Jinja template of the report with a run's settings, scores and log."""
+def render(record: RunRecord, template: str = "page.html") -> str:
+    """Return a run's report as HTML. "notebook.html" is a part of it whose styles affect nothing else."""
     analysis, settings, log = record.analysis, record.settings, record.log()
     by_split = scores.metrics_by_split(analysis, log)
     split = "test" if "test" in by_split else "valid"
     metrics = by_split.get(split, {})
     is_split_by_time = bool(settings.get("data", {}).get("time"))
-    return (
-        _load_templates()
-        .get_template(template)
-        .render(
-            folder=short_path(storage.redact(record.location)),
-            name=storage.name_of(storage.redact(record.location)),
-            task=describe_task(settings),
-            finished=bool(analysis),
-            facts=_summarize_run(analysis, log, settings),
-            split=scores.SPLITS[split],
-            scored=_format_sample_size(metrics),
-            rows=metrics.get("rows"),
-            headlines=scores.headlines(metrics, analysis),
-            splits=[scores.SPLITS[name] for name in by_split],
-            scores=scores.score_table(by_split),
-            members=scores.member_table(analysis.get("run", {})),
-            curves=learning_curves(log, analysis.get("best_step"), is_custom_task="data" not in settings),
-            heads=[heads.head_view(name, analysis, is_split_by_time) for name in analysis.get("heads", {})],
-            weakest=heads.WEAKEST_CLASSES,
-            samples=analysis.get("samples")
-            or [e["metrics"].get("text", "") for e in log if e["split"] == "sample"][-1:],
-            surprise=texts.surprise(analysis.get("surprise", [])),
-            surprise_split=scores.SPLITS.get(analysis.get("split", "")),
-            documents=[texts.attention(document) for document in analysis.get("attention", [])],
-            warnings=analysis.get("warnings"),
-            times=_build_time_bars(analysis),
-            versions=analysis.get("versions", {}) | analysis.get("machine", {}),
-            advice=advice_for(record, storage.redact(record.location)),
-            config=record.config_text(),
-            frame=charts,
-        )
+    return _load_template(template).render(
+        folder=short_path(storage.redact(record.location)),
+        name=storage.name_of(storage.redact(record.location)),
+        task=describe_task(settings),
+        finished=bool(analysis),
+        facts=_summarize_run(analysis, log, settings),
+        split=scores.SPLITS[split],
+        scored=next((f"{figures.number(metrics[n])} {n}" for n in ("rows", "tokens") if n in metrics), ""),
+        rows=metrics.get("rows"),
+        headlines=scores.headlines(metrics, analysis),
+        splits=[scores.SPLITS[name] for name in by_split],
+        scores=scores.score_table(by_split),
+        members=scores.member_table(analysis.get("run", {})),
+        curves=learning_curves(log, analysis.get("best_step"), is_custom_task="data" not in settings),
+        heads=[heads.head_view(name, analysis, is_split_by_time) for name in analysis.get("heads", {})],
+        weakest=heads.WEAKEST_CLASSES,
+        samples=analysis.get("samples")
+        or [e["metrics"].get("text", "") for e in log if e["split"] == "sample"][-1:],
+        surprise=texts.surprise(analysis.get("surprise", [])),
+        surprise_split=scores.SPLITS.get(analysis.get("split", "")),
+        documents=[texts.attention(document) for document in analysis.get("attention", [])],
+        warnings=analysis.get("warnings"),
+        times=_build_time_bars(analysis),
+        versions=analysis.get("versions", {}) | analysis.get("machine", {}),
+        advice=advice_for(record, storage.redact(record.location)),
+        config=record.config_text(),
+        frame=charts,
     )
 
 
@@ -110,13 +95,6 @@ def _join_names(names: list[str]) -> str:
     """Join column names as "a, b and c", abbreviating a list of more than six."""
     *first, last = names if len(names) <= 6 else [*names[:5], f"{len(names) - 5:,} more columns"]
     return f"{', '.join(first)} and {last}" if first else last
-
-
-def _format_sample_size(metrics: Metrics) -> str:
-    """Return the number of rows or tokens that were scored, such as "1,000 rows"."""
-    return next(
-        (f"{figures.number(metrics[unit])} {unit}" for unit in ("rows", "tokens") if unit in metrics), ""
-    )
 
 
 def _summarize_run(analysis: Analysis, log: list[Record], settings: Values) -> dict[str, str]:

@@ -10,35 +10,14 @@ from paceline.config.user_config import Values
 from paceline.engine.records import Logged, Record
 from paceline.metrics import Evaluation
 from paceline.metrics.intervals import Sampling, estimate_mean
-from paceline.report.figures import (
-    FRACTION_METRICS,
-    distinguishing_margin,
-    duration,
-    exp,
-    format_with_margin,
-    is_finite,
-    meaning,
-    score,
-    title,
-)
+from paceline.report import figures
+from paceline.report.figures import HIGHER_IS_BETTER, exp, is_finite, meaning, score, title
 from paceline.run.record import Analysis, flat_scores, main_metric, member_weights_by_head
 
 SPLITS = {"valid": "validation", "test": "test", "train": "training", "untuned": "validation, untuned"}
 _POSITIVE_CLASS_METRICS = ("average_precision", "precision", "recall", "f1")
-_HEADLINE_METRICS = (
-    "accuracy",
-    "micro_f1",
-    "macro_f1",
-    "roc_auc",
-    *_POSITIVE_CLASS_METRICS,
-    "rmse",
-    "mae",
-    "r2",
-    "rouge_1",
-    "rouge_l",
-)
+_HEADLINE_METRICS = {*HIGHER_IS_BETTER, "rmse", "mae"} - {"all_right", "exact_match"}
 _NOT_SCORES = ("rows", "unseen", "seen_rows", "related_rows", "threshold")
-_UNIT_INTERVAL_METRICS = {*FRACTION_METRICS, "roc_auc", "average_precision", "rouge_1", "rouge_l"}
 
 
 @dataclass(frozen=True)
@@ -50,25 +29,23 @@ class Headline:
     value: float
     interval: tuple[float, float] | None = None
     baseline: float | None = None
-    trivial: str = ""
+    baseline_name: str = ""
     """This describes what the baseline predicts."""
 
     @property
-    def reach(self) -> float | None:
+    def margin(self) -> float | None:
         """Return the margin of error, which is half the width of the confidence interval."""
         return (self.interval[1] - self.interval[0]) / 2 if self.interval else None
 
     def beats_baseline(self, value: float) -> bool:
         if self.baseline is None:
             return True
-        return (
-            value > self.baseline if self.metric in (*_UNIT_INTERVAL_METRICS, "r2") else value < self.baseline
-        )
+        return value > self.baseline if self.metric in HIGHER_IS_BETTER else value < self.baseline
 
-    def shown(self, value: float) -> str:
+    def format(self, value: float) -> str:
         """Format a value of this metric, with enough digits to tell the score from the baseline."""
-        margin = distinguishing_margin(self.value, self.baseline, self.reach)
-        return format_with_margin(value, margin, self.metric in FRACTION_METRICS)
+        margin = figures.distinguishing_margin(self.value, self.baseline, self.margin)
+        return figures.format_with_margin(value, margin, self.metric in figures.FRACTION_METRICS)
 
 
 def metrics_by_split(analysis: Analysis, log: list[Record]) -> dict[str, Logged]:
@@ -100,7 +77,7 @@ def member_table(run: Values) -> list[list[str]]:
         scores = member["valid"]["heads"][head]
         metric = main_metric(scores)
         cells = [title(metric), score(metric, scores[metric]), score("loss", scores["loss"])]
-        rows.append([head, name, f"{weight:.0%}", *cells, duration(member["seconds"])])
+        rows.append([head, name, f"{weight:.0%}", *cells, figures.duration(member["seconds"])])
     return rows
 
 
@@ -184,7 +161,7 @@ def _build_headline(
     if margins and all(map(is_finite, margins)):
         low = value - margins[0] if metric == "r2" else max(0.0, value - margins[0])
         high = value + margins[1]
-        interval = low, min(1.0, high) if metric in (*_UNIT_INTERVAL_METRICS, "r2") else high
+        interval = low, min(1.0, high) if metric in HIGHER_IS_BETTER else high
     if not is_finite(baseline):
         return Headline(head, metric, value, interval)
     return Headline(head, metric, value, interval, baseline, baseline_name)

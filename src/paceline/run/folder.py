@@ -17,6 +17,7 @@ from paceline.errors import PacelineError, quote_all, require_format
 from paceline.metrics import Evaluation
 from paceline.run.identity import Identity
 from paceline.run.locking import LEASE, LOCK
+from paceline.run.saved import DESCRIPTION
 from paceline.storage.checksummed_json import decode_checksummed, encode_checksummed
 
 FORMAT = 3
@@ -48,7 +49,6 @@ TRACKING = _run_file(".tracking-id")
 
 LEDGER = "tune.json"
 """The record of a hyperparameter search, which is stored beside the folders of its runs."""
-_DESCRIPTION = "model.json"
 _FILE_PATTERNS = {
     MEMBERS: r"\w+-[0-9a-f]{16}\.safetensors",
     TENSORBOARD: r"events\.out\.tfevents\.\d+\.paceline",
@@ -122,7 +122,7 @@ class RunFolder:
         """Return whether the folder holds a checkpoint or a model, which starting again would lose."""
         names = storage.list_names(self.path(CHECKPOINTS))
         saved = (self.path(CHECKPOINTS, name, MANIFEST) for name in reversed(names))
-        return any(map(storage.exists, saved)) or storage.exists(self.path(MODEL, _DESCRIPTION))
+        return any(map(storage.exists, saved)) or storage.exists(self.path(MODEL, DESCRIPTION))
 
     def begin(self, identity: Identity) -> bytes:
         """Write the run's identity and config. Return the identity file's bytes, which checkpoints copy."""
@@ -131,9 +131,8 @@ class RunFolder:
         storage.remove_file(self.path(RESULT))
         storage.write(self.path(IDENTITY), content)
         storage.write(self.path(CONFIG), yaml_text.dump(identity.settings).encode())
-        for folder in (
-            () if storage.is_remote(self.location) else (self.location, self.path(MODEL), self.path(MEMBERS))
-        ):
+        folders = (self.location, self.path(MODEL), self.path(MEMBERS))
+        for folder in () if storage.is_remote(self.location) else folders:
             for name in storage.list_names(folder):  # A killed process may leave half-written files.
                 if storage.is_partial(name):
                     storage.remove_file(storage.join(folder, name))
@@ -174,9 +173,7 @@ class RunFolder:
         }
         for step in steps:
             storage.remove_files(self.path(CHECKPOINTS, step), [MANIFEST, *saved])
-        storage.remove_files(
-            self.path(MODEL), [_DESCRIPTION, *_read_entries(self.path(MODEL, _DESCRIPTION), "sha256")]
-        )
+        storage.remove_files(self.path(MODEL), [DESCRIPTION, *list_model_files(self.path(MODEL))])
         for folder, pattern in _FILE_PATTERNS.items():
             names = storage.list_names(self.path(folder))
             storage.remove_files(self.path(folder), [name for name in names if re.fullmatch(pattern, name)])
@@ -248,8 +245,8 @@ def _find_reserved_path(location: str) -> str | None:
         folder, name = storage.parent(location), storage.name_of(location)
         if name == LEDGER and _read_entries(location, "trials"):
             return location
-        listed = _read_entries(storage.join(folder, _DESCRIPTION), "sha256")
-        if listed and name in (_DESCRIPTION, *listed):
+        listed = list_model_files(folder)
+        if listed and name in (DESCRIPTION, *listed):
             return folder
     return None
 
@@ -257,6 +254,11 @@ def _find_reserved_path(location: str) -> str | None:
 def _real_path(location: str) -> str:
     location = storage.resolve(location)
     return storage.redact(location) if storage.is_remote(location) else os.path.realpath(location)
+
+
+def list_model_files(folder: str) -> list[str]:
+    """Return the file names that a folder's model description lists, or none if it is unreadable."""
+    return _read_entries(storage.join(folder, DESCRIPTION), "sha256")
 
 
 def _read_entries(location: str, key: str) -> list[str]:

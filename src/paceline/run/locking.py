@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 import filelock
 
@@ -62,15 +62,8 @@ def _remove_lock_file(path: str) -> None:
         storage.remove_file(path)
 
 
-@dataclass(frozen=True)
-class _Holder:
-    """The content of a lease. A damaged one has no fields, and expires like any other."""
-
-    owner: str | None = None
-    host: str | None = None
-    space: str | None = None
-    pid: int | None = None
-    renewed: float | None = None
+_Holder = dict[str, Any]
+"""The content of a lease. A damaged one names no owner, and expires like any other."""
 
 
 class Lease:
@@ -79,7 +72,12 @@ class Lease:
     def __init__(self, folder: str) -> None:
         """Prepare an owner id and a renewal thread for the folder's lock file, without taking it yet."""
         self._folder, self._location = folder, storage.join(folder, LEASE)
-        self._holder = _Holder(uuid.uuid4().hex, socket.gethostname(), _space(), os.getpid())
+        self._holder = {
+            "owner": uuid.uuid4().hex,
+            "host": socket.gethostname(),
+            "space": _space(),
+            "pid": os.getpid(),
+        }
         self._renewed_at = 0.0
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True, name="paceline-lease")
@@ -111,7 +109,7 @@ class Lease:
 
     def confirm(self) -> None:
         """Raise an error unless this process still holds the lease."""
-        if not (seen := self._read()) or seen.owner != self._holder.owner:
+        if not (seen := self._read()) or seen["owner"] != self._holder["owner"]:
             raise _locked_error(self._folder, seen)
 
     def _keep_renewing(self) -> None:
@@ -127,16 +125,15 @@ class Lease:
 
     def _content(self) -> bytes:
         """Return the lock file's JSON: its owner and the current time."""
-        return json.dumps(asdict(self._holder) | {"renewed": time.time()}).encode()
+        return json.dumps(self._holder | {"renewed": time.time()}).encode()
 
     def _read(self) -> _Holder | None:
         try:
-            stored = json.loads(storage.read(self._location))
-            return _Holder(*(stored.get(field.name) for field in fields(_Holder)))
+            return {"owner": None} | json.loads(storage.read(self._location))
         except storage.NotFound:
             return None
-        except (ValueError, AttributeError):
-            return _Holder()
+        except (ValueError, TypeError):
+            return {"owner": None}
 
 
 def _space() -> str | None:
@@ -150,17 +147,19 @@ def _space() -> str | None:
 
 def _is_known_dead(lease: _Holder) -> bool:
     """Return whether the lease's holder ran in this PID namespace and has exited."""
-    if lease.space is None or lease.space != _space():
+    if not lease.get("space") or lease["space"] != _space():
         return False
     try:
-        status = storage.read(f"/proc/{lease.pid}/stat")
+        status = storage.read(f"/proc/{lease.get('pid')}/stat")
     except PacelineError as error:
         return isinstance(error, storage.NotFound)
     return status.rpartition(b")")[2].split()[:1] == [b"Z"]  # a zombie: dead, but not yet reaped
 
 
 def _locked_error(folder: str, lease: _Holder | None = None) -> PacelineError:
-    who = f"process {lease.pid} on {lease.host}" if lease and lease.pid else "another process"
+    who = (
+        f"process {lease['pid']} on {lease.get('host')}" if lease and lease.get("pid") else "another process"
+    )
     return PacelineError(
         f"{storage.redact(folder)}: {who} is training this run. Wait for it, stop it, or choose another "
         "folder with --out."

@@ -146,10 +146,6 @@ class OpenedRun:
     checkpoints: Checkpoints
     checkpoint: Checkpoint | None
 
-    def stored_files(self) -> Files | None:
-        """Return the model files in the latest checkpoint, if there are any."""
-        return checkpoint_assets(self.checkpoint)
-
 
 def checkpoint_assets(checkpoint: Checkpoint | None) -> Files | None:
     """Return the model files, such as vocabularies, that a checkpoint carries, or None if it has none."""

@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from paceline.errors import shorten
-from paceline.serving import page, schema, transfer
+from paceline.serving import page, transfer
 from paceline.serving.batching import Batcher
 from paceline.serving.bodies import Body, Limits, RequestError, parse
 from paceline.serving.language import LanguageService
 from paceline.serving.rows import RowService
-from paceline.serving.service import Json, Service
+from paceline.serving.service import Json, Service, describe_api
 
 _SERVICES: dict[str, Callable[[Any, Limits], Service]] = {"rows": RowService, "language": LanguageService}
 _MAX_SMALL_BODY_VALUES = 1_000
@@ -28,7 +28,7 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
     # FastAPI's own documentation pages load scripts from other sites.
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
     service = _SERVICES[model.saved.kind](model, limits)
-    description = schema.describe(service, name, limits)
+    description = describe_api(service, name, limits)
     html, policy = page.render(service, model.saved, name, limits)
     endpoint = _PredictionEndpoint(service, limits)
     # These read their own bodies, and a plain route spares each request FastAPI's search for parameters.
@@ -80,12 +80,12 @@ class _PredictionEndpoint:
             raise RequestError(
                 None, "This is not a language model, so it generates nothing. Use /predict.", 404
             )
-        with self._memory_budget.reserve() as reservation:
-            content = await transfer.receive_body(request, self._limits.body_bytes, reservation)
+        with self._memory_budget.reserve() as reserve:
+            content = await transfer.receive_body(request, self._limits.body_bytes, reserve)
             response = await transfer.run_unless_disconnected(request, self._handle_body(content, body_type))
             content.clear()
             if isinstance(response, bytes):
-                reservation.grow_to(len(response))
+                reserve(len(response))
                 await transfer.reply(send, response)
             else:
                 await transfer.stream_json_lines(request, send, response)

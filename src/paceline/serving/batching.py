@@ -37,18 +37,14 @@ class Batcher:
         self._pending_jobs += 1
         try:
             async with self._slow_job_lock if is_slow else contextlib.nullcontext():
-                return await self._enqueue_and_wait(job, rows)
+                self._waiting.append((job, rows, future := asyncio.get_running_loop().create_future()))
+                if self._drain_task is None or self._drain_task.done():
+                    self._drain_task = asyncio.create_task(self._drain())
+                if isinstance(result := await future, Exception):
+                    raise result
+                return result
         finally:
             self._pending_jobs -= 1
-
-    async def _enqueue_and_wait(self, job: Any, rows: int) -> Any:
-        future = asyncio.get_running_loop().create_future()
-        self._waiting.append((job, rows, future))
-        if self._drain_task is None or self._drain_task.done():
-            self._drain_task = asyncio.create_task(self._drain())
-        if isinstance(result := await future, Exception):
-            raise result
-        return result
 
     async def _drain(self) -> None:
         """Process batches on the worker thread until the queue is empty."""

@@ -67,10 +67,10 @@ def _format_headline(line: scores.Headline) -> Json:
     """Return a main metric's title, value, interval, meaning and baseline as display strings."""
     return {
         "title": " · ".join(filter(None, [line.head, figures.title(line.metric)])),
-        "value": line.shown(line.value),
-        "interval": " to ".join(map(line.shown, line.interval or ())),
+        "value": line.format(line.value),
+        "interval": " to ".join(map(line.format, line.interval or ())),
         "meaning": figures.meaning(line.metric),
-        "baseline": "" if line.baseline is None else f"{line.shown(line.baseline)} ({line.trivial})",
+        "baseline": "" if line.baseline is None else f"{line.format(line.baseline)} ({line.baseline_name})",
     }
 
 

@@ -38,7 +38,7 @@ _PAGE_OPTIONS = {"explain": True, "interval": 0.9}
 class Slice:
     """This job predicts a range of a request's rows."""
 
-    asked: OutputOptions
+    options: OutputOptions
     columns: Columns
     rows: range
 
@@ -57,18 +57,11 @@ class RowService:
 
     def __init__(self, model: InferencePipeline, limits: Limits) -> None:
         self.routes: dict[str, type[Body]] = {"predict": AskedRows}
-        self._model, self._inputs = (
-            model,
-            {name: codecs[0] for name, codecs in model.preprocessor.inputs.items()},
-        )
-        self._limits, self._large_reply_lock = limits, asyncio.Lock()
-        self._public_preprocessor = Preprocessor(
-            {
-                name: [codec.public() for codec in codecs]
-                for name, codecs in model.preprocessor.inputs.items()
-            },
-            {},
-        )
+        self._model, self._limits, self._large_reply_lock = model, limits, asyncio.Lock()
+        inputs = model.preprocessor.inputs
+        self._inputs = {name: codecs[0] for name, codecs in inputs.items()}
+        public_inputs = {name: [codec.public() for codec in codecs] for name, codecs in inputs.items()}
+        self._public_preprocessor = Preprocessor(public_inputs, {})
 
     async def respond(self, body: AskedRows, submit: Submit) -> Json:
         """Return the request's rows with their predictions added, and any warnings that it asked for."""
@@ -95,8 +88,8 @@ class RowService:
         """Run the jobs, predicting in one batch all slices that have the same options."""
         answers = {i: self._run_row_check(job) for i, job in enumerate(jobs) if isinstance(job, RowCheck)}
         slices = {i: job for i, job in enumerate(jobs) if isinstance(job, Slice)}
-        for options in dict.fromkeys(job.asked for job in slices.values()):
-            group = {i: job for i, job in slices.items() if job.asked == options}
+        for options in dict.fromkeys(job.options for job in slices.values()):
+            group = {i: job for i, job in slices.items() if job.options == options}
             answers |= zip(group, self._predict_batch(list(group.values())), strict=True)
         return [answers[i] for i in range(len(jobs))]
 
@@ -115,7 +108,7 @@ class RowService:
         """Return the demo page's fields, targets, prediction options and example row."""
         model, example = self._model, read_example_row(self._model.saved.files)
         options: Json = {"top_k": 3} | {
-            name: value for name, value in _PAGE_OPTIONS.items() if self._supports(name, value)
+            name: value for name, value in _PAGE_OPTIONS.items() if not self._refusal(name, value)
         }
         columns = model.added_columns(OutputOptions(**options))
         fields = [
@@ -138,32 +131,22 @@ class RowService:
             for part in ("sentences", "words")
             if (column := f"{name}_key_{part}") in columns
         }
-        example = example if any(example.values()) else {}
-        return {
-            "fields": fields,
-            "heads": heads,
-            "asked": options,
-            "weighed": attribution_titles,
-            "example": example,
-        }
+        parts = {"fields": fields, "heads": heads, "asked": options, "weighed": attribution_titles}
+        return parts | {"example": example if any(example.values()) else {}}
 
-    def _supports(self, option: str, value: Any) -> bool:
-        """Return whether the model supports a prediction option, such as `explain`."""
+    def _refusal(self, option: str, value: Any) -> str | None:
+        """Return the reason why the model lacks a prediction option, such as `explain`, if it does."""
         try:
             self._model.added_columns(OutputOptions(**{option: value}))
-        except PacelineError:
-            return False
-        return True
+        except PacelineError as error:
+            return str(error)
+        return None
 
     def _explain_decision_rule(self, head: str) -> str:
         """Return the reason why a class other than the most probable one may be predicted."""
         postprocessor = self._model.postprocessor
-        others = [
-            name
-            for hierarchy in postprocessor.calibration.hierarchies
-            if head in hierarchy.names
-            for name in hierarchy.names
-        ]
+        hierarchies = postprocessor.calibration.hierarchies
+        others = [name for hierarchy in hierarchies if head in hierarchy.names for name in hierarchy.names]
         if others and postprocessor.head_calibrations[head].cut is None:
             return f"the answer has to go with that for {quote_all(name for name in others if name != head)}"
         return "the model is set to decide at another probability than 50%"
@@ -187,11 +170,9 @@ class RowService:
 
     def _count_reply_values(self, options: OutputOptions, rows: int) -> int:
         """Return the number of predicted values, rejecting unsupported options and oversized replies."""
-        for field in [name for name in ("explain", "probabilities", "interval") if getattr(options, name)]:
-            try:
-                self._model.added_columns(OutputOptions(**{field: getattr(options, field)}))
-            except PacelineError as error:
-                raise RequestError(field, str(error)) from None
+        for field in ("explain", "probabilities", "interval"):
+            if (value := getattr(options, field)) and (cause := self._refusal(field, value)):
+                raise RequestError(field, cause)
         values = rows * len(self._model.added_columns(options))
         if (options.top_k or options.probabilities) and values > MAX_REPLY_VALUES:
             field = "top_k" if options.top_k else "probabilities"
@@ -249,7 +230,7 @@ class RowService:
     def _predict_batch(self, jobs: list[Slice]) -> list[Answer]:
         """Return each slice's predictions or error. If the batch fails, retry each slice alone."""
         try:
-            results = iter(self._predict_rows(jobs[0].asked, [job.columns for job in jobs]))
+            results = iter(self._predict_rows(jobs[0].options, [job.columns for job in jobs]))
         except Exception as error:
             return [error] if len(jobs) == 1 else [self._predict_batch([job])[0] for job in jobs]
         answers: list[Answer] = []

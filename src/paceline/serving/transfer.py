@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -12,6 +12,7 @@ from starlette.types import Send
 from paceline.serving.bodies import RequestError
 
 T = TypeVar("T")
+Reserve = Callable[[int], None]
 
 SMALL_BYTES = 64 << 10
 HELD_BYTES = 64 << 20
@@ -19,6 +20,7 @@ HELD_BYTES = 64 << 20
 starve."""
 TRANSFER_SECONDS = 60.0
 STALL_SECONDS = 10.0
+_BODY = "http.response.body"
 
 
 class MemoryBudget:
@@ -28,13 +30,20 @@ class MemoryBudget:
         self._size, self._held = max(HELD_BYTES, 4 * body_bytes), 0
 
     @contextlib.contextmanager
-    def reserve(self) -> Iterator["Reservation"]:
-        """Yield an empty reservation for one request, and release its bytes on exit."""
-        reservation = Reservation(self)
+    def reserve(self) -> Iterator[Reserve]:
+        """Yield a function that grows one request's reservation to a size. Its bytes are released on exit."""
+        reserved = 0
+
+        def grow_to(size: int) -> None:
+            nonlocal reserved
+            if size > reserved:
+                self.take(size - reserved, size <= SMALL_BYTES)
+                reserved = size
+
         try:
-            yield reservation
+            yield grow_to
         finally:
-            self._held -= reservation.size
+            self._held -= reserved
 
     def take(self, size: int, is_small: bool) -> None:
         """Count `size` more bytes as held, or reject the request with status 503 if they do not fit."""
@@ -43,20 +52,7 @@ class MemoryBudget:
         self._held += size
 
 
-class Reservation:
-    """A reservation is one request's part of the memory budget."""
-
-    def __init__(self, budget: MemoryBudget) -> None:
-        self._budget, self.size = budget, 0
-
-    def grow_to(self, size: int) -> None:
-        """Reserve more of the server's memory budget, so that this reservation covers `size` bytes."""
-        if size > self.size:
-            self._budget.take(size - self.size, size <= SMALL_BYTES)
-            self.size = size
-
-
-async def receive_body(request: Request, limit: int, reservation: Reservation) -> bytearray:
+async def receive_body(request: Request, limit: int, reserve: Reserve) -> bytearray:
     """Read a request's body, counting its bytes as they arrive because it need not declare its length."""
     too_large = RequestError(
         None, f"The body is over the limit of {limit:,} bytes. Send less at a time.", 413
@@ -69,7 +65,7 @@ async def receive_body(request: Request, limit: int, reservation: Reservation) -
             while (part := await _await_with_timeout(anext(parts, None))) is not None:
                 if len(content) + len(part) > limit:
                     raise too_large
-                reservation.grow_to(len(content) + len(part))
+                reserve(len(content) + len(part))
                 content += part
         return content
     except ClientDisconnect:
@@ -101,13 +97,8 @@ async def reply(send: Send, content: bytes) -> None:
     with contextlib.suppress(TimeoutError):  # An unfinished reply ends the connection.
         async with asyncio.timeout(TRANSFER_SECONDS):
             for start in range(0, len(content), SMALL_BYTES):
-                stop = start + SMALL_BYTES
-                part = {
-                    "type": "http.response.body",
-                    "body": content[start:stop],
-                    "more_body": stop < len(content),
-                }
-                await _await_with_timeout(send(part))
+                body, has_more = content[start : start + SMALL_BYTES], start + SMALL_BYTES < len(content)
+                await _await_with_timeout(send({"type": _BODY, "body": body, "more_body": has_more}))
 
 
 async def stream_json_lines(request: Request, send: Send, events: AsyncIterator[Any]) -> None:
@@ -122,14 +113,14 @@ async def stream_json_lines(request: Request, send: Send, events: AsyncIterator[
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         while event is not None:
             line = json.dumps(event).encode() + b"\n"
-            await _await_with_timeout(send({"type": "http.response.body", "body": line, "more_body": True}))
+            await _await_with_timeout(send({"type": _BODY, "body": line, "more_body": True}))
             event = await anext(events, None)
 
     first = await run_unless_disconnected(request, anext(events))
     with contextlib.suppress(RequestError, TimeoutError):
         await run_unless_disconnected(request, send_events(first))
     with contextlib.suppress(TimeoutError):
-        await _await_with_timeout(send({"type": "http.response.body"}))
+        await _await_with_timeout(send({"type": _BODY}))
 
 
 async def _await_with_timeout(step: Awaitable[T]) -> T:

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from paceline import notices, storage
 from paceline.config import loading
 from paceline.config.user_config import IN_MEMORY, UserConfig, Values, deep_merge
+from paceline.engine.jobs import Watcher
 from paceline.errors import PacelineError, quote_all
 from paceline.rows.analysis.errors import build_label_issue_table
 from paceline.rows.columns.registry import HEADS
@@ -17,15 +17,12 @@ from paceline.rows.data.warm_start import seen_by_source
 from paceline.rows.scoring import label_issues
 from paceline.run.folder import AUDITS, LABEL_ISSUES, RunFolder
 from paceline.run.record import RunRecord, read_record
-from paceline.workflows.train import train_from_config
-
-if TYPE_CHECKING:
-    from paceline.engine.jobs import Watcher
+from paceline.workflows.train import open_request, train
 
 FOLDS = 5
 
 
-def audit(run: str, trust_code: bool = False, watcher: "Watcher | None" = None) -> pa.Table:
+def audit(run: str, trust_code: bool = False, watcher: Watcher | None = None) -> pa.Table:
     """Return the training rows whose labels disagree most with their out-of-fold predictions.
 
     A run that has no such predictions is first repeated with cross-validation.
@@ -68,7 +65,7 @@ def _get_audit_settings(record: RunRecord) -> Values:
 
 
 def _cross_validate(
-    settings: Values, folder: RunFolder, trust_code: bool, watcher: "Watcher | None"
+    settings: Values, folder: RunFolder, trust_code: bool, watcher: Watcher | None
 ) -> RunFolder:
     """Repeat the run with cross-validation, as a resumable run inside `folder`, and return its folder."""
     if (code := list(loading.find_custom_classes(settings).values())) and not trust_code:
@@ -83,7 +80,7 @@ def _cross_validate(
         f"This run has not predicted all its rows unseen, so it is repeated in {FOLDS} folds, in "
         f"{storage.redact(inner.location)}."
     )
-    train_from_config(_to_user_config(settings, folder), inner.location, False, watcher)
+    train(open_request(_to_user_config(settings, folder), inner.location, False), watcher)
     return inner
 
 

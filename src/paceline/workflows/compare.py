@@ -1,5 +1,6 @@
 """The `compare` command, which shows runs side by side and tests each against the first, row by row."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -73,8 +74,6 @@ class ComparedRun:
     content: Any = None
     """This fingerprint is equal for two entries that scored the same data."""
     row_scores: dict[str | None, list[RowScores]] = field(default_factory=dict)
-    lacks_seen_rows: bool = False
-    """This is true if rows were removed from `row_scores` because a compared model trained on them."""
 
     @property
     def is_cross_validated(self) -> bool:
@@ -96,13 +95,13 @@ def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) 
         entries = [
             _score_on_data(entry, run, on, file, trust_code) for entry, run in zip(entries, runs, strict=True)
         ]
-    entries, notes = _exclude_seen_rows(entries)
+    seen_ids, notes = _find_seen_rows(entries)
     first, by_head = entries[0], []
     for entry in entries[1:]:
         reason = _explain_incomparable(first, entry)
-        entry_tests = [] if reason else _run_paired_tests(first, entry)
+        entry_tests = [] if reason else _run_paired_tests(first, entry, seen_ids)
         if not entry_tests:
-            cause = reason or _explain_missing_rows(first, entry, bool(file))
+            cause = reason or _explain_missing_rows(first, entry, bool(file), bool(len(seen_ids)))
             notes.append(f"{entry.name} was not tested against {first.name}: {cause}".strip())
         by_head += entry_tests
     tests = _apply_holm_correction([head_tests[0][1] for head_tests in by_head])
@@ -156,8 +155,8 @@ def _score_on_data(entry: ComparedRun, run: str, on: Any, file: str, trust_code:
     return replace(entry, scored_on=storage.redact(file), content=file)
 
 
-def _exclude_seen_rows(entries: list[ComparedRun]) -> tuple[list[ComparedRun], list[str]]:
-    """Leave out of every test the rows that any model trained on, and return notes that say so."""
+def _find_seen_rows(entries: list[ComparedRun]) -> tuple[np.ndarray, list[str]]:
+    """Return the rows that any model trained on, which every test leaves out, and notes that say so."""
     left_out, notes = np.empty(0, np.int64), []
     for entry in entries:
         seen = next((first.seen_ids for first, *_ in entry.row_scores.values()), None)
@@ -170,23 +169,14 @@ def _exclude_seen_rows(entries: list[ComparedRun]) -> tuple[list[ComparedRun], l
         elif entry.scores and entry.scores.get("seen_rows", 0) is None:
             notes.append(f"{entry.name} has no record of its training rows, so these are taken to be new.")
 
-    def mask_seen(row_scores: RowScores) -> RowScores:
-        return replace(
-            row_scores, values=np.where(np.isin(row_scores.ids, left_out), np.nan, row_scores.values)
-        )
-
-    by_entry = (
-        {head: list(map(mask_seen, measures)) for head, measures in e.row_scores.items()} for e in entries
-    )
-    return [
-        replace(entry, row_scores=row_scores, lacks_seen_rows=bool(len(left_out)))
-        for entry, row_scores in zip(entries, by_entry, strict=True)
-    ], notes
+    return left_out, notes
 
 
-def _explain_missing_rows(first: ComparedRun, entry: ComparedRun, is_on_file: bool) -> str:
+def _explain_missing_rows(
+    first: ComparedRun, entry: ComparedRun, is_on_file: bool, lacks_seen_rows: bool
+) -> str:
     """Return the reason why two comparable runs had no rows for a paired test."""
-    if entry.lacks_seen_rows and first.row_scores.keys() & entry.row_scores.keys():
+    if lacks_seen_rows and first.row_scores.keys() & entry.row_scores.keys():
         return "too few rows are new to every model. Name a file of new rows with --on."
     return f"they share no head of one type with scored rows in common. {'' if is_on_file else _ON_FILE_HINT}"
 
@@ -216,21 +206,22 @@ def _explain_incomparable(one: ComparedRun, other: ComparedRun) -> str | None:
     return None
 
 
-def _run_paired_tests(first: ComparedRun, entry: ComparedRun) -> list[list[tuple[Measure, PairedTest]]]:
+def _run_paired_tests(
+    first: ComparedRun, entry: ComparedRun, seen_ids: np.ndarray
+) -> list[list[tuple[Measure, PairedTest]]]:
     """Return the paired tests of `entry` against `first`, for each head and metric that they share."""
     by_head, cross_validated = [], first.is_cross_validated or entry.is_cross_validated
     for head, measures in entry.row_scores.items():
         if head is None:
             measures = [m for m in measures if m.measure.name == _choose_language_metric(first, entry)]
-        tests = [
-            (candidate.measure, test)
-            for candidate in measures
-            for baseline in first.row_scores.get(head, [])
-            if baseline.measure == candidate.measure
-            and (
-                test := _run_paired_test((entry.name, first.name, head), candidate, baseline, cross_validated)
-            )
-        ]
+        tests, names = [], (entry.name, first.name, head)
+        for candidate, baseline in itertools.product(measures, first.row_scores.get(head, [])):
+            if baseline.measure == candidate.measure:
+                unseen = replace(
+                    candidate, values=np.where(np.isin(candidate.ids, seen_ids), np.nan, candidate.values)
+                )
+                test = _run_paired_test(names, unseen, baseline, cross_validated)
+                tests += [(candidate.measure, test)] if test else []
         by_head += [tests] if tests else []
     return by_head
 
@@ -243,17 +234,14 @@ def _run_paired_test(
     `names` holds the run's name, the baseline run's name and the head. Significance is decided later.
     """
     run, against, head = names
-    _, indices, baseline_indices = np.intersect1d(candidate.ids, baseline.ids, return_indices=True)
-    finite = np.isfinite(candidate.values[indices]) & np.isfinite(baseline.values[baseline_indices])
-    indices, baseline_indices = indices[finite], baseline_indices[finite]
-    if not len(gains := _compute_row_gains(candidate, baseline, indices, baseline_indices)):
+    _, rows, base_rows = np.intersect1d(candidate.ids, baseline.ids, return_indices=True)
+    finite = np.isfinite(candidate.values[rows]) & np.isfinite(baseline.values[base_rows])
+    rows, base_rows = rows[finite], base_rows[finite]
+    if not len(gains := _compute_row_gains(candidate, baseline, rows, base_rows)):
         return None
-    cluster_ids = (
-        *(ids[indices] for ids in candidate.units),
-        *(ids[baseline_indices] for ids in baseline.units),
-    )
+    cluster_ids = tuple([ids[rows] for ids in candidate.units] + [ids[base_rows] for ids in baseline.units])
     if cluster_ids and baseline.is_positive is not None and candidate.measure.by_row:
-        gains = _correct_for_leverage(gains, baseline.is_positive[baseline_indices], cluster_ids)
+        gains = _correct_for_leverage(gains, baseline.is_positive[base_rows], cluster_ids)
     sampling = Sampling(cluster_ids, cross_validated=cross_validated)
     sign, gain = candidate.measure.sign, float(gains.mean())
     interval = _compute_interval(sign * gains, candidate.measure, sampling)
@@ -274,16 +262,14 @@ def _run_paired_test(
 
 
 def _compute_row_gains(
-    candidate: RowScores, baseline: RowScores, indices: np.ndarray, baseline_indices: np.ndarray
+    candidate: RowScores, baseline: RowScores, rows: np.ndarray, base_rows: np.ndarray
 ) -> np.ndarray:
     """Return a difference for each shared row, such that their mean is the gain over the baseline run.
 
-    The indices locate the shared rows in each run's scores. The baseline's row weights apply to both.
+    `rows` and `base_rows` locate the shared rows in each run's scores. The baseline's weights apply to both.
     """
-    values, baseline_values = candidate.values[indices], baseline.values[baseline_indices]
-    weights = (
-        np.ones(len(baseline_indices)) if baseline.weights is None else baseline.weights[baseline_indices]
-    )
+    values, baseline_values = candidate.values[rows], baseline.values[base_rows]
+    weights = np.ones(len(base_rows)) if baseline.weights is None else baseline.weights[base_rows]
     if not weights.any():
         return np.empty(0)
     # Rounding differs between runtimes and thread counts, and often to one side. Treat that as a tie.
@@ -291,7 +277,7 @@ def _compute_row_gains(
     values = np.where(is_tie, baseline_values, values)
     if baseline.is_positive is None or not candidate.measure.by_row:
         return (values - baseline_values) * weights / weights.mean()
-    is_positive = baseline.is_positive[baseline_indices]
+    is_positive = baseline.is_positive[base_rows]
     if not (weights[is_positive].any() and weights[~is_positive].any()):
         return np.empty(0)
     return candidate.measure.by_row(values, is_positive, weights) - candidate.measure.by_row(

@@ -1,4 +1,4 @@
-"""The `export` command, which writes a model folder whose network is an ONNX graph."""
+"""The `export` command, which writes a model for ONNX Runtime, or a generator for transformers."""
 
 import dataclasses
 import json
@@ -14,10 +14,9 @@ from paceline.config.user_config import shell_override
 from paceline.errors import PacelineError, import_extra, quote_all
 from paceline.families import get_family, override_settings
 from paceline.rows.analysis.example_row import hash_legacy_values, read_example_row
-from paceline.run.folder import require_outside
+from paceline.run.folder import list_model_files, require_outside
 from paceline.run.onnx import beam_search_head
 from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, model_folder, read_model, write_model
-from paceline.workflows.export_generator import find_generator_class
 
 
 class TraceResult(TypedDict):
@@ -78,7 +77,7 @@ def _write_export(folder: str, model: SavedModel) -> None:
     """Write `model` to `folder`, and remove the files that only an earlier export there had."""
     files = model.files
     stale = _check_output_folder(folder) - {*files, DESCRIPTION}
-    if _read_listed_files(folder) != set(files):
+    if set(list_model_files(folder)) != set(files):
         # An interrupted export must not load, but the next export must recognise its files as replaceable.
         placeholder = {"sha256": dict.fromkeys([*files, *stale], ())}
         storage.write(storage.join(folder, DESCRIPTION), json.dumps(placeholder).encode())
@@ -96,7 +95,7 @@ def _prepare_for_export(saved: SavedModel) -> SavedModel:
             f"{saved.location}: this model came from `fit`, so only your own class can run it. "
             f"Load {WEIGHTS} into that, and call torch.onnx.export."
         )
-    if find_generator_class(saved):
+    if _find_generator_class(saved):
         raise PacelineError(
             f"{saved.location}: a pretrained generator cannot be exported to ONNX. Add --format "
             "transformers, or serve the run itself."
@@ -117,7 +116,7 @@ def _check_output_folder(folder: str) -> set[str]:
     if storage.exists(folder) and not storage.is_folder(folder):
         raise PacelineError(f"{shown}: this is a file, and an export is a folder. Name another with -o.")
     names = {name for name in storage.list_names(folder) if not storage.is_partial(name)}
-    listed = _read_listed_files(folder)
+    listed = set(list_model_files(folder))
     if foreign := sorted(names - ({DESCRIPTION, *listed} if listed and WEIGHTS not in listed else set())):
         raise PacelineError(
             f"{shown}: this folder holds {quote_all(foreign)}, which no export wrote, "
@@ -125,14 +124,6 @@ def _check_output_folder(folder: str) -> set[str]:
             "Name a new or empty folder with -o."
         )
     return names
-
-
-def _read_listed_files(folder: str) -> set[str]:
-    """Return the file names that the folder's model description lists, or none if it is unreadable."""
-    try:
-        return set(json.loads(storage.read(storage.join(folder, DESCRIPTION)))["sha256"])
-    except (storage.NotFound, ValueError, KeyError, TypeError):
-        return set()
 
 
 def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, TraceResult]:
@@ -150,3 +141,52 @@ def _traced(saved: SavedModel, trust_code: bool) -> tuple[bytes, TraceResult]:
         if "error" in (outcome := json.loads(line)):
             raise PacelineError(outcome["error"])
         return Path(name, GRAPH).read_bytes(), outcome
+
+
+class GeneratorExportResult(TypedDict):
+    """The result of an export in the transformers format, as `export --json` prints it."""
+
+    output: str
+    bytes: int
+    loader: str
+    """This names the transformers class that loads the folder."""
+
+
+def _find_generator_class(saved: SavedModel) -> str | None:
+    """Return the name of the transformers class that loads the model's pretrained generator, if any."""
+    if (saved.settings.get("language") or {}).get("tokenizer") == "pretrained":
+        return "AutoModelForCausalLM"
+    heads = (saved.settings.get("heads") or {}).values()
+    return "AutoModelForSeq2SeqLM" if any(head.get("decoder") == "pretrained" for head in heads) else None
+
+
+def export_generator(
+    run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False
+) -> GeneratorExportResult:
+    """Write a run's fine-tuned generator to the new folder `output`, for `from_pretrained` to load."""
+    saved, folder = override_settings(read_model(storage.resolve(run)), overrides), storage.resolve(output)
+    if not (loader := _find_generator_class(saved)) or WEIGHTS not in saved.files:
+        raise PacelineError(
+            f"{saved.location}: the transformers format is for a language model or a text head that was "
+            "trained with --pretrained, and this has neither. Leave out --format for ONNX."
+        )
+    require_outside(output, model_folder(storage.resolve(run)))
+    if storage.exists(folder) and (not storage.is_folder(folder) or storage.list_names(folder)):
+        raise PacelineError(
+            f"{storage.redact(folder)}: something is there already, and it was not touched. Name a new or "
+            "empty folder with -o."
+        )
+    saved.require_trust(trust_code)
+    with tempfile.TemporaryDirectory(prefix="paceline-export-") as staged:
+        get_family(saved.kind).save_generator(saved, staged)
+        # The config goes last, so that a folder that is cut short does not load.
+        files = sorted(Path(staged).iterdir(), key=lambda file: file.name == "config.json")
+        try:
+            for file in files:
+                storage.write(storage.join(folder, file.name), file.read_bytes())
+        except BaseException:
+            for file in files:
+                storage.remove_file(storage.join(folder, file.name))
+            raise
+        size = sum(file.stat().st_size for file in files)
+    return {"output": storage.redact(output), "bytes": size, "loader": loader}

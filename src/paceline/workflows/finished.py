@@ -54,9 +54,9 @@ class Run(Result):
 
     def _repr_html_(self) -> str | None:
         """Return the run's report for display in a notebook, or None if the run cannot be read."""
-        from paceline.report.page import render_for_notebook
+        from paceline.report.page import render
 
         try:
-            return render_for_notebook(read_record(os.fspath(self)))
+            return render(read_record(os.fspath(self)), "notebook.html")
         except PacelineError:  # The folder is gone, so fall back to the plain repr.
             return None

@@ -6,6 +6,7 @@ import os
 import random
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -94,13 +95,12 @@ def fit(
         return Run.at(folder.location, train_alone(session, build_training))
 
 
+@dataclass(frozen=True)
 class _ModuleTraining:
     """The `Training` for a user's module, which saves no preprocessing and has no test split."""
 
+    work: Work
     saved = SavedModel("module", {}, {})
-
-    def __init__(self, work: Work) -> None:
-        self.work = work
 
     def conclude(self, progress: Progress) -> Outcome:
         """Return the best validation scores, or else the latest, as the run's outcome."""
@@ -108,17 +108,11 @@ class _ModuleTraining:
         return Outcome(valid=Scores(valid, valid) if self.work.validate else None)
 
 
-class _ListBatches:
+class _ListBatches(list[Batch]):
     """A list of ready-made batches, served in the same order in every epoch."""
 
-    def __init__(self, batches: Sequence[Batch]) -> None:
-        self._batches = batches
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
     def batch(self, epoch: int, index: int) -> Batch:
-        return self._batches[index]
+        return self[index]
 
 
 class _DatasetBatches:
@@ -153,19 +147,12 @@ class _DatasetBatches:
 def _as_batches(source: Any, settings: EngineSettings, training: bool) -> Batches:
     """Adapt a batch source, a list of batches or a map-style `Dataset` to the `Batches` protocol."""
     batches: Batches
-    if (
-        hasattr(source, "__len__")
-        and callable(getattr(source, "batch", None))
-        and not isinstance(source, Dataset)
-    ):
+    is_sized = hasattr(source, "__len__")
+    if is_sized and callable(getattr(source, "batch", None)) and not isinstance(source, Dataset):
         batches = source
     elif isinstance(source, list | tuple):
         batches = _ListBatches(source)
-    elif (
-        hasattr(source, "__len__")
-        and hasattr(source, "__getitem__")
-        and not isinstance(source, IterableDataset | Mapping)
-    ):
+    elif is_sized and hasattr(source, "__getitem__") and not isinstance(source, IterableDataset | Mapping):
         batches = _DatasetBatches(source, settings.train.batch_size, settings.train.seed, shuffle=training)
     else:
         raise PacelineError(

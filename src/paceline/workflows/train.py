@@ -16,7 +16,7 @@ from paceline.families import family_of
 from paceline.run import processes
 from paceline.run.family import Dataset, Family, plan_config
 from paceline.run.folder import Result, RunFolder
-from paceline.run.resume import ProcessGroup, Request, RunLock, SingleProcess, open_run
+from paceline.run.resume import ProcessGroup, Request, RunLock, SingleProcess, checkpoint_assets, open_run
 from paceline.run.saved import Files
 from paceline.run.session import Session
 
@@ -35,30 +35,12 @@ class TrainRequest:
     has_report: bool = True
 
 
-def train_from_config(
-    user_config: UserConfig,
-    out: str,
-    extend: bool,
-    watcher: Watcher | None = None,
-    started: float | None = None,
-    meet: Callable[[], None] = lambda: None,
-) -> Result:
-    """Open the configured data, and train or resume the run in `out`.
-
-    `meet` is called when this process is ready to join the process group.
-    """
-    return train(open_request(user_config, out, extend, started), watcher, meet)
-
-
 def open_request(
     user_config: UserConfig, out: str, extend: bool, started: float | None = None
 ) -> TrainRequest:
     """Open the configured data, and return the request to train on it in the folder `out`."""
-    started, folder, family = (
-        started or time.perf_counter(),
-        RunFolder(storage.resolve(out)),
-        family_of(user_config),
-    )
+    started = started or time.perf_counter()
+    folder, family = RunFolder(storage.resolve(out)), family_of(user_config)
     dataset = family.open(dataclasses.replace(user_config, encodings=folder.encodings()))
 
     def plan() -> Config:
@@ -88,18 +70,13 @@ def open_request_in_numbered_folder(user_config: UserConfig, stem: str, extend: 
 def train(
     train_request: TrainRequest, watcher: Watcher | None = None, meet: Callable[[], None] = lambda: None
 ) -> Result:
-    """Train or resume the requested run, with MLflow logging if it is configured, and return the result."""
-    with log_to_mlflow(train_request.request.user_config, train_request.request.folder) as trackers:
-        return _lock_and_train(train_request, Watchers([*trackers, watcher or Watcher()]), meet)
+    """Lock the run's folder, start any worker processes, prepare the data and train or resume the run.
 
-
-def _lock_and_train(train_request: TrainRequest, watcher: Watcher, meet: Callable[[], None]) -> Result:
-    """Lock the run's folder, start any worker processes, prepare the data and train.
-
-    If the run has already finished, its stored result is returned.
+    If it has already finished, its stored result is returned. `meet` is called when this process is ready to
+    join the process group.
     """
     family, request = train_request.family, train_request.request
-    with RunLock(request) as lock:
+    with log_to_mlflow(request.user_config, request.folder) as trackers, RunLock(request) as lock:
         # A single process can return a finished run without importing torch. In a process group, the
         # other ranks must be told, or they would wait for ever.
         if not processes.is_distributed():
@@ -119,16 +96,16 @@ def _lock_and_train(train_request: TrainRequest, watcher: Watcher, meet: Callabl
             if run := ranks.from_first(lock.take_unless_finished):
                 return run
         opened = open_run(lock, train_request.plan, ranks)
-        files = opened.stored_files() or train_request.fitted
+        files = checkpoint_assets(opened.checkpoint) or train_request.fitted
         prepared = family.prepare(
             train_request.dataset, opened.settings, files, lock if lock.is_taken else None
         )
         # This comes after preparing, so that it overlaps any background work which that has started.
         from paceline.workflows.report import write_page
 
-        return family.fit(
-            prepared, Session(lock, opened, ranks, watcher, write_page if train_request.has_report else None)
-        )
+        watchers = Watchers([*trackers, watcher or Watcher()])
+        report = write_page if train_request.has_report else None
+        return family.fit(prepared, Session(lock, opened, ranks, watchers, report))
 
 
 def _holds_same_run(request: Request) -> bool:

@@ -10,7 +10,7 @@ from paceline.config.user_config import UserConfig
 from paceline.errors import PacelineError, RankLost
 from paceline.process import tune_process
 from paceline.run import processes
-from paceline.workflows.train import train_from_config
+from paceline.workflows.train import open_request, train
 
 
 def main(answers: BinaryIO) -> None:
@@ -28,7 +28,7 @@ def main(answers: BinaryIO) -> None:
         answers.flush()
 
     try:
-        train_from_config(UserConfig(job["settings"]), job["out"], job["extend"], meet=signal_ready)
+        train(open_request(UserConfig(job["settings"]), job["out"], job["extend"]), meet=signal_ready)
     except PacelineError as error:
         print(f"Process {os.environ['RANK']}: {error}", file=sys.stderr)
         sys.exit(processes.USER_ERROR)

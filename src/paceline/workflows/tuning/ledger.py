@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Literal, TypedDict
+from typing import Literal
 
 from paceline import storage
 from paceline.config.user_config import Values
@@ -13,15 +13,6 @@ from paceline.storage.checksummed_json import decode_checksummed, encode_checksu
 from paceline.workflows.compare import PairedTest
 
 FORMAT = 1
-
-
-class Score(TypedDict):
-    """One head's main validation metric, with its confidence interval."""
-
-    head: str
-    metric: str
-    value: float
-    interval: list[float] | None
 
 
 @dataclass(frozen=True)
@@ -37,7 +28,8 @@ class Trial:
     """This is the network's validation metric after each tenth of its training."""
     value: float | None = None
     """This is the validation metric of the trial's final model."""
-    scores: list[Score] = field(default_factory=list)
+    scores: list[Values] = field(default_factory=list)
+    """Each head's main validation metric: its `head`, `metric`, `value` and `interval`."""
     against_default: list[PairedTest] = field(default_factory=list)
     error: str | None = None
 

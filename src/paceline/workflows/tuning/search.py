@@ -25,8 +25,8 @@ from paceline.run.record import flat_scores, read_record
 from paceline.run.resume import checkpoint_assets
 from paceline.workflows.compare import SIGNIFICANCE_LEVEL, PairedTest, compare_runs
 from paceline.workflows.train import TrainRequest, open_request, train
-from paceline.workflows.tuning.ledger import Score, SearchHistory, Trial
-from paceline.workflows.tuning.variants import TrialConfigs, shares_codecs
+from paceline.workflows.tuning.ledger import SearchHistory, Trial
+from paceline.workflows.tuning.space import TrialConfigs, shares_codecs
 
 if TYPE_CHECKING:
     from paceline.workflows.tuning.study import Suggestion
@@ -71,7 +71,7 @@ def tune_from_config(user_config: UserConfig, out: str, trials: int | None, watc
             SearchHistory.read(folder, user_config.get("search") or {}), full_request, watcher, confirm_lock
         )
         search.run_trials(trials or (None if seconds else DEFAULT_TRIALS), seconds)
-        return search.deliver(storage.redact(storage.join(out, BEST)))
+        return search.retrain_winner(storage.redact(storage.join(out, BEST)))
 
 
 class _Pruned(Exception):
@@ -148,7 +148,7 @@ class _Search:
                 raise
         RunFolder(storage.join(self._ledger.folder, TRIAL)).clear()
 
-    def deliver(self, best: str) -> TuneResult:
+    def retrain_winner(self, best: str) -> TuneResult:
         """Retrain the best trial, with the test file, into the folder `best`, and return the result."""
         ledger, full_request = self._ledger, self._full_request
         ranked = rank_trials(ledger.trials, self._study.goal)
@@ -280,16 +280,12 @@ def get_objective(result: Result, base: Config) -> float | None:
     return ({"loss": sum(known)} if known else {}).get(base.evaluate.metric, flat.get(base.evaluate.metric))
 
 
-def read_scores(run: str) -> list[Score]:
+def read_scores(run: str) -> list[Values]:
     """Return the main validation metric of each of a run's heads, with its confidence interval."""
     analysis = read_record(run).analysis
     return [
-        {
-            "head": score.head,
-            "metric": score.metric,
-            "value": score.value,
-            "interval": [*score.interval] if score.interval else None,
-        }
+        {"head": score.head, "metric": score.metric, "value": score.value}
+        | {"interval": score.interval and [*score.interval]}
         for score in main_headlines(flat_scores(analysis["run"]["valid"]), analysis)
     ]
 
