@@ -167,7 +167,7 @@ def time_checkpoints(parameters):
         thread, process = time.thread_time(), time.process_time()
         save(loop)
         pauses.append(time.thread_time() - thread)
-        loop.outlets.checkpoints.wait()
+        loop.outputs.checkpoints.wait()
         totals.append(time.process_time() - process)
 
     Loop._save = timed

@@ -7,8 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from paceline.api.shipping import compare, export
-    from paceline.api.training import check, train, tune
+    from paceline.api import check, compare, export, train, tune
     from paceline.arrays import ArrayStore
     from paceline.data.array_batches import array_batches, repeat_first, token_windows
     from paceline.engine.jobs import Job
@@ -42,29 +41,24 @@ __all__ = [
 
 # Imported on first use, so that the command starts at once and an export runs without torch.
 _HOMES = {
-    "ArrayStore": "arrays",
-    "Job": "engine.jobs",
-    "LanguageModel": "language.model",
-    "PacelineError": "errors",
-    "RowModel": "rows.model",
-    "Run": "workflows.finished",
-    "array_batches": "data.array_batches",
-    "check": "api.training",
-    "compare": "api.shipping",
-    "export": "api.shipping",
-    "fit": "workflows.fit",
-    "load": "families",
-    "repeat_first": "data.array_batches",
-    "token_windows": "data.array_batches",
-    "train": "api.training",
-    "tune": "api.training",
+    "api": ("check", "compare", "export", "train", "tune"),
+    "arrays": ("ArrayStore",),
+    "data.array_batches": ("array_batches", "repeat_first", "token_windows"),
+    "engine.jobs": ("Job",),
+    "errors": ("PacelineError",),
+    "families": ("load",),
+    "language.model": ("LanguageModel",),
+    "rows.model": ("RowModel",),
+    "workflows.finished": ("Run",),
+    "workflows.fit": ("fit",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'paceline' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"paceline.{_HOMES[name]}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"paceline.{module}"), name)
+    raise AttributeError(f"module 'paceline' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

@@ -32,7 +32,7 @@ def model(run):
     return paceline.load(run)
 
 
-def log_chances(model, text, **options):
+def log_probs(model, text, **options):
     return [row["log_probability"] for row in model.predict(text, **options)]
 
 
@@ -62,14 +62,12 @@ def test_predict_and_evaluate_agree_across_windows(model, tmp_path, monkeypatch,
     (tmp_path / "text.txt").write_text(TEXT)
     monkeypatch.setattr(stream, "WINDOW", 7)
     loss = model.evaluate(tmp_path / "text.txt", cache=cache)["loss"]
-    assert -np.mean(log_chances(model, TEXT, cache=cache)) == pytest.approx(loss, rel=1e-5)
+    assert -np.mean(log_probs(model, TEXT, cache=cache)) == pytest.approx(loss, rel=1e-5)
 
 
 @pytest.mark.parametrize("cache", [0, 20])
 def test_later_tokens_never_change_an_earlier_tokens_chance(model, cache):
-    one, other = (
-        log_chances(model, TEXT + end, cache=cache) for end in ("a dog sees", "nothing nothing the")
-    )
+    one, other = (log_probs(model, TEXT + end, cache=cache) for end in ("a dog sees", "nothing nothing the"))
     assert one[:-4] == other[:-4] and one[-4:] != other[-4:]
 
 
@@ -83,14 +81,14 @@ def test_chances_sum_to_one_with_ngrams_and_the_cache(model):
 
 def test_the_cache_helps_with_text_that_repeats_itself(model):
     odd = "mouse the bird chases ball\n" * 10
-    assert np.mean(log_chances(model, odd, cache=100)) > np.mean(log_chances(model, odd)) + 0.5
+    assert np.mean(log_probs(model, odd, cache=100)) > np.mean(log_probs(model, odd)) + 0.5
 
 
 def test_each_line_is_scored_on_its_own(run, model, tmp_path, command):
     lines = ["the cat sees nothing", "", "nothing the sees cat ball ball"]
     (tmp_path / "lines.txt").write_text("\n".join(lines))
     rows = list(csv.DictReader(io.StringIO(command("predict", run, tmp_path / "lines.txt", "--lines")[1])))
-    expected = [sum(log_chances(model, line + "\n")) for line in lines]
+    expected = [sum(log_probs(model, line + "\n")) for line in lines]
     assert [float(row["log_probability"]) for row in rows] == pytest.approx(expected, rel=1e-4)
 
 

@@ -96,5 +96,5 @@ def test_the_sampled_sum_estimates_the_whole_sum():
     ids, values = random.choice(500, 20_000, p=chances / chances.sum()), random.random(500)
     batches = LanguageBatches(TokenWindows(ids, 4, 8), np.bincount(ids, minlength=500), 50, 0)
     samples = [batches.batch(0, i)["_unsliced"] for i in range(len(batches))]
-    estimates = [(values[s["words"]] / np.exp(s["log_chances"])).sum() for s in samples]
+    estimates = [(values[s["words"]] / np.exp(s["log_inclusion_probs"])).sum() for s in samples]
     assert np.mean(estimates) == pytest.approx(values.sum(), rel=0.02)

@@ -100,7 +100,7 @@ def signal_in_step(step, number=signal.SIGKILL, rank=0, patch=setattr):
 
     def trapped(loop):
         if loop.progress.steps_completed + 1 == step and loop.ranks.index == rank:
-            loop.outlets.checkpoints.wait()
+            loop.outputs.checkpoints.wait()
             signal.raise_signal(number)
         take_step(loop)
 

@@ -40,11 +40,6 @@ LAST_WAIT_SECONDS = 15.0
 """At the end of a run, a server that has been silent for this long is given up on."""
 
 
-def get_tracking_uri(setting: str | bool) -> str | None:
-    """Return the tracking URI: the `log.mlflow` setting if it is a string, or else the environment's."""
-    return setting if isinstance(setting, str) else os.environ.get("MLFLOW_TRACKING_URI")
-
-
 @contextlib.contextmanager
 def use_short_timeouts() -> Iterator[None]:
     """Temporarily give MLflow a short timeout, no retries and no printing, unless the user set these.
@@ -87,11 +82,10 @@ class MlflowRun:
             for name in run.data.metrics
         }
         settings = {
-            _sanitize_key(to_dotted_key(key)): (value if isinstance(value, str) else json.dumps(value))[
-                :_LONGEST_VALUE
-            ]
+            _sanitize_key(to_dotted_key(key)): text[:_LONGEST_VALUE]
             for key, value in flatten_settings(record.settings).items()
             if value is not None and key[0] not in CHANGEABLE_SECTIONS
+            for text in [value if isinstance(value, str) else json.dumps(value)]
         }
         new = [Param(name, value) for name, value in settings.items() if name not in run.data.params]
         for start in range(0, len(new), _PARAMETERS_AT_ONCE):
@@ -270,7 +264,7 @@ def log_to_mlflow(user_config: UserConfig, folder: RunFolder) -> Iterator[list[W
     if not (setting := user_config.get("log", "mlflow")) or not is_first():
         yield []
         return
-    if not (server := get_tracking_uri(setting)):
+    if not (server := setting if isinstance(setting, str) else os.environ.get("MLFLOW_TRACKING_URI")):
         raise PacelineError(
             f"{user_config.place(('log', 'mlflow'))}: MLFLOW_TRACKING_URI is not set. Set it, or give the "
             "server's URL as log.mlflow."

@@ -84,8 +84,7 @@ class Checkpoints:
         self._damaged.discard(location)
         for name, content in files.items():
             storage.write(storage.join(location, name), content)
-        entries = {name: {"bytes": len(data), "sha256": _sha256(data)} for name, data in files.items()}
-        manifest = {"format": FORMAT, "step": step, "files": entries}
+        manifest = {"format": FORMAT, "step": step, "files": {name: _describe(files[name]) for name in files}}
         confirm_owner()  # again, since a machine can be suspended during an upload and replaced
         # The manifest goes last: object stores cannot rename, so its presence is the commit.
         storage.write(storage.join(location, MANIFEST), encode_checksummed(manifest, "sha256"))
@@ -141,10 +140,10 @@ def _read_verified(location: str) -> Files:
             files[name] = _read(location, name)
         except storage.NotFound:
             raise _Damaged(f"{name} is missing") from None
-        if len(files[name]) != entry["bytes"] or _sha256(files[name]) != entry["sha256"]:
+        if _describe(files[name]) != entry:
             raise _Damaged(f"{name} does not match its hash")
     return files
 
 
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _describe(content: bytes) -> dict[str, int | str]:
+    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}

@@ -5,6 +5,7 @@ import math
 
 from paceline.engine import pytree
 from paceline.engine.evaluation import evaluating
+from paceline.engine.state import Progress
 from paceline.engine.stepper import Stepper, as_sums
 from paceline.engine.task import Batch, Batches
 from paceline.errors import PacelineError, quote_all
@@ -12,14 +13,11 @@ from paceline.errors import PacelineError, quote_all
 MAX_SKIPPED_IN_A_ROW = 10
 
 
-def explain(stepper: Stepper, batches: Batches, batch: Batch, step: int, skipped: int) -> PacelineError:
-    """Build the error for a diverged run, trying each row of `batch` alone to find those at fault.
-
-    `batch` is the batch of `step`, which counts from 1.
-    """
+def explain(stepper: Stepper, batches: Batches, batch: Batch, progress: Progress) -> PacelineError:
+    """Build the error for a diverged run, trying each row of `batch` alone to find those at fault."""
     names: dict[str, None] = {}
     bad_rows: list[int] = []
-    rows = 0
+    rows, step = 0, progress.steps_completed
     # A model that cannot run one row alone still gets the rest of the message.
     with evaluating(stepper.model), contextlib.suppress(PacelineError, RuntimeError):
         rows = pytree.count_rows(batch)
@@ -44,6 +42,6 @@ def explain(stepper: Stepper, batches: Batches, batch: Batch, step: int, skipped
         else "Lower train.optimizer.lr or set train.clip, in a new run folder; or check the data's scale."
     )
     return PacelineError(
-        f"Step {step:,}: {what} is not finite for {where}. The last {skipped} steps were skipped for this "
-        f"reason, and none of them changed the weights. {remedy}"
+        f"Step {step:,}: {what} is not finite for {where}. The last {progress.skipped_in_a_row} steps were "
+        f"skipped for this reason, and none of them changed the weights. {remedy}"
     )

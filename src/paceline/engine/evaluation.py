@@ -60,10 +60,6 @@ def mean_totals(model: Any, batches: Batches, ranks: Ranks) -> dict[str, float |
         totals, carry = check_step_output(model.step(batch, carry))
         return as_sums(totals), carry
 
-    local_sums: Sums = {}
-    for _, sums in evaluate_batches(model, batches, forward, ranks):
-        add_sums(local_sums, sums)
-    global_sums: Sums = {}
-    for sums in ranks.gather(local_sums):
-        add_sums(global_sums, sums)
+    local_sums = add_sums({}, *(sums for _, sums in evaluate_batches(model, batches, forward, ranks)))
+    global_sums = add_sums({}, *ranks.gather(local_sums))
     return {name: total / count if count else None for name, (total, count) in global_sums.items()}

@@ -24,10 +24,8 @@ class Hardware(contextlib.ExitStack):
         self._machine, self._ranks = machine, ranks or Ranks()
 
     def __enter__(self) -> "Hardware":
-        if self._machine.device != "auto" and isinstance(
-            candidate := self._agree_across_ranks(self._best_device), UnusableDevice
-        ):
-            raise candidate
+        if self._machine.device != "auto" and (error := self._find_unusable()):
+            raise error
         self.enter_context(torch_globals.random_state())
         self._useful_threads = torch_globals.thread_count(self._machine.threads)
         self.enter_context(torch_globals.threads(self._useful_threads))
@@ -48,11 +46,8 @@ class Hardware(contextlib.ExitStack):
         if self._machine.device == "auto":
             device, reason = self._choose_device(model, batches)
             # A GPU that ought to have worked may be a fault of the machine's.
-            notify = (
-                notices.warn
-                if isinstance(reason, UnusableDevice) and devices.listed_gpu()
-                else notices.inform
-            )
+            is_fault = isinstance(reason, UnusableDevice) and devices.listed_gpu()
+            notify = notices.warn if is_fault else notices.inform
             notify(f"Training on {device}: {reason} (machine.device).")
         else:
             device = self.for_heavy_work()
@@ -71,11 +66,9 @@ class Hardware(contextlib.ExitStack):
             return self._activate(present), "the model is there already"
         if any(self._ranks.gather(present == CPU and devices.listed_gpu() and is_tiny(model, batches))):
             return CPU, "a step of this model is too small to gain from a GPU"
-        if isinstance(candidate := self._agree_across_ranks(self._best_device), UnusableDevice):
-            return CPU, candidate
-        if problem := _find_incompatibility(candidate, model):
+        if problem := self._find_unusable() or _find_incompatibility(self._best_device, model):
             return CPU, problem
-        return self._activate(candidate), "it works, and a step of this model is large enough to gain from it"
+        return self.for_heavy_work(), "it works, and a step of this model is large enough to gain from it"
 
     @functools.cached_property
     def _best_device(self) -> torch.device | UnusableDevice:
@@ -86,12 +79,9 @@ class Hardware(contextlib.ExitStack):
         except UnusableDevice as reason:
             return reason
 
-    def _agree_across_ranks(self, local: torch.device | UnusableDevice) -> torch.device | UnusableDevice:
-        """Return this rank's device, or an error if any rank has no usable device."""
-        return next(
-            (candidate for candidate in self._ranks.gather(local) if isinstance(candidate, UnusableDevice)),
-            local,
-        )
+    def _find_unusable(self) -> UnusableDevice | None:
+        """Return the error of the first rank that has no usable device, if there is one."""
+        return next((d for d in self._ranks.gather(self._best_device) if isinstance(d, UnusableDevice)), None)
 
     def _activate(self, device: torch.device) -> torch.device:
         """Apply torch's global settings for the device until this context exits, and return the device."""
@@ -99,9 +89,9 @@ class Hardware(contextlib.ExitStack):
         return device
 
 
-def _find_incompatibility(device: torch.device, model: nn.Module) -> str | None:
+def _find_incompatibility(device: torch.device | UnusableDevice, model: nn.Module) -> str | None:
     """Return the reason why the model cannot run on the device, if there is one."""
     tensors = [*model.parameters(), *model.buffers()]
-    if device.type == "mps" and any(tensor.dtype == torch.float64 for tensor in tensors):
+    if getattr(device, "type", None) == "mps" and any(tensor.dtype == torch.float64 for tensor in tensors):
         return "the model holds float64, which mps does not have"
     return None

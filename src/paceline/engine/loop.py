@@ -1,6 +1,7 @@
 """The training loop, which counts steps and runs periodic jobs such as validation."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,6 @@ from paceline.engine.signals import Interrupted, StopRequest, stop_requests
 from paceline.engine.state import Progress, Window, means
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batch, Batches
-from paceline.engine.weights import Average
 from paceline.process import usable_cores
 
 AVERAGING_PATIENCE = 5
@@ -69,16 +69,13 @@ class Loop:
     def __init__(
         self, work: Work, settings: EngineSettings, placement: Placement, ranks: Ranks, outputs: RunOutputs
     ) -> None:
-        self.work, self.settings, self.ranks, self.outlets = work, settings, ranks, outputs
+        self.work, self.settings, self.ranks, self.outputs = work, settings, ranks, outputs
         self.steps_per_epoch = len(work.batches)
         self.stepper = Stepper(work.model, settings.train, placement, ranks)
         ranks.broadcast_from_first(list(weights.named_tensors(work.model).values()))
         self.planned_steps = schedules.total_steps(settings.train, self.steps_per_epoch)
-        ends = [
-            *sorted(step for step in settings.train.restarts if step < self.planned_steps),
-            self.planned_steps,
-        ]
-        self.state = snapshot.TrainingState(Progress(ends), self.stepper, Average(work.model))
+        ends = sorted(step for step in settings.train.restarts if step < self.planned_steps)
+        self.state = snapshot.TrainingState(Progress([*ends, self.planned_steps]), self.stepper)
         self._batch: Batch = None
         self._rate_factor, self._stop = 1.0, StopRequest()
         self._last_written_best: bytes | None = None
@@ -89,14 +86,9 @@ class Loop:
 
     def resume(self, checkpoint: Checkpoint) -> None:
         """Restore the state from a checkpoint, and add any steps that the settings now plan beyond it."""
-
-        def rows_of_last_batch() -> int:
-            return pytree.count_rows(
-                self.work.batches.batch(*divmod(checkpoint.step - 1, self.steps_per_epoch))
-            )
-
-        planned_ends = self.progress.segment_ends
-        snapshot.restore(self.state, checkpoint, rows_of_last_batch)
+        planned_ends, batches = self.progress.segment_ends, self.work.batches
+        position = divmod(checkpoint.step - 1, self.steps_per_epoch)
+        snapshot.restore(self.state, checkpoint, lambda: pytree.count_rows(batches.batch(*position)))
         if later := [end for end in planned_ends if end > self.progress.total_steps]:
             self.progress.extend(later)
 
@@ -106,16 +98,16 @@ class Loop:
         This yields before each step, where the caller may call `wait_until` or set `progress.stopped_early`.
         """
         if self.ranks.is_first:
-            self.outlets.records.rewrite(bytes(self.state.log))
+            self.outputs.records.rewrite(bytes(self.state.log))
         if self.progress.finished:
             return
-        self.outlets.watcher.started(self.progress, self.steps_per_epoch, self.work.unit)
+        self.outputs.watcher.started(self.progress, self.steps_per_epoch, self.work.unit)
         try:
             with stop_requests() as self._stop:
                 yield from self._train(self._stop)
         finally:
-            self.outlets.watcher.stopped()
-            self.outlets.checkpoints.wait()
+            self.outputs.watcher.stopped()
+            self.outputs.checkpoints.wait()
 
     def wait_until(self, is_ready: Callable[[], bool], activity: str) -> None:
         """Poll `is_ready` between two steps. A stop signal meanwhile saves a checkpoint and ends training."""
@@ -129,15 +121,18 @@ class Loop:
 
     def final_weights(self) -> bytes:
         """Return the best weights, or the last ones if nothing was validated."""
-        return self.state.best_weights or self._serialize_weights()
+        if self.state.best_weights:
+            return self.state.best_weights
+        with self._evaluation_weights():
+            return weights.to_bytes(weights.changing_tensors(self.work.model))
 
     def record(self, split: str, metrics: Logged, timing: dict[str, float]) -> None:
         """Append metrics to the run's log at the current step, and notify the watcher."""
         record = make_record(self.progress.steps_completed, split, metrics, timing | {"time": time.time()})
         self.state.log += as_line(record)
         if self.ranks.is_first:
-            self.outlets.records.add(record)
-        self.outlets.watcher.recorded(record)
+            self.outputs.records.add(record)
+        self.outputs.watcher.recorded(record)
 
     def _train(self, stop: StopRequest) -> Iterator[None]:
         """Run the remaining steps, with the periodic jobs and checkpoints that fall due."""
@@ -147,15 +142,9 @@ class Loop:
         save_seconds = in_seconds(settings.checkpoint.every)
         on_cpu = stepper.placement.device.type == "cpu"
         read_every = 1 if on_cpu and self.ranks.count == 1 else MAX_UNREAD_STEPS
-        busy_cores = stepper.placement.describe()["threads"] * self.ranks.count if on_cpu else 1
-        spare_cores = max(0, usable_cores() - busy_cores)
-        batches = prefetch_batches(
-            self.work.batches,
-            progress.steps_completed,
-            progress.total_steps,
-            settings.machine.prefetch,
-            spare_cores,
-        )
+        spare_cores = max(0, usable_cores() - (stepper.placement.threads * self.ranks.count if on_cpu else 1))
+        first, last = progress.steps_completed, progress.total_steps
+        batches = prefetch_batches(self.work.batches, first, last, settings.machine.prefetch, spare_cores)
         next_due = self._next_job_step(jobs)
         if self.work.validates_initial and not progress.steps_completed:
             self._evaluate()
@@ -173,12 +162,8 @@ class Loop:
                 step_started = time.perf_counter()
                 self._step()
                 step = progress.steps_completed
-                signal_number, save_is_overdue = self.ranks.highest(
-                    [
-                        stop.signal_number,
-                        int(save_seconds is not None and step_started - last_saved >= save_seconds),
-                    ]
-                )
+                is_overdue = save_seconds is not None and step_started - last_saved >= save_seconds
+                signal_number, save_is_overdue = self.ranks.highest([stop.signal_number, int(is_overdue)])
                 save = signal_number or save_is_overdue or (save_steps and step % save_steps == 0)
                 any_due = step == next_due
                 if any_due or save or step % read_every == 0:
@@ -191,14 +176,14 @@ class Loop:
                 if save or progress.finished:
                     self._save()
                     last_saved = time.perf_counter()
-                self.outlets.checkpoints.poll()
-                self.outlets.watcher.stepped(progress)
+                self.outputs.checkpoints.poll()
+                self.outputs.watcher.stepped(progress)
                 if signal_number:
                     raise Interrupted(signal_number, step)
                 if progress.finished:
                     break
                 clock = time.perf_counter()
-            self.outlets.checkpoints.wait()
+            self.outputs.checkpoints.wait()
             if signal_number := self.ranks.highest([stop.signal_number])[0]:
                 raise Interrupted(signal_number, progress.steps_completed)
 
@@ -210,9 +195,8 @@ class Loop:
         self._rate_factor = schedules.rate_factor(train.schedule, progress, self.steps_per_epoch)
         self.stepper.step(self._batch, step, self._rate_factor)
         progress.steps_completed += 1
-        if isinstance(train.average_from, float) and step >= int(
-            train.average_from * progress.segment_ends[0]
-        ):
+        share = train.average_from
+        if isinstance(share, float) and step >= int(share * progress.segment_ends[0]):
             progress.averaging_since = progress.averaging_since or step + 1
         if progress.averaging_since is not None:
             progress.averaged_steps += 1
@@ -224,13 +208,7 @@ class Loop:
         for sums, applied in self.stepper.read_results():
             progress.count_step(sums, applied)
         if progress.skipped_in_a_row >= min(divergence.MAX_SKIPPED_IN_A_ROW, progress.total_steps):
-            raise divergence.explain(
-                self.stepper,
-                self.work.batches,
-                self._batch,
-                progress.steps_completed,
-                progress.skipped_in_a_row,
-            )
+            raise divergence.explain(self.stepper, self.work.batches, self._batch, progress)
 
     def _record_time(self, input_seconds: float, step_seconds: float) -> None:
         self.progress.add_seconds("input", input_seconds)
@@ -241,13 +219,10 @@ class Loop:
     def _periodic_jobs(self) -> list[tuple[int, Callable[[], object]]]:
         """Return (interval in steps, function) for logging, validation and each of the user's jobs."""
 
-        def bind(job: Job) -> Callable[[], object]:
-            return lambda: self._run_user_job(job)
-
         periodic: list[tuple[int | str, Callable[[], object]]] = [
             (self.settings.log.every, self._log),
             (self.settings.evaluate.every, self._evaluate),
-            *((job.every, bind(job)) for job in self.work.jobs),
+            *((job.every, functools.partial(self._run_user_job, job)) for job in self.work.jobs),
         ]
         return [(in_steps(every, self.steps_per_epoch) or 1, job) for every, job in periodic]
 
@@ -324,11 +299,8 @@ class Loop:
             progress.plateau_factor *= train.schedule.factor
         if train.average_from == "plateau" and since_best >= AVERAGING_PATIENCE:
             progress.averaging_since = progress.averaging_since or progress.steps_completed + 1
-        if (
-            train.patience
-            and since_best >= train.patience
-            and progress.steps_completed not in progress.segment_ends
-        ):
+        is_segment_end = progress.steps_completed in progress.segment_ends
+        if train.patience and since_best >= train.patience and not is_segment_end:
             progress.stopped_early = True
             notices.inform(f"Stopping early: {since_best} validations in a row brought no better {metric}.")
 
@@ -336,19 +308,13 @@ class Loop:
     def _evaluation_weights(self) -> Iterator[None]:
         """Temporarily give the model its averaged weights, if any. Every rank also gets rank 0's buffers."""
         with self.state.average.applied():
-            self.ranks.broadcast_from_first(
-                list(self.work.model.buffers())
-            )  # each has its own running statistics
+            # Each rank has its own running statistics.
+            self.ranks.broadcast_from_first(list(self.work.model.buffers()))
             yield
-
-    def _serialize_weights(self) -> bytes:
-        """Serialize the tensors that training changes, with the weights that evaluation uses."""
-        with self._evaluation_weights():
-            return weights.to_bytes(weights.changing_tensors(self.work.model))
 
     def _save(self) -> None:
         """Save a checkpoint, and then publish the log and the best model. State is saved nowhere else."""
-        started, outputs = time.perf_counter(), self.outlets
+        started, outputs = time.perf_counter(), self.outputs
         files = snapshot.capture(self.state)
         if self.ranks.is_first:
             best, finished = self.state.best_weights, self.progress.finished

@@ -16,22 +16,18 @@ _ON_A_GPU = re.compile(r"out of memory|_ALLOC(ATION)?_FAILED")
 _ON_THE_CPU = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory")
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError) and any(p.search(str(error)) for p in (_ON_A_GPU, _ON_THE_CPU))
-
-
 @contextlib.contextmanager
 def explain_out_of_memory(remedy: Callable[[], str | None] = lambda: None) -> Iterator[None]:
     """Turn torch's out-of-memory errors into a `PacelineError`. `remedy` may return more specific advice."""
     try:
         yield
     except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
         if _ON_A_GPU.search(str(error)):
             place, default_remedy = "The GPU", "Stop other programs that use it, or set machine.device=cpu."
-        else:
+        elif _ON_THE_CPU.search(str(error)):
             place, default_remedy = "This machine", "Stop other programs, or choose a smaller model."
+        else:
+            raise
         requested = re.search(r"[Tt]ried to allocate ([\d.]+ \w+)", str(error))
         size = f" when asked for {requested[1]} more" if requested else ""
         raise PacelineError(f"{place} ran out of memory{size}. {remedy() or default_remedy}") from error
@@ -39,15 +35,6 @@ def explain_out_of_memory(remedy: Callable[[], str | None] = lambda: None) -> It
 
 BYTES_TO_HOLD = 12
 """The bytes for each parameter: itself, its best copy, and the copy that is being saved."""
-
-
-def bytes_to_train(optimizer: OptimizerSettings) -> int:
-    """Return the bytes needed for each trainable parameter.
-
-    That adds its gradient, a spare copy, and the optimizer's moments, which are copied to be saved.
-    """
-    moments = 2 if optimizer.type != "sgd" else int(optimizer.momentum > 0)
-    return BYTES_TO_HOLD + 8 + 8 * moments
 
 
 @contextlib.contextmanager
@@ -78,11 +65,11 @@ def within_memory(memory: float) -> Iterator[None]:
 
 def require_trainable(network: nn.Module, optimizer: OptimizerSettings, memory: float) -> None:
     """Raise an error if training the network would need more than `memory` bytes."""
-    trainable_bytes = bytes_to_train(optimizer)
-    sizes = [(p.numel(), trainable_bytes if p.requires_grad else BYTES_TO_HOLD) for p in network.parameters()]
-    _require_memory(
-        sum(size for size, _ in sizes), sum(size * bytes_each for size, bytes_each in sizes), memory
-    )
+    # Training adds a gradient, a spare copy, and the optimizer's moments, which are copied to be saved.
+    moments = 2 if optimizer.type != "sgd" else int(optimizer.momentum > 0)
+    count = sum(p.numel() for p in network.parameters())
+    trainable = sum(p.numel() for p in network.parameters() if p.requires_grad)
+    _require_memory(count, count * BYTES_TO_HOLD + trainable * (8 + 8 * moments), memory)
 
 
 def _require_memory(parameters: int, needed: int, memory: float) -> None:

@@ -4,8 +4,10 @@ They call torch's fused kernels directly. Building a `torch.optim` optimizer imp
 doubles the start-up time, and it could not fold the gradient's scale into the update.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +30,26 @@ class ParameterGroup:
     rate_scale: float
     is_matrix: bool
     is_hidden: bool
+
+
+@dataclass(frozen=True)
+class _Update:
+    """The rate, weight decay, gradient scale and skip flag with which one group is updated."""
+
+    lr: float
+    decay: float
+    scale: Scale
+    skip: Tensor | None
+
+    def fused_arguments(self, gradients: list[Tensor]) -> dict[str, Any]:
+        """Return the keywords that the fused kernels share, after scaling `gradients` if they cannot."""
+        divisor = None
+        if isinstance(self.scale, Tensor) or gradients[0].is_cpu:
+            divisor = torch.as_tensor(1 / self.scale)
+        else:
+            torch._foreach_mul_(gradients, self.scale)
+        rates = {"lr": self.lr, "weight_decay": self.decay}
+        return rates | {"grad_scale": divisor, "found_inf": self.skip, "maximize": False}
 
 
 class Optimizer:
@@ -61,21 +83,21 @@ class Optimizer:
         self.state["updates"] += 1 if skip is None else 1 - skip
         for group, parameters in self.groups.items():
             entries = [(name, p, p.grad) for name, p in parameters if p.grad is not None]
-            rate = factor * group.rate_scale
-            decay = settings.weight_decay if group.is_matrix else 0.0
+            uses_adamw = isinstance(settings, Muon) and not group.is_hidden
+            lr = factor * group.rate_scale * (settings.adamw_lr if uses_adamw else settings.lr)  # type: ignore[union-attr]
+            update = _Update(lr, settings.weight_decay if group.is_matrix else 0.0, scale, skip)
             if isinstance(settings, Sgd):
-                self._step_sgd(settings, entries, rate * settings.lr, decay, scale, skip)
-            elif isinstance(settings, Muon) and group.is_matrix and group.is_hidden:
-                self._step_muon(settings, entries, rate * settings.lr, decay, scale, skip)
+                self._step_sgd(settings, entries, update)
+            elif isinstance(settings, Muon) and group.is_hidden:
+                self._step_muon(settings, entries, update)
             else:
-                lr = rate * (settings.adamw_lr if isinstance(settings, Muon) else settings.lr)
-                self._step_adamw(settings, [m for m in entries if not m[2].is_sparse], lr, decay, scale, skip)
-                for entry in entries:
-                    if entry[2].is_sparse:
-                        self._step_sparse_adam(settings, entry, lr, decay, float(scale))
+                self._step_adamw(settings, entries, update)
         if self.state["updates"].is_cpu and int(self.state["updates"]) % FLUSH_EVERY == 0:
             for moment in self.state.values():
                 moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0.0)
+
+    def _state_tensors(self, kind: str, entries: list[ParameterEntry]) -> list[Tensor]:
+        return [self._state_tensor(kind, name, parameter) for name, parameter, _ in entries]
 
     def _state_tensor(self, kind: str, name: str, like: Tensor) -> Tensor:
         """Return a parameter's optimizer state of the given kind, creating it as zeros on first use."""
@@ -84,72 +106,41 @@ class Optimizer:
             self.state[key] = torch.zeros_like(like)
         return self.state[key]
 
-    def _step_sgd(
-        self,
-        sgd: Sgd,
-        entries: list[ParameterEntry],
-        lr: float,
-        decay: float,
-        scale: Scale,
-        skip: Tensor | None,
-    ) -> None:
-        if skip is None and not sgd.momentum and not decay:
+    def _step_sgd(self, sgd: Sgd, entries: list[ParameterEntry], update: _Update) -> None:
+        if update.skip is None and not sgd.momentum and not update.decay:
             for _, parameter, gradient in entries:
-                parameter.add_(gradient, alpha=-lr * float(scale))
+                parameter.add_(gradient, alpha=-update.lr * float(update.scale))
         elif entries:
             gradients = [gradient.to_dense() for _, _, gradient in entries]
             torch._fused_sgd_(
                 [parameter for _, parameter, _ in entries],
                 gradients,
-                [self._state_tensor("velocity", name, p) for name, p, _ in entries] if sgd.momentum else [],
-                weight_decay=decay,
+                self._state_tensors("velocity", entries) if sgd.momentum else [],
                 momentum=sgd.momentum,
-                lr=lr,
                 dampening=0.0,
                 nesterov=sgd.nesterov,
-                maximize=False,
                 is_first_step=False,
-                grad_scale=_fused_grad_scale(gradients, scale),
-                found_inf=skip,
+                **update.fused_arguments(gradients),
             )
 
-    def _step_adamw(
-        self,
-        adam: AdamW | Muon,
-        entries: list[ParameterEntry],
-        lr: float,
-        decay: float,
-        scale: Scale,
-        skip: Tensor | None,
-    ) -> None:
-        if not entries:
-            return
-        gradients = [gradient for _, _, gradient in entries]
-        torch._fused_adamw_(
-            [parameter for _, parameter, _ in entries],
-            gradients,
-            [self._state_tensor("mean", name, parameter) for name, parameter, _ in entries],
-            [self._state_tensor("square", name, parameter) for name, parameter, _ in entries],
-            [],
-            [self.state["updates"]] * len(entries),
-            lr=lr,
-            beta1=adam.betas[0],
-            beta2=adam.betas[1],
-            weight_decay=decay,
-            eps=adam.eps if isinstance(adam, AdamW) else 1e-8,
-            amsgrad=False,
-            maximize=False,
-            grad_scale=_fused_grad_scale(gradients, scale),
-            found_inf=skip,
-        )
+    def _step_adamw(self, adam: AdamW | Muon, entries: list[ParameterEntry], update: _Update) -> None:
+        (beta1, beta2), eps = adam.betas, adam.eps if isinstance(adam, AdamW) else 1e-8
+        if dense := [entry for entry in entries if not entry[2].is_sparse]:
+            parameters, gradients = [entry[1] for entry in dense], [entry[2] for entry in dense]
+            means, squares = self._state_tensors("mean", dense), self._state_tensors("square", dense)
+            steps = [self.state["updates"]] * len(dense)
+            options = update.fused_arguments(gradients)
+            options.update(beta1=beta1, beta2=beta2, eps=eps, amsgrad=False)
+            torch._fused_adamw_(parameters, gradients, means, squares, [], steps, **options)
+        for entry in entries:
+            if entry[2].is_sparse:
+                self._step_sparse_adam(entry, update, beta2, eps)
 
-    def _step_sparse_adam(
-        self, adam: AdamW | Muon, entry: ParameterEntry, lr: float, decay: float, scale: float
-    ) -> None:
+    def _step_sparse_adam(self, entry: ParameterEntry, update: _Update, beta: float, eps: float) -> None:
         """Update only the rows with a gradient, by Adam with no momentum and one second moment per row."""
         name, table, gradient = entry
         rows, values = gradient.indices()[0], gradient.values()
-        beta, eps = adam.betas[1], adam.eps if isinstance(adam, AdamW) else 1e-8
+        lr, decay, scale = update.lr, update.decay, float(update.scale)
         squares = self._state_tensor("row_square", name, table.view(len(table), -1)[:, 0])
         last_used = self._state_tensor("row_step", name, squares)
         now = self.state["updates"]
@@ -165,28 +156,19 @@ class Optimizer:
         updated.view_as(flat).addcmul_(flat, size[:, None])
         table.index_copy_(0, rows, updated)
 
-    def _step_muon(
-        self,
-        muon: Muon,
-        entries: list[ParameterEntry],
-        lr: float,
-        decay: float,
-        scale: Scale,
-        skip: Tensor | None,
-    ) -> None:
+    def _step_muon(self, muon: Muon, entries: list[ParameterEntry], update: _Update) -> None:
         """Apply Muon. Small matrices of one shape, such as those of the folds, are updated as one stack."""
         stacks: dict[object, list[ParameterEntry]] = {}
+        lr, decay, skip = update.lr, update.decay, update.skip
         for entry in entries:
-            stacks.setdefault(
-                entry[1].shape if entry[1].numel() <= MAX_STACKED_ELEMENTS else entry[0], []
-            ).append(entry)
+            key = entry[1].shape if entry[1].numel() <= MAX_STACKED_ELEMENTS else entry[0]
+            stacks.setdefault(key, []).append(entry)
         for stack in stacks.values():
             parameters = [parameter for _, parameter, _ in stack]
-            velocities = [self._state_tensor("velocity", name, parameter) for name, parameter, _ in stack]
-            gradients = [gradient.to_dense() for _, _, gradient in stack]
+            velocities = self._state_tensors("velocity", stack)
             # Tall matrices step further, so that every output's weights move by about `lr`.
             size = lr * max(1.0, len(parameters[0]) / parameters[0][0].numel()) ** 0.5
-            directions = torch.stack(gradients).mul_(scale)
+            directions = torch.stack([gradient.to_dense() for _, _, gradient in stack]).mul_(update.scale)
             if skip is None:
                 torch._foreach_mul_(velocities, muon.momentum)
                 torch._foreach_add_(velocities, parts := directions.unbind())
@@ -214,11 +196,8 @@ def orthogonalize(matrices: Tensor, iterations: int) -> Tensor:
     wide = x.shape[1] < x.shape[2]
     if max(x.shape[1:]) < 2 * min(x.shape[1:]):
         for _ in range(iterations):
-            x = (
-                torch.bmm(_newton_schulz_factor(torch.bmm(x, x.mT)), x)
-                if wide
-                else torch.bmm(x, _newton_schulz_factor(torch.bmm(x.mT, x)))
-            )
+            factor = _newton_schulz_factor(torch.bmm(x, x.mT) if wide else torch.bmm(x.mT, x))
+            x = torch.bmm(factor, x) if wide else torch.bmm(x, factor)
         return x
     # For a long matrix it is cheaper to iterate on the small square and apply the product once.
     gram = torch.bmm(x, x.mT) if wide else torch.bmm(x.mT, x)
@@ -236,16 +215,6 @@ def _newton_schulz_factor(gram: Tensor) -> Tensor:
     return factor
 
 
-def _fused_grad_scale(gradients: list[Tensor], scale: Scale) -> Tensor | None:
-    """Return `scale` as the divisor that fused kernels take, or apply it to the gradients and return None."""
-    if isinstance(scale, Tensor):
-        return 1 / scale
-    if gradients[0].device.type != "cpu":
-        torch._foreach_mul_(gradients, scale)
-        return None
-    return torch.scalar_tensor(1 / scale)
-
-
 def _group_parameters(model: nn.Module) -> Iterator[tuple[str, Tensor, ParameterGroup]]:
     """Yield each trainable parameter once, with its group. A matrix tied to an embedding is not hidden."""
     embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)}
@@ -253,12 +222,7 @@ def _group_parameters(model: nn.Module) -> Iterator[tuple[str, Tensor, Parameter
         if parameter.requires_grad:
             path = name.split(".")[:-1]
             owners = [model.get_submodule(".".join(path[:depth])) for depth in range(len(path) + 1)]
-            rate_scale = 1.0
-            for owner in owners:
-                rate_scale *= getattr(owner, "rate_scale", 1.0)
+            rate_scale = math.prod(getattr(owner, "rate_scale", 1.0) for owner in owners)
             hidden = id(parameter) not in embeddings and all(getattr(o, "is_hidden", True) for o in owners)
-            yield (
-                name,
-                parameter,
-                ParameterGroup(rate_scale, parameter.ndim >= 2, hidden and parameter.ndim >= 2),
-            )
+            is_matrix = parameter.ndim >= 2
+            yield name, parameter, ParameterGroup(rate_scale, is_matrix, hidden and is_matrix)

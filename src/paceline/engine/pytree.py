@@ -72,9 +72,7 @@ def slice_rows(batch: Any, start: int, stop: int) -> Any:
 
 def by_rows(batch: Any) -> Any:
     """Return the part of a batch that has one entry per row, leaving out its `UNSLICED` entry."""
-    return (
-        {name: item for name, item in batch.items() if name != UNSLICED} if isinstance(batch, dict) else batch
-    )
+    return {key: item for key, item in batch.items() if key != UNSLICED} if isinstance(batch, dict) else batch
 
 
 def flatten(tree: Any, tensors: list[Tensor]) -> Any:

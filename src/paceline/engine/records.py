@@ -1,15 +1,28 @@
 """A run's metrics log: `metrics.jsonl`, and the same numbers as TensorBoard events."""
 
+import functools
 import json
 import math
 import re
+import struct
 import time
 from typing import Any, TypedDict
 
 from paceline import storage
-from paceline.engine import events
+from paceline.protobufs import masked_crc, message_class
 
 _EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.paceline")
+
+# The usual TensorBoard writers would bypass `storage`, and are slow to import.
+_MESSAGES = {
+    "Event": "double wall_time, int64 step, string file_version, Summary summary@5",
+    "Summary": "Value value[]",
+    "Value": "string tag, float simple_value, Tensor tensor@8, Metadata metadata@9",
+    "Tensor": "int32 dtype, bytes string_val@8[]",
+    "Metadata": "Plugin plugin_data",
+    "Plugin": "string plugin_name",
+}
+_STRING = 7
 
 Logged = dict[str, Any]
 """Logged values by name. Each is a metric or a sample of text."""
@@ -62,7 +75,8 @@ class RecordFiles:
         storage.write(self._lines, log)
         if self._events:
             earlier = b"".join(_event(json.loads(line)) for line in log.splitlines())
-            storage.write(self._events, events.header() + earlier)
+            header = _event_class()(wall_time=time.time(), file_version="brain.Event:2")
+            storage.write(self._events, _to_tfrecord(header) + earlier)
             for name in storage.list_names(self._events_folder):
                 is_earlier = _EVENTS.fullmatch(name) and name != storage.name_of(self._events)
                 if is_earlier or storage.is_partial(name):
@@ -83,4 +97,25 @@ class RecordFiles:
 
 def _event(record: Record) -> bytes:
     """Encode a record as a TensorBoard event."""
-    return events.event(record["step"], record["timing"].get("time", time.time()), tracker_values(record))
+    message = _event_class()(wall_time=record["timing"].get("time", time.time()), step=record["step"])
+    for tag, value in tracker_values(record).items():
+        if isinstance(value, str):
+            entry = message.summary.value.add(tag=tag)
+            entry.metadata.plugin_data.plugin_name = "text"
+            entry.tensor.dtype = _STRING
+            entry.tensor.string_val.append(value.encode())
+        elif value is not None:
+            message.summary.value.add(tag=tag, simple_value=min(max(value, -3e38), 3e38))
+    return _to_tfrecord(message)
+
+
+def _to_tfrecord(message: Any) -> bytes:
+    payload = message.SerializeToString()
+    length = struct.pack("<Q", len(payload))
+    return length + masked_crc(length) + payload + masked_crc(payload)
+
+
+@functools.cache
+def _event_class() -> Any:
+    """Return the protobuf message class of a TensorBoard event."""
+    return message_class(_MESSAGES)

@@ -14,7 +14,6 @@ from paceline.engine.checkpoints import Checkpoint, Files
 from paceline.engine.ranks import split_evenly
 from paceline.engine.state import Progress, Window
 from paceline.engine.stepper import Stepper
-from paceline.engine.weights import Average
 from paceline.errors import PacelineError
 
 WEIGHTS = "weights.safetensors"
@@ -28,9 +27,11 @@ LOG = "metrics.jsonl"
 class TrainingState:
     progress: Progress
     stepper: Stepper
-    average: Average
     best_weights: bytes | None = None
     log: bytearray = dataclasses.field(default_factory=bytearray)
+
+    def __post_init__(self) -> None:
+        self.average = weights.Average(self.stepper.model)
 
 
 def capture(state: TrainingState) -> Files:

@@ -111,12 +111,13 @@ class Progress:
         self.segment_ends += segment_ends
 
 
-def add_sums(into: Sums, sums: Sums) -> None:
-    """Add each metric's total and count to `into`, in place."""
-    for name, (total, count) in sums.items():
-        entry = into.setdefault(name, [0.0, 0.0])
-        entry[0] += total
-        entry[1] += count
+def add_sums(into: Sums, *parts: Sums) -> Sums:
+    """Add each metric's total and count to `into`, in place, and return it."""
+    for part in parts:
+        for name, (total, count) in part.items():
+            entry = into.setdefault(name, [0.0, 0.0])
+            into[name] = [entry[0] + total, entry[1] + count]
+    return into
 
 
 def means(sums: Sums) -> dict[str, float]:

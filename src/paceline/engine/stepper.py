@@ -92,8 +92,8 @@ class Stepper:
             if carry is not None and not self._carry_checked:
                 pytree.flatten(carry, [])  # refuses now what the first checkpoint would refuse later
                 self._carry_checked = True
-            self.carries[i] = None if carry is None else pytree.map_leaves(Tensor.detach, carry)
-            results.append({name: (_detached(total), count) for name, (total, count) in totals.items()})
+            self.carries[i] = _detach(carry)
+            results.append(_detach(totals))
         return results
 
     def update(self, totals: list[Totals], rate_factor: float) -> bool | Tensor:
@@ -106,34 +106,26 @@ class Stepper:
             extras = torch.stack([self._on_device(loss), self._on_device(count)])
             loss, count = gradients.add_over_ranks(parameters, extras, self.ranks)
         values, any_sparse = gradients.gradient_values(parameters)
-        applied: bool | Tensor
-        if self.checks_on_device and not any_sparse:  # a sparse gradient has made the host wait already
-            applied = self._update_on_device(
-                values, self._on_device(loss), self._on_device(count), rate_factor
-            )
-        else:
-            applied = self._update_on_host(values, float(loss), float(count), rate_factor)
+        # A sparse gradient has made the host wait already.
+        update = self._update_on_device if self.checks_on_device and not any_sparse else self._update_on_host
+        applied = update(values, loss, count, rate_factor)
         for parameter in parameters:
             parameter.grad = None
         return applied
 
     def read_results(self) -> list[tuple[Sums, bool]]:
         """Return each pending step's global sums, and whether it was applied. This waits for a GPU."""
-        local_sums = [[as_sums(part) for part in totals] for totals, _ in self._pending]
-        by_rank = self.ranks.gather(local_sums)
-        results = []
-        for i, (_, applied) in enumerate(self._pending):
-            sums: Sums = {}
-            for steps in by_rank:
-                for part in steps[i]:
-                    add_sums(sums, part)
-            results.append((sums, bool(applied)))
+        by_rank = self.ranks.gather([[as_sums(part) for part in totals] for totals, _ in self._pending])
+        results = [
+            (add_sums({}, *(part for steps in by_rank for part in steps[i])), bool(applied))
+            for i, (_, applied) in enumerate(self._pending)
+        ]
         self._pending.clear()
         return results
 
-    def _update_on_host(self, values: list[Tensor], loss: float, count: float, rate_factor: float) -> bool:
+    def _update_on_host(self, values: list[Tensor], loss: Any, count: Any, rate_factor: float) -> bool:
         """Clip the gradients and step the optimizer. Return False instead if a value is not finite."""
-        scale = 1 / count if count > 0 else 1.0
+        scale = 1 / float(count) if count > 0 else 1.0
         norm = gradients.norm_on_host(values) * scale
         if not (math.isfinite(norm) and math.isfinite(loss)):
             if self._buffer_slots:
@@ -145,10 +137,9 @@ class Stepper:
         self.optimizer.update(rate_factor, scale)
         return True
 
-    def _update_on_device(
-        self, values: list[Tensor], loss: Tensor, count: Tensor, rate_factor: float
-    ) -> Tensor:
+    def _update_on_device(self, values: list[Tensor], loss: Any, count: Any, rate_factor: float) -> Tensor:
         """Clip and apply the gradient, masking a non-finite step on the GPU so the host need not wait."""
+        loss, count = self._on_device(loss), self._on_device(count)
         scale = 1 / torch.where(count > 0, count, 1.0)
         norm = gradients.norm_on_device(values) * scale
         finite = (norm + loss).isfinite()
@@ -216,8 +207,8 @@ def as_sums(totals: Totals) -> Sums:
     return {name: [float(total), float(count)] for name, (total, count) in totals.items()}
 
 
-def _detached(value: Tensor | float) -> Tensor | float:
-    return value.detach() if isinstance(value, Tensor) else value
+def _detach(tree: Any) -> Any:
+    return pytree.map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, tree)
 
 
 class Determinism:

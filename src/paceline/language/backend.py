@@ -12,6 +12,7 @@ from paceline.config.schema import Config
 from paceline.engine import pytree
 from paceline.engine.inference_device import InferenceDevice
 from paceline.language.pretrained.network import CausalBackend, CausalTask
+from paceline.language.stream import BackendOutput
 from paceline.language.task import LanguageTask
 from paceline.language.tokenizers import Tokenizer
 from paceline.nn.kernels.softmax_loss import target_log_probabilities
@@ -27,7 +28,7 @@ class TorchLanguageBackend:
         self.network, self._placement = network, InferenceDevice(network, config.machine if config else None)
         self._has_ngrams = bool(config and config.language and config.language.ngrams)
 
-    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> BackendOutput:
         """Return probabilities [rows, time, vocabulary], the features and the new state."""
         # Leave a core spare for the thread that mixes n-grams into the previous window.
         with self._placement.predicting(spare=self._has_ngrams and tokens.size > 1):
@@ -36,7 +37,7 @@ class TorchLanguageBackend:
             probs = torch.softmax(logits, -1, out=logits)
         return _to_batch_first(probs), _to_batch_first(features), state
 
-    def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def score_targets(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> BackendOutput:
         """Return the targets' log-probabilities [rows, time], the features and the new state."""
         with self._placement.predicting():
             target_ids = self._to_device(targets).T.flatten()

@@ -41,7 +41,7 @@ class LanguageBatches:
             chosen[span] = True
             words = np.flatnonzero(chosen)
             span = (np.cumsum(chosen) - 1)[span]
-            extra = {UNSLICED: {"words": words, "log_chances": self._log_inclusion_probs[words]}}
+            extra = {UNSLICED: {"words": words, "log_inclusion_probs": self._log_inclusion_probs[words]}}
         return {"tokens": span[:, :-1], "targets": span[:, 1:], **extra}
 
     def name_rows(self, epoch: int, index: int, rows: list[int]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from paceline.config.language import Recurrent
+from paceline.language.stream import BackendOutput
 from paceline.nn import PROJECTION_SCALE
 from paceline.run.saved import WEIGHTS, SavedModel
 
@@ -40,7 +41,7 @@ class NumpyLanguageBackend:
         self._output = weights.get("output.weight", weights["embedding.weight"])
         self._project_input_cached = functools.lru_cache(INPUT_CACHE_SIZE)(self._project_input)
 
-    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> BackendOutput:
         """Return probabilities [1, time, vocabulary], empty features and the new state."""
         features = np.empty((tokens.shape[1], self._output.shape[1]), np.float32)
         for time, token in enumerate(tokens[0].tolist()):
@@ -52,7 +53,7 @@ class NumpyLanguageBackend:
         probs /= probs.sum(1, keepdims=True)
         return probs[None], np.empty((*tokens.shape, 0)), state
 
-    def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def score_targets(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> BackendOutput:
         """Return the targets' log-probabilities [1, time], empty features and the new state."""
         probs, features, state = self.next_token_probs(tokens, state)
         return np.log(np.take_along_axis(probs, targets[..., None], 2)[..., 0].clip(1e-45)), features, state

@@ -1,6 +1,5 @@
 """Splitting and tokenization of corpora, with the token ids kept in the disk cache."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +94,7 @@ def tokenize(passage: Passage, tokenizer: Tokenizer) -> np.ndarray:
         for block in passage.blocks():
             yield {"ids": tokenizer.encode(block).astype(dtype)}
 
-    return np.asarray(load_or_compute(_make_cache_key(passage, "ids", tokenizer), encode)["ids"])
+    return np.asarray(load_or_compute(passage.key("ids", tokenizer.to_json()), encode)["ids"])
 
 
 def tokenize_for_scoring(passage: Passage, tokenizer: Tokenizer) -> Tokens:
@@ -111,7 +110,7 @@ def tokenize_for_scoring(passage: Passage, tokenizer: Tokenizer) -> Tokens:
                 "totals": np.array([[tokens.text_bytes, tokens.whitespace_cost]]),
             }
 
-    arrays = load_or_compute(_make_cache_key(passage, "scored", tokenizer), encode)
+    arrays = load_or_compute(passage.key("scored", tokenizer.to_json()), encode)
     text_bytes, whitespace = np.asarray(arrays["totals"]).sum(0).tolist()
     return Tokens(np.asarray(arrays["ids"]), int(text_bytes), np.asarray(arrays["spelling"]), whitespace)
 
@@ -125,11 +124,6 @@ def leading_tokens(passage: Passage, tokenizer: Tokenizer, count: int) -> Tokens
             break
     costs = np.concatenate([chunk.spelling_costs for chunk in chunks])
     return Tokens(np.concatenate([chunk.ids for chunk in chunks])[:count], 0, costs[:count])
-
-
-def _make_cache_key(passage: Passage, content: str, tokenizer: Tokenizer) -> str:
-    """Return the cache key of a passage's arrays under one tokenizer."""
-    return passage.key(content, hashlib.sha256(tokenizer.to_json().encode()).hexdigest())
 
 
 def count_tokens(ids: np.ndarray, vocab_size: int) -> np.ndarray:

@@ -70,10 +70,10 @@ def plan(dataset: TextDataset, preset: str) -> Plan:
         len(tokenize(text, fitted_tokenizer)), len(fitted_tokenizer.tokens), preset
     )
     size_defaults["language"] |= start_settings  # a warm start has the network of the run that it starts from
-    config = loading.resolve(
-        _add_validation_streams(deep_merge(defaults, size_defaults), user_config.get("train") or {}),
-        user_config,
-    )
+    # One pass is validated once, exactly, in one stream. Each epoch of a longer run takes several, for speed.
+    epochs = user_config.get("train", "epochs") or size_defaults["train"]["epochs"]
+    size_defaults["evaluate"] = {"streams": 1 if epochs <= 1 else 16}
+    config = loading.resolve(deep_merge(defaults, size_defaults), user_config)
     assert config.language
     model = config.language.model
     assert isinstance(model, Recurrent)
@@ -148,13 +148,3 @@ def _choose_defaults_by_size(tokens: int, vocab_size: int, preset: str) -> Value
             "schedule": {"type": "linear", "warmup": 20, "decay": 0.7},
         },
     }
-
-
-def _add_validation_streams(defaults: Values, user_train: Values) -> Values:
-    """Add the number of validation streams to the defaults.
-
-    A run of one epoch is validated once, exactly, in one stream. A longer one is validated each epoch in
-    several streams, which is faster.
-    """
-    one_pass = (user_train.get("epochs") or defaults["train"]["epochs"]) <= 1
-    return deep_merge(defaults, {"evaluate": {"streams": 1 if one_pass else 16}})

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -12,17 +13,10 @@ from paceline.config.schema import Config
 from paceline.data.array_batches import TokenWindows
 from paceline.data.hub import load_pretrained_info
 from paceline.errors import PacelineError, pluralize
+from paceline.language import passages
 from paceline.language.batches import LanguageBatches, ShuffledWindows
 from paceline.language.dataset import TextDataset
 from paceline.language.kneser_ney import KneserNey
-from paceline.language.passages import (
-    count_tokens,
-    fit_cached_tokenizer,
-    leading_tokens,
-    split_passages,
-    tokenize,
-    tokenize_for_scoring,
-)
 from paceline.language.pretrained.tokenizer import PretrainedTokenizer
 from paceline.language.scoring import Tokens
 from paceline.language.tokenizers import Tokenizer, VocabularyTokenizer, count_text_tokens, load_tokenizer
@@ -54,39 +48,40 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
     assert language
     if config.data.valid:
         config.evaluate.require_among(Perplexity(None, False).result())
-    texts = split_passages(dataset, config.data.valid, language.tokenizer)
+    texts = passages.split_passages(dataset, config.data.valid, language.tokenizer)
     saved_files = files or (dataset.start.files if dataset.start else None)
     if isinstance(language.model, Causal) and not files:
-        card = load_pretrained_info(language.model.name, language.model.revision)
+        info = load_pretrained_info(language.model.name, language.model.revision)
         saved_files = files = {
-            TOKENIZER: PretrainedTokenizer.of(card).to_json().encode(),
-            ARCHITECTURE: json.dumps(card.architecture).encode(),
+            TOKENIZER: PretrainedTokenizer.of(info).to_json().encode(),
+            ARCHITECTURE: json.dumps(info.architecture).encode(),
         }
-    tokenizer = (
-        load_tokenizer(saved_files[TOKENIZER])
-        if saved_files
-        else fit_cached_tokenizer(texts["train"], language)
-    )
-    is_warm_start = saved_files and not files
-    if is_warm_start and isinstance(tokenizer, VocabularyTokenizer):
+    if not saved_files:
+        tokenizer = passages.fit_cached_tokenizer(texts["train"], language)
+    elif isinstance(tokenizer := load_tokenizer(saved_files[TOKENIZER]), VocabularyTokenizer) and not files:
+        # A warm start keeps the vocabulary, but the new text has other unknown words.
         tokenizer = tokenizer.for_corpus(count_text_tokens(tokenizer.kind, texts["train"].blocks()))
-    tokens = {"train": Tokens(tokenize(texts["train"], tokenizer), 0)}
+    tokens = {"train": Tokens(passages.tokenize(texts["train"], tokenizer), 0)}
     tokens |= {
-        split: tokenize_for_scoring(text, tokenizer) for split, text in texts.items() if split != "train"
+        split: passages.tokenize_for_scoring(text, tokenizer)
+        for split, text in texts.items()
+        if split != "train"
     }
     for split, split_tokens in tokens.items():
         if not len(split_tokens.ids):
             raise PacelineError(f"{texts[split].corpus.name}: there is no text for data.{split}. Give more.")
     ids, vocab_size = tokens["train"].ids, len(tokenizer.tokens)
-    counts, batch_size, seed = count_tokens(ids, vocab_size), config.train.batch_size, config.train.seed
+    counts, batch_size, seed = (
+        passages.count_tokens(ids, vocab_size),
+        config.train.batch_size,
+        config.train.seed,
+    )
     try:
-        batches = (
-            ShuffledWindows(ids, tokenizer.line_end, batch_size, language.window, seed)
-            if isinstance(language.model, Causal)
-            else LanguageBatches(
-                TokenWindows(ids, batch_size, language.window), counts, language.sampled_words, seed
-            )
-        )
+        if isinstance(language.model, Causal):
+            batches: Any = ShuffledWindows(ids, tokenizer.line_end, batch_size, language.window, seed)
+        else:
+            windows = TokenWindows(ids, batch_size, language.window)
+            batches = LanguageBatches(windows, counts, language.sampled_words, seed)
     except PacelineError as error:
         name = texts["train"].corpus.name
         raise PacelineError(f"{name}: {error} (train.batch_size, language.window)") from None
@@ -99,5 +94,7 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
         f"{UNITS[tokenizer.kind].capitalize()}: {sizes}; a vocabulary of {pluralize(vocab_size, 'token')}."
     )
     if config.evaluate.train_sample:
-        tokens["train_sample"] = leading_tokens(texts["train"], tokenizer, config.evaluate.train_sample)
+        tokens["train_sample"] = passages.leading_tokens(
+            texts["train"], tokenizer, config.evaluate.train_sample
+        )
     return PreparedText(dataset, config, tokenizer, files, tokens, counts, batches)

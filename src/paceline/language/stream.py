@@ -9,15 +9,16 @@ import numpy as np
 from paceline.language.mixture import Mixture
 
 WINDOW = 512
+BackendOutput = tuple[np.ndarray, np.ndarray, Any]
 
 
 class LanguageBackend(Protocol):
     """A network on some runtime. Tokens are [rows, time], and a state of None starts a new text."""
 
-    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> BackendOutput:
         """Return probabilities [rows, time, vocabulary], features [rows, time, width] and the new state."""
 
-    def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def score_targets(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> BackendOutput:
         """Return the targets' log-probabilities [rows, time], the features and the new state."""
 
 
@@ -106,7 +107,7 @@ class Stream:
     def _score_window(self, tokens: np.ndarray) -> np.ndarray:
         """Return the interpolated log-probabilities of one window of tokens."""
         inputs, context = self._advance(tokens)
-        target_log_probs, features, self._state = self._network.pick(
+        target_log_probs, features, self._state = self._network.score_targets(
             inputs, context[None, -len(tokens) :], self._state
         )
         log_probs = target_log_probs[0].astype(np.float64)
@@ -122,7 +123,7 @@ class Stream:
     def _advance(self, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Add tokens to the history. Return the network's input, and the tokens with their n-gram context."""
         context = np.concatenate([self._history, tokens]).astype(np.int64)
-        self._history = context[-self._mixture.reach :] if self._mixture else context[-1:]
+        self._history = context[-self._mixture.context_length :] if self._mixture else context[-1:]
         return context[None, -len(tokens) - 1 : -1], context
 
 
@@ -139,7 +140,7 @@ def score_in_streams(network: LanguageBackend, tokens: np.ndarray, streams: int)
     for offset in range(0, length, window):
         positions = starts + np.arange(offset, min(length, offset + window))
         mask, positions = positions < count, positions.clip(max=count - 1)
-        target_log_probs, _, state = network.pick(
+        target_log_probs, _, state = network.score_targets(
             tokens[positions].astype(np.int64), tokens[positions + 1].astype(np.int64), state
         )
         log_probs[positions[mask]] = target_log_probs[mask]

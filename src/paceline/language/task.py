@@ -48,7 +48,7 @@ class LanguageTask(nn.Module):
         if sample := batch.get(UNSLICED):
             table = network.embedding(sample["words"])
             weight = table if self.settings.tied else network.output(sample["words"])
-            bias = bias.index_select(0, sample["words"]) - sample["log_chances"]
+            bias = bias.index_select(0, sample["words"]) - sample["log_inclusion_probs"]
         features, hidden, carry = network.read(batch["tokens"], carry, table)
         loss, count = softmax_loss(features.flatten(0, 1), weight, bias, targets), len(targets)
         if self.training and (self.settings.activation_penalty or self.settings.slowness_penalty):

@@ -1,6 +1,5 @@
 """Inference with a trained language model: scoring, prediction token by token, and generation."""
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,6 +29,7 @@ NEURAL_CACHE_WEIGHT = 0.12
 _PREDICTED_ELEMENTS = 1 << 22
 _LINE_TOKENS = 2048
 _SAMPLING_BLOCK = 128
+_Window = tuple[Sequence[str], np.ndarray, np.ndarray]
 
 
 class TrainedLanguage:
@@ -53,12 +53,6 @@ class TrainedLanguage:
     def _generation_backend(self) -> LanguageBackend:
         """The backend for generation, which is NumPy for a small recurrent network."""
         return NumpyLanguageBackend(self.saved) if can_generate_in_numpy(self.saved) else self.network
-
-    def with_mixture(self, mixture: Mixture) -> "TrainedLanguage":
-        """Return a shallow copy that uses another mixture."""
-        other = copy.copy(self)
-        other.mixture = mixture
-        return other
 
     def open(self, source: str) -> Corpus:
         """Open a text source with the read options that training used."""
@@ -88,12 +82,8 @@ class TrainedLanguage:
         """
         stream, pending = self.stream(cache), None
 
-        def make_columns(
-            token_texts: Sequence[str],
-            ids: np.ndarray,
-            spelling_costs: np.ndarray,
-            compute_probs: Callable[[], np.ndarray],
-        ) -> dict[str, Any]:
+        def make_columns(window: _Window, compute_probs: Callable[[], np.ndarray]) -> dict[str, Any]:
+            token_texts, ids, spelling_costs = window
             probs = compute_probs()
             log_probs = np.log(probs[np.arange(len(ids)), ids].clip(1e-45)) - spelling_costs
             return {
@@ -103,15 +93,15 @@ class TrainedLanguage:
             }
 
         with ThreadPoolExecutor(1, "paceline-mixing") as executor:
-            for token_texts, ids, spelling_costs in self._iter_windows(blocks):
-                compute_probs, previous = stream.next_token_probs(ids), pending
-                pending = executor.submit(make_columns, token_texts, ids, spelling_costs, compute_probs)
+            for window in self._iter_windows(blocks):
+                compute_probs = stream.next_token_probs(window[1])
+                previous, pending = pending, executor.submit(make_columns, window, compute_probs)
                 if previous:
                     yield previous.result()
             if pending:
                 yield pending.result()
 
-    def _iter_windows(self, blocks: Iterable[str]) -> Iterator[tuple[Sequence[str], np.ndarray, np.ndarray]]:
+    def _iter_windows(self, blocks: Iterable[str]) -> Iterator[_Window]:
         """Yield each window's token texts, their ids, and the costs of spelling the unknown ones."""
         tokenizer = self.tokenizer
         window = min(512, max(1, _PREDICTED_ELEMENTS // len(tokenizer.tokens)))
@@ -133,7 +123,7 @@ class TrainedLanguage:
         while len(remaining):
             rows, remaining = np.split(remaining, [max(1, _LINE_TOKENS // counts[remaining[0]])])
             ids = encoded.padded(rows).astype(np.int64)
-            batch_log_probs = self.network.pick(ids[:, :-1], ids[:, 1:], None)[0].astype(np.float64)
+            batch_log_probs = self.network.score_targets(ids[:, :-1], ids[:, 1:], None)[0].astype(np.float64)
             for row, line, log_probs in zip(rows, ids, batch_log_probs, strict=True):
                 log_probs = log_probs[: counts[row]]
                 totals[row] = (

@@ -1,5 +1,6 @@
 """Training of a language model: its network, its batches and its validation."""
 
+import copy
 from functools import partial
 from typing import Any
 
@@ -89,14 +90,13 @@ class LanguageTraining:
         ids = np.concatenate([np.array([self._model.tokenizer.line_end], tokens.dtype), tokens])
         log_probs = score_in_streams(self._model.network, ids, streams)
         if fit and (mixture := self._model.mixture):
-            self._model = self._model.with_mixture(
-                mixture.fitted(log_probs[:BLOCK_TOKENS], ids[: BLOCK_TOKENS + 1])
-            )
+            self._model = copy.copy(self._model)  # samples keep the unfitted mixture
+            self._model.mixture = mixture.fitted(log_probs[:BLOCK_TOKENS], ids[: BLOCK_TOKENS + 1])
         if mixture := self._model.mixture:
             for start in range(0, len(log_probs), BLOCK_TOKENS):
                 block = slice(start, start + BLOCK_TOKENS)
                 log_probs[block] = mixture.mix(
-                    log_probs[block], ids[max(0, start + 1 - mixture.reach) : block.stop + 1]
+                    log_probs[block], ids[max(0, start + 1 - mixture.context_length) : block.stop + 1]
                 )
         return log_probs
 
@@ -112,10 +112,8 @@ class LanguageTraining:
         shown = ids[: 8 * SAMPLE_TOKENS[model.tokenizer.kind]]
         unigram_log_probs = np.log((counts + 1) / (counts + 1).sum())
         spelling_costs = np.broadcast_to(tokens[split].spelling_costs, len(ids))
-        unigram_nats = (
-            spelling_costs.sum(dtype=np.float64)
-            - count_tokens(ids, len(unigram_log_probs)) @ unigram_log_probs
-        )
+        token_counts = count_tokens(ids, len(counts))
+        unigram_nats = spelling_costs.sum(dtype=np.float64) - token_counts @ unigram_log_probs
         token_losses = spelling_costs[: len(shown)] - model.stream().score(shown)
         return {
             "split": split,

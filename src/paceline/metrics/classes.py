@@ -121,12 +121,9 @@ class CategoryScores(ClassCounts):
 
     def _sort_scores(self, class_id: int, sign: int) -> ranking.SortedScores:
         """Return the sorted log-odds of one true class's rows, multiplied by `sign`."""
-        parts = [
-            (margins, weights) for true_class, margins, weights in self.margins if true_class == class_id
-        ]
+        parts = [entry[1:] for entry in self.margins if entry[0] == class_id]
         scores = np.concatenate([np.empty(0, np.float32), *(sign * margins for margins, _ in parts)])
         if all(weights is None for _, weights in parts):
             return ranking.SortedScores(scores)
-        return ranking.SortedScores(
-            scores, np.concatenate([np.ones(len(m)) if w is None else w for m, w in parts])
-        )
+        weights = np.concatenate([np.ones(len(m)) if w is None else w for m, w in parts])
+        return ranking.SortedScores(scores, weights)

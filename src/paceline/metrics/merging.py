@@ -1,18 +1,14 @@
 """Merge the metric accumulators of different parts of the data."""
 
 import dataclasses
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any
 
 
-def merge_accumulators(first: T, second: T) -> T:
+def merge_accumulators(first: Any, second: Any) -> Any:
     """Add two accumulators, which are dataclasses or dicts of counts, sums and lists, field by field."""
-    one: Any = first
-    other: Any = second
-    kind: Any = type(one)
+    kind: Any = type(first)
     if kind is dict:
-        return cast(T, {name: merge_accumulators(item, other[name]) for name, item in one.items()})
-    if dataclasses.is_dataclass(one):
-        return kind(**merge_accumulators(vars(one), vars(other)))
-    return one + other
+        return {name: merge_accumulators(item, second[name]) for name, item in first.items()}
+    if dataclasses.is_dataclass(first):
+        return kind(**merge_accumulators(vars(first), vars(second)))
+    return first + second

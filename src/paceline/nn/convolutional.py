@@ -56,20 +56,14 @@ class CnnBackbone(nn.Sequential):
             height, width = -(-height // 2), -(-width // 2)
             # ReLU and a maximum commute, so pooling first leaves ReLU a quarter of the work.
             pool_and_norm = [nn.MaxPool2d(window, ceil_mode=True), nn.BatchNorm2d(outputs)]
-            layers += [
-                _make_conv(inputs, outputs, stride),
-                *(pool_and_norm if pool_first else pool_and_norm[::-1]),
-                nn.ReLU(True),
-            ]
+            middle = pool_and_norm if pool_first else pool_and_norm[::-1]
+            layers += [_make_conv(inputs, outputs, stride), *middle, nn.ReLU(True)]
             for _ in range(depth - 1 if stage else 0):
                 layers += [_make_conv(outputs, outputs), nn.BatchNorm2d(outputs), nn.ReLU(True)]
             inputs = outputs
         self.width = dense or height * width * inputs
-        layers += [
-            _Flatten(scale),
-            *([nn.Linear(height * width * inputs, dense), nn.ReLU(True)] if dense else []),
-        ]
-        super().__init__(*layers)
+        head = [nn.Linear(height * width * inputs, dense), nn.ReLU(True)] if dense else []
+        super().__init__(*layers, _Flatten(scale), *head)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -114,12 +108,8 @@ class ResNetBackbone(nn.Module):
         self.stem = nn.Sequential(stem, nn.BatchNorm2d(channels[0]), nn.ReLU(True))
         self.blocks = nn.Sequential()
         for stage_inputs, outputs in zip([channels[0], *channels], channels, strict=False):
-            self.blocks.extend(
-                [
-                    _ResidualBlock(stage_inputs, outputs, 2),
-                    *(_ResidualBlock(outputs, outputs, 1) for _ in range(depth - 1)),
-                ]
-            )
+            self.blocks.append(_ResidualBlock(stage_inputs, outputs, 2))
+            self.blocks.extend(_ResidualBlock(outputs, outputs, 1) for _ in range(depth - 1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:

@@ -43,9 +43,14 @@ class Seq2SeqDecoder(nn.Module):
 
     def write(self, states: Tensor, mask: Tensor) -> Tensor:
         """Generate token ids of shape [rows, beams, time], with the most likely beam first."""
+        from transformers import DynamicCache, EncoderDecoderCache
         from transformers.modeling_outputs import BaseModelOutput
 
-        from paceline.nn.beam_cache import BeamCache
+        class BeamCache(EncoderDecoderCache):
+            """Reorders only the self-attention cache, since a row's beams share their source's keys."""
+
+            def reorder_cache(self, beam_idx: Any) -> None:
+                self.self_attention_cache.reorder_cache(beam_idx)
 
         prefix, decoding = self._expand_prefix(len(states)), copy.copy(self.decoding)
         decoding.num_return_sequences = decoding.num_beams
@@ -54,7 +59,7 @@ class Seq2SeqDecoder(nn.Module):
             attention_mask=mask.long(),
             decoder_input_ids=prefix,
             generation_config=decoding,
-            cache=BeamCache(),
+            cache=BeamCache(DynamicCache(), DynamicCache()),
         )[:, prefix.shape[1] :]
         is_eos = (generated == self.decoding.eos_token_id).long()
         return ((generated + 1) * (is_eos.cumsum(1) == is_eos)).unflatten(0, (len(states), -1))

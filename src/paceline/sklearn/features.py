@@ -31,7 +31,8 @@ class InputSchema:
     @staticmethod
     def fit(columns: pa.Table, is_text: bool) -> "InputSchema":
         """Choose the inputs: one text, one vector for a wide numeric table, or else one for each column."""
-        kinds = {field.name: _get_input_settings(field.type) for field in columns.schema}
+        is_numeric = {f.name: arrow.is_number(f.type) or pa.types.is_boolean(f.type) for f in columns.schema}
+        kinds = {name: {"type": "number"} if numeric else {} for name, numeric in is_numeric.items()}
         if is_text:
             return InputSchema(["text"], {"text": {"type": "text"}}, is_text=True)
         if len(kinds) > MAX_SEPARATE_COLUMNS and all(kinds.values()):
@@ -68,23 +69,13 @@ def validate_to_table(estimator: Any, X: Any, reset: bool, had_texts: bool = Fal
         part = open_frame(frame)
         table = pa.concat_tables((chunk.rows for chunk in part.read()), promote_options="permissive")
         # The table is read once more, and its categories must still be known as such.
-        return pa.table(
-            {
-                name: column.dictionary_encode() if name in part.dtypes else column
-                for name, column in zip(table.column_names, table.columns, strict=True)
-            }
-        )
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        return pa.table(columns | {n: columns[n].dictionary_encode() for n in columns if n in part.dtypes})
     is_mixed = isinstance(X, list) and any(
         isinstance(cell, str) for row in X if isinstance(row, list | tuple) for cell in row
     )
-    array = validate_data(
-        estimator,
-        X,
-        reset=reset,
-        accept_sparse="csr",
-        dtype=object if is_mixed else None,
-        ensure_all_finite="allow-nan",
-    )
+    options = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+    array = validate_data(estimator, X, reset=reset, dtype=object if is_mixed else None, **options)
     if sparse.issparse(array):
         if array.shape[0] * array.shape[1] > MAX_DENSE_CELLS:
             raise ValueError(
@@ -110,11 +101,6 @@ def _to_arrow_column(values: np.ndarray) -> pa.Array:
         is_exact = kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)
         return arrow.typed(cells, int if is_exact else float)
     return arrow.strings([format_cell(cell) for cell in cells])
-
-
-def _get_input_settings(kind: pa.DataType) -> Values:
-    """Return a column's input settings, which are empty if it is not numeric, so its type is inferred."""
-    return {"type": "number"} if arrow.is_number(kind) or pa.types.is_boolean(kind) else {}
 
 
 def _is_missing(value: Any) -> bool:

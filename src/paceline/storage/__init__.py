@@ -133,9 +133,11 @@ def write_within(location: str, content: bytes, seconds: float) -> None:
     """Write a file in one attempt, with a timeout if remote, for content that is wrong if it is late."""
     if not is_remote(location):
         return write(location, content)
-    return remote.run(
-        "write", location, lambda fs, path: remote.put_within(fs, path, content, seconds), retry=False
-    )
+
+    def put(fs: Any, path: str) -> None:  # fsspec cancels an asynchronous backend's request on time
+        fs.pipe_file(path, content, **({"timeout": seconds} if fs.async_impl else {}))
+
+    return remote.run("write", location, put, retry=False)
 
 
 def create(location: str, content: bytes) -> None:

@@ -12,13 +12,7 @@ T = TypeVar("T")
 
 RETRY_WAITS = (0.2, 1.0, 4.0, 15.0)
 OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # scheme: the pip extra for it
-_PERMANENT_ERRORS = (
-    FileNotFoundError,
-    PermissionError,
-    IsADirectoryError,
-    NotADirectoryError,
-    FileExistsError,
-)
+_PERMANENT = FileNotFoundError | PermissionError | IsADirectoryError | NotADirectoryError | FileExistsError
 
 
 def run(verb: str, location: str, operation: Callable[[Any, str], T], retry: bool = True) -> T:
@@ -37,11 +31,6 @@ def canonicalize(location: str) -> str:
     fs, path = _open_file_system(location)
     protocols = [fs.protocol] if isinstance(fs.protocol, str) else fs.protocol
     return f"{protocols[0]}://{path}"
-
-
-def put_within(fs: Any, path: str, content: bytes, seconds: float) -> None:
-    """Upload with a timeout, after which fsspec cancels an asynchronous backend's request and retries."""
-    fs.pipe_file(path, content, **({"timeout": seconds} if fs.async_impl else {}))
 
 
 def remove_empty_folder(fs: Any, path: str) -> None:
@@ -120,7 +109,7 @@ def _is_permanent(error: BaseException) -> bool:
     status = getattr(error, "status", None) or getattr(error, "code", None)  # aiohttp's, and gcsfs's
     return (
         not isinstance(error, Exception)  # such as Ctrl-C
-        or isinstance(error, _PERMANENT_ERRORS)
+        or isinstance(error, _PERMANENT)
         or any(word in type(error).__name__ for word in ("Credential", "ParamValidation", "FileExpired"))
         or status in (400, 401, 403)
         or str(error).startswith("Forbidden")  # gcsfs raises a plain OSError for 403

@@ -1,8 +1,7 @@
 """A pretrained causal model on PyTorch, as a training task and as a `LanguageBackend`."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from paceline.config.training import Machine
 from paceline.engine.devices import device_of
 from paceline.engine.inference_device import InferenceDevice
 from paceline.engine.task import Batch, Carry, Totals
+from paceline.language.stream import BackendOutput
 from paceline.language.tokenizers import Tokenizer
 from paceline.language.trained import ARCHITECTURE
 from paceline.nn.pretrained import CausalNetwork
@@ -39,14 +39,6 @@ class CausalTask(nn.Module):
         return {"loss": (loss, batch["targets"].numel())}, None
 
 
-@dataclass(frozen=True)
-class Context:
-    """The tokens in the model's context window, and their key-value cache."""
-
-    tokens: np.ndarray
-    cache: Any
-
-
 class CausalBackend:
     """A `LanguageBackend` for a pretrained causal model.
 
@@ -59,47 +51,35 @@ class CausalBackend:
         positions = getattr(network.model.config, "max_position_embeddings", None) or LONGEST_CONTEXT
         self._context_length = min(LONGEST_CONTEXT, positions) if positions > 0 else LONGEST_CONTEXT
 
-    def next_token_probs(self, tokens: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def next_token_probs(self, tokens: np.ndarray, state: Any) -> BackendOutput:
         """Return probabilities [rows, time, vocabulary], the features and the new state."""
-        with self._placement.predicting():
-            chunks = self._run_chunks(tokens, state)
-            return _concat_chunks(
-                [(log_probs[..., : self._vocab_size].exp().cpu(), *rest) for _, log_probs, *rest in chunks]
-            )
+        return self._run(tokens, state, lambda log_probs, _: log_probs[..., : self._vocab_size].exp())
 
-    def pick(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def score_targets(self, tokens: np.ndarray, targets: np.ndarray, state: Any) -> BackendOutput:
         """Return the targets' log-probabilities [rows, time], the features and the new state."""
-        with self._placement.predicting():
-            chunks, target_ids = self._run_chunks(tokens, state), self._to_device(targets[..., None])
-            return _concat_chunks(
-                [
-                    (log_probs.gather(2, target_ids[:, span])[..., 0].cpu(), *rest)
-                    for span, log_probs, *rest in chunks
-                ]
-            )
+        ids = self._to_device(targets[..., None])
+        return self._run(tokens, state, lambda log_probs, span: log_probs.gather(2, ids[:, span])[..., 0])
 
-    def _run_chunks(
-        self, tokens: np.ndarray, context: Context | None
-    ) -> Iterator[tuple[slice, Tensor, Tensor, Context]]:
-        """Yield each chunk's slice, log-probabilities, features and context. A full context is restarted."""
-        rows, start = len(tokens), 0
-        past_tokens, cache = (context.tokens, context.cache) if context else (tokens[:, :0], None)
-        while start < tokens.shape[1]:
-            if past_tokens.shape[1] >= self._context_length:
-                kept = past_tokens[:, self._context_length - int(CONTEXT_OVERLAP * self._context_length) :]
-                past_tokens = np.c_[np.full(rows, self._start_token), kept]
-                cache = self.network.prefill_cache(self._to_device(past_tokens))
-            length = min(self._context_length - past_tokens.shape[1], max(1, MAX_CHUNK_TOKENS // rows))
-            span = slice(start, start + length)
-            log_probs, features, cache = self.network.read(self._to_device(tokens[:, span]), cache)
-            past_tokens, start = np.c_[past_tokens, tokens[:, span]], span.stop
-            yield span, log_probs, features.cpu(), Context(past_tokens, cache)
+    def _run(self, tokens: np.ndarray, state: Any, select: Callable[..., Tensor]) -> BackendOutput:
+        """Read the tokens in chunks, and keep what `select` takes from each chunk's log-probabilities.
+
+        The state is the context's tokens and their key-value cache. A full context is restarted.
+        """
+        rows, start, limit, outputs = len(tokens), 0, self._context_length, []
+        past_tokens, cache = state or (tokens[:, :0], None)
+        with self._placement.predicting():
+            while start < tokens.shape[1]:
+                if past_tokens.shape[1] >= limit:
+                    kept = past_tokens[:, limit - int(CONTEXT_OVERLAP * limit) :]
+                    past_tokens = np.c_[np.full(rows, self._start_token), kept]
+                    cache = self.network.prefill_cache(self._to_device(past_tokens))
+                length = min(limit - past_tokens.shape[1], max(1, MAX_CHUNK_TOKENS // rows))
+                span = slice(start, start + length)
+                log_probs, features, cache = self.network.read(self._to_device(tokens[:, span]), cache)
+                past_tokens, start = np.c_[past_tokens, tokens[:, span]], span.stop
+                outputs.append((select(log_probs, span).cpu(), features.cpu()))
+        selected, all_features = (torch.cat(parts, 1).numpy() for parts in zip(*outputs, strict=True))
+        return selected, all_features, (past_tokens, cache)
 
     def _to_device(self, ids: np.ndarray) -> Tensor:
         return torch.from_numpy(ids.astype(np.int64)).to(device_of(self.network))
-
-
-def _concat_chunks(chunks: list[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray, Any]:
-    """Concatenate the chunks' outputs and features over time, and return them with the last context."""
-    outputs, features, contexts = zip(*chunks, strict=True)
-    return torch.cat(outputs, 1).numpy(), torch.cat(features, 1).numpy(), contexts[-1]

@@ -36,8 +36,8 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_setti
     _reject_scratch_settings(user_config, start_settings)
     model = (start_settings.get("model") or {}) | (user_config.get(*_MODEL) or {})
     try:
-        card = load_pretrained_info(model.get("name", MODEL), model.get("revision"))
-        tokenizer = PretrainedTokenizer.of(card)
+        info = load_pretrained_info(model.get("name", MODEL), model.get("revision"))
+        tokenizer = PretrainedTokenizer.of(info)
     except PacelineError as error:
         raise PacelineError(
             f"{user_config.place((*_MODEL, 'name') if 'name' in model else ('pretrained',))}: {error}"
@@ -49,19 +49,19 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_setti
             f'This text seems to be in the language "{language}", and {MODEL} knows little but English. Name '
             "another causal model with language.model.name."
         )
-    tokens, positions = len(tokenize(text, tokenizer)), card.positions or 1 << 20
+    tokens, positions = len(tokenize(text, tokenizer)), info.positions or 1 << 20
     window = user_config.get("language", "window") or max(2, min(256, positions, tokens // 16))
     if window > positions:
         raise PacelineError(
-            f'{user_config.place(("language", "window"))}: "{card.name}" reads at most {positions:,} tokens. '
+            f'{user_config.place(("language", "window"))}: "{info.name}" reads at most {positions:,} tokens. '
             "Lower language.window."
         )
-    tune = model.get("tune") or ("adapters" if card.width >= MIN_ADAPTER_WIDTH else "all")
+    tune = model.get("tune") or ("adapters" if info.width >= MIN_ADAPTER_WIDTH else "all")
     batch = user_config.get("train", "batch_size") or max(1, min(2, tokens // window))
-    token_budget = TUNED_TOKENS[preset] * max(1.0, 576 / card.width)
+    token_budget = TUNED_TOKENS[preset] * max(1.0, 576 / info.width)
     steps = max(1, round(min(token_budget, MAX_EPOCHS[preset] * tokens) / (batch * window)))
-    model_defaults = {"type": "pretrained", "name": card.name, "revision": card.revision, "tune": tune}
-    learning_rate = 2e-3 if tune == "adapters" else float(f"{0.1 / card.width:.1g}")
+    model_defaults = {"type": "pretrained", "name": info.name, "revision": info.revision, "tune": tune}
+    learning_rate = 2e-3 if tune == "adapters" else float(f"{0.1 / info.width:.1g}")
     size_defaults = {
         "language": {"tokenizer": "pretrained", "window": window, "model": model_defaults},
         "train": {
@@ -75,7 +75,7 @@ def plan(dataset: TextDataset, defaults: Values, choices: list[str], start_setti
         "log": {"every": 5},
     }
     choices.append(
-        f"Tuning {card.name} (language.model.name), with its own tokens (language.model.tune={tune})."
+        f"Tuning {info.name} (language.model.name), with its own tokens (language.model.tune={tune})."
     )
     return Plan(loading.resolve(deep_merge(defaults, size_defaults), user_config), choices)
 

@@ -12,6 +12,7 @@ from paceline.errors import PacelineError
 from paceline.language.spelling import NATS_PER_RAW_BYTE
 
 _ROUND_TRIP_TEXT = "Two  Spaces,\n\tand a Tab."
+_BOUNDARY_KEYS = ("bos_token_id", "eos_token_id")
 
 
 class PretrainedTokenizer:
@@ -37,20 +38,14 @@ class PretrainedTokenizer:
         self.tokens = [text.removeprefix(prefix) for text in texts]
 
     @staticmethod
-    def of(card: PretrainedInfo) -> "PretrainedTokenizer":
+    def of(info: PretrainedInfo) -> "PretrainedTokenizer":
         """Load a pretrained model's tokenizer, and find the token that starts a text."""
-        loaded, config = card.tokenizer(), card.architecture
-        boundary_ids = (
-            loaded.bos_token_id,
-            loaded.eos_token_id,
-            config.get("bos_token_id"),
-            config.get("eos_token_id"),
-        )
-        if (
-            start_token := next((i for i in boundary_ids if isinstance(i, int) and i < len(loaded)), None)
-        ) is None:
+        loaded, config = info.tokenizer(), info.architecture
+        boundary_ids = [loaded.bos_token_id, loaded.eos_token_id, *map(config.get, _BOUNDARY_KEYS)]
+        start_token = next((i for i in boundary_ids if isinstance(i, int) and i < len(loaded)), None)
+        if start_token is None:
             raise PacelineError(
-                f'The pretrained model "{card.name}" has no token that starts or ends a text, so it is no '
+                f'The pretrained model "{info.name}" has no token that starts or ends a text, so it is no '
                 "causal language model. Name one, or leave the name out for the default."
             )
         unknown = None if loaded.unk_token_id in boundary_ids else loaded.unk_token_id

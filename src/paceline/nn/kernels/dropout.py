@@ -13,21 +13,12 @@ from paceline.nn.kernels.choice import can_use_kernel
 _LEVELS = 1 << 16
 
 
-def plain_keep_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
-    """Compute `keep_mask` with standard torch operations."""
-    return like.new_empty(tuple(shape)).bernoulli_(1 - rate).div_(1 - rate)
-
-
 def keep_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
     """Return a dropout mask: 0 with probability `rate`, and otherwise the value that makes the mean 1."""
     if not can_use_kernel(like):
-        return plain_keep_mask(shape, rate, like)
-    return (
-        _draw_int16(shape)
-        .ge_(_count_dropped_levels(rate) - _LEVELS // 2)
-        .mul_(_compute_keep_scale(rate))
-        .to(like.dtype)
-    )
+        return like.new_empty(tuple(shape)).bernoulli_(1 - rate).div_(1 - rate)
+    kept = _draw_int16(shape).ge_(_count_dropped_levels(rate) - _LEVELS // 2)
+    return kept.mul_(_compute_keep_scale(rate)).to(like.dtype)
 
 
 def dropout(x: Tensor, rate: float, training: bool, locked: bool = False) -> Tensor:
@@ -49,9 +40,8 @@ def linear_relu_dropout(layer: nn.Linear, x: Tensor, rate: float) -> Tensor:
     """
     if not (can_use_kernel(x) and layer.training and rate):
         return plain_linear_relu_dropout(layer, x, rate)
-    activations = F.linear(
-        x.flatten(0, -2), layer.weight * _compute_keep_scale(rate), layer.bias * _compute_keep_scale(rate)
-    )
+    scale = _compute_keep_scale(rate)
+    activations = F.linear(x.flatten(0, -2), layer.weight * scale, layer.bias * scale)
     return _ReluDropout.apply(activations, rate).view(*x.shape[:-1], -1)
 
 

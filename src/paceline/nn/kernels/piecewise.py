@@ -52,6 +52,5 @@ class _PiecewiseLookup(torch.autograd.Function):
         gradient = gradient.reshape(-1, width)
         by_bin = gradient.new_zeros(features * bins, width).index_add_(0, indices, gradient)
         cumulative = by_bin.view(ctx.shape).cumsum(1)
-        return None, by_bin.index_add_(0, indices, gradient * offset).view(
-            ctx.shape
-        ) - cumulative + 0.5 * cumulative[:, -1:]
+        within_bin = by_bin.index_add_(0, indices, gradient * offset).view(ctx.shape)
+        return None, within_bin - cumulative + 0.5 * cumulative[:, -1:]

@@ -51,9 +51,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
             block = _compute_logits(x, weight, bias)
             torch.softmax(block, 1, out=block)
             target_probs = block.gather(1, target_ids)
-            if (
-                target_probs.min() < _MIN_PROBABILITY
-            ):  # the log of an underflowed probability would be infinite
+            if target_probs.min() < _MIN_PROBABILITY:  # the log of an underflow would be infinite
                 loss += plain_softmax_loss(x, weight, bias, targets[rows])
             else:
                 loss -= target_probs.log().sum()

@@ -1,1 +1,0 @@
-"""The Python API, which offers the commands of `cli` as functions."""
