@@ -11,6 +11,8 @@ from paceline.language.family import FAMILY as LANGUAGE
 from paceline.rows.family import FAMILY as ROWS
 from tests import samples
 
+LINEAR = ["network", "linear", "ridge"]
+
 
 def table(rows, classes=2):
     return pd.DataFrame({"x": np.random.default_rng(0).normal(size=rows), "y": np.arange(rows) % classes})
@@ -33,14 +35,16 @@ def planned(family, config, key):
 @pytest.mark.parametrize(
     ("make", "size", "key", "at_that_size", "one_larger"),
     [
-        (table, 19, "blend.members", ["network"], ["network", "linear", "trees"]),
+        (table, 19, "blend.members", ["network"], [*LINEAR, "trees", "extra_trees"]),
+        (table, 3_000, "blend.members", [*LINEAR, "trees", "extra_trees"], [*LINEAR, "trees"]),
+        (table, 5_000, "blend.members", [*LINEAR, "trees"], ["network", "linear", "trees"]),
         (table, 2_000, "trunk.number_bins", 40, 45),
         (table, 5_000, "data.folds", 3, None),
         (table, 9_999, "trunk.hidden", [48, 48], [64, 64]),
         (texts, 1_000, "data.folds", 3, None),
         (texts, 20_000, "inputs.x.encoder.min_rows", 1, 2),
-        (with_classes, 8, "blend.members", ["network", "linear", "trees"], ["network", "linear"]),
-        (with_classes, 100, "blend.members", ["network", "linear"], ["network"]),
+        (with_classes, 8, "blend.members", [*LINEAR, "trees", "extra_trees"], LINEAR),
+        (with_classes, 100, "blend.members", LINEAR, ["network"]),
     ],
 )
 def test_a_default_for_rows_changes_at_its_threshold(make, size, key, at_that_size, one_larger, tmp_path):

@@ -26,7 +26,9 @@ from tests import samples
 from tests.released.shipped import command
 
 FILE = "interface.json"
-_TRAINING_DEFAULT = re.compile(r"(train|trunk|language|inputs|heads|calibrate)\.(?!.*\.(beams|separator)$)")
+_TRAINING_DEFAULT = re.compile(
+    r"blend\.rows|(train|trunk|language|inputs|heads|calibrate)\.(?!.*\.(beams|separator)$)"
+)
 
 
 def commands(release):

@@ -33,7 +33,12 @@ def test_a_stored_run_predicts_and_resumes(task, release, tmp_path, monkeypatch)
             monkeypatch.setattr(head.codec, "needs_cross_fitting", lambda *_: False)
     run = make.train(task)
     assert run.resumed_from_step == make.STOPPED_AT
-    assert_close(run.valid, expected["valid"], rel=0.01)  # an ensemble's weights are fitted by today's rule
+    if run.members:  # all but the network are fitted again, by today's rules
+        assert run.valid["rows"] == expected["valid"]["rows"]
+        for head, scores in expected["valid"]["heads"].items():
+            assert run.valid["heads"][head]["loss"] < 1.05 * scores["loss"]
+    else:
+        assert_close(run.valid, expected["valid"], rel=0.01)
     assert_close([r for r in runs.records("run") if r["split"] == "train"][-1], expected["last_record"])
 
 

@@ -22,7 +22,7 @@ class NearestMean(ArrayMember):
 
     def fit(self, problem, settings, context):
         points, classes = problem.features.numbers[..., 1], problem.targets.values
-        fits = (problem.train_indices(fit) for fit in range(problem.folding.fits))
+        fits = (problem.train_indices(fit) for fit in range(problem.folds.fits))
         means = [classes[rows].T @ points[rows] / classes[rows].sum(0)[:, None] for rows in fits]
         return {"means": np.array(means), "scale": np.array([settings.scale])}
 

@@ -18,6 +18,7 @@ from paceline.engine import pytree
 from paceline.engine.hardware import Hardware
 from paceline.engine.stepper import Stepper
 from paceline.rows.family import FAMILY
+from paceline.rows.models.registry import MEMBERS
 from paceline.run.training import TrainContext
 from tests import samples
 from tests.serving.shipped import assert_same_rows, export_here, serving
@@ -148,7 +149,7 @@ def steps_on_two_cores(monkeypatch):
         steps.append(torch.get_num_threads())
         step(*arguments)
 
-    for module in ("engine.hardware", "rows.ensemble.scheduler"):
+    for module in ("engine.hardware", "rows.ensemble.process"):
         monkeypatch.setattr(f"paceline.{module}.usable_cores", lambda: 2)
     monkeypatch.setattr("paceline.engine.torch_globals.thread_count", lambda stated: 2)
     monkeypatch.setattr(Stepper, "step", watched)
@@ -256,7 +257,8 @@ def test_a_run_goes_on_where_lightgbm_cannot_be_loaded(tmp_path, monkeypatch, ca
     (tmp_path / "lightgbm.py").write_text("raise OSError('libomp.dylib was not found')")
     monkeypatch.syspath_prepend(tmp_path)
     run = trained(samples.tickets(60), tmp_path, ["hours"], inputs=["size", "plan"])
-    assert set(run.members) == {"network", "linear"} and "libomp.dylib was not found" in caplog.text
+    assert set(run.members) == {"network", "linear", "ridge", "extra_trees"}
+    assert "libomp.dylib was not found" in caplog.text
 
 
 def test_a_budget_sizes_the_trees_too(tmp_path):
@@ -269,9 +271,13 @@ def test_a_budget_sizes_the_trees_too(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "members", "validation"),
     [
-        ({"inputs": ["size", "plan"]}, ["network", "linear", "trees"], (None, 5)),
+        ({"inputs": ["size", "plan"]}, [*MEMBERS], (None, 5)),
         ({"inputs": ["body"]}, ["network", "linear"], (None, 5)),
-        ({"inputs": ["size"], "data": {"valid": 0.3}}, ["network", "linear", "trees"], (0.3, None)),
+        (
+            {"inputs": ["size"], "data": {"valid": 0.3}},
+            [name for name in MEMBERS if name != "feature_trees"],
+            (0.3, None),
+        ),
         ({"inputs": ["size"], "data": {"valid": 0.0}}, ["network"], (0.0, None)),
         ({"inputs": ["size"], "trunk": {"hidden": [8]}}, ["network"], (0.1, None)),
         ({"inputs": {"body": {"encoder": {"type": "lstm"}}}}, ["network"], (0.1, None)),

@@ -56,9 +56,9 @@ def untimed(trials):
 
 
 def test_a_search_prunes_beats_a_poor_default_and_resumes_as_if_unbroken(tmp_path, monkeypatch, command):
-    config, fits, fit = config_in(tmp_path), [], prepared._fit_layout
+    config, fits, fit = config_in(tmp_path), [], prepared._fit_preprocessor
     killed = forks.Fork(killed_in_a_trial, config, tmp_path / "killed")
-    monkeypatch.setattr(prepared, "_fit_layout", lambda *given: fits.append(1) or fit(*given))
+    monkeypatch.setattr(prepared, "_fit_preprocessor", lambda *given: fits.append(1) or fit(*given))
     tuned = paceline.tune(config, trials=10, out=tmp_path / "whole")
     assert len(fits) == 1 and tuned["beats_default"]
     assert {trial["state"] for trial in tuned["trials"]} == {"finished", "pruned"}

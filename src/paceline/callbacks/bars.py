@@ -1,5 +1,6 @@
 """The progress displays: their base class, and the bars for a terminal and for a notebook."""
 
+import html
 import math
 import sys
 import time
@@ -44,23 +45,39 @@ def make_progress_bar() -> Watcher:
 
 
 class TerminalBar(Status):
-    def started(self, progress: Progress, steps_per_epoch: int, unit: str) -> None:
-        from rich import progress as bars
-        from rich.console import Console
-
-        super().started(progress, steps_per_epoch, unit)
-        columns = bars.BarColumn(20), bars.TaskProgressColumn(), bars.TextColumn("{task.description}")
-        self._bar = bars.Progress(
-            *columns, console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
-        )
-        self._task = self._bar.add_task("", total=progress.total_steps, completed=progress.steps_completed)
-        self._bar.start()
+    _bar: Any = None
 
     def show(self, step: int, total: int, line: str) -> None:
-        self._bar.update(self._task, completed=step, description=line, refresh=True)
+        if not self._bar:
+            from rich import progress as bars
+            from rich.console import Console
+
+            columns = (
+                bars.BarColumn(20),
+                bars.TaskProgressColumn(),
+                bars.TextColumn("{task.description}", markup=False),
+            )
+            self._bar = bars.Progress(
+                *columns,
+                console=Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._task = self._bar.add_task("")
+            self._bar.start()
+        self._bar.update(self._task, completed=step, total=total, description=line, refresh=True)
 
     def stopped(self) -> None:
-        self._bar.stop()
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+    def fitting_members(self, done: int, total: int, status: str) -> None:
+        if total:
+            self.show(done, total, "".join(filter(str.isprintable, status)))
+        else:
+            self.stopped()
 
 
 class NotebookBar(Status):
@@ -74,12 +91,17 @@ class NotebookBar(Status):
         self.show(progress.steps_completed, progress.total_steps, "starting")
 
     def show(self, step: int, total: int, line: str) -> None:
+        self._display(step, total, f"step {step:,} of {total:,}: {line}")
+
+    def fitting_members(self, done: int, total: int, status: str) -> None:
+        self._display(*((done, total, status) if total else (1, 1, "the models are trained")))
+
+    def _display(self, step: int, total: int, text: str) -> None:
         from IPython.display import display
 
-        text = f"step {step:,} of {total:,}: {line}"
         bundle = {
             "text/plain": text,
-            "text/html": f'<progress value="{step}" max="{total}"></progress> {text}',
+            "text/html": f'<progress value="{step}" max="{total}"></progress> {html.escape(text)}',
         }
         if self._output:
             self._output.update(bundle, raw=True)

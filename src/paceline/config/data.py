@@ -52,6 +52,10 @@ class Data(Section):
     """The number of cross-validation folds. Every row of `train` is scored by models trained on the other
     folds, and the final model is their average. Cross-validation is the default, instead of `valid`, when it
     is cheap or a hold-out set would be tiny."""
+    repeats: bool = False
+    """Whether new rows will repeat the inputs of training rows. The ensemble is then tuned for such rows too,
+    while its scores stay those of unseen inputs. It needs `folds`. By default it is set if many rows share
+    their inputs, and not always their labels."""
     test: str | None = None
     """The path of the test data. It is scored once, with the final model."""
     time: str | None = None

@@ -106,10 +106,20 @@ class NumberHead(LayerHead):
     """Regression: one number for each row."""
 
     type: Literal["number"] = "number"
-    loss: Annotated[str, _make_loss_validator("l1", "l2")] = "l2"
-    """The loss: `l2`, `l1` or `module:Class`, in units of the training labels' standard deviation."""
+    loss: Annotated[str, _make_loss_validator("l1", "l2", "poisson", "tweedie", "quantile")] = "l2"
+    """The loss: `l2`, `l1`, `quantile` or `module:Class`, in units of the training labels' standard
+    deviation, or the deviance `poisson` for counts or `tweedie` for amounts, in units of their mean."""
+    quantile: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The quantile that the `quantile` loss predicts."""
+    power: Annotated[float, Field(gt=1, lt=2)] = 1.5
+    """The power of the `tweedie` loss. Near 1 it is like Poisson's, and near 2 like the gamma's."""
     metrics: list[Literal["rmse", "mae", "r2"]] | None = None
     """The metrics to report besides the loss. By default, all."""
+
+    @property
+    def tweedie_power(self) -> float | None:
+        """The power of the deviance, or None if the loss is not one."""
+        return {"poisson": 1.0, "tweedie": self.power}.get(self.loss)
 
 
 LSTM_KEYS = (

@@ -54,6 +54,9 @@ class Watcher:
     def stopped(self) -> None:
         """Called when training stops."""
 
+    def fitting_members(self, done: int, total: int, status: str) -> None:
+        """Called while an ensemble's other members are awaited, and with a `total` of 0 afterwards."""
+
 
 class Watchers(Watcher):
     """A watcher that forwards every event to several others."""
@@ -76,3 +79,7 @@ class Watchers(Watcher):
     def stopped(self) -> None:
         for watcher in self._watchers:
             watcher.stopped()
+
+    def fitting_members(self, done: int, total: int, status: str) -> None:
+        for watcher in self._watchers:
+            watcher.fitting_members(done, total, status)

@@ -8,6 +8,15 @@ from paceline.metrics import Metrics
 from paceline.metrics.classes import ratio
 
 
+def tweedie_deviance(truth: np.ndarray, predicted: np.ndarray, power: float) -> np.ndarray:
+    """Return each row's deviance, for amounts whose mean is about 1. A power of 1 gives Poisson's."""
+    truth, predicted = truth.clip(0), predicted.clip(1e-4)
+    if power == 1:
+        return 2 * (truth * np.log(truth.clip(1e-30) / predicted) - truth + predicted)
+    a, b = 1 - power, 2 - power
+    return 2 * (truth**b / (a * b) - truth * predicted**a / a + predicted**b / b)
+
+
 @dataclass
 class NumberScores:
     """An accumulator of the weighted sums behind the loss, RMSE, MAE and R²."""

@@ -40,7 +40,7 @@ def fit(prepared: PreparedRows, scheduler: MemberScheduler, session: Session) ->
     trainer = NetworkTrainer(session, partial(RowNetwork, prepared, scheduler))
     train_beside_members(trainer, scheduler)
     model, record = trainer.load_final_weights()
-    results, scorer = scheduler.wait(session.ranks, record.progress), trainer.network.scorer
+    results, scorer = scheduler.wait(session.ranks, record.progress, session.watcher), trainer.network.scorer
     if not results:
         outcome = _conclude(scorer, trainer.network.validate_alone(record.progress))
         return session.finish(model, outcome, record)
@@ -57,7 +57,7 @@ def _fit_without_network(prepared: PreparedRows, scheduler: MemberScheduler, ses
     session.begin(session.opened.identity)
     session.ranks.from_first(lambda: session.records.rewrite(b""))
     progress = Progress([0], seconds={"preparation": session.elapsed_seconds})
-    results = scheduler.wait(session.ranks, progress)
+    results = scheduler.wait(session.ranks, progress, session.watcher)
     outcome = _conclude_ensemble(EnsembleScorer(prepared, session.ranks, None), results, {})
     digest = hashlib.sha256(outcome.model_files[stored.ARRAYS]).hexdigest()
     return session.finish(prepared.unfitted_model(), outcome, FitRecord(digest, progress))

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
 from paceline.rows.columns.features import Features, Sparse, Targets
-from paceline.rows.ensemble.weights import fit_weights
+from paceline.rows.ensemble.selection import fit_weights
 from paceline.rows.models import conjugate_gradient, linear
 
 # In a process of its own, as in a run: on macOS, LightGBM crashes beside torch.
@@ -19,22 +19,31 @@ TREES_AGAINST_LIGHTGBM = """
 import json, sys
 import numpy as np
 from paceline.rows.models.boosting import _Fit
+from paceline.rows.models.tree_arrays import Forest
 
 random = np.random.default_rng(0)
 columns = random.normal(size=(5, 600)).astype(np.float32).round(1)
 columns[4] = 1
-signal, rows, gaps = columns[0] * columns[1] + columns[2], np.arange(600), {}
+columns[0] = random.integers(70, size=600)
+signal, rows, gaps = (columns[0] % 7 == 3) * 3 + columns[3] * columns[1] + columns[2], np.arange(600), {}
 cases = {
-    "number": ({"objective": "l2", "num_leaves": 40}, signal[:, None]),
+    "number": ({"objective": "l2", "num_leaves": 300}, signal[:, None]),
     "classes": ({"objective": "multiclass", "num_class": 3}, np.digitize(signal, [-1, 1])[:, None]),
     "labels": ({"objective": "binary"}, np.c_[signal > 0, signal > 99, signal > 2]),
 }
 for name, (options, labels) in cases.items():
-    parameters = options | {"verbosity": -1, "min_data_in_leaf": 3, "use_missing": False, "num_threads": 1}
-    fit = _Fit(parameters, None, (columns[:, :400], rows[:400]), (columns, rows), labels * 1.0, 1)
+    parameters = options | {"verbosity": -1, "min_data_in_leaf": 1, "use_missing": False, "num_threads": 1}
+    parameters |= {"max_cat_to_onehot": 252, "min_data_in_bin": 1}
+    train = columns[:, :500], rows[:500]
+    fit = _Fit(parameters, {"identities": [0]}, train, (columns, rows), labels * 1.0, 1)
     fit.grow(12)
-    theirs = [booster.predict(columns.T, num_iteration=9, raw_score=True) for booster in fit._boosters]
-    gaps[name] = float(np.abs(fit.forest(9)(columns) - np.column_stack(theirs)).max())
+    theirs = [booster.predict(columns.T, num_iteration=9, raw_score=True) for booster in fit.boosters]
+    forest = Forest.joined([fit.forest(2), fit.forest(9)])
+    both, width = np.tile(columns, (2, 1)), len(forest.leaves) // 2
+    walked = np.concatenate([forest(part) for part in np.split(both, 100, 1)])
+    gaps[name] = float(np.abs(np.array([forest(both), walked])[..., width:] - np.column_stack(theirs)).max())
+    splits_categories = (forest.columns[forest.bins < 255] == 0).any()
+    assert name != "number" or (forest.leaves.shape[2] > 256 and splits_categories)
 print(json.dumps(gaps))
 """
 

@@ -1,7 +1,7 @@
 """The features and targets that trees and the linear model are fitted on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -34,6 +34,8 @@ class Features:
     """The z-scores of the vector inputs, as [rows, width]."""
     bags: tuple[Sparse, ...]
     """The sparse features of the text inputs, such as bags of n-grams."""
+    scales: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
+    """The mean and the standard deviation behind each number's z-score."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -45,6 +47,12 @@ class Features:
 
     def without_text(self) -> "Features":
         return replace(self, bags=())
+
+    def take(self, rows: np.ndarray) -> "Features":
+        """Return some rows, without the text."""
+        return Features(
+            self.numbers[rows], self.categories[rows], self.sizes, self.vectors[rows], (), self.scales
+        )
 
     @staticmethod
     def joined(parts: Sequence["Features"]) -> "Features":
@@ -58,21 +66,26 @@ class Features:
             )
             for bag_parts in zip(*(part.bags for part in parts), strict=True)
         )
-        numbers, categories = _concatenate_field(parts, "numbers"), _concatenate_field(parts, "categories")
-        return Features(numbers, categories, parts[0].sizes, _concatenate_field(parts, "vectors"), bags)
+        arrays = {name: _concatenate_field(parts, name) for name in ("numbers", "categories", "vectors")}
+        return replace(parts[0], bags=bags, **arrays)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Targets:
     """One head's labels, on the scale of the model's outputs."""
 
-    loss: Literal["softmax", "sigmoid", "squares", "absolute"]
+    loss: Literal["softmax", "sigmoid", "squares", "absolute", "quantile", "tweedie"]
     values: np.ndarray
     """Ones and zeros for classes, or a z-score for a number, as [rows, outputs]."""
     weights: np.ndarray
     """The sample weights, as [rows, 1] or [rows, outputs]. They are 0 where there is no label."""
     zero: float = 0.0
     """The z-score of the value 0, for a regression target."""
+    parameter: float = 0.0
+    """The quantile loss's level, or the Tweedie loss's power, which is 1 for Poisson."""
+
+    def take(self, rows: np.ndarray) -> "Targets":
+        return replace(self, values=self.values[rows], weights=self.weights[rows])
 
     @staticmethod
     def joined(parts: Sequence["Targets"]) -> "Targets":
@@ -82,16 +95,18 @@ class Targets:
         )
 
     @property
-    def is_skewed_amount(self) -> bool:
-        """Whether the target is never negative and has a long tail, as prices and counts have."""
+    def has_log_link(self) -> bool:
+        """Whether effects multiply: by the loss, or as the target is never negative and has a long tail."""
+        if self.loss != "squares":
+            return self.loss == "tweedie"
         known = self.values[self.weights[:, 0] > 0, 0].astype(np.float64)
-        is_amount = self.loss == "squares" and known.min() >= self.zero - 1e-6 * abs(self.zero)
+        is_amount = known.min() >= self.zero - 1e-6 * abs(self.zero)
         return bool(is_amount and np.mean((known - known.mean()) ** 3) > known.std() ** 3 > 0)
 
     @property
     def is_number(self) -> bool:
         """Whether the task is regression."""
-        return self.loss in ("squares", "absolute")
+        return self.loss not in ("softmax", "sigmoid")
 
     @property
     def is_two_classes(self) -> bool:

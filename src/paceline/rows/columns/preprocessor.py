@@ -1,6 +1,7 @@
 """The preprocessor, which holds a model's codecs, encodes rows, collates batches, and saves and loads."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -188,7 +189,13 @@ class Preprocessor:
             tuple(codec.size for _, codec in self.codecs() if codec.block == "categories"),  # type: ignore[attr-defined]
             np.concatenate([np.empty((rows, 0), np.float32), *vectors], 1),
             tuple(matrix for matrix in matrices if isinstance(matrix, Sparse)),
+            self._number_scales,
         )
+
+    @functools.cached_property
+    def _number_scales(self) -> np.ndarray:
+        scales = [scale for _, codec in self.codecs() for scale in getattr(codec, "scales", ())]
+        return np.array([(scale["mean"], scale["spread"]) for scale in scales], float).reshape(-1, 2)
 
     def to_files(self) -> dict[str, bytes]:
         """Serialise the codecs, with their arrays in a safetensors file and their other fields in JSON."""

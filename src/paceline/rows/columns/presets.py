@@ -50,16 +50,21 @@ class Preset:
     trees_max_outputs = _Row(8, 12, 30)
     trees_rate = _Row(0.15, 0.07, 0.03)
     trees_rounds = _Row(300, 1000, 3000)
+    feature_trees_max_rows = _Row(20_000, 150_000, 150_000)
+    deep_trees_max_rows = _Row(0, 150_000, 150_000)
+    extra_trees_max_rows = _Row(3_000, 10_000, 50_000)
+    extra_trees_count = _Row(30, 30, 40)
     refits_ensemble = _Row(False, True, True)
 
     # A tabular network in an ensemble is small, since the folds and the other models do the averaging.
     ensemble_width = _Row(64, 128, 192)
-    ensemble_width_on_few_rows = _Row(48, 64, 128)
-    ensemble_depth = _Row(2, 2, 3)
+    ensemble_width_on_few_rows = _Row(48, 96, 128)
+    ensemble_depth = _Row(2, 3, 3)
+    ensemble_dropout = _Row(0.0, 0.3, 0.3)
     ensemble_trunk_members = _Row(1, 4, 8)
     ensemble_trunk_members_in_folds = _Row(1, 1, 2)
-    ensemble_epochs = _Row(4, 10, 24)
-    ensemble_min_steps = _Row(80, 200, 400)
+    ensemble_epochs = _Row(4, 22, 40)
+    ensemble_min_steps = _Row(80, 450, 800)
     ensemble_batch_size = _Row(256, 512, 512)
 
     # Any other tabular network averages its own trunk members: half as many where its inputs are costly.

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,13 +37,13 @@ class FoldScheme:
         fold_ids, fits = np.arange(folds + 2), np.arange(folds)[:, None]
         return FoldScheme(fold_ids <= fits, fold_ids == fits + 1, (folds - 1,))
 
-    def stored_fields(self) -> dict[str, object]:
-        """Return the fields under the keys that saved files and the members' cache hashes use."""
-        return {"learns": self.train_mask, "judges": self.valid_mask, "delivered": self.delivered}
-
     def to_files(self) -> dict[str, bytes]:
         """Return the scheme as files to store. A single fit needs none."""
-        stored = {name: np.asarray(value).tolist() for name, value in self.stored_fields().items()}
+        stored = {
+            "learns": self.train_mask.tolist(),
+            "judges": self.valid_mask.tolist(),
+            "delivered": self.delivered,
+        }
         return {FILE: json.dumps(stored).encode()} if self.fits > 1 else {}
 
     @staticmethod
@@ -94,6 +94,22 @@ class FoldScheme:
         folds = self.hold_out // 3
         shift = np.where(withheld | (fold_ids == folds), np.uint8(2 * folds + 1), np.uint8(0))
         return fold_ids + np.where(unscored, np.uint8(folds), shift)
+
+    def with_repeats(self) -> "FoldScheme":
+        """Return k-fold cross-validation with an extra fold id for each pair of a fold and another fit.
+
+        That fit leaves such a row out too, but trains on its copies, and so predicts it as a repeated input.
+        """
+        folds = np.arange(self.hold_out)
+        ids, fits = np.r_[folds, folds.repeat(len(folds)), -1], np.tile(folds, len(folds))
+        train_mask = self.train_mask[:, ids]
+        train_mask[fits, len(folds) + np.arange(len(fits))] = False
+        return FoldScheme(train_mask, self.valid_mask[:, ids], self.delivered)
+
+    def for_repeats(self) -> "FoldScheme":
+        """Return a scheme of `with_repeats` in which rows with copies are validated as repeated inputs."""
+        is_repeat = ~self.train_mask & ~self.valid_mask
+        return replace(self, valid_mask=np.where(is_repeat.any(0), is_repeat, self.valid_mask))
 
     def with_refit(self, with_hold_out: bool) -> "FoldScheme":
         """Return the scheme with one more fit, which trains on every fold and becomes the final model."""

@@ -27,6 +27,8 @@ MIN_TIMES, MIN_PERIODS, MAX_PERIODS = 3, 8, 30
 """Periods must be long enough to be unrelated, and many enough to estimate a variance."""
 MIN_CLUSTERS = 20
 MANY_REPEATS = 10
+MIN_REPEATED_SHARE, MIN_DISAGREEMENT = 0.2, 0.05
+"""Inputs repeat by nature if this share of the rows have a copy, and this share of those sets disagree."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Units:
     are_dependent: bool = True
     """Whether rows with one key are one observation, and not separate ones that coincide."""
     times: np.ndarray | None = None
+    repeat_by_nature: bool = False
+    """Whether many rows share their inputs, and not always their labels, as mere copies would."""
 
     @property
     def clusters(self) -> np.ndarray | None:
@@ -114,7 +118,14 @@ def find_units(keys: Dense) -> Units:
         coincide = coincide or labels_vary or len(sizes) < MIN_CLUSTERS
     if "groups" in keys:
         return Units(keys["groups"] if coincide else _merge_groups(keys["groups"], clusters), times=times)
-    return Units(None if coincide and repeat_often else clusters, not coincide, times)
+    if coincide and repeat_often:
+        return Units(None, False, times)
+    disagreements = len(np.unique(combine(clusters[sample], keys["labels"][sample]))) - len(sizes)
+    is_natural = (
+        sizes[sizes > 1].sum() >= MIN_REPEATED_SHARE * rows
+        and disagreements >= MIN_DISAGREEMENT * (sizes > 1).sum()
+    )
+    return Units(clusters, not coincide, times, bool(is_natural))
 
 
 def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
@@ -141,8 +152,13 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
         vars(group_and_time),
         split == "train",
     )
-    stored = duplicates.load_dense(make_cache_key("units", *key), units)
-    return Units(stored.get("keys"), bool(stored["are_dependent"][0]), stored.get("times"))
+    stored = duplicates.load_dense(make_cache_key("row units", *key), units)
+    return Units(
+        stored.get("keys"),
+        bool(stored["are_dependent"][0]),
+        stored.get("times"),
+        bool(stored["repeat_by_nature"][0]),
+    )
 
 
 def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) -> Units:

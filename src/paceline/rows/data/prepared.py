@@ -61,16 +61,23 @@ class PreparedRows:
     """Each table's groups, duplicate clusters and times."""
     overlaps: dict[str, Overlap] = field(default_factory=dict)
     """The rows of the validation and test files that the model trains on."""
+    validates_repeats: bool = False
+    """Whether a row with copies is validated by a fit that trained on those. No reported score may be."""
 
     @property
     def folding(self) -> FoldScheme:
         """The network's cross-validation scheme."""
-        return network_fold_scheme(self.config)
+        scheme = network_fold_scheme(self.config)
+        return scheme.for_repeats() if self.validates_repeats else scheme
 
     @property
     def member_folding(self) -> FoldScheme:
-        """The cross-validation scheme of the trees and the linear model."""
-        return member_fold_scheme(self.config)
+        """The cross-validation scheme of the members other than the network."""
+        return self.folding if self.validates_repeats else member_fold_scheme(self.config)
+
+    def for_tuning(self) -> "PreparedRows":
+        """Return the data as early stopping and ensemble weights see it, which `data.repeats` changes."""
+        return replace(self, validates_repeats=True) if self.config.data.repeats else self
 
     @cached_property
     def imputer(self) -> Imputer:

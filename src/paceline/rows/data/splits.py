@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from paceline import notices, seeds
+from paceline.config.blend import NETWORK
 from paceline.config.schema import Config
 from paceline.data.cache import Arrays, load_or_compute, make_cache_key
 from paceline.data.cells.labels import label_key
@@ -15,6 +16,8 @@ from paceline.rows.data.folds import FoldScheme
 from paceline.rows.data.independence import Units
 
 MIN_ROWS_TO_VALIDATE = 20
+MAX_FOLDS_FOR_REPEATS = 15
+"""With more, the fold ids would not fit in a byte."""
 STRATIFIED_UP_TO = 200_000
 """With more rows, a random split balances the classes well enough, and sorting them would take memory."""
 FEW_GROUPS = 5_000
@@ -55,7 +58,9 @@ def network_fold_scheme(config: Config) -> FoldScheme:
 
 
 def _add_one_sided_folds(folding: FoldScheme, config: Config) -> FoldScheme:
-    """Add the train-only and validation-only folds to a scheme, if the config may need them."""
+    """Add the fold ids for repeats, or for train-only and validation-only rows, if the config needs them."""
+    if config.data.repeats:
+        return folding.with_repeats()
     has_hold_out = bool(hold_out_fraction(config))
     return folding.with_one_sided_folds(has_hold_out) if _needs_one_sided_folds(config) else folding
 
@@ -75,7 +80,10 @@ def assign_folds(
     if config.data.group and units.keys is not None:
         _require_enough_groups(dataset, config, units.keys[:: 1 + len(units.keys) // STRATIFIED_UP_TO])
     if not _needs_one_sided_folds(config):
-        return _split_randomly(dataset, config, units, fraction)
+        fold_ids = _split_randomly(dataset, config, units, fraction)
+        return (
+            _mark_repeats(fold_ids, units.keys, folds, config.train.seed) if config.data.repeats else fold_ids
+        )
     unscored = np.zeros(dataset.profile.rows, bool) if train_only is None else train_only
     withheld = np.zeros_like(unscored)
     if config.data.time:
@@ -87,6 +95,29 @@ def assign_folds(
         if not unscored.all():
             fold_ids[~unscored] = _split_randomly(dataset, config, units, fraction, ~unscored)
     return network_fold_scheme(config).one_sided_fold_ids(fold_ids, unscored, withheld)
+
+
+def may_tune_for_repeats(config: Config) -> bool:
+    """Return whether `data.repeats` can be used: by an ensemble in plain folds, with no threshold rule."""
+    data, has_promise = (
+        config.data,
+        any(isinstance(getattr(head, "threshold", None), str) for head in config.heads.values()),
+    )
+    is_plain = not (data.valid or data.group or config.blend.refit or _needs_one_sided_folds(config))
+    is_blended = config.blend.members != [NETWORK] and all(
+        HEADS[head.type].is_blended for head in config.heads.values()
+    )
+    return is_plain and is_blended and not has_promise and 0 < (data.folds or 0) <= MAX_FOLDS_FOR_REPEATS
+
+
+def _mark_repeats(fold_ids: np.ndarray, keys: np.ndarray | None, folds: int, seed: int) -> np.ndarray:
+    """Return the fold ids of `FoldScheme.with_repeats`. The copies in a cluster take turns among the fits."""
+    if keys is None:
+        return fold_ids
+    _, firsts, ids, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    turns = np.argsort(np.argsort(ids, kind="stable")) - (sizes.cumsum() - sizes)[ids]
+    fits = (turns + seeds.generator(seed, "repeats").integers(folds, size=len(keys))[firsts[ids]]) % folds
+    return np.where(sizes[ids] > 1, folds * (fold_ids + 1) + fits, fold_ids).astype(np.uint8)
 
 
 def assign_legacy_folds(dataset: RowDataset, config: Config, units: Units) -> np.ndarray | None:

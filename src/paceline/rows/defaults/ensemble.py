@@ -10,7 +10,9 @@ from paceline.config.user_config import UserConfig, Values, flatten_settings, to
 from paceline.errors import PacelineError, pluralize, quote_all, suggest
 from paceline.rows.columns.registry import HEADS, INPUTS
 from paceline.rows.columns.summary import DataSummary
-from paceline.rows.data.splits import MIN_ROWS_TO_VALIDATE
+from paceline.rows.data.dataset import RowDataset
+from paceline.rows.data.independence import table_units
+from paceline.rows.data.splits import MAX_FOLDS_FOR_REPEATS, MIN_ROWS_TO_VALIDATE, may_tune_for_repeats
 from paceline.rows.models.registry import MEMBERS, get_member
 
 
@@ -140,6 +142,28 @@ def default_settings(summary: DataSummary, data: Values) -> Values:
     refit = data.get("valid", 0) > 0.03 and summary.is_blend and summary.preset.refits_ensemble
     refit = refit or bool(data.get("valid") and summary.user_config.get("data", "time"))
     return {"members": list(summary.members), "refit": refit} | sections
+
+
+def with_repeats(config: Config, dataset: RowDataset, summary: DataSummary, choices: list[str]) -> Config:
+    """Return the config with `data.repeats` set if a table's inputs repeat by nature, or check the user's."""
+    if config.data.repeats and not may_tune_for_repeats(config):
+        raise PacelineError(
+            f"{summary.user_config.place(('data', 'repeats'))}: this needs an ensemble in up to "
+            f"{MAX_FOLDS_FOR_REPEATS} folds, "
+            "with no time, group, hold-out, warm start or threshold rule. Leave it out."
+        )
+    is_open = (
+        summary.user_config.get("data", "repeats") is None
+        and len(summary.tabular) == len(summary.inputs)
+        and may_tune_for_repeats(config)
+    )
+    if not (is_open and table_units(dataset, config, "train").repeat_by_nature):
+        return config
+    choices.append(
+        "Many rows repeat their inputs, so the model is tuned for repeats too. Its scores are of "
+        "unseen inputs (data.repeats)."
+    )
+    return config.model_copy(update={"data": config.data.model_copy(update={"repeats": True})})
 
 
 def check_members(config: Config, user_config: UserConfig) -> None:

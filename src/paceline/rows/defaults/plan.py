@@ -66,6 +66,7 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
     values["data"]["infer_inputs"] = False
     config = validate(Config, _add_validation_interval(values, profile.rows), user_config)
     ensemble.check_members(config, user_config)
+    config = ensemble.with_repeats(config, dataset, summary, choices)
     for name, settings in config.inputs.items():
         if check := INPUTS[settings.type].check:
             check(config, user_config, name)

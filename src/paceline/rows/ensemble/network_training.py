@@ -12,7 +12,8 @@ from paceline.rows.columns.base import Predictor
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.data.batches import TrainingBatches
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.ensemble.scheduler import MemberScheduler, cores_for_members, shares_cores
+from paceline.rows.ensemble.process import cores_for_members
+from paceline.rows.ensemble.scheduler import MemberScheduler, shares_cores
 from paceline.rows.ensemble.scorer import EnsembleScorer
 from paceline.rows.ensemble.validation import PredictionPass, ScoredSplit
 from paceline.rows.models.network.backend import TorchRows
@@ -95,13 +96,12 @@ class RowNetwork:
             outputs.score(scored.evaluator.postprocessor, cross_fitted=decisions)[0] if decisions else scored
         )
 
-    def _predictor(self, fold: int | None) -> Predictor:
-        """Return a fold's out-of-fold predictor, or the final network for None."""
-        if fold is None:
+    def _predictor(self, fits: tuple[int, ...] | None) -> Predictor:
+        """Return the mean of some fits, or the final network for None."""
+        if fits is None:
             return TorchRows(self._model)
-        prepared = self.scorer.prepared
-        network = AveragedNetworks([self._copies[fit] for fit in prepared.folding.out_of_fold_fits(fold)])
-        return TorchRows(network, is_rough=not prepared.has_hold_out)
+        network = AveragedNetworks([self._copies[fit] for fit in fits])
+        return TorchRows(network, is_rough=not self.scorer.prepared.has_hold_out)
 
     def _validate(self) -> Metrics:
         """Validate the network alone, and fit the calibration for scoring the training sample."""

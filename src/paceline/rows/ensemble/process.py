@@ -8,18 +8,26 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from paceline import notices
 from paceline.children import MEMBER_WORKER, start_child
+from paceline.config.schema import Config
 from paceline.errors import RankLost, format_duration
+from paceline.process import usable_cores
 from paceline.rows.columns.features import Tensors
 from paceline.rows.models.base import ArrayMember, FitJob
 
 PROGRESS_INTERVAL_SECONDS = 10.0
+
+
+def cores_for_members(config: Config) -> int:
+    """Return the number of cores that members use while the network trains. Afterwards they use all."""
+    return max(1, min(config.machine.threads or usable_cores(), usable_cores() // 2))
 
 
 @dataclass(frozen=True)
@@ -37,28 +45,40 @@ class FitResult:
 class MemberProcess(contextlib.AbstractContextManager["MemberProcess"]):
     """A subprocess that fits members. It starts at once, so its imports finish before its jobs are ready."""
 
-    def __init__(self, members: list[ArrayMember], cores: int) -> None:
+    def __init__(self, members: list[ArrayMember], config: Config) -> None:
         self._child = start_child(MEMBER_WORKER)
         self._send_lock, self._dispatcher = threading.Lock(), ThreadPoolExecutor(1, "paceline-members")
         self._futures: list[Future[FitResult | None]] = []
         self._unavailable: set[str] = set()
+        self.status = ""
+        """What is being fitted now, and how far it is."""
         self._send([type(member).__module__ for member in members])
-        self.use(cores)
+        self._max_cores = config.machine.threads or usable_cores()
+        self._send((cores_for_members(config), self._max_cores))
 
     def __exit__(self, *error: object) -> None:
         with self._child:
             self._child.process.kill()
             self._dispatcher.shutdown(cancel_futures=True)
 
-    def use(self, cores: int) -> None:
-        """Set the number of cores that the subprocess may use."""
-        self._send(cores)
+    def use_all_cores(self) -> None:
+        self._send((self._max_cores, self._max_cores))
 
-    def begin(
-        self, jobs: Iterable[FitJob], on_done: Callable[[FitJob, FitResult], None] = lambda *_: None
-    ) -> None:
-        """Queue the jobs. `on_done` is called in another thread as each one finishes."""
-        self._futures += [self._dispatcher.submit(self._run_job, job, on_done) for job in jobs]
+    def begin(self, jobs: list[FitJob], on_done: Callable[[int, FitResult], None] = lambda *_: None) -> None:
+        """Queue the jobs that have no result yet. Another thread calls `on_done` with each one's index."""
+        if pending := [(i, job) for i, job in enumerate(jobs) if job.tensors is None]:
+            # In one message, the jobs share one copy of the rows, and this process keeps none.
+            self._dispatcher.submit(self._send, jobs)
+        for i, job in pending:
+            self._futures.append(
+                self._dispatcher.submit(
+                    self._follow_job, job.member, job.head, job.detail, partial(on_done, i)
+                )
+            )
+
+    def count_jobs(self) -> tuple[int, int]:
+        """Return the number of finished jobs, and of all jobs."""
+        return sum(future.done() for future in self._futures), len(self._futures)
 
     def results(self, seconds: float | None) -> list[FitResult] | None:
         """Return the results, or None after `seconds`. A member that cannot be imported has no result."""
@@ -66,29 +86,30 @@ class MemberProcess(contextlib.AbstractContextManager["MemberProcess"]):
             return None
         return [result for future in self._futures if (result := future.result())]
 
-    def _run_job(self, job: FitJob, on_done: Callable[[FitJob, FitResult], None]) -> FitResult | None:
-        """Send one job to the subprocess, relay its progress, and return its result."""
-        count = int(job.problem.folding.valid_mask[:, :-1].any(1).sum())
-        folds = f", folds 1 to {count}" if count > 1 else ""
-        title, last_report = f'{job.member} for "{job.head}"{folds}', time.monotonic()
-        self._send(job)
+    def _follow_job(
+        self, member: str, head: str, detail: str, on_done: Callable[[FitResult], None]
+    ) -> FitResult | None:
+        """Relay the progress of the subprocess's next job, and return its result."""
+        self.status = title = f'{member} for "{head}"{detail}'
+        last_report = time.monotonic()
         while (answer := self._receive())[0] == "status":
+            self.status = f"{title}: {answer[1]}"
             if time.monotonic() - last_report > PROGRESS_INTERVAL_SECONDS:
                 last_report = time.monotonic()
-                notices.inform(f"{title}: {answer[1]}")
+                notices.inform(self.status)
         kind, content = answer
         if kind == "failed":
             raise RuntimeError(f"Fitting {title} failed:\n{content}")
         if kind == "unavailable":
-            if job.member not in self._unavailable:
+            if content not in self._unavailable:
                 notices.warn(
-                    f"Going on without {job.member}, which cannot be loaded: {content.rstrip('.')}. "
+                    f"Going on without {member}, which cannot be loaded: {content.rstrip('.')}. "
                     + _suggest_fix(content)
                 )
-            self._unavailable.add(job.member)
+            self._unavailable.add(content)
             return None
-        result = FitResult(job.member, job.head, *content)
-        on_done(job, result)
+        result = FitResult(member, head, *content)
+        on_done(result)
         notices.inform(f"{title}: fitted in {format_duration(result.seconds)}")
         return result
 

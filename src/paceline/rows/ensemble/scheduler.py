@@ -1,18 +1,19 @@
 """Scheduling the members other than the network: their rows, jobs and results. This imports no torch."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
-from paceline import seeds
+from paceline import notices, seeds
 from paceline.config.blend import NETWORK
 from paceline.config.encoders import Pretrained
 from paceline.config.schema import Config
 from paceline.data.ragged import Ragged
+from paceline.engine.jobs import Watcher
 from paceline.engine.signals import Interrupted, stop_requests
 from paceline.engine.state import Progress
 from paceline.errors import PacelineError, quote_all
-from paceline.process import usable_cores
 from paceline.rows.columns.base import UNITS, of_column
 from paceline.rows.columns.features import Features, Targets
 from paceline.rows.columns.registry import HEADS
@@ -23,16 +24,11 @@ from paceline.rows.models.base import FitJob, Problem
 from paceline.rows.models.registry import array_members, get_member
 from paceline.run.resume import ProcessGroup, RunLock
 
-MAX_CELLS = 24_000_000
-"""Members hold their rows in memory, so beyond this many cells they train on a sample."""
+BYTES_FOR_A_CELL, BYTES_FOR_A_TOKEN, BYTES_FOR_AN_OUTPUT, BYTES_FOR_A_ROW = 14, 20, 40, 100
+"""These estimate the peak memory of fitting, from the sizes of the encoded arrays."""
 MAX_HELD_SHARE = 0.25
 BATCH_ROWS = 1024
 WAIT_SECONDS = 0.1
-
-
-def cores_for_members(config: Config) -> int:
-    """Return the number of cores that members use while the network trains. Afterwards they use all."""
-    return max(1, min(config.machine.threads or usable_cores(), usable_cores() // 2))
 
 
 def shares_cores(prepared: PreparedRows) -> bool:
@@ -54,7 +50,7 @@ class MemberScheduler:
         self._process: MemberProcess | None = None
         if lock and (members := array_members(config)):
             self._store = lock.enter_context(MemberStore(lock))
-            self._process = lock.enter_context(MemberProcess(members, cores_for_members(config)))
+            self._process = lock.enter_context(MemberProcess(members, config))
         if not get_member(NETWORK).is_needed(config):
             self.use_all_cores()
 
@@ -62,15 +58,28 @@ class MemberScheduler:
         """Start fitting every member that the run has not already stored."""
         if not self._process:
             return
-        lookups = [(job, self._store.find(job)) for job in build_fit_jobs(prepared, row_limit(prepared))]
-        self._require_heads_covered({job.head for job, _ in lookups})
-        self._stored = [stored for _, stored in lookups if stored]
-        self._process.begin([job for job, stored in lookups if not stored], self._store.keep)
+        limit, rows = row_limit(prepared), len(prepared.splits["train"].rows)
+        if limit < rows:
+            key = "blend.rows" if limit == self._config.blend.rows else "blend.memory_gb"
+            notices.inform(
+                f"The models other than the network learn from a sample of {limit:,} of the "
+                f"{rows:,} rows ({key})."
+            )
+        jobs = build_fit_jobs(prepared, limit)
+        self._require_heads_covered({job.head for job in jobs})
+        locations = self._store.locate(jobs)
+        found = list(map(self._store.find, jobs, locations))
+        self._stored = [result for result in found if result]
+        jobs = [
+            replace(job, tensors=result.tensors) if result else job
+            for job, result in zip(jobs, found, strict=True)
+        ]
+        self._process.begin(jobs, lambda i, result: self._store.keep(locations[i], result))
 
     def use_all_cores(self) -> None:
         """Give the members all the cores, once the network no longer needs them."""
         if self._process:
-            self._process.use(self._config.machine.threads or usable_cores())
+            self._process.use_all_cores()
 
     def is_done(self) -> bool:
         """Wait a moment for the members, and return whether they are all fitted."""
@@ -85,14 +94,16 @@ class MemberScheduler:
         self._require_heads_covered({result.head for result in results})
         return sorted(results, key=lambda result: (result.member, result.head))
 
-    def wait(self, ranks: ProcessGroup, progress: Progress) -> list[FitResult]:
+    def wait(self, ranks: ProcessGroup, progress: Progress, watcher: Watcher) -> list[FitResult]:
         """Return the fitted members on every rank. Raise `Interrupted` if a stop signal arrives first."""
 
         def wait_for_signal() -> int:
             self.use_all_cores()
             with stop_requests() as stop:
                 while not self.is_done() and not stop.signal_number:
-                    pass
+                    if self._process:
+                        watcher.fitting_members(*self._process.count_jobs(), self._process.status)
+            watcher.fitting_members(0, 0, "")
             return stop.signal_number
 
         if not array_members(self._config):
@@ -117,7 +128,7 @@ class MemberScheduler:
 
 def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
     """Build a fit job for each member and each head that it can predict, on at most `limit` training rows."""
-    config, preprocessor, folds = prepared.config, prepared.preprocessor, prepared.member_folding
+    config, preprocessor, folds = prepared.config, prepared.preprocessor, prepared.for_tuning().member_folding
     chunks: list[Features] = []
     labels: dict[str, list[Targets]] = {name: [] for name in preprocessor.heads}
     fold_ids, groups = [], []
@@ -139,20 +150,27 @@ def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
         for name, target_chunks in labels.items()
         if len(target_chunks) == len(chunks)
     }
-    jobs = []
+    problems = {
+        name: Problem(features, targets, np.concatenate(fold_ids), folds, np.concatenate(groups), seed)
+        for name, targets in head_targets.items()
+    }
+    problems = {name: problem for name, problem in problems.items() if problem.is_solvable}
+    without_text = {
+        name: replace(problem, features=features.without_text()) if features.bags else problem
+        for name, problem in problems.items()
+    }
+    count = int(folds.valid_mask[:, :-1].any(1).sum())
+    jobs, detail = [], f", folds 1 to {count}" if count > 1 else ""
     for member in array_members(config):
-        if (readable := features if member.reads_text else features.without_text()).is_empty:
+        if (features if member.reads_text else features.without_text()).is_empty:
             words = ", or text with the ngrams or hybrid encoder" if member.reads_text else ""
             raise PacelineError(
                 f"blend.members: {member.name} can read none of this model's inputs. It needs a number, "
                 f"date, category or vector{words}. Leave it out."
             )
-        for name, targets in head_targets.items():
-            problem = Problem(
-                readable, targets, np.concatenate(fold_ids), folds, np.concatenate(groups), seed
-            )
-            if problem.is_solvable:
-                jobs.append(FitJob(member.name, name, member.settings_in(config), problem))
+        for name, problem in (problems if member.reads_text else without_text).items():
+            if member.supports(problem.targets):
+                jobs.append(FitJob(member.name, name, member.settings_in(config), problem, detail))
     return jobs
 
 
@@ -166,12 +184,16 @@ def _inner_groups(prepared: PreparedRows, split: str, rows: np.ndarray) -> np.nd
 
 def row_limit(prepared: PreparedRows) -> int:
     """Return the largest number of rows that members may train on, given the memory that each row takes."""
-    arrays = prepared.arrays("train").values()
-    cells = sum(
-        len(array.values) / len(array) / 2 if isinstance(array, Ragged) else array[0].size for array in arrays
+    arrays, settings = prepared.arrays("train").values(), prepared.config.blend
+    row_bytes = BYTES_FOR_A_ROW + sum(
+        BYTES_FOR_A_TOKEN * len(array.values) / len(array)
+        if isinstance(array, Ragged)
+        else BYTES_FOR_A_CELL * array[0].size
+        for array in arrays
     )
-    outputs = sum(head.width() for head in prepared.preprocessor.heads.values())
-    return min(prepared.config.blend.rows, max(1000, int(MAX_CELLS / (cells + outputs))))
+    row_bytes += BYTES_FOR_AN_OUTPUT * sum(head.width() for head in prepared.preprocessor.heads.values())
+    limit = max(1000, int(settings.memory_gb * 1e9 / row_bytes))
+    return min(limit, settings.rows or limit)
 
 
 def _sample_rows(prepared: PreparedRows, limit: int) -> dict[str, np.ndarray]:

@@ -1,6 +1,6 @@
 """Predicting a run's splits with its members, and fitting their weights and calibration on held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -20,7 +20,13 @@ from paceline.run.resume import ProcessGroup
 class EnsembleScorer:
     """Scores a run's splits with its network, if it has one, and any other members that it is given."""
 
-    def __init__(self, prepared: PreparedRows, ranks: ProcessGroup, network: PredictorForFold | None) -> None:
+    def __init__(
+        self,
+        prepared: PreparedRows,
+        ranks: ProcessGroup,
+        network: Callable[[tuple[int, ...] | None], Predictor] | None,
+    ) -> None:
+        """`network` gives the mean of some of the network's fits, or for None the final network."""
         self.prepared, self.ranks, self.network = prepared, ranks, network
         self.uncalibrated = Postprocessor(prepared.preprocessor, prepared.config.heads, Calibration())
         self._hierarchies = find_train_hierarchies(prepared)
@@ -33,15 +39,17 @@ class EnsembleScorer:
         prepared = self.prepared
 
         @cache
-        def predictor(fold: int | None) -> Predictor:
-            fits = None if fold is None else prepared.member_folding.out_of_fold_fits(fold)
+        def predictor(network_fits: tuple[int, ...] | None, fits: tuple[int, ...] | None) -> Predictor:
             chosen = [replace(member, fits=fits or member.fits) for member in members]
-            predictors = [self.network(fold)] if self.network else []
+            predictors = [self.network(network_fits)] if self.network else []
             for name in dict.fromkeys(member.name for member in chosen):
                 predictors.append(get_member(name).predictor(chosen, prepared.preprocessor))
             return Ensemble(predictors, prepared.preprocessor, prepared.imputer)
 
-        return predictor
+        schemes = prepared.folding, prepared.member_folding
+        return lambda fold: predictor(
+            *(None if fold is None else scheme.out_of_fold_fits(fold) for scheme in schemes)
+        )
 
     def calibrate_network(self, sample: PredictedBatch) -> Postprocessor:
         """Fit the calibration of a network that predicts alone."""
@@ -54,4 +62,13 @@ class EnsembleScorer:
         fits = self.prepared.member_folding.delivered
         members = [FittedMember(result.member, result.head, result.tensors, fits) for result in results]
         valid, config = self.predict("valid", members), self.prepared.config
-        return fit_ensemble(valid, members, bool(self.network), self.uncalibrated, config, self._hierarchies)
+        tuning = valid.sample
+        if config.data.repeats:
+            tuning = (
+                EnsembleScorer(self.prepared.for_tuning(), self.ranks, self.network)
+                .predict("valid", members)
+                .sample
+            )
+        return fit_ensemble(
+            valid, tuning, members, bool(self.network), self.uncalibrated, config, self._hierarchies
+        )

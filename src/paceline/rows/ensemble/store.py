@@ -10,7 +10,6 @@ import numpy as np
 import safetensors.numpy
 
 from paceline import notices, storage
-from paceline.rows.data.folds import FoldScheme
 from paceline.rows.ensemble.process import FitResult
 from paceline.rows.models.base import FitJob
 from paceline.run.folder import MEMBERS
@@ -23,7 +22,7 @@ class MemberStore(contextlib.AbstractContextManager["MemberStore"]):
     """A cache of fitted members. Each file is named by a hash of its job, and holds its own checksum."""
 
     def __init__(self, lock: RunLock) -> None:
-        self._lock, self._writer = lock, ThreadPoolExecutor(1, "paceline-shelf")
+        self._lock, self._writer = lock, ThreadPoolExecutor(1, "paceline-store")
         self._writes: list[Future[None]] = []
         self._is_closed = False
 
@@ -31,11 +30,21 @@ class MemberStore(contextlib.AbstractContextManager["MemberStore"]):
         self._is_closed = True
         self._writer.shutdown()
 
-    def find(self, job: FitJob) -> FitResult | None:
+    def locate(self, jobs: list[FitJob]) -> list[str]:
+        """Return where each job's result is kept. Its name covers earlier jobs, which can cut it short."""
+        problems = {id(job.problem): job.problem for job in jobs}
+        digests, earlier, locations = {key: _digest(problem) for key, problem in problems.items()}, b"", []
+        for job in jobs:
+            earlier = _digest([earlier, job.settings.plain(), digests[id(job.problem)]])
+            locations.append(
+                self._lock.request.folder.path(MEMBERS, f"{job.member}-{earlier.hex()[:16]}.safetensors")
+            )
+        return locations
+
+    def find(self, job: FitJob, location: str) -> FitResult | None:
         """Return the stored result of a job, or None if it is missing or damaged."""
         if not storage.exists(self._lock.request.folder.path(MEMBERS)):
             return None
-        location = self._location(job)
         try:
             tensors = safetensors.numpy.load(storage.read(location))
             if tensors.pop(_CHECKSUM).tobytes() == _digest(tensors):
@@ -48,27 +57,23 @@ class MemberStore(contextlib.AbstractContextManager["MemberStore"]):
         notices.warn(f"{storage.redact(location)} is damaged, so that member is fitted again.")
         return None
 
-    def keep(self, job: FitJob, result: FitResult) -> None:
+    def keep(self, location: str, result: FitResult) -> None:
         """Write a job's result in the background."""
-        self._writes.append(self._writer.submit(self._write, job, result))
+        self._writes.append(self._writer.submit(self._write, location, result))
 
     def wait(self) -> None:
         """Wait until all results are written, and raise any error from writing them."""
         for write in self._writes:
             write.result()
 
-    def _write(self, job: FitJob, result: FitResult) -> None:
+    def _write(self, location: str, result: FitResult) -> None:
         while not self._lock.begun.wait(0.05):  # until then the run may yet be refused, and leave no trace
             if self._is_closed:
                 return
         tensors = result.tensors | {_SECONDS: np.array([result.seconds])}
         content = safetensors.numpy.save(tensors | {_CHECKSUM: np.frombuffer(_digest(tensors), np.uint8)})
         self._lock.confirm()
-        storage.write(self._location(job), content)
-
-    def _location(self, job: FitJob) -> str:
-        name = f"{job.member}-{_digest([job.settings.plain(), job.problem]).hex()[:16]}.safetensors"
-        return self._lock.request.folder.path(MEMBERS, name)
+        storage.write(location, content)
 
 
 def _digest(value: Any) -> bytes:
@@ -78,7 +83,7 @@ def _digest(value: Any) -> bytes:
             f"{value.dtype}{value.shape}".encode()
         )
     if dataclasses.is_dataclass(value):
-        value = value.stored_fields() if isinstance(value, FoldScheme) else vars(value)
+        value = vars(value)
     if isinstance(value, dict):
         value = sorted(value.items())
     content = b"".join(map(_digest, value)) if isinstance(value, list | tuple) else repr(value).encode()

@@ -1,143 +1,20 @@
-"""Fitting each member's ensemble weight for each head, from its logits on held-out rows."""
+"""Fitting an ensemble's weights and calibration on held-out rows, and scoring it beside its members."""
 
-import itertools
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from paceline import seeds
 from paceline.config.blend import NETWORK
 from paceline.config.schema import Config
 from paceline.config.user_config import Values
-from paceline.metrics import calibration
 from paceline.rows.columns.base import of_column
-from paceline.rows.columns.features import Targets
+from paceline.rows.ensemble.selection import HeadWeights, fit_weights
 from paceline.rows.ensemble.validation import PredictionPass, ScoredSplit
 from paceline.rows.models.registry import get_member
 from paceline.rows.models.stored import FittedMember
 from paceline.rows.scoring.evaluator import PredictedBatch
-from paceline.rows.scoring.out_of_fold import cross_fit
+from paceline.rows.scoring.out_of_fold import cross_fit, drop_inputs
 from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, fit_calibration, fit_view_balances
-
-STEPS, MAX_GRID_POINTS = 20, 2_000
-DRAWS = 200
-MIN_WEIGHT = 0.06
-"""A member with less weight than this is not worth running."""
-
-
-@dataclass(frozen=True)
-class HeadWeights:
-    """The ensemble weights of one head."""
-
-    weights: dict[str, float]
-    """Each member's weight. The weights sum to 1."""
-    factors: dict[str, float]
-    """The multiplier of each member's logits: its weight divided by the temperature that calibrates it."""
-
-
-def fit_weights(logits: dict[str, np.ndarray], targets: Targets) -> HeadWeights:
-    """Fit the members' ensemble weights for one head, from their held-out logits.
-
-    The best weights are noisy, so they are averaged over simulated resamples of the held-out rows.
-    """
-    labelled = targets.weights.any(1)
-    truth, row_weights = targets.values[labelled], targets.weights[labelled]
-    candidates = {name: values[labelled] for name, values in logits.items() if np.isfinite(values).all()}
-    candidates = candidates or {name: values[labelled] for name, values in logits.items()}
-    # A member that is anticorrelated with the labels would be scaled to near zero, yet seem to have weight.
-    candidates = {
-        name: values
-        for name, values in candidates.items()
-        if labelled.any() and _correlates_with_labels(values, truth, row_weights)
-    } or candidates
-    if len(candidates) == 1 or not labelled.any():
-        even = dict.fromkeys(candidates, 1 / len(candidates))
-        return HeadWeights(even, even)
-    inverse_temperature = {
-        name: 1 / _fit_temperature(values, truth, row_weights.mean(1), targets.loss)
-        for name, values in candidates.items()
-    }
-    stacked = np.stack([values * inverse_temperature[name] for name, values in candidates.items()]).astype(
-        np.float32
-    )
-    grid = _simplex_grid(len(candidates))
-
-    def best_factors(gradients: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-        """For each row of `gradients`, minimise the loss's quadratic approximation around `factors`."""
-        linear, quadratic = (factors @ hessian - gradients) @ grid.T, ((grid @ hessian) * grid).sum(1) + 1e-12
-        # Probabilities get a temperature afterwards, so any multiple of their weights is equally good.
-        scale = np.ones_like(linear) if targets.is_number else (linear / quadratic).clip(0.25, 4)
-        best_index = (scale * (2 * linear - scale * quadratic)).argmax(1)
-        return grid[best_index] * scale[np.arange(len(best_index)), best_index, None]
-
-    factors = np.full(len(candidates), 1 / len(candidates))
-    for _ in range(3):
-        row_gradients, hessian = _loss_derivatives(stacked, factors, truth, row_weights, targets.loss)
-        gradients, expansion_point = row_gradients.sum(1), factors
-        factors = best_factors(gradients[None], hessian)[0]
-    covariance = np.cov(row_gradients, bias=True) * row_gradients.shape[1]
-    factors = expansion_point
-    samples = best_factors(
-        seeds.generator(0, "mix").multivariate_normal(gradients, covariance, DRAWS, check_valid="ignore"),
-        hessian,
-    )
-    weights = (samples / samples.sum(1, keepdims=True)).mean(0)
-    weights = np.where(weights < MIN_WEIGHT, 0, weights)
-    kept_weights = {
-        name: round(float(weight / weights.sum()), 4)
-        for name, weight in zip(candidates, weights, strict=True)
-        if weight
-    }
-    return HeadWeights(
-        kept_weights, {name: weight * inverse_temperature[name] for name, weight in kept_weights.items()}
-    )
-
-
-def _simplex_grid(members: int) -> np.ndarray:
-    """Return every way to share the weight in equal steps. With many members, the steps are coarser."""
-    steps = next(n for n in range(STEPS, 0, -1) if math.comb(n + members - 1, n) <= MAX_GRID_POINTS)
-    dividers = np.array([*itertools.combinations_with_replacement(range(steps + 1), members - 1)])
-    return np.diff(dividers, prepend=0, append=steps) / steps
-
-
-def _correlates_with_labels(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> bool:
-    """Return whether the logits have a positive weighted covariance with the labels."""
-    row_weights = weights.mean(1)
-    return bool(row_weights @ (logits * (truth - np.average(truth, 0, row_weights))).sum(1) > 0)
-
-
-def _fit_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray, loss: str) -> float:
-    if loss == "softmax":
-        return calibration.fit_softmax_temperature(logits, truth.argmax(1), weights)
-    return calibration.fit_sigmoid_temperature(logits, truth, weights) if loss == "sigmoid" else 1.0
-
-
-def _loss_derivatives(
-    stacked: np.ndarray, factors: np.ndarray, truth: np.ndarray, weights: np.ndarray, loss: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's gradient of the loss, and the total Hessian, with respect to `factors`."""
-    logits = np.tensordot(factors.astype(np.float32), stacked, 1)
-    if loss == "softmax":
-        probabilities = np.exp(calibration.log_softmax(logits))
-        stacked, first, second = (
-            stacked - (stacked * probabilities).sum(2, keepdims=True),
-            probabilities - truth,
-            probabilities,
-        )
-    elif loss == "sigmoid":
-        probabilities = np.exp(calibration.log_sigmoid(logits))
-        first, second = probabilities - truth, probabilities * (1 - probabilities)
-    else:
-        residuals = logits - truth
-        second = (
-            1 / np.abs(residuals).clip(0.1 * np.abs(residuals).mean() + 1e-9)
-            if loss == "absolute"
-            else np.ones_like(residuals)
-        )
-        first = residuals * second
-    hessian_root = (stacked * np.sqrt(weights * second)).reshape(len(stacked), -1).astype(np.float64)
-    return (stacked * (weights * first)).sum(2, dtype=np.float64), hessian_root @ hessian_root.T
 
 
 @dataclass(frozen=True)
@@ -185,13 +62,17 @@ class WeightedEnsemble:
 
 def fit_ensemble(
     valid: PredictionPass,
+    tuning: PredictedBatch,
     members: list[FittedMember],
     has_network: bool,
     uncalibrated: Postprocessor,
     config: Config,
     hierarchies: list[Hierarchy],
 ) -> WeightedEnsemble:
-    """Fit the ensemble weights and calibration on validation rows, and score the ensemble and each member."""
+    """Fit the weights and calibration on `tuning`, and score the ensemble and each member on `valid`.
+
+    Both predict the same rows, and differ only under `data.repeats`.
+    """
     heads_by_member: dict[str, list[str]] = {NETWORK: list(config.heads)} if has_network else {}
     for member in members:
         heads_by_member.setdefault(member.name, []).append(member.head)
@@ -218,10 +99,17 @@ def fit_ensemble(
             mixes={head: head_mix.factors for head, head_mix in mixes.items()}
         ), mixes
 
-    def calibrate(postprocessor: Postprocessor, sample: PredictedBatch = valid.sample) -> Postprocessor:
+    def calibrate(postprocessor: Postprocessor, sample: PredictedBatch = tuning) -> Postprocessor:
         return fit_calibration(postprocessor, config.calibrate, hierarchies, sample.outputs, sample.batch)
 
-    postprocessor, mixes = fit_mixes(valid.sample)
+    def fit_on(rows: PredictedBatch) -> Postprocessor:
+        if tuning is not valid.sample:
+            rows = drop_inputs(
+                tuning, uncalibrated.preprocessor, np.isin(tuning.batch["rows"], rows.batch["rows"])
+            )
+        return calibrate(fit_mixes(rows)[0], rows)
+
+    postprocessor, mixes = fit_mixes(tuning)
     single_mixes = [
         postprocessor.calibration.mixes | {head: {name: 1.0} for head in heads if head in mixes}
         for name, heads in heads_by_member.items()
@@ -229,7 +117,7 @@ def fit_ensemble(
     ensemble_result, *member_results = valid.score(
         calibrate(postprocessor),
         *(calibrate(postprocessor.with_calibration(mixes=single_mix)) for single_mix in single_mixes),
-        cross_fitted=cross_fit(valid.sample, uncalibrated, lambda rows: calibrate(fit_mixes(rows)[0], rows)),
+        cross_fitted=cross_fit(valid.sample, uncalibrated, fit_on),
     )
     weights = {
         name: {head: mixes[head].weights.get(name, 0.0) if head in mixes else 1.0 for head in heads}

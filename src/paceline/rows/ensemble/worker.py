@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from functools import partial
 from typing import Any, BinaryIO
 
 from paceline.process import torch_libraries, tune_process
@@ -18,7 +19,7 @@ _OPENMP = "libgomp.so.1"
 
 
 def main(answers: BinaryIO) -> None:
-    """Run the child process that fits trees and linear models, and send its results to `answers`."""
+    """Run the child process that fits the members, and send its results to `answers`."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a terminal or a scheduler sends them here too
         signal.signal(stop, signal.SIG_IGN)
     tune_process()
@@ -32,7 +33,11 @@ def main(answers: BinaryIO) -> None:
 
 
 def _serve(answers: BinaryIO) -> None:
-    """Fit each job that arrives, and send back its progress and result. An integer sets the core count."""
+    """Fit each list of jobs that arrives, and send back the progress and results.
+
+    A pair of numbers sets how many cores are free now, and how many will be at most.
+    """
+    from paceline.rows.ensemble.audition import Audition
     from paceline.rows.models.base import FitContext, FitJob
 
     report_times: list[float] = []
@@ -42,42 +47,47 @@ def _serve(answers: BinaryIO) -> None:
         _send(answers, "status", status)
 
     context = FitContext(tell=report_progress)
-    jobs: queue.Queue[FitJob] = queue.Queue()
+    job_lists: queue.Queue[list[FitJob]] = queue.Queue()
 
     def listen() -> None:
         try:
             while True:
-                if isinstance(message := pickle.load(sys.stdin.buffer), int):
-                    context.cores = message
+                if isinstance(message := pickle.load(sys.stdin.buffer), tuple):
+                    context.cores, context.max_cores = message
                 else:
-                    jobs.put(message)
+                    job_lists.put(message)
         finally:  # the input closes when the parent ends, however that happens
             os._exit(0)
 
     # Import these now, while the parent is still reading its data.
     importlib.import_module("scipy.sparse")
-    fitters: dict[str, Any] = {}
+    members, errors = {}, {}
     for module in pickle.load(sys.stdin.buffer):
         member = importlib.import_module(module).MEMBER
+        members[member.name] = member
         try:
             _import_libraries(member)
-            fitters[member.name] = member.fit
         except (ImportError, OSError) as error:
-            fitters[member.name] = error
+            errors[member.name] = str(error)
     threading.Thread(target=listen, daemon=True).start()
-    while job := jobs.get():
-        if isinstance(fitter := fitters[job.member], Exception):
-            _send(answers, "unavailable", str(fitter))
-        else:
-            report_times.clear()
-            started = time.perf_counter()
-            tensors = fitter(job.problem, job.settings, context)
-            tensors = {name: array.copy("C") for name, array in tensors.items()}  # as safetensors needs
-            _send(
-                answers,
-                "fitted",
-                (tensors, time.perf_counter() - started, min(report_times, default=started) - started),
-            )
+    while True:
+        audition = Audition()
+        for job in job_lists.get():
+            member, tensors = members[job.member], job.tensors
+            if tensors is None and job.member in errors:
+                _send(answers, "unavailable", errors[job.member])
+                continue
+            if tensors is None:
+                report_times.clear()
+                context.earns_weight, started = (
+                    partial(audition.earns_weight, member, job),
+                    time.perf_counter(),
+                )
+                fitted = member.fit(job.problem, job.settings, context)
+                tensors = {name: array.copy("C") for name, array in fitted.items()}  # as safetensors needs
+                starting = min(report_times, default=started) - started
+                _send(answers, "fitted", (tensors, time.perf_counter() - started, starting))
+            audition.add(member, job, tensors)
 
 
 def _import_libraries(member: Any) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from paceline.rows.models.stored import FittedMember, StoredEnsemble
 
 TRIAL_ROWS = 2_000
+ROWS_FOR_A_THREAD = 25_000
 MAX_TIME_SHARE = 0.6
 """A member that is sized by its rows takes at most this share of the time left, to leave some to others."""
 
@@ -37,7 +38,7 @@ class Problem:
     features: Features
     targets: Targets
     fold_ids: np.ndarray
-    folding: FoldScheme
+    folds: FoldScheme
     groups: np.ndarray
     """A random number for each row. Rows that could leak their labels to each other share one."""
     seed: int
@@ -45,18 +46,23 @@ class Problem:
     @property
     def is_solvable(self) -> bool:
         """Return whether every fit has at least two training rows, and some fit has a validation row."""
-        fits = range(self.folding.fits)
+        fits = range(self.folds.fits)
         return all(len(self.train_indices(fit)) > 1 for fit in fits) and any(
             len(self.valid_indices(fit)) for fit in fits
         )
 
     def train_indices(self, fit: int) -> np.ndarray:
         """Return the indices of the labelled rows that a fit trains on."""
-        return np.flatnonzero(self.folding.train_mask[fit][self.fold_ids] & self.targets.weights.any(1))
+        return np.flatnonzero(self.folds.train_mask[fit][self.fold_ids] & self.targets.weights.any(1))
+
+    def take(self, rows: np.ndarray) -> "Problem":
+        """Return the problem on some of its rows, without the text."""
+        features, targets = self.features.take(rows), self.targets.take(rows)
+        return Problem(features, targets, self.fold_ids[rows], self.folds, self.groups[rows], self.seed)
 
     def valid_indices(self, fit: int) -> np.ndarray:
         """Return the indices of the labelled rows that a fit is validated on."""
-        return np.flatnonzero(self.folding.valid_mask[fit][self.fold_ids] & self.targets.weights.any(1))
+        return np.flatnonzero(self.folds.valid_mask[fit][self.fold_ids] & self.targets.weights.any(1))
 
 
 @dataclass(frozen=True)
@@ -67,15 +73,26 @@ class FitJob:
     head: str
     settings: Any
     problem: Problem
+    detail: str = ""
+    """What messages add to its name."""
+    tensors: Tensors | None = None
+    """The result, if the run has stored it."""
 
 
 @dataclass
 class FitContext:
-    """The cores and the progress callback that a member may use while it is fitted."""
+    """The cores and the callbacks that a member may use while it is fitted."""
 
     cores: int = 1
     """The number of cores can change at any moment, so no result may depend on it."""
+    max_cores: int = 1
     tell: Callable[[str], None] = lambda status: None
+    earns_weight: Callable[[Callable[[], Tensors]], bool] = lambda tensors: True
+    """Given a function that returns a member's tensors so far, says if they add to the earlier members."""
+
+    def threads_for_each_fit(self, problem: Problem) -> int:
+        """Return how many threads each fit may use, where there are fewer fits than cores."""
+        return max(1, min(self.max_cores // problem.folds.fits, len(problem.features) // ROWS_FOR_A_THREAD))
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """Map `work` over `items` in a pool of `cores` threads."""
@@ -89,6 +106,10 @@ class TimeBudget:
 
     seconds: float
     rows: int
+    slow_members: int = 1
+    """How many slow members, with the present one, are still to share the seconds."""
+    may_drop: bool = False
+    """Whether a member may be left out, as it may once another slow one is in."""
 
 
 class Member:
@@ -140,30 +161,38 @@ class ArrayMember(Member):
 
     def predictor(self, fitted: Sequence["FittedMember"], preprocessor: "Preprocessor") -> "Predictor":
         """Return a function from a batch to this member's logits, keyed `HEAD/MEMBER`."""
-        by_head = {entry.head: entry for entry in fitted if entry.name == self.name}
+        by_head = {
+            entry.head: self.compile(entry.tensors, entry.fits) for entry in fitted if entry.name == self.name
+        }
 
         def predict(batch: "Dense") -> "Dense":
             features, outputs = preprocessor.features(batch), {}
-            for head, entry in by_head.items():
-                logits = self.predict(entry.tensors, features, entry.fits)
+            for head, compiled in by_head.items():
+                logits = compiled(features)
                 is_shared = logits.shape[1] < preprocessor.heads[head].width()
                 outputs[f"{head}/{self.name}"] = np.c_[-logits, logits] / 2 if is_shared else logits
             return outputs
 
         return predict
 
+    def supports(self, targets: Targets) -> bool:
+        """Return whether the member can be fitted for a head with these targets."""
+        return True
+
     def search_space(self, settings: Any) -> dict[str, Range]:
         """Return the range that `tune` searches for each of some settings."""
         return {}
 
-    def settings_within(self, settings: Any, trial: TrialFit, budget: TimeBudget) -> Values:
+    def settings_within(self, settings: Any, trial: TrialFit, budget: TimeBudget) -> Values | None:
         """Return setting overrides that fit a time budget, and deduct this member's time from `budget`.
 
-        By default no setting changes, and the time is taken to be proportional to the number of rows.
+        None leaves the member out. By default the time is taken to be proportional to the number of rows.
         """
         trial_rows = min(budget.rows, TRIAL_ROWS)
         row_seconds = trial(trial_rows, {})[0] / trial_rows
         if row_seconds and budget.rows * row_seconds > MAX_TIME_SHARE * budget.seconds:
+            if budget.may_drop:
+                return None
             budget.rows = max(trial_rows, int(MAX_TIME_SHARE * budget.seconds / row_seconds))
         budget.seconds -= budget.rows * row_seconds
         return {}
@@ -178,6 +207,10 @@ class ArrayMember(Member):
     def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
         """Return the given fits' mean logits or standardized predictions. Two classes share one logit."""
         raise NotImplementedError
+
+    def compile(self, tensors: Tensors, fits: Sequence[int]) -> Callable[[Features], np.ndarray]:
+        """Return `predict` for these fits. A member may replace this, to prepare its arrays only once."""
+        return lambda features: self.predict(tensors, features, fits)
 
     def select_fits(self, tensors: Tensors, fits: Sequence[int]) -> tuple[Tensors, Sequence[int]]:
         """Return only the tensors that the mean of the given fits needs, and those fits' new indices."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 PIECES = 6
 """The number of segments in the piecewise-linear encoding of each number."""
+ENOUGH_ROWS, ROWS_FOR_A_CATEGORY = 100_000, 20
 FEW_SCORES = 3
 """Up to this many outputs are summed in NumPy, as importing SciPy takes longer than a small prediction."""
 
@@ -37,6 +38,16 @@ class LinearMember(ArrayMember):
     def fit(self, problem: Problem, settings: Linear, context: FitContext) -> Tensors:
         from paceline.rows.models import linear_fitting
 
+        # A table's few coefficients are known well enough from a sample.
+        if not problem.features.bags:
+            enough = max(ENOUGH_ROWS, ROWS_FOR_A_CATEGORY * sum(problem.features.sizes))
+            share = enough / len(problem.features)
+            sampled = (
+                problem.take(np.flatnonzero(problem.groups < share * problem.groups.max()))
+                if share < 1
+                else problem
+            )
+            problem = sampled if sampled.is_solvable else problem
         return linear_fitting.fit(design_matrix(problem.features), problem, settings, context)
 
     def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:

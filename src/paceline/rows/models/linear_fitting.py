@@ -28,10 +28,10 @@ HALF_TRUSTED_ROWS = 50
 
 def fit(design: sparse.csr_array, problem: Problem, settings: Linear, context: FitContext) -> Tensors:
     """Fit a linear model for each fold, output and penalty, and keep the penalty that validates best."""
-    targets, fits = problem.targets, problem.folding.fits
+    targets, fits = problem.targets, problem.folds.fits
     labels, width = targets.distinct_values(), targets.distinct_values().shape[1]
     matrix, column_map = _keep_frequent_columns(design, MAX_WEIGHTS // (fits * width))
-    has_words, link = bool(problem.features.bags), _LogLink(problem) if targets.is_skewed_amount else None
+    has_words, link = bool(problem.features.bags), _LogLink(problem) if targets.has_log_link else None
     derivatives: conjugate_gradient.LossDerivatives
     if targets.is_number:
         derivatives, labels = conjugate_gradient.squares, link.labels if link else labels
@@ -50,8 +50,8 @@ def fit(design: sparse.csr_array, problem: Problem, settings: Linear, context: F
     )
     weights = np.broadcast_to(targets.weights, labels.shape)
     train_mask, valid_mask = (
-        problem.folding.train_mask[:, problem.fold_ids].T,
-        problem.folding.valid_mask[:, problem.fold_ids].T,
+        problem.folds.train_mask[:, problem.fold_ids].T,
+        problem.folds.valid_mask[:, problem.fold_ids].T,
     )
 
     models = np.indices((len(divisors), fits, width)).reshape(3, -1)
@@ -90,6 +90,13 @@ def fit(design: sparse.csr_array, problem: Problem, settings: Linear, context: F
         tensors["log_link"] = link.fitted(
             matrix @ chosen[:, :-1, 0].T.astype(np.float32) + biases[0, best].T, valid_mask
         )
+    elif targets.loss == "quantile":  # least squares gives the mean, which each fit's residuals then shift
+        for fit in range(fits):
+            rows = problem.train_indices(fit)
+            residuals = labels[rows, 0] - matrix[rows] @ chosen[fit, :-1, 0].astype(np.float32)
+            tensors["biases"][fit] = np.quantile(
+                residuals, targets.parameter, method="inverted_cdf", weights=weights[rows, 0]
+            )
     return tensors
 
 

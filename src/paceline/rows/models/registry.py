@@ -6,11 +6,16 @@ from typing import Any
 from paceline.config.schema import Config
 from paceline.rows.models.base import ArrayMember
 
-# Each module has a `MEMBER`. Those that share a process are fitted in this order, the fastest first.
+# Each module has a `MEMBER`. Those that share a process are fitted in this order, the most gain for the
+# time first.
 MEMBERS = {
     "network": "paceline.rows.models.network.member",
     "linear": "paceline.rows.models.linear",
+    "ridge": "paceline.rows.models.ridge",
     "trees": "paceline.rows.models.trees",
+    "feature_trees": "paceline.rows.models.feature_trees",
+    "deep_trees": "paceline.rows.models.deep_trees",
+    "extra_trees": "paceline.rows.models.extra_trees",
 }
 
 

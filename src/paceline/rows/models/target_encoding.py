@@ -1,6 +1,10 @@
-"""Count and target encoding for trees: the frequency and mean target of each category or pair of them."""
+"""Count and target encoding for trees: the frequency and mean target of a category, or of a set of columns.
+
+A group lists some columns of `category_codes`, padded with -1, and its key is a hash of their values.
+"""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,97 +13,123 @@ from paceline.rows.models.base import Problem
 
 PRIOR_ROWS = 5
 """Each mean is shrunk towards the global mean with the weight of this many rows."""
-MISSING_RANK = -1.0
 INNER_FOLDS = 10
 COMMON_ROWS = 200
 """The mean of a value with this many rows leaks no single row's label."""
 LARGE_CARDINALITY = 32
 """Only columns with more categories than this are crossed, as trees find smaller crosses themselves."""
 MEAN_COLUMNS = 4
+MAX_GROUP_COLUMNS = 5
+RANK_LEVELS = 4096
+"""Numbers whose ranks agree to this resolution count as the same value."""
+_GROUP_BITS = 16
 
 
-def choose_groups(features: Features, crosses: int) -> Tensors:
-    """Choose the categorical columns and pairs to encode, and list their keys. Labels are not used."""
-    ids, sizes = features.categories, np.array(features.sizes)
-    groups = [(i, i) for i in range(len(sizes))]
-    keys = [np.unique(_pair_keys(ids, group)) for group in groups]
-    large = [i for i in np.argsort(-sizes, kind="stable")[:10].tolist() if sizes[i] > LARGE_CARDINALITY]
-    pairs = []
-    for pair in itertools.combinations(large if crosses else (), 2):
-        pair_keys, counts = np.unique(_pair_keys(ids, pair), return_counts=True)
+def category_codes(features: Features) -> np.ndarray:
+    """Return the categories and then the numbers as integer codes, of shape [columns, rows]."""
+    levels = np.where(features.numbers[..., 2] > 0, 0, 1.5 + RANK_LEVELS * features.numbers[..., 0])
+    return np.concatenate([features.categories.T, levels.T], dtype=np.int32, casting="unsafe")
+
+
+def as_groups(column_sets: Sequence[Sequence[int]]) -> np.ndarray:
+    """Return sets of columns as a padded array."""
+    padded = [[*columns, *[-1] * (MAX_GROUP_COLUMNS - len(columns))] for columns in column_sets]
+    return np.array(padded, np.int32).reshape(-1, MAX_GROUP_COLUMNS)
+
+
+def hash_keys(codes: np.ndarray, groups: np.ndarray, first: int = 0) -> np.ndarray:
+    """Return each row's key in each group, as [groups, rows]. Keys sort by group, counted from `first`."""
+    keys = np.zeros((len(groups), codes.shape[1]), np.uint64)
+    for columns in groups.T:
+        if len(present := np.flatnonzero(columns >= 0)):
+            keys[present] = (keys[present] + codes[columns[present]].astype(np.uint64)) * np.uint64(
+                0x9E3779B97F4A7C15
+            )
+    numbers = np.arange(first, first + len(groups), dtype=np.uint64)[:, None]
+    return keys >> np.uint64(_GROUP_BITS) | numbers << np.uint64(64 - _GROUP_BITS)
+
+
+def choose_crosses(codes: np.ndarray, sizes: Sequence[int], limit: int) -> list[tuple[int, int]]:
+    """Choose the pairs of large categorical columns to encode. Labels are not used."""
+    large = [
+        i for i in np.argsort(np.negative(sizes), kind="stable")[:10].tolist() if sizes[i] > LARGE_CARDINALITY
+    ]
+    distinct, usefulness = {i: len(np.unique(codes[i])) for i in large}, {}
+    for pair in itertools.combinations(large if limit else (), 2):
+        counts = np.unique(hash_keys(codes, as_groups([pair])), return_counts=True)[1]
         # A pair is useful if its values recur, and only as far as it is finer than either of its columns.
-        finer = 1 - max(len(keys[i]) for i in pair) / len(pair_keys)
-        pairs.append((finer * counts[counts > 1].sum() / len(ids), pair, pair_keys))
-    for usefulness, pair, pair_keys in sorted(pairs, key=lambda entry: -entry[0])[:crosses]:
-        if usefulness > 0.1:
-            groups.append(pair)
-            keys.append(pair_keys)
-    return {
-        "groups": np.array(groups, np.int32).reshape(-1, 2),
-        "keys": np.concatenate([np.empty(0, np.int64), *keys]),
-        "starts": np.cumsum([0, *map(len, keys)]),
-    }
-
-
-def find_key_indices(groups: Tensors, features: Features) -> np.ndarray:
-    """Return each row's index among all keys, as [groups, rows]. An unknown key is one past the end."""
-    indices = np.empty((len(groups["groups"]), len(features)), np.int32)
-    for i, (start, stop) in enumerate(itertools.pairwise(groups["starts"].tolist())):
-        known, keys = groups["keys"][start:stop], _pair_keys(features.categories, groups["groups"][i])
-        positions = known.searchsorted(keys).clip(max=len(known) - 1)
-        indices[i] = np.where(known[positions] == keys, start + positions, len(groups["keys"]))
-    return indices
+        finer = 1 - max(distinct[i] for i in pair) / len(counts)
+        usefulness[pair] = finer * counts[counts > 1].sum() / codes.shape[1]
+    return [
+        pair
+        for pair in sorted(usefulness, key=lambda pair: -usefulness[pair])[:limit]
+        if usefulness[pair] > 0.1
+    ]
 
 
 def fit_means(
-    groups: Tensors, key_indices: np.ndarray, problem: Problem, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit on `rows`, and return a table of each key's count and means, and those rows' encoded columns.
+    problem: Problem, rows: np.ndarray, codes: np.ndarray, groups: np.ndarray, counted: int
+) -> tuple[Tensors, np.ndarray]:
+    """Fit on `rows`, whose codes are given. Return the encoder's tensors, and those rows' encoded columns.
 
-    The columns are computed out of fold, or the trees would trust a rare value's mean far too much.
+    The columns are computed out of fold, or the trees would trust a rare value's mean far too much. The first
+    `counted` groups give a count too. The others can span much of a row, so they omit keys that only one has.
     """
-    values, weights = _targets_to_encode(problem)[rows], problem.targets.weights[rows].mean(1)
+    values, weights = problem.targets.distinct_values()[rows], problem.targets.weights[rows].mean(1)
+    values = values[:, np.argsort(-values.sum(0), kind="stable")[:MEAN_COLUMNS]]
     values = values - np.average(values, 0, weights)
-    inner_folds, addends = problem.groups[rows] % INNER_FOLDS, np.c_[weights, values * weights[:, None]]
-    table = np.zeros((len(groups["keys"]) + 1, addends.shape[1]), np.float16)
-    encoded = np.empty((len(key_indices), addends.shape[1], len(rows)), np.float16)
-    for i, (start, stop) in enumerate(itertools.pairwise(groups["starts"].tolist())):
-        keys, size = key_indices[i, rows] - start, stop - start
-        cells = inner_folds * size + keys
-        by_fold = np.stack([np.bincount(cells, column, INNER_FOLDS * size) for column in addends.T], 1)
-        sums, counts = by_fold.reshape(INNER_FOLDS, size, -1).sum(0), np.bincount(keys, minlength=size)
-        table[start:stop] = np.c_[np.log1p(counts), sums[:, 1:] / (sums[:, :1] + PRIOR_ROWS)]
-        is_common = counts[keys] >= COMMON_ROWS
-        others = sums[keys] - by_fold[cells] * ~is_common[:, None]
-        encoded[i, 0], encoded[i, 1:] = (
-            np.log(counts[keys] + is_common),
-            others[:, 1:].T / (others[:, 0] + PRIOR_ROWS),
-        )
-    return table, encoded
+    inner_folds = problem.groups[rows] % INNER_FOLDS
+    addends = np.c_[np.ones(len(rows)), weights, values * weights[:, None]]
+    known, tables = [np.empty(0, np.uint64)], []
+    encoded = np.empty((len(groups), addends.shape[1] - 1, len(rows)), np.float32)
+    for i, group in enumerate(groups):
+        keys, ids = np.unique(hash_keys(codes, group[None], i)[0], return_inverse=True)
+        cells, min_rows = inner_folds * len(keys) + ids, 1 if i < counted else 2
+        by_fold = np.stack([np.bincount(cells, column, INNER_FOLDS * len(keys)) for column in addends.T])
+        sums = by_fold.reshape(len(by_fold), INNER_FOLDS, -1).sum(1)
+        known.append(keys[sums[0] >= min_rows])
+        tables.append(np.c_[np.log1p(sums[0]), (sums[2:] / (sums[1] + PRIOR_ROWS)).T][sums[0] >= min_rows])
+        is_common = np.tile(sums[0] >= COMMON_ROWS, INNER_FOLDS)
+        others = np.tile(sums, INNER_FOLDS) - by_fold * ~is_common
+        counts = np.log(np.tile(sums[0], INNER_FOLDS) + is_common)
+        means = others[2:] / (others[1] + PRIOR_ROWS) * (others[0] >= min_rows)
+        encoded[i] = np.vstack([counts, means]).astype(np.float32)[:, cells]
+    means = np.concatenate([*tables, np.zeros((1, encoded.shape[1]))]).astype(np.float32)
+    tensors = {
+        "groups": groups,
+        "counted": np.array([counted]),
+        "hashes": np.concatenate(known),
+        "means": means,
+    }
+    return tensors, _flatten(encoded, counted)
 
 
-def encode_keys(table: np.ndarray, key_indices: np.ndarray) -> np.ndarray:
-    """Look up each row's count and means in `table`, as [groups, columns, rows]."""
-    return table[key_indices].transpose(0, 2, 1)
+def encode(tensors: Tensors, codes: np.ndarray) -> np.ndarray:
+    """Return the rows' counts and means as [columns, rows]. Those of an unknown key are zero."""
+    known, keys = tensors["hashes"], hash_keys(codes, tensors["groups"])
+    positions = known.searchsorted(keys)
+    if len(known):
+        positions[known.take(positions, mode="clip") != keys] = len(known)
+    return _flatten(tensors["means"].take(positions, 0).transpose(0, 2, 1), tensors["counted"][0])
 
 
-def _targets_to_encode(problem: Problem) -> np.ndarray:
-    """Return the target columns to take means of. With many classes, these are the most frequent."""
-    values = problem.targets.distinct_values()
-    return values[:, np.argsort(-values.sum(0), kind="stable")[:MEAN_COLUMNS]]
+def _flatten(encoded: np.ndarray, counted: int) -> np.ndarray:
+    """Turn [groups, a count and the means, rows] into columns, with only the first groups' counts."""
+    parts = encoded[:counted], encoded[counted:, 1:]
+    return np.concatenate([part.reshape(len(part) * part.shape[1], part.shape[2]) for part in parts])
 
 
-def _pair_keys(ids: np.ndarray, group: tuple[int, int] | np.ndarray) -> np.ndarray:
-    """Combine each row's category ids in the group's two columns into one integer."""
-    return ids[:, group[0]].astype(np.int64) << 32 | ids[:, group[1]]
-
-
-def plain_columns(features: Features) -> np.ndarray:
-    """Return the numeric and vector inputs, which need no target encoding, as [columns, rows]."""
-    ranks = np.where(features.numbers[..., 2] > 0, np.float32(MISSING_RANK), features.numbers[..., 0])
-    return np.concatenate([ranks.T, features.vectors.T])
-
-
-def all_columns(plain: np.ndarray, encoded: np.ndarray) -> np.ndarray:
-    """Append the target-encoded columns, of shape [groups, columns, rows], to the plain ones."""
-    return np.concatenate([plain, *encoded], dtype=np.float32)
+def upgrade(tensors: Tensors) -> Tensors:
+    """Convert an encoder of formats 1 and 2, whose keys held two category ids in their two halves."""
+    count, numbers = len(tensors["groups"]), np.diff(tensors["starts"])
+    pairs = np.array(np.divmod(tensors["keys"], 1 << 32))
+    group_ids = np.arange(count, dtype=np.uint64).repeat(numbers) << np.uint64(64 - _GROUP_BITS)
+    hashes = hash_keys(pairs, as_groups([(0, 1)]))[0] | group_ids
+    order = hashes.argsort()
+    means = tensors["means"][np.append(order, -1)]
+    return {
+        "groups": tensors["groups"],
+        "counted": np.array([count]),
+        "hashes": hashes[order],
+        "means": means,
+    }

@@ -6,11 +6,13 @@ from typing import Any, TypedDict
 import numpy as np
 
 from paceline.config.heads import NumberHead
+from paceline.config.user_config import to_dotted_key
 from paceline.data.cache import Arrays
 from paceline.data.cells.numbers import NumberFormat
+from paceline.errors import PacelineError
 from paceline.metrics import estimates
 from paceline.metrics.intervals import Estimate
-from paceline.metrics.numbers import NumberScores
+from paceline.metrics.numbers import NumberScores, tweedie_deviance
 from paceline.rows.columns.base import (
     FEW_UNITS,
     ColumnSample,
@@ -38,6 +40,13 @@ MIN_R2 = 0.9
 """The lowest R² of a line through the periods' means. A random walk or a season seldom reaches it."""
 MAX_FITTED_SHARE = 0.75
 """The slope comes from the earliest rows, so that none of the latest, which validate, has a part in it."""
+_LOSSES: dict[str, Any] = {
+    "l2": "squares",
+    "l1": "absolute",
+    "quantile": "quantile",
+    "poisson": "tweedie",
+    "tweedie": "tweedie",
+}
 _CODECS = {codec.kind: codec for codec in (Numbers, Dates)}
 
 
@@ -116,8 +125,16 @@ class NumberLabels(Head):
         sign = 1 if values.min() >= 0 else -1 if values.max() <= 0 else 0
         # Skewed amounts multiply, so no one slope suits the small and the large.
         is_skewed = sign == 1 and np.mean(((values - mean) / std) ** 3) > 1
-        trend = None if is_skewed else fit_trend((labels - mean) / std, sample)
+        trend = None if is_skewed or head.tweedie_power else fit_trend((labels - mean) / std, sample)
         return NumberLabels(asdict(number_format), mean, std, sign, trend)
+
+    def check(self, name: str, settings: NumberHead, is_validated: bool) -> None:
+        if settings.tweedie_power and (self.sign != 1 or self.mean <= 0):
+            raise PacelineError(
+                f"{to_dotted_key(('heads', name, 'loss'))}: {settings.loss} is for counts and amounts, "
+                f'but "{name}" '
+                f"{'has negative values' if self.sign != 1 else 'is always 0'}. Fix those rows, or use l2."
+            )
 
     def clip_to_sign(self, numbers: np.ndarray) -> np.ndarray:
         """Return the numbers, with 0 for any of a sign that the training labels lack."""
@@ -145,13 +162,14 @@ class NumberLabels(Head):
         return {"labels": z_scores, "values": values, "labelled": ~np.isnan(values)}
 
     def targets(self, batch: Dense, settings: NumberHead) -> Targets | None:
-        if settings.loss not in ("l1", "l2"):
+        if settings.loss not in _LOSSES:
             return None
         return Targets(
-            "absolute" if settings.loss == "l1" else "squares",
+            _LOSSES[settings.loss],
             batch["labels"][:, None],
             (batch["labelled"] * weights_of(batch))[:, None].astype(np.float32),
             np.nan if self.trend else -self.mean / self.spread,  # residuals of a trend have no fixed zero
+            settings.tweedie_power or settings.quantile,
         )
 
     def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: NumberHead) -> float:
@@ -175,8 +193,13 @@ class NumberLabels(Head):
         accumulator: NumberScores,
     ) -> RowResults:
         labelled, truth = batch["labelled"], batch["values"]
-        errors = np.abs(decision.chosen - truth) / self.spread
-        losses = errors ** (1 if settings.loss == "l1" else 2)
+        errors = (decision.chosen - truth) / self.spread
+        if power := settings.tweedie_power:
+            losses = tweedie_deviance(truth / self.mean, decision.chosen / self.mean, power)
+        elif settings.loss == "quantile":
+            losses = errors * ((errors > 0) - settings.quantile)
+        else:
+            losses = np.abs(errors) ** (1 if settings.loss == "l1" else 2)
         weights = weights_of(batch)[labelled]
         accumulator.add(truth[labelled], decision.chosen[labelled], losses[labelled], weights, self.mean)
         squared_errors = np.square(truth - decision.chosen)

@@ -51,8 +51,8 @@ def _choose_standalone_network(summary: DataSummary, columns: list[str], wide: b
 def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values:
     """Return the defaults for the network in a tabular ensemble.
 
-    Folds and other models do the averaging, so a small network without dropout is worth the most. It is wider
-    where there are enough rows, and where the ensemble has no trees.
+    Folds and other models do the averaging, so a small network is worth the most. It is wider where there are
+    enough rows, and where the ensemble has no trees. Classes are noisier than numbers, and get more dropout.
     """
     preset, has_trees = summary.preset, "trees" in summary.members
     width = preset.ensemble_width_on_few_rows if summary.rows < FEW_ROWS else preset.ensemble_width
@@ -62,6 +62,9 @@ def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values
         "trunk": {
             "hidden": [width if has_trees else 3 * width // 2] * preset.ensemble_depth,
             "members": members,
+            "dropout": preset.ensemble_dropout * (1 / 6 if summary.heads_of_type("number") else 1)
+            if has_trees
+            else 0.0,
             "column_width": max(2, min(6, 200 // len(columns))),
         },
         "train": summary.length(

@@ -24,6 +24,7 @@ from paceline.rows.columns.heads.text import LstmTextLabels
 from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
 from paceline.rows.models.network.encoders import build_custom, load_word_vectors
 
+MAX_LOG = 15.0
 Tensors = dict[str, Tensor]
 
 
@@ -82,11 +83,15 @@ class LogitLayer(nn.Module):
 
     def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
         """Return the submodels' mean logits and, with two views, half of the difference between the views."""
-        logits = self._compute_logits(x)
+        logits = self.to_scores(self._compute_logits(x))
         if not self.has_two_views:
             return {"scores": logits.mean(0)}
         # Submodels alternate between the views. Validation decides how far to lean towards the second.
         return {"scores": logits.mean(0), "contrast": (logits[1::2] - logits[0::2]).mean(0) / 2}
+
+    def to_scores(self, logits: Tensor) -> Tensor:
+        """Return the layer's outputs on the scale that the ensemble combines."""
+        return logits
 
     def losses(self, x: Tensor, arrays: Tensors) -> Tensor:
         """Return each row's loss, averaged over the submodels."""
@@ -154,9 +159,34 @@ class MultilabelLayer(LogitLayer):
 
 
 class NumberLayer(LogitLayer):
+    """It gives a z-score, or under a Poisson or Tweedie loss the log of the ratio to the labels' mean."""
+
+    def __init__(self, name: str, settings: heads.NumberHead, codec: Any, context: HeadContext) -> None:
+        super().__init__(name, settings, codec, context)
+        self._mean_in_stds = codec.mean / codec.spread
+
+    def to_scores(self, logits: Tensor) -> Tensor:
+        return (
+            (logits.clamp(max=MAX_LOG).exp() - 1) * self._mean_in_stds
+            if self.settings.tweedie_power
+            else logits
+        )
+
     def row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self._custom_loss:
             return self.custom_losses(logits[:, 0], labels)
+        if power := self.settings.tweedie_power:
+            ratios, logs = (
+                (1 + labels / self._mean_in_stds).clamp(min=0),
+                logits[:, 0].clamp(-MAX_LOG, MAX_LOG),
+            )
+            if power == 1:
+                return 2 * (torch.xlogy(ratios, ratios) - ratios * (logs + 1) + logs.exp())
+            a, b = 1 - power, 2 - power
+            return 2 * (ratios**b / (a * b) - ratios * (a * logs).exp() / a + (b * logs).exp() / b)
+        if self.settings.loss == "quantile":
+            errors = logits[:, 0] - labels
+            return errors.relu() - self.settings.quantile * errors
         return _compute_error(logits[:, 0], labels, self.settings.loss)
 
 

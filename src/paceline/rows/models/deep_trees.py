@@ -1,0 +1,30 @@
+"""The `deep_trees` member: large boosted trees with random thresholds, which find deep interactions."""
+
+from typing import TYPE_CHECKING, Any
+
+from paceline.config.blend import DeepTrees
+from paceline.config.user_config import Values
+from paceline.rows.models.trees import TreesMember
+
+if TYPE_CHECKING:
+    from paceline.rows.columns.summary import DataSummary
+
+
+class DeepTreesMember(TreesMember):
+    name, description, Settings = "deep_trees", "deep randomised trees", DeepTrees
+
+    def is_default(self, summary: "DataSummary") -> bool:
+        return (
+            super().is_default(summary)
+            and summary.is_table
+            and summary.rows <= summary.preset.deep_trees_max_rows
+        )
+
+    def default_settings(self, summary: "DataSummary") -> Values:
+        return super().default_settings(summary) | {"leaves": min(200, max(16, summary.rows // 20))}
+
+    def parameters(self, columns: int) -> dict[str, Any]:
+        return {"extra_trees": True, "feature_fraction": 0.7, "lambda_l2": 1.0}
+
+
+MEMBER = DeepTreesMember()
