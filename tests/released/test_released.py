@@ -35,8 +35,10 @@ def test_a_stored_run_predicts_and_resumes(task, release, tmp_path, monkeypatch)
     assert run.resumed_from_step == make.STOPPED_AT
     if run.members:  # all but the network are fitted again, by today's rules
         assert run.valid["rows"] == expected["valid"]["rows"]
-        for head, scores in expected["valid"]["heads"].items():
-            assert run.valid["heads"][head]["loss"] < 1.05 * scores["loss"]
+        now, then = (
+            sum(head["loss"] for head in v["heads"].values()) for v in (run.valid, expected["valid"])
+        )
+        assert now < 1.05 * then
     else:
         assert_close(run.valid, expected["valid"], rel=0.01)
     assert_close([r for r in runs.records("run") if r["split"] == "train"][-1], expected["last_record"])

@@ -2,9 +2,9 @@
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import lightgbm
 import numpy as np
@@ -15,6 +15,9 @@ from paceline.rows.columns.features import Tensors
 from paceline.rows.models import generated_features, target_encoding, tree_columns
 from paceline.rows.models.base import FitContext, Problem
 from paceline.rows.models.tree_arrays import Forest, concatenate_padded
+
+if TYPE_CHECKING:
+    from paceline.rows.models.trees import TreesMember
 
 VALIDATE_EVERY = 10
 """The largest number of boosting rounds between validations."""
@@ -39,23 +42,17 @@ _COMMON = {
 Parameters = dict[str, Any]
 
 
-def fit(
-    name: str,
-    problem: Problem,
-    settings: Trees,
-    parameters_for: Callable[[int], Parameters],
-    context: FitContext,
-) -> Tensors:
+def fit(member: "TreesMember", problem: Problem, settings: Trees, context: FitContext) -> Tensors:
     """Fit boosted trees for every fold, and return them as tensors.
 
     All the fits grow side by side and stop together, so no fold's labels choose its own number of rounds.
     """
     labels, objective = _choose_objective(problem)
     shared = {"log_from": np.array([problem.targets.zero])} if objective["objective"] == "tweedie" else {}
-    groups = tree_columns.encoded_groups(problem.features, settings.crosses)
+    groups = tree_columns.encoded_groups(problem.features, settings.crosses, member.min_encoded_size)
 
     def start_fit(index: int) -> _Fit:
-        seed = seeds.derive(problem.seed, name, index) % 2**31
+        seed = seeds.derive(problem.seed, member.name, index) % 2**31
         parameters = _COMMON | objective | {"seed": seed}
         generated = (
             _generate(problem, index, labels, parameters, settings)
@@ -63,7 +60,7 @@ def fit(
             else ()
         )
         tensors, columns = tree_columns.fit_columns(problem, index, groups, *generated)
-        parameters |= parameters_for(len(columns)) | {
+        parameters |= member.parameters(len(columns)) | {
             "learning_rate": settings.rate,
             "num_leaves": settings.leaves,
             "min_data_in_leaf": settings.min_rows,

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from paceline.config.blend import DeepTrees
 from paceline.config.user_config import Values
+from paceline.rows.models.tree_columns import MIN_ENCODED_SIZE
 from paceline.rows.models.trees import TreesMember
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 class DeepTreesMember(TreesMember):
     name, description, Settings = "deep_trees", "deep randomised trees", DeepTrees
+    min_encoded_size = MIN_ENCODED_SIZE
 
     def is_default(self, summary: "DataSummary") -> bool:
         return (

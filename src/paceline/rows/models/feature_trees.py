@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from paceline.config.blend import FeatureTrees
 from paceline.config.user_config import Values
+from paceline.rows.models.tree_columns import MIN_ENCODED_SIZE
 from paceline.rows.models.trees import LARGE_TABLE, TreesMember
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 class FeatureTreesMember(TreesMember):
     name, description, Settings = "feature_trees", "trees on generated features", FeatureTrees
+    min_encoded_size = MIN_ENCODED_SIZE
 
     def is_default(self, summary: "DataSummary") -> bool:
         is_affordable = summary.rows <= min(LARGE_TABLE, summary.preset.feature_trees_max_rows)

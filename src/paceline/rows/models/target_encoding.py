@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.rows.columns.features import Features, Tensors
 from paceline.rows.models.base import Problem
 
@@ -80,6 +81,7 @@ def fit_means(
     values = values - np.average(values, 0, weights)
     inner_folds = problem.groups[rows] % INNER_FOLDS
     addends = np.c_[np.ones(len(rows)), weights, values * weights[:, None]]
+    total_squares = float(weights @ np.square(values).sum(1))
     known, tables = [np.empty(0, np.uint64)], []
     encoded = np.empty((len(groups), addends.shape[1] - 1, len(rows)), np.float32)
     for i, group in enumerate(groups):
@@ -87,12 +89,14 @@ def fit_means(
         cells, min_rows = inner_folds * len(keys) + ids, 1 if i < counted else 2
         by_fold = np.stack([np.bincount(cells, column, INNER_FOLDS * len(keys)) for column in addends.T])
         sums = by_fold.reshape(len(by_fold), INNER_FOLDS, -1).sum(1)
+        signal = _signal_to_noise(sums, total_squares)
+        prior = PRIOR_ROWS / signal
         known.append(keys[sums[0] >= min_rows])
-        tables.append(np.c_[np.log1p(sums[0]), (sums[2:] / (sums[1] + PRIOR_ROWS)).T][sums[0] >= min_rows])
-        is_common = np.tile(sums[0] >= COMMON_ROWS, INNER_FOLDS)
+        tables.append(np.c_[np.log1p(sums[0]), (sums[2:] / (sums[1] + prior)).T][sums[0] >= min_rows])
+        is_common = np.tile(sums[0] >= max(MIN_SHARED_ROWS, COMMON_ROWS / signal), INNER_FOLDS)
         others = np.tile(sums, INNER_FOLDS) - by_fold * ~is_common
         counts = np.log(np.tile(sums[0], INNER_FOLDS) + is_common)
-        means = others[2:] / (others[1] + PRIOR_ROWS) * (others[0] >= min_rows)
+        means = others[2:] / (others[1] + prior) * (others[0] >= min_rows)
         encoded[i] = np.vstack([counts, means]).astype(np.float32)[:, cells]
     means = np.concatenate([*tables, np.zeros((1, encoded.shape[1]))]).astype(np.float32)
     tensors = {
@@ -102,6 +106,17 @@ def fit_means(
         "means": means,
     }
     return tensors, _flatten(encoded, counted)
+
+
+def _signal_to_noise(sums: np.ndarray, total_squares: float) -> float:
+    """Return the labels' variance between keys over that within them, or 1 if it is less or in doubt.
+
+    Where a category all but fixes the label, shrinking and cross-fitting its mean would only add noise.
+    """
+    rows, keys = sums[0].sum(), sums.shape[1]
+    between = (np.square(sums[2:]).sum(0) / sums[1].clip(1e-9)).sum()
+    within = max(total_squares - between, 1e-3 * total_squares, 1e-30) * rows / max(1, rows - keys)
+    return max(1.0, between / within) if rows >= MIN_SHARED_ROWS * keys else 1.0
 
 
 def encode(tensors: Tensors, codes: np.ndarray) -> np.ndarray:

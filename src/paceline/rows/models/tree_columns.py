@@ -27,9 +27,11 @@ def identity_columns(features: Features) -> np.ndarray:
     return np.flatnonzero(np.array(features.sizes) <= MAX_IDENTITIES)
 
 
-def encoded_groups(features: Features, crosses: int) -> list[tuple[int, ...]]:
+def encoded_groups(
+    features: Features, crosses: int, min_size: int = MIN_ENCODED_SIZE
+) -> list[tuple[int, ...]]:
     """Return the categorical columns, and the pairs of them, that get a count and a target mean."""
-    singles = [(i,) for i, size in enumerate(features.sizes) if size >= MIN_ENCODED_SIZE]
+    singles = [(i,) for i, size in enumerate(features.sizes) if size >= min_size]
     return [*singles, *target_encoding.choose_crosses(features.categories.T, features.sizes, crosses)]
 
 

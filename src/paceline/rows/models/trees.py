@@ -45,6 +45,8 @@ class ForestMember(ArrayMember):
 class TreesMember(ForestMember):
     name, description = "trees", "boosted trees"
     Settings: ClassVar[type[Trees]] = Trees
+    min_encoded_size = 5
+    """A category with this many ids is target encoded too. Two of the ids are for unknown and missing."""
 
     def is_default(self, summary: "DataSummary") -> bool:
         """Return whether to use trees: if there are columns to split on, and not too many outputs."""
@@ -90,7 +92,7 @@ class TreesMember(ForestMember):
     def fit(self, problem: Problem, settings: Trees, context: FitContext) -> Tensors:
         from paceline.rows.models import boosting
 
-        return boosting.fit(self.name, problem, settings, self.parameters, context)
+        return boosting.fit(self, problem, settings, context)
 
     def compile(self, tensors: Tensors, fits: Sequence[int]) -> Callable[[Features], np.ndarray]:
         sums = tree_columns.compile_fits(tensors, fits)
