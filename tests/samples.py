@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -184,3 +185,38 @@ def write_resnet(folder):
     torch.manual_seed(0)
     ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])).save_pretrained(folder)
     return folder
+
+
+def requests(rows=120, seed=0):
+    """Raw texts with an intent, the spans of a person and a city, and an order number that some lack."""
+    random, made = np.random.default_rng(seed), []
+    for _ in range(rows):
+        first, last, city = (
+            "".join(random.choice(["ka", "lo", "mi", "zu", "té"], 3)).title() for _ in range(3)
+        )
+        intent, order = random.choice(["ship", "cancel"]), f"A{random.integers(10_000, 99_999)}"
+        order = order if random.random() < 0.7 else None
+        opening = " ".join(random.choice([*FILLER, "🎉"], random.integers(1, 4)))
+        text = f"{opening} {intent} {f'#{order}' if order else 'it'} for {first} {last}, in {city}."
+        places = {
+            "person": (text.index(" for ") + 5, text.index(",")),
+            "city": (text.index(", in") + 5, len(text) - 1),
+        }
+        entities = [{"start": start, "end": end, "label": label} for label, (start, end) in places.items()]
+        made.append({"text": text, "entities": entities, "intent": str(intent), "order": order})
+    return made
+
+
+def write_jsonl(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(path)
+
+
+def spans_config(train, encoder=None, **train_settings):
+    tagger = {"embedding": 16, "hidden": 16, "window": 16}
+    return QUIET | {
+        "data": {"train": str(train), "valid": 0.25},
+        "inputs": {"text": {"encoder": encoder | {"tagger": tagger} if encoder else tagger}},
+        "heads": ["entities", "intent", "order"],
+        "train": {"steps": 120, "epochs": None, "batch_size": 16} | train_settings,
+    }

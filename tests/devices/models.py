@@ -97,6 +97,12 @@ def pretrained(folder):
     return samples.text_config(_products(folder), **_SHORT) | {"inputs": inputs, "heads": ["colour"]}
 
 
+def spans(folder):
+    return samples.spans_config(
+        samples.write_jsonl(folder / "requests.jsonl", samples.requests(32)), **_SHORT
+    )
+
+
 def pretrained_titles(folder):
     return tiny_models.titles_config(folder, rows=24, **_SHORT)
 
@@ -124,4 +130,4 @@ DENSE = [every_head, blend, resnet_and_own_classes, pictures, lstm_language]
 """A CUDA step of these must never make the host wait."""
 GENERATORS = [pretrained_titles, pretrained_language]
 """These have no ONNX export."""
-MODELS = [*DENSE, *GENERATORS, sparse_text, pretrained, gru_language]
+MODELS = [*DENSE, *GENERATORS, sparse_text, pretrained, spans, gru_language]

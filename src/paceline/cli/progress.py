@@ -9,7 +9,7 @@ from paceline.engine.records import Record
 from paceline.engine.state import Progress
 from paceline.errors import shorten
 
-_MAIN_METRICS = ("perplexity", "accuracy", "micro_f1", "rmse", "rouge_1")
+_MAIN_METRICS = ("perplexity", "accuracy", "micro_f1", "f1", "rmse", "rouge_1")
 
 
 def make_display() -> Watcher:

@@ -23,10 +23,13 @@ WIDTH = 100
 def format_scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" = None) -> str:
     """Format metrics with a column per split. `analysis` adds the last split's intervals and baselines."""
     flat: dict[tuple[str, str], dict[str, Any]] = {}
+    by_label: dict[str, str] = {}
     for split, result in by_split.items():
         for head, metrics in result.get("heads", {}).items():
             for metric, value in metrics.items():
-                if value is not None and (metric, value) not in (("unseen", 0), ("rows", result["rows"])):
+                if isinstance(value, dict):
+                    by_label[head] = _format_labels(head, value)
+                elif value is not None and (metric, value) not in (("unseen", 0), ("rows", result["rows"])):
                     flat.setdefault((head, metric), {})[split] = value
         for metric, value in result.items():
             if metric != "heads" and value is not None:
@@ -41,7 +44,22 @@ def format_scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" =
     ]
     rows = [["", "", *columns], *rows]
     has_heads = any(head for head, _ in keys)
-    return "\n".join([format_table(rows, 2) if has_heads else format_table([r[1:] for r in rows]), *notes])
+    table = format_table(rows, 2) if has_heads else format_table([row[1:] for row in rows])
+    return "\n\n".join(["\n".join([table, *notes]), *filter(None, by_label.values())])
+
+
+def _format_labels(head: str, by_label: dict[str, dict[str, float]]) -> str:
+    """Format the scores of a head's commonest labels, or nothing if it has only one."""
+    labels, metrics = (
+        sorted(by_label, key=lambda label: -by_label[label]["spans"]),
+        ("f1", "precision", "recall"),
+    )
+    rows = [
+        [shorten(label, 30), *(f"{by_label[label][m]:.3f}" for m in metrics), round(by_label[label]["spans"])]
+        for label in labels[:SHOWN_COLUMNS]
+    ]
+    more = f"\nand {pluralize(len(labels) - len(rows), 'more label')} (--json)" * (len(labels) > len(rows))
+    return format_table([[head, *metrics, "spans"], *rows]) + more if len(rows) > 1 else ""
 
 
 def _add_intervals(

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from paceline.config.section import Section, Share
 
-LineFormat = Literal["fasttext", "label-first", "label-last", "lines"]
+LineFormat = Literal["fasttext", "label-first", "label-last", "lines", "conll"]
 Format = Literal[
     "csv", "json", "parquet", "arrow", "xlsx", "npz", "tfrecord", "stata", "spss", "sas", LineFormat
 ]

@@ -84,6 +84,30 @@ class Hybrid(Section):
     lstm: Lstm = Field(default_factory=Lstm)
 
 
+class Tagger(Section):
+    """A bidirectional LSTM over each token's word, affixes and shape, which a spans head reads."""
+
+    type: Literal["tagger"] = "tagger"
+    tokens: Literal["words", "characters"] = "words"
+    """What a token is. It follows the `tokens` of the spans heads."""
+    embedding: Count = 96
+    """The size of each token's embedding."""
+    hidden: Count = 128
+    """The hidden size of each direction of the LSTM."""
+    layers: Count = 1
+    """The number of stacked layers."""
+    vocabulary: Count = 200_000
+    """The maximum number of words, affixes and shapes to keep."""
+    dropout: Share = 0.3
+    """The dropout rate on the embeddings and after each layer."""
+    word_dropout: Share = 0.15
+    """The least fraction of words that is hidden in training. Rare words are hidden more often."""
+    rate: Positive = 5.0
+    """The learning rate multiplier for the embeddings."""
+    window: Annotated[int, Field(ge=4)] = 128
+    """The number of tokens read at once. A longer text is read in windows that overlap by a quarter."""
+
+
 class Cnn(Section):
     """A small convolutional network. Each stage halves the image's height and width."""
 
@@ -147,6 +171,13 @@ class PretrainedText(Pretrained):
     blended: bool = False
     """Give the ensemble's linear model this encoder's frozen features, along with the text's n-grams. If the
     encoder is fine-tuned, the network then also reads a frozen copy."""
+    tagger: Tagger | None = None
+    """The layers that read the model's state for each word, if the text is the source of a spans head."""
+
+
+def tagger_of(encoder: object) -> Tagger | None:
+    """Return the settings with which an encoder gives a state for each token, if it does."""
+    return encoder if isinstance(encoder, Tagger) else getattr(encoder, "tagger", None)
 
 
 class Custom(Section):
@@ -170,6 +201,7 @@ TextEncoder = Annotated[
     | Annotated[Ngrams, Tag("ngrams")]
     | Annotated[Lstm, Tag("lstm")]
     | Annotated[Hierarchical, Tag("hierarchical")]
+    | Annotated[Tagger, Tag("tagger")]
     | Annotated[PretrainedText, Tag("pretrained")]
     | CustomEncoder,
     Discriminator(get_section_type),

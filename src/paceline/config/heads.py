@@ -169,6 +169,25 @@ class TextHead(HeadSettings):
     """The metrics to report besides the loss. By default, all."""
 
 
+class SpansHead(HeadSettings):
+    """Span extraction: labelled parts of a text, such as named entities, slots or the value of a field."""
+
+    type: Literal["spans"] = "spans"
+    source: str | None = None
+    """The text input that the spans are parts of. By default, the one that they fit."""
+    field: bool | None = None
+    """Whether each cell holds a value that is found in the text, and not a list of spans. An empty cell then
+    means that the text has none. By default it is detected."""
+    tokens: Literal["words", "characters"] = "words"
+    """Where a span may start and end: between `words`, which in scripts without spaces are characters, or
+    between any `characters`."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The confidence from which a span is predicted. By default, the one that is best for F1 on the held-out
+    rows. It can be changed after training."""
+    metrics: list[Literal["f1", "precision", "recall", "labels"]] | None = None
+    """The metrics to report besides the loss. By default, all. `labels` is the first three for each label."""
+
+
 class Calibrate(Section):
     """Calibration and decision rules, which are fitted on the validation rows."""
 
@@ -184,7 +203,9 @@ class Calibrate(Section):
     validation."""
 
 
-Head = Annotated[CategoryHead | MultilabelHead | NumberHead | TextHead, Field(discriminator="type")]
+Head = Annotated[
+    CategoryHead | MultilabelHead | NumberHead | TextHead | SpansHead, Field(discriminator="type")
+]
 
 
 def pretrained_sources(heads: Mapping[str, Head]) -> dict[str, str]:

@@ -50,6 +50,21 @@ def fit_sigmoid_temperature(
     return _fit_temperature(derivatives)
 
 
+def fit_platt_scaling(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return the temperature and bias of a logistic regression on the logits, by damped Newton steps.
+
+    A weak prior that the logits are right keeps it finite if they separate the classes.
+    """
+    features, prior = np.c_[logits, np.ones_like(logits)], np.array([1.0, 0.0])
+    coefficients = np.zeros(2)
+    for _ in range(30):
+        probabilities = 0.5 + 0.5 * np.tanh(features @ coefficients / 2)
+        gradient = features.T @ (weights * (probabilities - truth)) + coefficients - prior
+        hessian = (features.T * weights * probabilities * (1 - probabilities)) @ features + np.eye(2)
+        coefficients -= np.linalg.solve(hessian, gradient).clip(-0.5, 0.5)
+    return float(1 / max(coefficients[0], 0.05)), float(coefficients[1])
+
+
 def fit_label_thresholds(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the logit threshold above which each label is predicted, tuned for F1.
 

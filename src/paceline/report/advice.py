@@ -245,7 +245,7 @@ def _check_missed_classes(run: _RunSummary) -> Iterator[Advice]:
     """Yield advice to change the threshold or class weights if a class is rarely or never predicted."""
     for head, details in run.heads.items():
         settings, counts = run.settings["heads"][head], details.get("counts")
-        if not counts or settings.get("threshold") is not None:
+        if not counts or "source" in settings or settings.get("threshold") is not None:
             continue
         by_class = list(
             zip(details["classes"], counts["hits"], counts["predicted"], counts["actual"], strict=True)

@@ -8,7 +8,7 @@ from paceline.report.figures import FRACTION_METRICS, is_finite, title
 
 MAX_CHARTS = 12
 _SPLITS = {"train": "training", "valid": "validation", "train_sample": "training sample"}
-_MAIN_METRICS = ("accuracy", "micro_f1", "rmse", "rouge_1", "perplexity")
+_MAIN_METRICS = ("accuracy", "micro_f1", "f1", "rmse", "rouge_1", "perplexity")
 _BOOKKEEPING = {"last_loss", "smoothed_loss", "lr", "epoch", "skipped_steps"}
 
 Lines = dict[str, list[tuple[int, float]]]

@@ -224,7 +224,8 @@ def _plot_calibration(details: HeadDetails) -> Chart | None:
     ideal = Series([(0, 0), (1, 1)], "guide", "ideal")
     if "confusion" not in details:
         # Nearly all labels are true negatives, so a mean error over them would say nothing.
-        series, x_title, note = [ideal, Series(points, "line", "share present")], "a label's probability", ""
+        series, note = [ideal, Series(points, "line", "share present")], ""
+        x_title = "a label's probability" if "coverage" in details else "a span's confidence"
     else:
         error = sum(abs(correct - confidence) for _, correct, confidence in bins) / (total or 1)
         series = [Series(histogram, "bars", "share of rows", 3), ideal, Series(points, "line", "accuracy")]

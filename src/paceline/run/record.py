@@ -13,7 +13,7 @@ from paceline.errors import PacelineError, require_format
 from paceline.run.folder import ANALYSIS, CONFIG, IDENTITY, LOG, RESULT
 
 FORMAT = 3
-_MAIN_METRICS = ("roc_auc", "accuracy", "micro_f1", "rmse", "rouge_1")
+_MAIN_METRICS = ("roc_auc", "accuracy", "micro_f1", "f1", "rmse", "rouge_1")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Example(TypedDict, total=False):
     confidence: float | None
     inputs: dict[str, str]
     thumbnails: list[str]
+    highlighted: list[list[tuple[str, str, bool]]]
+    """The text with its true and its predicted spans: pieces, each with any label and whether it is wrong."""
 
 
 class HeadDetails(TypedDict, total=False):
@@ -175,9 +177,8 @@ def flat_scores(result: Mapping[str, Any]) -> Logged:
     """Flatten an evaluation into the `HEAD/METRIC` names that `metrics.jsonl` uses."""
     result = dict(result)
     heads = result.pop("heads") if isinstance(result.get("heads"), dict) else {}
-    return {
-        f"{head}/{name}": value for head, metrics in heads.items() for name, value in metrics.items()
-    } | result
+    flat = {f"{head}/{name}": value for head, metrics in heads.items() for name, value in metrics.items()}
+    return {name: value for name, value in flat.items() if not isinstance(value, dict)} | result
 
 
 def main_metric(scores: Mapping[str, Any]) -> str:

@@ -164,8 +164,19 @@ function reasons(title, text) {
   return items.length ? [element("h3", {}, title), element("ul", {}, ...items)] : [];
 }
 
+function highlighted(text, spans) {
+  const characters = [...text]; // offsets count code points
+  const pieces = spans.flatMap(({ start, text, label, confidence }, i) => [
+    characters.slice(spans[i - 1]?.end ?? 0, start).join(""),
+    element("mark", {}, text, element("small", {}, `${label} ${percent(confidence)}`)),
+  ]);
+  const rest = characters.slice(spans.at(-1)?.end ?? 0).join("");
+  return [element("p", { className: "prose" }, ...pieces, rest), ...(spans.length ? [] : [paragraph("note", "Nothing was found.")])];
+}
+
 function headCard(head, row) {
   const [value, low, high, why] = ["predicted", "low", "high", "reasons"].map((part) => row[`${head.name}_${part}`]);
+  if (Array.isArray(value)) return element("div", {}, element("h2", {}, head.name), ...highlighted(`${row[head.source] ?? ""}`, value));
   const shown = typeof value === "number" && !head.has_one_class ? figure(value) : `${value ?? ""}` || "none";
   const bounded = head.has_interval && low !== null && high !== null;
   const interval = bounded ? [paragraph("interval", `Between ${figure(low)} and ${figure(high)}, ${10 * model.asked.interval} times in 10.`)] : [];

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from paceline.data.cells import arrow
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.read.table import Chunk, Part, Table, column_key
 from paceline.errors import PacelineError, find_closest, quote_all
@@ -28,7 +29,7 @@ EXPLAINING_COST = 64
 """Explaining a row costs about as much as this many predictions."""
 FEW_REPLY_VALUES = 2_000
 """Larger replies are built one at a time, since each stays in memory until it is complete."""
-_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array"}
 _ABSENT = object()
 _PAGE_OPTIONS = {"explain": True, "interval": 0.9}
 """The demo page requests these options if the model supports them."""
@@ -97,6 +98,8 @@ class RowService:
         """Return the JSON schemas of a row and its prediction. Classes are not listed if any is rare."""
         columns = self._model.added_columns(OutputOptions())
         added: Json = {name: {"type": [_JSON_TYPES[kind], "null"]} for name, kind in columns.items()}
+        span = object_schema({name: {"type": _JSON_TYPES[kind]} for name, kind in arrow.SPAN_FIELDS.items()})
+        added |= {name: added[name] | {"items": span} for name, kind in columns.items() if kind is list}
         for name, codec in self._model.preprocessor.heads.items():
             has_rare_class = any(0 < count < MIN_SHARED_ROWS for count in codec.class_counts())
             if (values := codec.json_values()) and not has_rare_class:
@@ -121,6 +124,7 @@ class RowService:
                 "name": name,
                 "has_one_class": bool(codec.json_values()),
                 "has_interval": f"{name}_low" in columns,
+                "source": getattr(codec, "source", None),
                 "overruled_by": self._explain_decision_rule(name),
             }
             for name, codec in model.preprocessor.heads.items()

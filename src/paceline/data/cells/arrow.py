@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+SPAN_FIELDS = {"start": int, "end": int, "label": str, "text": str, "confidence": float}
+
 
 def strings(values: Sequence[str | None]) -> pa.Array:
     """Return an Arrow string array, with null for None."""
@@ -41,7 +43,12 @@ def numbers(values: Sequence[float | None], dtype: type) -> pa.Array:
 
 
 def typed(values: list[Any], kind: type) -> pa.Array:
-    """Return values of type str, bool, int or float as an array."""
+    """Return values of type str, bool, int or float, or lists of predicted spans, as an array."""
+    if kind is list:
+        items = [item for value in values for item in value or ()]
+        fields = [typed([item[name] for item in items], field) for name, field in SPAN_FIELDS.items()]
+        lengths = [None if value is None else len(value) for value in values]
+        return lists(lengths, pa.StructArray.from_arrays(fields, list(SPAN_FIELDS)))
     if kind is str:
         return strings(values)
     if kind is int and any(value is not None and value >= 2**63 for value in values):

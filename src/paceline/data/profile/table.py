@@ -17,7 +17,7 @@ from paceline.data.cells.dates import DateFormat, choose_last_year, parse_dates
 from paceline.data.cells.labels import label_key, merge_counts, split_cell
 from paceline.data.cells.matching import means_no_label
 from paceline.data.cells.numbers import LARGEST, NumberFormat, parse_numbers
-from paceline.data.cells.text import matches
+from paceline.data.cells.text import as_text, matches
 from paceline.data.column_formats import FormatDetector
 from paceline.data.profile.tally import ColumnTally
 from paceline.data.profile.types import (
@@ -55,6 +55,8 @@ class ColumnProfile:
     invalid_cells: tuple[str, ...] = ()  # These are examples of invalid cells in a number or date column.
     inlier_range: tuple[float, float] | None = None  # A target's values outside this range are outliers.
     dtype: str = ""  # This is the dtype that a data frame declares, as in `Part.dtypes`.
+    source: str | None = None  # This is the column of text that a target's spans are parts of.
+    is_field: bool = False  # This is true if such a target holds values from that text, and not offsets.
 
     @property
     def is_date(self) -> bool:
@@ -66,6 +68,11 @@ class TableProfile:
     rows: int
     columns: dict[str, ColumnProfile]
     name: str = "the data"
+
+    @property
+    def span_sources(self) -> set[str]:
+        """Return the names of the columns in which a target marks spans."""
+        return {column.source for column in self.columns.values() if column.source}
 
 
 def profile_table(
@@ -127,6 +134,8 @@ def _fill_tallies(
             array = chunk.column(name)
             if name in targets and arrow.is_tensor(array.type) and len(array.type.shape) == 1:
                 array = array.storage
+            if name in targets and arrow.is_list(array.type) and pa.types.is_nested(array.type.value_type):
+                array = as_text(array)  # as spans are
             is_multilabel = declared.get(name) == "multilabel" or (
                 name in targets and _are_label_lists(array)
             )

@@ -29,6 +29,7 @@ from paceline.data.cells.numbers import (
     parse_numbers,
     parse_vector,
 )
+from paceline.data.cells.spans import are_spans
 from paceline.data.cells.text import MISSING_MARKS, clean_cells, matches
 from paceline.data.column_formats import detect_decimal_mark, find_date_orders
 from paceline.data.profile.contacts import detect_contact_details
@@ -250,6 +251,8 @@ def infer_target_type(cells: ColumnEvidence) -> InferredType:
     tally = cells.tally
     if not tally.counts or tally.samples:
         return InferredType("category", Flaw("it holds arrays or bytes") if tally.present else _EMPTY)
+    if are_spans(cells.subsample):
+        return InferredType("spans")
     if arrow.is_list(tally.kind):
         return InferredType("multilabel")
     if cells.are_numbers() and (cells.decimal != "," or cells.separator != ","):

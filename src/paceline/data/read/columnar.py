@@ -134,7 +134,8 @@ def build_typed_part(
                 yield Chunk(rows, locate_by_number(name, "row", rows_read))
                 rows_read += chunk.num_rows
 
-    return Part(name, columns, description, read, dtypes=dtypes)
+    info = (schema.metadata or {}).get(b"huggingface", b"")
+    return Part(name, columns, description, read, dtypes=dtypes, dataset_info=info)
 
 
 @contextlib.contextmanager

@@ -36,6 +36,7 @@ FORMATS = {
         "statistical.open_sas", ".sas7bdat .xpt", rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}"
     ),
     **dict.fromkeys(get_args(LineFormat), FileFormat(_TEXT_READER)),
+    "conll": FileFormat(_TEXT_READER, ".conll"),
 }
 DATA_SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in format.suffixes.split())
 

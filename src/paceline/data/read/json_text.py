@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from paceline.data.cells.labels import join_labels
+from paceline.data.cells.spans import to_span
+from paceline.data.read.annotations import find_layout, is_annotated, is_rejected, unpack_pair
 from paceline.data.read.csv.header import is_column_name
 from paceline.data.read.decoding import TextFile, is_damaged, row_too_long
 from paceline.data.read.files import EmptyFile
@@ -35,10 +37,25 @@ def open_json(text: TextFile, request: ReadRequest) -> Part:
     rest_parses = top[0] not in "[{" and top[0][0] != "[" and all(map(is_json_container, top[1:3]))
     by_line = len(top) > 1 and (is_json_container(top[0]) or rest_parses)
     read_items, format_name = (_read_line_items, "JSON Lines") if by_line else (_stream_items, "JSON")
+
+    def read_tasks() -> Iterator[dict[str, Any]]:
+        items = _to_dict_items(read_items(text))
+        return (_flatten_task(item.value, request.expected) for item in items if not item.fault)
+
+    layout = find_layout(read_tasks, text.name, request)
+
+    def read_rows() -> Iterator[_Item]:
+        for item in _to_dict_items(read_items(text)):
+            row = _flatten_task(item.value, request.expected)
+            if not (layout and row):
+                yield item if row is item.value else item._replace(value=row)
+            elif not is_rejected(row) or request.every_row:
+                yield item._replace(value=layout.convert(row, is_annotated(item.value)))
+
     field_kinds = FieldKinds()
     first_error = None
-    for item in _to_dict_items(read_items(text)):
-        field_kinds.observe(_flatten_task(item.value, request.expected), text.name)
+    for item in read_rows():
+        field_kinds.observe(item.value, text.name)
         first_error = first_error or (item.fault and f"{text.name}:{item.line}: {item.fault}. Fix the file.")
     if not field_kinds.fields:
         empty = EmptyFile(f"{text.name}: this JSON is empty. Give it an object for each row.")
@@ -47,11 +64,11 @@ def open_json(text: TextFile, request: ReadRequest) -> Part:
 
     def build_chunk(batch: list[_Item]) -> Chunk:
         bad = {i: item.fault for i, item in enumerate(batch) if item.fault}
-        rows = columns.table([_flatten_task(item.value, request.expected) for item in batch])
+        rows = columns.table([item.value for item in batch])
         return Chunk(rows, locate_by_line(text.name, [item.line for item in batch]), bad)
 
     def read() -> Iterator[Chunk]:
-        return map(build_chunk, batched(_to_dict_items(read_items(text)), lambda item: item.size))
+        return map(build_chunk, batched(read_rows(), lambda item: item.size))
 
     return Part(text.name, columns.names, text.describe(format_name), read, optional_columns=True)
 
@@ -73,6 +90,8 @@ def _to_dict_items(items: Iterator[_Item]) -> Iterator[_Item]:
         if item.fault or isinstance(value, dict):
             seen_object = seen_object or not item.fault
             yield item
+        elif pair := unpack_pair(value):
+            yield item._replace(value=pair)
         elif isinstance(value, list) and not seen_object:
             if names is None:
                 is_header = all(
@@ -227,12 +246,14 @@ def _flatten_task(row: Any, expected: Sequence[str]) -> Any:
 
 
 def _extract_answers(annotation: Any) -> dict[str, Any]:
-    """Return an annotation's task-level labels by question name, or none if it was cancelled."""
-    answers = {}
+    """Return an annotation's labels and spans by question name, or none if it was cancelled."""
+    answers: dict[str, Any] = {}
     match annotation:
         case {"result": list(results)} if not annotation.get("was_cancelled"):
             for result in results:
-                match result:  # a span or a region has more in its value, and no head predicts one
+                match result:  # a region of an image has more in its value, and no head predicts one
+                    case {"from_name": str(name), "value": dict(value)} if to_span(value):
+                        answers[name] = [*answers.get(name, ()), value]
                     case {"from_name": str(name), "value": dict(value)} if len(value) == 1:
                         (answer,) = value.values()
                         answers[name] = (

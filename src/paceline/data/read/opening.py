@@ -17,6 +17,7 @@ from paceline.data.read.folders import open_examples
 from paceline.data.read.formats import DATA_SUFFIXES, format_of, reader_of
 from paceline.data.read.splits import are_classes, split_of
 from paceline.data.read.table import Chunk, Part, ReadRequest, Table, column_key
+from paceline.data.read.tagged import with_tags_as_spans
 from paceline.errors import PacelineError, pluralize, quote_all
 
 
@@ -43,7 +44,7 @@ def open_table(
     if not isinstance(source, str | os.PathLike):
         from paceline.data.read.frames import frame_fingerprint, open_frame
 
-        part = open_frame(source)
+        part = with_tags_as_spans(open_frame(source), request)
         return make_table(part.name, [part], os.getcwd(), lambda: frame_fingerprint(part))
     source = os.fspath(source)
     name = source_name(source)
@@ -68,7 +69,7 @@ def _open_parts(files: list[File], request: ReadRequest) -> list[Part]:
     empty_error = None
     for file, format in zip(files, formats, strict=True):
         try:
-            parts.append(reader_of(format)(file, request))
+            parts.append(with_tags_as_spans(reader_of(format)(file, request), request, file))
         except EmptyFile as error:  # parallel jobs often leave an empty shard
             empty_error = empty_error or error
             continue

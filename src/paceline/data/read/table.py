@@ -67,6 +67,7 @@ class Part:
     partitions: Mapping[str, str | None] = field(default_factory=dict)  # the columns that its path holds
     dtypes: Mapping[str, str] = field(default_factory=dict)  # a frame's, such as "category"
     unnamed_index: Sequence[str] = ()  # the columns that are levels of a frame's index without a name
+    dataset_info: bytes = b""  # the JSON in which Hugging Face describes the columns
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from paceline.config.data import ReadOptions
-from paceline.data.read import lines
+from paceline.data.read import lines, tagged
 from paceline.data.read.csv.delimited import open_delimited
 from paceline.data.read.csv.dialect import ParsedSample, configured_delimiter, detect_dialect
 from paceline.data.read.csv.header import are_short_names, is_column_name, is_number_or_date
@@ -43,6 +43,8 @@ def open_text(file: File, request: ReadRequest) -> Part:
         from paceline.data.read.json_text import open_json
 
         return open_json(text, request)
+    if format == "conll" or (format is None and tagged.is_conll(top, sample, file.suffix)):
+        return tagged.open_conll(text, skip)
     if format == "fasttext" or (format is None and lines.is_fasttext(top)):
         return lines.open_fasttext(text, top, skip)
     if format in ("label-first", "label-last"):

@@ -53,7 +53,9 @@ def analyse(
     fetched = fetch(attention_rows.tolist() + example_rows)
     for name, head in heads.items():
         for example in head["examples"]:
-            example.update(_format_example(fetched[example["row"]], name, preprocessor))
+            chunk = fetched[example["row"]]
+            example.update(_format_example(chunk, name, preprocessor))
+            example.update(preprocessor.heads[name].describe_example(chunk.cells(name), example["predicted"]))
     outputs = outputs_for(attention_rows)
     attention: list[AttentionExample] = []
     for name, codec in preprocessor.codecs() if outputs else ():

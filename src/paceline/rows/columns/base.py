@@ -24,7 +24,7 @@ from paceline.rows.columns.features import Sparse, Targets
 from paceline.rows.columns.row_chunk import MAX_CHUNK_ROWS, Cells, ReadContext, RowFault
 from paceline.rows.columns.summary import DataSummary
 from paceline.run.family import RowScores
-from paceline.run.record import HeadDetails, Measure
+from paceline.run.record import Example, HeadDetails, Measure
 
 if TYPE_CHECKING:
     from paceline.data.profile.table import ColumnProfile
@@ -157,6 +157,8 @@ class Input(Codec):
     """Whether it is so slow to encode that it gets a cache entry of its own."""
     is_text: ClassVar[bool] = False
     """Whether it reads words, so that their importance can be measured by leaving some out."""
+    batch_tokens: ClassVar[int | None] = None
+    """The most padded entries in a batch for inference, if it never truncates a row."""
 
     def block_width(self) -> int:
         """Return how many columns this input fills in the array that it shares with others of its kind."""
@@ -269,6 +271,8 @@ class HeadCalibration:
     """The class counts at each candidate threshold, for binary classification."""
     effective_rows: list[float] | None = None
     """The effective sample size of each class. Earlier formats lack it, and use no safety margin."""
+    bias: float | None = None
+    """The offset of Platt scaling, which is added to the logit after the temperature divides it."""
     positive: int | None = None
     """The id of the positive class, which follows from the head's settings."""
     cut: float | None = None
@@ -372,6 +376,8 @@ class Head(Codec):
     """The metric that the per-row scores in `RowResults` measure."""
     scoring_parts: ClassVar[tuple[str, ...]] = ()
     """The names of the arrays in its batch that only evaluation needs."""
+    bulky_parts: ClassVar[tuple[str, ...]] = ()
+    """The names of the arrays in its batch that nothing needs after `condense`, and that are not kept."""
     padding: ClassVar[Mapping[str, int]] = {}
     """The padding value of each variable-width array, where that is not 0."""
     supports_attribution: ClassVar[bool] = True
@@ -420,6 +426,10 @@ class Head(Codec):
     def single_label_ids(self, arrays: Arrays) -> np.ndarray | None:
         """Return each row's class id if the head is single-label. One such head may determine another."""
         return None
+
+    def condense(self, outputs: Dense, batch: Dense, inputs: Callable[[str], Dense]) -> Dense:
+        """Return the network's outputs in a form small enough to keep. `inputs` gives an input's batch."""
+        return outputs
 
     def scores(self, outputs: Dense, settings: Any) -> np.ndarray:
         """Return the model's outputs on the scale used for calibration and prediction: logits for classes."""
@@ -477,7 +487,7 @@ class Head(Codec):
         return np.zeros(len(batch["labelled"]))
 
     def column_types(self, options: OutputOptions) -> dict[str, type]:
-        """Return the type (str, bool, int or float) of each output column, named without `HEAD_`."""
+        """Return the type (str, bool, int, float or a list of spans) of each column, without `HEAD_`."""
         return {"predicted": float}
 
     def columns(self, decision: Decision, options: OutputOptions) -> Dense:
@@ -500,6 +510,10 @@ class Head(Codec):
         """Return the indices of the rows that the report shows, which by default are the worst."""
         return np.argsort(scored.row_scores, kind="stable")[:SHOWN_EXAMPLES]
 
+    def describe_example(self, cells: Cells, predicted: Any) -> Example:
+        """Return what the report shows of one row besides its cells and its prediction."""
+        return {}
+
 
 @dataclass(frozen=True)
 class HeadKind:
@@ -515,6 +529,8 @@ class HeadKind:
     """Whether its outputs are logits or numbers, which can be averaged over models and folds."""
     defaults: Callable[[DataSummary, str], Values] | None = None
     """A function that returns the default settings of the named head."""
+    run_defaults: Callable[[DataSummary, list[str]], Values] | None = None
+    """A function that returns, given all heads of this kind, defaults that override those of the inputs."""
     check: Callable[[Config, UserConfig, str], None] | None = None
     profiled_as: str | None = None
     """This and `check` mean the same as in `InputKind`."""

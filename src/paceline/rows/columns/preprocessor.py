@@ -5,6 +5,7 @@ import functools
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
@@ -82,6 +83,29 @@ class Preprocessor:
         # Padding costs far more in a sequence than in a bag of n-grams.
         offsets = max(reversed(padded), key=lambda pair: pair[0].batching is not Batching.ANY)[1].offsets
         return rows[np.argsort(offsets[rows + 1] - offsets[rows], kind="stable")]
+
+    def split_batches(
+        self, arrays: Arrays, rows: np.ndarray, size: int | None = None
+    ) -> Iterator[np.ndarray]:
+        """Cut rows into batches for inference, which are smaller where a long row would pad the others."""
+        limited = [
+            (c.batch_tokens, ragged) for c, ragged in self._find_padded_arrays(arrays) if c.batch_tokens
+        ]
+        size = size or self.scoring_rows
+        while len(batch := rows[:size]):
+            for limit, ragged in limited:
+                longest = np.maximum.accumulate(ragged.offsets[batch + 1] - ragged.offsets[batch])
+                batch = batch[: max(1, (longest * np.arange(1, len(batch) + 1) <= limit).sum())]
+            yield batch
+            rows = rows[len(batch) :]
+
+    def condense(self, outputs: Dense, batch: Dense) -> Dense:
+        """Return a model's outputs, with each head's in the form that is kept and decided from."""
+        condensed = {key: array for key, array in outputs.items() if key.rpartition("/")[0] not in self.heads}
+        for name, head in self.heads.items():
+            parts = head.condense(of_column(outputs, name), of_column(batch, name), partial(of_column, batch))
+            condensed |= {f"{name}/{part}": array for part, array in parts.items()}
+        return condensed
 
     def bucketing_array(self, arrays: Arrays) -> Ragged | None:
         """Return the ragged array by whose lengths training batches should be bucketed, if any."""

@@ -94,6 +94,12 @@ class Preset:
     lstm_decoder_epochs = _Row(3, 6, 10)
     lstm_decoder_min_steps = _Row(150, 250, 400)
 
+    # A tagger is cheap beside the pretrained encoder that may be below it.
+    tagger_hidden = _Row(64, 128, 192)
+    tagger_epochs = _Row(4, 10, 20)
+    tagger_min_steps = _Row(300, 1000, 2000)
+    pretrained_tagger_epochs = _Row(1, 2, 5)
+
     # A frozen encoder's features are computed once, so its epochs are cheap. Fine-tuning runs it in each.
     finetunes_text = _Row(False, False, True)
     frozen_epochs = _Row(6, 12, 20)

@@ -4,6 +4,7 @@ from paceline.rows.columns.base import Codec, HeadKind, InputKind
 from paceline.rows.columns.heads import category as category_head
 from paceline.rows.columns.heads import multilabel as multilabel_head
 from paceline.rows.columns.heads import number as number_head
+from paceline.rows.columns.heads import spans as spans_head
 from paceline.rows.columns.heads import text as text_head
 from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
 from paceline.rows.columns.inputs import category, date, image, number, text, vector
@@ -26,6 +27,7 @@ HEADS: dict[str, HeadKind] = {
     "multilabel": multilabel_head.KIND,
     "number": number_head.KIND,
     "text": text_head.KIND,
+    "spans": spans_head.KIND,
 }
 _CODECS: list[type[Codec]] = [PretrainedTextLabels, *(kind.codec for kind in HEADS.values())]
 _CODECS += (codec for kind in INPUTS.values() for codec in kind.codecs)

@@ -68,7 +68,7 @@ class DataSummary:
         """Whether the data is tabular, with no text longer than names and codes."""
         text_lengths = (self.column(name).mean_length for name in self.inputs if name not in self.tabular)
         has_prose = max(text_lengths, default=0) >= NAME_LENGTH or "text" in self.heads.values()
-        return bool(self.tabular) and not has_prose
+        return bool(self.tabular) and not has_prose and not self.profile.span_sources
 
     @property
     def suits_folds(self) -> bool:
@@ -126,7 +126,12 @@ class DataSummary:
     def pair_encoder_input(self, name: str) -> str | None:
         """Return the other text input, if its pretrained encoder reads this one too as a sentence pair."""
         settings, is_ruled_out = self.user_config, self.is_table or self.before or self.heads_of_type("text")
-        if not settings.get("pretrained") or len(self.texts) != 2 or is_ruled_out:
+        if (
+            not settings.get("pretrained")
+            or len(self.texts) != 2
+            or is_ruled_out
+            or self.profile.span_sources
+        ):
             return None
         encoders = {text: settings.get("inputs", text, "encoder") or {} for text in self.texts}
         first, second = sorted(encoders, key=lambda text: bool(encoders[text]))
@@ -143,7 +148,8 @@ class DataSummary:
         user_config, source_encoder = self.user_config, lookup(self.before, ("inputs", name, "encoder")) or {}
         user_encoder = user_config.get("inputs", name, "encoder") or {}
         wants_pretrained = user_config.get("pretrained") and not self.pair_encoder_input(name)
-        implied = {"type": "pretrained"} if wants_pretrained or "name" in user_encoder else {}
+        implied = {"type": "tagger"} if name in self.profile.span_sources else {}
+        implied |= {"type": "pretrained"} if wants_pretrained or "name" in user_encoder else {}
         keeps_type = user_encoder.get("type") in (None, source_encoder.get("type"))
         return implied | (source_encoder if keeps_type else {}) | user_encoder
 

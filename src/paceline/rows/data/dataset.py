@@ -41,7 +41,15 @@ class RowDataset:
     @property
     def non_input_columns(self) -> set[str | None]:
         """The columns that are not inputs unless the user names them as such."""
-        return {*self.targets, *self.data.exclude, self.data.group, self.data.weight}
+        columns, roles = (
+            self.profile.columns,
+            {*self.targets, *self.data.exclude, self.data.group, self.data.weight},
+        )
+        if self.targets and all(
+            columns[name].source for name in self.targets
+        ):  # spans depend on nothing else
+            return roles | columns.keys() - self.profile.span_sources
+        return roles
 
     @functools.cached_property
     def start(self) -> SavedModel | None:
@@ -51,6 +59,7 @@ class RowDataset:
     @functools.cached_property
     def profile(self) -> "TableProfile":
         from paceline.data.profile.table import profile_table
+        from paceline.rows.data.span_sources import with_span_sources
 
         declared = {
             name: _profile_type(section, settings["type"])
@@ -59,7 +68,9 @@ class RowDataset:
             if settings and "type" in settings
         }
         table, heads = self.tables["train"], self.user_config.get("heads") or {}
-        return profile_table(table, self.data, targets=self.targets, declared=declared, heads=heads)
+        profile = profile_table(table, self.data, targets=self.targets, declared=declared, heads=heads)
+        before = self.start.settings["heads"] if self.start else {}
+        return with_span_sources(profile, lambda: next(self.chunks("train")), self.user_config, before)
 
     @property
     def group_and_time(self) -> "GroupAndTime":

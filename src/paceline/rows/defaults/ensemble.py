@@ -116,6 +116,7 @@ def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
     blendable_heads = [name for name, kind in summary.heads.items() if HEADS[kind].is_blended]
     if (
         not blendable_heads
+        or summary.profile.span_sources
         or (user_config.get("pretrained") and summary.heads_of_type("text"))
         or not all(INPUTS[kind].is_blended for kind in summary.inputs.values())
     ):

@@ -107,6 +107,9 @@ def _collect_type_defaults(summary: DataSummary) -> Values:
             defaults = deep_merge(
                 defaults, {"trunk": {"hidden": [classes if HEADS[kind].has_classes else 1]}}
             )
+    for kind in dict.fromkeys(summary.heads.values()):
+        if run_defaults := HEADS[kind].run_defaults:
+            defaults = deep_merge(defaults, run_defaults(summary, summary.heads_of_type(kind)))
     return _inherit_architecture(defaults, summary.before) if summary.before else defaults
 
 
@@ -117,7 +120,8 @@ def _choose_head_type(dataset: RowDataset, name: str, choices: list[str]) -> str
     if not dataset.user_config.get("heads", name, "type"):
         reject_token_tags(dataset, name)
     classes = f" of {pluralize(len(column.values), 'class', 'classes')}" if HEADS[kind].has_classes else ""
-    choices.append(f'Predicting "{name}" as a {kind}{classes} ({to_dotted_key(("heads", name, "type"))}).')
+    what = f'{"a field" if column.is_field else kind} in "{column.source}"' if column.source else f"a {kind}"
+    choices.append(f'Predicting "{name}" as {what}{classes} ({to_dotted_key(("heads", name, "type"))}).')
     return kind
 
 

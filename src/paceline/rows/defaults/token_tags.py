@@ -1,4 +1,4 @@
-"""Recognising a target that has a tag for each token, which no head can learn."""
+"""Recognising a target that has a tag for each token, in columns that were not read as spans."""
 
 import re
 
@@ -20,7 +20,7 @@ def reject_token_tags(dataset: RowDataset, target: str) -> None:
     columns = dataset.profile.columns
     column = columns[target]
     is_one_word = column.values and not column.separator and not any(" " in label for label in column.values)
-    if column.type == "number" or is_one_word:
+    if column.type == "number" or column.source or is_one_word:
         return
     rows = next(dataset.chunks("train"))
     tags = _tokenize(rows, target)
@@ -34,8 +34,9 @@ def reject_token_tags(dataset: RowDataset, target: str) -> None:
         tokens = f'each token of "{tagged}"' if tagged else "each token"
         setting = shell_override(("heads", target, "type"), MultilabelHead().type)
         raise PacelineError(
-            f'{dataset.profile.name}: the target "{target}" has a tag for {tokens}, and Paceline cannot tag '
-            f"tokens or spans. To predict only which tags occur in a row, set {setting}"
+            f'{dataset.profile.name}: the target "{target}" has a tag for {tokens}. To find those spans, '
+            'call the columns "tokens" and "tags", and leave out --input. To predict only which tags occur '
+            f"in a row, set {setting}"
         )
 
 

@@ -28,4 +28,4 @@ class Ensemble:
             if trend := getattr(head, "trend", None):
                 column = input_columns(self.preprocessor)[trend["column"]]["numbers"].start
                 outputs[f"{name}/trend"] = batch["numbers"][:, column, 1:2].astype(float) * trend["slope"]
-        return outputs
+        return self.preprocessor.condense(outputs, batch)

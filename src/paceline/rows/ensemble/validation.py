@@ -94,15 +94,13 @@ class PredictionPass:
     def _predict_batches(self, rows: np.ndarray) -> Iterator[PredictedBatch]:
         """Yield this rank's predictions. Ranks take turns at batches, so no row is padded or repeated."""
         preprocessor, ranks = self._prepared.preprocessor, self._ranks
-        collate, size = preprocessor.collator(self._prepared.arrays(self._split)), preprocessor.scoring_rows
+        collate = preprocessor.collator(arrays := self._prepared.arrays(self._split))
         groups: Iterator[tuple[int | None, np.ndarray]] = iter([(None, rows)])
         if self._split == "valid":
             fold_ids = self._prepared.parts("valid", rows)
             groups = ((fold, rows[fold_ids == fold]) for fold in np.unique(fold_ids).tolist())
         batches = (
-            (fold, fold_rows[start : start + size])
-            for fold, fold_rows in groups
-            for start in range(0, len(fold_rows), size)
+            (fold, batch) for fold, rows in groups for batch in preprocessor.split_batches(arrays, rows)
         )
         for i, (fold, batch_rows) in enumerate(batches):
             if i % ranks.count == ranks.index:

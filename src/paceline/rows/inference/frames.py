@@ -107,7 +107,7 @@ def pandas_frame(rows: list[dict[str, Any]], names: Sequence[str]) -> Any:
 
 
 def _to_arrow(values: list[Any], kind: type) -> pa.Array:
-    if kind in (str, bool, int, float):
+    if kind in (str, bool, int, float, list):
         return arrow.typed(values, kind)
     if kind.__module__.startswith("pandas"):  # other libraries have no intervals or periods
         return arrow.strings([format_cell(value) for value in values])

@@ -185,6 +185,5 @@ class InferencePipeline:
     def _iter_batches(self, arrays: Arrays, usable: np.ndarray, size: int | None = None) -> Iterator[Dense]:
         """Yield the usable rows in batches of similar length, with their indices under `rows`."""
         rows, collate = self.preprocessor.by_length(arrays, usable), self.preprocessor.collator(arrays)
-        size = size or self.preprocessor.scoring_rows
-        for batch_rows in (rows[start : start + size] for start in range(0, len(rows), size)):
+        for batch_rows in self.preprocessor.split_batches(arrays, rows, size):
             yield collate(batch_rows) | {"rows": batch_rows}

@@ -20,6 +20,7 @@ from paceline.rows.columns.base import (
 )
 from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.scoring.postprocess import Postprocessor
+from paceline.run.record import flat_scores
 
 _ALWAYS_REPORTED = ("loss", "threshold", "rows", "unseen")
 
@@ -124,14 +125,13 @@ class Evaluator:
     def metrics(self) -> Metrics:
         """Return the metrics as a flat dict of `HEAD/METRIC`, with the heads' weighted loss under `loss`."""
         result = self.result()
-        heads = result.pop("heads")
+        heads = result["heads"]
         is_scored = {name: scores["rows"] > scores.get("unseen", 0) for name, scores in heads.items()}
         losses = {name: scores["loss"] for name, scores in heads.items() if is_scored[name]}
         loss = None
         if losses and None not in losses.values():
             loss = sum(self.postprocessor.heads[name].weight * value for name, value in losses.items())
-        flat = {f"{name}/{key}": value for name, scores in heads.items() for key, value in scores.items()}
-        return {"loss": loss, **result, **flat}
+        return {"loss": loss, **{key: result[key] for key in result if key != "heads"}, **flat_scores(result)}
 
 
 def score(

@@ -30,11 +30,14 @@ def drop_inputs(
 ) -> PredictedBatch:
     """Return some rows' labels and outputs without their inputs, which would take far more memory."""
 
+    bulky = {f"{name}/{part}" for name, head in preprocessor.heads.items() for part in head.bulky_parts}
+
     def only(arrays: Dense) -> Dense:
         return {
             key: array[rows]
             for key, array in arrays.items()
-            if key in ("rows", UNITS, PERIODS) or key.rpartition("/")[0] in preprocessor.heads
+            if key in ("rows", UNITS, PERIODS)
+            or (key.rpartition("/")[0] in preprocessor.heads and key not in bulky)
         }
 
     return PredictedBatch(only(predicted.batch), only(predicted.outputs))
@@ -85,9 +88,11 @@ class Reservoir:
 
 def serialize_predictions(predicted: PredictedBatch) -> bytes:
     """Serialize the row indices, the labels and every model's outputs as safetensors."""
-    arrays = {f"batch/{name}": array for name, array in predicted.batch.items() if array.dtype != object}
+    arrays = {f"batch/{name}": array for name, array in predicted.batch.items()}
     arrays |= {f"outputs/{name}": array for name, array in predicted.outputs.items()}
-    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+    return safetensors.numpy.save(
+        {k: np.ascontiguousarray(a) for k, a in arrays.items() if a.dtype != object}
+    )
 
 
 def cross_fit(

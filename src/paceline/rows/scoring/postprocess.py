@@ -59,6 +59,7 @@ class Calibration:
             "thresholds": {name: fitted.thresholds for name, fitted in heads if fitted.thresholds},
             "counts": {name: fitted.counts for name, fitted in heads if fitted.counts},
             "effective_rows": {name: fitted.effective_rows for name, fitted in heads if fitted.counts},
+            "biases": {name: fitted.bias for name, fitted in heads if fitted.bias},
             "families": [asdict(hierarchy) for hierarchy in self.hierarchies],
             "leans": self.leans,
             "mixes": self.mixes,
@@ -66,7 +67,8 @@ class Calibration:
 
     @staticmethod
     def from_json(stored: Values) -> "Calibration":
-        parts = [stored.get(part, {}) for part in ("temperatures", "thresholds", "counts", "effective_rows")]
+        keys = ("temperatures", "thresholds", "counts", "effective_rows", "biases")
+        parts = [stored.get(key, {}) for key in keys]
         names = [name for by_head in parts for name in by_head]
         heads = {name: HeadCalibration(*(part.get(name) for part in parts)) for name in names}
         hierarchies = [Hierarchy(**entry) for entry in stored.get("families", [])]

@@ -21,6 +21,7 @@ from paceline.nn.hierarchical import HierarchicalEncoder
 from paceline.nn.pixels import Augmentation, ImageEncoder
 from paceline.nn.sequences import HybridEncoder, LstmEncoder, WordVectors
 from paceline.nn.tables import CategoryEncoder, IdentityEncoder, NgramEncoder, NumberEncoder
+from paceline.nn.tagging import TokenEncoder
 from paceline.rows.models.network.pretrained import WeightSource, build_image_backbone, build_text_backbone
 
 
@@ -93,6 +94,14 @@ def _build_text_input(settings: inputs.TextInput, codecs: list[Any], origin: Wei
 
 
 def _build_text_encoder(encoder: encoders.TextEncoder, codecs: list[Any], origin: WeightSource) -> Any:
+    if tagger := encoders.tagger_of(encoder):
+        backbone = None
+        if isinstance(encoder, encoders.PretrainedText):
+            backbone = build_text_backbone(encoder, codecs[1], origin, writes=False)
+        sizes = tagger.model_dump(
+            include={"embedding", "hidden", "layers", "dropout", "word_dropout", "rate"}
+        )
+        return TokenEncoder(torch.from_numpy(codecs[0].counts_by_id()), backbone=backbone, **sizes)
     match encoder:
         case encoders.Ngrams():
             return NgramEncoder(len(codecs[0].hashes), encoder.width, encoder.dropout, encoder.rate)

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from paceline import notices
-from paceline.config.encoders import Pretrained
+from paceline.config.encoders import Pretrained, tagger_of
 from paceline.data.cache import Arrays, load_or_compute, make_cache_key
 from paceline.data.ragged import Ragged
 from paceline.engine import devices, pytree, weights
@@ -69,7 +69,7 @@ def select_network_arrays(prepared: PreparedRows) -> Arrays:
 
 
 def _is_frozen(encoder: object) -> bool:
-    return isinstance(encoder, Pretrained) and encoder.tune == "none"
+    return isinstance(encoder, Pretrained) and encoder.tune == "none" and not tagger_of(encoder)
 
 
 def _is_worth_quantizing(prepared: PreparedRows) -> bool:

@@ -3,6 +3,7 @@
 A head takes the trunk's output [submodels, rows, width] and its column's arrays.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,9 @@ from paceline.errors import PacelineError
 from paceline.nn.decoder import PointerGenerator
 from paceline.nn.seq2seq import Seq2SeqDecoder
 from paceline.nn.trunk import SubmodelLinear
+from paceline.rows.columns.heads.crf import forward_backward
 from paceline.rows.columns.heads.multilabel import MultiLabels
+from paceline.rows.columns.heads.spans import SpanLabels
 from paceline.rows.columns.heads.text import LstmTextLabels
 from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
 from paceline.rows.models.network.encoders import build_custom, load_word_vectors
@@ -256,6 +259,33 @@ class PretrainedDecoder(nn.Module):
         return self.writer.nats(arrays["states"], arrays["real"], arrays["labels"]) / self.typical_tokens
 
 
+class SpanTagger(nn.Module):
+    """A spans head: one layer from each token's state to its tags, trained as a CRF."""
+
+    def __init__(self, name: str, settings: heads.SpansHead, codec: SpanLabels, context: HeadContext) -> None:
+        super().__init__()
+        self.source, self.loss_scale = codec.source, codec.loss_scale
+        self.layer = SubmodelLinear(1, context.encoders[codec.source].width, codec.tag_count())
+        self.layer.bias.data[0] = math.log(codec.tag_count())  # most tokens are outside any span
+
+    def forward(self, x: Tensor, arrays: Tensors) -> Tensors:
+        return {"tags": self.layer(arrays["states"]).float()}
+
+    def losses(self, x: Tensor, arrays: Tensors) -> Tensor:
+        """Return each row's negative log-likelihood.
+
+        Its gradient is the marginals less the true tags, so autograd need not follow the recursion.
+        """
+        logits, is_real = self.layer(arrays["states"].transpose(0, 1)).float(), arrays["real"].T
+        tags = arrays["labels"].T[..., None]
+        with torch.no_grad():
+            weights, marginals, log_partition = forward_backward(logits.softmax(2), is_real, torch)
+            nats = log_partition - weights.gather(2, tags).log().sum((0, 2))
+            gradient = marginals.scatter_(2, tags, marginals.gather(2, tags) - 1)
+        linear = (logits * gradient).sum((0, 2))
+        return (nats + linear - linear.detach()) * self.loss_scale
+
+
 def _build_text_head(name: str, settings: heads.TextHead, codec: Any, context: HeadContext) -> nn.Module:
     return (PretrainedDecoder if name in context.sources else TextDecoder)(name, settings, codec, context)
 
@@ -270,5 +300,6 @@ NETWORKS: dict[str, Callable[[str, Any, Any, HeadContext], nn.Module]] = {
     "multilabel": MultilabelLayer,
     "number": NumberLayer,
     "text": _build_text_head,
+    "spans": SpanTagger,
 }
 """This maps a head's type to the function that builds its module."""

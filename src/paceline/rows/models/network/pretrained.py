@@ -40,7 +40,9 @@ def build_text_backbone(
 
     if encoder.blended and encoder.tune != "none":
         return FrozenAndTunedEncoder(build("none", ()), build(encoder.tune, ()))
-    return build(encoder.tune, ("states",) if writes else ("features",) if encoder.blended else ())
+    return build(
+        encoder.tune, ("states",) if writes or encoder.tagger else ("features",) if encoder.blended else ()
+    )
 
 
 def build_image_backbone(encoder: Pretrained, architecture: Architecture, origin: WeightSource) -> nn.Module:

@@ -128,6 +128,8 @@ class SupervisedTask(nn.Module):
         arrays = select_arrays(batch, f"{name}/")
         if source := self._source_of.get(name):
             arrays |= {"states": encoded[f"{source}/states"], "real": batch[f"{source}/words"] > 0}
+        elif source := getattr(self.head_of[name], "source", None):
+            arrays |= {"states": encoded[f"{source}/states"], "real": batch[f"{source}/positions"] > 0}
         return arrays
 
     def _compute_row_weights(self, batch: Batch, row_weights: Tensor, partner: bool) -> Tensor:
