@@ -213,10 +213,10 @@ def write_jsonl(path, rows):
 
 
 def spans_config(train, encoder=None, **train_settings):
-    tagger = {"embedding": 16, "hidden": 16, "window": 16}
+    tagger = {"type": "tagger", "embedding": 16, "hidden": 16, "window": 16}
     return QUIET | {
         "data": {"train": str(train), "valid": 0.25},
         "inputs": {"text": {"encoder": encoder | {"tagger": tagger} if encoder else tagger}},
-        "heads": ["entities", "intent", "order"],
+        "heads": {"entities": {"type": "spans"}, "intent": {}, "order": {}},
         "train": {"steps": 120, "epochs": None, "batch_size": 16} | train_settings,
     }

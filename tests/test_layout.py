@@ -33,6 +33,7 @@ BRANCHING_ON_KINDS = {
     "rows/columns/roles.py": {"number"},
     "rows/columns/summary.py": {"number", "text"},
     "rows/data/seen_rows.py": {"number"},
+    "rows/data/span_sources.py": {"spans", "text", "document", "category", "multilabel"},
     "rows/defaults/": {"number", "text", "vector"},
     "rows/models/network/pretrained.py": {"text"},
     "rows/models/trees.py": {"text", "vector"},

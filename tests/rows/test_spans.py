@@ -196,7 +196,7 @@ def test_a_stopped_run_resumes_exactly_and_compare_pairs_the_f1(run, tmp_path, s
     scores = [
         paceline.load(path).evaluate(file)["heads"]["entities"]["f1"] for path in (tmp_path / "whole", run)
     ]
-    (gap,) = [entry for entry in compared["gaps"] if entry["head"] == "entities"]
+    (gap,) = [entry for entry in compared["tests"] if entry["head"] == "entities"]
     assert (
         gap["measure"] == "F1"
         and gap["gap"] == pytest.approx(scores[1] - scores[0])

@@ -51,15 +51,19 @@ def format_scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" =
 def _format_labels(head: str, by_label: dict[str, dict[str, float]]) -> str:
     """Format the scores of a head's commonest labels, or nothing if it has only one."""
     labels, metrics = (
-        sorted(by_label, key=lambda label: -by_label[label]["spans"]),
+        sorted(by_label, key=lambda label: -by_label[label]["support"]),
         ("f1", "precision", "recall"),
     )
     rows = [
-        [shorten(label, 30), *(f"{by_label[label][m]:.3f}" for m in metrics), round(by_label[label]["spans"])]
+        [
+            shorten(label, 30),
+            *(f"{by_label[label][m]:.3f}" for m in metrics),
+            round(by_label[label]["support"]),
+        ]
         for label in labels[:SHOWN_COLUMNS]
     ]
     more = f"\nand {pluralize(len(labels) - len(rows), 'more label')} (--json)" * (len(labels) > len(rows))
-    return format_table([[head, *metrics, "spans"], *rows]) + more if len(rows) > 1 else ""
+    return format_table([[head, *metrics, "support"], *rows]) + more if len(rows) > 1 else ""
 
 
 def _add_intervals(

@@ -42,7 +42,7 @@ class SpanScores:
         totals = self.hits, self.predicted, self.actual
         overall = _compute_scores(*(counts.total() for counts in totals))
         by_label: Any = {
-            label: _compute_scores(*(counts[label] for counts in totals)) | {"spans": self.actual[label]}
+            label: _compute_scores(*(counts[label] for counts in totals)) | {"support": self.actual[label]}
             for label in self.labels()
         }
         return {"loss": ratio(self.loss, self.weight), **overall, "rows": self.rows, "labels": by_label}

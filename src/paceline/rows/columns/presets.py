@@ -98,7 +98,7 @@ class Preset:
     tagger_hidden = _Row(64, 128, 192)
     tagger_epochs = _Row(4, 10, 20)
     tagger_min_steps = _Row(300, 1000, 2000)
-    pretrained_tagger_epochs = _Row(1, 2, 5)
+    pretrained_tagger_epochs = _Row(0.7, 1.5, 4)
 
     # A frozen encoder's features are computed once, so its epochs are cheap. Fine-tuning runs it in each.
     finetunes_text = _Row(False, False, True)

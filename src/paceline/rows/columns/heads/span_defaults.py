@@ -9,7 +9,8 @@ from paceline.errors import PacelineError, quote_all
 from paceline.rows.columns.inputs.pretrained_defaults import card_for
 from paceline.rows.columns.summary import DataSummary
 
-BATCH_TOKENS, PRETRAINED_BATCH_TOKENS = 640, 320
+BATCH_TOKENS, PRETRAINED_BATCH_TOKENS = 640, 240
+MAX_EPOCHS = 40
 REFERENCE_TOKENS = 150_000
 """A file with more tokens than this gets fewer epochs."""
 
@@ -45,12 +46,18 @@ def run_defaults(summary: DataSummary, names: list[str]) -> Values:
             # The embeddings are most of the weights, and few of them are ever seen, so they stay frozen.
             tune = configured.get("tune") or card_for(summary, source, None).blocks or "all"
             tuning = {"tune": tune, "rate": 1.0 if tune == "adapters" else 0.03, "blended": False}
-            inputs[source], is_pretrained = {"encoder": tuning | {"tagger": tagger | {"dropout": 0.15}}}, True
+            inputs[source], is_pretrained = (
+                {"encoder": tuning | {"tagger": tagger | {"dropout": 0.15, "rate": 3.0}}},
+                True,
+            )
     epochs, steps, batch_tokens = preset.tagger_epochs, preset.tagger_min_steps, BATCH_TOKENS
     if is_pretrained:
-        epochs, steps, batch_tokens = preset.pretrained_tagger_epochs, steps // 4, PRETRAINED_BATCH_TOKENS
-    batch_size = max(1, min(64, round(batch_tokens / tokens)))
-    train = summary.length(epochs, batch_size, steps, max(1, round(REFERENCE_TOKENS / tokens))) | {
+        epochs, steps, batch_tokens = preset.pretrained_tagger_epochs, steps // 2, PRETRAINED_BATCH_TOKENS
+    batch_size = max(1, min(64, summary.rows // 10, round(batch_tokens / tokens)))
+    epochs = max(min(1, epochs), epochs * min(1, REFERENCE_TOKENS / (tokens * summary.rows)) ** 0.6)
+    train = {
+        "epochs": round(max(epochs, min(MAX_EPOCHS, steps * batch_size / summary.rows)), 1),
+        "batch_size": batch_size,
         "optimizer": {
             "type": "muon",
             "lr": 0.01 if is_pretrained else 0.02,

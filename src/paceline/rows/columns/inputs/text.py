@@ -18,7 +18,7 @@ from paceline.rows.columns.inputs.compared_with import check_compared, compariso
 from paceline.rows.columns.inputs.ngrams import Bag
 from paceline.rows.columns.inputs.number import Numbers
 from paceline.rows.columns.inputs.pretrained import Architecture, Subwords
-from paceline.rows.columns.inputs.tokens import Tokens
+from paceline.rows.columns.inputs.tokens import TokenFeatures
 from paceline.rows.columns.inputs.words import Sentences, Words
 from paceline.rows.columns.row_chunk import Cells
 from paceline.rows.columns.summary import DataSummary
@@ -94,11 +94,11 @@ def _fit_encoder_codecs(input_settings: TextInput | DocumentInput, sample: Colum
         case settings.Hierarchical():
             return [Sentences.fit_documents(cells, encoder, lowercase)]
         case settings.Tagger():
-            return [Tokens.fit(cells, encoder)]
+            return [TokenFeatures.fit(cells, encoder)]
         case settings.PretrainedText(tagger=settings.Tagger() as tagger):
             card = load_pretrained_info(encoder.name, encoder.revision)
             return [
-                Tokens.fit(cells, tagger).with_subwords(Subwords.of(card, encoder)),
+                TokenFeatures.fit(cells, tagger).with_subwords(Subwords.of(card, encoder)),
                 Architecture.of(card),
             ]
         case settings.PretrainedText():
@@ -202,5 +202,5 @@ def _check(config: Config, user_config: UserConfig, name: str) -> None:
     pretrained_defaults.check_encoder(config, user_config, name)
 
 
-_CODECS = (Bag, Words, Sentences, Tokens, Subwords, Architecture, Overlaps)
+_CODECS = (Bag, Words, Sentences, TokenFeatures, Subwords, Architecture, Overlaps)
 KIND = InputKind(_CODECS, _fit, _choose_defaults, _check, screen=lambda settings, sample: [])

@@ -31,7 +31,7 @@ _ASCII_SHAPES = {code: _SHAPES.get(unicodedata.category(chr(code)), chr(code)) f
 
 
 @dataclass
-class Tokens(Input):
+class TokenFeatures(Input):
     """The codec that turns each token into the ids of its word, affixes and shape, and any subwords.
 
     In a batch, `tokens` is [rows, windows, time, features]. `positions` says where in a row's windows, from
@@ -56,15 +56,15 @@ class Tokens(Input):
     """The `tokenizer.json` of a pretrained model, if one reads the text too."""
 
     @staticmethod
-    def fit(cells: Cells, settings: Tagger) -> "Tokens":
-        codec = Tokens(np.empty(0), np.empty(0), settings.tokens, settings.window)
+    def fit(cells: Cells, settings: Tagger) -> "TokenFeatures":
+        codec = TokenFeatures(np.empty(0), np.empty(0), settings.tokens, settings.window)
         words, tokens = codec._tokenize(cells)
         hashes, which = np.unique(_hash_features(words).ravel(), return_inverse=True)
         counts = np.bincount(which, np.bincount(tokens.values).repeat(FEATURES))
         kept = np.sort(np.argsort(-counts, kind="stable")[: settings.vocabulary])
         return replace(codec, hashes=hashes[kept], counts=counts[kept].clip(max=30_000).astype(np.int16))
 
-    def with_subwords(self, subwords: Subwords) -> "Tokens":
+    def with_subwords(self, subwords: Subwords) -> "TokenFeatures":
         """Return a copy that also encodes for a pretrained model, in windows that fit its `max_tokens`."""
         room = subwords.max_tokens - sum(map(len, subwords.inner.template()))
         if room < 4 * MAX_SUBWORDS:
