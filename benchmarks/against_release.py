@@ -1,4 +1,4 @@
-"""Speed beside release 0.1.0, which is taken from git. The sides take turns, and a ratio is of medians."""
+"""Speed beside release 0.2.0, which is taken from git. The sides take turns, and a ratio is of medians."""
 
 import itertools
 import json
@@ -14,14 +14,20 @@ import pandas as pd
 
 from benchmarks import harness
 
-RELEASE = "4f1adfd"
+RELEASE = "7b5c318"
 ROOT = Path(__file__).parent.parent
 PTB = "ptb/ptb.train.txt --language --valid 0 --preset fast"
 STEPS = {
-    "table": "suite/diamonds/train.csv --target price",
-    "language": PTB,
-    "text": "suite/tweet-emotion/train.csv --target emotion",
+    "`zaremba-small`": ("ptb/ptb.train.txt --recipe zaremba-small --valid 0", 5),
+    "language `best`": ("ptb/ptb.train.txt --language --valid 0 --preset best", 2),
+    "a table": ("suite/letter/train.csv --target letter", 10),
+    "a CNN": ("fashion-products/train.csv --input image --target articleType", 2),
 }
+TUNING = {
+    "SmolLM2": ("tinyshakespeare/input.txt --language --pretrained --valid 0", 1),
+    "flan-t5": ("bbc/train.csv --input article --target headline --pretrained --preset fast --valid 0", 1),
+}
+"""Each case has its arguments, and the steps in one turn."""
 GENERATE = """
 import sys, time, paceline
 model = paceline.load(sys.argv[1])
@@ -30,16 +36,15 @@ started = time.perf_counter()
 model.generate(tokens=3000, seed=0)
 print(3000 / (time.perf_counter() - started))
 """
-TURN_STEPS = 5
-STEPS_IN_TURNS = f"""
-import time
+STEPS_IN_TURNS = """
+import sys, time
 from paceline.cli.main import main, tune_process
 tune_process()
 from paceline.engine.stepper import Stepper
-step, started = Stepper.step, time.perf_counter()
+step, started, turn_steps = Stepper.step, time.perf_counter(), int(sys.argv.pop(1))
 def in_turns(self, batch, number, *others):
     global started
-    if number % {TURN_STEPS} == 0:
+    if number % turn_steps == 0:
         print(time.perf_counter() - started, flush=True)
         input()
         started = time.perf_counter()
@@ -48,12 +53,14 @@ Stepper.step = in_turns
 main()
 """
 FEATURES_IN_TURNS = """
-import importlib.util, os, time
+import importlib, os, sys, time, paceline
 from paceline.cli.main import main, tune_process
 tune_process()
-name = "rows.network.frozen" if importlib.util.find_spec("paceline.rows") else "workflows.frozen_features"
-module = importlib.import_module(f"paceline.{name}")
-cached, evaluating = module.cached, module.evaluating
+is_old, least = paceline.__version__ == "0.2.0", float(sys.argv.pop(1))
+path = "network.frozen" if is_old else "models.network.feature_cache"
+module = importlib.import_module(f"paceline.rows.{path}")
+name = "cached" if is_old else "load_or_compute"
+cached, evaluating = getattr(module, name), module.evaluating
 def turn(least):
     global started
     if (seconds := time.perf_counter() - started) >= least:
@@ -66,10 +73,11 @@ def timed(key, compute):
     cached(key, compute)
     turn(0)
     os._exit(0)
-module.cached, module.evaluating = timed, lambda model: turn(0.5) or evaluating(model)
+setattr(module, name, timed)
+module.evaluating = lambda model: turn(least) or evaluating(model)
 main()
 """
-TEXT_SETS = {"hwu64": "intent", "tweet-emotion": "emotion", "ag-news": "topic"}
+TEXT_SETS = {"hwu64": "intent", "tweet-emotion": "emotion"}
 
 
 class Side:
@@ -99,9 +107,17 @@ class Side:
         printed, seconds = self.paceline(f"train {arguments} --out {out} --json")
         return json.loads(printed), seconds, out
 
-    def in_turns(self, program, arguments):
+    def in_turns(self, program, turn, arguments):
         """The seconds of each turn of a run, which waits between them."""
-        words = ["-c", program, "train", *arguments.split(), "--out", tempfile.mkdtemp(dir=self.folder)]
+        words = [
+            "-c",
+            program,
+            str(turn),
+            "train",
+            *arguments.split(),
+            "--out",
+            tempfile.mkdtemp(dir=self.folder),
+        ]
         own = {"PYTHONPATH": str(self.source), "PACELINE_CACHE": tempfile.mkdtemp(dir=self.folder)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with subprocess.Popen([sys.executable, *words], cwd=self.data, env=os.environ | own, **pipes) as run:
@@ -118,32 +134,21 @@ def show(name, old, new, repeats, measure):
     harness.show_row(name, f"{before:,.4g}", f"{now:,.4g}", f"{now / before:.2f}")
 
 
-def steps(old, new, repeats):
+def steps(old, new, repeats, cases=STEPS, turns_a_repeat=6):
     """On the network and the batch that the release chooses. The two runs take turns of a few steps."""
-    for name, arguments in STEPS.items():
-        config = old.trained(f"{arguments} train.steps=1")[2] + "/config.yaml"
-        runs = [
-            side.in_turns(STEPS_IN_TURNS, f"{config} train.steps=10000 evaluate.every=10000")
-            for side in (old, new)
-        ]
-        turns = [[next(run) for run in runs] for _ in range(30 * repeats)][5:]
+    for name, (arguments, turn) in cases.items():
+        config = Path(old.folder, "config.yaml")
+        config.write_text(old.paceline(f"init {arguments}")[0])
+        runs = [side.in_turns(STEPS_IN_TURNS, turn, f"{config} evaluate.every=10000") for side in (old, new)]
+        turns = [[next(run) for run in runs] for _ in range(2 + turns_a_repeat * repeats)][2:]
         for run in runs:
             run.close()
-        before, now = (TURN_STEPS * len(turns) / sum(seconds) for seconds in zip(*turns, strict=True))
-        speed = json.loads(new.paceline(f"speed {config} --steps 50 --json")[0])
-        use, products = speed["gflops"] / speed["matmul_gflops"], speed["operations"]["products"]
-        title = (
-            f"Steps a second, {name}: {use:.0%} of the matrix rate, {products:.0%} of the time in products"
-        )
-        harness.show_row(title, f"{before:.3g}", f"{now:.3g}", f"{now / before:.2f}")
+        before, now = (turn / median(seconds) for seconds in zip(*turns, strict=True))
+        harness.show_row(f"Steps a second, {name}", f"{before:.3g}", f"{now:.3g}", f"{now / before:.2f}")
 
 
-def small_run(old, new, repeats):
-    def over_import(side):
-        seconds = side.trained("suite/credit-g/train.csv --target default --preset fast")[1]
-        return seconds / side.python("-c", "import torch")[1]
-
-    show("`credit-g` with `fast`, over importing torch", old, new, repeats, over_import)
+def tuning(old, new, repeats):
+    steps(old, new, repeats, TUNING, 2)
 
 
 def language(old, new, repeats):
@@ -165,23 +170,30 @@ def language(old, new, repeats):
 
 
 def features(old, new, repeats):
-    """Frozen MiniLM on a training file. The two runs take turns of half a second."""
-    for name, target in TEXT_SETS.items():
-        arguments = f"suite/{name}/train.csv --target {target} --pretrained"
-        rows = len(pd.read_csv(new.data / f"suite/{name}/train.csv"))
-        turns = itertools.zip_longest(
-            old.in_turns(FEATURES_IN_TURNS, f"{arguments} inputs.text.encoder.tune=none"),
-            new.in_turns(FEATURES_IN_TURNS, arguments),
-            fillvalue=0,
+    """Frozen encoders on a training file. The two runs take turns of half a second."""
+    photos = pd.read_csv(new.data / "fashion-products/train.csv").head(120)
+    photos["image"] = [new.data / "fashion-products" / path for path in photos.image]
+    photos.to_csv(f"{new.folder}/photos.csv", index=False)
+    dino = (
+        "--input image --target gender inputs.image.encoder.name=facebook/dinov2-small inputs.image.size=154"
+    )
+    cases = {
+        "MiniLM": ("suite/tweet-emotion/train.csv", "--target emotion"),
+        "DINOv2": (f"{new.folder}/photos.csv", dino),
+    }
+    for name, (file, arguments) in cases.items():
+        runs = (
+            side.in_turns(FEATURES_IN_TURNS, 0.5, f"{file} {arguments} --pretrained") for side in (old, new)
         )
+        rows, turns = len(pd.read_csv(new.data / file)), itertools.zip_longest(*runs, fillvalue=0)
         before, now = (rows / sum(seconds) for seconds in zip(*turns, strict=True))
         harness.show_row(
-            f"MiniLM rows a second, `{name}`", f"{before:.0f}", f"{now:.0f}", f"{now / before:.2f}"
+            f"Rows a second, frozen {name}", f"{before:.3g}", f"{now:.3g}", f"{now / before:.2f}"
         )
 
 
 def rounding(old, new, repeats):
-    """Today's test accuracy with `--pretrained`, on exact features and on those in 8 bits."""
+    """Today's test accuracy with `--pretrained`, on exact features and on rounded ones."""
     for name, target in TEXT_SETS.items():
         arguments = f"suite/{name}/train.csv --target {target} --pretrained"
         exact, rounded = (
@@ -190,38 +202,10 @@ def rounding(old, new, repeats):
             ]
             for run in (new.trained(f"{arguments} machine.precision={own}")[2] for own in ("float32", "auto"))
         )
-        harness.show_row(f"Accuracy on `{name}`: float32, 8 bits", f"{exact:.2%}", f"{rounded:.2%}", "")
+        harness.show_row(f"Accuracy on `{name}`: float32, rounded", f"{exact:.2%}", f"{rounded:.2%}", "")
 
 
-def export(old, new, repeats):
-    for name, target in (("diamonds", "price"), ("telco-churn", "Churn"), ("hwu64", "intent")):
-        rows, exports = f"{new.folder}/rows.csv", {}
-        test = pd.read_csv(new.data / f"suite/{name}/test.csv", dtype=str, keep_default_na=False)
-        test.sample(10_000, replace=True, random_state=0).to_csv(rows, index=False)
-        for side in (old, new):
-            run = side.trained(f"suite/{name}/train.csv --target {target}")[2]
-            side.paceline(f"export {run} -o {run}-export")
-            exports[side] = f"predict {run}-export {rows} -o {side.folder}/predictions.csv"
-        show(
-            f"Seconds for 10,000 rows of `{name}` from an export",
-            old,
-            new,
-            repeats,
-            lambda side, own=exports: side.paceline(own[side])[1],
-        )
-
-
-def demo(old, new, repeats):
-    show(
-        "`demo`, seconds",
-        old,
-        new,
-        repeats,
-        lambda side: side.paceline(f"demo --out {tempfile.mkdtemp(dir=side.folder)}")[1],
-    )
-
-
-CASES = {case.__name__: case for case in (steps, small_run, language, features, rounding, export, demo)}
+CASES = {case.__name__: case for case in (steps, tuning, features, rounding, language)}
 
 
 def main():
@@ -230,7 +214,7 @@ def main():
         archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         old, new = (Side(root / "src", folder, options.data) for root in (Path(folder), ROOT))
-        harness.show_header("Measure", "0.1.0", "Now", "Ratio")
+        harness.show_header("Measure", "0.2.0", "Now", "Ratio")
         for name in options.cases:
             CASES[name](old, new, options.repeats)
 

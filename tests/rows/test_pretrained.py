@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from transformers import AutoTokenizer, BertModel
 import paceline
 from paceline.config import loading
 from paceline.data.languages import detect_foreign_language
+from paceline.engine.precision import processor
 from paceline.nn import int8
 from paceline.nn.pretrained import TextBackbone
 from paceline.rows.columns.inputs import pretrained_defaults
@@ -108,22 +110,30 @@ def test_a_blend_reads_the_features_and_its_export_agrees(tmp_path, tune):
         assert scores == pytest.approx(run.test["heads"]["topic"], abs=1e-3)
 
 
-@pytest.mark.skipif(not int8.supports_int8(torch.device("cpu")), reason="this CPU has no VNNI")
+@pytest.mark.skipif(not processor().int8_weight_limit, reason="this CPU has no fast int8")
 @pytest.mark.parametrize(
-    ("precision", "noise", "rounds"), [("auto", 0.04, True), ("auto", 1e-9, False), ("float32", 0.04, False)]
+    ("kind", "precision", "noise", "rounds"),
+    [
+        ("int8", "auto", 0.04, True),
+        ("bfloat16", "auto", 0.04, True),
+        ("int8", "auto", 1e-9, False),
+        ("bfloat16", "float32", 0.04, False),
+    ],
 )
-def test_only_training_rows_are_read_in_8_bits_and_only_if_the_features_bear_it(
-    precision, noise, rounds, tmp_path, monkeypatch, caplog
+def test_only_training_rows_are_read_in_less_precision_and_only_if_the_features_bear_it(
+    kind, precision, noise, rounds, tmp_path, monkeypatch, caplog
 ):
+    cpu = replace(processor(), bfloat16=kind == "bfloat16")
+    monkeypatch.setattr("paceline.engine.precision.processor", lambda: cpu)
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(int8, "MIN_QUANTIZED_WIDTH", 8)
-    monkeypatch.setattr(feature_cache, "MIN_QUANTIZED_ROWS", 10)
+    monkeypatch.setattr(feature_cache, "MIN_ROUNDED_WORK", 10)
     monkeypatch.setattr(feature_cache, "MAX_QUANTIZATION_NOISE", noise)
     config = tiny_models.blended_config(tmp_path, steps=20)
     test = config["data"]["test"] = samples.write_csv(tmp_path / "test.csv", samples.tickets(50))
     with caplog.at_level("INFO", "paceline"):
         run = paceline.train(config, out=tmp_path / "run", overrides={"machine.precision": precision})
-    assert caplog.text.count("in 8 bits") == rounds
+    assert caplog.text.count(f"in {kind}") == rounds
     assert run.test["heads"]["topic"]["accuracy"] > 0.9
     assert run.model.evaluate(test)["heads"]["topic"] == pytest.approx(run.test["heads"]["topic"], abs=1e-5)
 

@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 import paceline
 from paceline.config import loading
+from paceline.engine import precision
 from paceline.engine.flops import FlopCounter, useful_threads
 from paceline.engine.stepper import Stepper
 from paceline.language.family import FAMILY
@@ -70,6 +71,26 @@ def test_time_goes_to_products_or_to_other_operations_and_waiting_to_neither():
         elapsed = time.perf_counter() - started
     assert counter.product_seconds == product_seconds
     assert 0 < sum(counter.other_seconds.values()) <= elapsed - 0.05
+
+
+def test_the_limit_is_the_fastest_product_even_if_the_run_does_not_use_it(tickets, command, monkeypatch):
+    monkeypatch.setattr(precision, "processor", lambda: precision.Processor(bfloat16=True, onednn=True))
+    monkeypatch.setattr(
+        speed,
+        "measure_matmul_rate",
+        lambda way: 5e11 if way.mixed_precision else 1e11 + 1e11 * way.uses_onednn,
+    )
+    settings = ["blend.members=[network]", "machine.precision=float32", "machine.device=cpu"]
+    result = json.loads(
+        command("speed", tickets, "--input", "size", "--target", "team", "--steps", 2, "--json", *settings)[1]
+    )
+    assert (result["matmul_gflops"], result["matmul_arithmetic"]) == (500, "bfloat16")
+    assert result["arithmetic"] == "float32" and "machine.precision=auto" in result["verdict"]
+
+
+def test_a_run_without_a_network_has_only_its_members_timed(tickets, command):
+    code, out, _ = command("speed", tickets, "--input", "size", "--target", "team", "blend.members=[linear]")
+    assert code == 0 and "a whole run  linear" in out and "network" not in out
 
 
 def trace_events(folder):

@@ -193,6 +193,12 @@ def format_check(report: "Inspection") -> str:
 
 def format_speed(result: "Speed") -> str:
     """Format the result of `speed`: throughput, where the time goes, and advice."""
+    members = ", ".join(
+        f"{name} {format_duration(seconds) if seconds else 'too long to wait for'}"
+        for name, seconds in result["members"].items()
+    )
+    if "unit" not in result:
+        return f"a whole run  {members}\n\n{result['verdict']}"
     unit, peak = f"{result['unit']}/s", result["peak_memory_bytes"]
 
     def format_shares(shares: dict[str, float]) -> str:
@@ -205,12 +211,9 @@ def format_speed(result: "Speed") -> str:
         "input alone": f"{result['input_items_per_second']:,.0f} {unit}",
         "a step's time": format_shares(result["shares"]),
         "by operation": format_shares(result["operations"]),
-        "arithmetic": f"{result['gflops']:,.1f} GFLOP/s, of {result['matmul_gflops']:,.0f} in a large "
-        "matrix product",
-        "a whole run": ", ".join(
-            f"{name} {format_duration(seconds) if seconds else 'too long to wait for'}"
-            for name, seconds in result["members"].items()
-        ),
+        "arithmetic": f"{result['gflops']:,.1f} GFLOP/s in {result['arithmetic']}",
+        "the machine's limit": f"{result['matmul_gflops']:,.0f} GFLOP/s in {result['matmul_arithmetic']}",
+        "a whole run": members,
         "peak memory": peak and f"{peak / 2**20:,.0f} MB",
     }
     return f"{format_table([[*row] for row in rows.items() if row[1]], left=2)}\n\n{result['verdict']}"

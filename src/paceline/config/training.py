@@ -195,8 +195,9 @@ class Machine(Section):
     processes: Count = 1
     """The number of training processes on this machine."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """In training, `auto` is bfloat16 mixed precision on CUDA cards that support it, except in `fit`, and
-    float32 otherwise. It also lets a frozen encoder on a CPU encode the training file in int8."""
+    """In training, `auto` is bfloat16 mixed precision on CUDA cards that support it, and for large models on
+    CPUs that have fast bfloat16. It also lets a frozen encoder on a CPU encode the training file in bfloat16
+    or int8. In `fit` it is float32."""
     deterministic: bool = True
     """On CUDA, use only deterministic kernels. Turning this off can be faster."""
     prefetch: Steps | None = None

@@ -24,13 +24,18 @@ class Placement:
 
     device: torch.device
     mixed_precision: bool = False
+    uses_onednn: bool = False
+    """Whether large float32 products go through oneDNN."""
     threads: int = field(default_factory=torch.get_num_threads)
     """The number of threads at the start. An ensemble's network gets more later."""
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
-        return (
-            precision.mixed_precision_mode(self.device) if self.mixed_precision else contextlib.nullcontext()
-        )
+        """Return the context for a forward pass."""
+        return precision.mixed_precision_mode(self.device) if self.mixed_precision else self.float32()
+
+    def float32(self) -> contextlib.AbstractContextManager[Any]:
+        """Return the context for work that stays in float32, such as the optimizer's."""
+        return precision.float32_mode(self.uses_onednn)
 
     def seed(self, seed: int) -> None:
         """Seed this device's generators. `torch.manual_seed` takes longer than a small model's whole step."""
@@ -47,6 +52,7 @@ class Placement:
             "device": torch.cuda.get_device_name(self.device) if cuda else self.device.type,
             "instructions": torch.backends.cpu.get_cpu_capability(),
             "precision": "bfloat16" if self.mixed_precision else "float32",
+            "products": "onednn" if self.uses_onednn else "default",
             "threads": self.threads,
             "torch": str(torch.__version__),
         }

@@ -10,7 +10,7 @@ from paceline import notices
 from paceline.config.training import Machine
 from paceline.engine import devices, memory, precision, torch_globals
 from paceline.engine.devices import CPU, Placement, UnusableDevice
-from paceline.engine.flops import is_tiny, useful_threads
+from paceline.engine.flops import has_large_products, is_tiny, useful_threads
 from paceline.engine.ranks import Ranks
 from paceline.engine.task import Batches
 from paceline.process import local_processes, usable_cores
@@ -58,7 +58,9 @@ class Hardware(contextlib.ExitStack):
         if device == CPU and not (self._machine.threads or has_custom_step):
             self._useful_threads = useful_threads(model, batches, self._useful_threads)
             self.enter_context(torch_globals.threads(min(self._useful_threads, torch.get_num_threads())))
-        return Placement(device, precision.is_mixed(self._machine.precision, device, has_custom_step))
+        is_large = functools.partial(has_large_products, model, batches)
+        choice = precision.choose_for_training(self._machine.precision, device, has_custom_step, is_large)
+        return Placement(device, *choice)
 
     def _choose_device(self, model: nn.Module, batches: Batches) -> tuple[torch.device, str | UnusableDevice]:
         """Return the device that `auto` selects, and the reason."""

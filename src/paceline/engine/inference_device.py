@@ -7,7 +7,7 @@ from torch import nn
 
 from paceline import notices
 from paceline.config.training import Machine
-from paceline.engine import devices, memory, torch_globals
+from paceline.engine import devices, memory, precision, torch_globals
 from paceline.engine.evaluation import evaluating
 
 MIN_GPU_PARAMETERS = 5_000_000
@@ -32,7 +32,12 @@ class InferenceDevice:
     def predicting(self, spare: int = 0) -> Iterator[None]:
         """Put the network in eval mode for the block. `spare` threads are left for other work."""
         threads = self._threads and torch_globals.threads(max(1, self._threads - spare))
-        with threads or contextlib.nullcontext(), memory.explain_out_of_memory(), evaluating(self._network):
+        with (
+            threads or contextlib.nullcontext(),
+            memory.explain_out_of_memory(),
+            evaluating(self._network),
+            precision.float32_mode(),
+        ):
             yield
 
 

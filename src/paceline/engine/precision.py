@@ -1,7 +1,12 @@
-"""The one place that decides what is computed in half or in double precision."""
+"""The one place that chooses the arithmetic of matrix products: their precision and their library.
+
+A choice follows from the instruction set and from a count of operations, never from a timing, so runs repeat.
+"""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -21,25 +26,89 @@ _RECURRENT = {
 # A sum of many losses needs more than 8 bits, and autocast's own list of them differs between devices.
 _LOSSES = {getattr(F, name) for name in dir(F) if name.endswith("_loss") or "cross_entropy" in name}
 _IN_FLOAT32 = {*_RECURRENT, *_LOSSES, F.kl_div}
-_PRODUCTS = {F.linear, Tensor.matmul}
+
+MIN_BFLOAT16_LSTM = 128
+"""In an LSTM with fewer hidden units, the gates take longer than the products, and the casts do not pay."""
+MIN_ONEDNN_FLOPS = 1 << 25
+"""A smaller product takes less time than oneDNN needs to generate a kernel for a new shape."""
 
 
-def is_mixed(requested: str, device: torch.device, has_custom_step: bool) -> bool:
-    """Return whether to train in mixed precision, given the `machine.precision` that was `requested`.
+@dataclass(frozen=True)
+class Processor:
+    """The ways in which a CPU multiplies matrices faster than torch does by default."""
 
-    `auto` does not autocast a step that the user wrote.
+    bfloat16: bool = False
+    onednn: bool = False
+    """Whether oneDNN's float32 product beats that of MKL, which leaves AVX-512 unused on AMD."""
+    int8_weight_limit: int = 0
+    """The largest int8 weight that is safe, or 0 if int8 is no faster. Without VNNI, sums have 16 bits."""
+
+    @staticmethod
+    def of(instructions: Mapping[str, Any]) -> "Processor":
+        """Describe a CPU from the instruction sets that `torch.cpu.get_capabilities` lists."""
+        has = {name for name, value in instructions.items() if value is True}
+        is_amd = "sse4a" in has
+        return Processor(
+            # Without AMX, Intel's bfloat16 instructions do no more in a cycle than its float32 ones.
+            bfloat16="amx_bf16" in has or (is_amd and "avx512_bf16" in has),
+            onednn=is_amd and "avx512_f" in has,
+            int8_weight_limit=127 if has & {"avx512_vnni", "avx_vnni"} else 63 if "avx2" in has else 0,
+        )
+
+
+@functools.cache
+def processor() -> Processor:
+    """Return this CPU's fast products, as far as this build of torch can use them."""
+    if not torch.backends.mkldnn.is_available():
+        return Processor()
+    found = Processor.of(torch.cpu.get_capabilities())
+    return replace(
+        found,
+        bfloat16=found.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported(),
+        onednn=found.onednn and torch.backends.mkl.is_available(),
+    )
+
+
+def choose_for_training(
+    requested: str, device: torch.device, has_custom_step: bool, is_large: Callable[[], bool]
+) -> tuple[bool, bool]:
+    """Return whether to train in mixed precision, and whether float32 products go through oneDNN.
+
+    `requested` is `machine.precision`, whose `auto` leaves a step that the user wrote as it is. `is_large`
+    says whether the model's products are worth a cast, and is called only if the answer matters.
     """
-    has_bfloat16 = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "cpu":
+        cpu = processor()
+        gains = (cpu.bfloat16 or cpu.onednn) and not has_custom_step and is_large()
+        is_mixed = requested == "bfloat16" or (requested == "auto" and gains and cpu.bfloat16)
+        return is_mixed, gains and cpu.onednn
+    has_bfloat16 = gpu_has_bfloat16(device)
     if requested == "bfloat16" and not has_bfloat16:
         notices.warn("machine.precision: this GPU has no bfloat16, so the model trains in float32.")
-    return has_bfloat16 and (
-        requested == "bfloat16" or (requested == "auto" and device.type == "cuda" and not has_custom_step)
-    )
+    is_default = requested == "auto" and device.type == "cuda" and not has_custom_step
+    return has_bfloat16 and (requested == "bfloat16" or is_default), False
+
+
+def gpu_has_bfloat16(device: torch.device) -> bool:
+    return device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def choose_for_features(device: torch.device) -> str | None:
+    """Return the faster precision in which a frozen encoder may read the training rows, if there is one."""
+    if device.type != "cpu":
+        return None
+    return "bfloat16" if processor().bfloat16 else "int8" if processor().int8_weight_limit else None
+
+
+def float32_mode(uses_onednn: bool | None = None) -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which a CPU's large float32 products take the faster library, or the given one."""
+    uses_onednn = processor().onednn if uses_onednn is None else uses_onednn
+    return _OneDnnProducts() if uses_onednn else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
 def mixed_precision_mode(device: torch.device) -> Iterator[None]:
-    """Autocast to bfloat16, but keep recurrent layers and losses in float32, even in a user's code."""
+    """Autocast to bfloat16, but keep losses and most recurrent layers in float32, even in a user's code."""
     # `nn.LSTM` checks its input's type first, and makes no allowance for Apple's autocast.
     is_mps = device.type == "mps"
     hook = register_module_forward_pre_hook(_cast_rnn_inputs) if is_mps else contextlib.nullcontext()
@@ -48,7 +117,7 @@ def mixed_precision_mode(device: torch.device) -> Iterator[None]:
 
 
 class _Float32Overrides(TorchFunctionMode):
-    """Runs recurrent layers and losses in float32 under autocast."""
+    """Runs losses and recurrent layers in float32 under autocast, except wide LSTMs on a suitable CPU."""
 
     def __init__(self, device_type: str) -> None:
         self._device_type = device_type
@@ -56,18 +125,67 @@ class _Float32Overrides(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function not in _IN_FLOAT32:
             return function(*arguments, **keywords or {})
-        arguments, keywords = pytree.map_leaves(_to_float32, (arguments, keywords or {}))
+        in_bfloat16 = function is torch.lstm and self._device_type == "cpu" and _suits_bfloat16(arguments[1])
+        cast = Tensor.bfloat16 if in_bfloat16 else _to_float32
+        arguments, keywords = pytree.map_leaves(cast, (arguments, keywords or {}))
         with torch.autocast(self._device_type, enabled=False):
-            return function(*arguments, **keywords)
+            result = function(*arguments, **keywords)
+        return pytree.map_leaves(_to_float32, result)
 
 
-class Float64Matmul(TorchFunctionMode):
-    """Computes matrix products on a CPU in float64, so that a row's result does not depend on batch size."""
+def _suits_bfloat16(state: Any) -> bool:
+    """Return whether an LSTM with this initial state gains. A packed one has its batch sizes there."""
+    return processor().bfloat16 and not isinstance(state, Tensor) and state[0].shape[-1] >= MIN_BFLOAT16_LSTM
+
+
+class _OneDnnProducts(TorchFunctionMode):
+    """Sends a CPU's large float32 products to oneDNN. Convolutions and LSTMs go there anyway."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        if function not in _PRODUCTS or not arguments[0].is_cpu:
-            return function(*arguments, **keywords or {})
-        return function(*pytree.map_leaves(Tensor.double, arguments), **keywords or {}).float()
+        keywords = keywords or {}
+        if function is F.linear and len(arguments) == 3 and _suits_onednn(arguments[0], arguments[1].t()):
+            return _OneDnnLinear.apply(*arguments)
+        is_product = function in (torch.mm, torch.bmm) and len(arguments) == 2
+        is_sum = function in (torch.addmm, torch.baddbmm) and len(arguments) == 3
+        if not ((is_product or is_sum) and _suits_onednn(*arguments[-2:])):
+            return function(*arguments, **keywords)
+        (left, right), scales = arguments[-2:], (keywords.get("beta", 1), keywords.get("alpha", 1))
+        has_bias = is_sum and arguments[0].shape == right.shape[1:] and scales == (1, 1) and left.ndim == 2
+        if left.ndim == 2:
+            result = _OneDnnLinear.apply(left, right.T, arguments[0] if has_bias else None)
+        else:
+            pairs = zip(left, right, strict=True)
+            result = torch.stack([_OneDnnLinear.apply(a, b.T, None) for a, b in pairs])
+        if is_sum and not has_bias:
+            result = torch.add(arguments[0] * scales[0], result, alpha=scales[1])
+        return keywords["out"].copy_(result) if "out" in keywords else result
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """Return whether a product is of float32 on a CPU, and large enough for each matrix of `right`."""
+    matrices = len(right) if right.ndim == 3 else 1
+    is_plain = left.is_cpu and left.dtype == right.dtype == torch.float32 and min(left.ndim, right.ndim) > 1
+    is_large = is_plain and 2 * left.numel() * right.shape[-1] >= matrices * MIN_ONEDNN_FLOPS
+    return is_large and not (left.is_sparse or torch.is_autocast_enabled("cpu"))
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """Computes `F.linear` with the operator that torch's compiler uses, which has no gradient of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        bias = None if bias is None else bias.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needed, flat = ctx.saved_tensors, ctx.needs_input_grad, gradient.flatten(0, -2)
+        return (
+            _OneDnnLinear.apply(gradient, weight.T, None) if needed[0] else None,
+            _OneDnnLinear.apply(flat.T, x.flatten(0, -2).T, None) if needed[1] else None,
+            flat.sum(0) if needed[2] else None,
+        )
 
 
 def _cast_rnn_inputs(module: nn.Module, arguments: Any) -> Any:

@@ -108,7 +108,8 @@ class Stepper:
         values, any_sparse = gradients.gradient_values(parameters)
         # A sparse gradient has made the host wait already.
         update = self._update_on_device if self.checks_on_device and not any_sparse else self._update_on_host
-        applied = update(values, loss, count, rate_factor)
+        with self.placement.float32():
+            applied = update(values, loss, count, rate_factor)
         for parameter in parameters:
             parameter.grad = None
         return applied

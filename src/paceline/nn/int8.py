@@ -1,4 +1,4 @@
-"""Dynamic int8 quantization of a frozen network's linear layers, which is far faster on recent x86 CPUs."""
+"""Dynamic int8 quantization of a frozen network's linear layers, which is far faster on x86 CPUs."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,15 +10,8 @@ MIN_QUANTIZED_WIDTH = 256
 """In a narrower layer, quantizing the input costs more than the product saves."""
 
 
-def supports_int8(device: torch.device) -> bool:
-    """Return whether int8 is worth using on this device. Without VNNI it is no faster than floats."""
-    capabilities = torch.cpu.get_capabilities()
-    has_vnni = any(capabilities.get(name) for name in ("avx512_vnni", "avx_vnni"))
-    return device.type == "cpu" and has_vnni and torch.backends.mkldnn.is_available()
-
-
 @contextlib.contextmanager
-def quantize_to_int8(network: nn.Module) -> Iterator[None]:
+def quantize_to_int8(network: nn.Module, weight_limit: int) -> Iterator[None]:
     """Quantize the wide linear layers within the block. A row's output then depends a little on its batch."""
     layers = {
         name: layer
@@ -28,7 +21,7 @@ def quantize_to_int8(network: nn.Module) -> Iterator[None]:
     quantizer = _Quantizer()
     try:
         for name, layer in layers.items():
-            network.set_submodule(name, _QuantizedLinear(layer, quantizer))
+            network.set_submodule(name, _QuantizedLinear(layer, quantizer, weight_limit))
         yield
     finally:
         for name, layer in layers.items():
@@ -56,11 +49,11 @@ class _Quantizer:
 class _QuantizedLinear(nn.Module):
     """A linear layer with int8 weights, which have one scale for each output."""
 
-    def __init__(self, layer: nn.Linear, quantizer: _Quantizer) -> None:
+    def __init__(self, layer: nn.Linear, quantizer: _Quantizer, weight_limit: int) -> None:
         super().__init__()
         self._quantizer = quantizer
         self.weight, self.bias = layer.weight, layer.bias  # some models look at their layers' types
-        self._scales = layer.weight.detach().abs().amax(1).clamp(min=1e-12) / 127
+        self._scales = layer.weight.detach().abs().amax(1).clamp(min=1e-12) / weight_limit
         quantized = (layer.weight.detach() / self._scales[:, None]).round().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(quantized, None)
         self._zero_points = torch.zeros(len(quantized), dtype=torch.int32)

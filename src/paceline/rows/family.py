@@ -68,6 +68,11 @@ class RowFamily:
         with notices.silence():
             return member_settings_within(prepare(dataset, config, None), seconds)
 
+    def has_network(self, config: Config) -> bool:
+        from paceline.rows.models.registry import get_member
+
+        return get_member("network").is_needed(config)
+
     def time_members(self, dataset: RowDataset, config: Config, timeout: float) -> dict[str, float | None]:
         from paceline.rows.data.prepared import prepare
         from paceline.rows.ensemble.budget import time_members

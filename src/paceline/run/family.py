@@ -143,6 +143,10 @@ class Family(Protocol):
         """Return the time to fit each model other than the network, or None where it exceeds `timeout`."""
         return {}
 
+    def has_network(self, config: Config) -> bool:
+        """Return whether a run with this config trains a network."""
+        return True
+
     def training(self, prepared: Any, context: "TrainContext") -> "NetworkWork":
         """Build the network and its batches, to time them."""
         raise PacelineError(f"There are no steps to time in {self.description}. `train` prints its times.")

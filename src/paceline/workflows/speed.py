@@ -14,7 +14,7 @@ import torch
 from paceline import storage
 from paceline.config.schema import Config
 from paceline.config.training import Muon
-from paceline.engine import pytree, schedules
+from paceline.engine import precision, pytree, schedules
 from paceline.engine.devices import Placement
 from paceline.engine.flops import FlopCounter
 from paceline.engine.hardware import Hardware
@@ -34,8 +34,8 @@ RATE_FACTOR = 0.1
 PHASES = ("input", "forward", "backward", "update")
 
 
-class Speed(TypedDict):
-    """The result of profiling, as `speed --json` prints it."""
+class Speed(TypedDict, total=False):
+    """The result of `speed --json`. A run without a network has only `members` and `verdict`."""
 
     unit: str
     steps: int
@@ -46,7 +46,11 @@ class Speed(TypedDict):
     shares: dict[str, float]
     peak_memory_bytes: int | None
     gflops: float
+    arithmetic: str
+    """This names the matrix product that the run uses."""
     matmul_gflops: float
+    matmul_arithmetic: str
+    """This names the machine's fastest product, whose rate is `matmul_gflops`."""
     operations: dict[str, float]
     """On a CPU, these are a step's shares in matrix `products`, `other` operations and `between` them."""
     slowest_others: list[str]
@@ -58,10 +62,12 @@ class Speed(TypedDict):
 def measure(family: Family, dataset: Dataset, steps: int, trace: str | None) -> Speed:
     """Profile `steps` training steps, time the ensemble's other models, and add advice on the bottleneck."""
     config = plan_config(family, dataset)
-    with Hardware(config.machine) as hardware:
-        context = TrainContext(hardware)
-        work = family.training(family.prepare(dataset, config, None, None), context).work
-        result = _profile_network(work, config, context.place(work), steps, trace)
+    result: Speed = {"members": {}}
+    if family.has_network(config):
+        with Hardware(config.machine) as hardware:
+            context = TrainContext(hardware)
+            work = family.training(family.prepare(dataset, config, None, None), context).work
+            result = _profile_network(work, config, context.place(work), steps, trace)
     result["members"] |= family.time_members(dataset, config, MEMBER_TIMEOUT_SECONDS)
     result["verdict"] = describe_bottleneck(result, config)
     return result
@@ -77,13 +83,14 @@ def _profile_network(
         return pytree.as_tensors(batches.batch(*divmod(step, len(batches))))
 
     timer.run(load_batch, range(WARM_UP_STEPS))
-    items, seconds, rates = 0.0, collections.Counter[str](), []
+    items, seconds, rates, ways = 0.0, collections.Counter[str](), [], _list_ways(placement)
     # Alternate between timing steps and timing the peak rate, since a machine's speed drifts.
     for first in range(min(TIMING_ROUNDS, steps)):
         round_items, round_seconds = timer.run(load_batch, range(first, steps, TIMING_ROUNDS))
         items += round_items
         seconds.update(round_seconds)
-        rates.append(measure_matmul_rate(placement))
+        rates.append({_name_arithmetic(way): measure_matmul_rate(way) for way in ways})
+    limits = {name: statistics.median(round_rates[name] for round_rates in rates) for name in rates[0]}
     # Repeat the batch of median size, since the first could be unusually short or long.
     median_batch = sorted(map(load_batch, range(min(9, len(batches)))), key=_count_elements)[
         min(9, len(batches)) // 2
@@ -112,11 +119,12 @@ def _profile_network(
         "shares": {phase: seconds[phase] / total for phase in PHASES},
         "peak_memory_bytes": peak,
         "gflops": counter.count / counted_items * items / total / 1e9,
-        "matmul_gflops": statistics.median(rates) / 1e9,
+        "arithmetic": _name_arithmetic(placement),
+        "matmul_gflops": max(limits.values()) / 1e9,
+        "matmul_arithmetic": max(limits, key=limits.__getitem__),
         "operations": operations,
         "slowest_others": others,
         "members": {"network": schedules.total_steps(config.train, len(batches)) * total / steps},
-        "verdict": "",
     }
 
 
@@ -139,12 +147,14 @@ def _split_time_by_operation(
 
 def describe_bottleneck(result: Speed, config: Config) -> str:
     """Return a message that names the bottleneck and the setting that would relieve it."""
-    shares, utilization = result["shares"], result["gflops"] / result["matmul_gflops"]
-    members, operations = result["members"], result["operations"]
-    slowest = max(members, key=lambda name: members[name] or float("inf"))
-    if slowest != "network":
+    members = result["members"]
+    if (slowest := max(members, key=lambda name: members[name] or float("inf"))) != "network":
         setting = "blend.trees.rate higher" if slowest == "trees" else "blend.rows lower"
-        return f'The run waits for "{slowest}", not for the network. Set {setting}, or preset=fast.'
+        return f'The run waits longest for "{slowest}". Set {setting}, or preset=fast.'
+    shares, operations = result["shares"], result["operations"]
+    utilization = result["gflops"] / result["matmul_gflops"]
+    if config.machine.precision == "float32" and result["matmul_arithmetic"] == "bfloat16":
+        return f"The model uses {utilization:.0%} of the machine's arithmetic. Set machine.precision=auto."
     if shares["input"] > 0.25:
         return f"Input takes {shares['input']:.0%} of a step. With a core to spare, set machine.prefetch=2."
     if shares["update"] > 0.35:
@@ -193,14 +203,27 @@ def _explain_low_utilization(operations: dict[str, float], utilization: float, o
     return "Most of the rest goes into the calls of many small operations. Raise train.batch_size."
 
 
+def _list_ways(placement: Placement) -> set[Placement]:
+    """Return the device with each product that it has, whatever the run has chosen."""
+    device, cpu = placement.device, precision.processor()
+    if device.type != "cpu":
+        return {Placement(device), Placement(device, precision.gpu_has_bfloat16(device))}
+    return {Placement(device), Placement(device, False, cpu.onednn), Placement(device, cpu.bfloat16)}
+
+
+def _name_arithmetic(placement: Placement) -> str:
+    return "bfloat16" if placement.mixed_precision else "float32" + " through oneDNN" * placement.uses_onednn
+
+
 def measure_matmul_rate(placement: Placement) -> float:
-    """Return the device's peak FLOP/s, as the fastest of three large matrix products."""
-    size = 1024 if placement.device.type == "cpu" else 4096
-    matrix, seconds = torch.randn(size, size, device=placement.device), []
+    """Return the device's peak FLOP/s, as the fastest of three large matrix products without casts."""
+    size, seconds = 1024 if placement.device.type == "cpu" else 4096, []
+    matrix = torch.randn(size, size, device=placement.device)
+    matrix = matrix.bfloat16() if placement.mixed_precision else matrix
     for _ in range(3):
         started = _read_synced_clock(placement)
-        with placement.autocast():
-            matrix @ matrix
+        with placement.float32():
+            torch.mm(matrix, matrix.T)
         seconds.append(_read_synced_clock(placement) - started)
     return 2 * size**3 / min(seconds)
 

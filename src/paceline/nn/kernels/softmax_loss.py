@@ -25,8 +25,10 @@ def softmax_loss(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor
 
     `features` is [tokens, width], `weight` is [vocabulary, width] and `targets` is [tokens].
     """
-    if not can_use_kernel(features) or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
+    if not can_use_kernel(features) or not torch.is_grad_enabled():
         return plain_softmax_loss(features, weight, bias, targets)
+    if torch.is_autocast_enabled("cpu"):  # the loss is still summed in float32
+        features, weight, bias = features.bfloat16(), weight.bfloat16(), bias.bfloat16()
     return _LinearCrossEntropy.apply(features, weight, bias, targets)
 
 
@@ -44,8 +46,8 @@ class _LinearCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        loss = features.new_zeros(())
-        grad_features, grad_weight, grad_bias = (torch.empty_like(t) for t in (features, weight, bias))
+        loss = features.new_zeros((), dtype=torch.promote_types(features.dtype, torch.float32))
+        grad_features, grad_weight, grad_bias = torch.empty_like(features), weight, torch.zeros_like(bias)
         for rows in _split_blocks(len(features), len(weight)):
             x, target_ids = features[rows], targets[rows, None]
             block = _compute_logits(x, weight, bias)
@@ -54,12 +56,11 @@ class _LinearCrossEntropy(torch.autograd.Function):
             if target_probs.min() < _MIN_PROBABILITY:  # the log of an underflow would be infinite
                 loss += plain_softmax_loss(x, weight, bias, targets[rows])
             else:
-                loss -= target_probs.log().sum()
+                loss -= target_probs.to(loss.dtype).log().sum()
             block.scatter_(1, target_ids, target_probs - 1)
             torch.mm(block, weight, out=grad_features[rows])
-            accumulate = 1 if rows.start else 0
-            grad_weight.addmm_(block.T, x, beta=accumulate)
-            grad_bias.addmv_(block.T, x.new_ones(len(x)), beta=accumulate)
+            grad_weight = torch.mm(block.T, x).add_(grad_weight) if rows.start else torch.mm(block.T, x)
+            grad_bias += block.sum(0)
         ctx.gradients = [grad_features, grad_weight, grad_bias]
         return loss
 
@@ -73,7 +74,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
 
 def _split_blocks(tokens: int, vocab_size: int) -> list[slice]:
     """Split the tokens into slices whose logits fit in the CPU cache."""
-    size = max(256, BLOCK_ELEMENTS // vocab_size)
+    size = max(512, BLOCK_ELEMENTS // vocab_size)
     return [slice(start, start + size) for start in range(0, tokens, size)]
 
 

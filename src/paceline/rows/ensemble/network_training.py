@@ -101,7 +101,7 @@ class RowNetwork:
         if fits is None:
             return TorchRows(self._model)
         network = AveragedNetworks([self._copies[fit] for fit in fits])
-        return TorchRows(network, is_rough=not self.scorer.prepared.has_hold_out)
+        return TorchRows(network)
 
     def _validate(self) -> Metrics:
         """Validate the network alone, and fit the calibration for scoring the training sample."""

@@ -1,6 +1,5 @@
 """Prediction with the network on PyTorch."""
 
-import contextlib
 from functools import partial
 
 import numpy as np
@@ -10,13 +9,11 @@ from paceline.config.training import Machine
 from paceline.engine import pytree
 from paceline.engine.devices import device_of
 from paceline.engine.inference_device import InferenceDevice
-from paceline.engine.precision import Float64Matmul
 from paceline.rows.columns.base import Dense
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.data.folds import FoldScheme
 from paceline.rows.models.network.cross_validation import build_network
 from paceline.rows.models.network.pretrained import WeightSource
-from paceline.rows.models.network.stacked import can_stack
 from paceline.rows.models.network.task import SupervisedTask
 from paceline.run.saved import SavedModel
 from paceline.run.training import load_network
@@ -25,15 +22,11 @@ from paceline.run.training import load_network
 class TorchRows:
     """Runs the network on batches of NumPy arrays."""
 
-    def __init__(self, task: nn.Module, machine: Machine | None = None, is_rough: bool = False) -> None:
-        """`is_rough` skips float64 arithmetic, for outputs that no later call has to reproduce exactly."""
+    def __init__(self, task: nn.Module, machine: Machine | None = None) -> None:
         self.task, self._placement = task, InferenceDevice(task, machine)
-        # A table's network is so small a part of scoring that it can afford float64.
-        is_small = can_stack(getattr(task, "copies", [task])[0]) and not is_rough
-        self._precision_context = Float64Matmul if is_small else contextlib.nullcontext
 
     def __call__(self, batch: Dense) -> Dense:
-        with self._placement.predicting(), self._precision_context():
+        with self._placement.predicting():
             outputs = self.task(pytree.to_device(pytree.as_tensors(batch), device_of(self.task)))
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 

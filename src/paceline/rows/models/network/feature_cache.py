@@ -12,10 +12,10 @@ from paceline import notices
 from paceline.config.encoders import Pretrained, tagger_of
 from paceline.data.cache import Arrays, load_or_compute, make_cache_key
 from paceline.data.ragged import Ragged
-from paceline.engine import devices, pytree, weights
+from paceline.engine import devices, precision, pytree, weights
 from paceline.engine.evaluation import evaluating
 from paceline.engine.hardware import Hardware
-from paceline.nn.int8 import quantize_to_int8, supports_int8
+from paceline.nn.int8 import quantize_to_int8
 from paceline.rows.columns.base import of_column
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.data.encoded import EncodedTable
@@ -24,9 +24,11 @@ from paceline.rows.models.network.task import SupervisedTask
 
 BLOCK_ROWS = 4096
 BATCH_TOKENS, IMAGE_TOKENS = 2048, 128
-MIN_QUANTIZED_ROWS, TRIAL_ROWS = 2000, 32
+MIN_ROUNDED_WORK = 2e10
+"""The rows times the parameters, with an image counted as many rows, below which a trial does not pay."""
+ROWS_AN_IMAGE, TRIAL_TEXTS, TRIAL_IMAGES = 10, 32, 8
 MAX_QUANTIZATION_NOISE = 0.04
-"""Int8 may add this fraction of the features' variance as noise. Models with outliers add more."""
+"""Rounding may add this fraction of the features' variance as noise. Models with outliers add more."""
 PROGRESS_INTERVAL_SECONDS = 20
 
 
@@ -41,11 +43,11 @@ def add_cached_features(
             preprocessor, network = prepared.preprocessor.only([name]), model.encoder_of[name]
             network = getattr(network, "frozen", network)
             identity = [weights.digest(network), getattr(encoder, "pooling", None)]
-            # Only training rows are quantized, so that `evaluate` gives the same results on the others.
-            may_quantize = _is_frozen(encoder) and is_blended and _is_worth_quantizing(prepared)
+            # Only training rows are rounded, so that `evaluate` gives the same results on the others.
+            may_round = _is_frozen(encoder) and _is_worth_rounding(prepared, name, network)
             encoded = {
                 table: _add_features(
-                    table_data, preprocessor, network, identity, hardware, may_quantize and table == "train"
+                    table_data, preprocessor, network, identity, hardware, may_round and table == "train"
                 )
                 for table, table_data in prepared.encoded.items()
             }
@@ -72,10 +74,12 @@ def _is_frozen(encoder: object) -> bool:
     return isinstance(encoder, Pretrained) and encoder.tune == "none" and not tagger_of(encoder)
 
 
-def _is_worth_quantizing(prepared: PreparedRows) -> bool:
-    """Return whether the precision setting allows int8, and there are enough rows for it to pay."""
-    has_enough_rows = len(prepared.splits["train"].rows) >= MIN_QUANTIZED_ROWS
-    return prepared.config.machine.precision == "auto" and has_enough_rows
+def _is_worth_rounding(prepared: PreparedRows, name: str, encoder: nn.Module) -> bool:
+    """Return whether the precision setting allows less than float32, and there is work enough to gain."""
+    arrays = prepared.arrays("train")
+    rows = len(prepared.splits["train"].rows) * (1 if f"{name}/words" in arrays else ROWS_AN_IMAGE)
+    work = rows * sum(parameter.numel() for parameter in encoder.parameters())
+    return prepared.config.machine.precision == "auto" and work >= MIN_ROUNDED_WORK
 
 
 def _add_features(
@@ -84,7 +88,7 @@ def _add_features(
     encoder: nn.Module,
     identity: list[str | None],
     hardware: Hardware,
-    may_quantize: bool,
+    may_round: bool,
 ) -> EncodedTable:
     """Return `encoded` with one input's features added, from the cache or by running the encoder."""
     ((name, (codec, *_)),) = preprocessor.inputs.items()
@@ -96,22 +100,29 @@ def _add_features(
         with evaluating(encoder):
             return encoder(batch)["vector"].float().cpu().numpy()
 
-    def tolerates_int8() -> bool:
-        """Return whether int8 adds little enough noise to the features of a sample of rows."""
-        sample = np.linspace(0, rows - 1, TRIAL_ROWS).astype(np.int64)
-        exact = encode_rows(sample)
-        with quantize_to_int8(encoder):
+    def computing_in(kind: str | None) -> contextlib.AbstractContextManager[object]:
+        if kind == "int8":
+            return quantize_to_int8(encoder, precision.processor().int8_weight_limit)
+        return precision.mixed_precision_mode(devices.CPU) if kind else precision.float32_mode()
+
+    def tolerates(kind: str) -> bool:
+        """Return whether a precision adds little enough noise to the features of a sample of rows."""
+        sample = np.linspace(0, rows - 1, TRIAL_TEXTS if "words" in arrays else TRIAL_IMAGES).astype(np.int64)
+        with computing_in(None):
+            exact = encode_rows(sample)
+        with computing_in(kind):
             noise = np.square(encode_rows(sample) - exact).mean()
         return bool(0 < noise <= MAX_QUANTIZATION_NOISE * exact.var(0).mean())
 
     def compute() -> Iterator[Arrays]:
         encoder.to(device := hardware.for_heavy_work())
-        last_report, use_int8 = time.monotonic(), may_quantize and supports_int8(device) and tolerates_int8()
+        kind = precision.choose_for_features(device) if may_round else None
+        kind, last_report = kind if kind and tolerates(kind) else None, time.monotonic()
         notices.inform(
             f'Reading {rows:,} rows of "{name}" with its pretrained encoder on {device}'
-            f"{' in 8 bits (machine.precision)' * use_int8}, to be cached."
+            f"{f' in {kind} (machine.precision)' if kind else ''}, to be cached."
         )
-        with quantize_to_int8(encoder) if use_int8 else contextlib.nullcontext():
+        with computing_in(kind):
             for start in range(0, rows, BLOCK_ROWS):
                 block = preprocessor.by_length(
                     encoded.arrays, np.arange(start, min(rows, start + BLOCK_ROWS))
@@ -125,7 +136,7 @@ def _add_features(
                 yield {"features": np.concatenate(chunks)[np.argsort(block)]}
         encoder.cpu()  # where the model trains must not depend on whether this was cached
 
-    key = make_cache_key("features", encoded.keys[name], name, *identity, *["rounded"] * may_quantize)
+    key = make_cache_key("features", encoded.keys[name], name, *identity, *["rounded"] * may_round)
     return replace(
         encoded, arrays=encoded.arrays | {f"{name}/features": load_or_compute(key, compute)["features"]}
     )
