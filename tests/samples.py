@@ -49,6 +49,18 @@ def tickets(rows=120, seed=0):
     return made
 
 
+def sales(stores=6, days=140, seed=0, lift=0.5):
+    """Daily units with a weekly season. A promotion raises them by the share `lift`."""
+    random, rows = np.random.default_rng(seed), []
+    for store in range(stores):
+        for day, date in enumerate(np.datetime64("2024-01-01") + np.arange(days)):
+            promotion = int(random.random() < 0.15)
+            usual = 40 * (1 + store) * (1 + 0.3 * np.sin(2 * np.pi * day / 7 + store)) * (1 + day / 2000)
+            units = round(usual * (1 + lift * promotion) * random.lognormal(0, 0.05))
+            rows.append({"store": f"s{store}", "date": str(date), "promotion": promotion, "units": units})
+    return rows
+
+
 def unrelated(rows):
     """Return the tickets with made-up words added, so that no two are near-duplicates."""
     chance = random.Random(0)

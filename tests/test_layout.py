@@ -22,7 +22,7 @@ def test_no_import_goes_in_a_circle():
 
 
 KIND_HOMES = (
-    *("config/", "data/", "sklearn/", "rows/columns/inputs/", "rows/columns/heads/"),
+    *("config/", "data/", "forecast/", "sklearn/", "rows/columns/inputs/", "rows/columns/heads/"),
     *("rows/columns/registry.py", "rows/models/network/encoders.py", "rows/models/network/heads.py"),
 )
 # Outside their homes, only these files branch on a kind. Prefer a property of the kind to a new entry.

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from paceline.engine.jobs import Job
     from paceline.errors import PacelineError
     from paceline.families import load
+    from paceline.forecast.model import ForecastModel
     from paceline.language.model import LanguageModel
     from paceline.rows.model import RowModel
     from paceline.workflows.finished import Run
@@ -22,6 +23,7 @@ __version__ = "0.3.0"
 
 __all__ = [
     "ArrayStore",
+    "ForecastModel",
     "Job",
     "LanguageModel",
     "PacelineError",
@@ -47,6 +49,7 @@ _HOMES = {
     "engine.jobs": ("Job",),
     "errors": ("PacelineError",),
     "families": ("load",),
+    "forecast.model": ("ForecastModel",),
     "language.model": ("LanguageModel",),
     "rows.model": ("RowModel",),
     "workflows.finished": ("Run",),

@@ -37,6 +37,8 @@ class Settings(TypedDict, total=False):
     test: Any
     folds: int
     time: str
+    horizon: int
+    series: Columns
     group: str
     weight: str
     exclude: Columns
@@ -61,8 +63,8 @@ def train(
 
     `config` is the data (a frame, a list of dicts or a path), a config file or a dict of settings.
     The command's flags are arguments: `target` or `targets`, `inputs`, `exclude`, `valid`, `test`, `folds`,
-    `time`, `group`, `weight`, `preset`, `budget`, `recipe`, `pretrained` and `language`. `overrides` sets any
-    other key, as in `{"train.epochs": 5}`.
+    `time`, `group`, `weight`, `preset`, `budget`, `recipe`, `pretrained` and `language`, and for a forecast
+    `horizon` and `series`. `overrides` sets any other key, as in `{"train.epochs": 5}`.
 
     Without `out`, the run gets a folder under `runs/`. With `extend`, it may be given more epochs or steps
     than it had. `on_record` is called with each record of `metrics.jsonl`. `progress` shows a bar in a
@@ -161,6 +163,7 @@ def _build_user_config(
         _to_column_names(name, given.pop(name, None)) for name in ("target", "targets", "inputs", "exclude")
     )
     given |= {"target": target + targets, "input": inputs, "exclude": exclude}
+    given["series"] = _to_column_names("series", given.get("series"))
 
     def get_argument_name(name: str, column: str | None) -> str:
         """Return the name of the keyword argument that a flag came from, for use in messages."""

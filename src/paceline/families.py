@@ -1,4 +1,4 @@
-"""Looks up the model families (rows and language), and loads a saved model of either."""
+"""Looks up the model families (rows, language and forecast), and loads a saved model of any."""
 
 import dataclasses
 import importlib
@@ -17,10 +17,11 @@ from paceline.run.family import Family
 from paceline.run.saved import WEIGHTS, SavedModel, read_model
 
 if TYPE_CHECKING:
+    from paceline.forecast.model import ForecastModel
     from paceline.language.model import LanguageModel
     from paceline.rows.model import RowModel
 
-_MODULES = {"rows": "paceline.rows.family", "language": "paceline.language.family"}
+_MODULES = {kind: f"paceline.{kind}.family" for kind in ("rows", "language", "forecast")}
 _OVERRIDABLE_HEAD_KEYS = ("beams", "threshold", "positive")
 
 
@@ -30,9 +31,11 @@ def get_family(kind: str) -> Family:
 
 
 def family_of(settings: UserConfig | Values) -> Family:
-    """Return the model family that the settings select: language if they have that section, or else rows."""
+    """Return the model family that the settings select: the one whose section they have, or else rows."""
     values = apply_recipe(settings) if isinstance(settings, UserConfig) else settings
-    return get_family("rows" if values.get("language") is None else "language")
+    return get_family(
+        next((kind for kind in ("forecast", "language") if values.get(kind) is not None), "rows")
+    )
 
 
 @python_messages()
@@ -41,7 +44,7 @@ def load(
     *,
     overrides: Mapping[str, Any] | Sequence[str] = (),
     trust_code: bool = False,
-) -> "RowModel | LanguageModel":
+) -> "RowModel | LanguageModel | ForecastModel":
     """Load the model in a run folder, a model folder or an export.
 
     `overrides` may set `data.*`, `machine.*`, and a head's `threshold`, `positive` and `beams`. A model that

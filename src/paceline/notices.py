@@ -4,10 +4,12 @@ They go through the standard `paceline` logger, so a program can filter or silen
 """
 
 import contextlib
+import contextvars
 import logging
 from collections.abc import Iterator
 
 logger = logging.getLogger("paceline")
+_collected = contextvars.ContextVar[list[str] | None]("warnings", default=None)
 
 
 def inform(message: str) -> None:
@@ -17,7 +19,10 @@ def inform(message: str) -> None:
 
 def warn(message: str) -> None:
     """Report something that may be a problem."""
-    logger.warning(message)
+    if (collected := _collected.get()) is None:
+        logger.warning(message)
+    else:
+        collected.append(message)
 
 
 @contextlib.contextmanager
@@ -28,3 +33,13 @@ def silence() -> Iterator[None]:
         yield
     finally:
         logger.disabled = was_disabled
+
+
+@contextlib.contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    """Gather the warnings of the block in a list, in place of reporting or silencing them."""
+    token = _collected.set(warnings := list[str]())
+    try:
+        yield warnings
+    finally:
+        _collected.reset(token)

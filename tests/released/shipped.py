@@ -24,8 +24,12 @@ DATA = {
     "rows-export": "data.csv",
     "blend-export": "data.csv",
     "language-export": "data.txt",
+    "forecast-export": "data.csv",
 }
-LACKING = {"v0.1.0": ("blend", "blend-export", "pretrained")}
+LACKING = {
+    "v0.1.0": ("blend", "blend-export", "pretrained", "forecast-export"),
+    "v0.2.0": ("forecast-export",),
+}
 """What a release could not yet make."""
 _LEARNING = {"epochs": 8, "optimizer": {"type": "adamw", "lr": 0.03}}
 
@@ -66,6 +70,8 @@ def answers(name):
     if name == "language-export":
         given = {"predictions": model.predict("the cat sees a zebra\n")}
         given["generated"] = model.generate("my", tokens=8, temperature=0)
+    elif name == "forecast-export":
+        given = {"predictions": model.forecast(data, interval=0.9).astype({"date": str}).to_dict("records")}
     elif name == "image":
         pictures = sorted(Path(data).glob("*/*.png"))
         given = {"predictions": model.predict([{"image": path.as_posix()} for path in pictures], top_k=2)}
@@ -92,6 +98,9 @@ def make(name):
 def _write_data(name, path, size, seed):
     if name == "image":
         samples.write_pictures(path, each=2 * size, seed=seed)
+    elif name == "forecast-export":  # The last three days have no units, only their promotions.
+        rows = samples.sales(max(2, size // 2), 43, seed)
+        samples.write_csv(path, [row | {"units": ""} if i % 43 >= 40 else row for i, row in enumerate(rows)])
     elif name in ("rows-export", "blend-export"):
         samples.write_csv(path, samples.tickets(4 * size, seed))
     else:
@@ -104,6 +113,10 @@ def _config(name):
         config = samples.picture_config(DATA[name], **_LEARNING | {"epochs": 1})
         config["inputs"]["image"] |= {"size": 8, "encoder": {"type": "cnn", "channels": [4, 4]}}
         return config
+    if name == "forecast-export":
+        forecast = {"horizon": 3, "series": ["store"], "effort": 0.01}
+        data = {"train": DATA[name], "time": "date"}
+        return {"data": data, "heads": ["units"], "inputs": ["promotion"], "forecast": forecast}
     if name == "blend-export":
         return samples.blend_config(DATA[name], **_LEARNING)
     if name == "language-export":

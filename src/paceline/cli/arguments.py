@@ -52,6 +52,14 @@ class DataArguments:
     time: Annotated[
         str | None, Option(metavar="COLUMN", help="Validate on the latest rows by this column.")
     ] = None
+    horizon: Annotated[
+        int | None,
+        Option(metavar="N", help="Forecast this many steps along --time. --input is then known ahead."),
+    ] = None
+    series: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="A column that tells series apart. Repeat it for more."),
+    ] = None
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Keep each value's rows on one side of a split.")
     ] = None

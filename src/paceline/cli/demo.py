@@ -12,7 +12,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -89,7 +89,8 @@ def _show_predictions() -> None:
     """Print a sample of the demo classifier's predictions on the held-out rows."""
     from paceline.families import load
 
-    rows = load("classifier").predict("held-out.csv")
+    model: Any = load("classifier")
+    rows = model.predict("held-out.csv")
     cells = [
         [
             shorten(row["docstring"], 50),

@@ -1,4 +1,4 @@
-"""The commands that apply a trained model: `evaluate`, `predict`, `generate`, `explain` and `audit`."""
+"""The commands that apply a trained model, such as `evaluate`, `predict` and `forecast`."""
 
 import sys
 from collections.abc import Iterable
@@ -37,6 +37,7 @@ def evaluate(
     from paceline.report.scores import headline_records
     from paceline.run.family import Options
     from paceline.run.processes import is_first
+    from paceline.run.record import forecast_breakdowns
     from paceline.workflows.predict import evaluate as evaluate_file
 
     if not is_first():
@@ -44,9 +45,14 @@ def evaluate(
     options = Options(cache=cache, errors=errors, verbatim=verbatim, batch_size=batch_size, in_detail=True)
     result, analysis = evaluate_file(run, file, overrides or (), trust_code, options)
     if as_json:
-        print_json({**result, "headlines": headline_records({"test": result}, analysis)})
+        headlines = headline_records({"test": result}, analysis)
+        print_json({**result, **forecast_breakdowns(analysis), "headlines": headlines})
     else:
-        print_result(summaries.format_scores({"score": result}, analysis))
+        print_result(
+            "\n\n".join(
+                [summaries.format_scores({"score": result}, analysis), *summaries.format_breakdowns(analysis)]
+            )
+        )
 
 
 def predict(
@@ -85,6 +91,27 @@ def predict(
         top_k, min_confidence, explain, lines, cache, probabilities=probabilities, interval=interval
     )
     tables = predict_file(run, file, output, overrides or (), trust_code, options)
+    _write_tables(tables, output, verbatim, "predictions" if as_json else None)
+
+
+def forecast(
+    run: RunArgument,
+    history: Annotated[str, Argument(help="The series so far; - for standard input.", show_default=False)],
+    overrides: Overrides = None,
+    future: Annotated[
+        str | None, Option(metavar="FILE", help="The known-ahead columns for the steps to forecast.")
+    ] = None,
+    interval: Annotated[
+        float | None, Option(metavar="LEVEL", help="Add an interval, at a level such as 0.9.")
+    ] = None,
+    output: TableOutput = None,
+    verbatim: Verbatim = False,
+    as_json: AsJson = False,
+) -> None:
+    """Forecast the steps after each series' last row."""
+    from paceline.workflows.predict import forecast as forecast_file
+
+    tables = forecast_file(run, history, future, interval, output, overrides or ())
     _write_tables(tables, output, verbatim, "predictions" if as_json else None)
 
 

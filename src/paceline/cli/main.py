@@ -21,8 +21,8 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, training.check, training.init, training.train, tuning.tune, training.speed),
-    *(inference.evaluate, inference.predict, inference.generate, inference.explain, inference.audit),
-    *(shipping.report, shipping.compare, shipping.export, shipping.serve),
+    *(inference.evaluate, inference.predict, inference.forecast, inference.generate, inference.explain),
+    *(inference.audit, shipping.report, shipping.compare, shipping.export, shipping.serve),
 ):
     app.command()(command)
 

@@ -69,7 +69,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a model as ONNX, with all that it needs to predict without torch."""
-    from paceline.report.commands import predict_command
+    from paceline.report.commands import forecast_command, predict_command
     from paceline.workflows import export as exporting
 
     if kind == Format.TRANSFORMERS:
@@ -84,6 +84,7 @@ def export(
     if as_json:
         print_json(result)
         return
+    output, is_forecast = result["output"], result["kind"] == "forecast"
     ports = [
         [side, name, f"[{', '.join(map(str, shape))}]"]
         for side, shapes in (("input", result["inputs"]), ("output", result["outputs"]))
@@ -97,7 +98,7 @@ def export(
         )
     print_result(
         f"Export:   {result['output']} ({result['bytes'] / 1e6:,.2f} MB)\n"
-        f"Predict:  {predict_command(result['output'])}"
+        + (f"Forecast: {forecast_command(output)}" if is_forecast else f"Predict:  {predict_command(output)}")
     )
 
 

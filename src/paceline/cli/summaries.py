@@ -103,21 +103,34 @@ def _add_intervals(
     return notes
 
 
+def format_breakdowns(analysis: "Analysis", worst: int | None = None) -> list[str]:
+    """Format a forecast's scores by horizon, and those of up to `worst` series. Other models have neither."""
+    from paceline.report.forecasts import forecast_tables
+
+    forecasts = [head for head in analysis.get("heads", {}).values() if "by_horizon" in head]
+    tables = (forecast_tables(head | {"worst_series": head["worst_series"][:worst]}) for head in forecasts)
+    return [format_table([titles, *rows]) for of_head in tables for _, titles, rows in of_head]
+
+
 def format_run(result: "Result", out: str, analysis: "Analysis", advice: list["Advice"]) -> str:
     """Format a finished run: its scores, ensemble weights, speed, next commands and advice."""
-    from paceline.report.commands import predict_command
+    from paceline.report.commands import forecast_command, predict_command
 
     columns = {"valid, untuned": result.untuned, "valid": result.valid, "test": result.test}
     by_split = {split: evaluation for split, evaluation in columns.items() if evaluation}
+    breakdowns = format_breakdowns(analysis, 3)
     speed = f"{format_duration(result.seconds)}, at {result.items_per_second:,.0f} items/s"
     lines = [
         *([format_scores(by_split, analysis), ""] if by_split else []),
+        *(f"{table}\n" for table in breakdowns),
         *([format_members(result.members), ""] if result.members else []),
         f"{pluralize(result.steps, 'step')} in {speed}; {pluralize(result.parameters, 'parameter')}."
         if result.steps
         else f"Fitted in {format_duration(result.seconds)}.",
         f"Report:   {out.rstrip('/')}/report.html",
-        f"Predict:  {predict_command(out)}",
+        f"Forecast: {out.rstrip('/')}/forecast.csv\nAgain:    {forecast_command(out)}"
+        if breakdowns
+        else f"Predict:  {predict_command(out)}",
         *(["", "What to do next"] if advice else []),
     ]
     for item in advice:
@@ -163,7 +176,7 @@ def format_members(by_name: dict[str, Values]) -> str:
     last = None
     for head, name, weight, member in member_weights_by_head(by_name):
         scores = member["valid"]["heads"][head]
-        score = f"{(metric := main_metric(scores))} {format_with_margin(scores[metric], None)}"
+        score = f"{(metric := main_metric(scores))} {format_with_margin(scores.get(metric), None)}"
         rows.append(["" if head == last else head, name, f"{weight:.0%}", score, f"{member['seconds']:.1f}"])
         last = head
     return format_table(rows, left=2)

@@ -28,7 +28,12 @@ def train(
     started = perf_counter()
     with freeze_imports():
         # The second core loads what will be needed: torch, or else the process that fits the other members.
-        if any(text.startswith("blend.members=") and "network" not in text for text in data.overrides or ()):
+        if data.horizon:
+            if data.preset != "fast":
+                start_early(MEMBER_WORKER)
+        elif any(
+            text.startswith("blend.members=") and "network" not in text for text in data.overrides or ()
+        ):
             start_early(MEMBER_WORKER)
         else:
             preload_torch()
@@ -38,7 +43,7 @@ def train(
         from paceline.report.commands import short_path
         from paceline.report.scores import headline_records
         from paceline.run.processes import is_first
-        from paceline.run.record import read_record
+        from paceline.run.record import forecast_breakdowns, read_record
         from paceline.workflows import train as training
 
     user_config = data.user_config(budget=budget, processes=processes)
@@ -55,6 +60,7 @@ def train(
         headlines = headline_records({"valid": result.valid, "test": result.test}, record.analysis)
         print_json(
             dataclasses.asdict(result)
+            | forecast_breakdowns(record.analysis)
             | {"headlines": headlines, "advice": list(map(dataclasses.asdict, advice))}
         )
     else:
@@ -88,10 +94,11 @@ def init(data: DataArguments) -> None:
     from paceline.run.family import plan_config
 
     family = family_of(user_config := data.user_config())
-    print(to_commented_yaml(plan_config(family, family.open(user_config)), family.foreign_sections), end="")
+    config = plan_config(family, family.open(user_config))
+    print(to_commented_yaml(config, family.foreign_sections + ("forecast",) * (not config.forecast)), end="")
 
 
-@takes_data("test")
+@takes_data("test", "horizon", "series")
 def speed(
     data: DataArguments,
     steps: Annotated[int, Option(metavar="N", min=1, help="Steps to time in each way.")] = 50,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SHOWN_TRIALS = 8
 
 
-@takes_data()
+@takes_data("horizon", "series")
 def tune(
     data: DataArguments,
     trials: Annotated[

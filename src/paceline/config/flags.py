@@ -11,6 +11,7 @@ Flag = tuple[Key, Any, str]
 KEYS: dict[str, Key] = {
     **{name: ("data", name) for name in ("valid", "folds", "test", "time", "group", "weight", "exclude")},
     **{name: (name,) for name in ("preset", "budget", "recipe", "pretrained", "language")},
+    **{name: ("forecast", name) for name in ("horizon", "series")},
     "processes": ("machine", "processes"),
 }
 _COLUMNS = {"target": "heads", "input": "inputs"}

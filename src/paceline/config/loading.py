@@ -52,7 +52,8 @@ def load(
         # An override adds to the inferred inputs, whereas a file or a flag lists them all.
         user_config.set(("data", "infer_inputs"), True, "settings")
     _validate_partial(user_config)
-    if (train := user_config.get("train") or {}).get("epochs", 1) is None and not train.get("steps"):
+    train = {} if user_config.get("forecast") else user_config.get("train") or {}
+    if train.get("epochs", 1) is None and not train.get("steps"):
         raise PacelineError(
             f'{user_config.place(("train", "epochs"))}: "train.epochs" is empty, and there is no '
             '"train.steps". Give one of them, or leave both out for the default.'

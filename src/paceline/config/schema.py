@@ -6,6 +6,7 @@ from pydantic import Field
 
 from paceline.config.blend import Blend
 from paceline.config.data import Data
+from paceline.config.forecast import ForecastSettings
 from paceline.config.heads import Calibrate, Head
 from paceline.config.inputs import Input, Trunk
 from paceline.config.language import Language
@@ -26,6 +27,7 @@ class Config(EngineSettings):
     trunk: Trunk = Field(default_factory=Trunk)
     blend: Blend = Field(default_factory=Blend)
     language: Language | None = None
+    forecast: ForecastSettings | None = None
     pretrained: bool = False
     """Start from pretrained models by default: for text and image inputs, text heads and language models."""
     start_from: StartFrom | None = None

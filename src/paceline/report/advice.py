@@ -33,6 +33,8 @@ MIN_ERROR_RISE = 0.1
 PROSE_LINE_CHARACTERS = 20
 PROSE_PERPLEXITY = 2.5
 FEW_ROWS_PER_CLASS = 300
+MAX_SHORTFALL = 0.1
+_READING_KEYS = (("data", "read"), ("data", "missing"))
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ def advice_for(record: RunRecord, run: str) -> list[Advice]:
     if not record.analysis or "data" not in record.settings:
         return []
     summary = _RunSummary(record, run)
-    return [item for rule in _RULES for item in rule(summary)]
+    rules = [_check_forecast] if record.settings.get("forecast") else _RULES
+    return [item for rule in rules for item in rule(summary)]
 
 
 def _check_test_gap(run: _RunSummary) -> Iterator[Advice]:
@@ -423,7 +426,54 @@ def _describe_weak_encoder(run: _RunSummary) -> str | None:
     return None
 
 
+def _suggest_forecasting(run: _RunSummary) -> Iterator[Advice]:
+    """Yield the forecasting command for a number that was regressed on rows that are regular series."""
+    data = run.settings["data"]
+    for head, details in run.heads.items():
+        if horizon := details.get("horizon"):
+            message = (
+                f'These rows look like series of "{head}" in time. This model predicts each row from its '
+                "other columns, and sees no earlier values. To forecast the steps ahead, give their number "
+                "with --horizon, and each column that is known ahead with --input."
+            )
+            words = ["train", short_path(data["train"]), "--target", head, "--time", data["time"]]
+            words += [word for name in details.get("series", []) for word in ("--series", name)]
+            words += [
+                override(key, lookup(run.settings, key))
+                for key in run.record.stated
+                if key[:2] in _READING_KEYS
+            ]
+            words += ["--horizon", str(horizon), "--out", f"{run.folder}-forecast"]
+            yield Advice("forecast", message, command(*words))
+            return
+
+
+def _check_forecast(run: _RunSummary) -> Iterator[Advice]:
+    """Yield advice if a forecast is no better than a naive one, falls short in total, or leaks its target."""
+    ((head, details),), settings = run.heads.items(), run.settings
+    for column in run.warned_columns("target-leak"):
+        message = f'"{column}" seems to give "{head}" away. Leave it out, unless it is really known ahead.'
+        yield Advice("leak", message, run.retrain_command("without", {("data", "exclude"): [column]}))
+    lines = {line.metric: line for line in scores.headlines(run.metrics, run.analysis)}
+    is_mean = settings["heads"][head]["loss"] == "l2"
+    if (line := lines.get("rmse" if is_mean else "mase")) and not line.beats_baseline(line.value):
+        message = (
+            f"The forecast is no better than {details['trivial']}: {title(line.metric)} is "
+            f"{_format_with_interval(line)}, against {line.format(line.baseline or 0)}. Check the step and "
+            "the seasons, and add what is known ahead with --input. Until then, that baseline is as good."
+        )
+        naive = "seasonal_naive" if "season" in details["trivial"] else "naive"
+        yield Advice("baseline", message, run.retrain_command("naive", {("forecast", "members"): [naive]}))
+    if not is_mean and (bias := lines.get("bias")) and max(bias.interval or [bias.value]) < -MAX_SHORTFALL:
+        message = (
+            f"The forecasts add up to {-bias.value:.0%} less than the true total, as medians of skewed "
+            "values do. If totals matter, forecast the mean."
+        )
+        yield Advice("bias", message, run.retrain_command("mean", {("heads", head, "loss"): "l2"}))
+
+
 _RULES: tuple[Callable[[_RunSummary], Iterator[Advice]], ...] = (
+    _suggest_forecasting,
     _check_test_gap,
     _check_train_overlap,
     _check_target_leakage,

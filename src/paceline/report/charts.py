@@ -19,8 +19,8 @@ Range = tuple[float, float]
 class Series:
     points: Iterable[Sequence[Any]]
     mark: str = "line"
-    """The mark is `line`, `dots`, `bars`, or `guide`: a reference line that the axes do not stretch to
-    fit."""
+    """The mark is `line`, `dots`, `bars`, `band` for an outline to fill, or `guide`: a reference line that
+    the axes do not stretch to fit."""
     name: str = ""
     colour: int = 0
 
@@ -73,10 +73,11 @@ def chart(
     y_range: Range | None = None,
     shares: str = "",
     note: str = "",
+    x_names: Sequence[str] = (),
 ) -> Chart | None:
     """Lay out `series` as a chart, or return None if no point is finite.
 
-    `shares` names the axes that show percentages, such as "xy".
+    `shares` names the axes that show percentages, such as "xy". `x_names` label the whole values of x.
     """
     finite_series = [
         (s, points)
@@ -95,10 +96,12 @@ def chart(
             for a, b in (_downsample(points) if one_series.mark == "line" else points)
         ]
         paths += [
-            (f"{mark} c{one_series.colour}", path) for mark, path in _build_paths(one_series.mark, pixels)
+            (f"{mark} c{one_series.colour}", path)
+            for mark, path in _build_paths(one_series.mark, pixels, 1 if x_names else 20)
         ]
         legend += [(f"{one_series.mark} c{one_series.colour}", one_series.name)] if one_series.name else []
-    return Chart(title, x_title, x.ticks("x" in shares), y.ticks("y" in shares), paths, legend, note)
+    named = [(x.to_pixel(i), x_names[i]) for part in (1, 4, 7) if x_names for i in [part * len(x_names) // 8]]
+    return Chart(title, x_title, named or x.ticks("x" in shares), y.ticks("y" in shares), paths, legend, note)
 
 
 def span(values: Iterable[Any], margin: float = 0.06) -> Range:
@@ -111,7 +114,7 @@ def span(values: Iterable[Any], margin: float = 0.06) -> Range:
     return low - margin * (high - low), high + margin * (high - low)
 
 
-def _build_paths(mark: str, points: list[Point]) -> list[tuple[str, str]]:
+def _build_paths(mark: str, points: list[Point], max_knots: int) -> list[tuple[str, str]]:
     """Return the CSS class and SVG path data of each element that draws the points as `mark`."""
     if mark == "bars":
         half = round(0.45 * (RIGHT - LEFT) / max(len(points) + 1, 10), 1)
@@ -120,7 +123,7 @@ def _build_paths(mark: str, points: list[Point]) -> list[tuple[str, str]]:
     if mark == "dots":
         return [(mark, dots)]
     line = [(mark, "M" + "L".join(f"{x},{y}" for x, y in points))]
-    return [*line, ("knots", dots)] if mark == "line" and len(points) <= 20 else line
+    return [*line, ("knots", dots)] if mark == "line" and len(points) <= max_knots else line
 
 
 def _downsample(points: list[Point]) -> list[Point]:

@@ -44,6 +44,10 @@ def predict_command(run: str) -> str:
     return command("predict", short_path(run), "FILE")
 
 
+def forecast_command(run: str) -> str:
+    return command("forecast", short_path(run), "FILE", "--interval", "0.9")
+
+
 def train_command(record: RunRecord, out: str, changes: dict[Key, Any], *extra_arguments: str) -> str:
     """Return the run's own train command with `changes` applied. A change to None drops that setting."""
     settings = record.settings

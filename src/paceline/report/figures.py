@@ -28,6 +28,8 @@ _SCORES = {
 """These are at most 1, like the fractions, but are shown as plain numbers."""
 _ERRORS = {
     "loss": "The error that training reduces.",
+    "mase": "Its mean error over that of repeating the last season, within each series' own history.",
+    "wape": "Its total absolute error, as a share of the true total.",
     "rmse": "Its typical error in the column's units, with large ones counting more.",
     "mae": "Its mean error in the column's units.",
     "perplexity": "The number of equal choices that it is torn between at each token.",
@@ -36,7 +38,11 @@ _ERRORS = {
     "unknown_rate": "The share of tokens that it does not know, and has to spell out.",
 }
 """For these, lower is better."""
-FRACTION_METRICS = {*_FRACTIONS, "unknown_rate"}
+_NEUTRAL = {
+    "bias": "How far its forecasts add up to more than the true total. Nearer to zero is better.",
+    "coverage": "The share of true values inside its 90% interval. Nearer to 90% is better.",
+}
+FRACTION_METRICS = {*_FRACTIONS, *_NEUTRAL, "unknown_rate", "wape"}
 HIGHER_IS_BETTER = _FRACTIONS | _SCORES
 _TITLES = {
     "all_right": "All heads right",
@@ -46,14 +52,14 @@ _TITLES = {
     "rouge_1": "ROUGE-1",
     "rouge_l": "ROUGE-L",
     "unseen": "Rows with an unseen label",
-} | {acronym: acronym.upper().replace("_", " ") for acronym in ("roc_auc", "rmse", "mae")}
+} | {acronym: acronym.upper().replace("_", " ") for acronym in ("roc_auc", "rmse", "mae", "mase", "wape")}
 
 
 def meaning(metric: str) -> str:
     """Return a plain explanation of a metric, or "" for a count or a custom metric."""
     if metric in HIGHER_IS_BETTER:
         return f"{HIGHER_IS_BETTER[metric]} Higher is better."
-    return f"{_ERRORS[metric]} Lower is better." if metric in _ERRORS else ""
+    return f"{_ERRORS[metric]} Lower is better." if metric in _ERRORS else _NEUTRAL.get(metric, "")
 
 
 def is_finite(value: Any) -> TypeGuard[float]:

@@ -7,7 +7,8 @@ import jinja2
 from paceline import storage
 from paceline.config.user_config import Values
 from paceline.engine.records import Record
-from paceline.report import charts, figures, heads, scores, texts
+from paceline.errors import pluralize
+from paceline.report import charts, figures, forecasts, heads, scores, texts
 from paceline.report.advice import advice_for
 from paceline.report.commands import short_path
 from paceline.report.curves import learning_curves
@@ -48,13 +49,14 @@ def render(record: RunRecord, template: str = "page.html") -> str:
     split = "test" if "test" in by_split else "valid"
     metrics = by_split.get(split, {})
     is_split_by_time = bool(settings.get("data", {}).get("time"))
+    details, is_forecast = analysis.get("heads", {}), bool(settings.get("forecast"))
     return _load_template(template).render(
         folder=short_path(storage.redact(record.location)),
         name=storage.name_of(storage.redact(record.location)),
         task=describe_task(settings),
         finished=bool(analysis),
         facts=_summarize_run(analysis, log, settings),
-        split=scores.SPLITS[split],
+        split="backtest" if is_forecast and split == "valid" else scores.SPLITS[split],
         scored=next((f"{figures.number(metrics[n])} {n}" for n in ("rows", "tokens") if n in metrics), ""),
         rows=metrics.get("rows"),
         headlines=scores.headlines(metrics, analysis),
@@ -62,7 +64,8 @@ def render(record: RunRecord, template: str = "page.html") -> str:
         scores=scores.score_table(by_split),
         members=scores.member_table(analysis.get("run", {})),
         curves=learning_curves(log, analysis.get("best_step"), is_custom_task="data" not in settings),
-        heads=[heads.head_view(name, analysis, is_split_by_time) for name in analysis.get("heads", {})],
+        heads=[heads.head_view(name, analysis, is_split_by_time) for name in details if not is_forecast],
+        forecasts=[_build_forecast_view(name, analysis) for name in details if is_forecast],
         weakest=heads.WEAKEST_CLASSES,
         samples=analysis.get("samples")
         or [e["metrics"].get("text", "") for e in log if e["split"] == "sample"][-1:],
@@ -78,6 +81,16 @@ def render(record: RunRecord, template: str = "page.html") -> str:
     )
 
 
+def _build_forecast_view(target: str, analysis: Analysis) -> heads.View:
+    details, model_scores = analysis["heads"][target], analysis["run"][analysis["split"]]["heads"][target]
+    return {
+        "name": target,
+        "plots": [*filter(None, map(forecasts.forecast_chart, details["plots"]))],
+        "charts": [*filter(None, forecasts.horizon_charts(details))],
+        "tables": forecasts.forecast_tables(details, model_scores),
+    }
+
+
 def describe_task(settings: Values) -> str:
     """Return a sentence that describes what the model does."""
     if language := settings.get("language"):
@@ -88,6 +101,11 @@ def describe_task(settings: Values) -> str:
         return f"A language model: {kind} on {language['tokenizer']} tokens{mixed}."
     if not settings.get("heads"):
         return "A model of your own."
+    if forecast := settings.get("forecast"):
+        each = f" of each {_join_names(forecast['series'])}" if forecast["series"] else ""
+        known = f", knowing {_join_names(list(settings['inputs']))}" if settings["inputs"] else ""
+        steps = f"{pluralize(forecast['horizon'], 'step')} of {forecast['step']}"
+        return f"Forecasts {_join_names(list(settings['heads']))}{each} for {steps}{known}."
     return f"Predicts {_join_names(list(settings['heads']))} from {_join_names(list(settings['inputs']))}."
 
 

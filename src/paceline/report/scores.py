@@ -16,8 +16,11 @@ from paceline.run.record import Analysis, flat_scores, main_metric, member_weigh
 
 SPLITS = {"valid": "validation", "test": "test", "train": "training", "untuned": "validation, untuned"}
 _POSITIVE_CLASS_METRICS = ("average_precision", "precision", "recall", "f1")
-_HEADLINE_METRICS = {*HIGHER_IS_BETTER, "rmse", "mae"} - {"all_right", "exact_match"}
-_NOT_SCORES = ("rows", "unseen", "seen_rows", "related_rows", "threshold")
+_HEADLINE_METRICS = {*HIGHER_IS_BETTER, "rmse", "mae", "mase", "wape", "bias", "coverage"} - {
+    "all_right",
+    "exact_match",
+}
+_NOT_SCORES = ("rows", "series", "unseen", "seen_rows", "related_rows", "threshold")
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,10 @@ def member_table(run: Values) -> list[list[str]]:
     for head, name, weight, member in member_weights_by_head(run.get("members") or {}):
         scores = member["valid"]["heads"][head]
         metric = main_metric(scores)
-        cells = [title(metric), score(metric, scores[metric]), score("loss", scores["loss"])]
+        cells = [
+            title(metric),
+            *(score(name, scores.get(name)) for name in (metric, "loss" if "loss" in scores else "wape")),
+        ]
         rows.append([head, name, f"{weight:.0%}", *cells, figures.duration(member["seconds"])])
     return rows
 
@@ -159,9 +165,9 @@ def _build_headline(
     """Build a headline whose interval spans `margins` below and above `value`, within the metric's range."""
     interval = None
     if margins and all(map(is_finite, margins)):
-        low = value - margins[0] if metric == "r2" else max(0.0, value - margins[0])
+        low = value - margins[0] if metric in ("r2", "bias") else max(0.0, value - margins[0])
         high = value + margins[1]
-        interval = low, min(1.0, high) if metric in HIGHER_IS_BETTER else high
+        interval = low, min(1.0, high) if metric in (*HIGHER_IS_BETTER, "coverage") else high
     if not is_finite(baseline):
         return Headline(head, metric, value, interval)
     return Headline(head, metric, value, interval, baseline, baseline_name)

@@ -153,11 +153,11 @@ class Family(Protocol):
 
     def graph(self, saved: SavedModel) -> "Graph":
         """Return the network in the form that is traced for ONNX, if the model has a network's weights."""
-        raise NotImplementedError
+        raise TypeError(f"There is no network to trace in {self.description}.")
 
     def save_generator(self, saved: SavedModel, folder: str) -> None:
         """Save the model's pretrained generator, if it has one, in the format of transformers."""
-        raise NotImplementedError
+        raise TypeError(f"There is no generator to save in {self.description}.")
 
 
 def plan_config(family: Family, dataset: Dataset, preset: str | None = None) -> Config:

@@ -45,6 +45,7 @@ AUDITS = _run_file("audits")
 LOG = _run_file("metrics.jsonl")
 ANALYSIS = _run_file("analysis.json")
 REPORT = _run_file("report.html")
+FORECAST = _run_file("forecast.csv")
 TRACKING = _run_file(".tracking-id")
 
 LEDGER = "tune.json"

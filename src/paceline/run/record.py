@@ -13,7 +13,7 @@ from paceline.errors import PacelineError, require_format
 from paceline.run.folder import ANALYSIS, CONFIG, IDENTITY, LOG, RESULT
 
 FORMAT = 3
-_MAIN_METRICS = ("roc_auc", "accuracy", "micro_f1", "f1", "rmse", "rouge_1")
+_MAIN_METRICS = ("mase", "roc_auc", "accuracy", "micro_f1", "f1", "rmse", "rouge_1")
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,18 @@ class Example(TypedDict, total=False):
     """The text with its true and its predicted spans: pieces, each with any label and whether it is wrong."""
 
 
+class Plot(TypedDict):
+    """A series' recent history and its forecast. Each backtest has the index of its first step."""
+
+    title: str
+    times: list[str]
+    history: list[float | None]
+    backtests: list[tuple[int, list[float]]]
+    forecast: list[float]
+    low: list[float]
+    high: list[float]
+
+
 class HeadDetails(TypedDict, total=False):
     """The data behind one head's section of the report."""
 
@@ -63,6 +75,11 @@ class HeadDetails(TypedDict, total=False):
     """For a time series: the metrics of each naive forecast, strongest first, keyed by its description."""
     series: list[str]
     """The columns that tell those forecasts' series apart."""
+    horizon: int
+    """If the rows look like regular series, a number of steps that would be usual to forecast."""
+    by_horizon: list[Values]
+    worst_series: list[Values]
+    plots: list[Plot]
     classes: list[str]
     counts: dict[str, list[float]]
     confusion: list[list[int]]
@@ -179,6 +196,17 @@ def flat_scores(result: Mapping[str, Any]) -> Logged:
     heads = result.pop("heads") if isinstance(result.get("heads"), dict) else {}
     flat = {f"{head}/{name}": value for head, metrics in heads.items() for name, value in metrics.items()}
     return {name: value for name, value in flat.items() if not isinstance(value, dict)} | result
+
+
+def forecast_breakdowns(analysis: Analysis) -> Values:
+    """Return a forecast's scores by horizon and for its worst series. Other models have neither."""
+    parts = ("by_horizon", "worst_series")
+    return {
+        key: value
+        for head in analysis.get("heads", {}).values()
+        for key, value in head.items()
+        if key in parts
+    }
 
 
 def main_metric(scores: Mapping[str, Any]) -> str:

@@ -29,7 +29,7 @@ class SavedModel:
     """The settings and files of a model folder, held in memory."""
 
     kind: str
-    """The family: "rows", "language", or "module" for a user's own network."""
+    """The family: "rows", "language", "forecast", or "module" for a user's own network."""
     settings: Values
     """The part of the config that the model needs."""
     files: Files

@@ -14,13 +14,20 @@ from paceline.errors import shorten
 from paceline.serving import page, transfer
 from paceline.serving.batching import Batcher
 from paceline.serving.bodies import Body, Limits, RequestError, parse
+from paceline.serving.forecast import ForecastService
 from paceline.serving.language import LanguageService
 from paceline.serving.rows import RowService
 from paceline.serving.service import Json, Service, describe_api
 
-_SERVICES: dict[str, Callable[[Any, Limits], Service]] = {"rows": RowService, "language": LanguageService}
+_SERVICES: dict[str, Callable[[Any, Limits], Service]]
+_SERVICES = {"rows": RowService, "language": LanguageService, "forecast": ForecastService}
+_WRONG_ROUTES = {
+    "predict": "This model forecasts series, so it predicts no single rows.",
+    "generate": "This is not a language model, so it generates nothing.",
+    "forecast": "This model was not trained with a horizon, so it forecasts nothing.",
+}
 _MAX_SMALL_BODY_VALUES = 1_000
-_ROUTES = "POST /predict, POST /generate, GET /health, GET /openapi.json and GET /"
+_ROUTES = "POST /predict, POST /forecast, POST /generate, GET /health, GET /openapi.json and GET /"
 
 
 def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
@@ -32,7 +39,7 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
     html, policy = page.render(service, model.saved, name, limits)
     endpoint = _PredictionEndpoint(service, limits)
     # These read their own bodies, and a plain route spares each request FastAPI's search for parameters.
-    for route in ("predict", "generate"):
+    for route in _WRONG_ROUTES:
         app.add_route(f"/{route}", endpoint, ["POST"], route)  # type: ignore[arg-type]
 
     @app.api_route("/health", methods=["GET", "HEAD"])
@@ -66,7 +73,7 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
 
 
 class _PredictionEndpoint:
-    """This ASGI endpoint handles the routes that run the model: /predict and /generate."""
+    """This ASGI endpoint handles the routes that run the model."""
 
     def __init__(self, service: Service, limits: Limits) -> None:
         self._service, self._limits = service, limits
@@ -75,11 +82,9 @@ class _PredictionEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        body_type = self._service.routes.get(scope["path"].rpartition("/")[2])
-        if body_type is None:
-            raise RequestError(
-                None, "This is not a language model, so it generates nothing. Use /predict.", 404
-            )
+        route, routes = scope["path"].rpartition("/")[2], self._service.routes
+        if not (body_type := routes.get(route)):
+            raise RequestError(None, f"{_WRONG_ROUTES[route]} Use /{next(iter(routes))}.", 404)
         with self._memory_budget.reserve() as reserve:
             content = await transfer.receive_body(request, self._limits.body_bytes, reserve)
             response = await transfer.run_unless_disconnected(request, self._handle_body(content, body_type))

@@ -67,6 +67,13 @@ class Prompt(Body):
     )
 
 
+class HistoryBody(Body):
+    history: list[dict[str, Any]] | str = Field(description="The series so far: rows, or a CSV file's text.")
+    future: list[dict[str, Any]] | str | None = Field(None, description="The known-ahead columns, likewise.")
+    interval: float | None = Field(None, gt=0, lt=1, description="Add an interval at this level.")
+    charts: bool = Field(False, description="Add the first series' plots, as SVG paths.")
+
+
 def parse(content: bytes | bytearray, body_type: type[B], limits: Limits) -> B:
     """Parse and validate a JSON body, and raise `RequestError` if it is invalid or over a limit."""
     # Three bytes of "[]," parse into sixty, so brackets are counted first, even those inside strings.
@@ -77,7 +84,8 @@ def parse(content: bytes | bytearray, body_type: type[B], limits: Limits) -> B:
     except (ValueError, RecursionError) as error:
         raise RequestError(None, f"The body is not JSON ({shorten(str(error), 100)}). Fix it.", 400) from None
     if not isinstance(value, dict):
-        example = '{"rows": [{...}]}' if issubclass(body_type, RowsBody) else '{"prompt": "..."}'
+        first = next(iter(body_type.model_fields))
+        example = '{"prompt": "..."}' if first == "prompt" else f'{{"{first}": [{{...}}]}}'
         raise RequestError(None, f"The body is not a JSON object. Send one such as {example}.")
     if _is_nested_too_deeply(value):
         raise RequestError(None, f"The body is nested more than {MAX_DEPTH} deep. Flatten it.")
@@ -89,7 +97,9 @@ def parse(content: bytes | bytearray, body_type: type[B], limits: Limits) -> B:
         return body_type.model_validate(value)
     except pydantic.ValidationError as error:
         detail = error.errors()[0]
-    field = "".join(f"[{part}]" if isinstance(part, int) else shorten(part) for part in detail["loc"])
+    # The name of a union's alternative, such as list[...], follows the field's.
+    parts = [part for i, part in enumerate(detail["loc"]) if not i or isinstance(part, int)]
+    field = "".join(f"[{part}]" if isinstance(part, int) else shorten(part) for part in parts)
     if detail["type"] == "extra_forbidden":
         raise RequestError(field, f"there is no such field. {suggest(field, body_type.model_fields)}")
     cause = detail["msg"].replace("Input", "it").replace("Field required", "it is missing. Add it")

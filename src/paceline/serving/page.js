@@ -195,6 +195,48 @@ async function predict(values, signal) {
   answer.firstChild.scrollIntoView({ block: "nearest" });
 }
 
+// Forecasts
+
+const SHOWN_STEPS = 200;
+
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
+  made.append(...children);
+  return made;
+}
+
+// The server lays a chart out as the report does.
+function chartCard(chart) {
+  const grid = chart.y_ticks.flatMap(([y, label]) => [shape("path", { class: "grid", d: `M50,${y}H326` }), shape("text", { class: "y", x: 44, y }, label)]);
+  const dates = chart.x_ticks.map(([x, label]) => shape("text", { x, y: 196 }, label));
+  const lines = chart.paths.map(([classes, d]) => shape("path", { class: classes, d }));
+  const drawing = shape("svg", { viewBox: "0 0 340 204", role: "img", "aria-label": chart.title }, ...grid, ...dates, ...lines);
+  return element("figure", {}, element("h2", {}, chart.title), drawing);
+}
+
+async function forecast(values, signal) {
+  const { predictions, warnings, charts } = await (await post("forecast", { ...values, interval: 0.9, charts: true }, signal)).json();
+  signal.throwIfAborted();
+  const names = Object.keys(predictions[0]);
+  const shown = (row) => names.map((name, i) => (i >= names.length - 3 && row[name] !== null ? figure(row[name]) : `${row[name] ?? ""}`));
+  const line = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const table = element("table", {}, line("th", names), ...predictions.slice(0, SHOWN_STEPS).map((row) => line("td", shown(row))));
+  const rest = predictions.length > SHOWN_STEPS ? ` The table has the first ${SHOWN_STEPS} of ${figure(predictions.length)} rows.` : "";
+  const note = paragraph("note", `The true value should lie in the band 9 times in 10.${rest}`);
+  const plots = element("div", { className: "plots" }, ...charts.map(chartCard));
+  answer.replaceChildren(...warnings.map(({ message }) => paragraph("warning", message)), plots, element("div", { className: "steps" }, note, table));
+  answer.firstChild.scrollIntoView({ block: "nearest" });
+}
+
+for (const picker of form.querySelectorAll("[data-fills]")) {
+  picker.addEventListener("change", async () => {
+    const field = fields.find((entry) => entry.dataset.field === picker.dataset.fills);
+    field.value = (await picker.files[0]?.text()) ?? "";
+    field.dispatchEvent(new Event("input"));
+  });
+}
+
 // Writing
 
 async function* events(response) {
@@ -228,7 +270,7 @@ form.addEventListener("submit", async (event) => {
   const request = (asking = new AbortController());
   setBusy(true);
   try {
-    await (model.heads.length ? predict : write)(await readFields(), request.signal);
+    await (model.forecast ? forecast : model.heads.length ? predict : write)(await readFields(), request.signal);
   } catch (error) {
     if (!request.signal.aborted) showTrouble(error);
   }

@@ -57,7 +57,7 @@ def _describe_model(saved: SavedModel, input_order: list[str]) -> Json:
     ]
     unit = "token" if "tokens" in metrics else "row"
     return {
-        "task": describe_task(saved.settings | {"inputs": input_order}),
+        "task": describe_task(saved.settings | ({"inputs": input_order} if input_order else {})),
         "scores": list(map(_format_headline, shown)),
         "scored_on": pluralize(metrics.get(f"{unit}s", 0), f"{scores.SPLITS[split]} {unit}"),
     }

@@ -51,14 +51,19 @@ def object_schema(properties: Json) -> Json:
 
 def describe_api(service: Service, name: str, limits: Limits) -> Json:
     """Return the OpenAPI document for a service."""
-    (row, prediction), request = service.schemas(), service.routes["predict"].model_json_schema()
-    request["properties"]["rows"] = {"type": "array", "items": _refer_to("Row"), "maxItems": limits.rows}
+    (route, body_type), *_ = service.routes.items()
+    (row, prediction), request = service.schemas(), body_type.model_json_schema()
+    rows, summary = {"type": "array", "items": _refer_to("Row")}, "Add predictions to rows."
+    if route == "forecast":
+        request["properties"]["history"]["anyOf"][0], summary = rows, "Forecast the steps after each series."
+    else:
+        request["properties"]["rows"] = rows | {"maxItems": limits.rows}
     predictions = object_schema({"predictions": {"type": "array", "items": _refer_to("Prediction")}})
     messages = {"type": "array", "items": object_schema({"field": _FIELD, "message": {"type": "string"}})}
     predictions["properties"]["warnings"] = messages
     health = {"200": _describe_response("The model is loaded.", object_schema({"status": {"const": "ok"}}))}
     paths = {
-        "/predict": _describe_post("predict", "Add predictions to rows.", request, predictions),
+        f"/{route}": _describe_post(route, summary, request, predictions),
         "/health": {"get": {"operationId": "health", "summary": "Whether it is up.", "responses": health}},
     }
     if prompt := service.routes.get("generate"):

@@ -51,6 +51,10 @@ def audit(run: str, trust_code: bool = False, watcher: Watcher | None = None) ->
 def _get_audit_settings(record: RunRecord) -> Values:
     """Return the run's settings without validation or test data, or raise if it cannot be audited."""
     settings, shown_path = record.settings, storage.redact(record.location)
+    if settings.get("forecast"):
+        raise PacelineError(
+            f"{shown_path}: a forecast has no labels to audit. Its report shows the worst series."
+        )
     if not any(
         HEADS[head["type"]].codec.supports_attribution for head in (settings.get("heads") or {}).values()
     ):

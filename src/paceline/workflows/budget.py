@@ -30,6 +30,10 @@ def fit_to_budget(config: Config, family: Family, dataset: Dataset, started: flo
     def seconds_left() -> float:
         return TRAINING_SHARE * (budget_seconds - (time.perf_counter() - started))
 
+    if config.forecast:
+        return Config.model_validate(
+            deep_merge(config.plain(), family.member_settings_within(dataset, config, seconds_left()))
+        )
     if NETWORK not in config.blend.members and config.train.steps == 1:  # There is no network to time.
         notices.inform(f"For a budget of {config.budget}: the {config.preset} preset (preset, blend).")
         member_settings = family.member_settings_within(dataset, config, OTHER_MODELS_SHARE * seconds_left())

@@ -19,6 +19,10 @@ def explain(
     if source is None and is_run(location) and (stored := read_record(location).analysis.get("importance")):
         return stored
     _, model = open_model(run, overrides, trust_code)
+    if model.saved.kind == "forecast":
+        raise PacelineError(
+            f"{shown_path}: a forecast has no column importance. Its report shows its members."
+        )
     if model.saved.kind != "rows" or not any(
         head.supports_attribution for head in model.preprocessor.heads.values()
     ):

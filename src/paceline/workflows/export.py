@@ -33,6 +33,7 @@ class ExportResult(TraceResult):
 
     output: str
     bytes: int
+    kind: str
 
 
 def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> ExportResult:
@@ -59,15 +60,18 @@ def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: boo
         if is_new:
             storage.remove_files(folder, [*files, DESCRIPTION])
         raise
-    return {"output": storage.redact(output), "bytes": sum(map(len, files.values())), **outcome}
+    size = sum(map(len, files.values()))
+    return {"output": storage.redact(output), "bytes": size, "kind": saved.kind, **outcome}
 
 
 def _try_predicting(exported: SavedModel) -> None:
     """Load the export as its user will, and predict for a made-up input."""
     family = get_family(exported.kind)
     with notices.silence():
-        model = family.public_model(family.load(exported))
-        if inputs := exported.settings.get("inputs"):
+        model = family.public_model(loaded := family.load(exported))
+        if exported.kind == "forecast":
+            loaded.forecast(loaded.read(loaded.make_example()), None)
+        elif inputs := exported.settings.get("inputs"):
             model.predict([dict.fromkeys(inputs) | read_example_row(exported.files)])
         else:
             model.predict("a short text")

@@ -12,6 +12,7 @@ from paceline.run.folder import Result
 from paceline.run.record import read_record
 
 if TYPE_CHECKING:
+    from paceline.forecast.model import ForecastModel
     from paceline.language.model import LanguageModel
     from paceline.rows.model import RowModel
 
@@ -38,7 +39,7 @@ class Run(Result):
         return location if storage.is_remote(location) else storage.local_path(location)
 
     @functools.cached_property
-    def model(self) -> "RowModel | LanguageModel":
+    def model(self) -> "RowModel | LanguageModel | ForecastModel":
         """The run's final model, which is loaded on first use."""
         from paceline.families import load
 

@@ -1,4 +1,4 @@
-"""The `predict`, `evaluate` and `generate` commands."""
+"""The `predict`, `forecast`, `evaluate` and `generate` commands."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -24,6 +24,27 @@ def predict(
         yield from family.predict(model, source, options)
 
 
+def forecast(
+    run: str,
+    history: str,
+    future: str | None,
+    interval: float | None,
+    output: str | None,
+    overrides: Sequence[str],
+) -> Iterator[pa.Table]:
+    """Yield tables of the steps after each series of `history`. The caller writes `output`."""
+    _, model = _load_checked(run, output, overrides, False, Options())
+    if model.saved.kind != "forecast":
+        raise PacelineError(
+            f"{run}: this model does not forecast. Use `paceline predict` with it, or train one with "
+            "--horizon."
+        )
+    with storage.outputs.reserve(output):
+        panel = model.read(history, future)
+        is_text = not (output or "").lower().endswith((".parquet", ".xlsx"))
+        yield from model.to_tables(panel, model.forecast(panel, interval), interval is not None, is_text)
+
+
 def evaluate(
     run: str, source: str, overrides: Sequence[str], trust_code: bool, options: Options
 ) -> tuple[Evaluation, Analysis]:
@@ -39,7 +60,8 @@ def generate(
     """Return an iterator over the text with which a language model continues `prompt`."""
     _, model = open_model(run)
     if model.saved.kind != "language":
-        raise PacelineError(f"{run}: this is not a language model. Use `paceline predict` with it.")
+        verb = "forecast" if model.saved.kind == "forecast" else "predict"
+        raise PacelineError(f"{run}: this is not a language model. Use `paceline {verb}` with it.")
     return model.continuation(prompt, tokens, temperature, top_k, top_p, seed)
 
 

@@ -98,6 +98,23 @@ def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, s
         details["trivial"], details["baseline"] = next(iter(details["baselines"].items()))
         if id_columns:
             details["series"] = id_columns
+        if horizon := _suggest_horizon(train_times[past], past_series, is_date):
+            details["horizon"] = horizon
+
+
+def _suggest_horizon(times: np.ndarray, series: np.ndarray, is_date: bool) -> int:
+    """Return a usual number of steps to forecast if the rows are series with a regular step, and else 0."""
+    order = np.lexsort((times, series))
+    gaps = np.diff(times[order])[series[order][1:] == series[order][:-1]]
+    if not len(gaps) or gaps.min() <= 0:
+        return 0
+    step, length = np.median(gaps), len(times) // len(np.unique(series))
+    is_monthly = is_date and step > 27 * DAY
+    is_regular = np.abs(gaps / step - np.round(gaps / step)).max() < (0.12 if is_monthly else 1e-9)
+    usual = {HOUR: 24, DAY: 28, 7 * DAY: 13}.get(
+        step if is_date else 0, 4 if is_monthly and step > 80 * DAY else 12
+    )
+    return min(usual, length // 4) * int(is_regular and length >= 12 and np.mean(gaps < 1.2 * step) > 0.6)
 
 
 def _score_naive_forecasts(

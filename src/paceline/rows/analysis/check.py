@@ -39,7 +39,7 @@ def inspect(dataset: RowDataset, head: int) -> Inspection:
             if not column.unusable and name not in (*dataset.non_input_columns, *inputs)
         ]
     findings = [*dataset.findings(inputs), *(find_training_errors(dataset) if targets else ())]
-    report = _describe_table(table, profile, head) | {"warnings": list(map(asdict, findings))}
+    report = describe_table(table, profile, head) | {"warnings": list(map(asdict, findings))}
     for split, other in dataset.tables.items():
         if split != "train":
             matched = match_columns(other, table.columns)
@@ -50,13 +50,13 @@ def inspect(dataset: RowDataset, head: int) -> Inspection:
             }
             labels = [matched[name] for name in targets if name in matched]
             with notices.silence():  # its codecs have said how it is read, which training decides
-                report[split] = _describe_table(
+                report[split] = describe_table(
                     other, profile_table(other, data, targets=labels, declared=types), head
                 )
     return report
 
 
-def _describe_table(table: Table, profile: TableProfile, head: int) -> Inspection:
+def describe_table(table: Table, profile: TableProfile, head: int) -> Inspection:
     columns = {
         name: {
             "type": column.type,

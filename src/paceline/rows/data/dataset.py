@@ -233,7 +233,7 @@ def _resolve_role_columns(user_config: UserConfig, table: Table) -> None:
         if not (given := user_config.get("data", role)):
             continue
         names, place = given if isinstance(given, list) else [given], user_config.place(("data", role))
-        found = _require_columns(table, dict.fromkeys(names, place))
+        found = require_columns(table, dict.fromkeys(names, place))
         for name in names:
             for section in ("heads", "inputs") if role in ("weight", "exclude") else ("heads",):
                 if found[name] in (user_config.get(section) or {}):
@@ -248,11 +248,11 @@ def _resolve_role_columns(user_config: UserConfig, table: Table) -> None:
 def _resolve_column_names(user_config: UserConfig, section: str, table: Table) -> None:
     """Respell the column names of a config section as the file does, in place."""
     if named := user_config.get(section):
-        found = _require_columns(table, {name: user_config.place((section, name)) for name in named})
+        found = require_columns(table, {name: user_config.place((section, name)) for name in named})
         user_config.values[section] = {found[name]: settings for name, settings in named.items()}
 
 
-def _require_columns(table: Table, places: dict[str, str]) -> dict[str, str]:
+def require_columns(table: Table, places: dict[str, str]) -> dict[str, str]:
     """Return the table's spelling of each name. `places` says where the user wrote each, for the error."""
     found = match_columns(table, list(places))
     for name, place in places.items():

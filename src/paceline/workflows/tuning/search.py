@@ -60,6 +60,8 @@ def tune_from_config(user_config: UserConfig, out: str, trials: int | None, watc
     import_extra("optuna", "tune", "Tuning")
     if trials is not None and (not isinstance(trials, int) or trials < 1):
         raise PacelineError(f"--trials is {trials!r}, but it should be a whole number, 1 or more.")
+    if user_config.get("forecast"):
+        raise PacelineError("`tune` has nothing to search in a forecast. Train it with --preset best.")
     if processes.is_distributed() or (user_config.get("machine", "processes") or 1) > 1:
         raise PacelineError("machine.processes: `tune` trains its trials in one process. Leave it out.")
     user_config, folder = user_config.copy(), storage.resolve(out)

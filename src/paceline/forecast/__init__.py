@@ -1,0 +1,1 @@
+"""The family of forecasts: an ensemble of local and global models, weighted on rolling backtests."""
