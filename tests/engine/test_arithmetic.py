@@ -12,9 +12,7 @@ import paceline
 from paceline.config.training import Machine
 from paceline.engine import flops, precision
 from paceline.engine.devices import CPU
-from paceline.engine.flops import FlopCounter
 from paceline.engine.hardware import Hardware
-from paceline.engine.optimizers import orthogonalize
 from paceline.engine.precision import Processor
 from paceline.nn import int8
 from paceline.nn.kernels.softmax_loss import plain_softmax_loss, softmax_loss
@@ -22,20 +20,11 @@ from paceline.nn.recurrent import RecurrentLayer
 from tests import samples
 
 ZEN_5 = Processor(bfloat16=True, onednn=True, int8_weight_limit=127)
-needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 
 
 @pytest.fixture
 def zen_5(monkeypatch):
     monkeypatch.setattr(precision, "processor", lambda: ZEN_5)
-
-
-@pytest.fixture
-def onednn_calls(monkeypatch):
-    monkeypatch.setattr(precision, "MIN_ONEDNN_FLOPS", 1000)
-    spy = mock.Mock(wraps=torch.ops.mkldnn._linear_pointwise)
-    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", spy)
-    return spy
 
 
 @pytest.mark.parametrize(
@@ -84,41 +73,40 @@ def test_only_large_products_on_a_suitable_cpu_leave_the_default(
         assert not hardware.place(Stepping(layer), batches, has_custom_step=True).mixed_precision
 
 
-@needs_onednn
+@pytest.mark.skipif(not precision.processor().onednn, reason="this CPU keeps torch's default product")
+def test_float32_products_go_through_onednn_and_are_not_rounded(capfd):
+    left, right = torch.randn(2, 2, 200, 200, generator=torch.Generator().manual_seed(0))
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    with torch.backends.mkldnn.verbose(1), precision.float32_mode():
+        products = left @ right, F.linear(left[0], right[0].T)
+    assert capfd.readouterr().out.count("exec,cpu,matmul") == 2
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
+    exact = (left.double() @ right.double()).float()
+    torch.testing.assert_close(products, (exact, exact[0]), rtol=0, atol=2e-4)
+
+
 @pytest.mark.parametrize(
-    "product",
+    "layer",
     [
-        lambda x, w, b: F.linear(x, w, b),
-        lambda x, w, b: F.linear(x.view(2, 6, 16).transpose(0, 1), w, None),
-        lambda x, w, b: torch.mm(x, w.T),
-        lambda x, w, b: torch.addmm(b, x, w.T),
-        lambda x, w, b: torch.addmm(b, x, w.T, beta=2, alpha=-3),
-        lambda x, w, b: torch.baddbmm(b, x.view(2, 6, 16), torch.stack([w.T, -w.T]), beta=0.5),
-        lambda x, w, b: softmax_loss(x, w, b, torch.arange(12)),
-        lambda x, w, b: x.sum() + w.sum() + b.sum() + orthogonalize(w.detach()[None], 4),
+        nn.Conv2d(16, 8, (3, 2), (2, 1), (1, 0)),
+        nn.Conv2d(16, 8, 1, bias=False),
+        nn.Conv2d(3, 8, 3, padding=1),
+        nn.Conv2d(16, 8, 3, groups=2),
+        nn.Conv2d(16, 8, 3, dilation=2),
+        nn.Conv2d(16, 8, 3, padding="same"),
     ],
+    ids=str,
 )
-def test_onednn_gives_torchs_own_values_and_gradients(product, onednn_calls):
-    torch.manual_seed(0)
-    inputs = [torch.randn(shape, requires_grad=True) for shape in ((12, 16), (20, 16), (20,))]
+def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(layer):
+    x = torch.randn(4, layer.in_channels, 9, 7, requires_grad=True)
 
-    def results(uses_onednn):
-        with precision.float32_mode(uses_onednn):
-            output = product(*inputs)
-        return output, *torch.autograd.grad(output.square().sum(), inputs, allow_unused=True)
+    def results(output):
+        return output, *torch.autograd.grad(output.float().square().sum(), [x, *layer.parameters()])
 
-    expected = results(False)
-    assert not onednn_calls.called
-    torch.testing.assert_close(results(True), expected, rtol=1e-3, atol=1e-3)
-    assert onednn_calls.called
-
-
-@needs_onednn
-def test_products_through_onednn_are_counted(monkeypatch):
-    monkeypatch.setattr(precision, "MIN_ONEDNN_FLOPS", 1000)
-    with FlopCounter() as counter, precision.float32_mode(True):
-        nn.Linear(16, 20)(torch.ones(12, 16, requires_grad=True)).sum().backward()
-    assert counter.count == 3 * 2 * 12 * 16 * 20
+    with precision.mixed_precision_mode(CPU):
+        output = layer(x)
+    for rounded, exact in zip(results(output), results(layer(x)), strict=True):
+        assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
 
 
 def test_a_wide_lstm_and_the_softmax_in_bfloat16_are_near_float32_and_return_it(zen_5):
@@ -146,11 +134,8 @@ def test_int8_sums_do_not_saturate_at_the_largest_weights_and_inputs():
         assert network(x).numpy() == pytest.approx(256, rel=0.01)
 
 
-@needs_onednn
 @pytest.mark.parametrize("asked", ["auto", "float32"])
-def test_a_run_records_its_arithmetic_and_resumes_exactly(
-    asked, zen_5, onednn_calls, tmp_path, monkeypatch, stop_at
-):
+def test_a_run_records_its_arithmetic_and_resumes_exactly(asked, zen_5, tmp_path, monkeypatch, stop_at):
     monkeypatch.setattr(flops, "WORTH_A_CAST", 1000)
     monkeypatch.setattr(precision, "MIN_BFLOAT16_LSTM", 8)
     config = samples.language_config(samples.write_corpus(tmp_path / "corpus.txt"), steps=6)

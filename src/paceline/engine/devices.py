@@ -25,16 +25,18 @@ class Placement:
     device: torch.device
     mixed_precision: bool = False
     uses_onednn: bool = False
-    """Whether large float32 products go through oneDNN."""
+    """Whether float32 products go through oneDNN."""
     threads: int = field(default_factory=torch.get_num_threads)
     """The number of threads at the start. An ensemble's network gets more later."""
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
         """Return the context for a forward pass."""
-        return precision.mixed_precision_mode(self.device) if self.mixed_precision else self.float32()
+        return (
+            precision.mixed_precision_mode(self.device) if self.mixed_precision else contextlib.nullcontext()
+        )
 
     def float32(self) -> contextlib.AbstractContextManager[Any]:
-        """Return the context for work that stays in float32, such as the optimizer's."""
+        """Return the context for a whole step, which chooses the library of its float32 products."""
         return precision.float32_mode(self.uses_onednn)
 
     def seed(self, seed: int) -> None:

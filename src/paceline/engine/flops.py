@@ -52,8 +52,6 @@ class FlopCounter(TorchDispatchMode):
         seconds = time.perf_counter() - started
         if name in ("mm", "bmm", "addmm", "baddbmm"):
             self.count += 2 * output.numel() * arguments[1 if "add" in name else 0].shape[-1]
-        elif name == "_linear_pointwise":
-            self.count += 2 * output.numel() * arguments[0].shape[-1]
         elif name == "convolution":
             self.count += 2 * output.numel() * arguments[1][0].numel()
         elif name == "convolution_backward":

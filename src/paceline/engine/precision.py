@@ -16,7 +16,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from paceline import notices
-from paceline.engine import pytree
+from paceline.engine import pytree, torch_globals
 
 # Under autocast, cuDNN runs these in float16 whatever was asked for, Metal casts none of their arguments, and
 # a processor with only AVX2 has no kernel for them.
@@ -29,8 +29,8 @@ _IN_FLOAT32 = {*_RECURRENT, *_LOSSES, F.kl_div}
 
 MIN_BFLOAT16_LSTM = 128
 """In an LSTM with fewer hidden units, the gates take longer than the products, and the casts do not pay."""
-MIN_ONEDNN_FLOPS = 1 << 25
-"""A smaller product takes less time than oneDNN needs to generate a kernel for a new shape."""
+MIN_PATCH_CHANNELS = 16
+"""With fewer channels, copying an image's patches takes longer than a convolution in float32."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Processor:
         return Processor(
             # Without AMX, Intel's bfloat16 instructions do no more in a cycle than its float32 ones.
             bfloat16="amx_bf16" in has or (is_amd and "avx512_bf16" in has),
-            onednn=is_amd and "avx512_f" in has,
+            onednn=is_amd and "avx512_f" in has and "amx_bf16" not in has,
             int8_weight_limit=127 if has & {"avx512_vnni", "avx_vnni"} else 63 if "avx2" in has else 0,
         )
 
@@ -101,9 +101,9 @@ def choose_for_features(device: torch.device) -> str | None:
 
 
 def float32_mode(uses_onednn: bool | None = None) -> contextlib.AbstractContextManager[Any]:
-    """Return a context in which a CPU's large float32 products take the faster library, or the given one."""
+    """Return a context in which a CPU's float32 products take the faster library, or the given one."""
     uses_onednn = processor().onednn if uses_onednn is None else uses_onednn
-    return _OneDnnProducts() if uses_onednn else contextlib.nullcontext()
+    return torch_globals.onednn_products() if uses_onednn else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -123,6 +123,9 @@ class _Float32Overrides(TorchFunctionMode):
         self._device_type = device_type
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function is torch.conv2d and _is_trained_convolution(arguments):
+            tensors = (tensor if tensor is None else tensor.bfloat16() for tensor in arguments[:3])
+            return _Bfloat16Convolution.apply(*tensors, *arguments[3:])
         if function not in _IN_FLOAT32:
             return function(*arguments, **keywords or {})
         in_bfloat16 = function is torch.lstm and self._device_type == "cpu" and _suits_bfloat16(arguments[1])
@@ -138,54 +141,42 @@ def _suits_bfloat16(state: Any) -> bool:
     return processor().bfloat16 and not isinstance(state, Tensor) and state[0].shape[-1] >= MIN_BFLOAT16_LSTM
 
 
-class _OneDnnProducts(TorchFunctionMode):
-    """Sends a CPU's large float32 products to oneDNN. Convolutions and LSTMs go there anyway."""
+class _Bfloat16Convolution(torch.autograd.Function):
+    """A convolution whose weights' gradient is a matrix product of image patches.
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        keywords = keywords or {}
-        if function is F.linear and len(arguments) == 3 and _suits_onednn(arguments[0], arguments[1].t()):
-            return _OneDnnLinear.apply(*arguments)
-        is_product = function in (torch.mm, torch.bmm) and len(arguments) == 2
-        is_sum = function in (torch.addmm, torch.baddbmm) and len(arguments) == 3
-        if not ((is_product or is_sum) and _suits_onednn(*arguments[-2:])):
-            return function(*arguments, **keywords)
-        (left, right), scales = arguments[-2:], (keywords.get("beta", 1), keywords.get("alpha", 1))
-        has_bias = is_sum and arguments[0].shape == right.shape[1:] and scales == (1, 1) and left.ndim == 2
-        if left.ndim == 2:
-            result = _OneDnnLinear.apply(left, right.T, arguments[0] if has_bias else None)
-        else:
-            pairs = zip(left, right, strict=True)
-            result = torch.stack([_OneDnnLinear.apply(a, b.T, None) for a, b in pairs])
-        if is_sum and not has_bias:
-            result = torch.add(arguments[0] * scales[0], result, alpha=scales[1])
-        return keywords["out"].copy_(result) if "out" in keywords else result
-
-
-def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    """Return whether a product is of float32 on a CPU, and large enough for each matrix of `right`."""
-    matrices = len(right) if right.ndim == 3 else 1
-    is_plain = left.is_cpu and left.dtype == right.dtype == torch.float32 and min(left.ndim, right.ndim) > 1
-    is_large = is_plain and 2 * left.numel() * right.shape[-1] >= matrices * MIN_ONEDNN_FLOPS
-    return is_large and not (left.is_sparse or torch.is_autocast_enabled("cpu"))
-
-
-class _OneDnnLinear(torch.autograd.Function):
-    """Computes `F.linear` with the operator that torch's compiler uses, which has no gradient of its own."""
+    The threads of oneDNN's own kernel spin at hundreds of barriers. Beside another busy process, that makes a
+    step ten times slower than in float32.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
-        bias = None if bias is None else bias.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.options = options
+        return torch.conv2d(x, weight, bias, *options)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needed, flat = ctx.saved_tensors, ctx.needs_input_grad, gradient.flatten(0, -2)
-        return (
-            _OneDnnLinear.apply(gradient, weight.T, None) if needed[0] else None,
-            _OneDnnLinear.apply(flat.T, x.flatten(0, -2).T, None) if needed[1] else None,
-            flat.sum(0) if needed[2] else None,
-        )
+        (x, weight), (stride, padding, dilation, groups) = ctx.saved_tensors, ctx.options
+        options = [len(weight)], stride, padding, dilation, False, [0, 0], groups
+        backward, needed = torch.ops.aten.convolution_backward, ctx.needs_input_grad
+        grad_x, _, grad_bias = backward(gradient, x, weight, *options, [needed[0], False, False])
+        if needed[2]:
+            grad_bias = gradient.sum((0, 2, 3))
+        if groups > 1 or max(dilation) > 1 or x.shape[1] < MIN_PATCH_CHANNELS:
+            exact = backward(gradient.float(), x.float(), weight.float(), *options, [False, True, False])
+            return grad_x, exact[1], grad_bias, None, None, None, None
+        patches = F.pad(x.permute(0, 2, 3, 1), (0, 0, padding[1], padding[1], padding[0], padding[0]))
+        patches = patches.unfold(1, weight.shape[2], stride[0]).unfold(2, weight.shape[3], stride[1])
+        patches = patches.movedim(3, -1).reshape(-1, weight[0].numel())
+        grad_weight = gradient.permute(0, 2, 3, 1).flatten(0, 2).T @ patches
+        grad_weight = grad_weight.view(len(weight), *weight.shape[2:], -1).permute(0, 3, 1, 2)
+        return grad_x, grad_weight, grad_bias, None, None, None, None
+
+
+def _is_trained_convolution(arguments: Any) -> bool:
+    """Return whether these are the arguments of an `nn.Conv2d` that learns on a CPU, with numeric padding."""
+    is_layer = len(arguments) == 7 and all(isinstance(option, tuple) for option in arguments[3:6])
+    return is_layer and arguments[0].is_cpu and arguments[0].ndim == 4 and arguments[1].requires_grad
 
 
 def _cast_rnn_inputs(module: nn.Module, arguments: Any) -> Any:

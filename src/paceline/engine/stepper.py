@@ -61,8 +61,9 @@ class Stepper:
         """Train on one batch, at `rate_factor` times the peak rate. `read_results` returns the metrics."""
         if self._buffer_slots:
             torch._foreach_copy_(self._buffers_before, self.buffers())
-        totals = self.backward(batch, step)
-        self._pending.append((totals, self.update(totals, rate_factor)))
+        with self.placement.float32():
+            totals = self.backward(batch, step)
+            self._pending.append((totals, self.update(totals, rate_factor)))
 
     def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
         with self.placement.autocast():
@@ -108,8 +109,7 @@ class Stepper:
         values, any_sparse = gradients.gradient_values(parameters)
         # A sparse gradient has made the host wait already.
         update = self._update_on_device if self.checks_on_device and not any_sparse else self._update_on_host
-        with self.placement.float32():
-            applied = update(values, loss, count, rate_factor)
+        applied = update(values, loss, count, rate_factor)
         for parameter in parameters:
             parameter.grad = None
         return applied

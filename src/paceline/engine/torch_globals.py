@@ -36,6 +36,21 @@ def threads(count: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def onednn_products() -> Iterator[None]:
+    """Send a CPU's float32 matrix products to oneDNN for the block.
+
+    The setting permits oneDNN to round to bfloat16, which it does only with AMX. Elsewhere it stays exact.
+    """
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        if before != "bf16":  # or another thread's block has set it, and will restore it
+            matmul.fp32_precision = before
+
+
+@contextlib.contextmanager
 def random_state() -> Iterator[None]:
     """Restore the global random generators of Python, NumPy and torch's CPU after the block."""
     with contextlib.ExitStack() as undo:

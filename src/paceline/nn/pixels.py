@@ -45,7 +45,9 @@ class ImageEncoder(nn.Module):
         x = pixels.float()
         if draws is not None and augment.jitter:
             x = random_color_jitter(x, draws, augment.jitter)
-        x = x * self.scale + self.shift
+        # Broadcasting over whole lines is several times faster than over three channels.
+        scale, shift = (part.repeat(x.shape[2]) for part in (self.scale, self.shift))
+        x = (x.flatten(2) * scale).add_(shift).view_as(x)
         if draws is not None and augment.erase:
             x = random_erase(x, draws, augment.erase)
         if draws is not None and augment.mixup:

@@ -29,7 +29,8 @@ def embed_numbers(numbers: Tensor, slopes: Tensor, weight: Tensor) -> Tensor:
     """Embed [rows, features, (rank, score, missing)] as [rows, features, width]."""
     numbers = numbers.transpose(0, 1)
     linear_inputs = torch.cat([(numbers[..., :1] - 0.5) * 3, numbers[..., 1:]], -1)
-    return (piecewise(numbers[..., 0], slopes) + linear_inputs @ weight).transpose(0, 1)
+    linear = linear_inputs @ weight
+    return (piecewise(numbers[..., 0], slopes).to(linear.dtype) + linear).transpose(0, 1)
 
 
 class CategoryEncoder(nn.Module):

@@ -47,20 +47,21 @@ class _LinearCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
         loss = features.new_zeros((), dtype=torch.promote_types(features.dtype, torch.float32))
-        grad_features, grad_weight, grad_bias = torch.empty_like(features), weight, torch.zeros_like(bias)
+        grad_features, grad_weight, grad_bias = (torch.empty_like(t) for t in (features, weight, bias))
         for rows in _split_blocks(len(features), len(weight)):
-            x, target_ids = features[rows], targets[rows, None]
+            x, target_ids = features[rows], targets[rows]
+            cells = torch.arange(len(x)), target_ids  # in bfloat16, `scatter_` would copy the whole block
             block = _compute_logits(x, weight, bias)
             torch.softmax(block, 1, out=block)
-            target_probs = block.gather(1, target_ids)
+            target_probs = block[cells]
             if target_probs.min() < _MIN_PROBABILITY:  # the log of an underflow would be infinite
-                loss += plain_softmax_loss(x, weight, bias, targets[rows])
+                loss += plain_softmax_loss(x, weight, bias, target_ids)
             else:
                 loss -= target_probs.to(loss.dtype).log().sum()
-            block.scatter_(1, target_ids, target_probs - 1)
+            block[cells] = target_probs - 1
             torch.mm(block, weight, out=grad_features[rows])
-            grad_weight = torch.mm(block.T, x).add_(grad_weight) if rows.start else torch.mm(block.T, x)
-            grad_bias += block.sum(0)
+            grad_weight.addmm_(block.T, x, beta=1 if rows.start else 0)
+            grad_bias = block.sum(0) + (grad_bias if rows.start else 0)
         ctx.gradients = [grad_features, grad_weight, grad_bias]
         return loss
 

@@ -85,7 +85,8 @@ def _run_trunks(trunks: Sequence[Any], x: Tensor) -> Tensor:
             _stack_for_submodels([getattr(layer, part) for layer in layers], members)
             for part in ("weight", "bias")
         )
-        x = torch.bmm(weights, x).add_(biases[..., None]).relu_()
+        x = torch.bmm(weights, x)
+        x = x.add_(biases[..., None].to(x.dtype)).relu_()
         x = dropout(x.mT, first.dropout, True).mT if first.training and first.dropout else x
     return x
 
