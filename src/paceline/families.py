@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from paceline.rows.model import RowModel
 
 _MODULES = {kind: f"paceline.{kind}.family" for kind in ("rows", "language", "forecast")}
-_OVERRIDABLE_HEAD_KEYS = ("beams", "threshold", "positive")
+_OVERRIDABLE_HEAD_KEYS = ("beams", "threshold", "positive", "min_confidence")
 
 
 def get_family(kind: str) -> Family:
@@ -47,8 +47,8 @@ def load(
 ) -> "RowModel | LanguageModel | ForecastModel":
     """Load the model in a run folder, a model folder or an export.
 
-    `overrides` may set `data.*`, `machine.*`, and a head's `threshold`, `positive` and `beams`. A model that
-    names custom classes imports them only with `trust_code`.
+    `overrides` may set `data.*`, `machine.*`, and a head's `threshold`, `positive`, `min_confidence` and
+    `beams`. A model that names custom classes imports them only with `trust_code`.
     """
     family, model = open_model(os.fspath(location), overrides, trust_code)
     return family.public_model(model)
@@ -90,7 +90,7 @@ def override_settings(saved: SavedModel, overrides: Mapping[str, Any] | Sequence
         elif key[0] not in ("data", "machine"):
             raise PacelineError(
                 f'{origin}: "{to_dotted_key(key)}" cannot change after training. Only data.*, machine.*, '
-                "and a head's threshold, positive and beams can."
+                "and a head's threshold, positive, min_confidence and beams can."
             )
     return dataclasses.replace(
         saved,

@@ -14,7 +14,7 @@ def test_the_command_serves_on_loopback_until_it_is_interrupted():
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+", server.stderr.readline())[0]
-            assert httpx.get(f"{url}/health", trust_env=False, timeout=60).json() == {"status": "ok"}
+            assert httpx.get(f"{url}/health", trust_env=False, timeout=60).json()["status"] == "ok"
             server.send_signal(signal.SIGINT)
             assert server.wait(30) == 130
             assert "Traceback" not in server.stderr.read()

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from paceline.cli import summaries
 from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode, Verbatim
-from paceline.cli.console import print_json, print_notice, print_result
+from paceline.cli.console import format_table, print_json, print_notice, print_result
 from paceline.errors import PacelineError, escape_controls, pluralize
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ def evaluate(
         int | None, Option(metavar="N", min=1, help="Rows at a time. It changes no score.")
     ] = None,
     errors: Annotated[str | None, Option(metavar="FILE", help="Write the mistakes here.")] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Score each value's rows too. Repeat it to combine.")
+    ] = None,
     cache: Cache = 0,
     verbatim: Verbatim = False,
     trust_code: TrustCode = False,
@@ -35,24 +38,32 @@ def evaluate(
 ) -> None:
     """Score a model on a file."""
     from paceline.report.scores import headline_records
+    from paceline.report.segments import segment_tables
     from paceline.run.family import Options
     from paceline.run.processes import is_first
-    from paceline.run.record import forecast_breakdowns
+    from paceline.run.record import forecast_breakdowns, segment_scores
     from paceline.workflows.predict import evaluate as evaluate_file
 
     if not is_first():
         return
-    options = Options(cache=cache, errors=errors, verbatim=verbatim, batch_size=batch_size, in_detail=True)
+    options = Options(
+        cache=cache,
+        errors=errors,
+        verbatim=verbatim,
+        batch_size=batch_size,
+        in_detail=True,
+        by=tuple(by or ()),
+    )
     result, analysis = evaluate_file(run, file, overrides or (), trust_code, options)
     if as_json:
-        headlines = headline_records({"test": result}, analysis)
-        print_json({**result, **forecast_breakdowns(analysis), "headlines": headlines})
+        lifts = {name: head["lift"] for name, head in analysis.get("heads", {}).items() if "lift" in head}
+        extras = forecast_breakdowns(analysis) | segment_scores(analysis) | ({"lift": lifts} if lifts else {})
+        print_json({**result, "headlines": headline_records({"test": result}, analysis), **extras})
     else:
-        print_result(
-            "\n\n".join(
-                [summaries.format_scores({"score": result}, analysis), *summaries.format_breakdowns(analysis)]
-            )
-        )
+        parts = [summaries.format_scores({"score": result}, analysis), *summaries.format_breakdowns(analysis)]
+        for titles, rows, notes in segment_tables(analysis):
+            parts.append("\n".join([format_table([titles, *rows]), *notes]))
+        print_result("\n\n".join(parts))
 
 
 def predict(

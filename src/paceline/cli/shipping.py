@@ -3,15 +3,19 @@
 import enum
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from paceline.cli import summaries
 from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode
-from paceline.cli.console import format_cell, format_table, print_json, print_result
+from paceline.cli.console import format_cell, format_table, print_json, print_notice, print_result
 from paceline.errors import format_duration, pluralize, shorten
 
 if TYPE_CHECKING:
     from paceline.workflows.compare import Comparison, PairedTest, Verdict
+
+
+CHECK_FAILED = 3
+"""The exit code with which `--strict` tells a script not to go on."""
 
 
 class Format(enum.StrEnum):
@@ -43,6 +47,9 @@ def compare(
         str | None,
         Option(metavar="FILE", help="Score them all on this file, in place of their own held-out data."),
     ] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit with code 3 unless the last run is better than the first.")
+    ] = False,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
@@ -51,6 +58,11 @@ def compare(
 
     result = compare_runs(runs, on, trust_code)
     print_json(result) if as_json else print_result(_format_comparison(result))
+    if strict and not result["last_is_better"]:
+        print_notice(
+            f"{result['runs'][-1]['run']} is not shown to be better than {result['runs'][0]['run']}."
+        )
+        raise Exit(CHECK_FAILED)
 
 
 def export(

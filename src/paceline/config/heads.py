@@ -22,16 +22,17 @@ def _make_loss_validator(*names: str) -> Any:
 
 
 def parse_threshold_rule(text: str) -> tuple[str, float]:
-    """Parse a rule such as "precision>=0.8" into the metric and its minimum, which is 0 for "f1"."""
-    if text.strip().lower() == "f1":
+    """Parse a rule such as "precision>=0.8" or "cost=20" into its name and number, which is 0 for "f1"."""
+    if (rule := "".join(text.lower().split())) == "f1":
         return "f1", 0.0
-    match = re.fullmatch(r"(precision|recall)\s*(?:>=|≥)\s*(\d*\.?\d+)\s*(%?)", text.strip().lower())
-    if not match or not 0 < (minimum := float(match[2]) / (100 if match[3] else 1)) <= 1:
+    match = re.fullmatch(r"(?:(precision|recall)(?:>=|≥)|(cost|top)=)(\d*\.?\d+)(%?)", rule)
+    number = float(match[3]) / (100 if match[4] else 1) if match else 0.0
+    if not match or not 0 < number <= (1e9 if match[2] == "cost" else 1):
         raise ValueError(
-            "should be a probability between 0 and 1, f1, or a rule such as precision>=0.8 or recall>=0.9, "
-            "which needs quotes in a shell"
+            "should be a probability between 0 and 1, f1, cost=20, top=0.05, or a rule such as "
+            "precision>=0.8 or recall>=0.9, which needs quotes in a shell"
         )
-    return match[1], minimum
+    return match[1] or match[2], number
 
 
 def _validate_threshold(threshold: float | str | None) -> float | str | None:
@@ -76,8 +77,10 @@ class CategoryHead(LayerHead):
     training."""
     threshold: Annotated[float | str | None, AfterValidator(_validate_threshold)] = None
     """The decision threshold: the probability from which the positive class is predicted, instead of 0.5.
-    With `f1`, `precision>=0.8` or `recall>=0.9` it is tuned on the held-out rows. It can be changed after
-    training."""
+    With `f1`, `precision>=0.8`, `recall>=0.9`, `cost=20` (a miss costs 20 false alarms) or `top=0.05` (the 5%
+    most likely) it is tuned on the held-out rows. It can be changed after training."""
+    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The confidence below which it abstains, and predicts no class. It can be changed after training."""
     metrics: (
         list[Literal["accuracy", "macro_f1", "roc_auc", "average_precision", "precision", "recall", "f1"]]
         | None
@@ -98,6 +101,8 @@ class MultilabelHead(LayerHead):
     """Label smoothing: how far each 0 or 1 is moved towards 0.5 in training."""
     class_weights: Literal["balanced"] | dict[str, NonNegative] | None = None
     """The weight of each label's positive examples in the training loss."""
+    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The confidence below which it abstains, and predicts nothing. It can be changed after training."""
     metrics: list[Literal["micro_f1", "macro_f1"]] | None = None
     """The metrics to report besides the loss. By default, all."""
 

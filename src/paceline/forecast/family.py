@@ -39,7 +39,7 @@ class ForecastFamily(Family):
         "recipe",
     )
     foreign_sections += ("train", "evaluate", "checkpoint", "search")  # type: ignore[assignment]
-    foreign_options = ("cache", "errors")
+    foreign_options = ("cache", "errors", "by")
     open, plan, public_model = ForecastDataset, staticmethod(plan), ForecastModel
 
     def check(self, user_config: UserConfig, head: int) -> Inspection:

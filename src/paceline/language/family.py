@@ -45,7 +45,7 @@ class LanguageFamily(Family):
 
     description = "a language model"
     foreign_sections: tuple[str, ...] = ("inputs", "heads", "trunk", "blend", "calibrate")
-    foreign_options = ("top_k", "min_confidence", "explain", "probabilities", "interval", "errors")
+    foreign_options = ("top_k", "min_confidence", "explain", "probabilities", "interval", "errors", "by")
     open, plan, public_model = staticmethod(open_dataset), staticmethod(plan), LanguageModel
 
     def check(self, user_config: UserConfig, head: int) -> Inspection:

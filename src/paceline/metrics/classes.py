@@ -119,6 +119,19 @@ class CategoryScores(ClassCounts):
             "f1": ratio(2 * true_positives, predicted + actual),
         }
 
+    def positive_shares(self, positive: int) -> Metrics:
+        """Return the shares of the rows that are predicted positive, and that are positive."""
+        total = self.predicted.sum()
+        return {
+            "predicted_positive": ratio(self.predicted[positive], total),
+            "actual_positive": ratio(self.actual[positive], total),
+        }
+
+    def mean_cost(self, positive: int, miss_cost: float) -> float | None:
+        """Return the cost for each row, if a false alarm costs 1 and a miss costs `miss_cost`."""
+        misses, false_alarms = (self.actual - self.hits)[positive], (self.predicted - self.hits)[positive]
+        return ratio(miss_cost * misses + false_alarms, self.predicted.sum())
+
     def _sort_scores(self, class_id: int, sign: int) -> ranking.SortedScores:
         """Return the sorted log-odds of one true class's rows, multiplied by `sign`."""
         parts = [entry[1:] for entry in self.margins if entry[0] == class_id]

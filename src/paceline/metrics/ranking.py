@@ -1,6 +1,6 @@
 """Measure how well scores rank the rows of two classes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -61,6 +61,20 @@ def average_precision(negatives: SortedScores, positives: SortedScores) -> float
         false_positives = negatives.total - negatives.below(scores)
         total += float(weights @ (true_positives / np.maximum(true_positives + false_positives, 1e-300)))
     return total / positives.total if positives.total else None
+
+
+def lift_table(
+    scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray, shares: Sequence[float]
+) -> list[dict[str, float]]:
+    """Return the precision, recall and lift of each `top` share of the rows. Tied rows share their places."""
+    ranks = np.unique(-scores, return_inverse=True)[1]
+    taken, hits = (np.append(0, np.bincount(ranks, weights * rows).cumsum()) for rows in (1, is_positive))
+    recalls = (np.interp(shares, taken / taken[-1], hits) / hits[-1]).tolist()
+    return [
+        {"top": top, "precision": float(recall / top * hits[-1] / taken[-1]), "recall": recall}
+        | {"lift": recall / top}
+        for top, recall in zip(shares, recalls, strict=True)
+    ]
 
 
 def auc_by_row(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -104,3 +104,22 @@ class ThresholdCurve:
         lower_bounds = self.confidence_bound("precision")
         is_met = lower_bounds >= min(minimum, lower_bounds.max())
         return float(self.log_odds[np.where(is_met, self.hits, -1).argmax()])
+
+    def cheapest_threshold(self, miss_cost: float) -> float:
+        """Return the threshold with the least cost, if a miss costs as much as `miss_cost` false alarms.
+
+        Many thresholds cost nearly the same, and the luckiest is no better on new rows. So they are
+        averaged, each weighted by how far its cost is from the least in units of that gap's own noise.
+        """
+        costs = miss_cost * (self.hits[-1] - self.hits) + self.false
+        best = costs.argmin()
+        negatives, positives = self.effective_rows or (self.false[-1], self.hits[-1])
+        variances = miss_cost**2 * np.abs(self.hits - self.hits[best]) * self.hits[-1] / positives
+        variances += np.abs(self.false - self.false[best]) * self.false[-1] / negatives
+        weights = np.exp(-np.square(costs - costs[best]) / (2 * variances.clip(1e-12)))
+        return float(np.average(self.log_odds, weights=weights))
+
+    def threshold_for_share(self, share: float) -> float:
+        """Return the threshold from which that share of the rows is predicted positive."""
+        predicted_positives = self.hits + self.false
+        return float(np.interp(share * predicted_positives[-1], predicted_positives, self.log_odds))

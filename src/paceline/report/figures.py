@@ -42,7 +42,8 @@ _NEUTRAL = {
     "bias": "How far its forecasts add up to more than the true total. Nearer to zero is better.",
     "coverage": "The share of true values inside its 90% interval. Nearer to 90% is better.",
 }
-FRACTION_METRICS = {*_FRACTIONS, *_NEUTRAL, "unknown_rate", "wape"}
+_SHARES = ("unknown_rate", "wape", "predicted_positive", "actual_positive", "answered", "answered_right")
+FRACTION_METRICS = {*_FRACTIONS, *_NEUTRAL, *_SHARES}
 HIGHER_IS_BETTER = _FRACTIONS | _SCORES
 _TITLES = {
     "all_right": "All heads right",

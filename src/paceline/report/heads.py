@@ -71,6 +71,10 @@ def head_view(name: str, analysis: Analysis, is_split_by_time: bool) -> View:
             [setting, number(probability), *map(percent, rest)]
             for setting, (probability, *rest) in details.get("thresholds", {}).items()
         ],
+        "lift": [
+            [*(percent(row[key]) for key in ("top", "precision", "recall")), number(row["lift"])]
+            for row in details.get("lift", [])
+        ],
         "importance": importance and _build_importance(name, importance),
         "abstaining": [
             [f"{min_confidence:g}" if min_confidence else "none", *map(percent, rest)]

@@ -12,6 +12,7 @@ from paceline.report import charts, figures, forecasts, heads, scores, texts
 from paceline.report.advice import advice_for
 from paceline.report.commands import short_path
 from paceline.report.curves import learning_curves
+from paceline.report.segments import segment_tables
 from paceline.run.record import Analysis, RunRecord
 
 _ACTIVITIES = {
@@ -66,6 +67,7 @@ def render(record: RunRecord, template: str = "page.html") -> str:
         curves=learning_curves(log, analysis.get("best_step"), is_custom_task="data" not in settings),
         heads=[heads.head_view(name, analysis, is_split_by_time) for name in details if not is_forecast],
         forecasts=[_build_forecast_view(name, analysis) for name in details if is_forecast],
+        segments=segment_tables(analysis),
         weakest=heads.WEAKEST_CLASSES,
         samples=analysis.get("samples")
         or [e["metrics"].get("text", "") for e in log if e["split"] == "sample"][-1:],

@@ -1,6 +1,6 @@
 """The public Python API of a trained model of tables, texts or images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -14,6 +14,7 @@ from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.inference import files, frames
 from paceline.rows.inference.pipeline import InferencePipeline
 from paceline.run.family import Options
+from paceline.run.record import segment_scores
 from paceline.run.saved import GRAPH
 
 
@@ -69,7 +70,7 @@ class RowModel:
 
         `top_k` adds the likeliest classes, `probabilities` the probability of each class, `explain` the
         per-row attributions, and `interval`, a level such as 0.9, a prediction interval for a number.
-        Below `min_confidence` a head predicts None.
+        Below `min_confidence`, or else the one that is saved with the model, a head predicts None.
         With `as_frame` the result is a frame of the kind that was given, with its index, or else one of
         pandas. Labels have the type that they had in training.
         """
@@ -135,9 +136,16 @@ class RowModel:
         return pipeline.map_batches(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
 
     @python_messages()
-    def evaluate(self, rows: Any, *, batch_size: int | None = None) -> dict[str, Any]:
-        """Return the scores on labelled rows. If the model trained on some, `seen_rows` says how many."""
-        scores = files.evaluate(self._trained, rows, Options(batch_size=batch_size))[0]
+    def evaluate(
+        self, rows: Any, *, batch_size: int | None = None, by: str | Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """Return the scores on labelled rows. If the model trained on some, `seen_rows` says how many.
+
+        With `by`, one column or several, the result's `by` has the scores of each value's rows.
+        """
+        options = Options(batch_size=batch_size, by=(by,) if isinstance(by, str) else tuple(by))
+        scores, analysis = files.evaluate(self._trained, rows, options)
+        scores |= segment_scores(analysis)
         return {name: value for name, value in scores.items() if name != "seen_rows" or value}
 
     def _as_source(self, rows: Any) -> Any:

@@ -11,7 +11,7 @@ from paceline import process, storage
 from paceline.config.blend import NETWORK
 from paceline.engine.state import Progress
 from paceline.errors import PacelineError
-from paceline.rows.analysis import report_data
+from paceline.rows.analysis import report_data, segments
 from paceline.rows.analysis.baselines import add_naive_baselines
 from paceline.rows.data import overlaps, seen_rows
 from paceline.rows.data.prepared import PreparedRows
@@ -23,8 +23,8 @@ from paceline.rows.ensemble.weights import WeightedEnsemble
 from paceline.rows.models import stored
 from paceline.rows.models.registry import get_member
 from paceline.rows.scoring import label_issues
-from paceline.rows.scoring.out_of_fold import serialize_predictions
-from paceline.run.folder import HELD_OUT, LABEL_ISSUES, SEEN_ROWS, Result
+from paceline.rows.scoring.out_of_fold import serialize_decisions, serialize_predictions
+from paceline.run.folder import HELD_OUT, LABEL_ISSUES, OUT_OF_FOLD, SEEN_ROWS, Result
 from paceline.run.record import Analysis
 from paceline.run.session import FitRecord, Outcome, Session
 
@@ -93,6 +93,8 @@ def _conclude(
     issues = valid.label_issues.ranked_issues() if valid and valid.label_issues else []
     run_files = {HELD_OUT: serialize_predictions(sample.predicted)} if sample else {}
     run_files[SEEN_ROWS] = seen_rows.to_file(overlaps.records_of(prepared))
+    if valid and valid.decisions:
+        run_files[OUT_OF_FOLD] = serialize_decisions(valid.decisions, len(prepared.encoded["train"].usable))
     if valid and prepared.splits["valid"].rows is prepared.splits["train"].rows:
         run_files[LABEL_ISSUES] = label_issues.to_file(issues)
     return replace(
@@ -126,6 +128,7 @@ def _analyse(
         prepared.is_cross_validated(split),
     )
     add_naive_baselines(details["heads"], prepared, split)
+    details["segments"] = segments.score_input_segments(prepared, split, scored.evaluator, scored.sample)
     if test and valid and valid.sample:
         details["valid"] = report_data.keep_headlines(
             report_data.analyse_scores(valid.evaluator, valid.sample, prepared.is_cross_validated("valid"))

@@ -72,6 +72,7 @@ class Options:
     interval: float | None = None
     in_detail: bool = False
     """Whether to compute confidence intervals and baselines for the metrics."""
+    by: tuple[str, ...] = ()
 
 
 class Dataset(Protocol):

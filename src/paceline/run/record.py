@@ -93,6 +93,7 @@ class HeadDetails(TypedDict, total=False):
     """Points on the ROC and precision-recall curves: false positive rate, recall and precision."""
     thresholds: dict[str, list[float]]
     """For each threshold setting: its probability, the share predicted positive, precision, recall and F1."""
+    lift: list[dict[str, float]]
 
 
 class Effect(TypedDict, total=False):
@@ -145,6 +146,8 @@ class Analysis(TypedDict, total=False):
     """The intervals and baselines of the validation metrics, when the rest describes the test file."""
     doubted: dict[str, list[Example]]
     importance: dict[str, Importance]
+    segments: dict[str, dict[str, Values]]
+    """For some columns, the scores of each value's rows."""
     attention: list[AttentionExample]
     unigram_loss: float
     block_losses: list[float]
@@ -207,6 +210,11 @@ def forecast_breakdowns(analysis: Analysis) -> Values:
         for key, value in head.items()
         if key in parts
     }
+
+
+def segment_scores(analysis: Analysis) -> Values:
+    """Return the scores by segment of an evaluation under `by`, or nothing if none were asked for."""
+    return {"by": next(iter(analysis["segments"].values()))} if "segments" in analysis else {}
 
 
 def main_metric(scores: Mapping[str, Any]) -> str:

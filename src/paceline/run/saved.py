@@ -41,6 +41,12 @@ class SavedModel:
         data = self.settings.get("data", {}) | {"train": ""}
         return validate(Config, self.settings | {"data": data}, UserConfig(places={(): self.location}))
 
+    def model_id(self) -> str:
+        """Return a short hash of all that the predictions depend on, such as the weights and a threshold."""
+        settings = {name: section for name, section in self.settings.items() if name != "machine"}
+        hashes = {name: _sha256(content) for name, content in self.files.items()}
+        return _sha256(json.dumps([settings, self.fitted, hashes], sort_keys=True).encode())[:16]
+
     def require_trust(self, trust_code: bool) -> None:
         """Raise an error if the model needs to run custom code and `trust_code` is false.
 

@@ -37,14 +37,15 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
     service = _SERVICES[model.saved.kind](model, limits)
     description = describe_api(service, name, limits)
     html, policy = page.render(service, model.saved, name, limits)
-    endpoint = _PredictionEndpoint(service, limits)
+    stamp = {"model_id": model.saved.model_id()}
+    endpoint = _PredictionEndpoint(service, limits, stamp)
     # These read their own bodies, and a plain route spares each request FastAPI's search for parameters.
     for route in _WRONG_ROUTES:
         app.add_route(f"/{route}", endpoint, ["POST"], route)  # type: ignore[arg-type]
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
-        return _json_response({"status": "ok"})
+        return _json_response({"status": "ok"} | stamp)
 
     @app.get("/openapi.json")
     async def openapi() -> Response:
@@ -75,8 +76,8 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
 class _PredictionEndpoint:
     """This ASGI endpoint handles the routes that run the model."""
 
-    def __init__(self, service: Service, limits: Limits) -> None:
-        self._service, self._limits = service, limits
+    def __init__(self, service: Service, limits: Limits, stamp: Json) -> None:
+        self._service, self._limits, self._stamp = service, limits, stamp
         self._batcher = Batcher(service.answer, service.batch_rows)
         self._memory_budget, self._large_body_lock = transfer.MemoryBudget(limits.body_bytes), asyncio.Lock()
 
@@ -105,7 +106,9 @@ class _PredictionEndpoint:
             response = await self._service.respond(
                 parse(content, body_type, self._limits), self._batcher.submit
             )
-            return json.dumps(response, allow_nan=False).encode() if isinstance(response, dict) else response
+            if isinstance(response, dict):
+                return json.dumps(response | self._stamp, allow_nan=False).encode()
+            return (event | self._stamp async for event in response)
 
 
 def _json_response(value: Any, status: int = 200, headers: Any = None) -> Response:

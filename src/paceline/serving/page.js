@@ -145,7 +145,7 @@ function ranks(head, row) {
   for (let rank = 1; `${head.name}_top_${rank}` in row; rank++) {
     listed.push([row[`${head.name}_top_${rank}`], row[`${head.name}_top_${rank}_confidence`]]);
   }
-  const isOverruled = head.has_one_class && listed.length && listed[0][0] !== chosen;
+  const isOverruled = head.has_one_class && listed.length && chosen !== null && listed[0][0] !== chosen;
   const shown = isOverruled ? [[chosen, row[`${head.name}_confidence`]], ...listed.filter(([label]) => label !== chosen)] : listed;
   const bars = shown.map(([label, probability]) =>
     element(
@@ -177,7 +177,7 @@ function highlighted(text, spans) {
 function headCard(head, row) {
   const [value, low, high, why] = ["predicted", "low", "high", "reasons"].map((part) => row[`${head.name}_${part}`]);
   if (Array.isArray(value)) return element("div", {}, element("h2", {}, head.name), ...highlighted(`${row[head.source] ?? ""}`, value));
-  const shown = typeof value === "number" && !head.has_one_class ? figure(value) : `${value ?? ""}` || "none";
+  const shown = typeof value === "number" && !head.has_one_class ? figure(value) : `${value ?? "Not sure enough to answer"}` || "none";
   const bounded = head.has_interval && low !== null && high !== null;
   const interval = bounded ? [paragraph("interval", `Between ${figure(low)} and ${figure(high)}, ${10 * model.asked.interval} times in 10.`)] : [];
   const title = `What moved it most, against a usual value${`${head.name}_confidence` in row ? " (in log-odds)" : ""}`;

@@ -58,16 +58,19 @@ def describe_api(service: Service, name: str, limits: Limits) -> Json:
         request["properties"]["history"]["anyOf"][0], summary = rows, "Forecast the steps after each series."
     else:
         request["properties"]["rows"] = rows | {"maxItems": limits.rows}
-    predictions = object_schema({"predictions": {"type": "array", "items": _refer_to("Prediction")}})
+    stamp = {"model_id": {"type": "string", "description": "A hash of the model that answered."}}
+    predictions = object_schema({"predictions": {"type": "array", "items": _refer_to("Prediction")}} | stamp)
     messages = {"type": "array", "items": object_schema({"field": _FIELD, "message": {"type": "string"}})}
     predictions["properties"]["warnings"] = messages
-    health = {"200": _describe_response("The model is loaded.", object_schema({"status": {"const": "ok"}}))}
+    health = {
+        "200": _describe_response("The model is loaded.", object_schema({"status": {"const": "ok"}} | stamp))
+    }
     paths = {
         f"/{route}": _describe_post(route, summary, request, predictions),
         "/health": {"get": {"operationId": "health", "summary": "Whether it is up.", "responses": health}},
     }
     if prompt := service.routes.get("generate"):
-        generated = object_schema({"prompt": {"type": "string"}, "text": {"type": "string"}})
+        generated = object_schema({"prompt": {"type": "string"}, "text": {"type": "string"}} | stamp)
         paths["/generate"] = _describe_post(
             "generate", "Continue a prompt.", prompt.model_json_schema(), generated
         )

@@ -59,6 +59,8 @@ class Comparison(TypedDict):
     """These test each head's first metric, and `more_tests` test the others."""
     more_tests: list[PairedTest]
     verdicts: list[Verdict]
+    last_is_better: bool
+    """Whether the last run is better than the first on some head, and worse on none."""
     notes: list[str]
 
 
@@ -106,6 +108,8 @@ def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) 
         by_head += entry_tests
     tests = _apply_holm_correction([head_tests[0][1] for head_tests in by_head])
     more_tests = _apply_holm_correction([test for head_tests in by_head for _, test in head_tests[1:]])
+    verdicts = list(map(_decide_winner, by_head))
+    winners = {verdict["better"] for verdict in verdicts if verdict["run"] == entries[-1].name}
     return {
         "runs": [
             {"run": e.name, "scored_on": e.scored_on, "scores": e.scores}
@@ -115,7 +119,8 @@ def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) 
         "settings": _find_differing_settings([entry.settings for entry in entries]),
         "tests": tests,
         "more_tests": more_tests,
-        "verdicts": list(map(_decide_winner, by_head)),
+        "verdicts": verdicts,
+        "last_is_better": winners - {None} == {entries[-1].name},
         "notes": notes,
     }
 

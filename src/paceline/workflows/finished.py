@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from paceline import storage
-from paceline.errors import PacelineError
-from paceline.run.folder import Result
+from paceline.errors import PacelineError, import_extra
+from paceline.run.folder import OUT_OF_FOLD, Result, RunFolder
 from paceline.run.record import read_record
+from paceline.run.saved import read_model
 
 if TYPE_CHECKING:
     from paceline.forecast.model import ForecastModel
@@ -44,6 +45,25 @@ class Run(Result):
         from paceline.families import load
 
         return load(self, trust_code=True)  # The caller named any custom code, and training already ran it.
+
+    def out_of_fold(self) -> Any:
+        """Return a pandas frame of each training row's held-out prediction, in the order of the rows.
+
+        It has the columns of `predict(probabilities=True)`, and gives the run's validation scores. A row
+        that was never held out has missing values, so train with `folds` to get them all:
+        `frame.join(train(frame, target="team", folds=5).out_of_fold())`.
+        """
+        from paceline.rows.columns.preprocessor import Preprocessor
+        from paceline.rows.scoring.out_of_fold import read_decisions
+
+        pandas, location = import_extra("pandas", "bench", "A frame"), os.fspath(self)
+        if not storage.exists(file := RunFolder(location).path(OUT_OF_FOLD)):
+            raise PacelineError(
+                f"{storage.redact(location)}: this run keeps no predictions of its training rows. Train a "
+                "model of rows in a new folder, with folds=5 and no validation file."
+            )
+        preprocessor = Preprocessor.from_files(read_model(location).files)
+        return pandas.DataFrame(read_decisions(storage.read(file), preprocessor))
 
     def __fspath__(self) -> str:
         if self._location is None:

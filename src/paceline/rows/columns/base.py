@@ -42,6 +42,8 @@ NO_LABEL = -1
 SHOWN_EXAMPLES = 10
 UNITS, PERIODS = "units", "periods"
 """The keys, in a batch of scored rows, of each row's group or cluster of duplicates, and its time block."""
+SEGMENTS = "segments"
+"""The key of each row's segment, in a batch that is scored by segment."""
 FEW_UNITS = 1_000
 """Fitting a few parameters on more independent rows than this biases a metric by less than its last digit."""
 
@@ -277,6 +279,8 @@ class HeadCalibration:
     """The id of the positive class, which follows from the head's settings."""
     cut: float | None = None
     """The lowest log-odds at which the positive class is predicted. It also follows from the settings."""
+    miss_cost: float = 0.0
+    """How many false alarms a miss costs, if the threshold is chosen by cost."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from itertools import chain
 import numpy as np
 
 from paceline.metrics.merging import merge_accumulators
-from paceline.rows.columns.base import Decision, Predictor, of_column
+from paceline.rows.columns.base import Decision, Dense, Predictor, of_column
 from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBatch
 from paceline.rows.scoring.label_issues import LabelIssueCollector
-from paceline.rows.scoring.out_of_fold import concat_predictions, drop_inputs, max_kept_rows
+from paceline.rows.scoring.out_of_fold import concat_predictions, drop_inputs, keep_decisions, max_kept_rows
 from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, find_hierarchies
 from paceline.run.resume import ProcessGroup
 from paceline.run.session import Scores
@@ -33,6 +33,8 @@ class ScoredSplit:
     """The scored sample of rows, which only rank 0 has."""
     label_issues: LabelIssueCollector | None
     """The suspected label errors, if the rows come from the training file."""
+    decisions: list[Dense]
+    """The decisions for every such row, in batches."""
 
     def scores(self) -> Scores:
         return Scores(self.evaluator.result(), self.evaluator.metrics())
@@ -75,6 +77,7 @@ class PredictionPass:
             if (self._split, split.table) == ("valid", "train")
             else None
         )
+        kept = []
         for predicted in chain(
             [self.sample] * self._ranks.is_first, self._predict_batches(self._remaining_rows)
         ):
@@ -83,12 +86,15 @@ class PredictionPass:
             samples = [*results] if predicted is self.sample else samples
             if label_issues:
                 label_issues.add(results[0])
+                kept.append(keep_decisions(results[0], len(split.rows)))
         for board in boards:
             board.sums = reduce(merge_accumulators, self._ranks.gather(board.sums))
         if label_issues:
             label_issues.gather(self._ranks.gather)
+            kept = [*chain(*self._ranks.gather(kept))]
         return [
-            ScoredSplit(board, sample, label_issues) for board, sample in zip(boards, samples, strict=True)
+            ScoredSplit(board, sample, label_issues, kept)
+            for board, sample in zip(boards, samples, strict=True)
         ]
 
     def _predict_batches(self, rows: np.ndarray) -> Iterator[PredictedBatch]:

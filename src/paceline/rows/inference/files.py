@@ -16,6 +16,7 @@ from paceline.metrics import Evaluation
 from paceline.rows.analysis.errors import build_error_table
 from paceline.rows.analysis.explain import importance as shuffling
 from paceline.rows.analysis.report_data import analyse_scores
+from paceline.rows.analysis.segments import FileSegments
 from paceline.rows.columns.base import PERIODS, UNITS, Dense, Head, OutputOptions, of_column, weights_of
 from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data import seen_rows
@@ -61,6 +62,7 @@ def evaluate(model: InferencePipeline, source: str, options: Options) -> tuple[E
     """
     table, errors_path, reservoir = model.open(source), options.errors, Reservoir(model.preprocessor)
     units, has_weight = FileUnits(model.preprocessor, model.config.inputs), False
+    segments = FileSegments(model.postprocessor, table, options.by) if options.by else None
     with (
         open_writer(errors_path, verbatim=options.verbatim)
         if errors_path
@@ -74,8 +76,8 @@ def evaluate(model: InferencePipeline, source: str, options: Options) -> tuple[E
             has_weight = has_weight or any(
                 weights_of(of_column(batch, head)).any() for head in scored.results
             )
-            if options.in_detail:
-                reservoir.add(scored.predicted)
+            if options.in_detail or segments:
+                reservoir.add(segments.add(scored) if segments else scored.predicted)
                 units.add(scored.predicted.chunk)
             if writer:
                 _write_mistakes(model, writer, scored)
@@ -90,11 +92,13 @@ def evaluate(model: InferencePipeline, source: str, options: Options) -> tuple[E
     if overlap and overlap.either.any():
         notices.warn(f"{table.name} has {overlap.describe()}. They flatter these scores.")
     result = evaluator.result() | _count_overlap(overlap)
-    if not (options.in_detail and evaluator.sums.rows):
+    if not ((options.in_detail or segments) and evaluator.sums.rows):
         return result, {}
     sample = reservoir.sample()
     sample = replace(sample, batch=sample.batch | units.of_rows(sample.batch["rows"]))
-    return result, analyse_scores(evaluator, Evaluator(model.postprocessor).add(sample))
+    scored = Evaluator(model.postprocessor).add(sample)
+    by_segment: Analysis = {"segments": {", ".join(options.by): segments.result(scored)}} if segments else {}
+    return result, analyse_scores(evaluator, scored) | by_segment
 
 
 def _find_training_rows(model: InferencePipeline, table: Table, units: FileUnits) -> seen_rows.Overlap | None:
@@ -188,7 +192,10 @@ def _sample_rows(model: InferencePipeline, source: str, count: int) -> RowChunk:
 
 def _write_mistakes(model: InferencePipeline, writer: TableWriter, scored: ScoredBatch) -> None:
     """Write a batch's wrong predictions to the errors file, with one line for each row and wrong head."""
-    chunk, columns = scored.predicted.chunk, model.format_decisions(scored.decisions, OutputOptions())
+    chunk, columns = (
+        scored.predicted.chunk,
+        model.format_decisions(scored.decisions, OutputOptions(min_confidence=0)),
+    )
     assert chunk
     for name, row_results in scored.results.items():
         wrong = np.flatnonzero(row_results.labelled & row_results.mistaken)

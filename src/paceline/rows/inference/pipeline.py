@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -155,10 +156,12 @@ class InferencePipeline:
 
     def format_decisions(self, decisions: dict[str, Decision], options: OutputOptions) -> Dense:
         """Format each head's decisions as output columns, named `HEAD_predicted` and so on."""
+        saved = self.postprocessor.min_confidences if options.min_confidence is None else {}
+        by_head = {name: replace(options, min_confidence=least) for name, least in saved.items()}
         return {
             f"{name}_{suffix}": values
-            for name, decision in decisions.items()
-            for suffix, values in self.preprocessor.heads[name].columns(decision, options).items()
+            for name, codec in self.preprocessor.heads.items()
+            for suffix, values in codec.columns(decisions[name], by_head.get(name, options)).items()
         }
 
     def _encode_chunks(

@@ -22,7 +22,7 @@ from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.scoring.postprocess import Postprocessor
 from paceline.run.record import flat_scores
 
-_ALWAYS_REPORTED = ("loss", "threshold", "rows", "unseen")
+_ALWAYS_REPORTED = ("loss", "threshold", "predicted_positive", "actual_positive", "cost", "rows", "unseen")
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class MetricTotals:
     """The running totals of an evaluation, which can be added across ranks."""
 
     heads: dict[str, MetricAccumulator]
+    answers: dict[str, np.ndarray]
+    """For each head that abstains: the weights of its labelled, answered and rightly answered rows."""
     rows: int = 0
     fully_labelled: float = 0
     all_right: float = 0
@@ -77,7 +79,8 @@ class Evaluator:
     def __init__(self, postprocessor: Postprocessor) -> None:
         self.postprocessor = postprocessor
         self.sums = MetricTotals(
-            {name: codec.new_accumulator() for name, codec in postprocessor.preprocessor.heads.items()}
+            {name: codec.new_accumulator() for name, codec in postprocessor.preprocessor.heads.items()},
+            {name: np.zeros(3) for name in postprocessor.min_confidences},
         )
 
     def add(self, predicted: PredictedBatch, decisions: dict[str, Decision] | None = None) -> ScoredBatch:
@@ -98,6 +101,14 @@ class Evaluator:
             for name, codec in postprocessor.preprocessor.heads.items()
             if f"{name}/labelled" in batch
         }
+        for name in self.sums.answers.keys() & results_by_head:
+            results, weights = results_by_head[name], weights_of(of_column(batch, name))
+            is_answered = results.labelled & (
+                decisions[name].confidence >= postprocessor.min_confidences[name]
+            )
+            self.sums.answers[name] += (
+                np.array([results.labelled, is_answered, is_answered & results.right]) @ weights
+            )
         self.sums.rows += len(batch["rows"])
         scored = ScoredBatch(predicted, decisions, results_by_head)
         if matches := scored.exact_matches():
@@ -117,6 +128,8 @@ class Evaluator:
                 for metric, value in head_metrics.items()
                 if requested is None or metric in requested or metric in _ALWAYS_REPORTED
             }
+        for name, (labelled, answered, right) in self.sums.answers.items():
+            heads[name] |= {"answered": ratio(answered, labelled), "answered_right": ratio(right, answered)}
         result: Evaluation = {"rows": self.sums.rows, "heads": heads}
         if self.sums.fully_labelled:
             result["all_right"] = ratio(self.sums.all_right, self.sums.fully_labelled)

@@ -1,19 +1,33 @@
 """The out-of-fold or hold-out predictions: the sample kept in memory, its cross-fitting, and its file."""
 
+import json
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from paceline import seeds
-from paceline.rows.columns.base import PERIODS, UNITS, Decision, Dense, labels_of
+from paceline.rows.columns.base import (
+    PERIODS,
+    SEGMENTS,
+    UNITS,
+    Decision,
+    Dense,
+    OutputOptions,
+    labels_of,
+    of_column,
+)
 from paceline.rows.columns.preprocessor import Preprocessor
-from paceline.rows.scoring.evaluator import PredictedBatch
+from paceline.rows.scoring.evaluator import PredictedBatch, ScoredBatch
 from paceline.rows.scoring.postprocess import Postprocessor
 
 MAX_KEPT_ROWS = 50_000
 MAX_KEPT_LOGITS = 4_000_000
 """These cap the rows used for ensemble weights, calibration and the report. Metrics count every row."""
+
+MAX_KEPT_PROBABILITIES = 20_000_000
+"""Above this many for a head, only each row's prediction and confidence are kept."""
 
 CROSS_FITTING_FOLDS, TWO_WAY_FOLDS = 5, 3
 """With both groups and periods, each is split, and a row's weights come from rows that share neither."""
@@ -36,7 +50,7 @@ def drop_inputs(
         return {
             key: array[rows]
             for key, array in arrays.items()
-            if key in ("rows", UNITS, PERIODS)
+            if key in ("rows", UNITS, PERIODS, SEGMENTS)
             or (key.rpartition("/")[0] in preprocessor.heads and key not in bulky)
         }
 
@@ -93,6 +107,49 @@ def serialize_predictions(predicted: PredictedBatch) -> bytes:
     return safetensors.numpy.save(
         {k: np.ascontiguousarray(a) for k, a in arrays.items() if a.dtype != object}
     )
+
+
+def keep_decisions(scored: ScoredBatch, total_rows: int) -> Dense:
+    """Return the decisions of a batch, as they are kept for each of `total_rows` held-out rows."""
+    batch = scored.predicted.batch
+    kept = {"rows": batch["rows"]}
+    for name, decision in scored.decisions.items():
+        parts = {"chosen": decision.chosen, "confidence": decision.confidence}
+        if (
+            decision.log_probs is not None
+            and total_rows * decision.log_probs.shape[1] <= MAX_KEPT_PROBABILITIES
+        ):
+            parts["log_probs"] = decision.log_probs.astype(np.float32)
+        kept |= {f"{name}/{part}": array for part, array in parts.items() if array is not None}
+    return kept
+
+
+def serialize_decisions(parts: list[Dense], table_rows: int) -> bytes:
+    """Serialize the results of `keep_decisions` as safetensors. Texts and spans go in as JSON."""
+    arrays = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    for key in [key for key, array in arrays.items() if array.dtype.kind in "OU"]:
+        arrays[f"{key}_json"] = np.frombuffer(json.dumps(arrays.pop(key).tolist()).encode(), np.uint8)
+    return safetensors.numpy.save(arrays | {"table_rows": np.array([table_rows])})
+
+
+def read_decisions(content: bytes, preprocessor: Preprocessor) -> dict[str, list[Any]]:
+    """Return the columns of `predict` for each row of the training table, or None if it was not held out."""
+    arrays, columns = safetensors.numpy.load(content), {}
+    for name, codec in preprocessor.heads.items():
+        parts = of_column(arrays, name)
+        if "chosen_json" in parts:
+            parts["chosen"] = np.fromiter(json.loads(parts["chosen_json"].tobytes()), object)
+        log_probs = parts.get("log_probs", np.empty((len(arrays["rows"]), 0))).astype(float)
+        decision = Decision(parts["chosen"], log_probs, parts.get("confidence"))
+        for suffix, values in codec.columns(
+            decision, OutputOptions(probabilities="log_probs" in parts)
+        ).items():
+            if suffix == "predicted" and codec.json_values():
+                values = np.fromiter(codec.python_labels(), object)[decision.chosen]
+            column = np.full(arrays["table_rows"][0], None, object)
+            column[arrays["rows"]] = values
+            columns[f"{name}_{suffix}"] = column.tolist()
+    return columns
 
 
 def cross_fit(

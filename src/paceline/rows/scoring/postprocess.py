@@ -95,6 +95,12 @@ class Postprocessor:
             name: codec.apply_settings(self.calibration.of(name), self.heads[name]) for name, codec in heads
         }
 
+    @functools.cached_property
+    def min_confidences(self) -> dict[str, Any]:
+        """The confidence below which each head abstains, for the heads that are set to."""
+        settings = {name: getattr(head, "min_confidence", None) for name, head in self.heads.items()}
+        return {name: least for name, least in settings.items() if least}
+
     def warn_of_shortfalls(self) -> None:
         """Warn of each head whose settings ask for more than the model can achieve."""
         for name, codec in self.preprocessor.heads.items():

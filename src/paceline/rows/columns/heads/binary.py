@@ -10,8 +10,8 @@ from paceline.config.heads import CategoryHead, parse_threshold_rule
 from paceline.config.user_config import to_dotted_key
 from paceline.errors import PacelineError, pluralize, quote_all, suggest
 from paceline.metrics import estimates, ranking
-from paceline.metrics.intervals import Estimate
-from paceline.metrics.thresholds import ThresholdCurve, counts_below
+from paceline.metrics.intervals import Estimate, estimate_ratio
+from paceline.metrics.thresholds import MARGINS, ThresholdCurve, counts_below
 from paceline.rows.columns.base import Decision, Dense, HeadCalibration, ScoredRows, weights_of
 from paceline.rows.columns.heads.classes import Classes
 from paceline.run.family import RowScores
@@ -20,6 +20,8 @@ from paceline.run.record import HeadDetails, Measure
 ROC_AUC = Measure("ROC AUC", by_row=ranking.auc_by_row, decides=True)
 BALANCED_ACCURACY = Measure("balanced accuracy", by_row=ranking.balanced_accuracy_by_row)
 LISTED_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9, "f1", "recall>=0.8", "recall>=0.95", "precision>=0.8")
+LISTED_COSTS = ("cost=5", "cost=20")
+LIFT_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 PLOTTED_POINTS = 120
 
 
@@ -51,7 +53,8 @@ class BinaryClasses(Classes):
             return calibration
         rarer = int(self.counts[1] <= self.counts[0])
         positive = rarer if settings.positive is None else self.id_of(settings.positive)
-        calibration = replace(calibration, positive=positive)
+        rule = parse_threshold_rule(settings.threshold) if isinstance(settings.threshold, str) else ("", 0.0)
+        calibration = replace(calibration, positive=positive, miss_cost=rule[1] * (rule[0] == "cost"))
         return replace(calibration, cut=_resolve_threshold(calibration, settings.threshold))
 
     def describe_shortfall(self, name: str, calibration: HeadCalibration, settings: Any) -> str | None:
@@ -66,7 +69,7 @@ def _explain_shortfall(calibration: HeadCalibration, threshold: float | str | No
     metric, minimum = parse_threshold_rule(threshold)
     if not (curve := _build_curve(calibration)):
         return "the held-out rows lack one of the classes, so no threshold can be chosen on them."
-    if metric == "f1" or (lower_bound := curve.confidence_bound(metric).max()) >= minimum:
+    if metric not in MARGINS or (lower_bound := curve.confidence_bound(metric).max()) >= minimum:
         return None
     observed = curve.precision if metric == "precision" else curve.recall
     if observed.max() < minimum:
@@ -102,20 +105,24 @@ def comparison_scores(row_scores: RowScores, compared: Dense) -> list[RowScores]
 
 
 def estimates_of(scored: ScoredRows) -> dict[str, Estimate]:
-    """Return the positive class's metrics, if the rows have both classes."""
+    """Return the positive class's shares and, if the rows have both classes, its metrics."""
     decision, batch, positive = scored.decision, scored.batch, scored.calibration.positive
     if positive is None:
         return {}
     truth, weights = batch["ids"] == positive, weights_of(batch) * (batch["ids"] >= 0)
+    is_predicted, all_weights = decision.chosen == positive, weights_of(batch)
+    shares = {
+        "predicted_positive": estimate_ratio(all_weights * is_predicted, all_weights),
+        "actual_positive": estimate_ratio(all_weights * truth, all_weights),
+    }
     if not (weights[truth].any() and weights[~truth].any()):
-        return {}
-    return estimates.estimate_binary_metrics(
-        truth, decision.chosen == positive, positive_log_odds(decision, positive), weights
-    )
+        return shares
+    log_odds = positive_log_odds(decision, positive)
+    return estimates.estimate_binary_metrics(truth, is_predicted, log_odds, weights) | shares
 
 
 def add_details(details: HeadDetails, scored: ScoredRows) -> HeadDetails:
-    """Return `details` plus the ROC and precision-recall curves, a table of thresholds, and baselines."""
+    """Return `details` plus the ROC and precision curves, tables of thresholds and lift, and baselines."""
     decision, batch, calibration = scored.decision, scored.batch, scored.calibration
     if (positive := calibration.positive) is None:
         return details
@@ -130,7 +137,7 @@ def add_details(details: HeadDetails, scored: ScoredRows) -> HeadDetails:
     shown = np.unique(np.linspace(0, len(points) - 1, PLOTTED_POINTS).astype(int))
     cuts = {
         str(threshold): _resolve_threshold(calibration, threshold)
-        for threshold in LISTED_THRESHOLDS
+        for threshold in (*LISTED_THRESHOLDS, *LISTED_COSTS)
         if not _explain_shortfall(calibration, threshold)
     }
     by_chance = {"roc_auc": 0.5, "average_precision": prevalence, "precision": prevalence}
@@ -141,6 +148,7 @@ def add_details(details: HeadDetails, scored: ScoredRows) -> HeadDetails:
             for setting, cut in cuts.items()
             if cut is not None
         },
+        "lift": ranking.lift_table(log_odds, truth, weights, LIFT_SHARES),
         "baseline": details["baseline"] | by_chance | {"f1": 2 * prevalence / (1 + prevalence)},
     }
 
@@ -169,4 +177,8 @@ def _resolve_threshold(calibration: HeadCalibration, threshold: float | str | No
             return curve.threshold_for_recall(least)
         case "precision", least:
             return curve.threshold_for_precision(least)
+        case "cost", miss_cost:
+            return curve.cheapest_threshold(miss_cost)
+        case "top", share:
+            return curve.threshold_for_share(share)
     return curve.best_f1()

@@ -186,11 +186,15 @@ class CategoryLabels(binary.BinaryClasses):
 
     def result(self, accumulator: CategoryScores, calibration: HeadCalibration) -> Metrics:
         result = accumulator.result()
-        if calibration.positive is None:
+        if (positive := calibration.positive) is None:
             return result
         leading = {name: result[name] for name in ("loss", "accuracy", "macro_f1")}
-        threshold = {} if calibration.cut is None else {"threshold": binary.sigmoid(calibration.cut)}
-        return leading | accumulator.binary_metrics(calibration.positive) | threshold | result
+        leading |= accumulator.binary_metrics(positive)
+        if calibration.cut is not None:
+            leading |= {"threshold": binary.sigmoid(calibration.cut)} | accumulator.positive_shares(positive)
+        if calibration.miss_cost:
+            leading["cost"] = accumulator.mean_cost(positive, calibration.miss_cost)
+        return leading | result
 
     @classmethod
     def comparison_scores(cls, row_scores: RowScores, compared: Dense) -> list[RowScores]:
