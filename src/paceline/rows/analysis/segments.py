@@ -107,7 +107,7 @@ def score_input_segments(
 ) -> dict[str, dict[str, Values]]:
     """Return the scores of a split's sample for each value of the inputs with the fewest values."""
     blocks, rows = prepared.preprocessor.blocks(), sample.predicted.batch["rows"]
-    perturber, profiles = Perturber(blocks), prepared.dataset.profile.columns
+    perturber, profiles = Perturber(prepared.preprocessor), prepared.dataset.profile.columns
     few = [name for name in perturber.leading if profiles[name].distinct <= REPORTED_VALUES]
     few = sorted(few, key=lambda name: profiles[name].distinct)[: REPORTED_CELLS // len(rows)]
     batch = blocks.collator(prepared.arrays(split))(rows) if few else {}
