@@ -77,6 +77,7 @@ setattr(module, name, timed)
 module.evaluating = lambda model: turn(least) or evaluating(model)
 main()
 """
+TWEETS = "suite/tweet-emotion/train.csv"
 TEXT_SETS = {"hwu64": "intent", "tweet-emotion": "emotion"}
 
 
@@ -174,11 +175,13 @@ def features(old, new, repeats):
     photos = pd.read_csv(new.data / "fashion-products/train.csv").head(120)
     photos["image"] = [new.data / "fashion-products" / path for path in photos.image]
     photos.to_csv(f"{new.folder}/photos.csv", index=False)
+    pd.read_csv(new.data / TWEETS).head(1500).to_csv(f"{new.folder}/tweets.csv", index=False)
     dino = (
         "--input image --target gender inputs.image.encoder.name=facebook/dinov2-small inputs.image.size=154"
     )
     cases = {
-        "MiniLM": ("suite/tweet-emotion/train.csv", "--target emotion"),
+        "MiniLM, 1,500 rows": (f"{new.folder}/tweets.csv", "--target emotion"),
+        "MiniLM, from 2,000 rows": (TWEETS, "--target emotion"),
         "DINOv2": (f"{new.folder}/photos.csv", dino),
     }
     for name, (file, arguments) in cases.items():

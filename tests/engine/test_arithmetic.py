@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import paceline
 from paceline.config.training import Machine
-from paceline.engine import flops, precision
+from paceline.engine import cpu_kernels, flops, precision
 from paceline.engine.devices import CPU
 from paceline.engine.hardware import Hardware
 from paceline.engine.precision import Processor
@@ -97,7 +97,7 @@ def test_float32_products_go_through_onednn_and_are_not_rounded(capfd):
     ],
     ids=str,
 )
-def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(layer):
+def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(layer, zen_5):
     x = torch.randn(4, layer.in_channels, 9, 7, requires_grad=True)
 
     def results(output):
@@ -106,6 +106,32 @@ def test_a_convolution_in_bfloat16_has_the_gradients_of_float32(layer):
     with precision.mixed_precision_mode(CPU):
         output = layer(x)
     for rounded, exact in zip(results(output), results(layer(x)), strict=True):
+        assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"is_causal": True, "enable_gqa": True},
+        {"attn_mask": torch.arange(7) < torch.tensor([3, 7]).view(2, 1, 1, 1), "scale": 0.1},
+        {"attn_mask": torch.linspace(0, 2, 49).view(7, 7).tril().log()[1:].repeat(2, 1)[:7]},
+    ],
+    ids=["causal", "padded", "biased"],
+)
+@pytest.mark.parametrize("limit", [10, 1000])
+def test_attention_in_bfloat16_is_near_torchs_in_float32(options, limit, zen_5, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "MAX_ATTENTION_SCORES", limit)
+    heads = (4, 2, 2) if "enable_gqa" in options else (4, 4, 4)
+    inputs = [torch.randn(2, count, 7, 8, requires_grad=True) for count in heads]
+
+    def results(output):
+        return output, *torch.autograd.grad(output.float().square().sum(), inputs)
+
+    with precision.mixed_precision_mode(CPU):
+        output = F.scaled_dot_product_attention(*inputs, **options)
+    assert ("Attention" in output.grad_fn.name()) == (limit == 10)
+    expected = results(F.scaled_dot_product_attention(*inputs, **options))
+    for rounded, exact in zip(results(output), expected, strict=True):
         assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
 
 

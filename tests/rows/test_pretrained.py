@@ -123,7 +123,7 @@ def test_a_blend_reads_the_features_and_its_export_agrees(tmp_path, tune):
 def test_only_training_rows_are_read_in_less_precision_and_only_if_the_features_bear_it(
     kind, precision, noise, rounds, tmp_path, monkeypatch, caplog
 ):
-    cpu = replace(processor(), bfloat16=kind == "bfloat16")
+    cpu = replace(processor(), bfloat16=True, **{"int8_weight_limit": 0} if kind == "bfloat16" else {})
     monkeypatch.setattr("paceline.engine.precision.processor", lambda: cpu)
     monkeypatch.setenv("PACELINE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(int8, "MIN_QUANTIZED_WIDTH", 8)

@@ -16,7 +16,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from paceline import notices
-from paceline.engine import pytree, torch_globals
+from paceline.engine import cpu_kernels, pytree, torch_globals
 
 # Under autocast, cuDNN runs these in float16 whatever was asked for, Metal casts none of their arguments, and
 # a processor with only AVX2 has no kernel for them.
@@ -29,8 +29,6 @@ _IN_FLOAT32 = {*_RECURRENT, *_LOSSES, F.kl_div}
 
 MIN_BFLOAT16_LSTM = 128
 """In an LSTM with fewer hidden units, the gates take longer than the products, and the casts do not pay."""
-MIN_PATCH_CHANNELS = 16
-"""With fewer channels, copying an image's patches takes longer than a convolution in float32."""
 
 
 @dataclass(frozen=True)
@@ -93,11 +91,10 @@ def gpu_has_bfloat16(device: torch.device) -> bool:
     return device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def choose_for_features(device: torch.device) -> str | None:
-    """Return the faster precision in which a frozen encoder may read the training rows, if there is one."""
-    if device.type != "cpu":
-        return None
-    return "bfloat16" if processor().bfloat16 else "int8" if processor().int8_weight_limit else None
+def list_feature_precisions(device: torch.device) -> list[str]:
+    """Return the precisions in which a frozen encoder may read the training rows, the fastest first."""
+    offered = {"int8": processor().int8_weight_limit, "bfloat16": processor().bfloat16}
+    return [name for name, is_fast in offered.items() if is_fast and device.type == "cpu"]
 
 
 def float32_mode(uses_onednn: bool | None = None) -> contextlib.AbstractContextManager[Any]:
@@ -112,20 +109,19 @@ def mixed_precision_mode(device: torch.device) -> Iterator[None]:
     # `nn.LSTM` checks its input's type first, and makes no allowance for Apple's autocast.
     is_mps = device.type == "mps"
     hook = register_module_forward_pre_hook(_cast_rnn_inputs) if is_mps else contextlib.nullcontext()
-    with hook, torch.autocast(device.type, dtype=torch.bfloat16), _Float32Overrides(device.type):
+    with hook, torch.autocast(device.type, dtype=torch.bfloat16), _AutocastOverrides(device.type):
         yield
 
 
-class _Float32Overrides(TorchFunctionMode):
-    """Runs losses and recurrent layers in float32 under autocast, except wide LSTMs on a suitable CPU."""
+class _AutocastOverrides(TorchFunctionMode):
+    """Runs losses and recurrent layers in float32, but for a suitable CPU's wide LSTMs and faster kernels."""
 
     def __init__(self, device_type: str) -> None:
         self._device_type = device_type
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        if function is torch.conv2d and _is_trained_convolution(arguments):
-            tensors = (tensor if tensor is None else tensor.bfloat16() for tensor in arguments[:3])
-            return _Bfloat16Convolution.apply(*tensors, *arguments[3:])
+        if self._device_type == "cpu" and arguments and processor().bfloat16:
+            function = cpu_kernels.REPLACEMENTS.get(function, function)
         if function not in _IN_FLOAT32:
             return function(*arguments, **keywords or {})
         in_bfloat16 = function is torch.lstm and self._device_type == "cpu" and _suits_bfloat16(arguments[1])
@@ -139,44 +135,6 @@ class _Float32Overrides(TorchFunctionMode):
 def _suits_bfloat16(state: Any) -> bool:
     """Return whether an LSTM with this initial state gains. A packed one has its batch sizes there."""
     return processor().bfloat16 and not isinstance(state, Tensor) and state[0].shape[-1] >= MIN_BFLOAT16_LSTM
-
-
-class _Bfloat16Convolution(torch.autograd.Function):
-    """A convolution whose weights' gradient is a matrix product of image patches.
-
-    The threads of oneDNN's own kernel spin at hundreds of barriers. Beside another busy process, that makes a
-    step ten times slower than in float32.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        ctx.options = options
-        return torch.conv2d(x, weight, bias, *options)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (stride, padding, dilation, groups) = ctx.saved_tensors, ctx.options
-        options = [len(weight)], stride, padding, dilation, False, [0, 0], groups
-        backward, needed = torch.ops.aten.convolution_backward, ctx.needs_input_grad
-        grad_x, _, grad_bias = backward(gradient, x, weight, *options, [needed[0], False, False])
-        if needed[2]:
-            grad_bias = gradient.sum((0, 2, 3))
-        if groups > 1 or max(dilation) > 1 or x.shape[1] < MIN_PATCH_CHANNELS:
-            exact = backward(gradient.float(), x.float(), weight.float(), *options, [False, True, False])
-            return grad_x, exact[1], grad_bias, None, None, None, None
-        patches = F.pad(x.permute(0, 2, 3, 1), (0, 0, padding[1], padding[1], padding[0], padding[0]))
-        patches = patches.unfold(1, weight.shape[2], stride[0]).unfold(2, weight.shape[3], stride[1])
-        patches = patches.movedim(3, -1).reshape(-1, weight[0].numel())
-        grad_weight = gradient.permute(0, 2, 3, 1).flatten(0, 2).T @ patches
-        grad_weight = grad_weight.view(len(weight), *weight.shape[2:], -1).permute(0, 3, 1, 2)
-        return grad_x, grad_weight, grad_bias, None, None, None, None
-
-
-def _is_trained_convolution(arguments: Any) -> bool:
-    """Return whether these are the arguments of an `nn.Conv2d` that learns on a CPU, with numeric padding."""
-    is_layer = len(arguments) == 7 and all(isinstance(option, tuple) for option in arguments[3:6])
-    return is_layer and arguments[0].is_cpu and arguments[0].ndim == 4 and arguments[1].requires_grad
 
 
 def _cast_rnn_inputs(module: nn.Module, arguments: Any) -> Any:

@@ -3,12 +3,17 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from paceline.arrays import UNSLICED
 from paceline.config.language import Recurrent
 from paceline.engine.task import Batch, Carry, Totals
+from paceline.nn.kernels.pooling import MASKED
 from paceline.nn.kernels.softmax_loss import softmax_loss
 from paceline.nn.language import Dropouts, LanguageNetwork
+
+SAMPLE_MULTIPLE = 32
+"""The sampled words are padded to a multiple of this, since oneDNN compiles a kernel for each new shape."""
 
 
 class LanguageTask(nn.Module):
@@ -44,11 +49,13 @@ class LanguageTask(nn.Module):
     def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
         """Return the summed loss and the new state. A batch with sampled words uses a sampled softmax."""
         network, targets = self.network, batch["targets"].T.flatten()
-        table, weight, bias = None, network.output.weight, network.bias
+        table, weight, bias = None, network.output.weight, network.bias.view(-1)
         if sample := batch.get(UNSLICED):
             table = network.embedding(sample["words"])
             weight = table if self.settings.tied else network.output(sample["words"])
             bias = bias.index_select(0, sample["words"]) - sample["log_inclusion_probs"]
+            padding = -len(bias) % SAMPLE_MULTIPLE
+            weight, bias = F.pad(weight, (0, 0, 0, padding)), F.pad(bias, (0, padding), value=MASKED)
         features, hidden, carry = network.read(batch["tokens"], carry, table)
         loss, count = softmax_loss(features.flatten(0, 1), weight, bias, targets), len(targets)
         if self.training and (self.settings.activation_penalty or self.settings.slowness_penalty):

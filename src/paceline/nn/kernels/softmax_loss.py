@@ -75,7 +75,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
 
 def _split_blocks(tokens: int, vocab_size: int) -> list[slice]:
     """Split the tokens into slices whose logits fit in the CPU cache."""
-    size = max(512, BLOCK_ELEMENTS // vocab_size)
+    size = 512 * max(1, BLOCK_ELEMENTS // (512 * vocab_size))
     return [slice(start, start + size) for start in range(0, tokens, size)]
 
 
@@ -85,4 +85,4 @@ def _compute_logits(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     buffer = getattr(_scratch, "buffer", None)
     if buffer is None or len(buffer) < size or (buffer.dtype, buffer.device) != (weight.dtype, weight.device):
         buffer = _scratch.buffer = weight.new_empty(size + size // 8)
-    return torch.addmm(bias, features, weight.T, out=buffer[:size].view(len(features), len(weight)))
+    return torch.mm(features, weight.T, out=buffer[:size].view(len(features), len(weight))).add_(bias)

@@ -105,19 +105,22 @@ def _add_features(
             return quantize_to_int8(encoder, precision.processor().int8_weight_limit)
         return precision.mixed_precision_mode(devices.CPU) if kind else precision.float32_mode()
 
-    def tolerates(kind: str) -> bool:
-        """Return whether a precision adds little enough noise to the features of a sample of rows."""
+    def choose_precision(kinds: list[str]) -> str | None:
+        """Return the first precision that adds little enough noise to the features of a sample of rows."""
         sample = np.linspace(0, rows - 1, TRIAL_TEXTS if "words" in arrays else TRIAL_IMAGES).astype(np.int64)
         with computing_in(None):
             exact = encode_rows(sample)
-        with computing_in(kind):
-            noise = np.square(encode_rows(sample) - exact).mean()
-        return bool(0 < noise <= MAX_QUANTIZATION_NOISE * exact.var(0).mean())
+        for kind in kinds:
+            with computing_in(kind):
+                noise = np.square(encode_rows(sample) - exact).mean()
+            if 0 < noise <= MAX_QUANTIZATION_NOISE * exact.var(0).mean():
+                return kind
+        return None
 
     def compute() -> Iterator[Arrays]:
         encoder.to(device := hardware.for_heavy_work())
-        kind = precision.choose_for_features(device) if may_round else None
-        kind, last_report = kind if kind and tolerates(kind) else None, time.monotonic()
+        kinds = precision.list_feature_precisions(device) if may_round else []
+        kind, last_report = choose_precision(kinds) if kinds else None, time.monotonic()
         notices.inform(
             f'Reading {rows:,} rows of "{name}" with its pretrained encoder on {device}'
             f"{f' in {kind} (machine.precision)' if kind else ''}, to be cached."
