@@ -23,6 +23,8 @@ from tests.forecast.series import FLAGS, ROLES, one_series, quick_run, sales, sa
         ("4W", 40, "4 weeks", [13]),
         ("MS", 38, "1 month", [12]),
         ("ME", 38, "1 month", [12]),
+        ("BME", 38, "1 month", [12]),
+        ("BMS", 38, "1 month", [12]),
         ("QE", 21, "1 quarter", [4]),
         ("YS", 12, "1 year", []),
     ],
@@ -44,6 +46,8 @@ def test_the_step_is_found_and_the_forecast_goes_on_as_pandas_would(
     ("times", "following"),
     [
         (range(1990, 2020), "2020"),
+        (np.arange(1990.0, 2020.0), "2020"),
+        (pd.date_range("2020-10-05", periods=65, freq="W-MON").strftime("%G%V"), "202201"),
         ([f"{year}{month:02}" for year in (2022, 2023) for month in range(1, 13)], "202401"),
         ([f"01/{month:02}/{year}" for year in (2022, 2023) for month in range(1, 13)], "2024-01-01"),
         (
@@ -108,13 +112,16 @@ def test_days_without_sales_are_read_as_zero_and_their_mean_is_forecast(tmp_path
     assert made.units_predicted.mean() == pytest.approx(0.4, rel=0.2)
 
 
-def test_transactions_are_summed_into_periods(tmp_path):
-    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(0, 70 * 86400, 21_601), "s")
+@pytest.mark.parametrize("days", [70, 73])
+def test_transactions_are_summed_into_whole_periods(days, tmp_path, caplog):
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(0, days * 86400, 21_601), "s")
     overrides = {"forecast.step": "week", "forecast.combine": "sum"}
-    run = quick_run(one_series(times, np.ones(len(times))), tmp_path, 2, overrides)
-    made = pd.read_csv(run.path / "forecast.csv")
-    assert made.date.tolist() == ["2024-03-11", "2024-03-18"]
-    assert made.units_predicted.tolist() == pytest.approx([28, 28], abs=0.5)
+    rows = one_series(times, np.ones(len(times))).assign(store="old")
+    rows = pd.concat([rows, rows.tail(2).assign(store="new")])
+    made = pd.read_csv(quick_run(rows, tmp_path, 2, overrides, series="store").path / "forecast.csv")
+    assert made.date.tolist() == ["2024-03-11", "2024-03-18"] * 2
+    assert made.units_predicted.tolist() == pytest.approx([2, 2, 28, 28], abs=0.5)
+    assert caplog.text.count("before its last step of 1 week") == (days == 73)
 
 
 def test_constant_columns_describe_the_series_and_others_are_not_used(command, tmp_path):
@@ -133,6 +140,14 @@ def test_a_realised_price_is_reported_as_a_leak():
     rows = sales(days=40).assign(units=lambda r: r.units * r.promotion, price=lambda r: 3.5 * (r.units > 0))
     (warning,) = paceline.check(rows, **ROLES, inputs="price")["warnings"]
     assert (warning["code"], warning["column"]) == ("target-leak", "price")
+
+
+def test_a_value_that_dwarfs_its_series_is_reported():
+    rows = sales(days=40)
+    assert not paceline.check(rows, **ROLES)["warnings"]
+    rows.loc[75, "units"] = 99_999
+    (warning,) = paceline.check(rows, **ROLES)["warnings"]
+    assert '"store=s1", the value at 2024-02-05' in warning["message"]
 
 
 def weekly(rows):

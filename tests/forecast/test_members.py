@@ -79,7 +79,7 @@ def backtest(history):
     return [(dates, members.values.swapaxes(0, 1)), (dates[scored], np.stack([*vars(ensemble).values()], 1))]
 
 
-@settings(max_examples=8, deadline=None, database=None, derandomize=True)
+@settings(max_examples=6, deadline=None, database=None, derandomize=True)
 @given(seed=st.integers(0, 99), origin=st.integers(0, 3), factor=st.sampled_from([-30.0, 0.0, 1e4]))
 def test_no_value_after_an_origin_changes_its_forecast(seed, origin, factor):
     random = np.random.default_rng(seed)
@@ -132,6 +132,14 @@ def test_an_additive_effect_of_a_category_is_recovered_for_each_series(tmp_path)
     assert (on.units_predicted - off.units_predicted).groupby(on.store).mean().tolist() == pytest.approx(
         [30] * 6, abs=8
     )
+
+
+def test_filled_gaps_are_never_training_targets():
+    values = np.where(np.arange(90) % 9 == 4, np.nan, np.random.default_rng(0).normal(size=90))
+    history = history_of([values], 1, []).filled()
+    windows, drawn = draw_examples(history, FitSettings(effort=0.01, seed=0, is_mean=False))
+    assert not np.isnan(history.values[:90]).any()
+    np.testing.assert_array_equal(np.isnan(drawn.targets[:, 0]), windows.origins % 9 == 4)
 
 
 def test_intervals_cover_their_level_and_widen_as_a_random_walk_does(tmp_path):

@@ -20,14 +20,12 @@ def require_history(panel: Panel) -> None:
     """Refuse a horizon that no series is long enough to learn and to test."""
     lengths, horizon = panel.history.lengths, panel.history.horizon
     if (length := int(lengths[longest := int(lengths.argmax())])) < max(2 * horizon, 3):
-        remedy = (
-            f"Give --horizon {length // 2} or less, or more history" if length > 2 else "Give more history"
-        )
+        remedy = f"Give --horizon {length // 2} or less, or" if length > 2 else "Give"
         subject = panel.subject(longest) + ", the longest," * (len(lengths) > 1)
         raise PacelineError(
             f"{panel.name}: a horizon of {horizon:,} needs a history of at least {max(2 * horizon, 3):,} "
             f"steps, to learn from and to backtest on, but {subject} has {pluralize(length, 'step')} of "
-            f"{panel.step}. {remedy}."
+            f"{panel.step}. {remedy} more history."
         )
 
 
@@ -87,9 +85,8 @@ class Backtests:
         is_known = np.arange(history.horizon) < (self.distances - distance)[:, None]
         # The first steps of a series say little about the members' worth on its later ones.
         is_known &= (cases.origins >= min(2 * history.season, 24, np.median(cases.origins)))[:, None]
-        return fit_combination(
-            members, np.where(is_known, cases.truth, np.nan), cases.scales, history.is_mean
-        )
+        truth = np.where(is_known, cases.truth, np.nan)
+        return fit_combination(members, truth, cases.scales, history.is_mean)
 
     def replay(self, members: MemberForecasts) -> tuple[np.ndarray, Forecast]:
         """Return the cases of the later half of the origins, and the ensemble's forecast of them.

@@ -29,10 +29,12 @@ PRESETS: dict[str, Values] = {
     "best": {"members": [*_LOCAL, "linear", "network", "trees"], "effort": 4.0},
 }
 SAMPLE_ROWS = 500_000
+MIN_OUTLIER_VALUES = 30
 MIN_DESCRIBED_SERIES = 8
 """With fewer series, a column that describes them could only name them."""
 _READ_KEYS = ("train", "test", "time", "exclude", "infer_inputs", "read", "missing", "max_bad_rows")
-_USED_SECTIONS = ("forecast", "inputs", "heads", "preset", "budget", "log", "checkpoint", "machine")
+_USED_KEYS = {("train", "seed"), *(("data", key) for key in _READ_KEYS)}
+USED_SECTIONS = ("forecast", "inputs", "heads", "preset", "budget", "log", "checkpoint", "machine")
 
 
 class ForecastDataset:
@@ -41,18 +43,13 @@ class ForecastDataset:
     def __init__(self, user_config: UserConfig) -> None:
         _refuse_other_settings(user_config)
         self.files = open_dataset(user_config)
-        self.user_config, self.data, table = (
-            self.files.user_config,
-            self.files.data,
-            self.files.tables["train"],
-        )
+        self.user_config, self.data = self.files.user_config, self.files.data
+        table = self.files.tables["train"]
         self.target, self.inputs = self.files.targets[0], list(self.user_config.get("inputs") or {})
         for key in ("series", "static"):
             if names := self.user_config.get("forecast", key):
-                found = require_columns(
-                    table, dict.fromkeys(names, self.user_config.place(("forecast", key)))
-                )
-                self.user_config.values["forecast"][key] = list(found.values())
+                places = dict.fromkeys(names, self.user_config.place(("forecast", key)))
+                self.user_config.values["forecast"][key] = list(require_columns(table, places).values())
         self.settings = validate(ForecastSettings, self.user_config.get("forecast"), self.user_config)
         self._named = [self.target, str(self.data.time), *self.settings.series, *self.inputs]
         if twice := [name for name in self._named if self._named.count(name) > 1]:
@@ -83,7 +80,9 @@ class ForecastDataset:
 
     def panel(self, settings: ForecastSettings, is_mean: bool = False) -> Panel:
         """Return the series as these settings lay them out."""
-        if (key := repr([settings.static, settings.step, settings.gaps])) not in self._panels:
+        if (
+            key := repr([settings.static, Step.parse(settings.step or ""), settings.gaps])
+        ) not in self._panels:
             self._panels = {key: Panel(*self.read(settings.static or []), settings, is_mean)}
         panel = self._panels[key]
         panel.history = replace(panel.history, seasons=sorted(settings.seasons or []), is_mean=is_mean)
@@ -104,31 +103,39 @@ class ForecastDataset:
             }
             if not (pairs := {name: seen for name, seen in pairs.items() if len(seen) <= len(series)}):
                 break
-        return list(pairs) * (len(series) >= MIN_DESCRIBED_SERIES), [
-            name for name in others if name not in pairs
-        ]
+        varying = [name for name in others if name not in pairs]
+        return list(pairs) * (len(series) >= MIN_DESCRIBED_SERIES), varying
 
     def findings(self, config: Config) -> list[Finding]:
         """Return what may be wrong with the data as these settings read it."""
         assert config.forecast
         panel, found = self.panel(config.forecast, is_mean(config)), []
-        rows, steps = self.read(config.forecast.static or [])[1], int(panel.history.lengths.sum())
-        if config.forecast.gaps == "missing" and panel.absent_rows > 0.4 * steps:
-            sparsest = int((np.bincount(panel.numbers[rows.series]) / panel.history.lengths).argmin())
+        rows, lengths = self.read(config.forecast.static or [])[1], panel.history.lengths
+        if config.forecast.gaps == "missing" and (share := panel.absent_rows / lengths.sum()) > 0.4:
+            sparsest = int((np.bincount(panel.numbers[rows.series]) / lengths).argmin())
+            first, last = (panel.format_position(sparsest, at) for at in (0, lengths[sparsest] - 1))
             message = (
-                f"The dates are sparse or irregular: {panel.absent_rows / steps:.0%} of the steps of "
-                f"{panel.step} have no row, most of all in {panel.subject(sparsest)}. If those stand for "
-                "zero, set forecast.gaps=zero. Otherwise set a longer forecast.step, with "
+                f"The dates are sparse or irregular: {share:.0%} of the steps of {panel.step} have no row, "
+                f"and {panel.subject(sparsest)} runs from {first} to {last}. Fix any stray date. If the gaps "
+                "stand for zero, set forecast.gaps=zero. Otherwise set a longer forecast.step, with "
                 "forecast.combine=sum or mean."
             )
             found.append(Finding("many-gaps", self.data.time, message))
+        sizes, starts = np.abs(np.nan_to_num(panel.history.values)), panel.history.offsets
+        is_spiked = 2 * np.maximum.reduceat(sizes, starts) > np.add.reduceat(sizes, starts)
+        is_long = np.add.reduceat(sizes > 0, starts, dtype=np.int32) >= MIN_OUTLIER_VALUES
+        if len(spiked := np.flatnonzero(is_spiked & is_long)):
+            at = int(np.split(sizes, starts[1:])[spiked[0]].argmax())
+            message = (
+                f"In {panel.subject(spiked[0])}, the value at {panel.format_position(spiked[0], at)} is more "
+                f"than all the others together ({pluralize(len(spiked), 'such series', 'such series')}). It "
+                "sways the forecast, so if it is a mistake, correct it or leave the cell empty."
+            )
+            found.append(Finding("outlier", self.target, message))
         is_zero = rows.values == 0
         for name, column in rows.inputs.items():
-            is_blank = (column == 0) | np.isnan(column)
-            if (
-                is_zero.sum() >= 10
-                and (is_blank != is_zero)[~np.isnan(rows.values)].sum() < 0.05 * is_zero.sum()
-            ):
+            differs = (((column == 0) | np.isnan(column)) != is_zero) & ~np.isnan(rows.values)
+            if is_zero.sum() >= 10 and differs.sum() < 0.05 * is_zero.sum():
                 message = (
                     f'"{name}" is zero or empty just where "{self.target}" is zero, as a realised price is. '
                     "Unless that is known ahead, it gives the target away and flatters the backtests: leave "
@@ -162,11 +169,7 @@ def _refuse_other_settings(user_config: UserConfig) -> None:
     defaults = Config(data=Data(train="")).plain()
     allowed = {"type": ("number", "category"), "loss": ("l1", "l2")}
     for key, value in flatten_settings(user_config.values).items():
-        is_used = (
-            key[0] in _USED_SECTIONS
-            or key == ("train", "seed")
-            or (key[0] == "data" and key[1] in _READ_KEYS)
-        )
+        is_used = key[0] in USED_SECTIONS or key[:2] in _USED_KEYS
         if key[0] in ("inputs", "heads") and key[-1] in allowed and len(key) == 3:
             is_used = value in allowed[key[-1]] and (key[0], value) != ("heads", "category")
         if (not is_used or key == ("machine", "processes")) and value not in ({}, lookup(defaults, key)):
@@ -222,24 +225,14 @@ def plan(dataset: ForecastDataset, preset: str) -> Plan:
 
 def _describe_choices(dataset: ForecastDataset, config: Config, panel: Panel) -> list[str]:
     assert config.forecast
-    history, settings, target, varying = (
-        panel.history,
-        config.forecast,
-        dataset.target,
-        dataset.other_columns[1],
-    )
-    count, step, seasons, gaps, static = (
-        len(panel.hashes),
-        panel.step,
-        settings.seasons or [],
-        settings.gaps,
-        settings.static,
-    )
+    history, settings, target = panel.history, config.forecast, dataset.target
+    count, seasons, gaps, static = len(panel.hashes), settings.seasons or [], settings.gaps, settings.static
     lengths = " to ".join(f"{n:,}" for n in dict.fromkeys([history.lengths.min(), history.lengths.max()]))
     season_text = f"{'Seasons' if seasons[1:] else 'A season'} of {' and '.join(map(str, seasons))} steps"
+    season_text = season_text if seasons else "No season"
     choices = [
         f"{panel.name}: {pluralize(count, 'series', 'series')} of {lengths} steps.",
-        f"The step is {step} (forecast.step). {season_text if seasons else 'No season'} (forecast.seasons).",
+        f"The step is {panel.step} (forecast.step). {season_text} (forecast.seasons).",
         f'Forecasting the {"mean" if is_mean(config) else "median"} of "{target}" for '
         f"{pluralize(settings.horizon, 'step')} ({to_dotted_key(('heads', target, 'loss'))}).",
     ]
@@ -251,7 +244,7 @@ def _describe_choices(dataset: ForecastDataset, config: Config, panel: Panel) ->
         choices.append(f"Known ahead: {quote_all(dataset.inputs, 20)} (inputs).")
     if static:
         choices.append(f"Describing each series: {quote_all(static, 20)} (forecast.static).")
-    if varying:
+    if varying := dataset.other_columns[1]:
         choices.append(
             f"Not used, since their future is unknown: {quote_all(varying)}. If it is known, add --input."
         )
@@ -288,10 +281,9 @@ def _find_seasons(history: History) -> list[int]:
     series = np.arange(min(len(history.lengths), 1_000))
     changes = np.diff(history.past(series, history.lengths[series], 500))
     changes -= nanmean(changes)[:, None]
+    variances = nanmean(changes**2) + 1e-100
     correlations = {
-        season: float(
-            np.mean(nanmean(changes[:, season:] * changes[:, :-season]) / (nanmean(changes**2) + 1e-100))
-        )
+        season: float(np.mean(nanmean(changes[:, season:] * changes[:, :-season]) / variances))
         for season in (4, 7, 12, 24, 52)
         if length >= 3 * season
     }

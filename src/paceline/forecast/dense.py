@@ -93,9 +93,8 @@ def _run_network(tensors: Tensors, features: np.ndarray) -> tuple[list[np.ndarra
     """Return each layer's input, and the outputs."""
     activations = [features]
     for layer in range(2):
-        activations.append(
-            np.maximum(activations[-1] @ tensors[f"weight{layer}"] + tensors[f"bias{layer}"], 0)
-        )
+        sums = activations[-1] @ tensors[f"weight{layer}"] + tensors[f"bias{layer}"]
+        activations.append(np.maximum(sums, 0))
     return activations, activations[-1] @ tensors["weight2"] + tensors["bias2"] + features @ tensors["skip"]
 
 

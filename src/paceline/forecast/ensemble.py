@@ -18,6 +18,8 @@ from paceline.rows.columns.features import Tensors
 GLOBAL_MEMBERS = {member.name: member for member in (trees.MEMBER, LinearForecaster(), NetworkForecaster())}
 _SIMPLE_MEMBERS = ("naive", "seasonal_naive", "average")
 """These get weight only where backtests speak for them."""
+PRIOR_CASES = 4
+"""Even weights for the other members count as this many backtests, which steadies a file of one series."""
 PICKS, GREEDY_SHARE, SHARPNESS, MIN_WEIGHT = 20, 0.7, 10, 0.03
 MAX_FITTED_ERRORS = 100_000
 LEVELS = np.linspace(0, 1, 201)
@@ -56,10 +58,8 @@ class Forecaster:
     def run(self, members: dict[str, Tensors], series: np.ndarray, origins: np.ndarray) -> MemberForecasts:
         """Return the forecasts of the members, which are given with their fitted tensors."""
         history, season = self.history, self.history.season
-        values, volatility = (
-            np.empty((len(members), len(series), history.horizon)),
-            np.empty((len(series), 2)),
-        )
+        values = np.empty((len(members), len(series), history.horizon))
+        volatility = np.empty((len(series), 2))
         for block in blocks(len(series), 64 + history.horizon + season):
             cases = series[block], origins[block]
             windows = Windows(history, *cases)
@@ -68,9 +68,8 @@ class Forecaster:
                 if name in LOCAL_MEMBERS:
                     forecast[block] = forecast_locally(name, history, *cases)
                 else:
-                    forecast[block] = windows.level + windows.spread * GLOBAL_MEMBERS[name].predict(
-                        tensors, windows
-                    )
+                    scaled = GLOBAL_MEMBERS[name].predict(tensors, windows)
+                    forecast[block] = windows.level + windows.spread * scaled
                 self.seconds[name] += time.perf_counter() - started
             values[:, block] = self._effects.restore(values[:, block], *cases)
             past = history.past(*cases, 2 * max(season, history.horizon, 6) + season)
@@ -131,12 +130,15 @@ def fit_combination(
 ) -> Combination:
     """Fit the weights and the intervals to the true values that are not NaN. `scales` are those of MASE."""
     cases = np.flatnonzero((scales > 0) & ~np.isnan(truth).all(1))
+    favoured = [name for name in members.names if name not in _SIMPLE_MEMBERS] or members.names
     if not len(cases):
-        favoured = [name for name in members.names if name not in _SIMPLE_MEMBERS] or members.names
         return Combination(dict.fromkeys(favoured, 1 / len(favoured)))
     cases = cases[:: 1 + len(cases) * truth.shape[1] // MAX_FITTED_ERRORS]
     members, truth, is_known = members.only(cases), truth[cases], ~np.isnan(truth[cases])
     shares = _fit_weights(((members.values - truth) / scales[cases, None])[:, is_known], is_mean)
+    shares = len(cases) * shares + PRIOR_CASES * np.isin(members.names, favoured) / len(favoured)
+    shares[shares < MIN_WEIGHT * shares.sum()] = 0
+    shares /= shares.sum()
     weights = {name: share for name, share in zip(members.names, shares.tolist(), strict=True) if share}
     values, features, unit = Combination(weights)._describe(members)
     is_known &= unit > 0
@@ -151,7 +153,8 @@ def fit_combination(
         width[free] += np.linalg.solve(curvature[free][:, free], gradient[free]).clip(-1, 1)
         width = np.maximum(width, _LOWEST_COEFFICIENTS)
     ratios = np.append(errors / np.exp(features @ width), _LAPLACE[10 :: len(LEVELS) // _PRIOR_ERRORS])
-    return Combination(weights, width.tolist(), np.quantile(ratios, LEVELS).tolist())
+    # The weights were fitted to these errors, so a few cases understate the later ones.
+    return Combination(weights, width.tolist(), ((1 + 1 / len(cases)) * np.quantile(ratios, LEVELS)).tolist())
 
 
 def _fit_weights(errors: np.ndarray, is_mean: bool) -> np.ndarray:
@@ -166,6 +169,4 @@ def _fit_weights(errors: np.ndarray, is_mean: bool) -> np.ndarray:
         total += errors[best]
     alone = loss(errors) + 1e-12
     merits = (alone.min() / alone) ** SHARPNESS
-    weights = GREEDY_SHARE * picks / PICKS + (1 - GREEDY_SHARE) * merits / merits.sum()
-    weights[weights < MIN_WEIGHT] = 0
-    return weights / weights.sum()
+    return GREEDY_SHARE * picks / PICKS + (1 - GREEDY_SHARE) * merits / merits.sum()

@@ -11,7 +11,7 @@ from paceline import notices
 from paceline.config.schema import Config
 from paceline.config.user_config import UserConfig, Values
 from paceline.errors import PacelineError
-from paceline.forecast.dataset import ForecastDataset, plan
+from paceline.forecast.dataset import USED_SECTIONS, ForecastDataset, plan
 from paceline.forecast.model import ForecastModel
 from paceline.forecast.pipeline import ForecastPipeline
 from paceline.metrics import Evaluation
@@ -28,17 +28,7 @@ class ForecastFamily(Family):
     """Implements `Family` for forecasts."""
 
     description = "a forecast"
-    foreign_sections = (
-        "trunk",
-        "blend",
-        "language",
-        "calibrate",
-        "pretrained",
-        "start_from",
-        "freeze",
-        "recipe",
-    )
-    foreign_sections += ("train", "evaluate", "checkpoint", "search")  # type: ignore[assignment]
+    foreign_sections = tuple(name for name in Config.model_fields if name not in (*USED_SECTIONS, "data"))
     foreign_options = ("cache", "errors", "by")
     open, plan, public_model = ForecastDataset, staticmethod(plan), ForecastModel
 
@@ -87,14 +77,9 @@ class ForecastFamily(Family):
     def stored_row_scores(self, analysis: Analysis) -> dict[str | None, list[RowScores]]:
         """Return the scaled error of each series at each origin, negated so that higher is better."""
         ((target, details),) = analysis["heads"].items()
-        ids, seen, units = (
-            np.array(v, np.int64)
-            for v in (details["rows"], analysis.get("seen_rows", []), details["compared"]["units"])
-        )
-        scores = RowScores(
-            Measure("MASE", -1), ids, np.array(details["merits"]), units=(units,), seen_ids=seen
-        )
-        return {target: [scores]}
+        ids, seen = np.array(details["rows"], np.int64), np.array(analysis.get("seen_rows", []), np.int64)
+        merits, units = np.array(details["merits"]), np.array(details["compared"]["units"], np.int64)
+        return {target: [RowScores(Measure("MASE", -1), ids, merits, units=(units,), seen_ids=seen)]}
 
 
 FAMILY = ForecastFamily()

@@ -32,6 +32,8 @@ class History:
     seasons: list[int]
     is_mean: bool
     """Whether the mean is forecast, and not the median."""
+    observed: np.ndarray | None = None
+    """If the gaps in `values` have been filled, the values as they were."""
 
     @property
     def season(self) -> int:
@@ -41,6 +43,10 @@ class History:
     def end_ticks(self) -> np.ndarray:
         """The tick of the step after each series' last."""
         return self.first_ticks + self.step.length * self.lengths
+
+    @property
+    def unfilled(self) -> "History":
+        return self if self.observed is None else replace(self, values=self.observed, observed=None)
 
     def before(self, origins: np.ndarray) -> "History":
         """Return the history as it was known at a position of each series."""
@@ -94,7 +100,7 @@ class History:
             guesses = [earlier + changes[..., -1], earlier + nanmean(changes) + 0 * changes[..., -1]]
             seasonal = [recent[:, -1] + nanmean(guess - recent[:, -1:]) for guess in guesses]
             values[gap] = np.median([recent[:, -1], *seasonal], 0)
-        return replace(self, values=values)
+        return replace(self, values=values, observed=self.values)
 
 
 def blocks(count: int, width: int, cells: int = 1 << 18) -> list[np.ndarray]:

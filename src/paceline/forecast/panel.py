@@ -13,7 +13,7 @@ from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
 from paceline.errors import PacelineError, pluralize, shorten
 from paceline.forecast.history import History
-from paceline.forecast.reading import DatedRows, SeriesReader
+from paceline.forecast.reading import PERIOD_FORMATS, DatedRows, SeriesReader
 from paceline.forecast.steps import DAY, WEEK, Step
 
 FREE_STEPS, MAX_STEPS_PER_ROW = 30_000_000, 20
@@ -41,14 +41,12 @@ class Panel:
         self._formats, self._time_kind = reader.formats, reader.formats[reader.time]["kind"]
         keys, hashes, static = reader.keys()
         order = _sort_keys(keys) if keys.num_columns else np.zeros(1, int)
-        self.keys, self.hashes = (
-            keys.take(arrow.from_numpy(order)) if keys.num_columns else keys,
-            hashes[order],
-        )
+        self.keys = keys.take(arrow.from_numpy(order)) if keys.num_columns else keys
+        self.hashes = hashes[order]
         self.numbers = order.argsort().astype(np.int32)
         """The position here of each series that the reader has numbered."""
         rows, later = (part and replace(part, series=self.numbers[part.series]) for part in (rows, later))  # type: ignore[assignment]
-        self._measure(rows)
+        self._measure(rows := self._align_periods(rows) if settings.combine else rows)
         size = self._require_small(len(rows.times), free_steps)
         values, is_present = np.full(size, np.nan), np.zeros(size, bool)
         inputs = {name: np.full(size, np.nan) for name in rows.inputs}
@@ -71,9 +69,8 @@ class Panel:
             is_past[horizons] = False
         self._is_planned = is_present[horizons] | (not inputs)
         for name, column in inputs.items():
-            if not self._formats[name].setdefault(
-                "may_be_empty", bool(np.isnan(column[is_present & is_past]).any())
-            ):
+            has_blanks = bool(np.isnan(column[is_present & is_past]).any())
+            if not self._formats[name].setdefault("may_be_empty", has_blanks):
                 self._is_planned &= ~np.isnan(column[horizons])
         features = [
             _encode_input(name, column, self._formats[name], horizons) for name, column in inputs.items()
@@ -99,9 +96,11 @@ class Panel:
     def times(self, series: np.ndarray, positions: np.ndarray) -> pa.Array:
         """Return the times at [series, positions] as one flat column."""
         ticks = self._firsts[series, None] + self.step.length * positions
-        return to_time_column(
-            self.step.to_times(ticks, self._delays[series, None]).ravel(), self.step, self._time_kind
-        )
+        times = self.step.to_times(ticks, self._delays[series, None]).ravel()
+        if self._avoids_weekends:
+            days = np.busday_offset((times // DAY).astype("M8[D]"), 0, "modifiedfollowing")
+            times = days.astype(np.int64) * DAY + times % DAY
+        return to_time_column(times, self.step, self._time_kind)
 
     def format_position(self, series: int, position: int) -> str:
         return str(as_text(self.times(np.array([series]), np.array([[position]])))[0])
@@ -112,9 +111,8 @@ class Panel:
             return None
         series, step = lacking[0].tolist()
         others = f", and for {pluralize(len(lacking) - 1, 'more step')}" * (len(lacking) > 1)
-        return (
-            f"{self.subject(series)} at {self.format_position(series, self._lengths[series] + step)}{others}"
-        )
+        date = self.format_position(series, self._lengths[series] + step)
+        return f"{self.subject(series)} at {date}{others}"
 
     def _format_time(self, time: int) -> str:
         return str(as_text(to_time_column(np.array([time], np.int64), self.step, self._time_kind))[0])
@@ -124,26 +122,45 @@ class Panel:
         ticks = self.step.to_ticks(times)
         return ticks - (ticks - self._period_start) % self.step.length if self._settings.combine else ticks
 
+    def _align_periods(self, rows: DatedRows) -> DatedRows:
+        """Choose where periods start, and blank a last one that has not ended, as its sum would look low."""
+        step, times = self.step, np.unique(rows.times[~np.isnan(rows.values)])
+        phases = step.to_ticks(times) % step.length  # Dates that are already regular keep their weekday.
+        self._period_start = phases[0] if np.ptp(phases) == 0 else _MONDAY * (not step.length % WEEK)
+        ticks = self._to_ticks(times)
+        silences = (step.to_times(ticks + step.length) - times)[np.diff(ticks, append=ticks[-1] + 1) > 0]
+        is_summed = self._settings.combine == "sum" and 1 < len(silences) < len(times)
+        if (
+            not is_summed
+            or silences[-1] <= np.quantile(silences[:-1], 0.95) + np.ptp(times) / len(silences) / 50
+        ):
+            return rows
+        notices.warn(
+            f"{rows.name} ends at {self._format_time(times[-1])}, before its last step of {step} does. "
+            "That step is forecast whole, and its rows so far are not used."
+        )
+        is_late = self._to_ticks(rows.times) == ticks[-1]
+        # A series that began in that step has nothing else to go by, so its rows count as the step before.
+        is_new = (np.bincount(rows.series, ~is_late & ~np.isnan(rows.values)) == 0)[rows.series] & is_late
+        moved = np.where(is_new, times[ticks < ticks[-1]][-1], rows.times)
+        return replace(rows, times=moved, values=np.where(is_late & ~is_new, np.nan, rows.values))
+
     def _measure(self, rows: DatedRows) -> None:
         """Find where each series starts and ends, which is at its first and last value."""
         step, count, is_known = self.step, len(self.hashes), ~np.isnan(rows.values)
-        series, times = (
-            (rows.series, rows.times) if is_known.all() else (rows.series[is_known], rows.times[is_known])
-        )
-        if self._settings.combine:  # Dates that are already regular keep their weekday or month.
-            phases = step.to_ticks(times) % step.length
-            self._period_start = phases[0] if np.ptp(phases) == 0 else _MONDAY * (not step.length % WEEK)
-        starts, ends, self._delays = (
-            np.full(count, times.max()),
-            np.full(count, times.min()),
-            np.full(count, 31 * DAY),
-        )
+        series, times = (array if is_known.all() else array[is_known] for array in (rows.series, rows.times))
+        starts, ends = np.full(count, times.max()), np.full(count, times.min())
         np.minimum.at(starts, series, times)
         np.maximum.at(ends, series, times)
+        self._delays, self._avoids_weekends = np.full(count, 31 * DAY), False
         if step.unit == "month" or step.skips_days:
-            np.minimum.at(self._delays, series, step.delays(times))
+            np.minimum.at(self._delays, series, delays := step.delays(times))
             if self._settings.combine:
                 self._delays[:] = self._delays.min()
+            elif step.unit == "month" and ((times // DAY + 3) % 7 < 5).all():
+                self._avoids_weekends = bool((delays // DAY != self._delays[series] // DAY).any())
+                # The last business day of a month is its 26th at the earliest.
+                self._delays += 6 * DAY * self._avoids_weekends * (self._delays >= 25 * DAY)
         self._firsts = self._to_ticks(starts)
         last = self._to_ticks(ends.max(keepdims=True) if self._settings.gaps == "zero" else ends)
         self._lengths = (last - self._firsts) // step.length + 1
@@ -200,9 +217,10 @@ def to_time_column(times: np.ndarray, step: Step, kind: str) -> pa.Array:
     """Return times as whole numbers, dates or timestamps, whichever the file had."""
     if kind == "number":
         return arrow.from_numpy(times)
-    if kind == "yyyymm":
-        years, months = np.divmod(Step("month", 1).to_ticks(times), 12)
-        return arrow.from_numpy(100 * (years + 1970) + months + 1)
+    if kind in PERIOD_FORMATS:
+        return pc.strftime(arrow.from_numpy(times).cast(pa.timestamp("s")), PERIOD_FORMATS[kind]).cast(
+            "int64"
+        )
     if (step.unit == "second" and step.length % DAY) or (times % DAY).any():
         return arrow.from_numpy(times).cast(pa.timestamp("s", "UTC" if kind == "instant" else None))
     return arrow.from_numpy((times // DAY).astype(np.int32)).cast(pa.date32())
@@ -220,9 +238,8 @@ def _sort_keys(keys: pa.Table) -> np.ndarray:
     for name in keys.column_names:
         text = as_text(keys[name])
         columns[name] = pc.utf8_lpad(text, 24, "0") if pc.all(pc.utf8_is_digit(text)).as_py() else text
-    return arrow.to_numpy(
-        pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns])
-    ).astype(int)
+    order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns])
+    return arrow.to_numpy(order).astype(int)
 
 
 def _place(array: np.ndarray, slots: np.ndarray, values: np.ndarray, combine: str | None) -> None:
@@ -239,9 +256,8 @@ def _match_levels(column: np.ndarray, found: Values, limit: int) -> np.ndarray:
     """Return a mask of [rows, levels] for a category's commonest values, which `found` stores."""
     if "levels" not in found:
         levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        found["levels"] = levels[np.argsort(-counts, kind="stable")][
-            : min(limit, (counts > 1).sum())
-        ].tolist()
+        commonest = levels[np.argsort(-counts, kind="stable")]
+        found["levels"] = commonest[: min(limit, (counts > 1).sum())].tolist()
     return column[:, None] == np.array(found["levels"])
 
 

@@ -53,17 +53,13 @@ class ForecastPipeline:
         self.saved, self.config = saved, saved.config()
         assert self.config.forecast
         self.settings, ((self.target, head),) = self.config.forecast, self.config.heads.items()
-        self._is_mean, tensors = (
-            getattr(head, "loss", None) == "l2",
-            safetensors.numpy.load(saved.files[ARRAYS]),
-        )
+        self._is_mean = getattr(head, "loss", None) == "l2"
+        tensors = safetensors.numpy.load(saved.files[ARRAYS])
         self._combination, self._prior = Combination(**saved.fitted["combination"]), tensors["effects"]
-        self._members = {
-            name: {
-                key.partition("/")[2]: array for key, array in tensors.items() if key.startswith(f"{name}/")
-            }
-            for name in self._combination.weights
-        }
+        self._members: dict[str, Tensors] = {name: {} for name in self._combination.weights}
+        for key in tensors.keys() - {"effects"}:
+            name, _, part = key.partition("/")
+            self._members.setdefault(name, {})[part] = tensors[key]
 
     def read(self, history: Any, future: Any = None, free_steps: int = FREE_STEPS) -> Panel:
         """Read a history and the known-ahead columns of its horizon, each a file or a table in memory."""
@@ -83,12 +79,9 @@ class ForecastPipeline:
         cuts = np.zeros_like(history.lengths)
         cuts[series] = origins
         forecaster = Forecaster(history, cuts, self._prior)
-        return Forecast.join(
-            [
-                self._combination.apply(forecaster.run(self._members, series[block], origins[block]), level)
-                for block in blocks(len(series), history.horizon)
-            ]
-        )
+        parts = blocks(len(series), history.horizon)
+        members = (forecaster.run(self._members, series[part], origins[part]) for part in parts)
+        return Forecast.join([self._combination.apply(forecasts, level) for forecasts in members])
 
     def forecast(self, panel: Panel, interval: float | None) -> Forecast:
         """Forecast the steps after each series' last value, whose inputs must be known."""
@@ -151,9 +144,8 @@ class ForecastPipeline:
         """Return a mask of the scored steps that the run trained on, or None for a model without its run."""
         with contextlib.suppress(PacelineError, safetensors.SafetensorError):
             if storage.name_of(self.saved.location) == MODEL:
-                seen = safetensors.numpy.load(
-                    storage.read(storage.join(storage.parent(self.saved.location), SEEN_ROWS))
-                )
+                path = storage.join(storage.parent(self.saved.location), SEEN_ROWS)
+                seen = safetensors.numpy.load(storage.read(path))
                 ends = dict(zip(seen["series"].tolist(), seen["ends"].tolist(), strict=True))
                 stops = np.array([ends.get(key, -(2**62)) for key in panel.hashes[cases.series].tolist()])
                 ticks = panel.history.ticks(cases.series, panel.history.ahead(cases.origins))

@@ -4,28 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from paceline import notices
 from paceline.config.data import Data
 from paceline.config.user_config import Values
-from paceline.data.cells import arrow
-from paceline.data.cells.dates import DateFormat, choose_last_year, drop_time_zones, have_zones, parse_dates
+from paceline.data.cells import arrow, dates
 from paceline.data.cells.hashing import digest, hash_rows
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.numbers import NumberFormat
 from paceline.data.cells.text import as_text, clean_cells, matches
 from paceline.data.read import Table, match_columns
 from paceline.errors import PacelineError, pluralize, suggest
-from paceline.forecast.steps import DAY, Step
+from paceline.forecast.steps import DAY
 from paceline.rows.columns.row_chunk import Cells, ReadContext, RowChunk, iter_chunks
 
 CHUNK_ROWS, MAX_FAULTS = 1 << 17, 100_000
 _PLAIN_TIMES = {
     "yyyymm": r"^(19|20)\d\d(0[1-9]|1[0-2])$",
+    "yyyyww": r"^(19|20)\d\d(0[1-9]|[1-4]\d|5[0-3])$",
     "date": r"^((19|20)\d\d[01]\d[0-3]\d|[2-6]\d{4})$",  # The second is a spreadsheet's serial day.
-    "number": r"^-?\d+$",
+    "number": r"^-?\d+(\.0+)?$",
 }
 """The kind of the times, if all of them are whole numbers of one of these forms."""
+PERIOD_FORMATS = {"yyyymm": "%Y%m", "yyyyww": "%G%V"}
 
 
 @dataclass(frozen=True)
@@ -158,42 +160,43 @@ class SeriesReader:
         if not found:
             kinds = (kind for kind, pattern in _PLAIN_TIMES.items() if matches(text, pattern).all())
             found = self.formats[self.time] = {"kind": next(kinds, "date")}
-        if found["kind"] in ("yyyymm", "number"):
+        if found["kind"] not in ("date", "instant"):
             return
+
+        def parse(order: str) -> np.ndarray:
+            return dates.parse_dates(text, dates.DateFormat(order))[0]
+
         detector, column = cells.reading.formats, str(cells.column)
         order = detector.date_order(column, found.get("order")) if arrow.is_text(cells.array.type) else "ymd"
         if column in detector.ambiguities and order != "ymd" and len(text) > 2:
             # The first of each month could be twelve days of January, but only one reading is evenly spaced.
-            gaps = {o: np.diff(np.unique(parse_dates(text, DateFormat(o))[0])) for o in ("dmy", "mdy")}
+            gaps = {o: np.diff(np.unique(parse(o))) for o in ("dmy", "mdy")}
             unevenness = {o: gap.max(initial=0) / gap.min(initial=np.inf) for o, gap in gaps.items()}
             if max(unevenness.values()) > 3 * min(unevenness.values()):
                 order = min(unevenness, key=unevenness.__getitem__)
                 del detector.ambiguities[column]
         self._date_order = order
         if "order" not in found:
-            seconds = parse_dates(text, DateFormat(order))[0]
-            found |= {"order": order, "last_year": choose_last_year(self.time, text, seconds)}
+            found |= {"order": order, "last_year": dates.choose_last_year(self.time, text, parse(order))}
             # Days follow the local clock. Hours are counted in UTC, where none is skipped or repeated.
             clock = self._parse_times(cells.quiet()) % DAY
-            if have_zones(cells.array).any() and len(np.unique(clock[~np.isnan(clock)])) > 2:
+            if dates.have_zones(cells.array).any() and len(np.unique(clock[~np.isnan(clock)])) > 2:
                 found["kind"] = "instant"
 
     def _parse_times(self, cells: Cells) -> np.ndarray:
         found = self.formats[self.time]
-        if found["kind"] in ("yyyymm", "number"):
+        if found["kind"] == "number":
             numbers = cells.numbers(NumberFormat())
             cells.reject_values((numbers % 1 > 0) | (np.abs(numbers) > 1e15), "a whole number")
-            if found["kind"] == "number":
-                return numbers
-            months = np.nan_to_num(12 * (numbers // 100 - 1970) + numbers % 100 - 1).astype(np.int64)
-            return Step("month", 1).to_times(months) + 0 * numbers
-        encoded = (
-            cells.array if pa.types.is_timestamp(cells.array.type) else as_text(cells.array)
-        ).dictionary_encode(null_encoding="encode")
+            return numbers
+        array = cells.array if pa.types.is_timestamp(cells.array.type) else as_text(cells.array)
+        encoded = array.dictionary_encode(null_encoding="encode")
         array, rows = encoded.dictionary, arrow.to_numpy(encoded.indices)
-        array = array if found["kind"] == "instant" else drop_time_zones(array)
-        seconds, invalid = parse_dates(
-            array, DateFormat(self._date_order, found["last_year"]), self.data.missing
-        )
+        if found["kind"] in PERIOD_FORMATS:  # With its letter, 202403 is a period such as 2024w03.
+            pattern, period = r"^\s*(\d{4})(\d\d)(\.0+)?\s*$", rf"\1{found['kind'][-1]}\2"
+            array = pc.replace_substring_regex(as_text(array), pattern, period)
+        array = array if found["kind"] == "instant" else dates.drop_time_zones(array)
+        date_format = dates.DateFormat(self._date_order, found.get("last_year", dates.POSIX_LAST_YEAR))
+        seconds, invalid = dates.parse_dates(array, date_format, self.data.missing)
         cells.reject_values(invalid[rows], "a date")
         return seconds[rows]

@@ -1,6 +1,7 @@
 """Scoring forecasts beside the naive ones, and the data of their plots."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,10 +25,8 @@ def _estimate(cases: Cases, forecast: Forecast) -> dict[str, Estimate]:
     """Return each metric that is defined. MASE leaves out a series whose history never changes."""
     errors, has_scale = forecast.values - cases.truth, cases.scales > 0
     counts, total = (~np.isnan(errors)).sum(1), np.nansum(np.abs(cases.truth), 1)
-    absolute, is_covered = (
-        np.nansum(np.abs(errors), 1),
-        (forecast.low <= cases.truth) & (cases.truth <= forecast.high),
-    )
+    absolute = np.nansum(np.abs(errors), 1)
+    is_covered = (forecast.low <= cases.truth) & (cases.truth <= forecast.high)
     squared = estimate_ratio(np.nansum(errors**2, 1), counts)
     estimates = {
         "mase": estimate_mean(_scaled_errors(cases, forecast), 1.0 * (has_scale & (counts > 0))),
@@ -67,9 +66,7 @@ def analyse(panel: Panel, cases: Cases, forecast: Forecast) -> HeadDetails:
     """Return the intervals, the naive baselines, and the scores by horizon and of the worst series."""
     history = panel.history
     filled, scaled, has_scale = history.filled(), _scaled_errors(cases, forecast), cases.scales > 0
-    names = (
-        {f"last season's value ({history.season} steps earlier)": "seasonal_naive"} if history.seasons else {}
-    )
+    names = {f"last season's value ({n} steps earlier)": "seasonal_naive" for n in history.seasons[:1]}
     naive = {
         description: forecast_locally(name, filled, cases.series, cases.origins)
         for description, name in (names | {"the last value": "naive"}).items()
@@ -77,36 +74,27 @@ def analyse(panel: Panel, cases: Cases, forecast: Forecast) -> HeadDetails:
     baselines = {description: measure(cases, values) for description, values in naive.items()}
     strongest = min(baselines, key=lambda name: baselines[name]["mase"] or baselines[name]["mae"] or 0)
     series, units = np.unique(cases.series, return_inverse=True)
-    periods = history.ticks(cases.series, cases.origins[:, None])[:, 0] // (
-        history.step.length * history.horizon
-    )
+    ticks = history.ticks(cases.series, cases.origins[:, None])[:, 0]
+    periods = ticks // (history.step.length * history.horizon)
     clusters = units if len(series) >= FEW_SERIES else np.unique(periods, return_inverse=True)[1]
-    by_horizon = []
-    for steps in np.array_split(np.arange(history.horizon), min(history.horizon, HORIZON_PARTS)):
-        part = replace(cases, truth=cases.truth[:, steps])
-        if not np.isnan(part.truth).all():
-            scores = measure(part, forecast.only((slice(None), steps)))
-            baseline = measure(part, naive[strongest][:, steps])["mase"]
-            by_horizon.append(
-                {
-                    "first_step": int(steps[0]) + 1,
-                    "last_step": int(steps[-1]) + 1,
-                    **scores,
-                    "baseline": baseline,
-                }
-            )
-    worst = []
+
+    def score_part(rows: Any = slice(None), steps: Any = slice(None)) -> Values:
+        part, cells = replace(cases, truth=cases.truth[:, steps]).only(rows), (rows, steps)
+        baseline = measure(part, naive[strongest][cells])["mase"]
+        return measure(part, forecast.only(cells)) | {"baseline": baseline}
+
+    by_horizon = [
+        {"first_step": int(steps[0]) + 1, "last_step": int(steps[-1]) + 1, **score_part(steps=steps)}
+        for steps in np.array_split(np.arange(history.horizon), min(history.horizon, HORIZON_PARTS))
+        if not np.isnan(cases.truth[:, steps]).all()
+    ]
     by_series = np.bincount(units, scaled) / np.bincount(units)
-    for unit in np.argsort(-by_series, kind="stable")[: WORST_SERIES * (len(series) > 1)].tolist():
-        part = cases.only(rows := units == unit)
-        scores = measure(part, forecast.only(rows))
-        baseline = measure(part, naive[strongest][rows])["mase"]
-        worst.append(
-            {"series": panel.label(series[unit]), "index": int(series[unit]), **scores, "baseline": baseline}
-        )
+    worst = [
+        {"series": panel.label(series[unit]), "index": int(series[unit]), **score_part(units == unit)}
+        for unit in np.argsort(-by_series, kind="stable")[: WORST_SERIES * (len(series) > 1)].tolist()
+    ]
     # A case's id lets `compare` pair it with the same series, origin and horizon in another run.
-    starts = history.ticks(cases.series, cases.origins[:, None])[:, 0] * 2_003 + history.horizon
-    ids = (panel.hashes[cases.series] >> np.uint64(2)).astype(np.int64) + starts
+    ids = (panel.hashes[cases.series] >> np.uint64(2)).astype(np.int64) + ticks * 2_003 + history.horizon
     return {
         "type": "forecast",
         "intervals": Sampling((clusters,)).intervals(_estimate(cases, forecast), {}),
@@ -148,13 +136,12 @@ def plot_series(
                 backtests[shown - distance] = earlier.values[rows].sum(0).tolist()
     # The errors of many series partly cancel, so their total gets the share of the band that backtests used.
     share = 1.0 if len(series) == 1 else min(1.0, float(np.quantile(ratios or [1.0], 0.9)))
+    totals = values[0] if len(series) == 1 else np.nansum(values, 0)
     times = panel.times(series[:1], lengths[:1, None] + np.arange(-shown, horizon))
     return {
         "title": panel.label(series[0]) if len(series) == 1 else f"Total of {len(series):,} series",
         "times": format_times(times).to_pylist(),
-        "history": [
-            None if v != v else v for v in (values[0] if len(series) == 1 else np.nansum(values, 0)).tolist()
-        ],
+        "history": [None if np.isnan(total) else total for total in totals.tolist()],
         "backtests": [*backtests.items()],
         "forecast": future.tolist(),
         "low": np.maximum(future - share * (high - future), low).tolist(),

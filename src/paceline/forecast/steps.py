@@ -46,15 +46,11 @@ class Step:
     def to_times(self, ticks: np.ndarray, delays: np.ndarray | int = 0) -> np.ndarray:
         """Return the time of each tick, `delays` seconds after its start, but no later than its last day."""
         if self.skips_days:
-            return (
-                np.busday_offset(np.datetime64(0, "D"), ticks, "forward", self.unit).astype(int) * DAY
-                + delays
-            )
+            days = np.busday_offset(np.datetime64(0, "D"), ticks, "forward", self.unit)
+            return days.astype(np.int64) * DAY + delays
         if self.unit != "month":
             return ticks
-        starts, ends = (
-            months.astype("M8[M]").astype("M8[s]").astype(np.int64) for months in (ticks, ticks + 1)
-        )
+        starts, ends = (m.astype("M8[M]").astype("M8[s]").astype(np.int64) for m in (ticks, ticks + 1))
         return np.minimum(starts + delays, ends - DAY + delays % DAY)
 
     def delays(self, times: np.ndarray) -> np.ndarray:
@@ -86,9 +82,8 @@ class Step:
             return [days := len(self.unit.split()), 52 * days]
         periods = {"month": [12], "number": []}.get(self.unit, [DAY, WEEK, 52 * WEEK])
         periods = [HOUR, DAY] if self.unit == "second" and LONGEST_DAY * self.length < DAY else periods
-        return [n // self.length for n in periods if not n % self.length and 1 < n // self.length <= 20_000][
-            :2
-        ]
+        lengths = [period // self.length for period in periods if not period % self.length]
+        return [length for length in lengths if 1 < length <= 20_000][:2]
 
 
 def find_step(times: np.ndarray, series: np.ndarray, is_date: bool) -> Step | None:

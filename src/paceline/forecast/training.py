@@ -176,9 +176,8 @@ def _plot(panel: Panel, forecast: Forecast, past: tuple[Cases, Forecast], worst:
     current = np.flatnonzero(ends == np.sort(ends)[len(ends) // 2])
     largest = np.argsort(-np.abs(forecast.values).sum(1), kind="stable")[:PLOTTED_SERIES].tolist()
     chosen = dict.fromkeys([*largest, *(entry["index"] for entry in worst[:PLOTTED_SERIES])])
-    groups = [current] * (len(current) > 1) + [np.array([series]) for series in chosen][
-        : 2 * PLOTTED_SERIES - 1
-    ]
+    singles = [np.array([series]) for series in chosen][: 2 * PLOTTED_SERIES - 1]
+    groups = [current] * (len(current) > 1) + singles
     return [scores.plot_series(panel, filled, series, forecast, past) for series in groups]
 
 
@@ -198,9 +197,8 @@ def settings_within(dataset: ForecastDataset, config: Config, seconds: float) ->
     effort = seconds / (3 * (1 + BACKTEST_EFFORT) * (time.perf_counter() - started) / TRIAL_EFFORT)
     stated = dataset.user_config
     most = settings.effort if stated.get("preset") or stated.get("forecast", "effort") else MOST_EFFORT
-    chosen: Values = {
-        "effort": stated.get("forecast", "effort") or round(min(max(effort, LEAST_EFFORT), most), 2)
-    }
+    affordable = round(min(max(effort, LEAST_EFFORT), most), 2)
+    chosen: Values = {"effort": stated.get("forecast", "effort") or affordable}
     if effort < LEAST_EFFORT and not stated.get("forecast", "members"):
         chosen["members"] = [name for name in settings.members or () if name not in ("network", "trees")]
     notices.inform(

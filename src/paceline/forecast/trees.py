@@ -5,7 +5,7 @@ import importlib
 import numpy as np
 
 from paceline import seeds
-from paceline.forecast.history import blocks, nanmean
+from paceline.forecast.history import History, blocks, nanmean
 from paceline.forecast.windows import Examples, FitSettings, GlobalMember, Windows
 from paceline.rows.columns.features import Tensors
 from paceline.rows.models.tree_arrays import Forest
@@ -68,8 +68,8 @@ def _build_rows(windows: Windows, rows: np.ndarray, steps: np.ndarray) -> tuple[
     series, origins = windows.series[rows], windows.origins[rows]
     target = (origins + steps)[:, None]
 
-    def value(positions: np.ndarray) -> np.ndarray:
-        return windows.scaled(history.at(series, positions, origins), rows)
+    def value(positions: np.ndarray, source: History = history) -> np.ndarray:
+        return windows.scaled(source.at(series, positions, origins), rows)
 
     def same_phase(period: int, count: int) -> np.ndarray:
         """Return the distances back to the latest known steps that have the target's phase."""
@@ -95,7 +95,8 @@ def _build_rows(windows: Windows, rows: np.ndarray, steps: np.ndarray) -> tuple[
         # A holiday shows as a day unlike the same weekday around it, on the same date or 52 weeks before.
         for year in (longest * 365.25 / 364, longest):
             then = target - np.round(year * np.arange(1, 5)).astype(int)
-            features.append(nanmean(value(then) - (value(then - season) + value(then + season)) / 2))
+            usual = (value(then - season) + value(then + season)) / 2
+            features.append(nanmean(value(then, history.unfilled) - usual))
     known = history.inputs_at(series, target - np.c_[0 * steps, distances[:, 0], 1 + 0 * steps])
     features += [known[:, 0], known[:, 0] - known[:, 1], known[:, 2], history.static[series]]
     return np.nan_to_num(np.column_stack(features).astype(np.float32), nan=MISSING), anchors

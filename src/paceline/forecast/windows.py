@@ -96,7 +96,7 @@ def draw_examples(history: History, settings: FitSettings) -> tuple[Windows, Exa
         unit = history.naive_errors(season if season <= 24 else 1)[windows.series]
         costs = spread / np.where(unit > 0, unit, np.inf)
     weights = draws * costs.clip(max=np.quantile(costs, 0.98)) + 1e-9
-    targets = windows.scaled(history.at(windows.series, history.ahead(windows.origins)))
+    targets = windows.scaled(history.unfilled.at(windows.series, history.ahead(windows.origins)))
     return windows, Examples(windows.features, targets, (weights / weights.mean()).astype(np.float32))
 
 

@@ -47,25 +47,13 @@ def forecast_tables(details: HeadDetails, scores: dict | None = None) -> list[Ta
 
     titles, all_metrics = [*map(figures.title, _METRICS), "Baseline's MASE"], (*_METRICS[:3], "mae", "rmse")
     rivals = {"this model": scores, **details["baselines"]} if scores else {}
-    steps = [
-        "-".join(dict.fromkeys(str(p[end]) for end in ("first_step", "last_step")))
-        for p in details["by_horizon"]
-    ]
+    ranges = [(part["first_step"], part["last_step"], cells(part)) for part in details["by_horizon"]]
+    steps = [[f"{first}-{last}" if last > first else str(first), *row] for first, last, row in ranges]
+    naive = [[name.capitalize(), *cells(entry, all_metrics)] for name, entry in rivals.items()]
+    worst = [[entry["series"], *cells(entry)] for entry in details["worst_series"]]
     tables = [
-        (
-            "Against naive forecasts",
-            ["Forecast", *map(figures.title, all_metrics)],
-            [[name.capitalize(), *cells(entry, all_metrics)] for name, entry in rivals.items()],
-        ),
-        (
-            "By horizon",
-            ["Steps ahead", *titles],
-            [[s, *cells(p)] for s, p in zip(steps, details["by_horizon"], strict=True)],
-        ),
-        (
-            "The worst series",
-            ["Worst series", *titles],
-            [[s["series"], *cells(s)] for s in details["worst_series"]],
-        ),
+        ("Against naive forecasts", ["Forecast", *map(figures.title, all_metrics)], naive),
+        ("By horizon", ["Steps ahead", *titles], steps),
+        ("The worst series", ["Worst series", *titles], worst),
     ]
     return [table for table in tables if table[2]]

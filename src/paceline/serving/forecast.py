@@ -63,16 +63,12 @@ class ForecastService:
                 """Word a message for a client, which has fields in place of files and flags."""
                 return str(message).replace(f"{folder}/", "").replace("--future", '"future"')
 
-            history, future = (
-                _as_source(getattr(body, name), Path(folder, name)) for name in ("history", "future")
-            )
+            history = _as_source(body.history, Path(folder, "history"))
+            future = _as_source(body.future, Path(folder, "future"))
             try:
                 panel = model.read(history or [{}], future or None, MAX_STEPS)
-                count, most = (
-                    len(panel.hashes),
-                    min(self._limits.rows, MAX_REPLY_VALUES // (3 * model.settings.horizon)),
-                )
-                if count > most:
+                most = min(self._limits.rows, MAX_REPLY_VALUES // (3 * model.settings.horizon))
+                if (count := len(panel.hashes)) > most:
                     cause = f"it has {count:,} series, and the limit is {most:,}. Send fewer at a time."
                     raise RequestError("history", cause, 413)
                 forecast = model.forecast(panel, body.interval)
@@ -87,10 +83,8 @@ class ForecastService:
             "warnings": [{"field": None, "message": reword(message)} for message in warnings],
         }
         if body.charts:
-            plots = (
-                plot_series(panel, panel.history, np.array([i]), forecast)
-                for i in range(min(count, PLOTTED_SERIES))
-            )
+            shown = np.arange(min(count, PLOTTED_SERIES))[:, None]
+            plots = (plot_series(panel, panel.history, series, forecast) for series in shown)
             reply["charts"] = [dataclasses.asdict(chart) for chart in map(forecast_chart, plots) if chart]
         return reply
 
