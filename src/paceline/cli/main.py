@@ -22,7 +22,7 @@ app = typer.Typer(
 for command in (
     *(demo.demo, training.check, training.init, training.train, tuning.tune, training.speed),
     *(inference.evaluate, inference.predict, inference.forecast, inference.generate, inference.explain),
-    *(inference.audit, shipping.report, shipping.compare, shipping.export, shipping.serve),
+    *(inference.audit, shipping.report, shipping.compare, shipping.drift, shipping.export, shipping.serve),
 ):
     app.command()(command)
 

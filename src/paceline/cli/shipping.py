@@ -1,4 +1,4 @@
-"""The commands that review and deploy a trained model: `report`, `compare`, `export` and `serve`."""
+"""The commands for a trained model's life: `report`, `compare`, `drift`, `export` and `serve`."""
 
 import enum
 from typing import TYPE_CHECKING, Annotated, Any
@@ -65,6 +65,32 @@ def compare(
         raise Exit(CHECK_FAILED)
 
 
+def drift(
+    run: RunArgument,
+    file: Annotated[str, Argument(help="New rows, which need no labels.", show_default=False)],
+    overrides: Overrides = None,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="FILE", help="Draw it in this HTML page.")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(metavar="FILE", help="Rows to compare with, in place of the training rows.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="An input that is meant to move. Repeat it for more.")
+    ] = None,
+    strict: Annotated[bool, Option("--strict", help="Exit with code 3 if there is drift.")] = False,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show which columns of a file have moved since training, and how the predictions have."""
+    from paceline.workflows.drift import check_drift
+
+    result = check_drift(run, file, reference, exclude or (), output, overrides or (), trust_code)
+    print_json(result) if as_json else print_result(summaries.format_drift(result))
+    if strict and (result["drifted"] or any(head["drifted"] for head in result["predictions"].values())):
+        raise Exit(CHECK_FAILED)
+
+
 def export(
     run: Annotated[str, Argument(metavar="RUN", help="A run or its model folder.", show_default=False)],
     output: Annotated[
@@ -77,6 +103,9 @@ def export(
     kind: Annotated[
         Format, Option("--format", help="transformers is for a generator that was pretrained.")
     ] = Format.ONNX,
+    reference: Annotated[
+        str | None, Option(metavar="FILE", help="Store summaries of these rows, for drift to compare with.")
+    ] = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
@@ -92,7 +121,7 @@ def export(
         )
         print_json(saved) if as_json else print_result(message)
         return
-    result = exporting.export(run, output, overrides or (), trust_code)
+    result = exporting.export(run, output, overrides or (), trust_code, reference)
     if as_json:
         print_json(result)
         return

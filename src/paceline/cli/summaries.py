@@ -167,6 +167,21 @@ def format_importance(by_head: dict[str, "Importance"]) -> str:
     return "\n\n".join(parts)
 
 
+def format_drift(result: Values) -> str:
+    """Format the columns that have drifted, worst first, and how the predictions have moved."""
+    from paceline.report.figures import percent
+    from paceline.report.page import describe_drift
+
+    rows = [["column", "size", "reliance", "what moved"]]
+    for name in result["drifted"]:
+        column = result["columns"][name]
+        messages = "; ".join(shift["message"] for shift in column["shifts"][:2])
+        rows.append([shorten(name, 30), f"{column['size']:.2f}", percent(column["reliance"]), messages])
+    heads = [f"Predictions of {name}: {head['message']}." for name, head in result["predictions"].items()]
+    parts = [describe_drift(result), format_table(rows, 4) * bool(result["drifted"]), "\n".join(heads)]
+    return "\n\n".join(filter(None, parts))
+
+
 def format_members(by_name: dict[str, Values]) -> str:
     """Format a table of each ensemble model's weight, validation score and training time."""
     from paceline.report.figures import format_with_margin

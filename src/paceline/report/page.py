@@ -93,6 +93,23 @@ def _build_forecast_view(target: str, analysis: Analysis) -> heads.View:
     }
 
 
+def render_drift(result: Values, source: str, model: str) -> str:
+    """Return the result of `drift` as HTML."""
+    return _load_template("drift.html").render(
+        source=source, model=model, verdict=describe_drift(result), **result
+    )
+
+
+def describe_drift(result: Values) -> str:
+    """Return a sentence that says whether there is drift."""
+    moved = [f"{len(result['drifted']):,} of {pluralize(len(result['columns']), 'column')}"] * bool(
+        result["drifted"]
+    )
+    moved += ["the predictions"] * any(head["drifted"] for head in result["predictions"].values())
+    verdict = f"Drift in {_join_names(moved)}" if moved else "No drift"
+    return f"{verdict}, over {pluralize(result['rows'], 'row')}."
+
+
 def describe_task(settings: Values) -> str:
     """Return a sentence that describes what the model does."""
     if language := settings.get("language"):

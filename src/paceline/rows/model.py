@@ -11,7 +11,7 @@ from paceline.data.read import Table
 from paceline.errors import PacelineError, quote_all
 from paceline.rows.columns.base import Dense, OutputOptions
 from paceline.rows.columns.row_chunk import RowChunk
-from paceline.rows.inference import files, frames
+from paceline.rows.inference import drift, files, frames
 from paceline.rows.inference.pipeline import InferencePipeline
 from paceline.run.family import Options
 from paceline.run.record import segment_scores
@@ -147,6 +147,17 @@ class RowModel:
         scores, analysis = files.evaluate(self._trained, rows, options)
         scores |= segment_scores(analysis)
         return {name: value for name, value in scores.items() if name != "seen_rows" or value}
+
+    @python_messages()
+    def drift(self, rows: Any, *, reference: Any = None, exclude: Sequence[str] = ()) -> dict[str, Any]:
+        """Return how unlabelled rows differ from the training rows, as `paceline drift --json` does.
+
+        `model.drift(frame)["drifted"]` lists the columns that moved enough to matter, worst first.
+        `reference` has rows to compare with instead, and `exclude` names inputs to leave out.
+        """
+        reference = None if reference is None else self._as_source(reference)
+        excluded = [exclude] if isinstance(exclude, str) else exclude
+        return drift.drift(self._trained, self._as_source(rows), reference, excluded)
 
     def _as_source(self, rows: Any) -> Any:
         return frames.as_source(rows, list(self._trained.preprocessor.inputs))

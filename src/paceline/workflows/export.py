@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from paceline import notices, storage
 from paceline.children import Child
@@ -17,6 +17,7 @@ from paceline.rows.analysis.example_row import hash_legacy_values, read_example_
 from paceline.run.folder import list_model_files, require_outside
 from paceline.run.onnx import beam_search_head
 from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, model_folder, read_model, write_model
+from paceline.workflows.drift import summarise_reference
 
 
 class TraceResult(TypedDict):
@@ -36,9 +37,12 @@ class ExportResult(TraceResult):
     kind: str
 
 
-def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False) -> ExportResult:
+def export(
+    run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False, reference: Any = None
+) -> ExportResult:
     """Export a run's model to the folder `output`, with its network as ONNX.
 
+    The rows of `reference` replace the training rows in the summaries that `drift` compares with.
     Nothing is written until the graph has matched torch and the exported model has made a prediction.
     """
     saved = _prepare_for_export(override_settings(read_model(storage.resolve(run)), overrides))
@@ -53,6 +57,8 @@ def export(run: str, output: str, overrides: Sequence[str] = (), trust_code: boo
                 import_extra(module, "onnx", "Exporting")
         files[GRAPH], outcome = _traced(saved, trust_code)
     _try_predicting(dataclasses.replace(saved, files=files))
+    if reference is not None:
+        files |= summarise_reference(dataclasses.replace(saved, files=files), reference)
     is_new = not storage.exists(folder)
     try:
         _write_export(folder, dataclasses.replace(saved, files=files))

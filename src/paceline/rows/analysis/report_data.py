@@ -9,6 +9,7 @@ from paceline import seeds
 from paceline.metrics.intervals import Sampling, estimate_ratio
 from paceline.rows.analysis import conformal
 from paceline.rows.analysis.conformal_fitting import fit_error_model
+from paceline.rows.analysis.drift.tally import summarise_training
 from paceline.rows.analysis.example_row import build_example_file
 from paceline.rows.analysis.explain import importance
 from paceline.rows.analysis.explain.attributions import build_background_file
@@ -172,7 +173,7 @@ MAX_INPUTS = 400
 
 
 def model_files(prepared: PreparedRows, valid: ScoredBatch | None) -> Files:
-    """Return the model files for attributions, prediction intervals and the demo page's example row."""
+    """Return the model files for attributions, prediction intervals, drift and the demo page's example."""
     blocks, rng = prepared.preprocessor.blocks(), seeds.generator(prepared.config.train.seed, "conclusions")
     rows = prepared.splits["train"].rows
     sample = blocks.collator(prepared.arrays("train"))(
@@ -184,7 +185,8 @@ def model_files(prepared: PreparedRows, valid: ScoredBatch | None) -> Files:
         if valid and is_scored and (error_model := fit_error_model(prepared, valid, name, rng)):
             error_models[name] = error_model
     typical = build_example_file(prepared.preprocessor, next(prepared.dataset.chunks("train")))
-    return build_background_file(prepared.preprocessor, sample) | conformal.to_files(error_models) | typical
+    files = build_background_file(prepared.preprocessor, sample) | conformal.to_files(error_models) | typical
+    return files | summarise_training(prepared, valid.decisions if valid else {})
 
 
 def held_out_importance(

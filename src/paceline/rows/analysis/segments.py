@@ -25,7 +25,7 @@ from paceline.run.record import main_metric
 
 MISSING = "(missing)"
 MAX_SEGMENTS = 1_000
-REPORTED_VALUES, REPORTED_SEGMENTS, REPORTED_CELLS = 8, 32, 100_000
+REPORTED_VALUES, REPORTED_SEGMENTS, REPORTED_CELLS = 8, 24, 50_000
 """The report's limits on a column's values, on all values, and on rows times columns, to bound its time."""
 MIN_ROWS, MIN_DENOMINATOR = 30, 5
 """A segment needs this many rows to be called worse, and an interval as many of each class that it counts."""

@@ -111,7 +111,7 @@ class Imputer:
         elif len(rows):
             width = sum(batch[key][0].size for key in self._keys)
             size = max(size, min(SAMPLED_ROWS, SAMPLED_CELLS // width))
-        donors, step = self._get_donors(draws), max(1, size // draws)
+        donors, step = self.donors(draws), max(1, size // draws)
         for row_slice in (rows[start : start + step] for start in range(0, len(rows), step)):
             copies = {key: array[np.repeat(row_slice, draws)] for key, array in batch.items()}
             for key, mask in self._find_missing(copies, "imputed").items():
@@ -150,7 +150,7 @@ class Imputer:
         masks = {k: _is_missing(k, np.asarray(arrays[k])) & self.tensors[f"{flag}/{k}"] for k in self._keys}
         return {key: mask for key, mask in masks.items() if mask.any()}
 
-    def _get_donors(self, count: int) -> Dense:
+    def donors(self, count: int) -> Dense:
         """Return evenly spaced draws, in another order for each input: a Latin hypercube."""
         if count not in self._donors_by_count:
             spaced = _spaced_indices(count, STORED_DRAWS)

@@ -246,12 +246,13 @@ class RowChunk:
 
     def empty_rows(self) -> int:
         """Count the rows in which every cell is null, leaving out those rejected as unreadable."""
+        return len(set(np.flatnonzero(~self.filled_rows()).tolist()) - set(self.faults))
+
+    def filled_rows(self) -> np.ndarray:
+        """Return a mask of the rows in which any cell is not null."""
         if not all(column.null_count for column in self.rows.columns):
-            return 0
-        filled = np.any(
-            [arrow.to_numpy(arrow.contiguous(cells).is_valid()) for cells in self.rows.columns], 0
-        )
-        return len(set(np.flatnonzero(~filled).tolist()) - set(self.faults))
+            return np.ones(len(self.rows), bool)
+        return np.any([arrow.to_numpy(arrow.contiguous(cells).is_valid()) for cells in self.rows.columns], 0)
 
     def only(self, rows: np.ndarray) -> "RowChunk":
         """Return a chunk with only the given rows, and no recorded errors."""

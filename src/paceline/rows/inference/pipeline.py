@@ -142,6 +142,13 @@ class InferencePipeline:
                 joined[name][indices] = values
         return joined
 
+    def scan(
+        self, table: Table, diagnostics: EncodingDiagnostics
+    ) -> Iterator[tuple[EncodedChunk, Iterator[PredictedBatch]]]:
+        """Yield each encoded chunk of an unlabelled table, with its predicted batches."""
+        for encoded in self._encode_chunks(table, diagnostics, labels=False):
+            yield encoded, self._predict_batches(*encoded)
+
     def added_columns(self, options: OutputOptions) -> dict[str, type]:
         """Return the name and type of each column that predicting adds."""
         heads = self.preprocessor.heads.items()

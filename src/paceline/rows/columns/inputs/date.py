@@ -21,7 +21,7 @@ DAY = 86_400.0
 class Dates(Numbers):
     """The codec that derives four numbers: the timestamp, day of the year, weekday and time of day."""
 
-    kind = "date"
+    kind, is_time = "date", True
     local: bool = False
     """Whether the last three use the time as written. Older models were trained on UTC."""
     calendar: bool = False
@@ -57,8 +57,8 @@ class Dates(Numbers):
     def canonical_strings(self, cells: Cells) -> None:
         return None
 
-    def typical_value(self) -> str:
-        return str(np.datetime64(int(self.approximate_median() // DAY), "D"))
+    def format_value(self, value: float) -> str:
+        return str(np.datetime64(int(value // DAY), "D"))
 
     def json_schema(self) -> JsonSchema:
         return {"type": ["string", "null"], "description": 'A date or time, such as "2024-03-31 14:00".'}

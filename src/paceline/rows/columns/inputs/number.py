@@ -51,7 +51,7 @@ class Scale(TypedDict):
 class Numbers(Input):
     """The codec that turns a number into a quantile rank, a z-score and a missing flag."""
 
-    kind, block = "number", "numbers"
+    kind, block, is_time = "number", "numbers", False
     format: dict[str, Any]
     scales: list[Scale]
     """The fitted scale of each feature that is derived from the column."""
@@ -113,8 +113,10 @@ class Numbers(Input):
         return ["" if math.isnan(value) else f"{value:.12g}" for value in self.features(cells)[0].tolist()]
 
     def typical_value(self) -> str | None:
-        median = self.approximate_median()
-        return f"{median:.0f}" if abs(median) >= 100 else f"{median:.3g}"
+        return self.format_value(self.approximate_median())
+
+    def format_value(self, value: float) -> str:
+        return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
     def approximate_median(self) -> float:
         """Return an approximate median of the training values."""

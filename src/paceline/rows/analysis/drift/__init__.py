@@ -1,0 +1,1 @@
+"""Finding how new rows differ from the training rows, without labels."""
