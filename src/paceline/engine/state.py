@@ -94,11 +94,17 @@ class Progress:
             self.smoothed_loss = SMOOTHING * previous + (1 - SMOOTHING) * loss
 
     def count_validation(self, metrics: Metrics, metric: str, goal: str) -> bool:
-        """Record a validation, and return whether it is the best so far. An undefined score never is."""
-        self.valid = metrics
-        score, best = metrics[metric], self.best.get(metric)
-        sign = 1 if goal == "min" else -1
-        if score is not None and math.isfinite(score) and (best is None or sign * score < sign * best):
+        """Record a validation, and return whether it is the best so far. An undefined score never is.
+
+        The loss breaks a tie, since a score on few rows is often perfect long before training is done.
+        """
+
+        def rank(validation: Metrics) -> tuple[float, float]:
+            return (1 if goal == "min" else -1) * (validation[metric] or 0), validation.get("loss") or 0
+
+        self.valid, score = metrics, metrics[metric]
+        is_first = self.best.get(metric) is None
+        if score is not None and math.isfinite(score) and (is_first or rank(metrics) < rank(self.best)):
             self.best, self.best_step, self.validations_since_best = metrics, self.steps_completed, 0
             return True
         self.validations_since_best += 1

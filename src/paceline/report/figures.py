@@ -11,6 +11,7 @@ _FRACTIONS = {
     "accuracy": "The share of rows that it gets right.",
     "all_right": "The share of rows in which every prediction is right.",
     "macro_f1": "Precision and recall in one, with each class counting the same.",
+    "mean_f1": "The mean F1 of the targets of spans.",
     "micro_f1": "Precision and recall in one, with each label of each row counting the same.",
     "f1": "Precision and recall in one.",
     "precision": "Of the rows that it flags, the share that are right.",
@@ -48,6 +49,7 @@ HIGHER_IS_BETTER = _FRACTIONS | _SCORES
 _TITLES = {
     "all_right": "All heads right",
     "macro_f1": "Macro F1",
+    "mean_f1": "Mean F1",
     "micro_f1": "Micro F1",
     "r2": "R²",
     "rouge_1": "ROUGE-1",

@@ -18,6 +18,8 @@ from paceline.errors import shorten
 TAG = re.compile(r"O|[BIESLUM][-_](\S.*)")
 """A token's tag in IOB1, IOB2, BIOES, BILOU or BMES."""
 _ASCII_TOKENS = {"words": re.compile(r"[^\W_]+|\S"), "characters": re.compile(r"\S")}
+_VISIBLE = r"[^\s\u200b\ufeff]"
+_TRIMMED = re.compile(rf"{_VISIBLE}(?:.*{_VISIBLE})?", re.DOTALL)
 _HANGUL = "\uac00-\ud7af"  # A name and its particle are written as one word.
 _JOINER = "\N{ZERO WIDTH JOINER}"
 
@@ -53,7 +55,7 @@ def _compile_tokens(unit: str) -> re.Pattern[str]:
     letter = rf"[^\W_{UNSPACED}{_HANGUL}]"
     word = rf"{letter}(?:{letter}|[{marks}])*+|" if unit == "words" else ""
     return re.compile(
-        rf"{word}[\U0001f1e6-\U0001f1ff]{{2}}|[^\s\u200b\ufeff](?:{_JOINER}[^\w\s]|[{marks}])*+"
+        rf"{word}[\U0001f1e6-\U0001f1ff]{{2}}|{_VISIBLE}(?:{_JOINER}[^\w\s]|[{marks}])*+"
     )
 
 
@@ -116,15 +118,14 @@ def _check_span(item: Any, text: str, starts: set[int], ends: set[int]) -> Span:
             'Write it as {"start": 4, "end": 9, "label": "city"}.'
         )
     remedy = "Correct its offsets, which count code points from 0 and leave out the end"
-    if not 0 <= span.start < span.end <= len(text) or not (covered := text[span.start : span.end]).strip():
+    if not 0 <= span.start < span.end <= len(text) or not (inner := _TRIMMED.search(text, *span[:2])):
         raise SpanError(
             f"has a span from {span.start} to {span.end}, which is empty or out of range for a text of "
             f"{len(text):,} characters. {remedy}."
         )
-    if (quoted := quoted_text(item)) is not None and quoted.split() != covered.split():
+    if (quoted := quoted_text(item)) is not None and quoted.split() != text[span.start : span.end].split():
         raise SpanError(f'has {_describe(span, text)}, whose own text is "{shorten(quoted)}". {remedy}.')
-    start = span.end - len(covered.lstrip())
-    trimmed = Span(start, start + len(covered.strip()), span.label)
+    trimmed = Span(*inner.span(), span.label)
     if trimmed.start not in starts or trimmed.end not in ends:
         raise SpanError(
             f"has {_describe(span, text)}, which cuts a word. {remedy}. To label parts of words, set "

@@ -411,6 +411,14 @@ class Head(Codec):
     def class_names(self) -> list[str]:
         return []
 
+    def learnt_labels(self) -> list[str]:
+        """Return the labels that have weights of their own, which a warm start can keep."""
+        return self.class_names()
+
+    def output_ids_in(self, source: "Head") -> list[int]:
+        """Return where each of its outputs is among those of a warm start's source. A new one is negative."""
+        return list(map(source.id_of, self.class_names()))
+
     def python_labels(self) -> list[Any]:
         """Return its classes in the type that the training table gave them."""
         return self.class_names()

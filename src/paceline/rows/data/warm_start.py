@@ -69,9 +69,9 @@ def with_earlier_classes(
         return preprocessor
     heads = dict(preprocessor.heads)
     for name, source_head in Preprocessor.from_files(source.files).heads.items():
-        if name not in heads or not heads[name].class_names():
+        if name not in heads or not heads[name].learnt_labels():
             continue
-        lost = [label for label in source_head.class_names() if heads[name].id_of(label) < 0]
+        lost = [label for label in source_head.learnt_labels() if heads[name].id_of(label) < 0]
         if lost and settings.keep_classes:
             heads[name] = heads[name].with_classes(lost)
         elif lost:

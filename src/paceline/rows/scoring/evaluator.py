@@ -131,6 +131,11 @@ class Evaluator:
         for name, (labelled, answered, right) in self.sums.answers.items():
             heads[name] |= {"answered": ratio(answered, labelled), "answered_right": ratio(right, answered)}
         result: Evaluation = {"rows": self.sums.rows, "heads": heads}
+        codecs = self.postprocessor.preprocessor.heads
+        f1s = [heads[name].get("f1") for name in heads if codecs[name].kind == "spans"]
+        if len(f1s) > 1:
+            defined = [f1 for f1 in f1s if f1 is not None]
+            result["mean_f1"] = ratio(sum(defined), len(defined))
         if self.sums.fully_labelled:
             result["all_right"] = ratio(self.sums.all_right, self.sums.fully_labelled)
         return result

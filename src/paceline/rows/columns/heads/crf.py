@@ -35,30 +35,29 @@ def forward_backward(probabilities: Any, is_real: Any, library: Any) -> tuple[An
     labels = weights.shape[2] // 4
     begin, inside, end, single = (weights[..., 1 + i * labels : 1 + (i + 1) * labels] for i in range(4))
     stay = weights[..., :1] + single.sum(2)[..., None]
-    closed, opened = library.ones_like(stay[0]), library.zeros_like(begin[0])
-    before, scales, after = [], [], []
-    for t in range(len(weights)):
-        before.append((closed, opened))
+    # The backward pass is the forward one on the reversed text, with B and E swapped, so they share a loop.
+    stays, entries, insides, exits = (
+        library.concatenate([ahead, library.flip(back, (0,))], 1)
+        for ahead, back in ((stay, stay), (begin, end), (inside, inside), (end, begin))
+    )
+    closed, opened = library.ones_like(stays[0]), library.zeros_like(entries[0])
+    states, scales = [], []
+    for staying, entering, going_on, leaving in zip(stays, entries, insides, exits, strict=True):
+        states.append((closed, opened))
         closed, opened = (
-            closed * stay[t] + (opened * end[t]).sum(1)[:, None],
-            closed * begin[t] + opened * inside[t],
+            closed * staying + (opened * leaving).sum(1, keepdims=True),
+            closed * entering + opened * going_on,
         )
-        scales.append(closed + opened.sum(1)[:, None])
-        closed, opened = closed / scales[t], opened / scales[t]
-    log_partition = library.log(library.stack([*scales, closed])).sum(0)[:, 0]
-    closed, opened = 1 / closed, library.zeros_like(opened)
-    for t in reversed(range(len(weights))):
-        closed, opened = closed / scales[t], opened / scales[t]
-        after.append((closed, opened))
-        closed, opened = (
-            closed * stay[t] + (opened * begin[t]).sum(1)[:, None],
-            closed * end[t] + opened * inside[t],
-        )
-    was_closed, was_open = map(library.stack, zip(*before, strict=True))
-    closed, opened = map(library.stack, zip(*after[::-1], strict=True))
+        scales.append(scale := closed + opened.sum(1, keepdims=True))
+        closed, opened = closed / scale, opened / scale
+    rows = weights.shape[1]
+    log_partition = library.log(library.stack([*scales, closed])).sum(0)[:rows, 0]
+    closed, opened = map(library.stack, zip(*states, strict=True))
+    was_closed, was_open = closed[:, :rows], opened[:, :rows]
+    closed, opened = (library.flip(state[:, rows:], (0,)) for state in (closed, opened))
     parts = [weights[..., :1] * was_closed * closed, begin * was_closed * opened, inside * was_open * opened]
-    parts += end * was_open * closed, single * (was_closed * closed)
-    return weights, library.concatenate(parts, 2), log_partition
+    marginals = library.concatenate([*parts, end * was_open * closed, single * (was_closed * closed)], 2)
+    return weights, marginals / marginals.sum(2, keepdims=True), log_partition
 
 
 def find_candidates(marginals: np.ndarray) -> list[tuple[float, int, int, int, int]]:

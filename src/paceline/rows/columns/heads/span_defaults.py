@@ -68,12 +68,10 @@ def run_defaults(summary: DataSummary, names: list[str]) -> Values:
         "accumulate": 1,
     }
     # The loss rises with overconfidence long before the spans get worse.
-    return {
-        "inputs": inputs,
-        "train": train,
-        "trunk": {"dropout": 0.0},
-        "evaluate": {"metric": f"{names[0]}/f1"},
-    }
+    metric = "mean_f1" if len(names) > 1 else f"{names[0]}/f1"
+    has_f1 = all("f1" in (summary.user_config.get("heads", name, "metrics") or ["f1"]) for name in names)
+    evaluate = {"metric": metric if has_f1 else "loss"}
+    return {"inputs": inputs, "train": train, "trunk": {"dropout": 0.0}, "evaluate": evaluate}
 
 
 def check(config: Config, user_config: UserConfig, name: str) -> None:

@@ -18,6 +18,7 @@ from paceline.metrics.intervals import Estimate
 from paceline.metrics.spans import Key, SpanScores, estimate_span_metrics
 from paceline.rows.columns.base import (
     FEW_UNITS,
+    NO_LABEL,
     SHOWN_EXAMPLES,
     ColumnSample,
     Decision,
@@ -86,6 +87,19 @@ class SpanLabels(Head):
     def tag_count(self) -> int:
         return 1 + 4 * len(self.labels)
 
+    def learnt_labels(self) -> list[str]:
+        return self.labels
+
+    def output_ids_in(self, source: Head) -> list[int]:
+        ids, count = list(map(source.id_of, self.labels)), len(source.learnt_labels())
+        return [0, *(i if i < 0 else 1 + part * count + i for part in range(4) for i in ids)]
+
+    def id_of(self, label: str) -> int:
+        return self.labels.index(label) if label in self.labels else NO_LABEL
+
+    def with_classes(self, labels: list[str]) -> "SpanLabels":
+        return replace(self, labels=sorted({*self.labels, *labels}))
+
     def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
         return {"source_text": Ragged.from_texts(neighbour(self.source).texts())}
 
@@ -115,14 +129,17 @@ class SpanLabels(Head):
     def condense(self, outputs: Dense, batch: Dense, inputs: Callable[[str], Dense]) -> Dense:
         """Return each row's likeliest spans that do not overlap, with their probabilities, and its loss."""
         logits, is_real = outputs["tags"].transpose(1, 0, 2), inputs(self.source)["positions"].T > 0
+        offsets = [token_offsets(text, self.unit) for text in batch["source_text"]]
+        candidates: list[list[tuple[Span, float]]] = [[] for _ in offsets]
+        if is_real.sum(0).tolist() != [len(row) or 1 for row in offsets]:
+            # To explain another head, the input was changed and no longer encodes these texts.
+            return {"candidates": _object_array(candidates), "nats": np.zeros(len(offsets), np.float32)}
         probabilities = np.exp(logits - logits.max(2, keepdims=True), order="C")
         probabilities /= probabilities.sum(2, keepdims=True)
         weights, marginals, nats = crf.forward_backward(probabilities, is_real, np)
         if "labels" in batch:
             nats -= np.log(np.take_along_axis(weights, batch["labels"].T[..., None], 2)).sum((0, 2))
-        texts = batch["source_text"]
-        offsets, taken = [token_offsets(text, self.unit) for text in texts], [set[int]() for _ in texts]
-        candidates: list[list[tuple[Span, float]]] = [[] for _ in texts]
+        taken = [set[int]() for _ in offsets]
         for probability, row, first, last, label in crf.find_candidates(marginals):
             tokens = range(first, last + 1)
             if offsets[row] and taken[row].isdisjoint(tokens) and not (self.is_field and taken[row]):

@@ -82,6 +82,7 @@ class TokenFeatures(Input):
         ids = np.where(self.hashes[at] == hashes, 1 + FEATURES + at, 1 + np.arange(FEATURES))
         if self.tokenizer:
             # A lone character may come after a mark for the space, which says nothing about it.
+            words = [word.removeprefix("\n") for word in words]
             pairs = zip(words, self._subwords.encode([f" {word}" for word in words]), strict=True)
             kept = [row[-1:] if len(word) == 1 else row[:MAX_SUBWORDS] for word, row in pairs]
             filled = [[i + 1 for i in row or [0]] + [0] * (MAX_SUBWORDS - len(row or [0])) for row in kept]
@@ -130,31 +131,35 @@ class TokenFeatures(Input):
 
     def _tokenize(self, cells: Cells) -> tuple[list[str], Ragged]:
         """Return the distinct tokens, and each row's as indices into them. An empty text has one token."""
-        rows = [token_pattern(text, self.unit).findall(text) or [""] for text in cells.texts()]
+        rows = [self._split(text) or [""] for text in cells.texts()]
         index: dict[str, int] = defaultdict(count().__next__)
         tokens = np.fromiter(map(index.__getitem__, chain.from_iterable(rows)), np.int64)
         words = [word if word.isascii() else unicodedata.normalize("NFKC", word) for word in index]
         return words, Ragged.from_lengths(tokens, map(len, rows))
 
+    def _split(self, text: str) -> list[str]:
+        """Return a text's tokens. One that follows a line break starts with it, as fields often end there."""
+        pattern, (first, *lines) = token_pattern(text, self.unit), text.split("\n")
+        tokens = pattern.findall(first)
+        for line in filter(None, map(pattern.findall, lines)):
+            tokens += ["\n" * bool(tokens) + line[0], *line[1:]]
+        return tokens
+
 
 def _hash_features(words: list[str]) -> np.ndarray:
-    """Return a hash of each word's lower-case form, affixes, shape and length, as [words, FEATURES]."""
+    """Return a hash of each word's lower-case form, affixes, shape and length, as [words, FEATURES].
+
+    At the start of a line, that fact takes the place of the length.
+    """
     features: list[str] = []
-    for word in words:
+    for token in words:
+        word = token.removeprefix("\n")
+        length = "." * len(word[:10]) if word == token else "\n"
         if word.isascii():
             shape = word.translate(_ASCII_SHAPES)
         else:
             shape = "".join(_SHAPES.get(unicodedata.category(char), char) for char in word)
         shape, lower = _RUN.sub(r"\1\1", shape)[:6], word.lower()
-        features += (
-            lower,
-            lower[-4:],
-            lower[:4],
-            lower[-3:],
-            lower[:2],
-            lower[-2:],
-            shape,
-            "." * len(word[:10]),
-        )
+        features += lower, lower[-4:], lower[:4], lower[-3:], lower[:2], lower[-2:], shape, length
     hashes = hash_texts(arrow.strings(features)).reshape(-1, FEATURES) >> np.uint64(32)
     return hashes.astype(np.uint32) // FEATURES * FEATURES + np.arange(FEATURES, dtype=np.uint32)

@@ -279,7 +279,10 @@ class SpanTagger(nn.Module):
         logits, is_real = self.layer(arrays["states"].transpose(0, 1)).float(), arrays["real"].T
         tags = arrays["labels"].T[..., None]
         with torch.no_grad():
-            weights, marginals, log_partition = forward_backward(logits.softmax(2), is_real, torch)
+            # The recursion is many tiny operations, on which NumPy has a third of torch's overhead.
+            library: Any = np if logits.is_cpu else torch
+            results = forward_backward(*map(library.asarray, (logits.softmax(2), is_real)), library)
+            weights, marginals, log_partition = map(torch.asarray, results)
             nats = log_partition - weights.gather(2, tags).log().sum((0, 2))
             gradient = marginals.scatter_(2, tags, marginals.gather(2, tags) - 1)
         linear = (logits * gradient).sum((0, 2))

@@ -115,8 +115,8 @@ class SupervisedTask(nn.Module):
         maps = {}
         for module_name, (name, codec) in zip(self.heads, preprocessor.heads.items(), strict=True):
             old, layer = previous.heads.get(name), getattr(self.heads[module_name], "layer", None)
-            if old and old.class_names() and codec.class_names() and hasattr(layer, "weight"):
-                old_ids = torch.tensor([old.id_of(label) for label in codec.class_names()])
+            if old and old.learnt_labels() and codec.learnt_labels() and hasattr(layer, "weight"):
+                old_ids = torch.tensor(codec.output_ids_in(old))
                 maps[f"heads.{module_name}.layer."] = (
                     torch.nonzero(old_ids >= 0)[:, 0],
                     old_ids[old_ids >= 0],
