@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from paceline.rows.columns.heads import span_defaults
 from paceline.rows.columns.summary import DataSummary
 from tests import samples
 from tests.config.test_pipeline import CURRENT, records
@@ -21,6 +22,7 @@ BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(DataSummary, "length", lambda *_, **__: {"epochs": 1, "batch_size": 32})
+    monkeypatch.setattr(span_defaults, "MAX_EPOCHS", 1)
     rows = samples.tickets()
     samples.write_csv("tickets.csv", rows)
     samples.write_csv("new-tickets.csv", [dict(list(row.items())[:6]) for row in samples.tickets(9, seed=1)])
@@ -29,6 +31,7 @@ def folder(tmp_path, monkeypatch):
     samples.write_csv("sales.csv", [row for row in sales if row["date"] < "2024-03-04"])
     samples.write_csv("planned.csv", [row for row in sales if row["date"] >= "2024-03-04"])
     samples.write_csv("newer-sales.csv", sales)
+    samples.write_jsonl("requests.jsonl", samples.requests(40))
     samples.write_corpus(tmp_path / "corpus.txt")
     samples.write_pictures(tmp_path / "pictures")
     photos = sorted(Path("pictures").glob("*/*.png"))

@@ -26,11 +26,13 @@ from tests.reliability import runs
 HERE = Path(__file__).parent
 RELEASED = ("0.1.0", "0.2.0")
 STOPPED_AT = 3
-TASKS = ("rows", "blend", "language", "pretrained", "fit")
+TASKS = ("rows", "blend", "language", "pretrained", "fit", "spans")
 ARRAY = np.arange(6, dtype=np.int16).reshape(2, 3)
 ENGINE = samples.QUIET | {"evaluate": {"every": 2}, "checkpoint": {"every": 100, "keep": 1}}
 CONFIGS = {
     "blend": samples.blend_config("data.csv", steps=6, epochs=None),
+    "spans": samples.spans_config("data.jsonl", steps=6)
+    | {"inputs": {"text": {"encoder": {"embedding": 2, "hidden": 2, "window": 8}}}},
     "rows": {
         "data": {"train": "data.csv", "valid": 0.25},
         "inputs": {
@@ -82,6 +84,8 @@ def train(task):
 def predictions(task):
     if task == "fit":
         return None
+    if task == "spans":  # Three steps find nothing likely, so every candidate is stored.
+        return paceline.load("run", overrides={"heads.entities.threshold": 0}).predict(samples.requests(1, 5))
     model = paceline.load("run")
     return model.predict(samples.tickets(2, seed=5) if task in ("rows", "blend") else "the cat sees a mouse")
 
@@ -90,6 +94,8 @@ def make(task):
     if task in ("rows", "blend"):
         columns = [*CONFIGS[task]["inputs"], *CONFIGS[task]["heads"]]
         samples.write_csv("data.csv", [{name: row[name] for name in columns} for row in samples.tickets(32)])
+    elif task == "spans":
+        samples.write_jsonl("data.jsonl", samples.requests(32))
     elif task != "fit":
         samples.write_corpus(Path("data.txt"), lines=20)
     if task == "pretrained":

@@ -25,10 +25,11 @@ DATA = {
     "blend-export": "data.csv",
     "language-export": "data.txt",
     "forecast-export": "data.csv",
+    "spans-export": "data.jsonl",
 }
 LACKING = {
-    "v0.1.0": ("blend", "blend-export", "pretrained", "forecast-export"),
-    "v0.2.0": ("forecast-export",),
+    "v0.1.0": ("blend", "blend-export", "pretrained", "forecast-export", "spans", "spans-export"),
+    "v0.2.0": ("forecast-export", "spans", "spans-export"),
 }
 """What a release could not yet make."""
 _LEARNING = {"epochs": 8, "optimizer": {"type": "adamw", "lr": 0.03}}
@@ -101,6 +102,8 @@ def _write_data(name, path, size, seed):
     elif name == "forecast-export":  # The last three days have no units, only their promotions.
         rows = samples.sales(max(2, size // 2), 43, seed)
         samples.write_csv(path, [row | {"units": ""} if i % 43 >= 40 else row for i, row in enumerate(rows)])
+    elif name == "spans-export":
+        samples.write_jsonl(path, samples.requests(4 * size, seed))
     elif name in ("rows-export", "blend-export"):
         samples.write_csv(path, samples.tickets(4 * size, seed))
     else:
@@ -117,6 +120,9 @@ def _config(name):
         forecast = {"horizon": 3, "series": ["store"], "effort": 0.01}
         data = {"train": DATA[name], "time": "date"}
         return {"data": data, "heads": ["units"], "inputs": ["promotion"], "forecast": forecast}
+    if name == "spans-export":
+        encoder = {"embedding": 8, "hidden": 8, "window": 8}
+        return samples.spans_config(DATA[name], steps=60) | {"inputs": {"text": {"encoder": encoder}}}
     if name == "blend-export":
         return samples.blend_config(DATA[name], **_LEARNING)
     if name == "language-export":

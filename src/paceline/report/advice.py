@@ -58,6 +58,7 @@ class _RunSummary:
         self.by_split = by_split = scores.metrics_by_split(record.analysis, [])
         self.metrics = by_split.get("test") or by_split.get("valid") or {}
         self.heads: dict[str, HeadDetails] = record.analysis.get("heads", {})
+        self.span_heads = [h for h in self.heads if lookup(self.settings, ("heads", h, "type")) == "spans"]
         lines = scores.main_headlines(self.metrics, record.analysis)
         self.main_headlines = {
             line.head: line
@@ -248,7 +249,7 @@ def _check_missed_classes(run: _RunSummary) -> Iterator[Advice]:
     """Yield advice to change the threshold or class weights if a class is rarely or never predicted."""
     for head, details in run.heads.items():
         settings, counts = run.settings["heads"][head], details.get("counts")
-        if not counts or "source" in settings or settings.get("threshold") is not None:
+        if not counts or head in run.span_heads or settings.get("threshold") is not None:
             continue
         by_class = list(
             zip(details["classes"], counts["hits"], counts["predicted"], counts["actual"], strict=True)
@@ -327,6 +328,8 @@ def _check_overfitting(run: _RunSummary) -> Iterator[Advice]:
     """Yield advice to train for less long if the validation loss was lowest early and then rose."""
     if len(run.losses) < 3 or not run.relies_on_network or not all(map(run.beats_baseline, run.heads)):
         return
+    if run.span_heads:  # their loss rises with overconfidence, which calibration removes
+        return
     (steps, last), (best_step, best) = run.losses[-1], min(run.losses, key=lambda entry: entry[1])
     if best_step <= steps / 2 and best > 0 and last > (1 + OVERFITTING_LOSS_RISE) * best:
         message = (
@@ -354,6 +357,7 @@ def _has_headroom(run: _RunSummary, ceiling: float) -> bool:
     keys = [
         key for key in run.metrics if key.rpartition("/")[2] in ("accuracy", "macro_f1", "micro_f1", "r2")
     ]
+    keys += [f"{head}/f1" for head in run.span_heads if f"{head}/f1" in run.metrics]
     return not keys or any(is_finite(run.metrics[key]) and run.metrics[key] < ceiling for key in keys)
 
 
@@ -412,6 +416,12 @@ def _describe_weak_encoder(run: _RunSummary) -> str | None:
     encoded_inputs = [name for name, settings in inputs.items() if settings.get("encoder")]
     if not encoded_inputs or any(inputs[name]["encoder"]["type"] == "pretrained" for name in encoded_inputs):
         return None
+    for head in run.span_heads:
+        if is_finite(f1 := run.metrics.get(f"{head}/f1")) and f1 < 0.85:
+            return (
+                f'"{head}" is found by a model that knows only the words of these rows, and its F1 is '
+                f"{format_with_margin(f1, None)}. A pretrained encoder would probably do better on new names."
+            )
     for head, details in run.heads.items():
         importance = run.analysis.get("importance", {}).get(head)
         top_input = next(iter(importance["importance"])) if importance else encoded_inputs[0]

@@ -9,7 +9,7 @@ from paceline.errors import PacelineError, quote_all
 from paceline.rows.columns.inputs.pretrained_defaults import card_for
 from paceline.rows.columns.summary import DataSummary
 
-BATCH_TOKENS, PRETRAINED_BATCH_TOKENS = 640, 240
+BATCH_TOKENS, PRETRAINED_BATCH_TOKENS = 640, 320
 MAX_EPOCHS = 40
 REFERENCE_TOKENS = 150_000
 """A file with more tokens than this gets fewer epochs."""
