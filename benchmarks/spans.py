@@ -66,6 +66,7 @@ def main() -> None:
     parser.add_argument("--contenders", nargs="+", choices=[*FLAGS, *span_peers.PEERS], default=["paceline"])
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="tune on valid")
     parser.add_argument("--peers-python", default=sys.executable)
+    parser.add_argument("--spacy-seconds", default="100", help="when spaCy's training is stopped")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs")
     options = parser.parse_args()
     data = options.data.resolve() / "spans"
@@ -75,7 +76,7 @@ def main() -> None:
                 (folder := Path(options.keep or temporary, f"{name}-{contender}")).mkdir(parents=True)
                 if contender in span_peers.PEERS:
                     arguments = [span_peers.__file__, contender, data, name, folder / "predicted.jsonl"]
-                    subprocess.run([options.peers_python, *arguments], check=True)
+                    subprocess.run([options.peers_python, *arguments, options.spacy_seconds], check=True)
                 elif contender != "intent" or name in ("snips", "atis"):
                     result = run_paceline(contender, data, name, options.split, folder)
                     print(json.dumps({"set": name, "contender": contender} | result), flush=True)

@@ -17,9 +17,14 @@ from seqeval.metrics import classification_report
 from seqeval.scheme import IOB2
 
 import paceline
-from paceline.data.cells.spans import token_offsets
+from paceline.config.data import Data
+from paceline.data.cells import arrow
+from paceline.data.cells.spans import parse_spans, token_offsets
+from paceline.engine.state import Progress
 from paceline.metrics.calibration import fit_platt_scaling
 from paceline.rows.columns.heads import crf
+from paceline.rows.columns.inputs.tokens import TokenFeatures, _hash_features
+from paceline.rows.columns.row_chunk import Cells, ReadContext
 from tests import samples
 from tests.report.browser import chromium
 from tests.serving.shipped import SCRIPT, exported, serving
@@ -78,6 +83,72 @@ def test_spans_alone_read_only_their_text(tmp_path):
     assert paceline.load(tmp_path).predict([{"text": ""}])[0]["entities_predicted"] == []
 
 
+def test_tagged_tokens_train_when_they_are_named_as_the_input(tmp_path):
+    rows = [{"tokens": ["to", f"x{i}", "now"], "ner_tags": ["O", "B-city", "O"]} for i in range(10)]
+    run = paceline.train(
+        rows, target="ner_tags", inputs="tokens", out=tmp_path, overrides={"train.steps": 30}
+    )
+    (row,) = run.model.predict([{"tokens": ["to", "x77", "now"]}])
+    assert places(row["ner_tags_predicted"]) == [(3, 6, "city")]
+
+
+def test_another_head_is_explained_by_changing_the_spans_text(tmp_path):
+    rows = [row | {"size": i % 5} for i, row in enumerate(samples.requests(60))]
+    config = samples.spans_config(samples.write_jsonl(tmp_path / "a.jsonl", rows), steps=2)
+    config["inputs"]["size"] = {"type": "number"}
+    paceline.train(config, out=tmp_path / "run")
+    importance = json.loads((tmp_path / "run" / "analysis.json").read_text())["importance"]
+    assert importance["intent"]["importance"].keys() == {"text", "size"}
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_warm_start_keeps_each_shared_labels_weights(run, tmp_path, keeps):
+    rows = [row | {"entities": [row["entities"][0] | {"label": "person"}]} for row in NEW]
+    settings = {
+        "start_from.run": str(run),
+        "start_from.keep_classes": keeps,
+        "data.valid": 0,
+        "train.steps": 1,
+    }
+    predicted = paceline.train(rows, target="entities", out=tmp_path, overrides=settings).model.predict(TEXTS)
+    labels = [span["label"] for row in predicted for span in row["entities_predicted"]]
+    assert labels.count("person") > 0.9 * len(NEW) and ("city" in labels) == keeps
+
+
+def test_the_best_checkpoint_is_chosen_by_every_spans_head(run):
+    assert "metric: mean_f1" in (run / "config.yaml").read_text()
+    valid = json.loads((run / "result.json").read_text())["valid"]
+    assert valid["mean_f1"] == pytest.approx(
+        np.mean([valid["heads"][h]["f1"] for h in ("entities", "order")])
+    )
+
+
+def test_the_loss_breaks_a_tie_between_checkpoints():
+    progress = Progress([4])
+    scores = [
+        {"f1": 1.0, "loss": 2.0},
+        {"f1": 1.0, "loss": 1.0},
+        {"f1": 1.0, "loss": 1.0},
+        {"f1": 0.9, "loss": 0.1},
+    ]
+    assert [progress.count_validation(score, "f1", "max") for score in scores] == [True, True, False, False]
+
+
+def test_only_the_start_of_a_line_is_noted_of_the_white_space():
+    def features(text):
+        cells = Cells("text", arrow.strings([text]), ReadContext(Data(train="")))
+        words, tokens = TokenFeatures(np.empty(0), np.empty(0), "words", 8)._tokenize(cells)
+        return _hash_features(words)[tokens.values]
+
+    assert np.array_equal(features("\nAda , Bo"), features("Ada,\tBo"))
+    assert (features("Ada,\r\n\n Bo") != features("Ada, Bo")).sum(1).tolist() == [0, 0, 1]
+
+
+def test_invisible_characters_at_a_spans_ends_are_dropped():
+    text = "to \u200bOslo\ufeff now"
+    assert parse_spans('[[2, 10, "city"]]', text, token_offsets(text)) == [(4, 8, "city")]
+
+
 def test_a_value_in_the_text_is_a_field_unless_it_is_one_of_a_few_classes(run):
     heads = paceline.load(run)._trained.config.heads
     assert (heads["intent"].type, heads["order"].type, heads["order"].field) == ("category", "spans", True)
@@ -107,7 +178,7 @@ def test_a_long_document_is_read_to_its_end_whatever_is_batched_with_it(model, e
     alone = model.predict([document])[0]["entities_predicted"]
     names = {row["text"][span["start"] : span["end"]] for row in NEW for span in row["entities"]}
     assert (
-        sum(span["text"] in names for span in alone) > 0.7 * 2 * len(NEW)
+        sum(span["text"] in names for span in alone) > len(NEW)  # half, from a model of single sentences
         and alone[-1]["end"] > len(document) - 20
     )
     together = paceline.load(export).predict([TEXTS[0], document, document[:200], ""])

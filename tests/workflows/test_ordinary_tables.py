@@ -244,11 +244,9 @@ def test_a_truncated_last_row_is_no_note(tmp_path):
 @pytest.mark.parametrize("names", [["O", "B-PER"], ["0", "1"]])
 def test_tags_that_are_not_read_as_spans_are_refused(tmp_path, spell, names):
     texts = [row["body"].split() for row in samples.tickets(40)]
-    rows = [
-        {"tokens": spell(text), "ner_tags": spell([names[len(word) % 2] for word in text])} for text in texts
-    ]
-    with pytest.raises(paceline.PacelineError, match='a tag for each token of "tokens"'):
-        train(rows, tmp_path, target="ner_tags", inputs="tokens")
+    rows = [{"said": spell(text), "marks": spell([names[len(word) % 2] for word in text])} for text in texts]
+    with pytest.raises(paceline.PacelineError, match='a tag for each token of "said"'):
+        train(rows, tmp_path, target="marks")
 
 
 def test_a_mostly_blank_text_target_gets_a_warning_that_names_the_choice():

@@ -56,6 +56,27 @@ def test_tokens_with_tags(spell, target):
         read([*rows, rows[1] | {"ner_tags": spell(["O"])}], target)
 
 
+def test_a_targets_stated_type_says_whether_tags_are_spans():
+    tags = [TAGS["iob2"], "O O"]
+    rows = [{"id": "a b", "said": text, "slots": row} for text, row in zip(TEXTS, tags, strict=True)]
+
+    def first_cell(kind):
+        return (
+            next(open_table(rows, ReadOptions(), expected=["slots"], head_types={"slots": kind}).chunks())
+            .rows["slots"][0]
+            .as_py()
+        )
+
+    assert [tuple(span.values()) for span in json.loads(first_cell(None))] == SPANS[0]
+    assert first_cell("multilabel") == tags[0]
+
+
+@pytest.mark.parametrize("tags", [["B-12", "E-7"], ["red big", "old new"]])
+def test_codes_and_label_sets_are_not_tags(tags):
+    rows = [{"text": "two words", "tags": tag} for tag in tags]
+    assert next(open_table(rows, ReadOptions(), expected=["tags"]).chunks()).rows.to_pylist() == rows
+
+
 def test_tag_ids_need_their_names(tmp_path):
     rows = [{"tokens": text.split(), "ner_tags": ids} for text, ids in zip(TEXTS, IDS, strict=True)]
     with pytest.raises(PacelineError, match=r"dataset_info\.json beside it"):

@@ -54,9 +54,7 @@ def _compile_tokens(unit: str) -> re.Pattern[str]:
     marks += "\u200c\u200d\xad\U0001f3fb-\U0001f3ff\U000e0020-\U000e01ef"
     letter = rf"[^\W_{UNSPACED}{_HANGUL}]"
     word = rf"{letter}(?:{letter}|[{marks}])*+|" if unit == "words" else ""
-    return re.compile(
-        rf"{word}[\U0001f1e6-\U0001f1ff]{{2}}|{_VISIBLE}(?:{_JOINER}[^\w\s]|[{marks}])*+"
-    )
+    return re.compile(rf"{word}[\U0001f1e6-\U0001f1ff]{{2}}|{_VISIBLE}(?:{_JOINER}[^\w\s]|[{marks}])*+")
 
 
 def to_span(item: Any) -> Span | None:

@@ -29,14 +29,16 @@ def open_table(
     max_bad_rows: float = 0.0,
     keep_bad_rows: bool = False,
     encodings: Mapping[str, str] | None = None,
+    head_types: Mapping[str, str | None] | None = None,
 ) -> Table:
     """Open a path, pattern, folder, URL, "-" for standard input, or a table in memory.
 
     `expected` are columns that the caller will look for, which helps to tell a header from data. With
     `keep_bad_rows` even an unreadable row stays; otherwise up to the share `max_bad_rows` is skipped.
-    `encodings` are those of an earlier `Table`, and stand in for the guess.
+    `encodings` are those of an earlier `Table`, and stand in for the guess. `head_types` names the
+    targets. Those with no type, or with `spans`, may be read from tags of tokens.
     """
-    request = ReadRequest(options, expected, dict(encodings or {}), every_row=keep_bad_rows)
+    request = ReadRequest(options, expected, dict(encodings or {}), keep_bad_rows, head_types or {})
 
     def make_table(name: str, parts: list[Part], folder: str, hash_content: Callable[[], str]) -> Table:
         return Table(name, parts, folder, hash_content, max_bad_rows, keep_bad_rows, request.encodings)

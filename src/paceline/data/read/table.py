@@ -52,6 +52,7 @@ class ReadRequest:
     expected: Sequence[str] = ()
     encodings: dict[str, str] = field(default_factory=dict)  # by a file's SHA-256; readers add their guesses
     every_row: bool = False  # whether to keep rows that are not examples, such as empty ones and totals
+    head_types: Mapping[str, str | None] = field(default_factory=dict)  # of each target, if it is known
 
 
 @dataclass(frozen=True)

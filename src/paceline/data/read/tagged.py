@@ -1,5 +1,6 @@
 """Reads tokens with a tag for each, from CoNLL files or two columns, as a `text` and its `entities`."""
 
+import functools
 import itertools
 import json
 import re
@@ -21,7 +22,8 @@ from paceline.data.read.table import Chunk, Part, ReadRequest, column_key, locat
 from paceline.errors import PacelineError
 
 TEXT, ENTITIES = "text", "entities"
-_TAGS_NAME = re.compile(r"(^|[\W_])(tags?|ner|slots|iob|bio)$")
+TOKENS = ("tokens", "words")
+_TAGS_NAME = re.compile(r"(^|[\W_])(tags?|labels|ner|slots|iob|bio)$")
 _FIELDS = re.compile(r"[^ \t]+")
 _SAMPLE_ROWS = 200
 
@@ -82,27 +84,34 @@ def with_tags_as_spans(part: Part, request: ReadRequest, file: File | None = Non
     The spans are called `entities`, unless the caller asks for the tags by their own name.
     """
     wanted, columns = set(map(column_key, request.expected)), {column_key(n): n for n in part.columns}
-    listed = next((columns[key] for key in ("tokens", "words") if key in columns and key not in wanted), None)
-    names = [name for key, name in columns.items() if key in wanted and (listed or _TAGS_NAME.search(key))]
-    is_default = ENTITIES not in columns and (ENTITIES in wanted or not wanted)
-    if is_default:
-        likely = [key for key in columns if _TAGS_NAME.search(key) or (listed and key == "labels")]
-        names += [columns[key] for key in sorted(likely, key=lambda key: "ner" not in key)]
-    source = listed or columns.get(TEXT) or columns.get("sentence")
+    types = {column_key(name): kind for name, kind in request.head_types.items()} or dict.fromkeys(wanted)
+    listed = next((columns[key] for key in TOKENS if key in columns and key not in types), None)
+    likely = [key for key in columns if _TAGS_NAME.search(key) or types.get(key) == "spans"]
+    keys = [key for key in (columns if listed else likely) if key in types and types[key] in (None, "spans")]
+    if ENTITIES not in columns and (ENTITIES in wanted or not wanted):
+        keys += sorted(likely, key=lambda key: "ner" not in key)
     needs_text = bool(listed) and TEXT in wanted and TEXT not in columns
-    if not source or not (names or needs_text) or not (first := next(filter(len, part.read()), None)):
+    if not (keys or needs_text) or not (first := next(filter(len, part.read()), None)):
         return part
-    sample = _read_lists(first.column(source)[:_SAMPLE_ROWS], bool(listed))
+    sample = functools.cache(lambda name: _read_lists(first.column(name)[:_SAMPLE_ROWS]))
+    names = [columns[key] for key in dict.fromkeys(keys)]
+    # Under any other name, a text is known by having a word for each tag.
+    sure = [name for name in names if _are_tags(sample(name)) or types.get(column_key(name)) == "spans"]
+    texts = [name for name in part.columns if name not in names and arrow.is_text(first.column(name).type)]
+    aligned = (text for name in sure for text in texts if _are_aligned(sample(name), sample(text)))
+    if not (source := listed or columns.get(TEXT) or columns.get("sentence") or next(aligned, None)):
+        return part
     outputs: dict[str, str] = {}
     meanings = {}
-    for name in dict.fromkeys(names):
-        output = name if column_key(name) in wanted else ENTITIES
-        tags = _read_lists(first.column(name)[:_SAMPLE_ROWS]) if name != source else []
-        if output not in outputs.values() and (meaning := _find_meanings(name, tags, sample, part, file)):
-            outputs[name], meanings[name] = output, meaning
+    for name in names:
+        output, tags = name if column_key(name) in wanted else ENTITIES, sample(name)
+        is_varied = len({len(row) for row in tags if row}) > 1  # equal constant lengths are no evidence
+        is_aligned = (is_varied or name in sure) and _are_aligned(tags, sample(source))
+        if name != source and output not in outputs.values() and (is_aligned or _are_tags(tags)):
+            outputs[name], meanings[name] = output, _find_meanings(name, tags, part, file)
     if not outputs and not needs_text:
         return part
-    text_name = columns.get(TEXT) or (TEXT if listed else source)
+    text_name = columns.get(TEXT, TEXT) if listed else source
     kept = [name for name in part.columns if name not in (source, text_name, *outputs)]
 
     def convert(chunk: Chunk) -> Chunk:
@@ -137,17 +146,25 @@ def _read_lists(array: pa.Array, may_be_lists: bool = True) -> list[list[str] | 
     return [None if cell is None else split(cell) for cell in as_text(array).to_pylist()]
 
 
+def _are_tags(rows: list[list[str] | None]) -> bool:
+    """Return whether rows hold sequences of tags such as B-PER. A lone one may be a code, such as B-12."""
+    seen = {tag for row in rows if row and len(row) > 1 for tag in row}
+    return seen != {"O"} and sum(map(bool, map(TAG.fullmatch, seen))) > 0.8 * len(seen)
+
+
+def _are_aligned(tags: list[list[str] | None], tokens: list[list[str] | None]) -> bool:
+    """Return whether nearly every tagged row has as many tags as tokens."""
+    matches = [len(left) == len(right or ()) for left, right in zip(tags, tokens, strict=True) if left]
+    return sum(matches) > 0.9 * len(matches)
+
+
 def _find_meanings(
-    name: str, tags: list[list[str] | None], tokens: list[list[str] | None], part: Part, file: File | None
-) -> Callable[[str], str] | None:
-    """Return a function from an id or a bare label to its tag, or None if the column tags no tokens."""
-    lengths = [(len(left), len(right or ())) for left, right in zip(tags, tokens, strict=False) if left]
-    seen = {tag for row in tags for tag in row or ()}
-    if any(tag != "O" for tag in seen) and sum(map(bool, map(TAG.fullmatch, seen))) > 0.8 * len(seen):
+    name: str, tags: list[list[str] | None], part: Part, file: File | None
+) -> Callable[[str], str]:
+    """Return a function from an id or a bare label to its tag."""
+    if _are_tags(tags):
         return str
-    is_aligned = sum(left == right for left, right in lengths) > 0.9 * len(lengths)
-    if not is_aligned or (len(set(lengths)) < 2 and not _TAGS_NAME.search(name.lower())):
-        return None
+    seen = {tag for row in tags for tag in row or ()}
     names = dict(zip(seen, seen, strict=True))
     if all(map(str.isdecimal, seen)) and not (names := _read_tag_names(name, part, file)):
         raise PacelineError(

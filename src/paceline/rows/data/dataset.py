@@ -12,6 +12,7 @@ from paceline.config.data import Data
 from paceline.config.schema import Config
 from paceline.config.user_config import UserConfig
 from paceline.data.read import Table, match_columns, open_table
+from paceline.data.read.tagged import TEXT, TOKENS
 from paceline.errors import PacelineError, quote_all, suggest
 from paceline.run import sources
 from paceline.run.saved import SavedModel
@@ -168,9 +169,16 @@ def open_dataset(original_config: UserConfig, to_train: bool = True) -> RowDatas
     """
     user_config = sources.with_split_files(original_config)
     data, locations = sources.data_settings(user_config), sources.split_sources(user_config)
-    expected = [*(user_config.get("inputs") or {}), *(user_config.get("heads") or {})]
-    open_split = functools.partial(open_table, options=data.read, encodings=user_config.encodings)
+    heads = user_config.get("heads") or {}
+    expected = [*(user_config.get("inputs") or {}), *heads]
+    types = {name: (head or {}).get("type") for name, head in heads.items()}
+    open_split = functools.partial(
+        open_table, options=data.read, encodings=user_config.encodings, head_types=types
+    )
     train = open_split(locations.pop("train"), expected=expected, max_bad_rows=data.max_bad_rows)
+    for name in {*TOKENS} & {*(user_config.get("inputs") or {})} - {*train.columns}:
+        if TEXT in train.columns:  # the reader has joined tagged tokens
+            user_config.values["inputs"][TEXT] = user_config.values["inputs"].pop(name)
     for section in ("heads", "inputs"):
         _resolve_column_names(user_config, section, train)
     _resolve_role_columns(user_config, train)

@@ -35,8 +35,7 @@ def reject_token_tags(dataset: RowDataset, target: str) -> None:
         setting = shell_override(("heads", target, "type"), MultilabelHead().type)
         raise PacelineError(
             f'{dataset.profile.name}: the target "{target}" has a tag for {tokens}. To find those spans, '
-            'call the columns "tokens" and "tags", and leave out --input. To predict only which tags occur '
-            f"in a row, set {setting}"
+            f'call that column "tokens". To predict only which tags occur in a row, set {setting}'
         )
 
 

@@ -69,9 +69,9 @@ class InferencePipeline:
         data, names = self.config.data, [*self.preprocessor.inputs, *self.preprocessor.heads]
         source = os.fspath(source) if isinstance(source, os.PathLike) else source
         max_bad_rows = 0.0 if keep_bad_rows else data.max_bad_rows
-        return open_table(
-            source, data.read, expected=names, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows
-        )
+        limits: dict[str, Any] = {"max_bad_rows": max_bad_rows, "keep_bad_rows": keep_bad_rows}
+        types = {name: head.type for name, head in self.config.heads.items()}
+        return open_table(source, data.read, expected=names, head_types=types, **limits)
 
     def labelled(self, table: Table) -> Iterator[EncodedChunk]:
         """Yield a table's encoded chunks with their labels. Raise an error if too many rows are unusable."""
