@@ -27,7 +27,7 @@ KIND_HOMES = (
 )
 # Outside their homes, only these files branch on a kind. Prefer a property of the kind to a new entry.
 BRANCHING_ON_KINDS = {
-    "report/advice.py": {"number", "text"},
+    "report/advice.py": {"number", "text", "spans"},
     "rows/analysis/baselines.py": {"number"},
     "rows/columns/imputation.py": {"vector"},
     "rows/columns/roles.py": {"number"},

@@ -380,6 +380,8 @@ class Head(Codec):
     """The metric that the per-row scores in `RowResults` measure."""
     scoring_parts: ClassVar[tuple[str, ...]] = ()
     """The names of the arrays in its batch that only evaluation needs."""
+    joins_mean_f1: ClassVar[bool] = False
+    """Whether its `f1` counts in `mean_f1`, which selects the checkpoint if there are several such heads."""
     bulky_parts: ClassVar[tuple[str, ...]] = ()
     """The names of the arrays in its batch that nothing needs after `condense`, and that are not kept."""
     padding: ClassVar[Mapping[str, int]] = {}

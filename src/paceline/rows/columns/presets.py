@@ -96,7 +96,7 @@ class Preset:
 
     # A tagger is cheap beside the pretrained encoder that may be below it.
     tagger_hidden = _Row(64, 128, 192)
-    tagger_epochs = _Row(4, 10, 20)
+    tagger_epochs = _Row(4.0, 10, 20)
     tagger_min_steps = _Row(300, 1000, 2000)
     pretrained_tagger_epochs = _Row(0.7, 1.5, 4)
 

@@ -132,7 +132,7 @@ class Evaluator:
             heads[name] |= {"answered": ratio(answered, labelled), "answered_right": ratio(right, answered)}
         result: Evaluation = {"rows": self.sums.rows, "heads": heads}
         codecs = self.postprocessor.preprocessor.heads
-        f1s = [heads[name].get("f1") for name in heads if codecs[name].kind == "spans"]
+        f1s = [heads[name].get("f1") for name in heads if codecs[name].joins_mean_f1]
         if len(f1s) > 1:
             defined = [f1 for f1 in f1s if f1 is not None]
             result["mean_f1"] = ratio(sum(defined), len(defined))

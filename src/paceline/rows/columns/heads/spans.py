@@ -60,7 +60,7 @@ class SpanLabels(Head):
     """
 
     kind, measure, supports_attribution = "spans", Measure("mean F1 of a row"), False
-    scoring_parts, bulky_parts = ("source_text", "truth"), ("labels",)
+    scoring_parts, bulky_parts, joins_mean_f1 = ("source_text", "truth"), ("labels",), True
     free_axes: ClassVar = {"tags": ["tokens"]}
 
     source: str

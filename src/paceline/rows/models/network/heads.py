@@ -281,7 +281,7 @@ class SpanTagger(nn.Module):
         with torch.no_grad():
             # The recursion is many tiny operations, on which NumPy has a third of torch's overhead.
             library: Any = np if logits.is_cpu else torch
-            results = forward_backward(*map(library.asarray, (logits.softmax(2), is_real)), library)
+            results = forward_backward(library.asarray(logits.softmax(2)), library.asarray(is_real), library)
             weights, marginals, log_partition = map(torch.asarray, results)
             nats = log_partition - weights.gather(2, tags).log().sum((0, 2))
             gradient = marginals.scatter_(2, tags, marginals.gather(2, tags) - 1)
