@@ -31,6 +31,7 @@ class Settings(TypedDict, total=False):
     target: Columns
     targets: Columns
     inputs: Columns
+    query: str
     language: bool
     valid: Any
     """This is the validation data, or the share of rows to hold out."""
@@ -62,9 +63,9 @@ def train(
     """Train a model, or resume the run that the same call began: `train(frame, target="team")`.
 
     `config` is the data (a frame, a list of dicts or a path), a config file or a dict of settings.
-    The command's flags are arguments: `target` or `targets`, `inputs`, `exclude`, `valid`, `test`, `folds`,
-    `time`, `group`, `weight`, `preset`, `budget`, `recipe`, `pretrained` and `language`, and for a forecast
-    `horizon` and `series`. `overrides` sets any other key, as in `{"train.epochs": 5}`.
+    The command's flags are arguments: `target` or `targets`, `inputs`, `exclude`, `query`, `valid`, `test`,
+    `folds`, `time`, `group`, `weight`, `preset`, `budget`, `recipe`, `pretrained` and `language`, and for a
+    forecast `horizon` and `series`. `overrides` sets any other key, as in `{"train.epochs": 5}`.
 
     Without `out`, the run gets a folder under `runs/`. With `extend`, it may be given more epochs or steps
     than it had. `on_record` is called with each record of `metrics.jsonl`. `progress` shows a bar in a

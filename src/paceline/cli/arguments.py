@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import json
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,6 +26,9 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Import the classes of your own that the model names.")
 ]
+Query = Annotated[
+    str | None, Option(metavar="SQL", help="The rows to read from a SQLite file or a postgresql:// URL.")
+]
 Verbatim = Annotated[
     bool, Option("--verbatim", help="In CSV, do not escape cells that a spreadsheet would run.")
 ]
@@ -35,7 +39,7 @@ class DataArguments:
     """The arguments of every command that starts from data or a config."""
 
     source: Annotated[
-        str, Argument(help="A data file, glob, folder or URL, or a config.", show_default=False)
+        str, Argument(help="A data file, glob, folder, URL or database, or a config.", show_default=False)
     ]
     overrides: Overrides = None
     target: Annotated[
@@ -44,6 +48,7 @@ class DataArguments:
     input: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A column to read. By default, all useful ones.")
     ] = None
+    query: Query = None
     language: Annotated[bool, Option("--language", help="Train a language model on plain text.")] = False
     valid: Annotated[
         str | None, Option(metavar="FILE|SHARE", help="Validation data, or the share to hold out.")
@@ -90,6 +95,14 @@ class DataArguments:
             given, lambda name, column: f"--{name}" if column is None else f"--{name} {column}"
         )
         return loading.load(source, flags, overrides or ())
+
+
+def with_query(overrides: list[str] | None, query: str | None) -> list[str]:
+    """Return a command's overrides, with the one that `--query` stands for."""
+    return [
+        *(overrides or ()),
+        *([f"data.read.query={json.dumps(query, ensure_ascii=False)}"] if query else ()),
+    ]
 
 
 def takes_data(*without: str) -> Callable[[Command], Command]:

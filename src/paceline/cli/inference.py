@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from paceline.cli import summaries
-from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode, Verbatim
+from paceline.cli.arguments import AsJson, Overrides, Query, RunArgument, TrustCode, Verbatim, with_query
 from paceline.cli.console import format_table, print_json, print_notice, print_result
 from paceline.errors import PacelineError, escape_controls, pluralize
 
@@ -24,6 +24,7 @@ def evaluate(
     run: RunArgument,
     file: Annotated[str, Argument(help="Labelled rows, or text for a language model.", show_default=False)],
     overrides: Overrides = None,
+    query: Query = None,
     batch_size: Annotated[
         int | None, Option(metavar="N", min=1, help="Rows at a time. It changes no score.")
     ] = None,
@@ -54,7 +55,7 @@ def evaluate(
         in_detail=True,
         by=tuple(by or ()),
     )
-    result, analysis = evaluate_file(run, file, overrides or (), trust_code, options)
+    result, analysis = evaluate_file(run, file, with_query(overrides, query), trust_code, options)
     if as_json:
         lifts = {name: head["lift"] for name, head in analysis.get("heads", {}).items() if "lift" in head}
         extras = forecast_breakdowns(analysis) | segment_scores(analysis) | ({"lift": lifts} if lifts else {})
@@ -70,6 +71,7 @@ def predict(
     run: RunArgument,
     file: Annotated[str, Argument(help="Rows, or text for a language model; - for standard input.")] = "-",
     overrides: Overrides = None,
+    query: Query = None,
     output: TableOutput = None,
     top_k: Annotated[int | None, Option(metavar="K", help="Add each head's K likeliest labels.")] = None,
     min_confidence: Annotated[
@@ -101,7 +103,7 @@ def predict(
     options = Options(
         top_k, min_confidence, explain, lines, cache, probabilities=probabilities, interval=interval
     )
-    tables = predict_file(run, file, output, overrides or (), trust_code, options)
+    tables = predict_file(run, file, output, with_query(overrides, query), trust_code, options)
     _write_tables(tables, output, verbatim, "predictions" if as_json else None)
 
 
@@ -109,6 +111,7 @@ def forecast(
     run: RunArgument,
     history: Annotated[str, Argument(help="The series so far; - for standard input.", show_default=False)],
     overrides: Overrides = None,
+    query: Query = None,
     future: Annotated[
         str | None, Option(metavar="FILE", help="The known-ahead columns for the steps to forecast.")
     ] = None,
@@ -122,7 +125,7 @@ def forecast(
     """Forecast the steps after each series' last row."""
     from paceline.workflows.predict import forecast as forecast_file
 
-    tables = forecast_file(run, history, future, interval, output, overrides or ())
+    tables = forecast_file(run, history, future, interval, output, with_query(overrides, query))
     _write_tables(tables, output, verbatim, "predictions" if as_json else None)
 
 
@@ -160,13 +163,14 @@ def explain(
         Argument(help="Labelled rows. By default, those that the run held out.", show_default=False),
     ] = None,
     overrides: Overrides = None,
+    query: Query = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Show each column's permutation importance, and how the top columns affect predictions."""
     from paceline.workflows.explain import explain as explain_model
 
-    by_head = explain_model(run, file, overrides or (), trust_code)
+    by_head = explain_model(run, file, with_query(overrides, query), trust_code)
     print_json({"heads": by_head}) if as_json else print_result(summaries.format_importance(by_head))
 
 

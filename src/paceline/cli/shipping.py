@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from paceline.cli import summaries
-from paceline.cli.arguments import AsJson, Overrides, RunArgument, TrustCode
+from paceline.cli.arguments import AsJson, Overrides, Query, RunArgument, TrustCode, with_query
 from paceline.cli.console import format_cell, format_table, print_json, print_notice, print_result
 from paceline.errors import format_duration, pluralize, shorten
 
@@ -47,6 +47,7 @@ def compare(
         str | None,
         Option(metavar="FILE", help="Score them all on this file, in place of their own held-out data."),
     ] = None,
+    query: Query = None,
     strict: Annotated[
         bool, Option("--strict", help="Exit with code 3 unless the last run is better than the first.")
     ] = False,
@@ -56,7 +57,7 @@ def compare(
     """Show runs side by side, and test whether their differences are statistically significant."""
     from paceline.workflows.compare import compare_runs
 
-    result = compare_runs(runs, on, trust_code)
+    result = compare_runs(runs, on, trust_code, with_query(None, query))
     print_json(result) if as_json else print_result(_format_comparison(result))
     if strict and not result["last_is_better"]:
         print_notice(
@@ -69,6 +70,7 @@ def drift(
     run: RunArgument,
     file: Annotated[str, Argument(help="New rows, which need no labels.", show_default=False)],
     overrides: Overrides = None,
+    query: Query = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FILE", help="Draw it in this HTML page.")
     ] = None,
@@ -85,7 +87,9 @@ def drift(
     """Show which columns of a file have moved since training, and how the predictions have."""
     from paceline.workflows.drift import check_drift
 
-    result = check_drift(run, file, reference, exclude or (), output, overrides or (), trust_code)
+    result = check_drift(
+        run, file, reference, exclude or (), output, with_query(overrides, query), trust_code
+    )
     print_json(result) if as_json else print_result(summaries.format_drift(result))
     if strict and (result["drifted"] or any(head["drifted"] for head in result["predictions"].values())):
         raise Exit(CHECK_FAILED)

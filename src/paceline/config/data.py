@@ -8,7 +8,7 @@ from paceline.config.section import Section, Share
 
 LineFormat = Literal["fasttext", "label-first", "label-last", "lines", "conll"]
 Format = Literal[
-    "csv", "json", "parquet", "arrow", "xlsx", "npz", "tfrecord", "stata", "spss", "sas", LineFormat
+    "csv", "json", "parquet", "arrow", "xlsx", "sqlite", "npz", "tfrecord", "stata", "spss", "sas", LineFormat
 ]
 
 
@@ -34,6 +34,9 @@ class ReadOptions(Section):
     """Whether to strip the spaces from both ends of every cell of delimited text."""
     sheet: str | None = None
     """The name of the workbook sheet that holds the table."""
+    query: str | None = None
+    """The SQL query that selects the rows of a SQLite file or a `postgresql://` URL. A database with one
+    table needs none. It is not saved with the model."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. The other of the two then separates thousands."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
@@ -44,7 +47,7 @@ class Data(Section):
     """The data files. Relative paths are resolved from the config file's folder."""
 
     train: str
-    """The training data: a file, glob, folder or URL."""
+    """The training data: a file, glob, folder, URL or database."""
     valid: Share | str | None = None
     """The validation data: a path, or the fraction of `train` to hold out. With 0 there is no validation, and
     the last model is kept."""

@@ -12,6 +12,7 @@ KEYS: dict[str, Key] = {
     **{name: ("data", name) for name in ("valid", "folds", "test", "time", "group", "weight", "exclude")},
     **{name: (name,) for name in ("preset", "budget", "recipe", "pretrained", "language")},
     **{name: ("forecast", name) for name in ("horizon", "series")},
+    "query": ("data", "read", "query"),
     "processes": ("machine", "processes"),
 }
 _COLUMNS = {"target": "heads", "input": "inputs"}

@@ -8,6 +8,7 @@ import json
 import textwrap
 from typing import Any
 
+from paceline import storage
 from paceline.config import yaml_text
 from paceline.config.section import Section
 
@@ -69,6 +70,7 @@ _ENGINE_KEYS = ("train", "evaluate", "checkpoint", "log", "machine")
 
 def _format_value(value: Any) -> str:
     """Return a value as one line of YAML."""
+    value = storage.redact(value) if isinstance(value, str) and storage.is_database(value) else value
     if isinstance(value, str) and value.isprintable() and value == value.strip():
         text = yaml_text.dump([value])[2:].rstrip("\n")
         return text if "\n" not in text else json.dumps(value, ensure_ascii=False)

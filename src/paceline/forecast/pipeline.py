@@ -42,6 +42,7 @@ def to_saved_model(
     arrays = {f"{name}/{key}": array for name, tensors in members.items() for key, array in tensors.items()}
     settings = config.model_dump(mode="json", include={"inputs", "heads", "forecast"})
     settings["data"] = config.data.model_dump(mode="json", include={"time", "read", "missing"})
+    del settings["data"]["read"]["query"]  # it chose the training rows, and may name some
     files = {ARRAYS: safetensors.numpy.save(arrays | {"effects": prior})}
     return SavedModel("forecast", settings, files, {"combination": asdict(combination), "formats": formats})
 

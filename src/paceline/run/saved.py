@@ -64,6 +64,7 @@ class SavedModel:
 def model_settings(config: Config) -> Values:
     """Return the config sections that prediction needs: the model's, and a few keys of `data`."""
     plain = config.plain()
+    del plain["data"]["read"]["query"]  # it chose the training rows, and may name some
     settings = {"data": {key: plain["data"][key] for key in _DATA_KEYS}} | {
         s: plain[s] for s in _MODEL_SECTIONS
     }

@@ -21,6 +21,7 @@ from paceline.storage import outputs, remote
 from paceline.storage.locations import (  # noqa: F401 (callers find these here too)
     FileError,
     NotFound,
+    is_database,
     is_remote,
     join,
     local_path,
@@ -44,6 +45,8 @@ def cache_folder() -> Path:
 def exists(location: str) -> bool:
     if not is_remote(location):
         return os.path.exists(local_path(location))
+    if is_database(location):
+        return False
     if location.startswith(("http://", "https://")):
         return bool(remote.run("reach", location, lambda fs, path: fs.exists(path)))
     try:  # fsspec's own `exists` takes any error for a no, and a run would then start again from nothing
@@ -56,7 +59,7 @@ def exists(location: str) -> bool:
 def is_folder(location: str) -> bool:
     if not is_remote(location):
         return os.path.isdir(local_path(location))
-    if location.startswith(("http://", "https://")):
+    if location.startswith(("http://", "https://")) or is_database(location):
         return False  # a web server answers for any address, so fsspec would call each one a folder
     return bool(remote.run("reach", location, lambda fs, path: fs.isdir(path)))
 

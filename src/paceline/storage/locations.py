@@ -9,6 +9,7 @@ from pathlib import Path
 from paceline.errors import PacelineError
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+_DATABASE = r"postgres(?:ql)?(?:\+\w+)?://"
 # A secret key may hold slashes, but a colon that is followed by digits and a slash is a port's.
 CREDENTIALS = re.compile(r"://(?:[^/\s@:]+:(?!\d*/)[^\s@]*@|(?=[^/\s]*@))(?:[^/\s]*@)?")
 
@@ -30,6 +31,11 @@ class NotFound(FileError):
 
 def is_remote(location: str) -> bool:
     return bool(_SCHEME.match(location)) and not location.startswith("file://")
+
+
+def is_database(location: str) -> bool:
+    """Return whether a location is the URL of a database server, which has no files."""
+    return bool(re.match(_DATABASE, location))
 
 
 def local_path(location: str) -> Path:
@@ -63,8 +69,20 @@ def resolve(location: str, start: str = "") -> str:
 
 def redact(text: str) -> str:
     """Return the text without the passwords and signed query strings of any URLs in it."""
-    text = CREDENTIALS.sub("://", text)
+    text = re.sub(rf"({_DATABASE}[^\s?]*)\?(\S*password=\S*)", _without_password, text)
+    text = CREDENTIALS.sub(_without_credentials, text)
     return re.sub(r"(https?://[^\s?\"']+)\?[^\s\"']*", r"\1", text)
+
+
+def _without_credentials(found: re.Match[str]) -> str:
+    """Keep only a database's user name, which is no secret, and without which its URL would not work."""
+    is_user = re.search(f"{_DATABASE}$", found.string[max(0, found.start() - 40) : found.start() + 3])
+    return f"://{re.split('[:@]', found[0][3:])[0]}@" if is_user else "://"
+
+
+def _without_password(url: re.Match[str]) -> str:
+    kept = [pair for pair in url[2].split("&") if "password" not in pair.partition("=")[0]]
+    return "?".join(filter(None, [url[1], "&".join(kept)]))
 
 
 def make_file_error(verb: str, location: str, error: Exception) -> PacelineError:

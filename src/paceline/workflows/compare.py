@@ -15,7 +15,7 @@ from paceline.errors import PacelineError
 from paceline.families import family_of, open_model
 from paceline.metrics import Evaluation
 from paceline.metrics.intervals import Sampling, estimate_mean
-from paceline.run.family import RowScores
+from paceline.run.family import Family, RowScores
 from paceline.run.identity import values_hash
 from paceline.run.record import Measure, is_run, read_record
 
@@ -82,11 +82,17 @@ class ComparedRun:
         return self.scored_on == "valid" and Data.model_validate(self.settings["data"]).is_cross_validated
 
 
-def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) -> Comparison:
+def compare_runs(
+    runs: Sequence[str], on: Any = None, trust_code: bool = False, overrides: Sequence[str] = ()
+) -> Comparison:
     """Test each run against the first, on their held-out rows or on `on`, a file or an in-memory table."""
     if len(runs) < 2:
         raise PacelineError("There is one run, and nothing to compare it with. Name two or more.")
     file = on if isinstance(on, str | None) else IN_MEMORY
+    if overrides and not file:
+        raise PacelineError(
+            "--query: it selects the rows of --on, which is not given. Name the database there."
+        )
     if file == "-":
         raise PacelineError("--on: standard input can be read only once, and each run needs it. Name a file.")
     entries = [_read_entry(run, file) for run in runs]
@@ -95,7 +101,8 @@ def compare_runs(runs: Sequence[str], on: Any = None, trust_code: bool = False) 
             entries[i] = replace(entry, name=f"{entry.name} ({i + 1})")
     if file:
         entries = [
-            _score_on_data(entry, run, on, file, trust_code) for entry, run in zip(entries, runs, strict=True)
+            _score_on_data(entry, *open_model(run, overrides, trust_code), on, file)
+            for entry, run in zip(entries, runs, strict=True)
         ]
     seen_ids, notes = _find_seen_rows(entries)
     first, by_head = entries[0], []
@@ -151,9 +158,8 @@ def _read_entry(run: str, on: str | None) -> ComparedRun:
     return replace(entry, content=content, row_scores=family_of(record.settings).stored_row_scores(analysis))
 
 
-def _score_on_data(entry: ComparedRun, run: str, on: Any, file: str, trust_code: bool) -> ComparedRun:
-    """Load the run's model, and return `entry` with its scores on the data `on`, whose name is `file`."""
-    family, model = open_model(run, trust_code=trust_code)
+def _score_on_data(entry: ComparedRun, family: Family, model: Any, on: Any, file: str) -> ComparedRun:
+    """Return `entry` with its model's scores on the data `on`, whose name is `file`."""
     scores, row_scores = family.score_rows(model, on)
     settings = entry.settings or {k: v for k, v in model.saved.settings.items() if k != "data"}
     entry = replace(entry, settings=settings, scores=scores, row_scores=row_scores)

@@ -118,5 +118,7 @@ def _holds_same_run(request: Request) -> bool:
 
 def default_folder(source: str) -> str:
     """Return `runs/NAME`, where NAME is the data file's name without its extension or unsafe characters."""
+    if storage.is_database(source):
+        source = storage.redact(source).rpartition("@")[2].partition("?")[0]
     name = "".join(c for c in storage.name_of(source).partition(".")[0] if c.isalnum() or c in "-_")
     return f"runs/{name.strip('-')[:60] or 'run'}"

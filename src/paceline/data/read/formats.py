@@ -28,6 +28,7 @@ FORMATS = {
     "parquet": FileFormat("columnar.open_parquet", ".parquet .pq", rb"PAR1[\x00-\x1f]"),
     "arrow": FileFormat("columnar.open_arrow", ".arrow .feather", rb"ARROW1\x00|\xff\xff\xff\xff"),
     "xlsx": FileFormat("workbook.open_workbook", ".xlsx .xlsm .xls .ods", rb"\xd0\xcf\x11\xe0"),
+    "sqlite": FileFormat("sql.open_sqlite", magic=rb"SQLite format 3\0"),
     "npz": FileFormat("npz.open_npz", ".npz", rb"\x93NUMPY"),
     "tfrecord": FileFormat("tfrecord.open_tfrecord", ".tfrecord .tfrecords .record .records .tfrec .tfr"),
     "stata": FileFormat("statistical.open_stata", ".dta", rb"<stata_dta>|[\x68-\x73][\x00-\x02]\x01"),

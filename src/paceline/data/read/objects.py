@@ -63,7 +63,7 @@ class Columns:
             values: Sequence[Any] = rows
             for key in path:
                 values = [value.get(key) if isinstance(value, dict) else None for value in values]
-            arrays.append(_to_arrow(values, field_kinds))
+            arrays.append(to_arrow(values, field_kinds))
         return pa.Table.from_arrays(arrays, self.names)
 
 
@@ -81,7 +81,7 @@ def _find_leaves(field_kinds: FieldKinds, path: tuple[Any, ...]) -> list[tuple[t
     return [leaf for key, inner in field_kinds.fields.items() for leaf in _find_leaves(inner, (*path, key))]
 
 
-def _to_arrow(values: Sequence[Any], field_kinds: FieldKinds) -> pa.Array:
+def to_arrow(values: Sequence[Any], field_kinds: FieldKinds) -> pa.Array:
     """Return values as an Arrow array of the one type that fits the field, or else as text."""
     values = [None if isinstance(value, float) and math.isnan(value) else value for value in values]
     for kinds, dtype in (({bool}, np.bool_), ({int}, np.int64), ({int, float}, np.float64)):
@@ -94,6 +94,6 @@ def _to_arrow(values: Sequence[Any], field_kinds: FieldKinds) -> pa.Array:
     if field_kinds.kinds == {bytes}:
         return arrow.binaries(values)
     if field_kinds.kinds == {list} and field_kinds.items and dict not in field_kinds.items.kinds:
-        items = _to_arrow([item for value in values for item in value or ()], field_kinds.items)
+        items = to_arrow([item for value in values for item in value or ()], field_kinds.items)
         return arrow.lists([None if value is None else len(value) for value in values], items)
     return arrow.strings([format_cell(value) for value in values])

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from paceline import notices
+from paceline import notices, storage
 from paceline.config.data import ReadOptions
 from paceline.data.cells import arrow
 from paceline.data.read import tfrecord
@@ -31,7 +31,7 @@ def open_table(
     encodings: Mapping[str, str] | None = None,
     head_types: Mapping[str, str | None] | None = None,
 ) -> Table:
-    """Open a path, pattern, folder, URL, "-" for standard input, or a table in memory.
+    """Open a path, pattern, folder, URL, database, "-" for standard input, or a table in memory.
 
     `expected` are columns that the caller will look for, which helps to tell a header from data. With
     `keep_bad_rows` even an unreadable row stays; otherwise up to the share `max_bad_rows` is skipped.
@@ -50,6 +50,11 @@ def open_table(
         return make_table(part.name, [part], os.getcwd(), lambda: frame_fingerprint(part))
     source = os.fspath(source)
     name = source_name(source)
+    if storage.is_database(source):
+        from paceline.data.read.sql import open_postgresql
+
+        part = with_tags_as_spans(open_postgresql(source, request), request)
+        return make_table(name, [part], os.getcwd(), lambda: part.digest)
     files, folder = find_files(source)
     if files[0].path:  # the content of a folder or a zip file
         _refuse_mixed_splits(files, name)
@@ -58,7 +63,11 @@ def open_table(
             return make_table(name, [part], folder, lambda: fingerprint(used_files, with_paths=True))
         files = _select_data_files(files, name)
     parts = [_with_partitions(part, name, request) for part in _open_parts(files, request)]
-    return make_table(name, parts, folder, lambda: fingerprint(files))
+    results = "".join(part.digest for part in parts)
+    if options.query and not results:
+        notices.warn(f"{name} is no database, so the query does not apply to it, and all of it is read.")
+    has_files = not all(part.digest for part in parts)
+    return make_table(name, parts, folder, lambda: results + (fingerprint(files) if has_files else ""))
 
 
 def _open_parts(files: list[File], request: ReadRequest) -> list[Part]:

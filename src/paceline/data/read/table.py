@@ -69,6 +69,7 @@ class Part:
     dtypes: Mapping[str, str] = field(default_factory=dict)  # a frame's, such as "category"
     unnamed_index: Sequence[str] = ()  # the columns that are levels of a frame's index without a name
     dataset_info: bytes = b""  # the JSON in which Hugging Face describes the columns
+    digest: str = ""  # the hash of a query's result, which stands for the content in place of the file's
 
 
 @dataclass(eq=False)
