@@ -18,10 +18,10 @@ RELEASE = "7b5c318"
 ROOT = Path(__file__).parent.parent
 PTB = "ptb/ptb.train.txt --language --valid 0 --preset fast"
 STEPS = {
-    "`zaremba-small`": ("ptb/ptb.train.txt --recipe zaremba-small --valid 0", 5),
-    "language `best`": ("ptb/ptb.train.txt --language --valid 0 --preset best", 2),
-    "a table": ("suite/letter/train.csv --target letter", 10),
-    "a CNN": ("fashion-products/train.csv --input image --target articleType", 2),
+    "`zaremba-small`": ("ptb/ptb.train.txt --recipe zaremba-small --valid 0", 15),
+    "language `best`": ("ptb/ptb.train.txt --language --valid 0 --preset best", 5),
+    "a table": ("suite/letter/train.csv --target letter", 25),
+    "a CNN": ("fashion-products/train.csv --input image --target articleType", 12),
 }
 TUNING = {
     "SmolLM2": ("tinyshakespeare/input.txt --language --pretrained --valid 0", 1),
@@ -140,7 +140,9 @@ def steps(old, new, repeats, cases=STEPS, turns_a_repeat=6):
     for name, (arguments, turn) in cases.items():
         config = Path(old.folder, "config.yaml")
         config.write_text(old.paceline(f"init {arguments}")[0])
-        runs = [side.in_turns(STEPS_IN_TURNS, turn, f"{config} evaluate.every=10000") for side in (old, new)]
+        # An ensemble's other members would be fitted meanwhile, and during the other side's turns too.
+        settings = f"{config} evaluate.every=10000" + " blend.members=[network]" * (name == "a table")
+        runs = [side.in_turns(STEPS_IN_TURNS, turn, settings) for side in (old, new)]
         turns = [[next(run) for run in runs] for _ in range(2 + turns_a_repeat * repeats)][2:]
         for run in runs:
             run.close()

@@ -53,7 +53,8 @@ def data_folder(public: Path) -> Iterator[Path]:
 def process(module: str, arguments: str, folder: Path) -> Result:
     """The JSON that a module prints, with the whole process's seconds under `wall`."""
     with tempfile.TemporaryDirectory() as cache:
-        own = {"PACELINE_CACHE": cache, "PYTHONPATH": str(Path(__file__).parent.parent)}
+        root = Path(__file__).parent.parent
+        own = {"PACELINE_CACHE": cache, "PYTHONPATH": f"{root}{os.pathsep}{root / 'src'}"}
         started = time.perf_counter()
         done = subprocess.run(
             [sys.executable, "-m", module, *arguments.split()],

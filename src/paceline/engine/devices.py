@@ -36,7 +36,7 @@ class Placement:
         )
 
     def float32(self) -> contextlib.AbstractContextManager[Any]:
-        """Return the context for a whole step, which chooses the library of its float32 products."""
+        """Return the context that chooses the library of float32 products."""
         return precision.float32_mode(self.uses_onednn)
 
     def seed(self, seed: int) -> None:

@@ -61,9 +61,8 @@ class Stepper:
         """Train on one batch, at `rate_factor` times the peak rate. `read_results` returns the metrics."""
         if self._buffer_slots:
             torch._foreach_copy_(self._buffers_before, self.buffers())
-        with self.placement.float32():
-            totals = self.backward(batch, step)
-            self._pending.append((totals, self.update(totals, rate_factor)))
+        totals = self.backward(batch, step)
+        self._pending.append((totals, self.update(totals, rate_factor)))
 
     def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
         with self.placement.autocast():
@@ -80,7 +79,8 @@ class Stepper:
             if self._buffer_slots:
                 torch._foreach_copy_(self.buffers(), self._buffers_before)
 
-        return self._determinism.run(functools.partial(self._accumulate, batch, step), undo)
+        with self.placement.float32():
+            return self._determinism.run(functools.partial(self._accumulate, batch, step), undo)
 
     def _accumulate(self, batch: Batch, step: int) -> list[Totals]:
         """Run forward and backward on each micro-batch, and return each one's metric totals."""
@@ -135,7 +135,8 @@ class Stepper:
             return False
         if self.train.clip and norm > self.train.clip:
             scale *= self.train.clip / norm
-        self.optimizer.update(rate_factor, scale)
+        with self.placement.float32():  # not for the norm, since oneDNN's dot product is ten times slower
+            self.optimizer.update(rate_factor, scale)
         return True
 
     def _update_on_device(self, values: list[Tensor], loss: Any, count: Any, rate_factor: float) -> Tensor:

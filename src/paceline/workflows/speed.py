@@ -246,10 +246,9 @@ class _TimedStepper(Stepper):
             started = _read_synced_clock(self.placement)
             batch = make_batch(step)
             input_done = _read_synced_clock(self.placement)
-            with self.placement.float32():
-                totals = self.backward(batch, step)
-                backward_done = _read_synced_clock(self.placement)
-                self.update(totals, RATE_FACTOR)
+            totals = self.backward(batch, step)
+            backward_done = _read_synced_clock(self.placement)
+            self.update(totals, RATE_FACTOR)
             seconds["update"] += _read_synced_clock(self.placement) - backward_done
             seconds["input"] += input_done - started
             seconds["backward"] += backward_done - input_done
