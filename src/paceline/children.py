@@ -8,7 +8,9 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Hashable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import IO, Any, cast
 
 from paceline.telemetry import disable_telemetry
@@ -71,6 +73,46 @@ def start_early(module: str) -> None:
 def start_child(module: str) -> Child:
     """Return the child that was started early for a module, or else a new one."""
     return _waiting.pop(module, None) or Child(module)
+
+
+IDLE_SECONDS = 30.0
+_reuses_children: ContextVar[bool] = ContextVar("reuse", default=False)
+_idle: dict[Hashable, tuple[Child, threading.Timer]] = {}
+
+
+@contextlib.contextmanager
+def reusing_children() -> Iterator[None]:
+    """Let the block's children wait for more work, since starting one takes longer than a small fit."""
+    token = _reuses_children.set(True)
+    try:
+        yield
+    finally:
+        _reuses_children.reset(token)
+
+
+def keep_idle(key: Hashable, child: Child) -> bool:
+    """Keep a child for `take_idle`, if children are being reused, and return whether it was kept."""
+    timer = threading.Timer(IDLE_SECONDS, _end_idle, [key := (os.getpid(), key)])
+    timer.daemon, entry = True, (child, timer)
+    if is_kept := _reuses_children.get() and _idle.setdefault(key, entry) is entry:
+        timer.start()
+    return is_kept
+
+
+def take_idle(key: Hashable) -> Child | None:
+    """Return a living child that this process kept under `key`, if children are being reused."""
+    if not _reuses_children.get() or not (entry := _idle.pop((os.getpid(), key), None)):
+        return None
+    entry[1].cancel()
+    if entry[0].process.poll() is None:
+        return entry[0]
+    entry[0].__exit__()
+    return None
+
+
+def _end_idle(key: Hashable) -> None:
+    if entry := _idle.pop(key, None):
+        entry[0].__exit__()
 
 
 def _build_import_path() -> list[str]:

@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import paceline
 from paceline.sklearn import PacelineClassifier, PacelineRegressor
 from tests import samples
 
@@ -124,3 +125,27 @@ def test_categories_are_believed_and_no_file_is_open_when_the_folder_is_removed(
     fitted = PacelineRegressor(preset="fast").fit(X, X["size"])
     assert still_open and not any(still_open.values())
     assert fitted.model_._trained.config.inputs["shop"].type == "category"
+
+
+def test_small_fits_share_one_worker_which_ends_when_it_is_idle_or_is_replaced_if_dead(monkeypatch):
+    from sklearn.datasets import load_iris
+
+    from paceline import children
+
+    X, y = load_iris(return_X_y=True)
+    started, start = [], children.Child.__init__
+    monkeypatch.setattr(children, "_idle", {})
+    monkeypatch.setattr(children.Child, "__init__", lambda self, *a: started.append(self) or start(self, *a))
+    first, second = (PacelineClassifier(preset="fast").fit(X, y) for _ in range(2))
+    assert len(started) == 1 and first.score(X, y) > 0.95
+    assert np.array_equal(first.predict_proba(X), second.predict_proba(X))
+    with pytest.raises(paceline.PacelineError, match="trained without"):
+        first.model_.embed([{f"x{i}": 1.0 for i in range(4)}])
+
+    started[0].process.kill()
+    started[0].process.wait()
+    monkeypatch.setattr(children, "IDLE_SECONDS", 0)
+    assert np.array_equal(
+        PacelineClassifier(preset="fast").fit(X, y).predict_proba(X), first.predict_proba(X)
+    )
+    assert started[1].process.wait(60) != 0

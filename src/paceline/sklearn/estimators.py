@@ -2,9 +2,7 @@
 
 import dataclasses
 import numbers
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +12,9 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
+from paceline import storage
 from paceline.api_messages import python_messages
+from paceline.children import reusing_children
 from paceline.config import loading
 from paceline.config.user_config import UserConfig, Values, deep_merge
 from paceline.data import cache
@@ -32,6 +32,11 @@ _CONFIG_KEYS = {
     "members": ("blend", "members"),
     "pretrained": ("pretrained",),
 }
+
+
+_TINY_ROWS, _TINY_MAX_CLASSES, _TINY_MEMBERS = range(50, 1001), 8, ["linear", "ridge", "trees"]
+"""On so few rows of numbers, a `fast` classifier leaves out the network, which would take most of the time.
+A regressor keeps it, since it is much the best on smooth targets."""
 
 
 class _InputError(PacelineError, ValueError):
@@ -93,12 +98,23 @@ class _Estimator(BaseEstimator):
             if kind != "number" and len(np.unique(labels[weights > 0])) < 2:
                 raise ValueError("Only one class has rows with a sample_weight above zero. Give two or more.")
         config = {"data": data, "inputs": features.inputs, "log": {"tensorboard": False}}
+        if self._suits_tiny_members(len(data["train"]), features):
+            config["blend"] = {"members": _TINY_MEMBERS}
         try:
             self.model_ = self._train_model(config, targets, kind)
         except PacelineError as error:
             raise _InputError(str(error)) from None
         self._features, self._targets = features, list(targets.values())
         return self
+
+    def _suits_tiny_members(self, rows: int, features: InputSchema) -> bool:
+        """Return whether this is a `fast` fit of a tiny table of numbers, with no word on the network."""
+        is_plain = self.members is None and not any(
+            (self.epochs, self.budget, self.overrides, self.pretrained)
+        )
+        is_numeric = all(settings == {"type": "number"} for settings in features.inputs.values())
+        is_tiny = rows in _TINY_ROWS and 0 < len(getattr(self, "classes_", ())) <= _TINY_MAX_CLASSES
+        return self.preset == "fast" and is_plain and is_numeric and is_tiny
 
     @python_messages()
     def _train_model(self, config: Values, targets: dict[str, str], kind: str) -> Any:
@@ -114,11 +130,8 @@ class _Estimator(BaseEstimator):
             config, [*flags, (("train", "seed"), int(seed), "random_state")], overrides
         )
         self._configure_heads(user_config, targets, kind)
-        with (
-            tempfile.TemporaryDirectory(prefix="paceline-") as folder,
-            cache.use_cache_folder(Path(folder, "cache")),
-        ):
-            run = str(Path(folder, "run"))
+        with storage.scratch_folder() as folder, cache.use_cache_folder(folder / "cache"), reusing_children():
+            run = str(folder / "run")
             train(dataclasses.replace(open_request(user_config, run, False), has_report=False))
             machine = {"machine": user_config.get("machine")} if user_config.get("machine") else {}
             return load(run, overrides=machine, trust_code=True)

@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import stat
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -34,6 +35,20 @@ from paceline.storage.locations import (  # noqa: F401 (callers find these here 
 
 PARTIAL_SUFFIX = ".partial"
 _PARTIAL_NAME = re.compile(rf"\..+\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}")
+
+
+_scratch_folders: set[str] = set()
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a temporary folder. It need not survive a power cut, so writes do not wait for the disk."""
+    with tempfile.TemporaryDirectory(prefix="paceline-") as name:
+        _scratch_folders.add(folder := os.path.join(os.path.realpath(name), ""))
+        try:
+            yield Path(folder)
+        finally:
+            _scratch_folders.discard(folder)
 
 
 def cache_folder() -> Path:
@@ -172,6 +187,7 @@ def open_atomic(location: str) -> Iterator[BinaryIO]:
             yield stream
         return
     target = Path(os.path.realpath(target))
+    is_durable = not staged and not str(target).startswith(tuple(_scratch_folders))
     partial = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     try:
         with _translate_errors("write", location):
@@ -179,11 +195,12 @@ def open_atomic(location: str) -> Iterator[BinaryIO]:
             with partial.open("w+b") as file:
                 _copy_permissions(target, partial)
                 yield file
-                if not staged:
+                if is_durable:
                     file.flush()
                     os.fsync(file.fileno())
             if not staged:
                 os.replace(partial, target)
+            if is_durable:
                 _sync_folder(target.parent)
         if staged:
             remote.run(

@@ -80,7 +80,7 @@ def frame_fingerprint(part: Part) -> str:
 
 def _from_pandas(frame: Any) -> pa.Table:
     """Return a frame's columns, after the levels of its index that are neither row numbers nor columns."""
-    named = [(str(name), frame.iloc[:, position]) for position, name in enumerate(frame.columns)]
+    named = [(str(name), values) for name, values in frame.items()]
     taken = {name for name, _ in named}
     levels = [
         (f"column_{level + 1}" if name is None else str(name), values)

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from paceline import notices
-from paceline.children import MEMBER_WORKER, start_child
+from paceline.children import MEMBER_WORKER, keep_idle, start_child, take_idle
 from paceline.config.schema import Config
 from paceline.errors import RankLost, format_duration
 from paceline.process import usable_cores
@@ -46,17 +46,23 @@ class MemberProcess(contextlib.AbstractContextManager["MemberProcess"]):
     """A subprocess that fits members. It starts at once, so its imports finish before its jobs are ready."""
 
     def __init__(self, members: list[ArrayMember], config: Config) -> None:
-        self._child = start_child(MEMBER_WORKER)
+        self._modules = tuple(type(member).__module__ for member in members)
+        self._child = (idle := take_idle(self._modules)) or start_child(MEMBER_WORKER)
         self._send_lock, self._dispatcher = threading.Lock(), ThreadPoolExecutor(1, "paceline-members")
         self._futures: list[Future[FitResult | None]] = []
         self._unavailable: set[str] = set()
         self.status = ""
         """What is being fitted now, and how far it is."""
-        self._send([type(member).__module__ for member in members])
+        if not idle:
+            self._send(self._modules)
         self._max_cores = config.machine.threads or usable_cores()
         self._send((cores_for_members(config), self._max_cores))
 
     def __exit__(self, *error: object) -> None:
+        if not any(error) and all(future.done() and not future.exception() for future in self._futures):
+            self._dispatcher.shutdown()
+            if keep_idle(self._modules, self._child):
+                return
         with self._child:
             self._child.process.kill()
             self._dispatcher.shutdown(cancel_futures=True)
