@@ -145,15 +145,22 @@ class FrozenAndTunedEncoder(nn.Module):
 
 
 class ImageBackbone(TunableModel):
-    """Encodes an image as standardized, pooled features of a pretrained vision model."""
+    """Encodes an image as standardized, pooled features of a pretrained vision model.
+
+    Early stages keep the colours and textures that the last one has learned to ignore.
+    """
+
+    pools_early_blocks = False
 
     def forward(self, pixels: Tensor) -> Tensor:
         model = getattr(self.model, "vision_model", self.model)
         outputs = model(pixel_values=pixels, output_hidden_states=True)
         last = outputs.last_hidden_state
-        if last.ndim == 3:  # for a transformer, use the class token and the mean patch
-            return torch.cat([_standardize(last[:, 0]), _standardize(last[:, 1:].mean(1))], 1)
-        # Early stages keep the colours and textures that the last one has learned to ignore.
+        if last.ndim == 3:  # for a transformer, use the class token and the mean patches
+            depth = len(outputs.hidden_states) - 1
+            early = [outputs.hidden_states[depth * n // 12] for n in (3, 7) if self.pools_early_blocks]
+            vectors = [last[:, 0], *(states[:, 1:].mean(1) for states in (last, *early))]
+            return torch.cat([_standardize(vector) for vector in vectors], 1)
         stages = [*outputs.hidden_states[-5:-1], last]
         return torch.cat([_standardize(stage.mean((2, 3))) for stage in stages], 1)
 

@@ -10,7 +10,9 @@ from paceline.rows.columns.summary import DataSummary
 SAMPLED_IMAGES = 64
 MANY_ROWS = 20_000
 """With this many rows, a short run sees each one too seldom to overfit."""
-MODEL = "microsoft/resnet-50"
+MODEL = "facebook/dinov2-small"
+SIDE_STEPS = {MODEL: 14, "microsoft/resnet-50": 32}
+"""These models read any size that is a multiple of this. Another may accept only its own."""
 
 
 def image_defaults(summary: DataSummary, names: list[str]) -> Values:
@@ -52,11 +54,11 @@ def _choose_input_settings(summary: DataSummary, name: str) -> Values:
     kind = encoder.get("type", "cnn")
     if kind == "pretrained":
         tune, card = encoder.get("tune", "none"), pretrained_defaults.card_for(summary, name, MODEL)
-        # Another model may accept only the size that it was trained at.
         side = min(summary.preset.pretrained_image_side, max(96, 2 * max(height, width)))
+        step = SIDE_STEPS.get(card.name)
         rate = 1.0 if tune == "adapters" else pretrained_defaults.IMAGE_RATE
         return {
-            "size": side if card.name == MODEL else card.image_size,
+            "size": step * round(side / step) if step else card.image_size,
             "channels": 3,
             "augment": {"crop": 0.06, "flip": True} if tune != "none" else {},
             "encoder": pretrained_defaults.identity_of(card) | {"tune": tune, "rate": rate},

@@ -34,10 +34,12 @@ class Architecture(Input):
     is_whole: bool = True
     """Whether the model keeps the parts that it does not use, and a copy for each input, as in format 1."""
     commit: str | None = None
+    pools_early_blocks: bool = False
+    """Whether a vision transformer's features include two earlier blocks, as they do since format 3."""
 
     @staticmethod
     def of(card: PretrainedInfo) -> "Architecture":
-        return Architecture(card.architecture, is_whole=False, commit=card.revision)
+        return Architecture(card.architecture, is_whole=False, commit=card.revision, pools_early_blocks=True)
 
     def encode(self, cells: Cells) -> Arrays:
         return {}

@@ -49,6 +49,7 @@ def build_image_backbone(encoder: Pretrained, architecture: Architecture, origin
     network = ImageBackbone(
         _build_encoder_model(encoder, architecture, origin.fresh, "images"), encoder.tune, encoder.rate
     )
+    network.pools_early_blocks = architecture.pools_early_blocks
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
