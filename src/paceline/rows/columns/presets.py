@@ -87,9 +87,8 @@ class Preset:
     uses_several_lstms = _Row(False, False, True)
     lstm_epochs = _Row(3, 6, 12)
     lstm_min_steps = _Row(200, 600, 1000)
-    lstm_min_steps_in_ensemble = _Row(200, 400, 1000)
-    lstm_embedding_in_ensemble = _Row(64, 64, 128)
-    lstm_hidden_in_ensemble = _Row(48, 48, 96)
+    # In an ensemble, a narrow LSTM with large batches and high rates gains nearly as much, four times sooner.
+    is_short_lstm_run_in_ensemble = _Row(True, True, False)
     hierarchical_epochs = _Row(3, 6, 10)
     lstm_decoder_epochs = _Row(3, 6, 10)
     lstm_decoder_min_steps = _Row(150, 250, 400)
@@ -104,7 +103,7 @@ class Preset:
     finetunes_text = _Row(False, False, True)
     frozen_epochs = _Row(6, 12, 20)
     finetuning_epochs = _Row(1, 3, 4)
-    pretrained_image_side = _Row(128, 160, 224)
+    pretrained_image_side = _Row(112, 154, 224)
 
     # The larger pretrained encoder-decoder is four times slower, which short titles can afford.
     large_seq2seq_for_titles = _Row(False, True, True)

@@ -24,6 +24,8 @@ from paceline.rows.columns.row_chunk import Cells
 from paceline.rows.columns.summary import DataSummary
 
 AUDITION_SHARE = 1 / 3
+SHORT_TEXT, LSTM_MIN_ROWS = 80, 8_000
+"""An LSTM adds to an ensemble where texts have at most this many characters, or from this many rows."""
 MANY_CLASSES = 20
 
 COMPARED_CHARACTERS = 2_000
@@ -138,9 +140,12 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
         if is_long:  # so many n-grams fit any labels within an epoch, and then learn no more
             classes = [name for name, kind in summary.heads.items() if kind == "category"]
             training["heads"] = {name: {"smoothing": 0.1} for name in classes}
+    elif summary.is_blend and preset.is_short_lstm_run_in_ensemble:
+        training = _configure_training(summary.length(3, 128, 190, 40_000), 0.2, adamw_lr=5e-3)
     else:
-        steps = preset.lstm_min_steps_in_ensemble if summary.is_blend else preset.lstm_min_steps
-        training = _configure_training(summary.length(preset.lstm_epochs, 64, steps, 20_000), 0.2)
+        training = _configure_training(
+            summary.length(preset.lstm_epochs, 64, preset.lstm_min_steps, 20_000), 0.2
+        )
         if summary.members == ("network", "linear") and not summary.user_config.get("budget"):
             training = deep_merge(training, _plan_trial_run(summary, training["train"]))
     if summary.tabular:
@@ -148,9 +153,9 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
     return deep_merge(values, training)
 
 
-def _configure_training(length: Values, dropout: float) -> Values:
+def _configure_training(length: Values, dropout: float, adamw_lr: float = 3e-3) -> Values:
     """Return the settings for training a text encoder from scratch, given its epochs and batch size."""
-    optimizer = {"type": "muon", "lr": 0.02, "adamw_lr": 3e-3, "weight_decay": 0.02}
+    optimizer = {"type": "muon", "lr": 0.02, "adamw_lr": adamw_lr, "weight_decay": 0.02}
     return {
         "trunk": {"dropout": dropout},
         "train": length | {"optimizer": optimizer, "schedule": {"type": "linear", "warmup": 10}},
@@ -173,6 +178,7 @@ def _choose_encoder(summary: DataSummary, name: str) -> Values:
     if summary.is_blend and not preset.uses_several_lstms:
         has_several = len(summary.inputs) - len(summary.tabular) > 1
         ngrams_only |= summary.is_table or has_several or (summary.folds > 1 and summary.suits_folds)
+        ngrams_only |= summary.column(name).mean_length > SHORT_TEXT and summary.rows < LSTM_MIN_ROWS
     kind = summary.configured_encoder(name).get("type") or ("ngrams" if ngrams_only else "hybrid")
     # With fewer dimensions than classes, a long text's irrelevant words drown the informative ones.
     widest = 256 if is_long else preset.ngrams_max_width
@@ -183,8 +189,10 @@ def _choose_encoder(summary: DataSummary, name: str) -> Values:
         "rate": 3.0,
     }
     words = {"dropout": 0.2, "word_dropout": 0.1, "sparse": True, "rate": 5.0, "min_count": 2}
-    if summary.is_blend and summary.outputs < MANY_CLASSES:
-        words |= {"embedding": preset.lstm_embedding_in_ensemble, "hidden": preset.lstm_hidden_in_ensemble}
+    if summary.is_blend and preset.is_short_lstm_run_in_ensemble:
+        words |= {"embedding": 64, "hidden": 48, "rate": 10.0}
+    elif summary.is_blend and summary.outputs < MANY_CLASSES:
+        words |= {"embedding": 128, "hidden": 96}
     if kind == "pretrained":
         return pretrained_defaults.text_encoder(summary, name)
     by_kind: dict[str, Values] = {
