@@ -11,24 +11,26 @@ UNIGRAMS = np.array([0.5, 0.2, 0.2, 0.05, 0.05])
 
 
 @pytest.mark.parametrize("window", [1, 4, 100])
-def test_counting_by_sorting_equals_adding_up_each_window(window):
+@pytest.mark.parametrize("weights", [[0.3, 0.7], [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]])
+def test_counting_by_sorting_equals_adding_up_each_window(window, weights):
     tokens = np.random.default_rng(0).choice(5, 60, p=UNIGRAMS)
-    recall = RecencyCache.of(window, UNIGRAMS, [0.3, 0.7])
-    recent, added = recall.recent_boosts(tokens[:-1], 59)
+    cache = RecencyCache.of(window, UNIGRAMS, weights)
+    recent, added = cache.recent_boosts(tokens[:-1], 59)
     hits = (added * (recent == tokens[1:, None])).sum(1)
-    chances = UNIGRAMS[tokens[1:]]
-    assert recall.mix(chances, tokens) == pytest.approx((chances + hits) / (1 + added.sum(1)))
+    probs = UNIGRAMS[tokens[1:]]
+    assert cache.mix(probs, tokens) == pytest.approx((probs + hits) / (1 + added.sum(1)))
+    assert cache.recent_boosts(tokens[:-1], 1)[1] == pytest.approx(added[-1:])
 
 
 def test_the_weights_grow_only_for_a_text_that_repeats_itself():
     random, even = np.random.default_rng(0), np.full(200, 1 / 200)
-    recall, chances = RecencyCache.of(50, even, None), np.full(3999, 1 / 200)
-    assert recall.fitted(chances, random.integers(200, size=4000)).weights.max() < 0.03
+    cache, probs = RecencyCache.of(50, even, None), np.full(3999, 1 / 200)
+    assert cache.fitted(probs, random.integers(200, size=4000)).weights[::3].max() < 0.03
     topics = np.concatenate([random.choice(random.integers(200, size=10), 200) for _ in range(20)])
-    fitted = recall.fitted(chances, topics)
-    assert fitted.weights[0] > 1
+    fitted = cache.fitted(probs, topics)
+    assert fitted.weights[::3].sum() > 1
     halved = replace(fitted, weights=fitted.weights / 2)
-    assert np.log(fitted.mix(chances, topics)).sum() > np.log(halved.mix(chances, topics)).sum()
+    assert np.log(fitted.mix(probs, topics)).sum() > np.log(halved.mix(probs, topics)).sum()
 
 
 def test_validation_and_a_stream_agree_across_their_blocks(tmp_path, monkeypatch):

@@ -76,6 +76,7 @@ class Language(Section):
     """Interpolate the network with a Kneser-Ney n-gram model of this order, with weights fitted on the
     validation text."""
     recent: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """With `ngrams`, add a cache of this many recent tokens, which raises the probability of the rare tokens
-    and the bigrams in it."""
+    """With `ngrams`, add a cache that raises the probability of the rare tokens, bigrams and trigrams among
+    this many recent tokens. Those in the last quarter count for more, and those up to four times as far back
+    for less."""
     model: Annotated[Recurrent | Causal, Field(discriminator="type")] = Field(default_factory=Recurrent)

@@ -1,5 +1,6 @@
 """Interpolation of a network's probabilities with an n-gram model and a cache of recent tokens."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,37 +8,40 @@ import numpy as np
 from paceline.config.user_config import Values
 from paceline.language.kneser_ney import KneserNey
 
-DEFAULT_CACHE_WEIGHTS = (0.05, 0.05)
+WINDOW_SCALES = (0.25, 1, 4)
+"""A token counts for more the more recent it is, since it lies in more of these multiples of the window."""
+DEFAULT_CACHE_WEIGHTS = (0.03, 0.04, 0.06, 0.03, 0.04, 0.04, 0.01, 0.02, 0.04)
 PRIOR_TOKENS = 2.0
 DEFAULT_NGRAM_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
 class RecencyCache:
-    """Boosts the probability of tokens and bigrams that occur in the last `window` tokens.
+    """Boosts the probability of the tokens, bigrams and trigrams that occur in a few recent windows.
 
     Each recent token adds to its own probability in proportion to its rarity, and adds more if it followed
-    the token that is now the last. The probabilities are then renormalized.
+    the one or two tokens that are now the last. The probabilities are then renormalized.
     """
 
-    window: int
+    windows: tuple[int, ...]
     idf: np.ndarray
-    """Each token has an IDF-like weight, scaled so that those of a typical window sum to 1."""
+    """Each token has an IDF-like weight, scaled so that a typical token has 1."""
     weights: np.ndarray
-    """These weight the unigram and the bigram boosts."""
+    """These weight the unigram, the bigram and the trigram boost of each window in turn."""
 
     @staticmethod
     def of(window: int, unigrams: np.ndarray, weights: list[float] | None) -> "RecencyCache":
         """Build a cache from training unigram probabilities, with default weights if none are given."""
         idf = -(np.log(unigrams.astype(np.float64)) ** 3)
-        return RecencyCache(
-            window, idf / (window * idf @ unigrams), np.array(weights or DEFAULT_CACHE_WEIGHTS)
-        )
+        windows = tuple(max(1, round(scale * window)) for scale in WINDOW_SCALES)
+        if weights and len(weights) == 2:  # a model from before 0.3 has one window, and no trigrams
+            windows, weights = (window,), [*weights, 0.0]
+        return RecencyCache(windows, idf / (idf @ unigrams), np.array(weights or DEFAULT_CACHE_WEIGHTS))
 
     def fitted(self, probs: np.ndarray, tokens: np.ndarray) -> "RecencyCache":
         """Return a copy with the weights that make the tokens most likely. The arguments are as for `mix`."""
         (hits, totals), weights = self._compute_boosts(tokens, len(probs)), np.array(DEFAULT_CACHE_WEIGHTS)
-        for _ in range(15):
+        for _ in range(30):
             expected_counts = weights * (hits @ (1 / (probs + weights @ hits))) + PRIOR_TOKENS
             weights = expected_counts / (
                 totals @ (1 / (1 + weights @ totals)) + PRIOR_TOKENS / np.array(DEFAULT_CACHE_WEIGHTS)
@@ -50,35 +54,51 @@ class RecencyCache:
         return (probs + self.weights @ hits) / (1 + self.weights @ totals)
 
     def recent_boosts(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the recent tokens and their boosts after each of the `last` tokens, both [last, window]."""
-        positions = np.arange(len(tokens) - last, len(tokens))[:, None] - np.arange(self.window)
-        recent, previous = (tokens.take(indices, mode="clip") for indices in (positions, positions - 1))
-        follows = (previous == recent[:, :1]) & (positions > 0)
-        boosts = self.weights[0] * self.idf[recent] * (positions >= 0)
-        return recent, boosts + follows * (self.weights[1] / (follows.sum(1, keepdims=True) + 1))
+        """Return the recent tokens and their boosts after each of the `last` tokens, the latest first."""
+        size, tokens = self.windows[-1], tokens[-last - self.windows[-1] - 1 :]
+        padded = np.concatenate([tokens[::-1], np.full(size + 1, -1)])
+        history = padded[np.arange(last)[::-1, None] + np.arange(size + 2)]
+        recent = history[:, :size]
+        follows_one = history[:, 1:-1] == history[:, :1]
+        follows_two = follows_one & (history[:, 2:] == history[:, 1:2]) & (history[:, 2:] >= 0)
+        boosts = self._token_weights_by_age * self.idf[recent] * (recent >= 0)
+        for follows, weights in ((follows_one, self.weights[1::3]), (follows_two, self.weights[2::3])):
+            rows, ages = follows.nonzero()
+            inside = ages[:, None] < self.windows
+            counts = np.ones((last, len(self.windows)))
+            np.add.at(counts, rows, inside)
+            boosts[rows, ages] += (inside / counts[rows]) @ weights
+        return recent, boosts
+
+    @functools.cached_property
+    def _token_weights_by_age(self) -> np.ndarray:
+        return (np.arange(self.windows[-1])[:, None] < self.windows) @ (self.weights[::3] / self.windows)
 
     def _compute_boosts(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the unweighted unigram and bigram boosts at each of the `last` positions.
+        """Return the unweighted boosts at each of the `last` positions, in the order of `weights`.
 
         The first array is for the actual token, and the second is the total over the vocabulary.
         """
-        tokens, vocab_size = tokens.astype(np.int64), len(self.idf)
-        previous, idf = np.r_[vocab_size, tokens[:-1]], self.idf[tokens]
-        sums, positions = np.r_[0, idf.cumsum()], np.arange(len(tokens))
-        context_counts = self._count_repeats(previous)
-        hits = [
-            self._count_repeats(tokens) * idf,
-            self._count_repeats(previous * vocab_size + tokens) / (context_counts + 1),
-        ]
-        totals = [sums[:-1] - sums[(positions - self.window).clip(0)], context_counts / (context_counts + 1)]
-        return np.stack(hits)[:, len(tokens) - last :], np.stack(totals)[:, len(tokens) - last :]
+        tokens, base = tokens.astype(np.int64), len(self.idf) + 1
+        one, idf = np.r_[base - 1, tokens[:-1]], self.idf[tokens]
+        two = np.r_[base - 1, one[:-1]] * base + one
+        windows, sums = np.array(self.windows)[:, None], np.r_[0, idf.cumsum()]
+        hits = [self._count_repeats(tokens) * idf / windows]
+        totals = [(sums[:-1] - sums[(np.arange(len(tokens)) - windows).clip(0)]) / windows]
+        for contexts in (one, two):
+            counts = self._count_repeats(contexts)
+            hits.append(self._count_repeats(contexts * base + tokens) / (counts + 1))
+            totals.append(counts / (counts + 1))
+        stacked = np.array([hits, totals]).transpose(0, 2, 1, 3).reshape(2, -1, len(tokens))
+        return stacked[0, :, len(tokens) - last :], stacked[1, :, len(tokens) - last :]
 
     def _count_repeats(self, keys: np.ndarray) -> np.ndarray:
-        """Count how often each key occurs in the window before it."""
-        order, counts = keys.argsort(kind="stable"), np.empty(len(keys), np.int64)
+        """Count how often each key occurs in each window before it, as [windows, keys]."""
+        order, counts = keys.argsort(kind="stable"), np.empty((len(self.windows), len(keys)), np.int64)
         groups = np.r_[0, (np.diff(keys[order]) > 0).cumsum()]
-        spaced_positions = groups * (len(keys) + self.window) + order
-        counts[order] = np.arange(len(keys)) - spaced_positions.searchsorted(spaced_positions - self.window)
+        positions = groups * (len(keys) + self.windows[-1]) + order
+        starts = positions.searchsorted(positions - np.array(self.windows)[:, None])
+        counts[:, order] = np.arange(len(keys)) - starts
         return counts
 
 
@@ -103,7 +123,7 @@ class Mixture:
     @property
     def context_length(self) -> int:
         """The number of tokens of context that the mixture needs before a token that it scores."""
-        return max(self.ngrams.order, self.cache.window + 1 if self.cache else 0)
+        return max(self.ngrams.order, self.cache.windows[-1] + 2 if self.cache else 0)
 
     def stored(self) -> Values:
         """Return the fitted weights in the form that is saved with the model."""

@@ -62,7 +62,7 @@ def plan(dataset: TextDataset, preset: str) -> Plan:
         # The unknown word has to occur in training, or it would get no probability at all.
         needs_unknown = len(words) > 5000 and not _has_closed_vocabulary(Counter(words))
         defaults["language"] |= {"vocabulary": MAX_WORDS, "min_count": 2 if needs_unknown else 1}
-    draft_config = loading.resolve(defaults, user_config)
+    draft_config = loading.resolve(defaults | {"train": {"optimizer": {"type": "muon"}}}, user_config)
     assert draft_config.language
     text = split_passages(dataset, draft_config.data.valid, tokenizer)["train"]
     fitted_tokenizer = fit_cached_tokenizer(text, draft_config.language)
@@ -73,6 +73,8 @@ def plan(dataset: TextDataset, preset: str) -> Plan:
     # One pass is validated once, exactly, in one stream. Each epoch of a longer run takes several, for speed.
     epochs = user_config.get("train", "epochs") or size_defaults["train"]["epochs"]
     size_defaults["evaluate"] = {"streams": 1 if epochs <= 1 else 16}
+    if epochs >= 10 and not user_config.get("train", "patience"):
+        size_defaults["evaluate"]["every"] = "2 epochs"
     config = loading.resolve(deep_merge(defaults, size_defaults), user_config)
     assert config.language
     model = config.language.model
@@ -111,11 +113,15 @@ def _choose_defaults_by_size(tokens: int, vocab_size: int, preset: str) -> Value
     level = ("fast", "balanced", "best").index(preset)
     million_tokens = tokens / 1e6
     if vocab_size > SMALL_VOCABULARY:
-        hidden, epochs, dropout = (128, 256, 320)[level], (0.25, 2, 5)[level], (0.0, 0.1, 0.25)[level]
+        hidden, epochs, dropout = (128, 256, 320)[level], (0.16, 2, 5)[level], (0.0, 0.1, 0.25)[level]
         batch, window, embedding = (48, 64, 64)[level], 32, None
     else:
         hidden, epochs, dropout = (192, 320, 512)[level], (1, 4, 10)[level], (0.0, 0.05, 0.15)[level]
         batch, window, embedding = 32, 64, 64
+    # More passes gain nothing on a small corpus, however they are regularized.
+    is_long_run = preset == "best" and vocab_size > SMALL_VOCABULARY and million_tokens >= 0.5
+    if is_long_run:
+        hidden, epochs, dropout = 384, 11, 0.32
     if million_tokens < 0.5:  # a small corpus needs more passes, and a smaller, more regularized network
         hidden = max(64, round(hidden * (2 * million_tokens) ** 0.25 / 32) * 32)
         epochs = min(4 * max(1, epochs), round(epochs * (2 * million_tokens) ** -0.4, 1))
@@ -132,12 +138,14 @@ def _choose_defaults_by_size(tokens: int, vocab_size: int, preset: str) -> Value
         "language": {
             "window": window,
             "sampled_words": sampled_words,
-            "ngrams": (4 if vocab_size > SMALL_VOCABULARY else 6) if tokens <= MAX_COUNTED_TOKENS else None,
+            "ngrams": (5 if vocab_size > SMALL_VOCABULARY else 6) if tokens <= MAX_COUNTED_TOKENS else None,
             "recent": RECENT_TOKENS * (1 if vocab_size > SMALL_VOCABULARY else 3),
             "model": {
                 "hidden": hidden,
                 "embedding": embedding,
                 "dropout": dropout,
+                "weight_drop": round(dropout / 2, 2) * is_long_run,
+                "embedding_dropout": round(dropout / 6, 2) * is_long_run,
                 "sparse": vocab_size > 20_000,
             },
         },
