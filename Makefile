@@ -58,6 +58,7 @@ bench: .venv/bench .venv-rivals/ready
 	$(BIN)/python -m benchmarks.step_rate --device $(DEVICE)
 	$(BIN)/python -m benchmarks.time_to_quality --device $(DEVICE)
 	$(BIN)/python -m benchmarks.quality --device $(DEVICE)
+	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.null
 
 docs: .venv/core

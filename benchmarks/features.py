@@ -1,0 +1,357 @@
+"""Every feature through every interface, each beside the simplest alternative. The worst gaps come last.
+
+    python -m benchmarks.features [FEATURE ...] [--size small|large]
+
+The data is generated, so nothing was tuned for it, and only times are compared. To add a feature, write a
+function that makes its data and one that fits its alternative, and add a line to `FEATURES`.
+"""
+
+import argparse
+import contextlib
+import http.client
+import importlib
+import json
+import logging
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pandas as pd
+
+SIZES = ("small", "large")
+SHOWN_GAPS = 5
+
+
+def make_table(rows, folder, is_number=False):
+    random = np.random.default_rng(rows)
+    x, kinds = random.lognormal(0, 0.5, (rows, 20)).round(3), random.zipf(1.5, (rows, 3)) % 30
+    signal = x[:, 0] / x[:, 1] + np.sin(3 * x[:, 2]) + x[:, 3:9].mean(1) + kinds[:, 0] % 3
+    signal += random.normal(0, 0.5, rows)
+    columns = {f"x{i}": x[:, i] for i in range(20)} | {
+        f"c{i}": pd.Categorical([f"k{k}" for k in kinds[:, i]]) for i in range(3)
+    }
+    return pd.DataFrame(
+        columns | {"y": signal.round(3) if is_number else np.where(signal > 3.5, "yes", "no")}
+    )
+
+
+def make_texts(rows, folder, label="topic"):
+    """Return texts of Zipf's words, a third of which depend on the row's topics."""
+    random, letters = np.random.default_rng(rows), np.random.default_rng(0)
+    words = np.array(["".join(letters.choice([*"aeioubdgklmnprst"], 3 + i % 6)) for i in range(20_000)])
+    topics, ids = random.integers(8, size=(rows, 2)), random.zipf(1.2, (rows, 16))
+    shifts = topics[:, random.integers(2 if label == "tags" else 1, size=16)] + 1
+    texts = words[(ids + 997 * shifts * (random.random(ids.shape) < 0.3)) % len(words)]
+    labels = {
+        "topic": [f"t{a}" for a, _ in topics],
+        "tags": ["|".join(sorted({f"t{a}", f"t{b}"})) for a, b in topics],
+        "title": [" ".join(text[1:7:2]) for text in texts],
+    }
+    return pd.DataFrame({"text": [*map(" ".join, texts)], "y": labels[label]})
+
+
+def make_images(rows, folder):
+    from PIL import Image
+
+    random = np.random.default_rng(rows)
+    labels, paths = random.integers(4, size=rows), [str(folder / f"{rows}-{i}.png") for i in range(rows)]
+    for label, path in zip(labels, paths, strict=True):
+        stripes = 60 * np.sin(np.arange(32) * (label + 1) / 3 + 6 * random.random())[:, None, None]
+        Image.fromarray((stripes + random.normal(128, 30, (32, 32, 3))).clip(0, 255).astype("u1")).save(path)
+    return pd.DataFrame({"image": paths, "y": [f"kind {label}" for label in labels]})
+
+
+def fit_lightgbm(frame):
+    import lightgbm
+
+    model = (lightgbm.LGBMRegressor if frame.y.dtype.kind == "f" else lightgbm.LGBMClassifier)(verbose=-1)
+    return partial(_predict_lightgbm, model.fit(_with_categories(frame.drop(columns="y")), frame.y))
+
+
+def _predict_lightgbm(model, rows, explain=False):
+    return model.predict(_with_categories(rows), pred_contrib=explain)
+
+
+def _with_categories(rows):
+    return rows if rows.c0.dtype == "category" else rows.astype({f"c{i}": "category" for i in range(3)})
+
+
+def fit_tf_idf(frame, label="topic"):
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.multiclass import OneVsRestClassifier
+    from sklearn.neighbors import KNeighborsClassifier
+    from sklearn.pipeline import make_pipeline, make_union
+    from sklearn.svm import LinearSVC
+
+    features = make_union(
+        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
+    )
+    last = {"topic": LinearSVC(), "tags": OneVsRestClassifier(LinearSVC()), "title": KNeighborsClassifier(1)}
+    labels = frame.y.str.get_dummies() if label == "tags" else frame.y
+    return partial(_predict_column, make_pipeline(features, last[label]).fit(frame.text, labels), "text")
+
+
+def fit_pixels(frame):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    model = make_pipeline(FunctionTransformer(_read_pixels), LogisticRegression())
+    return partial(_predict_column, model.fit(frame.image, frame.y), "image")
+
+
+def _read_pixels(paths):
+    from PIL import Image
+
+    return np.stack([np.asarray(Image.open(path)).ravel() / 255 for path in paths])
+
+
+def _predict_column(model, column, rows):
+    return model.predict(rows[column])
+
+
+def fit_bigrams(frame):
+    counts = defaultdict(Counter)
+    for words in map(str.split, frame.text):
+        for previous, word in zip(["", *words], words, strict=False):
+            counts[previous][word] += 1
+    return partial(_score_bigrams, counts, {word: after.total() for word, after in counts.items()})
+
+
+def _score_bigrams(counts, totals, rows):
+    pairs = (pair for words in map(str.split, rows.text) for pair in zip(["", *words], words, strict=False))
+    return np.log([(counts[a][b] + 0.01) / (totals.get(a, 0) + 200) for a, b in pairs])
+
+
+@dataclass(frozen=True)
+class Feature:
+    make: Callable
+    alternative: str
+    fit: Callable
+    """This fits the alternative to a frame, and returns a function that predicts a frame."""
+    rows: tuple[int, int]
+    """These are the training rows of each size. Ten times as many are predicted."""
+    settings: dict = field(default_factory=lambda: {"target": "y"})
+    estimator: str | None = None
+    options: tuple[dict, ...] = ()
+    """Each is a set of arguments of `predict` that is timed too."""
+
+
+EXPLAIN = {"explain": True}
+FEATURES = {
+    "classes": Feature(
+        make_table,
+        "LightGBM",
+        fit_lightgbm,
+        (500, 20_000),
+        estimator="PacelineClassifier",
+        options=(EXPLAIN,),
+    ),
+    "numbers": Feature(
+        partial(make_table, is_number=True),
+        "LightGBM",
+        fit_lightgbm,
+        (500, 20_000),
+        estimator="PacelineRegressor",
+        options=({"interval": 0.9},),
+    ),
+    "text": Feature(make_texts, "TF-IDF", fit_tf_idf, (500, 10_000), estimator="PacelineClassifier"),
+    "tags": Feature(
+        partial(make_texts, label="tags"), "TF-IDF", partial(fit_tf_idf, label="tags"), (500, 10_000)
+    ),
+    "titles": Feature(
+        partial(make_texts, label="title"),
+        "the nearest text",
+        partial(fit_tf_idf, label="title"),
+        (200, 3_000),
+    ),
+    "images": Feature(make_images, "logistic regression", fit_pixels, (100, 2_000)),
+    "language": Feature(make_texts, "bigram counts", fit_bigrams, (300, 5_000), {"language": True}),
+}
+
+
+def run_alternative(action, name, source, model):
+    """Be the alternative's command or its server, in a process of its own."""
+    if action == "train":
+        Path(model).write_bytes(pickle.dumps(FEATURES[name].fit(pd.read_csv(source))))
+        return
+    predict = pickle.loads(Path(model).read_bytes())
+    if action == "predict":
+        pd.DataFrame(predict(pd.read_csv(source))).to_csv(f"{model}.csv")
+        return
+    import fastapi
+    import uvicorn
+
+    app = fastapi.FastAPI()
+    app.post("/predict")(lambda body=fastapi.Body(): predict(pd.DataFrame(body["rows"])).tolist())  # noqa: B008
+    uvicorn.run(app, port=0, access_log=False)
+
+
+def measure(work, repeats=1):
+    """Return the median seconds of a call. One that is repeated is called once before, to warm up."""
+    seconds = []
+    for _ in range(repeats + (repeats > 1)):
+        started = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - started)
+    return median(seconds[-repeats:])
+
+
+def run_process(*arguments):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{arguments} failed:\n{done.stderr}")
+
+
+@contextlib.contextmanager
+def serving(arguments, rows):
+    """Start a server on the loopback address, and yield a function that asks it to predict the rows."""
+
+    def request():
+        connection.request(
+            "POST", "/predict", json.dumps({"rows": rows}), {"Content-Type": "application/json"}
+        )
+        response = connection.getresponse()
+        if (answer := response.read()) and response.status != 200:
+            sys.exit(f"{arguments} answered {answer!r}")
+
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            port = next(
+                found[1] for line in server.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line))
+            )
+            connection = http.client.HTTPConnection("127.0.0.1", int(port))
+            yield request
+        finally:
+            server.terminate()
+
+
+def compare(name, count, folder):
+    """Yield each interface and action of one feature, with Paceline's seconds and the alternative's."""
+    import paceline
+    import paceline.sklearn
+    from paceline.data.cache import use_cache_folder
+
+    feature, is_language = FEATURES[name], "language" in FEATURES[name].settings
+    train, new = feature.make(count, folder), feature.make(10 * count, folder).drop(columns="y")
+    files = {"train": folder / "train.csv", "new": folder / "new.csv"}
+    for frame, path in zip((train, new), files.values(), strict=True):
+        frame.to_csv(path, index=False)
+        if is_language:
+            path.with_suffix(".txt").write_text("\n".join(frame.text))
+    ours = {key: path.with_suffix(".txt") if is_language else path for key, path in files.items()}
+    as_input = (lambda rows: "\n".join(rows.text)) if is_language else (lambda rows: rows)
+    as_frame, flags = (
+        {} if is_language else {"as_frame": True},
+        ["--language"] if is_language else ["--target", "y"],
+    )
+    run, export, theirs, one = folder / "run", folder / "export", folder / "alternative", new.head(1)
+    command = ["-m", "paceline"]
+    other = ["-c", "import sys, benchmarks.features as f; f.run_alternative(*sys.argv[1:])"]
+
+    def pair(interface, action, work, alternative, repeats=1):
+        return interface, action, measure(work, repeats), measure(alternative, repeats)
+
+    def commands(interface, action, arguments, *alternative):
+        work = partial(run_process, *command, *arguments)
+        return pair(interface, action, work, partial(run_process, *other, action, name, *alternative))
+
+    yield commands("command", "train", ["train", ours["train"], *flags, "--out", run], files["train"], theirs)
+    run_process(*command, "export", run, "-o", export)
+    predict = pickle.loads(theirs.read_bytes())
+    for interface, location in (("Python", run), ("export", export)):
+        arguments = ["predict", location, ours["new"], "-o", folder / "out.csv"]
+        yield commands(
+            "command" if location == run else interface, "predict", arguments, files["new"], theirs
+        )
+        model = paceline.load(location)
+        yield pair(interface, "one row", partial(model.predict, as_input(one)), partial(predict, one), 21)
+        yield pair(
+            interface, "many rows", partial(model.predict, as_input(new), **as_frame), partial(predict, new)
+        )
+    for options in feature.options:
+        rows, known = new.head(count // 2), options if options == EXPLAIN else {}
+        yield pair(
+            "export", *options, partial(model.predict, rows, **options), partial(predict, rows, **known)
+        )
+    rows = one.to_dict("records")
+    with (
+        serving([*command, "serve", export, "--port", 0], rows) as request,
+        serving([*other, "serve", name, "", theirs], rows) as other_request,
+    ):
+        yield pair("server", "one row", request, other_request, 51)
+    source, fit = ours["train"] if is_language else train, partial(feature.fit, train)
+    with use_cache_folder(folder / "cache"):
+        work = partial(paceline.train, source, out=folder / "python", progress=False, **feature.settings)
+        yield pair("Python", "train", work, fit)
+    if feature.estimator:
+        estimator = getattr(paceline.sklearn, feature.estimator)()
+        yield pair("scikit-learn", "train", partial(estimator.fit, train.drop(columns="y"), train.y), fit)
+        yield pair("scikit-learn", "one row", partial(estimator.predict, one), partial(predict, one), 21)
+        yield pair("scikit-learn", "many rows", partial(estimator.predict, new), partial(predict, new))
+
+
+def compare_on_iris():
+    from sklearn.datasets import load_iris
+    from sklearn.ensemble import RandomForestClassifier
+
+    from paceline.sklearn import PacelineClassifier
+
+    models, data = (PacelineClassifier(preset="fast"), RandomForestClassifier()), load_iris(return_X_y=True)
+    yield "scikit-learn", "train with `fast`", *(measure(partial(model.fit, *data), 7) for model in models)
+
+
+def main():
+    from benchmarks import harness
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("features", nargs="*", help=f"some of iris, {', '.join(FEATURES)}; by default all")
+    parser.add_argument("--size", choices=SIZES)
+    options, gaps = parser.parse_args(), []
+    logging.getLogger("paceline").setLevel("ERROR")
+    harness.show_header("Feature", "Beside", "Interface", "Action", "Seconds", "The other's", "Ratio")
+
+    def show(title, alternative, results):
+        for interface, action, seconds, other_seconds in results:
+            ratio = seconds / other_seconds
+            times = f"{seconds:.3g}", f"{other_seconds:.3g}", f"{ratio:.2f}"
+            harness.show_row(title, alternative, interface, action, *times)
+            gaps.append((ratio, f"{title}, {interface}, {action}"))
+
+    for name in options.features or ["iris", *FEATURES]:
+        if name == "iris":
+            show(name, "a random forest", compare_on_iris())
+            continue
+        for size, count in zip(SIZES, FEATURES[name].rows, strict=True):
+            if options.size in (None, size):
+                with tempfile.TemporaryDirectory() as folder:
+                    os.environ["PACELINE_CACHE"] = f"{folder}/commands"
+                    show(
+                        f"{name}, {count:,} rows",
+                        FEATURES[name].alternative,
+                        compare(name, count, Path(folder)),
+                    )
+    print(
+        "\nThe worst gaps:",
+        *(f"{ratio:,.1f}: {where}" for ratio, where in sorted(gaps)[::-1][:SHOWN_GAPS]),
+        sep="\n",
+    )
+
+
+if __name__ == "__main__":
+    # Under its own name, so that the alternatives that it pickles can be loaded elsewhere.
+    importlib.import_module("benchmarks.features").main()
