@@ -75,7 +75,7 @@ def test_a_small_corpus_of_open_vocabulary_is_read_by_characters(excess, tokeniz
     ("threshold", "key", "within", "beyond"),
     [
         ("SMALL_VOCABULARY", "language.sampled_words", None, 512),
-        ("SMALL_VOCABULARY", "language.ngrams", 6, 4),
+        ("SMALL_VOCABULARY", "language.ngrams", 6, 5),
         ("MAX_COUNTED_TOKENS", "language.ngrams", 6, None),
     ],
 )
