@@ -24,6 +24,11 @@ class Trees(Section):
     crosses: Annotated[int, Field(ge=0)] = 16
     """The maximum number of feature crosses: pairs of high-cardinality categories that get their own count
     and target encoding."""
+    formulas: Annotated[int, Field(ge=0)] = 0
+    """The maximum number of ratios, products, differences and sums of numbers that screening keeps."""
+    column_sets: Annotated[int, Field(ge=0)] = 0
+    """The maximum number of sets of two to five columns whose combined values are target encoded. Up to five
+    are searched for, and any others are random."""
 
 
 class FeatureTrees(Trees):
@@ -34,11 +39,11 @@ class FeatureTrees(Trees):
     formulas: Annotated[int, Field(ge=0)] = 60
     """The maximum number of ratios, products, differences and sums of numbers that screening keeps."""
     column_sets: Annotated[int, Field(ge=0)] = 20
-    """The maximum number of sets of two to five columns whose combined values are target encoded."""
+    """The maximum number of sets of columns that are target encoded."""
 
 
 class DeepTrees(Trees):
-    """Large boosted trees with random thresholds."""
+    """Large boosted trees, each of whose splits is the best of a random few."""
 
     min_rows: Count = 2
     """The minimum number of rows in a leaf."""

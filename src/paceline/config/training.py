@@ -127,9 +127,10 @@ class Train(Section):
     """Gradient clipping: the maximum norm of the whole gradient."""
     patience: Count | None = None
     """Early stopping: stop after this many consecutive validations without a new best."""
-    average_from: Share | Literal["plateau"] | None = None
+    average_from: Share | Literal["plateau", "recent"] | None = None
     """Weight averaging: evaluate and keep the mean of the weights from this fraction of the run onwards. With
-    `plateau`, averaging starts after five consecutive validations without a new best."""
+    `plateau`, averaging starts after five consecutive validations without a new best. `recent` is a moving
+    average of about the last fifteenth of the steps so far."""
 
 
 class Evaluate(Section):

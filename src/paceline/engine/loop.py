@@ -25,6 +25,7 @@ from paceline.engine.task import Batch, Batches
 from paceline.process import usable_cores
 
 AVERAGING_PATIENCE = 5
+RECENT_SHARE = 1 / 15
 MAX_UNREAD_STEPS = 50
 
 Scorer = Callable[[], Logged]
@@ -196,11 +197,12 @@ class Loop:
         self.stepper.step(self._batch, step, self._rate_factor)
         progress.steps_completed += 1
         share = train.average_from
-        if isinstance(share, float) and step >= int(share * progress.segment_ends[0]):
+        if share == "recent" or (isinstance(share, float) and step >= int(share * progress.segment_ends[0])):
             progress.averaging_since = progress.averaging_since or step + 1
         if progress.averaging_since is not None:
             progress.averaged_steps += 1
-            self.state.average.add(progress.averaged_steps)
+            count = progress.averaged_steps
+            self.state.average.add(max(1, count * RECENT_SHARE) if share == "recent" else count)
 
     def _read_results(self) -> None:
         """Add the pending steps' metrics to the progress, and raise an error if training has diverged."""

@@ -109,7 +109,7 @@ class Average:
     def load(self, tensors: dict[str, Tensor]) -> None:
         self.tensors = {n: torch.empty_like(t).copy_(tensors[n]) for n, t in self._live.items() if tensors}
 
-    def add(self, count: int) -> None:
+    def add(self, count: float) -> None:
         """Add the model's current weights to the mean, as its `count`-th sample."""
         if count == 1:
             self.load(self._live)

@@ -35,7 +35,9 @@ class Preset:
 
     # k folds take k - 1 times as long as one fit, so a costly network is cross-validated only on few rows.
     ensemble_folds = _Row(3, 5, 8)
-    table_max_rows_for_folds = _Row(5_000, 50_000, 100_000)
+    small_table_folds = _Row(3, 8, 10)
+    table_rows_for_all_folds = _Row(5_000, 35_000, 60_000)  # more rows get fewer folds, down to three
+    table_max_rows_for_folds = _Row(5_000, 150_000, 150_000)
     pretrained_max_rows_for_folds = _Row(1_000, 20_000, MIN_FINETUNING_ROWS)  # `best` fine-tunes on more
     other_max_rows_for_folds = _Row(1_000, 2_000, 5_000)
     image_folds = _Row(3, 3, 5)
@@ -50,6 +52,8 @@ class Preset:
     trees_max_outputs = _Row(8, 12, 30)
     trees_rate = _Row(0.15, 0.07, 0.03)
     trees_rounds = _Row(300, 1000, 3000)
+    large_trees_rate = _Row(0.2, 0.1, 0.05)
+    large_trees_rounds = _Row(100, 250, 1200)
     feature_trees_max_rows = _Row(20_000, 150_000, 150_000)
     deep_trees_max_rows = _Row(0, 150_000, 150_000)
     extra_trees_max_rows = _Row(3_000, 10_000, 50_000)
@@ -61,10 +65,11 @@ class Preset:
     ensemble_width_on_few_rows = _Row(48, 96, 128)
     ensemble_depth = _Row(2, 3, 3)
     ensemble_dropout = _Row(0.0, 0.3, 0.3)
-    ensemble_trunk_members = _Row(1, 4, 8)
+    ensemble_trunk_members = _Row(1, 1, 4)
     ensemble_trunk_members_in_folds = _Row(1, 1, 2)
     ensemble_epochs = _Row(4, 22, 40)
     ensemble_min_steps = _Row(80, 450, 800)
+    ensemble_stops_early = _Row(False, True, True)
     ensemble_batch_size = _Row(256, 512, 512)
 
     # Any other tabular network averages its own trunk members: half as many where its inputs are costly.

@@ -11,6 +11,8 @@ from paceline.rows.columns.row_chunk import RowChunk
 if TYPE_CHECKING:
     from paceline.data.profile.table import ColumnProfile, TableProfile
 
+SMALL_TABLE = 2_500
+"""Up to this many rows, each fit gains much from more of them, and more folds cost little."""
 NAME_LENGTH = 40
 LONG_TEXT = 400
 """The length in characters beyond which word order adds little to n-grams and costs much."""
@@ -87,8 +89,11 @@ class DataSummary:
     @property
     def default_folds(self) -> int | None:
         """The number of cross-validation folds, or None if a hold-out set is enough."""
+        if self.is_blend and self.is_table and self.rows <= SMALL_TABLE:
+            return self.preset.small_table_folds
         if self.is_blend:
-            return self.preset.ensemble_folds if self.suits_folds else None
+            affordable = self.preset.ensemble_folds * self.preset.table_rows_for_all_folds // self.rows
+            return min(self.preset.ensemble_folds, max(3, affordable)) if self.suits_folds else None
         images = [name for name in self.inputs if name not in (*self.tabular, *self.texts)]
         if not images or "text" in self.heads.values() or self.rows > self.preset.image_max_rows_for_folds:
             return None

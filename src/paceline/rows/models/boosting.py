@@ -10,7 +10,7 @@ import lightgbm
 import numpy as np
 
 from paceline import seeds
-from paceline.config.blend import FeatureTrees, Trees
+from paceline.config.blend import Trees
 from paceline.rows.columns.features import Tensors
 from paceline.rows.models import generated_features, target_encoding, tree_columns
 from paceline.rows.models.base import FitContext, Problem
@@ -54,13 +54,10 @@ def fit(member: "TreesMember", problem: Problem, settings: Trees, context: FitCo
     def start_fit(index: int) -> _Fit:
         seed = seeds.derive(problem.seed, member.name, index) % 2**31
         parameters = _COMMON | objective | {"seed": seed}
-        generated = (
-            _generate(problem, index, labels, parameters, settings)
-            if isinstance(settings, FeatureTrees)
-            else ()
-        )
+        has_generated = settings.formulas or settings.column_sets
+        generated = _generate(problem, index, labels, parameters, settings) if has_generated else ()
         tensors, columns = tree_columns.fit_columns(problem, index, groups, *generated)
-        parameters |= member.parameters(len(columns)) | {
+        parameters |= member.parameters(*columns.shape) | {
             "learning_rate": settings.rate,
             "num_leaves": settings.leaves,
             "min_data_in_leaf": settings.min_rows,
@@ -130,12 +127,12 @@ def _every_fit_has_amounts(problem: Problem) -> bool:
 
 
 def _generate(
-    problem: Problem, fit: int, labels: np.ndarray, parameters: Parameters, settings: FeatureTrees
+    problem: Problem, fit: int, labels: np.ndarray, parameters: Parameters, settings: Trees
 ) -> tuple[list[tuple[int, ...]], Tensors]:
     """Choose a fit's column sets and generated columns, by what a short run leaves unexplained."""
     random = seeds.generator(problem.seed, "generated features", fit)
     all_rows = random.permutation(problem.train_indices(fit))
-    rows = all_rows[: generated_features.SCREENED_ROWS]
+    rows = all_rows[: generated_features.screened_rows(len(all_rows))]
     features, categories = problem.features.take(rows), len(problem.features.sizes)
     ids, ranks, _ = tree_columns.plain_columns(features, np.arange(categories))
     columns = np.concatenate([ids.clip(max=30), ranks], dtype=np.float32)
@@ -162,13 +159,15 @@ def _generate(
     hessians = weights if problem.targets.is_number else weights * predicted * (1 - predicted)
     importances = np.sum([booster.feature_importance("gain") for booster in pilot.boosters], 0)
     found = generated_features.Pilot(importances, weights * (truth - predicted), hessians.mean(1))
-    formulas = generated_features.choose_formulas(features, found, settings.formulas, random)
     training = problem.features.take(all_rows)
     # Each set gives a column for each of several classes.
-    count = settings.column_sets // (1 if truth.shape[1] == 1 else 3)
+    count = -(-settings.column_sets // (1 if truth.shape[1] == 1 else 3))
     sets = generated_features.choose_column_sets(
         target_encoding.category_codes(training), categories, found, count, random
     )
+    if not settings.formulas:
+        return sets, {}
+    formulas = generated_features.choose_formulas(features, found, settings.formulas, random)
     return sets, {"formulas": formulas} | generated_features.fit_group_means(training, found)
 
 

@@ -1,4 +1,4 @@
-"""The `deep_trees` member: large boosted trees with random thresholds, which find deep interactions."""
+"""The `deep_trees` member: large boosted trees with random splits, which find deep interactions."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,9 @@ from paceline.rows.models.trees import TreesMember
 
 if TYPE_CHECKING:
     from paceline.rows.columns.summary import DataSummary
+
+MIN_COLUMNS_FOR_RANDOM_THRESHOLDS = 45
+"""LightGBM draws a threshold from a column's whole range, so with few columns a deep node finds no split."""
 
 
 class DeepTreesMember(TreesMember):
@@ -23,10 +26,12 @@ class DeepTreesMember(TreesMember):
         )
 
     def default_settings(self, summary: "DataSummary") -> Values:
-        return super().default_settings(summary) | {"leaves": min(200, max(16, summary.rows // 20))}
+        return super().default_settings(summary) | {"leaves": min(200, max(16, summary.rows // 40))}
 
-    def parameters(self, columns: int) -> dict[str, Any]:
-        return {"extra_trees": True, "feature_fraction": 0.7, "lambda_l2": 1.0}
+    def parameters(self, columns: int, rows: int) -> dict[str, Any]:
+        if columns > MIN_COLUMNS_FOR_RANDOM_THRESHOLDS:
+            return {"extra_trees": True, "feature_fraction": 0.7, "lambda_l2": 1.0}
+        return {"feature_fraction_bynode": 0.3, "lambda_l2": 2.0, "max_bin": 127}
 
 
 MEMBER = DeepTreesMember()

@@ -22,7 +22,7 @@ class FeatureTreesMember(TreesMember):
     def default_settings(self, summary: "DataSummary") -> Values:
         return super().default_settings(summary) | {"leaves": round(min(48, max(7, summary.rows**0.5 / 4)))}
 
-    def parameters(self, columns: int) -> dict[str, Any]:
+    def parameters(self, columns: int, rows: int) -> dict[str, Any]:
         return {
             "extra_trees": True,
             "feature_fraction": 0.4,

@@ -15,11 +15,13 @@ from paceline.rows.models.target_encoding import MAX_GROUP_COLUMNS, as_groups, h
 OPERATIONS = (np.divide, np.multiply, np.subtract, np.add)
 NO_OPERATION = -1
 LARGEST = 1e30
-SCREENED_ROWS = 8_000
 PAIRED_COLUMNS, LEADING_COLUMNS, TRIPLES = 40, 12, 300
 """Every pair of the most important numbers is screened, and a sample of the triples of the leading ones."""
 QUANTILES = np.array([0.02, 0.06, 0.12, 0.25, 0.37, 0.5, 0.63, 0.75, 0.88, 0.94, 0.98])
 MAX_CORRELATION = 0.97
+SEARCHED_COLUMNS, SEARCHED_SETS, BEAM_WIDTH = 20, 5, 5
+MIN_CHI_SQUARE = 30.0
+"""The best of several hundred useless sets explains less than this many times the residuals' variance."""
 GROUPING_COLUMNS, CENTRED_COLUMNS = 3, 4
 
 
@@ -32,6 +34,11 @@ class Pilot:
     residuals: np.ndarray
     """What is left to explain, as [rows, outputs]."""
     hessians: np.ndarray
+
+
+def screened_rows(rows: int) -> int:
+    """Return the size of the pilot's sample. In a large table, few of 8,000 rows would share a set's values."""
+    return min(max(8_000, rows // 12), 50_000)
 
 
 def raw_numbers(features: Features) -> np.ndarray:
@@ -92,11 +99,18 @@ def _best_split_gains(values: np.ndarray, pilot: Pilot) -> np.ndarray:
 def choose_column_sets(
     codes: np.ndarray, categories: int, pilot: Pilot, count: int, random: np.random.Generator
 ) -> list[tuple[int, ...]]:
-    """Return sets of important columns whose values recur together, and the numbers that recur alone."""
+    """Return sets of columns whose values recur together, and the numbers that recur alone.
+
+    The first are those that explain the most, and the rest are drawn at random from the important columns.
+    """
     rows, by_importance = codes.shape[1], np.argsort(-pilot.importances, kind="stable").tolist()
     distinct = {i: len(np.unique(codes[i])) for i in by_importance[: 4 * LEADING_COLUMNS]}
-    columns = [i for i in distinct if 1 < distinct[i] < rows / 4][:LEADING_COLUMNS] if count else []
-    sets: dict[tuple[int, ...], None] = {}
+    recurring = [i for i in distinct if 1 < distinct[i] < rows / 4] if count else []
+    screened = codes[:, : len(pilot.residuals)]
+    found = _search_column_sets(screened, recurring[:SEARCHED_COLUMNS], pilot, min(count, SEARCHED_SETS))
+    if count <= SEARCHED_SETS:
+        return found
+    columns, sets = recurring[:LEADING_COLUMNS], dict.fromkeys(found)
     for _ in range(2 * count if len(columns) > 1 else 0):
         chosen = tuple(
             sorted(random.permutation(columns)[: random.integers(2, MAX_GROUP_COLUMNS + 1)].tolist())
@@ -104,6 +118,42 @@ def choose_column_sets(
         if len(sets) < count and len(np.unique(hash_keys(codes, as_groups([chosen])))) < 0.7 * rows:
             sets[chosen] = None
     return [*((i,) for i in columns if i >= categories and distinct[i] > 6), *sets]
+
+
+def _search_column_sets(
+    codes: np.ndarray, columns: list[int], pilot: Pilot, count: int
+) -> list[tuple[int, ...]]:
+    """Return the sets whose mean residuals, each without its own row, best explain the pilot's residuals.
+
+    A beam search adds one column at a time. It finds what identifies a customer or a moment, for example.
+    """
+    residuals = pilot.residuals[:, pilot.residuals.var(0).argmax()]
+    residuals, buckets = residuals - residuals.mean(), 8 << len(residuals).bit_length()
+    hashes = {i: hash_keys(codes, as_groups([(i, i)]))[0] * np.uint64(2 * i + 1) for i in columns}
+
+    def explain(chosen: tuple[int, ...]) -> tuple[float, np.ndarray]:
+        keys = (sum(hashes[i] for i in chosen) >> np.uint64(16)).astype(np.int64) & (buckets - 1)
+        means = (np.bincount(keys, residuals)[keys] - residuals) / (np.bincount(keys)[keys] + 1)
+        covariance = max(0.0, means @ residuals)
+        slope = covariance / (means @ means + 1e-30)
+        return slope * covariance, slope * means
+
+    gains: dict[tuple[int, ...], float] = {}
+    beam, candidates = [(i,) for i in columns], []
+    for _ in range(MAX_GROUP_COLUMNS - 1):
+        larger = sorted({tuple(sorted((*chosen, i))) for chosen in beam for i in columns if i not in chosen})
+        gains = {chosen: explain(chosen)[0] for chosen in larger}
+        beam = sorted(gains, key=gains.__getitem__, reverse=True)[:BEAM_WIDTH]
+        candidates += beam
+    found: list[tuple[int, ...]] = []
+    while candidates and len(found) < count:
+        best = max(candidates, key=lambda chosen: explain(chosen)[0])
+        gain, explained = explain(best)
+        if gain <= MIN_CHI_SQUARE * residuals.var():
+            break
+        found.append(candidates.pop(candidates.index(best)))
+        residuals = residuals - explained / 2
+    return found
 
 
 def fit_group_means(features: Features, pilot: Pilot) -> Tensors:

@@ -12,6 +12,7 @@ from paceline.config.user_config import Values
 from paceline.rows.columns.features import Features, Tensors
 from paceline.rows.models import tree_columns
 from paceline.rows.models.base import ArrayMember, FitContext, Problem, TimeBudget, TrialFit
+from paceline.rows.models.generated_features import SEARCHED_SETS
 
 if TYPE_CHECKING:
     from paceline.rows.columns.summary import DataSummary
@@ -54,11 +55,18 @@ class TreesMember(ForestMember):
         return has_columns_to_split(summary) and (is_affordable or self.name in summary.source_members)
 
     def default_settings(self, summary: "DataSummary") -> Values:
-        leaves = round(min(1000, max(4, summary.rows**0.5 / 4, summary.rows / 600)))
-        return {"rate": summary.preset.trees_rate, "rounds": summary.preset.trees_rounds, "leaves": leaves}
+        preset, is_large = summary.preset, summary.rows > LARGE_TABLE
+        is_only_booster = summary.is_table and "feature_trees" not in summary.members
+        return {
+            "rate": preset.large_trees_rate if is_large else preset.trees_rate,
+            "rounds": preset.large_trees_rounds if is_large else preset.trees_rounds,
+            "leaves": round(min(1000, max(4, summary.rows**0.5 / (2.2 if is_large else 4)))),
+        } | ({"column_sets": SEARCHED_SETS} if is_only_booster and self.name == "trees" else {})
 
-    def parameters(self, columns: int) -> dict[str, Any]:
-        """Return LightGBM's parameters that set this member apart, for so many columns."""
+    def parameters(self, columns: int, rows: int) -> dict[str, Any]:
+        """Return LightGBM's parameters that set this member apart, for a fit of this size."""
+        if rows > LARGE_TABLE:  # so many rows need little regularisation
+            return {"feature_fraction": min(0.8, max(0.25, 4 / columns**0.5)), "max_bin": 127}
         share = min(0.8, max(0.25, 2.2 / columns**0.5))
         return {"feature_fraction": share, "path_smooth": 10.0, "bagging_fraction": 0.8, "bagging_freq": 1}
 

@@ -13,6 +13,7 @@ MIN_CATEGORIES = 16
 """Fewer values are told apart well enough as numbers."""
 STANDARD_ERRORS = 3.5
 """This is so high that random labels almost never pass, so the choice leaks no label into validation."""
+_LENGTH_KEYS = ("epochs", "steps", "patience", "schedule")
 
 
 def table_defaults(summary: DataSummary, columns: list[str]) -> Values:
@@ -52,26 +53,35 @@ def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values
     """Return the defaults for the network in a tabular ensemble.
 
     Folds and other models do the averaging, so a small network is worth the most. It is wider where there are
-    enough rows, and where the ensemble has no trees. Classes are noisier than numbers, and get more dropout.
+    enough rows, and where the ensemble has no trees. Classes are noisier than numbers, so they get dropout and
+    fewer epochs. On noisy labels, the moving average of the weights soon stops improving, and training ends.
     """
     preset, has_trees = summary.preset, "trees" in summary.members
+    is_regression = len(summary.heads_of_type("number")) == len(summary.heads)
     width = preset.ensemble_width_on_few_rows if summary.rows < FEW_ROWS else preset.ensemble_width
-    epochs = preset.ensemble_epochs * (1 if has_trees else 1.5)
     members = preset.ensemble_trunk_members_in_folds if summary.folds > 1 else preset.ensemble_trunk_members
-    return {
+    stretch = 1.5 if is_regression or not has_trees else 1
+    length = summary.length(
+        stretch * preset.ensemble_epochs,
+        preset.ensemble_batch_size,
+        round(stretch * preset.ensemble_min_steps),
+        20_000,
+        batches=10,
+    )
+    defaults: Values = {
         "trunk": {
             "hidden": [width if has_trees else 3 * width // 2] * preset.ensemble_depth,
             "members": members,
-            "dropout": preset.ensemble_dropout * (1 / 6 if summary.heads_of_type("number") else 1)
-            if has_trees
-            else 0.0,
+            "dropout": preset.ensemble_dropout if has_trees and not is_regression else 0.0,
             "column_width": max(2, min(6, 200 // len(columns))),
         },
-        "train": summary.length(
-            epochs, preset.ensemble_batch_size, preset.ensemble_min_steps, 20_000, batches=10
-        )
-        | {"optimizer": {"lr": 0.04, "adamw_lr": 0.02, "weight_decay": 0.2, "iterations": 3}},
+        "train": length | {"optimizer": {"lr": 0.04, "adamw_lr": 0.02, "weight_decay": 0.2, "iterations": 3}},
     }
+    if not preset.ensemble_stops_early or any(summary.user_config.get("train", key) for key in _LENGTH_KEYS):
+        return defaults
+    steps = length["epochs"] * summary.rows / length["batch_size"]
+    stopping = {"train": {"patience": 2, "average_from": "recent"}, "evaluate": {"every": int(steps / 10) + 1}}
+    return deep_merge(defaults, stopping)
 
 
 def find_integer_categories(summary: DataSummary) -> list[str]:
