@@ -54,6 +54,8 @@ lint: .venv/dev
 
 # PACELINE_DATA names the folder of public data sets that docs/performance.md describes.
 bench: .venv/bench .venv-rivals/ready
+	$(BIN)/python -m benchmarks.arena --device $(DEVICE)
+	$(BIN)/python -m benchmarks.table_shapes --device $(DEVICE)
 	$(BIN)/python -m benchmarks.suite --device $(DEVICE) --rivals .venv-rivals/bin/python
 	$(BIN)/python -m benchmarks.step_rate --device $(DEVICE)
 	$(BIN)/python -m benchmarks.time_to_quality --device $(DEVICE)

@@ -108,22 +108,29 @@ def private_memory(pid):
     return own + sum(map(private_memory, children.split()))
 
 
+def peak_memory(process):
+    """Wait for the process, and return the peak of its private memory in MB."""
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(OSError, TypeError):  # it has just ended
+            peak = max(peak, private_memory(process.pid))
+        time.sleep(SAMPLE_SECONDS)
+    return peak * 1024 / 1e6
+
+
 def measure(arguments, cache):
     """The peak of private memory in MB, and the times of preparation."""
     program = "import sys; from benchmarks.scale import run_timed; run_timed(sys.argv[1:])"
     environment = os.environ | {"PACELINE_CACHE": str(cache), "OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryFile("w+") as output:
         command = [sys.executable, "-c", program, *map(str, arguments)]
-        process, peak = subprocess.Popen(command, env=environment, stdout=output, stderr=output), 0
-        while process.poll() is None:
-            with contextlib.suppress(OSError, TypeError):  # it has just ended
-                peak = max(peak, private_memory(process.pid))
-            time.sleep(SAMPLE_SECONDS)
+        process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        peak = peak_memory(process)
         output.seek(0)
         lines = output.read().splitlines()
     if process.returncode:
         sys.exit("\n".join(lines))
-    return peak * 1024 / 1e6, json.loads(lines[-1])
+    return peak, json.loads(lines[-1])
 
 
 def compare_sizes(kind, fraction):

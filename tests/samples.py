@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from paceline.rows.models.registry import MEMBERS
+
 TOPICS = {
     "card": ("billing", "card declined payment visa charge"),
     "refund": ("billing", "refund money back return credit"),
@@ -122,8 +124,13 @@ def every_kind_config(train, **train_settings):
     }
 
 
+EVERY_MEMBER = {"members": list(MEMBERS), "extra_trees": {"trees": 3}} | {
+    name: {"rounds": 8, "rate": 0.3} for name in ("trees", "feature_trees", "deep_trees")
+}
+
+
 def blend_config(train, **train_settings):
-    """Every member in folds, on every kind of input and head that they all serve."""
+    """Three members in folds, on every kind of input and head that they all serve."""
     return QUIET | {
         "data": {"train": train, "folds": 3},
         "inputs": {

@@ -85,6 +85,12 @@ def test_averaging_delivers_the_mean_of_the_later_weights(tmp_path):
     assert model.weight.item() == pytest.approx((5 + 6 + 7 + 8) / 4)
 
 
+def test_a_moving_average_lags_by_a_sixteenth_of_the_steps(tmp_path):
+    model, settings = Counter(), COUNTING | {"train.average_from": "recent"}
+    paceline.fit(model, ONE_BATCH, out=tmp_path, steps=160, overrides=settings)
+    assert model.weight.item() == pytest.approx(150, abs=1)
+
+
 class Normalised(nn.Module):
     def __init__(self):
         super().__init__()

@@ -22,6 +22,7 @@ def short_config(task, folder):
         config["train"] |= {"average_from": 0.5, "schedule": {"type": "cosine", "warmup": 2}}
     elif task == "blend":
         config = samples.blend_config(samples.write_csv(folder / "blend.csv", samples.tickets(50)))
+        config["blend"], config["train"]["average_from"] = samples.EVERY_MEMBER, "recent"
     elif task == "pictures":
         config = samples.picture_config(samples.write_pictures(folder / "pictures", each=9))
     else:

@@ -271,7 +271,7 @@ def test_a_budget_sizes_the_trees_too(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "members", "validation"),
     [
-        ({"inputs": ["size", "plan"]}, [*MEMBERS], (None, 5)),
+        ({"inputs": ["size", "plan"]}, [*MEMBERS], (None, 8)),
         ({"inputs": ["body"]}, ["network", "linear"], (None, 5)),
         (
             {"inputs": ["size"], "data": {"valid": 0.3}},

@@ -82,7 +82,7 @@ def folder(tmp_path_factory):
         },
         "heads": ["team", "hours"],
         "trunk": {"hidden": [4], "members": 1},
-        "blend": {"members": ["network", "trees", "linear"], "trees": {"rounds": 10}},
+        "blend": samples.EVERY_MEMBER,
         "train": {"steps": 4},
         "log": {"tensorboard": False, "mlflow": f"sqlite:///{folder}/tracker/mlflow.db"},
     }

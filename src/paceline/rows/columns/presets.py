@@ -5,6 +5,8 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+LARGE_TABLE = 150_000
+"""Above this many rows, one large model is a better use of the time than several unlike ones."""
 MIN_FINETUNING_ROWS = 2_000
 """The row count below which fine-tuning adds little to an encoder's frozen features in cross-validation."""
 
@@ -37,7 +39,7 @@ class Preset:
     ensemble_folds = _Row(3, 5, 8)
     small_table_folds = _Row(3, 8, 10)
     table_rows_for_all_folds = _Row(5_000, 35_000, 60_000)  # more rows get fewer folds, down to three
-    table_max_rows_for_folds = _Row(5_000, 150_000, 150_000)
+    table_max_rows_for_folds = _Row(5_000, LARGE_TABLE, LARGE_TABLE)
     pretrained_max_rows_for_folds = _Row(1_000, 20_000, MIN_FINETUNING_ROWS)  # `best` fine-tunes on more
     other_max_rows_for_folds = _Row(1_000, 2_000, 5_000)
     image_folds = _Row(3, 3, 5)
@@ -54,8 +56,8 @@ class Preset:
     trees_rounds = _Row(300, 1000, 3000)
     large_trees_rate = _Row(0.2, 0.1, 0.05)
     large_trees_rounds = _Row(100, 250, 1200)
-    feature_trees_max_rows = _Row(20_000, 150_000, 150_000)
-    deep_trees_max_rows = _Row(0, 150_000, 150_000)
+    feature_trees_max_rows = _Row(20_000, LARGE_TABLE, LARGE_TABLE)
+    deep_trees_max_rows = _Row(0, LARGE_TABLE, LARGE_TABLE)
     extra_trees_max_rows = _Row(3_000, 10_000, 50_000)
     extra_trees_count = _Row(30, 30, 40)
     refits_ensemble = _Row(False, True, True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from paceline.config.blend import FeatureTrees
 from paceline.config.user_config import Values
 from paceline.rows.models.tree_columns import MIN_ENCODED_SIZE
-from paceline.rows.models.trees import LARGE_TABLE, TreesMember
+from paceline.rows.models.trees import TreesMember
 
 if TYPE_CHECKING:
     from paceline.rows.columns.summary import DataSummary
@@ -16,7 +16,7 @@ class FeatureTreesMember(TreesMember):
     min_encoded_size = MIN_ENCODED_SIZE
 
     def is_default(self, summary: "DataSummary") -> bool:
-        is_affordable = summary.rows <= min(LARGE_TABLE, summary.preset.feature_trees_max_rows)
+        is_affordable = summary.rows <= summary.preset.feature_trees_max_rows
         return super().is_default(summary) and summary.is_table and len(summary.tabular) > 1 and is_affordable
 
     def default_settings(self, summary: "DataSummary") -> Values:

@@ -37,7 +37,7 @@ class Pilot:
 
 
 def screened_rows(rows: int) -> int:
-    """Return the size of the pilot's sample. In a large table, few of 8,000 rows would share a set's values."""
+    """Return the size of the pilot's sample. In a large table, few of 8,000 rows share a set's values."""
     return min(max(8_000, rows // 12), 50_000)
 
 

@@ -10,6 +10,7 @@ from paceline.config.blend import Trees
 from paceline.config.search import Range
 from paceline.config.user_config import Values
 from paceline.rows.columns.features import Features, Tensors
+from paceline.rows.columns.presets import LARGE_TABLE
 from paceline.rows.models import tree_columns
 from paceline.rows.models.base import ArrayMember, FitContext, Problem, TimeBudget, TrialFit
 from paceline.rows.models.generated_features import SEARCHED_SETS
@@ -22,8 +23,6 @@ FULL_LENGTH = 20.0
 """The rounds times learning rate at which boosting has mostly converged. Fewer rounds get a higher rate."""
 HIGHEST_RATE = 0.3
 LARGEST_LOG = 30.0
-LARGE_TABLE = 150_000
-"""Above this many rows, one large model is a better use of the time than several unlike ones."""
 
 
 def has_columns_to_split(summary: "DataSummary") -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from paceline.config.user_config import Values, deep_merge
 from paceline.rows.columns.inputs.compared_with import comparison_defaults
+from paceline.rows.columns.presets import LARGE_TABLE
 from paceline.rows.columns.row_chunk import Cells
 from paceline.rows.columns.summary import DataSummary
 
@@ -53,14 +54,16 @@ def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values
     """Return the defaults for the network in a tabular ensemble.
 
     Folds and other models do the averaging, so a small network is worth the most. It is wider where there are
-    enough rows, and where the ensemble has no trees. Classes are noisier than numbers, so they get dropout and
-    fewer epochs. On noisy labels, the moving average of the weights soon stops improving, and training ends.
+    enough rows, and where the ensemble has no trees. Classes are noisier than numbers, so they get dropout
+    and fewer epochs. On noisy labels, the moving average of the weights soon stops improving, which ends it.
     """
     preset, has_trees = summary.preset, "trees" in summary.members
     is_regression = len(summary.heads_of_type("number")) == len(summary.heads)
     width = preset.ensemble_width_on_few_rows if summary.rows < FEW_ROWS else preset.ensemble_width
     members = preset.ensemble_trunk_members_in_folds if summary.folds > 1 else preset.ensemble_trunk_members
-    stretch = 1.5 if is_regression or not has_trees else 1
+    stretch = 1.5 if is_regression or not has_trees else 1.0
+    if has_trees and summary.rows > LARGE_TABLE:  # the trees make better use of the cores
+        stretch = 0.5
     length = summary.length(
         stretch * preset.ensemble_epochs,
         preset.ensemble_batch_size,
@@ -80,7 +83,10 @@ def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values
     if not preset.ensemble_stops_early or any(summary.user_config.get("train", key) for key in _LENGTH_KEYS):
         return defaults
     steps = length["epochs"] * summary.rows / length["batch_size"]
-    stopping = {"train": {"patience": 2, "average_from": "recent"}, "evaluate": {"every": int(steps / 10) + 1}}
+    stopping = {
+        "train": {"patience": 2, "average_from": "recent"},
+        "evaluate": {"every": int(steps / 10) + 1},
+    }
     return deep_merge(defaults, stopping)
 
 
