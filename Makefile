@@ -16,7 +16,7 @@ QUICK = config data/cells data/profile data/read engine metrics nn rows/models r
 	api/test_training.py language/test_task.py language/test_tokens.py test_arrays.py test_layout.py \
 	test_size_thresholds.py test_storage.py
 
-.PHONY: demo test test-quick test-device test-lowest test-newest test-install lint bench docs
+.PHONY: demo test test-quick test-device test-lowest test-newest test-install test-runtime lint bench docs
 
 demo: .venv/core
 	$(BIN)/paceline demo
@@ -46,6 +46,9 @@ test-newest: .venv-newest/bin/pip
 test-install: .venv-install/ready
 	.venv-install/bin/$(PYTEST) tests/install/*.py
 
+test-runtime: .venv/dev .venv-runtime/ready
+	$(BIN)/$(PYTEST) tests/runtime/installed.py
+
 lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -62,6 +65,7 @@ bench: .venv/bench .venv-rivals/ready
 	$(BIN)/python -m benchmarks.quality --device $(DEVICE)
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.null
+	$(BIN)/python -m benchmarks.after_training
 
 docs: .venv/core
 	$(BIN)/python docs/make_config_page.py > docs/config.md
@@ -97,6 +101,14 @@ $(BIN)/pip:
 	cp pyproject.toml README.md LICENSE .venv-install/project
 	cp -R src/paceline .venv-install/project/src
 	.venv-install/bin/pip install --quiet "$(TORCH)" ".venv-install/project[onnx,serve]" pytest pytest-xdist httpx
+	touch $@
+
+.venv-runtime/ready: pyproject.toml runtime/pyproject.toml runtime/setup.py $(shell find src/paceline -type f -not -name '*.pyc')
+	rm -rf .venv-runtime runtime/build
+	$(PYTHON) -m venv .venv-runtime/plain
+	$(PYTHON) -m venv .venv-runtime/extras
+	.venv-runtime/plain/bin/pip install --quiet ./runtime
+	.venv-runtime/extras/bin/pip install --quiet --no-compile "./runtime[pretrained,excel]"
 	touch $@
 
 # AutoGluon pins pandas, so it has an environment of its own.

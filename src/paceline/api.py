@@ -136,17 +136,22 @@ def export(
     output: Location,
     *,
     format: str = "onnx",
+    quantize: bool = False,
+    reference: Any = None,
     overrides: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> Mapping[str, Any]:
     """Write a model as ONNX to the folder `output`, from which `load` predicts without torch.
 
     With the format "transformers", a generator that was pretrained is written for that library to load.
+    `quantize` gives the network 8-bit weights. `reference` has rows for `drift` to compare with.
     """
     formats: dict[str, Any] = {"onnx": exporting.export, "transformers": exporting.export_generator}
     if format not in formats:
         raise PacelineError(f'There is no format "{format}". {suggest(format, formats)}')
-    return formats[format](os.fspath(run), os.fspath(output), overrides or {}, trust_code)
+    return formats[format](
+        os.fspath(run), os.fspath(output), overrides or {}, trust_code, reference, quantize
+    )
 
 
 def _build_user_config(

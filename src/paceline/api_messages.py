@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from paceline import notices
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, explain_missing_library
 
 _PHRASES = {
     "--trust-code, or trust_code=True in Python": "trust_code=True",
@@ -17,7 +17,7 @@ _PHRASES = {
     "its own command": "its own call",
     "the command": "the call",
 }
-_BOOLEAN_FLAGS = ("extend", "language", "pretrained", "probabilities", "explain", "trust-code")
+_BOOLEAN_FLAGS = ("extend", "language", "pretrained", "probabilities", "explain", "trust-code", "quantize")
 _ARGUMENT_NAMES = {"input": "inputs"}
 _CLI_TERM = re.compile(
     "|".join(
@@ -55,7 +55,8 @@ def python_messages() -> Iterator[None]:
 
     notices.logger.addFilter(reword)
     try:
-        yield
+        with explain_missing_library():
+            yield
     except PacelineError as error:
         error.args = (reword_for_python(str(error)),)
         raise

@@ -1,11 +1,15 @@
 """Defines the errors that the user can fix, and formats the text that goes into them."""
 
+import contextlib
 import difflib
-import importlib
-from collections.abc import Iterable
+import importlib.util
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 from paceline.telemetry import disable_telemetry
+
+_RUNTIME_EXTRAS = {"tokenizers": "pretrained", "fastexcel": "excel"}
+"""The libraries that the full distribution always has, and the runtime only with an extra."""
 
 
 class PacelineError(Exception):
@@ -77,7 +81,41 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise PacelineError(
-            f"{purpose} needs {module}, which is not installed. "
-            f'In Paceline\'s source folder, run: pip install ".[{extra}]"'
-        ) from error
+        is_in_runtime = extra in ("s3", "gcs", "postgres", "stats")
+        raise _missing_library(purpose, module, extra, is_in_runtime) from error
+
+
+def require_training_libraries() -> None:
+    """Raise before any work is done if this is the runtime distribution."""
+    if _is_runtime():
+        raise _missing_library("Training", "torch")
+
+
+@contextlib.contextmanager
+def explain_missing_library() -> Iterator[None]:
+    """Say what to install if the block imports a library that the runtime distribution lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if not _is_runtime() or error.name not in ("torch", "lightgbm", "scipy", *_RUNTIME_EXTRAS):
+            raise
+        extra = _RUNTIME_EXTRAS.get(error.name, "")
+        raise _missing_library("This", error.name, extra, is_in_runtime=bool(extra)) from None
+
+
+def _missing_library(
+    purpose: str, module: str, extra: str = "", is_in_runtime: bool = False
+) -> PacelineError:
+    """Return an error with the command that installs a library, in whichever distribution this is."""
+    note, command = "", f'pip install ".[{extra}]"' if extra else "pip install ."
+    if _is_runtime() and is_in_runtime:
+        command = f'pip install "./runtime[{extra}]"'
+    elif _is_runtime():
+        note, command = ": paceline-runtime only runs exports", f"pip uninstall paceline-runtime; {command}"
+    return PacelineError(
+        f"{purpose} needs {module}, which is not installed{note}. In Paceline's source folder, run: {command}"
+    )
+
+
+def _is_runtime() -> bool:
+    return not any(importlib.util.find_spec(name) for name in ("torch", "lightgbm"))

@@ -83,11 +83,11 @@ def answers(name):
 
 def make(name):
     """In the working folder, which is empty."""
-    _write_data(name, Path(DATA[name]), size=1, seed=1)
+    write_data(name, Path(DATA[name]), size=1, seed=1)
     model = Path("model").resolve()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        _write_data(name, Path(DATA[name]), size=16, seed=0)
-        paceline.train(_config(name), out="run")
+        write_data(name, Path(DATA[name]), size=16, seed=0)
+        paceline.train(config_of(name), out="run")
         if name.endswith("-export"):
             command("export", "run", "-o", model)
         else:
@@ -96,7 +96,7 @@ def make(name):
     assert not any(scratch.encode() in path.read_bytes() for path in model.iterdir())
 
 
-def _write_data(name, path, size, seed):
+def write_data(name, path, size, seed):
     if name == "image":
         samples.write_pictures(path, each=2 * size, seed=seed)
     elif name == "forecast-export":  # The last three days have no units, only their promotions.
@@ -110,7 +110,7 @@ def _write_data(name, path, size, seed):
         samples.write_corpus(path, lines=4 * size, seed=seed)
 
 
-def _config(name):
+def config_of(name):
     if name == "image":
         # One epoch, so that the confidences stay short of 1 and show any change in how a picture is read.
         config = samples.picture_config(DATA[name], **_LEARNING | {"epochs": 1})

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import onnxruntime
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 import paceline
+from paceline.workflows import export, export_process, quantize
 from tests import samples
 from tests.serving.shipped import (
     HOME,
@@ -178,3 +180,23 @@ def test_only_an_earlier_export_is_overwritten(tmp_path, command):
     assert set(os.listdir(tmp_path / "export")) == set(os.listdir(exported(language_run())))
     assert paceline.load(tmp_path / "export").generate(tokens=3)
     assert "an export already" in command("export", tmp_path / "export", "-o", tmp_path / "again")[2]
+
+
+def test_a_quantized_export_is_smaller_and_as_accurate_and_both_embed(tmp_path, command, monkeypatch):
+    data = samples.write_csv(tmp_path / "train.csv", rows := samples.tickets(200))
+    config = samples.text_config(data, epochs=4)
+    config["inputs"]["body"]["encoder"] |= {"embedding": 96, "hidden": 96}
+    run = paceline.train(config, out=tmp_path / "run")
+    plain = paceline.load(export_here(run.path, tmp_path / "plain"))
+    np.testing.assert_allclose(plain.embed(rows), run.model.embed(rows), atol=1e-4)
+    monkeypatch.setattr(export, "_traced", export_process.convert)
+    monkeypatch.setattr(quantize, "TIMED_SECONDS", 0)
+    with warnings.catch_warnings(action="ignore"):
+        result = json.loads(command("export", run.path, "-o", tmp_path / "small", "--quantize", "--json")[1])
+    change, small = result["quantized"], paceline.load(tmp_path / "small")
+    assert change["bytes"][1] == result["bytes"] < 0.5 * change["bytes"][0]
+    before, after = change["scores"]["topic/accuracy"]
+    assert before == run.valid["heads"]["topic"]["accuracy"] and after == pytest.approx(before, abs=0.03)
+    assert change["scored_on"] == f"{run.valid['rows']} validation rows"
+    assert 0 < np.abs(small.embed(rows) - plain.embed(rows)).mean() < 0.05 * np.abs(plain.embed(rows)).mean()
+    assert result["model_id"] == small._trained.saved.model_id() != plain._trained.saved.model_id()

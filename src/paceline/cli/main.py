@@ -12,7 +12,7 @@ import typer
 from paceline import __version__, notices, storage
 from paceline.cli import demo, inference, shipping, training, tuning
 from paceline.cli.console import prepare_streams, print_notice, show_notices
-from paceline.errors import PacelineError, RankLost
+from paceline.errors import PacelineError, RankLost, explain_missing_library
 from paceline.process import tune_process
 from paceline.run.processes import is_first
 
@@ -55,6 +55,7 @@ def run(arguments: list[str]) -> int:
     try:
         try:
             with (
+                explain_missing_library(),
                 storage.outputs.reserve(storage.outputs.STANDARD_OUTPUT),
                 command.make_context("paceline", arguments) as context,
             ):

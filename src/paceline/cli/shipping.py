@@ -107,6 +107,7 @@ def export(
     kind: Annotated[
         Format, Option("--format", help="transformers is for a generator that was pretrained.")
     ] = Format.ONNX,
+    quantize: Annotated[bool, Option("--quantize", help="Give the network 8-bit weights.")] = False,
     reference: Annotated[
         str | None, Option(metavar="FILE", help="Store summaries of these rows, for drift to compare with.")
     ] = None,
@@ -118,14 +119,14 @@ def export(
     from paceline.workflows import export as exporting
 
     if kind == Format.TRANSFORMERS:
-        saved = exporting.export_generator(run, output, overrides or (), trust_code)
+        saved = exporting.export_generator(run, output, overrides or (), trust_code, reference, quantize)
         message = (
             f"Export:   {saved['output']} ({saved['bytes'] / 1e6:,.2f} MB)\n"
             f"Load:     {saved['loader']}.from_pretrained({saved['output']!r}), and AutoTokenizer"
         )
         print_json(saved) if as_json else print_result(message)
         return
-    result = exporting.export(run, output, overrides or (), trust_code, reference)
+    result = exporting.export(run, output, overrides or (), trust_code, reference, quantize)
     if as_json:
         print_json(result)
         return
@@ -141,6 +142,15 @@ def export(
             f"ONNX Runtime agrees with torch at {len(result['checked_shapes'])} other shapes, "
             f"to within {result['largest_difference']:.1e}."
         )
+    if change := result["quantized"]:
+        rows = [
+            ["", "float32", "8 bits"],
+            ["size, MB", *(f"{size / 1e6:,.2f}" for size in change["bytes"])],
+            ["one row, ms", *(f"{1000 * seconds:,.2f}" for seconds in change["row_seconds"])],
+            *([name.replace("/", " "), *pair] for name, pair in change["scores"].items()),
+        ]
+        scored_on = f"The scores are of {change['scored_on']}.\n" if change["scored_on"] else ""
+        print_result(f"\n{format_table(rows)}\n{scored_on}")
     print_result(
         f"Export:   {result['output']} ({result['bytes'] / 1e6:,.2f} MB)\n"
         + (f"Forecast: {forecast_command(output)}" if is_forecast else f"Predict:  {predict_command(output)}")

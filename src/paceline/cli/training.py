@@ -10,6 +10,7 @@ from paceline.children import MEMBER_WORKER, start_early
 from paceline.cli import summaries
 from paceline.cli.arguments import AsJson, DataArguments, takes_data
 from paceline.cli.console import print_json, print_notice, print_result
+from paceline.errors import require_training_libraries
 from paceline.process import freeze_imports, preload_torch
 
 
@@ -26,6 +27,7 @@ def train(
 ) -> None:
     """Train a model. The same command again resumes it."""
     started = perf_counter()
+    require_training_libraries()
     with freeze_imports():
         # The second core loads what will be needed: torch, or else the process that fits the other members.
         if data.horizon:

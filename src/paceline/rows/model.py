@@ -15,7 +15,6 @@ from paceline.rows.inference import drift, files, frames
 from paceline.rows.inference.pipeline import InferencePipeline
 from paceline.run.family import Options
 from paceline.run.record import segment_scores
-from paceline.run.saved import GRAPH
 
 
 class RowModel:
@@ -117,11 +116,6 @@ class RowModel:
         An unusable row is all NaN.
         """
         pipeline = self._trained
-        if GRAPH in pipeline.saved.files:
-            raise PacelineError(
-                f"{pipeline.saved.location}: an export gives only predictions. Load the run that it came "
-                "from."
-            )
         ensemble_weights = map(
             pipeline.postprocessor.calibration.ensemble_weights_of, pipeline.preprocessor.heads
         )
@@ -132,6 +126,10 @@ class RowModel:
                 f'one, as {quote_all(members)}. Train it again with "network" in blend.members.'
             )
         network: Any = pipeline.member(NETWORK)
+        if not getattr(network, "can_embed", True):
+            raise PacelineError(
+                f"{pipeline.saved.location}: this export has no embeddings. Export its run again."
+            )
         table = pipeline.open(self._as_source(rows), keep_bad_rows=True)
         return pipeline.map_batches(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
 

@@ -1,9 +1,10 @@
 """The `export` command, which writes a model for ONNX Runtime, or a generator for transformers."""
 
 import dataclasses
+import functools
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypedDict
@@ -18,6 +19,7 @@ from paceline.run.folder import list_model_files, require_outside
 from paceline.run.onnx import beam_search_head
 from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, model_folder, read_model, write_model
 from paceline.workflows.drift import summarise_reference
+from paceline.workflows.quantize import Quantization, measure, quantize_graph
 
 
 class TraceResult(TypedDict):
@@ -35,14 +37,22 @@ class ExportResult(TraceResult):
     output: str
     bytes: int
     kind: str
+    model_id: str
+    quantized: Quantization | None
 
 
 def export(
-    run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False, reference: Any = None
+    run: str,
+    output: str,
+    overrides: Sequence[str] = (),
+    trust_code: bool = False,
+    reference: Any = None,
+    quantize: bool = False,
 ) -> ExportResult:
     """Export a run's model to the folder `output`, with its network as ONNX.
 
     The rows of `reference` replace the training rows in the summaries that `drift` compares with.
+    With `quantize`, the network's weights have 8 bits.
     Nothing is written until the graph has matched torch and the exported model has made a prediction.
     """
     saved = _prepare_for_export(override_settings(read_model(storage.resolve(run)), overrides))
@@ -56,31 +66,45 @@ def export(
             if not find_spec(module):
                 import_extra(module, "onnx", "Exporting")
         files[GRAPH], outcome = _traced(saved, trust_code)
-    _try_predicting(dataclasses.replace(saved, files=files))
+    exported, quantized = dataclasses.replace(saved, files=files), None
+    with notices.silence():
+        _make_trial_call(get_family(saved.kind).load(exported))()
     if reference is not None:
-        files |= summarise_reference(dataclasses.replace(saved, files=files), reference)
+        files |= summarise_reference(exported, reference)
+    if quantize and GRAPH in files:
+        exports = [
+            exported,
+            exported := dataclasses.replace(saved, files=files | {GRAPH: quantize_graph(files[GRAPH])}),
+        ]
+        quantized, files = measure(storage.resolve(run), exports, _make_trial_call), exported.files
+    elif quantize:
+        notices.inform("This model has no network, so there is nothing to quantize.")
     is_new = not storage.exists(folder)
     try:
-        _write_export(folder, dataclasses.replace(saved, files=files))
+        _write_export(folder, exported)
     except BaseException:
         if is_new:
             storage.remove_files(folder, [*files, DESCRIPTION])
         raise
     size = sum(map(len, files.values()))
-    return {"output": storage.redact(output), "bytes": size, "kind": saved.kind, **outcome}
+    return {
+        "output": storage.redact(output),
+        "bytes": size,
+        "kind": saved.kind,
+        "model_id": exported.model_id(),
+        "quantized": quantized,
+        **outcome,
+    }
 
 
-def _try_predicting(exported: SavedModel) -> None:
-    """Load the export as its user will, and predict for a made-up input."""
-    family = get_family(exported.kind)
-    with notices.silence():
-        model = family.public_model(loaded := family.load(exported))
-        if exported.kind == "forecast":
-            loaded.forecast(loaded.read(loaded.make_example()), None)
-        elif inputs := exported.settings.get("inputs"):
-            model.predict([dict.fromkeys(inputs) | read_example_row(exported.files)])
-        else:
-            model.predict("a short text")
+def _make_trial_call(loaded: Any) -> Callable[[], Any]:
+    """Return a call that predicts with a loaded export as its user will, for a made-up input."""
+    saved = loaded.saved
+    if saved.kind == "forecast":
+        return lambda: loaded.forecast(loaded.read(loaded.make_example()), None)
+    inputs = saved.settings.get("inputs")
+    example = [dict.fromkeys(inputs) | read_example_row(saved.files)] if inputs else "a short text"
+    return functools.partial(get_family(saved.kind).public_model(loaded).predict, example)
 
 
 def _write_export(folder: str, model: SavedModel) -> None:
@@ -171,9 +195,16 @@ def _find_generator_class(saved: SavedModel) -> str | None:
 
 
 def export_generator(
-    run: str, output: str, overrides: Sequence[str] = (), trust_code: bool = False
+    run: str,
+    output: str,
+    overrides: Sequence[str] = (),
+    trust_code: bool = False,
+    reference: Any = None,
+    quantize: bool = False,
 ) -> GeneratorExportResult:
     """Write a run's fine-tuned generator to the new folder `output`, for `from_pretrained` to load."""
+    if quantize or reference is not None:
+        raise PacelineError("--quantize and --reference are for the ONNX format. Leave them out.")
     saved, folder = override_settings(read_model(storage.resolve(run)), overrides), storage.resolve(output)
     if not (loader := _find_generator_class(saved)) or WEIGHTS not in saved.files:
         raise PacelineError(

@@ -11,7 +11,7 @@ from paceline.callbacks.mirror import log_to_mlflow
 from paceline.config.schema import Config
 from paceline.config.user_config import UserConfig
 from paceline.engine.jobs import Watcher, Watchers
-from paceline.errors import PacelineError
+from paceline.errors import PacelineError, require_training_libraries
 from paceline.families import family_of
 from paceline.run import processes
 from paceline.run.family import Dataset, Family, plan_config
@@ -39,6 +39,7 @@ def open_request(
     user_config: UserConfig, out: str, extend: bool, started: float | None = None
 ) -> TrainRequest:
     """Open the configured data, and return the request to train on it in the folder `out`."""
+    require_training_libraries()
     started = started or time.perf_counter()
     folder, family = RunFolder(storage.resolve(out)), family_of(user_config)
     dataset = family.open(dataclasses.replace(user_config, encodings=folder.encodings()))

@@ -1,6 +1,7 @@
 """The `linear` member: a linear model on n-grams, categories and segments of each number's range."""
 
-import importlib
+import functools
+import importlib.util
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,8 @@ class LinearMember(ArrayMember):
 
     def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
         """Return the given fits' mean linear scores, exponentiated if the model has a log link."""
-        product = _multiply_with_numpy if tensors["weights"].shape[2] <= FEW_SCORES else _multiply_with_scipy
+        is_many = tensors["weights"].shape[2] > FEW_SCORES
+        product = _multiply_with_scipy if is_many and _has_scipy() else _multiply_with_numpy
         scores = product(tensors, features, fits) + tensors["biases"][list(fits)].mean(0)
         if "log_link" not in tensors:
             return scores
@@ -114,6 +116,12 @@ def _sparse_blocks(features: Features) -> list[Sparse]:
     return [block for block in (columns, *features.bags) if block.width]
 
 
+@functools.cache
+def _has_scipy() -> bool:
+    """Return whether SciPy is installed, as it is not with the runtime distribution."""
+    return importlib.util.find_spec("scipy") is not None
+
+
 def _multiply_with_scipy(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
     """Multiply the features by the given fits' mean weights, with a SciPy sparse matrix."""
     matrix = design_matrix(features)
@@ -124,13 +132,18 @@ def _multiply_with_scipy(tensors: Tensors, features: Features, fits: Sequence[in
 
 
 def _multiply_with_numpy(tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
-    """Multiply the features by the given fits' mean weights, one output at a time, without SciPy."""
+    """Multiply the features by the given fits' mean weights, by output or else by row, without SciPy."""
     scores, start = np.zeros((len(features), tensors["weights"].shape[2])), 0
     for block in _sparse_blocks(features):
         used, weights = _used_weights(tensors, block.columns.astype(np.int64) + start, fits)
-        rows = np.repeat(np.arange(len(features)), block.lengths)
-        for output, column in zip(scores.T, weights.T, strict=True):
-            output += np.bincount(rows, column[used] * block.values, len(features))
+        if weights.shape[1] > FEW_SCORES:
+            ends = np.cumsum(block.lengths).tolist()
+            for row, first, stop in zip(scores, [0, *ends], ends, strict=False):
+                row += block.values[first:stop] @ weights[used[first:stop]]
+        else:
+            rows = np.repeat(np.arange(len(features)), block.lengths)
+            for output, column in zip(scores.T, weights.T, strict=True):
+                output += np.bincount(rows, column[used] * block.values, len(features))
         start += block.width
     return scores
 

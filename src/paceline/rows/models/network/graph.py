@@ -13,7 +13,7 @@ from paceline.rows.columns.base import Dense, Probe
 from paceline.rows.columns.inputs.pretrained import Subwords
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.models.network.backend import TorchRows, open_network
-from paceline.rows.models.network.onnx import OnnxRows, with_token_ids
+from paceline.rows.models.network.onnx import EMBEDDING, OnnxRows, with_token_ids
 from paceline.run.graph import CHECKED_SHAPES, TRACED_SHAPE, Comparison, Graph
 from paceline.run.pretrained import save_folder
 from paceline.run.saved import SavedModel
@@ -27,14 +27,18 @@ class RowGraph(Graph):
         self.task, self._network, self._preprocessor = network.task, network, preprocessor
         self._tokenized = [name for name, codec in preprocessor.codecs() if isinstance(codec, Subwords)]
         batch = self._make_batch(TRACED_SHAPE)
-        self.example, self.outputs = with_token_ids(batch, self._tokenized), list(network(batch))
+        self.example, self.outputs = with_token_ids(batch, self._tokenized), [*network(batch), EMBEDDING]
 
     def forward(self, *arrays: Tensor) -> tuple[Tensor, ...]:
         batch = dict(zip(self.example, arrays, strict=True))
         for name in self._tokenized:
             ids, mask = batch.pop(f"{name}/input_ids"), batch.pop(f"{name}/attention_mask")
             batch[f"{name}/words"] = (ids + 1) * mask
-        outputs = self.task(batch)
+        # A hook takes the trunk's output, since calling `embed` would trace the encoders twice.
+        vectors: list[Tensor] = []
+        trunk: Any = self.task.trunk
+        with trunk.register_forward_hook(lambda _, __, output: vectors.append(output)):
+            outputs = self.task(batch) | {EMBEDDING: vectors[0].transpose(0, 1).flatten(1)}
         return tuple(outputs[name] for name in self.outputs)
 
     def free_axes(self, port: str) -> list[str]:
@@ -48,7 +52,9 @@ class RowGraph(Graph):
         """Yield PyTorch's and ONNX Runtime's outputs for random batches of several shapes."""
         for shape in CHECKED_SHAPES:
             batch = self._make_batch(shape)
-            yield shape, self._network(batch), OnnxRows(session, self._preprocessor)(batch)
+            networks = self._network, OnnxRows(session, self._preprocessor)
+            expected, actual = (network(batch) | {EMBEDDING: network.embed(batch)} for network in networks)
+            yield shape, expected, actual
 
     def _make_batch(self, shape: tuple[int, int]) -> Dense:
         """Return a reproducible random batch of this shape."""
