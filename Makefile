@@ -65,6 +65,7 @@ bench: .venv/bench .venv-rivals/ready
 	$(BIN)/python -m benchmarks.quality --device $(DEVICE)
 	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.null
+	$(BIN)/python -m benchmarks.own_model
 	$(BIN)/python -m benchmarks.after_training
 
 docs: .venv/core

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import ChainDataset, DataLoader, Dataset
 
 import paceline
 from tests.engine.models import COUNTING, ONE_BATCH, QUIET, Counter, Line, Tied, line_rows
@@ -92,7 +92,9 @@ def test_a_longer_fit_needs_extend_and_other_batches_are_refused(tmp_path):
         train([{"x": torch.ones(1)}], steps=5)
 
 
-@pytest.mark.parametrize("source", [iter(ONE_BATCH), DataLoader(Jittered())], ids=["iterator", "DataLoader"])
+@pytest.mark.parametrize(
+    "source", [iter(ONE_BATCH), DataLoader(ChainDataset([]))], ids=["iterator", "stream"]
+)
 def test_a_source_that_cannot_resume_is_refused_with_that_reason(source, tmp_path):
     with pytest.raises(paceline.PacelineError, match="could not resume"):
         paceline.fit(Counter(), source, out=tmp_path)

@@ -22,6 +22,7 @@ from paceline.engine.signals import Interrupted, StopRequest, stop_requests
 from paceline.engine.state import Progress, Window, means
 from paceline.engine.stepper import Stepper
 from paceline.engine.task import Batch, Batches
+from paceline.engine.torch_optimizer import TorchOptimizer
 from paceline.process import usable_cores
 
 AVERAGING_PATIENCE = 5
@@ -48,6 +49,8 @@ class Work:
     """Whether the initial weights are validated too, and kept unless training beats them."""
     scoring_steps: float = 0.0
     """The cost of one round of scoring, measured in training steps, if it is significant."""
+    optimizer: TorchOptimizer | None = None
+    """The user's own optimizer, which replaces `train.optimizer`."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Loop:
     ) -> None:
         self.work, self.settings, self.ranks, self.outputs = work, settings, ranks, outputs
         self.steps_per_epoch = len(work.batches)
-        self.stepper = Stepper(work.model, settings.train, placement, ranks)
+        self.stepper = Stepper(work.model, settings.train, placement, ranks, work.optimizer)
         ranks.broadcast_from_first(list(weights.named_tensors(work.model).values()))
         self.planned_steps = schedules.total_steps(settings.train, self.steps_per_epoch)
         ends = sorted(step for step in settings.train.restarts if step < self.planned_steps)
@@ -196,6 +199,8 @@ class Loop:
         self._rate_factor = schedules.rate_factor(train.schedule, progress, self.steps_per_epoch)
         self.stepper.step(self._batch, step, self._rate_factor)
         progress.steps_completed += 1
+        if self.work.optimizer:
+            self.work.optimizer.after_step(progress.steps_completed)
         share = train.average_from
         if share == "recent" or (isinstance(share, float) and step >= int(share * progress.segment_ends[0])):
             progress.averaging_since = progress.averaging_since or step + 1
@@ -263,10 +268,11 @@ class Loop:
     def _log(self) -> None:
         progress = self.progress
         window, progress.window = progress.window, Window()
+        rate = self._rate_factor * self.settings.train.optimizer.lr
         metrics = means(window.sums) | {
             "last_loss": progress.latest.get("loss"),
             "smoothed_loss": progress.smoothed_loss,
-            "lr": self._rate_factor * self.settings.train.optimizer.lr,
+            "lr": self.work.optimizer.rate if self.work.optimizer else rate,
             "epoch": progress.steps_completed / self.steps_per_epoch,
             "skipped_steps": progress.skipped_steps,
         }
@@ -293,6 +299,8 @@ class Loop:
         """Keep the best weights. On a plateau, lower the learning rate, start averaging or stop early."""
         progress, train, metric = self.progress, self.settings.train, self.settings.evaluate.metric
         self.settings.evaluate.require_among(metrics)
+        if self.work.optimizer:
+            self.work.optimizer.after_validation(metrics[metric])
         if progress.count_validation(metrics, metric, self.settings.evaluate.direction):
             self.state.best_weights = weights.to_bytes(weights.changing_tensors(self.work.model))
             return

@@ -75,19 +75,21 @@ def by_rows(batch: Any) -> Any:
     return {key: item for key, item in batch.items() if key != UNSLICED} if isinstance(batch, dict) else batch
 
 
-def flatten(tree: Any, tensors: list[Tensor]) -> Any:
+def flatten(tree: Any, tensors: list[Tensor], subject: str = "The carry that step() returned") -> Any:
     """Return the tree's structure in a form that JSON can hold, and append its tensors to `tensors`."""
     if isinstance(tree, Tensor):
         tensors.append(tree)
         return {"tensor": len(tensors) - 1}
     if isinstance(tree, Mapping):
-        return {"dict": [[name, flatten(item, tensors)] for name, item in tree.items()]}
+        return {"dict": [[name, flatten(item, tensors, subject)] for name, item in tree.items()]}
     if type(tree) in (tuple, list):
-        return {type(tree).__name__: [flatten(item, tensors) for item in tree]}
+        return {type(tree).__name__: [flatten(item, tensors, subject) for item in tree]}
+    if isinstance(tree, np.number):
+        return {"value": tree.item()}
     if isinstance(tree, bool | int | float | str | None):
         return {"value": tree}
     raise PacelineError(
-        f"step() returned a carry that holds a {type(tree).__name__}, which a checkpoint cannot store. "
+        f"{subject} holds a {type(tree).__name__}, which a checkpoint cannot store. "
         "Use tensors and numbers in plain dicts, tuples and lists."
     )
 

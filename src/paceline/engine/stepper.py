@@ -17,6 +17,7 @@ from paceline.engine.optimizers import Optimizer
 from paceline.engine.ranks import Ranks, split_evenly
 from paceline.engine.state import Sums, add_sums
 from paceline.engine.task import Batch, Carry, Totals
+from paceline.engine.torch_optimizer import TorchOptimizer
 from paceline.errors import PacelineError
 
 T = TypeVar("T")
@@ -28,14 +29,23 @@ _NO_KERNEL = " does not have a deterministic implementation"
 class Stepper:
     """Runs training steps. It holds the model, the optimizer and each micro-batch's recurrent state."""
 
-    def __init__(self, model: nn.Module, train: Train, placement: Placement, ranks: Ranks) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        train: Train,
+        placement: Placement,
+        ranks: Ranks,
+        optimizer: TorchOptimizer | None = None,
+    ) -> None:
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise PacelineError("The model has no parameter to train. Unfreeze at least one.")
         self.model: Any = model.to(placement.device)
         self.train, self.placement, self.ranks = train, placement, ranks
-        self.optimizer = Optimizer(train.optimizer, model)
+        self.optimizer: Any = optimizer or Optimizer(train.optimizer, model)
+        if optimizer:
+            optimizer.load(optimizer.state)  # the model may just have moved to another device
         self.carries: list[Carry] = [None] * train.accumulate
-        self.checks_on_device = placement.device.type == "cuda"
+        self.checks_on_device = placement.device.type == "cuda" and not optimizer
         # A forward pass changes running statistics, so a skipped step has to put them back.
         persistent = {id(tensor) for tensor in model.state_dict(keep_vars=True).values()}
         self._buffer_slots = [

@@ -16,6 +16,8 @@ _ACCUMULATE = ("train", "accumulate")
 """Like the number of processes, this may change on resuming, as it is the fix for running out of memory."""
 _RESTARTS = ("train", "restarts")
 LENGTH_KEYS = [("train", "epochs"), ("train", "steps")]
+CODE = "code"
+"""The name of the hash of a user's model's code. `fit` compares it, since a fix must not prevent resuming."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
             changes.setdefault(key, f'was "{path}", and is now left out')
     for name in old.contents | new.contents:
         old_value, value = old.contents.get(name), new.contents.get(name)
-        if not is_same_content(old_value, value):
+        if name != CODE and not is_same_content(old_value, value):
             changes.setdefault(
                 tuple(name.split(".")),
                 f"has other content: was {_format_hash(old_value)}, is now {_format_hash(value)}",
