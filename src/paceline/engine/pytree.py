@@ -1,5 +1,6 @@
 """Tensors nested in dicts, tuples and lists, as batches and recurrent state are."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -81,7 +82,8 @@ def flatten(tree: Any, tensors: list[Tensor], subject: str = "The carry that ste
         tensors.append(tree)
         return {"tensor": len(tensors) - 1}
     if isinstance(tree, Mapping):
-        return {"dict": [[name, flatten(item, tensors, subject)] for name, item in tree.items()]}
+        kind = "counter" if isinstance(tree, Counter) else "dict"  # a scheduler's milestones are one
+        return {kind: [[name, flatten(item, tensors, subject)] for name, item in tree.items()]}
     if type(tree) in (tuple, list):
         return {type(tree).__name__: [flatten(item, tensors, subject) for item in tree]}
     if isinstance(tree, np.number):
@@ -99,8 +101,9 @@ def unflatten(structure: Any, tensors: list[Tensor]) -> Any:
     ((kind, content),) = structure.items()
     if kind == "tensor":
         return tensors[content]
-    if kind == "dict":
-        return {name: unflatten(item, tensors) for name, item in content}
+    if kind in ("dict", "counter"):
+        mapping = {name: unflatten(item, tensors) for name, item in content}
+        return Counter(mapping) if kind == "counter" else mapping
     if kind == "value":
         return content
     items = [unflatten(item, tensors) for item in content]

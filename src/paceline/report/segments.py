@@ -30,7 +30,7 @@ def segment_tables(analysis: Analysis) -> list[tuple[list[str], list[list[str]],
             notes = [
                 f'Where {column} is "{shorten(value)}", it is worse for {head}: {figures.title(metric)} is '
                 f"{figures.score(metric, worse['value'])}, against "
-                f"{figures.score(metric, worse['others'])} elsewhere."
+                f"a mean of {figures.score(metric, worse['others'])} in the other segments."
                 for value, result in segments.items()
                 for worse in result["worse"]
                 if worse["head"] == head and (metric := worse["metric"])

@@ -71,14 +71,12 @@ def export(
         _make_trial_call(get_family(saved.kind).load(exported))()
     if reference is not None:
         files |= summarise_reference(exported, reference)
-    if quantize and GRAPH in files:
-        exports = [
-            exported,
-            exported := dataclasses.replace(saved, files=files | {GRAPH: quantize_graph(files[GRAPH])}),
-        ]
-        quantized, files = measure(storage.resolve(run), exports, _make_trial_call), exported.files
+    if quantize and GRAPH in files and (graph := quantize_graph(files[GRAPH])):
+        plain, files = exported, files | {GRAPH: graph}
+        exported = dataclasses.replace(saved, files=files)
+        quantized = measure(storage.resolve(run), [plain, exported], _make_trial_call)
     elif quantize:
-        notices.inform("This model has no network, so there is nothing to quantize.")
+        notices.inform("This model has no network with a large matrix, so there is nothing to quantize.")
     is_new = not storage.exists(folder)
     try:
         _write_export(folder, exported)

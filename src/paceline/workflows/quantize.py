@@ -38,10 +38,11 @@ class Quantization(TypedDict):
     scored_on: str | None
 
 
-def quantize_graph(graph: bytes) -> bytes:
+def quantize_graph(graph: bytes) -> bytes | None:
     """Return a graph whose large matrices and embeddings have 8 bits, by ONNX Runtime's dynamic quantization.
 
-    Convolutions stay as they are, since its integer ones are slower than float32.
+    Convolutions stay as they are, since its integer ones are slower than float32. If there is no large
+    matrix, return None.
     """
     onnx, tool = (import_extra(name, "onnx", "Quantizing") for name in ("onnx", "onnxruntime.quantization"))
     model = onnx.load_from_string(graph)
@@ -51,6 +52,8 @@ def quantize_graph(graph: bytes) -> bytes:
         weights = [shapes[name] for name in node.input if math.prod(shapes.get(name, ())) >= MIN_WEIGHTS]
         return any(len(shape) == 2 or node.op_type == "LSTM" for shape in weights)
 
+    if not any(map(is_worthwhile, model.graph.node)):
+        return None
     # The tool turns each Gemm into a MatMul, and adds that to its name.
     kept = [
         node.name + end for node in model.graph.node if not is_worthwhile(node) for end in ("", "_MatMul")
@@ -120,14 +123,9 @@ def _score(run: str, models: list[Any]) -> tuple[str, dict[str, list[float]]]:
     results = [model.score(table).result() for model in models]
     keys = [f"{name}/{main_metric(scores)}" for name, scores in results[0]["heads"].items()]
     scores: Values = {key: [flat_scores(result)[key] for result in results] for key in keys}
-    is_seen = split == "train" and bool(data.folds or data.time)
-    kind = (
-        "rows that the final model trained on"
-        if is_seen
-        else "test rows"
-        if split == "test"
-        else "validation rows"
-    )
+    kind = "test rows" if split == "test" else "validation rows"
+    if split == "train" and (data.is_cross_validated or data.time):
+        kind = "rows that the final model trained on"
     return f"{results[0]['rows']:,} {kind}", scores
 
 

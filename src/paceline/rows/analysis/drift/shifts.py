@@ -147,13 +147,15 @@ class DriftComparison:
             for n, i in enumerate(before["listed"], 1)
         ]
         now = listed_counts(ids[before["listed"]], ids.sum())
-        yield self._compare("categories", [*labels, "other values"], before["ids"], now)
+        shifts = [self._compare("categories", [*labels, "other values"], before["ids"], now)]
         expected = listed_counts([before["expected_new"]], sum(before["ids"]))
         if _shares(new := listed_counts([ids[tallies.NEW_ID]], ids.sum()))[0] > _shares(expected)[0]:
             examples = quote_all(value for value, _ in self._tally.new_values[name].most_common(2))
-            yield self._compare(
-                "new categories", [f"new to the model, such as {examples}", "known"], expected, new
-            )
+            labels = [f"new to the model, such as {examples}", "known"]
+            shifts.append(self._compare("new categories", labels, expected, new))
+            if shifts[1].size >= 0.95 * shifts[0].size:  # then "other values" would only say the same
+                del shifts[0]
+        yield from shifts
 
     def _compare_words(self, name: str, before: Values, now: dict[str, Any]) -> Shift:
         """Compare the shares of training's commonest words, and name the words that have risen most."""
