@@ -47,9 +47,9 @@ class LoaderBatches:
         if not hasattr(self._sampler, "__len__"):
             raise PacelineError("fit needs the number of batches in an epoch. Give the sampler a __len__.")
         self._loader, self._seed, self._repeats_epoch = loader, seed, repeats_epoch
-        self._reader = _Reader(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
+        self._reader = _BatchReader(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
         self._length, self._is_length_exact = len(loader), True
-        self._epoch, self._indices, self._epochs = -1, list[Any](), self._sample_epochs()
+        self._epoch, self._order, self._epochs = -1, list[Any](), self._sample_epochs()
         self._next_step: int | None = None
         self._stream: Generator[Batch] | None = None
 
@@ -78,8 +78,8 @@ class LoaderBatches:
         if epoch < self._epoch:
             self._epoch, self._epochs = -1, self._sample_epochs()
         while self._epoch < epoch:
-            self._epoch, self._indices = self._epoch + 1, next(self._epochs)
-        return seeds.derive(self._seed, "items", epoch, index), self._indices[index % len(self._indices)]
+            self._epoch, self._order = self._epoch + 1, next(self._epochs)
+        return seeds.derive(self._seed, "items", epoch, index), self._order[index % len(self._order)]
 
     def _sample_epochs(self) -> Iterator[list[Any]]:
         """Yield each epoch's indices. A sampler may keep state, so resuming replays it from the start."""
@@ -138,7 +138,7 @@ class _Shuffler:
 
 
 @dataclass(eq=False)
-class _Reader(Dataset):
+class _BatchReader(Dataset):
     """Reads and collates one batch as a `DataLoader` does, after seeding the generators for it."""
 
     dataset: Any

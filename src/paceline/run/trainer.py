@@ -74,9 +74,11 @@ class NetworkTrainer(Generic[W]):
                 before_step()
         waited, worked = (loop.progress.seconds.get(activity, 0.0) for activity in ("input", "steps"))
         if waited > max(2.0, SLOW_INPUT_SHARE * (waited + worked)):
+            remedy = "Raise machine.prefetch, or put the cache on a faster disk; `paceline speed` shows more."
+            if getattr(loop.work.batches, "runs_in_order", False):
+                remedy = "Give fit a DataLoader with more workers."
             notices.warn(
-                f"Training waited for its input {waited / (waited + worked):.0%} of the time. Raise "
-                "machine.prefetch, or put the cache on a faster disk; `paceline speed` shows more."
+                f"Training waited for its input {waited / (waited + worked):.0%} of the time. {remedy}"
             )
         if skipped := loop.progress.skipped_steps:
             notices.warn(f"{pluralize(skipped, 'step')} had no finite gradient and changed nothing.")
