@@ -143,7 +143,7 @@ def export(
             f"to within {result['largest_difference']:.1e}."
         )
     if change := result["quantized"]:
-        rows = [
+        rows: list[list] = [
             ["", "float32", "8 bits"],
             ["size, MB", *(f"{size / 1e6:,.2f}" for size in change["bytes"])],
             ["one row, ms", *(f"{1000 * seconds:,.2f}" for seconds in change["row_seconds"])],

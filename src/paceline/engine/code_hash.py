@@ -69,7 +69,7 @@ class _Describer:
         elif isinstance(value, FunctionType):
             if self._is_users(value):
                 yield value.__defaults__, value.__kwdefaults__
-                names = value.__globals__ | inspect.getclosurevars(value).nonlocals
+                names = {**value.__globals__, **inspect.getclosurevars(value).nonlocals}
                 yield from _read_instructions(value.__code__, names)
         elif isinstance(value, nn.Module | Namespace | SimpleNamespace) or dataclasses.is_dataclass(value):
             yield type(value)

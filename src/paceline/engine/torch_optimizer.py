@@ -41,7 +41,7 @@ class TorchOptimizer:
                 "that repeats it. Choose another optimizer."
             )
         example = "scheduler=lambda optimizer: torch.optim.lr_scheduler.StepLR(optimizer, 100)"
-        self._scheduler = build_scheduler and _build(build_scheduler, self._optimizer, example)
+        self._scheduler: Any = build_scheduler and _build(build_scheduler, self._optimizer, example)
         self._scheduler_steps, self._peak_rates = scheduler_steps, [group["lr"] for group in self._groups]
         self.rate = float(self._peak_rates[0])
         """The first group's learning rate in the last update."""
