@@ -42,6 +42,11 @@ def test_ets_continues_a_seasonal_trend_and_theta_half_of_it():
     np.testing.assert_allclose(by_theta, truth[120:] - 0.25 * np.arange(1, 13), atol=0.3)
 
 
+def test_ets_follows_the_trend_of_a_few_points():
+    history = history_of([np.arange(-20.0, 40, 10)], 1, [])
+    assert ets(history, np.array([0]), history.lengths)[0, 0] == pytest.approx(40, abs=3)
+
+
 def test_the_networks_gradients_are_torchs():
     random = np.random.default_rng(0)
     shapes = {

@@ -34,7 +34,7 @@ MIN_DESCRIBED_SERIES = 8
 """With fewer series, a column that describes them could only name them."""
 _READ_KEYS = ("train", "test", "time", "exclude", "infer_inputs", "read", "missing", "max_bad_rows")
 _USED_KEYS = {("train", "seed"), *(("data", key) for key in _READ_KEYS)}
-USED_SECTIONS = ("forecast", "inputs", "heads", "preset", "budget", "log", "checkpoint", "machine")
+USED_SECTIONS = ("forecast", "inputs", "heads", "preset", "budget", "log", "machine")
 
 
 class ForecastDataset:
@@ -169,7 +169,7 @@ def _refuse_other_settings(user_config: UserConfig) -> None:
     defaults = Config(data=Data(train="")).plain()
     allowed = {"type": ("number", "category"), "loss": ("l1", "l2")}
     for key, value in flatten_settings(user_config.values).items():
-        is_used = key[0] in USED_SECTIONS or key[:2] in _USED_KEYS
+        is_used = key[0] in (*USED_SECTIONS, "checkpoint") or key[:2] in _USED_KEYS
         if key[0] in ("inputs", "heads") and key[-1] in allowed and len(key) == 3:
             is_used = value in allowed[key[-1]] and (key[0], value) != ("heads", "category")
         if (not is_used or key == ("machine", "processes")) and value not in ({}, lookup(defaults, key)):

@@ -104,15 +104,18 @@ def _smooth(
     """Run Holt-Winters for every series and grid point at once, and average the forecasts by likelihood."""
     alpha, beta, gamma, damping = np.array(grid, np.float32).T[:, :, None]
     is_known, period = ~np.isnan(values), effects.shape[1]
-    first = (is_known.argmax(1)[:, None] + np.arange(3)).clip(max=values.shape[1] - 1)
-    start = nanmean(np.take_along_axis(values, first, 1) - np.take_along_axis(effects, first % period, 1))
-    slope, loss = np.zeros((2, len(grid), len(values)), np.float32)
-    level, seasonal = slope + start.astype(np.float32), slope + effects.T[:, None].astype(np.float32)
-    observed, masks = np.nan_to_num(values).T.astype(np.float32, "C"), is_known.T.astype(np.float32, "C")
+    # The level and the trend start from the first few values, without their season.
+    first = (is_known.argmax(1)[:, None] + np.arange(10)).clip(max=values.shape[1])
+    padded = np.pad(values, ((0, 0), (0, 1)), constant_values=np.nan)
+    early = np.take_along_axis(padded, first, 1) - np.take_along_axis(effects, first % period, 1)
     drift, slope_gain, season_gain = drift.T.astype(np.float32), alpha * beta, gamma * (1 - alpha)
+    slope = (beta > 0) * (nanmean(np.diff(early)).astype(np.float32) - drift)
+    level, loss = nanmean(early[:, :3]).astype(np.float32) - 2 * (slope + drift), np.zeros_like(slope)
+    seasonal = loss + effects.T[:, None].astype(np.float32)
+    observed, masks = np.nan_to_num(values).T.astype(np.float32, "C"), is_known.T.astype(np.float32, "C")
     for t in np.flatnonzero(is_known.any(0)).tolist():
-        slope *= damping
-        level += slope + drift * masks[t]
+        slope *= 1 - (1 - damping) * masks[t]
+        level += (slope + drift) * masks[t]
         error = (observed[t] - level - seasonal[t % period]) * masks[t]
         loss += error * error if history.is_mean else np.abs(error)
         level += alpha * error

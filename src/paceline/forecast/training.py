@@ -51,7 +51,7 @@ class _Fitter(contextlib.ExitStack):
         process = MemberProcess([member], session.opened.settings) if member.name in names else None
         self._process, self.seconds = process and self.enter_context(process), defaultdict[str, float](float)
 
-    def fit(self, history: History, names: list[str], settings: FitSettings) -> dict[str, Tensors]:
+    def fit(self, history: History, names: list[str], settings: FitSettings, detail: str) -> dict[str, Tensors]:
         """Return the tensors of each member that could be fitted. A local member has none."""
         drawn = draw_examples(history, settings) if GLOBAL_MEMBERS.keys() & names else None
         results: dict[str, FitResult] = {}
@@ -63,7 +63,8 @@ class _Fitter(contextlib.ExitStack):
         for name, member in GLOBAL_MEMBERS.items():
             if drawn and name in names:
                 started, examples = time.perf_counter(), member.examples(*drawn, settings)
-                (location,) = self._store.locate(jobs := [FitJob(name, self._target, settings, examples)])  # type: ignore[arg-type]
+                jobs = [FitJob(name, self._target, settings, examples, detail)]  # type: ignore[arg-type]
+                (location,) = self._store.locate(jobs)
                 if stored := self._store.find(jobs[0], location):
                     results[name] = stored
                 elif self._process and member is trees.MEMBER:
@@ -97,13 +98,13 @@ def fit(dataset: ForecastDataset, config: Config, session: Session) -> Result:
         backtests = Backtests(history, settings.backtests or 1)
         forecaster = Forecaster(history, backtests.cuts, fit_prior(history.before(backtests.cuts)))
         lighter = full.model_copy(update={"effort": BACKTEST_EFFORT * settings.effort})
-        fitted = fitter.fit(forecaster.history.before(backtests.cuts), names, lighter)
+        fitted = fitter.fit(forecaster.history.before(backtests.cuts), names, lighter, ", to backtest")
         members = forecaster.run(fitted, backtests.cases.series, backtests.cases.origins)
         running_seconds, combination = forecaster.seconds, backtests.combine(members)
         scored, replayed = backtests.replay(members)
         seconds["backtests"] = session.elapsed_seconds - sum(seconds.values())
         forecaster = Forecaster(history, history.lengths, prior := fit_prior(history))
-        fitted = fitter.fit(forecaster.history, list(combination.weights), full)
+        fitted = fitter.fit(forecaster.history, list(combination.weights), full, "")
         seconds["fitting on all the data"] = session.elapsed_seconds - sum(seconds.values())
     formats = dataset.read(settings.static or [])[0].formats
     model = to_saved_model(config, formats, fitted, prior, combination)
