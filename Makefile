@@ -56,7 +56,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 # PACELINE_DATA names the folder of public data sets that docs/performance.md describes.
-bench: .venv/bench .venv-rivals/ready
+bench: .venv/bench .venv-rivals/ready .venv-peers/ready
 	$(BIN)/python -m benchmarks.arena --device $(DEVICE)
 	$(BIN)/python -m benchmarks.table_shapes --device $(DEVICE)
 	$(BIN)/python -m benchmarks.suite --device $(DEVICE) --rivals .venv-rivals/bin/python
@@ -64,6 +64,8 @@ bench: .venv/bench .venv-rivals/ready
 	$(BIN)/python -m benchmarks.time_to_quality --device $(DEVICE)
 	$(BIN)/python -m benchmarks.quality --device $(DEVICE)
 	$(BIN)/python -m benchmarks.features
+	$(BIN)/python -m benchmarks.forecasts balanced fast messy promotions scale --peer chronos-2 --python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.spans --contenders paceline pretrained intent crf spacy --peers-python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.null
 	$(BIN)/python -m benchmarks.own_model
 	$(BIN)/python -m benchmarks.after_training
@@ -116,4 +118,9 @@ $(BIN)/pip:
 .venv-rivals/ready:
 	$(PYTHON) -m venv --clear .venv-rivals
 	.venv-rivals/bin/pip install --quiet torch==2.13.0 "autogluon.tabular[lightgbm,catboost,xgboost]"
+	touch $@
+
+.venv-peers/ready:
+	$(PYTHON) -m venv --clear .venv-peers
+	.venv-peers/bin/pip install --quiet "$(TORCH)" pandas chronos-forecasting python-crfsuite spacy
 	touch $@

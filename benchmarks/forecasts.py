@@ -1,6 +1,6 @@
 """Forecasts on the public sets, beside seasonal naive and a peer, and their cost as the series multiply.
 
-python -m benchmarks.forecasts [balanced] [fast] [best] [messy] [scale] [--sets NAME...] [--peer chronos-2]
+python -m benchmarks.forecasts [balanced] [fast] [best] [messy] [promotions] [scale] [--peer chronos-2]
 
 Each preset is timed as two whole processes on one core, `train` and `forecast`. A peer needs its own
 packages, so `--python` names the interpreter that has them. `--holdout` scores the end of each training
@@ -13,6 +13,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +146,23 @@ def messy(options):
         )
 
 
+def promotions(options):
+    """Train on made-up daily counts in which a promotion adds 50%, with and without that column."""
+    random, days = np.random.default_rng(0), pd.date_range("2022-01-01", periods=400).strftime("%Y-%m-%d")
+    rows = pd.MultiIndex.from_product([range(50), days], names=["item", "date"]).to_frame(index=False)
+    rows["promotion"] = 1 * (random.random(len(rows)) < 0.15)
+    week = 1 + 0.3 * np.sin(rows.index % len(days) * 2 * np.pi / 7 + rows.item)
+    rows["units"] = random.poisson(random.lognormal(4, 0.7, 50)[rows.item] * week * 1.5**rows.promotion)
+    train, test = rows[rows.date < days[-28]], rows[rows.date >= days[-28]]
+    entry = {"target": "units", "time": "date", "series": ["item"], "horizon": 28, "mase_season": 7}
+    harness.show_header("Known ahead", "MASE", "Forecast with a promotion over that without")
+    for inputs in (["promotion"], []):
+        plans = test, test.assign(promotion=1), test.assign(promotion=0)
+        made, on, off = (forecast(entry | {"known_ahead": inputs}, train, p, "balanced")[0] for p in plans)
+        lift = on.forecast.sum() / off.forecast.sum()
+        harness.show_row(inputs, f"{score(entry, train, test, made)['mase']:.3f}", f"{lift:.3f}")
+
+
 def scale(options):
     """Train `fast` on made-up daily counts of two years, from a CSV file."""
     harness.show_header("Series", "CPU seconds", "Peak GB")
@@ -183,10 +201,9 @@ def main():
     options.sets = options.sets or [
         entry["name"] for entry in json.loads((options.suite / "index.json").read_text())
     ]
+    others = {"messy": messy, "promotions": promotions, "scale": scale}
     for case in [*options.cases, *filter(None, [options.peer])]:
-        {"messy": messy, "scale": scale}.get(case, lambda options, case=case: accuracy(options, case))(
-            options
-        )
+        others.get(case, partial(accuracy, method=case))(options)
         print()
 
 

@@ -68,6 +68,25 @@ def test_times_are_read_in_their_usual_forms(times, following, tmp_path):
 def test_the_season_of_numbered_steps_is_found_from_the_values():
     rows = one_series(range(120), 10 * (np.arange(120) % 12 == 3) + np.random.default_rng(0).normal(size=120))
     assert paceline.check(rows, target="units", time="date", horizon=3)["forecast"]["seasons"] == [12]
+    years = one_series(range(1990, 2020), 1.07 ** np.arange(30))
+    assert paceline.check(years, target="units", time="date", horizon=3)["forecast"]["seasons"] == []
+
+
+def test_spellings_of_a_series_are_merged_unless_that_is_turned_off(tmp_path, caplog):
+    clean = sales(days=40).assign(store=lambda rows: "Café " + rows.store)
+    typed = clean.copy()
+    typed.loc[:2, "store"] = ["CAFÉ s0", " Café s0 ", "Cafe\u0301 s0"]
+    runs = [quick_run(rows, tmp_path / str(i), **ROLES) for i, rows in enumerate([clean, typed])]
+    assert len({(run.path / "forecast.csv").read_text() for run in runs}) == 1
+    assert "are read as one series" in caplog.text
+    apart = quick_run(typed, tmp_path / "apart", **ROLES, overrides={"data.merge_labels": False})
+    assert apart.model.forecast(typed).store.nunique() == clean.store.nunique() + 2
+
+
+def test_a_history_with_a_longer_step_than_the_models_is_refused(tmp_path):
+    days = one_series(pd.date_range("2024", periods=100))
+    with pytest.raises(paceline.PacelineError, match="steps of 1 day, but these dates are all 7 or more"):
+        quick_run(days, tmp_path).model.forecast(days[::7])
 
 
 def test_gaps_late_starts_early_ends_and_new_series_all_get_a_forecast():

@@ -17,7 +17,7 @@ from paceline.forecast.history import History
 from paceline.forecast.local import LOCAL_MEMBERS, ets, theta
 from paceline.forecast.steps import DAY, Step
 from paceline.forecast.windows import FitSettings, draw_examples
-from tests.forecast.series import ROLES, quick_run, sales, sales_run, split_sales
+from tests.forecast.series import ROLES, one_series, quick_run, sales, sales_run, split_sales
 
 
 def history_of(series, horizon, seasons, starts=None, inputs=None):
@@ -45,6 +45,25 @@ def test_ets_continues_a_seasonal_trend_and_theta_half_of_it():
 def test_ets_follows_the_trend_of_a_few_points():
     history = history_of([np.arange(-20.0, 40, 10)], 1, [])
     assert ets(history, np.array([0]), history.lengths)[0, 0] == pytest.approx(40, abs=3)
+
+
+def test_mstl_continues_a_week_and_a_year():
+    days = np.arange(1_500)
+    truth = 100 * (1 + 0.2 * np.sin(2 * np.pi * days / 364)) * np.where(days % 7 == 5, 1.3, 1)
+    noisy = truth + np.random.default_rng(0).normal(size=len(days))
+    history = history_of([noisy[:1_200], noisy[1_195:1_200]], 300, [7, 364])
+    long, short = LOCAL_MEMBERS["mstl"](history, np.arange(2), history.lengths)
+    np.testing.assert_allclose(long, truth[1_200:], rtol=0.03)
+    np.testing.assert_allclose(short, truth[1_195:1_200].mean(), rtol=0.2)
+
+
+def test_two_backtests_are_enough_to_drop_a_member_that_is_far_worse(tmp_path):
+    truth = 100 + 20 * np.sin(2 * np.pi * np.arange(1_865) / 365.25)
+    rows = one_series(
+        pd.date_range("2018", periods=1_865), truth + np.random.default_rng(0).normal(size=1_865)
+    )
+    run = quick_run(rows[:1_500], tmp_path, 365, {"forecast.members": ["ets", "theta", "mstl"]})
+    np.testing.assert_allclose(run.model.forecast(rows[:1_500]).units_predicted, truth[1_500:], atol=4)
 
 
 def test_the_networks_gradients_are_torchs():
@@ -137,6 +156,14 @@ def test_an_additive_effect_of_a_category_is_recovered_for_each_series(tmp_path)
     assert (on.units_predicted - off.units_predicted).groupby(on.store).mean().tolist() == pytest.approx(
         [30] * 6, abs=8
     )
+
+
+def test_an_effect_that_bends_is_recovered(tmp_path):
+    heat = np.random.default_rng(0).normal(10, 8, 330)
+    rows = one_series(pd.date_range("2024", periods=330), 200 + 4 * np.abs(heat - 10)).assign(heat=heat)
+    model = quick_run(rows[:300], tmp_path, 30, inputs="heat").model
+    made = model.forecast(rows[:300], future=rows[300:])
+    assert np.abs(made.units_predicted - rows.units[300:].to_numpy()).mean() < 0.3 * rows.units.std()
 
 
 def test_filled_gaps_are_never_training_targets():

@@ -21,7 +21,9 @@ UNITS = {
 }
 """Each unit of a step, as a multiple of the unit in which its times are counted."""
 
-ForecastMember = Literal["naive", "seasonal_naive", "average", "ets", "theta", "linear", "network", "trees"]
+ForecastMember = Literal[
+    "naive", "seasonal_naive", "average", "ets", "theta", "mstl", "linear", "network", "trees"
+]
 
 
 def parse_step(text: str) -> tuple[str, int]:

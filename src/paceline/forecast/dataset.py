@@ -22,7 +22,8 @@ from paceline.forecast.steps import Step, find_step
 from paceline.rows.data.dataset import open_dataset, require_columns
 from paceline.run.family import Plan
 
-_LOCAL = ["naive", "seasonal_naive", "average", "ets", "theta"]
+_LOCAL = ["naive", "seasonal_naive", "average", "ets", "theta", "mstl"]
+_SEASONS_NEEDED = {"seasonal_naive": 1, "mstl": 2}
 PRESETS: dict[str, Values] = {
     "fast": {"members": [*_LOCAL, "linear"], "effort": 0.15},
     "balanced": {"members": [*_LOCAL, "linear", "network", "trees"], "effort": 1.0},
@@ -33,7 +34,7 @@ MIN_OUTLIER_VALUES = 30
 MIN_DESCRIBED_SERIES = 8
 """With fewer series, a column that describes them could only name them."""
 _READ_KEYS = ("train", "test", "time", "exclude", "infer_inputs", "read", "missing", "max_bad_rows")
-_USED_KEYS = {("train", "seed"), *(("data", key) for key in _READ_KEYS)}
+_USED_KEYS = {("train", "seed"), ("data", "merge_labels"), *(("data", key) for key in _READ_KEYS)}
 USED_SECTIONS = ("forecast", "inputs", "heads", "preset", "budget", "log", "machine")
 
 
@@ -211,6 +212,7 @@ def plan(dataset: ForecastDataset, preset: str) -> Plan:
     is_intermittent = np.mean(nanmean((recent == 0) + 0 * recent) > 0.5) > 1 / 3
     loss = dataset.user_config.get("heads", target, "loss") or ("l2" if is_intermittent else "l1")
     found = {"step": str(step), "gaps": gaps, "static": static, "seasons": seasons}
+    found["members"] = [m for m in PRESETS[preset]["members"] if _SEASONS_NEEDED.get(m, 0) <= len(seasons)]
     defaults = {
         "preset": preset,
         "heads": {target: {"type": "number", "loss": loss}},
@@ -282,10 +284,12 @@ def _find_seasons(history: History) -> list[int]:
     changes = np.diff(history.past(series, history.lengths[series], 500))
     changes -= nanmean(changes)[:, None]
     variances = nanmean(changes**2) + 1e-100
-    correlations = {
-        season: float(np.mean(nanmean(changes[:, season:] * changes[:, :-season]) / variances))
-        for season in (4, 7, 12, 24, 52)
-        if length >= 3 * season
-    }
-    best = max([0.3, *correlations.values()])
-    return [season for season, value in correlations.items() if value > max(0.3, 0.85 * best)][:1]
+
+    def correlate(lag: int) -> float:
+        return float(np.mean(nanmean(changes[:, lag:] * changes[:, :-lag]) / variances))
+
+    # Steady growth correlates at every lag, and a few values do so by chance.
+    least = max(0.3, 2.5 / (np.isfinite(changes).sum() + 1) ** 0.5)
+    seasons = [s for s in (4, 7, 12, 24, 52) if length >= 3 * s and correlate(s) > correlate(s // 2) + 0.1]
+    best = max(map(correlate, seasons), default=0)
+    return [season for season in seasons if correlate(season) > max(least, 0.85 * best)][:1]

@@ -20,6 +20,8 @@ _SIMPLE_MEMBERS = ("naive", "seasonal_naive", "average")
 """These get weight only where backtests speak for them."""
 PRIOR_CASES = 4
 """Even weights for the other members count as this many backtests, which steadies a file of one series."""
+FAR_WORSE = 3
+"""A member with over this many times the best one's error loses its even weight."""
 PICKS, GREEDY_SHARE, SHARPNESS, MIN_WEIGHT = 20, 0.7, 10, 0.03
 MAX_FITTED_ERRORS = 100_000
 LEVELS = np.linspace(0, 1, 201)
@@ -135,8 +137,9 @@ def fit_combination(
         return Combination(dict.fromkeys(favoured, 1 / len(favoured)))
     cases = cases[:: 1 + len(cases) * truth.shape[1] // MAX_FITTED_ERRORS]
     members, truth, is_known = members.only(cases), truth[cases], ~np.isnan(truth[cases])
-    shares = _fit_weights(((members.values - truth) / scales[cases, None])[:, is_known], is_mean)
-    shares = len(cases) * shares + PRIOR_CASES * np.isin(members.names, favoured) / len(favoured)
+    shares, merits = _fit_weights(((members.values - truth) / scales[cases, None])[:, is_known], is_mean)
+    prior = np.isin(members.names, favoured) * (FAR_WORSE * merits).clip(max=1) ** 2
+    shares = len(cases) * shares + PRIOR_CASES * prior / prior.sum()
     shares[shares < MIN_WEIGHT * shares.sum()] = 0
     shares /= shares.sum()
     weights = {name: share for name, share in zip(members.names, shares.tolist(), strict=True) if share}
@@ -157,8 +160,11 @@ def fit_combination(
     return Combination(weights, width.tolist(), ((1 + 1 / len(cases)) * np.quantile(ratios, LEVELS)).tolist())
 
 
-def _fit_weights(errors: np.ndarray, is_mean: bool) -> np.ndarray:
-    """Return weights by greedy ensemble selection, pulled towards weights by each member's own error."""
+def _fit_weights(errors: np.ndarray, is_mean: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return weights by greedy ensemble selection, and the best member's error over each one's own.
+
+    The weights are pulled towards those merits.
+    """
 
     def loss(errors: np.ndarray) -> np.ndarray:
         return np.sqrt(np.square(errors).mean(1)) if is_mean else np.abs(errors).mean(1)
@@ -168,5 +174,6 @@ def _fit_weights(errors: np.ndarray, is_mean: bool) -> np.ndarray:
         picks[best := loss(errors + total).argmin()] += 1
         total += errors[best]
     alone = loss(errors) + 1e-12
-    merits = (alone.min() / alone) ** SHARPNESS
-    return GREEDY_SHARE * picks / PICKS + (1 - GREEDY_SHARE) * merits / merits.sum()
+    merits = alone.min() / alone
+    sharpened = merits**SHARPNESS
+    return GREEDY_SHARE * picks / PICKS + (1 - GREEDY_SHARE) * sharpened / sharpened.sum(), merits

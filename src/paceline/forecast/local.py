@@ -1,4 +1,4 @@
-"""The members that read only the series that they forecast: naive forecasts, ETS and Theta.
+"""The members that read only the series that they forecast: naive forecasts, ETS, Theta and MSTL.
 
 Each takes a history, some series and an origin in each, and returns [series, horizon].
 """
@@ -16,7 +16,8 @@ ETS_GRID = [
 ]
 """The smoothing of the level, the trend and the season, and the trend's damping."""
 THETA_GRID = [(alpha, 0, 0, 0) for alpha in (0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1)]
-SEASON_FADE, AVERAGED_STEPS = 0.75, 28
+MSTL_GRID = [(alpha, 0, gamma, 0) for alpha in (0.02, 0.1, 0.25, 0.5, 0.9) for gamma in (0, 0.15)]
+SEASON_FADE, AVERAGED_STEPS, LONG_CYCLES = 0.75, 28, 5
 
 
 def naive(history: History, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
@@ -54,33 +55,63 @@ def theta(history: History, series: np.ndarray, origins: np.ndarray) -> np.ndarr
     return parts.restore(forecast + parts.effects[:, np.arange(history.horizon) % history.season])
 
 
-class _Decomposition:
-    """Recent values, scaled or logged, and the effect of each phase of the season, shrunk by its noise."""
+def mstl(history: History, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """Take out the longer of two seasons, forecast the rest by Holt-Winters, and put that season back."""
+    short, long = history.season, max(history.seasons, default=1)
+    cycles = int(np.clip(-(-origins.max() // long), 2, LONG_CYCLES))
+    parts = _Decomposition(history, series, origins, cycles * long)
+    # Too few years are known to lose half of one at each end, so the trend is held level there.
+    trend = _centred_mean(parts.adjusted, long)
+    first = (~np.isnan(trend)).argmax(1)[:, None]
+    trend = np.take_along_axis(trend, np.arange(cycles * long).clip(first, -1 - long // 2 + cycles * long), 1)
+    rest = parts.adjusted - np.where(np.isnan(trend), nanmean(parts.adjusted)[:, None], trend)
+    slow = _centred_mean(rest, 2 * short)
+    # A single step, such as a holiday, stands out from the noise only if it has recurred.
+    effects = _phase_effects(rest - slow, long) * (origins[:, None] > 1.5 * long)
+    effects += _phase_effects(slow, long)
+    width = short * min(cycles * long // short, _cycles(short))
+    values = (parts.values - np.tile(effects, cycles))[:, -width:]
+    forecast = _smooth(values, parts.effects, MSTL_GRID, 0 * first, history)
+    return parts.restore(forecast + effects[:, np.arange(history.horizon) % long])
 
-    def __init__(self, history: History, series: np.ndarray, origins: np.ndarray) -> None:
+
+class _Decomposition:
+    """Recent values, scaled or logged, and the effect of each phase of the shorter season."""
+
+    def __init__(self, history: History, series: np.ndarray, origins: np.ndarray, width: int = 0) -> None:
         season = history.season
-        cycles = -(-max(60, min(10 * season, 400), 4 * season) // season)
-        values = history.past(series, origins, cycles * season)
+        values = history.past(series, origins, width or _cycles(season) * season)
         self._mean = nanmean(values)[:, None]
         self._spread = nanmean(np.abs(values - self._mean))[:, None] + 1e-100
         self.is_logged = np.fmin.reduce(values, 1, keepdims=True) > 0.1 * np.abs(self._mean)
         ratios = np.where(self.is_logged, values, 1) / np.where(self.is_logged, self._mean, 1)
         self.values = np.where(self.is_logged, np.log(ratios), (values - self._mean) / self._spread)
-        detrended = (self.values - _centred_mean(self.values, season)).reshape(len(values), cycles, season)
-        is_known, fade = ~np.isnan(detrended), SEASON_FADE ** np.arange(cycles)[::-1, None]
-        effects = np.nansum(detrended * fade, 1) / ((is_known * fade).sum(1) + 1e-9)
-        counts = is_known.sum(1)
-        squares = np.nansum((detrended - effects[:, None]) ** 2, (1, 2))
-        noise = squares / (counts - 1).clip(0).sum(1).clip(1) / counts.mean(1).clip(1)
-        shrinkage = (1 - noise / (effects.var(1) + 1e-12)).clip(0, 1)
-        self.effects = (effects - effects.mean(1, keepdims=True)) * shrinkage[:, None]
-        self.adjusted = self.values - np.tile(self.effects, cycles)
+        recent = self.values[:, -season * min(_cycles(season), values.shape[1] // season) :]
+        self.effects = _phase_effects(recent - _centred_mean(recent, season), season)
+        self.adjusted = self.values - self.effects[:, np.arange(-values.shape[1], 0) % season]
 
     def restore(self, forecast: np.ndarray) -> np.ndarray:
         """Return a forecast in the series' own units."""
         return self._mean + np.where(
             self.is_logged, self._mean * np.expm1(forecast.clip(max=50)), self._spread * forecast
         )
+
+
+def _cycles(season: int) -> int:
+    """Return how many of its latest seasons a series is fitted on."""
+    return -(-max(60, min(10 * season, 400), 4 * season) // season)
+
+
+def _phase_effects(detrended: np.ndarray, season: int) -> np.ndarray:
+    """Return the mean at each phase of whole seasons, favouring the later ones and shrunk by its noise."""
+    detrended = detrended.reshape(len(detrended), -1, season)
+    is_known, fade = ~np.isnan(detrended), SEASON_FADE ** np.arange(detrended.shape[1])[::-1, None]
+    effects = np.nansum(detrended * fade, 1) / ((is_known * fade).sum(1) + 1e-9)
+    counts = is_known.sum(1)
+    squares = np.nansum((detrended - effects[:, None]) ** 2, (1, 2))
+    noise = squares / (counts - 1).clip(0).sum(1).clip(1) / counts.mean(1).clip(1)
+    shrinkage = (1 - noise / (effects.var(1) + 1e-12)).clip(0, 1)
+    return (effects - effects.mean(1, keepdims=True)) * shrinkage[:, None]
 
 
 def _centred_mean(values: np.ndarray, width: int) -> np.ndarray:
@@ -129,10 +160,10 @@ def _smooth(
     return ((weights * level).sum(0) + trend + (weights * seasonal).sum(1)[steps % period]).T
 
 
-LOCAL_MEMBERS = {function.__name__: function for function in (naive, seasonal_naive, average, ets, theta)}
+LOCAL_MEMBERS = {member.__name__: member for member in (naive, seasonal_naive, average, ets, theta, mstl)}
 
 
 def forecast_locally(name: str, history: History, series: np.ndarray, origins: np.ndarray) -> np.ndarray:
     """Run a local member on a block of series at a time, which keeps its state in the processor's cache."""
-    parts = blocks(len(series), max(400, 4 * history.season))
+    parts = blocks(len(series), max(400, 4 * history.season, *history.seasons * (name == "mstl")))
     return np.concatenate([LOCAL_MEMBERS[name](history, series[part], origins[part]) for part in parts])

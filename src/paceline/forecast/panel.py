@@ -285,4 +285,8 @@ def _encode_input(name: str, column: np.ndarray, found: Values, horizons: np.nda
         column = np.log(column.clip(1e-100))
     known = np.append(column[~is_missing], [0.0] * int(is_missing.all()))
     mean, std = found.setdefault("scale", [float(known.mean()), float(known.std()) or 1.0])
-    return ((column - mean) / std).clip(-LARGEST_Z, LARGEST_Z).astype(np.float32)
+    scores = ((column - mean) / std).clip(-LARGEST_Z, LARGEST_Z).astype(np.float32)
+    # A second feature lets an effect bend, as demand for power rises in both heat and cold.
+    if found.setdefault("is_curved", len(np.unique(known[:: 1 + len(known) // 10_000])) > MAX_LEVELS):
+        return np.c_[scores, np.hypot(scores, 1)]
+    return scores

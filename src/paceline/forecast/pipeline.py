@@ -41,7 +41,9 @@ def to_saved_model(
     """Return what `ForecastPipeline` loads. `prior` is that of the inputs' effects."""
     arrays = {f"{name}/{key}": array for name, tensors in members.items() for key, array in tensors.items()}
     settings = config.model_dump(mode="json", include={"inputs", "heads", "forecast"})
-    settings["data"] = config.data.model_dump(mode="json", include={"time", "read", "missing"})
+    settings["data"] = config.data.model_dump(
+        mode="json", include={"time", "read", "missing", "merge_labels"}
+    )
     del settings["data"]["read"]["query"]  # it chose the training rows, and may name some
     files = {ARRAYS: safetensors.numpy.save(arrays | {"effects": prior})}
     return SavedModel("forecast", settings, files, {"combination": asdict(combination), "formats": formats})
@@ -73,7 +75,16 @@ class ForecastPipeline:
             notices.warn("This model has no known-ahead columns, so the future rows are not used.")
         elif future is not None:
             later = reader.read(open_rows(future).enable_cache(), is_history=False, has_target=False)
-        return Panel(reader, rows, later, settings, self._is_mean, free_steps)
+        panel = Panel(reader, rows, later, settings, self._is_mean, free_steps)
+        distances = np.diff(np.unique(panel.step.to_ticks(rows.times)))
+        is_coarser = len(distances) >= 8 and panel.step.length < distances.min() > 0.85 * distances.max()
+        if is_coarser and not settings.combine:
+            raise PacelineError(
+                f"{rows.name}: the model forecasts steps of {panel.step}, but these dates are all "
+                f"{distances.min() // panel.step.length:,} or more steps apart. Give a history with the "
+                "model's step, or train a model on this one."
+            )
+        return panel
 
     def run(self, history: History, series: np.ndarray, origins: np.ndarray, level: float) -> Forecast:
         """Forecast some series from an origin in each, reading nothing of the target from there on."""

@@ -1,5 +1,6 @@
 """Reading the dates, series, target and inputs of a table into arrays."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from paceline.data.cells.labels import label_key
 from paceline.data.cells.numbers import NumberFormat
 from paceline.data.cells.text import as_text, clean_cells, matches
 from paceline.data.read import Table, match_columns
-from paceline.errors import PacelineError, pluralize, suggest
+from paceline.errors import PacelineError, pluralize, quote_all, suggest
 from paceline.forecast.steps import DAY
 from paceline.rows.columns.row_chunk import Cells, ReadContext, RowChunk, iter_chunks
 
@@ -60,6 +61,7 @@ class SeriesReader:
         self._hashes, self._ids = np.empty(0, np.uint64), np.empty(0, np.int32)
         self._date_order = "mdy"
         self._keys: list[pa.Table] = []
+        self._spellings: dict[str, dict[str, str]] = {name: {} for name in keys}
         self._static: dict[str, list[np.ndarray]] = {name: [] for name in static}
 
     def keys(self) -> tuple[pa.Table, np.ndarray, dict[str, np.ndarray]]:
@@ -90,9 +92,8 @@ class SeriesReader:
                 chunk.cells(self.time).reject(row, "is empty. Give the row a date, or remove it.")
             keep = ~np.isnan(times)
             keep[list(chunk.faults)] = False
-            cells = [chunk.cells(name).array for name in self.key_names]
-            hashes = hash_rows(cells) if cells else np.zeros(len(times), np.uint64)
-            self._add_series(chunk, hashes, np.flatnonzero(keep & ~np.isnan(values) & is_history))
+            hashes, order = self._hash_keys(chunk, len(times))
+            self._add_series(chunk, hashes, order[(keep & ~np.isnan(values) & is_history)[order]])
             parts.append([array[keep] for array in (hashes, np.round(times), values, *inputs)])
             faults += map(str, chunk.faults.values())
             if len(faults) > MAX_FAULTS:
@@ -103,6 +104,14 @@ class SeriesReader:
             notices.warn(f"Skipped: {pluralize(len(faults), 'unreadable row')}. {faults[0]}")
         if not (parts and len(self._ids)):
             raise PacelineError(f'{table.name}: no row has a date and a value of "{self.target}". Add some.')
+        for name, keys in self._spellings.items() if is_history else ():
+            if len(set(keys.values())) < len(keys):
+                key = Counter(keys.values()).most_common(1)[0][0]
+                spellings = sorted(text for text in keys if keys[text] == key)
+                notices.warn(
+                    f'{table.name}: in column "{name}", spellings such as {quote_all(spellings)} are read as '
+                    "one series. If they are different ones, train with data.merge_labels=false."
+                )
         for column, warning in reading.formats.ambiguities.items():
             notices.warn(f'{table.name}, column "{column}": {warning}')
         series = np.concatenate([self._look_up(part.pop(0)) for part in parts])
@@ -116,6 +125,18 @@ class SeriesReader:
                 f'{table.name}: left out {pluralize(count, "row")} of series with no "{self.target}".'
             )
         return rows.only(series >= 0)
+
+    def _hash_keys(self, chunk: RowChunk, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a hash of each row's series however it is spelt, and the rows, commonest spellings first."""
+        columns, frequencies = [], np.zeros(count, int)
+        for name, known in self._spellings.items():
+            texts, indices = chunk.cells(name).distinct()
+            for text in {text or "" for text in texts} - known.keys():
+                known[text] = label_key(text, self.data.merge_labels)
+            columns.append(arrow.strings([known[t or ""] for t in texts]).take(arrow.from_numpy(indices)))
+            frequencies += np.bincount(indices)[indices]
+        hashes = hash_rows(columns) if columns else np.zeros(count, np.uint64)
+        return hashes, np.argsort(-frequencies, kind="stable")
 
     def _look_up(self, hashes: np.ndarray) -> np.ndarray:
         """Return the number of the series that has each hash, or -1."""
@@ -151,7 +172,10 @@ class SeriesReader:
         if found["type"] == "number":
             return cells.numbers(number_format, are_flags=cells.name != self.target)
         texts, indices = cells.distinct()
-        hashes = [int.from_bytes(digest(label_key(text))[:6]) if text else 0 for text in texts]
+        hashes = [
+            int.from_bytes(digest(label_key(text, self.data.merge_labels))[:6]) if text else 0
+            for text in texts
+        ]
         return np.array(hashes, float)[indices]
 
     def _settle_time_format(self, cells: Cells) -> None:

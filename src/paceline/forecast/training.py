@@ -51,7 +51,9 @@ class _Fitter(contextlib.ExitStack):
         process = MemberProcess([member], session.opened.settings) if member.name in names else None
         self._process, self.seconds = process and self.enter_context(process), defaultdict[str, float](float)
 
-    def fit(self, history: History, names: list[str], settings: FitSettings, detail: str) -> dict[str, Tensors]:
+    def fit(
+        self, history: History, names: list[str], settings: FitSettings, detail: str
+    ) -> dict[str, Tensors]:
         """Return the tensors of each member that could be fitted. A local member has none."""
         drawn = draw_examples(history, settings) if GLOBAL_MEMBERS.keys() & names else None
         results: dict[str, FitResult] = {}
@@ -88,8 +90,7 @@ def fit(dataset: ForecastDataset, config: Config, session: Session) -> Result:
     if session.ranks.count > 1:
         raise PacelineError("A forecast trains in one process. Start it without a launcher such as torchrun.")
     settings, target, panel = config.forecast, dataset.target, dataset.panel(config.forecast, is_mean(config))
-    history, stated = panel.history, dict.fromkeys(settings.members or ())
-    names: list[str] = [name for name in stated if name != "seasonal_naive" or history.seasons] or ["naive"]
+    history, names = panel.history, list[str](dict.fromkeys(settings.members or ()))
     full = FitSettings(effort=settings.effort, seed=config.train.seed, is_mean=history.is_mean)
     session.begin(session.opened.identity)
     session.records.rewrite(b"")
