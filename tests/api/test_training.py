@@ -68,6 +68,7 @@ def test_on_record_gets_the_log_and_cannot_harm_the_run(frame, caplog):
 def test_a_terminal_gets_a_bar(frame, monkeypatch, progress, is_drawn):
     screen, terminal = pty.openpty()
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("paceline.callbacks.bars.Status.seconds", 0)
     with open(terminal, "w") as stream, open(screen, "rb", buffering=0) as shown:
         monkeypatch.setattr(sys, "stderr", stream)
         paceline.train(frame, target="hours", inputs="size", overrides=BRIEF, progress=progress)

@@ -69,6 +69,7 @@ def test_thinner_slices_are_not_offered_where_they_cannot_help(ticket_run, tmp_p
 
 def add_up_what_gloo_refuses():
     with join_process_group() as ranks:
+        ranks.gather(None)  # or one could fail and leave while the other still connects
         ranks.all_reduce_sum(torch.zeros(2, dtype=torch.uint16))
 
 

@@ -78,7 +78,7 @@ def test_resuming_late_decodes_and_batches_no_earlier_row(tmp_path, monkeypatch)
     monkeypatch.setattr(TrainingBatches, "batch", lambda self, *at: asked.append(at) or batch(self, *at))
     monkeypatch.setattr(Preprocessor, "encode", lambda *_: pytest.fail("rows were decoded again"))
     paceline.train(config, out=tmp_path / "run")
-    assert asked == [(1, 8), (1, 9)]
+    assert asked == [(0, 0), (1, 8), (1, 9)]  # the first batch's size decides the precision
 
 
 def test_a_run_resumes_with_the_encoding_that_it_first_guessed(tmp_path, monkeypatch):

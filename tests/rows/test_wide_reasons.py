@@ -16,7 +16,7 @@ def wide(tmp_path_factory):
     folder, x = tmp_path_factory.mktemp("wide"), np.random.default_rng(0).normal(size=(400, COLUMNS)).round(1)
     rows = [
         {f"x{i}": value for i, value in enumerate(row)}
-        | {"kind": "ab"[number % 2], "y": 3 * row[7] - 3 * row[300] + 2 * row[419] + 4 * (number % 2)}
+        | {"kind": "ab"[number % 2], "y": 3 * row[7] - 3 * row[300] + 2 * row[419] + 9 * (number % 2)}
         for number, row in enumerate(x.tolist())
     ]
     config = {"data": {"train": samples.write_csv(folder / "train.csv", rows), "valid": 0.2}, "heads": ["y"]}

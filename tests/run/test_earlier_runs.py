@@ -47,15 +47,15 @@ def test_a_split_by_time_and_group_is_kept(tmp_path):
     days = np.arange(100)
     frame = pd.DataFrame({"day": days, "shop": np.where(days % 10 == 9, 0, days // 10), "y": days / 3})
     frame.loc[(days > 90) & (days < 99), "y"] = None
-    fit_layout = prepared._fit_layout
+    fit_preprocessor = prepared._fit_preprocessor
 
     def train():
         roles = {"time": "day", "group": "shop", "inputs": ["day"]}
         return paceline.train(frame, out=tmp_path / "run", overrides=SHORT, **SETTINGS, **roles)
 
     def without_ties(*arguments):
-        return dataclasses.replace(fit_layout(*arguments), ties=None)
+        return dataclasses.replace(fit_preprocessor(*arguments), group_and_time=None)
 
-    with mock.patch.object(prepared, "_fit_layout", without_ties):
+    with mock.patch.object(prepared, "_fit_preprocessor", without_ties):
         runs.stop_at(2, train)
     assert train().valid["heads"]["y"]["rows"] == 10  # days 80 to 88, and 90

@@ -483,11 +483,11 @@ def _check_forecast(run: _RunSummary) -> Iterator[Advice]:
 
 
 _RULES: tuple[Callable[[_RunSummary], Iterator[Advice]], ...] = (
-    _suggest_forecasting,
     _check_test_gap,
     _check_train_overlap,
     _check_target_leakage,
     _check_baseline,
+    _suggest_forecasting,
     _check_split,
     _check_missed_classes,
     _check_undertraining,
