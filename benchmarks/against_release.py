@@ -77,6 +77,7 @@ setattr(module, name, timed)
 module.evaluating = lambda model: turn(least) or evaluating(model)
 main()
 """
+TABLES = {"adult": "income", "california-housing": "median_house_value", "suite/telco-churn": "Churn"}
 TWEETS = "suite/tweet-emotion/train.csv"
 TEXT_SETS = {"hwu64": "intent", "tweet-emotion": "emotion"}
 
@@ -210,7 +211,26 @@ def rounding(old, new, repeats):
         harness.show_row(f"Accuracy on `{name}`: float32, rounded", f"{exact:.2%}", f"{rounded:.2%}", "")
 
 
-CASES = {case.__name__: case for case in (steps, tuning, features, rounding, language)}
+def export(old, new, repeats):
+    """`predict` of 100,000 rows from each side's default export, as a whole process."""
+    for name, target in TABLES.items():
+        rows = pd.read_csv(new.data / name / "test.csv").sample(100_000, replace=True, random_state=0)
+        rows.to_csv(file := f"{new.folder}/rows.csv", index=False)
+        exports = {side: side.trained(f"{name}/train.csv --target {target}")[2] for side in (old, new)}
+        for side, run in exports.items():
+            side.paceline(f"export {run} -o {run}-export")
+
+        def seconds(side, exports=exports, file=file):
+            return side.paceline(f"predict {exports[side]}-export {file} -o {side.folder}/out.csv")[1]
+
+        def megabytes(side, exports=exports):
+            return sum(path.stat().st_size for path in Path(f"{exports[side]}-export").iterdir()) / 1e6
+
+        show(f"Seconds for 100,000 rows, `{name}`", old, new, repeats, seconds)
+        show(f"The export's MB, `{name}`", old, new, 1, megabytes)
+
+
+CASES = {case.__name__: case for case in (steps, tuning, features, rounding, language, export)}
 
 
 def main():

@@ -8,6 +8,7 @@ function that makes its data and one that fits its alternative, and add a line t
 
 import argparse
 import contextlib
+import gc
 import http.client
 import importlib
 import json
@@ -18,7 +19,7 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ import pandas as pd
 
 SIZES = ("small", "large")
 SHOWN_GAPS = 5
+SERIES_DAYS, HORIZON, LAGS = 200, 14, 28
 
 
 def make_table(rows, folder, is_number=False):
@@ -59,6 +61,31 @@ def make_texts(rows, folder, label="topic"):
         "title": [" ".join(text[1:7:2]) for text in texts],
     }
     return pd.DataFrame({"text": [*map(" ".join, texts)], "y": labels[label]})
+
+
+def make_spans(rows, folder):
+    """Return texts in which a word is an entity if it starts with some letters, or follows one that does."""
+    frame, kinds = make_texts(rows, folder), {"b": "person", "k": "place"}
+    frame["y"] = [
+        json.dumps(
+            [
+                {"start": found.start(), "end": found.end(), "label": kinds[found[0][0]]}
+                for found in re.finditer(r"\bb\w+ \w+|\bk\w+", text)
+            ]
+        )
+        for text in frame.text
+    ]
+    return frame
+
+
+def make_series(rows, folder):
+    random, days = np.random.default_rng(rows), np.arange(SERIES_DAYS)
+    levels, phases = random.lognormal(3, 1, (2, rows // SERIES_DAYS, 1))
+    walks = random.normal(0, 0.02, (len(levels), SERIES_DAYS)).cumsum(1)
+    units = random.poisson(levels * np.exp(walks + 0.3 * np.sin(2 * np.pi * days / 7 + phases)))
+    shops = np.repeat([f"shop {i}" for i in range(len(levels))], SERIES_DAYS)
+    dates = np.tile((np.datetime64("2024-01-01") + days).astype(str), len(levels))
+    return pd.DataFrame({"shop": shops, "date": dates, "y": units.ravel()})
 
 
 def make_images(rows, folder):
@@ -103,6 +130,53 @@ def fit_tf_idf(frame, label="topic"):
     return partial(_predict_column, make_pipeline(features, last[label]).fit(frame.text, labels), "text")
 
 
+def fit_word_list(frame):
+    pairs = (
+        (text, span) for text, spans in zip(frame.text, frame.y, strict=True) for span in json.loads(spans)
+    )
+    return partial(_find_words, {text[span["start"] : span["end"]]: span["label"] for text, span in pairs})
+
+
+def _find_words(labels, rows):
+    words = (re.finditer(r"\w+", text) for text in rows.text)
+    return np.array([json.dumps([(*w.span(), labels[w[0]]) for w in row if w[0] in labels]) for row in words])
+
+
+def fit_lags(frame):
+    """Fit LightGBM on the logs of the last four weeks, relative to their mean."""
+    import lightgbm
+
+    windows = np.lib.stride_tricks.sliding_window_view(_pivot(frame), LAGS + 1, 1).reshape(-1, LAGS + 1)
+    windows = windows - windows[:, :-1].mean(1, keepdims=True)
+    return partial(_forecast_lags, lightgbm.LGBMRegressor(verbose=-1).fit(windows[:, :-1], windows[:, -1]))
+
+
+def _pivot(frame):
+    return np.log1p(frame.pivot(index="shop", columns="date", values="y").to_numpy(float))
+
+
+def _forecast_lags(model, rows):
+    values = _pivot(rows)
+    for _ in range(HORIZON):
+        level = values[:, -LAGS:].mean(1)
+        values = np.c_[values, level + model.booster_.predict(values[:, -LAGS:] - level[:, None])]
+    return np.expm1(values[:, -HORIZON:])
+
+
+def check_drift(reference, rows):
+    """Return the p-value of a Kolmogorov-Smirnov or chi-squared test of each column."""
+    from scipy import stats
+
+    def test(old, new):
+        if old.dtype.kind == "f":
+            return stats.ks_2samp(old, new, method="asymp").pvalue
+        return stats.chi2_contingency(pd.concat([old.value_counts(), new.value_counts()], axis=1).fillna(0))[
+            1
+        ]
+
+    return [test(reference[name], rows[name]) for name in rows]
+
+
 def fit_pixels(frame):
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
@@ -142,7 +216,8 @@ class Feature:
     fit: Callable
     """This fits the alternative to a frame, and returns a function that predicts a frame."""
     rows: tuple[int, int]
-    """These are the training rows of each size. Ten times as many are predicted."""
+    """These are the training rows of each size. Ten times as many are predicted. "One row" of a
+    forecast is one series."""
     settings: dict = field(default_factory=lambda: {"target": "y"})
     estimator: str | None = None
     options: tuple[dict, ...] = ()
@@ -177,6 +252,14 @@ FEATURES = {
         partial(fit_tf_idf, label="title"),
         (200, 3_000),
     ),
+    "spans": Feature(make_spans, "a word list", fit_word_list, (300, 3_000)),
+    "forecasts": Feature(
+        make_series,
+        "LightGBM on lags",
+        fit_lags,
+        (1_000, 40_000),
+        {"target": "y", "time": "date", "series": "shop", "horizon": HORIZON},
+    ),
     "images": Feature(make_images, "logistic regression", fit_pixels, (100, 2_000)),
     "language": Feature(make_texts, "bigram counts", fit_bigrams, (300, 5_000), {"language": True}),
 }
@@ -187,26 +270,27 @@ def run_alternative(action, name, source, model):
     if action == "train":
         Path(model).write_bytes(pickle.dumps(FEATURES[name].fit(pd.read_csv(source))))
         return
+    if action == "drift":
+        print(check_drift(pd.read_csv(model), pd.read_csv(source)))
+        return
     predict = pickle.loads(Path(model).read_bytes())
-    if action == "predict":
+    if action != "serve":
         pd.DataFrame(predict(pd.read_csv(source))).to_csv(f"{model}.csv")
         return
     import fastapi
     import uvicorn
 
     app = fastapi.FastAPI()
-    app.post("/predict")(lambda body=fastapi.Body(): predict(pd.DataFrame(body["rows"])).tolist())  # noqa: B008
+    app.post("/{_}")(lambda body=fastapi.Body(): predict(pd.DataFrame(*body.values())).tolist())  # noqa: B008
     uvicorn.run(app, port=0, access_log=False)
 
 
-def measure(work, repeats=1):
-    """Return the median seconds of a call. One that is repeated is called once before, to warm up."""
-    seconds = []
-    for _ in range(repeats + (repeats > 1)):
-        started = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - started)
-    return median(seconds[-repeats:])
+def measure(sides, repeats=1):
+    """Return the median seconds of each side's calls. The first of several is a warm-up, and is left out."""
+    return [
+        median(timeit.repeat(side, gc.enable, number=1, repeat=repeats)[-max(1, repeats - 1) :])
+        for side in sides
+    ]
 
 
 def run_process(*arguments):
@@ -216,13 +300,12 @@ def run_process(*arguments):
 
 
 @contextlib.contextmanager
-def serving(arguments, rows):
+def serving(arguments, action, rows):
     """Start a server on the loopback address, and yield a function that asks it to predict the rows."""
 
     def request():
-        connection.request(
-            "POST", "/predict", json.dumps({"rows": rows}), {"Content-Type": "application/json"}
-        )
+        body = json.dumps({"history" if action == "forecast" else "rows": rows})
+        connection.request("POST", f"/{action}", body, {"Content-Type": "application/json"})
         response = connection.getresponse()
         if (answer := response.read()) and response.status != 200:
             sys.exit(f"{arguments} answered {answer!r}")
@@ -247,7 +330,11 @@ def compare(name, count, folder):
     from paceline.data.cache import use_cache_folder
 
     feature, is_language = FEATURES[name], "language" in FEATURES[name].settings
-    train, new = feature.make(count, folder), feature.make(10 * count, folder).drop(columns="y")
+    action = "forecast" if "horizon" in feature.settings else "predict"
+    train, new = feature.make(count, folder), feature.make(10 * count, folder)
+    new, one = (
+        (new, new.head(SERIES_DAYS)) if action == "forecast" else (new := new.drop(columns="y"), new.head(1))
+    )
     files = {"train": folder / "train.csv", "new": folder / "new.csv"}
     for frame, path in zip((train, new), files.values(), strict=True):
         frame.to_csv(path, index=False)
@@ -255,16 +342,14 @@ def compare(name, count, folder):
             path.with_suffix(".txt").write_text("\n".join(frame.text))
     ours = {key: path.with_suffix(".txt") if is_language else path for key, path in files.items()}
     as_input = (lambda rows: "\n".join(rows.text)) if is_language else (lambda rows: rows)
-    as_frame, flags = (
-        {} if is_language else {"as_frame": True},
-        ["--language"] if is_language else ["--target", "y"],
-    )
-    run, export, theirs, one = folder / "run", folder / "export", folder / "alternative", new.head(1)
+    as_frame = {} if is_language or action == "forecast" else {"as_frame": True}
+    flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in feature.settings.items()]
+    run, export, theirs = folder / "run", folder / "export", folder / "alternative"
     command = ["-m", "paceline"]
     other = ["-c", "import sys, benchmarks.features as f; f.run_alternative(*sys.argv[1:])"]
 
     def pair(interface, action, work, alternative, repeats=1):
-        return interface, action, measure(work, repeats), measure(alternative, repeats)
+        return interface, action, *measure([work, alternative], repeats)
 
     def commands(interface, action, arguments, *alternative):
         work = partial(run_process, *command, *arguments)
@@ -274,15 +359,15 @@ def compare(name, count, folder):
     run_process(*command, "export", run, "-o", export)
     predict = pickle.loads(theirs.read_bytes())
     for interface, location in (("Python", run), ("export", export)):
-        arguments = ["predict", location, ours["new"], "-o", folder / "out.csv"]
-        yield commands(
-            "command" if location == run else interface, "predict", arguments, files["new"], theirs
-        )
-        model = paceline.load(location)
-        yield pair(interface, "one row", partial(model.predict, as_input(one)), partial(predict, one), 21)
-        yield pair(
-            interface, "many rows", partial(model.predict, as_input(new), **as_frame), partial(predict, new)
-        )
+        arguments = [action, location, ours["new"], "-o", folder / "out.csv"]
+        yield commands("command" if location == run else "export", action, arguments, files["new"], theirs)
+        apply = getattr(model := paceline.load(location), action)
+        yield pair(interface, "one row", partial(apply, as_input(one)), partial(predict, one), 51)
+        many = partial(apply, as_input(new), **as_frame)
+        yield pair(interface, "many rows", many, partial(predict, new), 3 if "c0" in new else 1)
+    if name == "classes":
+        yield commands("command", "drift", ["drift", export, files["new"]], files["new"], files["train"])
+        yield pair("Python", "drift", partial(model.drift, new), partial(check_drift, train, new))
     for options in feature.options:
         rows, known = new.head(count // 2), options if options == EXPLAIN else {}
         yield pair(
@@ -290,8 +375,8 @@ def compare(name, count, folder):
         )
     rows = one.to_dict("records")
     with (
-        serving([*command, "serve", export, "--port", 0], rows) as request,
-        serving([*other, "serve", name, "", theirs], rows) as other_request,
+        serving([*command, "serve", export, "--port", 0], action, rows) as request,
+        serving([*other, "serve", name, "", theirs], action, rows) as other_request,
     ):
         yield pair("server", "one row", request, other_request, 51)
     source, fit = ours["train"] if is_language else train, partial(feature.fit, train)
@@ -312,7 +397,7 @@ def compare_on_iris():
     from paceline.sklearn import PacelineClassifier
 
     models, data = (PacelineClassifier(preset="fast"), RandomForestClassifier()), load_iris(return_X_y=True)
-    yield "scikit-learn", "train with `fast`", *(measure(partial(model.fit, *data), 7) for model in models)
+    yield "scikit-learn", "train with `fast`", *measure([partial(model.fit, *data) for model in models], 8)
 
 
 def main():

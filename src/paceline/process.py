@@ -9,8 +9,9 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from paceline.telemetry import disable_telemetry
 
@@ -28,6 +29,12 @@ _COMPILED_MODULES = (
 """Reading a file imports these. Libraries load one at a time, so they would have to wait for torch's."""
 _GPU_LIBRARY = re.compile(r"libtorch_(cuda|hip|xpu)")
 _tuned = False
+MAX_THREADS = 4
+"""More threads than this would only wait for the GIL."""
+_POOL = "paceline-map"
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 def is_tuned() -> bool:
@@ -55,6 +62,18 @@ def tune_process() -> None:
     gc.set_threshold(20_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or torch's profiler announces itself
+
+
+def map_in_threads(work: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+    """Start NumPy work on the cores, and yield its results. Within such work, it maps in place."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    threads = min(MAX_THREADS, usable_cores(), len(items))
+    if threads < 2 or threading.current_thread().name.startswith(_POOL):
+        return map(work, items)
+    results = (pool := ThreadPoolExecutor(threads, _POOL)).map(work, items)
+    pool.shutdown(wait=False)
+    return results
 
 
 def torch_libraries() -> Path | None:

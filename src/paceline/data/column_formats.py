@@ -47,13 +47,11 @@ class FormatDetector:
 
     def numbers(self, column: str, array: pa.Array, trained: NumberFormat) -> Parsed:
         """Parse a column as numbers, and return the values and a mask of the invalid cells."""
-        marks: Iterable[str] = [trained.decimal]
-        if not (trained.clock or arrow.is_number(array.type)):
-            is_decided = self._table or self._data.read.decimal
-            marks = (
-                [self.decimal(column, trained.decimal)] if is_decided else [trained.decimal, *DECIMAL_MARKS]
-            )
         missing = self._data.missing
+        if trained.clock or arrow.is_number(array.type):
+            return parse_numbers(array, trained, missing)
+        is_decided = self._table or self._data.read.decimal
+        marks = [self.decimal(column, trained.decimal)] if is_decided else [trained.decimal, *DECIMAL_MARKS]
         return _parse_with_fallbacks(
             lambda mark: parse_numbers(array, replace(trained, decimal=mark), missing), marks
         )

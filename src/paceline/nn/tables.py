@@ -22,6 +22,8 @@ class NumberEncoder(nn.Module):
         self.weight = nn.Parameter(torch.randn(features, 3, width) * 0.5)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        if "embedded_numbers" in inputs:
+            return {"vector": inputs["embedded_numbers"]}
         return {"vector": embed_numbers(inputs["numbers"], self.slopes, self.weight).flatten(1)}
 
 

@@ -101,9 +101,10 @@ class RowModel:
             OutputOptions(probabilities=True)
         )  # raises an error for a model without classes
 
-        def batch_probabilities(batch: Dense) -> Dense:
-            decisions = pipeline.postprocessor.decide(pipeline.predictor(batch), batch)
-            return {name: np.exp(np.asarray(decisions[name].log_probs)) for name in heads}
+        def batch_probabilities(batches: Iterator[Dense]) -> Iterator[tuple[Dense, Dense]]:
+            for batch, outputs in pipeline.predict_each(batches):
+                decisions = pipeline.postprocessor.decide(outputs, batch)
+                yield batch, {name: np.exp(np.asarray(decisions[name].log_probs)) for name in heads}
 
         return pipeline.map_batches(
             pipeline.open(self._as_source(rows), keep_bad_rows=True), batch_probabilities
@@ -131,7 +132,9 @@ class RowModel:
                 f"{pipeline.saved.location}: this export has no embeddings. Export its run again."
             )
         table = pipeline.open(self._as_source(rows), keep_bad_rows=True)
-        return pipeline.map_batches(table, lambda batch: {"vectors": network.embed(batch)})["vectors"]
+        return pipeline.map_batches(
+            table, lambda batches: ((batch, {"vectors": network.embed(batch)}) for batch in batches)
+        )["vectors"]
 
     @python_messages()
     def evaluate(

@@ -77,7 +77,8 @@ def _conclude(
     scorer: EnsembleScorer, valid: ScoredSplit | None, ensemble: WeightedEnsemble | None = None
 ) -> Outcome:
     """Score the test file, and collect the files that the model and the run keep."""
-    prepared, members = scorer.prepared, ensemble.members() if ensemble else []
+    prepared = scorer.prepared
+    members = ensemble.members(prepared.is_cross_validated("valid")) if ensemble else []
     postprocessor = valid.evaluator.postprocessor if valid else scorer.uncalibrated
     test = scorer.predict("test", members).score(postprocessor)[0] if "test" in prepared.splits else None
     postprocessor.warn_of_shortfalls()

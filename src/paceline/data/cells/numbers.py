@@ -59,8 +59,9 @@ def parse_numbers(
     array = arrow.contiguous(array)
     if format.clock and not arrow.is_number(array.type):
         return parse_durations(array, missing)
-    if pa.types.is_integer(array.type) or pa.types.is_float64(array.type) or pa.types.is_boolean(array.type):
-        values = arrow.to_numpy(array.cast(pa.float64(), safe=False), fill=np.nan).copy()
+    if pa.types.is_float64(array.type) or pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
+        floats = array if pa.types.is_float64(array.type) else array.cast(pa.float64(), safe=False)
+        values = arrow.to_numpy(floats, fill=np.nan).copy()
         invalid = np.zeros(len(array), bool)
     else:
         # Single floats go by way of text, so that 0.1 is the same number here as in a CSV file.

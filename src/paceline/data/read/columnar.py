@@ -99,10 +99,14 @@ def build_typed_part(
             for i, field in enumerate(schema)
             if (label := _choose_column_name(field, schema, column_metadata)) is not None
         }
+        fields = {i: schema.field(i).with_name(names[i]) for i in names if not _is_plain(schema.field(i))}
         ranges = _find_range_indexes(pandas.get("index_columns", ()), schema, batches)
 
         def to_columns(arrays: list[pa.Array], start: int, stop: int) -> list[_Column]:
-            stored = (_to_plain_columns(schema.field(i).with_name(names[i]), arrays[i]) for i in names)
+            stored = (
+                _to_plain_columns(fields[i], arrays[i]) if i in fields else [_Column(name, arrays[i])]
+                for i, name in names.items()
+            )
             from_ranges = (
                 _Column(label, arrow.from_numpy(np.array(values[start:stop], np.int64)))
                 for label, values in ranges.items()
@@ -124,7 +128,7 @@ def build_typed_part(
     def read() -> Iterator[Chunk]:
         rows_read = 0
         for batch in batches():
-            step = _rows_per_chunk(batch.num_rows, _measure_decoded_size(batch))
+            step = _rows_per_chunk(batch.num_rows, _measure_decoded_size(batch) if batch.num_rows > 1 else 0)
             for start in range(0, batch.num_rows, step):
                 chunk = batch.slice(start, step)
                 with translate_errors(name, description):
@@ -212,6 +216,11 @@ def _count_repeated_bytes(array: pa.Array) -> int:
 
 def _rows_per_chunk(rows: int, size: int) -> int:
     return max(1, min(CHUNK_ROWS, 2 * CHUNK_BYTES * rows // max(size, 1)))
+
+
+def _is_plain(field: pa.Field) -> bool:
+    """Return whether a field needs no conversion, as most of a table's do not."""
+    return pa.types.is_primitive(kind := field.type) and arrow.is_number(kind) and not _extension_of(field)[0]
 
 
 def _to_plain_columns(field: pa.Field, array: pa.Array) -> list[_Column]:

@@ -22,6 +22,8 @@ from paceline.data.read.objects import Columns, FieldKinds, nesting_error
 from paceline.data.read.table import Part
 from paceline.errors import PacelineError
 
+_NUMBERED = re.compile(r"column_\d+")
+
 
 def open_frame(source: Any) -> Part:
     library = type(source).__module__.partition(".")[0]
@@ -42,13 +44,12 @@ def open_frame(source: Any) -> Part:
         )
     batches = rows.to_batches() if isinstance(rows, pa.Table) else [rows]
     part = build_typed_part(name, name.removeprefix("the ") + " in memory", rows.schema, lambda: batches)
+    if not (numbered := list(filter(_NUMBERED.fullmatch, part.columns))):
+        return part
     labelled = (
         {*map(str, source.columns), *source.index.names} if hasattr(source, "iloc") else rows.schema.names
     )
-    unnamed = [
-        column for column in part.columns if re.fullmatch(r"column_\d+", column) and column not in labelled
-    ]
-    return replace(part, unnamed_index=unnamed)
+    return replace(part, unnamed_index=[column for column in numbered if column not in labelled])
 
 
 def frame_fingerprint(part: Part) -> str:
@@ -90,19 +91,23 @@ def _from_pandas(frame: Any) -> pa.Table:
         or not (values.dtype.kind in "iuf" or values.inferred_type in ("integer", "empty"))
     ]
     levels = [(name, values) for name, values in levels if name not in taken]
-    return _concat_columns([_from_series(name, values) for name, values in levels + named])
+    columns = [column for name, values in levels + named for column in _from_series(name, values)]
+    return pa.Table.from_arrays([array for _, array in columns], [name for name, _ in columns])
 
 
-def _from_series(name: str, values: Any) -> pa.Table:
-    """Return a Series or an Index as a table, cell by cell if it holds mixed types, images or arrays."""
+def _from_series(name: str, values: Any) -> list[tuple[str, Any]]:
+    """Return a Series or an Index as named arrays, cell by cell if it holds mixed types, images or arrays."""
+    dtype = values.dtype
     with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
-        array = pa.array(values, from_pandas=True)
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        array = pa.array(values.values if is_plain else values, from_pandas=True)
         # Arrow would move each time into the first one's zone, and its local hour would be lost.
-        are_times = values.dtype == object and pa.types.is_timestamp(array.type)
+        are_times = pa.types.is_timestamp(array.type) and values.dtype == object
         if not are_times or len({str(getattr(cell, "tzinfo", None)) for cell in values.dropna()}) == 1:
-            return pa.Table.from_arrays([array], [name])
+            return [(name, array)]
     cells = zip(values, values.isna(), strict=True)
-    return _from_dicts([{name: None if is_missing else cell} for cell, is_missing in cells])
+    table = _from_dicts([{name: None if is_missing else cell} for cell, is_missing in cells])
+    return list(zip(table.column_names, table.columns, strict=True))
 
 
 def _from_polars(frame: Any) -> pa.Table:
@@ -114,10 +119,6 @@ def _from_polars(frame: Any) -> pa.Table:
             tables.append(_from_dicts(cells).slice(0, len(series)))
         else:
             tables.append(series.to_frame().to_arrow())
-    return _concat_columns(tables)
-
-
-def _concat_columns(tables: list[pa.Table]) -> pa.Table:
     schema = pa.schema([field for table in tables for field in table.schema])
     return pa.Table.from_arrays([column for table in tables for column in table.columns], schema=schema)
 

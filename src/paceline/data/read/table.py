@@ -6,7 +6,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -194,6 +194,7 @@ def match_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
     return fields | matches
 
 
+@lru_cache(4096)
 def column_key(name: str) -> str:
     """Return a column name normalized for comparison, ignoring case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", _strip_bom(name)).split()).casefold()
@@ -202,7 +203,7 @@ def column_key(name: str) -> str:
 def column_names(cells: Sequence[str | None], source: str) -> list[str]:
     """Return unique names from a header: a blank is named for its position, and a repeat gets a number."""
     require_width(len(cells), source)
-    cleaned = [re.sub(r"\s*[\r\n]\s*", " ", _strip_bom(cell or "")).strip() for cell in cells]
+    cleaned = list(map(_clean_name, cells))
     taken = set(cleaned)
     names: dict[str, None] = {}
     next_suffix: dict[str, int] = {}
@@ -237,6 +238,11 @@ def locate_by_number(name: str, unit: str, start: int) -> Callable[[int], str]:
 def locate_by_line(name: str, lines: Sequence[int]) -> Callable[[int], str]:
     """Return a function that names a chunk's row as "file:line"."""
     return lambda i: f"{name}:{lines[i]}"
+
+
+@lru_cache(4096)
+def _clean_name(cell: str | None) -> str:
+    return re.sub(r"\s*[\r\n]\s*", " ", _strip_bom(cell or "")).strip()
 
 
 def _strip_bom(name: str) -> str:

@@ -23,28 +23,36 @@ def piecewise(ranks: Tensor, slopes: Tensor) -> Tensor:
 
     `ranks` is [features, rows], from 0 to 1, and `slopes` is [features, bins, width].
     """
-    if not can_use_kernel(slopes) or slopes.shape[1] < MIN_LOOKUP_BINS:
+    if slopes.device.type != "cpu" or slopes.shape[1] < MIN_LOOKUP_BINS:
         return plain_piecewise(ranks, slopes)
-    return _PiecewiseLookup.apply(ranks, slopes)
+    return _PiecewiseLookup.apply(ranks, slopes) if can_use_kernel(slopes) else _look_up(ranks, slopes)[0]
+
+
+def _look_up(ranks: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Look up the function's value at the end of each rank's bin, then step back along the bin's slope.
+
+    Return the values, and for each its row in the table of slopes and its offset from the end of its bin.
+    """
+    features, bins, width = map(int, slopes.shape)
+    position = ranks * bins
+    bin_ids = position.long().clamp(0, bins - 1)
+    offset = (position - bin_ids - 1).reshape(-1, 1)
+    indices = (bin_ids + torch.arange(0, features * bins, bins)[:, None]).flatten()
+    end_values = slopes.cumsum(1)
+    end_values = end_values - 0.5 * end_values[:, -1:]
+    values = end_values.view(-1, width).index_select(0, indices)
+    values = values.addcmul_(slopes.reshape(-1, width).index_select(0, indices), offset)
+    return values.view(features, -1, width), indices, offset
 
 
 class _PiecewiseLookup(torch.autograd.Function):
-    """Looks up the function's value at the end of each rank's bin, then steps back along the bin's slope."""
+    """The look-up, with a gradient that is summed bin by bin."""
 
     @staticmethod
     def forward(ctx: Any, ranks: Tensor, slopes: Tensor) -> Tensor:
-        features, bins, width = ctx.shape = slopes.shape
-        position = ranks * bins
-        bin_ids = position.long().clamp_(0, bins - 1)
-        offset = (position - bin_ids).sub_(1).reshape(-1, 1)  # from the end of its bin, so at most 0
-        indices = (bin_ids + torch.arange(0, features * bins, bins)[:, None]).flatten()
-        ctx.entries = indices, offset
-        end_values = slopes.cumsum(1)
-        end_values = end_values - 0.5 * end_values[:, -1:]
-        values = end_values.view(-1, width).index_select(0, indices)
-        return values.addcmul_(slopes.reshape(-1, width).index_select(0, indices), offset).view(
-            features, -1, width
-        )
+        values, *ctx.entries = _look_up(ranks, slopes)
+        ctx.shape = slopes.shape
+        return values
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:

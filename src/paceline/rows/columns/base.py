@@ -180,7 +180,7 @@ class Input(Codec):
 
     def scoring_rows(self) -> int:
         """Return the largest batch size for inference."""
-        return 2048 if self.block else 256
+        return 4096 if self.block else 256
 
     def graph_rows(self, batch: Dense) -> int:
         """Return how many rows of this batch an exported graph should take at once, at most."""

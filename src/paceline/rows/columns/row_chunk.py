@@ -118,6 +118,8 @@ class Cells:
         `are_flags`, boolean words are read as 1 and 0.
         """
         values, bad = self.reading.formats.numbers(self.column or self.name, self.array, default_format)
+        if not np.count_nonzero(bad | (np.abs(values) > LARGEST)):
+            return values
         if are_flags and bad.any():
             texts, inverse = self.distinct()
             flags = np.array([parse_boolean(text or "") for text in texts], float)[inverse]

@@ -1,5 +1,6 @@
 """Fitting an ensemble's weights and calibration on held-out rows, and scoring it beside its members."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,10 @@ from paceline.rows.scoring.evaluator import PredictedBatch
 from paceline.rows.scoring.out_of_fold import cross_fit, drop_inputs
 from paceline.rows.scoring.postprocess import Hierarchy, Postprocessor, fit_calibration, fit_view_balances
 
+WEIGHT_OF_A_FIT = 0.1
+"""A slow member keeps a fit for each such share of the ensemble. A fit's noise counts by its weight squared,
+so more would slow predictions and gain next to nothing."""
+
 
 @dataclass(frozen=True)
 class WeightedEnsemble:
@@ -28,14 +33,18 @@ class WeightedEnsemble:
     """The weights, keyed by member and then by each head that it predicts."""
     alone: dict[str, ScoredSplit]
 
-    def members(self) -> list[FittedMember]:
-        """Return the members with a nonzero weight, trimmed for saving."""
-        return [
-            FittedMember(
-                member.name, member.head, *get_member(member.name).select_fits(member.tensors, member.fits)
-            )
-            for member in self.earning_members
-        ]
+    def members(self, is_cross_validated: bool) -> list[FittedMember]:
+        """Return the members with a nonzero weight, trimmed for saving.
+
+        Cross-validation scores one fit at a time, so its score still holds where a slow member keeps fewer.
+        """
+        members = []
+        for member in self.earning_members:
+            kind, fits = get_member(member.name), member.fits
+            if is_cross_validated and kind.is_slow:
+                fits = fits[: math.ceil(self.weights[member.name][member.head] / WEIGHT_OF_A_FIT)]
+            members.append(FittedMember(member.name, member.head, *kind.select_fits(member.tensors, fits)))
+        return members
 
     def network_gain(self) -> float:
         """Return the fraction by which the ensemble's loss is below the best non-network member's."""

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,8 @@ from paceline.config.inputs import needs_frozen_features
 from paceline.data.cache import Arrays
 from paceline.data.read import Table, open_table
 from paceline.errors import PacelineError
-from paceline.rows.columns.base import Decision, Dense, OutputOptions, Predictor
+from paceline.process import map_in_threads
+from paceline.rows.columns.base import Decision, Dense, OutputOptions
 from paceline.rows.columns.imputation import Imputer
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import ReadContext, RowChunk, iter_chunks
@@ -28,6 +29,7 @@ from paceline.run.saved import GRAPH, WEIGHTS, SavedModel
 
 EncodedChunk = tuple[RowChunk, Arrays, np.ndarray]
 """A chunk, its encoded arrays and the indices of its usable rows."""
+BatchResults = Iterator[tuple[Dense, Dense]]
 
 
 class InferencePipeline:
@@ -58,7 +60,8 @@ class InferencePipeline:
         """A function that loads one member by its name."""
         self.imputer = Imputer.from_files(self.preprocessor, saved.files)
         members = [self.member(name) for name in sorted(names, key=[*MEMBERS].index)]
-        self.predictor: Predictor = Ensemble(members, self.preprocessor, self.imputer)
+        self.predictor = Ensemble(members, self.preprocessor, self.imputer)
+        self._has_network = NETWORK in names
         self._extras = functools.lru_cache(8)(functools.partial(build_providers, self))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -121,14 +124,26 @@ class InferencePipeline:
             yield chunk, {name: values.tolist() for name, values in columns.items()}
         diagnostics.report(table.name, self.preprocessor, "left without a prediction")
 
-    def map_batches(self, table: Table, function: Callable[[Dense], Dense]) -> Dense:
-        """Apply `function` to each batch, and join the results in row order. An unusable row is all NaN."""
+    def predict_each(self, batches: Iterable[Dense]) -> BatchResults:
+        """Yield each batch with the members' outputs. A table's batches share the cores among them."""
+        if all(codec.block for _, codec in self.preprocessor.codecs()) and len(batches := [*batches]) > 1:
+            # The network has threads of its own, and torch's settings belong to the calling thread.
+            network, others = (
+                replace(self.predictor, members=self.predictor.members[part])
+                for part in (slice(self._has_network), slice(self._has_network, None))
+            )
+            outputs = map_in_threads(others, batches)
+            return ((batch, network(batch) | next(outputs)) for batch in batches)
+        return ((batch, self.predictor(batch)) for batch in batches)
+
+    def map_batches(self, table: Table, function: Callable[[Iterator[Dense]], BatchResults]) -> Dense:
+        """Join what `function` yields for each batch, in row order. An unusable row is all NaN."""
         diagnostics, rows = EncodingDiagnostics(), []
         results: list[Dense] = []
         for chunk, arrays, usable in self._encode_chunks(table, diagnostics, labels=False):
-            for batch in self._iter_batches(arrays, usable):
+            for batch, result in function(self._iter_batches(arrays, usable)):
                 rows.append(chunk.start + batch["rows"])
-                results.append(function(batch))
+                results.append(result)
         if not results:
             diagnostics.require_usable(table.name, 0)
             raise PacelineError(f"{table.name}: there are no rows here. Give at least one.")
@@ -187,10 +202,8 @@ class InferencePipeline:
     def _predict_batches(
         self, chunk: RowChunk, arrays: Arrays, usable: np.ndarray, size: int | None = None
     ) -> Iterator[PredictedBatch]:
-        return (
-            PredictedBatch(batch, self.predictor(batch), chunk)
-            for batch in self._iter_batches(arrays, usable, size)
-        )
+        predicted = self.predict_each(self._iter_batches(arrays, usable, size))
+        return (PredictedBatch(batch, outputs, chunk) for batch, outputs in predicted)
 
     def _iter_batches(self, arrays: Arrays, usable: np.ndarray, size: int | None = None) -> Iterator[Dense]:
         """Yield the usable rows in batches of similar length, with their indices under `rows`."""

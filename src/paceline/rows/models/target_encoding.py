@@ -23,7 +23,8 @@ MEAN_COLUMNS = 4
 MAX_GROUP_COLUMNS = 5
 RANK_LEVELS = 4096
 """Numbers whose ranks agree to this resolution count as the same value."""
-_GROUP_BITS = 16
+MIN_HASHED_KEYS = 200
+_GROUP_BITS, _MULTIPLIER = 16, np.uint64(0x9E3779B97F4A7C15)
 
 
 def category_codes(features: Features) -> np.ndarray:
@@ -40,12 +41,10 @@ def as_groups(column_sets: Sequence[Sequence[int]]) -> np.ndarray:
 
 def hash_keys(codes: np.ndarray, groups: np.ndarray, first: int = 0) -> np.ndarray:
     """Return each row's key in each group, as [groups, rows]. Keys sort by group, counted from `first`."""
-    keys = np.zeros((len(groups), codes.shape[1]), np.uint64)
-    for columns in groups.T:
-        if len(present := np.flatnonzero(columns >= 0)):
-            keys[present] = (keys[present] + codes[columns[present]].astype(np.uint64)) * np.uint64(
-                0x9E3779B97F4A7C15
-            )
+    groups = groups[:, (groups >= 0).any(0)]
+    # A key is a polynomial in one large odd number, whose coefficients are the group's codes.
+    powers = _MULTIPLIER ** (groups >= 0)[:, ::-1].cumsum(1, np.uint64)[:, ::-1] * (groups >= 0)
+    keys = np.einsum("gc,gcr->gr", powers, codes[groups].astype(np.uint64))
     numbers = np.arange(first, first + len(groups), dtype=np.uint64)[:, None]
     return keys >> np.uint64(_GROUP_BITS) | numbers << np.uint64(64 - _GROUP_BITS)
 
@@ -119,10 +118,28 @@ def _signal_to_noise(sums: np.ndarray, total_squares: float) -> float:
     return max(1.0, between / within) if rows >= MIN_SHARED_ROWS * keys else 1.0
 
 
+def with_hash_table(tensors: Tensors) -> Tensors:
+    """Add a table with each key's position in its slot, or -1 where keys share one. It spares `encode` a search."""
+    size = 1 << (8 * len(tensors["hashes"]) + 1).bit_length()
+    slots, table = _find_slots(tensors["hashes"], size), np.zeros(size, np.int32)
+    table[slots] = np.arange(len(slots))
+    table[slots[table[slots] != np.arange(len(slots))]] = -1
+    return tensors | {"slots": table}
+
+
+def _find_slots(keys: np.ndarray, size: int) -> np.ndarray:
+    return (keys * _MULTIPLIER >> np.uint64(65 - size.bit_length())).view(np.int64)
+
+
 def encode(tensors: Tensors, codes: np.ndarray) -> np.ndarray:
     """Return the rows' counts and means as [columns, rows]. Those of an unknown key are zero."""
     known, keys = tensors["hashes"], hash_keys(codes, tensors["groups"])
-    positions = known.searchsorted(keys)
+    if "slots" in tensors and keys.size > MIN_HASHED_KEYS:
+        positions = tensors["slots"].take(_find_slots(keys, len(tensors["slots"])))
+        shared = np.flatnonzero(positions < 0)
+        positions.put(shared, known.searchsorted(keys.take(shared)))
+    else:
+        positions = known.searchsorted(keys)
     if len(known):
         positions[known.take(positions, mode="clip") != keys] = len(known)
     return _flatten(tensors["means"].take(positions, 0).transpose(0, 2, 1), tensors["counted"][0])

@@ -4,25 +4,25 @@ A tree is kept in the order in which it grew: split `j` sends some rows of an ea
 `j + 1`. Many rows are predicted by replaying that on bitsets, 64 rows to a word. A few walk down the trees.
 """
 
+import contextlib
 import itertools
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
 
-from paceline.process import usable_cores
+from paceline.process import map_in_threads
 from paceline.rows.columns.features import Tensors
 
 PADDING_BIN = 255
 """A split at this bin moves no row, and pads a small tree."""
 MAX_WALKING_ROWS = 12
-BATCH_ROWS = 2048
-BITSET_BYTES, LEAF_IDS = 6 << 20, 1 << 16
-"""Blocks of these sizes keep the bitsets and the leaf ids in the CPU's caches."""
-MIN_THREADED_WORK, MAX_THREADS = 1 << 20, 4
-"""Threads pay from this many trees times rows. More threads than this would only wait for the GIL."""
+BATCH_ROWS = 4096
+BITSET_BYTES, LEAF_IDS = 12 << 20, 1 << 18
+"""Blocks of these sizes stay in the CPU's caches, and are long enough that threads seldom wait for the GIL."""
+MIN_THREADED_WORK = 1 << 20
+"""Threads pay from this many trees times rows."""
 
 
 def concatenate_padded(arrays: Sequence[np.ndarray], fill: float = 0) -> np.ndarray:
@@ -31,6 +31,14 @@ def concatenate_padded(arrays: Sequence[np.ndarray], fill: float = 0) -> np.ndar
     return np.concatenate(
         [np.pad(array, [(0, gap) for gap in shape - array.shape], constant_values=fill) for array in arrays]
     )
+
+
+@contextlib.contextmanager
+def _unbuffered() -> Iterator[None]:
+    """Keep NumPy from copying rows into its buffers to broadcast, which takes longer than the operation."""
+    with np.errstate():
+        np.setbufsize(256)
+        yield
 
 
 @dataclass(frozen=True)
@@ -99,9 +107,7 @@ class Forest:
         if values.shape[1] <= MAX_WALKING_ROWS:
             return self._walk(values)
         batches = np.array_split(values, -(-values.shape[1] // BATCH_ROWS), 1)
-        is_large = self.leaves[..., 0].size * values.shape[1] >= MIN_THREADED_WORK
-        with ThreadPoolExecutor(min(MAX_THREADS, usable_cores()) if is_large else 1) as pool:
-            return np.concatenate([self._replay(batch, pool) for batch in batches])
+        return np.concatenate([self._replay(batch) for batch in batches])
 
     @cached_property
     def _cut_ids(self) -> np.ndarray:
@@ -117,10 +123,11 @@ class Forest:
 
     @cached_property
     def _vectors(self) -> np.ndarray:
-        """The leaf values as float32, of shape [groups, outputs of a group, trees times leaves]."""
-        return self.leaves.astype(np.float32, copy=False).reshape(len(self.bins), -1, self.leaves[0].size)
+        """The leaf values ready to sum, as [groups, outputs of a group, trees times leaves]."""
+        return self.leaves.astype(np.float32).astype(float).reshape(len(self.bins), -1, self.leaves[0].size)
 
-    def _replay(self, values: np.ndarray, pool: ThreadPoolExecutor) -> np.ndarray:
+    @_unbuffered()
+    def _replay(self, values: np.ndarray) -> np.ndarray:
         rows, (groups, splits, trees) = values.shape[1], self.bins.shape
         moves = np.zeros((len(self.cuts) + 1, -(-rows // 64) * 8), np.uint8)
         categorical = set(self.categorical.tolist())
@@ -135,7 +142,8 @@ class Forest:
             for group in range(groups)
             for start in range(0, trees, step)
         ]
-        sums = list(pool.map(lambda block: self._sum_block(moves.view(np.uint64), *block), blocks))
+        each = map_in_threads if self.leaves[..., 0].size * rows >= MIN_THREADED_WORK else map
+        sums = list(each(lambda block: self._sum_block(moves.view(np.uint64), *block), blocks))
         return (
             np.reshape(sums, (groups, len(blocks) // groups, len(sums[0]), -1))
             .sum(1)
@@ -143,6 +151,7 @@ class Forest:
             .T[:rows]
         )
 
+    @_unbuffered()
     def _sum_block(self, moves: np.ndarray, group: int, start: int, stop: int) -> np.ndarray:
         """Return the sum of some trees as [outputs, rows], from a bitset of the rows that each cut moves."""
         cut_ids, trees, words = self._cut_ids[group, :, start:stop], stop - start, moves.shape[1]
@@ -169,9 +178,10 @@ class Forest:
             for bit in bits:
                 ids += ids
                 ids |= np.unpackbits(bit[first : first + step], 1)
-            indices = ids + offsets
+            indices = ids.astype(np.intp)
+            indices += offsets
             for total, values in zip(sums, self._vectors[group], strict=True):
-                total += values.take(indices, mode="wrap").sum(0, dtype=np.float64)
+                total += values.take(indices).sum(0)
         return sums
 
     @cached_property
@@ -198,18 +208,20 @@ class Forest:
 
     @cached_property
     def _cut_columns(self) -> tuple[np.ndarray, np.ndarray]:
-        """The column of each cut, and whether that is categorical."""
-        columns = np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
-        return columns, np.isin(columns, self.categorical)
+        """The number of cuts of each column, and the indices of the cuts that are categories."""
+        counts = np.diff(self.starts)
+        return counts, np.flatnonzero(np.isin(np.arange(len(counts)), self.categorical).repeat(counts))
 
     def _walk(self, values: np.ndarray) -> np.ndarray:
-        (roots, cut_ids, children), (columns, is_categorical) = self._links, self._cut_columns
+        (roots, cut_ids, children), (counts, categories) = self._links, self._cut_columns
         sums, groups = np.empty((values.shape[1], len(self.leaves))), len(self.bins)
         for row, total in zip(values.T, sums, strict=True):
-            tested, nodes = row[columns], roots
-            moves = (tested > self._float32_cuts) | (is_categorical & (tested != self._float32_cuts))
+            tested, nodes = row.repeat(counts), roots
+            moves = tested > self._float32_cuts
+            moves[categories] = tested[categories] != self._float32_cuts[categories]
             while nodes.min() < self.bins.size:
-                nodes = children.take(2 * nodes + moves.take(cut_ids.take(nodes)))
+                for _ in range(4):
+                    nodes = children.take(nodes + nodes + moves.take(cut_ids.take(nodes)))
             ids = (nodes - self.bins.size).reshape(groups, -1) % self.leaves[0].size
-            total[:] = np.take_along_axis(self._vectors, ids[:, None], 2).sum(2, dtype=np.float64).ravel()
+            total[:] = self._vectors[np.arange(groups)[:, None], :, ids].sum(1).ravel()
         return sums

@@ -88,6 +88,7 @@ def compile_fits(tensors: Tensors, fits: Sequence[int]) -> Callable[[Features], 
         by_fit = [
             fit | target_encoding.upgrade(fit | tensors) | {"identities": np.empty(0, int)} for fit in by_fit
         ]
+    by_fit = list(map(target_encoding.with_hash_table, by_fit))
     forest = Forest.joined([Forest.from_tensors(fit) for fit in by_fit])
     return lambda features: forest(build_columns(by_fit, features)).reshape(
         len(features), len(fits), len(forest.leaves) // len(fits)

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
@@ -80,16 +81,22 @@ class Numbers(Input):
         return len(self.scales)
 
     def encode(self, cells: Cells) -> Arrays:
-        encoded = np.empty((len(cells), len(self.scales), 3), np.float32)
+        encoded = np.zeros((len(cells), len(self.scales), 3), np.float32)
         for i, (values, scale) in enumerate(zip(self.features(cells), self.scales, strict=True)):
             if not i and not self.neighbours():
                 self._warn_out_of_range(cells, values)
-            missing, values = np.isnan(values), np.minimum(values, scale.get("highest", np.inf))
-            encoded[:, i, 0] = np.where(missing, 0.5, np.interp(values, scale["knots"], scale["ranks"]))
+            values = np.minimum(values, scale["highest"]) if "highest" in scale else values
+            encoded[:, i, 0] = np.interp(values, *self._quantiles[i])
             z_scores = (values - scale["mean"]) / scale["spread"]
-            encoded[:, i, 1] = np.where(missing, 0, z_scores.clip(-MAX_SCORE, MAX_SCORE))
-            encoded[:, i, 2] = missing
+            encoded[:, i, 1] = np.minimum(np.maximum(z_scores, -MAX_SCORE), MAX_SCORE)
+            if np.count_nonzero(missing := np.isnan(values)):
+                encoded[missing, i] = 0.5, 0, 1
         return {"numbers": encoded}
+
+    @cached_property
+    def _quantiles(self) -> list[np.ndarray]:
+        """The knots and the ranks of each scale, as arrays."""
+        return [np.array([scale["knots"], scale["ranks"]], float) for scale in self.scales]
 
     def _warn_out_of_range(self, cells: Cells, values: np.ndarray) -> None:
         """Warn of values that are far outside the training range, or of a sign that it lacks."""
@@ -97,11 +104,10 @@ class Numbers(Input):
         low, high = scale["knots"][0], scale["knots"][-1]
         if low == high:
             return
-        margin = FAR * (high - low)
-        is_far = (values < low - margin) | (values > scale.get("highest", high + margin))
+        least, most = low - FAR * (high - low), scale.get("highest", high + FAR * (high - low))
         if is_number := self.kind != "date":
-            is_far |= ((values < 0) & (low >= 0)) | ((values > 0) & (high <= 0))
-        if is_far.any():
+            least, most = max(least, 0) if low >= 0 else least, min(most, 0) if high <= 0 else most
+        if np.count_nonzero(is_far := (values < least) | (values > most)):
             range_text = "{:,.10g} to {:,.10g}".format(*rounded_range(low, high))
             message = f"is far outside training's range of {range_text if is_number else 'dates'}"
             cells.note_rows(is_far, message, is_routine=True)
@@ -308,7 +314,11 @@ def _fit(settings: NumberInput, sample: ColumnSample) -> list[Input]:
     if not sample.cells.are_words(format).any():
         return [replace(numbers, format=numbers.format | {"words": "warn"}), *codes]
     words = Categories.fit(_keep_only_words(sample.cells, numbers.format), MIN_WORD_ROWS)
-    return [MixedNumbers(**vars(numbers)), *codes, NumberWords(**vars(words), format=numbers.format)]
+    return [
+        MixedNumbers(numbers.format, numbers.scales),
+        *codes,
+        NumberWords(**vars(words), format=numbers.format),
+    ]
 
 
 KIND = InputKind((Numbers, IntegerCategories, MixedNumbers, NumberWords), _fit, table_defaults)

@@ -22,9 +22,13 @@ class AveragedNetworks(nn.Module):
         self.copies = nn.ModuleList(copies)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        first = self.copies[0](batch)
+        batches = [batch] * len(self.copies)
+        if len(batches) > 1 and "numbers" in batch:  # one wide look-up is far faster than several narrow ones
+            vectors = stacked.run_encoders([network.encoders["numbers"] for network in self.copies], batch)
+            batches = [batch | {"embedded_numbers": vectors[i]} for i in range(len(batches))]
+        first = self.copies[0](batches[0])
         frozen = {name: value for name, value in first.items() if name.endswith("/features")}
-        others = [network(batch | frozen) for network in self.copies[1:]]
+        others = [self.copies[i](batches[i] | frozen) for i in range(1, len(batches))]
         return {
             name: sum((outputs[name] for outputs in others), value) / len(self.copies)
             if name.endswith(_AVERAGED_OUTPUTS)

@@ -36,7 +36,7 @@ def compute_stacked_losses(
     """
     first, (count, rows) = tasks[0], train_mask.shape
     vectors = [
-        _run_encoders([task.encoders[name] for task in tasks], select_arrays(batch, prefix))
+        run_encoders([task.encoders[name] for task in tasks], select_arrays(batch, prefix))
         for name, prefix in zip(first.encoders, first.prefixes, strict=True)
     ]
     x = _run_trunks([task.trunk for task in tasks], torch.cat(vectors, 2).mT)
@@ -53,7 +53,7 @@ def compute_stacked_losses(
     return {"loss": (total_loss, train_mask.sum()), **sums}
 
 
-def _run_encoders(encoders: Sequence[Any], arrays: dict[str, Tensor]) -> Tensor:
+def run_encoders(encoders: Sequence[Any], arrays: dict[str, Tensor]) -> Tensor:
     """Run one input's encoders as a single wide table where possible. Return [networks, rows, width]."""
     first = encoders[0]
     if isinstance(first, NumberEncoder):
