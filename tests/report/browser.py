@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 WAIT_SECONDS = 60
-WIDTHS = (1280, 390)
+WIDTHS, HEIGHT = (1280, 390), 720
 PROGRAMS = (
     "chromium",
     "chromium-browser",
@@ -52,6 +52,12 @@ class Browser:
         while not self._seen("Page.loadEventFired"):
             self._receive()
 
+    def go_back(self):
+        self._events.clear()
+        self.evaluate("history.back()")
+        while not self._seen("Page.loadEventFired"):
+            self._receive()
+
     def evaluate(self, expression):
         reply = self.send("Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True)
         assert "exceptionDetails" not in reply, reply
@@ -67,7 +73,7 @@ class Browser:
         self.send(
             "Emulation.setDeviceMetricsOverride",
             width=width,
-            height=844,
+            height=HEIGHT,
             deviceScaleFactor=1,
             mobile=width < 500,
         )
@@ -76,11 +82,18 @@ class Browser:
         """Whether the page needs no scrolling sideways."""
         return self.evaluate("document.documentElement.scrollWidth") <= self._width
 
-    def photograph(self, name):
+    def is_on_screen(self, selector):
+        """Whether the first line of the first such element can be read without scrolling."""
+        top = self.evaluate(f"document.querySelector({selector!r}).getBoundingClientRect().top")
+        return -1 <= top <= HEIGHT - 16
+
+    def photograph(self, name, is_whole=True):
         if folder := os.environ.get("PACELINE_SHOTS"):
             height = self.evaluate("document.documentElement.scrollHeight")
             clip = {"x": 0, "y": 0, "width": self._width, "height": height, "scale": 1}
-            shot = self.send("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
+            shot = self.send(
+                "Page.captureScreenshot", **{"clip": clip, "captureBeyondViewport": True} if is_whole else {}
+            )
             Path(folder, f"{name}.png").write_bytes(base64.b64decode(shot["data"]))
 
     def complaints(self):

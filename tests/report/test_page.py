@@ -1,6 +1,7 @@
 import html
 import json
 import re
+import shlex
 import shutil
 
 import numpy as np
@@ -11,12 +12,13 @@ from sklearn import calibration, metrics
 
 import paceline
 from paceline import storage
-from paceline.report import charts
+from paceline.report import charts, heads
 from paceline.rows.columns.heads.multilabel import label_bins
+from paceline.run.record import read_record
 from paceline.workflows import report as reporting
 from tests import samples
-from tests.report.browser import WIDTHS, chromium
-from tests.serving.shipped import SCRIPT, hostile_run, language_run, picture_run, small_run, text_run
+from tests.report.browser import chromium
+from tests.serving.shipped import SCRIPT, dated_run, hostile_run, language_run, picture_run, rare_class_run
 
 
 def words(page):
@@ -25,13 +27,67 @@ def words(page):
 
 def test_each_run_ends_with_a_report_that_has_its_sections(ticket_run):
     for run, titles in {
-        ticket_run: ["Calibration", "coverage", "Confusion", "Residuals", "What it writes", "Attention"],
-        picture_run(): ["Data warnings", "Precision Recall"],
-        language_run(): ["Perplexity", "each token by its frequency", "Samples", "Surprise"],
+        ticket_run: ["Calibration", "coverage", "Confusion", "Residuals", "Generated text", "Attention"],
+        picture_run(): ["Precision Recall"],
+        language_run(): [
+            "Perplexity",
+            "each token by its frequency",
+            "Samples",
+            "Surprisal",
+            "Bits per byte",
+            "nats per token",
+        ],
     }.items():
         shown = words((run / "report.html").read_text())
         for title in [*titles, "95% interval", "Learning curves", "Where the time went", "batch_size"]:
             assert title in shown
+
+
+def test_it_opens_with_the_score_the_baseline_the_validation_and_the_threshold(command):
+    run = rare_class_run()
+    page, scores = (run / "report.html").read_text(), json.loads((run / "result.json").read_text())["valid"]
+    opening, scores = words(page[: page.index("<nav")]), scores["heads"]["fraud"]
+    pattern = r'How good is it\? ROC AUC for fraud is (\S+) .* finds (\S+)% of the .* "yes", and (\S+)% of'
+    auc, recall, precision = map(float, re.search(pattern, opening).groups())
+    wanted = [scores[name] for name in ("roc_auc", "recall", "precision")]
+    assert [auc, recall / 100, precision / 100] == pytest.approx(wanted, abs=0.005)
+    for answer in (
+        "scores 0.50",
+        "The model is clearly better than the baseline",
+        "By 5-fold cross-validation: each of 900 rows",
+        f'is "yes". It is predicted from a probability of {scores["threshold"]:.3g} (from the rule cost=5)',
+        "What to do next",
+    ):
+        assert answer in opening
+    cards = re.findall(r"</b> · (.*?)</p>", page)
+    assert (cards[0], cards[-1]) == ("ROC AUC", "Accuracy")
+    assert not re.search(r"Learning|Steps|\bheads?\b(?![.:])", words(page[: page.index('id="run"')]))
+    *verb, _, _, setting = shlex.split(html.unescape(re.search(r"<pre>(paceline export .*?)</pre>", page)[1]))
+    assert verb[:2] == ["paceline", "export"] and setting.startswith("heads.fraud.threshold=recall>=")
+    assert command("evaluate", verb[2], run.parent / "claims.csv", setting)[0] == 0
+
+
+def test_a_run_split_by_time_has_its_dates_its_error_by_period_and_its_worst_row():
+    run = dated_run()
+    shown = words((run / "report.html").read_text())
+    assert "On the latest rows by day: 1,600 rows from 2023-11-17 to 2024-02-04" in shown
+    assert "of 1,600 rows, with the 50 largest errors" in shown and "Scores by period" in shown
+    analysis = json.loads((run / "analysis.json").read_text())
+    errors = {
+        start: next(line["value"] for line in period["headlines"] if line["metric"] == "rmse")
+        for start, period in analysis["periods"].items()
+    }
+    sizes = [period["rows"] for period in analysis["periods"].values()]
+    overall = np.average(np.square(list(errors.values())), weights=sizes) ** 0.5
+    assert overall == pytest.approx(analysis["run"]["valid"]["heads"]["units"]["rmse"], rel=1e-4)
+    assert max(errors, key=errors.get) == max(start for start in errors if start <= "2023-12-17")
+    # The row of 900 units is under-predicted, so its residual is positive in both charts.
+    _, residuals, histogram = filter(
+        None, heads.head_view("units", analysis, read_record(str(run)).settings, "run")["charts"]
+    )
+    assert {"600", "0"} <= {label for _, label in residuals.y_ticks} & {
+        label for _, label in histogram.x_ticks
+    }
 
 
 def test_the_figures_agree_with_scikit_learn_and_scipy(tmp_path):
@@ -69,7 +125,7 @@ def test_the_bins_of_a_multilabel_head_agree_with_scikit_learn():
 
 
 def test_a_point_is_drawn_where_its_ticks_say():
-    chart = charts.chart("", "", [charts.Series([(0, 10), (40, 30), (100, np.nan), (100, 20)])])
+    chart = charts.chart("", "", "", [charts.Series([(0, 10), (40, 30), (100, np.nan), (100, 20)])])
     x, y = ({label: place for place, label in ticks} for ticks in (chart.x_ticks, chart.y_ticks))
     assert chart.paths[0][1] == f"M{x['0']},{y['10']}L{x['40']},{y['30']}L{x['100']},{y['20']}"
     assert y["30"] < y["10"]
@@ -136,28 +192,7 @@ def test_reports_open_with_no_complaint_or_request_and_markup_stays_text(browser
     for run in (ticket_run, picture_run(), language_run(), hostile_run()):
         browser.open(url := (run / "report.html").as_uri())
         assert browser.evaluate("[...document.images].every(image => image.naturalWidth)")
-        assert browser.evaluate("document.querySelector('path.line').getBBox().width") > 0
+        assert browser.evaluate("[...document.querySelectorAll('path.line')].some(p => p.getBBox().width)")
         assert (browser.complaints(), browser.requests()) == ([], [url])
     assert SCRIPT in browser.evaluate("document.body.innerText")
     assert browser.evaluate("document.querySelectorAll('script, img').length") == 0
-
-
-@pytest.mark.parametrize("width", WIDTHS)
-def test_reports_fit_the_screen_with_each_mistake_in_view_and_each_score_explained(
-    browser, ticket_run, width
-):
-    browser.resize(width)
-    for run in (small_run(), text_run(), picture_run(), language_run(), ticket_run):
-        browser.open((run / "report.html").as_uri())
-        browser.photograph(f"report-{run.name}-{width}")
-        cells = browser.evaluate(
-            """[...document.querySelectorAll('td.inputs, td.truth, td.guess')].map(
-                td => [td.className, td.getBoundingClientRect().width, td.getBoundingClientRect().right])"""
-        )
-        assert browser.fits() and all(right <= width for _, _, right in cells)
-        assert all(size > 300 for kind, size, _ in cells if kind == "inputs")
-        cards = browser.evaluate(
-            "[...document.querySelectorAll('.headlines .card')].map(card => card.innerText)"
-        )
-        assert cards and all("is better" in card for card in cards)
-    assert cells

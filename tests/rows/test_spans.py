@@ -27,7 +27,7 @@ from paceline.rows.columns.inputs.tokens import TokenFeatures, _hash_features
 from paceline.rows.columns.row_chunk import Cells, ReadContext
 from tests import samples
 from tests.report.browser import chromium
-from tests.serving.shipped import SCRIPT, exported, serving
+from tests.serving.shipped import SCRIPT, exported, serving, spans_run
 from tests.serving.test_page import trying
 
 NEW = samples.requests(60, seed=1)
@@ -35,15 +35,8 @@ TEXTS = [row["text"] for row in NEW]
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("spans")
-    rows = samples.requests(200)
-    for row in rows[::10]:  # labels that cannot be learnt, in texts that a page must not run
-        row["text"], row["entities"] = f"{row['text']} {SCRIPT}", [row["entities"][0] | {"label": "<i>"}]
-    paceline.train(
-        samples.spans_config(samples.write_jsonl(folder / "train.jsonl", rows)), out=folder / "run"
-    )
-    return folder / "run"
+def run():
+    return spans_run()
 
 
 @pytest.fixture(scope="module")
@@ -257,7 +250,7 @@ def test_files_and_frames_hold_the_same_spans(run, model, tmp_path, command):
 
 
 def test_a_stopped_run_resumes_exactly_and_compare_pairs_the_f1(run, tmp_path, stop_at, command):
-    config = samples.spans_config(run.parent / "train.jsonl", steps=6)
+    config = samples.spans_config(run.parent / "requests.jsonl", steps=6)
     whole = paceline.train(config, out=tmp_path / "whole")
     with stop_at(3), pytest.raises(KeyboardInterrupt):
         paceline.train(config, out=tmp_path / "stopped")
@@ -287,7 +280,7 @@ def test_the_export_needs_no_torch_and_spells_out_no_name(run, model, export):
 
 def test_a_pretrained_encoder_is_tuned_in_windows_and_exported(run, tmp_path):
     encoder = {"name": str(samples.write_bert(tmp_path / "bert")), "max_tokens": 40}
-    paceline.train(samples.spans_config(run.parent / "train.jsonl", encoder, steps=60), out=tmp_path / "run")
+    paceline.train(samples.spans_config(run.parent / "requests.jsonl", encoder, steps=60), out=tmp_path / "run")
     tuned, texts = paceline.load(tmp_path / "run"), [*TEXTS, " ".join(TEXTS * 2)]
     predicted = tuned.predict(texts)
     assert share_right(predicted[:-1]) > 0.7

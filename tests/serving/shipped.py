@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import httpx
+import numpy as np
 import pytest
 import uvicorn
 
@@ -61,6 +62,43 @@ def text_run():
 def picture_run():
     paceline.train(samples.picture_config(samples.write_pictures(HOME / "pictures")), out=HOME / "cnn")
     return HOME / "cnn"
+
+
+@functools.cache
+def rare_class_run():
+    """Two classes, five folds and a threshold by cost. One column has a long name, and one is noise."""
+    rng = np.random.default_rng(0)
+    columns = {"amount": rng.gamma(2, 50, 900).round(2), "balance": rng.normal(size=900).round(2)}
+    columns["the_channel_through_which_the_claim_arrived"] = rng.choice(["web", "phone", "post"], 900)
+    columns["fraud"] = np.where(columns["amount"] + rng.normal(0, 60, 900) > 240, "yes", "no")
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    overrides = samples.QUIET | {"blend.members": ["linear", "network"], "train.steps": 6}
+    overrides["heads.fraud.threshold"] = "cost=5"
+    data = samples.write_csv(HOME / "claims.csv", rows)
+    return paceline.train(data, target="fraud", folds=5, overrides=overrides, out=HOME / "rare").path
+
+
+@functools.cache
+def dated_run():
+    """A number, split by time, with more validation rows than a chart draws. One of them is far off."""
+    rng, days = np.random.default_rng(0), np.arange(8000) // 20
+    units = 100 + 10 * (price := rng.normal(size=8000).round(2)) + rng.normal(size=8000)
+    units[7001] = 900
+    dates = np.datetime64("2023-01-01") + days
+    rows = [{"day": d, "price": p, "units": u} for d, p, u in zip(dates, price, units.round(1), strict=True)]
+    data, overrides = samples.write_csv(HOME / "days.csv", rows), {"blend.members": ["linear"]}
+    return paceline.train(
+        data, target="units", time="day", valid=0.2, overrides=overrides, out=HOME / "dated"
+    ).path
+
+
+@functools.cache
+def spans_run():
+    rows = samples.requests(200)
+    for row in rows[::10]:  # labels that cannot be learnt, in texts that a page must not run
+        row["text"], row["entities"] = f"{row['text']} {SCRIPT}", [row["entities"][0] | {"label": "<i>"}]
+    config = samples.spans_config(samples.write_jsonl(HOME / "requests.jsonl", rows))
+    return paceline.train(config, out=HOME / "spans").path
 
 
 @functools.cache

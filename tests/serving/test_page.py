@@ -16,7 +16,17 @@ import paceline
 from paceline.rows.analysis.example_row import read_example_row
 from tests import samples
 from tests.report.browser import WIDTHS, chromium
-from tests.serving.shipped import SCRIPT, hostile_run, language_run, picture_run, serving, small_run, text_run
+from tests.serving.shipped import (
+    SCRIPT,
+    exported,
+    hostile_run,
+    language_run,
+    picture_run,
+    rare_class_run,
+    serving,
+    small_run,
+    text_run,
+)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +78,7 @@ def trying(browser, run, width=390, **options):
 
 @contextlib.contextmanager
 def proxy(target):
-    """Its `fault` is None, 502, "drop" before any answer, or "cut" after the first line of one."""
+    """Its `fault` is None, 502, "hang", "drop" before any answer, or "cut" after the first line of one."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -78,6 +88,8 @@ def proxy(target):
             body = self.rfile.read(int(self.headers["content-length"]))
             if server.fault == 502:
                 self.send_error(502)
+            elif server.fault == "hang":
+                self.rfile.read(1)  # until the browser gives up
             elif server.fault == "drop":
                 self.connection.shutdown(socket.SHUT_RDWR)
             else:
@@ -119,7 +131,6 @@ def test_each_page_tells_of_its_model_answers_its_example_and_outlives_a_bad_net
         assert answer in page.click("example") and not page.text(".error")
         assert browser.fits() and not browser.complaints()
         assert all(url.startswith(page.url) for url in browser.requests())
-        browser.photograph(f"try-{run.__name__}-{width}")
         with proxy(page.url) as network:
             page = Page(browser, f"http://127.0.0.1:{network.server_port}/")
             for network.fault, message in (
@@ -136,6 +147,8 @@ def test_each_page_tells_of_its_model_answers_its_example_and_outlives_a_bad_net
 @pytest.mark.parametrize("width", WIDTHS)
 def test_each_wrong_or_doubtful_field_is_marked_and_nothing_stays_beside_new_input(browser, width):
     with trying(browser, small_run(), width) as page:
+        assert "Fill in at least one field" in page.click()
+        page.type(body="  \n", plan=" ")
         assert "Fill in at least one field" in page.click()
         page.type(body="card declined", size="big", plan="pro", opened="someday")
         assert "Fix the 2 fields" in page.click()
@@ -155,7 +168,8 @@ def test_each_wrong_or_doubtful_field_is_marked_and_nothing_stays_beside_new_inp
         row = {"body": "card declined", "size": 900, "plan": "fre", "opened": None}
         (wanted,) = paceline.load(small_run()).predict([row], interval=0.9, explain=True)
         assert f"Between {wanted['hours_low']:.4g} and {wanted['hours_high']:.4g}" in shown
-        assert wanted["hours_reasons"].split(" | ")[0] in shown
+        cause, effect = wanted["hours_reasons"].split(" | ")[0].removesuffix(")").rsplit(" (", 1)
+        assert f"{cause} {'raises' if float(effect) > 0 else 'lowers'} it by {abs(float(effect)):g}." in shown
         page.type(size="3")
         assert page.text("#answer") == ""
 
@@ -188,6 +202,12 @@ def test_a_missing_empty_or_false_picture_is_refused_and_a_large_photo_is_scaled
         (wanted,) = paceline.load(picture_run()).predict([tmp_path / "photo.png"])
         assert page.text(".value") == wanted["label_predicted"]
         assert browser.evaluate("document.querySelector('.preview img').naturalWidth") == 1024
+        browser.evaluate("addEventListener('unload', () => {})")  # so that Back loads the page anew
+        browser.open(f"{page.url}health")
+        browser.go_back()
+        assert browser.evaluate("document.querySelector('[type=file]').files.length") == 1
+        page.click()
+        assert page.text(".value") == wanted["label_predicted"]
 
 
 def test_writing_repeats_with_a_seed_streams_and_stops(browser):
@@ -200,10 +220,52 @@ def test_writing_repeats_with_a_seed_streams_and_stops(browser):
         wanted = paceline.load(language_run()).generate("the zebra", tokens=12, temperature=0.8, seed=7)
         assert page.text(".prose").split() == f"the zebra{wanted}".split()
         assert 'does not know "zebra"' in page.remarks("warning")["prompt"]
+        page.type(seed="8")
+        assert page.text(".prose").split() == f"the zebra{wanted}".split()
         page.type(tokens="10000")
         page.click(until="document.querySelector('.prose')")
         page.click("stop")
         assert 2 < len(page.text(".prose").split()) < 5000 and not page.text(".error")
+
+
+def test_a_reason_is_in_words_and_the_example_the_keypad_and_the_focus_are_right(browser):
+    with trying(browser, rare_class_run()) as page:
+        page.click("example")
+        assert "made up" in page.text("form")
+        page.type(amount="400")
+        assert "made up" not in page.text("form")
+        browser.evaluate("document.getElementById('ask').focus()")
+        assert 'amount=400 makes "yes" more likely: its odds rise to' in page.click()
+        assert browser.evaluate("document.activeElement.id") == "ask"
+        # A phone's keypad may lack the minus that a balance needs.
+        modes = browser.evaluate("[...document.querySelectorAll('input')].map(input => input.inputMode)")
+        assert modes == ["decimal", "", ""] and "Accuracy" not in page.text("header")
+
+
+@pytest.mark.parametrize("encoder", ["ngrams", "lstm"])
+def test_a_text_without_a_common_word_gets_a_note_that_gives_no_rare_word_away(encoder, tmp_path):
+    rows = samples.tickets(80)
+    for row in rows[:9]:
+        row["body"] += " quillfeather"
+    config = samples.text_config(samples.write_csv(tmp_path / "rows.csv", rows), epochs=1)
+    config["inputs"]["body"]["encoder"] = {"type": encoder}
+    with serving(paceline.train(config, out=tmp_path / "run").model) as client:
+        rare, unknown, common = (
+            client.post("/predict", json={"rows": [{"body": body}], "check": True}).json()["warnings"]
+            for body in ("quillfeather.", "xqzzy.", rows[-1]["body"])
+        )
+    assert rare == unknown and "rarely or never" in unknown[0]["message"] and not common
+
+
+def test_a_server_that_hangs_is_reported_on_screen_and_can_be_stopped(browser):
+    with trying(browser, small_run()) as page, proxy(page.url) as network:
+        page, network.fault = Page(browser, f"http://127.0.0.1:{network.server_port}/"), "hang"
+        page.click("example", until="!document.getElementById('status').hidden")
+        assert "Waiting for the server" in page.text("#status") and browser.is_on_screen("#status")
+        browser.evaluate("showWaiting(SLOW_SECONDS)")
+        assert "has not answered for 5 seconds" in page.text("#status")
+        page.click("stop")
+        assert browser.evaluate("document.getElementById('status').hidden") and not page.text(".error")
 
 
 def test_markup_stays_text(browser):
@@ -223,6 +285,14 @@ def test_a_model_without_its_run_still_says_how_good_it_is(tmp_path):
             client.post("/predict", json={"rows": [{"body": "a"}] * 2, "check": True}).json()["field"]
             == "check"
         )
+
+
+def test_an_export_keeps_its_baseline_and_says_when_it_is_no_better():
+    pages = []
+    for model in (hostile_run(), exported(hostile_run())):
+        with serving(paceline.load(model)) as client:
+            pages.append(client.get("/").text.partition("<header>")[2].partition("</header>")[0])
+    assert pages[0] == pages[1] and "A guess gets" in pages[1] and "better than the baseline" in pages[1]
 
 
 def test_the_example_is_no_training_row():

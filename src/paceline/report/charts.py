@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from paceline.errors import shorten
 from paceline.report.figures import is_finite
 
 WIDTH, HEIGHT = 340, 220
-LEFT, RIGHT, TOP, BOTTOM = 50, 326, 10, 180
-MAX_LINE_POINTS = 300
+LEFT, RIGHT, TOP, BOTTOM = 62, 326, 10, 180
+MAX_LINE_POINTS, MAX_TITLE_CHARACTERS = 300, 32
 
 Point = tuple[float, float]
 Range = tuple[float, float]
@@ -29,6 +30,7 @@ class Series:
 class Chart:
     title: str
     x_title: str
+    y_title: str
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     paths: list[tuple[str, str]]
@@ -67,6 +69,7 @@ class _Axis:
 def chart(
     title: str,
     x_title: str,
+    y_title: str,
     series: Sequence[Series],
     *,
     x_range: Range | None = None,
@@ -101,7 +104,9 @@ def chart(
         ]
         legend += [(f"{one_series.mark} c{one_series.colour}", one_series.name)] if one_series.name else []
     named = [(x.to_pixel(i), x_names[i]) for part in (1, 4, 7) if x_names for i in [part * len(x_names) // 8]]
-    return Chart(title, x_title, named or x.ticks("x" in shares), y.ticks("y" in shares), paths, legend, note)
+    x_title, y_title = (shorten(text, MAX_TITLE_CHARACTERS) for text in (x_title, y_title))
+    ticks = list(dict.fromkeys(named)) or x.ticks("x" in shares), y.ticks("y" in shares)
+    return Chart(title, x_title, y_title, *ticks, paths, legend, note)
 
 
 def span(values: Iterable[Any], margin: float = 0.06) -> Range:

@@ -44,6 +44,11 @@ def predict_command(run: str) -> str:
     return command("predict", short_path(run), "FILE")
 
 
+def export_command(run: str, *settings: str) -> str:
+    """Return the command that exports a run to a folder beside it."""
+    return command("export", short_path(run), "-o", f"{short_path(run).rstrip('/')}-export", *settings)
+
+
 def forecast_command(run: str) -> str:
     return command("forecast", short_path(run), "FILE", "--interval", "0.9")
 

@@ -4,18 +4,19 @@ import math
 from typing import Any, TypeGuard
 
 from paceline import errors
+from paceline.config.user_config import Values
 from paceline.run.record import Effect, Importance
 
 ABSENT = "–"
 _FRACTIONS = {
     "accuracy": "The share of rows that it gets right.",
     "all_right": "The share of rows in which every prediction is right.",
-    "macro_f1": "Precision and recall in one, with each class counting the same.",
+    "macro_f1": "The mean of each class's F1, so that a rare class counts as much as a common one.",
     "mean_f1": "The mean F1 of the targets of spans.",
-    "micro_f1": "Precision and recall in one, with each label of each row counting the same.",
-    "f1": "Precision and recall in one.",
-    "precision": "Of the rows that it flags, the share that are right.",
-    "recall": "The share of positive rows that it predicts as positive.",
+    "micro_f1": "The F1 over all labels of all rows.",
+    "f1": "The harmonic mean of precision and recall.",
+    "precision": "Of its positive predictions, the share that are right.",
+    "recall": "The share of the actual positives that it finds.",
     "exact_match": "The share of rows that it matches exactly.",
 }
 """These metrics are shown as percentages. Each has its meaning."""
@@ -43,11 +44,18 @@ _NEUTRAL = {
     "bias": "How far its forecasts add up to more than the true total. Nearer to zero is better.",
     "coverage": "The share of true values inside its 90% interval. Nearer to 90% is better.",
 }
+_NUMBER_LOSSES = {
+    "l2": "MSE of standardised target",
+    "l1": "MAE of standardised target",
+    "quantile": "pinball loss, standardised",
+    "poisson": "Poisson deviance",
+    "tweedie": "Tweedie deviance",
+}
 _SHARES = ("unknown_rate", "wape", "predicted_positive", "actual_positive", "answered", "answered_right")
 FRACTION_METRICS = {*_FRACTIONS, *_NEUTRAL, *_SHARES}
 HIGHER_IS_BETTER = _FRACTIONS | _SCORES
 _TITLES = {
-    "all_right": "All heads right",
+    "all_right": "Exact match of all targets",
     "macro_f1": "Macro F1",
     "mean_f1": "Mean F1",
     "micro_f1": "Micro F1",
@@ -63,6 +71,20 @@ def meaning(metric: str) -> str:
     if metric in HIGHER_IS_BETTER:
         return f"{HIGHER_IS_BETTER[metric]} Higher is better."
     return f"{_ERRORS[metric]} Lower is better." if metric in _ERRORS else _NEUTRAL.get(metric, "")
+
+
+def describe_loss(settings: Values, target: str = "") -> str:
+    """Return the name and the unit of a target's loss, or of the whole model's."""
+    targets = settings.get("heads") or {}
+    if settings.get("language"):
+        return "cross-entropy, nats per token"
+    if not target and len(targets) != 1:
+        return "weighted sum of targets' losses" if targets else "mean of step's loss"
+    head = targets.get(target) or next(iter(targets.values()))
+    loss = head.get("loss", "cross_entropy")
+    if head["type"] == "number":
+        return _NUMBER_LOSSES.get(loss, loss)
+    return "cross-entropy, nats" if loss == "cross_entropy" else loss
 
 
 def is_finite(value: Any) -> TypeGuard[float]:

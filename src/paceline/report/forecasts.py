@@ -9,7 +9,7 @@ Table = tuple[str, list[str], list[list[str]]]
 """A table's title, the titles of its columns, and its rows."""
 
 
-def forecast_chart(plot: Plot) -> Chart | None:
+def forecast_chart(plot: Plot, time: str, target: str) -> Chart | None:
     """Plot a history, its backtests, and the forecast with its interval."""
     start = len(plot["history"])
     outline = [*enumerate(plot["high"], start), *reversed([*enumerate(plot["low"], start)])]
@@ -20,7 +20,7 @@ def forecast_chart(plot: Plot) -> Chart | None:
     names = [
         time.removesuffix("Z").removesuffix(":00")[-16 if len(time) < 17 else 5 :] for time in plot["times"]
     ]
-    return chart(plot["title"] or "The series", "", series, x_names=names)
+    return chart(plot["title"] or "The series", time, target, series, x_names=names)
 
 
 def horizon_charts(details: HeadDetails) -> list[Chart | None]:
@@ -34,8 +34,15 @@ def horizon_charts(details: HeadDetails) -> list[Chart | None]:
     top = span(value for series in errors for _, value in series.points)[1]
     coverage = [Series([(0, 0.9), (1e9, 0.9)], "guide", "intended"), line("coverage", "covered")]
     return [
-        chart("MASE by horizon", "steps ahead", errors, y_range=(0, top)),
-        chart("Coverage of 90% intervals", "steps ahead", coverage, y_range=(0, 1), shares="y"),
+        chart("MASE by horizon", "steps ahead", "MASE", errors, y_range=(0, top)),
+        chart(
+            "Coverage of 90% intervals",
+            "steps ahead",
+            "true values inside",
+            coverage,
+            y_range=(0, 1),
+            shares="y",
+        ),
     ]
 
 

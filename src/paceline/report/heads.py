@@ -4,9 +4,11 @@ import itertools
 import re
 from typing import Any
 
+from paceline.config.user_config import Values, to_dotted_key
 from paceline.errors import pluralize
 from paceline.report import figures
 from paceline.report.charts import Chart, Series, chart, span
+from paceline.report.commands import export_command
 from paceline.report.figures import ABSENT, is_finite, number, percent
 from paceline.run.record import Analysis, Effect, Example, HeadDetails, Importance
 
@@ -16,7 +18,7 @@ View = dict[str, Any]
 """The values that a part of the template reads."""
 Bars = list[tuple[str, float, str]]
 """Each bar has a label, the fraction of the width to fill, and its formatted value."""
-MATRIX_CLASSES = 12
+MATRIX_CLASSES, PHONE_MATRIX_CLASSES = 12, 6
 CONFUSED_PAIRS = 12
 WEAKEST_CLASSES = 12
 LISTED_CLASSES = 1000
@@ -26,10 +28,11 @@ LABEL_ERROR_MIN_F1 = 0.85
 LABEL_ERROR_MIN_CONFIDENCE = 0.9
 
 
-def _build_importance(head: str, importance: Importance) -> View:
+def _build_importance(head: str, importance: Importance, loss: str) -> View:
     """Build the bars of a target's permutation importance (± 2 standard errors) and partial dependence."""
     ranked = figures.rank_importance(importance)
-    note = f"the rise in loss when a column is shuffled, on {pluralize(importance['rows'], 'held-out row')}"
+    rows = pluralize(importance["rows"], "held-out row")
+    note = f"the rise in the loss ({loss}) when a column is shuffled, on {rows}"
     return {
         "note": note + f"; {SHOWN_COLUMNS} of {len(ranked):,} columns" * (len(ranked) > SHOWN_COLUMNS),
         "columns": [
@@ -48,34 +51,37 @@ def _build_partial_dependence(head: str, column: str, effect: Effect) -> tuple[s
         width = (prediction - low) / (high - low or 1)
         bars.append((value or "(empty)", width, figures.format_partial_dependence(effect, prediction)))
     subject = head if label is None else f'probability of "{label}"'
-    return column, f"mean {subject} if every row had this value", bars
+    return column, f"mean predicted {subject} with this value in every row", bars
 
 
-def head_view(name: str, analysis: Analysis, is_split_by_time: bool) -> View:
+def head_view(name: str, analysis: Analysis, settings: Values, run: str) -> View:
     """Build the report's section for the target `name`."""
     details, importance = analysis["heads"][name], analysis.get("importance", {}).get(name)
     charts = [
         *_plot_roc_and_precision_recall(details),
         _plot_calibration(details),
-        _plot_coverage(details),
-        *_plot_residuals(details),
+        None if "positive" in details else _plot_coverage(details),
+        *_plot_residuals(name, details),
     ]
+    rule = next((rule for rule in details.get("thresholds", {}) if rule.startswith("recall")), "0.3")
     return {
         "name": name,
         "kind": details["type"],
         "rows": len(details["rows"]),
         "charts": [c for c in charts if c],
-        "examples": _build_example_tables(name, analysis, is_split_by_time),
+        "examples": _build_example_tables(name, analysis, bool(settings["data"].get("time"))),
         "positive": details.get("positive"),
         "thresholds": [
-            [setting, number(probability), *map(percent, rest)]
-            for setting, (probability, *rest) in details.get("thresholds", {}).items()
+            [setting, number(probability), *map(percent, [share, precision if share else None, *rest])]
+            for setting, (probability, share, precision, *rest) in details.get("thresholds", {}).items()
         ],
+        "threshold_command": export_command(run, f"{to_dotted_key(('heads', name, 'threshold'))}={rule}"),
         "lift": [
             [*(percent(row[key]) for key in ("top", "precision", "recall")), number(row["lift"])]
             for row in details.get("lift", [])
         ],
-        "importance": importance and _build_importance(name, importance),
+        "importance": importance
+        and _build_importance(name, importance, figures.describe_loss(settings, name)),
         "abstaining": [
             [f"{min_confidence:g}" if min_confidence else "none", *map(percent, rest)]
             for min_confidence, *rest in details.get("abstaining", [])
@@ -123,12 +129,12 @@ def _build_example_tables(name: str, analysis: Analysis, is_split_by_time: bool)
     # Later rows differ from earlier ones, so an error there says nothing against a label.
     suspected = [] if is_split_by_time else _find_suspected_label_errors(name, analysis)
     is_number = "residuals" in details
-    title = "Largest errors" if is_number else "What it writes"
+    title = "Largest errors" if is_number else "Generated text"
     if "classes" in details:
-        title = "Most confident mistakes"
+        title = "Most confident errors"
     lists = [
-        (title, "", details["examples"]),
-        ("Training rows that may be mislabelled", "paceline audit lists more to check", suspected),
+        (title, "the underlined spans differ" * (details["type"] == "spans"), details["examples"]),
+        ("Suspected label errors", "in the training data; paceline audit lists more", suspected),
     ]
     return [
         {"title": title, "note": note, "columns": _choose_table_columns(rows)}
@@ -159,7 +165,7 @@ def _choose_table_columns(examples: list[Example]) -> list[str]:
 
 
 def _build_class_tables(details: HeadDetails) -> View:
-    """Return the per-class metrics, with the confusion matrix or else the most confused pairs of classes."""
+    """Return the per-class metrics, the most confused pairs, and for a few classes the confusion matrix."""
     names, counts = [str(name) for name in details["classes"]], details["counts"]
     class_scores = [
         (2 * true_positives / (predicted + actual), -actual, name, true_positives, predicted)
@@ -182,34 +188,34 @@ def _build_class_tables(details: HeadDetails) -> View:
     totals = [0] * len(names)
     for (truth, _), count in cells.items():
         totals[truth] += count
+    matrix = []
     if cells and len(names) <= MATRIX_CLASSES:
         grid = [[cells.get((i, j), 0) for j in range(len(names))] for i in range(len(names))]
         matrix = [
             (name, [(n, n / (sum(row) or 1)) for n in row]) for name, row in zip(names, grid, strict=True)
         ]
-        return {"classes": classes, "matrix": matrix}
     errors = sorted(
         (-n, truth, prediction) for (truth, prediction), n in cells.items() if truth != prediction
     )
     pairs = [
         [names[t], names[c], number(-n), _format_ratio(-n, totals[t])] for n, t, c in errors[:CONFUSED_PAIRS]
     ]
-    return {"classes": classes, "pairs": pairs}
+    return {"classes": classes, "matrix": matrix, "pairs": pairs}
 
 
 def _plot_roc_and_precision_recall(details: HeadDetails) -> list[Chart | None]:
     if "ranking" not in details:
         return []
     points, positive_rate = details["ranking"], details["baseline"]["precision"]
-    roc = [Series([(0, 0), (1, 1)], "guide", "chance"), Series([point[:2] for point in points])]
+    roc = [Series([(0, 0), (1, 1)], "guide", "random ranking"), Series([point[:2] for point in points])]
     precision_recall = [
-        Series([(0, positive_rate), (1, positive_rate)], "guide", "chance"),
+        Series([(0, positive_rate), (1, positive_rate)], "guide", "random ranking"),
         Series([p[1:] for p in points if p[1]]),
     ]
     axes: dict[str, Any] = {"x_range": (0, 1), "y_range": (0, 1), "shares": "xy"}
     return [
-        chart(f'ROC: recall of "{details["positive"]}"', "false positive rate", roc, **axes),
-        chart(f'Precision of "{details["positive"]}"', "recall", precision_recall, **axes),
+        chart("ROC curve", "false positive rate", "true positive rate (recall)", roc, **axes),
+        chart("Precision-recall curve", "recall", "precision", precision_recall, **axes),
     ]
 
 
@@ -225,47 +231,57 @@ def _plot_calibration(details: HeadDetails) -> Chart | None:
     ]
     sizes = details["calibration"][0] if bins else []
     histogram = [((i + 0.5) / len(sizes), rows / total) for i, rows in enumerate(sizes)]
-    ideal = Series([(0, 0), (1, 1)], "guide", "ideal")
+    ideal = Series([(0, 0), (1, 1)], "guide", "perfect calibration")
     if "confusion" not in details:
         # Nearly all labels are true negatives, so a mean error over them would say nothing.
-        series, note = [ideal, Series(points, "line", "share present")], ""
+        series, y_title, note = [ideal, Series(points, "line", "this model")], "share that are right", ""
         x_title = "a label's probability" if "coverage" in details else "a span's confidence"
     else:
         error = sum(abs(correct - confidence) for _, correct, confidence in bins) / (total or 1)
         series = [Series(histogram, "bars", "share of rows", 3), ideal, Series(points, "line", "accuracy")]
-        x_title, note = "confidence", f"Confidence is off by {percent(error)} on average."
-    return chart("Calibration", x_title, series, x_range=(0, 1), y_range=(0, 1), shares="xy", note=note)
+        x_title, y_title = "predicted class's probability", "accuracy"
+        note = f"The expected calibration error is {percent(error)}."
+    axes: dict[str, Any] = {"x_range": (0, 1), "y_range": (0, 1), "shares": "xy"}
+    return chart("Calibration", x_title, y_title, series, note=note, **axes)
 
 
 def _plot_coverage(details: HeadDetails) -> Chart | None:
     """Plot accuracy against the fraction of rows that are answered, most confident first."""
     points = details.get("coverage", [])
     low = max(0.0, min([0.99, *(accuracy for _, accuracy in points if is_finite(accuracy))]) - 0.01)
-    title = "Accuracy against coverage" if "confusion" in details else "All labels right, against coverage"
-    x_title = "rows answered, most confident first"
-    return chart(title, x_title, [Series(points)], x_range=(0, 1), y_range=(low, 1), shares="xy")
+    metric = "accuracy" if "confusion" in details else "exact match"
+    title, x_title = f"{metric.capitalize()} against coverage", "rows answered, surest first"
+    return chart(title, x_title, metric, [Series(points)], x_range=(0, 1), y_range=(low, 1), shares="xy")
 
 
-def _plot_residuals(details: HeadDetails) -> list[Chart | None]:
+def _plot_residuals(name: str, details: HeadDetails) -> list[Chart | None]:
     """Plot predicted against true values, residuals against predictions, and a histogram of residuals."""
     if "residuals" not in details:
         return []
     points = [point for point in details["points"] if all(map(is_finite, point))]
-    shared_range = span(itertools.chain(*points))
-    predicted_range = span(prediction for _, prediction in points)
-    diagonal = Series([(shared_range[0], shared_range[0]), (shared_range[1], shared_range[1])], "guide")
-    errors = [Series([(prediction, prediction - truth) for truth, prediction in points], "dots")]
-    zero_line = Series([(predicted_range[0], 0), (predicted_range[1], 0)], "guide")
+    residuals = [(prediction, truth - prediction) for truth, prediction in points]
+    both, across = span(itertools.chain(*points)), span(prediction for prediction, _ in residuals)
+    scatter = [Series([(end, end) for end in both], "guide", "no error"), Series(points, "dots")]
+    errors = [Series([(end, 0) for end in across], "guide", "no error"), Series(residuals, "dots")]
     counts, edges = details["residuals"]["counts"], details["residuals"]["edges"]
-    bars = Series(
-        [((a + b) / 2, n) for (a, b), n in zip(itertools.pairwise(edges), counts, strict=True)], "bars"
-    )
-    scatter = [diagonal, Series(points, "dots")]
-    error_range = span([0, *(prediction - truth for truth, prediction in points)])
+    bars = [(-(a + b) / 2, n) for (a, b), n in zip(itertools.pairwise(edges), counts, strict=True)]
+    note, residual, predicted = "", "true minus predicted", f"predicted {name}"
+    if len(points) < len(details["rows"]):
+        worst = f", with the {details['worst_points']} largest errors" if "worst_points" in details else ""
+        note = f"A sample of {len(points):,} of {len(details['rows']):,} rows{worst}."
+    up, tallest = span([0, *(error for _, error in residuals)]), 1.05 * max([1, *counts])
     return [
-        chart("Predicted against true", "true", scatter, x_range=shared_range, y_range=shared_range),
-        chart("Residuals", "predicted", [zero_line, *errors], x_range=predicted_range, y_range=error_range),
-        chart("Rows by residual", "predicted minus true", [bars], y_range=(0, 1.05 * max([1, *counts]))),
+        chart(
+            "Predicted against true",
+            f"true {name}",
+            predicted,
+            scatter,
+            x_range=both,
+            y_range=both,
+            note=note,
+        ),
+        chart("Residuals", predicted, residual, errors, x_range=across, y_range=up, note=note),
+        chart("Histogram of residuals", residual, "rows", [Series(bars, "bars")], y_range=(0, tallest)),
     ]
 
 

@@ -5,22 +5,24 @@ import functools
 import jinja2
 
 from paceline import storage
+from paceline.config.blend import NETWORK
 from paceline.config.user_config import Values
 from paceline.engine.records import Record
 from paceline.errors import pluralize
-from paceline.report import charts, figures, forecasts, heads, scores, texts
-from paceline.report.advice import advice_for
-from paceline.report.commands import short_path
+from paceline.report import charts, figures, forecasts, heads, scores, summary, texts
+from paceline.report.advice import Advice, advice_for
+from paceline.report.commands import command, short_path
 from paceline.report.curves import learning_curves
-from paceline.report.segments import segment_tables
+from paceline.report.segments import period_charts, segment_tables
 from paceline.run.record import Analysis, RunRecord
 
 _ACTIVITIES = {
     "preparation": "Starting, reading and encoding",
     "input": "Waiting for batches",
     "steps": "Training steps",
-    "members": "Waiting for the other members",
+    "members": "Waiting for the other models",
 }
+_TABULAR = {"number", "category", "date"}
 
 
 @functools.cache
@@ -49,25 +51,34 @@ def render(record: RunRecord, template: str = "page.html") -> str:
     by_split = scores.metrics_by_split(analysis, log)
     split = "test" if "test" in by_split else "valid"
     metrics = by_split.get(split, {})
-    is_split_by_time = bool(settings.get("data", {}).get("time"))
+    time, location = settings.get("data", {}).get("time"), storage.redact(record.location)
+    members = analysis.get("run", {}).get("members")
+    has_network = not members or max(members.get(NETWORK, {"weights": {"": 0}})["weights"].values()) >= 0.005
+    # A table's network is one of several short fits, whose steps are nothing to act on.
+    is_table = members and {entry["type"] for entry in settings["inputs"].values()} <= _TABULAR
+    curves = learning_curves(log, analysis.get("best_step"), settings, not members) if has_network else []
     details, is_forecast = analysis.get("heads", {}), bool(settings.get("forecast"))
     return _load_template(template).render(
-        folder=short_path(storage.redact(record.location)),
-        name=storage.name_of(storage.redact(record.location)),
+        folder=short_path(location),
+        name=storage.name_of(location),
         task=describe_task(settings),
         finished=bool(analysis),
         facts=_summarize_run(analysis, log, settings),
+        summary=summary.summarise(settings, analysis, by_split),
         split="backtest" if is_forecast and split == "valid" else scores.SPLITS[split],
         scored=next((f"{figures.number(metrics[n])} {n}" for n in ("rows", "tokens") if n in metrics), ""),
         rows=metrics.get("rows"),
-        headlines=scores.headlines(metrics, analysis),
+        headlines=scores.order_for_reading(scores.headlines(metrics, analysis)),
+        loss_name=figures.describe_loss(settings),
         splits=[scores.SPLITS[name] for name in by_split],
-        scores=scores.score_table(by_split),
-        members=scores.member_table(analysis.get("run", {})),
-        curves=learning_curves(log, analysis.get("best_step"), is_custom_task="data" not in settings),
-        heads=[heads.head_view(name, analysis, is_split_by_time) for name in details if not is_forecast],
-        forecasts=[_build_forecast_view(name, analysis) for name in details if is_forecast],
+        scores=scores.score_table(by_split, settings),
+        members=scores.member_tables(analysis.get("run", {})),
+        curves=[] if is_table else curves,
+        heads=[heads.head_view(name, analysis, settings, location) for name in details if not is_forecast],
+        forecasts=[_build_forecast_view(name, time, analysis) for name in details if is_forecast],
         segments=segment_tables(analysis),
+        periods=period_charts(analysis, time),
+        phone_classes=heads.PHONE_MATRIX_CLASSES,
         weakest=heads.WEAKEST_CLASSES,
         samples=analysis.get("samples")
         or [e["metrics"].get("text", "") for e in log if e["split"] == "sample"][-1:],
@@ -77,17 +88,23 @@ def render(record: RunRecord, template: str = "page.html") -> str:
         warnings=analysis.get("warnings"),
         times=_build_time_bars(analysis),
         versions=analysis.get("versions", {}) | analysis.get("machine", {}),
-        advice=advice_for(record, storage.redact(record.location)),
+        next_steps=advice_for(record, location) or _suggest_shipping(settings, location),
         config=record.config_text(),
         frame=charts,
     )
 
 
-def _build_forecast_view(target: str, analysis: Analysis) -> heads.View:
+def _suggest_shipping(settings: Values, run: str) -> list[Advice]:
+    """Return the next step for a run that needs no advice. A model of the user's own has no command."""
+    message = "Paceline's checks found nothing to change. You can try the model in a browser, or export it."
+    return [Advice("serve", message, command("serve", short_path(run)))] * ("data" in settings)
+
+
+def _build_forecast_view(target: str, time: str, analysis: Analysis) -> heads.View:
     details, model_scores = analysis["heads"][target], analysis["run"][analysis["split"]]["heads"][target]
     return {
         "name": target,
-        "plots": [*filter(None, map(forecasts.forecast_chart, details["plots"]))],
+        "plots": [*filter(None, (forecasts.forecast_chart(plot, time, target) for plot in details["plots"]))],
         "charts": [*filter(None, forecasts.horizon_charts(details))],
         "tables": forecasts.forecast_tables(details, model_scores),
     }
@@ -145,7 +162,9 @@ def _summarize_run(analysis: Analysis, log: list[Record], settings: Values) -> d
             "Parameters": figures.number(run["parameters"]),
             rate_label: figures.number(run["items_per_second"]),
         }
-        return {"Time": figures.duration(run["seconds"])} | (of_network if run["steps"] else {})
+        rows = {"Training rows": figures.number(analysis["train_rows"])} if "train_rows" in analysis else {}
+        is_network = run["steps"] and not run.get("members")
+        return rows | {"Time": figures.duration(run["seconds"])} | (of_network if is_network else {})
     last = next((entry for entry in reversed(log) if entry["split"] == "train"), None)
     if last is None:
         return {}

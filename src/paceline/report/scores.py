@@ -1,5 +1,6 @@
 """Build the headline metrics, with their confidence intervals and baselines, and the table of all metrics."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +46,14 @@ class Headline:
             return True
         return value > self.baseline if self.metric in HIGHER_IS_BETTER else value < self.baseline
 
+    @property
+    def verdict(self) -> str:
+        """Say whether the whole confidence interval beats the baseline."""
+        if not self.beats_baseline(self.value):
+            return "no better than the baseline"
+        is_clear = all(map(self.beats_baseline, self.interval or ()))
+        return f"{'' if is_clear else 'not '}{'clearly ' * bool(self.interval)}better than the baseline"
+
     def format(self, value: float) -> str:
         """Format a value of this metric, with enough digits to tell the score from the baseline."""
         margin = figures.distinguishing_margin(self.value, self.baseline, self.margin)
@@ -59,7 +68,7 @@ def metrics_by_split(analysis: Analysis, log: list[Record]) -> dict[str, Logged]
     return {split: flat_scores(evaluation) for split in splits if (evaluation := analysis["run"].get(split))}
 
 
-def score_table(by_split: dict[str, Logged]) -> list[list[str]]:
+def score_table(by_split: dict[str, Logged], settings: Values) -> list[list[str]]:
     """Return a row for each metric: the head, the metric's name, its value in each split, and its meaning."""
     rows = []
     for key in dict.fromkeys(key for metrics in by_split.values() for key in metrics):
@@ -69,21 +78,19 @@ def score_table(by_split: dict[str, Logged]) -> list[list[str]]:
             head and metric == "rows" and values == [metrics.get("rows") for metrics in by_split.values()]
         )
         if any(map(is_finite, values)) and not is_redundant and (metric != "unseen" or any(values)):
-            rows.append([head, title(metric), *(score(metric, value) for value in values), meaning(metric)])
+            name = f"Loss ({figures.describe_loss(settings, head)})" if metric == "loss" else title(metric)
+            rows.append([head, name, *(score(metric, value) for value in values), meaning(metric)])
     return rows
 
 
-def member_table(run: Values) -> list[list[str]]:
-    """Return a row for each target and ensemble model, with its weight, its own scores and its time."""
-    rows = []
+def member_tables(run: Values) -> dict[str, list[list[str]]]:
+    """Return for each target a row for each ensemble model, with its weight, its own score and its time."""
+    rows = defaultdict(list)
     for head, name, weight, member in member_weights_by_head(run.get("members") or {}):
         scores = member["valid"]["heads"][head]
         metric = main_metric(scores)
-        cells = [
-            title(metric),
-            *(score(name, scores.get(name)) for name in (metric, "loss" if "loss" in scores else "wape")),
-        ]
-        rows.append([head, name, f"{weight:.0%}", *cells, figures.duration(member["seconds"])])
+        alone = f"{title(metric)} {score(metric, scores.get(metric))}"
+        rows[head].append([name, f"{weight:.0%}", alone, figures.duration(member["seconds"])])
     return rows
 
 
@@ -114,6 +121,13 @@ def headlines(metrics: Logged, analysis: Analysis) -> list[Headline]:
     return found or [_build_headline("", key, value) for key, value in fallback[:6]]
 
 
+def order_for_reading(lines: list[Headline]) -> list[Headline]:
+    """Put the accuracy of two classes last, and drop their macro F1. A rare class makes both look good."""
+    heads, binary = [line.head for line in lines], {line.head for line in lines if line.metric == "roc_auc"}
+    kept = [line for line in lines if not (line.head in binary and line.metric == "macro_f1")]
+    return sorted(kept, key=lambda x: (heads.index(x.head), x.head in binary and x.metric == "accuracy"))
+
+
 def headline_records(by_split: Mapping[str, Evaluation | None], analysis: Analysis) -> list[Values]:
     """Return the headlines of each scored split as JSON. `analysis` belongs to the last of those splits."""
     scored = {split: scores for split, scores in by_split.items() if scores}
@@ -134,7 +148,7 @@ def main_headlines(metrics: Logged, analysis: Analysis) -> list[Headline]:
     for line in headlines(metrics, analysis):
         by_head.setdefault(line.head, {})[line.metric] = line
     return [
-        by_metric.get(main_metric(by_metric)) or next(iter(by_metric.values()))
+        by_metric.get("perplexity") or by_metric.get(main_metric(by_metric)) or next(iter(by_metric.values()))
         for by_metric in by_head.values()
     ]
 

@@ -1,9 +1,10 @@
-"""Lay out scores by segment as tables, for the report and the terminal."""
+"""Lay out scores by segment as tables, for the report and the terminal, and by period as charts."""
 
 from paceline.config.user_config import Values
 from paceline.errors import shorten
 from paceline.report import figures
-from paceline.run.record import Analysis
+from paceline.report.charts import Chart, Series, chart, span
+from paceline.run.record import Analysis, main_metric
 
 _SHOWN = ("roc_auc", "accuracy", "precision", "recall", "predicted_positive", "actual_positive")
 """These are the metrics of two classes that fit in a table. Other heads have fewer, and show them all."""
@@ -37,6 +38,33 @@ def segment_tables(analysis: Analysis) -> list[tuple[list[str], list[list[str]],
             ]
             tables.append(([f"{head} by {column}", "Rows", *map(figures.title, metrics)], rows, notes))
     return tables
+
+
+def period_charts(analysis: Analysis, time: str) -> list[Chart]:
+    """Plot each target's main score for each period of a run that is split by time."""
+    periods, charts = analysis.get("periods", {}), []
+    for head in analysis["heads"] if periods else ():
+        scores = [
+            {line["metric"]: line["value"] for line in result["headlines"] if line["head"] == head}
+            for result in periods.values()
+        ]
+        overall = analysis["run"][analysis["split"]]["heads"][head]
+        name, shares = (
+            figures.title(metric := main_metric(overall)),
+            "y" * (metric in figures.FRACTION_METRICS),
+        )
+        series = [
+            Series(
+                [(0, overall.get(metric)), (len(scores) - 1, overall.get(metric))], "guide", "all periods"
+            ),
+            Series(enumerate(period.get(metric) for period in scores), "line", "each period"),
+        ]
+        low, high = span([overall.get(metric), *(period.get(metric) for period in scores)])
+        axes: Values = {"x_names": list(periods), "y_range": (0 if metric == "rmse" else low, high)}
+        charts.append(
+            chart(f"{name}: {head}", f"first {time} of the period", name, series, shares=shares, **axes)
+        )
+    return list(filter(None, charts))
 
 
 def _format(line: Values | None) -> str:

@@ -25,7 +25,7 @@ from paceline.rows.models.registry import get_member
 from paceline.rows.scoring import label_issues
 from paceline.rows.scoring.out_of_fold import serialize_decisions, serialize_predictions
 from paceline.run.folder import HELD_OUT, LABEL_ISSUES, OUT_OF_FOLD, SEEN_ROWS, Result
-from paceline.run.record import Analysis
+from paceline.run.record import Analysis, keep_headlines
 from paceline.run.session import FitRecord, Outcome, Session
 
 
@@ -130,8 +130,10 @@ def _analyse(
     )
     add_naive_baselines(details["heads"], prepared, split)
     details["segments"] = segments.score_input_segments(prepared, split, scored.evaluator, scored.sample)
+    if prepared.config.data.time:
+        details |= segments.score_periods(prepared, split, scored.evaluator, scored.sample)
     if test and valid and valid.sample:
-        details["valid"] = report_data.keep_headlines(
+        details["valid"] = keep_headlines(
             report_data.analyse_scores(valid.evaluator, valid.sample, prepared.is_cross_validated("valid"))
         )
     if overlap := prepared.overlaps.get(split):

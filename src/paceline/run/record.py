@@ -4,13 +4,14 @@ import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from paceline import storage
 from paceline.config.user_config import Key, Values
 from paceline.engine.records import Logged, Record
 from paceline.errors import PacelineError, require_format
-from paceline.run.folder import ANALYSIS, CONFIG, IDENTITY, LOG, RESULT
+from paceline.run.folder import ANALYSIS, CONFIG, IDENTITY, LOG, MODEL, RESULT
+from paceline.run.saved import BASELINES, SCORES, SavedModel
 
 FORMAT = 3
 _MAIN_METRICS = ("mase", "roc_auc", "accuracy", "micro_f1", "f1", "rmse", "rouge_1")
@@ -41,6 +42,8 @@ class Example(TypedDict, total=False):
     confidence: float | None
     inputs: dict[str, str]
     thumbnails: list[str]
+    files: list[str]
+    """The paths of its images, where its cells name them."""
     highlighted: list[list[tuple[str, str, bool]]]
     """The text with its true and its predicted spans: pieces, each with any label and whether it is wrong."""
 
@@ -87,7 +90,10 @@ class HeadDetails(TypedDict, total=False):
     coverage: list[list[float]]
     abstaining: list[list[float]]
     points: list[list[float]]
+    worst_points: int
+    """If `points` are a sample, they include this many of the largest errors."""
     residuals: dict[str, list[float]]
+    """A histogram of the prediction minus the true value."""
     positive: str
     ranking: list[list[float]]
     """Points on the ROC and precision-recall curves: false positive rate, recall and precision."""
@@ -148,6 +154,10 @@ class Analysis(TypedDict, total=False):
     importance: dict[str, Importance]
     segments: dict[str, dict[str, Values]]
     """For some columns, the scores of each value's rows."""
+    periods: dict[str, Values]
+    """With `data.time`, the scores of each period, keyed by its start."""
+    times: dict[str, list[str]]
+    """With `data.time`, the first and last time of each scored split."""
     attention: list[AttentionExample]
     unigram_loss: float
     block_losses: list[float]
@@ -201,6 +211,17 @@ def flat_scores(result: Mapping[str, Any]) -> Logged:
     return {name: value for name, value in flat.items() if not isinstance(value, dict)} | result
 
 
+def keep_headlines(analysis: Analysis) -> Analysis:
+    """Return only the confidence intervals and baselines of an analysis, which hold nothing of any row."""
+    kept = ("type", "intervals", "baseline", "trivial", "positive")
+    heads = {
+        name: {key: value for key, value in head.items() if key in kept}
+        for name, head in analysis.get("heads", {}).items()
+    }
+    shared = {k: v for k, v in analysis.items() if k in ("intervals", "unigram_loss", "block_losses")}
+    return cast(Analysis, shared | {"heads": heads})
+
+
 def forecast_breakdowns(analysis: Analysis) -> Values:
     """Return a forecast's scores by horizon and for its worst series. Other models have neither."""
     parts = ("by_horizon", "worst_series")
@@ -239,6 +260,19 @@ def read_record(location: str, analysis: Analysis | None = None) -> RunRecord:
         analysis = _read(location, ANALYSIS, "run", "seconds", "machine", "versions")
     user_keys = [tuple(key) for key in identity.get("stated", [])]
     return RunRecord(location, identity["settings"], identity["contents"], analysis or {}, user_keys)
+
+
+def read_baselines(saved: SavedModel) -> Analysis:
+    """Return the intervals and baselines of an export, or of a model that is still in its run's folder."""
+    if BASELINES in saved.files:
+        return json.loads(saved.files[BASELINES])
+    if storage.name_of(saved.location) == MODEL:
+        with contextlib.suppress(PacelineError):
+            analysis = read_record(storage.parent(saved.location)).analysis
+            scores = {split: analysis["run"][split] for split in ("valid", "test") if analysis}
+            # A model of 0.1.0 does not hold its scores either.
+            return keep_headlines(analysis) | ({} if SCORES in saved.files else {"run": scores})
+    return {}
 
 
 def _read(location: str, name: str, *keys: str) -> Any:

@@ -18,6 +18,8 @@ WEIGHTS = "model.safetensors"
 GRAPH = "model.onnx"
 MEMBER_LIST = "members.json"
 SCORES = "scores.json"
+BASELINES = "baselines.json"
+"""An export's file of its scores' confidence intervals and baselines, which a run has in its analysis."""
 _MODEL_SECTIONS = ("inputs", "heads", "trunk", "language")
 _DATA_KEYS = ("read", "missing", "merge_labels")
 

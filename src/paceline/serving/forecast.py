@@ -85,7 +85,8 @@ class ForecastService:
         if body.charts:
             shown = np.arange(min(count, PLOTTED_SERIES))[:, None]
             plots = (plot_series(panel, panel.history, series, forecast) for series in shown)
-            reply["charts"] = [dataclasses.asdict(chart) for chart in map(forecast_chart, plots) if chart]
+            charts = (forecast_chart(plot, str(model.config.data.time), model.target) for plot in plots)
+            reply["charts"] = [dataclasses.asdict(chart) for chart in charts if chart]
         return reply
 
 

@@ -3,13 +3,16 @@ const form = document.querySelector("form");
 const model = JSON.parse(form.dataset.form);
 const answer = document.querySelector("#answer");
 const fields = [...form.querySelectorAll("[data-field]")];
-const [ask, stop, example] = ["ask", "stop", "example"].map((id) => document.getElementById(id));
+const [ask, stop, example, madeUp, progress] = ["ask", "stop", "example", "made-up", "status"].map((id) => document.getElementById(id));
+const isWriter = !model.forecast && !model.heads.length;
+const SLOW_SECONDS = 5;
 const LONGEST_SIDE = 1024;
 const UNSCALED_BYTES = Math.min(1e6, model.body_bytes / 2 / fields.length);
 const UNREACHABLE = "The server cannot be reached. Check that it is still running, and try again.";
 // For each image's field, a promise of what to send.
 const images = new Map();
 let asking = null;
+let ticking = null;
 
 // Its message is meant for the person. `remarks` are each about one field.
 class Trouble extends Error {
@@ -55,9 +58,25 @@ function forgetAnswer() {
   setBusy(false);
 }
 
+const reveal = (part) => part.scrollIntoView({ block: "nearest" });
+
 function setBusy(isBusy) {
+  // A button that is disabled or hidden loses the focus, so the other one takes it.
+  const [leaving, coming] = isBusy ? [ask, stop] : [stop, ask];
+  const hadFocus = document.activeElement === leaving;
   ask.disabled = isBusy;
   stop.hidden = !isBusy;
+  if (hadFocus) coming.focus({ preventScroll: true });
+  clearInterval(ticking);
+  progress.hidden = true;
+  let seconds = 0;
+  if (isBusy) ticking = setInterval(() => showWaiting(++seconds), 1000);
+}
+
+function showWaiting(seconds) {
+  progress.hidden = answer.hasChildNodes();
+  progress.textContent = seconds < SLOW_SECONDS ? "Waiting for the server…" : `The server has not answered for ${seconds} seconds. Wait, or press Stop and check that it is running.`;
+  if (!progress.hidden && [1, SLOW_SECONDS].includes(seconds)) reveal(progress);
 }
 
 // Images
@@ -99,8 +118,16 @@ async function setPicture(field, reading) {
 
 // Asking
 
+// After Back, a browser restores the chosen file without an event.
+function restorePicture(field) {
+  if (!images.has(field) && field.files.length) setPicture(field, readPicture(field.files[0]));
+}
+
 async function valueOf(field) {
-  if (field.type === "file") return (await images.get(field)) ?? null;
+  if (field.type === "file") {
+    restorePicture(field);
+    return (await images.get(field)) ?? null;
+  }
   if (field.type !== "number") return field.value;
   if (!field.validity.valid) throw new Trouble(`Give ${field.dataset.wanted}.`);
   return field.value === "" ? null : field.valueAsNumber;
@@ -134,7 +161,9 @@ function showTrouble(error) {
   const marked = wrong.length ? [`Fix the ${wrong.length > 1 ? `${wrong.length} fields` : "field"} marked above.`] : [];
   const message = isOurs ? error.message : "The connection broke before the answer was whole. Try again.";
   answer.append(paragraph("error", [message, ...others, ...marked].filter(Boolean).join(" ")));
-  wrong[0]?.focus();
+  wrong[0]?.focus({ preventScroll: true });
+  reveal(answer);
+  if (wrong.length) [wrong[0], beside(wrong[0], ".remarks")].forEach(reveal);
 }
 
 // Predictions
@@ -159,8 +188,19 @@ function ranks(head, row) {
   return isOverruled ? [...bars, paragraph("note", `"${listed[0][0]}" is likelier on its own, but ${head.overruled_by}.`)] : bars;
 }
 
-function reasons(title, text) {
-  const items = (text ?? "").split(" | ").filter(Boolean).map((part) => element("li", {}, part));
+// A reason such as `age=61 (+0.42 yes)` has its effect in log-odds, or else in the target's units.
+function inWords(reason) {
+  const [, cause, size, label] = reason.match(/^(.*) \(([+-][\d.,e+-]+)(?: (.*))?\)$/s) ?? [];
+  if (!cause) return reason;
+  const effect = Number(size.replaceAll(",", ""));
+  if (!label) return `${cause} ${effect > 0 ? "raises" : "lowers"} it by ${figure(Math.abs(effect))}.`;
+  const factor = Math.exp(effect);
+  const change = factor >= 2 ? `to ${Number(factor.toPrecision(2))} times as high` : `by ${Math.min(99, Math.round(100 * Math.abs(factor - 1)))}%`;
+  return `${cause} makes "${label}" ${effect > 0 ? "more" : "less"} likely: its odds ${effect > 0 ? "rise" : "fall"} ${change}.`;
+}
+
+function reasons(title, text, reword = (part) => part) {
+  const items = (text ?? "").split(" | ").filter(Boolean).map((part) => element("li", {}, reword(part)));
   return items.length ? [element("h3", {}, title), element("ul", {}, ...items)] : [];
 }
 
@@ -180,8 +220,8 @@ function headCard(head, row) {
   const shown = typeof value === "number" && !head.has_one_class ? figure(value) : `${value ?? "Not sure enough to answer"}` || "none";
   const bounded = head.has_interval && low !== null && high !== null;
   const interval = bounded ? [paragraph("interval", `Between ${figure(low)} and ${figure(high)}, ${10 * model.asked.interval} times in 10.`)] : [];
-  const title = `What moved it most, against a usual value${`${head.name}_confidence` in row ? " (in log-odds)" : ""}`;
-  return element("div", {}, element("h2", {}, head.name), paragraph("value", shown), ...interval, ...ranks(head, row), ...reasons(title, why));
+  const title = "What moved it most, compared with a usual value";
+  return element("div", {}, element("h2", {}, head.name), paragraph("value", shown), ...interval, ...ranks(head, row), ...reasons(title, why, inWords));
 }
 
 async function predict(values, signal) {
@@ -189,10 +229,12 @@ async function predict(values, signal) {
   signal.throwIfAborted();
   const row = reply.predictions[0];
   mark(reply.warnings, "warning");
-  const caution = reply.warnings.length ? [paragraph("warning", "This answer may be less reliable: see the notes above.")] : [];
+  const noted = fields.filter((field) => beside(field, ".warning")).map((field) => field.dataset.field);
+  const names = noted.length > 3 ? `${noted.length} fields` : noted.join(" and ");
+  const caution = noted.length ? [paragraph("warning", `This answer may be less reliable: see the notes on ${names} above.`)] : [];
   const weighed = Object.entries(model.weighed).flatMap(([column, title]) => reasons(title, row[column]));
   answer.replaceChildren(...caution, ...model.heads.map((head) => headCard(head, row)), ...(weighed.length ? [element("div", {}, ...weighed)] : []));
-  answer.firstChild.scrollIntoView({ block: "nearest" });
+  reveal(answer);
 }
 
 // Forecasts
@@ -208,10 +250,11 @@ function shape(tag, attributes, ...children) {
 
 // The server lays a chart out as the report does.
 function chartCard(chart) {
-  const grid = chart.y_ticks.flatMap(([y, label]) => [shape("path", { class: "grid", d: `M50,${y}H326` }), shape("text", { class: "y", x: 44, y }, label)]);
+  const grid = chart.y_ticks.flatMap(([y, label]) => [shape("path", { class: "grid", d: `M62,${y}H326` }), shape("text", { class: "y", x: 56, y }, label)]);
   const dates = chart.x_ticks.map(([x, label]) => shape("text", { x, y: 196 }, label));
   const lines = chart.paths.map(([classes, d]) => shape("path", { class: classes, d }));
-  const drawing = shape("svg", { viewBox: "0 0 340 204", role: "img", "aria-label": chart.title }, ...grid, ...dates, ...lines);
+  const titles = [shape("text", { class: "x-title", x: 194, y: 215 }, chart.x_title), shape("text", { class: "y-title", transform: "rotate(-90)", x: -95, y: 10 }, chart.y_title)];
+  const drawing = shape("svg", { viewBox: "0 0 340 220", role: "img", "aria-label": chart.title }, ...grid, ...dates, ...titles, ...lines);
   return element("figure", {}, element("h2", {}, chart.title), drawing);
 }
 
@@ -220,13 +263,14 @@ async function forecast(values, signal) {
   signal.throwIfAborted();
   const names = Object.keys(predictions[0]);
   const shown = (row) => names.map((name, i) => (i >= names.length - 3 && row[name] !== null ? figure(row[name]) : `${row[name] ?? ""}`));
-  const line = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const breakable = (text) => text.split(/(?<=_)/).flatMap((part) => [part, element("wbr", {})]);
+  const line = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, ...breakable(cell))));
   const table = element("table", {}, line("th", names), ...predictions.slice(0, SHOWN_STEPS).map((row) => line("td", shown(row))));
   const rest = predictions.length > SHOWN_STEPS ? ` The table has the first ${SHOWN_STEPS} of ${figure(predictions.length)} rows.` : "";
   const note = paragraph("note", `The true value should lie in the band 9 times in 10.${rest}`);
   const plots = element("div", { className: "plots" }, ...charts.map(chartCard));
   answer.replaceChildren(...warnings.map(({ message }) => paragraph("warning", message)), plots, element("div", { className: "steps" }, note, table));
-  answer.firstChild.scrollIntoView({ block: "nearest" });
+  reveal(answer);
 }
 
 for (const picker of form.querySelectorAll("[data-fills]")) {
@@ -257,7 +301,11 @@ async function write(values, signal) {
     signal.throwIfAborted();
     mark(event.warnings ?? [], "warning");
     text.append(event.text);
-    if (!card.isConnected) answer.append(card);
+    if (!card.isConnected) {
+      answer.append(card);
+      reveal(card);
+    }
+    if (event.done) reveal(card);
     if (event.done) return;
   }
   throw new Error("cut short");
@@ -270,21 +318,24 @@ form.addEventListener("submit", async (event) => {
   const request = (asking = new AbortController());
   setBusy(true);
   try {
-    await (model.forecast ? forecast : model.heads.length ? predict : write)(await readFields(), request.signal);
+    await (model.forecast ? forecast : isWriter ? write : predict)(await readFields(), request.signal);
   } catch (error) {
     if (!request.signal.aborted) showTrouble(error);
   }
   if (asking === request) setBusy(false);
 });
 
-// An answer belongs to the input that it was given for.
+// An answer belongs to the input that it was given for. A written text shows its own prompt and seed, and stays.
 for (const field of fields) {
   field.addEventListener(field.type === "file" ? "change" : "input", () => {
-    forgetAnswer();
+    if (!isWriter || answer.querySelector(".error")) forgetAnswer();
+    madeUp.hidden = true;
     unmark(field);
     if (field.type === "file") setPicture(field, field.files.length ? readPicture(field.files[0]) : null);
   });
 }
+
+addEventListener("pageshow", () => fields.filter((field) => field.type === "file").forEach(restorePicture));
 
 stop.addEventListener("click", () => asking.abort());
 
@@ -294,5 +345,6 @@ example?.addEventListener("click", () => {
     field.value = field.type === "file" ? "" : (value ?? "");
     if (field.type === "file") setPicture(field, Promise.resolve(value));
   }
+  madeUp.hidden = isWriter;
   form.requestSubmit();
 });

@@ -1,21 +1,22 @@
 """Render the demo page, which says what the model predicts and how well, and lets a person try it."""
 
 import base64
-import contextlib
 import hashlib
 import json
 from importlib import resources
 
 import jinja2
 
-from paceline import storage
-from paceline.errors import PacelineError, pluralize
+from paceline.config.user_config import lookup
+from paceline.errors import pluralize
 from paceline.report import figures, scores
 from paceline.report.page import describe_task
-from paceline.run.record import Analysis, flat_scores, read_record
+from paceline.run.record import flat_scores, read_baselines
 from paceline.run.saved import SCORES, SavedModel
 from paceline.serving.bodies import MAX_TOKENS, Limits
 from paceline.serving.service import Json, Service
+
+COMMON_CLASS_SHARE = 0.8
 
 
 def render(service: Service, saved: SavedModel, name: str, limits: Limits) -> tuple[str, str]:
@@ -37,17 +38,14 @@ def render(service: Service, saved: SavedModel, name: str, limits: Limits) -> tu
 
 def _describe_model(saved: SavedModel, input_order: list[str]) -> Json:
     """Return the model's task and headline metrics. `input_order` lists the inputs as the page shows them."""
-    results = json.loads(saved.files.get(SCORES, b"{}"))
-    analysis = _load_run_analysis(saved)
-    results = results or {
-        split: evaluation for split in ("valid", "test") if (evaluation := analysis.get("run", {}).get(split))
-    }
-    split = "test" if "test" in results else "valid"
-    metrics = flat_scores(results.get(split, {}))
+    analysis = read_baselines(saved)
+    results = json.loads(saved.files.get(SCORES, b"{}")) or analysis.get("run", {})
+    split = "test" if results.get("test") else "valid"
+    metrics = flat_scores(results.get(split) or {})
     lines = scores.headlines(metrics, analysis) if metrics else []
     # A person understands an accuracy or a mean error more easily than the most informative metric.
     simplest = {
-        headline.head: headline for headline in lines if headline.metric in ("accuracy", "mae", "perplexity")
+        line.head: line for line in lines if line.metric in ("mae", "wape") or _is_telling(line, saved)
     }
     shown = [
         line
@@ -63,6 +61,12 @@ def _describe_model(saved: SavedModel, input_order: list[str]) -> Json:
     }
 
 
+def _is_telling(line: scores.Headline, saved: SavedModel) -> bool:
+    """Return whether this is an accuracy that neither a rare class nor a later threshold makes misleading."""
+    has_threshold = lookup(saved.settings, ("heads", line.head, "threshold")) is not None
+    return line.metric == "accuracy" and not has_threshold and (line.baseline or 0) < COMMON_CLASS_SHARE
+
+
 def _format_headline(line: scores.Headline) -> Json:
     """Return a main metric's title, value, interval, meaning and baseline as display strings."""
     return {
@@ -70,13 +74,6 @@ def _format_headline(line: scores.Headline) -> Json:
         "value": line.format(line.value),
         "interval": " to ".join(map(line.format, line.interval or ())),
         "meaning": figures.meaning(line.metric),
+        "verdict": line.verdict,
         "baseline": "" if line.baseline is None else f"{line.format(line.baseline)} ({line.baseline_name})",
     }
-
-
-def _load_run_analysis(saved: SavedModel) -> Analysis:
-    """Return the run's analysis, with intervals and baselines, if the model is still in its run folder."""
-    if storage.name_of(saved.location) == "model":
-        with contextlib.suppress(PacelineError):
-            return read_record(storage.parent(saved.location)).analysis
-    return {}

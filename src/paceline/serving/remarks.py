@@ -38,7 +38,8 @@ def validate_row(
         except BadValue as error:
             errors[name], columns[name] = error.cause.removeprefix("it "), [None]
     (chunk,) = iter_chunks(make_table(columns), {name: name for name in columns}, ReadContext(data))
-    empty = [name for name, (cell,) in columns.items() if cell in (None, "") and name not in errors]
+    stripped = {name: cell.strip() if isinstance(cell, str) else cell for name, (cell,) in columns.items()}
+    empty = [name for name, cell in stripped.items() if cell in (None, "") and name not in errors]
     warnings = []
     for name, codecs in preprocessor.inputs.items():
         column_chunk = replace(chunk, reading=readings[name], faults={})
@@ -50,6 +51,9 @@ def validate_row(
             if name in empty
             else _collect_warnings(name, codecs[0], column_chunk)
         )
+        text_codecs = [codec for codec in codecs if codec.is_text and name not in (*empty, *errors)]
+        if text_codecs and not any(codec.knows_a_word(str(stripped[name])) for codec in text_codecs):
+            messages.append("The model saw these words rarely or never, so it has little to go on here.")
         warnings += [_make_field_message(name, message) for message in messages if name not in errors]
     if len(empty) == len(columns):
         return [{"field": None, "message": "There is nothing to go on. Fill in at least one field."}], []

@@ -116,6 +116,7 @@ class RowService:
         columns = model.added_columns(OutputOptions(**options))
         fields = [
             {"name": name, "type": model.config.inputs[name].type, "known": schema.get("examples")}
+            | {"keypad": getattr(self._inputs[name], "fits_keypad", False)}
             for name in dict.fromkeys([*example, *self._inputs])
             for schema in [self._inputs[name].json_schema()]
         ]

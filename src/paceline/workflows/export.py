@@ -17,7 +17,17 @@ from paceline.families import get_family, override_settings
 from paceline.rows.analysis.example_row import hash_legacy_values, read_example_row
 from paceline.run.folder import list_model_files, require_outside
 from paceline.run.onnx import beam_search_head
-from paceline.run.saved import DESCRIPTION, GRAPH, WEIGHTS, SavedModel, model_folder, read_model, write_model
+from paceline.run.record import read_baselines
+from paceline.run.saved import (
+    BASELINES,
+    DESCRIPTION,
+    GRAPH,
+    WEIGHTS,
+    SavedModel,
+    model_folder,
+    read_model,
+    write_model,
+)
 from paceline.workflows.drift import summarise_reference
 from paceline.workflows.quantize import Quantization, measure, quantize_graph
 
@@ -139,6 +149,7 @@ def _prepare_for_export(saved: SavedModel) -> SavedModel:
         )
     settings = {name: section for name, section in saved.settings.items() if name != "machine"}
     files = hash_legacy_values(saved.files) if saved.kind == "rows" else saved.files
+    files = files | {BASELINES: json.dumps(read_baselines(saved)).encode()}
     return dataclasses.replace(saved, settings=settings, files=files)
 
 

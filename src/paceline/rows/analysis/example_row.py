@@ -24,7 +24,7 @@ LEGACY_EXAMPLE_FILE = "typical.json"
 """The example of version 0.2.0, which could hold a single row's number and values of five rows."""
 SURVEYED_ROWS = 800
 WORDS = 8
-AVERAGED_IMAGES = 12
+AVERAGED_IMAGES, AVERAGED_SIZE = 12, (64, 64)
 
 
 def build_example_file(preprocessor: Preprocessor, first_rows: RowChunk) -> dict[str, bytes]:
@@ -91,7 +91,8 @@ def _average_images(codec: Input, cells: Cells) -> str | None:
     ]
     if len(jpegs) < MIN_SHARED_ROWS:
         return None
-    mean, file = np.mean([np.asarray(Image.open(io.BytesIO(jpeg))) for jpeg in jpegs], 0), io.BytesIO()
+    images = [np.asarray(Image.open(io.BytesIO(jpeg)).resize(AVERAGED_SIZE)) for jpeg in jpegs]
+    mean, file = np.mean(images, 0), io.BytesIO()
     Image.fromarray(mean.round().astype(np.uint8)).save(file, "JPEG", quality=90)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from paceline import seeds
+from paceline import seeds, storage
+from paceline.errors import shorten
 from paceline.metrics.intervals import Sampling, estimate_ratio
 from paceline.rows.analysis import conformal
 from paceline.rows.analysis.conformal_fitting import fit_error_model
@@ -86,15 +87,6 @@ def analyse_scores(evaluator: Evaluator, sample: ScoredBatch, cross_validated: b
     return analysis
 
 
-def keep_headlines(analysis: Analysis) -> Analysis:
-    """Return the analysis with only the confidence intervals and baselines of each head."""
-    kept = ("type", "intervals", "baseline", "trivial", "positive")
-    heads: Any = {
-        name: {k: v for k, v in head.items() if k in kept} for name, head in analysis["heads"].items()
-    }
-    return analysis | {"heads": heads}
-
-
 def label_issue_examples(
     issues: list[LabelIssue], preprocessor: Preprocessor, fetch: Fetch
 ) -> dict[str, list[Example]]:
@@ -160,7 +152,10 @@ def _format_example(chunk: RowChunk, head: str, preprocessor: Preprocessor) -> E
         name: codecs[0].thumbnails(chunk.cells(name)) for name, codecs in preprocessor.inputs.items()
     }
     texts = [name for name, thumbnails in thumbnails_by_input.items() if thumbnails is None][:SHOWN_INPUTS]
+    images = [name for name, thumbnails in thumbnails_by_input.items() if thumbnails]
+    cells = [chunk.cells(name).array[0].as_py() for name in images]
     return {
+        "files": [shorten(storage.redact(cell), SHOWN_CHARACTERS) for cell in cells if isinstance(cell, str)],
         "place": chunk.place(0),
         "truth": chunk.shown(head, SHOWN_CHARACTERS)[0],
         "inputs": {name: chunk.shown(name, SHOWN_CHARACTERS)[0] for name in texts},

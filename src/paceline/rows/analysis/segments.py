@@ -21,12 +21,13 @@ from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBatch
 from paceline.rows.scoring.out_of_fold import drop_inputs
 from paceline.rows.scoring.postprocess import Postprocessor
-from paceline.run.record import main_metric
+from paceline.run.record import Analysis, main_metric
 
 MISSING = "(missing)"
 MAX_SEGMENTS = 1_000
 REPORTED_VALUES, REPORTED_SEGMENTS, REPORTED_CELLS = 8, 24, 50_000
 """The report's limits on a column's values, on all values, and on rows times columns, to bound its time."""
+REPORTED_PERIODS = 12
 MIN_ROWS, MIN_DENOMINATOR = 30, 5
 """A segment needs this many rows to be called worse, and an interval as many of each class that it counts."""
 MIN_GAP, MIN_ERROR_GAP = 0.02, 0.1
@@ -129,6 +130,33 @@ def score_input_segments(
     for results in by_column.values():
         _mark_worse(list(results.values()), len(chosen))
     return by_column
+
+
+def score_periods(prepared: PreparedRows, split: str, evaluator: Evaluator, sample: ScoredBatch) -> Analysis:
+    """Return the time span of each scored split, and the scores of a split's sample by period."""
+    is_date = prepared.dataset.profile.columns[str(prepared.config.data.time)].is_date
+
+    def format_time(time: float) -> str:
+        if not is_date:
+            return f"{time:.10g}"
+        return str(np.datetime64(int(time), "s")).replace("T", " ").removesuffix(":00").removesuffix(" 00:00")
+
+    spans: dict[str, list[str]] = {}
+    for name in {"valid", "test"} & prepared.splits.keys():
+        times = prepared.units[prepared.splits[name].table].times
+        if times is not None and np.isfinite(times := times[prepared.splits[name].rows]).all():
+            spans[name] = [format_time(times.min()), format_time(times.max())]
+    if split not in spans:
+        return {"times": spans}
+    all_times: Any = prepared.units[prepared.splits[split].table].times
+    distinct, ranks = np.unique(all_times[sample.predicted.batch["rows"]], return_inverse=True)
+    count = min(len(distinct), REPORTED_PERIODS, len(ranks) // MIN_ROWS)
+    periods = {}
+    for period in range(count if count > 1 else 0):
+        at = np.flatnonzero(ranks * count // len(distinct) == period)
+        scores = _add_headlines({"rows": len(at)}, evaluator.postprocessor, sample, at, split)
+        periods[format_time(distinct[ranks[at].min()])] = scores
+    return {"times": spans, "periods": periods}
 
 
 def _add_headlines(

@@ -237,6 +237,10 @@ class Input(Codec):
         """Return one row's sentences and words with their attention weights, for the report."""
         return None
 
+    def knows_a_word(self, text: str) -> bool:
+        """Return whether a text has a word that was common in training. Rare ones must not be given away."""
+        return True
+
     def thumbnails(self, cells: Cells) -> list[str] | None:
         """Return one row as base64 JPEGs for the report, or None if it is shown as text."""
         return None

@@ -22,6 +22,8 @@ PIECES = 6
 ENOUGH_ROWS, ROWS_FOR_A_CATEGORY = 100_000, 20
 FEW_SCORES = 3
 """Up to this many outputs are summed in NumPy, as importing SciPy takes longer than a small prediction."""
+FEW_ROWS = 8
+"""So are up to this many rows, as building a sparse matrix takes longer than their sums."""
 
 
 class LinearMember(ArrayMember):
@@ -53,7 +55,7 @@ class LinearMember(ArrayMember):
 
     def predict(self, tensors: Tensors, features: Features, fits: Sequence[int]) -> np.ndarray:
         """Return the given fits' mean linear scores, exponentiated if the model has a log link."""
-        is_many = tensors["weights"].shape[2] > FEW_SCORES
+        is_many = tensors["weights"].shape[2] > FEW_SCORES and len(features) > FEW_ROWS
         product = _multiply_with_scipy if is_many and _has_scipy() else _multiply_with_numpy
         scores = product(tensors, features, fits) + tensors["biases"][list(fits)].mean(0)
         if "log_link" not in tensors:

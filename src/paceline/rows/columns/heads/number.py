@@ -32,7 +32,7 @@ from paceline.rows.columns.inputs.number import Numbers
 from paceline.rows.columns.row_chunk import Cells
 from paceline.run.record import HeadDetails, Measure
 
-PLOTTED_POINTS = 600
+PLOTTED_POINTS, PLOTTED_WORST = 1_500, 50
 
 PERIODS = 8
 MIN_PERIOD_ROWS = 3
@@ -215,8 +215,11 @@ class NumberLabels(Head):
         truth, predicted, weights = scored.batch["values"], scored.decision.chosen, scored.weights
         counts, edges = np.histogram(np.nan_to_num(predicted - truth), 30)
         of_mean = estimates.estimate_regression_metrics(truth, np.full_like(truth, self.mean), weights)
+        spaced = np.linspace(0, len(truth) - 1, PLOTTED_POINTS).round().astype(int)
+        worst = np.argsort(-np.abs(predicted - truth), kind="stable")[:PLOTTED_WORST]
         return {
-            "points": np.stack([truth, predicted], 1)[:: 1 + len(truth) // PLOTTED_POINTS].tolist(),
+            "points": np.stack([truth, predicted], 1)[np.union1d(spaced, worst)].tolist(),
+            "worst_points": len(worst),
             "residuals": {"counts": counts.tolist(), "edges": edges.tolist()},
             "baseline": estimates.values_of(of_mean),
             "trivial": "the training mean",

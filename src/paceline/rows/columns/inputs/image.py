@@ -38,7 +38,7 @@ FITTED_IMAGES = 256
 CHUNK_PIXELS = 1 << 24
 MAX_REQUEST_PIXELS = 150_000_000
 """The limit for all of a request's images together. A small file can take seconds to decode."""
-THUMBNAIL = 96
+THUMBNAIL = 200
 _DATA_URL = re.compile(r"^data:[\w/+.-]*;base64,")
 
 _DECODED_SIDE = 48
@@ -136,13 +136,13 @@ class Images(Input):
         return arrow.binaries(values)
 
     def thumbnails(self, cells: Cells) -> list[str]:
-        from PIL import Image
-
-        with contextlib.suppress(PacelineError):
-            pixels = np.asarray(self.encode(cells)["pixels"])[0]
-            image, file = Image.fromarray(pixels[..., 0] if self.channels == 1 else pixels), io.BytesIO()
-            image.thumbnail((THUMBNAIL, THUMBNAIL))
-            image.save(file, "JPEG", quality=85)
+        with contextlib.suppress(PacelineError, images.InvalidImageError):
+            box, file, (content, *_) = (THUMBNAIL, THUMBNAIL), io.BytesIO(), contents_of(cells)
+            if content is None:
+                return []
+            image = open_cell_image(content, cells, self.raw_shape, self.value_range, box)
+            image.thumbnail(box)
+            image.convert("RGB").save(file, "JPEG", quality=85)
             return [base64.b64encode(file.getvalue()).decode()]
         return []
 

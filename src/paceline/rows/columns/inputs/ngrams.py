@@ -12,6 +12,7 @@ from paceline.config.encoders import Ngrams
 from paceline.data.cache import Arrays
 from paceline.data.cells.labels import normalize_list_cells
 from paceline.data.cells.words import split_words
+from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.ragged import Ragged, concatenate_ranges
 from paceline.rows.columns.base import Dense, Input, Probe
 from paceline.rows.columns.features import Sparse
@@ -43,6 +44,8 @@ class Bag(Input):
     """The length of the longest character n-gram."""
     json_lists: bool = False
     """Whether lists are normalised to one notation. Models before format 3 read them as written."""
+    common_idf: float | None = None
+    """An n-gram with a lower IDF than this is not rare."""
 
     @staticmethod
     def fit(cells: Cells, settings: Ngrams, lowercase: bool) -> "Bag":
@@ -61,7 +64,16 @@ class Bag(Input):
         kept = np.sort(np.argsort(-document_counts, kind="stable")[:vocabulary_size])
         bag.hashes = hashes[kept]
         bag.rarities = (np.log((1 + len(cells)) / (1 + document_counts[kept])) + 1).astype(np.float32)
+        bag.common_idf = float(np.log((1 + len(cells)) / (0.5 + MIN_SHARED_ROWS)) + 1)
         return bag
+
+    def knows_a_word(self, text: str) -> bool:
+        words = [word for word in split_words(text, self.lowercase) if word.isalnum()]
+        if self.common_idf is None or not words:
+            return self.common_idf is None
+        hashes = _hash_words_and_characters(words, self.characters)[0] | _WORD_BIT
+        ids = self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)
+        return bool(((self.hashes[ids] == hashes) & (self.rarities[ids] < self.common_idf)).any())
 
     def encode(self, cells: Cells) -> Arrays:
         ids, weights, lengths = [np.empty(0, np.int32)], [np.empty(0, np.float16)], [np.empty(0, np.int64)]

@@ -129,6 +129,11 @@ class Numbers(Input):
         knots = self.scales[0]["knots"]
         return knots[min(len(knots) - 1, int(np.searchsorted(self.scales[0]["ranks"], 0.5)))]
 
+    @property
+    def fits_keypad(self) -> bool:
+        """Whether a phone's decimal keypad, which may lack a minus and a colon, can type the usual values."""
+        return self.kind == Numbers.kind and not self.format.get("clock") and self.scales[0]["knots"][0] >= 0
+
     def json_schema(self) -> JsonSchema:
         return {"type": ["number", "string", "null"], "description": 'A number, or a text such as "$1,200".'}
 

@@ -1,9 +1,10 @@
 """Encodes text as word ids, in one sequence or sentence by sentence."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,11 +16,12 @@ from paceline.data.cells.words import (
     RESERVED,
     UNKNOWN,
     WordIds,
-    frequent_words,
     hash_word,
+    most_frequent,
     split_sentences,
     split_words,
 )
+from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.ragged import Ragged, concatenate_ranges
 from paceline.rows.columns.base import Batching, Dense, Input, Probe
 from paceline.rows.columns.row_chunk import Cells
@@ -28,6 +30,13 @@ KEY_SENTENCES, KEY_WORDS = 3, 8
 
 _WeightedSentence = tuple[str, float, list[tuple[str, float]]]
 """A sentence, its attention weight, and its words with theirs."""
+
+
+def _fit_vocabulary(rows: Iterable[list[str]], settings: Lstm | Hierarchical) -> tuple[list[str], int]:
+    """Return the words by frequency, and how many of the first are not rare."""
+    counts = Counter(chain.from_iterable(rows))
+    words = most_frequent(counts, settings.vocabulary, settings.min_count)
+    return RESERVED + words, len(RESERVED) + sum(counts[word] >= MIN_SHARED_ROWS for word in words)
 
 
 @dataclass
@@ -43,14 +52,20 @@ class Words(Input):
     max_words: int
     json_lists: bool = field(default=False, kw_only=True)
     """This means the same as in `Bag`."""
+    common_words: int | None = field(default=None, kw_only=True)
+    """The words with lower ids than this are not rare."""
 
     @staticmethod
     def fit(cells: Cells, settings: Lstm, lowercase: bool) -> "Words":
         rows = (
             split_words(text, lowercase)[: settings.max_words] for text in normalize_list_cells(cells.texts())
         )
-        vocabulary = RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count)
-        return Words(vocabulary, lowercase, settings.max_words, json_lists=True).hashed()
+        vocabulary, common = _fit_vocabulary(rows, settings)
+        return Words(vocabulary, lowercase, settings.max_words, json_lists=True, common_words=common).hashed()
+
+    def knows_a_word(self, text: str) -> bool:
+        ids = (self._ids[word] for word in split_words(text, self.lowercase) if word.isalnum())
+        return self.common_words is None or any(len(RESERVED) <= i < self.common_words for i in ids)
 
     def hashed(self) -> Self:
         return replace(self, vocabulary=list(map(hash_word, self.vocabulary)))
@@ -92,8 +107,9 @@ class Sentences(Words):
     def fit_documents(cells: Cells, settings: Hierarchical, lowercase: bool) -> "Sentences":
         """Build the word vocabulary for a hierarchical encoder from a column of documents."""
         rows = (split_words(text, lowercase) for text in cells.texts())
-        vocabulary = RESERVED + frequent_words(rows, settings.vocabulary, settings.min_count)
-        return Sentences(vocabulary, lowercase, settings.max_words, settings.max_sentences).hashed()
+        vocabulary, common = _fit_vocabulary(rows, settings)
+        limits = settings.max_words, settings.max_sentences
+        return Sentences(vocabulary, lowercase, *limits, common_words=common).hashed()
 
     def split(self, text: str) -> list[tuple[str, list[str]]]:
         """Return each sentence with its words, without truncation."""
