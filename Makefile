@@ -16,7 +16,7 @@ QUICK = config data/cells data/profile data/read engine metrics nn rows/models r
 	api/test_training.py language/test_task.py language/test_tokens.py test_arrays.py test_layout.py \
 	test_size_thresholds.py test_storage.py
 
-.PHONY: demo test test-quick test-device test-lowest test-newest test-install test-runtime lint bench docs
+.PHONY: demo test test-quick test-device test-lowest test-newest test-install test-runtime lint bench docs site
 
 demo: .venv/core
 	$(BIN)/paceline demo
@@ -70,8 +70,12 @@ bench: .venv/bench .venv-rivals/ready .venv-peers/ready
 	$(BIN)/python -m benchmarks.own_model
 	$(BIN)/python -m benchmarks.after_training
 
-docs: .venv/core
-	$(BIN)/python docs/make_config_page.py > docs/config.md
+docs: .venv/dev
+	$(BIN)/python docs/make_references.py
+
+# A broken link or a page that the contents lack is an error.
+site: .venv/dev
+	$(BIN)/mkdocs build --strict --quiet
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

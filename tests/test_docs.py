@@ -1,6 +1,8 @@
 """Each page's `sh` and `python` blocks run in order, in a folder of small samples."""
 
+import inspect
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -62,6 +64,29 @@ def test_the_examples_run(page, folder, command):
             elif words and words[0] not in ("make", "pip"):
                 path = shlex.quote(str(Path(sys.executable).parent))
                 subprocess.run(["bash", "-o", "pipefail", "-c", f'PATH={path}:"$PATH"; {line}'], check=True)
+
+
+@pytest.fixture(scope="module")
+def references():
+    return runpy.run_path(ROOT / "docs/make_references.py")
+
+
+@pytest.mark.parametrize("page", ["config.md", "commands.md", "api.md"])
+def test_a_reference_page_is_current(page, references):
+    assert PAGES[page].read_text() == references["PAGES"][page](), "run `make docs`"
+
+
+def test_each_public_function_documents_its_parameters_and_has_an_example(references):
+    objects = {
+        name.rpartition(".")[2] if name.startswith("paceline.") else name: value
+        for name, value in references["public_objects"]()
+    }
+    functions = {name: value for name, value in objects.items() if inspect.isfunction(value)}
+    assert {"train", "RowModel.predict", "PacelineClassifier.fit"} < functions.keys()
+    for name, function in functions.items():
+        for parameter in inspect.signature(function).parameters.keys() - {"self"}:
+            assert re.search(rf"`{parameter}`|\b{parameter}: ", function.__doc__), (name, parameter)
+        assert "Example:" in function.__doc__ + objects[name.partition(".")[0]].__doc__, name
 
 
 @pytest.mark.parametrize("page", PAGES)

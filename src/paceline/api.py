@@ -60,16 +60,26 @@ def train(
     progress: bool = True,
     **settings: Unpack[Settings],
 ) -> Run:
-    """Train a model, or resume the run that the same call began: `train(frame, target="team")`.
+    """Train a model, or resume the run that the same call began.
 
-    `config` is the data (a frame, a list of dicts or a path), a config file or a dict of settings.
-    The command's flags are arguments: `target` or `targets`, `inputs`, `exclude`, `query`, `valid`, `test`,
-    `folds`, `time`, `group`, `weight`, `preset`, `budget`, `recipe`, `pretrained` and `language`, and for a
-    forecast `horizon` and `series`. `overrides` sets any other key, as in `{"train.epochs": 5}`.
+    Args:
+        config: The data (a pandas or Polars frame, an Arrow table, a list of dicts or a path), a config file,
+            or a dict of settings.
+        out: The run's folder. By default it is under `runs/`, and is named after the data.
+        overrides: Any key of the config, as in `{"train.epochs": 5}`.
+        extend: Allow more epochs or steps than the run in `out` has.
+        on_record: A function that is called with each record of `metrics.jsonl`.
+        progress: Show a progress bar in a terminal or a notebook.
+        **settings: The flags of `paceline train`: `target` or `targets`, `inputs`, `exclude`, `query`,
+            `valid`, `test`, `folds`, `time`, `group`, `weight`, `preset`, `budget`, `recipe`, `pretrained`,
+            `language`, `horizon` and `series`.
 
-    Without `out`, the run gets a folder under `runs/`. With `extend`, it may be given more epochs or steps
-    than it had. `on_record` is called with each record of `metrics.jsonl`. `progress` shows a bar in a
-    terminal or a notebook.
+    Returns:
+        The finished run, with its scores in `valid` and its model in `model`.
+
+    Example:
+        >>> run = paceline.train(frame, target="team", preset="fast")
+        >>> run.valid["heads"]["team"]["accuracy"]
     """
     user_config = _build_user_config("train", config, settings, overrides)
     watcher = Watchers(make_callbacks(on_record, progress))
@@ -87,9 +97,19 @@ def train(
 def check(
     config: Any, *, head: int = 0, overrides: Mapping[str, Any] | None = None, **settings: Unpack[Settings]
 ) -> dict[str, Any]:
-    """Return what was read from the data and what is wrong with it, as `paceline check --json` does.
+    """Show how the data would be read, and what is wrong with it, without training.
 
-    It takes what `train` takes. The first `head` rows are included as they were read.
+    Args:
+        config: The data or the config, as for `train`.
+        head: The number of rows to include as they were read.
+        overrides: Any key of the config.
+        **settings: The columns' roles, as for `train`.
+
+    Returns:
+        What `paceline check --json` prints.
+
+    Example:
+        >>> paceline.check(frame, target="team")["warnings"]
     """
     user_config = _build_user_config("check", config, settings, overrides)
     report = family_of(user_config).check(user_config, head)
@@ -108,10 +128,21 @@ def tune(
     progress: bool = True,
     **settings: Unpack[Settings],
 ) -> "TuneResult":
-    """Search for better settings, or resume the search in `out`. Return what `paceline tune --json` prints.
+    """Search for better hyperparameters, or resume the search in `out`.
 
-    It takes what `train` takes, but `budget` is the time for the whole search. `load(result["best"])` is the
-    winner.
+    Args:
+        config: The data or the config, as for `train`.
+        out: The search's folder.
+        trials: The number of trials, counting the default settings as one. It is 20 without a `budget`.
+        overrides: Keys of the config that stay fixed.
+        progress: Show a progress bar.
+        **settings: As for `train`, except that `budget` is the time for the whole search.
+
+    Returns:
+        What `paceline tune --json` prints. `best` is the winning run's folder.
+
+    Example:
+        winner = paceline.load(paceline.tune(frame, target="team", out="runs/search")["best"])
     """
     from paceline.workflows.tuning.search import tune_from_config
 
@@ -121,9 +152,19 @@ def tune(
 
 @python_messages()
 def compare(*runs: Location | Sequence[Location], on: Any = None, trust_code: bool = False) -> Comparison:
-    """Test each run against the first, and return what `paceline compare --json` prints.
+    """Test whether each run is better or worse than the first, on the same rows.
 
-    With `on`, a frame or a file, they are all scored on that in place of their own held-out rows.
+    Args:
+        *runs: Runs, or the paths of their folders.
+        on: A frame or a file to score them all on, in place of their own held-out rows.
+        trust_code: Import the custom classes that a model names.
+
+    Returns:
+        What `paceline compare --json` prints.
+
+    Example:
+        >>> smaller = paceline.train(frame, target="team", inputs="size", preset="fast")
+        >>> paceline.compare(run, smaller)["verdicts"]
     """
     groups = ([argument] if isinstance(argument, str | os.PathLike) else argument for argument in runs)
     data = os.fspath(on) if isinstance(on, os.PathLike) else on
@@ -141,10 +182,22 @@ def export(
     overrides: Mapping[str, Any] | None = None,
     trust_code: bool = False,
 ) -> Mapping[str, Any]:
-    """Write a model as ONNX to the folder `output`, from which `load` predicts without torch.
+    """Write a model to a folder from which `load` predicts without torch.
 
-    With the format "transformers", a generator that was pretrained is written for that library to load.
-    `quantize` gives the network 8-bit weights. `reference` has rows for `drift` to compare with.
+    Args:
+        run: A run, or the path of its folder.
+        output: The folder to write. It must be new, empty or an earlier export.
+        format: "onnx", or "transformers" for a pretrained text generator.
+        overrides: Settings to save with the export, such as a head's `threshold`.
+        trust_code: Import the custom classes that the model names.
+        quantize: Store the network's weights in 8 bits.
+        reference: Rows for `drift` to compare with, in place of the training rows.
+
+    Returns:
+        What `paceline export --json` prints.
+
+    Example:
+        >>> paceline.export(run, "exports/team", overrides={"heads.team.threshold": "f1"})
     """
     formats: dict[str, Any] = {"onnx": exporting.export, "transformers": exporting.export_generator}
     if format not in formats:

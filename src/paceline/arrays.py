@@ -20,14 +20,23 @@ _NAME_PART = re.compile(r"[^\x00-\x1f/\\:*?\"<>|\[\]]{1,200}")
 
 
 class ArrayStore:
-    """Stores arrays as `.npy` files under a folder or URL, or as copies in memory if given no location."""
+    """A store of named NumPy arrays.
+
+    Args:
+        location: A folder or URL for the `.npy` files. Without it, the store keeps copies in memory.
+
+    Example:
+        >>> store = paceline.ArrayStore("arrays")
+        >>> store.save("train/x", np.ones((4, 2)))
+        >>> store.list(), store.load("train/x")
+    """
 
     def __init__(self, location: str | PathLike[str] | None = None) -> None:
         self._location = None if location is None else storage.resolve(fspath(location))
         self._memory: dict[str, np.ndarray] = {}
 
     def save(self, name: str, array: Any) -> None:
-        """Store an array whole, in place of any other of that name. A name may have parts, as in "a/b"."""
+        """Store `array` under `name`, replacing any other. A name may have parts, as in "a/b"."""
         file = self._locate(name)
         array = np.asarray(array)
         if array.dtype.hasobject:
@@ -41,7 +50,7 @@ class ArrayStore:
                 npy.write_array(stream, array, allow_pickle=False)
 
     def load(self, name: str) -> np.ndarray:
-        """Return an array. Changing it never changes the store: from disk it is a read-only memory map."""
+        """Return the array called `name`. From disk it is a read-only memory map, and otherwise a copy."""
         file = self._locate(name)
         if not (name in self._memory if file is None else storage.exists(file)):
             hint = suggest(name, names) if (names := self.list()) else "It is empty."

@@ -47,8 +47,17 @@ def load(
 ) -> "RowModel | LanguageModel | ForecastModel":
     """Load the model in a run folder, a model folder or an export.
 
-    `overrides` may set `data.*`, `machine.*`, and a head's `threshold`, `positive`, `min_confidence` and
-    `beams`. A model that names custom classes imports them only with `trust_code`.
+    Args:
+        location: A `Run`, a path or a URL.
+        overrides: New values for `data.*`, `machine.*`, or a head's `threshold`, `positive`, `min_confidence`
+            or `beams`.
+        trust_code: Import the custom classes that the model names.
+
+    Returns:
+        A `RowModel`, a `ForecastModel` or a `LanguageModel`.
+
+    Example:
+        >>> model = paceline.load(run, overrides={"heads.team.threshold": 0.3})
     """
     family, model = open_model(os.fspath(location), overrides, trust_code)
     return family.public_model(model)

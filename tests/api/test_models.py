@@ -1,6 +1,4 @@
 import pickle
-import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import paceline
 from tests import samples
-from tests.serving.shipped import language_run, small_run
+from tests.serving.shipped import small_run
 
 ROWS = samples.tickets(40, seed=3)
 TEXTS = [row["body"] for row in ROWS[:5]]
@@ -102,11 +100,3 @@ def test_a_number_far_out_of_range_gets_a_warning(caplog):
 
 def test_a_model_survives_pickling(reader):
     assert pickle.loads(pickle.dumps(reader)).predict(ROWS) == reader.predict(ROWS)
-
-
-def test_the_reference_page_has_every_public_name_and_method(reader):
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    models = reader, paceline.load(language_run())
-    assert list(map(type, models)) == [paceline.RowModel, paceline.LanguageModel]
-    methods = [name for model in models for name in dir(model) if name[0] != "_"]
-    assert [name for name in (*paceline.__all__, *methods) if not re.search(rf"`{name}\b", page)] == []

@@ -1,4 +1,3 @@
-import runpy
 from pathlib import Path
 
 import pytest
@@ -122,8 +121,3 @@ def test_an_empty_length_of_training_is_refused_by_line(tmp_path):
 def test_an_unknown_recipe_gets_a_suggestion():
     with pytest.raises(PacelineError, match='Did you mean "zaremba-small"'):
         loading.apply_recipe(loading.load({"data": {"train": "a.txt"}, "recipe": "zaremba-smal"}))
-
-
-def test_the_reference_page_is_current():
-    reference = runpy.run_path(ROOT / "docs/make_config_page.py")["reference"]
-    assert (ROOT / "docs/config.md").read_text() == reference(), "run `make docs`"

@@ -1,16 +1,19 @@
 """The `demo` command, which prints and then runs the commands that a new user would type.
 
-Its data comes from Python itself: the standard library's docstrings and the language reference.
+Its data comes from Python's standard library and language reference, except the sales, which are made up.
 """
 
 import ast
 import contextlib
 import csv
+import datetime
+import functools
+import random
 import re
 import shlex
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,6 +32,7 @@ LINES = [
     "if is object the class a , raised an is exception .",
 ]
 PACKAGES = "asyncio email http importlib logging multiprocessing unittest urllib xml"
+FUNCTION_COLUMNS = "module package is_private arguments statements branches calls documented"
 TEST_SHARE = 8
 """One row in this many goes to the test file."""
 
@@ -40,7 +44,7 @@ def demo(
     ] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Train a classifier and a language model on text that ships with Python."""
+    """Train on a table, on sales, on labelled text and on a corpus, with no download."""
     folder = out or tempfile.mkdtemp(prefix="paceline-demo-")
     storage.make_folder(folder)
 
@@ -52,14 +56,20 @@ def demo(
     with contextlib.chdir(storage.local_path(folder)):
         _write_data(folder)
 
-        print_result(
-            "1. From a docstring, tell its package, and whether it belongs to a function or a class."
-        )
+        print_result("1. A table: from the shape of a function, predict whether it has a docstring.")
+        train("functions.csv --target documented --group module --out table")
+
+        print_result("\n2. A forecast: the next two weeks of three made-up shops.")
+        train("sales.csv --target units --time date --series shop --horizon 14 --out forecast")
+        print_result("\n$ head -4 forecast/forecast.csv")
+        print_result("\n".join(Path("forecast/forecast.csv").read_text().splitlines()[:4]))
+
+        print_result("\n3. Text: from a docstring, predict its package, and whether it describes a class.")
         train("docstrings.csv --target package --target kind --test held-out.csv --out classifier")
         _print_command(["predict", "classifier", "held-out.csv"])
         _show_predictions()
 
-        print_result("\n2. Learn the language reference, to tell a sentence like its own from a jumbled one.")
+        print_result("\n4. A language model: tell a sentence of the language reference from a jumbled one.")
         train("reference.txt --language --preset fast --out writer")
         _print_command(["predict", "writer", "lines.txt", "--lines"])
         _show_perplexities()
@@ -70,6 +80,8 @@ def _write_data(folder_name: str) -> None:
     """Write the demo's files to the working folder. Raise if that would overwrite a different file."""
     with tempfile.TemporaryDirectory(prefix="paceline-demo-") as staged:
         write_docstrings(Path(staged, "docstrings.csv"), Path(staged, "held-out.csv"))
+        _write_csv(Path(staged, "functions.csv"), FUNCTION_COLUMNS, _iter_functions())
+        _write_csv(Path(staged, "sales.csv"), "shop date units", _iter_sales())
         write_reference(Path(staged, "reference.txt"))
         Path(staged, "lines.txt").write_text("".join(f"{line}\n" for line in LINES), encoding="utf-8")
         files = {file.name: file.read_bytes() for file in sorted(Path(staged).iterdir())}
@@ -100,7 +112,7 @@ def _show_predictions() -> None:
         ]
         for row in rows[:: max(1, len(rows) // SHOWN_ROWS)]
     ]
-    print_result(format_table([["docstring", "truth", "predicted", "sure"], *cells], left=3))
+    print_result(format_table([["docstring", "truth", "predicted", "confidence"], *cells], left=3))
 
 
 def _show_perplexities() -> None:
@@ -123,9 +135,13 @@ def write_docstrings(train: Path, test: Path) -> None:
             "This Python has no source for its standard library, which the demo reads. Use a full one."
         )
     for path, held_out in ((train, False), (test, True)):
-        with path.open("w", newline="", encoding="utf-8") as file:
-            split_rows = [row for i, row in enumerate(rows) if (i % TEST_SHARE == 0) == held_out]
-            csv.writer(file).writerows([("docstring", "package", "kind"), *split_rows])
+        split_rows = (row for i, row in enumerate(rows) if (i % TEST_SHARE == 0) == held_out)
+        _write_csv(path, "docstring package kind", split_rows)
+
+
+def _write_csv(path: Path, columns: str, rows: Iterable[Sequence[Any]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns.split(), *rows])
 
 
 def write_reference(path: Path) -> None:
@@ -141,13 +157,40 @@ def write_reference(path: Path) -> None:
     path.write_text("".join(f"{line}\n" for line in dict.fromkeys(lines)), encoding="utf-8")
 
 
+@functools.cache
+def _definitions() -> list[tuple[str, str, ast.ClassDef | ast.FunctionDef]]:
+    """Return the classes and functions of a few standard packages, each with its package and module."""
+    return [
+        (package, f"{package}.{path.stem}", node)
+        for package in PACKAGES.split()
+        for path in sorted(Path(sysconfig.get_path("stdlib"), package).rglob("*.py"))
+        if "test" not in path.parent.parts[-2:]
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.ClassDef | ast.FunctionDef)
+    ]
+
+
 def _iter_docstrings() -> Iterator[tuple[str, str, str]]:
     """Yield each docstring's first 40 words, its package, and whether it is a class's or a function's."""
-    for package in PACKAGES.split():
-        for path in sorted(Path(sysconfig.get_path("stdlib"), package).rglob("*.py")):
-            nodes = [] if "test" in path.parent.parts[-2:] else ast.walk(ast.parse(path.read_bytes()))
-            for node in nodes:
-                if not isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-                    continue
-                if words := (ast.get_docstring(node) or "").split()[:40]:
-                    yield " ".join(words), package, "class" if isinstance(node, ast.ClassDef) else "function"
+    for package, _, node in _definitions():
+        if words := (ast.get_docstring(node) or "").split()[:40]:
+            yield " ".join(words), package, "class" if isinstance(node, ast.ClassDef) else "function"
+
+
+def _iter_functions() -> Iterator[Sequence[Any]]:
+    """Yield the `FUNCTION_COLUMNS` of each function. A docstring is not counted as a statement."""
+    for package, module, node in _definitions():
+        if isinstance(node, ast.FunctionDef):
+            is_documented, parts = ast.get_docstring(node) is not None, list(map(type, ast.walk(node)))
+            sizes = len(node.args.args), len(node.body) - is_documented, *map(parts.count, (ast.If, ast.Call))
+            yield module, package, node.name.startswith("_"), *sizes, is_documented
+
+
+def _iter_sales() -> Iterator[Sequence[Any]]:
+    """Yield a year of daily sales for three shops, which grow slowly and peak at weekends."""
+    noise = random.Random(0)
+    for shop, level in {"north": 40, "centre": 120, "harbour": 70}.items():
+        for day in range(365):
+            date = datetime.date(2025, 1, 1) + datetime.timedelta(day)
+            mean = level * (1 + day / 1000) * (1.4 if date.weekday() > 4 else 1)
+            yield shop, date, round(noise.gauss(mean, mean**0.5))

@@ -76,10 +76,20 @@ def array_batches(
     initial_states: Mapping[str, Sequence[int]] | None = None,
     seed: int = 0,
 ) -> ArrayBatches:
-    """Return batches of named arrays that have the rows on their first axis.
+    """Make batches for `fit` from named arrays that have the rows on their first axis.
 
-    `initial_states` gives one row's shape for each state. With `last="pad"`, a short batch is filled with
-    zeros, and each batch has a boolean `mask` of its real rows.
+    Args:
+        data: The input arrays, by name.
+        labels: The label arrays, by name.
+        batch_size: The number of rows in a batch.
+        shuffle: Give each epoch a new order.
+        last: Whether to "keep", "drop" or "pad" a short last batch. Padding is zeros, and each batch then has
+            a boolean `mask` of its real rows.
+        initial_states: One row's shape for each recurrent state.
+        seed: The seed of the shuffling.
+
+    Example:
+        >>> batches = paceline.array_batches({"x": np.ones((10, 3))}, {"y": np.ones(10)}, batch_size=4)
     """
     labels, initial_states = labels or {}, initial_states or {}
     if not isinstance(data, Mapping) or not isinstance(labels, Mapping) or not data:
@@ -136,7 +146,14 @@ class RepeatedBatches:
 
 
 def repeat_first(batches: Any) -> RepeatedBatches:
-    """Repeat the first batch `len(batches)` times, to time a model without its input pipeline."""
+    """Repeat the first batch for a whole epoch, to time a model without its input pipeline.
+
+    Args:
+        batches: Any batches that have a length.
+
+    Example:
+        >>> repeated = paceline.repeat_first(batches)
+    """
     if not hasattr(batches, "__len__") or not len(batches):
         raise PacelineError("repeat_first needs batches that have a length of 1 or more. Put them in a list.")
     return RepeatedBatches(
@@ -176,9 +193,15 @@ class TokenWindows:
 
 
 def token_windows(ids: Any, batch_size: int, window: int) -> TokenWindows:
-    """Return pairs `x, y` of shape [batch_size, window], with `y` one token ahead of `x`.
+    """Make pairs `x, y` for a language model, in which `y` is one token ahead of `x`.
 
-    The stream is cut into `batch_size` rows of equal length, and each pair goes on where the last one ended.
+    Args:
+        ids: A flat sequence of token ids.
+        batch_size: The number of parallel streams of equal length that it is cut into.
+        window: The number of tokens in each row of a pair. Each pair starts where the last one ended.
+
+    Example:
+        >>> x, y = next(iter(paceline.token_windows(np.arange(100), batch_size=2, window=5)))
     """
     ids = np.asarray(ids)
     if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):

@@ -25,7 +25,15 @@ class View:
 
 @dataclass(frozen=True)
 class Job:
-    """A function that is called with a view every so many steps, or epochs ("2 epochs"), and at the end."""
+    """A callback for `fit`, which is called periodically and at the end of training.
+
+    Args:
+        function: It is given a view with the `step`, the latest `metrics`, the `batch` and the `model`.
+        every: The period, as a number of steps or as in "2 epochs".
+
+    Example:
+        >>> job = paceline.Job(lambda view: print(view.step, view.metrics), every="1 epoch")
+    """
 
     function: Callable[[View], object]
     every: int | str

@@ -13,9 +13,13 @@ from paceline.run.record import forecast_breakdowns
 
 
 class ForecastModel:
-    """A model that forecasts series. It stores no history, so it forecasts newer and new series as it is.
+    """A trained forecaster, as `load` returns it. It stores no history, so it can forecast any series.
 
     Each table is a pandas or Polars frame, an Arrow table, a list of dicts, or the path of a file.
+
+    Example:
+        >>> roles = {"target": "units", "time": "date", "series": "store"}
+        >>> forecaster = paceline.train("sales.csv", horizon=7, preset="fast", **roles).model
     """
 
     def __init__(self, pipeline: ForecastPipeline) -> None:
@@ -27,11 +31,19 @@ class ForecastModel:
 
     @python_messages()
     def forecast(self, history: Any, *, future: Any = None, interval: float | None = None) -> Any:
-        """Return a frame of the steps after each series' last value: `model.forecast(sales, interval=0.9)`.
+        """Forecast the steps after each series' last value.
 
-        It has the series and time columns and `TARGET_predicted`. `interval`, a level such as 0.9, adds
-        `TARGET_low` and `TARGET_high`. `future` has the known-ahead columns for those steps. The frame is
-        of the kind that `history` is, or else one of pandas, or an Arrow table if pandas is not installed.
+        Args:
+            history: The rows so far.
+            future: The columns that are known ahead, for the steps to forecast.
+            interval: Add `TARGET_low` and `TARGET_high`, at a level such as 0.9.
+
+        Returns:
+            The series and time columns and `TARGET_predicted`, in a frame of the kind that `history` is. For
+            any other source it is one of pandas, or an Arrow table if pandas is not installed.
+
+        Example:
+            >>> forecaster.forecast("sales.csv", interval=0.9)
         """
         panel = self._trained.read(_as_source(history), _as_source(future))
         forecast = self._trained.forecast(panel, interval)
@@ -40,10 +52,16 @@ class ForecastModel:
 
     @python_messages()
     def evaluate(self, history: Any) -> dict[str, Any]:
-        """Forecast each series' last steps from those before, and return the scores.
+        """Forecast each series' last steps from those before them, and score the result.
 
-        `by_horizon` and `worst_series` break them down. If the model trained on some of those steps,
-        `seen_rows` says how many.
+        Args:
+            history: Rows that end with the steps to score.
+
+        Returns:
+            The scores, with `by_horizon` and `worst_series`. `seen_rows` counts any training steps.
+
+        Example:
+            >>> forecaster.evaluate("newer-sales.csv")["heads"]["units"]["mase"]
         """
         result, analysis = self._trained.evaluate(_as_source(history))
         return {k: v for k, v in result.items() if k != "seen_rows" or v} | forecast_breakdowns(analysis)

@@ -18,7 +18,7 @@ from paceline.run.record import segment_scores
 
 
 class RowModel:
-    """A model of texts, tables or images. It can be pickled.
+    """A trained model of tables, texts or images, as `load` returns it. It can be pickled.
 
     Each method's `rows` are a pandas or Polars frame, an Arrow table, a list of dicts, one dict, or the path
     of a file. A model with one input also takes its bare values: a list of strings, a Series or an array.
@@ -65,13 +65,23 @@ class RowModel:
         interval: float | None = None,
         as_frame: bool = False,
     ) -> Any:
-        """Return each row as a dict, with `HEAD_predicted` and, for classes, `HEAD_confidence` added.
+        """Predict every target for each row.
 
-        `top_k` adds the likeliest classes, `probabilities` the probability of each class, `explain` the
-        per-row attributions, and `interval`, a level such as 0.9, a prediction interval for a number.
-        Below `min_confidence`, or else the one that is saved with the model, a head predicts None.
-        With `as_frame` the result is a frame of the kind that was given, with its index, or else one of
-        pandas. Labels have the type that they had in training.
+        Args:
+            rows: The rows to predict.
+            top_k: Add this many of the most probable classes.
+            min_confidence: Predict None below this probability. By default, the one saved with the model.
+            explain: Add the columns that moved each prediction most.
+            probabilities: Add the probability of each class.
+            interval: Add a prediction interval for each number, at a level such as 0.9.
+            as_frame: Return a frame of the kind that was given, with its index, or else one of pandas.
+
+        Returns:
+            Each row as a dict, with `TARGET_predicted` and, for classes, `TARGET_confidence` added. Labels
+            have the type that they had in training.
+
+        Example:
+            >>> model.predict(frame, probabilities=True, as_frame=True)
         """
         source, options = (
             self._as_source(rows),
@@ -92,9 +102,16 @@ class RowModel:
 
     @python_messages()
     def probabilities(self, rows: Any) -> dict[str, np.ndarray]:
-        """Return the class probabilities of each classification target, as an array of [rows, classes].
+        """Predict class probabilities, like scikit-learn's `predict_proba`.
 
-        An unusable row is all NaN.
+        Args:
+            rows: The rows to predict.
+
+        Returns:
+            An array of [rows, classes] for each classification target. An unusable row is all NaN.
+
+        Example:
+            >>> model.probabilities(frame)["team"]
         """
         pipeline, heads = self._trained, self.classes
         pipeline.added_columns(
@@ -112,9 +129,16 @@ class RowModel:
 
     @python_messages()
     def embed(self, rows: Any) -> np.ndarray:
-        """Return the embeddings that the network's heads read, as an array of [rows, width].
+        """Compute the network's last hidden layer, which its heads read.
 
-        An unusable row is all NaN.
+        Args:
+            rows: The rows to embed.
+
+        Returns:
+            An array of [rows, width]. An unusable row is all NaN.
+
+        Example:
+            >>> model.embed(frame).shape
         """
         pipeline = self._trained
         ensemble_weights = map(
@@ -140,9 +164,18 @@ class RowModel:
     def evaluate(
         self, rows: Any, *, batch_size: int | None = None, by: str | Sequence[str] = ()
     ) -> dict[str, Any]:
-        """Return the scores on labelled rows. If the model trained on some, `seen_rows` says how many.
+        """Score the model on labelled rows.
 
-        With `by`, one column or several, the result's `by` has the scores of each value's rows.
+        Args:
+            rows: Rows that have the targets.
+            batch_size: The number of rows to predict at a time. It does not change the scores.
+            by: One column or several, for separate scores of each value's rows.
+
+        Returns:
+            What `paceline evaluate --json` prints. `seen_rows` counts any rows that the model trained on.
+
+        Example:
+            >>> model.evaluate(frame, by="plan")["heads"]["team"]["roc_auc"]
         """
         options = Options(batch_size=batch_size, by=(by,) if isinstance(by, str) else tuple(by))
         scores, analysis = files.evaluate(self._trained, rows, options)
@@ -151,10 +184,18 @@ class RowModel:
 
     @python_messages()
     def drift(self, rows: Any, *, reference: Any = None, exclude: Sequence[str] = ()) -> dict[str, Any]:
-        """Return how unlabelled rows differ from the training rows, as `paceline drift --json` does.
+        """Find how unlabelled rows differ from the training rows.
 
-        `model.drift(frame)["drifted"]` lists the columns that moved enough to matter, worst first.
-        `reference` has rows to compare with instead, and `exclude` names inputs to leave out.
+        Args:
+            rows: The new rows.
+            reference: Rows to compare with, in place of the training rows.
+            exclude: Inputs to leave out.
+
+        Returns:
+            What `paceline drift --json` prints. `drifted` lists the columns that moved, worst first.
+
+        Example:
+            >>> model.drift(frame.assign(size=10 * frame["size"]))["drifted"]
         """
         reference = None if reference is None else self._as_source(reference)
         excluded = [exclude] if isinstance(exclude, str) else exclude

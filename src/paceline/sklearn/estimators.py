@@ -170,15 +170,29 @@ class _Estimator(BaseEstimator):
 
 
 class PacelineClassifier(ClassifierMixin, _Estimator):
-    """Predicts a class from an array, a frame or a list of strings.
+    """A scikit-learn classifier for an array, a frame or a list of strings.
 
-    `preset`, `budget`, `folds` and `pretrained` are as for `paceline.train`; `epochs` is `train.epochs`, and
-    `members` is `blend.members`. None leaves the choice to the data. `overrides` sets any other key, and
-    calls the target "y", as in `{"heads.y.class_weights": {"spam": 5}}`. After `fit`, `model_` is the
-    `paceline.RowModel`, whose labels are positions in `classes_`.
+    Args:
+        preset: "fast", "balanced" or "best".
+        budget: A time limit, such as "5m".
+        epochs: The network's epochs. None leaves this, like the others, to be chosen from the data.
+        folds: The number of cross-validation folds inside `fit`.
+        members: The models in the ensemble, such as `["trees", "linear"]`.
+        pretrained: Start from a pretrained encoder.
+        overrides: Any other key. The target is called "y", as in `{"heads.y.class_weights": {"spam": 5}}`.
+        random_state: The seed.
+
+    Attributes:
+        classes_: The labels, in the order of `predict_proba`.
+        model_: The fitted `paceline.RowModel`, whose labels are positions in `classes_`.
+
+    Example:
+        >>> from paceline.sklearn import PacelineClassifier
+        >>> PacelineClassifier(preset="fast").fit(frame[["plan", "size"]], frame["team"]).classes_
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the features `X` and the labels `y`, with an optional `sample_weight` for each row."""
         columns, y = validate_to_table(self, X, reset=True), self._validate_target(y, None)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -187,14 +201,14 @@ class PacelineClassifier(ClassifierMixin, _Estimator):
         return self._fit(X, columns, labels, "category", sample_weight)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return an array of [rows, classes] with the probabilities, in the order of `classes_`."""
+        """Return the probabilities for `X`, as an array of [rows, classes] in the order of `classes_`."""
         rows = self._to_model_table(X)
         (target,), probabilities = self._targets, np.zeros((len(rows), len(self.classes_)))
         probabilities[:, self.model_.classes[target]] = self.model_.probabilities(rows)[target]
         return self._require_no_nan(probabilities)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable class of each row, or the one that `heads.y.threshold` decides on."""
+        """Return the most probable class for each row of `X`, or the one that `heads.y.threshold` gives."""
         positions = self._predict_targets(X)[:, 0].astype(int)
         return self.classes_[positions]
 
@@ -220,10 +234,13 @@ class PacelineClassifier(ClassifierMixin, _Estimator):
 
 
 class PacelineRegressor(RegressorMixin, _Estimator):
-    """Predicts one number or several from an array, a frame or a list of strings.
+    """A scikit-learn regressor for one target or several. Its parameters are those of the classifier.
 
-    Its parameters are the classifier's. In `overrides`, `heads.y` is every target, and `heads.y0` is the
-    first of several.
+    In `overrides`, `heads.y` is every target, and `heads.y0` is the first of several.
+
+    Example:
+        from paceline.sklearn import PacelineRegressor
+        PacelineRegressor(preset="fast").fit(frame[["plan", "size"]], frame["hours"])
     """
 
     def __sklearn_tags__(self) -> Tags:
@@ -232,11 +249,12 @@ class PacelineRegressor(RegressorMixin, _Estimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the features `X` and the numbers `y`, with an optional `sample_weight` for each row."""
         columns = validate_to_table(self, X, reset=True)
         return self._fit(X, columns, self._validate_target(y, np.float64), "number", sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return a number for each row, or an array of [rows, targets] if there are several targets."""
+        """Return a number for each row of `X`, or an array of [rows, targets] for several targets."""
         values = self._predict_targets(X)
         return values if len(self._targets) > 1 else values[:, 0]
 

@@ -19,9 +19,15 @@ if TYPE_CHECKING:
 
 
 class Run(Result):
-    """A finished run's result and location. It can be passed wherever a run's path is accepted.
+    """A finished run, as `train` and `fit` return it. It can be passed wherever a run's path is accepted.
 
-    The location is not a dataclass field, so `dataclasses.asdict` gives only what `train --json` prints.
+    Its fields are those that `train --json` prints. The main ones are:
+
+    Attributes:
+        valid: The validation scores of the final model, with each target's under `heads`.
+        test: The same for the test data, or None.
+        members: The `weights`, `valid` scores and `seconds` of each model in the ensemble.
+        steps: The number of optimizer steps that the network took.
     """
 
     _location: str | None = None
@@ -47,11 +53,14 @@ class Run(Result):
         return load(self, trust_code=True)  # The caller named any custom code, and training already ran it.
 
     def out_of_fold(self) -> Any:
-        """Return a pandas frame of each training row's held-out prediction, in the order of the rows.
+        """Get each training row's out-of-fold prediction, like scikit-learn's `cross_val_predict`.
 
-        It has the columns of `predict(probabilities=True)`, and gives the run's validation scores. A row
-        that was never held out has missing values, so train with `folds` to get them all:
-        `frame.join(train(frame, target="team", folds=5).out_of_fold())`.
+        Returns:
+            A pandas frame of the training rows in order, with the columns of `predict(probabilities=True)`.
+            A row that was never held out has missing values, so train with `folds` to get them all.
+
+        Example:
+            >>> frame.join(run.out_of_fold())
         """
         from paceline.rows.columns.preprocessor import Preprocessor
         from paceline.rows.scoring.out_of_fold import read_decisions
