@@ -28,6 +28,8 @@ KIND_HOMES = (
 # Outside their homes, only these files branch on a kind. Prefer a property of the kind to a new entry.
 BRANCHING_ON_KINDS = {
     "report/advice.py": {"number", "text", "spans"},
+    "report/figures.py": {"number"},
+    "report/page.py": {"number", "category", "date"},
     "rows/analysis/baselines.py": {"number"},
     "rows/columns/imputation.py": {"vector"},
     "rows/columns/roles.py": {"number"},

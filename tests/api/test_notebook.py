@@ -23,7 +23,7 @@ def test_the_example_notebook_runs_and_shows_a_bar_scores_and_frames(tmp_path, m
     outputs, shown = run_notebook("tour.ipynb", tmp_path, monkeypatch)
     bar, run, *_ = (html for html in shown if "<progress" in html or "paceline-run" in html)
     assert "the models are trained" in bar
-    assert "ROC AUC" in run and "Learning curves" in run
+    assert "ROC AUC" in run and "cross-validation" in run
     assert any('class="dataframe"' in html and "diagnosis_confidence" in html for html in shown)
     assert not [output for output in outputs if "Traceback" in output.get("text", "")]
 

@@ -134,8 +134,7 @@ def test_check_compare_and_export_give_what_their_commands_print(frame, command,
         model.predict([3.0])[0]["hours_predicted"] for model in (paceline.load("onnx"), run.model)
     )
     assert given == pytest.approx(wanted, abs=1e-4)
-    with pytest.raises(paceline.PacelineError, match="an export gives only predictions"):
-        paceline.load("onnx").embed([3.0])
+    assert paceline.load("onnx").embed([3.0]) == pytest.approx(run.model.embed([3.0]), abs=1e-4)
     with pytest.raises(paceline.PacelineError, match=r"Name another with output=\.$"):
         paceline.export(run, "rows.csv")
 

@@ -88,7 +88,9 @@ def test_an_override_amends_the_inferred_inputs(tickets, command):
 
 def test_a_terminal_gets_a_progress_bar_and_a_summary(tickets):
     screen, terminal = pty.openpty()
-    arguments = f"-m paceline train {tickets} --input body --target team --preset fast"
+    arguments = (
+        f"-m paceline train {tickets} --input body --target team train.steps=300 blend.members=[network]"
+    )
     process = subprocess.Popen(
         [sys.executable, *arguments.split()],
         stdout=terminal,

@@ -44,9 +44,9 @@ def test_the_readmes_example_runs_without_extras_when_installed_outside_the_chec
     files = {path.relative_to(project / "src") for path in (project / "src/paceline").rglob("*.*")}
     assert [file for file in files if not (site / file).exists()] == []
     if source == "wheel":
-        brief = "train.steps=2", "preset=fast"
-        shown = run(site / "bin/paceline", "demo", "--out", "demo", *brief, **installed)
-        assert "predicted" in shown and (tmp_path / "demo/writer/report.html").exists()
+        shown = run(site / "bin/paceline", "demo", "--out", "demo", "preset=fast", **installed)
+        assert "units_predicted" in shown and (tmp_path / "demo/table/report.html").exists()
+        assert "perplexity" in shown and (tmp_path / "demo/writer/report.html").exists()
     else:
         (tmp_path / "demo").mkdir()
         write_docstrings(tmp_path / "demo/docstrings.csv", tmp_path / "demo/held-out.csv")

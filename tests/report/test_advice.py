@@ -46,11 +46,8 @@ def test_advice_follows_the_evidence_and_its_command_runs(code, tmp_path, comman
     train = ("train", "my rows.csv", "--target", "y", "--preset", "fast", *settings, "--out", "run")
     advice = json.loads(command(*train, "--json")[1])["advice"]
     assert [own["code"] for own in advice] == [code] * bool(code)
-    assert (
-        ("What to do next" in command(*train)[1])
-        == ("What to do next" in (tmp_path / "run/report.html").read_text())
-        == bool(code)
-    )
+    assert ("What to do next" in command(*train)[1]) == bool(code)
+    assert ("found nothing to change" in (tmp_path / "run/report.html").read_text()) == (not code)
     for own in advice:
         words = ["my rows.csv" if word == "FILE" else word for word in shlex.split(own["command"])[1:]]
         result, out, notices = command(*words, "--json")

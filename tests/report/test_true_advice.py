@@ -108,7 +108,8 @@ def test_labels_are_suspected_only_where_confident_errors_persist(is_flipped, tm
     is_yes = (A > 0) ^ (is_flipped & (np.arange(600) % 16 == 0))
     rows = table(a=np.sign(A) * is_flipped + A + NOISE / 5, b=B, y=np.where(is_yes, "yes", "no"))
     record = train(tmp_path, rows, valid=0.5)
-    assert "Most confident mistakes" in render(record) and ("mislabelled" in render(record)) == is_flipped
+    assert "Most confident errors" in (page := render(record))
+    assert ("Suspected label errors" in page) == is_flipped
     by_time = record.settings | {"data": record.settings["data"] | {"time": "b"}}
     assert "mislabelled" not in render(replace(record, settings=by_time))
 

@@ -147,7 +147,7 @@ def test_noise_ranks_last_and_effects_follow_the_rule(run, command):
     assert 'probability of "Yes"' in command("explain", run)[1]
     page = (run / "report.html").read_text()
     assert all(
-        part in page for part in ("Importance", "ROC: recall of", "recall&gt;=0.8", "Most confident mistakes")
+        part in page for part in ("importance", "ROC curve", "recall&gt;=0.8", "Most confident errors")
     )
 
 

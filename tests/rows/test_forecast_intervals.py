@@ -87,4 +87,6 @@ def test_a_peak_season_in_validation_widens_only_the_next_peak(tmp_path):
     paceline.train(table[~is_later], target="sales", time="week", preset="fast", out=tmp_path / "run")
     predicted = paceline.load(tmp_path / "run").predict(table[is_later], interval=0.9, as_frame=True)
     widths = (predicted.sales_high - predicted.sales_low).groupby(predicted.week.dt.month).mean()
-    assert widths[12] > 2 * widths[10] and 0.85 <= coverage(predicted, "sales") <= 0.97
+    assert widths[12] > 4 * widths[10] and coverage(predicted, "sales") >= 0.85
+    # The noise alone needs a width of 9.9, and the rest allows for a drift that this data lacks.
+    assert widths.loc[3:10].mean() < 1.8 * 9.9

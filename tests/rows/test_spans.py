@@ -280,7 +280,9 @@ def test_the_export_needs_no_torch_and_spells_out_no_name(run, model, export):
 
 def test_a_pretrained_encoder_is_tuned_in_windows_and_exported(run, tmp_path):
     encoder = {"name": str(samples.write_bert(tmp_path / "bert")), "max_tokens": 40}
-    paceline.train(samples.spans_config(run.parent / "requests.jsonl", encoder, steps=60), out=tmp_path / "run")
+    paceline.train(
+        samples.spans_config(run.parent / "requests.jsonl", encoder, steps=60), out=tmp_path / "run"
+    )
     tuned, texts = paceline.load(tmp_path / "run"), [*TEXTS, " ".join(TEXTS * 2)]
     predicted = tuned.predict(texts)
     assert share_right(predicted[:-1]) > 0.7

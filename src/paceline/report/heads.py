@@ -132,8 +132,9 @@ def _build_example_tables(name: str, analysis: Analysis, is_split_by_time: bool)
     title = "Largest errors" if is_number else "Generated text"
     if "classes" in details:
         title = "Most confident errors"
+    is_highlighted = any("highlighted" in example for example in details["examples"])
     lists = [
-        (title, "the underlined spans differ" * (details["type"] == "spans"), details["examples"]),
+        (title, "the underlined spans differ" * is_highlighted, details["examples"]),
         ("Suspected label errors", "in the training data; paceline audit lists more", suspected),
     ]
     return [

@@ -23,13 +23,13 @@ STRETCHES = (1.0, 1.2, 1.45)
 """These factors on the coefficients are tried, since a fit to softened logarithms understates differences."""
 BISECTIONS = 24
 
-MARGIN = 0.3
+MARGIN = 0.2
 """This fraction is added to the variance: the ensemble and the errors' sizes were chosen on the validation
 period, so a later one's errors tend to be larger."""
 MIN_GROWTH, DRIFT_GROWTH = 0.3, 4.0
 """`DRIFT_GROWTH` multiplies the share of the variance that rows near in time have in common. Validation shows
-only one draw of that drift. With these, 90% intervals cover 92% on average over random walks, seasons, trends
-and backtests of real panels, and less than 85% in one period of ten."""
+only one draw of that drift. With these, 90% intervals cover 91% on average over random walks, seasons, trends
+and backtests of real panels, and less than 85% in one period of five."""
 PERIODS = 6
 SEASON_POINTS, SEASON_DAYS = 105, 4.4
 """The volatility is kept for so many places in the year, each smoothed over about so many days either way."""

@@ -119,7 +119,7 @@ def _signal_to_noise(sums: np.ndarray, total_squares: float) -> float:
 
 
 def with_hash_table(tensors: Tensors) -> Tensors:
-    """Add a table with each key's position in its slot, or -1 where keys share one. It spares `encode` a search."""
+    """Add a hash table of the keys' positions, which spares `encode` a search. A shared slot holds -1."""
     size = 1 << (8 * len(tensors["hashes"]) + 1).bit_length()
     slots, table = _find_slots(tensors["hashes"], size), np.zeros(size, np.int32)
     table[slots] = np.arange(len(slots))

@@ -20,7 +20,7 @@ PADDING_BIN = 255
 MAX_WALKING_ROWS = 12
 BATCH_ROWS = 4096
 BITSET_BYTES, LEAF_IDS = 12 << 20, 1 << 18
-"""Blocks of these sizes stay in the CPU's caches, and are long enough that threads seldom wait for the GIL."""
+"""Blocks of these sizes stay in the CPU's caches, and threads on them seldom wait for the GIL."""
 MIN_THREADED_WORK = 1 << 20
 """Threads pay from this many trees times rows."""
 
