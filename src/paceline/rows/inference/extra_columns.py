@@ -23,8 +23,10 @@ class Model(Protocol):
     preprocessor: Preprocessor
     imputer: Imputer
     postprocessor: Postprocessor
-    predictor: Predictor
     attention_columns: dict[str, tuple[str, ...]]
+
+    @property
+    def predictor(self) -> Predictor: ...
 
 
 class ColumnProvider(Protocol):

@@ -126,13 +126,14 @@ class InferencePipeline:
 
     def predict_each(self, batches: Iterable[Dense]) -> BatchResults:
         """Yield each batch with the members' outputs. A table's batches share the cores among them."""
-        if all(codec.block for _, codec in self.preprocessor.codecs()) and len(batches := [*batches]) > 1:
+        is_table = all(codec.block for _, codec in self.preprocessor.codecs())
+        if is_table and len(batches := [*batches]) > 1:
             # The network has threads of its own, and torch's settings belong to the calling thread.
             network, others = (
                 replace(self.predictor, members=self.predictor.members[part])
                 for part in (slice(self._has_network), slice(self._has_network, None))
             )
-            outputs = map_in_threads(others, batches)
+            outputs = map_in_threads(others, [*batches])
             return ((batch, network(batch) | next(outputs)) for batch in batches)
         return ((batch, self.predictor(batch)) for batch in batches)
 

@@ -138,8 +138,8 @@ def _search_column_sets(
         slope = covariance / (means @ means + 1e-30)
         return slope * covariance, slope * means
 
-    gains: dict[tuple[int, ...], float] = {}
-    beam, candidates = [(i,) for i in columns], []
+    beam: list[tuple[int, ...]] = [(i,) for i in columns]
+    candidates = []
     for _ in range(MAX_GROUP_COLUMNS - 1):
         larger = sorted({tuple(sorted((*chosen, i))) for chosen in beam for i in columns if i not in chosen})
         gains = {chosen: explain(chosen)[0] for chosen in larger}

@@ -24,7 +24,8 @@ class AveragedNetworks(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         batches = [batch] * len(self.copies)
         if len(batches) > 1 and "numbers" in batch:  # one wide look-up is far faster than several narrow ones
-            vectors = stacked.run_encoders([network.encoders["numbers"] for network in self.copies], batch)
+            encoders = [network.get_submodule("encoders.numbers") for network in self.copies]
+            vectors = stacked.run_encoders(encoders, batch)
             batches = [batch | {"embedded_numbers": vectors[i]} for i in range(len(batches))]
         first = self.copies[0](batches[0])
         frozen = {name: value for name, value in first.items() if name.endswith("/features")}
