@@ -86,17 +86,17 @@ def fit_means(
     for i, group in enumerate(groups):
         keys, ids = np.unique(hash_keys(codes, group[None], i)[0], return_inverse=True)
         cells, min_rows = inner_folds * len(keys) + ids, 1 if i < counted else 2
-        by_fold = np.stack([np.bincount(cells, column, INNER_FOLDS * len(keys)) for column in addends.T])
-        sums = by_fold.reshape(len(by_fold), INNER_FOLDS, -1).sum(1)
+        sums = np.stack([np.bincount(ids, column) for column in addends.T])
         signal = _signal_to_noise(sums, total_squares)
         prior = PRIOR_ROWS / signal
         known.append(keys[sums[0] >= min_rows])
         tables.append(np.c_[np.log1p(sums[0]), (sums[2:] / (sums[1] + prior)).T][sums[0] >= min_rows])
-        is_common = np.tile(sums[0] >= max(MIN_SHARED_ROWS, COMMON_ROWS / signal), INNER_FOLDS)
-        others = np.tile(sums, INNER_FOLDS) - by_fold * ~is_common
-        counts = np.log(np.tile(sums[0], INNER_FOLDS) + is_common)
-        means = others[2:] / (others[1] + prior) * (others[0] >= min_rows)
-        encoded[i] = np.vstack([counts, means]).astype(np.float32)[:, cells]
+        is_common = (sums[0] >= max(MIN_SHARED_ROWS, COMMON_ROWS / signal))[ids]
+        others = sums[:, ids]
+        encoded[i, 0] = np.log(others[0] + is_common)
+        for totals, column in zip(others, addends.T, strict=True):
+            totals -= np.bincount(cells, column)[cells] * ~is_common
+        encoded[i, 1:] = others[2:] / (others[1] + prior) * (others[0] >= min_rows)
     means = np.concatenate([*tables, np.zeros((1, encoded.shape[1]))]).astype(np.float32)
     tensors = {
         "groups": groups,
