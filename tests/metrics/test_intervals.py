@@ -94,6 +94,13 @@ def test_a_perfect_score_on_few_rows_is_not_certain():
     )
 
 
+def test_one_mistake_gives_wilsons_interval():
+    hits = np.arange(47) > 0
+    below, above = Sampling().interval(estimate_ratio(hits * 1.0, np.ones(47)))
+    expected = stats.binomtest(46, 47).proportion_ci(method="wilson")
+    assert (46 / 47 - below, 46 / 47 + above) == pytest.approx(expected, abs=0.01)
+
+
 def test_a_paired_test_counts_groups():
     differences = np.repeat([1.0] * 7 + [-1.0] * 3, 50)
     assert Sampling().p_value(differences) < 1e-10

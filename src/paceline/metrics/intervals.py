@@ -52,7 +52,7 @@ class Sampling:
 
     def interval(self, estimate: Estimate, baseline: float | None = None) -> Interval:
         """Return one score's interval: Wilson's for a score from 0 to 1, and otherwise Student's t."""
-        error, quantile = max(self._compute_standard_errors(estimate.influence), key=math.prod)
+        error, quantile = max(self._compute_standard_errors(estimate), key=math.prod)
         value, gap = estimate.value, 0.0 if baseline is None else estimate.value - baseline
         error *= self._compute_cv_inflation(gap, error)
         if not estimate.denominator_weights:
@@ -69,7 +69,7 @@ class Sampling:
 
     def p_value(self, differences: np.ndarray) -> float:
         """Return the two-sided p-value of a paired sign-flip test, for the most conservative clustering."""
-        error = max(error for error, _ in self._compute_standard_errors(estimate_mean(differences).influence))
+        error = max(error for error, _ in self._compute_standard_errors(estimate_mean(differences)))
         observed = abs(float(differences.sum())) / self._compute_cv_inflation(
             float(differences.mean()), error
         )
@@ -84,11 +84,14 @@ class Sampling:
         """Return every clustering to consider, starting with None for independent rows."""
         return (None, *self.clusterings)
 
-    def _compute_standard_errors(self, influence: np.ndarray) -> Iterator[tuple[float, float]]:
+    def _compute_standard_errors(self, estimate: Estimate) -> Iterator[tuple[float, float]]:
         """Yield the standard error and Student's quantile for the rows, and then for each clustering."""
+        influence = estimate.influence
         row_variance = float(np.square(influence).sum())
         for units in self._list_clusterings():
-            count = max(2.0, effective_sample_size(np.abs(influence), units))
+            # A few mistakes hold all of a proportion's influence, but Wilson's interval allows for that.
+            trials = min((effective_sample_size(w, units) for w in estimate.denominator_weights), default=0.0)
+            count = max(2.0, trials, effective_sample_size(np.abs(influence), units))
             # The rows outside the sample would average out some of the noise within each unit.
             variance = (
                 float(np.square(_sum_by_cluster(influence, units)).sum()) - (1 - self.share) * row_variance
