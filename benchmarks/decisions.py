@@ -17,20 +17,21 @@ from paceline.workflows.audit import audit
 FLIPPED_SHARE = 0.05
 
 
-def trained(file, target, scratch, **data):
+def trained(file, target, scratch, preset="balanced", **data):
     out = tempfile.mkdtemp(dir=scratch)
-    run = paceline.train({"data": {"train": str(file), **data}, "heads": [target]}, out=out)
+    run = paceline.train({"data": {"train": str(file), **data}, "heads": [target]}, preset=preset, out=out)
     return run, out
 
 
 def later(data, scratch):
-    harness.show_header("Split", "Validation RMSE", "RMSE on later weeks")
-    for name, split in (("Random", {}), ("`--time Date`", {"time": "Date"})):
-        files = {"test": str(data / "walmart/later.csv"), **split}
-        run, _ = trained(data / "walmart/train.csv", "Weekly_Sales", scratch, **files)
-        harness.show_row(
-            name, *(f"{own['heads']['Weekly_Sales']['rmse']:,.0f}" for own in (run.valid, run.test))
-        )
+    harness.show_header("Split", "Preset", "Validation RMSE", "RMSE on later weeks", "Covered at 90%")
+    file, target = data / "walmart/later.csv", "Weekly_Sales"
+    for time, preset in ((None, "balanced"), *(("Date", name) for name in ("fast", "balanced", "best"))):
+        run, out = trained(data / "walmart/train.csv", target, scratch, preset, test=str(file), time=time)
+        rows = paceline.load(out).predict(file, interval=0.9, as_frame=True)
+        covered = rows[target].astype(float).between(rows[f"{target}_low"], rows[f"{target}_high"])
+        errors = (f"{scores['heads'][target]['rmse']:,.0f}" for scores in (run.valid, run.test))
+        harness.show_row("By time" if time else "Random", preset, *errors, f"{covered.mean():.1%}")
 
 
 def recall(data, scratch):
@@ -40,8 +41,8 @@ def recall(data, scratch):
         test = data / "suite" / name / "test.csv"
         scores = paceline.load(out, overrides={f"heads.{target}.threshold": "recall>=0.8"}).evaluate(test)
         error = (0.8 * 0.2 / pd.read_csv(test)[target].value_counts().min()) ** 0.5
-        own = scores["heads"][target]
-        harness.show_row(f"`{name}`", f"{own['recall']:.3f}", f"{error:.3f}", f"{own['precision']:.3f}")
+        head = scores["heads"][target]
+        harness.show_row(f"`{name}`", f"{head['recall']:.3f}", f"{error:.3f}", f"{head['precision']:.3f}")
 
 
 def intervals(data, scratch):
@@ -59,7 +60,7 @@ def intervals(data, scratch):
             f"`{name}`",
             f"{covered.mean():.1%}",
             f"{covered[is_high].mean():.1%}",
-            *(f"{own:,.0f}" for own in widths),
+            *(f"{width:,.0f}" for width in widths),
         )
 
 
