@@ -90,10 +90,14 @@ class Side:
     def python(self, *words):
         """What it prints, and its seconds with an empty cache."""
         with tempfile.TemporaryDirectory() as cache:
-            own = {"PYTHONPATH": str(self.source), "PACELINE_CACHE": cache, "OPENBLAS_NUM_THREADS": "1"}
+            variables = {"PYTHONPATH": str(self.source), "PACELINE_CACHE": cache, "OPENBLAS_NUM_THREADS": "1"}
             started = time.perf_counter()
             done = subprocess.run(
-                [sys.executable, *words], cwd=self.data, env=os.environ | own, capture_output=True, text=True
+                [sys.executable, *words],
+                cwd=self.data,
+                env=os.environ | variables,
+                capture_output=True,
+                text=True,
             )
             seconds = time.perf_counter() - started
         if done.returncode:
@@ -120,9 +124,11 @@ class Side:
             "--out",
             tempfile.mkdtemp(dir=self.folder),
         ]
-        own = {"PYTHONPATH": str(self.source), "PACELINE_CACHE": tempfile.mkdtemp(dir=self.folder)}
+        variables = {"PYTHONPATH": str(self.source), "PACELINE_CACHE": tempfile.mkdtemp(dir=self.folder)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen([sys.executable, *words], cwd=self.data, env=os.environ | own, **pipes) as run:
+        with subprocess.Popen(
+            [sys.executable, *words], cwd=self.data, env=os.environ | variables, **pipes
+        ) as run:
             try:
                 while line := run.stdout.readline():
                     yield float(line)
@@ -206,7 +212,10 @@ def rounding(old, new, repeats):
             json.loads(new.paceline(f"evaluate {run} suite/{name}/test.csv --json")[0])["heads"][target][
                 "accuracy"
             ]
-            for run in (new.trained(f"{arguments} machine.precision={own}")[2] for own in ("float32", "auto"))
+            for run in (
+                new.trained(f"{arguments} machine.precision={precision}")[2]
+                for precision in ("float32", "auto")
+            )
         )
         harness.show_row(f"Accuracy on `{name}`: float32, rounded", f"{exact:.2%}", f"{rounded:.2%}", "")
 

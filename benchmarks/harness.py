@@ -54,12 +54,12 @@ def process(module: str, arguments: str, folder: Path) -> Result:
     """The JSON that a module prints, with the whole process's seconds under `wall`."""
     with tempfile.TemporaryDirectory() as cache:
         root = Path(__file__).parent.parent
-        own = {"PACELINE_CACHE": cache, "PYTHONPATH": f"{root}{os.pathsep}{root / 'src'}"}
+        variables = {"PACELINE_CACHE": cache, "PYTHONPATH": f"{root}{os.pathsep}{root / 'src'}"}
         started = time.perf_counter()
         done = subprocess.run(
             [sys.executable, "-m", module, *arguments.split()],
             cwd=folder,
-            env=os.environ | own,
+            env=os.environ | variables,
             capture_output=True,
             text=True,
         )

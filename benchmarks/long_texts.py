@@ -23,7 +23,7 @@ def speakers(data, random):
         lines[name] += " ".join(words.split()) + " "
         if len(lines[name]) >= 600:
             rows.append({"text": lines.pop(name), "label": name})
-    rows = pd.DataFrame(rows).groupby("label").filter(lambda own: len(own) >= 8)
+    rows = pd.DataFrame(rows).groupby("label").filter(lambda group: len(group) >= 8)
     is_test = random.random(len(rows)) < 0.3
     return rows[~is_test], rows[is_test]
 
@@ -33,9 +33,9 @@ def mixtures(data, random):
         requests = pd.read_csv(data / f"clinc150/{split}.csv")
         texts = requests["text"].to_numpy()
         return pd.DataFrame(
-            {"text": ". ".join(random.permutation([*own, *random.choice(texts, 18)])), "label": intent}
+            {"text": ". ".join(random.permutation([*sentences, *random.choice(texts, 18)])), "label": intent}
             for intent, group in requests.groupby("intent")
-            for own in group["text"].to_numpy()[: 6 * each].reshape(each, 6)
+            for sentences in group["text"].to_numpy()[: 6 * each].reshape(each, 6)
         )
 
     return documents("train", 16), documents("test", 5)

@@ -79,10 +79,11 @@ def main():
         for _ in range(arguments.repeats)
     ]
     for loop in (by_hand, bare, engine):
-        own = statistics.median(times[loop] for times in rounds)
+        microseconds = statistics.median(times[loop] for times in rounds)
         added = statistics.median(times[engine] - times[loop] for times in rounds)
         print(
-            f"{loop.__name__:8}{own:6.0f} µs a step" + (f"; the engine adds {added:.0f}" * (loop != engine))
+            f"{loop.__name__:8}{microseconds:6.0f} µs a step"
+            + (f"; the engine adds {added:.0f}" * (loop != engine))
         )
 
 

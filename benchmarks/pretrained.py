@@ -62,9 +62,9 @@ def titles(options, scratch, name):
 def shakespeare(options, scratch, name):
     corpus = "tinyshakespeare/input.txt --language --valid 0.1"
     run, seconds = train(options, f"{corpus} --pretrained", scratch)
-    own, own_seconds = train(options, f"{corpus} language.tokenizer=char", scratch, "scratch")
+    from_scratch, own_seconds = train(options, f"{corpus} language.tokenizer=char", scratch, "scratch")
     untuned, tuned, plain = (
-        scores["bits_per_byte"] for scores in (run["untuned"], run["valid"], own["valid"])
+        scores["bits_per_byte"] for scores in (run["untuned"], run["valid"], from_scratch["valid"])
     )
     print(
         f"Bits a byte: {untuned:.3f} untuned, {tuned:.3f} in {seconds:.0f} s; "
@@ -79,12 +79,14 @@ def shakespeare(options, scratch, name):
 def classes(options, scratch, name):
     name, _, preset = name.partition(":")
     entry = next(
-        own for own in json.loads((options.data / "suite/index.json").read_text()) if own["name"] == name
+        candidate
+        for candidate in json.loads((options.data / "suite/index.json").read_text())
+        if candidate["name"] == name
     )
     folder, target = options.data / "suite" / name, entry["target"]
     peer = suite.rival("TF-IDF", sys.executable, folder, Path(scratch))[0]
     baseline = suite.error(entry, suite.read(folder / "test.csv")[target], peer)
-    columns = " ".join(f"--input {own}" for own in entry["inputs"]) + f" --target {target}"
+    columns = " ".join(f"--input {column}" for column in entry["inputs"]) + f" --target {target}"
     arguments = (
         f"suite/{name}/train.csv {columns} --test suite/{name}/test.csv --preset {preset or 'balanced'}"
     )
@@ -104,17 +106,19 @@ def few_shots(options, scratch, name):
         columns = "--input text --target intent --test suite/hwu64/test.csv --pretrained"
         run = train(options, f"{scratch}/few.csv {columns}", scratch, f"run-{seed}")[0]
         peer = rivals.minilm(few[["text"]], few["intent"], test, False).idxmax(axis=1)
-        own = run["test"]["heads"]["intent"]["accuracy"]
-        print(f"{SHOTS} a class, draw {seed}: {own:.2%}; the peer {(peer == truth).mean():.2%}")
+        accuracy = run["test"]["heads"]["intent"]["accuracy"]
+        print(f"{SHOTS} a class, draw {seed}: {accuracy:.2%}; the peer {(peer == truth).mean():.2%}")
 
 
 def products(options, scratch, name):
-    targets = " ".join(f"--target {own}" for own in ("gender", "masterCategory", "articleType", "baseColour"))
+    targets = " ".join(
+        f"--target {target}" for target in ("gender", "masterCategory", "articleType", "baseColour")
+    )
     arguments = (
         f"fashion-products/train.csv --input image {targets} --test fashion-products/test.csv --pretrained"
     )
     first, (run, second) = train(options, arguments, scratch, "first")[1], train(options, arguments, scratch)
-    accuracies = [own["accuracy"] for own in run["test"]["heads"].values()]
+    accuracies = [head["accuracy"] for head in run["test"]["heads"].values()]
     size = sum(file.stat().st_size for file in Path(scratch, "run").rglob("*") if file.is_file())
     print(f"fashion-products: {np.round(accuracies, 3)}, mean {np.mean(accuracies):.2%}")
     print(f"{first:.0f} s, and {second:.1f} s with the features cached; {size / 1e6:.0f} MB")

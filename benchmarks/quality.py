@@ -49,13 +49,13 @@ def main() -> None:
                         options.device,
                     )
                 )
-            peer, own = (median(run["wall"] for run in side) for side in (peers, runs))
+            peer, ours = (median(run["wall"] for run in side) for side in (peers, runs))
             for metric in [key for key in peers[0] if key != "wall"]:
                 scores = [harness.flat(run["test"])[metric] for run in runs]
                 shown = [_shown(score) for score in (peers[0][metric], mean(scores))]
                 seeds = ", ".join(map(_shown, scores))
                 harness.show_row(
-                    name, metric, *shown, seeds, f"{peer:.1f}", f"{own:.1f}", f"{own / peer:.1f}"
+                    name, metric, *shown, seeds, f"{peer:.1f}", f"{ours:.1f}", f"{ours / peer:.1f}"
                 )
 
 

@@ -115,7 +115,7 @@ def minilm(train, y, test, regress):
                 sums = (model(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1)
             yield torch.nn.functional.normalize(sums).numpy()
 
-    known, asked = (np.concatenate(list(embedded(joined(own).tolist()))) for own in (train, test))
+    known, asked = (np.concatenate(list(embedded(joined(frame).tolist()))) for frame in (train, test))
     return margins(LogisticRegressionCV(Cs=np.logspace(0, 3, 7), max_iter=1000).fit(known, y), asked)
 
 

@@ -103,9 +103,9 @@ def run_timed(arguments):
 
 def private_memory(pid):
     """In KB, with that of its children."""
-    own = int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+    resident = int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
     children = " ".join(file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children"))
-    return own + sum(map(private_memory, children.split()))
+    return resident + sum(map(private_memory, children.split()))
 
 
 def peak_memory(process):

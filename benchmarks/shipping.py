@@ -132,7 +132,7 @@ def main() -> None:
     latencies = statistics.quantiles([1000 * latency for latency, _ in results], n=100)
     answers = [(i, json.loads(answer)) for i, (_, answer) in zip(order, results, strict=True) if answer]
     failed = len(results) - len(answers)
-    differing = sum(not agrees(row, own, added) for row, own in zip(exported, wanted, strict=True))
+    differing = sum(not agrees(row, expected, added) for row, expected in zip(exported, wanted, strict=True))
     misanswered = sum(not agrees(answer["predictions"][0], wanted[i], added) for i, answer in answers)
     show("serve the export", seconds, cpu_seconds, f"{len(results):,} requests, {arguments.clients} clients")
     print(

@@ -31,11 +31,11 @@ def main() -> None:
                 )
                 for _ in range(options.repeats)
             ]
-            plain, own = (
+            plain, ours = (
                 median(run["items_per_second"] for run in side) for side in zip(*turns, strict=True)
             )
             sizes = [f"{run['parameters']:,}" for run in turns[0]]
-            harness.show_row(f"`{name}`", *sizes, f"{plain:,.0f}", f"{own:,.0f}", f"{own / plain:.2f}")
+            harness.show_row(f"`{name}`", *sizes, f"{plain:,.0f}", f"{ours:,.0f}", f"{ours / plain:.2f}")
 
 
 if __name__ == "__main__":

@@ -109,10 +109,12 @@ def contest(kind, options):
                     scores, seconds = rival(name, python, folder, Path(scratch))
             results.append((error(entry, read(folder / "test.csv")[entry["target"]], scores), seconds))
         ratios.append(np.array(results) / results[0])
-        cells = [f"{ratio[0]:.2f}, {own[1]:.1f} s" for ratio, own in zip(ratios[-1], results, strict=True)]
+        cells = [
+            f"{ratio[0]:.2f}, {result[1]:.1f} s" for ratio, result in zip(ratios[-1], results, strict=True)
+        ]
         harness.show_row(f"`{entry['name']}`", f"{results[0][0]:.4g}, {results[0][1]:.1f} s", *cells[1:])
     means = np.exp(np.log(ratios).mean(0))
-    harness.show_row("Geometric mean of error; of time", *(f"{own[0]:.3f}; {own[1]:.2f}" for own in means))
+    harness.show_row("Geometric mean of error; of time", *(f"{mean[0]:.3f}; {mean[1]:.2f}" for mean in means))
     return dict(zip(names, means.tolist(), strict=True))
 
 

@@ -93,11 +93,11 @@ def main() -> None:
                 # A run repeats exactly, so one turn's scores are those of all.
                 runs.append(harness.train(case.arguments, folder, options.device, () if turn else case.files))
             plain = case.plain_items / median(rate["items_per_second"] for rate in rates)
-            own = median(run["wall"] for run in runs)
+            ours = median(run["wall"] for run in runs)
             reached = " / ".join(f"{scores[case.metric]:.4g}" for scores in runs[0]["scores"])
-            harness.show_row(name, case.goal, reached, f"{plain:,.0f}", f"{own:.1f}", f"{plain / own:.1f}")
+            harness.show_row(name, case.goal, reached, f"{plain:,.0f}", f"{ours:.1f}", f"{plain / ours:.1f}")
             if name.startswith("ptb-"):
-                presets[name.removeprefix("ptb-")] = plain, own, runs[0]["scores"][0][case.metric]
+                presets[name.removeprefix("ptb-")] = plain, ours, runs[0]["scores"][0][case.metric]
     if len(presets) == 3:
         plot(presets)
 

@@ -206,7 +206,7 @@ def server(folder):
         Image.fromarray(np.zeros((5000, 10_000, 3), np.uint8)).save(large := io.BytesIO(), "PNG")
         Image.new("L", (4, 4)).save(tiny := io.BytesIO(), "PNG")
         pictures = [
-            {"image": base64.b64encode(own.getvalue()).decode()} for own in (large, large, large, tiny)
+            {"image": base64.b64encode(buffer.getvalue()).decode()} for buffer in (large, large, large, tiny)
         ]
         post(client, "pixels, over", {"rows": pictures})
         post(client, "pixels, within", {"rows": pictures[:3]})

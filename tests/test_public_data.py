@@ -33,7 +33,7 @@ def test_trec_is_learnt_and_predicted_from_a_copied_model(train, shared_data, tm
     predicted = csv.DictReader(
         io.StringIO(command("predict", tmp_path / "elsewhere", tmp_path / "new.csv")[1])
     )
-    hits = sum(row["fine"] == own["fine_predicted"] for row, own in zip(rows, predicted, strict=True))
+    hits = sum(row["fine"] == answer["fine_predicted"] for row, answer in zip(rows, predicted, strict=True))
     assert hits / 500 == heads["fine"]["accuracy"]
 
 

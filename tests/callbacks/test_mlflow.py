@@ -49,7 +49,9 @@ def history(client, run, name):
 def assert_mirrored(client, folder):
     run, records = the_run(client, folder.name), list(map(json.loads, (folder / "metrics.jsonl").open()))
     for split in ("train", "valid"):
-        wanted = [(own["step"], own["metrics"]["loss"]) for own in records if own["split"] == split]
+        wanted = [
+            (record["step"], record["metrics"]["loss"]) for record in records if record["split"] == split
+        ]
         assert history(client, run, f"{split}/loss") == wanted
     steps = [step for step, _ in history(client, run, "timing/train_step_seconds")]
     assert steps == list(range(1, records[-1]["step"] + 1))

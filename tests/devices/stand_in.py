@@ -117,9 +117,9 @@ def _without_kernel(key):
     entries = {entry.partition("(")[0]: entry for entry in table.read_text().split("\n- func: ")[1:]}
 
     def backends(entry):
-        own = set(re.findall(r"\w+", " ".join(re.findall(r"^    (\w[\w, ]*):", entry, re.MULTILINE))))
+        declared = set(re.findall(r"\w+", " ".join(re.findall(r"^    (\w[\w, ]*):", entry, re.MULTILINE))))
         delegate = re.search(r"structured_delegate: (\S+)", entry)
-        return own | (backends(entries[delegate[1]]) if delegate else set())
+        return declared | (backends(entries[delegate[1]]) if delegate else set())
 
     return {
         name
@@ -184,9 +184,13 @@ def _in_recurrent_backward():
 
 def _note_wait():
     frames = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
-    own = next((frame for frame in frames if "/paceline/" in frame.filename), None)
-    if own and not any(frame.name == "_run_recurrent" for frame in frames) and not _in_recurrent_backward():
-        waits[f"{own.filename.rpartition('/paceline/')[2]}:{own.lineno}"] += 1
+    innermost = next((frame for frame in frames if "/paceline/" in frame.filename), None)
+    if (
+        innermost
+        and not any(frame.name == "_run_recurrent" for frame in frames)
+        and not _in_recurrent_backward()
+    ):
+        waits[f"{innermost.filename.rpartition('/paceline/')[2]}:{innermost.lineno}"] += 1
 
 
 def _claim_accelerator(kind):

@@ -70,9 +70,11 @@ def test_the_models_have_every_kind_and_encoder(tmp_path, monkeypatch):
         named |= {
             (key[0], value) for key, value in flatten_settings(model(folder)).items() if key[-1] == "type"
         }
-    classes = [own for own in vars(encoders).values() if "type" in getattr(own, "model_fields", ())]
+    classes = [member for member in vars(encoders).values() if "type" in getattr(member, "model_fields", ())]
     kinds = {
-        own.model_fields["type"].default for own in classes if not own.model_fields["type"].is_required()
+        encoder.model_fields["type"].default
+        for encoder in classes
+        if not encoder.model_fields["type"].is_required()
     }
     assert named >= {("inputs", kind) for kind in {*INPUTS, *kinds}} | {("heads", kind) for kind in HEADS}
 

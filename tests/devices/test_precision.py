@@ -60,7 +60,7 @@ def train_the_default_models(folder):
         "document": {"inputs": {"story": {"encoder": {"type": "hierarchical"}}}, "heads": ["topic"]},
         "title": {"inputs": ["body"], "heads": {"title": {"type": "text"}}},
     }
-    configs = {name: {"data": {"train": tickets}} | own for name, own in columns.items()}
+    configs = {name: {"data": {"train": tickets}} | settings for name, settings in columns.items()}
     configs["image"] = {"data": {"train": samples.write_pictures(folder / "pictures")}, "heads": ["label"]}
     configs["language"] = {"data": {"train": samples.write_corpus(folder / "corpus.txt")}, "language": {}}
     overrides = {"machine.device": "cpu", "machine.precision": "bfloat16", "train.steps": 2}

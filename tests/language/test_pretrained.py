@@ -20,7 +20,9 @@ def tuned(request, tmp_path_factory):
     run = paceline.train(tiny_models.causal_config(folder, request.param), out=folder / "run")
     shutil.rmtree(folder / "causal")
     paceline.export(run, folder / "export", format="transformers")
-    return run, *(own.from_pretrained(folder / "export") for own in (AutoModelForCausalLM, AutoTokenizer))
+    return run, *(
+        loader.from_pretrained(folder / "export") for loader in (AutoModelForCausalLM, AutoTokenizer)
+    )
 
 
 def theirs(model, ids):

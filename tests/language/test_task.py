@@ -45,8 +45,8 @@ def test_the_tuned_step_equals_the_tutorials_plain_loop():
     ]
     for i, layer in enumerate(network.layers):
         getattr(lstm, f"bias_hh_l{i}").requires_grad_(False).zero_()
-        own = {"weight_ih": layer.input_weight, "weight_hh": layer.hidden_weight, "bias_ih": layer.bias}
-        pairs += [(getattr(lstm, f"{name}_l{i}"), tensor) for name, tensor in own.items()]
+        tensors = {"weight_ih": layer.input_weight, "weight_hh": layer.hidden_weight, "bias_ih": layer.bias}
+        pairs += [(getattr(lstm, f"{name}_l{i}"), tensor) for name, tensor in tensors.items()]
     for plain, tuned in pairs:
         plain.data.copy_(tuned)
     train = Train.model_validate({"optimizer": {"type": "sgd", "lr": 4.0}, "clip": 0.25})

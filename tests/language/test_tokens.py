@@ -50,7 +50,7 @@ def test_kneser_ney_chances_sum_to_one_and_agree_in_both_forms():
     model, tokens = KneserNey.fit(random.zipf(1.5, 3000) % 20, 21, 4), random.integers(0, 21, 200)
     contexts = model.contexts_after(tokens[:-1], 199)
     assert contexts == [model.contexts_after(tokens[:stop], 1)[0] for stop in range(1, 200)]
-    whole, depths = np.array([distribution(model, own) for own in contexts]), list(map(len, contexts))
+    whole, depths = np.array([distribution(model, context) for context in contexts]), list(map(len, contexts))
     picked, picked_depths = model.probabilities(tokens)
     np.testing.assert_allclose(whole.sum(1), 1, rtol=1e-5)
     np.testing.assert_allclose(whole[np.arange(199), tokens[1:]], picked, rtol=1e-5)

@@ -38,7 +38,7 @@ def test_ranking_scores_are_exact_with_ties_and_weights_and_undefined_with_one_c
     )
     for sides, given in (
         (ranking.split_scores_by_class(scores, truth, weights), weights),
-        ([ranking.SortedScores(scores[own]) for own in (~truth, truth)], None),
+        ([ranking.SortedScores(scores[mask]) for mask in (~truth, truth)], None),
     ):
         assert ranking.roc_auc(*sides) == pytest.approx(
             metrics.roc_auc_score(truth, scores, sample_weight=given), abs=1e-12

@@ -34,9 +34,9 @@ _TRAINING_DEFAULT = re.compile(
 def commands(release):
     group = typer.main.get_command(app)
     found = {}
-    for name, own in {"paceline": group, **{f"paceline {n}": c for n, c in group.commands.items()}}.items():
+    for name, entry in {"paceline": group, **{f"paceline {n}": c for n, c in group.commands.items()}}.items():
         found[name], position = {}, 0
-        for parameter in own.params:
+        for parameter in entry.params:
             facts = {"required": True} if parameter.required else {"default": parameter.default}
             if parameter.multiple or parameter.nargs == -1:
                 facts["repeats"] = True
@@ -71,10 +71,13 @@ def routes(release):
         with _served(release / f"{family}-export/model") as client:
             described = client.get("/openapi.json").json()
             for path, methods in described["paths"].items():
-                for method, own in methods.items():
+                for method, function in methods.items():
                     name = f"{family} {method.upper()} {path}"
                     found[name] = {}
-                    for part, body in {"request": own.get("requestBody"), **own["responses"]}.items():
+                    for part, body in {
+                        "request": function.get("requestBody"),
+                        **function["responses"],
+                    }.items():
                         if body:
                             schema = body["content"]["application/json"]["schema"]
                             found[f"{name} {part}"] = {}
@@ -134,11 +137,11 @@ def python(release):
         found |= _members(f"load({family})", paceline.load(release / f"{family}-export/model"))
     batches = paceline.array_batches({"x": np.arange(4)}, batch_size=2)
     found |= _members("array_batches()", batches, ["__len__", "__iter__", "batch", "shapes"])
-    for name, own in {
+    for name, entry in {
         "repeat_first()": paceline.repeat_first(batches),
         "token_windows()": paceline.token_windows(np.arange(9), 2, 2),
     }.items():
-        found |= _members(name, own, ["__len__", "__iter__", "batch"])
+        found |= _members(name, entry, ["__len__", "__iter__", "batch"])
     return found
 
 
@@ -187,17 +190,17 @@ def _holds(name, fact, old, new):
 def _fields(schema, whole, prefix, is_input=True):
     """Every field under a JSON schema, with the types and the single values (`=auto`) that it takes."""
     found = {}
-    for key, own in _resolved(schema, whole).get("properties", {}).items():
+    for key, field_schema in _resolved(schema, whole).get("properties", {}).items():
         facts = found[prefix + key] = {}
         if is_input:
             facts["takes"] = sorted(
-                {kind for variant in _variants(own, whole) for kind in _kinds(variant, whole)}
+                {kind for variant in _variants(field_schema, whole) for kind in _kinds(variant, whole)}
             )
             if key in _resolved(schema, whole).get("required", ()):
                 facts["required"] = True
-            elif "default" in own:
-                facts["default"] = own["default"]
-        found |= _inner_fields(own, whole, prefix + key, is_input)
+            elif "default" in field_schema:
+                facts["default"] = field_schema["default"]
+        found |= _inner_fields(field_schema, whole, prefix + key, is_input)
     return found
 
 
@@ -209,8 +212,10 @@ def _inner_fields(schema, whole, name, is_input):
             # A recurrent language model's type is a plain choice, and not the tag of a variant.
             tags = kind.get("enum") or [kind.get("const", "module:Class")]
             names = [f"{name}<{tag}>" for tag in tags] if kind and "gru" not in tags else [name]
-            for own in names:
-                found |= ({own: {}} if own != name else {}) | _fields(variant, whole, f"{own}.", is_input)
+            for attribute in names:
+                found |= ({attribute: {}} if attribute != name else {}) | _fields(
+                    variant, whole, f"{attribute}.", is_input
+                )
         elif isinstance(inner := variant.get("additionalProperties") or variant.get("items"), dict):
             found |= _inner_fields(inner, whole, f"{name}.*", is_input)
     return found
@@ -235,7 +240,9 @@ def _kinds(schema, whole):
     if values := schema.get("enum") or ([schema["const"]] if "const" in schema else []):
         return [f"={value}" for value in values]
     if schema.get("type") == "array" and "items" in schema:
-        return [f"[{kind}]" for own in _variants(schema["items"], whole) for kind in _kinds(own, whole)]
+        return [
+            f"[{kind}]" for variant in _variants(schema["items"], whole) for kind in _kinds(variant, whole)
+        ]
     kinds = schema.get("type", "any")
     kinds = kinds if isinstance(kinds, list) else [kinds]
     return [*kinds, "integer"] if "number" in kinds else kinds
@@ -245,29 +252,37 @@ def _keys(value, prefix=""):
     if isinstance(value, list):
         return sorted({key for item in value for key in _keys(item, prefix)})
     if isinstance(value, dict):
-        return sorted(k for key, own in value.items() for k in (prefix + key, *_keys(own, f"{prefix}{key}.")))
+        return sorted(
+            k for key, child in value.items() for k in (prefix + key, *_keys(child, f"{prefix}{key}."))
+        )
     return []
 
 
 def _signature(name, function):
     found = {name: {}}
-    parameters = [own for own in inspect.signature(function).parameters.values() if own.name != "self"]
-    for position, own in enumerate(parameters):
-        facts = {"required": True} if own.default is own.empty else {"default": repr(own.default)}
-        if own.kind in (own.VAR_POSITIONAL, own.VAR_KEYWORD):
-            facts = {"gathers": own.kind.name}
-        if own.kind in (own.POSITIONAL_ONLY, own.POSITIONAL_OR_KEYWORD):
+    parameters = [
+        parameter for parameter in inspect.signature(function).parameters.values() if parameter.name != "self"
+    ]
+    for position, parameter in enumerate(parameters):
+        facts = (
+            {"required": True}
+            if parameter.default is parameter.empty
+            else {"default": repr(parameter.default)}
+        )
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            facts = {"gathers": parameter.kind.name}
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
             facts["position"] = position
-        if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY):
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             facts["by_name"] = True
-        found[f"{name} {own.name}"] = facts
+        found[f"{name} {parameter.name}"] = facts
     return found
 
 
 def _members(name, owner, names=None):
     fields = [field.name for field in dataclasses.fields(owner)] if dataclasses.is_dataclass(owner) else []
     found = {f"{name}.{field}": {} for field in fields if not field.startswith("_")}
-    for member in names or [own for own in dir(owner) if not own.startswith("_")]:
+    for member in names or [attribute for attribute in dir(owner) if not attribute.startswith("_")]:
         value = getattr(owner, member)
         found |= _signature(f"{name}.{member}", value) if callable(value) else {f"{name}.{member}": {}}
     return found

@@ -42,7 +42,7 @@ def outcome(out):
     result = json.loads(storage.read(f"{out}/result.json"))
     model = {name: storage.sha256(f"{out}/model/{name}") for name in storage.list_files(f"{out}/model")}
     kept = {key: result[key] for key in ("steps", "final_weights_sha256", "valid", "test")}
-    kept["members"] = {name: own | {"seconds": 0} for name, own in result["members"].items()}
+    kept["members"] = {name: member | {"seconds": 0} for name, member in result["members"].items()}
     return kept | {"model": model, "records": records(out)}
 
 

@@ -33,7 +33,9 @@ def test_a_killed_run_resumes_bit_for_bit_without_its_source(make, tmp_path):
     assert paceline.train(config, out=out).resumed_from_step == 5
     assert runs.outcome(out) == runs.outcome(tmp_path / "unbroken")
 
-    holders = [own for own in out.rglob("*.safetensors") if any(n.endswith(FROZEN) for n in load_file(own))]
+    holders = [
+        path for path in out.rglob("*.safetensors") if any(n.endswith(FROZEN) for n in load_file(path))
+    ]
     assert holders == [out / "model/model.safetensors"]
     assert paceline.train(config, out=out, extend=True, overrides={"train.steps": 8}).resumed_from_step == 6
 
@@ -57,8 +59,10 @@ def test_lost_frozen_weights_come_from_the_source_if_it_is_the_same(tmp_path):
 def test_two_processes_do_what_two_slices_do(make, tmp_path):
     config = short(make, tmp_path)
     sliced = paceline.train(config, out=tmp_path / "slices", overrides={"train.accumulate": 2})
-    assert [own[0] for own in forks.group(2, forks.train, config, tmp_path / "ranks")] == [0, 0]
-    ours, theirs = (load_file(own / "model/model.safetensors") for own in (sliced.path, tmp_path / "ranks"))
+    assert [outcome[0] for outcome in forks.group(2, forks.train, config, tmp_path / "ranks")] == [0, 0]
+    ours, theirs = (
+        load_file(directory / "model/model.safetensors") for directory in (sliced.path, tmp_path / "ranks")
+    )
     assert all(ours[name].allclose(theirs[name], atol=1e-4) for name in ours)
 
 

@@ -14,7 +14,7 @@ RANDOM = np.random.default_rng(0)
 A, B, NOISE = RANDOM.normal(size=(3, 600)).round(3)
 SOUND = np.where(A + B + NOISE > 0, "yes", "no")
 RARE = np.where(RANDOM.random(600) < 1 / (1 + np.exp(2.6 - 0.8 * A)), "yes", "no")
-WORDS = [" ".join(f"w{n}" for n in own) for own in RANDOM.integers(0, 300, (600, 6))]
+WORDS = [" ".join(f"w{n}" for n in word_ids) for word_ids in RANDOM.integers(0, 300, (600, 6))]
 ALONE = ["--valid", "0.3", "blend.members=[network]", "evaluate.every=1 epoch"]
 CASES = {
     None: (table(a=A, b=B, y=SOUND), []),
@@ -45,11 +45,11 @@ def test_advice_follows_the_evidence_and_its_command_runs(code, tmp_path, comman
     samples.write_csv("my rows.csv", rows)
     train = ("train", "my rows.csv", "--target", "y", "--preset", "fast", *settings, "--out", "run")
     advice = json.loads(command(*train, "--json")[1])["advice"]
-    assert [own["code"] for own in advice] == [code] * bool(code)
+    assert [item["code"] for item in advice] == [code] * bool(code)
     assert ("What to do next" in command(*train)[1]) == bool(code)
     assert ("found nothing to change" in (tmp_path / "run/report.html").read_text()) == (not code)
-    for own in advice:
-        words = ["my rows.csv" if word == "FILE" else word for word in shlex.split(own["command"])[1:]]
+    for item in advice:
+        words = ["my rows.csv" if word == "FILE" else word for word in shlex.split(item["command"])[1:]]
         result, out, notices = command(*words, "--json")
         assert result == 0, notices
         if code in ("leak", "ordered-in-time"):
@@ -70,7 +70,7 @@ def test_few_rows_of_text_suggest_a_pretrained_encoder(tmp_path, command):
     advice = json.loads(
         command("train", file, "--target", "y", "--preset", "fast", "--out", tmp_path / "run", "--json")[1]
     )["advice"]
-    assert "--pretrained" in {own["code"]: own["command"] for own in advice}["pretrained"]
+    assert "--pretrained" in {item["code"]: item["command"] for item in advice}["pretrained"]
 
 
 @pytest.mark.parametrize(

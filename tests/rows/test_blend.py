@@ -60,8 +60,8 @@ def test_folds_score_every_row_and_each_member_is_shown_alone(blend):
     assert run.valid["rows"] == 240 and run.valid["heads"]["topic"]["rows"] == 160
     assert set(run.members) == {"network", "trees", "linear"}
     for head in ("topic", "tags", "hours"):
-        assert sum(own["weights"][head] for own in run.members.values()) == pytest.approx(1, abs=1e-3)
-        best_alone = min(own["valid"]["heads"][head]["loss"] for own in run.members.values())
+        assert sum(member["weights"][head] for member in run.members.values()) == pytest.approx(1, abs=1e-3)
+        best_alone = min(member["valid"]["heads"][head]["loss"] for member in run.members.values())
         assert run.valid["heads"][head]["loss"] < 1.1 * best_alone + 0.02
     assert run.test["heads"]["topic"]["accuracy"] > 0.9 and run.test["heads"]["hours"]["rmse"] < 0.5
     assert run.members["trees"]["valid"]["heads"]["hours"]["r2"] > 0.9
@@ -88,8 +88,8 @@ def test_run_export_and_server_agree_without_torch_or_lightgbm(blend, tmp_path):
     assert_same_rows(json.loads(done.stdout), expected)
     with serving(paceline.load(export)) as client:
         answers = [client.post("/predict", json={"rows": [row]}).json()["predictions"][0] for row in rows[:5]]
-    assert [own["hours_predicted"] for own in answers] == pytest.approx(
-        [own["hours_predicted"] for own in expected[:5]], abs=1e-4
+    assert [answer["hours_predicted"] for answer in answers] == pytest.approx(
+        [row["hours_predicted"] for row in expected[:5]], abs=1e-4
     )
 
 
@@ -106,7 +106,7 @@ def test_a_warm_start_takes_the_network_of_a_run_in_folds(blend, tmp_path):
         samples.tickets(40, seed=3), tmp_path, ["topic"], data={"folds": 2}, train={"steps": 2}, **settings
     )
     old, new = (
-        safetensors.numpy.load_file(own / "run/model/model.safetensors") for own in (folder, tmp_path)
+        safetensors.numpy.load_file(parent / "run/model/model.safetensors") for parent in (folder, tmp_path)
     )
     for name in ("trunk.layers.0.weight", "folds.1.trunk.layers.0.weight"):
         np.testing.assert_array_equal(new[name], old["trunk.layers.0.weight"])
@@ -129,7 +129,10 @@ def test_stacked_folds_equal_folds_one_by_one_and_learn_nothing_from_their_own_r
             patch.setattr(model, "_stacks", stacks)
             totals = model.step(batch, None)[0]
         found = torch.autograd.grad(totals["loss"][0], list(model.parameters()))
-        named = {name: own.to_dense() for (name, _), own in zip(model.named_parameters(), found, strict=True)}
+        named = {
+            name: gradient.to_dense()
+            for (name, _), gradient in zip(model.named_parameters(), found, strict=True)
+        }
         return named | {name: torch.stack(pair) for name, pair in totals.items()}
 
     expected = gradients(batch, False)
@@ -180,7 +183,7 @@ def test_no_label_leaks_into_the_scores_of_folds(tmp_path):
         table(**columns, code=random.integers(500, size=rows), y=random.choice(["a", "b"], rows)), tmp_path
     )
     assert run.valid["rows"] == rows
-    for scores in (run.valid, *(own["valid"] for own in run.members.values())):
+    for scores in (run.valid, *(member["valid"] for member in run.members.values())):
         assert scores["heads"]["y"]["roc_auc"] == pytest.approx(0.5, abs=0.03)  # three standard errors
 
 
@@ -190,7 +193,7 @@ def test_whole_numbers_are_codes_only_where_their_order_means_nothing(tmp_path):
     y = random.normal(size=400)[store] + age / 20 + random.normal(0, 0.1, rows)
     run = trained(table(store=store + 1000, age=age, noise=random.integers(200, size=rows), y=y), tmp_path)
     inputs = json.loads((tmp_path / "run/run.json").read_text())["settings"]["inputs"]
-    assert [name for name, own in inputs.items() if own["codes"]] == ["store"]
+    assert [name for name, settings in inputs.items() if settings["codes"]] == ["store"]
     assert run.valid["heads"]["y"]["r2"] > 0.95
 
 
@@ -198,8 +201,8 @@ def test_the_gap_between_two_dates_is_read(tmp_path):
     random, rows = np.random.default_rng(0), 400
     start, days = random.integers(3000, size=rows), random.integers(20, size=rows)
     ordered, sent = (
-        [str(datetime.date(2015, 1, 1) + datetime.timedelta(int(day))) for day in own]
-        for own in (start, start + days)
+        [str(datetime.date(2015, 1, 1) + datetime.timedelta(int(day))) for day in offsets]
+        for offsets in (start, start + days)
     )
     run = trained(table(ordered=ordered, sent=sent, y=np.where(days > 9, "late", "prompt")), tmp_path)
     assert run.valid["heads"]["y"]["accuracy"] > 0.97

@@ -106,8 +106,8 @@ def test_a_threshold_chosen_after_training_holds_on_new_rows(run, settings, scor
 def test_the_f1_threshold_beats_one_half_and_an_unreachable_one_is_told(run, command):
     test = run.parent / "test.csv"
     plain, tuned = (
-        json.loads(command("evaluate", run, test, "--json", *own)[1])["heads"]["left"]
-        for own in ([], ["heads.left.threshold=f1"])
+        json.loads(command("evaluate", run, test, "--json", *overrides)[1])["heads"]["left"]
+        for overrides in ([], ["heads.left.threshold=f1"])
     )
     assert tuned["f1"] > plain["f1"] + 0.1 and tuned["threshold"] < 0.4 and "threshold" not in plain
     counts = json.loads((run / "model/model.json").read_bytes())
@@ -213,7 +213,7 @@ def test_key_words_are_those_that_tell_the_class_even_in_a_long_text(tmp_path):
         row["body_key_words"]
         for row in paceline.load(tmp_path / "run").predict([{"body": t} for t in texts], explain=True)
     ]
-    assert [own.partition(" (")[0] for own in found] == ["password", "refund", "", ""]
+    assert [reason.partition(" (")[0] for reason in found] == ["password", "refund", "", ""]
 
 
 @pytest.mark.parametrize("split", [{}, {"valid": 0.2}])
@@ -226,8 +226,8 @@ def test_audit_lists_flipped_labels_first(split, tmp_path, command):
     assert code == 0 and ("repeated in 5 folds" in notices) == bool(split)
     listed = list(csv.DictReader((tmp_path / "doubts.csv").read_text().splitlines()))
     assert list(listed[0]) == ["body", "place", "head", "truth", "predicted", "confidence"]
-    assert {int(own["place"].rpartition(":")[2]) - 2 for own in listed[:12]} == set(range(5, 240, 20))
-    assert {(own["truth"], own["predicted"]) for own in listed[:12]} == {("login", "refund")}
+    assert {int(row["place"].rpartition(":")[2]) - 2 for row in listed[:12]} == set(range(5, 240, 20))
+    assert {(row["truth"], row["predicted"]) for row in listed[:12]} == {("login", "refund")}
     assert command("audit", tmp_path / "run", "-o", tmp_path / "train.csv")[0] == 2
     samples.write_csv(tmp_path / "train.csv", rows[1:])
     assert "has changed since" in command("audit", tmp_path / "run")[2]
@@ -345,7 +345,8 @@ def test_compare_does_not_prefer_a_model_for_always_saying_no(run, tmp_path, com
         )
     runs = [tmp_path / name / "run" for name in ("blind", "seeing")]
     areas = [
-        json.loads((own / "result.json").read_bytes())["test"]["heads"]["left"]["roc_auc"] for own in runs
+        json.loads((directory / "result.json").read_bytes())["test"]["heads"]["left"]["roc_auc"]
+        for directory in runs
     ]
     for on in ([], ["--on", run.parent / "test.csv"]):
         result = json.loads(command("compare", *runs, *on, "--json")[1])

@@ -162,7 +162,7 @@ def test_two_texts_are_read_as_a_pair(tmp_path, monkeypatch):
         paceline.load(tmp_path / "export").probabilities(rows)["topic"], abs=1e-4
     )
     theirs = AutoTokenizer.from_pretrained(tmp_path / "bert")("card declined", "please help me")
-    assert {key: own[0].tolist() for key, own in read[0].items()} == dict(theirs)
+    assert {key: tensor[0].tolist() for key, tensor in read[0].items()} == dict(theirs)
     assert run.model.predict(rows, explain=True)[0]["topic_predicted"]
 
 
@@ -227,8 +227,8 @@ def test_the_last_blocks_of_the_tower_that_reads_are_tuned(tmp_path, maker, read
     before, after = load_file(folder / "model.safetensors"), load_file(run.path / "model/model.safetensors")
     moved = [
         key
-        for key, own in after.items()
-        if key.startswith("encoders.") and not any(own.equal(other) for other in before.values())
+        for key, tensor in after.items()
+        if key.startswith("encoders.") and not any(tensor.equal(other) for other in before.values())
     ]
     assert moved and all("layers.1." in key or "encoder.block.1." in key for key in moved)
     if reads == "image":
@@ -239,7 +239,9 @@ def test_the_last_blocks_of_the_tower_that_reads_are_tuned(tmp_path, maker, read
 def test_weights_that_do_not_fit_are_refused(bert, tmp_path):
     tensors = load_file(bert / "model.safetensors")
     save_file(
-        {f"other.{name}": own for name, own in tensors.items()}, bert / "model.safetensors", {"format": "pt"}
+        {f"other.{name}": tensor for name, tensor in tensors.items()},
+        bert / "model.safetensors",
+        {"format": "pt"},
     )
     with pytest.raises(paceline.PacelineError, match="random tensors"):
         paceline.train(text_config(tmp_path, bert), out=tmp_path / "run")

@@ -19,8 +19,8 @@ TITLES = {"card": "card declined", "refund": "money back please", "login": "lock
 
 def rows(count, seed=0):
     return [
-        own | {"title": TITLES[own["topic"]], "reply": f"{own['topic']} help"}
-        for own in samples.tickets(count, seed)
+        ticket | {"title": TITLES[ticket["topic"]], "reply": f"{ticket['topic']} help"}
+        for ticket in samples.tickets(count, seed)
     ]
 
 
@@ -55,21 +55,23 @@ def test_transformers_loads_the_export_and_writes_the_same(run, layout, tmp_path
     code, _, said = command("export", run.path, "-o", tmp_path / "out", "--format", "transformers")
     assert code == 0 and 'only writes "title"' in said
     model, tokenizer = (
-        own.from_pretrained(tmp_path / "out") for own in (AutoModelForSeq2SeqLM, AutoTokenizer)
+        loader.from_pretrained(tmp_path / "out") for loader in (AutoModelForSeq2SeqLM, AutoTokenizer)
     )
-    texts = [own["body"] for own in rows(8, seed=2)]
+    texts = [row["body"] for row in rows(8, seed=2)]
     assert tokenizer.decode(tokenizer(texts[0])["input_ids"]).split()[0] == "why"
     read = tokenizer(texts, padding=True, return_tensors="pt")
     # Of several beams, `predict` may choose another than the likeliest.
     greedy = paceline.load(run, overrides={"heads.title.beams": 1})
     theirs = tokenizer.batch_decode(model.generate(**read, num_beams=1), skip_special_tokens=True)
-    assert [text.strip() for text in theirs] == [own["title_predicted"] for own in greedy.predict(texts)]
+    assert [text.strip() for text in theirs] == [
+        answer["title_predicted"] for answer in greedy.predict(texts)
+    ]
     beams, codec = model.generation_config.num_beams, layout.heads["title"]
     assert beams == read_model(str(run.path)).config().heads["title"].beams > 1
     searched = codec._texts(model.generate(**read, num_return_sequences=beams)[:, 1:].numpy() + 1)
-    for row, own in enumerate(run.model.predict(texts)):
-        assert own["title_predicted"] in searched[row * beams : (row + 1) * beams]
-    labels = [own["title"] for own in rows(8, seed=2)]
+    for row, answer in enumerate(run.model.predict(texts)):
+        assert answer["title_predicted"] in searched[row * beams : (row + 1) * beams]
+    labels = [row["title"] for row in rows(8, seed=2)]
     for text, label, tokens in zip(texts, labels, codec._tokenized(labels), strict=True):
         loss = model(**tokenizer(text, return_tensors="pt"), labels=torch.tensor([tokens])).loss
         ours = greedy.evaluate([{"body": text, "title": label}])["heads"]["title"]
@@ -92,8 +94,10 @@ def test_a_generator_reads_its_prompt_apart_from_the_text(layout, prompt):
 def test_an_echo_is_dropped(layout):
     codec = layout.heads["title"]
     texts = ["card card Card declined", "money back money back now", "the then"]
-    written = [codec.decide(np.array(codec.inner.encode([own])) + 1, {}, HeadCalibration()) for own in texts]
-    assert [own.chosen[0] for own in written] == ["card declined", "money back now", "the then"]
+    written = [
+        codec.decide(np.array(codec.inner.encode([text])) + 1, {}, HeadCalibration()) for text in texts
+    ]
+    assert [decision.chosen[0] for decision in written] == ["card declined", "money back now", "the then"]
 
 
 def test_an_encoder_without_a_decoder_falls_back_on_an_lstm_unless_one_is_demanded(tmp_path, caplog):

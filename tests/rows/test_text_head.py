@@ -86,10 +86,13 @@ def test_quotes_are_paired_and_do_not_let_words_repeat(tmp_path):
 @pytest.mark.parametrize("beams", [1, 3])
 def test_where_words_may_repeat_a_title_still_never_stutters(tmp_path, beams):
     """Barely trained, it likes "the" best wherever it is."""
-    rows = [own | {"title": "the {topic} of the {team} in the".format(**own)} for own in samples.tickets(60)]
+    rows = [
+        ticket | {"title": "the {topic} of the {team} in the".format(**ticket)}
+        for ticket in samples.tickets(60)
+    ]
     config = samples.text_config(rows, steps=8) | {"heads": {"title": {"type": "text", "beams": beams}}}
     written = [
-        own["title_predicted"].split() for own in paceline.train(config, out=tmp_path).model.predict(rows)
+        row["title_predicted"].split() for row in paceline.train(config, out=tmp_path).model.predict(rows)
     ]
     assert any(words.count("the") > 1 for words in written)
     for words in written:

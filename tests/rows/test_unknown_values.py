@@ -64,8 +64,8 @@ def test_every_member_takes_it_as_unknown_and_a_class_gets_its_base_rate(run):
     model, rows = paceline.load(run), people(40, 1).assign(salary=None)
     trained = model._trained
     scores = trained.map_batches(trained.open(rows), trained.predict_each)
-    members = [own for name, own in scores.items() if name.startswith("by_salary/")]
-    assert len(members) > 1 and all(abs(own.mean()) < 0.15 for own in members)
+    members = [array for name, array in scores.items() if name.startswith("by_salary/")]
+    assert len(members) > 1 and all(abs(array.mean()) < 0.15 for array in members)
     rich = model.probabilities(rows)["rich"][:, model.classes["rich"].index("yes")]
     assert rich.mean() == pytest.approx((people(1500, 0).rich == "yes").mean(), abs=0.05)
 

@@ -161,8 +161,8 @@ def test_a_model_still_tells_its_hashed_values_from_unseen_ones(folder):
     changes = [{}, {"town": "QUENBYVILLE."}, {"town": "Quenbyvile"}, {"body": row["body"] + "t"}]
     rows = [row | change for change in changes]
     predictions = paceline.load(folder / "run").predict(rows)
-    known, respelt, *unseen = (own["hours_predicted"] for own in predictions)
-    assert known == pytest.approx(respelt) and all(own != pytest.approx(known) for own in unseen)
+    known, respelt, *unseen = (row["hours_predicted"] for row in predictions)
+    assert known == pytest.approx(respelt) and all(value != pytest.approx(known) for value in unseen)
     assert_same_rows(paceline.load(folder / "export").predict(rows), predictions)
 
 

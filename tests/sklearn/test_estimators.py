@@ -31,8 +31,10 @@ EXPECTED_FAILURES = dict.fromkeys(
 @pytest.mark.parametrize("estimator", [PacelineClassifier(**BRIEF), PacelineRegressor(**QUICK)], ids=type)
 def test_scikit_learns_own_checks_pass(estimator):
     results = check_estimator(estimator, expected_failed_checks=EXPECTED_FAILURES, on_fail=None, on_skip=None)
-    assert [(own["check_name"], own["exception"]) for own in results if own["status"] == "failed"] == []
-    assert sum(own["status"] == "passed" for own in results) > 45
+    assert [
+        (check["check_name"], check["exception"]) for check in results if check["status"] == "failed"
+    ] == []
+    assert sum(check["status"] == "passed" for check in results) > 45
 
 
 def test_the_default_blend_learns_survives_pickling_and_leaves_no_folder(tmp_path, monkeypatch):

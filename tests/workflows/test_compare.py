@@ -43,7 +43,10 @@ def test_a_barely_trained_run_is_worse_by_mcnemars_test(runs, command):
     rows = [paceline.load(runs / name).predict(runs / "test-1.csv") for name in ("trained", "barely")]
     chances = []
     for test in result["tests"]:
-        good, poor = ([row[test["head"]] == row[f"{test['head']}_predicted"] for row in own] for own in rows)
+        good, poor = (
+            [row[test["head"]] == row[f"{test['head']}_predicted"] for row in predictions]
+            for predictions in rows
+        )
         changed = [now for then, now in zip(good, poor, strict=True) if then != now]
         chances.append(stats.binomtest(sum(changed), len(changed)).pvalue)
         assert test["gap"] == pytest.approx((sum(poor) - sum(good)) / 80)
@@ -56,7 +59,7 @@ def test_a_barely_trained_run_is_worse_by_mcnemars_test(runs, command):
 
 def test_the_interval_of_a_gap_in_accuracy_holds_the_truth_on_few_rows():
     draws = np.random.default_rng(0).choice([-1.0, 0.0, 1.0], (500, 20), p=[0.01, 0.91, 0.08])
-    intervals = [_compute_interval(own, Measure("accuracy", is_hit=True), Sampling()) for own in draws]
+    intervals = [_compute_interval(draw, Measure("accuracy", is_hit=True), Sampling()) for draw in draws]
     assert np.mean([low <= 0.07 <= high for low, high in intervals]) >= 0.95
 
 

@@ -12,7 +12,7 @@ from pyarrow import parquet
 from tests import samples
 
 PARTS = ["billing", "bug", "login", "mail"]
-SETS = [list(own) for size in (1, 2) for own in itertools.combinations(PARTS, size)] * 6
+SETS = [list(subset) for size in (1, 2) for subset in itertools.combinations(PARTS, size)] * 6
 TEXTS = [row["body"] for row in samples.tickets(len(SETS))]
 
 
@@ -30,7 +30,7 @@ def check(tmp_path, command, monkeypatch):
         report = json.loads(out)
         return report | {
             "said": said,
-            "warnings": {own["code"]: own["message"] for own in report["warnings"]},
+            "warnings": {warning["code"]: warning["message"] for warning in report["warnings"]},
         }
 
     return check
@@ -40,10 +40,10 @@ def check(tmp_path, command, monkeypatch):
     "spell",
     [
         "#".join,
-        lambda own: json.dumps({"choices": own}) if len(own) > 1 else own[0],
-        lambda own: json.dumps(own) if len(own) > 1 else own[0],
-        lambda own: [int(part in own) for part in PARTS],
-        lambda own: np.array([part in own for part in PARTS], float),
+        lambda labels: json.dumps({"choices": labels}) if len(labels) > 1 else labels[0],
+        lambda labels: json.dumps(labels) if len(labels) > 1 else labels[0],
+        lambda labels: [int(part in labels) for part in PARTS],
+        lambda labels: np.array([part in labels for part in PARTS], float),
     ],
 )
 def test_several_labels_in_a_cell_as_tools_write_them(check, spell):
@@ -53,7 +53,7 @@ def test_several_labels_in_a_cell_as_tools_write_them(check, spell):
 
 @pytest.mark.parametrize("kind", [int, float, bool])
 def test_typed_flags_for_each_label(check, kind):
-    flags = [[kind(part in own) for part in PARTS] for own in SETS]
+    flags = [[kind(part in labels) for part in PARTS] for labels in SETS]
     parquet.write_table(pa.table({"text": TEXTS, "y": flags}), "a.parquet")
     np.savez("a.npz", text=TEXTS, y=flags)
     for name in ("a.parquet", "a.npz"):
@@ -62,14 +62,14 @@ def test_typed_flags_for_each_label(check, kind):
 
 @pytest.mark.parametrize("mark", ["+", " ", " / "])
 def test_combined_labels_name_settings_that_split_them(check, mark):
-    columns = {"text": TEXTS, "y": [mark.join(own) for own in SETS]}
+    columns = {"text": TEXTS, "y": [mark.join(labels) for labels in SETS]}
     settings = shlex.split(check(columns)["warnings"]["combined-labels"].partition(", set ")[2])
     assert check(columns, *settings)["columns"]["y"]["values"] == dict.fromkeys(PARTS, 24)
 
 
 def test_label_studios_own_columns_are_no_inputs(check):
-    own = {name: [i * 7 % 13 for i in range(60)] for name in ("annotation_id", "annotator", "lead_time")}
-    columns = check(own | {"text": TEXTS, "y": ["a", "b"] * 30})["columns"]
+    metadata = {name: [i * 7 % 13 for i in range(60)] for name in ("annotation_id", "annotator", "lead_time")}
+    columns = check(metadata | {"text": TEXTS, "y": ["a", "b"] * 30})["columns"]
     assert [name for name in columns if not columns[name]["unusable"]] == ["text", "y"]
 
 

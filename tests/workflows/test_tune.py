@@ -104,8 +104,8 @@ def test_a_type_in_the_space_brings_its_own_defaults_and_a_language_model_is_tun
     config = config_in(tmp_path, {"inputs.body.encoder.type": ["lstm"]})
     config |= {"inputs": {"body": {"encoder": "ngrams"}}, "heads": ["team"], "train": {"steps": 2}}
     language = samples.language_config(samples.write_corpus(tmp_path / "corpus.txt", 60), epochs=1)
-    for name, own, measure in (("rows", config, "log loss"), ("language", language, "loss")):
-        trial = untimed(paceline.tune(own, trials=2, out=tmp_path / name)["trials"])[1]
+    for name, settings, measure in (("rows", config, "log loss"), ("language", language, "loss")):
+        trial = untimed(paceline.tune(settings, trials=2, out=tmp_path / name)["trials"])[1]
         assert trial["state"] == "finished" and measure in trial["against_default"][0]["measure"]
 
 
@@ -120,7 +120,8 @@ def test_the_default_space_holds_the_default_and_leaves_stated_settings_alone(tm
     assert {"train.optimizer.lr", "blend.trees.leaves", "blend.linear.penalty"} <= space.keys()
     assert "train.epochs" not in space
     assert all(
-        contains(own, loading.lookup(config.plain(), loading.split_key(name))) for name, own in space.items()
+        contains(distribution, loading.lookup(config.plain(), loading.split_key(name)))
+        for name, distribution in space.items()
     )
 
 

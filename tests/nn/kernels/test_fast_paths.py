@@ -97,8 +97,8 @@ def test_pooling_as_an_image_equals_plain():
 
 @pytest.mark.parametrize("pooled", [False, True])
 def test_two_one_way_lstms_equal_a_packed_bidirectional_one(pooled):
-    own, stock = BiLSTM(3, 4), nn.LSTM(3, 4, bidirectional=True)
-    for layer, suffix in ((own.ahead, "l0"), (own.back, "l0_reverse")):
+    ours, stock = BiLSTM(3, 4), nn.LSTM(3, 4, bidirectional=True)
+    for layer, suffix in ((ours.ahead, "l0"), (ours.back, "l0_reverse")):
         layer.bias.data.normal_()
         sources = (layer.input_weight, layer.hidden_weight, layer.bias, layer.hidden_bias)
         for name, source in zip(("weight_ih", "weight_hh", "bias_ih", "bias_hh"), sources, strict=True):
@@ -112,7 +112,7 @@ def test_two_one_way_lstms_equal_a_packed_bidirectional_one(pooled):
         return padded.max(0).values if pooled else padded
 
     assert_twins(
-        lambda: own.pooled(x, real) if pooled else own(x, real) * real[..., None],
+        lambda: ours.pooled(x, real) if pooled else ours(x, real) * real[..., None],
         plain,
         [x],
     )
