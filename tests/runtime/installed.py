@@ -26,7 +26,7 @@ ISOLATED = {name: value for name, value in os.environ.items() if name != "PYTHON
 
 def run_in(environment, *arguments, program="paceline", code=0):
     command = [environment / "bin" / program, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, env=ISOLATED)
+    done = subprocess.run(command, capture_output=True, text=True, env=ISOLATED, timeout=120)
     assert done.returncode == code, done.stderr
     return done.stderr if code else done.stdout
 

@@ -59,6 +59,8 @@ class RowService:
     def __init__(self, model: InferencePipeline, limits: Limits) -> None:
         self.routes: dict[str, type[Body]] = {"predict": AskedRows}
         self._model, self._limits, self._large_reply_lock = model, limits, asyncio.Lock()
+        for _, codec in model.preprocessor.codecs():
+            codec.preload()
         inputs = model.preprocessor.inputs
         self._inputs = {name: codecs[0] for name, codecs in inputs.items()}
         public_inputs = {name: [codec.public() for codec in codecs] for name, codecs in inputs.items()}

@@ -166,6 +166,9 @@ class Input(Codec):
         """Return how many columns this input fills in the array that it shares with others of its kind."""
         return 1
 
+    def preload(self) -> None:
+        """Load what `encode` would load on its first call, so that a server that cannot never starts."""
+
     def neighbours(self) -> list[str]:
         """Return the names of the other columns that this codec reads."""
         return []

@@ -108,6 +108,9 @@ class Subwords(Input):
         )
         return json.dumps(json.loads(content) | {"padding": None, "truncation": None})
 
+    def preload(self) -> None:
+        self.inner.encode([])
+
     def neighbours(self) -> list[str]:
         return [self.pair] if self.pair else []
 

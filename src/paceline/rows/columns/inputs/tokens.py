@@ -113,6 +113,10 @@ class TokenFeatures(Input):
         ids = 1 + probe.random.integers(0, highs, (lengths.sum(), len(highs)))
         return self.collate({"tokens": Ragged.from_lengths(ids, lengths)}, np.arange(probe.rows))
 
+    def preload(self) -> None:
+        if self.tokenizer:
+            self._subwords.encode([])
+
     @functools.cached_property
     def _subwords(self) -> SubwordTokenizer:
         return SubwordTokenizer(self.tokenizer or "")
