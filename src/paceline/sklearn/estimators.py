@@ -240,6 +240,7 @@ class PacelineRegressor(RegressorMixin, _Estimator):
 
     Example:
         from paceline.sklearn import PacelineRegressor
+
         PacelineRegressor(preset="fast").fit(frame[["plan", "size"]], frame["hours"])
     """
 
