@@ -104,7 +104,7 @@ def section_as_markdown(match: re.Match) -> str:
     title, body = match[1], textwrap.dedent(match[2]).strip()
     if title == "Example":
         fence = "python" if body.startswith(">>>") else "py"  # the tests run only the first kind
-        return f"```{fence}\n{re.sub('(?m)^>>> ', '', body)}\n```\n\n"
+        return f"```{fence}\n{re.sub('(?m)^>>> ?', '', body)}\n```\n\n"
     if title == "Returns":
         return f"**Returns:** {body}\n\n"
     items = (" ".join(item.split()).partition(": ") for item in re.split(r"\n(?=\S)", body))

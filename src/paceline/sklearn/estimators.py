@@ -188,6 +188,7 @@ class PacelineClassifier(ClassifierMixin, _Estimator):
 
     Example:
         >>> from paceline.sklearn import PacelineClassifier
+        >>>
         >>> PacelineClassifier(preset="fast").fit(frame[["plan", "size"]], frame["team"]).classes_
     """
 
