@@ -138,7 +138,7 @@ def export(
     ]
     if ports:
         print_result(
-            f"{format_table(ports, left=3)}\n\n"
+            f"The network in model.onnx has these tensors:\n{format_table(ports, left=3)}\n\n"
             f"ONNX Runtime agrees with torch at {len(result['checked_shapes'])} other shapes, "
             f"to within {result['largest_difference']:.1e}."
         )

@@ -94,12 +94,17 @@ def _add_intervals(
             for split, value in cells.items()
             if isinstance(value, float)
         }
-    baseline_names = {line.head: line.baseline_name for line in reversed(lines) if line.baseline_name}
+    baselines: dict[str, dict[str, list[str]]] = {}
+    for line in lines:
+        if line.baseline_name and line.baseline is not None:
+            baselines.setdefault(line.head, {}).setdefault(line.baseline_name, []).append(line.metric)
     notes = []
-    for head, baseline in reversed(baseline_names.items()):
+    for head, metrics_by_baseline in baselines.items():
+        (first, _), *others = metrics_by_baseline.items()
+        exceptions = "".join(f", or {name} for {', '.join(metrics)}" for name, metrics in others)
         positive = analysis.get("heads", {}).get(head, {}).get("positive")
         positive_note = "" if positive is None else f' Precision, recall and F1 are of "{positive}".'
-        notes.append(f"The baseline{f' for {head}' * bool(head)} is {baseline}.{positive_note}")
+        notes.append(f"The baseline{f' for {head}' * bool(head)} is {first}{exceptions}.{positive_note}")
     return notes
 
 

@@ -103,7 +103,7 @@ def number(value: Any) -> str:
 
 def percent(value: Any) -> str:
     """Format a fraction as a percentage, or return a placeholder if it is not a finite number."""
-    return f"{value:.1%}" if is_finite(value) else ABSENT
+    return f"{value:z.1%}" if is_finite(value) else ABSENT
 
 
 def score(metric: str, value: Any) -> str:
