@@ -26,9 +26,9 @@ def trained(file, target, scratch, preset="balanced", **data):
 def later(data, scratch):
     harness.show_header("Split", "Preset", "Validation RMSE", "RMSE on later weeks", "Covered at 90%")
     file, target = data / "walmart/later.csv", "Weekly_Sales"
-    for time, preset in ((None, "balanced"), *(("Date", name) for name in ("fast", "balanced", "best"))):
-        run, out = trained(data / "walmart/train.csv", target, scratch, preset, test=str(file), time=time)
-        rows = paceline.load(out).predict(file, interval=0.9, as_frame=True)
+    for time, preset in ((None, "balanced"), ("Date", "fast"), ("Date", "balanced"), ("Date", "best")):
+        run, _ = trained(data / "walmart/train.csv", target, scratch, preset, test=str(file), time=time)
+        rows = run.model.predict(file, interval=0.9, as_frame=True)
         covered = rows[target].astype(float).between(rows[f"{target}_low"], rows[f"{target}_high"])
         errors = (f"{scores['heads'][target]['rmse']:,.0f}" for scores in (run.valid, run.test))
         harness.show_row("By time" if time else "Random", preset, *errors, f"{covered.mean():.1%}")

@@ -62,13 +62,13 @@ def titles(options, scratch, name):
 def shakespeare(options, scratch, name):
     corpus = "tinyshakespeare/input.txt --language --valid 0.1"
     run, seconds = train(options, f"{corpus} --pretrained", scratch)
-    from_scratch, own_seconds = train(options, f"{corpus} language.tokenizer=char", scratch, "scratch")
+    from_scratch, scratch_seconds = train(options, f"{corpus} language.tokenizer=char", scratch, "scratch")
     untuned, tuned, plain = (
         scores["bits_per_byte"] for scores in (run["untuned"], run["valid"], from_scratch["valid"])
     )
     print(
         f"Bits a byte: {untuned:.3f} untuned, {tuned:.3f} in {seconds:.0f} s; "
-        f"from scratch {plain:.3f} in {own_seconds:.0f} s"
+        f"from scratch {plain:.3f} in {scratch_seconds:.0f} s"
     )
     sample = paceline(options, f"generate {scratch}/run --prompt ROMEO: --temperature 0.7 --seed 1", scratch)[
         0

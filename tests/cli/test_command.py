@@ -120,7 +120,6 @@ def test_training_finishes_when_nobody_reads_its_notices(tickets):
 def test_the_summary_names_each_baseline_that_it_shows(tmp_path, command):
     rows = [{"size": n % 50, "late": "yes" if n % 50 + n % 7 > 40 else "no"} for n in range(300)]
     data = samples.write_csv(tmp_path / "orders.csv", rows)
-    printed = command("train", data, "--target", "late", "blend.members=[linear]", "--out", tmp_path / "run")[
-        1
-    ]
+    arguments = ["--target", "late", "blend.members=[linear]", "--out", tmp_path / "run"]
+    printed = command("train", data, *arguments)[1]
     assert 'is always "no", or always "yes" for average_precision, precision, f1.' in printed

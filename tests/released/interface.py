@@ -71,12 +71,12 @@ def routes(release):
         with _served(release / f"{family}-export/model") as client:
             described = client.get("/openapi.json").json()
             for path, methods in described["paths"].items():
-                for method, function in methods.items():
+                for method, operation in methods.items():
                     name = f"{family} {method.upper()} {path}"
                     found[name] = {}
                     for part, body in {
-                        "request": function.get("requestBody"),
-                        **function["responses"],
+                        "request": operation.get("requestBody"),
+                        **operation["responses"],
                     }.items():
                         if body:
                             schema = body["content"]["application/json"]["schema"]
@@ -212,10 +212,8 @@ def _inner_fields(schema, whole, name, is_input):
             # A recurrent language model's type is a plain choice, and not the tag of a variant.
             tags = kind.get("enum") or [kind.get("const", "module:Class")]
             names = [f"{name}<{tag}>" for tag in tags] if kind and "gru" not in tags else [name]
-            for attribute in names:
-                found |= ({attribute: {}} if attribute != name else {}) | _fields(
-                    variant, whole, f"{attribute}.", is_input
-                )
+            for path in names:
+                found |= ({path: {}} if path != name else {}) | _fields(variant, whole, f"{path}.", is_input)
         elif isinstance(inner := variant.get("additionalProperties") or variant.get("items"), dict):
             found |= _inner_fields(inner, whole, f"{name}.*", is_input)
     return found

@@ -167,7 +167,7 @@ class Input(Codec):
         return 1
 
     def preload(self) -> None:
-        """Load what `encode` would load on its first call, so that a server that cannot never starts."""
+        """Load what `encode` loads on first use, so that a missing library stops a server at start-up."""
 
     def neighbours(self) -> list[str]:
         """Return the names of the other columns that this codec reads."""
