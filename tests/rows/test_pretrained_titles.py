@@ -9,7 +9,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import paceline
 from paceline.data.ragged import Ragged
-from paceline.rows.columns.base import HeadCalibration
+from paceline.rows.columns.head_base import HeadCalibration
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.run.saved import read_model
 from tests import samples, tiny_models

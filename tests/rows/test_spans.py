@@ -328,3 +328,10 @@ def test_characters_are_tokens_without_spaces_and_marks_stay_attached():
     text = "去北京 (Zoe\u0308's) 👩🏽\u200d💻 서울에"
     tokens = [text[start:end] for start, end in token_offsets(text)]
     assert tokens == [*"去北京(", "Zoe\u0308", "'", "s", ")", "👩🏽\u200d💻", *"서울에"]
+
+
+def test_check_counts_the_spans_of_each_label(tmp_path):
+    rows = samples.requests(30)
+    rows[0]["entities"], rows[1]["entities"] = [], rows[1]["entities"][:1]
+    report = paceline.check(samples.write_jsonl(tmp_path / "requests.jsonl", rows), target="entities")
+    assert report["columns"]["entities"]["values"] == {"person": 29, "city": 28}

@@ -9,7 +9,8 @@ from paceline.api_messages import python_messages
 from paceline.config.blend import NETWORK
 from paceline.data.read import Table
 from paceline.errors import PacelineError, quote_all
-from paceline.rows.columns.base import Dense, OutputOptions
+from paceline.rows.columns.base import Dense
+from paceline.rows.columns.head_base import OutputOptions
 from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.inference import drift, files, frames
 from paceline.rows.inference.pipeline import InferencePipeline

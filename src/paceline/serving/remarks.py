@@ -8,7 +8,7 @@ from typing import Any
 from paceline.config.data import Data
 from paceline.data.read.table import Table
 from paceline.errors import find_closest
-from paceline.rows.columns.base import BadValue, Input
+from paceline.rows.columns.input_base import BadValue, Input
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import ReadContext, RowChunk, iter_chunks
 from paceline.serving.service import Json

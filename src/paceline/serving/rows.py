@@ -14,7 +14,8 @@ from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.read.table import Chunk, Part, Table, column_key
 from paceline.errors import PacelineError, find_closest, quote_all
 from paceline.rows.analysis.example_row import read_example_row
-from paceline.rows.columns.base import BadValue, OutputOptions
+from paceline.rows.columns.head_base import OutputOptions
+from paceline.rows.columns.input_base import BadValue
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import ReadContext, RowFault
 from paceline.rows.inference.pipeline import InferencePipeline

@@ -1,10 +1,12 @@
 """The `check` command's inspection of a table: how it was read, and what is wrong with it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
 from paceline import notices
 from paceline.data.cells import arrow
+from paceline.data.cells.spans import parse_items, to_span
 from paceline.data.cells.text import as_text
 from paceline.data.profile.finding import Finding
 from paceline.data.profile.findings import require_trainable
@@ -62,7 +64,7 @@ def describe_table(table: Table, profile: TableProfile, head: int) -> Inspection
             "type": column.type,
             "missing": column.missing,
             "distinct": column.distinct,
-            "values": column.values,
+            "values": _count_span_labels(table, name) if column.source else column.values,
             "unusable": column.unusable,
         }
         for name, column in profile.columns.items()
@@ -75,6 +77,13 @@ def describe_table(table: Table, profile: TableProfile, head: int) -> Inspection
         "columns": columns,
         "head": _first_rows(table, head),
     }
+
+
+def _count_span_labels(table: Table, column: str) -> dict[str, int]:
+    """Return how many spans of a column have each label, the most frequent first."""
+    cells = (cell for chunk in table.chunks() for cell in as_text(chunk.column(column)).to_pylist())
+    spans = (to_span(item) for cell in cells for item in parse_items(cell or "") or ())
+    return dict(Counter(span.label for span in spans if span).most_common())
 
 
 def _first_rows(table: Table, count: int) -> list[dict[str, str]]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from paceline.data.cells.words import split_words
 from paceline.data.privacy import MIN_SHARED_ROWS
-from paceline.rows.columns.base import Input
+from paceline.rows.columns.input_base import Input
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import Cells, RowChunk
 from paceline.run.saved import Files

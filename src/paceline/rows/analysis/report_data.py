@@ -14,15 +14,8 @@ from paceline.rows.analysis.drift.tally import summarise_training
 from paceline.rows.analysis.example_row import build_example_file
 from paceline.rows.analysis.explain import importance
 from paceline.rows.analysis.explain.attributions import build_background_file
-from paceline.rows.columns.base import (
-    SHOWN_EXAMPLES,
-    Dense,
-    OutputOptions,
-    Predictor,
-    ScoredRows,
-    of_column,
-    weights_of,
-)
+from paceline.rows.columns.base import Dense, Predictor, of_column
+from paceline.rows.columns.head_base import SHOWN_EXAMPLES, OutputOptions, ScoredRows, weights_of
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.presets import Preset
 from paceline.rows.columns.row_chunk import Fetch, RowChunk

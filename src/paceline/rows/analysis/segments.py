@@ -14,7 +14,8 @@ from paceline.data.read import Table, match_columns
 from paceline.errors import PacelineError, quote_all, suggest
 from paceline.metrics.intervals import Z
 from paceline.rows.analysis.explain.perturb import Perturber
-from paceline.rows.columns.base import SEGMENTS, ScoredRows, of_column, weights_of
+from paceline.rows.columns.base import of_column
+from paceline.rows.columns.head_base import SEGMENTS, ScoredRows, weights_of
 from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data.independence import sampling_of
 from paceline.rows.data.prepared import PreparedRows

@@ -15,7 +15,8 @@ from paceline import seeds
 from paceline.data.cache import Arrays
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.metrics.calibration import log_softmax
-from paceline.rows.columns.base import Dense, Head, Predictor
+from paceline.rows.columns.base import Dense, Predictor
+from paceline.rows.columns.head_base import Head
 from paceline.rows.columns.preprocessor import Preprocessor
 
 FILE = "imputation.safetensors"

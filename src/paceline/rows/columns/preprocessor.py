@@ -16,8 +16,10 @@ from paceline.data.cache import Arrays
 from paceline.data.ragged import Ragged
 from paceline.data.read import Table, match_columns
 from paceline.errors import PacelineError, find_closest, quote_all
-from paceline.rows.columns.base import Batching, Codec, Dense, Head, Input, Probe, of_column
+from paceline.rows.columns.base import Codec, Dense, Probe, of_column
 from paceline.rows.columns.features import Features, Sparse
+from paceline.rows.columns.head_base import Head
+from paceline.rows.columns.input_base import Batching, Input
 from paceline.rows.columns.registry import CODECS
 from paceline.rows.columns.roles import GroupAndTime, RowWeights
 from paceline.rows.columns.row_chunk import MAX_CHUNK_ROWS, RowChunk

@@ -1,12 +1,14 @@
 """The kinds of input and head, by the `type` in their settings."""
 
-from paceline.rows.columns.base import Codec, HeadKind, InputKind
+from paceline.rows.columns.base import Codec
+from paceline.rows.columns.head_base import HeadKind
 from paceline.rows.columns.heads import category as category_head
 from paceline.rows.columns.heads import multilabel as multilabel_head
 from paceline.rows.columns.heads import number as number_head
 from paceline.rows.columns.heads import spans as spans_head
 from paceline.rows.columns.heads import text as text_head
 from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
+from paceline.rows.columns.input_base import InputKind
 from paceline.rows.columns.inputs import category, date, image, number, text, vector
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 

@@ -13,7 +13,8 @@ from paceline.config.data import Data
 from paceline.data.cache import Arrays, load_or_compute, make_cache_key
 from paceline.data.read import Table
 from paceline.errors import PacelineError, pluralize, quote_all
-from paceline.rows.columns.base import NO_LABEL, of_column
+from paceline.rows.columns.base import of_column
+from paceline.rows.columns.head_base import NO_LABEL
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import Note, ReadContext, RowChunk, iter_chunks
 

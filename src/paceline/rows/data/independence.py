@@ -14,8 +14,9 @@ from paceline.data.cache import Arrays, make_cache_key
 from paceline.data.cells.hashing import hash_rows, hash_texts
 from paceline.metrics.intervals import Sampling
 from paceline.rows.columns import roles
-from paceline.rows.columns.base import PERIODS, UNITS, Dense
+from paceline.rows.columns.base import Dense
 from paceline.rows.columns.fingerprints import combine, fingerprint
+from paceline.rows.columns.head_base import PERIODS, UNITS
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data import duplicates

@@ -10,8 +10,8 @@ from paceline import notices, seeds
 from paceline.config.schema import Config
 from paceline.data.cache import Arrays
 from paceline.errors import PacelineError
-from paceline.rows.columns.base import Input
 from paceline.rows.columns.imputation import Imputer
+from paceline.rows.columns.input_base import Input
 from paceline.rows.columns.preprocessor import WEIGHTS, Preprocessor
 from paceline.rows.columns.registry import HEADS, INPUTS
 from paceline.rows.data.dataset import RowDataset

@@ -14,8 +14,9 @@ from paceline.engine.jobs import Watcher
 from paceline.engine.signals import Interrupted, stop_requests
 from paceline.engine.state import Progress
 from paceline.errors import PacelineError, quote_all
-from paceline.rows.columns.base import UNITS, of_column
+from paceline.rows.columns.base import of_column
 from paceline.rows.columns.features import Features, Targets
+from paceline.rows.columns.head_base import UNITS
 from paceline.rows.columns.registry import HEADS
 from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.ensemble.process import FitResult, MemberProcess

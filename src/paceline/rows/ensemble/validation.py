@@ -8,7 +8,8 @@ from itertools import chain
 import numpy as np
 
 from paceline.metrics.merging import merge_accumulators
-from paceline.rows.columns.base import Decision, Dense, Predictor, of_column
+from paceline.rows.columns.base import Dense, Predictor, of_column
+from paceline.rows.columns.head_base import Decision
 from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBatch
 from paceline.rows.scoring.label_issues import LabelIssueCollector

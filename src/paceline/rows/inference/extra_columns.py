@@ -6,7 +6,8 @@ from paceline.errors import PacelineError, quote_all
 from paceline.rows.analysis import conformal
 from paceline.rows.analysis.explain.attributions import AttributionColumns
 from paceline.rows.analysis.explain.occlusion import KeyWords
-from paceline.rows.columns.base import Decision, Dense, OutputOptions, Predictor
+from paceline.rows.columns.base import Dense, Predictor
+from paceline.rows.columns.head_base import Decision, OutputOptions
 from paceline.rows.columns.imputation import Imputer
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import RowChunk

@@ -17,7 +17,8 @@ from paceline.rows.analysis.errors import build_error_table
 from paceline.rows.analysis.explain import importance as shuffling
 from paceline.rows.analysis.report_data import analyse_scores
 from paceline.rows.analysis.segments import FileSegments
-from paceline.rows.columns.base import PERIODS, UNITS, Dense, Head, OutputOptions, of_column, weights_of
+from paceline.rows.columns.base import Dense, of_column
+from paceline.rows.columns.head_base import PERIODS, UNITS, Head, OutputOptions, weights_of
 from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.data import seen_rows
 from paceline.rows.data.independence import FileUnits

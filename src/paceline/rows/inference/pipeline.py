@@ -14,7 +14,8 @@ from paceline.data.cache import Arrays
 from paceline.data.read import Table, open_table
 from paceline.errors import PacelineError
 from paceline.process import map_in_threads
-from paceline.rows.columns.base import Decision, Dense, OutputOptions
+from paceline.rows.columns.base import Dense
+from paceline.rows.columns.head_base import Decision, OutputOptions
 from paceline.rows.columns.imputation import Imputer
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import ReadContext, RowChunk, iter_chunks

@@ -6,7 +6,8 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from paceline.rows.analysis.conformal import Drift, ErrorModel, pooled_interval
-from paceline.rows.columns.base import Decision, Dense, Predictor
+from paceline.rows.columns.base import Dense, Predictor
+from paceline.rows.columns.head_base import Decision
 from paceline.rows.columns.imputation import Imputer
 from paceline.rows.columns.row_chunk import Cells, RowChunk
 from paceline.rows.scoring.evaluator import PredictedBatch

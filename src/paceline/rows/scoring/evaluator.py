@@ -7,15 +7,14 @@ import numpy as np
 
 from paceline.metrics import Evaluation, Metrics
 from paceline.metrics.classes import ratio
-from paceline.rows.columns.base import (
+from paceline.rows.columns.base import Dense, of_column
+from paceline.rows.columns.head_base import (
     PERIODS,
     UNITS,
     Decision,
-    Dense,
     MetricAccumulator,
     RowResults,
     labels_of,
-    of_column,
     weights_of,
 )
 from paceline.rows.columns.row_chunk import RowChunk

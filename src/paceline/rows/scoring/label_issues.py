@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from paceline.rows.columns.base import OutputOptions, of_column
+from paceline.rows.columns.base import of_column
+from paceline.rows.columns.head_base import OutputOptions
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.scoring.evaluator import ScoredBatch
 

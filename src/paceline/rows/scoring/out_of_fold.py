@@ -8,16 +8,8 @@ import numpy as np
 import safetensors.numpy
 
 from paceline import seeds
-from paceline.rows.columns.base import (
-    PERIODS,
-    SEGMENTS,
-    UNITS,
-    Decision,
-    Dense,
-    OutputOptions,
-    labels_of,
-    of_column,
-)
+from paceline.rows.columns.base import Dense, of_column
+from paceline.rows.columns.head_base import PERIODS, SEGMENTS, UNITS, Decision, OutputOptions, labels_of
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.scoring.evaluator import PredictedBatch, ScoredBatch
 from paceline.rows.scoring.postprocess import Postprocessor

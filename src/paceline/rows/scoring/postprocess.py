@@ -11,7 +11,8 @@ from paceline.config.blend import NETWORK
 from paceline.config.heads import Calibrate, Head
 from paceline.config.user_config import Values
 from paceline.metrics.calibration import log_softmax
-from paceline.rows.columns.base import Decision, Dense, HeadCalibration, labels_of, of_column, weights_of
+from paceline.rows.columns.base import Dense, of_column
+from paceline.rows.columns.head_base import Decision, HeadCalibration, labels_of, weights_of
 from paceline.rows.columns.preprocessor import Preprocessor
 
 MIN_ROWS_TO_BALANCE_VIEWS = 30

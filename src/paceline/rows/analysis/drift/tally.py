@@ -19,7 +19,8 @@ from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
 from paceline.data.cells.words import hash_word, most_frequent, split_words
 from paceline.data.privacy import MIN_SHARED_ROWS
-from paceline.rows.columns.base import Decision, Dense, Head, of_column
+from paceline.rows.columns.base import Dense, of_column
+from paceline.rows.columns.head_base import Decision, Head
 from paceline.rows.columns.imputation import MISSING_ID, input_columns
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.registry import is_text

@@ -9,7 +9,8 @@ import safetensors.numpy
 
 from paceline import seeds
 from paceline.rows.analysis.explain.perturb import Perturber, take_rows
-from paceline.rows.columns.base import Decision, Dense, Predictor
+from paceline.rows.columns.base import Dense, Predictor
+from paceline.rows.columns.head_base import Decision
 from paceline.rows.columns.imputation import average_rare_values
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import RowChunk

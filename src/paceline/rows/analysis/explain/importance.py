@@ -8,7 +8,8 @@ import numpy as np
 
 from paceline import seeds
 from paceline.rows.analysis.explain.perturb import Perturber, take_rows
-from paceline.rows.columns.base import Dense, Predictor, of_column, weights_of
+from paceline.rows.columns.base import Dense, Predictor, of_column
+from paceline.rows.columns.head_base import weights_of
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.columns.row_chunk import Fetch
 from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch

@@ -6,7 +6,8 @@ import numpy as np
 
 from paceline.data.cells.words import split_words
 from paceline.rows.analysis.explain.perturb import Perturber, take_rows
-from paceline.rows.columns.base import Decision, Dense, Predictor, of_column
+from paceline.rows.columns.base import Dense, Predictor, of_column
+from paceline.rows.columns.head_base import Decision
 from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.scoring.evaluator import PredictedBatch
 from paceline.rows.scoring.postprocess import Postprocessor

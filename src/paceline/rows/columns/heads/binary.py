@@ -12,7 +12,8 @@ from paceline.errors import PacelineError, pluralize, quote_all, suggest
 from paceline.metrics import estimates, ranking
 from paceline.metrics.intervals import Estimate, estimate_ratio
 from paceline.metrics.thresholds import MARGINS, ThresholdCurve, counts_below
-from paceline.rows.columns.base import Decision, Dense, HeadCalibration, ScoredRows, weights_of
+from paceline.rows.columns.base import Dense
+from paceline.rows.columns.head_base import Decision, HeadCalibration, ScoredRows, weights_of
 from paceline.rows.columns.heads.classes import Classes
 from paceline.run.family import RowScores
 from paceline.run.record import HeadDetails, Measure

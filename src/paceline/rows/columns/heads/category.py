@@ -18,12 +18,12 @@ from paceline.metrics import Metrics, estimates, thresholds
 from paceline.metrics.calibration import fit_softmax_temperature, log_softmax
 from paceline.metrics.classes import CategoryScores
 from paceline.metrics.intervals import Estimate
-from paceline.rows.columns.base import (
+from paceline.rows.columns.base import ColumnSample, Dense
+from paceline.rows.columns.features import Targets
+from paceline.rows.columns.head_base import (
     FEW_UNITS,
     NO_LABEL,
-    ColumnSample,
     Decision,
-    Dense,
     HeadCalibration,
     HeadKind,
     RowResults,
@@ -31,7 +31,6 @@ from paceline.rows.columns.base import (
     count_units,
     weights_of,
 )
-from paceline.rows.columns.features import Targets
 from paceline.rows.columns.heads import binary
 from paceline.rows.columns.heads.classes import WHOLE, distance_losses, natural_sort_key, uses_distance_loss
 from paceline.rows.columns.row_chunk import Cells

@@ -13,11 +13,11 @@ from paceline.config.user_config import to_dotted_key
 from paceline.data.cells.labels import label_key
 from paceline.data.cells.matching import KnownLabels
 from paceline.errors import PacelineError, suggest
-from paceline.rows.columns.base import (
+from paceline.rows.columns.base import Dense
+from paceline.rows.columns.head_base import (
     NO_LABEL,
     SHOWN_EXAMPLES,
     Decision,
-    Dense,
     Head,
     OutputOptions,
     ScoredRows,

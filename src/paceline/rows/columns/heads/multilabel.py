@@ -15,12 +15,12 @@ from paceline.metrics import Metrics, estimates
 from paceline.metrics.calibration import fit_label_thresholds, fit_sigmoid_temperature, log_sigmoid
 from paceline.metrics.classes import ClassCounts, ratio
 from paceline.metrics.intervals import Estimate
-from paceline.rows.columns.base import (
+from paceline.rows.columns.base import ColumnSample, Dense
+from paceline.rows.columns.features import Targets
+from paceline.rows.columns.head_base import (
     FEW_UNITS,
     NO_LABEL,
-    ColumnSample,
     Decision,
-    Dense,
     HeadCalibration,
     HeadKind,
     RowResults,
@@ -28,7 +28,6 @@ from paceline.rows.columns.base import (
     count_units,
     weights_of,
 )
-from paceline.rows.columns.features import Targets
 from paceline.rows.columns.heads.classes import Classes, distance_losses, natural_sort_key, uses_distance_loss
 from paceline.rows.columns.row_chunk import Cells
 from paceline.rows.columns.summary import DataSummary

@@ -13,11 +13,11 @@ from paceline.errors import PacelineError
 from paceline.metrics import estimates
 from paceline.metrics.intervals import Estimate
 from paceline.metrics.numbers import NumberScores, tweedie_deviance
-from paceline.rows.columns.base import (
+from paceline.rows.columns.base import ColumnSample, Dense
+from paceline.rows.columns.features import Targets
+from paceline.rows.columns.head_base import (
     FEW_UNITS,
-    ColumnSample,
     Decision,
-    Dense,
     Head,
     HeadCalibration,
     HeadKind,
@@ -26,7 +26,6 @@ from paceline.rows.columns.base import (
     count_units,
     weights_of,
 )
-from paceline.rows.columns.features import Targets
 from paceline.rows.columns.inputs.date import Dates
 from paceline.rows.columns.inputs.number import Numbers
 from paceline.rows.columns.row_chunk import Cells

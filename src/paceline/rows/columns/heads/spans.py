@@ -16,13 +16,12 @@ from paceline.errors import PacelineError
 from paceline.metrics.calibration import fit_platt_scaling
 from paceline.metrics.intervals import Estimate
 from paceline.metrics.spans import Key, SpanScores, estimate_span_metrics
-from paceline.rows.columns.base import (
+from paceline.rows.columns.base import ColumnSample, Dense
+from paceline.rows.columns.head_base import (
     FEW_UNITS,
     NO_LABEL,
     SHOWN_EXAMPLES,
-    ColumnSample,
     Decision,
-    Dense,
     Head,
     HeadCalibration,
     HeadKind,

@@ -21,7 +21,8 @@ from paceline.data.cache import Arrays
 from paceline.data.cells.words import LETTER, RESERVED, UNKNOWN, UNSPACED, frequent_words
 from paceline.data.ragged import Ragged
 from paceline.errors import PacelineError, quote_all
-from paceline.rows.columns.base import ColumnSample, Decision, Dense, HeadCalibration, HeadKind, Probe
+from paceline.rows.columns.base import ColumnSample, Dense, Probe
+from paceline.rows.columns.head_base import Decision, HeadCalibration, HeadKind
 from paceline.rows.columns.heads.text_base import TextLabels, often_repeat_words
 from paceline.rows.columns.heads.text_pretrained import PretrainedTextLabels
 from paceline.rows.columns.inputs.pretrained_defaults import decoder_for

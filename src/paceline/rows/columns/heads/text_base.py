@@ -11,10 +11,10 @@ from paceline.data.ragged import Ragged
 from paceline.metrics import estimates
 from paceline.metrics.intervals import Estimate
 from paceline.metrics.texts import TextScores, rouge
-from paceline.rows.columns.base import (
+from paceline.rows.columns.base import Dense
+from paceline.rows.columns.head_base import (
     SHOWN_EXAMPLES,
     Decision,
-    Dense,
     Head,
     OutputOptions,
     RowResults,

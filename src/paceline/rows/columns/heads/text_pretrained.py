@@ -15,7 +15,8 @@ from paceline.data.ragged import Ragged
 from paceline.data.subwords import SubwordTokenizer
 from paceline.errors import PacelineError
 from paceline.metrics.texts import rouge
-from paceline.rows.columns.base import ColumnSample, Decision, Dense, HeadCalibration
+from paceline.rows.columns.base import ColumnSample, Dense
+from paceline.rows.columns.head_base import Decision, HeadCalibration
 from paceline.rows.columns.heads.text_base import TextLabels, often_repeat_words
 from paceline.rows.columns.row_chunk import Cells
 

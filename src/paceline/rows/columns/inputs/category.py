@@ -12,7 +12,8 @@ from paceline.data.cells.labels import label_key
 from paceline.data.cells.matching import KnownLabels, are_booleans, hash_labels
 from paceline.data.cells.words import most_frequent
 from paceline.data.privacy import MIN_SHARED_ROWS
-from paceline.rows.columns.base import ColumnSample, Dense, Input, InputKind, JsonSchema, Probe
+from paceline.rows.columns.base import ColumnSample, Dense, JsonSchema, Probe
+from paceline.rows.columns.input_base import Input, InputKind
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 from paceline.rows.columns.row_chunk import Cells
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from paceline.config.inputs import DateInput
 from paceline.data.cells.dates import HOUR, DateFormat, find_zone, have_zones, is_placeholder, to_local_time
-from paceline.rows.columns.base import BadValue, ColumnSample, Input, InputKind, JsonSchema
+from paceline.rows.columns.base import ColumnSample, JsonSchema
+from paceline.rows.columns.input_base import BadValue, Input, InputKind
 from paceline.rows.columns.inputs.compared_with import check_compared
 from paceline.rows.columns.inputs.number import Numbers
 from paceline.rows.columns.inputs.table_defaults import table_defaults

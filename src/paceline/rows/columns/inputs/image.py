@@ -22,7 +22,8 @@ from paceline.data.cells import arrow, images
 from paceline.data.hub import load_pretrained_info
 from paceline.errors import PacelineError, shorten
 from paceline.process import usable_cores
-from paceline.rows.columns.base import BadValue, ColumnSample, Dense, Input, InputKind, JsonSchema, Probe
+from paceline.rows.columns.base import ColumnSample, Dense, JsonSchema, Probe
+from paceline.rows.columns.input_base import BadValue, Input, InputKind
 from paceline.rows.columns.inputs.image_cells import (
     contents_of,
     fingerprint_files,

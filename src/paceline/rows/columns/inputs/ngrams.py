@@ -14,8 +14,9 @@ from paceline.data.cells.labels import normalize_list_cells
 from paceline.data.cells.words import split_words
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.ragged import Ragged, concatenate_ranges
-from paceline.rows.columns.base import Dense, Input, Probe
+from paceline.rows.columns.base import Dense, Probe
 from paceline.rows.columns.features import Sparse
+from paceline.rows.columns.input_base import Input
 from paceline.rows.columns.row_chunk import Cells
 
 CHUNK_CHARACTERS = 400_000

@@ -16,7 +16,8 @@ from paceline.data.cells.hashing import hash_numbers
 from paceline.data.cells.numbers import LARGEST, NumberFormat
 from paceline.data.cells.text import as_text, blank_out
 from paceline.data.privacy import MIN_SHARED_ROWS
-from paceline.rows.columns.base import BadValue, ColumnSample, Dense, Input, InputKind, JsonSchema, Probe
+from paceline.rows.columns.base import ColumnSample, Dense, JsonSchema, Probe
+from paceline.rows.columns.input_base import BadValue, Input, InputKind
 from paceline.rows.columns.inputs.category import MAX_VALUES, MISSING, OTHER, Categories
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 from paceline.rows.columns.row_chunk import Cells, ReadContext

@@ -14,8 +14,9 @@ from paceline.data.hub import PretrainedInfo
 from paceline.data.ragged import Ragged
 from paceline.data.subwords import SubwordTokenizer, Template, truncate_pair
 from paceline.errors import PacelineError
-from paceline.rows.columns.base import Batching, Dense, Input, Probe
+from paceline.rows.columns.base import Dense, Probe
 from paceline.rows.columns.features import Sparse
+from paceline.rows.columns.input_base import Batching, Input
 from paceline.rows.columns.row_chunk import Cells
 
 FEATURE_LENGTH = 1.4

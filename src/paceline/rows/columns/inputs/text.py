@@ -12,7 +12,8 @@ from paceline.config.schema import Config
 from paceline.config.user_config import UserConfig, Values, deep_merge
 from paceline.data.cells.words import split_words
 from paceline.data.hub import load_pretrained_info
-from paceline.rows.columns.base import ColumnSample, Input, InputKind
+from paceline.rows.columns.base import ColumnSample
+from paceline.rows.columns.input_base import Input, InputKind
 from paceline.rows.columns.inputs import pretrained_defaults
 from paceline.rows.columns.inputs.compared_with import check_compared, comparison_defaults
 from paceline.rows.columns.inputs.ngrams import Bag

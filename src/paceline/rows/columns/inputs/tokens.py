@@ -18,7 +18,8 @@ from paceline.data.cells.spans import token_pattern
 from paceline.data.ragged import Ragged
 from paceline.data.subwords import SubwordTokenizer
 from paceline.errors import PacelineError
-from paceline.rows.columns.base import Batching, Dense, Input, Probe
+from paceline.rows.columns.base import Dense, Probe
+from paceline.rows.columns.input_base import Batching, Input
 from paceline.rows.columns.inputs.pretrained import Subwords
 from paceline.rows.columns.row_chunk import Cells
 

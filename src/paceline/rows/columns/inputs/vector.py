@@ -8,7 +8,8 @@ import numpy as np
 from paceline.data.cache import Arrays
 from paceline.data.cells.text import format_cell
 from paceline.errors import PacelineError
-from paceline.rows.columns.base import Dense, Input, InputKind, JsonSchema, Probe
+from paceline.rows.columns.base import Dense, JsonSchema, Probe
+from paceline.rows.columns.input_base import Input, InputKind
 from paceline.rows.columns.inputs.number import MAX_SCORE
 from paceline.rows.columns.inputs.table_defaults import table_defaults
 from paceline.rows.columns.row_chunk import Cells, ReadContext

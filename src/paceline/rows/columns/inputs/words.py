@@ -23,7 +23,8 @@ from paceline.data.cells.words import (
 )
 from paceline.data.privacy import MIN_SHARED_ROWS
 from paceline.data.ragged import Ragged, concatenate_ranges
-from paceline.rows.columns.base import Batching, Dense, Input, Probe
+from paceline.rows.columns.base import Dense, Probe
+from paceline.rows.columns.input_base import Batching, Input
 from paceline.rows.columns.row_chunk import Cells
 
 KEY_SENTENCES, KEY_WORDS = 3, 8
