@@ -180,3 +180,14 @@ def test_three_columns_that_identify_a_customer_together_are_found():
         for sets in ({}, {"blend__trees__column_sets": 0})
     )
     assert searched < 0.5 and plain > 0.7
+
+
+def test_target_encoding_learns_from_the_copies_of_a_repeated_input():
+    random = np.random.default_rng(0)
+    # These are too many for trees to single out, so only their target means can tell them apart.
+    rates, picks = random.choice([0.1, 0.9], 400), random.integers(400, size=3000)
+    frame = pd.DataFrame({"shop": [f"s{i}" for i in picks], "y": random.random(3000) < rates[picks]})
+    frame[["width", "depth"]] = random.normal(size=(400, 2)).round(2)[picks]
+    run = train(frame[:2000], ["trees"])
+    new_rows = pd.DataFrame(run.model.predict(frame[2000:].drop(columns="y"), probabilities=True))
+    assert roc_auc_score(frame.y[2000:], new_rows.filter(like="probability").iloc[:, -1]) > 0.85

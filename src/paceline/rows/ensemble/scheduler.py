@@ -176,11 +176,14 @@ def build_fit_jobs(prepared: PreparedRows, limit: int) -> list[FitJob]:
 
 
 def _inner_groups(prepared: PreparedRows, split: str, rows: np.ndarray) -> np.ndarray:
-    """Return a random number for each row, which the rows of a group or a cluster of copies share."""
+    """Return a random number for each row, which the rows of a group or a cluster of copies share.
+
+    Under `data.repeats`, a new row's target encoding includes its copies, so a training row's must too.
+    """
     clusters = prepared.units[prepared.splits[split].table].of_rows(rows).get(UNITS)
     random = seeds.generator(prepared.config.train.seed, f"groups of {split}")
     numbers = random.integers(1 << 30, size=len(rows))
-    return numbers if clusters is None else numbers[clusters]
+    return numbers if clusters is None or prepared.config.data.repeats else numbers[clusters]
 
 
 def row_limit(prepared: PreparedRows) -> int:
