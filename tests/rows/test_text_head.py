@@ -1,4 +1,5 @@
 import itertools
+import math
 import random
 import string
 
@@ -8,6 +9,7 @@ from safetensors.torch import load_file
 
 import paceline
 from paceline.data.cells.words import hash_word
+from paceline.nn.decoder import PointerGenerator
 from paceline.rows.columns.heads.text import _joined
 from tests import samples
 
@@ -98,3 +100,11 @@ def test_where_words_may_repeat_a_title_still_never_stutters(tmp_path, beams):
     for words in written:
         pairs = list(itertools.pairwise(words))
         assert len(set(pairs)) == len(pairs) and all(a != b for a, b in pairs)
+
+
+def test_a_decoder_that_is_sure_to_copy_still_scores_its_own_words_accurately():
+    """A rounded gate differs between torch and ONNX Runtime, which made `export` refuse such a model."""
+    decoder = PointerGenerator(2, 8, 5, 4, 4, 0.0, 3, repeats=False, stutters=False).eval()
+    decoder.output.weight.data[:], decoder.output.bias.data[:] = 0, torch.tensor([0.0] * 5 + [18.0])
+    source = decoder.read(torch.ones(1, 2), torch.tensor([[6, 7]]), torch.tensor([[5, 6]]))
+    assert decoder.nats(*source, torch.tensor([[3]])).item() == pytest.approx(18 + math.log(5), abs=1e-3)

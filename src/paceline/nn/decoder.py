@@ -153,5 +153,6 @@ class PointerGenerator(nn.Module):
         attention = attention_logits.masked_fill(source.slots[:, None] == 0, MASKED).softmax(2)
         mixed = self.mix(torch.cat([outputs, attention @ source.states], 2)).tanh()
         logits = self.output(dropout(mixed, self.dropout, self.training)).float()
-        copy_gate = logits[..., -1:].sigmoid()
-        return (1 - copy_gate) * logits[..., :-1].softmax(2), copy_gate * attention, state
+        # Unlike `1 - sigmoid`, a softmax keeps the small side of a confident gate accurate.
+        gates = F.pad(logits[..., -1:], (1, 0)).softmax(2)
+        return gates[..., :1] * logits[..., :-1].softmax(2), gates[..., 1:] * attention, state
