@@ -7,6 +7,7 @@ function that makes its data and one that fits its alternative, and add a line t
 """
 
 import argparse
+import base64
 import contextlib
 import gc
 import http.client
@@ -373,9 +374,11 @@ def compare(name, count, folder):
         yield pair(
             "export", *options, partial(model.predict, rows, **options), partial(predict, rows, **known)
         )
-    rows = one.to_dict("records")
+    sent = rows = one.to_dict("records")
+    if "image" in one:  # the server opens no path
+        sent = [{"image": base64.b64encode(Path(rows[0]["image"]).read_bytes()).decode()}]
     with (
-        serving([*command, "serve", export, "--port", 0], action, rows) as request,
+        serving([*command, "serve", export, "--port", 0], action, sent) as request,
         serving([*other, "serve", name, "", theirs], action, rows) as other_request,
     ):
         yield pair("server", "one row", request, other_request, 51)
