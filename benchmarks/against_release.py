@@ -56,7 +56,7 @@ FEATURES_IN_TURNS = """
 import importlib, os, sys, time, paceline
 from paceline.cli.main import main, tune_process
 tune_process()
-is_old, least = paceline.__version__ == "0.2.0", float(sys.argv.pop(1))
+is_old, least = not hasattr(paceline, "__version__"), float(sys.argv.pop(1))
 path = "network.frozen" if is_old else "models.network.feature_cache"
 module = importlib.import_module(f"paceline.rows.{path}")
 name = "cached" if is_old else "load_or_compute"
@@ -125,7 +125,7 @@ class Side:
             tempfile.mkdtemp(dir=self.folder),
         ]
         variables = {"PYTHONPATH": str(self.source), "PACELINE_CACHE": tempfile.mkdtemp(dir=self.folder)}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen(
             [sys.executable, *words], cwd=self.data, env=os.environ | variables, **pipes
         ) as run:
@@ -133,6 +133,8 @@ class Side:
                 while line := run.stdout.readline():
                     yield float(line)
                     os.write(run.stdin.fileno(), b"\n")
+                if run.wait():
+                    sys.exit(f"train {arguments} failed:\n{run.stderr.read().decode()}")
             finally:
                 run.kill()
 

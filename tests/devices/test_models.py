@@ -27,6 +27,9 @@ def live(bench, model, folder):
         run = paceline.train(config, out=out, overrides=machine)
     assert (run.resumed_from_step, run.steps) == (1, 3)
     assert [r["metrics"]["skipped_steps"] for r in runs.records(out) if r["split"] == "train"] == [0, 0]
+    if bench.is_real and bench.kind == "cuda":
+        unbroken = paceline.train(config, out=folder / "unbroken", overrides=machine)
+        assert run.final_weights_sha256 == unbroken.final_weights_sha256
 
     there, here = (answers(config, out, device) for device in (bench.kind, "cpu"))
     # The tolerance is for TF32, in which cuDNN works.

@@ -1,8 +1,10 @@
 """Choosing the device on which a trained network predicts."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
+import torch
 from torch import nn
 
 from paceline import notices
@@ -22,6 +24,10 @@ class InferenceDevice:
 
     def __init__(self, network: nn.Module, machine: Machine | None = None) -> None:
         self._network, self._threads = network, machine and torch_globals.thread_count(machine.threads)
+        # Switching modes takes as long as predicting a row, so only a network in training does that.
+        self._evaluating = torch.no_grad if machine else functools.partial(evaluating, network)
+        if machine:
+            network.eval()
         if machine and machine.device != "auto":
             with memory.explain_out_of_memory():
                 network.to(devices.requested_device(machine.device))
@@ -35,7 +41,7 @@ class InferenceDevice:
         with (
             threads or contextlib.nullcontext(),
             memory.explain_out_of_memory(),
-            evaluating(self._network),
+            self._evaluating(),
             precision.float32_mode(),
         ):
             yield

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from paceline.config.training import AdamW, Muon, OptimizerSettings, Sgd
+from paceline.engine import precision
 
 MAX_STACKED_ELEMENTS = 1 << 17
 """The most elements that a matrix may have to be stacked. A larger one gains nothing from batched calls."""
@@ -189,6 +190,11 @@ class Optimizer:
 
 def orthogonalize(matrices: Tensor, iterations: int) -> Tensor:
     """Push each matrix's singular values towards 1 with Jordan's quintic Newton-Schulz iteration."""
+    with precision.float32_mode_for(matrices):
+        return _iterate_newton_schulz(matrices, iterations)
+
+
+def _iterate_newton_schulz(matrices: Tensor, iterations: int) -> Tensor:
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
     # Products of a dead unit's decaying values would be subnormal.
     torch.ops.aten.hardshrink(x, 1e-8, out=x)

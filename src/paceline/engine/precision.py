@@ -29,6 +29,8 @@ _IN_FLOAT32 = {*_RECURRENT, *_LOSSES, F.kl_div}
 
 MIN_BFLOAT16_LSTM = 128
 """In an LSTM with fewer hidden units, the gates take longer than the products, and the casts do not pay."""
+MIN_ONEDNN_PRODUCT = 2_000_000
+"""With fewer multiplications, a call to oneDNN costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,12 @@ def float32_mode(uses_onednn: bool | None = None) -> contextlib.AbstractContextM
     """Return a context in which a CPU's float32 products take the faster library, or the given one."""
     uses_onednn = processor().onednn if uses_onednn is None else uses_onednn
     return torch_globals.onednn_products() if uses_onednn else contextlib.nullcontext()
+
+
+def float32_mode_for(matrices: Tensor) -> contextlib.AbstractContextManager[Any]:
+    """Return the faster context for multiplying a stack of float32 matrices by their own transposes."""
+    is_large = matrices.numel() * min(matrices.shape[1:]) >= MIN_ONEDNN_PRODUCT
+    return float32_mode(is_large and processor().onednn)
 
 
 @contextlib.contextmanager

@@ -145,8 +145,7 @@ class Stepper:
             return False
         if self.train.clip and norm > self.train.clip:
             scale *= self.train.clip / norm
-        with self.placement.float32():  # not for the norm, since oneDNN's dot product is ten times slower
-            self.optimizer.update(rate_factor, scale)
+        self.optimizer.update(rate_factor, scale)
         return True
 
     def _update_on_device(self, values: list[Tensor], loss: Any, count: Any, rate_factor: float) -> Tensor:
