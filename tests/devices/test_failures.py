@@ -11,6 +11,7 @@ from paceline import PacelineError
 from paceline.engine.ranks import join_process_group
 from paceline.rows.models.network.task import SupervisedTask
 from tests import samples
+from tests.devices.benches import CUDA, on
 from tests.engine.models import QUIET, Line, line_rows
 from tests.reliability import forks
 
@@ -54,6 +55,14 @@ def test_the_remedy_for_running_out_of_memory_resumes_the_run_with_the_same_batc
     run = paceline.fit(model, batches, out=tmp_path / "run", steps=4, overrides=settings)
     assert run.resumed_from_step == 2
     torch.testing.assert_close(model.weight, whole.weight)
+
+
+@on(CUDA[1])
+def test_a_real_gpu_that_runs_out_of_memory_gets_the_remedy(bench, folder):
+    model = Greedy(4, lambda: torch.empty(1 << 42, device="cuda"))
+    batches = paceline.array_batches(line_rows(16), batch_size=8)
+    with pytest.raises(PacelineError, match=r"The GPU ran out of memory when.* train\.accumulate=2: "):
+        paceline.fit(model, batches, out=folder, steps=4, overrides=QUIET | {"machine.device": "cuda"})
 
 
 def test_thinner_slices_are_not_offered_where_they_cannot_help(ticket_run, tmp_path, monkeypatch):

@@ -58,6 +58,7 @@ def answers(config, out, device):
     return numbers + [head["loss"] for head in model.evaluate(source)["heads"].values()]
 
 
+@pytest.mark.filterwarnings("error:RNN module weights")
 @pytest.mark.parametrize("bench", [*CUDA, *MPS], ids=str)
 @pytest.mark.parametrize("model", models.MODELS)
 def test_a_model_trains_resumes_predicts_and_exports(model, bench, tmp_path):

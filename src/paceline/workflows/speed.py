@@ -153,8 +153,10 @@ def describe_bottleneck(result: Speed, config: Config) -> str:
         return f'The run waits longest for "{slowest}". Set {setting}, or preset=fast.'
     shares, operations = result["shares"], result["operations"]
     utilization = result["gflops"] / result["matmul_gflops"]
+    share = f"{utilization:.0%}" if utilization >= 0.01 else "under 1%"
+    usage = f"The model uses {share} of the machine's arithmetic"
     if config.machine.precision == "float32" and result["matmul_arithmetic"] == "bfloat16":
-        return f"The model uses {utilization:.0%} of the machine's arithmetic. Set machine.precision=auto."
+        return f"{usage}. Set machine.precision=auto."
     if shares["input"] > 0.25:
         return f"Input takes {shares['input']:.0%} of a step. With a core to spare, set machine.prefetch=2."
     if shares["update"] > 0.35:
@@ -165,9 +167,7 @@ def describe_bottleneck(result: Speed, config: Config) -> str:
         )
         return f"The update takes {shares['update']:.0%} of a step. Raise train.batch_size, or set {cheaper}."
     if utilization < GOOD_UTILIZATION:
-        return f"The model uses {utilization:.0%} of the machine's arithmetic. " + _explain_low_utilization(
-            operations, utilization, result["slowest_others"]
-        )
+        return f"{usage}. " + _explain_low_utilization(operations, utilization, result["slowest_others"])
     unsampled = (
         config.language and not config.language.sampled_words and config.language.tokenizer in ("word", "bpe")
     )
@@ -178,10 +178,7 @@ def describe_bottleneck(result: Speed, config: Config) -> str:
         if config.preset != "fast"
         else "fewer train.epochs"
     )
-    return (
-        f"The model uses {utilization:.0%} of the machine's arithmetic, so only less work is faster. "
-        f"Set {smaller}."
-    )
+    return f"{usage}, so only less work is faster. Set {smaller}."
 
 
 def _explain_low_utilization(operations: dict[str, float], utilization: float, others: list[str]) -> str:
