@@ -147,6 +147,11 @@ class Preprocessor:
             notices.warn(f'{table.name} has no column "{self.weights.column}", so each row counts the same.')
         return names
 
+    @property
+    def is_table(self) -> bool:
+        """Whether every input is a number, a date or a category."""
+        return all(codec.block for _, codec in self.codecs())
+
     def encode(self, chunk: RowChunk) -> Arrays:
         """Encode a chunk as arrays keyed `COLUMN/part`, or by their `block` if columns share them.
 

@@ -127,8 +127,7 @@ class InferencePipeline:
 
     def predict_each(self, batches: Iterable[Dense]) -> BatchResults:
         """Yield each batch with the members' outputs. A table's batches share the cores among them."""
-        is_table = all(codec.block for _, codec in self.preprocessor.codecs())
-        if is_table and len(batches := [*batches]) > 1:
+        if self.preprocessor.is_table and len(batches := [*batches]) > 1:
             # The network has threads of its own, and torch's settings belong to the calling thread.
             network, others = (
                 replace(self.predictor, members=self.predictor.members[part])

@@ -1,5 +1,6 @@
 """Prediction with the network on PyTorch."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from paceline.config.training import Machine
 from paceline.engine import pytree
 from paceline.engine.devices import device_of
 from paceline.engine.inference_device import InferenceDevice
+from paceline.process import MAX_THREADS
 from paceline.rows.columns.base import Dense
 from paceline.rows.columns.preprocessor import Preprocessor
 from paceline.rows.data.folds import FoldScheme
@@ -22,11 +24,12 @@ from paceline.run.training import load_network
 class TorchRows:
     """Runs the network on batches of NumPy arrays."""
 
-    def __init__(self, task: nn.Module, machine: Machine | None = None) -> None:
-        self.task, self._placement = task, InferenceDevice(task, machine)
+    def __init__(self, task: nn.Module, machine: Machine | None = None, bulk_rows: float = math.inf) -> None:
+        """Batches of `bulk_rows` leave cores to the threads in which the other members predict them."""
+        self.task, self._placement, self._bulk_rows = task, InferenceDevice(task, machine), bulk_rows
 
     def __call__(self, batch: Dense) -> Dense:
-        with self._placement.predicting():
+        with self._placement.predicting(spare=MAX_THREADS * (len(batch.get("rows", ())) >= self._bulk_rows)):
             outputs = self.task(pytree.to_device(pytree.as_tensors(batch), device_of(self.task)))
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 
@@ -42,4 +45,5 @@ def open_network(saved: SavedModel, preprocessor: Preprocessor) -> TorchRows:
     config = saved.config()
     build = partial(SupervisedTask, config, preprocessor, WeightSource(fresh=False), training=False)
     task = load_network(saved, lambda: build_network(build, FoldScheme.from_files(saved.files)))
-    return TorchRows(task, config.machine)
+    shares_cores = preprocessor.is_table and len(config.blend.members) > 1
+    return TorchRows(task, config.machine, preprocessor.scoring_rows if shares_cores else math.inf)
