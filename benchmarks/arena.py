@@ -94,7 +94,7 @@ def plot(summary):
         offset, side = ((-7, 2), "right") if name in PRESETS else ((6, -3), "left")
         axes.annotate(label, point, offset, textcoords="offset points", ha=side)
     axes.set(xscale="log", xlabel="Training seconds for the 16 tables", ylabel="Win rate", ylim=(0, 1))
-    axes.legend(loc="lower right", frameon=False)
+    axes.legend(loc=(0.16, 0.01), frameon=False)
     axes.margins(x=0.08)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(PLOT)

@@ -85,6 +85,18 @@ def test_trees_see_a_category_that_only_sets_the_slope():
     assert error < 2 * rmse(frame.y[2000:], oracle.predict(np.c_[kinds, x][2000:])) < 0.25 * frame.y.std()
 
 
+def test_trees_are_not_misled_by_sets_that_restate_a_category():
+    random = np.random.default_rng(0)
+    scales, shops = random.lognormal(5, 1.5, 100), random.integers(100, size=4000)
+    frame = pd.DataFrame(random.integers(6, size=(4000, 3)), columns=list("abc"))
+    frame = frame.assign(shop=[f"s{i}" for i in shops], y=scales[shops] * random.normal(1, 0.002, 4000))
+    default, without = (
+        rmse(frame.y[3000:], predict(train(frame[:3000], ["trees"], **sets), frame[3000:]))
+        for sets in ({}, {"blend__trees__column_sets": 0})
+    )
+    assert default < 1.2 * without
+
+
 @pytest.fixture(scope="module")
 def claims():
     """Counts with their true means."""

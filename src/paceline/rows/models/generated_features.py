@@ -107,7 +107,7 @@ def choose_column_sets(
     distinct = {i: len(np.unique(codes[i])) for i in by_importance[: 4 * LEADING_COLUMNS]}
     recurring = [i for i in distinct if 1 < distinct[i] < rows / 4] if count else []
     screened = codes[:, : len(pilot.residuals)]
-    found = _search_column_sets(screened, recurring[:SEARCHED_COLUMNS], pilot, min(count, SEARCHED_SETS))
+    found = _search_column_sets(screened, recurring[:SEARCHED_COLUMNS], pilot, count)
     if count <= SEARCHED_SETS:
         return found
     columns, sets = recurring[:LEADING_COLUMNS], dict.fromkeys(found)
@@ -145,8 +145,12 @@ def _search_column_sets(
         gains = {chosen: explain(chosen)[0] for chosen in larger}
         beam = sorted(gains, key=gains.__getitem__, reverse=True)[:BEAM_WIDTH]
         candidates += beam
+    if count <= SEARCHED_SETS:
+        # Trees that rely on a few sets would prefer a set's noisy mean to the one column that it restates.
+        alone = {i: explain((i,))[0] + MIN_CHI_SQUARE * residuals.var() for i in columns}
+        candidates = [chosen for chosen in candidates if explain(chosen)[0] > max(alone[i] for i in chosen)]
     found: list[tuple[int, ...]] = []
-    while candidates and len(found) < count:
+    while candidates and len(found) < min(count, SEARCHED_SETS):
         best = max(candidates, key=lambda chosen: explain(chosen)[0])
         gain, explained = explain(best)
         if gain <= MIN_CHI_SQUARE * residuals.var():
