@@ -19,7 +19,8 @@ def test_counting_by_sorting_equals_adding_up_each_window(window, weights):
     hits = (added * (recent == tokens[1:, None])).sum(1)
     probs = UNIGRAMS[tokens[1:]]
     assert cache.mix(probs, tokens) == pytest.approx((probs + hits) / (1 + added.sum(1)))
-    assert cache.recent_boosts(tokens[:-1], 1)[1] == pytest.approx(added[-1:])
+    last, added_last = cache.recent_boosts(tokens[:-1], 1)
+    assert np.bincount(last, added_last[0], 5) == pytest.approx(np.bincount(recent, added[-1], 5))
 
 
 def test_the_weights_grow_only_for_a_text_that_repeats_itself():

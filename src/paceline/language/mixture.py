@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from paceline.config.user_config import Values
 from paceline.language.kneser_ney import KneserNey
@@ -54,21 +55,27 @@ class RecencyCache:
         return (probs + self.weights @ hits) / (1 + self.weights @ totals)
 
     def recent_boosts(self, tokens: np.ndarray, last: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the recent tokens and their boosts after each of the `last` tokens, the latest first."""
-        size, tokens = self.windows[-1], tokens[-last - self.windows[-1] - 1 :]
-        padded = np.concatenate([tokens[::-1], np.full(size + 1, -1)])
-        history = padded[np.arange(last)[::-1, None] + np.arange(size + 2)]
-        recent = history[:, :size]
-        follows_one = history[:, 1:-1] == history[:, :1]
-        follows_two = follows_one & (history[:, 2:] == history[:, 1:2]) & (history[:, 2:] >= 0)
-        boosts = self._token_weights_by_age * self.idf[recent] * (recent >= 0)
-        for follows, weights in ((follows_one, self.weights[1::3]), (follows_two, self.weights[2::3])):
-            rows, ages = follows.nonzero()
-            inside = ages[:, None] < self.windows
-            counts = np.ones((last, len(self.windows)))
-            np.add.at(counts, rows, inside)
-            boosts[rows, ages] += (inside / counts[rows]) @ weights
-        return recent, boosts
+        """Return the distinct recent tokens, and their boosts after each of the `last` tokens."""
+        size = self.windows[-1]
+        distinct, ids = np.unique(tokens[-last - size - 1 :], return_inverse=True)
+        # The latest token comes first, and one more id stands for the time before the text.
+        padded = np.concatenate([ids[::-1], np.full(size + 1, len(distinct))], dtype=np.int32)
+        history, width = sliding_window_view(padded, size + 2)[last - 1 :: -1], len(distinct) + 1
+        # From one position to the next, a token enters each window and another leaves it.
+        changes, later = np.zeros((last, width)), np.arange(1, last)
+        changes[0] = np.bincount(history[0, :size], self._token_weights_by_age, width)
+        for window, weight in zip(self.windows, self.weights[::3], strict=True):
+            changes[later, history[1:, 0]] += weight / window
+            changes[later, history[1:, window]] -= weight / window
+        boosts = changes.cumsum(0)[:, :-1] * self.idf[distinct]
+        rows, ages = np.divmod(np.flatnonzero(history[:, 1:-1] == history[:, :1]), size)
+        follows_two = history[rows, ages + 2] == history[rows, 1]
+        for order, chosen in ((1, slice(None)), (2, follows_two & (history[rows, 1] < len(distinct)))):
+            row, age, amounts = rows[chosen], ages[chosen], 0.0
+            for window, weight in zip(self.windows, self.weights[order::3], strict=True):
+                amounts = amounts + (age < window) * (weight / (1 + np.bincount(row, age < window)))[row]
+            np.add.at(boosts, (row, history[row, age]), amounts)
+        return distinct, boosts
 
     @functools.cached_property
     def _token_weights_by_age(self) -> np.ndarray:
@@ -160,9 +167,9 @@ class Mixture:
             scales /= 1 + boosts.sum(1)
             boosts = (boosts * scales[:, None]).astype(probs.dtype)
         known_contexts = self.ngrams.contexts_after(tokens[-count - self.ngrams.order :], count)
-        for i, (row, contexts, scale) in enumerate(zip(probs, known_contexts, scales.tolist(), strict=True)):
+        for row, contexts, scale in zip(probs, known_contexts, scales.tolist(), strict=True):
             weight = self.ngram_weights.item(len(contexts))
             row *= scale * (1 - weight)
             self.ngrams.add_to(row, contexts, scale * weight)
-            if self.cache:
-                np.add.at(row, recent[i], boosts[i])
+        if self.cache:
+            probs[:, recent] += boosts
