@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import harness, suite
 
-PLOT = suite.PLOT.with_name("tabarena.png")
+PLOT = Path(__file__).parent.parent / "docs/images/tabarena.png"
 PRESETS = {"fast": "fast", "balanced": "default", "best": "best"}
 BASELINE = "GBM (default)"
 LABELLED = {

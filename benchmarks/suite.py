@@ -22,7 +22,6 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import harness
 
-PLOT = Path(__file__).parent.parent / "docs" / "images" / "error-and-time.png"
 PRESETS = {"Paceline fast": "fast", "Paceline": "balanced", "Paceline best": "best"}
 CONTENDERS = {
     "table": ["LightGBM", "CatBoost", "AutoGluon", *PRESETS],
@@ -87,7 +86,7 @@ def error(entry, truth, scores):
 
 
 def contest(kind, options):
-    """Each contender's geometric means of error and time, as ratios to the baseline's."""
+    """Print each contender's error and time, as ratios to the baseline's."""
     baseline, *others = CONTENDERS[kind]
     names = [
         baseline,
@@ -115,33 +114,6 @@ def contest(kind, options):
         harness.show_row(f"`{entry['name']}`", f"{results[0][0]:.4g}, {results[0][1]:.1f} s", *cells[1:])
     means = np.exp(np.log(ratios).mean(0))
     harness.show_row("Geometric mean of error; of time", *(f"{mean[0]:.3f}; {mean[1]:.2f}" for mean in means))
-    return dict(zip(names, means.tolist(), strict=True))
-
-
-def plot(by_kind):
-    from matplotlib.figure import Figure
-
-    figure = Figure((9, 3.6), dpi=110, layout="constrained")
-    for axes, (kind, means) in zip(figure.subplots(1, 2), by_kind.items(), strict=True):
-        errors, times = zip(*(means[name] for name in means if name in PRESETS), strict=True)
-        axes.plot(times, errors, "o-", label="Paceline's presets")
-        axes.legend(loc="upper left", frameon=False)
-        for name, (own_error, own_time) in means.items():
-            if name not in PRESETS:
-                axes.plot(own_time, own_error, "s", color="gray")
-            label, side = (PRESETS[name], "left") if name in PRESETS else (name, "center")
-            label = label.replace("balanced", "default")
-            axes.annotate(label, (own_time, own_error), (0, 7), textcoords="offset points", ha=side)
-        baseline, title = CONTENDERS[kind][0], {"table": "Ten tables", "text": "Six text sets"}[kind]
-        axes.set(
-            xscale="log", xlabel=f"Time, over {baseline}'s", ylabel=f"Error, over {baseline}'s", title=title
-        )
-        axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
-        axes.margins(0.18)
-        low, high = axes.get_xlim()
-        axes.set_xticks([tick for tick in (0.5, 0.7, 1, 2, 3, 5, 10, 20, 40) if low < tick < high])
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(PLOT)
 
 
 def main():
@@ -157,9 +129,8 @@ def main():
     options = parser.parse_args()
     if options.data is None:
         parser.error("name the folder of public data sets with --data or PACELINE_DATA")
-    by_kind = {kind: contest(kind, options) for kind in options.kinds or CONTENDERS}
-    if options.rivals and not (options.kinds or options.sets or options.only):
-        plot(by_kind)
+    for kind in options.kinds or CONTENDERS:
+        contest(kind, options)
 
 
 if __name__ == "__main__":
