@@ -72,10 +72,6 @@ def gpu(device: torch.device, deterministic: bool) -> Iterator[None]:
             undo.callback(torch.cuda.set_device, torch.cuda.current_device())
             undo.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
             undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
-            fills = torch.utils.deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
-            undo.callback(setattr, torch.utils.deterministic, "fill_uninitialized_memory", fills)
-            # Deterministic mode would launch a kernel to fill each new tensor.
-            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
             torch.cuda.set_device(device)
             # The same switch as `use_deterministic_algorithms`, which would also import the compiler.
             # `Determinism` makes it strict for each training step.

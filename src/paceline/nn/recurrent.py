@@ -1,5 +1,7 @@
 """A single recurrent layer. Stacks are built from these, since `nn.LSTM`'s dropout hides its random state."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 
@@ -35,10 +37,9 @@ class RecurrentLayer(nn.Module):
         initial_state = [part[None].contiguous() for part in state or self.zero_state(x.shape[1])]
         hidden_weight = dropout(self.hidden_weight, self.weight_drop, self.training)
         weights = [self.input_weight, hidden_weight, self.bias, self.hidden_bias]
-        if x.is_cuda:  # cuDNN warns at every call unless they lie in one block
-            block = torch.cat([weight.flatten() for weight in weights])
-            parts = block.split([weight.numel() for weight in weights])
-            weights = [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
+        if x.is_cuda:  # cuDNN copies the weights into one block, which a dropped matrix needs anyway
+            # Under mixed precision, the warning comes from the module that overrides autocast.
+            warnings.filterwarnings("ignore", "RNN module weights are not part of", module=r"paceline\.")
         # These are has_biases, num_layers, dropout, train, bidirectional and batch_first.
         options = (True, 1, 0.0, torch.is_grad_enabled(), False, False)
         if self.kind == "lstm":
