@@ -7,28 +7,33 @@ import re
 import struct
 from typing import Any
 
-_FIELD = re.compile(r"(\w+) (\w+)(?:@(\d+))?(!|\[\]|=([^,]*))?")
+_FIELD = re.compile(r"(\w+) (\w+)(?:@(\d+))?(!|\||\[\]|=([^,]*))?")
 
 
-def message_class(messages: dict[str, str]) -> Any:
+def message_class(messages: dict[str, str], syntax: str = "proto2") -> Any:
     """Build the messages, given as names and field lists, and return the class of the first.
 
     Each field is "type name", then @ and its number unless that is its position, and then ! if it is
-    required, [] if it is repeated, or = and a default.
+    required, [] if it is repeated, | if it is in the oneof "kind", or = and a default. A map is a repeated
+    field whose type is named for it with "Entry" at the end.
     """
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-    file = descriptor_pb2.FileDescriptorProto(name="paceline.proto")
+    file = descriptor_pb2.FileDescriptorProto(name="paceline.proto", syntax=syntax)
     field_proto = descriptor_pb2.FieldDescriptorProto
     labels = {"!": field_proto.LABEL_REQUIRED, "[]": field_proto.LABEL_REPEATED}
     for name, fields in messages.items():
-        message = file.message_type.add(name=name)
+        message = file.message_type.add(name=name, options={"map_entry": name.endswith("Entry")})
+        if "|" in fields:
+            message.oneof_decl.add(name="kind")
         specs = _FIELD.findall(fields)
         for position, (type_name, field_name, number, modifier, default) in enumerate(specs, 1):
             label = labels.get(modifier, field_proto.LABEL_OPTIONAL)
             field = message.field.add(
                 name=field_name, number=int(number or position), label=label, default_value=default or None
             )
+            if modifier == "|":
+                field.oneof_index = 0
             if type_name in messages:
                 field.type, field.type_name = field_proto.TYPE_MESSAGE, f".{type_name}"
             else:

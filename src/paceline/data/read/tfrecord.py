@@ -16,9 +16,18 @@ from paceline.data.read.files import EmptyFile, File
 from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched
 from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_number, require_width
 from paceline.errors import PacelineError
-from paceline.protobufs import masked_crc
+from paceline.protobufs import masked_crc, message_class
 from paceline.storage import FileError
 
+_MESSAGES = {
+    "Example": "Features features, bytes feature_lists",  # the second only shows a SequenceExample
+    "Features": "FeatureEntry feature[]",
+    "FeatureEntry": "string key, Feature value",
+    "Feature": "BytesList bytes_list|, FloatList float_list|, Int64List int64_list|",
+    "BytesList": "bytes value[]",
+    "FloatList": "float value[]",
+    "Int64List": "int64 value[]",
+}
 _TEXT_CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 
 
@@ -157,34 +166,4 @@ def _read_examples(file: File) -> Iterator[tuple[Any, int]]:
 
 @cache
 def _build_example_class() -> Any:
-    """Build the tf.Example class in a private descriptor pool, which cannot clash with TensorFlow's."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-
-    def add(
-        message: Any, name: str, number: int, kind: int | str, repeated: bool = False, **more: int
-    ) -> None:
-        typed = {"type": field.TYPE_MESSAGE, "type_name": kind} if isinstance(kind, str) else {"type": kind}
-        label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
-        message.field.add(name=name, number=number, label=label, **typed, **more)
-
-    feature = file.message_type.add(name="Feature")
-    feature.oneof_decl.add(name="kind")
-    kinds = {"bytes": field.TYPE_BYTES, "float": field.TYPE_FLOAT, "int64": field.TYPE_INT64}
-    for number, (name, kind) in enumerate(kinds.items(), 1):
-        add(file.message_type.add(name=f"{name.title()}List"), "value", 1, kind, repeated=True)
-        add(feature, f"{name}_list", number, f".{name.title()}List", oneof_index=0)
-    features = file.message_type.add(name="Features")
-    entry = features.nested_type.add(name="FeatureEntry")
-    entry.options.map_entry = True
-    add(entry, "key", 1, field.TYPE_STRING)
-    add(entry, "value", 2, ".Feature")
-    add(features, "feature", 1, ".Features.FeatureEntry", repeated=True)
-    example = file.message_type.add(name="Example")
-    add(example, "features", 1, ".Features")
-    add(example, "feature_lists", 2, field.TYPE_BYTES)  # only so that a SequenceExample is noticed
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return message_class(_MESSAGES, "proto3")
