@@ -23,7 +23,7 @@ from pyarrow import feather, parquet
 from paceline import storage
 from paceline.config.data import Data, Format, ReadOptions
 from paceline.data.profile.table import profile_table
-from paceline.data.read import files, formats, match_columns, open_table
+from paceline.data.read import formats, limits, match_columns, open_table
 from paceline.errors import PacelineError
 
 ROWS = [{"text": "café, ok", "n": 0.123456789012, "label": "007"}, {"text": "bad", "n": 2.0, "label": "NA"}]
@@ -221,7 +221,7 @@ def test_unreadable_file_gets_its_cause(content, cause, save, cells_of):
 
 @pytest.mark.parametrize("pack", [bz2.compress, lambda content: zipped({"a.csv": content})])
 def test_extreme_expansion_is_refused(pack, save, cells_of, monkeypatch):
-    monkeypatch.setattr(files, "FREE_EXPANSION_BYTES", 1000)
+    monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 1000)
     with pytest.raises(PacelineError, match="decompresses"):
         cells_of(save(pack(b"a,b\n" * 100_000)))
 

@@ -20,9 +20,8 @@ import pyarrow.compute as pc
 from paceline.data.cells import arrow
 from paceline.data.cells.label_types import CATEGORICAL
 from paceline.data.cells.text import as_text, format_cell
-from paceline.data.read.decoding import row_too_long
-from paceline.data.read.files import EmptyFile, File, check_expansion, translate_errors
-from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
+from paceline.data.read.files import EmptyFile, File, translate_errors
+from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES, check_expansion, row_too_long
 from paceline.data.read.table import Chunk, Part, ReadRequest, column_names, locate_by_number
 from paceline.storage import FileError
 

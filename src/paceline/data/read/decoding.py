@@ -10,7 +10,7 @@ import numpy as np
 from paceline import notices
 from paceline.charsets import describe_encoding, guess_encoding, is_utf8
 from paceline.data.read.files import File
-from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES, SAMPLE_BYTES
+from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES, SAMPLE_BYTES, row_too_long
 from paceline.data.read.table import ReadRequest
 from paceline.errors import PacelineError
 from paceline.storage import FileError
@@ -200,12 +200,3 @@ def count_lines(block: bytes) -> int:
         return int(np.count_nonzero(feeds))
     returns = codes == 13
     return int(np.count_nonzero(feeds | returns) - np.count_nonzero(returns[:-1] & feeds[1:]))
-
-
-def row_too_long(location: str) -> PacelineError:
-    """Return the error for a row that exceeds the size limit."""
-    return FileError(
-        location,
-        f"a row is longer than {MAX_ROW_BYTES >> 20} MB, which is the limit. "
-        "Look for a quote that never closes, or for missing line ends.",
-    )

@@ -20,7 +20,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from paceline import storage
-from paceline.data.read.limits import FREE_EXPANSION_BYTES, MAX_EXPANSION
+from paceline.data.read.limits import check_expansion
 from paceline.errors import PacelineError, find_closest
 from paceline.storage import FileError
 
@@ -175,16 +175,6 @@ def translate_errors(name: str, kind: str) -> Iterator[None]:
             raise FileError(name, "it is protected by a password. Save a copy without one.") from None
         damage = f"this {kind} file is truncated or damaged ({cause or type(error).__name__})"
         raise FileError(name, f"{damage}. Copy or export it again.") from None
-
-
-def check_expansion(name: str, expanded: int, compressed_size: int) -> None:
-    """Raise if a file decompresses to so many times its size that it could be a decompression bomb."""
-    if expanded > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * compressed_size):
-        raise FileError(
-            name,
-            f"it decompresses to more than {MAX_EXPANSION} times its size, which is the limit. "
-            "If that is right, decompress it yourself or save it as CSV, and name the result.",
-        )
 
 
 def open_zip(stream: IO[bytes], name: str) -> zipfile.ZipFile:

@@ -8,10 +8,10 @@ import pyarrow as pa
 from paceline import notices
 from paceline.charsets import describe_encoding
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import TextFile, is_damaged, row_too_long
+from paceline.data.read.decoding import TextFile, is_damaged
 from paceline.data.read.files import IMAGE_SUFFIXES, File, shared_folder
 from paceline.data.read.formats import DATA_SUFFIXES
-from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched
+from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched, row_too_long
 from paceline.data.read.table import Chunk, Part, ReadRequest
 from paceline.errors import pluralize, quote_all
 from paceline.storage import FileError

@@ -17,8 +17,8 @@ import pyarrow as pa
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text, matches
 from paceline.data.read.columnar import build_typed_part
-from paceline.data.read.limits import MAX_NESTING
-from paceline.data.read.objects import Columns, FieldKinds, nesting_error
+from paceline.data.read.limits import MAX_NESTING, nesting_error
+from paceline.data.read.objects import Columns, FieldKinds
 from paceline.data.read.table import Part
 from paceline.errors import PacelineError
 

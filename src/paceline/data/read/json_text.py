@@ -10,10 +10,10 @@ from paceline.data.cells.labels import join_labels
 from paceline.data.cells.spans import to_span
 from paceline.data.read.annotations import find_layout, is_annotated, is_rejected, unpack_pair
 from paceline.data.read.csv.header import is_column_name
-from paceline.data.read.decoding import TextFile, is_damaged, row_too_long
+from paceline.data.read.decoding import TextFile, is_damaged
 from paceline.data.read.files import EmptyFile
-from paceline.data.read.limits import MAX_ROW_BYTES, batched
-from paceline.data.read.objects import Columns, FieldKinds, nesting_error
+from paceline.data.read.limits import MAX_ROW_BYTES, batched, nesting_error, row_too_long
+from paceline.data.read.objects import Columns, FieldKinds
 from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_line
 from paceline.errors import PacelineError
 from paceline.storage import FileError

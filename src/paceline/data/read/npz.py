@@ -15,9 +15,8 @@ from numpy.lib import format as npy
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import row_too_long
 from paceline.data.read.files import EmptyFile, File, open_zip, translate_errors
-from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES
+from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES, row_too_long
 from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_number
 from paceline.errors import PacelineError, quote_all
 

@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from paceline.data.cells import arrow
 from paceline.data.cells.text import format_cell
-from paceline.data.read.limits import MAX_NESTING
-from paceline.data.read.table import column_names, require_width
-from paceline.errors import PacelineError
+from paceline.data.read.limits import MAX_NESTING, nesting_error, require_width
+from paceline.data.read.table import column_names
 
 _MAX_FLATTENED_KEYS = 200  # an object with more keys than this is a mapping, not a record
 
@@ -65,13 +64,6 @@ class Columns:
                 values = [value.get(key) if isinstance(value, dict) else None for value in values]
             arrays.append(to_arrow(values, field_kinds))
         return pa.Table.from_arrays(arrays, self.names)
-
-
-def nesting_error(source: str) -> PacelineError:
-    """Return the error for values that exceed the nesting limit."""
-    return PacelineError(
-        f"{source}: values are nested more than {MAX_NESTING} deep, which is the limit. Flatten them."
-    )
 
 
 def _find_leaves(field_kinds: FieldKinds, path: tuple[Any, ...]) -> list[tuple[tuple[Any, ...], FieldKinds]]:

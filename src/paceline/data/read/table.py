@@ -15,7 +15,7 @@ from paceline import notices
 from paceline.config.data import ReadOptions
 from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text
-from paceline.data.read.limits import MAX_COLUMNS, REMEMBERED_BYTES
+from paceline.data.read.limits import REMEMBERED_BYTES, require_width
 from paceline.errors import PacelineError, pluralize, quote_all
 
 
@@ -219,15 +219,6 @@ def column_names(cells: Sequence[str | None], source: str) -> list[str]:
             'The later ones end in "_2" and so on.'
         )
     return list(names)
-
-
-def require_width(count: int, source: str) -> None:
-    """Raise if a table has more columns than the limit."""
-    if count > MAX_COLUMNS:
-        raise PacelineError(
-            f"{source}: it has more than {MAX_COLUMNS:,} columns, which is the limit. "
-            "Check data.read.delimiter, or store long vectors as lists in Parquet or as arrays in .npz."
-        )
 
 
 def locate_by_number(name: str, unit: str, start: int) -> Callable[[int], str]:

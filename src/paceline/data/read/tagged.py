@@ -15,9 +15,9 @@ from paceline.data.cells import arrow
 from paceline.data.cells.labels import parse_list_cell
 from paceline.data.cells.spans import TAG, SpanError, parse_items, tags_to_spans
 from paceline.data.cells.text import as_text, format_cell
-from paceline.data.read.decoding import TextFile, is_damaged, row_too_long
+from paceline.data.read.decoding import TextFile, is_damaged
 from paceline.data.read.files import File
-from paceline.data.read.limits import MAX_ROW_BYTES, batched
+from paceline.data.read.limits import MAX_ROW_BYTES, batched, row_too_long
 from paceline.data.read.table import Chunk, Part, ReadRequest, column_key, locate_by_line
 from paceline.errors import PacelineError
 

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from paceline.charsets import is_utf8
 from paceline.data.cells import arrow
-from paceline.data.read.decoding import row_too_long
 from paceline.data.read.files import EmptyFile, File
-from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched
-from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_number, require_width
+from paceline.data.read.limits import CHUNK_ROWS, MAX_ROW_BYTES, batched, require_width, row_too_long
+from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_number
 from paceline.errors import PacelineError
 from paceline.protobufs import masked_crc, message_class
 from paceline.storage import FileError

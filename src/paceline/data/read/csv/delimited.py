@@ -18,15 +18,8 @@ from paceline.data.read.csv.dialect import ParsedSample
 from paceline.data.read.csv.footer import without_footer
 from paceline.data.read.csv.header import Header, find_header
 from paceline.data.read.csv.records import WHITE_SPACE, CsvRecord, Dialect, parse_records
-from paceline.data.read.decoding import (
-    TextFile,
-    count_lines,
-    decode_lossless,
-    is_damaged,
-    last_line_end,
-    row_too_long,
-)
-from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES
+from paceline.data.read.decoding import TextFile, count_lines, decode_lossless, is_damaged, last_line_end
+from paceline.data.read.limits import CHUNK_BYTES, MAX_ROW_BYTES, row_too_long
 from paceline.data.read.table import Chunk, Part, ReadRequest, column_names, locate_by_line
 from paceline.errors import pluralize
 from paceline.process import usable_cores

@@ -10,7 +10,8 @@ from paceline import notices
 from paceline.data.cells.dates import parse_date
 from paceline.data.cells.numbers import is_number
 from paceline.data.cells.text import MISSING_MARKS
-from paceline.data.read.table import ReadRequest, column_key, column_names, require_width
+from paceline.data.read.limits import require_width
+from paceline.data.read.table import ReadRequest, column_key, column_names
 from paceline.errors import pluralize, quote_all, shorten
 
 Row = Sequence[str]
