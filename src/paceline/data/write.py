@@ -227,7 +227,6 @@ def _format_column(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _to_json_values(column: pa.ChunkedArray) -> list[Any]:
-    """Return a column's cells as values that JSON can hold."""
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         # Convert through text, so that a float32 0.1 is not written as 0.10000000149.
         return [_replace_non_finite(float(cell)) if cell else None for cell in as_text(column).to_pylist()]

@@ -48,12 +48,12 @@ def open_parquet(file: File, request: ReadRequest) -> Part:
     open_reader = partial(ParquetFile, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with file.open_seekable() as stream, translate_errors(file.name, "Parquet"):
+        with file.open_seekable("Parquet") as stream:
             parquet = open_reader(stream)
             for group, rows in enumerate(chunk_rows):
                 yield from parquet.iter_batches(rows, row_groups=[group], use_threads=False)
 
-    with file.open_seekable() as stream, translate_errors(file.name, "Parquet"), _reject_int128(file.name):
+    with file.open_seekable("Parquet") as stream, _reject_int128(file.name):
         parquet, compressed_size, total, chunk_rows = open_reader(stream), stream.seek(0, 2), 0, []
         for group in range(parquet.num_row_groups):
             rows, size = parquet.metadata.row_group(group).num_rows, 0
@@ -70,10 +70,11 @@ def open_arrow(file: File, request: ReadRequest) -> Part:
     from pyarrow import ipc
 
     is_file_format = file.head(6) == b"ARROW1"
+    open_reader = ipc.open_file if is_file_format else ipc.open_stream
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with file.open_seekable() as stream, translate_errors(file.name, "Arrow"):
-            reader = ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)
+        with file.open_seekable("Arrow") as stream:
+            reader = open_reader(stream)
             total = 0
             stored = map(reader.get_batch, range(reader.num_record_batches)) if is_file_format else reader
             for batch in stored:
@@ -81,9 +82,8 @@ def open_arrow(file: File, request: ReadRequest) -> Part:
                 check_expansion(file.name, total := total + _measure_decoded_size(batch), file.size())
                 yield batch
 
-    with file.open_seekable() as stream, translate_errors(file.name, "Arrow"), _reject_int128(file.name):
-        schema = (ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)).schema
-        return build_typed_part(file.name, "Arrow", schema, batches)
+    with file.open_seekable("Arrow") as stream, _reject_int128(file.name):
+        return build_typed_part(file.name, "Arrow", open_reader(stream).schema, batches)
 
 
 def build_typed_part(

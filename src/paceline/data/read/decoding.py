@@ -65,9 +65,8 @@ class TextFile:
                 if self.encoding is None and not block.isascii():
                     block += stream.read(SAMPLE_BYTES)  # the first such byte may be the block's last
                     self._detect_encoding(block)
-                if self.encoding not in (None, "utf-8"):
-                    make_decoder = _look_up_codec(self.encoding or "").incrementaldecoder
-                    decoder = decoder or make_decoder("surrogateescape")
+                if self.encoding is not None and self.encoding != "utf-8":
+                    decoder = decoder or _look_up_codec(self.encoding).incrementaldecoder("surrogateescape")
                     block = self._transcode(decoder, block)
                 if first and not block[:1].isascii():
                     block = decode_lossless(block, "utf-8-sig").encode("utf-8", "surrogateescape")

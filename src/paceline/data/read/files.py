@@ -85,16 +85,21 @@ class File:
                 yield _GuardedStream(stream, self.name, compression, self.size())  # type: ignore[misc]
 
     @contextlib.contextmanager
-    def open_seekable(self) -> Iterator[IO[bytes]]:
-        """Yield a seekable stream of the content, through a temporary copy if it is compressed."""
-        if not self.archive and not self.compression():
-            with self._open_raw() as stored:
-                yield stored
-            return
-        with self.open() as stream, tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(stream, copy, 1 << 20)
-            copy.seek(0)
-            yield copy
+    def open_seekable(self, kind: str) -> Iterator[IO[bytes]]:
+        """Yield a seekable stream of the content, through a temporary copy if it is compressed.
+
+        An error in the block is reported as damage to a file of this `kind`, such as "Parquet".
+        """
+        with contextlib.ExitStack() as stack:
+            if self.archive or self.compression():
+                stream: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())
+                with self.open() as content:
+                    shutil.copyfileobj(content, stream, 1 << 20)
+                stream.seek(0)
+            else:
+                stream = stack.enter_context(self._open_raw())
+            with translate_errors(self.name, kind):
+                yield stream
 
     @cached_property
     def digest(self) -> bytes:

@@ -48,7 +48,7 @@ def format_of(file: File) -> str:
     if is_tfrecord(start[:12]):
         return "tfrecord"
     if start.startswith(b"PK\x03\x04"):
-        with file.open_seekable() as stream:
+        with file.open_seekable("zip") as stream:
             if format := detect_zip_format(open_zip(stream, file.name).namelist()):
                 return format
         raise PacelineError(
@@ -63,6 +63,5 @@ def format_of(file: File) -> str:
 
 
 def reader_of(format: str) -> Callable[[File, ReadRequest], Part]:
-    """Import and return the function that opens files of a format."""
     module, _, function = (_TEXT_READER if format == "text" else FORMATS[format].reader).rpartition(".")
     return getattr(import_module(f"paceline.data.read.{module}"), function)

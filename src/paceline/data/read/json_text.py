@@ -110,7 +110,6 @@ def _to_dict_items(items: Iterator[_Item]) -> Iterator[_Item]:
 
 
 def _read_line_items(text: TextFile) -> Iterator[_Item]:
-    """Yield an item for each line of a JSON Lines file."""
     for number, line in text.lines():
         if is_damaged(line):
             yield _Item(number, 0, None, text.describe_damage())

@@ -99,9 +99,9 @@ def open_labelled(text: TextFile, position: LabelPosition, skip: int, *, named: 
     )
 
 
-def open_plain(text: TextFile, column: str, skip: int) -> Part:
+def open_plain(text: TextFile, skip: int) -> Part:
     """Open a file with one text on each line, as a single column."""
-    return _build_part(text, [column], "one text a line", lambda line: (line,), skip)
+    return _build_part(text, ["text"], "one text a line", lambda line: (line,), skip)
 
 
 def _are_labels(counts: Counter[str], position: LabelPosition) -> bool:

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
@@ -15,24 +14,21 @@ from numpy.lib import format as npy
 
 from paceline import notices
 from paceline.data.cells import arrow
-from paceline.data.read.files import EmptyFile, File, open_zip, translate_errors
+from paceline.data.read.files import EmptyFile, File, open_zip
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_ROW_BYTES, row_too_long
 from paceline.data.read.table import Chunk, Part, ReadRequest, locate_by_number
 from paceline.errors import PacelineError, quote_all
 
 
-@dataclass(frozen=True)
 class _StoredArray:
-    """Holds one array's header, and a stream that is positioned at its data."""
+    """Reads one array from a stream: its header at once, and its rows on demand."""
 
-    shape: tuple[int, ...]
-    fortran_order: bool
-    dtype: np.dtype
-    stream: IO[bytes]
-
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
+    def __init__(self, stream: IO[bytes]) -> None:
+        version = npy.read_magic(stream)
+        read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+        self.shape, self.fortran_order, self.dtype = read_header(stream)
+        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.stream = stream
 
     def iter_chunks(self, step: int) -> Iterator[np.ndarray]:
         """Yield the array `step` rows at a time."""
@@ -96,11 +92,7 @@ def open_npz(file: File, request: ReadRequest) -> Part:
 @contextlib.contextmanager
 def _open_arrays(file: File) -> Iterator[dict[str, _StoredArray]]:
     """Open the arrays of an .npz file, or the one array of an .npy file, and yield them by name."""
-    with (
-        file.open_seekable() as stream,
-        translate_errors(file.name, "NumPy"),
-        contextlib.ExitStack() as stack,
-    ):
+    with file.open_seekable("NumPy") as stream, contextlib.ExitStack() as stack:
         if stream.read(6) == npy.MAGIC_PREFIX:
             stream.seek(0)
             streams = {"array": stream}
@@ -109,12 +101,7 @@ def _open_arrays(file: File) -> Iterator[dict[str, _StoredArray]]:
             streams = {
                 n.removesuffix(".npy"): stack.enter_context(archive.open(n)) for n in archive.namelist()
             }
-        yield {name: _StoredArray(*_read_header(member), member) for name, member in streams.items()}
-
-
-def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    return read(stream)
+        yield {name: _StoredArray(member) for name, member in streams.items()}
 
 
 def _to_arrow(values: np.ndarray) -> pa.Array:

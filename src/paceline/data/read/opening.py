@@ -1,8 +1,9 @@
 """Opens a source as a table: finds its files, and gives each to the reader for its content."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -39,10 +40,9 @@ def open_table(
     targets. Those with no type, or with `spans`, may be read from tags of tokens.
     """
     request = ReadRequest(options, expected, dict(encodings or {}), keep_bad_rows, head_types or {})
-
-    def make_table(name: str, parts: list[Part], folder: str, hash_content: Callable[[], str]) -> Table:
-        return Table(name, parts, folder, hash_content, max_bad_rows, keep_bad_rows, request.encodings)
-
+    make_table = partial(
+        Table, max_bad_rows=max_bad_rows, keep_bad_rows=keep_bad_rows, guessed_encodings=request.encodings
+    )
     if not isinstance(source, str | os.PathLike):
         from paceline.data.read.frames import frame_fingerprint, open_frame
 

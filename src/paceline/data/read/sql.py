@@ -177,16 +177,14 @@ def _to_array(values: Sequence[Any], name: str) -> pa.Array:
 
 def _common_type(types: set[pa.DataType]) -> pa.DataType:
     """Return the type for a column whose batches had these, as may be in SQLite, where each cell has one."""
-    return (
-        next(iter(types))
-        if len(types) == 1
-        else pa.float64()
-        if types == {pa.int64(), pa.float64()}
-        else pa.string()
-    )
+    if len(types) == 1:
+        return next(iter(types))
+    return pa.float64() if types == {pa.int64(), pa.float64()} else pa.string()
 
 
 def _cast(array: pa.Array, to: pa.DataType) -> pa.Array:
     if array.null_count == len(array):
         return pa.nulls(len(array), to)
-    return array if array.type == to else as_text(array) if to == pa.string() else array.cast(to, safe=False)
+    if array.type == to:
+        return array
+    return as_text(array) if to == pa.string() else array.cast(to, safe=False)

@@ -53,7 +53,7 @@ def _read_table(file: File, request: ReadRequest, program: str, reader: str) -> 
     encoding = (
         {"encoding": request.options.encoding} if request.options.encoding and reader != "read_por" else {}
     )
-    with file.open_seekable() as stream, translate_errors(file.name, program):
+    with file.open_seekable(program) as stream:
 
         def read(**rows: Any) -> tuple[dict[str, list[Any]], Any]:
             stream.seek(0)

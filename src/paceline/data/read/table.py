@@ -40,7 +40,6 @@ class Chunk:
         return Chunk(self.rows.filter(arrow.from_numpy(keep)), lambda i: self.place(int(indices[i])), bad)
 
     def without_bad(self) -> "Chunk":
-        """Return the chunk without the rows that could not be read."""
         return self.only(~np.isin(np.arange(len(self)), list(self.bad))) if self.bad else self
 
 
@@ -90,7 +89,8 @@ class Table:
         self.description = first.description + (f"; {count:,} files" if count > 1 else "")
         self.skipped = 0
         self._content_fingerprint = cache(self.hash_content)
-        self._reported = self._read_whole = self._caching = False
+        self._warn_once = cache(notices.warn)
+        self._read_whole = self._caching = False
         self._cached_chunks: list[Chunk] = []
 
     def fingerprint(self, columns: Container[str] | None = None) -> str:
@@ -147,9 +147,8 @@ class Table:
         if bad > self.max_bad_rows * rows:
             raise self._make_bad_rows_error(examples, bad, rows)
         self.skipped = bad
-        if bad and not self._reported:
-            self._reported = True
-            notices.warn(
+        if bad:
+            self._warn_once(
                 f"Skipped: {pluralize(bad, 'unreadable row')} of {rows:,}. {_list_bad_rows(examples, bad)}"
             )
 

@@ -53,7 +53,7 @@ def open_text(file: File, request: ReadRequest) -> Part:
         assert position
         return lines.open_labelled(text, position, skip, named=True)
     if format == "lines":
-        return lines.open_plain(text, "text", skip)
+        return lines.open_plain(text, skip)
     for pattern, kind in _UNSUPPORTED_FORMATS.items():
         if format is None and re.match(pattern, sample):
             raise PacelineError(f"{file.name}: this is {kind}.")
@@ -108,7 +108,7 @@ def _try_open_lines(
         named &= position.separator in " @" or "label" in expected or "text" in expected
         if one_column or parsed.width == 2 or parsed.regular < 0.9:
             return lines.open_labelled(text, position, skip, named=named)
-    return lines.open_plain(text, "text", skip) if one_column and "text" in expected else None
+    return lines.open_plain(text, skip) if one_column and "text" in expected else None
 
 
 def _make_empty_error(file: File, skip: int) -> PacelineError:

@@ -63,16 +63,10 @@ def open_tfrecords(files: Sequence[File]) -> list[Part]:
     if not features:
         raise EmptyFile(f"{files[0].name}: it is empty, or its records have no features. Write it again.")
     features = dict(sorted(features.items()))
-
-    def build_part(file: File) -> Part:
-        description = ", ".join(filter(None, ["TFRecord", file.compression()]))
-        return Part(file.name, list(features), description, lambda: _read_chunks(file, features))
-
-    return [build_part(file) for file in files]
+    return [_build_part(file, features) for file in files]
 
 
 def _update_spec(spec: _FeatureSpec, feature: Any, location: str) -> None:
-    """Update what is known about a feature with its values in one record."""
     kind = feature.WhichOneof("kind")
     values = getattr(feature, kind).value if kind else ()
     if not values:
@@ -96,13 +90,16 @@ def _is_text(value: bytes) -> bool:
     return len(value) - len(value.translate(None, _TEXT_CONTROLS)) <= 0.02 * len(value)
 
 
-def _read_chunks(file: File, features: dict[str, _FeatureSpec]) -> Iterator[Chunk]:
-    rows_read = 0
-    for batch in batched(_read_examples(file), lambda record: record[1], CHUNK_ROWS // 8):
-        arrays = [_to_arrow([row.get(name) for row, _ in batch], spec) for name, spec in features.items()]
-        rows = pa.Table.from_arrays(arrays, list(features))
-        yield Chunk(rows, locate_by_number(file.name, "record", rows_read))
-        rows_read += len(batch)
+def _build_part(file: File, features: dict[str, _FeatureSpec]) -> Part:
+    def read() -> Iterator[Chunk]:
+        rows_read = 0
+        for batch in batched(_read_examples(file), lambda record: record[1], CHUNK_ROWS // 8):
+            arrays = [_to_arrow([row.get(name) for row, _ in batch], spec) for name, spec in features.items()]
+            rows = pa.Table.from_arrays(arrays, list(features))
+            yield Chunk(rows, locate_by_number(file.name, "record", rows_read))
+            rows_read += len(batch)
+
+    return Part(file.name, list(features), ", ".join(filter(None, ["TFRecord", file.compression()])), read)
 
 
 def _to_arrow(cells: list[Any], spec: _FeatureSpec) -> pa.Array:

@@ -25,7 +25,7 @@ from paceline.data.cells import arrow
 from paceline.data.cells.text import as_text, clean_cells
 from paceline.data.read.csv.footer import without_footer
 from paceline.data.read.csv.header import find_header
-from paceline.data.read.files import EmptyFile, File, open_zip, translate_errors
+from paceline.data.read.files import EmptyFile, File, open_zip
 from paceline.data.read.limits import CHUNK_BYTES, CHUNK_ROWS, MAX_SHEET_CELLS, SHEET_CELL_BYTES
 from paceline.data.read.table import Chunk, Part, ReadRequest, column_key
 from paceline.errors import PacelineError, quote_all, suggest
@@ -48,7 +48,7 @@ def open_workbook(file: File, request: ReadRequest) -> Part:
     """Open one sheet. It is held in memory, since a sheet cannot have much over a million rows."""
     import fastexcel
 
-    with file.open_seekable() as stream, translate_errors(file.name, "workbook"), _guard_fastexcel():
+    with file.open_seekable("workbook") as stream, _guard_fastexcel():
         outlines = outline_sheets(content := stream.read(), file.name, request.options.sheet)
         sheet, arrays = _choose_sheet(fastexcel.read_excel(content), file.name, request)
     filled = np.array([arrow.to_numpy(clean_cells(array).is_valid()) for array in arrays])
@@ -72,8 +72,7 @@ def open_workbook(file: File, request: ReadRequest) -> Part:
     body = {
         name: array.take(arrow.from_numpy(row_indices)) for name, array in zip(columns, arrays, strict=True)
     }
-    cells = [] if header.row is None else top[header.row]
-    named = {name for name, cell in zip(columns, cells, strict=False) if cell.strip()}
+    named = {name for name, cell in zip(columns, header.cells or (), strict=False) if cell.strip()}
     body = {name: array for name, array in body.items() if name in named or array.null_count < len(array)}
     rows = pa.Table.from_arrays(list(body.values()), list(body))
 

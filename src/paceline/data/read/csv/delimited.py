@@ -50,14 +50,11 @@ def open_delimited(
     body = rows[header.first_row :]
     padded = sum(row.padded for row in body)
     trim = padded > 0.8 * len(body) > 0 if request.options.trim is None else request.options.trim
-    cells = None if header.row is None else rows[header.row].cells
     skipped_lines += _line_after(rows[header.first_row - 1]) if header.first_row else rows[0].line
     # In a single column an empty line is an empty cell, unless the whole file is double-spaced.
     empty_lines = request.every_row and header.width == 1 and not all(blank_above[1:])
     quotes_seen = parsed.quoted > 0
-    reader = _Reader(
-        text, dialect, header, cells, skipped_lines, trim, quotes_seen, request.every_row, empty_lines
-    )
+    reader = _Reader(text, dialect, header, skipped_lines, trim, quotes_seen, request.every_row, empty_lines)
     delimiter = dialect.delimiter
     details = [
         *header.details(),
@@ -84,7 +81,6 @@ class _Reader:
     text: TextFile
     dialect: Dialect
     header: Header
-    header_cells: list[str] | None
     skipped_lines: int
     trim: bool
     quotes_seen: bool  # whether the sample showed that the file quotes its cells
@@ -167,9 +163,9 @@ class _Reader:
                 blank = [array.filter(arrow.from_numpy(empty)) for array in blank]
         else:
             return True
-        if self.header_cells is None or len(self.header_cells) != len(arrays) or len(arrays) == 1:
+        if self.header.cells is None or len(self.header.cells) != len(arrays) or len(arrays) == 1:
             return False
-        return pc.index(arrays[-1], arrow.string(self.header_cells[-1])).as_py() >= 0
+        return pc.index(arrays[-1], arrow.string(self.header.cells[-1])).as_py() >= 0
 
     def _may_swallow_rows(self, block: bytes, arrays: list[pa.Array]) -> bool:
         """Return whether a cell spans lines though the sample had no quoting, a sign of stray quotes."""
@@ -207,10 +203,10 @@ class _Reader:
 
     def _repeats_header(self, cells: list[str]) -> bool:
         """Return whether a row repeats the header, as it does in files that were concatenated."""
-        if self.header_cells is None or len(cells) == 1 or cells[1:] != self.header_cells[1:]:
+        if self.header.cells is None or len(cells) == 1 or cells[1:] != self.header.cells[1:]:
             return False
         first = decode_lossless(cells[0].encode(errors="surrogateescape"), "utf-8-sig")
-        return first == self.header_cells[0] and not all(map(str.isdigit, cells))
+        return first == self.header.cells[0] and not all(map(str.isdigit, cells))
 
     def _find_problem(self, record: CsvRecord) -> str | None:
         """Return the reason why a record is unreadable, or None if it is fine."""

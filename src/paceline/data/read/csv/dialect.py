@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
+from paceline.config.data import ReadOptions
 from paceline.data.read.csv.header import are_short_names, is_column_name, is_number_or_date
 from paceline.data.read.csv.records import ONE_COLUMN, WHITE_SPACE, CsvRecord, Dialect, parse_records
 from paceline.data.read.table import ReadRequest, column_key
@@ -44,25 +46,23 @@ def configured_delimiter(request: ReadRequest) -> str | None:
 
 def detect_dialect(sample: str, request: ReadRequest) -> ParsedSample:
     """Return the sample parsed with the dialect that fits best, or as one column if none is convincing."""
+    parse = partial(_parse_with_best_quoting, sample, request.options)
     if (configured := configured_delimiter(request)) is not None:
-        return _parse_with_best_quoting(sample, configured, request)
+        return parse(configured)
     first_line = sample.lstrip().partition("\n")[0].partition("\r")[0]
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*', first_line):  # Excel's own hint
-        return _parse_with_best_quoting(sample, declared[1], request)
+        return parse(declared[1])
     expected = {column_key(name) for name in request.expected}
     if column_key(first_line.strip('"')) in expected:
-        return _parse_with_best_quoting(sample, ONE_COLUMN, request)
-    delimiters = [delimiter for delimiter in _COMMON_DELIMITERS if delimiter in sample]
-    candidates = [_parse_with_best_quoting(sample, delimiter, request) for delimiter in delimiters]
+        return parse(ONE_COLUMN)
+    candidates = [parse(delimiter) for delimiter in _COMMON_DELIMITERS if delimiter in sample]
     best = max(candidates, key=lambda parsed: _score_dialect(parsed, expected), default=None)
     if best is None or _score_dialect(best, expected) < 0.9 or _is_partial_delimiter(best):
         for delimiter in _RARE_DELIMITERS:
-            if sample.count(delimiter) > 1 and _is_convincing(
-                rare := _parse_with_best_quoting(sample, delimiter, request), sample
-            ):
+            if sample.count(delimiter) > 1 and _is_convincing(rare := parse(delimiter), sample):
                 return rare
     if best is None or _score_dialect(best, expected) < 0.6 or _is_prose(best):
-        return _parse_with_best_quoting(sample, ONE_COLUMN, request)
+        return parse(ONE_COLUMN)
     return best
 
 
@@ -78,9 +78,8 @@ def _parse_sample(sample: str, dialect: Dialect) -> ParsedSample:
     return ParsedSample(dialect, rows, width, body.count(width) / max(len(body), 1))
 
 
-def _parse_with_best_quoting(sample: str, delimiter: str, request: ReadRequest) -> ParsedSample:
+def _parse_with_best_quoting(sample: str, options: ReadOptions, delimiter: str) -> ParsedSample:
     """Parse the sample with a delimiter, choosing the quote and escape style that fit it best."""
-    options = request.options
     backslash = options.escape == "backslash"
     if options.quote == "none":
         return _parse_sample(sample, Dialect(delimiter, None))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -24,12 +25,7 @@ MAX_NOTE_ROWS = 100
 
 def without_footer(read: Callable[[], Iterator[Chunk]], every_row: bool) -> Callable[[], Iterator[Chunk]]:
     """Return the same chunks, less the notes, the row of totals and the empty lines that end a file."""
-    warned: set[str] = set()
-
-    def warn_once(message: str) -> None:
-        if message not in warned:
-            warned.add(message)
-            notices.warn(message)
+    warn_once = cache(notices.warn)
 
     def chunks() -> Iterator[Chunk]:
         last, joined_rows = None, 0
@@ -70,7 +66,6 @@ def _concat_chunks(first: Chunk, second: Chunk) -> Chunk:
 
 
 def _mask_filled(column: pa.ChunkedArray) -> np.ndarray:
-    """Return a mask of the cells that are not blank."""
     return matches(arrow.contiguous(column), r"\S")
 
 

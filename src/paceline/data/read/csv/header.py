@@ -26,7 +26,7 @@ class Header:
 
     columns: list[str]
     first_row: int  # the first row of data, among the rows that were given
-    row: int | None  # the row of names, if there is one
+    cells: Row | None  # the row of names as it is written, if there is one
     titles: int  # the number of title rows above the table
     width: int  # cells in a row, with any unnamed ones after the last column
     spill: bool = False  # whether those cells hold the rest of the last column's text
@@ -34,7 +34,7 @@ class Header:
     def details(self) -> list[str]:
         """Return phrases about the header and title rows, for the file's description."""
         titles = [f"{pluralize(self.titles, 'title row')} passed over"] if self.titles else []
-        return ["no header" if self.row is None else "header", *titles]
+        return ["no header" if self.cells is None else "header", *titles]
 
 
 def find_header(rows: Sequence[Row], blank_above: Sequence[bool], name: str, request: ReadRequest) -> Header:
@@ -86,11 +86,10 @@ def find_header(rows: Sequence[Row], blank_above: Sequence[bool], name: str, req
     spill = rarely_overflows and _is_text(body, named_width - 1)
     column_count = named_width if spill else max([named_width, 1, *map(_filled_width, overflowing)])
     columns = column_names(first[:column_count], name)
-    return Header(columns, start + 1 + note_rows, start, start, len(first), spill)
+    return Header(columns, start + 1 + note_rows, rows[start], start, len(first), spill)
 
 
 def is_number_or_date(cell: str) -> bool:
-    """Return whether a cell is a number or a date."""
     if not re.search(r"\d", cell) or len(cell) > 60:
         return False
     if re.fullmatch(r"\s*-?\d+(\.\d+)?\s*", cell):
@@ -117,7 +116,6 @@ def _filled_width(row: Row) -> int:
 
 
 def _count_filled(row: Row) -> int:
-    """Count the row's cells that are not blank."""
     return sum(bool(cell.strip()) for cell in row)
 
 
@@ -268,10 +266,12 @@ def _score_header_cell(cell: str, column: list[str]) -> float:
         return -2 if not column or sum(map(is_number_or_date, column[:20])) >= len(column[:20]) / 2 else -1
     if column and all(map(is_number_or_date, column[:30])):
         return 3 if len(column) > 1 or is_column_name(cell) else 1
-    if _COMMON_NAMES.fullmatch(cell.lower()) and column.count(cell) < 2:
+    if column.count(cell) > 1:
+        return -2
+    if _COMMON_NAMES.fullmatch(cell.lower()):
         return 2
     if cell in column:
-        return -2 if column.count(cell) > 1 else -1 if len(column) < 20 else -0.5
+        return -1 if len(column) < 20 else -0.5
     if len(column) >= 6 and len(set(column)) <= len(column) / 3:
         return 1.5 if is_column_name(cell) or len(cell) > 2 * max(map(len, column)) else 0.5
     if not is_column_name(cell):
