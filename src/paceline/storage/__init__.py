@@ -35,8 +35,6 @@ from paceline.storage.locations import (  # noqa: F401 (callers find these here 
 
 PARTIAL_SUFFIX = ".partial"
 _PARTIAL_NAME = re.compile(rf"\..+\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}")
-
-
 _scratch_folders: set[str] = set()
 
 

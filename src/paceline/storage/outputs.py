@@ -45,17 +45,13 @@ def require_no_copy(path: str, name: str) -> None:
     """Raise if a file has a reserved output's content, which is all that identifies piped input."""
     for _, output in _reserved:
         with contextlib.suppress(OSError):
-            if filecmp.cmp(path, local_path(_canonicalize(output)), shallow=False):
+            if filecmp.cmp(path, local_path(remote.canonicalize(output)), shallow=False):
                 raise _make_overwrite_error(output, name)
-
-
-def _canonicalize(location: str) -> str:
-    return remote.canonicalize(location) if is_remote(location) else location
 
 
 def _identify_file(location: str) -> Hashable:
     """Return a key that is equal for all names of one file, or None if there is no content to lose."""
-    if is_remote(location := _canonicalize(location)):
+    if is_remote(location := remote.canonicalize(location)):
         return location
     try:
         status = local_path(location).stat()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from paceline.errors import PacelineError
-from paceline.storage.locations import CREDENTIALS, make_file_error, redact
+from paceline.storage.locations import CREDENTIALS, is_remote, make_file_error, redact
 
 T = TypeVar("T")
 
@@ -27,7 +27,9 @@ def run(verb: str, location: str, operation: Callable[[Any, str], T], retry: boo
 
 
 def canonicalize(location: str) -> str:
-    """Return the one spelling that all the URLs of a file share."""
+    """Return the one spelling that all the URLs of a file share. A local path stays as it is."""
+    if not is_remote(location):
+        return location
     fs, path = _open_file_system(location)
     protocols = [fs.protocol] if isinstance(fs.protocol, str) else fs.protocol
     return f"{protocols[0]}://{path}"
@@ -77,7 +79,6 @@ class RemoteFile(io.RawIOBase):
         return len(content)
 
     def close(self) -> None:
-        """Close this reader and the remote file that it wraps."""
         super().close()
         self._file.close()
 
