@@ -258,7 +258,8 @@ def _merge_columns(parts: Sequence[Part]) -> list[str]:
     columns = list(first.columns)
     for part in parts[1:]:
         matches = _match_names(part.columns, columns)
-        extra = [name for name in part.columns if name not in set(matches.values())]
+        matched = set(matches.values())
+        extra = [name for name in part.columns if name not in matched]
         may_differ = matches and part.optional_columns and first.optional_columns
         if (extra or len(matches) < len(columns)) and not may_differ:
             raise PacelineError(
