@@ -45,6 +45,11 @@ def test_verbatim_cells_read_back(name, read, tmp_path):
     assert frame["n"].tolist() == pytest.approx([-0.1] * 13)
 
 
+def test_json_has_null_for_nan_inside_a_struct(tmp_path):
+    write(tmp_path / "a.jsonl", pa.table({"points": [[{"x": float("nan")}, {"x": 1.5}]]}))
+    assert (tmp_path / "a.jsonl").read_text() == '{"points": [{"x": null}, {"x": 1.5}]}\n'
+
+
 def test_workbook_has_numbers_and_text_but_no_formulas(tmp_path):
     write(tmp_path / "a.xlsx", pa.table({"=x": ["=1+1", "-2.5", "007", "1" * 17, "<r>x</r>"]}))
     cells = [(row[0].value, row[0].data_type) for row in openpyxl.load_workbook(tmp_path / "a.xlsx").active]

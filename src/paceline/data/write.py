@@ -237,7 +237,9 @@ def _to_json_values(column: pa.ChunkedArray) -> list[Any]:
 
 
 def _replace_non_finite(value: Any) -> Any:
-    """Replace NaN and infinity with None, in nested lists too."""
+    """Replace NaN and infinity with None, inside lists and structs too."""
+    if isinstance(value, dict):
+        return {key: _replace_non_finite(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_replace_non_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
