@@ -22,12 +22,9 @@ from paceline.data.cells.numbers import (
     parse_number,
     parse_numbers,
 )
-from paceline.data.cells.text import as_text, clean_cells, mask_isin, matches
+from paceline.data.cells.text import Parsed, as_text, clean_cells, mask_isin, matches
 from paceline.data.read import Table
 from paceline.errors import PacelineError
-
-Parsed = tuple[np.ndarray, np.ndarray]
-"""This pair holds the values (NaN where there is none) and a mask of the invalid cells."""
 
 _ByColumn = dict[str, FormatEvidence]
 _evidence_cache: "weakref.WeakKeyDictionary[Table, tuple[_ByColumn, _ByColumn]]" = weakref.WeakKeyDictionary()
@@ -46,7 +43,6 @@ class FormatDetector:
         """This maps a column to a warning that its detected format could be wrong."""
 
     def numbers(self, column: str, array: pa.Array, trained: NumberFormat) -> Parsed:
-        """Parse a column as numbers, and return the values and a mask of the invalid cells."""
         missing = self._data.missing
         if trained.clock or arrow.is_number(array.type):
             return parse_numbers(array, trained, missing)
@@ -57,7 +53,7 @@ class FormatDetector:
         )
 
     def seconds(self, column: str, array: pa.Array, trained: DateFormat) -> Parsed:
-        """Parse a column as dates, and return seconds since 1970 and a mask of the invalid cells."""
+        """Parse a column of dates into seconds since 1970."""
 
         def parse(order: str) -> Parsed:
             return parse_dates(array, replace(trained, order=order), self._data.missing)
@@ -117,9 +113,9 @@ class FormatDetector:
             order = candidates[0]
             is_certain = clues.fits[order] == clues.readable and dotted_order in (None, order)
         else:
-            consensus = dotted_order or (
-                None if trained == "ymd" else _find_consensus(columns, _detect_order)
-            )
+            consensus = dotted_order
+            if not consensus and trained != "ymd":
+                consensus = _find_consensus(columns, _detect_order)
             preferred = (consensus, trained, *candidates)
             order = next(order for order in preferred if order and order in candidates)
             is_certain = order == consensus
@@ -130,7 +126,7 @@ class FormatDetector:
             )
         return order
 
-    def _gather_evidence(self) -> tuple[dict[str, FormatEvidence], dict[str, FormatEvidence]]:
+    def _gather_evidence(self) -> tuple[_ByColumn, _ByColumn]:
         """Return each column's evidence on its decimal mark and its date order, from one cached pass."""
         table = self._table
         assert table
@@ -146,9 +142,7 @@ class FormatDetector:
             _evidence_cache[table] = decimals, orders
         return _evidence_cache[table]
 
-    def _make_decimal_conflict_error(
-        self, column: str, cell: str, columns: dict[str, FormatEvidence]
-    ) -> PacelineError:
+    def _make_decimal_conflict_error(self, column: str, cell: str, columns: _ByColumn) -> PacelineError:
         """Return the error for a decimal comma in a file when training had decimal points.
 
         Alone, a row with 1.500 is silently read as 1.5, so other rows must not turn it into 1500.
@@ -194,9 +188,7 @@ def _choose_dotted_order(trained: str | None) -> str:
     return "ymd" if trained == "ymd" else "dmy"
 
 
-def _find_consensus(
-    columns: dict[str, FormatEvidence], detect: Callable[[FormatEvidence], str | None]
-) -> str | None:
+def _find_consensus(columns: _ByColumn, detect: Callable[[FormatEvidence], str | None]) -> str | None:
     """Return the format shared by all columns of this kind whose cells determine one, or None."""
     formats = {detect(clues) for clues in columns.values() if clues.readable > 0.8 * clues.present} - {None}
     return formats.pop() if len(formats) == 1 else None

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from paceline.data.cells import arrow
 from paceline.data.cells.format_evidence import FormatEvidence
 from paceline.data.cells.numbers import WordPolicy
-from paceline.data.cells.text import as_text, clean_cells, matches, parse_distinct
+from paceline.data.cells.text import Parsed, as_text, clean_cells, matches, parse_distinct
 
 _MONTH_NAMES = (
     "january januar janvier enero gennaio janeiro januari",
@@ -74,6 +74,7 @@ _PERIODS = [
         rf"(?P<unit>[^\W\d]{{3,}})\.?[-/ '’]+(?P<number>){_ANY_YEAR}",
     )
 ]
+# A spreadsheet's date becomes a serial day number when it loses its cell format. These span 1954 to 2091.
 _SERIAL = re.compile(r"[2-6]\d{4}(?:[.,]\d+)?")
 _SERIAL_OF_1970 = 25_569
 _DAY_RANGE = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")  # This is how pandas writes a week.
@@ -96,10 +97,8 @@ class DateFormat:
     words: WordPolicy = "refuse"
 
 
-def parse_dates(
-    array: pa.Array, format: DateFormat, missing: Sequence[str] = ()
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return seconds since 1970 (NaN where there is no date) and a mask of the invalid cells."""
+def parse_dates(array: pa.Array, format: DateFormat, missing: Sequence[str] = ()) -> Parsed:
+    """Parse dates into seconds since 1970."""
     text = clean_cells(array, missing, marks=True)
     for timestamp_type in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with contextlib.suppress(pa.ArrowInvalid):
@@ -107,7 +106,9 @@ def parse_dates(
             return arrow.to_numpy(microseconds, fill=np.nan) / 1e6, np.zeros(len(text), bool)
 
     def parse(cell: str) -> float | None:
-        return _parse_serial_date(cell) if _SERIAL.fullmatch(cell) else parse_date_or_period(cell, format)
+        if _SERIAL.fullmatch(cell):
+            return round((float(cell.replace(",", ".")) - _SERIAL_OF_1970) * 86400, 0)
+        return parse_date_or_period(cell, format)
 
     return parse_distinct(text, parse)
 
@@ -140,9 +141,8 @@ def choose_last_year(name: str, text: pa.Array, seconds: np.ndarray) -> int:
     on stay in the future up to the widest gap between them, and the rest go back a century.
     """
     is_valid = ~np.isnan(seconds)
-    years = (
-        seconds[is_valid].astype(np.int64).astype("datetime64[s]").astype("datetime64[Y]").astype(int) + 1970
-    )
+    times = seconds[is_valid].astype(np.int64).astype("datetime64[s]")
+    years = times.astype("datetime64[Y]").astype(int) + 1970
     is_short = ~matches(text, r"(^|[^\d.]|\d\.\d\d?\.)[12]\d{3}")[is_valid] & (years > 1968) & (years < 2069)
     if is_short.any():
         years, this_year = years[is_short], datetime.date.today().year
@@ -176,7 +176,7 @@ def parse_date_or_period(text: str, format: DateFormat) -> float | None:
     return (start.toordinal() - _EPOCH) * 86400.0
 
 
-def parse_date(text: str, order: str = "mdy", last_year: int = POSIX_LAST_YEAR) -> float | None:
+def parse_date(text: str, order: str, last_year: int = POSIX_LAST_YEAR) -> float | None:
     """Return one date as seconds since 1970, or None if the text is not a valid date."""
     if not 6 <= len(text) <= 90:
         return None
@@ -202,14 +202,6 @@ def gather_order_evidence(text: pa.Array, clues: FormatEvidence) -> None:
     days = pc.replace_substring_regex(text.filter(arrow.from_numpy(numeric)), r"[ T,]+\d\d?:.*", "")
     for cell, count in zip(*(part.to_pylist() for part in pc.value_counts(days).flatten()), strict=True):
         clues.add(cell, count, {order: parse_date(cell, order) for order in ORDERS})
-
-
-def _parse_serial_date(text: str) -> float:
-    """Convert a spreadsheet's serial day number, from 1954 to 2091, to seconds since 1970.
-
-    A date becomes such a number when it loses its cell format.
-    """
-    return round((float(text.replace(",", ".")) - _SERIAL_OF_1970) * 86400, 0)
 
 
 def _parse_time(time: re.Match[str]) -> float | None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from paceline.data.cells import arrow
-from paceline.data.cells.text import clean_cells, parse_distinct
+from paceline.data.cells.text import Parsed, clean_cells, parse_distinct
 
 _CLOCK = re.compile(
     r"(?:(?P<days>[-+]?\d{1,9}) days?,? |1899-12-3[01] )?"  # A spreadsheet gives a bare time this date.
@@ -46,8 +46,8 @@ def parse_duration(text: str) -> float | None:
     return days + sum(amounts)
 
 
-def parse_durations(array: pa.Array, missing: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
-    """Return seconds (NaN where there is no duration) and a mask of the invalid cells."""
+def parse_durations(array: pa.Array, missing: Sequence[str] = ()) -> Parsed:
+    """Parse times of day and durations into seconds."""
     if pa.types.is_duration(array.type):
         ticks = arrow.to_numpy(array.cast(pa.int64()).cast(pa.float64(), safe=False), fill=np.nan)
         values = ticks / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[array.type.unit]

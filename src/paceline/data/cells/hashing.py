@@ -64,10 +64,8 @@ def _hash_byte_ranges(content: np.ndarray, starts: np.ndarray, lengths: np.ndarr
     positions = np.arange(word_counts.sum()) - np.repeat(first_words, word_counts)
     words = word_at[np.repeat(starts, word_counts) + 8 * positions]
     words[first_words + word_counts - 1] &= _MASKS[lengths - 8 * (word_counts - 1)]
-    sums = np.add.reduceat(
-        _mix_bits(words ^ _mix_bits((positions + 1).astype(np.uint64) * _STEP)), first_words
-    )
-    return _mix_bits(sums + lengths.astype(np.uint64))
+    mixed = _mix_bits(words ^ _mix_bits((positions + 1).astype(np.uint64) * _STEP))
+    return _mix_bits(np.add.reduceat(mixed, first_words) + lengths.astype(np.uint64))
 
 
 def _mix_bits(values: np.ndarray) -> np.ndarray:

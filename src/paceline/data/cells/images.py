@@ -4,12 +4,10 @@ import io
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "JPEG2000", "ICO")
-_ORIENTATION = 0x0112
-_WHITE = 255
 
 
 class InvalidImageError(Exception):
@@ -31,7 +29,7 @@ def decode_image(content: bytes, size: tuple[int, int] | None = None) -> Image.I
         if size:
             image.draft(None, (2 * max(size),) * 2)
         image.load()
-        if image.getexif().get(_ORIENTATION, 1) != 1:
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
             image = ImageOps.exif_transpose(image)
         return _to_8_bit(image)
     except Image.DecompressionBombError:
@@ -86,10 +84,8 @@ def _to_8_bit(image: Image.Image) -> Image.Image:
     """Convert an image to 8-bit mode L or RGB, with transparent areas on white."""
     if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these modes.
         values = np.asarray(image, np.float64)
-        max_value = 65_535 if image.mode != "F" else 1 if values.max() <= 1 else _WHITE
-        return Image.fromarray(
-            np.rint(np.nan_to_num(values * _WHITE / max_value).clip(0, _WHITE)).astype(np.uint8)
-        )
+        max_value = 65_535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        return Image.fromarray(np.rint(np.nan_to_num(values * 255 / max_value).clip(0, 255)).astype(np.uint8))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

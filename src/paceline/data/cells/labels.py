@@ -1,6 +1,7 @@
 """Merge different spellings of a label, and split cells that hold several labels."""
 
 import ast
+import contextlib
 import json
 import re
 import unicodedata
@@ -22,6 +23,7 @@ _FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} |
 _QUOTED_ITEM = re.compile(r"""'([^'\\]*)'|"([^"\\]*)\"""")
 _UNQUOTED_LIST = re.compile(r"\[([^\[\]{}]*)\]|\{([^\[\]{}:]*)\}")
 _UNQUOTED_ITEM = re.compile(r"""\s*+(?:"([^"]*)"|'([^']*)'|([^,;|]+))""")
+_LITERAL_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _INVISIBLE = "\N{ZERO WIDTH NO-BREAK SPACE}\N{ZERO WIDTH SPACE}"  # Stored classes are matched without these.
 
 
@@ -33,9 +35,8 @@ def label_key(text: str, merge: bool = True) -> str:
     if not merge:
         return text
     # Full-width letters are only a form, but NFKC would go too far: x² is not x2.
-    text = (
-        unicodedata.normalize("NFC", text).translate(_FULL_WIDTH_TO_ASCII).strip().strip(_INVISIBLE).strip()
-    )
+    text = unicodedata.normalize("NFC", text).translate(_FULL_WIDTH_TO_ASCII)
+    text = text.strip().strip(_INVISIBLE).strip()
     if whole := _WHOLE_FLOAT.fullmatch(text):
         return whole[1]
     return _WORD.sub(_fold_case, text)
@@ -165,16 +166,20 @@ def parse_list_cell(cell: str) -> list[object] | None:
         return list(cell[1:-1].split())
     if cell[0] != "[" and not _QUOTED_ITEM.search(cell):
         return None  # This is an interval or a point, such as (0, 5).
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                items = parse(cell)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        if isinstance(items, dict) and len(items) == 1:  # Label Studio writes {"choices": [...]}.
-            (items,) = items.values()
-        if isinstance(items, list | tuple | set) and not any(isinstance(item, list | dict) for item in items):
-            return sorted(items, key=str) if isinstance(items, set) else list(items)
+    items = parse_literal(cell)
+    if isinstance(items, dict) and len(items) == 1:  # Label Studio writes {"choices": [...]}.
+        (items,) = items.values()
+    if isinstance(items, list | tuple | set) and not any(isinstance(item, list | dict) for item in items):
+        return sorted(items, key=str) if isinstance(items, set) else list(items)
+    return None
+
+
+def parse_literal(cell: str) -> object:
+    """Return a value as JSON or Python writes it, or None if the cell is neither."""
+    with contextlib.suppress(*_LITERAL_ERRORS):
+        return json.loads(cell)
+    with contextlib.suppress(*_LITERAL_ERRORS), warnings.catch_warnings(action="ignore"):
+        return ast.literal_eval(cell.strip())
     return None
 
 

@@ -66,9 +66,8 @@ class KnownLabels:
         self._exact_index = {label_key(label, merge): i for i, label in enumerate(self._labels)}
         self._hashed_index = {key: i for i, key in enumerate(self._hashes[:, 0].tolist(), len(self._labels))}
         has_flags = merge and not self._hashed_index and are_booleans(self._labels)
-        self._boolean_index = (
-            {parse_boolean(label): i for i, label in enumerate(self._labels)} if has_flags else {}
-        )
+        flags = self._labels if has_flags else []
+        self._boolean_index = {parse_boolean(label): i for i, label in enumerate(flags)}
 
     def find(self, text: str) -> int | None:
         """Return the index of the label that matches `text`, exactly or else loosely, or None."""

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from paceline.data.cells import arrow
 from paceline.data.cells.durations import parse_duration, parse_durations
 from paceline.data.cells.format_evidence import FormatEvidence
-from paceline.data.cells.text import blank_out, clean_cells, matches, parse_distinct
+from paceline.data.cells.text import Parsed, blank_out, clean_cells, matches, parse_distinct
 
 _CURRENCY = (
     r"(?:(?:US|AU|CA|NZ|HK|[ACRS])?[$£¥¢\u20a0-\u20bf฿円元]|USD|EUR|GBP|JPY|CHF|CNY|RMB|INR|CAD|AUD|NZD|BRL|MXN"
@@ -52,10 +52,8 @@ class NumberFormat:
     words: WordPolicy = "refuse"
 
 
-def parse_numbers(
-    array: pa.Array, format: NumberFormat, missing: Sequence[str] = ()
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values (NaN where there is none) and a mask of the cells that are not a finite number."""
+def parse_numbers(array: pa.Array, format: NumberFormat, missing: Sequence[str] = ()) -> Parsed:
+    """Parse a column of any type as numbers. An infinite one is invalid."""
     array = arrow.contiguous(array)
     if format.clock and not arrow.is_number(array.type):
         return parse_durations(array, missing)
@@ -143,8 +141,8 @@ def _parse_missing_value(text: str) -> float | None:
     return float(text.replace(".", "")) if is_infinite else parse_number(text, ".")
 
 
-def _parse_text(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values and a mask of invalid cells. Arrow casts plain numbers; Python parses the rest."""
+def _parse_text(text: pa.Array, decimal: str) -> Parsed:
+    """Parse text as numbers. Arrow casts the plain ones, and Python parses the rest."""
     if decimal == ".":
         with contextlib.suppress(pa.ArrowInvalid):
             return arrow.to_numpy(text.cast(pa.float64()), fill=np.nan).copy(), np.zeros(len(text), bool)

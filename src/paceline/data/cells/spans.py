@@ -1,16 +1,13 @@
 """Parse cells that hold labelled spans of a text, and split that text into tokens with offsets."""
 
-import ast
 import functools
 import itertools
-import json
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from paceline.data.cells.labels import label_key
+from paceline.data.cells.labels import label_key, parse_literal
 from paceline.data.cells.text import format_cell
 from paceline.data.cells.words import UNSPACED
 from paceline.errors import shorten
@@ -74,17 +71,8 @@ def to_span(item: Any) -> Span | None:
 
 def parse_items(cell: str) -> list[Any] | None:
     """Return the items of a list as JSON or Python writes it, or None if the cell holds no list."""
-    for parse in (json.loads, _parse_literal) if cell.lstrip().startswith("[") else ():
-        try:
-            return items if isinstance(items := parse(cell), list) else None
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return None
-
-
-def _parse_literal(cell: str) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval(cell.strip())
+    items = parse_literal(cell) if cell.lstrip().startswith("[") else None
+    return items if isinstance(items, list) else None
 
 
 def are_spans(cells: Sequence[str]) -> bool:

@@ -22,6 +22,9 @@ MISSING_MARKS = (
     "#n/a", "#na", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#nv", "k.a.",
 )  # fmt: skip
 
+Parsed = tuple[np.ndarray, np.ndarray]
+"""This pair holds the values (NaN where there is none) and a mask of the invalid cells."""
+
 
 def as_text(array: pa.Array) -> pa.StringArray:
     """Return the cells as a person would type them: whole floats as "1", lists as JSON, "" as null."""
@@ -51,8 +54,8 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return arrow.to_numpy(pc.match_substring_regex(text, pattern))
 
 
-def parse_distinct(text: pa.Array, parse: Callable[[str], float | None]) -> tuple[np.ndarray, np.ndarray]:
-    """Parse each distinct cell once, and return the values (NaN for none) and a mask of the invalid cells."""
+def parse_distinct(text: pa.Array, parse: Callable[[str], float | None]) -> Parsed:
+    """Parse each distinct cell once. `parse` returns None for an invalid one."""
     encoded = text.dictionary_encode()
     parsed = np.array([*map(parse, encoded.dictionary.to_pylist()), None], float)
     values = parsed[arrow.to_numpy(encoded.indices, fill=-1)]
