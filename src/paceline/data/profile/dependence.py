@@ -37,26 +37,22 @@ def find_dependent_rows(
     chunk = Chunk(first_chunk.rows.slice(0, MAX_CHECKED_ROWS), first_chunk.place)
     columns = [column for name, column in profile.columns.items() if name not in (*targets, data.weight)]
     time_columns = (column.name for column in columns if _is_time_ordered(chunk, column, data))
-    if time_column := next(time_columns, None):
-        yield Finding(
-            CODES[0],
-            time_column,
-            f'The rows are in the order of "{time_column}". A random split tests the model on times that '
-            "it has seen, which flatters it. If it is meant for later rows, add --time "
-            f"{shlex.quote(time_column)}.",
+    if time := next(time_columns, None):
+        message = (
+            f'The rows are in the order of "{time}". A random split tests the model on times that it has '
+            f"seen, which flatters it. If it is meant for later rows, add --time {shlex.quote(time)}."
         )
+        yield Finding(CODES[0], time, message)
     labels = {name: _factorize(chunk, name, data) for name in targets if profile.columns[name].type != "text"}
     group_columns = (column for column in columns if _is_group_id(chunk, column, profile, labels, data))
-    if group_column := next(group_columns, None):
-        yield Finding(
-            CODES[1],
-            group_column.name,
-            f'"{group_column.name}" looks like an id, and has about '
-            f"{round((profile.rows - group_column.missing) / group_column.distinct, 1):,g} rows for each "
-            "value. A random split tests the "
-            "model on values that it has seen. If it is meant for new ones, add --group "
-            f"{shlex.quote(group_column.name)}.",
+    if group := next(group_columns, None):
+        rows_per_value = round((profile.rows - group.missing) / group.distinct, 1)
+        message = (
+            f'"{group.name}" looks like an id, and has about {rows_per_value:,g} rows for each value. '
+            "A random split tests the model on values that it has seen. If it is meant for new ones, add "
+            f"--group {shlex.quote(group.name)}."
         )
+        yield Finding(CODES[1], group.name, message)
 
 
 def _is_time_ordered(chunk: Chunk, column: ColumnProfile, data: Data) -> bool:
@@ -79,9 +75,8 @@ def _is_group_id(
 
     Either its name says so, or its values nearly determine a label and are too many to be a real feature.
     """
-    is_code = (
-        column.type == "category" or column.is_whole or (column.type == "text" and column.mean_length < 40)
-    )
+    is_short_text = column.type == "text" and column.mean_length < 40
+    is_code = column.type == "category" or column.is_whole or is_short_text
     if not is_code or not FEWEST_IDS <= column.distinct <= (profile.rows - column.missing) / 1.3:
         return False
     if ID_NAME.search(column.name) or _ENTITY_NAME.match(column.name):

@@ -71,10 +71,8 @@ def find_problems(
     scan = _scan_table(table, profile, data, inputs, targets)
     if inputs:
         findings += _check_duplicates(table, profile, scan, targets)
-    leak_candidates = [
-        name for name in inputs if name in scan.samples and name not in (data.time, data.group)
-    ]
-    for target, name in product(targets, leak_candidates):
+    candidates = [name for name in inputs if name in scan.samples and name not in (data.time, data.group)]
+    for target, name in product(targets, candidates):
         if reason := describe_leak(profile.columns[name], profile.columns[target], scan.samples):
             leak = f'"{name}" may leak the target "{target}": {reason}.'
             remedy = "Leave it out unless it is known when predicting."
@@ -382,9 +380,8 @@ def _find_label_problems(target: ColumnProfile) -> Iterator[Finding]:
     if placeholders := [label for label in labels if means_no_label(label) and not is_signed]:
         rows = pluralize(sum(labels[placeholder] for placeholder in placeholders), "row")
         problem = f'"{name}" has {quote_all(placeholders)} as a class, in {rows}.'
-        yield Finding(
-            "no-label-mark", name, f'{problem} If that means "no label", list it under data.missing.'
-        )
+        remedy = 'If that means "no label", list it under data.missing.'
+        yield Finding("no-label-mark", name, f"{problem} {remedy}")
     if target.type == "category" and (separator := detect_unusual_separator(labels)):
         overrides = {"type": "multilabel", "separator": separator}
         settings = " ".join(shell_override(("heads", name, key), value) for key, value in overrides.items())

@@ -33,9 +33,8 @@ def describe_leak(
     if target.name not in samples or column.name == target.name:
         return None
     # A code for the label has about as many values as the label, and an id has many more.
-    is_id = ID_NAME.search(column.name) and column.distinct >= max(
-        _MIN_IDS, 0 if target.type == "number" else 3 * target.distinct
-    )
+    min_ids = max(_MIN_IDS, 0 if target.type == "number" else 3 * target.distinct)
+    is_id = ID_NAME.search(column.name) and column.distinct >= min_ids
     if is_id or not (reason := _describe_relation(column, target, samples)):
         return None
     return None if _is_lag(column, target, samples) else reason

@@ -67,7 +67,7 @@ class ColumnProfile:
 class TableProfile:
     rows: int
     columns: dict[str, ColumnProfile]
-    name: str = "the data"
+    name: str
 
     @property
     def span_sources(self) -> set[str]:
@@ -136,10 +136,8 @@ def _fill_tallies(
                 array = array.storage
             if name in targets and arrow.is_list(array.type) and pa.types.is_nested(array.type.value_type):
                 array = as_text(array)  # as spans are
-            is_multilabel = declared.get(name) == "multilabel" or (
-                name in targets and _are_label_lists(array)
-            )
-            tally.add(array, lists_as_labels=is_multilabel)
+            has_label_lists = name in targets and _are_label_lists(array)
+            tally.add(array, lists_as_labels=has_label_lists or declared.get(name) == "multilabel")
     return rows
 
 
@@ -188,22 +186,20 @@ def _profile_column(
     if inferred.type == "number":
         is_text = not (cells.is_clock or arrow.is_number(tally.kind))
         format = NumberFormat(formats.decimal(cells.name, None) if is_text else ".", cells.is_clock)
-        numbers, invalid = (
-            cells.numbers if format.decimal == cells.decimal else parse_numbers(cells.array, format)
-        )
+        is_parsed = format.decimal == cells.decimal
+        numbers, invalid = cells.numbers if is_parsed else parse_numbers(cells.array, format)
         profile = replace(profile, number_format=format, invalid_cells=_sample_invalid_cells(cells, invalid))
         profile = replace(profile, is_whole=not np.nan_to_num(numbers % 1).any())
         if cells.is_clock and (warning := _describe_ambiguous_time(cells)):
             notices.warn(f"{place}: {warning}")
         if head is None:
             return profile
-        values = _merge_spellings(tally.counts, place, data, quiet=True) if tally.distinct <= 100 else {}
+        values = merge_counts(tally.counts, data.merge_labels)[0] if tally.distinct <= 100 else {}
         return replace(profile, values=values, inlier_range=_compute_inlier_range(numbers))
     if inferred.type == "date":
         date_format = DateFormat(formats.date_order(cells.name, None))
-        seconds, invalid = (
-            cells.dates if date_format.order == cells.order else parse_dates(cells.array, date_format)
-        )
+        is_parsed = date_format.order == cells.order
+        seconds, invalid = cells.dates if is_parsed else parse_dates(cells.array, date_format)
         date_format = replace(date_format, last_year=choose_last_year(cells.name, cells.array, seconds))
         return replace(profile, date_format=date_format, invalid_cells=_sample_invalid_cells(cells, invalid))
     if inferred.type == "multilabel":
@@ -266,12 +262,10 @@ def _count_labels(counts: Mapping[str, int], separator: str, data: Data) -> Coun
     return labels
 
 
-def _merge_spellings(
-    counts: Mapping[str, int], place: str, data: Data, *, quiet: bool = False
-) -> dict[str, int]:
-    """Merge the counts of different spellings of a label, and warn about it unless `quiet` is set."""
+def _merge_spellings(counts: Mapping[str, int], place: str, data: Data) -> dict[str, int]:
+    """Merge the counts of different spellings of a label, and warn about it."""
     values, merged = merge_counts(counts, data.merge_labels)
-    if merged and not quiet:
+    if merged:
         examples = "; ".join(quote_all(spellings, 3) for spellings in list(merged.values())[:3])
         notices.warn(
             f"{place}: merged the spellings of {pluralize(len(merged), 'label')} ({examples}). "

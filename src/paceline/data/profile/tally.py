@@ -27,7 +27,7 @@ class ColumnTally:
         self.kind: pa.DataType = pa.string()
         self.samples: list = []  # These are the first cells of a column of bytes or lists.
         self.lengths: Counter[int] = Counter()  # This counts the lists of each length.
-        self.capacity = capacity
+        self._capacity = capacity
         self._missing = ("", *(value.strip() for value in missing))
         self._used_capacity = 0
         self._smallest_hashes = np.empty(0, np.uint64)
@@ -83,7 +83,7 @@ class ColumnTally:
         before = len(self.counts)
         self.counts.update(dict(zip(cells.to_pylist(), counts.tolist(), strict=True)))
         self._used_capacity += (len(self.counts) - before) * (1 + cells.nbytes // max(len(cells), 1) // 100)
-        if self._used_capacity > self.capacity:
+        if self._used_capacity > self._capacity:
             self.full = True
             self._update_sketch(arrow.strings(list(self.counts)))
 

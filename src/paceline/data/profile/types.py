@@ -30,7 +30,7 @@ from paceline.data.cells.numbers import (
     parse_vector,
 )
 from paceline.data.cells.spans import are_spans
-from paceline.data.cells.text import MISSING_MARKS, clean_cells, matches
+from paceline.data.cells.text import MISSING_MARKS, Parsed, clean_cells, matches
 from paceline.data.column_formats import detect_decimal_mark, find_date_orders
 from paceline.data.profile.contacts import detect_contact_details
 from paceline.data.profile.tally import ColumnTally
@@ -132,13 +132,11 @@ class ColumnEvidence:
         return self._are_nearly_all_valid(*parsed) or _has_many_valid_values(*parsed)
 
     @cached_property
-    def numbers(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the distinct cells parsed as numbers, and a mask of the invalid ones."""
+    def numbers(self) -> Parsed:
         return parse_numbers(self.array, NumberFormat(self.decimal, self.is_clock))
 
     @cached_property
-    def dates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the distinct cells parsed as seconds since 1970, and a mask of the invalid ones."""
+    def dates(self) -> Parsed:
         return parse_dates(self.array, DateFormat(self.order))
 
     @cached_property
@@ -180,10 +178,10 @@ class ColumnEvidence:
         if parsed_count <= len(self.subsample) / 2 or _are_days_of_months(self.sample):
             return False
         # Among real dates few are impossible, as the season 2012-13 and the part 10-45-12 would be.
-        impossible = self.dates[1] & matches(self.array, r"^(\d\d?[-./]\d\d?[-./]\d\d|\d{4}[-/]\d\d)$")
+        seconds, invalid = self.dates
+        impossible = invalid & matches(self.array, r"^(\d\d?[-./]\d\d?[-./]\d\d|\d{4}[-/]\d\d)$")
         if impossible.sum() > max(1, 0.02 * len(impossible)):
             return False
-        seconds, invalid = self.dates
         only_placeholders = all(map(is_placeholder, self.array.filter(arrow.from_numpy(invalid)).to_pylist()))
         return self._are_nearly_all_valid(seconds, invalid) or (
             only_placeholders and _has_many_valid_values(seconds, invalid)
@@ -278,10 +276,8 @@ def _infer_structured_type(cells: ColumnEvidence) -> InferredType | None:
         return InferredType("image", Flaw("it holds bytes that are not an image file"))
     if arrow.is_tensor(arrow_type):
         return _infer_array_type(tuple(arrow_type.shape))
-    if pa.types.is_nested(arrow_type) and not arrow.is_list(arrow_type):
-        return InferredType("text", _NESTED)
     if not arrow.is_list(arrow_type):
-        return None
+        return InferredType("text", _NESTED) if pa.types.is_nested(arrow_type) else None
     if arrow.is_text(arrow_type.value_type):
         items = sum(length * count for length, count in tally.lengths.items())
         are_labels = tally.characters < 50 * items + 2 * tally.rows
@@ -302,10 +298,9 @@ def _infer_structured_type(cells: ColumnEvidence) -> InferredType | None:
 
 def _infer_array_type(shape: tuple[int, ...]) -> InferredType:
     """Infer from an array's shape whether it is an image or a vector."""
-    has_image_axes = len(shape) == 2 or (
-        len(shape) == 3 and (shape[0] in (1, 3, 4) or shape[-1] in (1, 3, 4))
-    )
-    return InferredType("image" if has_image_axes and sorted(shape)[-2] >= 4 else "vector", shape=shape)
+    has_channels = len(shape) == 3 and (shape[0] in (1, 3, 4) or shape[-1] in (1, 3, 4))
+    is_image = (len(shape) == 2 or has_channels) and sorted(shape)[-2] >= 4
+    return InferredType("image" if is_image else "vector", shape=shape)
 
 
 def _infer_scalar_type(cells: ColumnEvidence) -> InferredType:
@@ -422,11 +417,8 @@ def _are_class_numbers(cells: ColumnEvidence) -> bool:
     counts = np.bincount(np.searchsorted(distinct, values[known]), cells.weights[known])
     if _are_counts(cells.name, distinct, counts):
         return False
-    if len(distinct) <= 12 or (
-        len(distinct) <= 20 and rows_per_value >= 5 and np.ptp(distinct) < 2 * len(distinct)
-    ):
-        return True
-    if _CLASS_NAME.search(cells.name) and rows_per_value >= 3:
+    is_compact = len(distinct) <= 20 and rows_per_value >= 5 and np.ptp(distinct) < 2 * len(distinct)
+    if len(distinct) <= 12 or is_compact or (_CLASS_NAME.search(cells.name) and rows_per_value >= 3):
         return True
     # Class ids run from 0 or 1 without gaps, and unlike counts and ages they do not thin out at one end.
     gapless = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1
