@@ -70,9 +70,8 @@ class ArrayStore:
         """Return the sorted names of the stored arrays."""
         if self._location is None:
             return sorted(self._memory)
-        return sorted(
-            f.removesuffix(".npy") for f in storage.list_files(self._location) if f.endswith(".npy")
-        )
+        files = storage.list_files(self._location)
+        return sorted(file.removesuffix(".npy") for file in files if file.endswith(".npy"))
 
     def _locate(self, name: str) -> str | None:
         """Validate an array's name and return its file's location, or None if the store is in memory."""

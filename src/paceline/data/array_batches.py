@@ -156,9 +156,8 @@ def repeat_first(batches: Any) -> RepeatedBatches:
     """
     if not hasattr(batches, "__len__") or not len(batches):
         raise PacelineError("repeat_first needs batches that have a length of 1 or more. Put them in a list.")
-    return RepeatedBatches(
-        batches.batch(0, 0) if hasattr(batches, "batch") else next(iter(batches)), len(batches)
-    )
+    first = batches.batch(0, 0) if hasattr(batches, "batch") else next(iter(batches))
+    return RepeatedBatches(first, len(batches))
 
 
 class TokenWindows:

@@ -1,6 +1,7 @@
 """Cache encoded data on disk, keyed by the content and the settings that produced it."""
 
 import contextlib
+import itertools
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -76,23 +77,16 @@ def _save(folder: str, chunks: Iterable[Mapping[str, np.ndarray | Ragged]]) -> N
     """Append each chunk's arrays to numbered .npy files, and then write an index with their checksums."""
     files: dict[str, list[GrowingArray]] = {}
     with contextlib.ExitStack() as stack:
-
-        def new_file() -> GrowingArray:
-            return stack.enter_context(open_growing_array(folder, str(sum(map(len, files.values())))))
-
+        new_files = (stack.enter_context(open_growing_array(folder, str(i))) for i in itertools.count())
         for chunk in chunks:
             for name, array in chunk.items():
+                parts = [array.values, array.offsets] if isinstance(array, Ragged) else [array]
                 if name not in files:
-                    files[name] = [new_file()]
-                    if isinstance(array, Ragged):
-                        files[name].append(new_file())
-                        files[name][1].append(np.zeros(1, np.int64))
-                if isinstance(array, Ragged):
-                    values, offsets = files[name]
-                    offsets.append(array.offsets[1:] + values.rows)
-                    values.append(array.values)
-                else:
-                    files[name][0].append(array)
+                    files[name] = [next(new_files) for _ in parts]
+                elif isinstance(array, Ragged):  # Its rows start where the last chunk's ended.
+                    parts[1] = array.offsets[1:] + files[name][0].rows
+                for file, part in zip(files[name], parts, strict=True):
+                    file.append(part)
     count = sum(map(len, files.values()))
     index = {
         "key": Path(folder).name,

@@ -110,6 +110,8 @@ def download_error(name: str, error: BaseException) -> PacelineError | None:
         return next((cause for cause in chain if isinstance(cause, kinds)), None)
 
     detail = shorten(str(chain[-1]).strip().partition("\n")[0], 200).rstrip(".")
+    http_error = caused_by(errors.HfHubHTTPError)
+    status = http_error.response.status_code if http_error else None
     if caused_by(errors.GatedRepoError):
         cause = (
             "it is gated. Accept its terms on its page on the hub and sign in with `hf auth login` or "
@@ -124,15 +126,13 @@ def download_error(name: str, error: BaseException) -> PacelineError | None:
         )
     elif proxy := next(filter(_is_from_proxy, chain), None):
         cause = f"the proxy refuses to reach the hub ({proxy}). Check HTTPS_PROXY"
-    elif (http_error := caused_by(errors.HfHubHTTPError)) and (
-        status := http_error.response.status_code
-    ) != 404:
+    elif status in (401, 403, 407):
         cause = (
             f"the hub, or a proxy before it, refuses access with status {status}. Check your token "
             "(HF_TOKEN) and the network's rules"
-            if status in (401, 403, 407)
-            else f"the hub answers with status {status}. Try again later"
         )
+    elif http_error and status != 404:
+        cause = f"the hub answers with status {status}. Try again later"
     elif caused_by(errors.OfflineModeIsEnabled):
         cause = "some of its files have not been downloaded, and HF_HUB_OFFLINE is set. Unset that"
     elif http_error:
