@@ -85,9 +85,8 @@ class CategoryScores(ClassCounts):
         for class_id in range(2) if classes == 2 else ():
             in_class = truth == class_id
             margins = (log_probs[in_class, 1] - log_probs[in_class, 0]).astype(np.float32)
-            self.margins.append(
-                (class_id, margins, weights[in_class] if (weights[in_class] != 1).any() else None)
-            )
+            class_weights = weights[in_class]
+            self.margins.append((class_id, margins, class_weights if (class_weights != 1).any() else None))
 
     def result(self) -> Metrics:
         total_weight = self.predicted.sum()
@@ -105,18 +104,15 @@ class CategoryScores(ClassCounts):
 
         As in scikit-learn, the precision is 0 if nothing is predicted positive.
         """
-        true_positives, predicted, actual = (
-            float(counts[positive]) for counts in (self.hits, self.predicted, self.actual)
-        )
-        negatives, positives = (
-            self._sort_scores(class_id, 2 * positive - 1) for class_id in (1 - positive, positive)
-        )
+        hits, predicted, actual = self.hits[positive], self.predicted[positive], self.actual[positive]
+        sign = 2 * positive - 1
+        negatives, positives = self._sort_scores(1 - positive, sign), self._sort_scores(positive, sign)
         return {
             "roc_auc": ranking.roc_auc(negatives, positives),
             "average_precision": ranking.average_precision(negatives, positives),
-            "precision": ratio(true_positives, predicted or actual),
-            "recall": ratio(true_positives, actual),
-            "f1": ratio(2 * true_positives, predicted + actual),
+            "precision": ratio(hits, predicted or actual),
+            "recall": ratio(hits, actual),
+            "f1": ratio(2 * hits, predicted + actual),
         }
 
     def positive_shares(self, positive: int) -> Metrics:

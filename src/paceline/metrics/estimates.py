@@ -20,12 +20,8 @@ def estimate_class_metrics(
     truth, predicted, true_positives = truth.clip(-1) + 1, predicted + 1, weights * (truth == predicted)
     class_count = max(truth.max(), predicted.max()) + 1
     denominators = np.bincount(truth, weights, class_count) + np.bincount(predicted, weights, class_count)
-    macro, tp_gain, denominator_cost = _compute_macro_f1(
-        np.bincount(truth, true_positives, class_count), denominators
-    )
-    influence = true_positives * tp_gain[truth] - weights * (
-        denominator_cost[truth] + denominator_cost[predicted]
-    )
+    macro, gain, cost = _compute_macro_f1(np.bincount(truth, true_positives, class_count), denominators)
+    influence = true_positives * gain[truth] - weights * (cost[truth] + cost[predicted])
     return {
         "accuracy": estimate_ratio(true_positives, weights),
         "macro_f1": Estimate(macro, influence, (weights,)),
@@ -38,12 +34,10 @@ def estimate_multilabel_metrics(
     """Estimate micro and macro F1. `truth` and `predicted` are boolean arrays of shape [rows, labels]."""
     true_positives = (truth & predicted).astype(np.float32)
     denominators = truth.astype(np.float32) + predicted
-    macro, tp_gain, denominator_cost = _compute_macro_f1(weights @ true_positives, weights @ denominators)
+    macro, gain, cost = _compute_macro_f1(weights @ true_positives, weights @ denominators)
     return {
         "micro_f1": estimate_ratio(2 * weights * true_positives.sum(1), weights * denominators.sum(1)),
-        "macro_f1": Estimate(
-            macro, weights * (true_positives @ tp_gain - denominators @ denominator_cost), (weights,)
-        ),
+        "macro_f1": Estimate(macro, weights * (true_positives @ gain - denominators @ cost), (weights,)),
     }
 
 
@@ -96,13 +90,13 @@ def estimate_text_metrics(
 def _compute_macro_f1(
     true_positives: np.ndarray, denominators: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """Return macro F1, its gradient by each class's true positives, and minus that by its denominator.
+    """Return macro F1, its gain per true positive of each class, and its cost per unit of each denominator.
 
     A class's denominator is the weight of its true rows plus that of its predicted rows.
     """
     is_present = denominators > 0
-    tp_gain = np.divide(2, denominators * is_present.sum(), np.zeros(len(true_positives)), where=is_present)
-    return float(true_positives @ tp_gain), tp_gain, tp_gain**2 * true_positives * is_present.sum() / 2
+    gain = np.divide(2, denominators * is_present.sum(), np.zeros(len(true_positives)), where=is_present)
+    return float(true_positives @ gain), gain, gain**2 * true_positives * is_present.sum() / 2
 
 
 def _estimate_average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Estimate:

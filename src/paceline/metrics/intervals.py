@@ -70,9 +70,8 @@ class Sampling:
     def p_value(self, differences: np.ndarray) -> float:
         """Return the two-sided p-value of a paired sign-flip test, for the most conservative clustering."""
         error = max(error for error, _ in self._compute_standard_errors(estimate_mean(differences)))
-        observed = abs(float(differences.sum())) / self._compute_cv_inflation(
-            float(differences.mean()), error
-        )
+        inflation = self._compute_cv_inflation(float(differences.mean()), error)
+        observed = abs(float(differences.sum())) / inflation
         p_values = []
         for units in self._list_clusterings():
             sums = _sum_by_cluster(differences, units)
@@ -92,10 +91,9 @@ class Sampling:
             # A few mistakes hold all of a proportion's influence, but Wilson's interval allows for that.
             trials = min((effective_sample_size(w, units) for w in estimate.denominator_weights), default=0.0)
             count = max(2.0, trials, effective_sample_size(np.abs(influence), units))
+            variance = float(np.square(_sum_by_cluster(influence, units)).sum())
             # The rows outside the sample would average out some of the noise within each unit.
-            variance = (
-                float(np.square(_sum_by_cluster(influence, units)).sum()) - (1 - self.share) * row_variance
-            )
+            variance -= (1 - self.share) * row_variance
             yield math.sqrt(max(0.0, variance) * count / (count - 1)), _approximate_t_quantile(count - 1)
 
     def _compute_cv_inflation(self, gap: float, error: float) -> float:

@@ -50,12 +50,10 @@ class SpanScores:
 
 def _compute_scores(hits: float, predicted: float, actual: float) -> dict[str, Any]:
     """Return F1, precision and recall. As in seqeval, a precision with nothing predicted is 0."""
-    scores = {"f1": 2 * hits / (predicted + actual or 1), "precision": hits / (predicted or 1)}
-    return (
-        dict.fromkeys([*scores, "recall"])
-        if not predicted + actual
-        else scores | {"recall": hits / (actual or 1)}
-    )
+    if not predicted + actual:
+        return dict.fromkeys(("f1", "precision", "recall"))
+    f1 = 2 * hits / (predicted + actual)
+    return {"f1": f1, "precision": hits / (predicted or 1), "recall": hits / (actual or 1)}
 
 
 def estimate_span_metrics(counts: np.ndarray, weights: np.ndarray) -> dict[str, Estimate]:

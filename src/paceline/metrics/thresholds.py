@@ -27,9 +27,7 @@ def counts_below(log_odds: np.ndarray, is_second: np.ndarray, weights: np.ndarra
     # Thresholds lie half-way between two rows, so that no rounding moves a row across.
     midpoints = np.concatenate([[distinct[0] - 1], (distinct[:-1] + distinct[1:]) / 2, [distinct[-1] + 1]])
     levels = np.linspace(0, 1, STEPS + 1)
-    quantiles = [
-        np.quantile(log_odds[in_class], levels, method="nearest") for in_class in (is_second, ~is_second)
-    ]
+    quantiles = [np.quantile(log_odds[rows], levels, method="nearest") for rows in (is_second, ~is_second)]
     positions = distinct.searchsorted(np.concatenate(quantiles))
     thresholds = midpoints[np.union1d(positions, positions + 1)]
     return [
@@ -68,11 +66,9 @@ class ThresholdCurve:
 
     def best_f1(self) -> float:
         """Return the threshold with the best F1. F1 is noisy, so it is averaged over nearby thresholds."""
-        f1 = 2 * self.hits / (self.hits + self.false + self.hits[-1])
-        predicted_positives = self.hits + self.false
-        near = (
-            np.abs(predicted_positives[:, None] - predicted_positives) <= 0.03 * predicted_positives[:, None]
-        )
+        predicted = self.hits + self.false
+        f1 = 2 * self.hits / (predicted + self.hits[-1])
+        near = np.abs(predicted[:, None] - predicted) <= 0.03 * predicted[:, None]
         return float(self.log_odds[(near @ f1 / near.sum(1)).argmax()])
 
     def confidence_bound(self, score: str) -> np.ndarray:
