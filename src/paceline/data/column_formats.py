@@ -205,7 +205,6 @@ def _parse_with_fallbacks(parse: Callable[[str], Parsed], formats: Iterable[str]
 
 
 def _describe_ambiguous_number(cell: str, mark: str) -> str:
-    """Return the warning for a number whose value depends on the decimal mark."""
     other = "," if mark == "." else "."
     chosen_value, other_value = (parse_number(cell, candidate) or math.nan for candidate in (mark, other))
     return (

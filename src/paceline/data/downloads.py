@@ -91,7 +91,6 @@ def open_snapshot(name: str, revision: str | None, patterns: Sequence[str]) -> S
 
 @contextlib.contextmanager
 def hidden_progress_bars() -> Iterator[None]:
-    """Hide the hub client's progress bars until the end of the block."""
     from huggingface_hub.utils import disable_progress_bars
 
     with warnings.catch_warnings(action="ignore"):  # It warns if the user's environment demands bars.
@@ -169,6 +168,5 @@ def _list_causes(error: BaseException) -> list[BaseException]:
 
 
 def _is_from_proxy(error: BaseException) -> bool:
-    """Return whether an exception is an HTTP proxy error."""
     # The class belongs to the client's HTTP library, which has changed in each major release.
     return type(error).__name__ == "ProxyError"

@@ -48,12 +48,10 @@ class SubwordTokenizer:
         return sorted(i for i, token in added.items() if token.special)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        """Return the ids of each text."""
         encode = self._backend.encode_batch if self._is_compiled else self._backend.encode_batch_fast
         return [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
 
     def decode(self, rows: Sequence[Sequence[int]], skip_special_tokens: bool = True) -> list[str]:
-        """Return the text of each row of ids."""
         return [self._backend.decode(ids, skip_special_tokens=skip_special_tokens) for ids in rows]
 
     def decode_stream(self) -> Callable[[int], str]:

@@ -11,7 +11,6 @@ from paceline.errors import PacelineError
 
 
 def vector_width(location: str) -> int:
-    """Return the dimension of the vectors in a file."""
     return len(next(_read_entries(location))[2].split())
 
 

@@ -100,7 +100,6 @@ def _compute_macro_f1(
 
 
 def _estimate_average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Estimate:
-    """Estimate average precision, with each row's influence on it."""
     order = np.argsort(-scores, kind="stable")
     is_positive, sorted_weights = truth[order], weights[order]
     positives, predicted_positives = sorted_weights * is_positive, sorted_weights.cumsum().clip(1e-12)

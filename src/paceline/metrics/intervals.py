@@ -143,7 +143,6 @@ def wilson_lower_bound(proportion: Any, count: Any, quantile: float) -> Any:
 
 
 def _sum_by_cluster(values: np.ndarray, units: np.ndarray | None) -> np.ndarray:
-    """Sum the values within each cluster, or return them unchanged if `units` is None."""
     return values if units is None else np.bincount(units, values)
 
 

@@ -24,7 +24,6 @@ def binaries(values: Sequence[bytes | None]) -> pa.Array:
 
 
 def string(value: str | None) -> pa.Scalar:
-    """Return an Arrow string scalar."""
     return strings([value])[0]
 
 

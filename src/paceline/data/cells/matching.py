@@ -32,7 +32,6 @@ def parse_boolean(text: str) -> int | None:
 
 
 def means_no_label(text: str) -> bool:
-    """Return whether a cell's text is one of the markers of a missing label."""
     return label_key(text).casefold() in NO_LABEL_MARKS
 
 

@@ -45,7 +45,6 @@ def clean_cells(array: pa.Array, missing: Sequence[str] = (), *, marks: bool = F
 
 
 def blank_out(text: pa.Array, where: np.ndarray) -> pa.Array:
-    """Set the cells to null where the mask is true."""
     return pc.if_else(arrow.from_numpy(where), arrow.string(None), text) if where.any() else text
 
 
@@ -86,7 +85,6 @@ def format_cell(value: Any) -> str | None:
 
 
 def mask_isin(text: pa.Array, values: tuple[str, ...]) -> np.ndarray:
-    """Return a mask of the cells that equal one of `values`."""
     return arrow.to_numpy(pc.is_in(text, value_set=_make_value_set(values)))
 
 
@@ -96,7 +94,6 @@ def _make_value_set(values: tuple[str, ...]) -> pa.Array:
 
 
 def _format_array(array: pa.Array) -> pa.Array:
-    """Cast an array of any Arrow type to strings."""
     arrow_type = array.type
     if pa.types.is_dictionary(arrow_type):
         return _format_array(array.dictionary_decode())

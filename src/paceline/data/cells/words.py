@@ -55,7 +55,6 @@ def split_sentences(text: str) -> list[str]:
 
 
 def frequent_words(rows: Iterable[Iterable[str]], limit: int, min_count: int) -> list[str]:
-    """Return the most frequent words of some rows."""
     return most_frequent(Counter(chain.from_iterable(rows)), limit, min_count)
 
 

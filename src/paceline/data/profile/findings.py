@@ -169,7 +169,6 @@ def _hash_image(cell: str | bytes | None, folder: str) -> bytes:
 
 
 def _describe_outliers(target: str, count: int, place: str, value: float) -> Finding:
-    """Return a warning that the target has extreme values, naming one of their rows."""
     others = f" So {'is' if count == 2 else 'are'} {pluralize(count - 1, 'other row')}." if count > 1 else ""
     return Finding(
         "outlier",
@@ -198,7 +197,6 @@ def _split_labels(cell: str, column: ColumnProfile) -> list[str]:
 
 
 def _describe_first_invalid_cell(chunk: Chunk, column: ColumnProfile, is_input: bool) -> str | None:
-    """Return a message about the chunk's first cell that is not a valid number or date, or None."""
     cells = as_text(chunk.column(column.name)).to_pylist()
     row = next((i for i, cell in enumerate(cells) if cell in column.invalid_cells), None)
     if row is None:

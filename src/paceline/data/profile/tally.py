@@ -67,7 +67,6 @@ class ColumnTally:
             self._add_text(array)
 
     def _add_text(self, array: pa.Array) -> None:
-        """Update the column's counts with one chunk of cells, read as text."""
         cells, cell_counts = pc.value_counts(as_text(array).drop_null()).flatten()
         trimmed = pc.utf8_trim_whitespace(cells)
         is_present = ~mask_isin(trimmed, self._missing)

@@ -297,14 +297,12 @@ def _infer_structured_type(cells: ColumnEvidence) -> InferredType | None:
 
 
 def _infer_array_type(shape: tuple[int, ...]) -> InferredType:
-    """Infer from an array's shape whether it is an image or a vector."""
     has_channels = len(shape) == 3 and (shape[0] in (1, 3, 4) or shape[-1] in (1, 3, 4))
     is_image = (len(shape) == 2 or has_channels) and sorted(shape)[-2] >= 4
     return InferredType("image" if is_image else "vector", shape=shape)
 
 
 def _infer_scalar_type(cells: ColumnEvidence) -> InferredType:
-    """Infer the type of a column of text or scalar values."""
     tally, sample = cells.tally, cells.sample
     is_unique = tally.distinct >= 0.95 * tally.present and tally.present >= 10
     has_id_name = is_unique and bool(ID_NAME.search(cells.name))
@@ -354,7 +352,6 @@ def _are_nested(sample: list[str]) -> bool:
 
 
 def _infer_text_type(cells: ColumnEvidence) -> InferredType:
-    """Return the type "document" if the cells are long on average, or else "text"."""
     return InferredType("document" if cells.mean_length > DOCUMENT_LENGTH else "text")
 
 
