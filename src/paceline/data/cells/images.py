@@ -84,7 +84,9 @@ def _to_8_bit(image: Image.Image) -> Image.Image:
     """Convert an image to 8-bit mode L or RGB, with transparent areas on white."""
     if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these modes.
         values = np.asarray(image, np.float64)
-        max_value = 65_535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        max_value = 65_535
+        if image.mode == "F":
+            max_value = 1 if values.max() <= 1 else 255
         return Image.fromarray(np.rint(np.nan_to_num(values * 255 / max_value).clip(0, 255)).astype(np.uint8))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:

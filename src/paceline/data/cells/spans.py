@@ -39,6 +39,7 @@ def token_pattern(text: str, unit: str = "words") -> re.Pattern[str]:
 
 
 def token_offsets(text: str, unit: str = "words") -> list[tuple[int, int]]:
+    """Return the start and end of each token."""
     return [match.span() for match in token_pattern(text, unit).finditer(text)]
 
 

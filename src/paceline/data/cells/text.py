@@ -45,6 +45,7 @@ def clean_cells(array: pa.Array, missing: Sequence[str] = (), *, marks: bool = F
 
 
 def blank_out(text: pa.Array, where: np.ndarray) -> pa.Array:
+    """Set the cells to null where the mask is true."""
     return pc.if_else(arrow.from_numpy(where), arrow.string(None), text) if where.any() else text
 
 

@@ -193,7 +193,7 @@ def _hash_labels(array: pa.Array, column: ColumnProfile, data: Data) -> np.ndarr
 
 
 def _split_labels(cell: str, column: ColumnProfile) -> list[str]:
-    return split_cell(cell, column.separator) or [] if column.separator else [cell]
+    return (split_cell(cell, column.separator) or []) if column.separator else [cell]
 
 
 def _describe_first_invalid_cell(chunk: Chunk, column: ColumnProfile, is_input: bool) -> str | None:
