@@ -249,7 +249,7 @@ class Head(Codec):
 
     def needs_cross_fitting(self, batch: Dense, settings: Any) -> bool:
         """Return whether fitting ensemble weights and calibration on these rows would bias their metrics."""
-        return False
+        return count_units(batch, batch["labelled"]) < FEW_UNITS
 
     def apply_settings(self, calibration: HeadCalibration, settings: Any) -> HeadCalibration:
         """Return the calibration with the settings applied that may change after training."""

@@ -196,9 +196,7 @@ class CategoryLabels(Classes):
         calibration = replace(calibration, positive=positive, miss_cost=rule[1] * (rule[0] == "cost"))
         return replace(calibration, cut=_resolve_threshold(calibration, settings.threshold))
 
-    def describe_shortfall(
-        self, name: str, calibration: HeadCalibration, settings: CategoryHead
-    ) -> str | None:
+    def describe_shortfall(self, name: str, calibration: HeadCalibration, settings: Any) -> str | None:
         cause = _explain_shortfall(calibration, settings.threshold)
         return cause and f"{to_dotted_key(('heads', name, 'threshold'))}: {cause}"
 

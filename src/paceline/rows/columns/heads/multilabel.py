@@ -137,10 +137,8 @@ class MultiLabels(Classes):
         chosen[np.arange(len(chosen)), margins.argmax(1)] |= self.always_some
         # Confidence is the lowest chosen probability or, with none chosen, 1 minus the highest.
         probabilities = np.exp(log_probs)
-        confidence = np.where(
-            chosen.any(1), np.where(chosen, probabilities, 1).min(1), 1 - probabilities.max(1)
-        )
-        return Decision(chosen, log_probs, confidence)
+        lowest_chosen = np.where(chosen, probabilities, 1).min(1)
+        return Decision(chosen, log_probs, np.where(chosen.any(1), lowest_chosen, 1 - probabilities.max(1)))
 
     def new_accumulator(self) -> MultilabelScores:
         return MultilabelScores(*np.zeros((3, len(self.classes))))
@@ -183,9 +181,8 @@ class MultiLabels(Classes):
         }
 
     def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
-        return estimates.estimate_multilabel_metrics(
-            scored.batch["labels"] > 0, scored.decision.chosen, scored.weights
-        )
+        truth = scored.batch["labels"] > 0
+        return estimates.estimate_multilabel_metrics(truth, scored.decision.chosen, scored.weights)
 
     def _parse_ids(self, cell: str, missing: list[str]) -> list[int]:
         """Return the ids of a cell's labels, split in the way that leaves the fewest unseen.
@@ -213,7 +210,6 @@ def label_bins(probabilities: np.ndarray, truth: np.ndarray, weights: np.ndarray
 
 
 def _choose_defaults(summary: DataSummary, name: str) -> Values:
-    """Return a multilabel head's default settings: the separator detected in its column."""
     return {"separator": summary.column(name).separator}
 
 

@@ -16,14 +16,12 @@ from paceline.metrics.numbers import NumberScores, tweedie_deviance
 from paceline.rows.columns.base import ColumnSample, Dense
 from paceline.rows.columns.features import Targets
 from paceline.rows.columns.head_base import (
-    FEW_UNITS,
     Decision,
     Head,
     HeadCalibration,
     HeadKind,
     RowResults,
     ScoredRows,
-    count_units,
     weights_of,
 )
 from paceline.rows.columns.inputs.date import Dates
@@ -174,9 +172,6 @@ class NumberLabels(Head):
     def held_out_loss(self, scores: np.ndarray, batch: Dense, settings: NumberHead) -> float:
         return float(weights_of(batch) @ np.square(scores[:, 0] - batch["labels"]))
 
-    def needs_cross_fitting(self, batch: Dense, settings: NumberHead) -> bool:
-        return count_units(batch, batch["labelled"]) < FEW_UNITS
-
     def decide(self, scores: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
         return Decision(self.clip_to_sign(scores[:, 0] * self.spread + self.mean))
 
@@ -225,9 +220,8 @@ class NumberLabels(Head):
         }
 
     def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
-        return estimates.estimate_regression_metrics(
-            scored.batch["values"], scored.decision.chosen, scored.weights
-        )
+        truth, predicted = scored.batch["values"], scored.decision.chosen
+        return estimates.estimate_regression_metrics(truth, predicted, scored.weights)
 
 
 KIND = HeadKind(NumberLabels, NumberLabels.fit)

@@ -36,20 +36,16 @@ def run_defaults(summary: DataSummary, names: list[str]) -> Values:
         unit = summary.user_config.get("heads", name, "tokens") or "words"
         texts = summary.first_rows().cells(source).evenly_spaced(500).texts()
         tokens = max(tokens, 1, sum(len(token_offsets(text, unit)) for text in texts) / len(texts))
-        tagger, configured = (
-            {"tokens": unit, "hidden": preset.tagger_hidden},
-            summary.configured_encoder(source),
-        )
+        tagger = {"tokens": unit, "hidden": preset.tagger_hidden}
+        configured = summary.configured_encoder(source)
         if configured["type"] == "tagger":
             inputs[source] = {"encoder": tagger}
         elif configured["type"] == "pretrained":
             # The embeddings are most of the weights, and few of them are ever seen, so they stay frozen.
             tune = configured.get("tune") or card_for(summary, source, None).blocks or "all"
             tuning = {"tune": tune, "rate": 1.0 if tune == "adapters" else 0.03, "blended": False}
-            inputs[source], is_pretrained = (
-                {"encoder": tuning | {"tagger": tagger | {"dropout": 0.15, "rate": 3.0}}},
-                True,
-            )
+            inputs[source] = {"encoder": tuning | {"tagger": tagger | {"dropout": 0.15, "rate": 3.0}}}
+            is_pretrained = True
     epochs, steps, batch_tokens = preset.tagger_epochs, preset.tagger_min_steps, BATCH_TOKENS
     if is_pretrained:
         epochs, steps, batch_tokens = preset.pretrained_tagger_epochs, steps // 2, PRETRAINED_BATCH_TOKENS

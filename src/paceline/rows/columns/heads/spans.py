@@ -18,7 +18,6 @@ from paceline.metrics.intervals import Estimate
 from paceline.metrics.spans import Key, SpanScores, estimate_span_metrics
 from paceline.rows.columns.base import ColumnSample, Dense
 from paceline.rows.columns.head_base import (
-    FEW_UNITS,
     NO_LABEL,
     SHOWN_EXAMPLES,
     Decision,
@@ -28,7 +27,6 @@ from paceline.rows.columns.head_base import (
     OutputOptions,
     RowResults,
     ScoredRows,
-    count_units,
     weights_of,
 )
 from paceline.rows.columns.heads import crf, span_defaults
@@ -119,10 +117,8 @@ class SpanLabels(Head):
         ragged = {name: array for name, array in arrays.items() if isinstance(array, Ragged)}
         batch = {name: ragged[name].texts(rows) for name in self.scoring_parts if name in ragged}
         if "labels" in ragged:
-            batch |= {
-                "labels": ragged["labels"].padded(rows).astype(np.int64),
-                "labelled": batch["truth"] != "",
-            }
+            batch["labels"] = ragged["labels"].padded(rows).astype(np.int64)
+            batch["labelled"] = batch["truth"] != ""
         return batch
 
     def condense(self, outputs: Dense, batch: Dense, inputs: Callable[[str], Dense]) -> Dense:
@@ -152,13 +148,9 @@ class SpanLabels(Head):
 
     def calibrate(self, candidates: np.ndarray, batch: Dense, allowed: Calibrate) -> HeadCalibration:
         """Fit the confidence by Platt scaling, and cut it at half of the best F1, which is optimal."""
-        rows, actual = [], 0.0
+        rows, actual, row_weights = [], 0.0, weights_of(batch)
         for row in np.flatnonzero(batch["labelled"]).tolist():
-            truth, text, weight = (
-                self._true_keys(batch, row),
-                batch["source_text"][row],
-                weights_of(batch)[row],
-            )
+            truth, text, weight = self._true_keys(batch, row), batch["source_text"][row], row_weights[row]
             rows += [(p, self._key(span, text) in truth, weight) for span, p in candidates[row] if weight]
             actual += weight * len(truth)
         if len(rows) < MIN_CALIBRATION_SPANS or not actual:
@@ -168,19 +160,13 @@ class SpanLabels(Head):
         temperature = bias = None
         if allowed.temperature:
             temperature, bias = fit_platt_scaling(_logit(probabilities), is_right, weights)
-        return HeadCalibration(
-            temperature, [round(best_f1 / 2, 4)] if allowed.thresholds else None, bias=bias
-        )
-
-    def needs_cross_fitting(self, batch: Dense, settings: SpansHead) -> bool:
-        return count_units(batch, batch["labelled"]) < FEW_UNITS
+        thresholds = [round(best_f1 / 2, 4)] if allowed.thresholds else None
+        return HeadCalibration(temperature, thresholds, bias=bias)
 
     def apply_settings(self, calibration: HeadCalibration, settings: SpansHead) -> HeadCalibration:
-        return (
-            calibration
-            if settings.threshold is None
-            else replace(calibration, thresholds=[settings.threshold])
-        )
+        if settings.threshold is None:
+            return calibration
+        return replace(calibration, thresholds=[settings.threshold])
 
     def decide(self, candidates: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
         logits = _logit(np.array([p for row in candidates for _, p in row])) / (calibration.temperature or 1)
@@ -188,15 +174,9 @@ class SpanLabels(Head):
         cut = (calibration.thresholds or [DEFAULT_CUT])[0]
         rows = (
             [
-                {
-                    "start": start,
-                    "end": end,
-                    "label": label,
-                    "text": text[start:end],
-                    "confidence": confidence,
-                }
-                for (start, end, label), _ in row
-                if (confidence := next(confidences)) >= cut
+                span._asdict() | {"text": text[span.start : span.end], "confidence": confidence}
+                for (span, _), confidence in zip(row, confidences, strict=False)
+                if confidence >= cut
             ]
             for row, text in zip(candidates, batch["source_text"], strict=True)
         )
@@ -255,9 +235,8 @@ class SpanLabels(Head):
         }
 
     def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
-        return estimate_span_metrics(
-            _count_spans(self._pair_keys(scored.decision, scored.batch)), scored.weights
-        )
+        counts = _count_spans(self._pair_keys(scored.decision, scored.batch))
+        return estimate_span_metrics(counts, scored.weights)
 
     def examples(self, scored: ScoredRows) -> np.ndarray:
         """Return the wrong rows, first those with the most confident wrong span."""
@@ -274,11 +253,10 @@ class SpanLabels(Head):
         assert cells.neighbour
         text = (source := cells.neighbour(self.source)).texts()[0]
         truth = next(iter(self._read(cells.quiet(), source)))[1] or []
-        found = [Span(span["start"], span["end"], span["label"]) for span in predicted]
+        found = list(map(_to_span, predicted))
         differing = set(truth) ^ set(found)
-        start = max(
-            0, min(len(text) - SHOWN_CHARACTERS, min(differing, default=[0])[0] - SHOWN_CHARACTERS // 2)
-        )
+        first_mistake = min(differing, default=[0])[0]
+        start = max(0, min(len(text) - SHOWN_CHARACTERS, first_mistake - SHOWN_CHARACTERS // 2))
         shown = slice(start, start + SHOWN_CHARACTERS)
         return {"highlighted": [_cut_at_spans(text, spans, differing, shown) for spans in (truth, found)]}
 
@@ -312,12 +290,13 @@ class SpanLabels(Head):
     def _pair_keys(self, decision: Decision, batch: Dense) -> list[tuple[set[Key], list[Key]]]:
         """Return each row's true and predicted keys."""
         return [
-            (
-                self._true_keys(batch, row),
-                [self._key(Span(s["start"], s["end"], s["label"]), text) for s in spans],
-            )
+            (self._true_keys(batch, row), [self._key(_to_span(span), text) for span in spans])
             for row, (spans, text) in enumerate(zip(decision.chosen, batch["source_text"], strict=True))
         ]
+
+
+def _to_span(found: Found) -> Span:
+    return Span(found["start"], found["end"], found["label"])
 
 
 def _count_spans(pairs: list[tuple[set[Key], list[Key]]]) -> np.ndarray:

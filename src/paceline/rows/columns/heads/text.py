@@ -101,7 +101,6 @@ class LstmTextLabels(TextLabels):
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
-        """The vocabulary id of each word."""
         return {word: i for i, word in enumerate(self.vocabulary)}
 
     def encode_context(self, neighbour: Callable[[str], Cells]) -> Arrays:
@@ -170,9 +169,8 @@ def _choose_defaults(summary: DataSummary, name: str) -> Values:
         as_category = shell_override(("heads", name, "type"), "category")
         choice = f"Choose from {quote_all(texts)}." if texts else f"Add one, or set {as_category}."
         raise PacelineError(
-            f"{summary.user_config.place(('heads', name, 'source'))}: "
-            f'text head "{name}" needs a text input as '
-            f"its source. {choice}"
+            f'{summary.user_config.place(("heads", name, "source"))}: text head "{name}" needs a text input '
+            f"as its source. {choice}"
         )
     if decoder_for(summary, name) == "lstm":
         return {"source": source}

@@ -47,6 +47,9 @@ class TextLabels(Head):
     def scores(self, outputs: Dense, settings: TextHead) -> np.ndarray:
         return outputs["written"]
 
+    def needs_cross_fitting(self, batch: Dense, settings: TextHead) -> bool:
+        return False
+
     def new_accumulator(self) -> TextScores:
         return TextScores()
 
