@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -50,24 +50,15 @@ class Features:
 
     def take(self, rows: np.ndarray) -> "Features":
         """Return some rows, without the text."""
-        return Features(
-            self.numbers[rows], self.categories[rows], self.sizes, self.vectors[rows], (), self.scales
-        )
+        numbers, categories, vectors = self.numbers[rows], self.categories[rows], self.vectors[rows]
+        return Features(numbers, categories, self.sizes, vectors, (), self.scales)
 
     @staticmethod
     def joined(parts: Sequence["Features"]) -> "Features":
         """Concatenate the rows of several batches of features."""
-        bags = tuple(
-            Sparse(
-                _concatenate_field(bag_parts, "values"),
-                _concatenate_field(bag_parts, "columns"),
-                _concatenate_field(bag_parts, "lengths"),
-                bag_parts[0].width,
-            )
-            for bag_parts in zip(*(part.bags for part in parts), strict=True)
-        )
-        arrays = {name: _concatenate_field(parts, name) for name in ("numbers", "categories", "vectors")}
-        return replace(parts[0], bags=bags, **arrays)  # type: ignore[arg-type]
+        by_input = zip(*(part.bags for part in parts), strict=True)
+        bags = tuple(_concatenate_fields(bag_parts, "values", "columns", "lengths") for bag_parts in by_input)
+        return replace(_concatenate_fields(parts, "numbers", "categories", "vectors"), bags=bags)
 
 
 @dataclass(frozen=True)
@@ -90,9 +81,7 @@ class Targets:
     @staticmethod
     def joined(parts: Sequence["Targets"]) -> "Targets":
         """Concatenate the rows of several batches of targets."""
-        return replace(
-            parts[0], values=_concatenate_field(parts, "values"), weights=_concatenate_field(parts, "weights")
-        )
+        return _concatenate_fields(parts, "values", "weights")
 
     @property
     def has_log_link(self) -> bool:
@@ -117,5 +106,7 @@ class Targets:
         return self.values[:, 1:] if self.is_two_classes else self.values
 
 
-def _concatenate_field(parts: Sequence[object], name: str) -> np.ndarray:
-    return np.concatenate([getattr(part, name) for part in parts])
+def _concatenate_fields(parts: Sequence[Any], *names: str) -> Any:
+    """Return a copy of the first dataclass, in which the named arrays hold the rows of all the parts."""
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return replace(parts[0], **arrays)

@@ -28,8 +28,6 @@ DESCRIPTIONS = "columns.json"
 TABLES = "columns.safetensors"
 WEIGHTS = "row_weights"
 
-Collate = Callable[[np.ndarray], Dense]
-
 
 class _StoredCodec(TypedDict):
     kind: str
@@ -90,9 +88,8 @@ class Preprocessor:
         self, arrays: Arrays, rows: np.ndarray, size: int | None = None
     ) -> Iterator[np.ndarray]:
         """Cut rows into batches for inference, which are smaller where a long row would pad the others."""
-        limited = [
-            (c.batch_tokens, ragged) for c, ragged in self._find_padded_arrays(arrays) if c.batch_tokens
-        ]
+        padded = self._find_padded_arrays(arrays)
+        limited = [(codec.batch_tokens, ragged) for codec, ragged in padded if codec.batch_tokens]
         size = size or self.scoring_rows
         while len(batch := rows[:size]):
             for limit, ragged in limited:
@@ -127,10 +124,8 @@ class Preprocessor:
 
         Raise if an input is absent, or if `labels` is set and no head is present.
         """
-        names = match_columns(
-            table,
-            [*self.inputs, *(self.label_columns + (self.group_and_time or GroupAndTime()).columns) * labels],
-        )
+        scoring_columns = self.label_columns + (self.group_and_time or GroupAndTime()).columns
+        names = match_columns(table, [*self.inputs, *(scoring_columns if labels else [])])
         if absent := [name for name in self.inputs if name not in names]:
             suggestion = find_closest(absent[0], set(table.columns) - set(names.values()))
             hint = f"It has {quote_all(table.columns, limit=12)}. Add it."
@@ -187,19 +182,15 @@ class Preprocessor:
                 parts.setdefault(codec.block or f"{name}/{part}", []).append(array)
         return {key: np.hstack(blocks) if len(blocks) > 1 else blocks[0] for key, blocks in parts.items()}
 
-    def collator(self, arrays: Arrays) -> Collate:
+    def collator(self, arrays: Arrays) -> Callable[[np.ndarray], Dense]:
         """Return a function that makes a batch from any rows of the encoded arrays."""
-        collating_codecs: dict[str, Codec] = {
-            name: codecs[0] for name, codecs in self.inputs.items() if not codecs[0].block
-        }
-        plan = [
-            (f"{name}/", codec, of_column(arrays, name))
-            for name, codec in (collating_codecs | self.heads).items()
-        ]
-        plan.append(("", Codec(), {key: array for key, array in arrays.items() if "/" not in key}))
+        inputs = {name: codecs[0] for name, codecs in self.inputs.items() if not codecs[0].block}
+        collating: dict[str, Codec] = {**inputs, **self.heads}
+        plan = [(f"{name}/", codec, of_column(arrays, name)) for name, codec in collating.items()]
+        shared = {key: array for key, array in arrays.items() if "/" not in key and key != WEIGHTS}
+        plan.append(("", Codec(), shared))
         if WEIGHTS in arrays:
-            weights = {"weights": plan[-1][2].pop(WEIGHTS)}
-            plan += [(f"{name}/", Codec(), weights) for name in self.heads]
+            plan += [(f"{name}/", Codec(), {"weights": arrays[WEIGHTS]}) for name in self.heads]
         return lambda rows: {
             prefix + part: array
             for prefix, codec, codec_arrays in plan

@@ -27,7 +27,6 @@ class RowWeights:
 
     @staticmethod
     def fit(cells: Cells, profile: "ColumnProfile") -> "RowWeights":
-
         # What is wrong with a cell is reported when the file is encoded, where its location is known.
         numbers = np.nan_to_num(cells.numbers(profile.number_format))
         if not numbers.any() and profile.type == "number":

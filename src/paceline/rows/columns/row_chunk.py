@@ -105,10 +105,8 @@ class Cells:
         texts, inverse = self.distinct()
         class_ids = [None if text is None else known.find(text) for text in texts]
         pairs = zip(texts, class_ids, strict=True)
-        is_loose = [i is not None and known.is_loose_match(text or "") for text, i in pairs]
-        self.note_rows(
-            np.array(is_loose, bool)[inverse], "was read as a value that training spells otherwise"
-        )
+        is_loose = np.array([i is not None and known.is_loose_match(text or "") for text, i in pairs], bool)
+        self.note_rows(is_loose[inverse], "was read as a value that training spells otherwise")
         return texts, class_ids, inverse
 
     def numbers(self, default_format: NumberFormat, are_flags: bool = False) -> np.ndarray:

@@ -130,13 +130,9 @@ class DataSummary:
 
     def pair_encoder_input(self, name: str) -> str | None:
         """Return the other text input, if its pretrained encoder reads this one too as a sentence pair."""
-        settings, is_ruled_out = self.user_config, self.is_table or self.before or self.heads_of_type("text")
-        if (
-            not settings.get("pretrained")
-            or len(self.texts) != 2
-            or is_ruled_out
-            or self.profile.span_sources
-        ):
+        settings = self.user_config
+        is_ruled_out = self.is_table or self.before or self.heads_of_type("text") or self.profile.span_sources
+        if not settings.get("pretrained") or len(self.texts) != 2 or is_ruled_out:
             return None
         encoders = {text: settings.get("inputs", text, "encoder") or {} for text in self.texts}
         first, second = sorted(encoders, key=lambda text: bool(encoders[text]))

@@ -70,7 +70,6 @@ class Categories(Input):
 
     @functools.cached_property
     def _known(self) -> KnownLabels:
-        """A lookup from a value's text to its category index."""
         return KnownLabels(self.values, self.merge, self.hashes)
 
     def encode(self, cells: Cells) -> Arrays:

@@ -220,13 +220,12 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
     encoders = {name: inputs[name]["encoder"] | summary.configured_encoder(name) for name in names}
     if pretrained := {name: encoder for name, encoder in encoders.items() if encoder["type"] == "pretrained"}:
         return deep_merge({"inputs": inputs}, pretrained_defaults.training_defaults(summary, pretrained))
-    optimizer = {"type": "muon", "lr": 0.03, "adamw_lr": 2e-3, "weight_decay": 0.02}
-    if summary.of_type("number", "date", "category", "text", "document"):
-        optimizer["adamw_lr"] = 6e-3  # their embeddings learn at this rate
-    heads = {}
-    if is_fast_cnn := all(_is_fast_cnn(summary, name) for name in names):
-        optimizer["adamw_lr"] = 6e-3
-        heads = {name: {"smoothing": 0.1} for name in summary.heads_of_type("category")}
+    is_fast_cnn = all(_is_fast_cnn(summary, name) for name in names)
+    # The embeddings of other inputs learn at the higher rate.
+    has_embeddings = summary.of_type("number", "date", "category", "text", "document")
+    adamw_lr = 6e-3 if is_fast_cnn or has_embeddings else 2e-3
+    optimizer = {"type": "muon", "lr": 0.03, "adamw_lr": adamw_lr, "weight_decay": 0.02}
+    heads = {name: {"smoothing": 0.1} for name in summary.heads_of_type("category")} if is_fast_cnn else {}
     preset, reference_rows = summary.preset, 30_000 if is_fast_cnn else 60_000
     length = summary.length(preset.cnn_epochs, 128, preset.cnn_min_steps, reference_rows)
     trunk: Values = {"dropout": 0.0 if is_fast_cnn and summary.rows >= MANY_ROWS else 0.1}

@@ -32,7 +32,6 @@ _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,20})?")
 """A number sent as text, as forms do. The full column parser would cost more than predicting its row."""
 
 MAX_KNOTS = 256
-
 MIN_WORD_ROWS = 2
 
 
@@ -120,15 +119,12 @@ class Numbers(Input):
         return ["" if math.isnan(value) else f"{value:.12g}" for value in self.features(cells)[0].tolist()]
 
     def typical_value(self) -> str | None:
-        return self.format_value(self.approximate_median())
+        """Return an approximate median of the training values."""
+        knots, ranks = self.scales[0]["knots"], self.scales[0]["ranks"]
+        return self.format_value(knots[min(len(knots) - 1, int(np.searchsorted(ranks, 0.5)))])
 
     def format_value(self, value: float) -> str:
         return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-    def approximate_median(self) -> float:
-        """Return an approximate median of the training values."""
-        knots = self.scales[0]["knots"]
-        return knots[min(len(knots) - 1, int(np.searchsorted(self.scales[0]["ranks"], 0.5)))]
 
     @property
     def fits_keypad(self) -> bool:
@@ -320,11 +316,8 @@ def _fit(settings: NumberInput, sample: ColumnSample) -> list[Input]:
     if not sample.cells.are_words(format).any():
         return [replace(numbers, format=numbers.format | {"words": "warn"}), *codes]
     words = Categories.fit(_keep_only_words(sample.cells, numbers.format), MIN_WORD_ROWS)
-    return [
-        MixedNumbers(numbers.format, numbers.scales),
-        *codes,
-        NumberWords(**vars(words), format=numbers.format),
-    ]
+    mixed = MixedNumbers(numbers.format, numbers.scales)
+    return [mixed, *codes, NumberWords(**vars(words), format=numbers.format)]
 
 
 KIND = InputKind((Numbers, IntegerCategories, MixedNumbers, NumberWords), _fit, table_defaults)

@@ -47,9 +47,9 @@ class Architecture(Input):
 
     def scoring_rows(self) -> int:
         """Return a smaller batch size for a decoder, whose search runs until the longest text ends."""
-        return (
-            super().scoring_rows() if self.is_whole else 16 if self.settings.get("is_encoder_decoder") else 64
-        )
+        if self.is_whole:
+            return super().scoring_rows()
+        return 16 if self.settings.get("is_encoder_decoder") else 64
 
 
 @dataclass
@@ -72,9 +72,8 @@ class Subwords(Input):
         """Build the codec from a model's tokenizer. Raise if `max_tokens` leaves no room for text."""
         tokenizer = card.tokenizer()
         # RoBERTa counts positions from 2, which only its tokenizer's limit allows for.
-        limit = int(
-            min(settings.max_tokens, tokenizer.model_max_length, card.positions or settings.max_tokens)
-        )
+        positions = card.positions or settings.max_tokens
+        limit = int(min(settings.max_tokens, tokenizer.model_max_length, positions))
         tokenizer_prompts = card.has_decoder and bool(settings.prompt.strip())
         tokenizer_json = tokenizer.backend_tokenizer.to_str()
         codec = Subwords(

@@ -31,9 +31,8 @@ def card_for(summary: DataSummary, name: str, default: str | None) -> Pretrained
     """Return the model card of the user's model for an input, or else of `default` or an automatic choice."""
     user_encoder = summary.configured_encoder(name)
     try:
-        return load_pretrained_info(
-            user_encoder.get("name") or default or _choose_model(summary, name), user_encoder.get("revision")
-        )
+        model = user_encoder.get("name") or default or _choose_model(summary, name)
+        return load_pretrained_info(model, user_encoder.get("revision"))
     except PacelineError as error:
         key = ("inputs", name, "encoder", "name") if "name" in user_encoder else ("pretrained",)
         raise PacelineError(f"{summary.user_config.place(key)}: {error}") from None
@@ -46,13 +45,13 @@ def identity_of(card: PretrainedInfo) -> Values:
 
 def text_encoder(summary: DataSummary, name: str) -> Values:
     """Return the default settings of a text input's pretrained encoder."""
+    user_encoder = summary.configured_encoder(name)
     if lookup(summary.before, ("inputs", name, "encoder", "type")) == "pretrained":
-        return summary.configured_encoder(name)
+        return user_encoder
     card = card_for(summary, name, None)
     if text_heads := [head for head in _find_heads_wanting_decoder(summary, name) if card.has_decoder]:
         label_length = max(summary.column(head).mean_length for head in text_heads)
         return identity_of(card) | _choose_seq2seq_encoder(card, label_length)
-    user_encoder = summary.configured_encoder(name)
     tune = user_encoder.get("tune", (card.blocks or "all") if summary.tunes_pretrained else "none")
     token_limit = min(card.positions or math.inf, math.inf if tune == "none" else TUNED_TOKENS)
     # What the user has set is not looked up, so a cache that lacks the model's own settings will do.
@@ -218,9 +217,8 @@ def _choose_seq2seq_training(
     tokens = sum(encoder["max_tokens"] for encoder in encoders.values())
     tokens += sum(2 * summary.column(head).mean_length / CHARACTERS_A_TOKEN for head in text_heads)
     token_budget = summary.preset.seq2seq_token_budget * max(1, summary.rows / USUAL_WRITTEN_ROWS) ** 0.5
-    epochs = min(
-        token_budget / (3 if is_wide else 1) / (tokens * summary.rows), summary.preset.seq2seq_max_epochs
-    )
+    affordable_epochs = token_budget / (3 if is_wide else 1) / (tokens * summary.rows)
+    epochs = min(affordable_epochs, summary.preset.seq2seq_max_epochs)
     length = {"epochs": float(f"{epochs:.2g}"), "batch_size": 8 if is_wide else 16, "clip": 1.0}
     train = length | _configure_adamw(1e-3 if is_wide else 2e-3, 0.0, 10)
     return {"train": train, "evaluate": {"every": "4 epochs"}}

@@ -26,11 +26,10 @@ def table_defaults(summary: DataSummary, columns: list[str]) -> Values:
         "trunk": {"number_bins": max(2, min(8 if wide else 128, bins))},
         "train": {"optimizer": {"type": "muon"}, "schedule": {"type": "linear", "warmup": 20}},
     }
-    network = (
-        _choose_ensemble_network(summary, columns)
-        if summary.is_blend and summary.is_table
-        else _choose_standalone_network(summary, columns, wide)
-    )
+    if summary.is_blend and summary.is_table:
+        network = _choose_ensemble_network(summary, columns)
+    else:
+        network = _choose_standalone_network(summary, columns, wide)
     return deep_merge(deep_merge(common, network), comparison_defaults(summary.of_type("date"), most=6))
 
 
@@ -64,13 +63,8 @@ def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values
     stretch = 1.5 if is_regression or not has_trees else 1.0
     if has_trees and summary.rows > LARGE_TABLE:  # the trees make better use of the cores
         stretch = 0.5
-    length = summary.length(
-        stretch * preset.ensemble_epochs,
-        preset.ensemble_batch_size,
-        round(stretch * preset.ensemble_min_steps),
-        20_000,
-        batches=10,
-    )
+    epochs, min_steps = stretch * preset.ensemble_epochs, round(stretch * preset.ensemble_min_steps)
+    length = summary.length(epochs, preset.ensemble_batch_size, min_steps, 20_000, batches=10)
     defaults: Values = {
         "trunk": {
             "hidden": [width if has_trees else 3 * width // 2] * preset.ensemble_depth,
@@ -83,19 +77,15 @@ def _choose_ensemble_network(summary: DataSummary, columns: list[str]) -> Values
     if not preset.ensemble_stops_early or any(summary.user_config.get("train", key) for key in _LENGTH_KEYS):
         return defaults
     steps = length["epochs"] * summary.rows / length["batch_size"]
-    stopping = {
-        "train": {"patience": 2, "average_from": "recent"},
-        "evaluate": {"every": int(steps / 10) + 1},
-    }
-    return deep_merge(defaults, stopping)
+    defaults["train"] |= {"patience": 2, "average_from": "recent"}
+    return defaults | {"evaluate": {"every": int(steps / 10) + 1}}
 
 
 def find_integer_categories(summary: DataSummary) -> list[str]:
     """Return the names of the numeric inputs that are identifiers, and so are also encoded as categories."""
-    columns = [summary.column(name) for name in summary.of_type("number")]
     columns = [
         c
-        for c in columns
+        for c in map(summary.column, summary.of_type("number"))
         if (c.is_whole or c.invalid_cells) and MIN_CATEGORIES < c.distinct < (summary.rows - c.missing) / 1.5
     ]
     if not columns:
@@ -134,7 +124,5 @@ def _is_categorical(numbers: np.ndarray, target: np.ndarray) -> bool:
     within_covariance = weights @ ((sums**2 - squares)[:-1] / pairs)
     adjacent_covariance = weights @ (sums[:-1] * sums[1:] / next_pairs)
     standard_error = np.sqrt(weights**2 @ (2 / pairs + 1 / next_pairs))
-    return bool(
-        within_covariance > 2 * adjacent_covariance
-        and within_covariance - adjacent_covariance > STANDARD_ERRORS * standard_error
-    )
+    excess = within_covariance - adjacent_covariance
+    return bool(within_covariance > 2 * adjacent_covariance and excess > STANDARD_ERRORS * standard_error)

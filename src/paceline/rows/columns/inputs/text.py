@@ -98,16 +98,13 @@ def _fit_encoder_codecs(input_settings: TextInput | DocumentInput, sample: Colum
             return [Sentences.fit_documents(cells, encoder, lowercase)]
         case settings.Tagger():
             return [TokenFeatures.fit(cells, encoder)]
-        case settings.PretrainedText(tagger=settings.Tagger() as tagger):
-            card = load_pretrained_info(encoder.name, encoder.revision)
-            return [
-                TokenFeatures.fit(cells, tagger).with_subwords(Subwords.of(card, encoder)),
-                Architecture.of(card),
-            ]
         case settings.PretrainedText():
-            card, common = load_pretrained_info(encoder.name, encoder.revision), settings.Ngrams(min_rows=2)
-            ngrams = [Bag.fit(cells, common, lowercase)] if encoder.blended else []
-            return [Subwords.of(card, encoder), Architecture.of(card), *ngrams]
+            card = load_pretrained_info(encoder.name, encoder.revision)
+            subwords, architecture = Subwords.of(card, encoder), Architecture.of(card)
+            if isinstance(encoder.tagger, settings.Tagger):
+                return [TokenFeatures.fit(cells, encoder.tagger).with_subwords(subwords), architecture]
+            ngrams = [Bag.fit(cells, settings.Ngrams(min_rows=2), lowercase)] if encoder.blended else []
+            return [subwords, architecture, *ngrams]
         case settings.Custom():
             return [Words.fit(cells, settings.Lstm(min_count=2), lowercase)]
 
@@ -126,9 +123,8 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
     if pretrained := {name: encoder for name, encoder in resolved.items() if encoder["type"] == "pretrained"}:
         training = pretrained_defaults.training_defaults(summary, pretrained)
     elif "text" in summary.heads.values():
-        training = _configure_training(
-            summary.length(preset.lstm_decoder_epochs, 32, preset.lstm_decoder_min_steps, 10_000), 0.2
-        )
+        length = summary.length(preset.lstm_decoder_epochs, 32, preset.lstm_decoder_min_steps, 10_000)
+        training = _configure_training(length, 0.2)
     elif "hierarchical" in kinds:
         training = _configure_training(summary.length(preset.hierarchical_epochs, 16, 200, 5_000), 0.3)
     elif kinds == {"ngrams"}:
@@ -139,16 +135,14 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
             epochs, steps = preset.ngrams_epochs_in_ensemble, preset.ngrams_min_steps_in_ensemble
         training = _configure_training(summary.length(epochs, 64, steps, 20_000), 0.0)
         if is_long:  # so many n-grams fit any labels within an epoch, and then learn no more
-            classes = [name for name, kind in summary.heads.items() if kind == "category"]
-            training["heads"] = {name: {"smoothing": 0.1} for name in classes}
+            training["heads"] = {name: {"smoothing": 0.1} for name in summary.heads_of_type("category")}
     elif summary.is_blend and preset.is_short_lstm_run_in_ensemble:
         training = _configure_training(summary.length(3, 128, 190, 40_000), 0.2, adamw_lr=5e-3)
     else:
-        training = _configure_training(
-            summary.length(preset.lstm_epochs, 64, preset.lstm_min_steps, 20_000), 0.2
-        )
+        length = summary.length(preset.lstm_epochs, 64, preset.lstm_min_steps, 20_000)
+        training = _configure_training(length, 0.2)
         if summary.members == ("network", "linear") and not summary.user_config.get("budget"):
-            training = deep_merge(training, _plan_trial_run(summary, training["train"]))
+            training = deep_merge(training, _plan_trial_run(summary, length))
     if summary.tabular:
         training["trunk"] = {"hidden": [256], "members": 2, "dropout": 0.1}
     return deep_merge(values, training)
@@ -172,7 +166,6 @@ def _plan_trial_run(summary: DataSummary, length: Values) -> Values:
 
 
 def _choose_encoder(summary: DataSummary, name: str) -> Values:
-    """Return the default encoder settings for one text input."""
     preset, is_long = summary.preset, summary.is_long(name)
     ngrams_only = is_long or not preset.uses_lstm or len(summary.inputs) > 3
     ngrams_only |= set(summary.heads.values()) == {"text"} or bool(summary.pair_encoder_input(name))
@@ -206,7 +199,6 @@ def _choose_encoder(summary: DataSummary, name: str) -> Values:
 
 
 def _check(config: Config, user_config: UserConfig, name: str) -> None:
-    """Validate a text input's `compared_with` columns and its pretrained encoder."""
     check_compared(config, user_config, name)
     pretrained_defaults.check_encoder(config, user_config, name)
 

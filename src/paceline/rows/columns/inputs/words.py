@@ -58,10 +58,8 @@ class Words(Input):
 
     @staticmethod
     def fit(cells: Cells, settings: Lstm, lowercase: bool) -> "Words":
-        rows = (
-            split_words(text, lowercase)[: settings.max_words] for text in normalize_list_cells(cells.texts())
-        )
-        vocabulary, common = _fit_vocabulary(rows, settings)
+        rows = (split_words(text, lowercase) for text in normalize_list_cells(cells.texts()))
+        vocabulary, common = _fit_vocabulary((words[: settings.max_words] for words in rows), settings)
         return Words(vocabulary, lowercase, settings.max_words, json_lists=True, common_words=common).hashed()
 
     def knows_a_word(self, text: str) -> bool:
@@ -73,7 +71,6 @@ class Words(Input):
 
     @functools.cached_property
     def _ids(self) -> WordIds:
-        """A lookup from a word to its vocabulary id."""
         return WordIds(self.vocabulary)
 
     def encode(self, cells: Cells) -> Arrays:
@@ -106,7 +103,6 @@ class Sentences(Words):
 
     @staticmethod
     def fit_documents(cells: Cells, settings: Hierarchical, lowercase: bool) -> "Sentences":
-        """Build the word vocabulary for a hierarchical encoder from a column of documents."""
         rows = (split_words(text, lowercase) for text in cells.texts())
         vocabulary, common = _fit_vocabulary(rows, settings)
         limits = settings.max_words, settings.max_sentences
@@ -114,9 +110,8 @@ class Sentences(Words):
 
     def split(self, text: str) -> list[tuple[str, list[str]]]:
         """Return each sentence with its words, without truncation."""
-        return [
-            (sentence, split_words(sentence, self.lowercase)) for sentence in split_sentences(text) or [""]
-        ]
+        sentences = split_sentences(text) or [""]
+        return [(sentence, split_words(sentence, self.lowercase)) for sentence in sentences]
 
     def encode(self, cells: Cells) -> Arrays:
         words, lengths = [], []
