@@ -20,7 +20,7 @@ from paceline.rows.data.dataset import RowDataset
 from paceline.rows.data.encoded import ROUTINE_SHARE, EncodingDiagnostics
 from paceline.rows.data.independence import table_units
 from paceline.rows.data.prepared import check_heads
-from paceline.rows.data.sampling import encoded_columns, fit_row_weights, sample_columns
+from paceline.rows.data.sampling import fit_row_weights, sample_columns
 from paceline.rows.data.splits import assign_folds
 from paceline.rows.defaults.plan import plan
 from paceline.run.family import Inspection
@@ -119,7 +119,7 @@ def find_training_errors(dataset: RowDataset) -> Iterator[Finding]:
 def _fit_quick_preprocessor(dataset: RowDataset) -> Preprocessor:
     """Plan the run, fit a preprocessor without its slow codecs, and run training's checks on it."""
     config = plan(dataset, dataset.user_config.get("preset") or "balanced").config
-    column_sample = sample_columns(dataset, encoded_columns(config), None)
+    column_sample = sample_columns(dataset, config, None)
     inputs = {
         name: (INPUTS[settings.type].screen or INPUTS[settings.type].fit)(settings, column_sample(name))
         for name, settings in config.inputs.items()

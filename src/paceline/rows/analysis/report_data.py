@@ -14,6 +14,7 @@ from paceline.rows.analysis.drift.tally import summarise_training
 from paceline.rows.analysis.example_row import build_example_file
 from paceline.rows.analysis.explain import importance
 from paceline.rows.analysis.explain.attributions import build_background_file
+from paceline.rows.analysis.explain.perturb import take_rows
 from paceline.rows.columns.base import Dense, Predictor, of_column
 from paceline.rows.columns.head_base import SHOWN_EXAMPLES, OutputOptions, ScoredRows, weights_of
 from paceline.rows.columns.preprocessor import Preprocessor
@@ -108,7 +109,7 @@ def _describe_head(
     decision = sample.decisions[name].only(indices)
     row_scores = sample.results[name].row_score[indices]
     rows = batch["rows"][indices]
-    labels = {part: array[indices] for part, array in of_column(batch, name).items()}
+    labels = take_rows(of_column(batch, name), indices)
     totals, calibration = evaluator.sums.heads[name], evaluator.postprocessor.head_calibrations[name]
     scored = ScoredRows(decision, labels, weights_of(labels), row_scores, totals, calibration)
     shown, details = codec.examples(scored), codec.details(scored)

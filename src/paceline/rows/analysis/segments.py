@@ -10,13 +10,14 @@ import numpy as np
 
 from paceline.config.user_config import Values
 from paceline.data.cells.labels import label_key
-from paceline.data.read import Table, match_columns
-from paceline.errors import PacelineError, quote_all, suggest
+from paceline.data.read import Table
+from paceline.errors import PacelineError, quote_all
 from paceline.metrics.intervals import Z
-from paceline.rows.analysis.explain.perturb import Perturber
+from paceline.rows.analysis.explain.perturb import Perturber, take_rows
 from paceline.rows.columns.base import of_column
 from paceline.rows.columns.head_base import SEGMENTS, ScoredRows, weights_of
 from paceline.rows.columns.row_chunk import RowChunk
+from paceline.rows.data.dataset import require_columns
 from paceline.rows.data.independence import sampling_of
 from paceline.rows.data.prepared import PreparedRows
 from paceline.rows.scoring.evaluator import Evaluator, PredictedBatch, ScoredBatch
@@ -39,13 +40,8 @@ class FileSegments:
     """An accumulator of the scores of each value of some columns, over the batches of a file."""
 
     def __init__(self, postprocessor: Postprocessor, table: Table, columns: Sequence[str]) -> None:
-        self._postprocessor, self._source, self._names = (
-            postprocessor,
-            table.name,
-            match_columns(table, columns),
-        )
-        for name in set(columns) - set(self._names):
-            raise PacelineError(f'--by: {table.name} has no column "{name}". {suggest(name, table.columns)}')
+        self._postprocessor, self._source = postprocessor, table.name
+        self._names = require_columns(table, dict.fromkeys(columns, "--by"))
         self._segments: dict[tuple[str | None, ...], int] = {}
         self._labels: list[str] = []
         self._evaluators: list[Evaluator] = []
@@ -58,13 +54,11 @@ class FileSegments:
         if predicted.chunk.start != self._chunk_start:
             self._chunk_start, self._chunk_ids = predicted.chunk.start, self._identify(predicted.chunk)
         ids = self._chunk_ids[predicted.batch["rows"]]
-        labels_only = drop_inputs(predicted, self._postprocessor.preprocessor)
         for segment in np.unique(ids).tolist():
             rows = np.flatnonzero(ids == segment)
             decisions = {name: decision.only(rows) for name, decision in scored.decisions.items()}
-            self._evaluators[segment].add(
-                drop_inputs(labels_only, self._postprocessor.preprocessor, rows), decisions
-            )
+            in_segment = drop_inputs(predicted, self._postprocessor.preprocessor, rows)
+            self._evaluators[segment].add(in_segment, decisions)
         return replace(predicted, batch=predicted.batch | {SEGMENTS: ids})
 
     def result(self, sample: ScoredBatch) -> dict[str, Values]:
@@ -172,7 +166,7 @@ def _add_headlines(
     batch, headlines = sample.predicted.batch, []
     for name, results in sample.results.items():
         at = rows[results.labelled[rows]]
-        labels = {part: array[at] for part, array in of_column(batch, name).items()}
+        labels = take_rows(of_column(batch, name), at)
         if not (weights := weights_of(labels)).any():
             continue
         decision, calibration = sample.decisions[name].only(at), postprocessor.head_calibrations[name]

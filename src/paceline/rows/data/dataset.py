@@ -149,12 +149,12 @@ class RowDataset:
 
     def fetch(self, split: str, rows: Iterable[int]) -> dict[int, "RowChunk"]:
         """Return some rows by their indices, each as a chunk of one row."""
-        wanted, start = sorted(set(rows)), 0
+        wanted = sorted(set(rows))
         found: dict[int, RowChunk] = {}
         for chunk in self.chunks(split) if wanted else ():
-            stop = start + len(chunk.rows)
+            start, stop = chunk.start, chunk.start + len(chunk.rows)
             found |= {row: chunk.only(np.array([row - start])) for row in wanted if start <= row < stop}
-            if (start := stop) > wanted[-1]:
+            if stop > wanted[-1]:
                 break
         return found
 

@@ -18,7 +18,7 @@ from paceline.rows.data.dataset import RowDataset
 from paceline.rows.data.encoded import EncodedTable, encode_table
 from paceline.rows.data.folds import FoldScheme
 from paceline.rows.data.independence import Units, table_units, with_exact_copies_only
-from paceline.rows.data.sampling import encoded_columns, fit_row_weights, sample_columns
+from paceline.rows.data.sampling import fit_row_weights, sample_columns
 from paceline.rows.data.seen_rows import Overlap
 from paceline.rows.data.splits import (
     assign_folds,
@@ -182,7 +182,7 @@ def _train_only_mask(dataset: RowDataset) -> np.ndarray | None:
 
 def _fit_preprocessor(dataset: RowDataset, config: Config, held_out: np.ndarray | None) -> Preprocessor:
     """Fit the preprocessor on a sample of the training rows that are not held out."""
-    column_sample = sample_columns(dataset, encoded_columns(config), held_out)
+    column_sample = sample_columns(dataset, config, held_out)
     inherited = _inherited_codecs(config, dataset.start) if dataset.start else {}
     inputs = {
         name: inherited.get(name) or INPUTS[settings.type].fit(settings, column_sample(name))

@@ -18,11 +18,6 @@ SAMPLE_ROWS = 200_000
 SAMPLE_BYTES = 40 << 20
 
 
-def encoded_columns(config: Config) -> list[str]:
-    """Return the columns that are encoded: the inputs, the targets and the weight column."""
-    return list(dict.fromkeys(filter(None, [*config.inputs, *config.heads, config.data.weight])))
-
-
 def fit_row_weights(config: Config, column_sample: Callable[[str], ColumnSample]) -> RowWeights | None:
     """Fit the sample weights, or return None if there is no weight column."""
     if not config.data.weight:
@@ -32,9 +27,10 @@ def fit_row_weights(config: Config, column_sample: Callable[[str], ColumnSample]
 
 
 def sample_columns(
-    dataset: RowDataset, names: list[str], held_out: np.ndarray | None
+    dataset: RowDataset, config: Config, held_out: np.ndarray | None
 ) -> Callable[[str], ColumnSample]:
     """Sample the training rows, and return a function that gives the data to fit a column's codec on."""
+    names = list(dict.fromkeys(filter(None, [*config.inputs, *config.heads, config.data.weight])))
     sample, profile = sample_rows(dataset, names, held_out), dataset.profile
 
     def column_sample(name: str) -> ColumnSample:
@@ -46,19 +42,18 @@ def sample_columns(
 def sample_rows(dataset: RowDataset, names: list[str], held_out: np.ndarray | None = None) -> RowChunk:
     """Return some columns of the training rows that are not held out, subsampled if they are very many."""
     rows = dataset.profile.rows
-    stride, position, parts = 0, 0, []
+    stride, parts = 0, []
     for chunk in dataset.chunks("train"):
         selected = chunk.rows.select(names)
         stride = stride or int(
             np.ceil(max(rows / SAMPLE_ROWS, rows * selected.nbytes / len(selected) / SAMPLE_BYTES))
         )
-        indices = np.arange(position, position + len(selected))
+        indices = np.arange(chunk.start, chunk.start + len(selected))
         # The indices are hashed, since a plain stride could fall in step with a pattern in the file.
         keep = (indices * 0x9E3779B1 >> 12) % stride == 0
-        parts.append(
-            selected.filter(arrow.from_numpy(keep if held_out is None else keep & ~held_out[indices]))
-        )
-        position += len(selected)
+        if held_out is not None:
+            keep &= ~held_out[indices]
+        parts.append(selected.filter(arrow.from_numpy(keep)))
     if not sum(map(len, parts)):
         name = dataset.tables["train"].name
         raise PacelineError(f"{name}: no row is left for training. Give more rows, or set data.valid=0.")
@@ -79,7 +74,6 @@ def concat_mixed_tables(parts: list[pa.Table]) -> pa.Table:
 
 
 def _is_complex(kind: pa.DataType) -> bool:
-    """Return whether an Arrow type is nested, binary or a tensor."""
     return pa.types.is_nested(kind) or arrow.is_bytes(kind) or arrow.is_tensor(kind)
 
 

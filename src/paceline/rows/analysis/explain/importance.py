@@ -33,8 +33,8 @@ class HeldOutBatch:
 
 def rows_per_input(preprocessor: Preprocessor, predictions: int) -> int:
     """Return how many rows to predict for each input, for a total cost of `predictions` tabular rows."""
-    is_table = all(codecs[0].block for codecs in preprocessor.inputs.values())
-    return max(MIN_ROWS, predictions // len(preprocessor.inputs) // (1 if is_table else SLOW_FACTOR))
+    row_cost = 1 if preprocessor.is_table else SLOW_FACTOR
+    return max(MIN_ROWS, predictions // len(preprocessor.inputs) // row_cost)
 
 
 def permutation_importance(
