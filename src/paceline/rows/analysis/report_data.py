@@ -9,7 +9,6 @@ from paceline import seeds, storage
 from paceline.errors import shorten
 from paceline.metrics.intervals import Sampling, estimate_ratio
 from paceline.rows.analysis import conformal
-from paceline.rows.analysis.conformal_fitting import fit_error_model
 from paceline.rows.analysis.drift.tally import summarise_training
 from paceline.rows.analysis.example_row import build_example_file
 from paceline.rows.analysis.explain import importance
@@ -171,7 +170,7 @@ def model_files(prepared: PreparedRows, valid: ScoredBatch | None) -> Files:
     error_models = {}
     for name, head in prepared.preprocessor.heads.items():
         is_scored = head.has_intervals and valid and name in valid.results
-        if valid and is_scored and (error_model := fit_error_model(prepared, valid, name, rng)):
+        if valid and is_scored and (error_model := conformal.fit_error_model(prepared, valid, name, rng)):
             error_models[name] = error_model
     typical = build_example_file(prepared.preprocessor, next(prepared.dataset.chunks("train")))
     files = build_background_file(prepared.preprocessor, sample) | conformal.to_files(error_models) | typical

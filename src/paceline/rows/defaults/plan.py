@@ -1,28 +1,35 @@
 """The default model for a table: which columns it reads, and how it trains."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from paceline.config import loading
+from paceline.config.heads import MultilabelHead
 from paceline.config.schema import Config
-from paceline.config.user_config import Values, deep_merge, to_dotted_key
+from paceline.config.user_config import Values, deep_merge, shell_override, to_dotted_key
 from paceline.config.validation import validate
+from paceline.data.cells.labels import parse_list_cell
+from paceline.data.cells.text import as_text
 from paceline.data.profile.findings import require_trainable
 from paceline.data.word_vectors import vector_width
 from paceline.errors import PacelineError, pluralize, quote_all
 from paceline.rows.columns.presets import Preset
 from paceline.rows.columns.registry import HEADS, INPUTS, input_type_for, is_tabular, is_text
+from paceline.rows.columns.row_chunk import RowChunk
 from paceline.rows.columns.summary import DataSummary
 from paceline.rows.data.dataset import RowDataset
 from paceline.rows.data.sampling import sample_rows
 from paceline.rows.data.warm_start import with_source
 from paceline.rows.defaults import ensemble
-from paceline.rows.defaults.token_tags import reject_token_tags
 from paceline.run.family import Plan
 
 LISTED_COLUMNS = 12
 LEFT_OUT_LINES = 3
+TOKENIZED_ROWS = 200
+MAX_TAGS = 100
+_SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
 
 
 def plan(dataset: RowDataset, preset: str) -> Plan:
@@ -118,11 +125,48 @@ def _choose_head_type(dataset: RowDataset, name: str, choices: list[str]) -> str
     column = dataset.profile.columns[name]
     kind = dataset.user_config.get("heads", name, "type") or column.type
     if not dataset.user_config.get("heads", name, "type"):
-        reject_token_tags(dataset, name)
+        _reject_token_tags(dataset, name)
     classes = f" of {pluralize(len(column.values), 'class', 'classes')}" if HEADS[kind].has_classes else ""
     what = f'{"a field" if column.is_field else kind} in "{column.source}"' if column.source else f"a {kind}"
     choices.append(f'Predicting "{name}" as {what}{classes} ({to_dotted_key(("heads", name, "type"))}).')
     return kind
+
+
+def _reject_token_tags(dataset: RowDataset, target: str) -> None:
+    """Raise an error if the target tags the tokens of another column, but was not read as spans."""
+    columns = dataset.profile.columns
+    column = columns[target]
+    is_one_word = column.values and not column.separator and not any(" " in label for label in column.values)
+    if column.type == "number" or column.source or is_one_word:
+        return
+    rows = next(dataset.chunks("train"))
+    tags = _tokenize(rows, target)
+    distinct = {tag for row in tags for tag in row}
+    # A set of labels has no repeats, and a written text has many different words.
+    if len(distinct) > MAX_TAGS or not any(len(set(row)) < len(row) for row in tags):
+        return
+    others = (name for name in columns if name not in dataset.targets and columns[name].mean_length > 3)
+    tagged = next((name for name in others if _are_aligned(tags, _tokenize(rows, name))), None)
+    if tagged or (len(distinct) > 1 and "O" in distinct and all(map(_SPAN_TAG.fullmatch, distinct))):
+        tokens = f'each token of "{tagged}"' if tagged else "each token"
+        setting = shell_override(("heads", target, "type"), MultilabelHead().type)
+        raise PacelineError(
+            f'{dataset.profile.name}: the target "{target}" has a tag for {tokens}. To find those spans, '
+            f'call that column "tokens". To predict only which tags occur in a row, set {setting}'
+        )
+
+
+def _tokenize(rows: RowChunk, name: str) -> list[list[str]]:
+    """Return the tokens of a column's first rows: a list's items, or else a text's words."""
+    cells = as_text(rows.cells(name).array[:TOKENIZED_ROWS]).to_pylist()
+    return [list(map(str, parse_list_cell(cell or "") or (cell or "").split())) for cell in cells]
+
+
+def _are_aligned(tags: list[list[str]], tokens: list[list[str]]) -> bool:
+    """Return whether at least 90% of the tagged rows have as many tags as tokens."""
+    lengths = [(len(left), len(right)) for left, right in zip(tags, tokens, strict=True) if left]
+    is_varied = len({left for left, _ in lengths}) > 1  # equal constants are no evidence
+    return is_varied and sum(left == right for left, right in lengths) >= 0.9 * len(lengths)
 
 
 def _choose_input_types(dataset: RowDataset, choices: list[str]) -> dict[str, str]:
