@@ -62,9 +62,7 @@ def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, s
     if not time or not number_heads:
         return
     splits = [prepared.splits[name] for name in ("train", "valid") if name in prepared.splits]
-    past = np.unique(
-        np.concatenate([past_split.rows for past_split in splits if past_split.table == "train"])
-    )
+    past = np.unique(np.concatenate([earlier.rows for earlier in splits if earlier.table == "train"]))
     table, train_times = prepared.splits[split].table, _row_times(prepared, "train")
     past = past[~np.isnan(train_times[past])]
     past = np.sort(past[np.argsort(train_times[past], kind="stable")[-HISTORY_ROWS:]])
@@ -74,9 +72,8 @@ def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, s
         details, arrays, rows = heads[name], prepared.arrays(split), np.array(heads[name]["rows"])
         labels = np.asarray(prepared.arrays("train")[f"{name}/values"])[past]
         history = _Observations(train_times[past], past_series, labels)
-        series = sum(
-            _hash_columns(prepared, table, id_columns, rows).values(), np.zeros(len(rows), np.uint64)
-        )
+        hashes = _hash_columns(prepared, table, id_columns, rows)
+        series = sum(hashes.values(), np.zeros(len(rows), np.uint64))
         scored = _Observations(times[rows], series, np.asarray(arrays[f"{name}/values"])[rows])
         if _has_lag(np.asarray(arrays["numbers"])[rows] if "numbers" in arrays else None, scored):
             history = history.only(~np.isnan(labels))
@@ -90,9 +87,8 @@ def add_naive_baselines(heads: dict[str, HeadDetails], prepared: PreparedRows, s
         weights = np.asarray(arrays[WEIGHTS])[rows] if WEIGHTS in arrays else np.ones(len(rows))
         is_date = prepared.dataset.profile.columns[time].is_date
         series_suffix = f" of each {quote_all(id_columns)}" * bool(id_columns)
-        baselines = _score_naive_forecasts(
-            scored, periods, _candidate_seasons(history.times, is_date), weights, series_suffix
-        )
+        seasons = _candidate_seasons(history.times, is_date)
+        baselines = _score_naive_forecasts(scored, periods, seasons, weights, series_suffix)
         baselines[details["trivial"]] = details["baseline"]
         details["baselines"] = dict(sorted(baselines.items(), key=lambda entry: entry[1]["rmse"]))
         details["trivial"], details["baseline"] = next(iter(details["baselines"].items()))
@@ -111,9 +107,8 @@ def _suggest_horizon(times: np.ndarray, series: np.ndarray, is_date: bool) -> in
     step, length = np.median(gaps), len(times) // len(np.unique(series))
     is_monthly = is_date and step > 27 * DAY
     is_regular = np.abs(gaps / step - np.round(gaps / step)).max() < (0.12 if is_monthly else 1e-9)
-    usual = {HOUR: 24, DAY: 28, 7 * DAY: 13}.get(
-        step if is_date else 0, 4 if is_monthly and step > 80 * DAY else 12
-    )
+    otherwise = 4 if is_monthly and step > 80 * DAY else 12
+    usual = {HOUR: 24, DAY: 28, 7 * DAY: 13}.get(step if is_date else 0, otherwise)
     return min(usual, length // 4) * int(is_regular and length >= 12 and np.mean(gaps < 1.2 * step) > 0.6)
 
 
@@ -225,7 +220,6 @@ def _hash_columns(
         at = slice(*rows.searchsorted([chunk.start, chunk.start + len(chunk.rows)]))
         for name in set(names) & set(chunk.names):
             salt = np.uint64(2 * list(prepared.dataset.profile.columns).index(name) + 1)
-            hashes[name][at] = (
-                roles.hash_groups(chunk.cells(name), chunk.start)[rows[at] - chunk.start] * salt
-            )
+            chunk_hashes = roles.hash_groups(chunk.cells(name), chunk.start)
+            hashes[name][at] = chunk_hashes[rows[at] - chunk.start] * salt
     return hashes

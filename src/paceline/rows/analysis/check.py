@@ -52,9 +52,8 @@ def inspect(dataset: RowDataset, head: int) -> Inspection:
             }
             labels = [matched[name] for name in targets if name in matched]
             with notices.silence():  # its codecs have said how it is read, which training decides
-                report[split] = describe_table(
-                    other, profile_table(other, data, targets=labels, declared=types), head
-                )
+                other_profile = profile_table(other, data, targets=labels, declared=types)
+                report[split] = describe_table(other, other_profile, head)
     return report
 
 

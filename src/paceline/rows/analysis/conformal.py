@@ -106,9 +106,8 @@ class ErrorModel:
             coefficients = stretch * np.append(fits[:, full_fit], biases[full_fit])
             added = stretch * out_of_fold[:, best]
         ratios = errors / np.exp(expected[rows, folds] + added)
-        independent = _effective_sample_size(
-            ratios, np.ones(len(rows)) if weights is None else weights, units
-        )
+        row_weights = np.ones(len(rows)) if weights is None else weights
+        independent = _effective_sample_size(ratios, row_weights, units)
         if weights is not None:  # a row takes up a share of the quantiles that goes by its weight
             ratios = np.quantile(ratios, (rows + 0.5) / len(rows), method="inverted_cdf", weights=weights)
         return ErrorModel(*bands[-1], coefficients, np.sort(ratios), independent=np.array([independent]))
@@ -141,11 +140,8 @@ def fit_error_model(
     prepared: "PreparedRows", valid: ScoredBatch, head: str, rng: np.random.Generator
 ) -> ErrorModel | None:
     """Fit a head's conformal error model, or return None if no held-out row is usable for it."""
-    batch, predicted, blocks = (
-        valid.predicted.batch,
-        valid.decisions[head].chosen,
-        prepared.preprocessor.blocks(),
-    )
+    batch, predicted = valid.predicted.batch, valid.decisions[head].chosen
+    blocks = prepared.preprocessor.blocks()
     is_usable = valid.results[head].labelled & np.isfinite(predicted) & (batch.get(f"{head}/weights", 1) > 0)
     if not len(sampled := rng.permutation(np.flatnonzero(is_usable))[:MAX_ROWS]):
         return None
@@ -174,9 +170,8 @@ def fit_error_model(
             error_features = with_volatility(error_features, columns.start + 1, volatility)
             seasonal = {"season_column": np.array([columns.start + 1]), "volatility": volatility}
     folds = np.unique(times, return_inverse=True)[1] % FOLDS
-    error_model = replace(
-        ErrorModel.fit(predicted, actual, error_features, folds, weights, units), **seasonal
-    )
+    error_model = ErrorModel.fit(predicted, actual, error_features, folds, weights, units)
+    error_model = replace(error_model, **seasonal)
     error_scales = error_model.sizes(predicted, features)
     periods = len(np.unique(prepared.parts("valid", rows)))
     drift = Drift.fit(
@@ -297,9 +292,8 @@ class Drift:
 
         An unknown time counts as the middle of the next period.
         """
-        return np.sqrt(
-            1 + MARGIN + self.growth * np.nan_to_num((times - self.end) / self.horizon, nan=0.5).clip(0)
-        )
+        horizons_ahead = np.nan_to_num((times - self.end) / self.horizon, nan=0.5).clip(0)
+        return np.sqrt(1 + MARGIN + self.growth * horizons_ahead)
 
 
 def seasonal_volatility(times: np.ndarray, seasons: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -312,14 +306,12 @@ def seasonal_volatility(times: np.ndarray, seasons: np.ndarray, labels: np.ndarr
     if len(firsts) < LEVEL_TIMES:
         return np.zeros(SEASON_POINTS)
     means = np.bincount(time_ids, labels) / np.bincount(time_ids)
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(means, LEVEL_TIMES // 2, "reflect"), LEVEL_TIMES
-    )
+    padded = np.pad(means, LEVEL_TIMES // 2, "reflect")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, LEVEL_TIMES)
     deviations, days = np.abs(means - np.median(windows, 1)), np.rint(seasons[firsts] * 365).astype(np.int64)
     gaps = (np.linspace(0, 365, SEASON_POINTS)[:, None] - np.arange(366) + 182.5) % 365 - 182.5
     kernel = np.exp(-0.5 * np.square(gaps / SEASON_DAYS))
-    sums, counts = (
-        kernel @ np.bincount(days, added, 366) for added in (deviations / (deviations.mean() or 1), None)
-    )
+    sums = kernel @ np.bincount(days, deviations / (deviations.mean() or 1), 366)
+    counts = kernel @ np.bincount(days, minlength=366)
     # A place that few times fall near stays close to the usual, and a calm one keeps half of it.
     return np.log(0.5 + 0.5 * (sums + 0.3) / (counts + 0.3))

@@ -39,10 +39,9 @@ def build_label_issue_table(dataset: RowDataset, inputs: Sequence[str], issues: 
     heads = np.array([issue.head for issue in issues], object)
     tables, positions = [], []
     for chunk in dataset.chunks("train"):
+        in_chunk = (rows >= chunk.start) & (rows < chunk.start + len(chunk.rows))
         for head in dataset.targets:
-            selected = np.flatnonzero(
-                (heads == head) & (rows >= chunk.start) & (rows < chunk.start + len(chunk.rows))
-            )
+            selected = np.flatnonzero(in_chunk & (heads == head))
             chunk_issues = [issues[i] for i in selected.tolist()]
             predicted = [issue.predicted for issue in chunk_issues]
             confidence = [issue.confidence for issue in chunk_issues]

@@ -32,10 +32,8 @@ def build_example_file(preprocessor: Preprocessor, first_rows: RowChunk) -> dict
 
     If a target has classes, the values are typical of the commonest class.
     """
-    count = len(first_rows.rows)
-    surveyed = class_rows = first_rows.only(
-        np.unique(np.linspace(0, count - 1, SURVEYED_ROWS).astype(np.int64))
-    )
+    evenly_spaced = np.linspace(0, len(first_rows.rows) - 1, SURVEYED_ROWS).astype(np.int64)
+    surveyed = class_rows = first_rows.only(np.unique(evenly_spaced))
     if head := next((name for name, codec in preprocessor.heads.items() if codec.class_names()), None):
         class_ids = surveyed.cells(head).distinct()[1]
         class_rows = surveyed.only(np.flatnonzero(class_ids == np.bincount(class_ids).argmax()))
@@ -104,8 +102,8 @@ def hash_legacy_values(files: Files) -> Files:
     """
     preprocessor = Preprocessor.from_files(files)
     inputs = {name: [codec.hashed() for codec in codecs] for name, codecs in preprocessor.inputs.items()}
-    example = (
-        {EXAMPLE_FILE: json.dumps(read_example_row(files)).encode()} if LEGACY_EXAMPLE_FILE in files else {}
-    )
     kept = {name: content for name, content in files.items() if name != LEGACY_EXAMPLE_FILE}
-    return kept | replace(preprocessor, inputs=inputs).to_files() | example
+    kept |= replace(preprocessor, inputs=inputs).to_files()
+    if LEGACY_EXAMPLE_FILE in files:
+        kept[EXAMPLE_FILE] = json.dumps(read_example_row(files)).encode()
+    return kept

@@ -1,7 +1,6 @@
 """The details of a scored split that the report shows and that `compare` pairs up."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -30,6 +29,8 @@ from paceline.run.saved import Files
 SHOWN_INPUTS = 16
 SHOWN_CHARACTERS = 300
 ATTENTION_ROWS = 2
+BACKGROUND_ROWS = 2_000
+MAX_INPUTS = 400
 
 
 def analyse(
@@ -74,9 +75,8 @@ def analyse_scores(evaluator: Evaluator, sample: ScoredBatch, cross_validated: b
     if (matches := sample.exact_matches()) and matches[1].any():
         is_correct, weights = matches
         sampling = sampling_of(batch, np.arange(len(is_correct)), evaluator.sums.rows, cross_validated)
-        analysis["intervals"] = sampling.intervals(
-            {"all_right": estimate_ratio(weights * is_correct, weights)}, {}
-        )
+        estimate = estimate_ratio(weights * is_correct, weights)
+        analysis["intervals"] = sampling.intervals({"all_right": estimate}, {})
     return analysis
 
 
@@ -113,9 +113,7 @@ def _describe_head(
     scored = ScoredRows(decision, labels, weights_of(labels), row_scores, totals, calibration)
     shown, details = codec.examples(scored), codec.details(scored)
     columns = codec.columns(decision.only(shown), OutputOptions())
-    confidences: list[Any] = (
-        columns["confidence"].tolist() if "confidence" in columns else [None] * len(shown)
-    )
+    confidences = columns.get("confidence", np.full(len(shown), None))
     return {
         "type": evaluator.postprocessor.heads[name].type,
         **details,
@@ -123,7 +121,7 @@ def _describe_head(
         "examples": [
             {"row": row, "predicted": label, "confidence": confidence}
             for row, label, confidence in zip(
-                rows[shown].tolist(), columns["predicted"].tolist(), confidences, strict=True
+                rows[shown].tolist(), columns["predicted"].tolist(), confidences.tolist(), strict=True
             )
         ],
         "rows": rows.tolist(),
@@ -156,17 +154,12 @@ def _format_example(chunk: RowChunk, head: str, preprocessor: Preprocessor) -> E
     }
 
 
-BACKGROUND_ROWS = 2_000
-MAX_INPUTS = 400
-
-
 def model_files(prepared: PreparedRows, valid: ScoredBatch | None) -> Files:
     """Return the model files for attributions, prediction intervals, drift and the demo page's example."""
     blocks, rng = prepared.preprocessor.blocks(), seeds.generator(prepared.config.train.seed, "conclusions")
     rows = prepared.splits["train"].rows
-    sample = blocks.collator(prepared.arrays("train"))(
-        rows[rng.choice(len(rows), min(len(rows), BACKGROUND_ROWS), replace=False)]
-    )
+    sampled = rows[rng.choice(len(rows), min(len(rows), BACKGROUND_ROWS), replace=False)]
+    sample = blocks.collator(prepared.arrays("train"))(sampled)
     error_models = {}
     for name, head in prepared.preprocessor.heads.items():
         is_scored = head.has_intervals and valid and name in valid.results
@@ -188,9 +181,8 @@ def held_out_importance(
     `predictor_for_fold` gives a model that did not train on that fold.
     """
     preprocessor = prepared.preprocessor
-    if not 1 < len(preprocessor.inputs) <= MAX_INPUTS or not any(
-        head.supports_attribution for head in preprocessor.heads.values()
-    ):
+    is_supported = any(head.supports_attribution for head in preprocessor.heads.values())
+    if not is_supported or not 1 < len(preprocessor.inputs) <= MAX_INPUTS:
         return {}
     preset = Preset(prepared.config.preset)
     budget = importance.rows_per_input(preprocessor, preset.importance_predictions)

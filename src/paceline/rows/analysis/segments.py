@@ -69,11 +69,9 @@ class FileSegments:
             for name, calibration in self._postprocessor.head_calibrations.items():
                 if calibration.positive is not None:
                     result["heads"][name] |= totals.heads[name].positive_shares(calibration.positive)  # type: ignore[attr-defined]
-            rows = np.flatnonzero(sample.predicted.batch[SEGMENTS] == segment)
+            rows, label = np.flatnonzero(sample.predicted.batch[SEGMENTS] == segment), self._labels[segment]
             if totals.rows:
-                results[self._labels[segment]] = _add_headlines(
-                    result, self._postprocessor, sample, rows, "test"
-                )
+                results[label] = _add_headlines(result, self._postprocessor, sample, rows, "test")
         _mark_worse(list(results.values()), len(results))
         return results
 
@@ -206,26 +204,17 @@ def _mark_worse(results: list[Values], tests: int) -> None:
         metrics = {main_metric(by_metric), "recall" if "roc_auc" in by_metric else ""} & by_metric.keys()
         critical = NormalDist().inv_cdf(1 - 0.025 / (tests * len(lines) * max(1, len(metrics))))
         for metric in sorted(metrics):
-            sizes, values, lows, highs = np.array(
-                [
-                    (result["rows"], line["value"], line["low"], line["high"])
-                    for result, line in by_metric[metric]
-                ]
-            ).T
+            pairs = by_metric[metric]
+            figures = [(result["rows"], line["value"], line["low"], line["high"]) for result, line in pairs]
+            sizes, values, lows, highs = np.array(figures).T
             others, is_error = (sizes.sum() - sizes).clip(1), metric == "rmse"
             reference = (sizes @ values - sizes * values) / others
             squares = np.square(sizes * (highs - lows) / 2)
             margins = values - lows if is_error else highs - values
             errors = np.sqrt(np.square(margins) + (squares.sum() - squares) / others**2) / Z
             gaps = values - reference if is_error else reference - values
-            is_worse = gaps > np.maximum(
-                critical * errors, MIN_ERROR_GAP * reference if is_error else MIN_GAP
-            )
+            min_gap = MIN_ERROR_GAP * reference if is_error else MIN_GAP
+            is_worse = gaps > np.maximum(critical * errors, min_gap)
             for i in np.flatnonzero(is_worse & (sizes >= MIN_ROWS) & (others >= MIN_ROWS)).tolist():
-                entry = {
-                    "head": head,
-                    "metric": metric,
-                    "value": float(values[i]),
-                    "others": float(reference[i]),
-                }
-                by_metric[metric][i][0]["worse"].append(entry)
+                scores = {"value": float(values[i]), "others": float(reference[i])}
+                pairs[i][0]["worse"].append({"head": head, "metric": metric} | scores)

@@ -42,13 +42,10 @@ class RowDataset:
     @property
     def non_input_columns(self) -> set[str | None]:
         """The columns that are not inputs unless the user names them as such."""
-        columns, roles = (
-            self.profile.columns,
-            {*self.targets, *self.data.exclude, self.data.group, self.data.weight},
-        )
-        if self.targets and all(
-            columns[name].source for name in self.targets
-        ):  # spans depend on nothing else
+        columns = self.profile.columns
+        roles = {*self.targets, *self.data.exclude, self.data.group, self.data.weight}
+        # Spans depend on nothing but the texts that they mark.
+        if self.targets and all(columns[name].source for name in self.targets):
             return roles | columns.keys() - self.profile.span_sources
         return roles
 
@@ -109,15 +106,13 @@ class RowDataset:
         """Return a hash of the files' content for each column whose cells name files."""
         from paceline.rows.columns.registry import INPUTS
 
-        hashers = {
-            name: hasher
-            for name, settings in config.inputs.items()
-            if (hasher := INPUTS[settings.type].hash_files)
-        }
-        for name, hasher in hashers.items():
-            if (split, name) not in self._file_hashes:
-                self._file_hashes[split, name] = hasher(functools.partial(self._cells, split, name))
-        return {name: self._file_hashes[split, name] for name in hashers}
+        hashes = {}
+        for name, settings in config.inputs.items():
+            if hasher := INPUTS[settings.type].hash_files:
+                if (split, name) not in self._file_hashes:
+                    self._file_hashes[split, name] = hasher(functools.partial(self._cells, split, name))
+                hashes[name] = self._file_hashes[split, name]
+        return hashes
 
     def findings(self, inputs: Sequence[str]) -> list["Finding"]:
         """Return the data's problems, for a model with these inputs."""
@@ -169,18 +164,19 @@ def open_dataset(original_config: UserConfig, to_train: bool = True) -> RowDatas
     """
     user_config = sources.with_split_files(original_config)
     data, locations = sources.data_settings(user_config), sources.split_sources(user_config)
-    heads = user_config.get("heads") or {}
-    expected = [*(user_config.get("inputs") or {}), *heads]
+    inputs, heads = user_config.get("inputs") or {}, user_config.get("heads") or {}
     types = {name: (head or {}).get("type") for name, head in heads.items()}
     open_split = functools.partial(
         open_table, options=data.read, encodings=user_config.encodings, head_types=types
     )
-    train = open_split(locations.pop("train"), expected=expected, max_bad_rows=data.max_bad_rows)
-    for name in {*TOKENS} & {*(user_config.get("inputs") or {})} - {*train.columns}:
+    train = open_split(locations.pop("train"), expected=[*inputs, *heads], max_bad_rows=data.max_bad_rows)
+    for name in {*TOKENS} & {*inputs} - {*train.columns}:
         if TEXT in train.columns:  # the reader has joined tagged tokens
             user_config.values["inputs"][TEXT] = user_config.values["inputs"].pop(name)
     for section in ("heads", "inputs"):
-        _resolve_column_names(user_config, section, train)
+        if named := user_config.get(section):  # respell its columns as the file does
+            found = require_columns(train, {name: user_config.place((section, name)) for name in named})
+            user_config.values[section] = {found[name]: settings for name, settings in named.items()}
     _resolve_role_columns(user_config, train)
     if to_train:
         _require_targets(user_config, train)
@@ -251,13 +247,6 @@ def _resolve_role_columns(user_config: UserConfig, table: Table) -> None:
                     )
         respelt = [found[name] for name in names]
         user_config.values["data"][role] = respelt if role == "exclude" else respelt[0]
-
-
-def _resolve_column_names(user_config: UserConfig, section: str, table: Table) -> None:
-    """Respell the column names of a config section as the file does, in place."""
-    if named := user_config.get(section):
-        found = require_columns(table, {name: user_config.place((section, name)) for name in named})
-        user_config.values[section] = {found[name]: settings for name, settings in named.items()}
 
 
 def require_columns(table: Table, places: dict[str, str]) -> dict[str, str]:

@@ -103,7 +103,8 @@ def _cluster_texts(words: np.ndarray) -> np.ndarray:
     vocabulary = 1 + np.flatnonzero(buckets[1:])
     idf = np.log((len(ids) + 5) / (buckets[vocabulary] + 4))
     buckets[0], buckets[vocabulary] = 0, 1 + np.arange(len(vocabulary))
-    for block in _block_slices(len(ids)):
+    blocks = _block_slices(len(ids))
+    for block in blocks:
         ids[block] = buckets.take(ids[block])
     weights = np.r_[0, idf**2 * np.where(vocabulary & 1, ID_WEIGHT, 1)].astype(np.float32)
     two_rarest = 2 * weights.max()
@@ -120,9 +121,7 @@ def _cluster_texts(words: np.ndarray) -> np.ndarray:
         """Draw one word from each set. Two sets draw the same one about as often as they are similar."""
         draws = seeds.generator(0, "min hash", number).standard_exponential(len(vocabulary), np.float32)
         ranks = np.r_[np.inf, draws / weights[1:]].astype(np.float32)
-        return np.concatenate([ranks.take(ids[block]).min(1) for block in _block_slices(len(ids))]).view(
-            np.uint32
-        )
+        return np.concatenate([ranks.take(ids[block]).min(1) for block in blocks]).view(np.uint32)
 
     def candidates() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         signatures = [min_hash(number) for number in range(_HASH_FUNCTIONS)]
@@ -140,9 +139,8 @@ def _cluster_images(thumbnails: np.ndarray) -> np.ndarray:
     """Cluster thumbnails by their distance, which resizing and compression hardly change."""
     pixels = THUMBNAIL_BRIGHTNESS**2
     planes = thumbnails.reshape(len(thumbnails), -1, pixels + 2 * THUMBNAIL_COLOUR**2)[..., :pixels]
-    contrasts = (
-        np.concatenate([planes[block].var(2).sum(1) * pixels for block in _block_slices(len(planes))]) ** 0.5
-    )
+    blocks = _block_slices(len(thumbnails))
+    contrasts = np.concatenate([planes[block].var(2).sum(1) * pixels for block in blocks]) ** 0.5
 
     def closeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         distances = np.linalg.norm(thumbnails[first].astype(np.float32) - thumbnails[second], axis=1)
@@ -155,9 +153,7 @@ def _cluster_images(thumbnails: np.ndarray) -> np.ndarray:
         rng = seeds.generator(0, "sim hash")
         for _ in range(_HASH_FUNCTIONS):
             signs = rng.choice(np.array([-1, 1], np.float32), (thumbnails.shape[1], 64))
-            bits = np.concatenate(
-                [(thumbnails[block] - centre) @ signs > 0 for block in _block_slices(len(planes))]
-            )
+            bits = np.concatenate([(thumbnails[block] - centre) @ signs > 0 for block in blocks])
             codes = np.packbits(bits, axis=1).view(">u8")[:, 0].astype(np.uint64)
             order = np.argsort(codes, kind="stable")
             close = np.flatnonzero(np.bitwise_count(codes[order[1:]] ^ codes[order[:-1]]) <= 14)
@@ -172,9 +168,8 @@ def _cluster_pairs(
     """Cluster items by linking similar candidate pairs, and return the first item of each item's cluster."""
 
     def measure(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [similarity(first[block], second[block]) for block in _block_slices(len(first))]
-        )
+        blocks = _block_slices(len(first))
+        return np.concatenate([similarity(first[block], second[block]) for block in blocks])
 
     pairs = np.sort(np.concatenate([np.minimum(*pair) * count + np.maximum(*pair) for pair in candidates]))
     first, second = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count)

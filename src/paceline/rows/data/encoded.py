@@ -105,9 +105,8 @@ class EncodingDiagnostics:
                     f"such as {example}. Each counts as wrong."
                 )
         if self.bad_rows:
-            notices.warn(
-                "\n".join([f"{table}: {pluralize(self.bad_rows, 'unusable row')} {outcome}:", *self.faults])
-            )
+            heading = f"{table}: {pluralize(self.bad_rows, 'unusable row')} {outcome}:"
+            notices.warn("\n".join([heading, *self.faults]))
         if self.incomplete_rows:
             notices.warn(
                 f"{table}: a value that training always had is missing in "

@@ -83,9 +83,8 @@ class FileUnits:
     def add(self, chunk: RowChunk) -> None:
         """Record a chunk's fingerprints and keys. Adding a chunk again has no effect."""
         if chunk.start not in self._keys:
-            keys = fingerprint(chunk, self._inputs) | _label_group_time_keys(
-                chunk, self._targets, self._roles
-            )
+            keys = fingerprint(chunk, self._inputs)
+            keys |= _label_group_time_keys(chunk, self._targets, self._roles)
             self._keys[chunk.start] = keys | {"rows": chunk.start + np.arange(len(chunk.rows))}
             # Sketches take much memory, and among so many rows near-duplicates hardly widen an interval.
             self._is_large = chunk.start > SAMPLE_ROWS
@@ -154,12 +153,8 @@ def table_units(dataset: RowDataset, config: Config, split: str) -> Units:
         split == "train",
     )
     stored = duplicates.load_dense(make_cache_key("row units", *key), units)
-    return Units(
-        stored.get("keys"),
-        bool(stored["are_dependent"][0]),
-        stored.get("times"),
-        bool(stored["repeat_by_nature"][0]),
-    )
+    flags = {name: bool(stored[name][0]) for name in ("are_dependent", "repeat_by_nature")}
+    return Units(stored.get("keys"), times=stored.get("times"), **flags)
 
 
 def with_exact_copies_only(units: Units, dataset: RowDataset, config: Config) -> Units:

@@ -9,7 +9,7 @@ from paceline.data.profile.finding import Finding
 from paceline.rows.data import seen_rows
 from paceline.rows.data.duplicates import fingerprints_of
 from paceline.rows.data.prepared import PreparedRows
-from paceline.rows.data.seen_rows import Overlap, TrainedTable
+from paceline.rows.data.seen_rows import TrainedTable
 from paceline.rows.data.splits import MIN_ROWS_TO_VALIDATE
 from paceline.rows.data.warm_start import source_records
 
@@ -57,21 +57,16 @@ def findings(prepared: PreparedRows) -> list[Finding]:
     for split, overlap in prepared.overlaps.items():
         is_scored = overlap.either[prepared.splits[split].rows].any()
         if overlap.either.any() and (overlap.related.any() or prepared.dataset.start or not is_scored):
-            outcome = (
-                f"They flatter the {split} score. {_suggest_fix(prepared, overlap)}"
-                if is_scored
-                else f"They are left out of the {split} score."
-            )
+            group = prepared.config.data.group
+            if not is_scored:
+                outcome = f"They are left out of the {split} score."
+            elif group and overlap.related.any():
+                outcome = f'They flatter the {split} score. Give a file with other values of "{group}".'
+            else:
+                outcome = f"They flatter the {split} score. Give a file of new rows."
             message = f"{prepared.dataset.tables[split].name} has {overlap.describe()}. {outcome}"
             warnings.append(Finding("seen-rows", None, message))
     return warnings
-
-
-def _suggest_fix(prepared: PreparedRows, overlap: Overlap) -> str:
-    """Return the advice that ends a warning about an overlap."""
-    if (group := prepared.config.data.group) and overlap.related.any():
-        return f'Give a file with other values of "{group}".'
-    return "Give a file of new rows."
 
 
 def _labelled_mask(prepared: PreparedRows) -> np.ndarray:

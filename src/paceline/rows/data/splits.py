@@ -81,9 +81,9 @@ def assign_folds(
         _require_enough_groups(dataset, config, units.keys[:: 1 + len(units.keys) // STRATIFIED_UP_TO])
     if not _needs_one_sided_folds(config):
         fold_ids = _split_randomly(dataset, config, units, fraction)
-        return (
-            _mark_repeats(fold_ids, units.keys, folds, config.train.seed) if config.data.repeats else fold_ids
-        )
+        if config.data.repeats and units.keys is not None:
+            return _mark_repeats(fold_ids, units.keys, folds, config.train.seed)
+        return fold_ids
     unscored = np.zeros(dataset.profile.rows, bool) if train_only is None else train_only
     withheld = np.zeros_like(unscored)
     if config.data.time:
@@ -99,21 +99,15 @@ def assign_folds(
 
 def may_tune_for_repeats(config: Config) -> bool:
     """Return whether `data.repeats` can be used: by an ensemble in plain folds, with no threshold rule."""
-    data, has_promise = (
-        config.data,
-        any(isinstance(getattr(head, "threshold", None), str) for head in config.heads.values()),
-    )
+    data, heads = config.data, config.heads.values()
+    has_promise = any(isinstance(getattr(head, "threshold", None), str) for head in heads)
     is_plain = not (data.valid or data.group or config.blend.refit or _needs_one_sided_folds(config))
-    is_blended = config.blend.members != [NETWORK] and all(
-        HEADS[head.type].is_blended for head in config.heads.values()
-    )
+    is_blended = config.blend.members != [NETWORK] and all(HEADS[head.type].is_blended for head in heads)
     return is_plain and is_blended and not has_promise and 0 < (data.folds or 0) <= MAX_FOLDS_FOR_REPEATS
 
 
-def _mark_repeats(fold_ids: np.ndarray, keys: np.ndarray | None, folds: int, seed: int) -> np.ndarray:
+def _mark_repeats(fold_ids: np.ndarray, keys: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """Return the fold ids of `FoldScheme.with_repeats`. The copies in a cluster take turns among the fits."""
-    if keys is None:
-        return fold_ids
     _, firsts, ids, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     turns = np.argsort(np.argsort(ids, kind="stable")) - (sizes.cumsum() - sizes)[ids]
     fits = (turns + seeds.generator(seed, "repeats").integers(folds, size=len(keys))[firsts[ids]]) % folds

@@ -78,7 +78,6 @@ def with_earlier_classes(
             notices.warn(
                 f'"{name}" loses {pluralize(len(lost), "class", "classes")} of {source.location} that the '
                 f"new rows lack: {quote_all(lost, 20)}. To keep them, "
-                "set start_from.keep_classes=true, and add "
-                "rows of theirs so that they are not forgotten."
+                "set start_from.keep_classes=true, and add rows of theirs so that they are not forgotten."
             )
     return replace(preprocessor, heads=heads)

@@ -46,9 +46,8 @@ def choose_validation(summary: DataSummary, choices: list[str]) -> Values:
         choices.append(f"Cross-validating on every {qualifier}row, in {folds} folds (data.folds).")
         return {"folds": folds}
     target_rows = min(0.1 * summary.rows, max(1000, min(0.02 * summary.rows, 20_000)))
-    fraction = float(
-        f"{min(0.3, target_rows / rows):.1g}"
-    )  # a warm start is mostly for learning the new rows
+    # A warm start is mostly for learning the new rows.
+    fraction = float(f"{min(0.3, target_rows / rows):.1g}")
     choices.append(f"Validating on {fraction:.1%} of the {qualifier}rows (data.valid).")
     return {"valid": fraction}
 
@@ -101,11 +100,8 @@ def plan_members(summary: DataSummary, choices: list[str]) -> list[str]:
 def _choose_members(summary: DataSummary, choices: list[str]) -> list[str]:
     """Return the models that the user listed, or else the default ones for this data."""
     user_config = summary.user_config
-    is_validated = user_config.get("data", "folds") or (
-        summary.scorable_rows >= MIN_ROWS_TO_VALIDATE
-        if user_config.get("data", "valid") is None
-        else user_config.get("data", "valid")
-    )
+    valid, folds = user_config.get("data", "valid"), user_config.get("data", "folds")
+    is_validated = folds or (summary.scorable_rows >= MIN_ROWS_TO_VALIDATE if valid is None else valid)
     if listed := user_config.get("blend", "members"):
         if set(listed) != {"network"} and not is_validated:
             raise PacelineError(

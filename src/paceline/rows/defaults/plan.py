@@ -44,28 +44,24 @@ def plan(dataset: RowDataset, preset: str) -> Plan:
             f"{user_config.place(('pretrained',))}: pretrained models read text and images, and no "
             f"input is one: {quote_all(types, LISTED_COLUMNS)}. Leave it out, or set inputs.NAME.type=text."
         )
-    tabular = [name for name, kind in types.items() if is_tabular(kind)]
-    source_settings = dataset.start.settings if dataset.start else {}
     summary = DataSummary(
         profile,
         user_config,
-        source_settings,
+        dataset.start.settings if dataset.start else {},
         lambda: next(dataset.chunks("train")),
         partial(sample_rows, dataset),
         Preset(preset),
         types,
         heads,
-        tabular,
+        [name for name, kind in types.items() if is_tabular(kind)],
         [name for name, kind in types.items() if is_text(kind)],
     )
     summary = with_source(summary, dataset)
     summary = replace(summary, members=tuple(ensemble.plan_members(summary, choices)))
     data = ensemble.choose_validation(summary, choices)
     summary = replace(summary, folds=data.get("folds") or user_config.get("data", "folds") or 1)
-    blend = ensemble.default_settings(summary, data)
-    defaults: Values = deep_merge(
-        _collect_type_defaults(summary), {"preset": preset, "data": data, "blend": blend}
-    )
+    planned = {"preset": preset, "data": data, "blend": ensemble.default_settings(summary, data)}
+    defaults = deep_merge(_collect_type_defaults(summary), planned)
     if "network" not in summary.members and all(HEADS[kind].is_blended for kind in heads.values()):
         defaults["train"] |= {"epochs": None, "steps": 1}
     values = loading.merge_over_defaults(defaults, loading.apply_recipe(user_config))
@@ -98,9 +94,8 @@ def _collect_type_defaults(summary: DataSummary) -> Values:
     """Return the merged defaults that each input type and head type asks for."""
     defaults: Values = {"heads": {name: {"type": kind} for name, kind in summary.heads.items()}}
     for input_defaults in dict.fromkeys(kind.defaults for kind in INPUTS.values()):
-        if names := [
-            name for name, kind in summary.inputs.items() if INPUTS[kind].defaults is input_defaults
-        ]:
+        names = [name for name, kind in summary.inputs.items() if INPUTS[kind].defaults is input_defaults]
+        if names:
             defaults = deep_merge(defaults, input_defaults(summary, names))
     defaults["inputs"] = {
         name: {"type": kind} | defaults.get("inputs", {}).get(name, {})
@@ -111,21 +106,24 @@ def _collect_type_defaults(summary: DataSummary) -> Values:
             defaults["heads"][name] |= head_defaults(summary, name)
         if summary.user_config.get("heads", name, "layer") == "none":  # the trunk must output the logits
             classes = summary.user_config.get("heads", name, "classes") or len(summary.column(name).values)
-            defaults = deep_merge(
-                defaults, {"trunk": {"hidden": [classes if HEADS[kind].has_classes else 1]}}
-            )
+            width = classes if HEADS[kind].has_classes else 1
+            defaults = deep_merge(defaults, {"trunk": {"hidden": [width]}})
     for kind in dict.fromkeys(summary.heads.values()):
         if run_defaults := HEADS[kind].run_defaults:
             defaults = deep_merge(defaults, run_defaults(summary, summary.heads_of_type(kind)))
-    return _inherit_architecture(defaults, summary.before) if summary.before else defaults
+    if source := summary.before:  # a warm start takes its source's network, and so its inputs and trunk
+        inputs = {name: source["inputs"].get(name, settings) for name, settings in defaults["inputs"].items()}
+        return defaults | {"inputs": inputs, "trunk": source["trunk"]}
+    return defaults
 
 
 def _choose_head_type(dataset: RowDataset, name: str, choices: list[str]) -> str:
     """Return a target's head type, user-set or inferred, and explain it in `choices`."""
     column = dataset.profile.columns[name]
-    kind = dataset.user_config.get("heads", name, "type") or column.type
-    if not dataset.user_config.get("heads", name, "type"):
+    kind = dataset.user_config.get("heads", name, "type")
+    if not kind:
         _reject_token_tags(dataset, name)
+        kind = column.type
     classes = f" of {pluralize(len(column.values), 'class', 'classes')}" if HEADS[kind].has_classes else ""
     what = f'{"a field" if column.is_field else kind} in "{column.source}"' if column.source else f"a {kind}"
     choices.append(f'Predicting "{name}" as {what}{classes} ({to_dotted_key(("heads", name, "type"))}).')
@@ -177,11 +175,8 @@ def _choose_input_types(dataset: RowDataset, choices: list[str]) -> dict[str, st
     source_settings = dataset.start.settings["inputs"] if dataset.start else {}
     types, left_out = {}, {}
     for name, column in columns.items():
-        is_candidate = (
-            infer
-            and name not in dataset.non_input_columns
-            and (not source_settings or name in source_settings)
-        )
+        is_available = not source_settings or name in source_settings
+        is_candidate = infer and name not in dataset.non_input_columns and is_available
         is_inherited = name in source_settings and column.unusable_code == "personal"
         if name in user_inputs or (is_candidate and (is_inherited or not column.unusable)):
             inferred = source_settings.get(name, {}).get("type") or input_type_for(column.type)
@@ -215,14 +210,6 @@ def _describe_left_out(reasons: dict[str, str]) -> list[str]:
         for reason in dict.fromkeys(reasons.values())
     )
     return [f"Leaving out {len(reasons):,} columns: {'; '.join(groups)}. inputs.NAME.type brings one in."]
-
-
-def _inherit_architecture(defaults: Values, source_settings: Values) -> Values:
-    """Return the defaults with the inputs and trunk of the warm start's source, whose network it takes."""
-    inputs = {
-        name: source_settings["inputs"].get(name, settings) for name, settings in defaults["inputs"].items()
-    }
-    return defaults | {"inputs": inputs, "trunk": source_settings["trunk"]}
 
 
 def _set_embedding_widths(values: Any) -> None:

@@ -102,12 +102,10 @@ class Evaluator:
         }
         for name in self.sums.answers.keys() & results_by_head:
             results, weights = results_by_head[name], weights_of(of_column(batch, name))
-            is_answered = results.labelled & (
-                decisions[name].confidence >= postprocessor.min_confidences[name]
-            )
-            self.sums.answers[name] += (
-                np.array([results.labelled, is_answered, is_answered & results.right]) @ weights
-            )
+            is_confident = decisions[name].confidence >= postprocessor.min_confidences[name]
+            is_answered = results.labelled & is_confident
+            masks = np.array([results.labelled, is_answered, is_answered & results.right])
+            self.sums.answers[name] += masks @ weights
         self.sums.rows += len(batch["rows"])
         scored = ScoredBatch(predicted, decisions, results_by_head)
         if matches := scored.exact_matches():
@@ -143,8 +141,7 @@ class Evaluator:
         """Return the metrics as a flat dict of `HEAD/METRIC`, with the heads' weighted loss under `loss`."""
         result = self.result()
         heads = result["heads"]
-        is_scored = {name: scores["rows"] > scores.get("unseen", 0) for name, scores in heads.items()}
-        losses = {name: scores["loss"] for name, scores in heads.items() if is_scored[name]}
+        losses = {name: head["loss"] for name, head in heads.items() if head["rows"] > head.get("unseen", 0)}
         loss = None
         if losses and None not in losses.values():
             loss = sum(self.postprocessor.heads[name].weight * value for name, value in losses.items())

@@ -33,9 +33,7 @@ class LabelIssueCollector:
 
     def __init__(self, preprocessor: Preprocessor, rows: int) -> None:
         self._preprocessor, self._limit = preprocessor, int(min(MAX_ROWS, max(20, MAX_FRACTION * rows)))
-        self._parts: dict[str, list[np.ndarray]] = {
-            name: [np.empty(0, _RECORD)] for name in preprocessor.heads
-        }
+        self._parts = {name: [np.empty(0, _RECORD)] for name in preprocessor.heads}
 
     def add(self, scored: ScoredBatch) -> None:
         batch = scored.predicted.batch
@@ -72,7 +70,6 @@ class LabelIssueCollector:
 
 
 def to_file(issues: list[LabelIssue]) -> bytes:
-    """Serialize label issues as JSON."""
     return json.dumps([list(vars(issue).values()) for issue in issues]).encode()
 
 

@@ -35,7 +35,6 @@ def drop_inputs(
     predicted: PredictedBatch, preprocessor: Preprocessor, rows: np.ndarray | slice = slice(None)
 ) -> PredictedBatch:
     """Return some rows' labels and outputs without their inputs, which would take far more memory."""
-
     bulky = {f"{name}/{part}" for name, head in preprocessor.heads.items() for part in head.bulky_parts}
 
     def only(arrays: Dense) -> Dense:
@@ -87,18 +86,16 @@ class Reservoir:
         return concat_predictions(self._parts, self._preprocessor)
 
     def _subsample(self, predicted: PredictedBatch, fraction: float) -> PredictedBatch:
-        return drop_inputs(
-            predicted, self._preprocessor, self._rng.random(len(predicted.batch["rows"])) < fraction
-        )
+        is_kept = self._rng.random(len(predicted.batch["rows"])) < fraction
+        return drop_inputs(predicted, self._preprocessor, is_kept)
 
 
 def serialize_predictions(predicted: PredictedBatch) -> bytes:
     """Serialize the row indices, the labels and every model's outputs as safetensors."""
     arrays = {f"batch/{name}": array for name, array in predicted.batch.items()}
     arrays |= {f"outputs/{name}": array for name, array in predicted.outputs.items()}
-    return safetensors.numpy.save(
-        {k: np.ascontiguousarray(a) for k, a in arrays.items() if a.dtype != object}
-    )
+    numeric = {key: np.ascontiguousarray(array) for key, array in arrays.items() if array.dtype != object}
+    return safetensors.numpy.save(numeric)
 
 
 def keep_decisions(scored: ScoredBatch, total_rows: int) -> Dense:
@@ -107,11 +104,9 @@ def keep_decisions(scored: ScoredBatch, total_rows: int) -> Dense:
     kept = {"rows": batch["rows"]}
     for name, decision in scored.decisions.items():
         parts = {"chosen": decision.chosen, "confidence": decision.confidence}
-        if (
-            decision.log_probs is not None
-            and total_rows * decision.log_probs.shape[1] <= MAX_KEPT_PROBABILITIES
-        ):
-            parts["log_probs"] = decision.log_probs.astype(np.float32)
+        log_probs = decision.log_probs
+        if log_probs is not None and total_rows * log_probs.shape[1] <= MAX_KEPT_PROBABILITIES:
+            parts["log_probs"] = log_probs.astype(np.float32)
         kept |= {f"{name}/{part}": array for part, array in parts.items() if array is not None}
     return kept
 
@@ -133,9 +128,8 @@ def read_decisions(content: bytes, preprocessor: Preprocessor) -> dict[str, list
             parts["chosen"] = np.fromiter(json.loads(parts["chosen_json"].tobytes()), object)
         log_probs = parts.get("log_probs", np.empty((len(arrays["rows"]), 0))).astype(float)
         decision = Decision(parts["chosen"], log_probs, parts.get("confidence"))
-        for suffix, values in codec.columns(
-            decision, OutputOptions(probabilities="log_probs" in parts)
-        ).items():
+        options = OutputOptions(probabilities="log_probs" in parts)
+        for suffix, values in codec.columns(decision, options).items():
             if suffix == "predicted" and codec.json_values():
                 values = np.fromiter(codec.python_labels(), object)[decision.chosen]
             column = np.full(arrays["table_rows"][0], None, object)

@@ -65,11 +65,8 @@ class DriftComparison:
 
         Their spread does not count, since the held-out predictions were those of single folds.
         """
-        before, now, head = (
-            self._summary["heads"][name],
-            self._tally.heads[name],
-            self._tally.preprocessor.heads[name],
-        )
+        before, now = self._summary["heads"][name], self._tally.heads[name]
+        head = self._tally.preprocessor.heads[name]
         moments, rarer = tallies.mean_and_std(now["moments"]), tallies.rarer_class(head)
         labels, counts = _label_ranges(tallies.prediction_edges(head)), (before["amounts"], now["amounts"])
         size, means = self._mean_distance(before["moments"], moments), (before["moments"][1], moments[1])
@@ -102,29 +99,19 @@ class DriftComparison:
             yield from self._compare_categories(name, before, now["ids"])
         if "words" in now:
             yield self._compare_words(name, before, now)
-        for part, edges in (
-            ("length", tallies.LENGTH_EDGES),
-            *((p, tallies.LEVEL_EDGES) for p in ("level", "spread")),
-        ):
+        for part, edges in tallies.EDGES.items():
             if part in now:
                 labels = [f"of {part} {label}" for label in _label_ranges(edges)]
                 yield self._compare(part, labels, before[part], now[part])
 
     def _compare(self, kind: str, labels: Sequence[str], before: Any, now: Any) -> Shift:
-        return Shift(
-            kind,
-            self._distance(before, now),
-            _describe_largest_change(labels, before, now),
-            labels,
-            before,
-            now,
-        )
+        message = _describe_largest_change(labels, before, now)
+        return Shift(kind, self._distance(before, now), message, labels, before, now)
 
     def _compare_numbers(self, codec: Any, before: np.ndarray, now: np.ndarray, mean_size: float) -> Shift:
         """Compare two histograms of `tally._count_numbers`, and describe where they differ most."""
-        knots = [
-            codec.format_value(codec.scales[0]["knots"][i]) for i in tallies.chosen_knots(codec.scales[0])
-        ]
+        scale = codec.scales[0]
+        knots = [codec.format_value(scale["knots"][i]) for i in tallies.chosen_knots(scale)]
         labels = [f"below {knots[0]}"]
         for knot, following in zip(knots, [*knots[1:], None], strict=True):
             labels += [knot, f"{knot} to {following}" if following else f"above {knot}"]
@@ -134,9 +121,8 @@ class DriftComparison:
             return Shift("range", size, message, labels, before, now)
         cut = int(np.abs(q.cumsum() - p.cumsum())[:-1].argmax())
         place = f"{'above' if cut % 2 else 'at least'} {knots[cut // 2]}"
-        message = _describe_largest_change(
-            [place, ""], *([s[cut + 1 :].sum(), s[: cut + 1].sum()] for s in (p, q))
-        )
+        sides = ([shares[cut + 1 :].sum(), shares[: cut + 1].sum()] for shares in (p, q))
+        message = _describe_largest_change([place, ""], *sides)
         return Shift("distribution", size, message, labels, before, now)
 
     def _compare_categories(self, name: str, before: Values, ids: np.ndarray) -> Iterator[Shift]:
@@ -159,10 +145,8 @@ class DriftComparison:
 
     def _compare_words(self, name: str, before: Values, now: dict[str, Any]) -> Shift:
         """Compare the shares of training's commonest words, and name the words that have risen most."""
-        counter, listed = (
-            self._tally.words[name],
-            dict(zip(before["listed"], _shares(before["words"]), strict=False)),
-        )
+        counter = self._tally.words[name]
+        listed = dict(zip(before["listed"], _shares(before["words"]), strict=False))
         by_hash = {hash_word(word): word for word in counter}
         counts = listed_counts([counter[by_hash.get(key, "")] for key in listed], now["words"])
         histograms = [
@@ -174,16 +158,11 @@ class DriftComparison:
             word: count / now["words"] - listed.get(hash_word(word), rarest)
             for word, count in counter.most_common(300)
         }
-        risen = [
-            word
-            for word in sorted(rises, key=lambda word: -rises[word])
-            if rises[word] > 0 and word.isalnum()
-        ]
+        by_rise = sorted(rises, key=lambda word: -rises[word])
+        risen = [word for word in by_rise if rises[word] > 0 and word.isalnum()]
         message = f"its vocabulary has changed{f', with more of {quote_all(risen[:5])}' * bool(risen)}"
-        labels = [shorten(by_hash.get(key, "(a word that is gone)")) for key in listed]
-        return Shift(
-            "vocabulary", self._distance(*histograms), message, [*labels, "other words"], *histograms
-        )
+        labels = [shorten(by_hash.get(key, "(a word that is gone)")) for key in listed] + ["other words"]
+        return Shift("vocabulary", self._distance(*histograms), message, labels, *histograms)
 
     def _distance(self, before: Any, now: Any) -> float:
         """Return the gap between two histograms, less what sampling adds, if it is beyond luck."""

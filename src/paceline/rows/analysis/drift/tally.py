@@ -37,9 +37,9 @@ TEXT_ROWS, TEXT_CHARACTERS = 2_000, 300
 """Words are counted in the start of this many texts of each chunk."""
 SAMPLED_ROWS, SAMPLED_CELLS = 20_000, 400_000
 """Training summarises a sample, which is as exact as a shift that matters needs."""
-LENGTH_EDGES = 2.0 ** np.arange(2, 16)
 LEVEL_EDGES = np.sinh(np.arange(-16, 52) / 8)
 """These are fine near 0 for a vector's z-scores, and reach to 255 for pixels."""
+EDGES = {"length": 2.0 ** np.arange(2, 16), "level": LEVEL_EDGES, "spread": LEVEL_EDGES}
 PROBABILITY_EDGES = np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99])
 
 
@@ -47,11 +47,8 @@ class DriftTally:
     """An accumulator of each input's and each head's histograms, which are keyed by what they count."""
 
     def __init__(self, preprocessor: Preprocessor, config: Config) -> None:
-        self.preprocessor, self._config, self._spans = (
-            preprocessor,
-            config,
-            input_columns(preprocessor.blocks()),
-        )
+        self.preprocessor, self._config = preprocessor, config
+        self._spans = input_columns(preprocessor.blocks())
         self.rows, self.texts = 0, [name for name in preprocessor.inputs if is_text(config.inputs[name].type)]
         self.inputs: dict[str, dict[str, Any]] = {name: defaultdict(int) for name in preprocessor.inputs}
         self.heads: dict[str, dict[str, Any]] = {name: defaultdict(int) for name in preprocessor.heads}
@@ -71,15 +68,13 @@ class DriftTally:
             elif name in self._spans:
                 for key, columns in self._spans[name].items():
                     codec, encoded = self.codec(name, key), blocks[key][:, columns.start]
-                    is_number = key == "numbers"
-                    counts = (
-                        _count_numbers(codec, encoded, cells.get(name))
-                        if is_number
-                        else _count_ids(codec, encoded)
-                    )
-                    if not is_number and name in cells and not self.new_values[name]:
-                        new = arrow.from_numpy(np.flatnonzero(encoded == NEW_ID)[:200])
-                        self.new_values[name].update(as_text(cells[name].array.take(new)).to_pylist())
+                    if key == "numbers":
+                        counts = _count_numbers(codec, encoded, cells.get(name))
+                    else:
+                        counts = _count_ids(codec, encoded)
+                        if name in cells and not self.new_values[name]:
+                            new = arrow.from_numpy(np.flatnonzero(encoded == NEW_ID)[:200])
+                            self.new_values[name].update(as_text(cells[name].array.take(new)).to_pylist())
                     if codec is not self.preprocessor.inputs[name][0]:
                         del counts["missing"]
                     tally |= {part: tally[part] + array for part, array in counts.items()}
@@ -87,8 +82,8 @@ class DriftTally:
                 values = np.asarray(next(iter(of_column(arrays, name).values())))
                 values = values.reshape(len(values), -1)
                 values = values[rows, :: 6 * (values.shape[1] // 1500) + 1]  # an odd step meets each channel
-                tally["level"] += _histogram(values.mean(1), LEVEL_EDGES)
-                tally["spread"] += _histogram(values.std(1), LEVEL_EDGES)
+                tally["level"] += _histogram(values.mean(1), EDGES["level"])
+                tally["spread"] += _histogram(values.std(1), EDGES["spread"])
 
     def add_decisions(self, decisions: dict[str, Decision]) -> None:
         """Count a batch's predictions. Classes count by their probabilities, which no threshold changes."""
@@ -115,16 +110,12 @@ class DriftTally:
         for name, tally in self.inputs.items():
             if "ids" in tally:
                 counts = tally["ids"][MISSING_ID + 1 :]
-                common = np.argsort(-counts, kind="stable")[
-                    : min(LISTED_VALUES, (counts >= MIN_SHARED_ROWS).sum())
-                ]
+                limit = min(LISTED_VALUES, (counts >= MIN_SHARED_ROWS).sum())
+                ids = (np.argsort(-counts, kind="stable")[:limit] + MISSING_ID + 1).tolist()
                 # A value that was only just frequent enough to be known would be new if its row were.
                 barely_known = counts[counts <= getattr(self._config.inputs[name], "min_count", 2)].sum()
-                ids = (common + MISSING_ID + 1).tolist()
-                inputs[name] |= {
-                    "listed": ids,
-                    "ids": listed_counts(tally["ids"][ids], tally["ids"].sum()).tolist(),
-                }
+                inputs[name]["listed"] = ids
+                inputs[name]["ids"] = listed_counts(tally["ids"][ids], tally["ids"].sum()).tolist()
                 inputs[name]["expected_new"] = int(tally["ids"][NEW_ID] + barely_known)
             if name in self.words:
                 words = most_frequent(self.words[name], LISTED_WORDS, MIN_SHARED_ROWS)
@@ -133,15 +124,11 @@ class DriftTally:
         heads = {name: _to_lists(tally) for name, tally in self.heads.items() if tally}
         return {"rows": self.rows, "inputs": inputs, "heads": heads}
 
-    def to_files(self) -> Files:
-        """Return the summary as a model's file, unless the rows are so few that it would describe them."""
-        return {SUMMARY_FILE: json.dumps(self.summary()).encode()} if self.rows >= MIN_SHARED_ROWS else {}
-
     def _add_texts(self, name: str, texts: list[str]) -> None:
         tally, words = self.inputs[name], self.words[name]
         present = [text for text in texts if text.strip()]
         tally["missing"] += np.array([len(texts) - len(present), len(present)])
-        tally["length"] += _histogram(np.array([len(text) for text in present]), LENGTH_EDGES)
+        tally["length"] += _histogram(np.array([len(text) for text in present]), EDGES["length"])
         found = [word for text in present for word in set(split_words(text[:TEXT_CHARACTERS], True))]
         tally["words"] += len(found)
         words.update(found)
@@ -160,7 +147,8 @@ def summarise_training(prepared: PreparedRows, held_out: dict[str, Decision]) ->
         if (scored := len(decision.chosen)) >= MIN_SHARED_ROWS:
             step = 1 + scored * prepared.preprocessor.heads[name].width() // max(SAMPLED_CELLS, 4 * scored)
             tally.add_decisions({name: decision.only(np.arange(0, scored, step))})
-    return tally.to_files()
+    # The summary of very few rows would describe them.
+    return {SUMMARY_FILE: json.dumps(tally.summary()).encode()} if tally.rows >= MIN_SHARED_ROWS else {}
 
 
 def listed_counts(counts: Any, total: int) -> np.ndarray:
@@ -198,11 +186,8 @@ def _count_numbers(codec: Any, encoded: np.ndarray, cells: Cells | None) -> dict
         unclipped = (codec.features(cells.quiet())[0][is_present] - scale["mean"]) / scale["spread"]
     bins[unclipped < low - 1e-3], bins[unclipped > high + 1e-3] = 0, len(edges)
     missing = np.array([len(encoded) - len(ranks), len(ranks)])
-    return {
-        "missing": missing,
-        "values": np.bincount(bins, minlength=len(edges) + 1),
-        "moments": _moments(z_scores),
-    }
+    values = np.bincount(bins, minlength=len(edges) + 1)
+    return {"missing": missing, "values": values, "moments": _moments(z_scores)}
 
 
 def _count_ids(codec: Any, ids: np.ndarray) -> dict[str, np.ndarray]:

@@ -63,11 +63,8 @@ class AttributionColumns:
         self._postprocessor, self._predictor = postprocessor, predictor
         self._perturber = Perturber(preprocessor)
         self._background = safetensors.numpy.load(files[BACKGROUND_FILE]) if BACKGROUND_FILE in files else {}
-        self._heads = [
-            name
-            for name, head in preprocessor.heads.items()
-            if head.supports_attribution and self._background
-        ]
+        heads = preprocessor.heads if self._background else {}
+        self._heads = [name for name, head in heads.items() if head.supports_attribution]
         self._inputs = [name for name, codecs in preprocessor.inputs.items() if not codecs[0].is_costly]
 
     def types(self) -> dict[str, type]:
@@ -163,9 +160,8 @@ class AttributionColumns:
         """Return the index and weight of each distinct background value. None stands for an empty cell."""
         if name not in self._perturber.leading:
             return [(None, 1.0)]
-        _, firsts, counts = np.unique(
-            self._perturber.ordering_keys(name, self._background), return_index=True, return_counts=True
-        )
+        keys = self._perturber.ordering_keys(name, self._background)
+        _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
         return list(zip(firsts.tolist(), (counts / counts.sum()).tolist(), strict=True))
 
     def _format_effects(

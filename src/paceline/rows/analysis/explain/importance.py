@@ -50,16 +50,13 @@ def permutation_importance(
         for name, codec in preprocessor.heads.items()
         if codec.supports_attribution and f"{name}/labelled" in batches[0].batch
     ]
-    shuffles = int(
-        np.clip(budget // sum(len(held_out.batch["rows"]) for held_out in batches), 1, MAX_SHUFFLES)
-    )
+    rows = sum(len(held_out.batch["rows"]) for held_out in batches)
+    shuffles = int(np.clip(budget // rows, 1, MAX_SHUFFLES))
     by_batch = [_permuted_losses(postprocessor, perturber, held_out, heads, shuffles) for held_out in batches]
     results: dict[str, Importance] = {}
     for head in heads:
         labels = [of_column(held_out.batch, head) for held_out in batches]
-        weights = np.concatenate(
-            [weights_of(head_labels) * head_labels["labelled"] for head_labels in labels]
-        )
+        weights = np.concatenate([weights_of(part) * part["labelled"] for part in labels])
         if not weights.any():
             continue
         losses = np.concatenate([batch_losses[head] for batch_losses in by_batch], 1)
@@ -94,7 +91,6 @@ def _permuted_losses(
     """Return each head's per-row losses as [variants, rows]: first unchanged, then each input's shuffles."""
     batch, rows = held_out.batch, np.arange(len(held_out.batch["rows"]))
     donors = [take_rows(batch, np.roll(rows, 1 + i % max(1, len(rows) - 1))) for i in range(shuffles)]
-
     shuffled = (perturber.replace_input(batch, name, donor) for name in perturber.places for donor in donors)
     losses: dict[str, list[np.ndarray | None]] = {head: [] for head in heads}
     for predicted in perturber.predicted(held_out.predictor, itertools.chain([batch], shuffled)):
@@ -122,12 +118,10 @@ def _add_partial_dependence(
     steps = [(name, take_rows(pool, slice(row, row + 1))) for name in names for row in donors[name]]
     by_batch: list[list[Dense]] = []
     for held_out in batches:
-        subset = take_rows(
-            held_out.batch, slice(-(-EFFECT_ROWS * len(held_out.batch["rows"]) // len(pool["rows"])))
-        )
-        variants = perturber.predicted(
-            held_out.predictor, (perturber.replace_input(subset, name, donor) for name, donor in steps)
-        )
+        count = -(-EFFECT_ROWS * len(held_out.batch["rows"]) // len(pool["rows"]))
+        subset = take_rows(held_out.batch, slice(count))
+        replaced = (perturber.replace_input(subset, name, donor) for name, donor in steps)
+        variants = perturber.predicted(held_out.predictor, replaced)
         by_batch.append([_predict_values(postprocessor, predicted, list(results)) for predicted in variants])
     fetched = fetch(int(donor["rows"][0]) for _, donor in steps)
     for head, result in results.items():
@@ -153,10 +147,9 @@ def _predict_values(postprocessor: Postprocessor, predicted: PredictedBatch, hea
     """Return each head's class probabilities or predicted number, as [rows, outputs]."""
     decisions = postprocessor.decide(predicted.outputs, predicted.batch)
     return {
-        head: decision.levels()
-        if (decision := decisions[head]).log_probs is None
-        else np.exp(decision.log_probs)
-        for head in heads
+        head: decision.levels() if decision.log_probs is None else np.exp(decision.log_probs)
+        for head, decision in decisions.items()
+        if head in heads
     }
 
 

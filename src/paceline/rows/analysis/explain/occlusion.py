@@ -75,9 +75,8 @@ class KeyWords:
             )
             levels, candidates = self._predict_variants(chunk, name, batch, decisions, variants), {}
             for row, row_groups in groups.items():
-                shares = self._effect_shares(
-                    np.array([next(levels) for _ in range(1 + len(row_groups))]), decisions
-                )
+                row_levels = np.array([next(levels) for _ in range(1 + len(row_groups))])
+                shares = self._effect_shares(row_levels, decisions)
                 order = np.argsort(-shares, kind="stable").tolist()
                 if len(row_groups[0]) > 1:
                     candidates[row] = sorted(set().union(*(row_groups[i] for i in order[:KEPT_GROUPS])))
