@@ -52,15 +52,13 @@ def within_memory(memory: float) -> Iterator[None]:
             count += sizes.setdefault(id(parameter), parameter.numel())
             _require_memory(count, count * BYTES_TO_HOLD, memory)
 
-    hook = register_module_parameter_registration_hook(add)
     try:
-        yield
+        with register_module_parameter_registration_hook(add):
+            yield
     except (RuntimeError, TypeError, OverflowError) as error:
         if not any(word in str(error).lower() for word in ("allocate", "overflow")):
             raise
         raise _too_large_error("one of its layers is", memory) from None
-    finally:
-        hook.remove()
 
 
 def require_trainable(network: nn.Module, optimizer: OptimizerSettings, memory: float) -> None:
@@ -75,9 +73,8 @@ def require_trainable(network: nn.Module, optimizer: OptimizerSettings, memory: 
 def _require_memory(parameters: int, needed: int, memory: float) -> None:
     """Raise an error if training needs more bytes than `memory`."""
     if needed > memory:
-        raise _too_large_error(
-            f"{parameters:,} parameters take {needed / 1e9:,.1f} GB to train, which is", memory
-        )
+        what = f"{parameters:,} parameters take {needed / 1e9:,.1f} GB to train, which is"
+        raise _too_large_error(what, memory)
 
 
 def _too_large_error(what: str, memory: float) -> PacelineError:

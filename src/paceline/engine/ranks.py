@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import os
 import re
 import time
@@ -163,4 +164,4 @@ def split_evenly(rows: int, parts: int) -> list[tuple[int, int]]:
     """Return consecutive (start, stop) ranges whose sizes differ by at most one. Later ones may be empty."""
     size, extra = divmod(rows, parts)
     edges = [i * size + min(i, extra) for i in range(parts + 1)]
-    return [(edges[i], edges[i + 1]) for i in range(parts)]
+    return list(itertools.pairwise(edges))

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +19,6 @@ from paceline.engine.state import Sums, add_sums
 from paceline.engine.task import Batch, Carry, Totals
 from paceline.engine.torch_optimizer import TorchOptimizer
 from paceline.errors import PacelineError
-
-T = TypeVar("T")
 
 _WARN_ONLY = 1
 _NO_KERNEL = " does not have a deterministic implementation"
@@ -56,7 +54,7 @@ class Stepper:
         ]
         self._buffers_before = [buffer.clone() for buffer in self.buffers()]
         self._carry_checked = False
-        self._determinism = Determinism(placement.device)
+        self._is_strict = True
         self._pending: list[tuple[list[Totals], bool | Tensor]] = []
 
     def buffers(self) -> list[Tensor]:
@@ -80,17 +78,39 @@ class Stepper:
 
     def backward(self, batch: Batch, step: int) -> list[Totals]:
         """Accumulate the gradients of this rank's micro-batches, and return each one's totals."""
-        carries = list(self.carries)
+        with self.placement.float32():
+            if self.placement.device.type == "cuda" and torch.get_deterministic_debug_mode() == _WARN_ONLY:
+                return self._accumulate_deterministically(batch, step)
+            return self._accumulate(batch, step)
 
-        def undo() -> None:
-            self.carries = carries
+    def _accumulate_deterministically(self, batch: Batch, step: int) -> list[Totals]:
+        """Accumulate in torch's strict mode, where `machine.deterministic` has set the warn-only one.
+
+        Fused attention takes its deterministic backward pass only in the strict mode. That mode refuses the
+        few operations without such a kernel, so a model that has one repeats the step and goes on in the
+        warn-only mode, with plain attention.
+        """
+        if self._is_strict:
+            carries = list(self.carries)
+            torch.set_deterministic_debug_mode("error")
+            try:
+                return self._accumulate(batch, step)
+            except RuntimeError as error:
+                operation, found, _ = str(error).partition(_NO_KERNEL)
+                if not found:
+                    raise
+            finally:
+                torch.set_deterministic_debug_mode("warn")
+            notices.warn(
+                f"torch has no deterministic CUDA kernel for {operation}, so this run may not repeat "
+                "exactly. machine.deterministic=false trains it faster."
+            )
+            self._is_strict, self.carries = False, carries
             for parameter in self.optimizer.parameters:
                 parameter.grad = None
-            if self._buffer_slots:
-                torch._foreach_copy_(self.buffers(), self._buffers_before)
-
-        with self.placement.float32():
-            return self._determinism.run(functools.partial(self._accumulate, batch, step), undo)
+            self._restore_buffers()
+        with sdpa_kernel(SDPBackend.MATH):
+            return self._accumulate(batch, step)
 
     def _accumulate(self, batch: Batch, step: int) -> list[Totals]:
         """Run forward and backward on each micro-batch, and return each one's metric totals."""
@@ -139,8 +159,7 @@ class Stepper:
         scale = 1 / float(count) if count > 0 else 1.0
         norm = gradients.norm_on_host(values) * scale
         if not (math.isfinite(norm) and math.isfinite(loss)):
-            if self._buffer_slots:
-                torch._foreach_copy_(self.buffers(), self._buffers_before)
+            self._restore_buffers()
             self.forget_carry()
             return False
         if self.train.clip and norm > self.train.clip:
@@ -161,6 +180,10 @@ class Stepper:
             buffer.copy_(torch.where(finite, buffer, before))
         self.carries = pytree.map_leaves(lambda state: torch.where(finite, state, 0), self.carries)
         return finite
+
+    def _restore_buffers(self) -> None:
+        if self._buffer_slots:
+            torch._foreach_copy_(self.buffers(), self._buffers_before)
 
     def _on_device(self, value: Tensor | float) -> Tensor:
         if isinstance(value, Tensor):
@@ -220,38 +243,3 @@ def as_sums(totals: Totals) -> Sums:
 
 def _detach(tree: Any) -> Any:
     return pytree.map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, tree)
-
-
-class Determinism:
-    """Runs training steps in torch's strict mode, where `machine.deterministic` has set the warn-only one.
-
-    Fused attention takes its deterministic backward pass only in the strict mode. That mode refuses the few
-    operations without such a kernel, so a model that has one goes on in the warn-only mode, with plain
-    attention.
-    """
-
-    def __init__(self, device: torch.device) -> None:
-        self._is_cuda, self._is_strict = device.type == "cuda", True
-
-    def run(self, step: Callable[[], T], undo: Callable[[], None]) -> T:
-        """Return the result of `step`. If the strict mode refuses it, call `undo` and run it again."""
-        if not self._is_cuda or torch.get_deterministic_debug_mode() != _WARN_ONLY:
-            return step()
-        if self._is_strict:
-            torch.set_deterministic_debug_mode("error")
-            try:
-                return step()
-            except RuntimeError as error:
-                operation, found, _ = str(error).partition(_NO_KERNEL)
-                if not found:
-                    raise
-            finally:
-                torch.set_deterministic_debug_mode("warn")
-            self._is_strict = False
-            notices.warn(
-                f"torch has no deterministic CUDA kernel for {operation}, so this run may not repeat "
-                "exactly. machine.deterministic=false trains it faster."
-            )
-            undo()
-        with sdpa_kernel(SDPBackend.MATH):
-            return step()

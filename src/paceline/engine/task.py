@@ -1,4 +1,10 @@
-"""What the engine needs to know about a model and about its data."""
+"""What the engine needs to know about a model and about its data.
+
+A task is an `nn.Module` with a method `step(batch, carry)`, which returns its `Totals` and the next `Carry`.
+Any module inside it may set two attributes for the optimizer, which hold for all that it contains:
+`rate_scale` multiplies the learning rate, and `is_hidden = False` keeps Muon away. With a third,
+`is_pretrained`, its parameters that do not train are left out of the checkpoints.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -11,18 +17,6 @@ Carry = Any
 """Recurrent state, as tensors in nested dicts, tuples and lists. It is None at the start of an epoch."""
 Totals = Mapping[str, tuple[Tensor | float, Tensor | float]]
 """A (sum, count) for each name. `loss` is minimised, and all are averaged and logged."""
-
-
-class Task(Protocol):
-    """An `nn.Module` with one more method.
-
-    Any module inside it may set two attributes for the optimizer, which hold for all that it contains:
-    `rate_scale` multiplies the learning rate, and `is_hidden = False` keeps Muon away. With a third,
-    `is_pretrained`, its parameters that do not train are left out of the checkpoints.
-    """
-
-    def step(self, batch: Batch, carry: Carry) -> tuple[Totals, Carry]:
-        """Return named sums with their counts, and the recurrent state for the next batch."""
 
 
 class Batches(Protocol):

@@ -74,7 +74,7 @@ def gpu(device: torch.device, deterministic: bool) -> Iterator[None]:
             undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
             torch.cuda.set_device(device)
             # The same switch as `use_deterministic_algorithms`, which would also import the compiler.
-            # `Determinism` makes it strict for each training step.
+            # `Stepper` makes it strict for each training step.
             torch.set_deterministic_debug_mode("warn" if deterministic else "default")
             torch.backends.cudnn.benchmark = not deterministic
         yield

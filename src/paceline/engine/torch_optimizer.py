@@ -74,7 +74,7 @@ class TorchOptimizer:
         described = [type(self._optimizer).__name__, type(self._scheduler).__name__, self._scheduler_steps]
         return hashlib.sha256(repr(described).encode() + self.state[_STRUCTURE].numpy().tobytes()).hexdigest()
 
-    def update(self, factor: float, scale: float | Tensor, skip: None = None) -> None:
+    def update(self, factor: float, scale: float | Tensor) -> None:
         """Step along the gradients times `scale`. Without a scheduler, `factor` multiplies the rates."""
         if values := gradients.gradient_values(self.parameters)[0]:
             torch._foreach_mul_(values, scale)
