@@ -17,7 +17,7 @@ from paceline.engine.devices import Placement
 from paceline.engine.jobs import Job, View, Watcher
 from paceline.engine.prefetch import prefetch_batches
 from paceline.engine.ranks import Ranks
-from paceline.engine.records import Logged, RecordFiles, as_line, make_record
+from paceline.engine.records import Logged, RecordFiles
 from paceline.engine.signals import Interrupted, StopRequest, stop_requests
 from paceline.engine.state import Progress, Window, means
 from paceline.engine.stepper import Stepper
@@ -62,6 +62,8 @@ class RunOutputs:
     assets: Files
     """Files that every checkpoint carries, such as vocabularies."""
     confirm_owner: Callable[[], None]
+    log: Callable[[int, str, Logged, dict[str, float]], bytes]
+    """Logs a step's split, metrics and timing, and returns the line that it wrote."""
     deliver: Callable[[bytes], None]
     """Writes the best weights as a usable model."""
     watcher: Watcher
@@ -108,7 +110,7 @@ class Loop:
         self.outputs.watcher.started(self.progress, self.steps_per_epoch, self.work.unit)
         try:
             with stop_requests() as self._stop:
-                yield from self._train(self._stop)
+                yield from self._train()
         finally:
             self.outputs.watcher.stopped()
             self.outputs.checkpoints.wait()
@@ -130,17 +132,9 @@ class Loop:
         with self._evaluation_weights():
             return weights.to_bytes(weights.changing_tensors(self.work.model))
 
-    def record(self, split: str, metrics: Logged, timing: dict[str, float]) -> None:
-        """Append metrics to the run's log at the current step, and notify the watcher."""
-        record = make_record(self.progress.steps_completed, split, metrics, timing | {"time": time.time()})
-        self.state.log += as_line(record)
-        if self.ranks.is_first:
-            self.outputs.records.add(record)
-        self.outputs.watcher.recorded(record)
-
-    def _train(self, stop: StopRequest) -> Iterator[None]:
+    def _train(self) -> Iterator[None]:
         """Run the remaining steps, with the periodic jobs and checkpoints that fall due."""
-        settings, progress, stepper = self.settings, self.progress, self.stepper
+        settings, progress, stepper, stop = self.settings, self.progress, self.stepper, self._stop
         jobs = self._periodic_jobs()
         save_steps = in_steps(settings.checkpoint.every, self.steps_per_epoch)
         save_seconds = in_seconds(settings.checkpoint.every)
@@ -225,7 +219,6 @@ class Loop:
 
     def _periodic_jobs(self) -> list[tuple[int, Callable[[], object]]]:
         """Return (interval in steps, function) for logging, validation and each of the user's jobs."""
-
         periodic: list[tuple[int | str, Callable[[], object]]] = [
             (self.settings.log.every, self._log),
             (self.settings.evaluate.every, self._evaluate),
@@ -281,9 +274,10 @@ class Loop:
             "items_per_second": window.items / window.seconds,
             "input_share": window.input_seconds / window.seconds,
         }
-        self.record("train", metrics, timing)
+        self.state.log += self.outputs.log(progress.steps_completed, "train", metrics, timing)
 
     def _evaluate(self) -> None:
+        step = self.progress.steps_completed
         validate = {"valid": self.work.validate} if self.work.validate else {}
         with self._evaluation_weights():
             for split, score in (validate | self.work.other_scorers).items():
@@ -291,7 +285,7 @@ class Loop:
                 metrics = score()
                 seconds = time.perf_counter() - started
                 self.progress.add_seconds("validation", seconds)
-                self.record(split, metrics, {"seconds": seconds})
+                self.state.log += self.outputs.log(step, split, metrics, {"seconds": seconds})
                 if split == "valid":
                     self._track_best(metrics)
 

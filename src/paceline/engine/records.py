@@ -37,10 +37,6 @@ class Record(TypedDict):
     timing: dict[str, float]
 
 
-def make_record(step: int, split: str, metrics: Logged, timing: dict[str, float]) -> Record:
-    return {"step": step, "split": split, "metrics": without_nan(metrics), "timing": timing}
-
-
 def without_nan(value: Any) -> Any:
     """Replace NaN and infinity with None in nested dicts, since JSON has neither."""
     if isinstance(value, dict):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from paceline import __version__, notices, storage
 from paceline.config.user_config import Values
 from paceline.engine.jobs import Watcher
-from paceline.engine.records import RecordFiles, as_line, make_record, without_nan
+from paceline.engine.records import Logged, Record, RecordFiles, as_line, without_nan
 from paceline.engine.state import Progress
 from paceline.metrics import Evaluation, Metrics
 from paceline.run import record
@@ -101,18 +101,15 @@ class Session:
         results = {split: without_nan(scores.result) for split, scores in scored.items() if scores}
         # A training loop has logged its own validations.
         log = fit.log + b"".join(
-            self._log(progress.steps_completed, split, scores.metrics)
+            self.log(progress.steps_completed, split, scores.metrics, {})
             for split, scores in scored.items()
             if scores and (split == "test" or not fit.log)
         )
         if self.ranks.is_first:
             self.lock.confirm()
             # With its scores, a model that is copied out of its run can still say how good it is.
-            files = (
-                model.files
-                | outcome.model_files
-                | ({SCORES: json.dumps(results).encode()} if results else {})
-            )
+            scores_file = {SCORES: json.dumps(results).encode()} if results else {}
+            files = model.files | outcome.model_files | scores_file
             self.write_model(dataclasses.replace(model, files=files, fitted=outcome.fitted))
             fit.on_saved()
             for name, content in outcome.run_files.items():
@@ -135,9 +132,10 @@ class Session:
         self.ranks.from_first(lambda: self.folder.finish(result))
         return result
 
-    def _log(self, step: int, split: str, metrics: Metrics) -> bytes:
-        """Log a final score, and return its line of `metrics.jsonl`."""
-        entry = make_record(step, split, metrics, {"time": time.time()})
+    def log(self, step: int, split: str, metrics: Logged, timing: dict[str, float]) -> bytes:
+        """Log metrics and notify the watcher, and return their line of `metrics.jsonl`."""
+        timing = timing | {"time": time.time()}
+        entry = Record(step=step, split=split, metrics=without_nan(metrics), timing=timing)
         if self.ranks.is_first:
             self.records.add(entry)
         self.watcher.recorded(entry)

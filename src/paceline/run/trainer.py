@@ -51,6 +51,7 @@ class NetworkTrainer(Generic[W]):
             session.records,
             assets,
             session.lock.confirm,
+            session.log,
             self._write_model,
             session.watcher,
         )
