@@ -162,23 +162,18 @@ class RunFolder:
         if not storage.exists(self.path(IDENTITY)) and not self.identity():
             return
         storage.write(self.path(IDENTITY), _CLEARED)
-        for name in storage.list_names(self.path(AUDITS)):
-            if storage.is_folder(audit := self.path(AUDITS, name)) and re.fullmatch("[0-9a-f]{8}", name):
+        for name in self._list_matching(AUDITS, "[0-9a-f]{8}"):
+            if storage.is_folder(audit := self.path(AUDITS, name)):
                 RunFolder(audit).clear()
         storage.remove_if_empty(self.path(AUDITS))
-        steps = [
-            name for name in storage.list_names(self.path(CHECKPOINTS)) if re.fullmatch(r"step-\d+", name)
-        ]
+        steps = [self.path(CHECKPOINTS, name) for name in self._list_matching(CHECKPOINTS, r"step-\d+")]
         # An unfinished checkpoint has no manifest, but its files are named as the others' are.
-        saved = {
-            name for step in steps for name in _read_entries(self.path(CHECKPOINTS, step, MANIFEST), "files")
-        }
+        saved = {name for step in steps for name in _read_entries(storage.join(step, MANIFEST), "files")}
         for step in steps:
-            storage.remove_files(self.path(CHECKPOINTS, step), [MANIFEST, *saved])
+            storage.remove_files(step, [MANIFEST, *saved])
         storage.remove_files(self.path(MODEL), [DESCRIPTION, *list_model_files(self.path(MODEL))])
         for folder, pattern in _FILE_PATTERNS.items():
-            names = storage.list_names(self.path(folder))
-            storage.remove_files(self.path(folder), [name for name in names if re.fullmatch(pattern, name)])
+            storage.remove_files(self.path(folder), self._list_matching(folder, pattern))
         for name in storage.list_names(self.location):
             location = storage.join(self.location, name)
             is_written = name in RUN_FILES - {IDENTITY} or storage.is_partial(name)
@@ -187,6 +182,9 @@ class RunFolder:
         if self.conflicting_names() == [IDENTITY]:
             storage.remove_file(self.path(IDENTITY))
             storage.remove_if_empty(self.location)
+
+    def _list_matching(self, folder: str, pattern: str) -> list[str]:
+        return [name for name in storage.list_names(self.path(folder)) if re.fullmatch(pattern, name)]
 
     def conflicting_names(self) -> list[str]:
         """Return the names here that a new run would write to."""
@@ -271,13 +269,9 @@ def _read_entries(location: str, key: str) -> list[str]:
         return []
 
 
-def _without_credentials(values: Values, at: Key = ()) -> Values:
-    """Return a copy of the settings with credentials removed from paths and URLs."""
-
-    def clean(key: Key, value: Any) -> Any:
-        if isinstance(value, dict):
-            return _without_credentials(value, key)
-        is_location = is_path_key(key) or key == ("log", "mlflow")
-        return storage.redact(value) if isinstance(value, str) and is_location else value
-
-    return {name: clean((*at, name), value) for name, value in values.items()}
+def _without_credentials(value: Any, key: Key = ()) -> Any:
+    """Return a copy of the settings at `key`, with credentials removed from paths and URLs."""
+    if isinstance(value, dict):
+        return {name: _without_credentials(item, (*key, name)) for name, item in value.items()}
+    is_location = is_path_key(key) or key == ("log", "mlflow")
+    return storage.redact(value) if isinstance(value, str) and is_location else value

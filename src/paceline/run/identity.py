@@ -40,10 +40,8 @@ def user_set_keys(values: Values) -> list[Key]:
 
 def merge_with_stored(old: Identity, user_values: Values) -> Values:
     """Lay the user's values over the run's stored ones. Settings that may change are not carried over."""
-    values = merge_over_defaults(
-        old.settings | {section: {} for section in CHANGEABLE_SECTIONS if section in old.settings},
-        user_values,
-    )
+    cleared: Values = {section: {} for section in CHANGEABLE_SECTIONS if section in old.settings}
+    values = merge_over_defaults(old.settings | cleared, user_values)
     recorded, given = lookup(old.settings, _RESTARTS) or [], lookup(values, _RESTARTS)
     if isinstance(given, list) and recorded[: len(given)] == given:  # --extend added the others
         values["train"]["restarts"] = recorded
@@ -61,12 +59,9 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
         old_value, value = old_flat.get(key), new_flat.get(key)
         names_file = is_path_key(key) and isinstance(old_value, str) and isinstance(value, str)
         if not _may_change(key) and key != ("data", "infer_inputs") and not names_file and old_value != value:
-            section = next(
-                (key[:n] for n in range(1, len(key)) if _is_section_replaced(old, new, key[:n])), key
-            )
-            changes[section] = (
-                f"was {_describe(old.settings, section)}, is now {_describe(new.settings, section)}"
-            )
+            section = _find_replaced_section(old, new, key)
+            before, now = _describe(old.settings, section), _describe(new.settings, section)
+            changes[section] = f"was {before}, is now {now}"
     for key in old.stated:
         is_still_set = _may_change(key) or any(key == other[: len(key)] for other in new.stated)
         if not is_still_set and key != ("data", "infer_inputs") and lookup(old.settings, key) is not None:
@@ -81,10 +76,8 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
     for name in old.contents | new.contents:
         old_value, value = old.contents.get(name), new.contents.get(name)
         if name != CODE and not is_same_content(old_value, value):
-            changes.setdefault(
-                tuple(name.split(".")),
-                f"has other content: was {_format_hash(old_value)}, is now {_format_hash(value)}",
-            )
+            change = f"has other content: was {_format_hash(old_value)}, is now {_format_hash(value)}"
+            changes.setdefault(tuple(name.split(".")), change)
     return changes
 
 
@@ -121,12 +114,13 @@ def _may_change(key: Key) -> bool:
     return key[0] in CHANGEABLE_SECTIONS or key == _ACCUMULATE
 
 
-def _is_section_replaced(old: Identity, new: Identity, key: Key) -> bool:
-    """Return whether the section at `key` was added, removed or given another type."""
-    old_value, new_value = lookup(old.settings, key), lookup(new.settings, key)
-    return not (isinstance(old_value, dict) and isinstance(new_value, dict)) or old_value.get(
-        "type"
-    ) != new_value.get("type")
+def _find_replaced_section(old: Identity, new: Identity, key: Key) -> Key:
+    """Return the outermost section above `key` that was added, removed or given another type, or `key`."""
+    for depth in range(1, len(key)):
+        before, now = lookup(old.settings, key[:depth]), lookup(new.settings, key[:depth])
+        if not (isinstance(before, dict) and isinstance(now, dict)) or before.get("type") != now.get("type"):
+            return key[:depth]
+    return key
 
 
 def _describe(settings: Values, key: Key) -> str:

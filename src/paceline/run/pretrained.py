@@ -23,21 +23,19 @@ def build_pretrained(job: str, source: Any, architecture: Values, fresh: bool) -
     `source` has the `name` and the `revision`. If `fresh`, the pretrained weights are loaded. Otherwise the
     caller loads stored weights afterwards.
     """
-    auto_class, mapping_name, _ = _JOBS[job]
+    auto_class, mapping_name, wanted = _JOBS[job]
 
     def build(transformers: Any) -> Any:
-        if architecture["model_type"] not in transformers.CONFIG_MAPPING:
-            raise ValueError(
-                f'transformers {transformers.__version__} has no "{architecture["model_type"]}".'
-            )
-        config = transformers.AutoConfig.for_model(
-            **json.loads(json.dumps(architecture), object_hook=_decode_float)
-        )
+        model_type = architecture["model_type"]
+        if model_type not in transformers.CONFIG_MAPPING:
+            raise ValueError(f'transformers {transformers.__version__} has no "{model_type}".')
+        settings = json.loads(json.dumps(architecture), object_hook=_decode_float)
+        config = transformers.AutoConfig.for_model(**settings)
         if mapping_name and (
             type(config) not in getattr(transformers, mapping_name)
             or config.is_encoder_decoder != (job == "writer")
         ):
-            raise wrong_architecture_error(source.name, config, _JOBS[job][2])
+            raise _wrong_architecture_error(source.name, config, wanted)
         options = {"config": config, "dtype": torch.float32, "trust_remote_code": False}
         if not fresh:
             return getattr(transformers, auto_class).from_config(**options)
@@ -63,7 +61,7 @@ def build_pretrained(job: str, source: Any, architecture: Values, fresh: bool) -
     return model
 
 
-def wrong_architecture_error(name: str, config: Any, wanted: str) -> PacelineError:
+def _wrong_architecture_error(name: str, config: Any, wanted: str) -> PacelineError:
     """Build the error for a pretrained model whose architecture does not suit the job."""
     return PacelineError(
         f'The pretrained model "{name}" is a {config.model_type}, and this job needs {wanted}. Name one, or '
@@ -126,8 +124,8 @@ def _require_causal(name: str, model: Any) -> None:
         logits = model.eval()(input_ids=tokens).logits
         tolerance = 1e-4 * logits.abs().max()
         if (logits[0, 0] - logits[1, 0]).abs().max() > tolerance / 10:
-            raise wrong_architecture_error(name, model.config, _JOBS["causal"][2])
+            raise _wrong_architecture_error(name, model.config, _JOBS["causal"][2])
         cache = getattr(model(input_ids=tokens[:, :2], use_cache=True), "cache", None)
         cached_logits = model(input_ids=tokens[:, 2:], cache=cache).logits if cache is not None else None
     if cached_logits is None or (cached_logits - logits[:, 2:]).abs().max() > tolerance:
-        raise wrong_architecture_error(name, model.config, "a causal language model with a key-value cache")
+        raise _wrong_architecture_error(name, model.config, "a causal language model with a key-value cache")

@@ -196,11 +196,9 @@ class RunRecord:
 def member_weights_by_head(members: Mapping[str, Values]) -> Iterator[tuple[str, str, float, Values]]:
     """Yield (head, member, weight, member's summary) for each head and each member that predicts it."""
     for head in dict.fromkeys(head for summary in members.values() for head in summary["weights"]):
-        yield from (
-            (head, name, summary["weights"][head], summary)
-            for name, summary in members.items()
-            if head in summary["weights"]
-        )
+        for name, summary in members.items():
+            if head in summary["weights"]:
+                yield head, name, summary["weights"][head], summary
 
 
 def flat_scores(result: Mapping[str, Any]) -> Logged:
@@ -224,13 +222,8 @@ def keep_headlines(analysis: Analysis) -> Analysis:
 
 def forecast_breakdowns(analysis: Analysis) -> Values:
     """Return a forecast's scores by horizon and for its worst series. Other models have neither."""
-    parts = ("by_horizon", "worst_series")
-    return {
-        key: value
-        for head in analysis.get("heads", {}).values()
-        for key, value in head.items()
-        if key in parts
-    }
+    heads, parts = analysis.get("heads", {}), ("by_horizon", "worst_series")
+    return {key: value for head in heads.values() for key, value in head.items() if key in parts}
 
 
 def segment_scores(analysis: Analysis) -> Values:

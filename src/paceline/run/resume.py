@@ -58,9 +58,7 @@ class Request:
                     name: entry for name, entry in values["inputs"].items() if name in named_inputs
                 }
             settings = validate(self.schema, values, user_config)
-            new = Identity(
-                settings.plain(), identity.user_set_keys(user_config.values), self.contents(settings)
-            )
+            new = Identity(settings.plain(), user_set_keys(user_config.values), self.contents(settings))
             if not (changes := identity.differences(old, new)):
                 return StoredRun(settings, old, False)
         if not self.folder.holds_work():

@@ -11,6 +11,7 @@ from paceline.config.schema import Config
 from paceline.config.user_config import UserConfig, Values
 from paceline.config.validation import validate
 from paceline.errors import PacelineError, quote_all, require_format
+from paceline.storage.checksummed_json import hash_json
 
 FORMAT = 3
 DESCRIPTION = "model.json"
@@ -20,8 +21,6 @@ MEMBER_LIST = "members.json"
 SCORES = "scores.json"
 BASELINES = "baselines.json"
 """An export's file of its scores' confidence intervals and baselines, which a run has in its analysis."""
-_MODEL_SECTIONS = ("inputs", "heads", "trunk", "language")
-_DATA_KEYS = ("read", "missing", "merge_labels")
 
 Files = dict[str, bytes]
 
@@ -47,7 +46,7 @@ class SavedModel:
         """Return a short hash of all that the predictions depend on, such as the weights and a threshold."""
         settings = {name: section for name, section in self.settings.items() if name != "machine"}
         hashes = {name: _sha256(content) for name, content in self.files.items()}
-        return _sha256(json.dumps([settings, self.fitted, hashes], sort_keys=True).encode())[:16]
+        return hash_json([settings, self.fitted, hashes])[:16]
 
     def require_trust(self, trust_code: bool) -> None:
         """Raise an error if the model needs to run custom code and `trust_code` is false.
@@ -57,9 +56,8 @@ class SavedModel:
         code = [value for key, value in find_custom_classes(self.settings).items() if key[-1] != "loss"]
         if code and not trust_code and GRAPH not in self.files:
             raise PacelineError(
-                f"{self.location}: this model needs to import and run {quote_all(code)}. "
-                "If you trust it, add "
-                "--trust-code, or trust_code=True in Python."
+                f"{self.location}: this model needs to import and run {quote_all(code)}. If you trust it, "
+                "add --trust-code, or trust_code=True in Python."
             )
 
 
@@ -67,9 +65,8 @@ def model_settings(config: Config) -> Values:
     """Return the config sections that prediction needs: the model's, and a few keys of `data`."""
     plain = config.plain()
     del plain["data"]["read"]["query"]  # it chose the training rows, and may name some
-    settings = {"data": {key: plain["data"][key] for key in _DATA_KEYS}} | {
-        s: plain[s] for s in _MODEL_SECTIONS
-    }
+    settings = {"data": {key: plain["data"][key] for key in ("read", "missing", "merge_labels")}}
+    settings |= {section: plain[section] for section in ("inputs", "heads", "trunk", "language")}
     # Only this tells a network that merely holds a pretrained encoder from one that earned no weight.
     members = plain["blend"]["members"]
     return settings if "network" in members else settings | {"blend": {"members": members}}

@@ -33,11 +33,8 @@ def data_settings(user_config: UserConfig) -> Data:
 
 def split_sources(user_config: UserConfig) -> dict[str, Any]:
     """Return each split's location, or its table if that is in memory."""
-    return {
-        s: user_config.frames.get(s, path)
-        for s in SPLITS
-        if isinstance(path := user_config.get("data", s), str)
-    }
+    paths = {name: user_config.get("data", name) for name in SPLITS}
+    return {name: user_config.frames.get(name, path) for name, path in paths.items() if isinstance(path, str)}
 
 
 def read_warm_start(user_config: UserConfig, kind: str) -> SavedModel | None:
@@ -50,9 +47,8 @@ def read_warm_start(user_config: UserConfig, kind: str) -> SavedModel | None:
             f"{saved.location}: this is not a trained run of the same kind with a network. "
             "Start from one that is."
         )
-    if untrusted := set(find_custom_classes(saved.settings).values()) - set(
-        find_custom_classes(user_config.values).values()
-    ):
+    trusted = set(find_custom_classes(user_config.values).values())
+    if untrusted := set(find_custom_classes(saved.settings).values()) - trusted:
         raise PacelineError(
             f"{saved.location}: this model runs {quote_all(untrusted)}. If you trust it, "
             "name it in your config."

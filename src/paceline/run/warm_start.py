@@ -20,10 +20,9 @@ ClassMaps = dict[str, tuple[Tensor, Tensor]]
 def load_weights(model: Any, settings: StartFrom, source: SavedModel, class_maps: ClassMaps) -> None:
     """Copy the tensors that `start_from` selects from the source model into `model`."""
     current, saved = weights.named_tensors(model), weights.from_bytes(source.files[WEIGHTS], source.location)
-    wanted = match_names(settings.load, saved, "start_from.load") - match_names(
-        settings.skip, saved, "start_from.skip"
-    )
-    to_load = sorted(wanted & current.keys())
+    wanted = _match_names(settings.load, saved, "start_from.load")
+    skipped = _match_names(settings.skip, saved, "start_from.skip")
+    to_load = sorted((wanted - skipped) & current.keys())
     for name in to_load:
         target, tensor = current[name], saved[name]
         rows = next((rows for prefix, rows in class_maps.items() if name.startswith(prefix)), None)
@@ -34,14 +33,13 @@ def load_weights(model: Any, settings: StartFrom, source: SavedModel, class_maps
         else:
             raise PacelineError(
                 f'{source.location}: tensor "{name}" has shape {list(tensor.shape)} there and '
-                f"{list(target.shape)} "
-                "in this model. Give both the same settings, or list it under start_from.skip."
+                f"{list(target.shape)} in this model. Give both the same settings, or list it under "
+                "start_from.skip."
             )
     if not to_load:
         raise PacelineError(
             f"{source.location}: none of its tensors ({quote_all(saved)}) is in this model "
-            f"({quote_all(current)}). "
-            "Give the inputs the same names and encoders."
+            f"({quote_all(current)}). Give the inputs the same names and encoders."
         )
     not_loaded = sorted({".".join(name.split(".")[:2]) for name in current.keys() - set(to_load)})
     notices.inform(
@@ -54,11 +52,11 @@ def freeze(model: torch.nn.Module, all_but: Sequence[str] | None) -> None:
     """Freeze every parameter that matches no pattern in `all_but`. If it is None, freeze nothing."""
     if all_but is not None:
         parameters = dict(model.named_parameters())
-        for name in parameters.keys() - match_names(all_but, parameters, "freeze.all_but"):
+        for name in parameters.keys() - _match_names(all_but, parameters, "freeze.all_but"):
             parameters[name].requires_grad_(False)
 
 
-def match_names(patterns: Sequence[str], names: Iterable[str], key: str) -> set[str]:
+def _match_names(patterns: Sequence[str], names: Iterable[str], key: str) -> set[str]:
     """Return the names that match any glob pattern. A pattern with no match is an error in setting `key`."""
     found: set[str] = set()
     for pattern in patterns:
