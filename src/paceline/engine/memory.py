@@ -71,7 +71,6 @@ def require_trainable(network: nn.Module, optimizer: OptimizerSettings, memory: 
 
 
 def _require_memory(parameters: int, needed: int, memory: float) -> None:
-    """Raise an error if training needs more bytes than `memory`."""
     if needed > memory:
         what = f"{parameters:,} parameters take {needed / 1e9:,.1f} GB to train, which is"
         raise _too_large_error(what, memory)

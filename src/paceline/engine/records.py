@@ -51,7 +51,6 @@ def tracker_values(record: Record) -> Logged:
 
 
 def as_line(record: Record) -> bytes:
-    """Encode a record as one line of JSON."""
     return json.dumps(record, allow_nan=False).encode() + b"\n"
 
 
@@ -113,5 +112,4 @@ def _to_tfrecord(message: Any) -> bytes:
 
 @functools.cache
 def _event_class() -> Any:
-    """Return the protobuf message class of a TensorBoard event."""
     return message_class(_MESSAGES)

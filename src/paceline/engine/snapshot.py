@@ -101,7 +101,6 @@ def restore(state: TrainingState, checkpoint: Checkpoint, count_rows: Callable[[
 
 
 def _describe_machine(stepper: Stepper) -> dict[str, Any]:
-    """Return the device settings, the number of processes and the gradient accumulation."""
     slicing = {"processes": stepper.ranks.count, "train.accumulate": stepper.train.accumulate}
     return stepper.placement.describe() | slicing
 

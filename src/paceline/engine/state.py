@@ -73,7 +73,6 @@ class Progress:
         return self.items / seconds if seconds else 0.0
 
     def add_seconds(self, activity: str, seconds: float) -> None:
-        """Add `seconds` to the time spent on an activity."""
         self.seconds[activity] = self.seconds.get(activity, 0.0) + seconds
 
     def count_step(self, sums: Sums, applied: bool) -> None:

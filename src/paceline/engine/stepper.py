@@ -113,7 +113,6 @@ class Stepper:
             return self._accumulate(batch, step)
 
     def _accumulate(self, batch: Batch, step: int) -> list[Totals]:
-        """Run forward and backward on each micro-batch, and return each one's metric totals."""
         results: list[Totals] = []
         for i, (start, rows) in enumerate(self._micro_batches(batch)):
             self.placement.seed(seeds.derive(self.train.seed, "step", step, start))
@@ -237,7 +236,6 @@ def check_step_output(outcome: Any) -> tuple[Totals, Carry]:
 
 
 def as_sums(totals: Totals) -> Sums:
-    """Convert each metric's total and count to Python floats."""
     return {name: [float(total), float(count)] for name, (total, count) in totals.items()}
 
 

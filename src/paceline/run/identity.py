@@ -110,7 +110,6 @@ def mismatch_error(folder: str, changes: dict[Key, str]) -> PacelineError:
 
 
 def _may_change(key: Key) -> bool:
-    """Return whether a setting may change when a run is resumed."""
     return key[0] in CHANGEABLE_SECTIONS or key == _ACCUMULATE
 
 

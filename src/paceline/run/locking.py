@@ -70,7 +70,6 @@ class Lease:
     """A lock file that its owner keeps rewriting. Others watch for changes, so clocks need not agree."""
 
     def __init__(self, folder: str) -> None:
-        """Prepare an owner id and a renewal thread for the folder's lock file, without taking it yet."""
         self._folder, self._location = folder, storage.join(folder, LEASE)
         self._holder = {
             "owner": uuid.uuid4().hex,
@@ -124,7 +123,6 @@ class Lease:
                 self._renewed_at = now
 
     def _content(self) -> bytes:
-        """Return the lock file's JSON: its owner and the current time."""
         return json.dumps(self._holder | {"renewed": time.time()}).encode()
 
     def _read(self) -> _Holder | None:

@@ -62,7 +62,6 @@ def build_pretrained(job: str, source: Any, architecture: Values, fresh: bool) -
 
 
 def _wrong_architecture_error(name: str, config: Any, wanted: str) -> PacelineError:
-    """Build the error for a pretrained model whose architecture does not suit the job."""
     return PacelineError(
         f'The pretrained model "{name}" is a {config.model_type}, and this job needs {wanted}. Name one, or '
         "leave the name out for the default."

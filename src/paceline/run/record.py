@@ -237,7 +237,6 @@ def main_metric(scores: Mapping[str, Any]) -> str:
 
 
 def is_run(location: str) -> bool:
-    """Return whether a location is the folder of a training run."""
     return storage.exists(storage.join(location, IDENTITY))
 
 
