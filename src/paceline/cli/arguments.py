@@ -16,12 +16,9 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 Overrides = Annotated[
-    list[str] | None,
-    Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.epochs=5.", show_default=False),
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as train.epochs=5.")
 ]
-RunArgument = Annotated[
-    str, Argument(metavar="RUN", help="A run, its model folder, or an export.", show_default=False)
-]
+RunArgument = Annotated[str, Argument(metavar="RUN", help="A run, its model folder, or an export.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Import the classes of your own that the model names.")
@@ -38,9 +35,7 @@ Verbatim = Annotated[
 class DataArguments:
     """The arguments of every command that starts from data or a config."""
 
-    source: Annotated[
-        str, Argument(help="A data file, glob, folder, URL or database, or a config.", show_default=False)
-    ]
+    source: Annotated[str, Argument(help="A data file, glob, folder, URL or database, or a config.")]
     overrides: Overrides = None
     target: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A column to predict. Repeat it for more.")
@@ -99,10 +94,8 @@ class DataArguments:
 
 def with_query(overrides: list[str] | None, query: str | None) -> list[str]:
     """Return a command's overrides, with the one that `--query` stands for."""
-    return [
-        *(overrides or ()),
-        *([f"data.read.query={json.dumps(query, ensure_ascii=False)}"] if query else ()),
-    ]
+    from_query = [f"data.read.query={json.dumps(query, ensure_ascii=False)}"] if query else []
+    return [*(overrides or ()), *from_query]
 
 
 def takes_data(*without: str) -> Callable[[Command], Command]:

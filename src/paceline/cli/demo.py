@@ -116,7 +116,6 @@ def _show_predictions() -> None:
 
 
 def _show_perplexities() -> None:
-    """Print the demo language model's perplexity on each of the example lines."""
     from paceline.run.family import Options
     from paceline.workflows.predict import predict
 

@@ -22,7 +22,7 @@ TableOutput = Annotated[str | None, Option("--output", "-o", metavar="FILE", hel
 
 def evaluate(
     run: RunArgument,
-    file: Annotated[str, Argument(help="Labelled rows, or text for a language model.", show_default=False)],
+    file: Annotated[str, Argument(help="Labelled rows, or text for a language model.")],
     overrides: Overrides = None,
     query: Query = None,
     batch_size: Annotated[
@@ -109,7 +109,7 @@ def predict(
 
 def forecast(
     run: RunArgument,
-    history: Annotated[str, Argument(help="The series so far; - for standard input.", show_default=False)],
+    history: Annotated[str, Argument(help="The series so far; - for standard input.")],
     overrides: Overrides = None,
     query: Query = None,
     future: Annotated[
@@ -144,9 +144,9 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Continue a prompt with a language model."""
-    from paceline.workflows.predict import generate as continue_prompt
+    from paceline.workflows.predict import open_language_model
 
-    chunks = continue_prompt(run, prompt, tokens, temperature, top_k, top_p, seed)
+    chunks = open_language_model(run).continuation(prompt, tokens, temperature, top_k, top_p, seed)
     if as_json:
         print_json({"prompt": prompt, "text": "".join(chunks)})
         return
@@ -159,8 +159,7 @@ def generate(
 def explain(
     run: RunArgument,
     file: Annotated[
-        str | None,
-        Argument(help="Labelled rows. By default, those that the run held out.", show_default=False),
+        str | None, Argument(help="Labelled rows. By default, those that the run held out.")
     ] = None,
     overrides: Overrides = None,
     query: Query = None,
@@ -175,7 +174,7 @@ def explain(
 
 
 def audit(
-    run: Annotated[str, Argument(metavar="RUN", help="A run.", show_default=False)],
+    run: Annotated[str, Argument(metavar="RUN", help="A run.")],
     output: TableOutput = None,
     verbatim: Verbatim = False,
     trust_code: TrustCode = False,

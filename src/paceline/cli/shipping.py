@@ -24,7 +24,7 @@ class Format(enum.StrEnum):
 
 
 def report(
-    run: Annotated[str, Argument(metavar="RUN", help="A run, finished or not.", show_default=False)],
+    run: Annotated[str, Argument(metavar="RUN", help="A run, finished or not.")],
     output: Annotated[
         str | None,
         Option("--output", "-o", metavar="FILE", help="By default, report.html in the run's folder."),
@@ -39,10 +39,7 @@ def report(
 
 
 def compare(
-    runs: Annotated[
-        list[str],
-        Argument(metavar="RUN RUN...", help="Each is tested against the first.", show_default=False),
-    ],
+    runs: Annotated[list[str], Argument(metavar="RUN RUN...", help="Each is tested against the first.")],
     on: Annotated[
         str | None,
         Option(metavar="FILE", help="Score them all on this file, in place of their own held-out data."),
@@ -60,15 +57,14 @@ def compare(
     result = compare_runs(runs, on, trust_code, with_query(None, query))
     print_json(result) if as_json else print_result(_format_comparison(result))
     if strict and not result["last_is_better"]:
-        print_notice(
-            f"{result['runs'][-1]['run']} is not shown to be better than {result['runs'][0]['run']}."
-        )
+        first, *_, last = result["runs"]
+        print_notice(f"{last['run']} is not shown to be better than {first['run']}.")
         raise Exit(CHECK_FAILED)
 
 
 def drift(
     run: RunArgument,
-    file: Annotated[str, Argument(help="New rows, which need no labels.", show_default=False)],
+    file: Annotated[str, Argument(help="New rows, which need no labels.")],
     overrides: Overrides = None,
     query: Query = None,
     output: Annotated[
@@ -96,12 +92,9 @@ def drift(
 
 
 def export(
-    run: Annotated[str, Argument(metavar="RUN", help="A run or its model folder.", show_default=False)],
+    run: Annotated[str, Argument(metavar="RUN", help="A run or its model folder.")],
     output: Annotated[
-        str,
-        Option(
-            "--output", "-o", metavar="DIR", help="A new folder, or an earlier export.", show_default=False
-        ),
+        str, Option("--output", "-o", metavar="DIR", help="A new folder, or an earlier export.")
     ],
     overrides: Overrides = None,
     kind: Annotated[
@@ -130,7 +123,7 @@ def export(
     if as_json:
         print_json(result)
         return
-    output, is_forecast = result["output"], result["kind"] == "forecast"
+    output = result["output"]
     ports = [
         [side, name, f"[{', '.join(map(str, shape))}]"]
         for side, shapes in (("input", result["inputs"]), ("output", result["outputs"]))
@@ -151,10 +144,11 @@ def export(
         ]
         scored_on = f"The scores are of {change['scored_on']}.\n" if change["scored_on"] else ""
         print_result(f"\n{format_table(rows)}\n{scored_on}")
-    print_result(
-        f"Export:   {result['output']} ({result['bytes'] / 1e6:,.2f} MB)\n"
-        + (f"Forecast: {forecast_command(output)}" if is_forecast else f"Predict:  {predict_command(output)}")
-    )
+    print_result(f"Export:   {output} ({result['bytes'] / 1e6:,.2f} MB)")
+    if result["kind"] == "forecast":
+        print_result(f"Forecast: {forecast_command(output)}")
+    else:
+        print_result(f"Predict:  {predict_command(output)}")
 
 
 def serve(
@@ -194,15 +188,15 @@ def _format_comparison(result: "Comparison") -> str:
         format_table([["Settings that differ", *names], *settings]) if settings else "No settings differ."
     )
     tests = [*result["tests"], *result["more_tests"]]
-    parts.append(
-        "\n".join([*(_format_verdict(verdict, tests) for verdict in result["verdicts"]), *result["notes"]])
-    )
-    return "\n\n".join(parts)
+    verdicts = [_format_verdict(verdict, tests) for verdict in result["verdicts"]]
+    return "\n\n".join([*parts, "\n".join([*verdicts, *result["notes"]])])
 
 
 def _format_setting(value: Any) -> str:
     """Format a setting's value for a table cell, keeping the end of a long one."""
-    text = "-" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if value is None:
+        return "-"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
     return shorten(text if len(text) <= 40 else "…" + text[-39:])  # Paths differ at their ends.
 
 

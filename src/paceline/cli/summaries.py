@@ -50,18 +50,11 @@ def format_scores(by_split: dict[str, Evaluation], analysis: "Analysis | None" =
 
 def _format_labels(head: str, by_label: dict[str, dict[str, float]]) -> str:
     """Format the scores of a head's commonest labels, or nothing if it has only one."""
-    labels, metrics = (
-        sorted(by_label, key=lambda label: -by_label[label]["support"]),
-        ("f1", "precision", "recall"),
-    )
-    rows = [
-        [
-            shorten(label, 30),
-            *(f"{by_label[label][m]:.3f}" for m in metrics),
-            round(by_label[label]["support"]),
-        ]
-        for label in labels[:SHOWN_COLUMNS]
-    ]
+    labels = sorted(by_label, key=lambda label: -by_label[label]["support"])
+    metrics, rows = ("f1", "precision", "recall"), []
+    for label in labels[:SHOWN_COLUMNS]:
+        scores = by_label[label]
+        rows.append([shorten(label, 30), *(f"{scores[m]:.3f}" for m in metrics), round(scores["support"])])
     more = f"\nand {pluralize(len(labels) - len(rows), 'more label')} (--json)" * (len(labels) > len(rows))
     return format_table([[head, *metrics, "support"], *rows]) + more if len(rows) > 1 else ""
 
@@ -83,17 +76,14 @@ def _add_intervals(
             half_width = distinguishing_margin(line.value, line.baseline, line.margin)
             cells |= {split: format_with_margin(value, half_width) for split, value in cells.items()}
             if line.interval:
-                cells["95% interval"] = " to ".join(
-                    format_with_margin(end, half_width) for end in line.interval
-                )
+                low, high = (format_with_margin(end, half_width) for end in line.interval)
+                cells["95% interval"] = f"{low} to {high}"
             if line.baseline is not None:
                 cells["baseline"] = format_with_margin(line.baseline, half_width)
     for cells in flat.values():
-        cells |= {
-            split: format_with_margin(value, None)
-            for split, value in cells.items()
-            if isinstance(value, float)
-        }
+        for split, value in cells.items():
+            if isinstance(value, float):
+                cells[split] = format_with_margin(value, None)
     baselines: dict[str, dict[str, list[str]]] = {}
     for line in lines:
         if line.baseline_name and line.baseline is not None:
@@ -139,10 +129,8 @@ def format_run(result: "Result", out: str, analysis: "Analysis", advice: list["A
         *(["", "What to do next"] if advice else []),
     ]
     for item in advice:
-        lines += [
-            textwrap.fill(item.message, WIDTH, initial_indent="- ", subsequent_indent="  "),
-            f"    {item.command}",
-        ]
+        lines.append(textwrap.fill(item.message, WIDTH, initial_indent="- ", subsequent_indent="  "))
+        lines.append(f"    {item.command}")
     return "\n".join(lines)
 
 

@@ -28,14 +28,13 @@ def train(
     """Train a model. The same command again resumes it."""
     started = perf_counter()
     require_training_libraries()
+    member_overrides = [text for text in data.overrides or () if text.startswith("blend.members=")]
     with freeze_imports():
         # The second core loads what will be needed: torch, or else the process that fits the other members.
         if data.horizon:
             if data.preset != "fast":
                 start_early(MEMBER_WORKER)
-        elif any(
-            text.startswith("blend.members=") and "network" not in text for text in data.overrides or ()
-        ):
+        elif any("network" not in text for text in member_overrides):
             start_early(MEMBER_WORKER)
         else:
             preload_torch()
@@ -82,10 +81,10 @@ def check(
     report = family_of(user_config).check(user_config, head)
     if as_json:
         print_json(report)
+    elif "columns" in report:
+        print_result(summaries.format_check(report))
     else:
-        print_result(
-            summaries.format_check(report) if "columns" in report else summaries.format_scores({"": report})
-        )
+        print_result(summaries.format_scores({"": report}))
 
 
 @takes_data()

@@ -7,11 +7,12 @@ from paceline import storage
 from paceline.config.user_config import Values
 from paceline.data.read.files import source_name
 from paceline.errors import PacelineError
-from paceline.families import get_family, open_model
+from paceline.families import get_family
 from paceline.report.page import render_drift
 from paceline.rows.inference.drift import drift, tally_file
-from paceline.run.folder import require_outside
-from paceline.run.saved import Files, SavedModel, model_folder
+from paceline.run.family import Options
+from paceline.run.saved import Files, SavedModel
+from paceline.workflows.predict import open_for_output
 
 
 def check_drift(
@@ -26,10 +27,8 @@ def check_drift(
     """Return how `source` has drifted from a model's training rows, and draw it in the page `output`."""
     if output and not output.lower().endswith((".html", ".htm")):
         raise PacelineError(f"{storage.redact(output)}: this is a web page. Give a name that ends in .html.")
-    require_outside(output, model_folder(storage.resolve(run)))
-    _, model = open_model(run, overrides, trust_code)
-    _require_rows(model.saved)
-    with storage.outputs.reserve(output):
+    with open_for_output(run, output, overrides, trust_code, Options()) as (_, model):
+        _require_rows(model.saved)
         result = drift(model, source, reference, exclude)
         if output:
             names = (storage.name_of(name) for name in (source_name(source), storage.redact(run)))

@@ -1,5 +1,6 @@
 """The `predict`, `forecast`, `evaluate` and `generate` commands."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,8 +20,7 @@ def predict(
     run: str, source: str, output: str | None, overrides: Sequence[str], trust_code: bool, options: Options
 ) -> Iterator[pa.Table]:
     """Yield tables of predictions for `source`. `output` is only reserved; the caller writes it."""
-    family, model = _load_checked(run, output, overrides, trust_code, options)
-    with storage.outputs.reserve(output):
+    with open_for_output(run, output, overrides, trust_code, options) as (family, model):
         yield from family.predict(model, source, options)
 
 
@@ -33,13 +33,12 @@ def forecast(
     overrides: Sequence[str],
 ) -> Iterator[pa.Table]:
     """Yield tables of the steps after each series of `history`. The caller writes `output`."""
-    _, model = _load_checked(run, output, overrides, False, Options())
-    if model.saved.kind != "forecast":
-        raise PacelineError(
-            f"{run}: this model does not forecast. Use `paceline predict` with it, or train one with "
-            "--horizon."
-        )
-    with storage.outputs.reserve(output):
+    with open_for_output(run, output, overrides, False, Options()) as (_, model):
+        if model.saved.kind != "forecast":
+            raise PacelineError(
+                f"{run}: this model does not forecast. Use `paceline predict` with it, or train one with "
+                "--horizon."
+            )
         panel = model.read(history, future)
         is_text = not (output or "").lower().endswith((".parquet", ".xlsx"))
         yield from model.to_tables(panel, model.forecast(panel, interval), interval is not None, is_text)
@@ -49,26 +48,24 @@ def evaluate(
     run: str, source: str, overrides: Sequence[str], trust_code: bool, options: Options
 ) -> tuple[Evaluation, Analysis]:
     """Score a run's model on the labelled data in `source`, and return the metrics and their analysis."""
-    family, model = _load_checked(run, options.errors, overrides, trust_code, options)
-    with storage.outputs.reserve(options.errors):
+    with open_for_output(run, options.errors, overrides, trust_code, options) as (family, model):
         return family.evaluate(model, source, options)
 
 
-def generate(
-    run: str, prompt: str, tokens: int, temperature: float, top_k: int | None, top_p: float, seed: int | None
-) -> Iterator[str]:
-    """Return an iterator over the text with which a language model continues `prompt`."""
+def open_language_model(run: str) -> Any:
+    """Load a run's model for `generate`, or raise if it is not a language model."""
     _, model = open_model(run)
     if model.saved.kind != "language":
         verb = "forecast" if model.saved.kind == "forecast" else "predict"
         raise PacelineError(f"{run}: this is not a language model. Use `paceline {verb}` with it.")
-    return model.continuation(prompt, tokens, temperature, top_k, top_p, seed)
+    return model
 
 
-def _load_checked(
+@contextlib.contextmanager
+def open_for_output(
     run: str, output: str | None, overrides: Sequence[str], trust_code: bool, options: Options
-) -> tuple[Family, Any]:
-    """Load a run's family and model. Refuse an `output` inside the model, and options that do not apply."""
+) -> Iterator[tuple[Family, Any]]:
+    """Load a model and reserve `output`, which must lie outside it. Refuse options that do not apply."""
     require_outside(output, model_folder(storage.resolve(run)))
     family, model = open_model(run, overrides, trust_code)
     for name in family.foreign_options:
@@ -76,4 +73,5 @@ def _load_checked(
             raise PacelineError(
                 f"--{name.replace('_', '-')} has no meaning for {family.description}. Leave it out."
             )
-    return family, model
+    with storage.outputs.reserve(output):
+        yield family, model
