@@ -226,7 +226,9 @@ def _build_user_config(
 
     def get_argument_name(name: str, column: str | None) -> str:
         """Return the name of the keyword argument that a flag came from, for use in messages."""
-        return "inputs" if name == "input" else "targets" if column in targets else name
+        if name == "input":
+            return "inputs"
+        return "targets" if column in targets else name
 
     return loading.load(source, options_to_flags(given, get_argument_name), overrides or {})
 

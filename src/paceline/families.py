@@ -101,7 +101,5 @@ def override_settings(saved: SavedModel, overrides: Mapping[str, Any] | Sequence
                 f'{origin}: "{to_dotted_key(key)}" cannot change after training. Only data.*, machine.*, '
                 "and a head's threshold, positive, min_confidence and beams can."
             )
-    return dataclasses.replace(
-        saved,
-        settings=deep_merge(saved.settings, deep_merge({"data": {"max_bad_rows": 0}}, user_config.values)),
-    )
+    changes = deep_merge({"data": {"max_bad_rows": 0}}, user_config.values)
+    return dataclasses.replace(saved, settings=deep_merge(saved.settings, changes))

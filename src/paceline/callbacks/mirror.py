@@ -34,25 +34,11 @@ _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
 }
+"""MLflow reads these only from the environment, so those that the user has not set are set for the run."""
 SEND_SECONDS = 1.0
 RETRY_SECONDS = 30.0
 LAST_WAIT_SECONDS = 15.0
 """At the end of a run, a server that has been silent for this long is given up on."""
-
-
-@contextlib.contextmanager
-def use_short_timeouts() -> Iterator[None]:
-    """Temporarily give MLflow a short timeout, no retries and no printing, unless the user set these.
-
-    MLflow reads these settings only from environment variables.
-    """
-    added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
 
 
 class MlflowRun:
@@ -153,7 +139,6 @@ class MlflowRun:
         return found.experiment_id
 
     def _find_or_create_run(self, run_tag: str) -> Any:
-        """Return the MLflow run that is tagged with `run_tag`, creating it if there is none."""
         experiment = self._resolve_experiment_id()
         if runs := self._call("search_runs", [experiment], f"tags.`{TAG}` = '{run_tag}'"):
             return runs[0]
@@ -244,7 +229,6 @@ class MlflowCallback(Watcher):
             self._ending.wait(pause)
 
     def _warn_once(self, cause: str) -> None:
-        """Warn, only once, that the server cannot be reached."""
         if not self._has_warned:
             self._has_warned = True
             notices.warn(
@@ -272,7 +256,10 @@ def log_to_mlflow(user_config: UserConfig, folder: RunFolder) -> Iterator[list[W
     if not find_spec("mlflow"):
         import_extra("mlflow", "mlflow", "log.mlflow")
     mirror, status = MlflowCallback(server, folder, bool(user_config.get("log", "mlflow_report"))), "FAILED"
-    with use_short_timeouts():
+    with contextlib.ExitStack() as stack:
+        for name in _ENVIRONMENT.keys() - os.environ.keys():
+            os.environ[name] = _ENVIRONMENT[name]
+            stack.callback(os.environ.pop, name, None)
         try:
             yield [mirror]
             status = "FINISHED"

@@ -39,13 +39,11 @@ def audit(run: str, trust_code: bool = False, watcher: Watcher | None = None) ->
     if not (record.analysis and storage.exists(folder.path(LABEL_ISSUES))):
         if (seen_mask := seen_by_source(dataset)) is not None and seen_mask.any():
             notices.inform("start_from.run has learnt some of these rows, so the audit trains from scratch.")
-            settings = {
-                name: section for name, section in settings.items() if name not in ("start_from", "freeze")
-            }
+            settings.pop("start_from", None)
+            settings.pop("freeze", None)
         folder = _cross_validate(settings, folder, trust_code, watcher)
-    return build_label_issue_table(
-        dataset, list(settings["inputs"]), label_issues.from_file(storage.read(folder.path(LABEL_ISSUES)))
-    )
+    issues = label_issues.from_file(storage.read(folder.path(LABEL_ISSUES)))
+    return build_label_issue_table(dataset, list(settings["inputs"]), issues)
 
 
 def _get_audit_settings(record: RunRecord) -> Values:
@@ -55,9 +53,8 @@ def _get_audit_settings(record: RunRecord) -> Values:
         raise PacelineError(
             f"{shown_path}: a forecast has no labels to audit. Its report shows the worst series."
         )
-    if not any(
-        HEADS[head["type"]].codec.supports_attribution for head in (settings.get("heads") or {}).values()
-    ):
+    heads = (settings.get("heads") or {}).values()
+    if not any(HEADS[head["type"]].codec.supports_attribution for head in heads):
         raise PacelineError(
             f"{shown_path}: an audit is for classes and numbers, and this model predicts neither."
         )

@@ -6,7 +6,7 @@ from paceline import notices
 from paceline.config.blend import NETWORK
 from paceline.config.periods import in_seconds
 from paceline.config.schema import Config
-from paceline.config.user_config import deep_merge
+from paceline.config.user_config import Values, deep_merge
 from paceline.process import usable_cores
 from paceline.run.family import Dataset, Family
 
@@ -30,14 +30,15 @@ def fit_to_budget(config: Config, family: Family, dataset: Dataset, started: flo
     def seconds_left() -> float:
         return TRAINING_SHARE * (budget_seconds - (time.perf_counter() - started))
 
+    def change_config(changes: Values) -> Config:
+        return Config.model_validate(deep_merge(config.plain(), changes))
+
     if config.forecast:
-        return Config.model_validate(
-            deep_merge(config.plain(), family.member_settings_within(dataset, config, seconds_left()))
-        )
+        return change_config(family.member_settings_within(dataset, config, seconds_left()))
     if NETWORK not in config.blend.members and config.train.steps == 1:  # There is no network to time.
         notices.inform(f"For a budget of {config.budget}: the {config.preset} preset (preset, blend).")
         member_settings = family.member_settings_within(dataset, config, OTHER_MODELS_SHARE * seconds_left())
-        return Config.model_validate(deep_merge(config.plain(), member_settings))
+        return change_config(member_settings)
 
     usual_steps, step_seconds, scoring_steps = _trial(config, family, dataset)
     if not user_config.get("preset") and not user_config.get("recipe"):
@@ -56,9 +57,7 @@ def fit_to_budget(config: Config, family: Family, dataset: Dataset, started: flo
         f"For a budget of {config.budget}: the {config.preset} preset and {steps:,} steps, about "
         f"{steps * step_seconds:.0f} s of training (preset, train.steps)."
     )
-    return Config.model_validate(
-        deep_merge(config.plain(), member_limits | {"train": {"steps": steps, "epochs": None}})
-    )
+    return change_config(member_limits | {"train": {"steps": steps, "epochs": None}})
 
 
 def _trial(config: Config, family: Family, dataset: Dataset) -> tuple[int, float, float]:
@@ -72,10 +71,8 @@ def _trial(config: Config, family: Family, dataset: Dataset) -> tuple[int, float
     with notices.silence(), Hardware(config.machine) as hardware:
         context = TrainContext(hardware)
         work = family.training(family.prepare(dataset, config, None, None), context).work
-        stepper, batches = (
-            Stepper(work.model.train(), config.train, context.place(work), context.ranks),
-            work.batches,
-        )
+        stepper = Stepper(work.model.train(), config.train, context.place(work), context.ranks)
+        batches = work.batches
         while len(seconds) < 4 or (sum(seconds[2:]) < TRIAL_SECONDS and len(seconds) < 200):
             before, step = time.perf_counter(), len(seconds)
             stepper.forget_carry()

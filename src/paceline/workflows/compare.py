@@ -179,14 +179,12 @@ def _find_seen_rows(entries: list[ComparedRun]) -> tuple[np.ndarray, list[str]]:
             )
         elif entry.scores and entry.scores.get("seen_rows", 0) is None:
             notes.append(f"{entry.name} has no record of its training rows, so these are taken to be new.")
-
     return left_out, notes
 
 
 def _explain_missing_rows(
     first: ComparedRun, entry: ComparedRun, is_on_file: bool, lacks_seen_rows: bool
 ) -> str:
-    """Return the reason why two comparable runs had no rows for a paired test."""
     if lacks_seen_rows and first.row_scores.keys() & entry.row_scores.keys():
         return "too few rows are new to every model. Name a file of new rows with --on."
     return f"they share no head of one type with scored rows in common. {'' if is_on_file else _ON_FILE_HINT}"
@@ -228,12 +226,12 @@ def _run_paired_tests(
         tests, names = [], (entry.name, first.name, head)
         for candidate, baseline in itertools.product(measures, first.row_scores.get(head, [])):
             if baseline.measure == candidate.measure:
-                unseen = replace(
-                    candidate, values=np.where(np.isin(candidate.ids, seen_ids), np.nan, candidate.values)
-                )
-                test = _run_paired_test(names, unseen, baseline, cross_validated)
-                tests += [(candidate.measure, test)] if test else []
-        by_head += [tests] if tests else []
+                unseen = np.where(np.isin(candidate.ids, seen_ids), np.nan, candidate.values)
+                test = _run_paired_test(names, replace(candidate, values=unseen), baseline, cross_validated)
+                if test:
+                    tests.append((candidate.measure, test))
+        if tests:
+            by_head.append(tests)
     return by_head
 
 
@@ -291,9 +289,8 @@ def _compute_row_gains(
     is_positive = baseline.is_positive[base_rows]
     if not (weights[is_positive].any() and weights[~is_positive].any()):
         return np.empty(0)
-    return candidate.measure.by_row(values, is_positive, weights) - candidate.measure.by_row(
-        baseline_values, is_positive, weights
-    )
+    by_row = candidate.measure.by_row
+    return by_row(values, is_positive, weights) - by_row(baseline_values, is_positive, weights)
 
 
 def _correct_for_leverage(
@@ -322,7 +319,9 @@ def _decide_winner(tests: list[tuple[Measure, PairedTest]]) -> Verdict:
     deciding = [test["better"] for measure, test in tests if measure.decides and test["real"]]
     ahead = [name for name in names if wins[name]]
     is_clear = len(ahead) == 1 and (len(tests) == 1 or wins[ahead[0]] != [first["measure"]])
-    better = deciding[0] if deciding else ahead[0] if is_clear else None
+    better = ahead[0] if is_clear else None
+    if deciding:
+        better = deciding[0]
     return {"run": names[0], "against": names[1], "head": first["head"], "better": better, "wins": wins}
 
 
@@ -349,9 +348,9 @@ def _apply_holm_correction(tests: list[PairedTest]) -> list[PairedTest]:
     adjusted = 0.0
     for rank, test in enumerate(sorted(tests, key=lambda test: test["p_value"])):
         adjusted = min(1.0, max(adjusted, test["p_value"] * (len(tests) - rank)))
-        is_significant = adjusted < SIGNIFICANCE_LEVEL
-        test["p_value"], test["real"] = adjusted, is_significant
-        test["better"] = test["better"] if is_significant else None
+        test["p_value"], test["real"] = adjusted, adjusted < SIGNIFICANCE_LEVEL
+        if not test["real"]:
+            test["better"] = None
     return tests
 
 

@@ -12,7 +12,7 @@ from paceline.run.record import Importance, is_run, read_record
 
 
 def explain(
-    run: str, source: str | None, overrides: Sequence[str] = (), trust_code: bool = False
+    run: str, source: str | None, overrides: Sequence[str], trust_code: bool
 ) -> dict[str, Importance]:
     """Return each head's permutation importance on `source`, or else as measured on the held-out rows."""
     location, shown_path = storage.resolve(run), storage.redact(run)
@@ -29,19 +29,18 @@ def explain(
         raise PacelineError(
             f"{shown_path}: importance is for classes and numbers, and this model predicts neither."
         )
-    if source is None and len(model.preprocessor.inputs) == 1:
+    if source is not None:
+        return files.importance(model, source)
+    count = len(model.preprocessor.inputs)
+    if count == 1:
         raise PacelineError(
             f'{shown_path}: this model reads only "{next(iter(model.preprocessor.inputs))}", so there are no '
             "columns to rank. `paceline predict --explain` gives the weightiest words of a text."
         )
-    if source is None:
-        cause = (
-            f"training measures importance for up to {MAX_INPUTS} inputs, and this model has {inputs:,}"
-            if (inputs := len(model.preprocessor.inputs)) > MAX_INPUTS
-            else "no importance was measured in training, or this is not the run's folder"
-        )
-        raise PacelineError(
-            f"{shown_path}: {cause}. Name a file of labelled rows that the model has not seen: "
-            + command("explain", short_path(shown_path), "FILE")
-        )
-    return files.importance(model, source)
+    cause = "no importance was measured in training, or this is not the run's folder"
+    if count > MAX_INPUTS:
+        cause = f"training measures importance for up to {MAX_INPUTS} inputs, and this model has {count:,}"
+    raise PacelineError(
+        f"{shown_path}: {cause}. Name a file of labelled rows that the model has not seen: "
+        + command("explain", short_path(shown_path), "FILE")
+    )

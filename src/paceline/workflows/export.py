@@ -94,10 +94,9 @@ def export(
         if is_new:
             storage.remove_files(folder, [*files, DESCRIPTION])
         raise
-    size = sum(map(len, files.values()))
     return {
         "output": storage.redact(output),
-        "bytes": size,
+        "bytes": sum(map(len, files.values())),
         "kind": saved.kind,
         "model_id": exported.model_id(),
         "quantized": quantized,
@@ -162,9 +161,8 @@ def _check_output_folder(folder: str) -> set[str]:
     listed = set(list_model_files(folder))
     if foreign := sorted(names - ({DESCRIPTION, *listed} if listed and WEIGHTS not in listed else set())):
         raise PacelineError(
-            f"{shown}: this folder holds {quote_all(foreign)}, which no export wrote, "
-            "and it was not touched. "
-            "Name a new or empty folder with -o."
+            f"{shown}: this folder holds {quote_all(foreign)}, which no export wrote, and it was not "
+            "touched. Name a new or empty folder with -o."
         )
     return names
 
@@ -204,12 +202,7 @@ def _find_generator_class(saved: SavedModel) -> str | None:
 
 
 def export_generator(
-    run: str,
-    output: str,
-    overrides: Sequence[str] = (),
-    trust_code: bool = False,
-    reference: Any = None,
-    quantize: bool = False,
+    run: str, output: str, overrides: Sequence[str], trust_code: bool, reference: Any, quantize: bool
 ) -> GeneratorExportResult:
     """Write a run's fine-tuned generator to the new folder `output`, for `from_pretrained` to load."""
     if quantize or reference is not None:

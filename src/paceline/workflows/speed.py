@@ -92,18 +92,14 @@ def _profile_network(
         rates.append({_name_arithmetic(way): measure_matmul_rate(way) for way in ways})
     limits = {name: statistics.median(round_rates[name] for round_rates in rates) for name in rates[0]}
     # Repeat the batch of median size, since the first could be unusually short or long.
-    median_batch = sorted(map(load_batch, range(min(9, len(batches)))), key=_count_elements)[
-        min(9, len(batches)) // 2
-    ]
+    n_sampled = min(9, len(batches))
+    median_batch = sorted(map(load_batch, range(n_sampled)), key=_count_elements)[n_sampled // 2]
     repeated_items, repeated = timer.run(lambda _: median_batch, range(steps))
     started = time.perf_counter()
     for step in range(steps):
         load_batch(step)
-    input_seconds, total, peak = (
-        time.perf_counter() - started,
-        sum(seconds.values()),
-        _read_peak_memory(placement),
-    )
+    input_seconds = time.perf_counter() - started
+    total, peak = sum(seconds.values()), _read_peak_memory(placement)
     with FlopCounter() as counter:
         counted_items, _ = timer.run(load_batch, range(COUNTED_STEPS))
     if trace:
@@ -160,34 +156,22 @@ def describe_bottleneck(result: Speed, config: Config) -> str:
     if shares["input"] > 0.25:
         return f"Input takes {shares['input']:.0%} of a step. With a core to spare, set machine.prefetch=2."
     if shares["update"] > 0.35:
-        cheaper = (
-            "train.optimizer.type=adamw"
-            if isinstance(config.train.optimizer, Muon)
-            else "sparse: true for large embeddings"
-        )
+        is_muon = isinstance(config.train.optimizer, Muon)
+        cheaper = "train.optimizer.type=adamw" if is_muon else "sparse: true for large embeddings"
         return f"The update takes {shares['update']:.0%} of a step. Raise train.batch_size, or set {cheaper}."
     if utilization < GOOD_UTILIZATION:
         return f"{usage}. " + _explain_low_utilization(operations, utilization, result["slowest_others"])
-    unsampled = (
-        config.language and not config.language.sampled_words and config.language.tokenizer in ("word", "bpe")
-    )
-    smaller = (
-        "language.sampled_words=1024"
-        if unsampled
-        else "preset=fast"
-        if config.preset != "fast"
-        else "fewer train.epochs"
-    )
+    smaller = "fewer train.epochs" if config.preset == "fast" else "preset=fast"
+    if config.language and not config.language.sampled_words and config.language.tokenizer in ("word", "bpe"):
+        smaller = "language.sampled_words=1024"
     return f"{usage}, so only less work is faster. Set {smaller}."
 
 
 def _explain_low_utilization(operations: dict[str, float], utilization: float, others: list[str]) -> str:
     """Return a message on why a step reaches only the fraction `utilization` of the peak FLOP rate."""
-    wasted = (
-        operations | {"products": operations["products"] - utilization}
-        if operations
-        else {"between": 1 - utilization}
-    )
+    wasted = {"between": 1 - utilization}
+    if operations:
+        wasted = operations | {"products": operations["products"] - utilization}
     match max(wasted, key=wasted.__getitem__):
         case "products":
             rate = utilization / operations["products"]
@@ -228,17 +212,18 @@ def measure_matmul_rate(placement: Placement) -> float:
 class _TimedStepper(Stepper):
     """A `Stepper` that times each phase of a training step."""
 
-    _forward_seconds = 0.0
+    _seconds: dict[str, float]
 
     def forward(self, rows: Batch, carry: Carry) -> tuple[Totals, Carry]:
         started = _read_synced_clock(self.placement)
         outcome = super().forward(rows, carry)
-        self._forward_seconds += _read_synced_clock(self.placement) - started
+        self._seconds["forward"] += _read_synced_clock(self.placement) - started
         return outcome
 
     def run(self, make_batch: Callable[[int], Any], steps: range) -> tuple[float, dict[str, float]]:
         """Train on the given steps, and return the number of items and the seconds spent in each phase."""
-        items, seconds, self._forward_seconds = 0.0, dict.fromkeys(PHASES, 0.0), 0.0
+        items = 0.0
+        seconds = self._seconds = dict.fromkeys(PHASES, 0.0)
         for step in steps:
             started = _read_synced_clock(self.placement)
             batch = make_batch(step)
@@ -250,18 +235,15 @@ class _TimedStepper(Stepper):
             seconds["input"] += input_done - started
             seconds["backward"] += backward_done - input_done
             items += sum(float(part["loss"][1]) for part in totals)
-        return items, seconds | {
-            "forward": self._forward_seconds,
-            "backward": seconds["backward"] - self._forward_seconds,
-        }
+        seconds["backward"] -= seconds["forward"]  # `backward` runs the forward pass too.
+        return items, seconds
 
 
 def _write_trace(location: str, work: Callable[[], object], placement: Placement) -> None:
     """Run `work` under the torch profiler, and write a Chrome trace to `location`."""
     activity = torch.profiler.ProfilerActivity
-    with torch.profiler.profile(
-        activities=[activity.CPU, *([activity.CUDA] * (placement.device.type == "cuda"))]
-    ) as profile:
+    activities = [activity.CPU, activity.CUDA] if placement.device.type == "cuda" else [activity.CPU]
+    with torch.profiler.profile(activities=activities) as profile:
         work()
     with tempfile.TemporaryDirectory() as folder:
         profile.export_chrome_trace(f"{folder}/trace.json")

@@ -1,5 +1,6 @@
 """The `train` command: opening the data, locking the run's folder, and handing both to the model's family."""
 
+import contextlib
 import dataclasses
 import itertools
 import sys
@@ -63,8 +64,11 @@ def open_request_in_numbered_folder(user_config: UserConfig, stem: str, extend: 
     for number in itertools.count(1):
         folder = RunFolder(storage.resolve(stem if number == 1 else f"{stem}-{number}"))
         request = dataclasses.replace(first.request, folder=folder)
-        if not storage.exists(folder.location) or _holds_same_run(request):
+        if not storage.exists(folder.location):
             break
+        with contextlib.suppress(PacelineError):  # The folder holds another run.
+            if request.stored() is not None:
+                break
     return dataclasses.replace(first, request=request)
 
 
@@ -107,14 +111,6 @@ def train(
         watchers = Watchers([*trackers, watcher or Watcher()])
         report = write_page if train_request.has_report else None
         return family.fit(prepared, Session(lock, opened, ranks, watchers, report))
-
-
-def _holds_same_run(request: Request) -> bool:
-    """Return whether the request's folder already holds this same run."""
-    try:
-        return request.stored() is not None
-    except PacelineError:
-        return False
 
 
 def default_folder(source: str) -> str:

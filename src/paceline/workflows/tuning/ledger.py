@@ -75,9 +75,8 @@ class SearchHistory:
                 f"{shown} holds a search over other values, and was not touched. Repeat its own command to "
                 "go on, or choose another folder with --out."
             )
-        return SearchHistory(
-            folder, search, [Trial(**trial) for trial in stored["trials"]], stored["delivered"]
-        )
+        trials = [Trial(**trial) for trial in stored["trials"]]
+        return SearchHistory(folder, search, trials, stored["delivered"])
 
     def write(self) -> None:
         content = {name: value for name, value in dataclasses.asdict(self).items() if name != "folder"}

@@ -66,12 +66,11 @@ def tune_from_config(user_config: UserConfig, out: str, trials: int | None, watc
         raise PacelineError("machine.processes: `tune` trains its trials in one process. Leave it out.")
     user_config, folder = user_config.copy(), storage.resolve(out)
     seconds = in_seconds(budget) if (budget := user_config.values.pop("budget", None)) else None
-    SearchHistory.read(folder, user_config.get("search") or {})  # Refuse a wrong folder before locking it.
+    space = user_config.get("search") or {}
+    SearchHistory.read(folder, space)  # Refuse a wrong folder before locking it.
     full_request = open_request(user_config, storage.join(folder, BEST), False)
     with lock_folder(folder) as confirm_lock:
-        search = _Search(
-            SearchHistory.read(folder, user_config.get("search") or {}), full_request, watcher, confirm_lock
-        )
+        search = _Search(SearchHistory.read(folder, space), full_request, watcher, confirm_lock)
         search.run_trials(trials or (None if seconds else DEFAULT_TRIALS), seconds)
         return search.retrain_winner(storage.redact(storage.join(out, BEST)))
 
@@ -211,7 +210,6 @@ class _Search:
         return max(weights.values()) >= MIN_NETWORK_WEIGHT
 
     def _run_trial(self, suggestion: "Suggestion") -> Trial:
-        """Train one trial with the suggested settings, and return it as finished, pruned or failed."""
         started, base, folder = time.perf_counter(), self._base, storage.join(self._ledger.folder, TRIAL)
         curve = _ValidationCurve(base.evaluate.metric, suggestion.should_prune if self._prunes else None)
         RunFolder(folder).clear()
@@ -279,7 +277,7 @@ def get_objective(result: Result, base: Config) -> float | None:
     flat = flat_scores(result.valid or {})
     losses = [(head.weight, flat[f"{name}/loss"]) for name, head in base.heads.items()]
     known = [weight * loss for weight, loss in losses if loss is not None]
-    return ({"loss": sum(known)} if known else {}).get(base.evaluate.metric, flat.get(base.evaluate.metric))
+    return sum(known) if known and base.evaluate.metric == "loss" else flat.get(base.evaluate.metric)
 
 
 def read_scores(run: str) -> list[Values]:

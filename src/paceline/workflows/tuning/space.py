@@ -1,5 +1,6 @@
 """The search space, and the config that a trial gets from its values and the default run's config."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -49,22 +50,20 @@ class TrialConfigs:
         for name, options in self.base.search.items():
             require_searchable(name, self.base, user_config.place(("search", name)))
             self._require_valid(name, options if isinstance(options, list) else [options.low, options.high])
-            if isinstance(options, Range) and self._accepts(
-                name, options.low + (options.high - options.low) / 3.1
-            ):
-                options = Range(low=float(options.low), high=float(options.high), log=options.log)
+            if isinstance(options, Range):
+                with contextlib.suppress(PacelineError):  # If a fraction is refused, the ends stay integers.
+                    self._require_valid(name, [options.low + (options.high - options.low) / 3.1])
+                    options = Range(low=float(options.low), high=float(options.high), log=options.log)
             space[name] = options
         return space
 
     def config(self, values: Values) -> Config:
         """Return a trial's full config. A preset or type brings new defaults; other values override them."""
         choices = {name: value for name, value in values.items() if _brings_defaults(loading.split_key(name))}
-        others = self._apply_values(
-            UserConfig(), {name: value for name, value in values.items() if name not in choices}
-        )
-        return validate(
-            Config, loading.merge_over_defaults(self._plan_settings(choices), others.values), others
-        )
+        remaining = {name: value for name, value in values.items() if name not in choices}
+        others = self._apply_values(UserConfig(), remaining)
+        settings = loading.merge_over_defaults(self._plan_settings(choices), others.values)
+        return validate(Config, settings, others)
 
     def user_config(self, original: UserConfig, values: Values) -> UserConfig:
         """Return a copy of the user's config with `values` set, as if the user had written them."""
@@ -100,14 +99,6 @@ class TrialConfigs:
         has_types = any(_brings_defaults(loading.split_key(other)) for other in self.base.search)
         for value in values:
             self._apply_values(UserConfig(), {name: value}) if has_types else self.config({name: value})
-
-    def _accepts(self, name: str, value: float) -> bool:
-        """Return whether `value` is valid for the setting `name`."""
-        try:
-            self._require_valid(name, [value])
-        except PacelineError:
-            return False
-        return True
 
 
 def shares_codecs(space: Space) -> bool:
@@ -154,7 +145,6 @@ def require_searchable(name: str, config: Config, place: str) -> None:
 
 
 def contains(options: Range | list[Any], value: Any) -> bool:
-    """Return whether `value` is one of the listed options, or lies within the range."""
     if isinstance(options, list):
         return value in options
     return isinstance(value, int | float) and options.low <= value <= options.high
@@ -190,7 +180,6 @@ def _iter_network_ranges(values: Values) -> Iterator[tuple[Key, Range | list[Any
 
 
 def _make_log_range(value: float, factor: float) -> Range:
-    """Return a log-scale range from `value / factor` to `value * factor`."""
     return Range(low=value / factor, high=float(value * factor), log=True)
 
 

@@ -70,10 +70,8 @@ class Study:
             return {}
         with _silence_optuna():
             evaluator = optuna.importance.PedAnovaImportanceEvaluator()
-            importances = optuna.importance.get_param_importances(
-                self._rebuild(finished), evaluator=evaluator
-            )
-        return {name: float(share) for name, share in importances.items()}
+            shares = optuna.importance.get_param_importances(self._rebuild(finished), evaluator=evaluator)
+        return {name: float(share) for name, share in shares.items()}
 
     def _is_in_space(self, trial: Trial) -> bool:
         """Return whether a trial lies in the search space. The default trial may lie outside it."""
