@@ -43,7 +43,8 @@ def open_request(
     require_training_libraries()
     started = started or time.perf_counter()
     folder, family = RunFolder(storage.resolve(out)), family_of(user_config)
-    dataset = family.open(dataclasses.replace(user_config, encodings=folder.encodings()))
+    encodings = user_config.encodings | folder.encodings()
+    dataset = family.open(dataclasses.replace(user_config, encodings=encodings))
 
     def plan() -> Config:
         if not (config := plan_config(family, dataset)).budget:
