@@ -6,7 +6,6 @@ from pydantic import Discriminator, Field, Tag
 
 from paceline.config.section import Count, Positive, Section, Share
 
-CLASS_PATH = r"^[\w.]+:[\w.]+$"
 Widths = Annotated[list[Count], Field(min_length=1)]
 
 
@@ -183,7 +182,7 @@ def tagger_of(encoder: object) -> Tagger | None:
 class Custom(Section):
     """Your own `nn.Module`. The guide to own models lists the arguments that it is built and called with."""
 
-    type: Annotated[str, Field(pattern=CLASS_PATH)]
+    type: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
     """The class, as `module:Class`."""
     arguments: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the class."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from paceline import notices, storage
 from paceline.config import yaml_text
+from paceline.config.flags import Flag
 from paceline.config.schema import Config
 from paceline.config.search import flatten_search_space
 from paceline.config.user_config import (
@@ -34,12 +35,11 @@ _CONFIG_START = re.compile(
 
 
 def load(
-    source: Any, flags: Sequence[tuple[Key, Any, str]] = (), overrides: Sequence[str] | Mapping[str, Any] = ()
+    source: Any, flags: Sequence[Flag] = (), overrides: Sequence[str] | Mapping[str, Any] = ()
 ) -> UserConfig:
     """Return the user's config from `source`, with `flags` and then `overrides` applied.
 
-    `source` is a config file, a dict of settings or the training data. Each flag is a tuple of a key, its
-    value and the flag as it was typed.
+    `source` is a config file, a dict of settings or the training data.
     """
     user_config = _load_source(source)
     _validate_partial(user_config)
@@ -77,7 +77,7 @@ def apply_overrides(user_config: UserConfig, overrides: Sequence[str] | Mapping[
             )
         key, text = split_key(match[1]), match[2]
         try:
-            value, metadata = yaml_text.parse(text, override, at=key, numbered=False)
+            value, metadata = yaml_text.parse(text, override, at=key)
         except PacelineError:
             if text.startswith(("[", "{")):
                 raise

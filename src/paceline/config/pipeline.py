@@ -13,8 +13,8 @@ from paceline.protobufs import field_names, message_class
 
 IMAGE = "input"
 UNLIMITED_EPOCHS, PATIENCE = 1000, 5
-_BUILT_IN_ENCODERS = ("cnn", "resnet", "pretrained")
 _NEAREST_ENCODERS = {
+    **{encoder: encoder for encoder in ("cnn", "resnet", "pretrained")},
     **dict.fromkeys(("inception_v3", "inception_v4", "resnet_v2_50", "nasnet_mobile"), "resnet"),
     **dict.fromkeys(("mobile_nets", "mobilenet_v2"), "cnn"),
 }
@@ -137,14 +137,12 @@ def _translate_image(pipeline: Any, name: str) -> Values:
         raise PacelineError(
             f"{name}: the readers' images differ in shape, {shape} and {eval_shape}. Make them equal."
         )
-    if extractor not in (*_BUILT_IN_ENCODERS, *_NEAREST_ENCODERS):
-        raise PacelineError(
-            f'{name}: there is no extractor "{extractor}". '
-            f"{suggest(extractor, [*_BUILT_IN_ENCODERS, *_NEAREST_ENCODERS])}"
-        )
-    encoder = _NEAREST_ENCODERS.get(extractor, extractor)
+    if extractor not in _NEAREST_ENCODERS:
+        hint = suggest(extractor, _NEAREST_ENCODERS)
+        raise PacelineError(f'{name}: there is no extractor "{extractor}". {hint}')
+    encoder = _NEAREST_ENCODERS[extractor]
     image = {"type": "image", "raw_shape": shape, "encoder": {"type": encoder}}
-    if extractor in _NEAREST_ENCODERS:
+    if encoder != extractor:
         notices.inform(
             f"Paceline has no {extractor}, and uses its nearest encoder, {encoder} (inputs.{IMAGE}.encoder)."
         )

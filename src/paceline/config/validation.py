@@ -162,15 +162,14 @@ def _build_error(errors: list[ErrorDetails], values: Values, user_config: UserCo
     located = [(_locate_error(detail, values), detail) for detail in errors]
     key, value = max((place for place, _ in located), key=lambda place: len(place[0]))
     errors = [detail for (at, _), detail in located if at == key]
+    subject = f'{user_config.place(key)}: "{to_dotted_key(key)}"'
     if errors[0]["type"] == "missing":
-        return PacelineError(f'{user_config.place(key)}: "{to_dotted_key(key)}" is missing. Add it.')
+        return PacelineError(f"{subject} is missing. Add it.")
     # A union fails once for each alternative; those that got past the type check say the most.
     specific = [detail for detail in errors if not detail["type"].endswith("_type")] or errors
     expected = " or ".join(dict.fromkeys(_describe_expected(detail) for detail in specific))
     value_text = shorten(json.dumps(value, default=str, ensure_ascii=False))
-    return PacelineError(
-        f'{user_config.place(key)}: "{to_dotted_key(key)}" is {value_text}, but it {expected}.'
-    )
+    return PacelineError(f"{subject} is {value_text}, but it {expected}.")
 
 
 def _describe_expected(detail: ErrorDetails) -> str:

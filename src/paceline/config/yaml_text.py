@@ -35,15 +35,14 @@ def decode(content: bytes, name: str) -> str:
     return text
 
 
-def parse(text: str, name: str, at: Key = (), numbered: bool = True) -> tuple[Any, UserConfig]:
+def parse(text: str, name: str, at: Key = ()) -> tuple[Any, UserConfig]:
     """Return a YAML text's value, and a `UserConfig` that holds each key's location and each scalar's text.
 
-    Keys are recorded as if the text were nested under `at`. A location is `name`, followed by the line number
-    if `numbered` is true.
+    An override gives its key as `at`, under which the text is then nested. Its locations have no line number.
     """
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML forbids
-    converter = _Converter(name, numbered)
+    converter = _Converter(name, numbered=not at)
     try:
         node = YAML(typ="safe", pure=True).compose(text)
         return (None if node is None else converter.convert(node, at)), converter.notes
