@@ -54,7 +54,8 @@ class _RunSummary:
 
     def __init__(self, record: RunRecord, run: str) -> None:
         self.record, self.settings, self.analysis = record, record.settings, record.analysis
-        self.folder = short_path(run.rstrip("/"))
+        self.folder, self.data = short_path(run.rstrip("/")), record.settings["data"]
+        self.is_language = bool(record.settings.get("language"))
         self.by_split = by_split = scores.metrics_by_split(record.analysis, [])
         self.metrics = by_split.get("test") or by_split.get("valid") or {}
         self.heads: dict[str, HeadDetails] = record.analysis.get("heads", {})
@@ -71,18 +72,15 @@ class _RunSummary:
         self.relies_on_network = "network" in members and max(members["network"]["weights"].values()) >= 0.5
 
     def logged_losses(self, split: str) -> list[tuple[int, float]]:
-        """Return the steps and the losses that the log has for a split."""
-        entries = (
-            (entry["step"], entry["metrics"].get("loss")) for entry in self.log if entry["split"] == split
-        )
-        return [(step, loss) for step, loss in entries if is_finite(loss)]
+        entries = [entry for entry in self.log if entry["split"] == split]
+        losses = ((entry["step"], entry["metrics"].get("loss")) for entry in entries)
+        return [(step, loss) for step, loss in losses if is_finite(loss)]
 
     def retrain_command(self, suffix: str, changes: dict[Key, Any]) -> str:
         """Return the command that trains again with `changes`, in a folder whose name ends in `suffix`."""
         return train_command(self.record, f"{self.folder}-{suffix}", changes)
 
     def warned_columns(self, code: str) -> list[str]:
-        """Return the columns that got the data warning `code`."""
         return [warning["column"] for warning in self.analysis.get("warnings", []) if warning["code"] == code]
 
     def beats_baseline(self, head: str) -> bool:
@@ -105,15 +103,12 @@ def _check_test_gap(run: _RunSummary) -> Iterator[Advice]:
     valid, test = run.by_split.get("valid"), run.by_split.get("test")
     if not (valid and test):
         return
-    is_language = bool(run.settings.get("language"))
-    lines = scores.headlines(test, run.analysis)[-1:] if is_language else run.main_headlines.values()
+    lines = scores.headlines(test, run.analysis)[-1:] if run.is_language else run.main_headlines.values()
     for line in lines:
         prefix = f"{line.head}/" * bool(line.head)
-        count_key = "tokens" if is_language else f"{prefix}rows"
+        count_key = "tokens" if run.is_language else f"{prefix}rows"
         valid_score = valid.get(prefix + line.metric)
-        if not (
-            is_finite(valid_score) and line.interval and line.margin is not None and valid.get(count_key)
-        ):
+        if not is_finite(valid_score) or line.margin is None or not valid.get(count_key):
             continue
         is_error = line.metric in ("rmse", "loss", "bits_per_byte")
         gap = line.value - valid_score if is_error else valid_score - line.value
@@ -127,20 +122,16 @@ def _check_test_gap(run: _RunSummary) -> Iterator[Advice]:
             "the test file. That is more than sampling explains, so expect the test score on data like that "
             "file's. "
         )
-        file = short_path(run.settings["data"].get("test") or "-")
-        if is_language:
+        file = short_path(run.data.get("test") or "-")
+        action = command("evaluate", run.folder, file, "--errors", "errors.csv")
+        if run.is_language:
             message += "Train on text that is more like it."
-            yield Advice(
-                "test-gap", message, command("predict", run.folder, file, "--lines", "-o", "lines.csv")
-            )
-            continue
-        is_random = not (run.settings["data"].get("time") or run.settings["data"].get("group"))
-        message += (
-            "If its rows are later, or from other sources, validate with --time or --group."
-            if is_random and not isinstance(run.settings["data"].get("valid"), str)
-            else "Look at its errors, and train on rows that are more like it."
-        )
-        yield Advice("test-gap", message, command("evaluate", run.folder, file, "--errors", "errors.csv"))
+            action = command("predict", run.folder, file, "--lines", "-o", "lines.csv")
+        elif run.data.get("time") or run.data.get("group") or isinstance(run.data.get("valid"), str):
+            message += "Look at its errors, and train on rows that are more like it."
+        else:
+            message += "If its rows are later, or from other sources, validate with --time or --group."
+        yield Advice("test-gap", message, action)
 
 
 def _check_train_overlap(run: _RunSummary) -> Iterator[Advice]:
@@ -152,21 +143,18 @@ def _check_train_overlap(run: _RunSummary) -> Iterator[Advice]:
 
 
 def _format_with_interval(line: Headline) -> str:
-    return line.format(line.value) + (
-        " ({} to {})".format(*map(line.format, line.interval)) if line.interval else ""
-    )
+    return line.format(line.value) + (f" ({line.format_interval()})" if line.interval else "")
 
 
 def _check_target_leakage(run: _RunSummary) -> Iterator[Advice]:
     """Yield advice to exclude the inputs that appear to leak the target."""
-    data = run.settings["data"]
-    known = {data.get("time"), data.get("group"), *run.warned_columns("ordered-in-time")}
+    known = {run.data.get("time"), run.data.get("group"), *run.warned_columns("ordered-in-time")}
     known.update(name for details in run.heads.values() for name in details.get("series", []))
     dominant = (name for name in _find_dominant_inputs(run) if name not in run.warned_columns("repeated-ids"))
     suspects = [*run.warned_columns("target-leak"), *dominant]
     columns = [name for name in suspects if name in run.settings["inputs"] and name not in known]
     if (columns := list(dict.fromkeys(columns))) and len(columns) < len(run.settings["inputs"]):
-        excluded = [*(run.settings["data"].get("exclude") or []), *columns]
+        excluded = [*(run.data.get("exclude") or []), *columns]
         message = (
             f"The target can be all but read from {quote_all(columns)} alone. Leave out what is not known "
             "when predicting."
@@ -176,13 +164,12 @@ def _check_target_leakage(run: _RunSummary) -> Iterator[Advice]:
 
 def _find_dominant_inputs(run: _RunSummary) -> Iterator[str]:
     """Yield the inputs that give a nearly perfect score alone, unless an id or a lag could explain it."""
-    if run.settings["data"].get("time") or run.warned_columns("ordered-in-time"):
+    if run.data.get("time") or run.warned_columns("ordered-in-time"):
         return
     for head, importance in run.analysis.get("importance", {}).items():
         (name, first), (_, second) = list(importance["importance"].items())[:2]
-        score = next(
-            (s for m in ("roc_auc", "accuracy", "r2") if is_finite(s := run.metrics.get(f"{head}/{m}"))), 0
-        )
+        candidates = (run.metrics.get(f"{head}/{metric}") for metric in ("roc_auc", "accuracy", "r2"))
+        score = next((value for value in candidates if is_finite(value)), 0)
         settings = run.settings["inputs"][name]
         # A category that predicts a numeric target only gives each group's level, as an id does.
         is_group_effect = f"{head}/r2" in run.metrics and settings["type"] != "number"
@@ -222,27 +209,27 @@ def _check_baseline(run: _RunSummary) -> Iterator[Advice]:
                 f'This model forecasts "{head}" {comparison} {line.baseline_name}: {score}. {remedy} earlier '
                 "values of the target as input columns, where they are known when predicting."
             )
-            yield Advice(
-                "baseline", message, command("evaluate", run.folder, "FILE", "--errors", "errors.csv")
-            )
-            continue
-        if rows >= FEW_ROWS or is_clearly_behind:
+            action = command("evaluate", run.folder, "FILE", "--errors", "errors.csv")
+            yield Advice("baseline", message, action)
+        elif rows >= FEW_ROWS or is_clearly_behind:
             comparison = "not clearly better" if line.beats_baseline(line.value) else "no better"
             message = (
                 f'"{head}" is predicted {"worse" if is_clearly_behind else comparison} than by the baseline: '
                 f"{score}. See that the inputs can tell it and were read rightly."
             )
-            source = short_path(run.settings["data"]["train"])
+            source = short_path(run.data["train"])
             yield Advice("baseline", message, command("check", source, "--target", head, "--head", "5"))
-            continue
-        message = f'{pluralize(rows, "row")} are too few to tell whether "{head}" is learnt: {score}.'
-        data = run.settings["data"]
-        if data.get("folds") or data.get("time") or run.analysis.get("split") == "test":
-            message += " Score it on more labelled rows."
-            yield Advice("few-rows", message, command("evaluate", run.folder, "FILE"))
         else:
-            folds: dict[Key, Any] = {("data", "valid"): None, ("data", "folds"): 5}
-            yield Advice("few-rows", f"{message} Folds score every row.", run.retrain_command("folds", folds))
+            message = f'{pluralize(rows, "row")} are too few to tell whether "{head}" is learnt: {score}.'
+            yield _suggest_more_rows(run, message)
+
+
+def _suggest_more_rows(run: _RunSummary, message: str) -> Advice:
+    if run.data.get("folds") or run.data.get("time") or run.analysis.get("split") == "test":
+        message += " Score it on more labelled rows."
+        return Advice("few-rows", message, command("evaluate", run.folder, "FILE"))
+    folds: dict[Key, Any] = {("data", "valid"): None, ("data", "folds"): 5}
+    return Advice("few-rows", f"{message} Folds score every row.", run.retrain_command("folds", folds))
 
 
 def _check_missed_classes(run: _RunSummary) -> Iterator[Advice]:
@@ -251,42 +238,35 @@ def _check_missed_classes(run: _RunSummary) -> Iterator[Advice]:
         settings, counts = run.settings["heads"][head], details.get("counts")
         if not counts or head in run.span_heads or settings.get("threshold") is not None:
             continue
-        by_class = list(
-            zip(details["classes"], counts["hits"], counts["predicted"], counts["actual"], strict=True)
-        )
-        for label, true_positives, predicted, actual in by_class if "positive" in details else ():
-            is_missed = predicted == 0 < actual or (
-                actual >= MIN_CLASS_ROWS and true_positives < LOW_RECALL * actual and run.beats_baseline(head)
-            )
-            if is_missed:
-                how = (
-                    f'never predicts "{label}"'
-                    if not predicted
-                    else f'finds only {100 * true_positives / actual:.2g}% of "{label}"'
-                )
-                message = (
-                    f'On the {scores.SPLITS[run.analysis["split"]]} rows it {how} for "{head}", since that '
-                    "probability is seldom above one half. Choose a lower threshold; the report has a table "
-                    "of them."
-                )
-                positive_override = [override(("heads", head, "positive"), label)] * (
-                    label != details["positive"]
-                )
-                rule = override(("heads", head, "threshold"), "f1" if run.analysis["run"]["valid"] else 0.2)
-                yield Advice(
-                    "threshold", message, command("predict", run.folder, "FILE", rule, *positive_override)
-                )
-        never_predicted = [
+        by_class = zip(details["classes"], counts["hits"], counts["predicted"], counts["actual"], strict=True)
+        if "positive" in details:
+            for label, hits, predicted, actual in by_class:
+                if predicted == 0 < actual:
+                    yield _suggest_threshold(run, head, label, "never predicts")
+                elif actual >= MIN_CLASS_ROWS and hits < LOW_RECALL * actual and run.beats_baseline(head):
+                    yield _suggest_threshold(run, head, label, f"finds only {100 * hits / actual:.2g}% of")
+            continue
+        missed = [
             label for label, _, predicted, actual in by_class if not predicted and actual >= MIN_CLASS_ROWS
         ]
-        if never_predicted and "positive" not in details and not settings.get("class_weights"):
+        if missed and not settings.get("class_weights"):
             message = (
-                f"On the {scores.SPLITS[run.analysis['split']]} rows it never predicts "
-                f'{quote_all(never_predicted)} for "{head}". If rare classes matter as much as common ones, '
-                "weigh them up."
+                f"On the {scores.SPLITS[run.analysis['split']]} rows it never predicts {quote_all(missed)} "
+                f'for "{head}". If rare classes matter as much as common ones, weigh them up.'
             )
             retrain = run.retrain_command("balanced", {("heads", head, "class_weights"): "balanced"})
             yield Advice("never-predicted", message, retrain)
+
+
+def _suggest_threshold(run: _RunSummary, head: str, label: str, symptom: str) -> Advice:
+    message = (
+        f'On the {scores.SPLITS[run.analysis["split"]]} rows it {symptom} "{label}" for "{head}", since that '
+        "probability is seldom above one half. Choose a lower threshold; the report has a table of them."
+    )
+    overrides = [override(("heads", head, "threshold"), "f1" if run.analysis["run"]["valid"] else 0.2)]
+    if label != run.heads[head]["positive"]:
+        overrides.append(override(("heads", head, "positive"), label))
+    return Advice("threshold", message, command("predict", run.folder, "FILE", *overrides))
 
 
 def _check_undertraining(run: _RunSummary) -> Iterator[Advice]:
@@ -308,9 +288,8 @@ def _check_undertraining(run: _RunSummary) -> Iterator[Advice]:
     if earlier <= 0:
         return
     loss_drop = (earlier - last) * min(1.5, steps / 3 / (end - start))  # Scale it to a third of the run.
-    is_falling = loss_drop > MIN_LOSS_DROP * earlier or (
-        bool(run.settings.get("language")) and loss_drop > -math.log1p(-MIN_PERPLEXITY_DROP)
-    )
+    is_perplexity_falling = run.is_language and loss_drop > -math.log1p(-MIN_PERPLEXITY_DROP)
+    is_falling = loss_drop > MIN_LOSS_DROP * earlier or is_perplexity_falling
     if is_falling and _has_headroom(run, 0.995 if loss_drop > FAST_LOSS_DROP * earlier else 0.95):
         margin = distinguishing_margin(earlier, last, None)
         message = (
@@ -336,7 +315,7 @@ def _check_overfitting(run: _RunSummary) -> Iterator[Advice]:
             f"It overfits: the network's validation loss was lowest at step {best_step:,}, and ended "
             f"{last / best - 1:.0%} higher. The best checkpoint was kept, but "
         )
-        dropout = ("language", "model", "dropout") if run.settings.get("language") else ("trunk", "dropout")
+        dropout = ("language", "model", "dropout") if run.is_language else ("trunk", "dropout")
         changes: dict[Key, Any] = {
             ("train", "epochs"): None,
             ("train", "restarts"): None,
@@ -354,31 +333,26 @@ def _has_headroom(run: _RunSummary, ceiling: float) -> bool:
 
     A loss can keep falling by large fractions when hardly any errors are left.
     """
-    keys = [
-        key for key in run.metrics if key.rpartition("/")[2] in ("accuracy", "macro_f1", "micro_f1", "r2")
-    ]
+    bounded = ("accuracy", "macro_f1", "micro_f1", "r2")
+    keys = [key for key in run.metrics if key.rpartition("/")[2] in bounded]
     keys += [f"{head}/f1" for head in run.span_heads if f"{head}/f1" in run.metrics]
     return not keys or any(is_finite(run.metrics[key]) and run.metrics[key] < ceiling for key in keys)
 
 
 def _suggest_pretrained(run: _RunSummary) -> Iterator[Advice]:
     """Yield advice to retrain from a pretrained model where that would probably do better."""
-    if (
-        message := _describe_weak_language_model(run)
-        or _describe_weak_decoder(run)
-        or _describe_weak_encoder(run)
-    ):
-        reset_sections = ("train", "language", "recipe", "evaluate", "start_from", "freeze", "blend")
-        changes: dict[Key, Any] = {
-            key: None
-            for key in run.record.stated
-            if key[0] in reset_sections
-            or key[2:3] == ("encoder",)
-            or (key[0] == "heads" and key[-1] in LSTM_KEYS)
-        }
-        yield Advice(
-            "pretrained", message, run.retrain_command("pretrained", changes | {("pretrained",): True})
-        )
+    message = _describe_weak_language_model(run) or _describe_weak_decoder(run) or _describe_weak_encoder(run)
+    if not message:
+        return
+    reset_sections = ("train", "language", "recipe", "evaluate", "start_from", "freeze", "blend")
+    changes: dict[Key, Any] = {
+        key: None
+        for key in run.record.stated
+        if key[0] in reset_sections
+        or key[2:3] == ("encoder",)
+        or (key[0] == "heads" and key[-1] in LSTM_KEYS)
+    }
+    yield Advice("pretrained", message, run.retrain_command("pretrained", changes | {("pretrained",): True}))
 
 
 def _describe_weak_language_model(run: _RunSummary) -> str | None:
@@ -438,7 +412,6 @@ def _describe_weak_encoder(run: _RunSummary) -> str | None:
 
 def _suggest_forecasting(run: _RunSummary) -> Iterator[Advice]:
     """Yield the forecasting command for a number that was regressed on rows that are regular series."""
-    data = run.settings["data"]
     for head, details in run.heads.items():
         if horizon := details.get("horizon"):
             message = (
@@ -446,13 +419,10 @@ def _suggest_forecasting(run: _RunSummary) -> Iterator[Advice]:
                 "other columns, and sees no earlier values. To forecast the steps ahead, give their number "
                 "with --horizon, and each column that is known ahead with --input."
             )
-            words = ["train", short_path(data["train"]), "--target", head, "--time", data["time"]]
+            words = ["train", short_path(run.data["train"]), "--target", head, "--time", run.data["time"]]
             words += [word for name in details.get("series", []) for word in ("--series", name)]
-            words += [
-                override(key, lookup(run.settings, key))
-                for key in run.record.stated
-                if key[:2] in _READING_KEYS
-            ]
+            reading_keys = [key for key in run.record.stated if key[:2] in _READING_KEYS]
+            words += [override(key, lookup(run.settings, key)) for key in reading_keys]
             words += ["--horizon", str(horizon), "--out", f"{run.folder}-forecast"]
             yield Advice("forecast", message, command(*words))
             return

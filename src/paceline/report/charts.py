@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from paceline.errors import shorten
@@ -35,8 +35,8 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     paths: list[tuple[str, str]]
     """Each entry holds the CSS classes and the data of one SVG path."""
-    legend: list[tuple[str, str]] = field(default_factory=list)
-    note: str = ""
+    legend: list[tuple[str, str]]
+    note: str
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,9 @@ class _Axis:
         rough_step = (self.high - self.low) / 5.5
         unit = 10.0 ** math.floor(math.log10(rough_step))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough_step)
-        values = (
-            n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1)
-        )
-        return [
-            (self.to_pixel(value), f"{100 * value:.6g}%" if as_percent else _format_tick(value))
-            for value in values
-        ]
+        first, last = math.ceil(self.low / step), math.floor(self.high / step + 1e-9)
+        values = (n * step for n in range(first, last + 1))
+        return [(self.to_pixel(value), _format_tick(value, as_percent)) for value in values]
 
 
 def chart(
@@ -82,26 +78,21 @@ def chart(
 
     `shares` names the axes that show percentages, such as "xy". `x_names` label the whole values of x.
     """
-    finite_series = [
-        (s, points)
-        for s in series
-        if (points := [(x, y) for x, y in s.points if is_finite(x) and is_finite(y)])
-    ]
-    data = [point for one_series, points in finite_series if one_series.mark != "guide" for point in points]
+    drawn = []
+    for one_series in series:
+        if points := [(x, y) for x, y in one_series.points if is_finite(x) and is_finite(y)]:
+            drawn.append((one_series, points))
+    data = [point for one_series, points in drawn if one_series.mark != "guide" for point in points]
     if not data:
         return None
     x = _Axis(*(x_range or span([p[0] for p in data], 0.02)), LEFT, RIGHT)
     y = _Axis(*(y_range or span([p[1] for p in data])), BOTTOM, TOP)
     paths, legend = [], []
-    for one_series, points in finite_series:
-        pixels = [
-            (x.to_pixel(a), y.to_pixel(b))
-            for a, b in (_downsample(points) if one_series.mark == "line" else points)
-        ]
-        paths += [
-            (f"{mark} c{one_series.colour}", path)
-            for mark, path in _build_paths(one_series.mark, pixels, 1 if x_names else 20)
-        ]
+    for one_series, points in drawn:
+        shown = _downsample(points) if one_series.mark == "line" else points
+        pixels = [(x.to_pixel(a), y.to_pixel(b)) for a, b in shown]
+        for mark, path in _build_paths(one_series.mark, pixels, 1 if x_names else 20):
+            paths.append((f"{mark} c{one_series.colour}", path))
         legend += [(f"{one_series.mark} c{one_series.colour}", one_series.name)] if one_series.name else []
     named = [(x.to_pixel(i), x_names[i]) for part in (1, 4, 7) if x_names for i in [part * len(x_names) // 8]]
     x_title, y_title = (shorten(text, MAX_TITLE_CHARACTERS) for text in (x_title, y_title))
@@ -138,8 +129,10 @@ def _downsample(points: list[Point]) -> list[Point]:
     return [(sum(x for x, _ in g) / len(g), sum(y for _, y in g) / len(g)) for g in groups]
 
 
-def _format_tick(value: float) -> str:
+def _format_tick(value: float, as_percent: bool) -> str:
     """Format a tick's value, with a suffix of k, M or G if it is large."""
+    if as_percent:
+        return f"{100 * value:.6g}%"
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
         if size <= abs(value) < 1e12:
             return f"{value / (1e3 if suffix == 'k' else size):.6g}{suffix}"

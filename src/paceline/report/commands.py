@@ -25,9 +25,8 @@ def _quote_for_shell(word: str) -> str:
     if not _CONTROL.search(word):
         return shlex.quote(word)
     escaped = word.replace("\\", "\\\\").replace("'", "\\'")
-    return (
-        "$'" + _CONTROL.sub(lambda c: "".join(f"\\x{byte:02x}" for byte in os.fsencode(c[0])), escaped) + "'"
-    )
+    escaped = _CONTROL.sub(lambda c: "".join(f"\\x{byte:02x}" for byte in os.fsencode(c[0])), escaped)
+    return f"$'{escaped}'"
 
 
 def short_path(location: str) -> str:
@@ -44,9 +43,9 @@ def predict_command(run: str) -> str:
     return command("predict", short_path(run), "FILE")
 
 
-def export_command(run: str, *settings: str) -> str:
+def export_command(run: str, setting: str) -> str:
     """Return the command that exports a run to a folder beside it."""
-    return command("export", short_path(run), "-o", f"{short_path(run).rstrip('/')}-export", *settings)
+    return command("export", short_path(run), "-o", f"{short_path(run).rstrip('/')}-export", setting)
 
 
 def forecast_command(run: str) -> str:
@@ -56,16 +55,10 @@ def forecast_command(run: str) -> str:
 def train_command(record: RunRecord, out: str, changes: dict[Key, Any], *extra_arguments: str) -> str:
     """Return the run's own train command with `changes` applied. A change to None drops that setting."""
     settings = record.settings
-    values = {
-        key: lookup(settings, key) for key in record.stated if key[:2] != ("data", "infer_inputs")
-    } | changes
-    values.pop(("data", "train"), None)
+    stated = {key: lookup(settings, key) for key in record.stated if key[:2] != ("data", "infer_inputs")}
     excluded = changes.get(("data", "exclude")) or []
-    values = {
-        key: value
-        for key, value in values.items()
-        if key[0] != "inputs" or key[1:2] not in [(n,) for n in excluded]
-    }
+    dropped = [("data", "train"), *(("inputs", name) for name in excluded)]
+    values = {key: value for key, value in (stated | changes).items() if key[:2] not in dropped}
     named_inputs = {key[1] for key in values if key[0] == "inputs" and len(key) > 1}
     lists_inputs = named_inputs and named_inputs >= set(settings["inputs"]) - set(excluded)
     words = ["train", short_path(settings["data"]["train"])]

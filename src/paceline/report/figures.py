@@ -117,9 +117,8 @@ def format_with_margin(value: Any, margin: float | None, as_percent: bool = Fals
         return ABSENT
     scale = 100 if as_percent else 1
     if margin and is_finite(margin):
-        decimals = min(
-            -math.floor(math.log10(scale * margin / 3)), _count_decimals(scale * max(abs(value), margin)) + 2
-        )
+        most = _count_decimals(scale * max(abs(value), margin)) + 2
+        decimals = min(-math.floor(math.log10(scale * margin / 3)), most)
     else:
         decimals = _count_decimals(scale * value)
     if not -12 < decimals < 7:

@@ -26,6 +26,7 @@ LINE_WIDTH = 115
 LABEL_ERROR_MIN_F1 = 0.85
 """A model with a lower macro F1 than this is more likely to be wrong than a label is."""
 LABEL_ERROR_MIN_CONFIDENCE = 0.9
+_PERCENT_AXES: Values = {"x_range": (0, 1), "y_range": (0, 1), "shares": "xy"}
 
 
 def _build_importance(head: str, importance: Importance, loss: str) -> View:
@@ -88,8 +89,8 @@ def head_view(name: str, analysis: Analysis, settings: Values, run: str) -> View
             if is_finite(min_confidence)
         ],
         "baselines": _build_baseline_table(name, analysis),
-        **dict.fromkeys(("classes", "matrix", "pairs"), ()),
-        **(_build_class_tables(details) if "classes" in details else {}),
+        "classes": _build_class_table(details) if "classes" in details else [],
+        **_build_confusion_tables(details),
     }
 
 
@@ -156,7 +157,7 @@ def _format_example_numbers(example: Example) -> Example:
 
 def _choose_table_columns(examples: list[Example]) -> list[str]:
     """Return the input names if they all fit side by side as table columns, and otherwise none."""
-    if not examples or any(example["thumbnails"] for example in examples):
+    if any(example["thumbnails"] for example in examples):
         return []
     widths = {name: max(len(e["inputs"][name]) for e in examples) for name in examples[0]["inputs"]}
     # A column's title wraps, so only its longest word takes room.
@@ -165,43 +166,37 @@ def _choose_table_columns(examples: list[Example]) -> list[str]:
     return list(widths) if fits else []
 
 
-def _build_class_tables(details: HeadDetails) -> View:
-    """Return the per-class metrics, the most confused pairs, and for a few classes the confusion matrix."""
-    names, counts = [str(name) for name in details["classes"]], details["counts"]
-    class_scores = [
-        (2 * true_positives / (predicted + actual), -actual, name, true_positives, predicted)
-        for name, true_positives, predicted, actual in zip(
-            names, counts["hits"], counts["predicted"], counts["actual"], strict=True
-        )
+def _build_class_table(details: HeadDetails) -> list[list[str]]:
+    """Return each class's name, precision, recall, F1 and support, from the lowest F1 up."""
+    counts = details["counts"]
+    by_class = zip(details["classes"], counts["hits"], counts["predicted"], counts["actual"], strict=True)
+    ranked = sorted(
+        (2 * hits / (predicted + actual), -actual, str(name), hits, predicted, actual)
+        for name, hits, predicted, actual in by_class
         if predicted + actual
-    ]
-    classes = [
-        [
-            name,
-            _format_ratio(true_positives, predicted),
-            _format_ratio(true_positives, -negated_support),
-            percent(f1),
-            number(round(-negated_support)) if is_finite(negated_support) else ABSENT,
-        ]
-        for f1, negated_support, name, true_positives, predicted in sorted(class_scores)[:LISTED_CLASSES]
-    ]
+    )
+    rows = []
+    for f1, _, name, hits, predicted, actual in ranked[:LISTED_CLASSES]:
+        support = number(round(actual)) if is_finite(actual) else ABSENT
+        rows.append([name, _format_ratio(hits, predicted), _format_ratio(hits, actual), percent(f1), support])
+    return rows
+
+
+def _build_confusion_tables(details: HeadDetails) -> View:
+    """Return the most confused pairs of classes, and for a few classes the confusion matrix."""
+    names = [str(name) for name in details.get("classes", [])]
     cells = {(truth, prediction): count for truth, prediction, count in details.get("confusion", [])}
     totals = [0] * len(names)
     for (truth, _), count in cells.items():
         totals[truth] += count
     matrix = []
     if cells and len(names) <= MATRIX_CLASSES:
-        grid = [[cells.get((i, j), 0) for j in range(len(names))] for i in range(len(names))]
-        matrix = [
-            (name, [(n, n / (sum(row) or 1)) for n in row]) for name, row in zip(names, grid, strict=True)
-        ]
-    errors = sorted(
-        (-n, truth, prediction) for (truth, prediction), n in cells.items() if truth != prediction
-    )
-    pairs = [
-        [names[t], names[c], number(-n), _format_ratio(-n, totals[t])] for n, t, c in errors[:CONFUSED_PAIRS]
-    ]
-    return {"classes": classes, "matrix": matrix, "pairs": pairs}
+        for i, name in enumerate(names):
+            row = [cells.get((i, j), 0) for j in range(len(names))]
+            matrix.append((name, [(n, n / (sum(row) or 1)) for n in row]))
+    errors = sorted((-n, i, j) for (i, j), n in cells.items() if i != j)[:CONFUSED_PAIRS]
+    pairs = [[names[i], names[j], number(-n), _format_ratio(-n, totals[i])] for n, i, j in errors]
+    return {"matrix": matrix, "pairs": pairs}
 
 
 def _plot_roc_and_precision_recall(details: HeadDetails) -> list[Chart | None]:
@@ -213,10 +208,9 @@ def _plot_roc_and_precision_recall(details: HeadDetails) -> list[Chart | None]:
         Series([(0, positive_rate), (1, positive_rate)], "guide", "random ranking"),
         Series([p[1:] for p in points if p[1]]),
     ]
-    axes: dict[str, Any] = {"x_range": (0, 1), "y_range": (0, 1), "shares": "xy"}
     return [
-        chart("ROC curve", "false positive rate", "true positive rate (recall)", roc, **axes),
-        chart("Precision-recall curve", "recall", "precision", precision_recall, **axes),
+        chart("ROC curve", "false positive rate", "true positive rate (recall)", roc, **_PERCENT_AXES),
+        chart("Precision-recall curve", "recall", "precision", precision_recall, **_PERCENT_AXES),
     ]
 
 
@@ -242,8 +236,7 @@ def _plot_calibration(details: HeadDetails) -> Chart | None:
         series = [Series(histogram, "bars", "share of rows", 3), ideal, Series(points, "line", "accuracy")]
         x_title, y_title = "predicted class's probability", "accuracy"
         note = f"The expected calibration error is {percent(error)}."
-    axes: dict[str, Any] = {"x_range": (0, 1), "y_range": (0, 1), "shares": "xy"}
-    return chart("Calibration", x_title, y_title, series, note=note, **axes)
+    return chart("Calibration", x_title, y_title, series, note=note, **_PERCENT_AXES)
 
 
 def _plot_coverage(details: HeadDetails) -> Chart | None:
@@ -266,21 +259,14 @@ def _plot_residuals(name: str, details: HeadDetails) -> list[Chart | None]:
     errors = [Series([(end, 0) for end in across], "guide", "no error"), Series(residuals, "dots")]
     counts, edges = details["residuals"]["counts"], details["residuals"]["edges"]
     bars = [(-(a + b) / 2, n) for (a, b), n in zip(itertools.pairwise(edges), counts, strict=True)]
-    note, residual, predicted = "", "true minus predicted", f"predicted {name}"
+    true, predicted, residual = f"true {name}", f"predicted {name}", "true minus predicted"
+    note = ""
     if len(points) < len(details["rows"]):
         worst = f", with the {details['worst_points']} largest errors" if "worst_points" in details else ""
         note = f"A sample of {len(points):,} of {len(details['rows']):,} rows{worst}."
     up, tallest = span([0, *(error for _, error in residuals)]), 1.05 * max([1, *counts])
     return [
-        chart(
-            "Predicted against true",
-            f"true {name}",
-            predicted,
-            scatter,
-            x_range=both,
-            y_range=both,
-            note=note,
-        ),
+        chart("Predicted against true", true, predicted, scatter, x_range=both, y_range=both, note=note),
         chart("Residuals", predicted, residual, errors, x_range=across, y_range=up, note=note),
         chart("Histogram of residuals", residual, "rows", [Series(bars, "bars")], y_range=(0, tallest)),
     ]

@@ -119,9 +119,8 @@ def render_drift(result: Values, source: str, model: str) -> str:
 
 def describe_drift(result: Values) -> str:
     """Return a sentence that says whether there is drift."""
-    moved = [f"{len(result['drifted']):,} of {pluralize(len(result['columns']), 'column')}"] * bool(
-        result["drifted"]
-    )
+    columns = f"{len(result['drifted']):,} of {pluralize(len(result['columns']), 'column')}"
+    moved = [columns] if result["drifted"] else []
     moved += ["the predictions"] * any(head["drifted"] for head in result["predictions"].values())
     verdict = f"Drift in {_join_names(moved)}" if moved else "No drift"
     return f"{verdict}, over {pluralize(result['rows'], 'row')}."
@@ -153,18 +152,16 @@ def _join_names(names: list[str]) -> str:
 
 def _summarize_run(analysis: Analysis, log: list[Record], settings: Values) -> dict[str, str]:
     """Return the header's figures, such as steps and throughput. An unfinished run's come from its log."""
-    rate_label = (
-        f"{'Tokens' if settings.get('language') else 'Rows' if settings.get('heads') else 'Items'} a second"
-    )
+    unit = "Rows" if settings.get("heads") else "Items"
+    rate_label = "Tokens a second" if settings.get("language") else f"{unit} a second"
     if run := analysis.get("run"):
-        of_network = {
-            "Steps": figures.number(run["steps"]),
-            "Parameters": figures.number(run["parameters"]),
-            rate_label: figures.number(run["items_per_second"]),
-        }
-        rows = {"Training rows": figures.number(analysis["train_rows"])} if "train_rows" in analysis else {}
-        is_network = run["steps"] and not run.get("members")
-        return rows | {"Time": figures.duration(run["seconds"])} | (of_network if is_network else {})
+        facts = {"Training rows": figures.number(analysis["train_rows"])} if "train_rows" in analysis else {}
+        facts["Time"] = figures.duration(run["seconds"])
+        if run["steps"] and not run.get("members"):
+            facts["Steps"] = figures.number(run["steps"])
+            facts["Parameters"] = figures.number(run["parameters"])
+            facts[rate_label] = figures.number(run["items_per_second"])
+        return facts
     last = next((entry for entry in reversed(log) if entry["split"] == "train"), None)
     if last is None:
         return {}

@@ -17,10 +17,8 @@ from paceline.run.record import Analysis, flat_scores, main_metric, member_weigh
 
 SPLITS = {"valid": "validation", "test": "test", "train": "training", "untuned": "validation, untuned"}
 _POSITIVE_CLASS_METRICS = ("average_precision", "precision", "recall", "f1")
-_HEADLINE_METRICS = {*HIGHER_IS_BETTER, "rmse", "mae", "mase", "wape", "bias", "coverage"} - {
-    "all_right",
-    "exact_match",
-}
+_REGRESSION_METRICS = {"rmse", "mae", "mase", "wape", "bias", "coverage"}
+_HEADLINE_METRICS = {*HIGHER_IS_BETTER, *_REGRESSION_METRICS} - {"all_right", "exact_match"}
 _NOT_SCORES = ("rows", "series", "unseen", "seen_rows", "related_rows", "threshold")
 
 
@@ -59,6 +57,9 @@ class Headline:
         margin = figures.distinguishing_margin(self.value, self.baseline, self.margin)
         return figures.format_with_margin(value, margin, self.metric in figures.FRACTION_METRICS)
 
+    def format_interval(self) -> str:
+        return " to ".join(map(self.format, self.interval or ()))
+
 
 def metrics_by_split(analysis: Analysis, log: list[Record]) -> dict[str, Logged]:
     """Return each split's flattened metrics. For an unfinished run, return those of its last validation."""
@@ -70,13 +71,11 @@ def metrics_by_split(analysis: Analysis, log: list[Record]) -> dict[str, Logged]
 
 def score_table(by_split: dict[str, Logged], settings: Values) -> list[list[str]]:
     """Return a row for each metric: the head, the metric's name, its value in each split, and its meaning."""
-    rows = []
+    rows, row_counts = [], [metrics.get("rows") for metrics in by_split.values()]
     for key in dict.fromkeys(key for metrics in by_split.values() for key in metrics):
         head, _, metric = key.rpartition("/")
         values = [metrics.get(key) for metrics in by_split.values()]
-        is_redundant = (
-            head and metric == "rows" and values == [metrics.get("rows") for metrics in by_split.values()]
-        )
+        is_redundant = head and metric == "rows" and values == row_counts
         if any(map(is_finite, values)) and not is_redundant and (metric != "unseen" or any(values)):
             name = f"Loss ({figures.describe_loss(settings, head)})" if metric == "loss" else title(metric)
             rows.append([head, name, *(score(metric, value) for value in values), meaning(metric)])
@@ -110,15 +109,14 @@ def headlines(metrics: Logged, analysis: Analysis) -> list[Headline]:
                 baseline_name = f'always "{details.get("positive")}"'
             found.append(_build_headline(head, metric, value, margins, baseline, baseline_name))
     if is_finite(exact_match := metrics.get("all_right")):
-        found.append(
-            _build_headline("", "all_right", exact_match, analysis.get("intervals", {}).get("all_right"))
-        )
+        margins = analysis.get("intervals", {}).get("all_right")
+        found.append(_build_headline("", "all_right", exact_match, margins))
     fallback = [
-        (key, value)
+        Headline("", key, value)
         for key, value in metrics.items()
         if is_finite(value) and key.rpartition("/")[2] not in _NOT_SCORES
     ]
-    return found or [_build_headline("", key, value) for key, value in fallback[:6]]
+    return found or fallback[:6]
 
 
 def order_for_reading(lines: list[Headline]) -> list[Headline]:
@@ -174,7 +172,7 @@ def _build_language_headlines(metrics: Logged, analysis: Analysis) -> list[Headl
 
 
 def _build_headline(
-    head: str, metric: str, value: float, margins: Any = None, baseline: Any = None, baseline_name: str = ""
+    head: str, metric: str, value: float, margins: Any, baseline: Any = None, baseline_name: str = ""
 ) -> Headline:
     """Build a headline whose interval spans `margins` below and above `value`, within the metric's range."""
     interval = None

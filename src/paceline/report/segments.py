@@ -4,6 +4,7 @@ from paceline.config.user_config import Values
 from paceline.errors import shorten
 from paceline.report import figures
 from paceline.report.charts import Chart, Series, chart, span
+from paceline.report.scores import Headline
 from paceline.run.record import Analysis, main_metric
 
 _SHOWN = ("roc_auc", "accuracy", "precision", "recall", "predicted_positive", "actual_positive")
@@ -16,10 +17,7 @@ def segment_tables(analysis: Analysis) -> list[tuple[list[str], list[list[str]],
     tables = []
     for column, segments in analysis.get("segments", {}).items():
         for head in analysis["heads"]:
-            lines = {
-                value: {line["metric"]: line for line in result["headlines"] if line["head"] == head}
-                for value, result in segments.items()
-            }
+            lines = {value: _headlines_by_metric(result, head) for value, result in segments.items()}
             metrics = list(dict.fromkeys(metric for by_metric in lines.values() for metric in by_metric))
             metrics = [name for name in _SHOWN if name in metrics] if _SHOWN[-1] in metrics else metrics
             rows = [
@@ -44,27 +42,24 @@ def period_charts(analysis: Analysis, time: str) -> list[Chart]:
     """Plot each target's main score for each period of a run that is split by time."""
     periods, charts = analysis.get("periods", {}), []
     for head in analysis["heads"] if periods else ():
-        scores = [
-            {line["metric"]: line["value"] for line in result["headlines"] if line["head"] == head}
-            for result in periods.values()
-        ]
-        overall = analysis["run"][analysis["split"]]["heads"][head]
-        name, shares = (
-            figures.title(metric := main_metric(overall)),
-            "y" * (metric in figures.FRACTION_METRICS),
-        )
+        head_scores = analysis["run"][analysis["split"]]["heads"][head]
+        metric = main_metric(head_scores)
+        name, overall = figures.title(metric), head_scores.get(metric)
+        lines = [_headlines_by_metric(result, head) for result in periods.values()]
+        scores = [by_metric.get(metric, {}).get("value") for by_metric in lines]
         series = [
-            Series(
-                [(0, overall.get(metric)), (len(scores) - 1, overall.get(metric))], "guide", "all periods"
-            ),
-            Series(enumerate(period.get(metric) for period in scores), "line", "each period"),
+            Series([(0, overall), (len(scores) - 1, overall)], "guide", "all periods"),
+            Series(enumerate(scores), "line", "each period"),
         ]
-        low, high = span([overall.get(metric), *(period.get(metric) for period in scores)])
+        low, high = span([overall, *scores])
         axes: Values = {"x_names": list(periods), "y_range": (0 if metric == "rmse" else low, high)}
-        charts.append(
-            chart(f"{name}: {head}", f"first {time} of the period", name, series, shares=shares, **axes)
-        )
+        axes["shares"] = "y" * (metric in figures.FRACTION_METRICS)
+        charts.append(chart(f"{name}: {head}", f"first {time} of the period", name, series, **axes))
     return list(filter(None, charts))
+
+
+def _headlines_by_metric(result: Values, head: str) -> dict[str, Values]:
+    return {line["metric"]: line for line in result["headlines"] if line["head"] == head}
 
 
 def _format(line: Values | None) -> str:
@@ -73,8 +68,6 @@ def _format(line: Values | None) -> str:
         return figures.ABSENT
     if line["low"] is None:
         return figures.score(line["metric"], line["value"])
-    margin, as_percent = (line["high"] - line["low"]) / 2, line["metric"] in figures.FRACTION_METRICS
-    value, low, high = (
-        figures.format_with_margin(line[key], margin, as_percent) for key in ("value", "low", "high")
-    )
+    headline = Headline(line["head"], line["metric"], line["value"], (line["low"], line["high"]))
+    value, low, high = (headline.format(line[key]) for key in ("value", "low", "high"))
     return f"{value} ({low.rstrip('%')} to {high.rstrip('%')})"

@@ -38,7 +38,7 @@ def summarise(settings: Values, analysis: Analysis, by_split: dict[str, Logged])
 
 def _describe_score(line: scores.Headline, metrics: Logged, analysis: Analysis) -> str:
     """Return a target's main score, and then what it means in rows or in the target's units."""
-    interval = f" (95% interval {' to '.join(map(line.format, line.interval))})" if line.interval else ""
+    interval = f" (95% interval {line.format_interval()})" if line.interval else ""
     text = f"{figures.title(line.metric)}{f' for {line.head}' * bool(line.head)} is {line.format(line.value)}"
     shown = {
         other.metric: other.format(other.value)

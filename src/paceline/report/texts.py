@@ -17,38 +17,23 @@ def surprise(tokens: list[list[Any]]) -> list[Shaded]:
     shaded = []
     for text, nats in tokens:
         label = f"probability {exp(-nats):.2g}" if is_finite(nats) else ""
-        shaded.append((*_split_leading_space(text), _to_shade(nats, 2 * SHADES), label))
+        # A leading space is left unshaded so that words stand apart, but a lone space is a token of its own.
+        gap = " " if text.startswith(" ") and text != " " else ""
+        shaded.append((gap, text.removeprefix(gap), _to_shade(nats, 2 * SHADES), label))
     return shaded
 
 
 def attention(document: AttentionExample) -> dict[str, Any]:
     """Shade each word by its attention weight times its sentence's, as `predict --explain` does."""
+    shown = document["sentences"][:SENTENCES]
+    weights = (share * weight for share, words in shown for _, weight in words)
+    maximum = max((weight for weight in weights if is_finite(weight)), default=0) ** 0.5
     sentences = [
-        (sentence_weight, [(word, sentence_weight * weight) for word, weight in words])
-        for sentence_weight, words in document["sentences"][:SENTENCES]
+        (share, [(" ", word, _to_shade((share * weight) ** 0.5, maximum), "") for word, weight in words])
+        for share, words in shown
     ]
-    max_weight = max(
-        (weight for _, words in sentences for _, weight in words if is_finite(weight)), default=0
-    )
-    return {
-        "place": document["place"],
-        "omitted": len(document["sentences"]) - len(sentences),
-        "sentences": [
-            (
-                sentence_weight,
-                [(" ", word, _to_shade(weight**0.5, max_weight**0.5), "") for word, weight in words],
-            )
-            for sentence_weight, words in sentences
-        ],
-    }
-
-
-def _split_leading_space(token: str) -> tuple[str, str]:
-    """Split off a token's leading space, which is left unshaded so that words stand apart.
-
-    A lone space is a token in its own right, and is shaded.
-    """
-    return (" ", token[1:]) if token[:1] == " " and token[1:] else ("", token)
+    omitted = len(document["sentences"]) - len(shown)
+    return {"place": document["place"], "omitted": omitted, "sentences": sentences}
 
 
 def _to_shade(value: Any, maximum: float) -> int:
