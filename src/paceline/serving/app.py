@@ -66,9 +66,8 @@ def build_app(model: Any, name: str, limits: Limits) -> FastAPI:
 
     @app.exception_handler(Exception)
     async def handle_server_error(request: Request, error: Exception) -> Response:
-        return _json_response(
-            {"error": "The model failed on this request. The server's log says why.", "field": None}, 500
-        )
+        cause = "The model failed on this request. The server's log says why."
+        return _json_response({"error": cause, "field": None}, 500)
 
     return app
 

@@ -78,11 +78,10 @@ class LanguageService:
         """Validate every row's text, and then yield its per-token predictions in chunks."""
         texts, tokens_left = [], MAX_TOKENS
         for i, row in enumerate(body.rows):
-            if not isinstance(text := row.get("text"), str):
-                raise RequestError(
-                    f"rows[{i}].text", "a language model reads this field, as a string. Send one."
-                )
-            tokens_left -= _count_tokens(self._model, text, f"rows[{i}].text", tokens_left)
+            text, field = row.get("text"), f"rows[{i}].text"
+            if not isinstance(text, str):
+                raise RequestError(field, "a language model reads this field, as a string. Send one.")
+            tokens_left -= _count_tokens(self._model, text, field, tokens_left)
             texts.append(text)
         for i, text in enumerate(texts):
             for part in self._model.predictions([text]):
@@ -98,7 +97,6 @@ class LanguageService:
 
 
 def _is_long(body: RowsBody | Prompt) -> bool:
-    """Return whether a request holds more than `QUICK_CHARACTERS` characters."""
     return len(body.prompt if isinstance(body, Prompt) else str(body.rows)) > QUICK_CHARACTERS
 
 

@@ -23,6 +23,7 @@ def render(service: Service, saved: SavedModel, name: str, limits: Limits) -> tu
     """Return the page's HTML, and a content security policy that lets only its own script run."""
     script = resources.files("paceline.serving").joinpath("page.js").read_text("utf-8")
     environment = jinja2.Environment(loader=jinja2.PackageLoader("paceline.serving", "."), autoescape=True)
+    environment.filters |= {"metric": figures.title, "meaning": figures.meaning}
     form = service.form()
     page = environment.get_template("page.html").render(
         _describe_model(saved, [field["name"] for field in form["fields"]]),
@@ -42,21 +43,21 @@ def _describe_model(saved: SavedModel, input_order: list[str]) -> Json:
     results = json.loads(saved.files.get(SCORES, b"{}")) or analysis.get("run", {})
     split = "test" if results.get("test") else "valid"
     metrics = flat_scores(results.get(split) or {})
-    lines = scores.headlines(metrics, analysis) if metrics else []
+    lines = scores.headlines(metrics, analysis)
     # A person understands an accuracy or a mean error more easily than the most informative metric.
     simplest = {
         line.head: line for line in lines if line.metric in ("mae", "wape") or _is_telling(line, saved)
     }
     shown = [
         line
-        for headline in (scores.main_headlines(metrics, analysis) if metrics else ())
+        for headline in scores.main_headlines(metrics, analysis)
         if headline.metric != "all_right"
         for line in dict.fromkeys([simplest.get(headline.head, headline), headline])
     ]
     unit = "token" if "tokens" in metrics else "row"
     return {
         "task": describe_task(saved.settings | ({"inputs": input_order} if input_order else {})),
-        "scores": list(map(_format_headline, shown)),
+        "headlines": shown,
         "scored_on": pluralize(metrics.get(f"{unit}s", 0), f"{scores.SPLITS[split]} {unit}"),
     }
 
@@ -65,15 +66,3 @@ def _is_telling(line: scores.Headline, saved: SavedModel) -> bool:
     """Return whether this is an accuracy that neither a rare class nor a later threshold makes misleading."""
     has_threshold = lookup(saved.settings, ("heads", line.head, "threshold")) is not None
     return line.metric == "accuracy" and not has_threshold and (line.baseline or 0) < COMMON_CLASS_SHARE
-
-
-def _format_headline(line: scores.Headline) -> Json:
-    """Return a main metric's title, value, interval, meaning and baseline as display strings."""
-    return {
-        "title": " · ".join(filter(None, [line.head, figures.title(line.metric)])),
-        "value": line.format(line.value),
-        "interval": " to ".join(map(line.format, line.interval or ())),
-        "meaning": figures.meaning(line.metric),
-        "verdict": line.verdict,
-        "baseline": "" if line.baseline is None else f"{line.format(line.baseline)} ({line.baseline_name})",
-    }

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -15,13 +16,14 @@ from paceline.data.read.table import Chunk, Part, Table, column_key
 from paceline.errors import PacelineError, find_closest, quote_all
 from paceline.rows.analysis.example_row import read_example_row
 from paceline.rows.columns.head_base import OutputOptions
-from paceline.rows.columns.input_base import BadValue
+from paceline.rows.columns.input_base import BadValue, Input
 from paceline.rows.columns.preprocessor import Preprocessor
-from paceline.rows.columns.row_chunk import ReadContext, RowFault
+from paceline.rows.columns.row_chunk import ReadContext, RowChunk, RowFault, iter_chunks
 from paceline.rows.inference.pipeline import InferencePipeline
 from paceline.serving.bodies import MAX_REPLY_VALUES, AskedRows, Body, Limits, RequestError
-from paceline.serving.remarks import Columns, validate_row
 from paceline.serving.service import Answer, Json, Submit, finite_or_none, object_schema
+
+Columns = dict[str, list[Any]]
 
 SLICE_CHARACTERS = 50_000
 QUICK_ROWS, QUICK_CHARACTERS = 32, 5_000
@@ -34,6 +36,7 @@ _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", 
 _ABSENT = object()
 _PAGE_OPTIONS = {"explain": True, "interval": 0.9}
 """The demo page requests these options if the model supports them."""
+_API_ADVICE = re.compile(r" (Fix it|Send |Scale down).*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,8 @@ class RowService:
                 sliced = {name: cells[rows.start : rows.stop] for name, cells in columns.items()}
                 job = Slice(options, sliced, rows)
                 predictions += await submit(job, len(rows), not is_few or size > QUICK_CHARACTERS)
-        return {
-            "predictions": [row | prediction for row, prediction in zip(body.rows, predictions, strict=True)]
-        } | warnings
+        answered = [row | prediction for row, prediction in zip(body.rows, predictions, strict=True)]
+        return {"predictions": answered} | warnings
 
     def answer(self, jobs: list[Slice | RowCheck]) -> list[Answer]:
         """Run the jobs, predicting in one batch all slices that have the same options."""
@@ -171,10 +173,46 @@ class RowService:
     def _run_row_check(self, job: RowCheck) -> Answer:
         """Return a row's errors and warnings, or the exception that checking it raised."""
         try:
-            read = functools.partial(self._read_column, [job.row])
-            return [*validate_row(self._public_preprocessor, self._model.config.data, read, self._make_table)]
+            return list(self._validate_row(job.row))
         except Exception as error:
             return error
+
+    def _validate_row(self, row: Json) -> tuple[list[Json], list[Json]]:
+        """Return the errors and warnings for a row that a person typed, field by field and in plain words.
+
+        It uses the inputs' public codecs, so that no message reveals that a rare value was in training.
+        Encoding keeps only one error for each row, so each input is encoded separately here.
+        """
+        preprocessor, data = self._public_preprocessor, self._model.config.data
+        errors: dict[str, str] = {}
+        readings, columns = {name: ReadContext(data) for name in preprocessor.inputs}, {}
+        for name, reading in readings.items():
+            try:
+                columns[name] = self._read_column([row], name, reading)
+            except BadValue as error:
+                errors[name], columns[name] = error.cause.removeprefix("it "), [None]
+        (chunk,) = iter_chunks(self._make_table(columns), {name: name for name in columns}, ReadContext(data))
+        stripped = {
+            name: cell.strip() if isinstance(cell, str) else cell for name, (cell,) in columns.items()
+        }
+        empty = [name for name, cell in stripped.items() if cell in (None, "") and name not in errors]
+        warnings = []
+        for name, codecs in preprocessor.inputs.items():
+            column_chunk = replace(chunk, reading=readings[name], faults={})
+            preprocessor.only([name]).encode(column_chunk)
+            if causes := [fault.cause for fault in column_chunk.faults.values() if fault.column == name]:
+                errors[name] = causes[0]
+            if name in empty:
+                messages = ["This is empty, so the model takes it as unknown."]
+            else:
+                messages = _collect_warnings(name, codecs[0], column_chunk)
+            text_codecs = [codec for codec in codecs if codec.is_text and name not in (*empty, *errors)]
+            if text_codecs and not any(codec.knows_a_word(str(stripped[name])) for codec in text_codecs):
+                messages.append("The model saw these words rarely or never, so it has little to go on here.")
+            warnings += [_make_remark(name, message) for message in messages if name not in errors]
+        if len(empty) == len(columns):
+            return [{"field": None, "message": "There is nothing to go on. Fill in at least one field."}], []
+        return [_make_remark(name, _simplify_message(cause)) for name, cause in errors.items()], warnings
 
     def _count_reply_values(self, options: OutputOptions, rows: int) -> int:
         """Return the number of predicted values, rejecting unsupported options and oversized replies."""
@@ -254,11 +292,10 @@ class RowService:
 
     def _predict_rows(self, options: OutputOptions, parts: list[Columns]) -> list[Json | RowFault]:
         """Return each row's prediction columns, or the reason why the row is unusable."""
+        batches = self._model.predictions(self._make_table(*parts), options, opens_files=False)
         return [
             chunk.faults.get(row) or dict(zip(columns, map(finite_or_none, values), strict=True))
-            for chunk, columns in self._model.predictions(
-                self._make_table(*parts), options, opens_files=False
-            )
+            for chunk, columns in batches
             for row, values in enumerate(zip(*columns.values(), strict=True))
         ]
 
@@ -281,7 +318,29 @@ def _look_up_field(row: Json, name: str, index: int) -> Any:
 
 
 def _make_request_error(column: str | None, error: BadValue) -> RequestError:
-    """Convert an invalid value's error to a `RequestError` that names its row and column."""
-    return RequestError(
-        f"rows[{error.row}]" + (f".{column}" if column else ""), error.cause, 413 if error.too_large else 422
-    )
+    field = f"rows[{error.row}].{column}" if column else f"rows[{error.row}]"
+    return RequestError(field, error.cause, 413 if error.too_large else 422)
+
+
+def _collect_warnings(name: str, codec: Input, chunk: RowChunk) -> list[str]:
+    """Return the warnings from encoding one input, with the closest known value if there is one."""
+    prefix = f'column "{name}" '
+    notes = [f"This {note.removeprefix(prefix)}." for note in chunk.reading.notes if note.startswith(prefix)]
+    known = codec.json_schema().get("examples") or []
+    if notes and known and (nearest := find_closest(chunk.cells(name).texts()[0][:200], known)):
+        notes[0] += f' Did you mean "{nearest}"?' if "absent" in notes[0] else f' It was read as "{nearest}".'
+    return [
+        *notes,
+        *(warning for column, warning in chunk.reading.formats.ambiguities.items() if column == name),
+    ]
+
+
+def _simplify_message(cause: str) -> str:
+    """Reword an error for a person, dropping the advice that is meant for API clients."""
+    cause = _API_ADVICE.sub("", cause).replace("a finite number", "a number")
+    return re.sub(r'^This holds (".*"), which is', r"\1 is", f"This {cause}", flags=re.DOTALL)
+
+
+def _make_remark(name: str, message: str) -> Json:
+    """Return a message about one field of a request's first row, as JSON."""
+    return {"field": f"rows[0].{name}", "message": message}

@@ -62,9 +62,8 @@ def describe_api(service: Service, name: str, limits: Limits) -> Json:
     predictions = object_schema({"predictions": {"type": "array", "items": _refer_to("Prediction")}} | stamp)
     messages = {"type": "array", "items": object_schema({"field": _FIELD, "message": {"type": "string"}})}
     predictions["properties"]["warnings"] = messages
-    health = {
-        "200": _describe_response("The model is loaded.", object_schema({"status": {"const": "ok"}} | stamp))
-    }
+    status = object_schema({"status": {"const": "ok"}} | stamp)
+    health = {"200": _describe_response("The model is loaded.", status)}
     paths = {
         f"/{route}": _describe_post(route, summary, request, predictions),
         "/health": {"get": {"operationId": "health", "summary": "Whether it is up.", "responses": health}},
@@ -105,10 +104,8 @@ def _describe_post(name: str, summary: str, request: Json, response: Json) -> Js
 
 
 def _describe_response(description: str, schema: Json) -> Json:
-    """Return an OpenAPI response object with a JSON body."""
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
 def _refer_to(name: str) -> Json:
-    """Return an OpenAPI `$ref` to a named schema."""
     return {"$ref": f"#/components/schemas/{name}"}
