@@ -71,11 +71,9 @@ def prepare(dataset: TextDataset, config: Config, files: Files | None) -> Prepar
         if not len(split_tokens.ids):
             raise PacelineError(f"{texts[split].corpus.name}: there is no text for data.{split}. Give more.")
     ids, vocab_size = tokens["train"].ids, len(tokenizer.tokens)
-    counts, batch_size, seed = (
-        passages.count_tokens(ids, vocab_size),
-        config.train.batch_size,
-        config.train.seed,
-    )
+    counts = passages.count_tokens(ids, vocab_size)
+    batch_size = config.train.batch_size
+    seed = config.train.seed
     try:
         if isinstance(language.model, Causal):
             batches: Any = ShuffledWindows(ids, tokenizer.line_end, batch_size, language.window, seed)

@@ -84,10 +84,8 @@ class RowModel:
         Example:
             >>> model.predict(frame, probabilities=True, as_frame=True)
         """
-        source, options = (
-            self._as_source(rows),
-            OutputOptions(top_k, min_confidence, explain, probabilities, interval),
-        )
+        source = self._as_source(rows)
+        options = OutputOptions(top_k, min_confidence, explain, probabilities, interval)
         if not as_frame:
             return self._predict_dicts(source, options)
         types = self._trained.added_columns(options)

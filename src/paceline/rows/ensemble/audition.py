@@ -25,10 +25,8 @@ class Audition:
 
     def earns_weight(self, member: ArrayMember, job: FitJob, tensors_so_far: Callable[[], Tensors]) -> bool:
         """Return whether ensemble selection gives the member any weight, or there is too little to tell."""
-        problem, rivals = (
-            job.problem,
-            {rival: tensors for rival, head, tensors in self._fitted if head == job.head},
-        )
+        problem = job.problem
+        rivals = {rival: tensors for rival, head, tensors in self._fitted if head == job.head}
         held_out = [problem.valid_indices(fit) for fit in range(problem.folds.fits)]
         if not rivals or sum(map(len, held_out)) < MIN_ROWS:
             return True

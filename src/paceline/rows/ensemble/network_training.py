@@ -51,10 +51,8 @@ class RowNetwork:
         prepared = add_cached_features(prepared, self._copies[0], context.hardware, but=augmented)
         if needs_frozen_features(config.inputs):
             scheduler.begin(prepared)
-        self.scorer, self.saved = (
-            EnsembleScorer(prepared, context.ranks, self._predictor),
-            prepared.unfitted_model(),
-        )
+        self.scorer = EnsembleScorer(prepared, context.ranks, self._predictor)
+        self.saved = prepared.unfitted_model()
         self._last_validation: tuple[PredictionPass, ScoredSplit] | None = None
 
         def describe(rows: list[int]) -> str:

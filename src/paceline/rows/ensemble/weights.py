@@ -87,10 +87,8 @@ def fit_ensemble(
         heads_by_member.setdefault(member.name, []).append(member.head)
 
     def fit_mixes(sample: PredictedBatch) -> tuple[Postprocessor, dict[str, HeadWeights]]:
-        postprocessor, mixes = (
-            fit_view_balances(uncalibrated, config.calibrate, sample.outputs, sample.batch),
-            {},
-        )
+        postprocessor = fit_view_balances(uncalibrated, config.calibrate, sample.outputs, sample.batch)
+        mixes = {}
         for head in dict.fromkeys(member.head for member in members):
             targets = uncalibrated.preprocessor.heads[head].targets(
                 of_column(sample.batch, head), config.heads[head]

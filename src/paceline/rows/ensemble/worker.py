@@ -79,10 +79,8 @@ def _serve(answers: BinaryIO) -> None:
                 continue
             if tensors is None:
                 report_times.clear()
-                context.earns_weight, started = (
-                    partial(audition.earns_weight, member, job),
-                    time.perf_counter(),
-                )
+                context.earns_weight = partial(audition.earns_weight, member, job)
+                started = time.perf_counter()
                 fitted = member.fit(job.problem, job.settings, context)
                 tensors = {name: array.copy("C") for name, array in fitted.items()}  # as safetensors needs
                 starting = min(report_times, default=started) - started

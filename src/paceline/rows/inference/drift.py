@@ -70,10 +70,8 @@ def tally_file(model: InferencePipeline, source: Any) -> tuple[DriftTally, Dense
             filled = chunk if is_row.all() else chunk.only(rows)
             tally.add_inputs(arrays, rows, {name: filled.cells(name) for name in tally.inputs})
         for predicted in batches:
-            decisions, kept = (
-                model.postprocessor.decide(predicted.outputs, predicted.batch),
-                is_row[predicted.batch["rows"]],
-            )
+            decisions = model.postprocessor.decide(predicted.outputs, predicted.batch)
+            kept = is_row[predicted.batch["rows"]]
             tally.add_decisions({name: decision.only(kept) for name, decision in decisions.items()})
         if len(usable) and not sample:
             rows = np.random.default_rng(0).choice(usable, min(STORED_DRAWS, model.preprocessor.scoring_rows))

@@ -159,10 +159,8 @@ def comparable_scores(codec: type[Head], arrays: Dense) -> list[RowScores]:
 
 def importance(model: InferencePipeline, source: str) -> dict[str, Importance]:
     """Return each head's permutation importance, measured on a sample of a labelled file."""
-    preprocessor, budget = (
-        model.preprocessor,
-        shuffling.rows_per_input(model.preprocessor, IMPORTANCE_PREDICTIONS),
-    )
+    preprocessor = model.preprocessor
+    budget = shuffling.rows_per_input(model.preprocessor, IMPORTANCE_PREDICTIONS)
     chunk = _sample_rows(model, source, min(budget, shuffling.MAX_ROWS))
     rows = shuffling.sample_shuffled(np.arange(len(chunk.rows)), budget)
     collate = preprocessor.collator(preprocessor.encode(chunk))
@@ -193,10 +191,8 @@ def _sample_rows(model: InferencePipeline, source: str, count: int) -> RowChunk:
 
 def _write_mistakes(model: InferencePipeline, writer: TableWriter, scored: ScoredBatch) -> None:
     """Write a batch's wrong predictions to the errors file, with one line for each row and wrong head."""
-    chunk, columns = (
-        scored.predicted.chunk,
-        model.format_decisions(scored.decisions, OutputOptions(min_confidence=0)),
-    )
+    chunk = scored.predicted.chunk
+    columns = model.format_decisions(scored.decisions, OutputOptions(min_confidence=0))
     assert chunk
     for name, row_results in scored.results.items():
         wrong = np.flatnonzero(row_results.labelled & row_results.mistaken)

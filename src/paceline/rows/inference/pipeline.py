@@ -113,10 +113,8 @@ class InferencePipeline:
         ):
             columns = {name: np.full(len(chunk.rows), None, object) for name in names}
             for predicted in self._predict_batches(chunk, arrays, usable):
-                rows, decisions = (
-                    predicted.batch["rows"],
-                    self.postprocessor.decide(predicted.outputs, predicted.batch),
-                )
+                rows = predicted.batch["rows"]
+                decisions = self.postprocessor.decide(predicted.outputs, predicted.batch)
                 added = self.format_decisions(decisions, options)
                 for extra in self._extras(options):
                     added |= extra.columns(chunk.only(rows), predicted, decisions)
@@ -191,10 +189,8 @@ class InferencePipeline:
         self, table: Table, diagnostics: EncodingDiagnostics, labels: bool, opens_files: bool = True
     ) -> Iterator[EncodedChunk]:
         """Yield each chunk with its encoded arrays and usable rows, and count problems in `diagnostics`."""
-        preprocessor, reading = (
-            self.preprocessor,
-            ReadContext(self.config.data, table if opens_files else None),
-        )
+        preprocessor = self.preprocessor
+        reading = ReadContext(self.config.data, table if opens_files else None)
         for chunk in iter_chunks(table, preprocessor.match(table, labels), reading, preprocessor.chunk_rows):
             arrays = preprocessor.encode(chunk)
             diagnostics.count_unexpected(chunk, self.imputer.find_unexpected_missing(arrays))

@@ -70,10 +70,8 @@ class IntervalColumns:
                 bounds[head][:, rows] = pooled_interval(centres, half_widths, self._level)
         columns = {}
         for head, (low, high) in bounds.items():
-            codec, centres = (
-                cast(_NumberHead, self._postprocessor.preprocessor.heads[head]),
-                decisions[head].chosen,
-            )
+            codec = cast(_NumberHead, self._postprocessor.preprocessor.heads[head])
+            centres = decisions[head].chosen
             # Far ahead the prediction stays constant, and the interval allows for the trend going on.
             low = np.maximum(low + trends[head].clip(max=0), self._error_models[head].floor)
             columns[f"{head}_low"] = codec.clip_to_sign(np.minimum(low, centres))

@@ -59,10 +59,8 @@ def solve(
     # Use only part of the Hessian's diagonal: all of it would slow the rare columns, which are the majority.
     preconditioner = variances / (1 + 0.05 * variances * column_norms.astype(np.float32)[:, None])
     coefficients = np.zeros_like(preconditioner)
-    direction, biases = (
-        np.zeros_like(preconditioner),
-        _column_dots(shares, labels) * (0.5 if derivatives is logistic else 1),
-    )
+    direction = np.zeros_like(preconditioner)
+    biases = _column_dots(shares, labels) * (0.5 if derivatives is logistic else 1)
     scores, last_descent, last_norm = np.zeros_like(labels) + biases, direction.copy(), np.ones_like(totals)
     precisions, products = 1 / variances, _Products(matrix)
     for _ in range(MAX_ITERATIONS):
@@ -82,10 +80,8 @@ def solve(
         change = products.by_row(direction)
         centre = _column_dots(shares, change)
         change -= centre
-        slope, curvature = (
-            _column_dots(penalty_gradient, direction),
-            _column_dots(direction * precisions, direction),
-        )
+        slope = _column_dots(penalty_gradient, direction)
+        curvature = _column_dots(direction * precisions, direction)
         step = np.zeros_like(totals)
         for _ in range(1 if derivatives is squares else 2):
             first, second = derivatives(scores + step * change, labels)

@@ -56,10 +56,8 @@ class ExtraTreesMember(ForestMember):
         values = np.where(weights > 0, values, (values * weights).sum(0) / weights.sum(0).clip(1e-9))
 
         def fit_one(fit: int) -> Tensors:
-            (tensors, columns), rows = (
-                tree_columns.fit_columns(problem, fit, groups),
-                problem.train_indices(fit),
-            )
+            tensors, columns = tree_columns.fit_columns(problem, fit, groups)
+            rows = problem.train_indices(fit)
             random = seeds.generator(problem.seed, self.name, fit)
             forest = grow(
                 columns, len(tensors["identities"]), values[rows], weights[rows].mean(1), settings, random
@@ -120,18 +118,14 @@ def grow(
     for _ in range(MAX_DEPTH):
         starts, row_addends = sizes.cumsum() - sizes, addends.take(rows, 1)
         totals = np.add.reduceat(row_addends, starts, 1).astype(float)
-        best_gains, best, best_sums = (
-            np.full(len(sizes), 1e-6),
-            np.zeros((2, len(sizes)), int),
-            np.zeros_like(totals),
-        )
+        best_gains = np.full(len(sizes), 1e-6)
+        best = np.zeros((2, len(sizes)), int)
+        best_sums = np.zeros_like(totals)
         moves = np.zeros(len(rows), bool)
         for _ in range(min(MAX_CANDIDATES, 2 + width // 3)):
             candidates = random.integers(width, size=len(sizes))
-            values, is_category = (
-                binned.take((candidates * count).repeat(sizes) + rows),
-                candidates < categorical,
-            )
+            values = binned.take((candidates * count).repeat(sizes) + rows)
+            is_category = candidates < categorical
             # A threshold is uniform over the node's range, and a category is that of a random row.
             low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
             draws = random.random(len(sizes))
@@ -148,10 +142,8 @@ def grow(
             gaps = sums[2:] / sums[1].clip(1e-9) - rest[2:] / rest[1].clip(1e-9)
             gains = np.square(gaps).sum(0) * sums[1] * rest[1] / totals[1]
             is_better = (gains > best_gains) & (np.minimum(sums[0], rest[0]) >= settings.min_rows)
-            best_gains, best = (
-                np.where(is_better, gains, best_gains),
-                np.where(is_better, [candidates, bins], best),
-            )
+            best_gains = np.where(is_better, gains, best_gains)
+            best = np.where(is_better, [candidates, bins], best)
             best_sums = np.where(is_better, sums, best_sums)
             moves ^= (moves ^ is_moved) & is_better.repeat(sizes)
         is_split = best_sums[0] > 0
@@ -169,20 +161,16 @@ def grow(
         thresholds[new_ids - 1, tree_ids] = cut_table[best[0, split], best[1, split]]
         # The rows that stay come first, in their nodes' order, and then those that move.
         is_kept = is_split.repeat(sizes)
-        rows, sums = (
-            np.concatenate([rows[is_kept & ~moves], rows[moves]]),
-            np.c_[(totals - best_sums)[:, split], best_sums[:, split]],
-        )
+        rows = np.concatenate([rows[is_kept & ~moves], rows[moves]])
+        sums = np.c_[(totals - best_sums)[:, split], best_sums[:, split]]
         prior = np.tile(leaves[:, tree_ids, leaf_ids], 2) * SHRINKAGE_ROWS
         tree_ids, leaf_ids, sizes = np.tile(tree_ids, 2), np.r_[leaf_ids, new_ids], sums[0].astype(int)
         leaves[:, tree_ids, leaf_ids] = (sums[2:] + prior) / (sums[1].clip(0) + SHRINKAGE_ROWS)
         can_split = sizes >= 2 * settings.min_rows
-        rows, tree_ids, leaf_ids, sizes = (
-            rows[can_split.repeat(sizes)],
-            tree_ids[can_split],
-            leaf_ids[can_split],
-            sizes[can_split],
-        )
+        rows = rows[can_split.repeat(sizes)]
+        tree_ids = tree_ids[can_split]
+        leaf_ids = leaf_ids[can_split]
+        sizes = sizes[can_split]
         if not len(rows):
             break
     used = leaf_counts.max()

@@ -172,10 +172,8 @@ def fit_group_means(features: Features, pilot: Pilot) -> Tensors:
     pairs, tables = list(itertools.product(categories, numbers[:CENTRED_COLUMNS])), [np.empty(0)]
     for category, number in pairs:
         ids, size = features.categories[:, category], features.sizes[category]
-        sums, counts = (
-            np.bincount(ids, features.numbers[:, number, 0], size),
-            np.bincount(ids, minlength=size),
-        )
+        sums = np.bincount(ids, features.numbers[:, number, 0], size)
+        counts = np.bincount(ids, minlength=size)
         tables.append(np.where(counts >= MIN_SHARED_ROWS, sums / counts.clip(1), 0.5))
     starts = np.cumsum([*map(len, tables)])[:-1]
     return {

@@ -36,10 +36,8 @@ def fit(design: sparse.csr_array, problem: Problem, settings: Linear, context: F
     if targets.is_number:
         derivatives, labels = conjugate_gradient.squares, link.labels if link else labels
     else:  # among many rare words, a hinge does better than a logistic loss
-        derivatives, labels = (
-            conjugate_gradient.squared_hinge if has_words else conjugate_gradient.logistic,
-            2 * labels - 1,
-        )
+        derivatives = conjugate_gradient.squared_hinge if has_words else conjugate_gradient.logistic
+        labels = 2 * labels - 1
     classifies_text = has_words and not targets.is_number
     divisors = (
         (0.8,)
@@ -49,10 +47,8 @@ def fit(design: sparse.csr_array, problem: Problem, settings: Linear, context: F
         else PENALTY_DIVISORS[1:2]
     )
     weights = np.broadcast_to(targets.weights, labels.shape)
-    train_mask, valid_mask = (
-        problem.folds.train_mask[:, problem.fold_ids].T,
-        problem.folds.valid_mask[:, problem.fold_ids].T,
-    )
+    train_mask = problem.folds.train_mask[:, problem.fold_ids].T
+    valid_mask = problem.folds.valid_mask[:, problem.fold_ids].T
 
     models = np.indices((len(divisors), fits, width)).reshape(3, -1)
     blocks = np.array_split(

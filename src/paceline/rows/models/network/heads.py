@@ -179,10 +179,8 @@ class NumberLayer(LogitLayer):
         if self._custom_loss:
             return self.custom_losses(logits[:, 0], labels)
         if power := self.settings.tweedie_power:
-            ratios, logs = (
-                (1 + labels / self._mean_in_stds).clamp(min=0),
-                logits[:, 0].clamp(-MAX_LOG, MAX_LOG),
-            )
+            ratios = (1 + labels / self._mean_in_stds).clamp(min=0)
+            logs = logits[:, 0].clamp(-MAX_LOG, MAX_LOG)
             if power == 1:
                 return 2 * (torch.xlogy(ratios, ratios) - ratios * (logs + 1) + logs.exp())
             a, b = 1 - power, 2 - power
