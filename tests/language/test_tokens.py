@@ -40,17 +40,19 @@ def test_token_windows_refuse_what_makes_no_window(ids, message):
 
 
 def distribution(model, contexts):
-    chances = np.zeros(len(model.tables["unigrams"]), np.float32)
-    model.add_to(chances, contexts, 1.0)
-    return chances
+    probs = np.zeros((contexts.shape[1], len(model.tables["unigrams"])), np.float32)
+    model.add_to(probs, contexts, np.ones(len(probs)))
+    return probs
 
 
-def test_kneser_ney_chances_sum_to_one_and_agree_in_both_forms():
+def test_kneser_ney_probabilities_sum_to_one_and_agree_in_every_form():
     random = np.random.default_rng(0)
     model, tokens = KneserNey.fit(random.zipf(1.5, 3000) % 20, 21, 4), random.integers(0, 21, 200)
     contexts = model.contexts_after(tokens[:-1], 199)
-    assert contexts == [model.contexts_after(tokens[:stop], 1)[0] for stop in range(1, 200)]
-    whole, depths = np.array([distribution(model, context) for context in contexts]), list(map(len, contexts))
+    one_by_one = [model.contexts_after(tokens[:stop], 1) for stop in range(1, 200)]
+    np.testing.assert_array_equal(contexts, np.hstack(one_by_one))
+    whole, depths = distribution(model, contexts), (contexts >= 0).sum(0)
+    np.testing.assert_allclose(whole, np.vstack([distribution(model, one) for one in one_by_one]), rtol=1e-5)
     picked, picked_depths = model.probabilities(tokens)
     np.testing.assert_allclose(whole.sum(1), 1, rtol=1e-5)
     np.testing.assert_allclose(whole[np.arange(199), tokens[1:]], picked, rtol=1e-5)
@@ -60,8 +62,8 @@ def test_kneser_ney_chances_sum_to_one_and_agree_in_both_forms():
 def test_kneser_ney_backs_off_to_the_number_of_contexts_and_not_to_frequency():
     tokens = np.array([0, 1] * 50 + [2, 5, 3, 5, 4, 5, 6])  # 1 is common but only follows 0
     assert Counter(tokens)[1] > Counter(tokens)[5]
-    chances = distribution(KneserNey.fit(tokens, 8, 2), [7])
-    assert chances[5] > 2 * chances[1]
+    (probs,) = distribution(KneserNey.fit(tokens, 8, 2), np.array([[7]]))
+    assert probs[5] > 2 * probs[1]
 
 
 def test_byte_pairs_are_learnt_from_a_line_without_spaces_in_pieces():

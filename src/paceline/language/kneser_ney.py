@@ -55,33 +55,43 @@ class KneserNey:
             depths += known
         return probs, depths
 
-    def contexts_after(self, tokens: np.ndarray, last: int) -> list[list[int]]:
-        """Return the positions of the known contexts, shortest first, after each of the `last` tokens."""
-        if last == 1:
-            return [self._find_last_contexts(tokens.tolist())]
-        rows = np.stack([contexts[-last:] for _, contexts, _ in self._match_ngrams(tokens)], 1).tolist()
-        return [row[: row.index(-1)] if -1 in row else row for row in rows]
+    def contexts_after(self, tokens: np.ndarray, last: int) -> np.ndarray:
+        """Return the positions of the contexts after each of the `last` tokens, as [order - 1, last].
 
-    def _find_last_contexts(self, tokens: list[int]) -> list[int]:
-        """Return the known contexts after the final token alone, which is faster without arrays."""
-        contexts: list[int] = []
+        The shortest come first, and an unknown one is -1.
+        """
+        if last > 1:
+            return np.stack([contexts[-last:] for _, contexts, _ in self._match_ngrams(tokens)])
+        # Generation asks for one token at a time, which is faster without arrays.
+        found = np.full((self.order - 1, 1), -1)
         for length in range(1, min(self.order - 1, len(tokens)) + 1):
-            position, *later = tokens[-length:]
+            position, *later = tokens[-length:].tolist()
             for n, token in enumerate(later, 2):
                 keys, query = self.tables[f"keys{n}"], position * len(self._unigrams) + token
                 if (position := int(keys.searchsorted(query))) == len(keys) or keys[position] != query:
-                    return contexts
-            contexts.append(position)
-        return contexts
+                    return found
+            found[length - 1] = position
+        return found
 
-    def add_to(self, probs: np.ndarray, contexts: list[int], weight: float) -> None:
-        """Add `weight` times the next-token distribution after `contexts` to `probs`, in place."""
-        for depth in reversed(range(len(contexts))):
-            starts, words, masses, backoffs = self._successor_tables[depth]
-            start, stop = starts[contexts[depth] : contexts[depth] + 2].tolist()
-            np.add.at(probs, words[start:stop], weight * masses[start:stop])
-            weight *= backoffs.item(contexts[depth])
-        probs += weight * self._unigrams
+    def add_to(self, probs: np.ndarray, contexts: np.ndarray, weights: np.ndarray) -> None:
+        """Add each row's weight times the next-token distribution after its contexts to `probs`, in place."""
+        weights = weights.astype(probs.dtype)
+        for positions, (starts, words, masses, backoffs) in zip(
+            contexts[::-1], self._successor_tables[::-1], strict=True
+        ):
+            if len(probs) > 1:
+                rows = np.flatnonzero(positions >= 0)
+                stops = starts[positions[rows] + 1]
+                counts = stops - starts[positions[rows]]
+                entries = np.arange(counts.sum()) + (stops - counts.cumsum()).repeat(counts)
+                cells = (rows * probs.shape[1]).repeat(counts) + words[entries]
+                np.add.at(probs.reshape(-1), cells, weights[rows].repeat(counts) * masses[entries])
+                weights[rows] *= backoffs[positions[rows]]
+            elif (position := positions.item()) >= 0:  # one row's successors are a slice
+                span = slice(*starts[position : position + 2].tolist())
+                np.add.at(probs[0], words[span], weights * masses[span])
+                weights *= backoffs[position]
+        probs += weights[:, None] * self._unigrams
 
     @functools.cached_property
     def _successor_tables(self) -> list[tuple[np.ndarray, ...]]:

@@ -69,12 +69,16 @@ class RecencyCache:
             changes[later, history[1:, window]] -= weight / window
         boosts = changes.cumsum(0)[:, :-1] * self.idf[distinct]
         rows, ages = np.divmod(np.flatnonzero(history[:, 1:-1] == history[:, :1]), size)
-        follows_two = history[rows, ages + 2] == history[rows, 1]
-        for order, chosen in ((1, slice(None)), (2, follows_two & (history[rows, 1] < len(distinct)))):
-            row, age, amounts = rows[chosen], ages[chosen], 0.0
-            for window, weight in zip(self.windows, self.weights[order::3], strict=True):
-                amounts = amounts + (age < window) * (weight / (1 + np.bincount(row, age < window)))[row]
-            np.add.at(boosts, (row, history[row, age]), amounts)
+        starts = last - 1 - rows
+        followers, before_last = padded.take(starts + ages), padded.take(starts + 1)
+        follows_two = (padded.take(starts + ages + 2) == before_last) & (before_last < len(distinct))
+        # A match counts in the smallest window that holds it, and in every larger one.
+        groups = rows * len(self.windows) + np.searchsorted(self.windows, np.arange(size), "right").take(ages)
+        cells = rows * len(distinct) + followers
+        for order, chosen in ((1, slice(None)), (2, np.flatnonzero(follows_two))):
+            counts = np.bincount(groups[chosen], minlength=last * len(self.windows)).reshape(last, -1).cumsum(1)
+            amounts = (self.weights[order::3] / (1 + counts))[:, ::-1].cumsum(1)[:, ::-1]
+            np.add.at(boosts.reshape(-1), cells[chosen], amounts.take(groups[chosen]))
         return distinct, boosts
 
     @functools.cached_property
@@ -166,10 +170,9 @@ class Mixture:
             recent, boosts = self.cache.recent_boosts(tokens, count)
             scales /= 1 + boosts.sum(1)
             boosts = (boosts * scales[:, None]).astype(probs.dtype)
-        known_contexts = self.ngrams.contexts_after(tokens[-count - self.ngrams.order :], count)
-        for row, contexts, scale in zip(probs, known_contexts, scales.tolist(), strict=True):
-            weight = self.ngram_weights.item(len(contexts))
-            row *= scale * (1 - weight)
-            self.ngrams.add_to(row, contexts, scale * weight)
+        contexts = self.ngrams.contexts_after(tokens[-count - self.ngrams.order :], count)
+        weights = self.ngram_weights[(contexts >= 0).sum(0)]
+        probs *= (scales * (1 - weights)).astype(probs.dtype)[:, None]
+        self.ngrams.add_to(probs, contexts, scales * weights)
         if self.cache:
             probs[:, recent] += boosts

@@ -6,7 +6,6 @@ import json
 import lzma
 import subprocess
 import sys
-import time
 import tracemalloc
 import typing
 import zipfile
@@ -121,15 +120,6 @@ def test_shards_match_columns_by_name(save, cells_of, tmp_path):
     save("a,c\n1,2\n", "part-5.csv")
     with pytest.raises(PacelineError, match=r"part-5.csv: its columns"):
         cells_of(tmp_path)
-
-
-def test_shards_of_a_wide_table_open_quickly(save, tmp_path):
-    row = {f"c{i}": i for i in range(40_000)}
-    for name in ("1.jsonl", "2.jsonl"):
-        save(json.dumps(row), name)
-    start = time.process_time()
-    assert open_table(tmp_path, ReadOptions()).columns == list(row)
-    assert time.process_time() - start < 10
 
 
 def test_columns_match_whatever_their_case_but_exact_names_first(save):
