@@ -76,7 +76,9 @@ class RecencyCache:
         groups = rows * len(self.windows) + np.searchsorted(self.windows, np.arange(size), "right").take(ages)
         cells = rows * len(distinct) + followers
         for order, chosen in ((1, slice(None)), (2, np.flatnonzero(follows_two))):
-            counts = np.bincount(groups[chosen], minlength=last * len(self.windows)).reshape(last, -1).cumsum(1)
+            counts = (
+                np.bincount(groups[chosen], minlength=last * len(self.windows)).reshape(last, -1).cumsum(1)
+            )
             amounts = (self.weights[order::3] / (1 + counts))[:, ::-1].cumsum(1)[:, ::-1]
             np.add.at(boosts.reshape(-1), cells[chosen], amounts.take(groups[chosen]))
         return distinct, boosts

@@ -124,6 +124,10 @@ class DriftTally:
         heads = {name: _to_lists(tally) for name, tally in self.heads.items() if tally}
         return {"rows": self.rows, "inputs": inputs, "heads": heads}
 
+    def to_files(self) -> Files:
+        """Return the summary as a model's file, unless the rows are so few that it would describe them."""
+        return {SUMMARY_FILE: json.dumps(self.summary()).encode()} if self.rows >= MIN_SHARED_ROWS else {}
+
     def _add_texts(self, name: str, texts: list[str]) -> None:
         tally, words = self.inputs[name], self.words[name]
         present = [text for text in texts if text.strip()]
@@ -147,8 +151,7 @@ def summarise_training(prepared: PreparedRows, held_out: dict[str, Decision]) ->
         if (scored := len(decision.chosen)) >= MIN_SHARED_ROWS:
             step = 1 + scored * prepared.preprocessor.heads[name].width() // max(SAMPLED_CELLS, 4 * scored)
             tally.add_decisions({name: decision.only(np.arange(0, scored, step))})
-    # The summary of very few rows would describe them.
-    return {SUMMARY_FILE: json.dumps(tally.summary()).encode()} if tally.rows >= MIN_SHARED_ROWS else {}
+    return tally.to_files()
 
 
 def listed_counts(counts: Any, total: int) -> np.ndarray:
