@@ -1,5 +1,6 @@
 """`fit` with what a PyTorch user already has: a DataLoader, torch's optimizers, and code that changes."""
 
+import functools
 import multiprocessing
 import os
 import random
@@ -190,6 +191,7 @@ def test_a_sampler_that_misstates_its_length_is_filled_up_with_a_warning(caplog)
         ({"optimizer": optim.SGD, "overrides": {"train.optimizer.lr": 1}}, "replaces train.optimizer"),
         ({"scheduler": lr_scheduler.ConstantLR}, "needs a torch optimizer"),
         ({"optimizer": optim.SGD, "scheduler": lr_scheduler.ReduceLROnPlateau}, "Give fit valid="),
+        ({"overrides": {"evaluate.metric": "misses"}}, "Set evaluate.goal"),
         ({"optimizer": optim.SGD, "scheduler_every": "5s"}, "scheduler_every is '5s'"),
         ({"optimizer": lambda p: optim.SGD([{"params": p, "tag": object()}])}, "a checkpoint cannot store"),
     ],
@@ -242,6 +244,48 @@ def test_a_change_to_what_the_model_computes_changes_its_hash_and_no_other_does(
     assert {hash_code(define(*change)) for change in harmless} == {hash_code(define())}
 
 
+def test_a_function_that_torch_wraps_later_is_no_change_of_code(monkeypatch):
+    model, seed = Reader(), torch.manual_seed
+    before = hash_code(model)
+    monkeypatch.setattr(torch, "manual_seed", functools.wraps(seed)(lambda value: seed(value)))
+    assert hash_code(model) == before
+
+
+def test_a_run_that_would_outlast_its_scheduler_is_refused_and_stays_as_it_was(tmp_path, caplog):
+    def train(steps, **options):
+        options["scheduler"] = lambda optimizer: lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=4)
+        return paceline.fit(define(), ONE_BATCH, out=tmp_path, steps=steps, optimizer=optim.SGD, **options)
+
+    train(4)
+    with pytest.raises(paceline.PacelineError, match="ends after 4 steps, and this run needs 5"):
+        train(5, extend=True)
+    assert "its weights replace the model's" not in caplog.text
+    assert train(4).resumed_from_step == 4
+    assert "its weights replace the model's" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "best"), [("error_rate", 0.75), ("val_WER", 0.75), ("nll", 0.75), ("top5_acc", 0.25)]
+)
+def test_the_best_weights_follow_the_direction_that_the_metrics_name_implies(name, best, tmp_path):
+    class Rising(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.zeros(()))
+
+        def step(self, batch, carry):
+            return {"loss": (-self.weight, 1), name: (1 - self.weight, 1)}, None
+
+    settings = {"evaluate.metric": name, "train.optimizer": {"type": "sgd", "lr": 0.25}}
+    paceline.fit(model := Rising(), ONE_BATCH, valid=ONE_BATCH, out=tmp_path, epochs=3, overrides=settings)
+    assert model.weight.item() == pytest.approx(best)
+
+
+def test_a_step_without_a_carry_is_explained(tmp_path):
+    with pytest.raises(paceline.PacelineError, match="The carry is a recurrent model's state"):
+        paceline.fit(define("batch, carry", "batch"), ONE_BATCH, out=tmp_path)
+
+
 def test_a_finished_run_of_other_code_is_refused_and_an_unfinished_one_goes_on(tmp_path, caplog):
     def train(model, steps=4, lr=0.1, **options):
         options["optimizer"] = lambda parameters: optim.SGD(parameters, lr)
@@ -255,7 +299,7 @@ def test_a_finished_run_of_other_code_is_refused_and_an_unfinished_one_goes_on(t
     before = runs.contents(tmp_path)
     with pytest.raises(paceline.PacelineError, match="a finished run of other code"):
         train(define())
-    with pytest.raises(paceline.PacelineError, match="optimizer has other content"):
+    with pytest.raises(paceline.PacelineError, match=r"optimizer\.lr was 0\.1, is now 0\.2"):
         train(fixed, lr=0.2)
     assert runs.contents(tmp_path) == before
     assert train(define(), steps=6, extend=True).steps == 6

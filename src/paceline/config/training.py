@@ -1,5 +1,6 @@
 """Define the settings of the training engine, which are the same for every task."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Literal
 
@@ -12,7 +13,10 @@ from paceline.errors import PacelineError, suggest
 Betas = Annotated[list[Share], Field(min_length=2, max_length=2)]
 Steps = Annotated[int, Field(ge=0)]
 
-_LOWER_IS_BETTER = ("loss", "perplexity", "rmse", "mae", "mse", "error", "bits_per_byte")
+_LOWER_IS_BETTER = re.compile(
+    r"(loss|perplexity|mae|mse|error|bits_per_byte)$|(?<![a-z])(loss|error|err|nll|ppl|wer|cer|mape)(?![a-z])"
+)
+_HIGHER_IS_BETTER = re.compile(r"accuracy|precision|recall|(?<![a-z])(acc|auc|f1|r2|iou|bleu|rouge)(?![a-z])")
 
 
 class Sgd(Section):
@@ -141,7 +145,8 @@ class Evaluate(Section):
     metric: str = "loss"
     """The validation metric that selects the best checkpoint, as `metrics.jsonl` names it."""
     goal: Literal["min", "max"] | None = None
-    """Whether to minimise or maximise that metric. By default, losses and errors are minimised."""
+    """Whether to minimise or maximise that metric. By default, losses and errors are minimised, and other
+    scores maximised. `fit` asks for it if the metric's name does not tell."""
     train_sample: Steps = 0
     """The number of training rows or tokens to score at each validation, to show overfitting."""
     streams: Count = 1
@@ -151,7 +156,15 @@ class Evaluate(Section):
     @property
     def direction(self) -> str:
         """Return "min" or "max": `goal` if it is set, and otherwise what the metric's name implies."""
-        return self.goal or ("min" if self.metric.endswith(_LOWER_IS_BETTER) else "max")
+        return self.goal or ("min" if _LOWER_IS_BETTER.search(self.metric.lower()) else "max")
+
+    def require_direction(self) -> None:
+        """Raise an error if neither `goal` nor the name of a user's own metric says which way is better."""
+        if not self.goal and self.direction == "max" and not _HIGHER_IS_BETTER.search(self.metric.lower()):
+            raise PacelineError(
+                f'evaluate.metric: the name "{self.metric}" does not say whether lower or higher is better. '
+                'Set evaluate.goal to "min" or "max".'
+            )
 
     def require_among(self, metrics: Collection[str]) -> None:
         """Raise an error unless the selected metric is one of `metrics`."""

@@ -43,6 +43,8 @@ class _Describer:
             return sorted(repr(self.describe(item)) for item in value)
         if isinstance(value, tuple):
             return list(map(self.describe, value))
+        if callable(value) and not isinstance(value, type):
+            value = inspect.unwrap(value)  # torch wraps some of its own functions as it loads its compiler
         if id(value) in self._seen:
             return getattr(value, "__qualname__", None)
         self._seen[id(value)] = value  # it is kept, so that its id is not used again
@@ -64,8 +66,6 @@ class _Describer:
                 yield from sorted(
                     item for item in vars(value).items() if item[0][:2] != "__" or callable(item[1])
                 )
-        elif callable(value) and hasattr(value, "__wrapped__"):
-            yield value.__wrapped__
         elif isinstance(value, FunctionType):
             if self._is_users(value):
                 yield value.__defaults__, value.__kwdefaults__

@@ -1,6 +1,5 @@
 """A `torch.optim` optimizer and scheduler of the user's, in the place of the engine's own."""
 
-import hashlib
 import inspect
 import json
 from collections.abc import Callable
@@ -69,10 +68,17 @@ class TorchOptimizer:
             self._scheduler.load_state_dict(self._scheduler.state_dict() | scheduler)
         self._optimizer.load_state_dict(optimizer)
 
-    def fingerprint(self) -> str:
-        """Hash the classes and the settings of a new optimizer and its scheduler."""
-        described = [type(self._optimizer).__name__, type(self._scheduler).__name__, self._scheduler_steps]
-        return hashlib.sha256(repr(described).encode() + self.state[_STRUCTURE].numpy().tobytes()).hexdigest()
+    def describe(self) -> dict[str, str]:
+        """Return the classes and the settings of a new optimizer and its scheduler, to compare runs by."""
+        _ = self.state  # what no checkpoint can store is refused before any training
+        groups = [group | {"params": len(group["params"])} for group in self._groups]
+        settings = {f"optimizer.{key}": [group.get(key) for group in groups] for key in set().union(*groups)}
+        if self._scheduler:
+            scheduler = self._scheduler.state_dict().items()
+            settings |= {f"scheduler.{key}": [value] for key, value in scheduler if key != "_last_lr"}
+            settings |= {"scheduler": [type(self._scheduler)], "scheduler_every": [self._scheduler_steps]}
+        settings["optimizer"] = [type(self._optimizer)]
+        return {name: ", ".join(map(_format_setting, values)) for name, values in sorted(settings.items())}
 
     def update(self, factor: float, scale: float | Tensor) -> None:
         """Step along the gradients times `scale`. Without a scheduler, `factor` multiplies the rates."""
@@ -98,6 +104,19 @@ class TorchOptimizer:
         if isinstance(self._scheduler, ReduceLROnPlateau) and self._scheduler.mode != direction:
             remedy = f'Give it mode="{direction}".' if direction else "Give fit valid=."
             raise PacelineError(f"fit: ReduceLROnPlateau follows the validation's evaluate.metric. {remedy}")
+
+    def check_length(self, steps: int) -> None:
+        """Raise if the run outlasts a scheduler that has an end, as `OneCycleLR` does."""
+        if (needed := steps // self._scheduler_steps) > getattr(self._scheduler, "total_steps", needed):
+            raise PacelineError(
+                f"fit: the scheduler ends after {self._scheduler.total_steps:,} steps, and this run needs "
+                f"{needed:,}. Give it total_steps={needed}. It cannot be extended, so a longer run needs "
+                "another folder."
+            )
+
+
+def _format_setting(value: Any) -> str:
+    return getattr(value, "__name__", type(value).__name__) if callable(value) else repr(value)
 
 
 def _build(build: Any, argument: Any, example: str) -> Any:

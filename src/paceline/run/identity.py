@@ -1,8 +1,8 @@
 """Deciding whether a command refers to the run that is already in a folder."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from paceline import storage
 from paceline.config.loading import find_custom_classes, is_path_key, merge_over_defaults
@@ -76,8 +76,7 @@ def differences(old: Identity, new: Identity) -> dict[Key, str]:
     for name in old.contents | new.contents:
         old_value, value = old.contents.get(name), new.contents.get(name)
         if name != CODE and not is_same_content(old_value, value):
-            change = f"has other content: was {_format_hash(old_value)}, is now {_format_hash(value)}"
-            changes.setdefault(tuple(name.split(".")), change)
+            changes.setdefault(tuple(name.split(".")), _describe_contents(old_value, value))
     return changes
 
 
@@ -130,5 +129,8 @@ def _describe(settings: Values, key: Key) -> str:
     return "not set" if value is None else shorten(storage.redact(json.dumps(value, ensure_ascii=False)))
 
 
-def _format_hash(value: Any) -> str:
-    return "absent" if value is None else str(value)[:12]
+def _describe_contents(old: str | None, new: str | None) -> str:
+    """Describe a change to an entry of `contents`, which is a hash or else a setting in words."""
+    is_hash = re.match(r"[0-9a-f]{16}", old or new or "")
+    before, now = ((text[:12] if is_hash else shorten(text)) if text else "absent" for text in (old, new))
+    return f"{'has other content: ' if is_hash else ''}was {before}, is now {now}"

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +24,7 @@ from paceline.config.periods import in_steps
 from paceline.config.training import EngineSettings, Train
 from paceline.config.user_config import UserConfig
 from paceline.config.validation import check_user_config, validate
-from paceline.engine import pytree, torch_globals, weights
+from paceline.engine import pytree, schedules, torch_globals, weights
 from paceline.engine.code_hash import hash_code
 from paceline.engine.evaluation import mean_totals
 from paceline.engine.jobs import Job, Watchers
@@ -95,8 +96,7 @@ def fit(
         run = fit(model, loader, out="runs/own", epochs=3, optimizer=torch.optim.AdamW)
     """
     started, folder = time.perf_counter(), RunFolder(storage.resolve(os.fspath(out)))
-    if not isinstance(model, nn.Module) or not callable(getattr(model, "step", None)):
-        raise PacelineError("fit needs an nn.Module with a method step(batch, carry). Add one.")
+    _require_step(model)
     batch_size = batches.batch_size if isinstance(batches, DataLoader) else None
     arguments = {"train.epochs": epochs, "train.steps": steps, "train.batch_size": batch_size}
     user_config = UserConfig(places={(): "fit"})
@@ -105,6 +105,8 @@ def fit(
     loading.apply_overrides(user_config, {k: v for k, v in arguments.items() if v is not None})
     check_user_config(EngineSettings, user_config)
     settings = validate(EngineSettings, user_config.values, user_config)
+    if not folder.holds_work():  # a run that has begun keeps the direction that it had
+        settings.evaluate.require_direction()
     if settings.machine.processes > 1:
         raise PacelineError("fit cannot start more processes itself. Start your script with torchrun.")
 
@@ -122,7 +124,8 @@ def fit(
         if optimizer is not None:
             updater = TorchOptimizer(model, optimizer, scheduler, in_steps(scheduler_every, len(train)) or 1)
             updater.check_plateau(settings.evaluate.direction if held_out else None)
-            contents["optimizer"] = updater.fingerprint()
+            updater.check_length(schedules.total_steps(settings.train, len(train)))
+            contents |= updater.describe()
 
         def build_training(context: TrainContext) -> Training:
             score = functools.partial(mean_totals, model, held_out, context.ranks) if held_out else None
@@ -139,6 +142,17 @@ def fit(
         ranks.from_first(lambda: _check_code(folder, opened))
         session = Session(lock, opened, ranks, watcher, write_page)
         return Run.at(folder.location, train_alone(session, build_training))
+
+
+def _require_step(model: Any) -> None:
+    with contextlib.suppress(AttributeError, TypeError):
+        inspect.signature(model.step).bind("batch", "carry")
+        if isinstance(model, nn.Module):
+            return
+    raise PacelineError(
+        "fit needs an nn.Module with a method step(self, batch, carry). Add one. The carry is a recurrent "
+        "model's state, which any other model ignores."
+    )
 
 
 def _refuse_conflicts(
@@ -163,12 +177,18 @@ def _refuse_conflicts(
 def _check_code(folder: RunFolder, opened: OpenedRun) -> None:
     """Refuse to hand back a run that other code finished. One that trains on gets a warning."""
     stored = folder.identity()
-    if not (stored and opened.checkpoint) or stored.contents.get(CODE) == opened.identity.contents[CODE]:
+    if not (stored and opened.checkpoint):
         return
-    location = storage.redact(folder.location)
+    location, is_finished = storage.redact(folder.location), folder.result() and not opened.is_extended
     if CODE not in stored.contents:
         notices.inform(f"{location} is from before 0.3.0, so a change to the model's code would not show.")
-    elif folder.result() and not opened.is_extended:
+    if stored.contents.get(CODE) in (None, opened.identity.contents[CODE]):
+        if is_finished:  # most scripts do not seed their initial weights, so a change to those tells nothing
+            notices.warn(
+                f"{location} has finished, so nothing is trained, and its weights replace the model's. To "
+                "train from other initial weights, choose another folder with --out."
+            )
+    elif is_finished:
         raise PacelineError(
             f"{location} holds a finished run of other code, and was not touched: the model's methods, its "
             "attributes or something that they use has changed. Choose another folder with --out, or add "
