@@ -232,7 +232,7 @@ def format_speed(result: "Speed") -> str:
         "input alone": f"{result['input_items_per_second']:,.0f} {unit}",
         "a step's time": format_shares(result["shares"]),
         "by operation": format_shares(result["operations"]),
-        "arithmetic": f"{result['gflops']:,.1f} GFLOP/s in {result['arithmetic']}",
+        "arithmetic": f"{result['gflops']:,.2f} GFLOP/s in {result['arithmetic']}",
         "the machine's limit": f"{result['matmul_gflops']:,.0f} GFLOP/s in {result['matmul_arithmetic']}",
         "a whole run": members,
         "peak memory": peak and f"{peak / 2**20:,.0f} MB",

@@ -18,7 +18,9 @@ from paceline.run.record import HeadDetails, RunRecord, main_metric
 FEW_ROWS = 200
 MIN_CLASS_ROWS = 10
 """A class with this many held-out rows is expected to be predicted sometimes."""
-LOW_RECALL = 0.2
+LOW_RECALL, UNDERPREDICTED = 0.6, 0.75
+"""A threshold helps a class with less recall than this, if it is predicted less than this share as often as
+it occurs."""
 MIN_LOSS_DROP = 0.04
 """A run is still improving if its validation loss fell by this fraction over its last third. Learning rate
 decay alone gives less."""
@@ -241,9 +243,10 @@ def _check_missed_classes(run: _RunSummary) -> Iterator[Advice]:
         by_class = zip(details["classes"], counts["hits"], counts["predicted"], counts["actual"], strict=True)
         if "positive" in details:
             for label, hits, predicted, actual in by_class:
+                is_missed = hits < LOW_RECALL * actual and predicted < UNDERPREDICTED * actual
                 if predicted == 0 < actual:
                     yield _suggest_threshold(run, head, label, "never predicts")
-                elif actual >= MIN_CLASS_ROWS and hits < LOW_RECALL * actual and run.beats_baseline(head):
+                elif actual >= MIN_CLASS_ROWS and is_missed and run.beats_baseline(head):
                     yield _suggest_threshold(run, head, label, f"finds only {100 * hits / actual:.2g}% of")
             continue
         missed = [
@@ -261,7 +264,7 @@ def _check_missed_classes(run: _RunSummary) -> Iterator[Advice]:
 def _suggest_threshold(run: _RunSummary, head: str, label: str, symptom: str) -> Advice:
     message = (
         f'On the {scores.SPLITS[run.analysis["split"]]} rows it {symptom} "{label}" for "{head}", since that '
-        "probability is seldom above one half. Choose a lower threshold; the report has a table of them."
+        "probability is often below one half. Choose a lower threshold; the report has a table of them."
     )
     overrides = [override(("heads", head, "threshold"), "f1" if run.analysis["run"]["valid"] else 0.2)]
     if label != run.heads[head]["positive"]:

@@ -52,6 +52,8 @@ def _describe_score(line: scores.Headline, metrics: Logged, analysis: Analysis) 
             f", and {shown['precision']} of those that it predicts are right" if "precision" in shown else ""
         )
         plain = f"It finds {shown['recall']} of {found}{right}."
+        if line.metric == "roc_auc":
+            plain = f"That is how often it ranks a positive row above a negative one. {plain}"
     elif "mae" in shown:
         relative = f", or {shown['wape']} of the true total" if "wape" in shown else ""
         plain = f"On average it is off by {shown['mae']}{relative}."

@@ -143,10 +143,10 @@ def _split_time_by_operation(
 
 def describe_bottleneck(result: Speed, config: Config) -> str:
     """Return a message that names the bottleneck and the setting that would relieve it."""
-    members = result["members"]
+    members, or_fast = result["members"], "" if config.preset == "fast" else ", or preset=fast"
     if (slowest := max(members, key=lambda name: members[name] or float("inf"))) != "network":
         setting = "blend.trees.rate higher" if slowest == "trees" else "blend.rows lower"
-        return f'The run waits longest for "{slowest}". Set {setting}, or preset=fast.'
+        return f'The run waits longest for "{slowest}". Set {setting}{or_fast}.'
     shares, operations = result["shares"], result["operations"]
     utilization = result["gflops"] / result["matmul_gflops"]
     share = f"{utilization:.0%}" if utilization >= 0.01 else "under 1%"
@@ -179,7 +179,7 @@ def _explain_low_utilization(operations: dict[str, float], utilization: float, o
         case "other":
             return (
                 f"Work that is no product takes {wasted['other']:.0%} of a step, above all "
-                f"{', '.join(others)}. A larger batch will not help; narrower layers or preset=fast will."
+                f"{', '.join(others)}. Raise train.batch_size, and if the rate stays, narrow the layers."
             )
     return "Most of the rest goes into the calls of many small operations. Raise train.batch_size."
 
