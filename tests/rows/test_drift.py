@@ -47,6 +47,15 @@ def test_later_rows_of_the_same_source_have_no_drift_however_many(run, rows):
     assert result["rows"] == rows and not result["drifted"] and not result["predictions"]["y"]["drifted"]
 
 
+def test_the_predicted_sample_of_a_large_sorted_table_stands_for_all_its_rows(tmp_path):
+    settings = {"inputs": ["amount", "plan"], "overrides": samples.QUIET | {"blend.members": ["linear"]}}
+    model = paceline.train(orders(500, 0), target="y", out=tmp_path, **settings).model
+    frame = orders(60_000, 1).sort_values("amount")
+    expected = model.probabilities(frame)["y"][:, model.classes["y"].index(True)].mean()
+    result = model.drift(frame)
+    assert result["rows"] == 60_000 and result["predictions"]["y"]["now"] == pytest.approx(expected, abs=0.01)
+
+
 def test_a_shift_counts_by_its_size(run):
     frame = orders(20_000, 1)
     small, large = (run.model.drift(frame.assign(noise=frame.noise + shift)) for shift in (0.15, 0.35))

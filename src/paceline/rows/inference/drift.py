@@ -1,7 +1,7 @@
 """Checking a file for drift: one pass to tally it, and a few predictions to rank the columns that moved."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,24 +58,33 @@ def drift(
 
 
 def tally_file(model: InferencePipeline, source: Any) -> tuple[DriftTally, Dense]:
-    """Return the tally of a file's inputs and predictions, and a batch of some of its first rows."""
+    """Return the tally of a file's inputs and predictions, and a batch of some of its first rows.
+
+    Predicting takes a table most of the time, so only a uniform sample of its rows is predicted.
+    """
     table, diagnostics = model.open(source, keep_bad_rows=True), EncodingDiagnostics()
-    tally = DriftTally(model.preprocessor, model.config)
+    tally, rng = DriftTally(model.preprocessor, model.config), np.random.default_rng(0)
+    first: Dense = {}
     sample: Dense = {}
-    for (chunk, arrays, usable), batches in model.scan(table, diagnostics):
+    for chunk, arrays, usable in model.encode_chunks(table, diagnostics, labels=False):
         # A cell that was refused counts as missing, but an unreadable line or an empty one is no row.
         is_row = chunk.filled_rows() | (chunk.rows.num_columns == 1)
         is_row[[row for row, fault in chunk.faults.items() if fault.column is None]] = False
         if len(rows := np.flatnonzero(is_row)):
             filled = chunk if is_row.all() else chunk.only(rows)
             tally.add_inputs(arrays, rows, {name: filled.cells(name) for name in tally.inputs})
-        for predicted in batches:
-            decisions = model.postprocessor.decide(predicted.outputs, predicted.batch)
-            kept = is_row[predicted.batch["rows"]]
-            tally.add_decisions({name: decision.only(kept) for name, decision in decisions.items()})
-        if len(usable) and not sample:
-            rows = np.random.default_rng(0).choice(usable, min(STORED_DRAWS, model.preprocessor.scoring_rows))
-            sample = model.preprocessor.collator(arrays)(rows) | {"rows": rows}
+        collate, usable = model.preprocessor.collator(arrays), usable[is_row[usable]]
+        if len(usable) and not first:
+            rows = rng.choice(usable, min(STORED_DRAWS, model.preprocessor.scoring_rows))
+            first = collate(rows) | {"rows": rows}
+        if model.preprocessor.is_table:
+            sample = _keep_lowest_draws(
+                sample, collate(usable) | {"draws": rng.random(len(usable))}, tally.sample_size
+            )
+        else:
+            _tally_predictions(model, model.iter_batches(arrays, usable), tally)
+    if sample:
+        _tally_predictions(model, model.iter_batches(sample, np.arange(len(sample.pop("draws")))), tally)
     if not tally.rows:
         raise PacelineError(f"{table.name}: there are no rows here. Give a file that has some.")
     # The warnings of rare and missing values are left out, since the result says which of those matter.
@@ -87,7 +96,18 @@ def tally_file(model: InferencePipeline, source: Any) -> tuple[DriftTally, Dense
     EncodingDiagnostics(**problems).report(table.name, model.preprocessor, "left without a prediction")  # type: ignore[arg-type]
     if tally.rows < MIN_ROWS_FOR_MEANS:
         notices.warn(f"{table.name} has {pluralize(tally.rows, 'row')}, so only a gross shift can show.")
-    return tally, sample
+    return tally, first
+
+
+def _keep_lowest_draws(sample: Dense, batch: Dense, size: int) -> Dense:
+    """Add a batch to a reservoir sample, which keeps the rows with the lowest random `draws`."""
+    joined = {key: np.concatenate([sample.get(key, array[:0]), array]) for key, array in batch.items()}
+    return take_rows(joined, np.argsort(joined["draws"])[:size])
+
+
+def _tally_predictions(model: InferencePipeline, batches: Iterable[Dense], tally: DriftTally) -> None:
+    for batch, outputs in model.predict_each(batches):
+        tally.add_decisions(model.postprocessor.decide(outputs, batch))
 
 
 def _measure_reliance(model: InferencePipeline, batch: Dense, names: list[str]) -> dict[str, float]:

@@ -80,7 +80,7 @@ class InferencePipeline:
     def labelled(self, table: Table) -> Iterator[EncodedChunk]:
         """Yield a table's encoded chunks with their labels. Raise an error if too many rows are unusable."""
         diagnostics, max_bad_rows = EncodingDiagnostics(), self.config.data.max_bad_rows
-        for encoded in self._encode_chunks(table, diagnostics, labels=True):
+        for encoded in self.encode_chunks(table, diagnostics, labels=True):
             if not max_bad_rows:
                 diagnostics.require_usable(table.name, 0)
             yield encoded
@@ -108,7 +108,7 @@ class InferencePipeline:
     ) -> Iterator[tuple[RowChunk, dict[str, list[Any]]]]:
         """Yield each chunk of a table with its predicted columns, which are None in unusable rows."""
         diagnostics, names = EncodingDiagnostics(), self.added_columns(options)
-        for chunk, arrays, usable in self._encode_chunks(
+        for chunk, arrays, usable in self.encode_chunks(
             table, diagnostics, labels=False, opens_files=opens_files
         ):
             columns = {name: np.full(len(chunk.rows), None, object) for name in names}
@@ -139,8 +139,8 @@ class InferencePipeline:
         """Join what `function` yields for each batch, in row order. An unusable row is all NaN."""
         diagnostics, rows = EncodingDiagnostics(), []
         results: list[Dense] = []
-        for chunk, arrays, usable in self._encode_chunks(table, diagnostics, labels=False):
-            for batch, result in function(self._iter_batches(arrays, usable)):
+        for chunk, arrays, usable in self.encode_chunks(table, diagnostics, labels=False):
+            for batch, result in function(self.iter_batches(arrays, usable)):
                 rows.append(chunk.start + batch["rows"])
                 results.append(result)
         if not results:
@@ -155,13 +155,6 @@ class InferencePipeline:
             for name, values in result.items():
                 joined[name][indices] = values
         return joined
-
-    def scan(
-        self, table: Table, diagnostics: EncodingDiagnostics
-    ) -> Iterator[tuple[EncodedChunk, Iterator[PredictedBatch]]]:
-        """Yield each encoded chunk of an unlabelled table, with its predicted batches."""
-        for encoded in self._encode_chunks(table, diagnostics, labels=False):
-            yield encoded, self._predict_batches(*encoded)
 
     def added_columns(self, options: OutputOptions) -> dict[str, type]:
         """Return the name and type of each column that predicting adds."""
@@ -185,7 +178,7 @@ class InferencePipeline:
             for suffix, values in codec.columns(decisions[name], by_head.get(name, options)).items()
         }
 
-    def _encode_chunks(
+    def encode_chunks(
         self, table: Table, diagnostics: EncodingDiagnostics, labels: bool, opens_files: bool = True
     ) -> Iterator[EncodedChunk]:
         """Yield each chunk with its encoded arrays and usable rows, and count problems in `diagnostics`."""
@@ -199,10 +192,10 @@ class InferencePipeline:
     def _predict_batches(
         self, chunk: RowChunk, arrays: Arrays, usable: np.ndarray, size: int | None = None
     ) -> Iterator[PredictedBatch]:
-        predicted = self.predict_each(self._iter_batches(arrays, usable, size))
+        predicted = self.predict_each(self.iter_batches(arrays, usable, size))
         return (PredictedBatch(batch, outputs, chunk) for batch, outputs in predicted)
 
-    def _iter_batches(self, arrays: Arrays, usable: np.ndarray, size: int | None = None) -> Iterator[Dense]:
+    def iter_batches(self, arrays: Arrays, usable: np.ndarray, size: int | None = None) -> Iterator[Dense]:
         """Yield the usable rows in batches of similar length, with their indices under `rows`."""
         rows, collate = self.preprocessor.by_length(arrays, usable), self.preprocessor.collator(arrays)
         for batch_rows in self.preprocessor.split_batches(arrays, rows, size):

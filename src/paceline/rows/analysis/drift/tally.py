@@ -36,7 +36,6 @@ KNOTS, LISTED_VALUES, LISTED_WORDS, COUNTED_WORDS = 11, 30, 100, 50_000
 TEXT_ROWS, TEXT_CHARACTERS = 2_000, 300
 """Words are counted in the start of this many texts of each chunk."""
 SAMPLED_ROWS, SAMPLED_CELLS = 20_000, 400_000
-"""Training summarises a sample, which is as exact as a shift that matters needs."""
 LEVEL_EDGES = np.sinh(np.arange(-16, 52) / 8)
 """These are fine near 0 for a vector's z-scores, and reach to 255 for pixels."""
 EDGES = {"length": 2.0 ** np.arange(2, 16), "level": LEVEL_EDGES, "spread": LEVEL_EDGES}
@@ -55,6 +54,11 @@ class DriftTally:
         self.words: dict[str, Counter[str]] = {name: Counter() for name in self.texts}
         self.new_values: dict[str, Counter[str]] = defaultdict(Counter)
         """The first few categories that are new to the model. They are for messages, and never stored."""
+
+    @property
+    def sample_size(self) -> int:
+        """The number of rows that show any shift that matters. It is fewer in a wide table."""
+        return min(SAMPLED_ROWS, max(TEXT_ROWS, SAMPLED_CELLS // len(self.inputs)))
 
     def add_inputs(self, arrays: Arrays, rows: np.ndarray, cells: Mapping[str, Cells]) -> None:
         """Count some encoded rows. `cells` has the text columns, and any numbers of those rows."""
@@ -143,7 +147,7 @@ class DriftTally:
 def summarise_training(prepared: PreparedRows, held_out: dict[str, Decision]) -> Files:
     """Return the summary file of a sample of the training rows, and of the held-out predictions."""
     tally, rows = DriftTally(prepared.preprocessor, prepared.config), prepared.trained_rows()
-    count = min(len(rows), SAMPLED_ROWS, max(TEXT_ROWS, SAMPLED_CELLS // len(tally.inputs)))
+    count = min(len(rows), tally.sample_size)
     sampled = np.sort(seeds.generator(0, "drift").choice(rows, count, replace=False))
     texts: Any = sample_rows(prepared.dataset, tally.texts) if tally.texts else None
     tally.add_inputs(prepared.arrays("train"), sampled, {name: texts.cells(name) for name in tally.texts})
