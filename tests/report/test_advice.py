@@ -57,7 +57,7 @@ def test_advice_follows_the_evidence_and_its_command_runs(code, tmp_path, comman
 
 
 def test_a_rarer_class_that_is_found_half_of_the_time_gets_a_threshold(tmp_path, command):
-    file = samples.write_csv(tmp_path / "rows.csv", table(a=A, y=np.where(A + 0.8 * NOISE > 1, "yes", "no")))
+    file = samples.write_csv(tmp_path / "rows.csv", table(a=A, y=np.where(A + NOISE > 1, "yes", "no")))
     settings = ("--target", "y", "blend.members=[linear]", "--out", tmp_path / "run", "--json")
     result = json.loads(command("train", file, *settings)[1])
     assert 0.3 < result["valid"]["heads"]["y"]["recall"] < 0.6

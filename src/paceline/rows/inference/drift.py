@@ -84,7 +84,7 @@ def tally_file(model: InferencePipeline, source: Any) -> tuple[DriftTally, Dense
         else:
             _tally_predictions(model, model.iter_batches(arrays, usable), tally)
     if sample:
-        _tally_predictions(model, model.iter_batches(sample, np.arange(len(sample.pop("draws")))), tally)
+        _tally_predictions(model, model.iter_batches({**sample}, np.arange(len(sample["draws"]))), tally)
     if not tally.rows:
         raise PacelineError(f"{table.name}: there are no rows here. Give a file that has some.")
     # The warnings of rare and missing values are left out, since the result says which of those matter.
