@@ -28,6 +28,7 @@ AUDITION_SHARE = 1 / 3
 SHORT_TEXT, LSTM_MIN_ROWS = 80, 8_000
 """An LSTM adds to an ensemble where texts have at most this many characters, or from this many rows."""
 MANY_CLASSES = 20
+"""From this many outputs, each class has fewer rows, and an LSTM gains from more width and more epochs."""
 
 COMPARED_CHARACTERS = 2_000
 MEASURES = 13
@@ -137,7 +138,8 @@ def _choose_defaults(summary: DataSummary, names: list[str]) -> Values:
         if is_long:  # so many n-grams fit any labels within an epoch, and then learn no more
             training["heads"] = {name: {"smoothing": 0.1} for name in summary.heads_of_type("category")}
     elif summary.is_blend and preset.is_short_lstm_run_in_ensemble:
-        training = _configure_training(summary.length(3, 128, 190, 40_000), 0.2, adamw_lr=5e-3)
+        epochs = 3 if summary.outputs < MANY_CLASSES else 5
+        training = _configure_training(summary.length(epochs, 128, 190, 40_000), 0.2, adamw_lr=5e-3)
     else:
         length = summary.length(preset.lstm_epochs, 64, preset.lstm_min_steps, 20_000)
         training = _configure_training(length, 0.2)
@@ -184,7 +186,7 @@ def _choose_encoder(summary: DataSummary, name: str) -> Values:
     }
     words = {"dropout": 0.2, "word_dropout": 0.1, "sparse": True, "rate": 5.0, "min_count": 2}
     if summary.is_blend and preset.is_short_lstm_run_in_ensemble:
-        words |= {"embedding": 64, "hidden": 48, "rate": 10.0}
+        words |= {"embedding": 64, "hidden": 48 if summary.outputs < MANY_CLASSES else 96, "rate": 10.0}
     elif summary.is_blend and summary.outputs < MANY_CLASSES:
         words |= {"embedding": 128, "hidden": 96}
     if kind == "pretrained":
