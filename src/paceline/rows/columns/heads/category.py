@@ -1,28 +1,23 @@
-"""The classification head, which predicts one class for each row.
-
-With two classes, it also has a positive class and a decision threshold.
-"""
+"""The classification head, which predicts one class for each row."""
 
 import functools
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from paceline.config.heads import Calibrate, CategoryHead, parse_threshold_rule
+from paceline.config.heads import Calibrate, CategoryHead
 from paceline.config.user_config import to_dotted_key
 from paceline.data.cache import Arrays
 from paceline.data.cells import label_types
 from paceline.data.cells.matching import means_no_label
 from paceline.data.ragged import Ragged
-from paceline.errors import PacelineError, pluralize, quote_all, shorten, suggest
-from paceline.metrics import Metrics, estimates, ranking
+from paceline.errors import PacelineError, shorten
+from paceline.metrics import Metrics, estimates, thresholds
 from paceline.metrics.calibration import fit_softmax_temperature, log_softmax
 from paceline.metrics.classes import CategoryScores
-from paceline.metrics.intervals import Estimate, estimate_ratio
-from paceline.metrics.thresholds import MARGINS, ThresholdCurve, counts_below
+from paceline.metrics.intervals import Estimate
 from paceline.rows.columns.base import ColumnSample, Dense
 from paceline.rows.columns.features import Targets
 from paceline.rows.columns.head_base import (
@@ -36,29 +31,18 @@ from paceline.rows.columns.head_base import (
     count_units,
     weights_of,
 )
-from paceline.rows.columns.heads.classes import (
-    WHOLE,
-    Classes,
-    distance_losses,
-    natural_sort_key,
-    uses_distance_loss,
-)
+from paceline.rows.columns.heads import binary
+from paceline.rows.columns.heads.classes import WHOLE, distance_losses, natural_sort_key, uses_distance_loss
 from paceline.rows.columns.row_chunk import Cells
 from paceline.run.family import RowScores
 from paceline.run.record import HeadDetails, Measure
 
 MAX_CLASSES = 200_000
 LOG_LOSS = Measure("log loss", sign=-1)
-ROC_AUC = Measure("ROC AUC", by_row=ranking.auc_by_row, decides=True)
-BALANCED_ACCURACY = Measure("balanced accuracy", by_row=ranking.balanced_accuracy_by_row)
-LISTED_THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9, "f1", "recall>=0.8", "recall>=0.95", "precision>=0.8")
-LISTED_COSTS = ("cost=5", "cost=20")
-LIFT_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
-PLOTTED_POINTS = 120
 
 
 @dataclass
-class CategoryLabels(Classes):
+class CategoryLabels(binary.BinaryClasses):
     """The codec of a single-label classification target."""
 
     kind, measure = "category_labels", Measure("accuracy", is_hit=True)
@@ -90,25 +74,6 @@ class CategoryLabels(Classes):
             )
         labels = range(first, stop)
         return codec([str(n) for n in labels], [counts.get(n, 0) for n in labels], is_range=True)
-
-    def check(self, name: str, settings: CategoryHead, is_validated: bool) -> None:
-        super().check(name, settings, is_validated)
-        prefix, classes = to_dotted_key(("heads", name)), self.classes
-        for key in ("threshold", "positive"):
-            if getattr(settings, key) is not None and len(classes) != 2:
-                raise PacelineError(
-                    f'{prefix}.{key} is for two classes, and "{name}" has '
-                    f"{pluralize(len(classes), 'class', 'classes')}: {quote_all(classes)}. Leave it out; "
-                    "--min-confidence and --probabilities work with any number."
-                )
-        if (label := settings.positive) is not None and self.id_of(label) < 0:
-            hint = suggest(label, classes)
-            raise PacelineError(f'{prefix}.positive: the training data has no label "{label}". {hint}')
-        if isinstance(settings.threshold, str) and not is_validated:
-            raise PacelineError(
-                f'{prefix}.threshold: "{settings.threshold}" is chosen on held-out predictions of both '
-                "classes, and this model has none. Give a probability such as 0.3, or train with --folds 5."
-            )
 
     def encode(self, cells: Cells) -> Arrays:
         if self.is_range:
@@ -176,7 +141,7 @@ class CategoryLabels(Classes):
         log_odds = (logits[:, 1] - logits[:, 0]) / (temperature or 1.0)
         return HeadCalibration(
             temperature,
-            counts=counts_below(log_odds, truth == 1, weights),
+            counts=thresholds.counts_below(log_odds, truth == 1, weights),
             effective_rows=[round(count_units(batch, batch["ids"] == side), 2) for side in range(2)],
         )
 
@@ -186,25 +151,11 @@ class CategoryLabels(Classes):
         has_rule = isinstance(settings.threshold, str)
         return has_rule or count_units(batch, (ids >= 0) & (ids != commonest)) < FEW_UNITS
 
-    def apply_settings(self, calibration: HeadCalibration, settings: CategoryHead) -> HeadCalibration:
-        """Return the calibration with its positive class, by default the rarer, and its threshold."""
-        if len(self.classes) != 2:
-            return calibration
-        rarer = int(self.counts[1] <= self.counts[0])
-        positive = rarer if settings.positive is None else self.id_of(settings.positive)
-        rule = parse_threshold_rule(settings.threshold) if isinstance(settings.threshold, str) else ("", 0.0)
-        calibration = replace(calibration, positive=positive, miss_cost=rule[1] * (rule[0] == "cost"))
-        return replace(calibration, cut=_resolve_threshold(calibration, settings.threshold))
-
-    def describe_shortfall(self, name: str, calibration: HeadCalibration, settings: Any) -> str | None:
-        cause = _explain_shortfall(calibration, settings.threshold)
-        return cause and f"{to_dotted_key(('heads', name, 'threshold'))}: {cause}"
-
     def decide(self, logits: np.ndarray, batch: Dense, calibration: HeadCalibration) -> Decision:
         decision = Decision.among(logits, logits.argmax(1), calibration)
         if calibration.cut is None or (positive := calibration.positive) is None:
             return decision
-        is_positive = _positive_log_odds(decision, positive) >= calibration.cut
+        is_positive = binary.positive_log_odds(decision, positive) >= calibration.cut
         return Decision.among(logits, np.where(is_positive, positive, 1 - positive), calibration)
 
     def new_accumulator(self) -> CategoryScores:
@@ -239,7 +190,7 @@ class CategoryLabels(Classes):
         leading = {name: result[name] for name in ("loss", "accuracy", "macro_f1")}
         leading |= accumulator.binary_metrics(positive)
         if calibration.cut is not None:
-            leading |= {"threshold": _sigmoid(calibration.cut)} | accumulator.positive_shares(positive)
+            leading |= {"threshold": binary.sigmoid(calibration.cut)} | accumulator.positive_shares(positive)
         if calibration.miss_cost:
             leading["cost"] = accumulator.mean_cost(positive, calibration.miss_cost)
         return leading | result
@@ -248,15 +199,9 @@ class CategoryLabels(Classes):
     def comparison_scores(cls, row_scores: RowScores, compared: Dense) -> list[RowScores]:
         if "log_chances" not in compared:  # a run of format 1 did not record them
             return [row_scores]
-        scores = [row_scores, replace(row_scores, measure=LOG_LOSS, values=compared["log_chances"])]
-        if "classes" in compared:  # it has two classes
-            known, is_positive = compared["classes"] >= 0, compared["classes"] == 1
-            log_probs = compared["log_chances"].clip(max=-1e-15)
-            log_odds = np.where(is_positive, 1, -1) * (log_probs - np.log(-np.expm1(log_probs)))
-            for measure, values in ((ROC_AUC, log_odds), (BALANCED_ACCURACY, row_scores.values)):
-                values = np.where(known, values, np.nan)
-                scores.append(replace(row_scores, measure=measure, values=values, is_positive=is_positive))
-        return scores
+        by_loss = replace(row_scores, measure=LOG_LOSS, values=compared["log_chances"])
+        binary_scores = binary.comparison_scores(row_scores, compared) if "classes" in compared else []
+        return [row_scores, by_loss, *binary_scores]
 
     def label_issue_scores(self, decision: Decision, batch: Dense) -> np.ndarray:
         """Return how much more probable the likeliest class is than each misclassified row's label."""
@@ -276,116 +221,13 @@ class CategoryLabels(Classes):
             "calibration": scored.accumulator.bins.tolist(),
             "baseline": estimates.values_of(estimates.estimate_class_metrics(truth, constant, weights)),
         }
-        return _add_binary_details(details, scored)
+        return binary.add_details(details, scored)
 
     def estimates(self, scored: ScoredRows) -> dict[str, Estimate]:
-        """Return the metrics of all classes and, if there is a positive class, its shares and metrics."""
-        ids, decision, positive = scored.batch["ids"], scored.decision, scored.calibration.positive
-        overall = estimates.estimate_class_metrics(ids, decision.chosen, scored.weights)
-        if positive is None:
-            return overall
-        truth, is_predicted = ids == positive, decision.chosen == positive
-        all_weights = weights_of(scored.batch)
-        weights = all_weights * (ids >= 0)
-        if weights[truth].any() and weights[~truth].any():
-            log_odds = _positive_log_odds(decision, positive)
-            overall |= estimates.estimate_binary_metrics(truth, is_predicted, log_odds, weights)
-        return overall | {
-            "predicted_positive": estimate_ratio(all_weights * is_predicted, all_weights),
-            "actual_positive": estimate_ratio(all_weights * truth, all_weights),
-        }
-
-
-def _explain_shortfall(calibration: HeadCalibration, threshold: float | str | None) -> str | None:
-    """Return why a rule such as "recall>=0.8" cannot be met on the held-out rows, or None if it can."""
-    if not isinstance(threshold, str):
-        return None
-    metric, minimum = parse_threshold_rule(threshold)
-    if not (curve := _build_curve(calibration)):
-        return "the held-out rows lack one of the classes, so no threshold can be chosen on them."
-    if metric not in MARGINS or (lower_bound := curve.confidence_bound(metric).max()) >= minimum:
-        return None
-    observed = curve.precision if metric == "precision" else curve.recall
-    if observed.max() < minimum:
-        cause = f"no threshold gives a precision of {minimum:g} on the held-out rows"
-    else:
-        cause = f"the held-out rows are too few to promise a {metric} of {minimum:g} on new ones"
-    return (
-        f"{cause}. Using the surest threshold, which can promise {math.floor(100 * lower_bound) / 100:.2f}. "
-        "Ask for less, or give more rows of the positive class."
-    )
-
-
-def _positive_log_odds(decision: Decision, positive: int) -> np.ndarray:
-    assert decision.log_probs is not None
-    return decision.log_probs[:, positive] - decision.log_probs[:, 1 - positive]
-
-
-def _sigmoid(log_odds: float) -> float:
-    return 0.5 + 0.5 * math.tanh(log_odds / 2)
-
-
-def _add_binary_details(details: HeadDetails, scored: ScoredRows) -> HeadDetails:
-    """Return `details` plus the ROC and precision curves, tables of thresholds and lift, and baselines."""
-    decision, batch, calibration = scored.decision, scored.batch, scored.calibration
-    if (positive := calibration.positive) is None:
-        return details
-    details = details | {"positive": details["classes"][positive]}
-    known = batch["ids"] >= 0
-    log_odds, weights = _positive_log_odds(decision, positive)[known], weights_of(batch)[known]
-    truth = batch["ids"][known] == positive
-    if not (counts := counts_below(log_odds, truth, weights)):
-        return details
-    curve, prevalence = ThresholdCurve.of(counts, 1), float(np.average(truth, weights=weights))
-    points = np.stack([curve.false / curve.false[-1], curve.recall, curve.precision], 1)
-    shown = np.unique(np.linspace(0, len(points) - 1, PLOTTED_POINTS).astype(int))
-    cuts = {
-        str(threshold): _resolve_threshold(calibration, threshold)
-        for threshold in (*LISTED_THRESHOLDS, *LISTED_COSTS)
-        if not _explain_shortfall(calibration, threshold)
-    }
-    by_chance = {"roc_auc": 0.5, "average_precision": prevalence, "precision": prevalence}
-    return details | {
-        "ranking": points[shown].round(4).tolist(),
-        "thresholds": {
-            setting: [_sigmoid(cut), *_score_threshold(truth, weights, log_odds >= cut)]
-            for setting, cut in cuts.items()
-            if cut is not None
-        },
-        "lift": ranking.lift_table(log_odds, truth, weights, LIFT_SHARES),
-        "baseline": details["baseline"] | by_chance | {"f1": 2 * prevalence / (1 + prevalence)},
-    }
-
-
-def _score_threshold(truth: np.ndarray, weights: np.ndarray, is_predicted: np.ndarray) -> list[float]:
-    """Return the predicted positive rate, precision, recall and F1 of some predictions."""
-    hits, predicted, actual = (float(weights @ rows) for rows in (truth & is_predicted, is_predicted, truth))
-    rate = predicted / (float(weights.sum()) or 1)
-    return [rate, hits / (predicted or 1), hits / (actual or 1), 2 * hits / (predicted + actual or 1)]
-
-
-def _build_curve(calibration: HeadCalibration) -> ThresholdCurve | None:
-    """Return the precision-recall curve of the held-out rows, if their counts were stored."""
-    counts, positive = calibration.counts, calibration.positive or 0
-    return ThresholdCurve.of(counts, positive, calibration.effective_rows) if counts else None
-
-
-def _resolve_threshold(calibration: HeadCalibration, threshold: float | str | None) -> float | None:
-    """Convert a `threshold` setting, which is a probability or a rule, to a threshold in log-odds."""
-    if not isinstance(threshold, str):
-        return None if threshold is None else math.log(threshold / (1 - threshold))
-    if not (curve := _build_curve(calibration)):
-        return None
-    match parse_threshold_rule(threshold):
-        case "recall", least:
-            return curve.threshold_for_recall(least)
-        case "precision", least:
-            return curve.threshold_for_precision(least)
-        case "cost", miss_cost:
-            return curve.cheapest_threshold(miss_cost)
-        case "top", share:
-            return curve.threshold_for_share(share)
-    return curve.best_f1()
+        overall = estimates.estimate_class_metrics(
+            scored.batch["ids"], scored.decision.chosen, scored.weights
+        )
+        return overall | binary.estimates_of(scored)
 
 
 KIND = HeadKind(CategoryLabels, CategoryLabels.fit, has_classes=True, is_stratified=True)
