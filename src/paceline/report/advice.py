@@ -18,7 +18,7 @@ from paceline.run.record import HeadDetails, RunRecord, main_metric
 FEW_ROWS = 200
 MIN_CLASS_ROWS = 10
 """A class with this many held-out rows is expected to be predicted sometimes."""
-LOW_RECALL, UNDERPREDICTED = 0.6, 0.75
+LOW_RECALL, UNDERPREDICTED = 0.6, 0.85
 """A threshold helps a class with less recall than this, if it is predicted less than this share as often as
 it occurs."""
 MIN_LOSS_DROP = 0.04
